@@ -1,0 +1,93 @@
+//! The backward pass.
+use super::graph::{Link, Node};
+use super::{Arg, Map, Value};
+use crate::device::Array;
+use crate::error::Result;
+use crate::kernel::expr;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+/// How far a pass goes. By default it reaches every leaf.
+#[derive(Clone, Copy, Default)]
+pub struct Scope {
+    /// Whether the pass itself is recorded, for higher derivatives.
+    pub(crate) traced: bool,
+    /// Nodes with a lower id are treated as leaves.
+    pub(crate) stop_below: u64,
+    /// Nodes with a lower id are treated as constants.
+    pub(crate) ignore_below: u64,
+}
+
+/// The nodes that have received some gradient and not yet passed it on.
+struct Pending<'g>(BTreeMap<u64, (&'g Link, Value)>);
+
+impl<'g> Pending<'g> {
+    fn add(&mut self, link: &'g Link, mut gradient: Value, scope: Scope) -> Result<()> {
+        let Some(id) = link.id().filter(|&id| id >= scope.ignore_below) else { return Ok(()) };
+        if !scope.traced {
+            gradient.link = Link::default();
+        }
+        match self.0.entry(id) {
+            Entry::Vacant(entry) => _ = entry.insert((link, gradient)),
+            Entry::Occupied(mut entry) => {
+                let sum = &mut entry.get_mut().1;
+                let add = Map::new("backward", expr!(|a, b| a + b), gradient.kind());
+                *sum = add.run(&mut [Arg::Spare(sum), Arg::Spare(&mut gradient)])?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What a gradient rule sees of the pass.
+pub struct Step<'a, 'g> {
+    link: &'g Link,
+    node: &'g Node,
+    pending: &'a mut Pending<'g>,
+    pub(crate) scope: Scope,
+}
+
+impl Step<'_, '_> {
+    /// Whether the pass needs the gradient of this operand.
+    pub(crate) fn wants(&self, operand: usize) -> bool {
+        self.node.parents[operand].id().is_some_and(|id| id >= self.scope.ignore_below)
+    }
+
+    /// A saved operand, with its history if the pass is recorded.
+    pub(crate) fn operand(&self, operand: usize, saved: &Array) -> Value {
+        self.attach(&self.node.parents[operand], saved)
+    }
+
+    /// The saved result, with its history if the pass is recorded.
+    pub(crate) fn result(&self, saved: &Array) -> Value {
+        self.attach(self.link, saved)
+    }
+
+    fn attach(&self, link: &Link, saved: &Array) -> Value {
+        Value { array: saved.clone(), link: if self.scope.traced { link.clone() } else { Link::default() } }
+    }
+
+    /// Adds to the gradient of an operand, in its shape and element type.
+    pub(crate) fn give(&mut self, operand: usize, gradient: Value) -> Result<()> {
+        self.pending.add(&self.node.parents[operand], gradient, self.scope)
+    }
+}
+
+/// The gradient of each leaf that `roots` reach from their cotangents, by id, newest first.
+pub(crate) fn propagate<'g>(
+    roots: impl IntoIterator<Item = (&'g Link, Value)>,
+    scope: Scope,
+) -> Result<Vec<(u64, Value)>> {
+    let mut pending = Pending(BTreeMap::new());
+    roots.into_iter().try_for_each(|(link, cotangent)| pending.add(link, cotangent, scope))?;
+    let mut gradients = Vec::new();
+    while let Some((id, (link, gradient))) = pending.0.pop_last() {
+        match link.0.as_deref() {
+            Some(node) if id >= scope.stop_below && !node.parents.is_empty() => {
+                (node.rule)(&mut Step { link, node, pending: &mut pending, scope }, gradient)?;
+            }
+            _ => gradients.push((id, gradient)),
+        }
+    }
+    Ok(gradients)
+}

@@ -1,0 +1,78 @@
+//! The record of how a value was made. Nodes never change, so any number of threads may differentiate through one.
+use super::{Step, Value};
+use crate::error::Result;
+use smallvec::{SmallVec, smallvec};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+type Rule = dyn Fn(&mut Step, Value) -> Result<()> + Send + Sync;
+
+pub(super) struct Node<R: ?Sized = Rule> {
+    /// Larger than that of every parent, so descending order is a valid order for a backward pass.
+    pub(super) id: u64,
+    /// One per operand, and none for a leaf.
+    pub(super) parents: SmallVec<[Link; 2]>,
+    pub(super) rule: R,
+}
+
+/// An id above that of every node so far, and below that of every later one.
+pub(crate) fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// A value's node, unless the value is a constant.
+#[derive(Clone, Default)]
+pub struct Link(pub(super) Option<Arc<Node>>);
+
+impl Link {
+    pub(crate) fn new(
+        parents: impl IntoIterator<Item = Self>,
+        rule: impl Fn(&mut Step, Value) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Some(Arc::new(Node { parents: parents.into_iter().collect(), id: next_id(), rule })))
+    }
+
+    pub(crate) fn leaf() -> Self {
+        Self::new([], |_, _| Ok(()))
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> Option<u64> {
+        self.0.as_ref().map(|node| node.id)
+    }
+
+    pub(crate) fn is_leaf(&self) -> bool {
+        self.0.as_ref().is_some_and(|node| node.parents.is_empty())
+    }
+
+    /// The nodes from before `start` that this one reaches through later nodes alone, oldest first.
+    pub(crate) fn sources_before(&self, start: u64) -> Vec<Self> {
+        let mut reached: BTreeMap<u64, &Self> = self.id().map(|id| (id, self)).into_iter().collect();
+        while let Some(newest) = reached.last_entry().filter(|newest| *newest.key() >= start) {
+            let parents = newest.remove().0.iter().flat_map(|node| &node.parents);
+            reached.extend(parents.filter_map(|parent| Some((parent.id()?, parent))));
+        }
+        reached.into_values().cloned().collect()
+    }
+}
+
+impl Drop for Link {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(node) = self.0.take().filter(|node| Arc::strong_count(node) == 1) {
+            free(node);
+        }
+    }
+}
+
+/// A loop, since recursion would overflow the stack on a long chain.
+fn free(node: Arc<Node>) {
+    let mut released: SmallVec<[Arc<Node>; 8]> = smallvec![node];
+    while let Some(mut node) = released.pop() {
+        if let Some(node) = Arc::get_mut(&mut node) {
+            released.extend(node.parents.iter_mut().filter_map(|parent| parent.0.take()));
+        }
+    }
+}

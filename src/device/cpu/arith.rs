@@ -1,0 +1,110 @@
+//! Arithmetic on one element of a compute type. It is branch-free, so loops over it become vector code.
+use crate::dtype::Dtype;
+
+pub(super) trait Arith: Dtype {
+    const ZERO: Self;
+    const ONE: Self;
+    const LOWEST: Self;
+    const HIGHEST: Self;
+
+    fn add(self, rhs: Self) -> Self;
+    fn sub(self, rhs: Self) -> Self;
+    fn mul(self, rhs: Self) -> Self;
+    fn neg(self) -> Self;
+    fn abs(self) -> Self;
+    fn is_nan(self) -> bool;
+    fn is_finite(self) -> bool;
+
+    #[inline(always)]
+    fn maximum(self, rhs: Self) -> Self {
+        if (self > rhs) | self.is_nan() { self } else { rhs }
+    }
+
+    #[inline(always)]
+    fn minimum(self, rhs: Self) -> Self {
+        if (self < rhs) | self.is_nan() { self } else { rhs }
+    }
+
+    #[inline(always)]
+    fn flag(holds: bool) -> Self {
+        if holds { Self::ONE } else { Self::ZERO }
+    }
+
+    /// Adds `x` to `self`, and what that rounds away to `lost` (Knuth's two-sum). For integers that is always 0.
+    #[inline(always)]
+    fn add_exactly(&mut self, lost: &mut Self, x: Self) {
+        let sum = self.add(x);
+        let of_x = sum.sub(*self);
+        *lost = lost.add(self.sub(sum.sub(of_x)).add(x.sub(of_x)));
+        *self = sum;
+    }
+
+    /// Ends a run of [`add_exactly`](Self::add_exactly). After an overflow `lost` is NaN, and means nothing.
+    #[inline(always)]
+    fn restore(self, lost: Self) -> Self {
+        if lost.is_finite() { self.add(lost) } else { self }
+    }
+}
+
+macro_rules! arith {
+    ($($e:ty)*: $lowest:ident $highest:ident, |$a:ident, $b:ident| [$add:expr, $sub:expr, $mul:expr, $neg:expr, $abs:expr, $nan:expr, $finite:expr]) => {$(
+        impl Arith for $e {
+            const ZERO: Self = 0 as $e;
+            const ONE: Self = 1 as $e;
+            const LOWEST: Self = <$e>::$lowest;
+            const HIGHEST: Self = <$e>::$highest;
+            #[inline(always)]
+            fn add(self, $b: Self) -> Self { let $a = self; $add }
+            #[inline(always)]
+            fn sub(self, $b: Self) -> Self { let $a = self; $sub }
+            #[inline(always)]
+            fn mul(self, $b: Self) -> Self { let $a = self; $mul }
+            #[inline(always)]
+            fn neg(self) -> Self { let $a = self; $neg }
+            #[inline(always)]
+            fn abs(self) -> Self { let $a = self; $abs }
+            #[inline(always)]
+            fn is_nan(self) -> bool { ($nan)(self) }
+            #[inline(always)]
+            fn is_finite(self) -> bool { ($finite)(self) }
+        }
+    )*};
+}
+arith!(f32 f64: NEG_INFINITY INFINITY, |a, b| [a + b, a - b, a * b, -a, a.abs(), Self::is_nan, Self::is_finite]);
+arith!(u8 i32 i64: MIN MAX, |a, b| [
+    a.wrapping_add(b), a.wrapping_sub(b), a.wrapping_mul(b), a.wrapping_neg(), a.abs_diff(0) as Self, |_| false, |_| true
+]);
+
+/// Evaluates `$body` with `$C` naming the Rust type of the compute type `$kind`.
+macro_rules! with_compute {
+    ($kind:expr, $C:ident => $body:expr) => {
+        $crate::device::cpu::arith::with_compute!(@ $kind, $C, $body; U8 u8, I32 i32, I64 i64, F32 f32, F64 f64)
+    };
+    (@ $kind:expr, $C:ident, $body:expr; $($variant:ident $type:ty),*) => {
+        match $kind {
+            $($crate::dtype::Kind::$variant => {
+                type $C = $type;
+                $body
+            })*
+            other => unreachable!("{other} is not a compute type"),
+        }
+    };
+}
+pub(super) use with_compute;
+
+/// Evaluates `$body` with `$W` naming the unsigned integer as wide as `$kind`, for code that only moves elements.
+macro_rules! with_width {
+    ($kind:expr, $W:ident => $body:expr) => {
+        $crate::device::cpu::arith::with_width!(@ $kind, $W, $body; 1 u8, 2 u16, 4 u32, 8 u64)
+    };
+    (@ $kind:expr, $W:ident, $body:expr; $($size:literal $type:ty),*) => {
+        match $kind.size() {
+            $($size => {
+                type $W = $type;
+                $body
+            })*
+            other => unreachable!("no element has {other} bytes"),
+        }
+    };
+}
+pub(super) use with_width;

@@ -1,0 +1,123 @@
+//! Moving a tile between layouts.
+use super::arith::with_width;
+use super::tile::{Extent, Tile};
+use fearless_simd::Level;
+
+/// Copies between two tiles of one element type.
+/// # Safety
+/// `from` is readable and `to` writable over `extent`, and they do not overlap.
+pub(super) unsafe fn copy(level: Level, from: Tile, to: Tile, extent: Extent) {
+    // SAFETY: the caller's, with a word as wide as the element.
+    with_width!(to.kind, W => unsafe { copy_words::<W>(level, from, to, extent) })
+}
+
+unsafe fn copy_words<W: Copy>(level: Level, from: Tile, to: Tile, extent: Extent) {
+    let Extent { rows, cols } =
+        if from.is_dense(extent) && to.is_dense(extent) { Extent::row(extent.len()) } else { extent };
+    // SAFETY: every loop stays within the extent, where the caller vouches for both tiles.
+    unsafe {
+        match (from.col, to.col) {
+            (1, 1) if cols >= 8 => {
+                (0..rows).for_each(|r| to.at::<W>(r, 0).copy_from_nonoverlapping(from.at(r, 0), cols))
+            }
+            (0, 1) if cols >= 8 => (0..rows).for_each(|r| {
+                let (value, row) = (from.at::<W>(r, 0).read(), to.at::<W>(r, 0));
+                (0..cols).for_each(|c| row.add(c).write(value));
+            }),
+            (_, 1) if from.row == 1 && rows >= 8 && cols >= 8 => transpose::<W>(level, from, to, extent),
+            _ => copy_each::<W>(from, to, Extent { rows, cols }),
+        }
+    }
+}
+
+unsafe fn copy_each<W: Copy>(from: Tile, to: Tile, Extent { rows, cols }: Extent) {
+    // SAFETY: both loops below stay within the extent.
+    let copy = |r, c| unsafe { to.at::<W>(r, c).write(from.at::<W>(r, c).read()) };
+    // The longer side goes innermost, so that narrow tiles do not pay for a loop per row.
+    if cols >= rows {
+        (0..rows).for_each(|r| (0..cols).for_each(|c| copy(r, c)));
+    } else {
+        (0..cols).for_each(|c| (0..rows).for_each(|r| copy(r, c)));
+    }
+}
+
+/// `from` runs down its columns and `to` along its rows.
+unsafe fn transpose<W: Copy>(level: Level, from: Tile, to: Tile, Extent { rows, cols }: Extent) {
+    let whole = Extent { rows: rows / 8 * 8, cols: cols / 8 * 8 };
+    // SAFETY: the whole squares, the right edge and the bottom edge all lie within the extent.
+    unsafe {
+        transpose_squares::<W>(level, from, to, whole);
+        copy_each::<W>(from.from(0, whole.cols), to.from(0, whole.cols), Extent { cols: cols - whole.cols, ..whole });
+        copy_each::<W>(from.from(whole.rows, 0), to.from(whole.rows, 0), Extent { rows: rows - whole.rows, cols });
+    }
+}
+
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+unsafe fn transpose_squares<W: Copy>(level: Level, from: Tile, to: Tile, extent: Extent) {
+    #[cfg(target_arch = "x86_64")]
+    if size_of::<W>() == 4 && level.as_avx2().is_some() {
+        // SAFETY: the level proves AVX2, and the elements are as wide as `f32`.
+        return unsafe { x86::transpose_squares(from, to, extent) };
+    }
+    for c in (0..extent.cols).step_by(8) {
+        for r in (0..extent.rows).step_by(8) {
+            // SAFETY: the extent is whole squares, and a column of `from` and a row of `to` are contiguous.
+            unsafe {
+                let square: [[W; 8]; 8] = std::array::from_fn(|j| from.at::<W>(r, c + j).cast::<[W; 8]>().read());
+                (0..8).for_each(|i| to.at::<W>(r + i, c).cast::<[W; 8]>().write(square.map(|column| column[i])));
+            }
+        }
+    }
+}
+
+/// Copies bytes that will not be read soon: past the caches, so that the target is not first fetched.
+/// [`finish_streaming`] must follow before anything else touches `to`.
+/// # Safety
+/// As for `ptr::copy_nonoverlapping`.
+pub(super) unsafe fn stream(from: *const u8, to: *mut u8, bytes: usize) {
+    let head = if cfg!(target_arch = "x86_64") { to.align_offset(64).min(bytes) } else { bytes };
+    let tail = head + (bytes - head) / 64 * 64;
+    // SAFETY: head, whole lines and tail lie within `bytes`. Each line of `to` is aligned, and SSE2 is always there.
+    unsafe {
+        to.copy_from_nonoverlapping(from, head);
+        #[cfg(target_arch = "x86_64")]
+        for at in (head..tail).step_by(16) {
+            use std::arch::x86_64::{_mm_loadu_si128, _mm_stream_si128};
+            _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
+        }
+        to.add(tail).copy_from_nonoverlapping(from.add(tail), bytes - tail);
+    }
+}
+
+pub(super) fn finish_streaming() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use super::{Extent, Tile};
+    use std::arch::x86_64::*;
+
+    #[target_feature(enable = "avx2")]
+    pub(super) unsafe fn transpose_squares(from: Tile, to: Tile, extent: Extent) {
+        for c in (0..extent.cols).step_by(8) {
+            for r in (0..extent.rows).step_by(4) {
+                // SAFETY: four rows by eight columns lie within the extent, and no access here needs alignment.
+                unsafe {
+                    let [a, b, d, e] =
+                        [0, 1, 2, 3].map(|j| _mm256_loadu2_m128(from.at(r, c + j + 4), from.at(r, c + j)));
+                    let (low_ab, high_ab) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+                    let (low_de, high_de) = (_mm256_unpacklo_ps(d, e), _mm256_unpackhi_ps(d, e));
+                    _mm256_storeu_ps(to.at(r, c), _mm256_shuffle_ps::<0x44>(low_ab, low_de));
+                    _mm256_storeu_ps(to.at(r + 1, c), _mm256_shuffle_ps::<0xee>(low_ab, low_de));
+                    _mm256_storeu_ps(to.at(r + 2, c), _mm256_shuffle_ps::<0x44>(high_ab, high_de));
+                    _mm256_storeu_ps(to.at(r + 3, c), _mm256_shuffle_ps::<0xee>(high_ab, high_de));
+                }
+            }
+        }
+    }
+}

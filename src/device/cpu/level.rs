@@ -1,0 +1,67 @@
+//! Choosing vector instructions at run time.
+use crate::error::Error;
+use fearless_simd::Level;
+use std::fmt;
+use std::str::FromStr;
+
+/// A set of vector instructions. Arithmetic gives the same bits at every level; functions such as `exp` may differ
+/// in the last place, since the lower levels have no fused multiply-add.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SimdLevel {
+    /// What every processor of the target has: SSE2 on x86-64, NEON on AArch64.
+    Baseline,
+    /// SSE 4.2.
+    Sse4,
+    /// AVX2 with FMA and F16C.
+    Avx2,
+    /// AVX-512 as on Ice Lake, Zen 4 and later.
+    Avx512,
+}
+
+const LEVELS: [(SimdLevel, &str); 4] = [
+    (SimdLevel::Baseline, "baseline"),
+    (SimdLevel::Sse4, "sse4"),
+    (SimdLevel::Avx2, "avx2"),
+    (SimdLevel::Avx512, "avx512"),
+];
+
+impl SimdLevel {
+    /// The levels that this processor has, narrowest first.
+    pub fn available() -> impl Iterator<Item = Self> {
+        LEVELS.into_iter().map(|(level, _)| level).filter(|level| level.token().is_some())
+    }
+
+    pub(super) fn widest() -> Self {
+        Self::available().last().unwrap_or(Self::Baseline)
+    }
+
+    pub(super) fn token(self) -> Option<Level> {
+        match self {
+            Self::Baseline => Some(Level::baseline()),
+            #[cfg(target_arch = "x86_64")]
+            Self::Sse4 => Level::new().as_sse4_2().map(Level::Sse4_2),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => Level::new().as_avx2().map(Level::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => Level::new().as_avx512().map(Level::Avx512),
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for SimdLevel {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(LEVELS[*self as usize].1)
+    }
+}
+
+impl FromStr for SimdLevel {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let known = LEVELS.iter().find(|(_, name)| name.eq_ignore_ascii_case(text));
+        let unknown = || Error::argument("SimdLevel", format!("expected one of {:?}", LEVELS.map(|(_, name)| name)));
+        known.map(|&(level, _)| level).ok_or_else(unknown)
+    }
+}

@@ -1,0 +1,296 @@
+//! Running a program. It goes tile by tile with its temporaries in the first-level cache, so memory is crossed once.
+use super::convert::transfer;
+use super::copy::{finish_streaming, stream};
+use super::fold::{self, Totals};
+use super::kernels::{self, Call};
+use super::memory::Scratch;
+use super::plan::{self, Operand, Plan};
+use super::tile::{Block, Extent, LANES, Shared, Tile};
+use super::{Kernels, team};
+use crate::device::Source;
+use crate::device::primitives::Map;
+use crate::dtype::cast::Cast;
+use crate::dtype::{Kind, Number, with_kind};
+use crate::error::Result;
+use crate::kernel::Program;
+use crate::shape::dims::{AxisSet, Dims};
+use crate::shape::layout::Strides;
+use fearless_simd::Level;
+use smallvec::SmallVec;
+
+/// An output this large would only push other data out of the last-level cache.
+const STREAM_FROM_BYTES: usize = 16 << 20;
+
+/// # Safety
+/// That of [`Primitives::map`](crate::device::primitives::Primitives::map).
+#[inline]
+pub(super) unsafe fn run(cpu: &Kernels, map: &Map) -> Result<()> {
+    // SAFETY: the contract is this function's own.
+    unsafe { if run_directly(cpu.level, map) { Ok(()) } else { run_tiled(cpu, map) } }
+}
+
+fn splat(number: Number, kind: Kind) -> Block {
+    let mut block = Block::default();
+    with_kind!(kind, E => {
+        let bytes = bytemuck::bytes_of_mut(&mut block.0);
+        bytes[..LANES * size_of::<E>()].copy_from_slice(bytemuck::cast_slice(&[E::from_number(number); LANES]));
+    });
+    block
+}
+
+/// One primitive on small dense operands goes straight to its loop: planning would cost more than the work.
+#[inline]
+unsafe fn run_directly(level: Level, map: &Map) -> bool {
+    let ([step], [out]) = (&map.program.steps[..], map.outputs) else { return false };
+    let direct = |array: &crate::device::Array| {
+        array.kind() == map.compute && array.dims() == map.dims && array.layout().is_dense()
+    };
+    let len = map.dims.elements();
+    if !direct(out) || len.saturating_mul(kernels::cost(step.prim)) >= 2 * team::GRAIN {
+        return false;
+    }
+    let out = Tile::dense(out.address(), map.compute, len);
+    let mut numbers = [const { std::mem::MaybeUninit::<Block>::uninit() }; 3];
+    let mut call = Call { args: [out; 3], out, extent: Extent::row(len) };
+    for (i, room) in numbers.iter_mut().enumerate() {
+        let mut uniform = |number| Tile::uniform(room.write(splat(number, map.compute)).address(), map.compute);
+        call.args[i] = match map.inputs.get(step.args[i]) {
+            _ if i > 0 && step.args[i] == step.args[i - 1] => call.args[i - 1],
+            Some(Source::Array(array)) if direct(array) => Tile { address: array.address(), ..out },
+            Some(Source::Array(_)) => return false,
+            Some(&Source::Number(number)) => uniform(number),
+            None => uniform(Number::Float(map.program.constants[step.args[i] - map.inputs.len()])),
+        };
+    }
+    // SAFETY: every tile is `len` dense elements of the compute type, or a block of one number.
+    unsafe { kernels::apply(level, step.prim, &call) };
+    true
+}
+
+/// What the threads of one map share.
+struct Job<'a> {
+    level: Level,
+    program: &'a Program,
+    compute: Kind,
+    /// The arrays that the program reads, and the slot of each.
+    inputs: &'a [Operand],
+    input_slots: &'a [usize],
+    /// A folded output stands for its totals.
+    outputs: &'a [Operand],
+    totals: &'a [Option<Totals>],
+    /// The tile of each slot that holds a number. The others are set per tile.
+    slots: &'a [Tile],
+    /// The bytes that any one tile needs.
+    room: usize,
+    streams: bool,
+}
+
+#[inline(never)]
+unsafe fn run_tiled(cpu: &Kernels, map: &Map) -> Result<()> {
+    let Map { program, compute, dims, .. } = *map;
+    let len = dims.elements();
+    let (mut operands, mut input_slots) = (SmallVec::<[Operand; 6]>::new(), SmallVec::<[usize; 6]>::new());
+    let mut numbers = SmallVec::<[(usize, Block); 2]>::new();
+    let constants = program.constants.iter().map(|&value| Source::Number(Number::Float(value)));
+    for (slot, source) in map.inputs.iter().copied().chain(constants).enumerate() {
+        match source {
+            _ if slot < program.inputs && !program.reads_input(slot) => {}
+            Source::Number(number) => numbers.push((slot, splat(number, compute))),
+            Source::Array(array) => {
+                operands.push(Operand::new(array, dims));
+                input_slots.push(slot);
+            }
+        }
+    }
+    let mut slots = SmallVec::<[Tile; 12]>::new();
+    slots.resize(program.first_register() + program.registers, Tile::uniform(std::ptr::null_mut(), compute));
+    numbers.iter_mut().for_each(|(slot, block)| slots[*slot].address = block.address());
+
+    let first_output = operands.len();
+    operands.extend(map.outputs.iter().map(|out| Operand::new(out, dims)));
+    // Follow a full output's order, to write memory in order; with only folded ones, the fullest input's.
+    let spread = |strides: &Strides| strides.iter().filter(|&&stride| stride != 0).count();
+    let lead = (0..operands.len()).max_by_key(|&i| spread(&operands[i].strides)).expect("there is an output");
+    let sizes = plan::merge_axes(dims, &mut operands, lead);
+    let (inputs, outputs) = operands.split_at_mut(first_output);
+
+    let is_folded = |axis: &usize| sizes[*axis] > 1 && outputs.iter().any(|out| out.strides[*axis] == 0);
+    let folded: AxisSet = (0..sizes.len()).filter(is_folded).collect();
+    let largest_folded = map.outputs.iter().map(|out| out.len()).filter(|&own| own < len).max();
+    let in_place = inputs.iter().any(|input| input.address == outputs[0].address);
+    let streams =
+        largest_folded.is_none() && !in_place && len.saturating_mul(outputs[0].kind.size()) >= STREAM_FROM_BYTES;
+    let tile = tile_extent(map, &sizes, inputs, outputs, folded, streams);
+    let work = len.saturating_mul(program.steps.iter().map(|step| kernels::cost(step.prim)).sum::<usize>().max(1));
+    // Partial results are merged by one thread, so they must stay a small share of the work.
+    let plan = Plan::new(sizes, tile, folded, work, largest_folded.map_or(1, |own| len / own / 64));
+
+    let mut totals = SmallVec::<[Option<Totals>; 2]>::new();
+    for (array, out) in map.outputs.iter().zip(outputs.iter_mut()) {
+        // SAFETY: a folded output is dense and ours to write.
+        let new = || unsafe { Totals::new(array, compute, map.fold, plan.parts, len / array.len()) };
+        totals.push((array.len() < len).then(new).transpose()?);
+        if let Some(Some(totals)) = totals.last() {
+            (out.address, out.kind) = (totals.address(), compute);
+        }
+    }
+
+    let widest = inputs.iter().chain(outputs.iter()).map(|x| x.kind.size()).fold(compute.size(), usize::max);
+    let room = (tile.len().max(LANES) * widest).next_multiple_of(64);
+    let job = Job {
+        level: cpu.level,
+        program,
+        compute,
+        inputs,
+        input_slots: &input_slots,
+        outputs,
+        totals: &totals,
+        slots: &slots,
+        room,
+        streams,
+    };
+    let rooms = room * (inputs.len() + program.registers + Worker::SPARE_ROOMS);
+    let scratch = Scratch::new(rooms * cpu.threads.min(plan.tasks()))?;
+    // SAFETY: tasks write disjoint tiles of the outputs, or totals that no other task has, and each seat has its
+    // own share of the scratch.
+    let shared = unsafe { Shared::new((&job, scratch.address())) };
+    team::share(cpu.threads, plan.tasks(), &|tasks| {
+        let (job, scratch) = *shared.get();
+        let mut worker = Worker::new(job, scratch.wrapping_add(rooms * tasks.seat()));
+        for task in tasks {
+            let part = plan.part_of(task);
+            // SAFETY: the plan's tiles lie within every operand, and fit a room.
+            plan.each_tile(task, |position, extent| unsafe { worker.run_tile(position, extent, part) });
+        }
+        if streams {
+            finish_streaming();
+        }
+    });
+    // SAFETY: `share` returns when every task has finished.
+    totals.iter().flatten().for_each(|totals| unsafe { totals.finish(cpu.level) });
+    Ok(())
+}
+
+fn tile_extent(
+    map: &Map,
+    sizes: &Dims,
+    inputs: &[Operand],
+    outputs: &[Operand],
+    folded: AxisSet,
+    streams: bool,
+) -> Extent {
+    let (rows, cols) = (sizes[sizes.len() - 2], sizes[sizes.len() - 1]);
+    let transposed = |x: &Operand| matches!(x.tile_strides(), (1, col) if col.abs() > 1);
+    let in_memory = |x: &Operand| x.kind == map.compute && matches!(x.tile_strides().1, 0 | 1);
+    let needs_no_room =
+        map.program.steps.len() <= 1 && !streams && cols >= NARROW && inputs.iter().chain(outputs).all(in_memory);
+    // In elements: large if nothing is staged, else small enough that all rooms stay in the first-level cache.
+    let (budget, mut widest) = match () {
+        _ if rows >= 8 && inputs.iter().any(transposed) => (4096, 64.max(4096 / rows)),
+        _ if needs_no_room => (8192, 8192),
+        _ => (512, 512),
+    };
+    let mut tallest = usize::MAX;
+    if folded.contains(sizes.len() - 1) {
+        widest = widest.min(fold::MAX_TILE.cols);
+    }
+    if folded.contains(sizes.len() - 2) {
+        (tallest, widest) = (fold::MAX_TILE.rows, widest.min((budget / rows.min(8)).max(512)));
+    }
+    // Equal tiles, so that a row a little too long does not leave a sliver.
+    let cols = if cols <= widest + LANES { cols } else { cols.div_ceil(cols.div_ceil(widest)).next_multiple_of(LANES) };
+    Extent { rows: (budget / cols).clamp(1, rows.min(tallest)), cols }
+}
+
+/// Shorter rows are packed end to end, or most of each would be its padded last block.
+const NARROW: usize = 4 * LANES;
+
+/// One thread's view of a job.
+struct Worker<'a> {
+    job: &'a Job<'a>,
+    scratch: *mut u8,
+    slots: SmallVec<[Tile; 12]>,
+    /// What each input's room holds, so that a broadcast operand is not staged again for every tile.
+    staged: SmallVec<[(*mut u8, Extent); 6]>,
+}
+
+impl<'a> Worker<'a> {
+    /// Two for conversions and one for folding. Each input's room and each register's follow.
+    const SPARE_ROOMS: usize = 3;
+
+    fn new(job: &'a Job<'a>, scratch: *mut u8) -> Self {
+        let staged = SmallVec::from_elem((std::ptr::null_mut(), Extent::row(0)), job.inputs.len());
+        Self { job, scratch, slots: SmallVec::from_slice(job.slots), staged }
+    }
+
+    unsafe fn run_tile(&mut self, position: &Dims, extent: Extent, part: usize) {
+        let Job { level, program, compute, inputs, outputs, .. } = *self.job;
+        let (job, scratch, slots) = (self.job, self.scratch, &mut self.slots[..]);
+        let room = |index: usize| scratch.wrapping_add(index * job.room);
+        let staging = [room(0), room(1)];
+        let packed =
+            !program.steps.is_empty() && extent.rows > 1 && extent.cols < NARROW && !extent.cols.is_multiple_of(LANES);
+        let usable = |tile: &Tile| tile.kind == compute && if packed { tile.is_dense(extent) } else { tile.col == 1 };
+
+        for (i, input) in inputs.iter().enumerate() {
+            let tile = input.tile(position);
+            if usable(&tile) {
+                slots[job.input_slots[i]] = tile;
+                continue;
+            }
+            // A side along which the operand does not change is staged once, and repeated by a stride of 0.
+            let same_cols = tile.col == 0 && (tile.row == 0 || extent.rows == 1 || (!packed && extent.cols >= LANES));
+            let same_rows = (tile.row == 0 || extent.rows == 1) && (same_cols || !packed);
+            let needed = Extent {
+                rows: if same_rows { 1 } else { extent.rows },
+                cols: if same_cols { LANES } else { extent.cols },
+            };
+            let to = Tile::dense(room(Self::SPARE_ROOMS + i), compute, needed.cols);
+            if self.staged[i] != (tile.address, needed) {
+                self.staged[i] = (tile.address, needed);
+                // SAFETY: `needed` reaches no element outside the tile, and fits a room.
+                unsafe { transfer(level, tile, to, needed, staging) };
+            }
+            slots[job.input_slots[i]] =
+                Tile { row: if same_rows { 0 } else { to.row }, col: isize::from(!same_cols), ..to };
+        }
+
+        let first_register = program.first_register();
+        for (i, slot) in slots[first_register..].iter_mut().enumerate() {
+            *slot = Tile::dense(room(Self::SPARE_ROOMS + inputs.len() + i), compute, extent.cols);
+        }
+        for ((output, &slot), totals) in outputs.iter().zip(&program.outputs).zip(job.totals) {
+            let tile = output.tile(position);
+            if slot >= first_register && totals.is_none() && !job.streams && usable(&tile) {
+                slots[slot] = tile;
+            }
+        }
+
+        let run = if packed { Extent::row(extent.len()) } else { extent };
+        for step in &program.steps {
+            let call = Call { args: step.args.map(|slot| slots[slot]), out: slots[step.result], extent: run };
+            // SAFETY: each slot is a usable tile of an operand, a room, or a block of one number. A step that writes
+            // over an input is the last.
+            unsafe { kernels::apply(level, step.prim, &call) };
+        }
+
+        for ((output, &slot), totals) in outputs.iter().zip(&program.outputs).zip(job.totals) {
+            let (mut values, tile) = (slots[slot], output.tile(position));
+            // SAFETY: `values` and `tile` span the extent, which fits a room, and this task alone has `tile`.
+            unsafe {
+                if let Some(totals) = totals {
+                    if values.col != 1 {
+                        let spread = Tile::dense(room(0), compute, extent.cols);
+                        transfer(level, values, spread, extent, staging);
+                        values = spread;
+                    }
+                    totals.absorb(level, values, extent, tile, part, room(2));
+                } else if job.streams && tile.kind == compute && values.is_dense(extent) && tile.is_dense(extent) {
+                    stream(values.address, tile.address, extent.len() * compute.size());
+                } else if values.address != tile.address {
+                    transfer(level, values, tile, extent, staging);
+                }
+            }
+        }
+    }
+}

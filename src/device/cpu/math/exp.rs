@@ -1,0 +1,65 @@
+//! `exp`, and the functions built on it.
+use super::{Real, Tables, Vector};
+use fearless_simd::{Select, Simd, SimdMask};
+use std::f64::consts::LOG2_E;
+
+/// `(n, m)` with `e^x = 2^n (1 + m)`.
+#[inline(always)]
+fn split<S: Simd, V: Vector<S>>(x: V) -> (V, V) {
+    let n = x.mul_add(x.of(LOG2_E), x.rounder()) - x.rounder();
+    let r = x.minus_multiple(n, V::Element::LN_2_PARTS);
+    (n, (r * r).mul_add(r.polynomial(V::Element::EXP), r))
+}
+
+/// Keeps NaN, which the processor's own `min` and `max` may not.
+#[inline(always)]
+fn clamp<S: Simd, V: Vector<S>>(x: V, low: f64, high: f64) -> V {
+    let x = x.simd_lt(x.of(low)).select(x.of(low), x);
+    x.simd_gt(x.of(high)).select(x.of(high), x)
+}
+
+#[inline(always)]
+pub(in crate::device::cpu) fn exp<S: Simd, V: Vector<S>>(x: V) -> V {
+    if x.abs().simd_lt(x.of(V::Element::pick(86.0, 707.0))).all_true() {
+        let (n, m) = split(x);
+        return (m + x.of(1.0)) * n.power_of_two();
+    }
+    // Two factors reach the subnormals and infinity. Lanes that are sure to be 0 are set aside first, because a
+    // product that underflows is slow, and masked logits would make many.
+    let vanishes = x.simd_lt(x.of(V::Element::pick(-104.0, -746.0)));
+    let (n, m) = split(clamp(vanishes.select(x.of(0.0), x), f64::NEG_INFINITY, V::Element::pick(89.0, 710.0)));
+    let half = n.mul_add(x.of(0.5), x.rounder()) - x.rounder();
+    vanishes.select(x.of(0.0), (m + x.of(1.0)) * half.power_of_two() * (n - half).power_of_two())
+}
+
+#[inline(always)]
+pub(in crate::device::cpu) fn expm1<S: Simd, V: Vector<S>>(x: V) -> V {
+    let (n, m) = split(clamp(x, -40.0, V::Element::pick(89.0, 710.0)));
+    // Halved, since 2^n may overflow where the result does not.
+    let half = (n - x.of(1.0)).power_of_two();
+    let y = m.mul_add(half, half - x.of(0.5)) * x.of(2.0);
+    x.abs().simd_lt(x.of(1e-18)).select(x, y)
+}
+
+#[inline(always)]
+pub(in crate::device::cpu) fn tanh<S: Simd, V: Vector<S>>(x: V) -> V {
+    let (n, m) = split(clamp(x.abs() * x.of(2.0), f64::NEG_INFINITY, 40.0));
+    let scale = n.power_of_two();
+    let grown = m.mul_add(scale, scale - x.of(1.0));
+    (grown / (grown + x.of(2.0))).copysign(x)
+}
+
+#[inline(always)]
+pub(in crate::device::cpu) fn sigmoid<S: Simd, V: Vector<S>>(x: V) -> V {
+    let small = exp(-x.abs());
+    x.simd_lt(x.of(0.0)).select(small, x.of(1.0)) / (small + x.of(1.0))
+}
+
+#[inline(always)]
+pub(in crate::device::cpu) fn erf<S: Simd, V: Vector<S>>(x: V) -> V {
+    let size = clamp(x.abs(), f64::NEG_INFINITY, V::Element::pick(4.0, 6.0));
+    let near = size.mul_add((size * size).polynomial(V::Element::ERF_NEAR), size);
+    let (n, m) = split((size - x.of(1.0)).polynomial(V::Element::ERF_FAR));
+    let far = x.of(1.0) - (m + x.of(1.0)) * n.power_of_two();
+    size.simd_ge(x.of(1.0)).select(far, near).copysign(x)
+}

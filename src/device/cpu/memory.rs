@@ -1,0 +1,136 @@
+//! Buffers. Fresh pages cost several times the arithmetic on them, so large buffers are kept for reuse.
+use crate::error::{Error, Result};
+use std::alloc::{self, Layout};
+use std::collections::VecDeque;
+use std::ptr::NonNull;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Below this the allocator's own caches are faster than the pool's lock.
+const POOLED_FROM: usize = 2 << 10;
+const HUGE_PAGE: usize = 2 << 20;
+/// Bounds the search for a free buffer.
+const MAX_POOLED_BUFFERS: usize = 1024;
+
+struct Pool {
+    /// Oldest first.
+    free: VecDeque<Allocation>,
+    bytes: usize,
+    limit: usize,
+}
+
+static POOL: Mutex<Pool> = Mutex::new(Pool { free: VecDeque::new(), bytes: 0, limit: 1 << 30 });
+
+struct Allocation(NonNull<u8>, Layout);
+
+// SAFETY: it is memory that nobody uses, from the global allocator.
+unsafe impl Send for Allocation {}
+
+fn pool() -> MutexGuard<'static, Pool> {
+    POOL.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Pool {
+    fn shrink_to(&mut self, bytes: usize) {
+        while (self.bytes > bytes || self.free.len() > MAX_POOLED_BUFFERS)
+            && let Some(Allocation(address, layout)) = self.free.pop_front()
+        {
+            self.bytes -= layout.size();
+            // SAFETY: it was allocated with this layout, and the pool was its only holder.
+            unsafe { alloc::dealloc(address.as_ptr(), layout) };
+        }
+    }
+}
+
+/// Pooled sizes are rounded up by at most a sixteenth, so that near sizes share buffers.
+#[inline]
+fn layout_for(bytes: usize) -> Option<Layout> {
+    if bytes < POOLED_FROM {
+        return Layout::from_size_align(bytes.max(8), 8).ok();
+    }
+    let size = bytes.checked_next_multiple_of(1 << (bytes.ilog2() - 4))?;
+    Layout::from_size_align(size, if size >= HUGE_PAGE { HUGE_PAGE } else { 64 }).ok()
+}
+
+#[inline]
+pub(super) fn allocate(bytes: usize) -> Option<NonNull<u8>> {
+    let layout = layout_for(bytes)?;
+    // SAFETY: the size is not 0.
+    let fresh = || NonNull::new(unsafe { alloc::alloc(layout) });
+    if bytes < POOLED_FROM {
+        return fresh();
+    }
+    {
+        let mut pool = pool();
+        // The newest is the likeliest to be in a cache.
+        if let Some(newest) = pool.free.iter().rposition(|free| free.1 == layout) {
+            pool.bytes -= layout.size();
+            return pool.free.remove(newest).map(|free| free.0);
+        }
+    }
+    let address = fresh().or_else(|| {
+        empty_pool();
+        fresh()
+    })?;
+    #[cfg(all(target_os = "linux", not(miri)))]
+    if layout.align() == HUGE_PAGE {
+        // SAFETY: the range is ours and starts on a page. This is advice only: the contents stay, and failure is harmless.
+        unsafe { libc::madvise(address.as_ptr().cast(), layout.size(), libc::MADV_HUGEPAGE) };
+    }
+    Some(address)
+}
+
+/// # Safety
+/// `address` came from `allocate(bytes)`, and nothing uses it again.
+#[inline]
+pub(super) unsafe fn release(address: NonNull<u8>, bytes: usize) {
+    let layout = layout_for(bytes).expect("it was allocated with this layout");
+    if bytes >= POOLED_FROM {
+        let mut pool = pool();
+        let limit = pool.limit;
+        if layout.size() <= limit {
+            pool.bytes += layout.size();
+            pool.free.push_back(Allocation(address, layout));
+            return pool.shrink_to(limit);
+        }
+    }
+    // SAFETY: `allocate` used this same layout.
+    unsafe { alloc::dealloc(address.as_ptr(), layout) }
+}
+
+pub(super) fn set_limit(bytes: usize) {
+    let mut pool = pool();
+    pool.limit = bytes;
+    pool.shrink_to(bytes);
+}
+
+pub(super) fn pooled_bytes() -> usize {
+    pool().bytes
+}
+
+pub(super) fn empty_pool() {
+    pool().shrink_to(0);
+}
+
+/// Uninitialized working memory of one kernel call.
+pub(super) struct Scratch {
+    address: NonNull<u8>,
+    bytes: usize,
+}
+
+impl Scratch {
+    pub(super) fn new(bytes: usize) -> Result<Self> {
+        let address = allocate(bytes).ok_or_else(|| Error::OutOfMemory { op: "scratch", shape: vec![bytes], bytes })?;
+        Ok(Self { address, bytes })
+    }
+
+    pub(super) fn address(&self) -> *mut u8 {
+        self.address.as_ptr()
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it, and the pointers that `address` gave do not outlive it.
+        unsafe { release(self.address, self.bytes) }
+    }
+}

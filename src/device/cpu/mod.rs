@@ -1,0 +1,247 @@
+//! The CPU device.
+mod arith;
+mod convert;
+mod copy;
+mod fold;
+mod index;
+mod kernels;
+mod level;
+mod map;
+mod math;
+mod matmul;
+mod memory;
+mod plan;
+mod rows;
+mod team;
+mod tile;
+
+pub use level::SimdLevel;
+
+use super::primitives::{Around, Map, Picks, Primitives};
+use super::{Array, Backend, Device, Fold};
+use crate::error::{Error, Result, or_panic};
+use crate::sealed::Sealed;
+use bytemuck::TransparentWrapper;
+use fearless_simd::Level;
+use std::any::Any;
+use std::ptr::NonNull;
+use std::sync::LazyLock;
+use std::{env, fmt, slice};
+
+/// The processor, with its widest vector instructions and all of its cores.
+///
+/// Results do not depend on the number of threads. All `Cpu`s of a process share one set of worker threads and one
+/// pool of buffers, so making one is cheap. An op runs with the settings of its first tensor operand.
+/// ```
+/// # use shapewise::prelude::*;
+/// let dev = Cpu::builder().threads(1).seed(7).build()?;
+/// assert_eq!(dev.threads(), 1);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+#[repr(transparent)]
+pub struct Cpu(Backend);
+
+// SAFETY: `Cpu` is `repr(transparent)` over its one field.
+unsafe impl TransparentWrapper<Backend> for Cpu {}
+
+impl Sealed for Cpu {}
+
+impl Device for Cpu {
+    #[inline]
+    fn backend(&self) -> &Backend {
+        &self.0
+    }
+
+    #[inline]
+    fn of(backend: &Backend) -> &Self {
+        Self::wrap_ref(backend)
+    }
+}
+
+/// [`Cpu::seeded`] with seed 0.
+impl Default for Cpu {
+    #[track_caller]
+    fn default() -> Self {
+        Self::seeded(0)
+    }
+}
+
+impl fmt::Debug for Cpu {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Cpu").field("threads", &self.threads()).field("simd", &self.simd()).finish()
+    }
+}
+
+impl Cpu {
+    /// A device whose random numbers follow from `seed`.
+    /// # Panics
+    /// If `SHAPEWISE_THREADS` or `SHAPEWISE_SIMD` has an unusable value. [`CpuBuilder::build`] returns that error.
+    #[track_caller]
+    pub fn seeded(seed: u64) -> Self {
+        or_panic(Self::builder().seed(seed).build())
+    }
+
+    /// Settings for a new device.
+    pub fn builder() -> CpuBuilder {
+        CpuBuilder::default()
+    }
+
+    /// The most threads that an op uses, the calling one included.
+    pub fn threads(&self) -> usize {
+        self.kernels().threads
+    }
+
+    /// The vector instructions in use.
+    pub fn simd(&self) -> SimdLevel {
+        self.kernels().simd
+    }
+
+    /// Caps the bytes of freed buffers that the process keeps for reuse, and frees any excess. The default is 1 GiB.
+    pub fn set_pool_limit(bytes: usize) {
+        memory::set_limit(bytes);
+    }
+
+    /// The bytes of freed buffers now kept for reuse.
+    pub fn pooled_bytes() -> usize {
+        memory::pooled_bytes()
+    }
+
+    /// Returns every pooled buffer to the allocator.
+    pub fn empty_pool() {
+        memory::empty_pool();
+    }
+
+    fn kernels(&self) -> &Kernels {
+        (self.0.primitives() as &dyn Any).downcast_ref().expect("a `Cpu` holds CPU kernels")
+    }
+}
+
+/// The settings of a [`Cpu`].
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct CpuBuilder {
+    seed: u64,
+    threads: Option<usize>,
+    simd: Option<SimdLevel>,
+}
+
+const MAX_THREADS: usize = 1024;
+
+impl CpuBuilder {
+    /// The seed of the random generator. The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// From 1 to 1024. The default is the variable `SHAPEWISE_THREADS`, or else one per available core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// The default is the variable `SHAPEWISE_SIMD`, or else the widest level. Matrix products choose their own.
+    pub fn simd(self, level: SimdLevel) -> Self {
+        Self { simd: Some(level), ..self }
+    }
+
+    /// The device, or an error if a setting is out of range or this processor lacks the SIMD level.
+    pub fn build(self) -> Result<Cpu> {
+        static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let threads = setting(self.threads, "SHAPEWISE_THREADS")?.unwrap_or(CORES.min(MAX_THREADS));
+        if !(1..=MAX_THREADS).contains(&threads) {
+            return Err(Error::argument("Cpu", format!("{threads} threads; the count must be 1 to {MAX_THREADS}")));
+        }
+        let simd = setting(self.simd, "SHAPEWISE_SIMD")?.unwrap_or_else(SimdLevel::widest);
+        let lacking = || Error::argument("Cpu", format!("this processor lacks {simd}; it has {}", SimdLevel::widest()));
+        let level = simd.token().ok_or_else(lacking)?;
+        Ok(Cpu(Backend::new(Kernels { threads, simd, level }, self.seed)))
+    }
+}
+
+fn setting<T: std::str::FromStr<Err: fmt::Display>>(given: Option<T>, variable: &str) -> Result<Option<T>> {
+    match (given, env::var_os(variable).filter(|text| !text.is_empty())) {
+        (None, Some(text)) => match text.to_string_lossy().trim().parse() {
+            Ok(value) => Ok(Some(value)),
+            Err(why) => Err(Error::argument("Cpu", format!("{variable} is {text:?}: {why}"))),
+        },
+        (given, _) => Ok(given),
+    }
+}
+
+#[derive(Debug)]
+struct Kernels {
+    threads: usize,
+    simd: SimdLevel,
+    level: Level,
+}
+
+impl Primitives for Kernels {
+    fn allocate(&self, bytes: usize) -> Option<NonNull<u8>> {
+        memory::allocate(bytes)
+    }
+
+    unsafe fn release(&self, address: NonNull<u8>, bytes: usize) {
+        // SAFETY: the contract is this method's own.
+        unsafe { memory::release(address, bytes) }
+    }
+
+    unsafe fn write(&self, out: &Array, fill: &mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<()> {
+        // A slice must be initialized. Zeroed a piece at a time, it is still in the cache when it is filled.
+        const PIECE: usize = 128 << 10;
+        let bytes = out.len() * out.kind().size();
+        (0..bytes).step_by(PIECE).try_for_each(|start| {
+            let (piece, len) = (out.address().wrapping_add(start), PIECE.min(bytes - start));
+            // SAFETY: the piece lies within the dense `out`, which is ours alone.
+            fill(unsafe {
+                piece.write_bytes(0, len);
+                slice::from_raw_parts_mut(piece, len)
+            })
+        })
+    }
+
+    unsafe fn read(&self, x: &Array, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        // SAFETY: `x` is dense and initialized, and nobody writes to an array that is borrowed.
+        take(unsafe { slice::from_raw_parts(x.address(), x.len() * x.kind().size()) })
+    }
+
+    unsafe fn map(&self, map: &Map) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { map::run(self, map) }
+    }
+
+    unsafe fn matmul(&self, a: &Array, b: &Array, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { matmul::run(self, a, b, out) };
+        Ok(())
+    }
+
+    unsafe fn cumsum(&self, x: &Array, around: Around, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { rows::cumsum(self, x, around, out) };
+        Ok(())
+    }
+
+    unsafe fn softmax(&self, x: &Array, len: usize, log: bool, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { rows::softmax(self, x, len, log, out) };
+        Ok(())
+    }
+
+    unsafe fn position(&self, x: &Array, len: usize, extreme: Fold, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { rows::position(self, x, len, extreme, out) };
+        Ok(())
+    }
+
+    unsafe fn gather(&self, table: &Array, picks: &Picks, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { index::gather(self, table, picks, out) };
+        Ok(())
+    }
+
+    unsafe fn scatter_add(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { index::scatter_add(self, x, picks, out) };
+        Ok(())
+    }
+}

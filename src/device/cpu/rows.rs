@@ -1,0 +1,143 @@
+//! Kernels that need a whole axis at once: softmax, the position of an extreme, running sums.
+use super::arith::{Arith, with_compute};
+use super::fold::{Max, Min, fold_slice};
+use super::math::{self, Real};
+use super::tile::LANES;
+use super::{Kernels, team};
+use crate::device::primitives::Around;
+use crate::device::{Array, Fold};
+use crate::dtype::Kind;
+use fearless_simd::{Simd, SimdBase, dispatch};
+use std::slice;
+
+/// # Safety
+/// `x` is dense, of type `C`, and has such a row.
+#[inline(always)]
+unsafe fn row_of<C>(x: &Array, row: usize, len: usize) -> &[C] {
+    // SAFETY: the contract is this function's own.
+    unsafe { slice::from_raw_parts(x.address().cast::<C>().add(row * len), len) }
+}
+
+/// # Safety
+/// That of [`Primitives::softmax`](crate::device::primitives::Primitives::softmax).
+pub(super) unsafe fn softmax(cpu: &Kernels, x: &Array, len: usize, log: bool, out: &Array) {
+    unsafe fn typed<C: Real>(cpu: &Kernels, x: &Array, len: usize, log: bool, out: &Array) {
+        team::split(cpu.threads, x.len() / len, 6 * (len + LANES), |rows| {
+            dispatch!(cpu.level, simd => for row in rows {
+                // SAFETY: both arrays have this row, and no other task writes it.
+                unsafe { softmax_row(simd, row_of::<C>(x, row, len), log, out.address().cast::<C>().add(row * len)) }
+            })
+        });
+    }
+    // SAFETY: the type is one of these two.
+    unsafe { (if x.kind() == Kind::F32 { typed::<f32> } else { typed::<f64> })(cpu, x, len, log, out) }
+}
+
+/// # Safety
+/// `out` has room for a copy of `x`, apart from it.
+#[inline(always)]
+unsafe fn softmax_row<S: Simd, C: Real>(simd: S, x: &[C], log: bool, out: *mut C) {
+    let width = C::Native::<S>::LEN;
+    let max = fold_slice::<C, Max>(x);
+    let mut total = 0.0;
+    // A short run is summed in lanes and the runs in `f64`, so that a long row loses nothing.
+    for (run, values) in x.chunks(64 * LANES).enumerate() {
+        let (mut sums, mut to) = (C::Native::<S>::splat(simd, C::ZERO), out.wrapping_add(run * 64 * LANES));
+        let mut vectors = values.chunks_exact(width);
+        for vector in &mut vectors {
+            let powers = math::exp(C::Native::<S>::from_slice(simd, vector) - max);
+            sums += powers;
+            // SAFETY: `to` keeps pace with `vector`.
+            unsafe { to.copy_from_nonoverlapping(powers.as_slice().as_ptr(), width) };
+            to = to.wrapping_add(width);
+        }
+        if let rest @ [_, ..] = vectors.remainder() {
+            let mut padded = [C::LOWEST; LANES];
+            padded[..rest.len()].copy_from_slice(rest);
+            let powers = math::exp(C::Native::<S>::from_slice(simd, &padded[..width]) - max);
+            sums += powers;
+            // SAFETY: `to` is as far from the end of `out` as `rest` is long.
+            unsafe { to.copy_from_nonoverlapping(powers.as_slice().as_ptr(), rest.len()) };
+        }
+        total += sums.reduce_sum().cast::<f64>();
+    }
+    // SAFETY: the loops above wrote all of it.
+    let out = unsafe { slice::from_raw_parts_mut(out, x.len()) };
+    if log {
+        let log_total = C::from_f64(total.ln());
+        for (out, &x) in out.iter_mut().zip(x) {
+            *out = (x - max) - log_total;
+        }
+    } else {
+        let scale = C::from_f64(total.recip());
+        for out in out {
+            *out *= scale;
+        }
+    }
+}
+
+/// # Safety
+/// That of [`Primitives::position`](crate::device::primitives::Primitives::position).
+pub(super) unsafe fn position(cpu: &Kernels, x: &Array, len: usize, extreme: Fold, out: &Array) {
+    team::split(cpu.threads, out.len(), 2 * (len + LANES), |rows| {
+        with_compute!(x.kind(), C => dispatch!(cpu.level, _simd => for row in rows {
+            // SAFETY: `x` has this row and `out` an `i64` for it, which no other task writes.
+            unsafe { out.address().cast::<i64>().add(row).write(first_extreme(row_of::<C>(x, row, len), extreme) as i64) }
+        }))
+    });
+}
+
+#[inline(always)]
+fn first_extreme<C: Arith>(values: &[C], extreme: Fold) -> usize {
+    let best = if extreme == Fold::Max { fold_slice::<C, Max>(values) } else { fold_slice::<C, Min>(values) };
+    let is_best = |value: &C| (*value == best) | value.is_nan();
+    // Whole blocks are passed over without a branch per element.
+    let blocks = values.as_chunks::<LANES>().0.iter();
+    let start = LANES * blocks.take_while(|block| !block.iter().fold(false, |any, value| any | is_best(value))).count();
+    start + values[start..].iter().position(is_best).expect("the extreme is one of the values")
+}
+
+/// # Safety
+/// That of [`Primitives::cumsum`](crate::device::primitives::Primitives::cumsum).
+pub(super) unsafe fn cumsum(cpu: &Kernels, x: &Array, around: Around, out: &Array) {
+    const COLUMNS: usize = 256;
+    let Around { outer, len, inner } = around;
+    let strips = inner.div_ceil(COLUMNS);
+    team::split(cpu.threads, outer * strips, len * (inner.min(COLUMNS) + 8), |tasks| {
+        with_compute!(x.kind(), C => dispatch!(cpu.level, _simd => {
+            let (mut sums, mut lost) = ([C::ZERO; COLUMNS], [C::ZERO; COLUMNS]);
+            for task in tasks {
+                let first_col = task % strips * COLUMNS;
+                let (start, cols) = (task / strips * len * inner + first_col, COLUMNS.min(inner - first_col));
+                let (x, out) = (x.address().cast::<C>().wrapping_add(start), out.address().cast::<C>().wrapping_add(start));
+                // SAFETY: this strip lies within both arrays, and no other task writes it.
+                unsafe {
+                    if inner == 1 {
+                        running_sums(x, out, len, 1, &mut [C::ZERO], &mut [C::ZERO]);
+                    } else {
+                        running_sums(x, out, len, inner, &mut sums[..cols], &mut lost[..cols]);
+                    }
+                }
+            }
+        }))
+    });
+}
+
+#[inline(always)]
+unsafe fn running_sums<C: Arith>(x: *const C, out: *mut C, len: usize, stride: usize, sums: &mut [C], lost: &mut [C]) {
+    sums.fill(C::ZERO);
+    lost.fill(C::ZERO);
+    for row in 0..len {
+        for (col, (sum, lost)) in sums.iter_mut().zip(lost.iter_mut()).enumerate() {
+            // SAFETY: both have `len` rows, `stride` apart, of as many columns as there are sums.
+            sum.add_exactly(lost, unsafe { x.add(row * stride + col).read() });
+            // Moving the error back keeps it small, or over millions of terms it would round in its turn.
+            if row % 1024 == 1023 && lost.is_finite() {
+                let error = std::mem::replace(lost, C::ZERO);
+                sum.add_exactly(lost, error);
+            }
+            // SAFETY: as above.
+            unsafe { out.add(row * stride + col).write(sum.restore(*lost)) };
+        }
+    }
+}

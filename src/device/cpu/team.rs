@@ -1,0 +1,178 @@
+//! Worker threads. The caller works too, and takes over the share of a worker that is asleep or descheduled, so it
+//! waits only for tasks that have begun.
+use smallvec::SmallVec;
+use std::any::Any;
+use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::{Mutex, PoisonError};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+/// The work of one task, in elements of the cheapest op: a few microseconds, well above the cost of handing it out.
+pub(super) const GRAIN: usize = 16 << 10;
+/// How long a worker waits for the next op before it sleeps. Waking it costs about as much.
+const PATIENCE: Duration = Duration::from_micros(200);
+
+/// Holding this lock makes a caller the one that the workers serve.
+static WORKERS: Mutex<Vec<Thread>> = Mutex::new(Vec::new());
+/// Valid while `STATE` is open or has workers inside.
+static JOB: AtomicPtr<Job<'static>> = AtomicPtr::new(std::ptr::null_mut());
+/// From the top: the job's serial number, its number of seats, the `OPEN` bit, and the number of workers inside.
+static STATE: AtomicU64 = AtomicU64::new(0);
+const OPEN: u64 = 1 << 15;
+const INSIDE: u64 = OPEN - 1;
+
+struct Job<'a> {
+    worker: &'a (dyn Fn(&mut Tasks) + Sync),
+    shares: &'a [Share],
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+/// A range of tasks, `start << 32 | end`. A thread gets the same share from op to op, and so finds it in its cache.
+#[repr(align(128))]
+struct Share(AtomicU64);
+
+impl Share {
+    fn take(&self, from_start: bool) -> Option<usize> {
+        let shrink = |range: u64| {
+            (range >> 32 < range & 0xffff_ffff).then(|| if from_start { range + (1 << 32) } else { range - 1 })
+        };
+        let range = self.0.fetch_update(Relaxed, Relaxed, shrink).ok()?;
+        Some(if from_start { range >> 32 } else { (range & 0xffff_ffff) - 1 } as usize)
+    }
+}
+
+/// The tasks that one thread wins: its own share from the start, then the others' from their ends.
+pub(super) struct Tasks<'a> {
+    shares: &'a [Share],
+    seat: usize,
+    emptied: usize,
+}
+
+impl Tasks<'_> {
+    /// A number that no other thread in this call has, below both the thread count and the task count.
+    pub(super) fn seat(&self) -> usize {
+        self.seat
+    }
+}
+
+impl Iterator for Tasks<'_> {
+    type Item = usize;
+    fn next(&mut self) -> Option<usize> {
+        while self.emptied < self.shares.len() {
+            match self.shares[(self.seat + self.emptied) % self.shares.len()].take(self.emptied == 0) {
+                None => self.emptied += 1,
+                task => return task,
+            }
+        }
+        None
+    }
+}
+
+/// Calls `worker` on up to `threads` threads, which between them get each of `0..tasks` once.
+pub(super) fn share(threads: usize, tasks: usize, worker: &(dyn Fn(&mut Tasks) + Sync)) {
+    assert!(u32::try_from(tasks).is_ok());
+    // If another caller has the workers, the cores are busy anyway.
+    let mut workers = if threads.min(tasks) > 1 { WORKERS.try_lock().ok() } else { None };
+    let seats = workers.as_mut().map_or(1, |workers| hire(workers, threads.min(tasks) - 1) + 1);
+    let shares: SmallVec<[Share; 4]> = (0..seats)
+        .map(|seat| part(tasks, seats, seat))
+        .map(|range| Share(AtomicU64::new((range.start as u64) << 32 | range.end as u64)))
+        .collect();
+    let Some(workers) = workers else { return worker(&mut Tasks { shares: &shares, seat: 0, emptied: 0 }) };
+
+    let job = Job { worker, shares: &shares, panic: Mutex::new(None) };
+    JOB.store((&raw const job).cast_mut().cast(), Relaxed);
+    let serial = (STATE.load(Relaxed) >> 32) + 1;
+    STATE.store(serial << 32 | (seats as u64) << 16 | OPEN, Release);
+    workers[..seats - 1].iter().for_each(Thread::unpark);
+    job.join(0);
+    STATE.fetch_and(!OPEN, Relaxed);
+    let mut spins = 0;
+    while STATE.load(Acquire) & INSIDE != 0 {
+        pause(&mut spins);
+    }
+    drop(workers);
+    if let Some(payload) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
+        panic::resume_unwind(payload);
+    }
+}
+
+/// Calls `work` on ranges that cover `0..items`, each item being `cost` elements of work.
+pub(super) fn split(threads: usize, items: usize, cost: usize, work: impl Fn(Range<usize>) + Sync) {
+    let tasks = task_count(items.saturating_mul(cost)).min(items);
+    share(threads, tasks, &|mine| mine.for_each(|task| work(part(items, tasks, task))));
+}
+
+/// How many tasks to cut this much work into. It must not depend on the number of threads, or results would.
+pub(super) fn task_count(work: usize) -> usize {
+    let grains = work / GRAIN;
+    // Past a few dozen, tasks grow too: they balance well enough, and longer runs of memory prefetch better.
+    if grains <= 16 { grains.max(1) } else { (4 * grains.isqrt()).min(1 << 16) }
+}
+
+/// The `index`th of `parts` near-equal ranges that cover `0..len`.
+pub(super) fn part(len: usize, parts: usize, index: usize) -> Range<usize> {
+    if parts == 1 {
+        return 0..len;
+    }
+    let start = |index: usize| len / parts * index + index.min(len % parts);
+    start(index)..start(index + 1)
+}
+
+impl Job<'_> {
+    /// Never unwinds, since the job must outlive every worker inside it.
+    fn join(&self, seat: usize) {
+        let mut tasks = Tasks { shares: self.shares, seat, emptied: 0 };
+        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| (self.worker)(&mut tasks))) {
+            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+        }
+    }
+}
+
+/// How many of the `wanted` workers there are. Where threads cannot be started, the caller does the work.
+fn hire(workers: &mut Vec<Thread>, wanted: usize) -> usize {
+    while workers.len() < wanted {
+        let seat = workers.len() + 1;
+        let Ok(handle) = thread::Builder::new().name(format!("shapewise-{seat}")).spawn(move || serve(seat)) else {
+            break;
+        };
+        workers.push(handle.thread().clone());
+    }
+    workers.len().min(wanted)
+}
+
+fn serve(seat: usize) {
+    let (mut served, mut idle_since, mut spins) = (0, Instant::now(), 0);
+    loop {
+        let state = STATE.load(Relaxed);
+        if state & OPEN != 0 && state >> 32 != served && (seat as u64) < (state >> 16 & 0xffff) {
+            if STATE.compare_exchange_weak(state, state + 1, Acquire, Relaxed).is_ok() {
+                // SAFETY: we entered while the job was open, and its caller keeps it until all who entered have left.
+                unsafe { &*JOB.load(Relaxed) }.join(seat);
+                STATE.fetch_sub(1, Release);
+                (served, idle_since, spins) = (state >> 32, Instant::now(), 0);
+            }
+        } else if spins < SPINS_BEFORE_YIELD || idle_since.elapsed() < PATIENCE {
+            pause(&mut spins);
+        } else {
+            thread::park();
+            // Even if this op ended before we woke, the next may be close behind.
+            (idle_since, spins) = (Instant::now(), 0);
+        }
+    }
+}
+
+const SPINS_BEFORE_YIELD: u32 = 200;
+
+/// Spins briefly, then yields: the thread that is awaited may need this core.
+fn pause(spins: &mut u32) {
+    if *spins < SPINS_BEFORE_YIELD {
+        *spins += 1;
+        std::hint::spin_loop();
+    } else {
+        thread::yield_now();
+    }
+}

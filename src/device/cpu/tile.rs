@@ -1,0 +1,87 @@
+//! Rectangles of elements, which are what the inner loops work on.
+use crate::dtype::Kind;
+
+/// The elements in one turn of an inner loop: a cache line of `f32`, and at least one vector at every SIMD level.
+pub(super) const LANES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Extent {
+    pub(super) rows: usize,
+    pub(super) cols: usize,
+}
+
+impl Extent {
+    pub(super) fn row(cols: usize) -> Self {
+        Self { rows: 1, cols }
+    }
+
+    pub(super) fn len(self) -> usize {
+        self.rows * self.cols
+    }
+}
+
+/// Where a rectangle lies: its first element, and its strides in elements.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tile {
+    pub(super) address: *mut u8,
+    pub(super) kind: Kind,
+    pub(super) row: isize,
+    pub(super) col: isize,
+}
+
+impl Tile {
+    pub(super) fn dense(address: *mut u8, kind: Kind, cols: usize) -> Self {
+        Self { address, kind, row: cols as isize, col: 1 }
+    }
+
+    /// One value at every position.
+    pub(super) fn uniform(address: *mut u8, kind: Kind) -> Self {
+        Self { address, kind, row: 0, col: 0 }
+    }
+
+    pub(super) fn is_dense(&self, extent: Extent) -> bool {
+        self.col == 1 && (extent.rows == 1 || self.row == extent.cols as isize)
+    }
+
+    /// The element at a position, which `X` must be as wide as.
+    #[inline(always)]
+    pub(super) fn at<X>(&self, row: usize, col: usize) -> *mut X {
+        self.address.cast::<X>().wrapping_offset(row as isize * self.row + col as isize * self.col)
+    }
+
+    /// The same tile from a later position.
+    #[inline(always)]
+    pub(super) fn from(&self, row: usize, col: usize) -> Self {
+        let elements = row as isize * self.row + col as isize * self.col;
+        Self { address: self.address.wrapping_offset(elements * self.kind.size() as isize), ..*self }
+    }
+}
+
+/// Room for [`LANES`] elements of any type.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Block(pub(super) [u64; LANES]);
+
+impl Block {
+    pub(super) fn address(&mut self) -> *mut u8 {
+        self.0.as_mut_ptr().cast()
+    }
+}
+
+/// Lets the tasks of one call share raw pointers.
+#[derive(Clone, Copy)]
+pub(super) struct Shared<T>(T);
+
+// SAFETY: only `new` makes one, and its caller rules out races.
+unsafe impl<T> Sync for Shared<T> {}
+
+impl<T> Shared<T> {
+    /// # Safety
+    /// No task may write, through `value`, memory that another task reads or writes.
+    pub(super) unsafe fn new(value: T) -> Self {
+        Self(value)
+    }
+
+    pub(super) fn get(&self) -> &T {
+        &self.0
+    }
+}

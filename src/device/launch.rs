@@ -1,0 +1,240 @@
+//! The safe face of the primitives: each method allocates the output, deals with empty operands, and checks what
+//! the primitive relies on. A broken assertion here is a bug in an op, never bad input.
+use super::primitives::{Around, Map, Picks};
+use super::{Array, Backend, Fold, Source, Spare};
+use crate::dtype::{Kind, Number};
+use crate::error::{Error, Result};
+use crate::kernel::{Program, expr};
+use crate::shape::dims::{self, AxisSet, Dims};
+use crate::shape::layout::Layout;
+use smallvec::SmallVec;
+
+/// A program with its inputs, to be run at every position of `dims`.
+pub struct Elementwise<'a> {
+    pub(crate) op: &'static str,
+    pub(crate) backend: &'a Backend,
+    pub(crate) program: &'a Program,
+    pub(crate) compute: Kind,
+    pub(crate) dims: &'a Dims,
+    pub(crate) inputs: &'a [Source<'a>],
+}
+
+impl Elementwise<'_> {
+    /// The one output, at full size.
+    #[inline]
+    pub(crate) fn run(&self, kind: Kind, spare: Option<Spare>) -> Result<Array> {
+        let out = match spare {
+            Some(Spare(out)) if out.kind() == kind && out.dims() == self.dims => out,
+            _ => Array::uninit(self.op, self.backend, self.dims, kind)?,
+        };
+        // SAFETY: `out` is dense, and new or held by nobody else; an input that shares it is the same view.
+        unsafe { self.write(std::slice::from_ref(&out), Fold::Sum)? };
+        Ok(out)
+    }
+
+    /// Every output, each reduced by `fold` to its own sizes.
+    pub(crate) fn reduce(&self, outputs: &[(&Dims, Kind)], fold: Fold) -> Result<SmallVec<[Array; 2]>> {
+        let nothing_to_fold = dims::count(self.op, self.dims)? == 0;
+        let identity = Number::Float(match fold {
+            Fold::Sum => 0.0,
+            Fold::Max => f64::NEG_INFINITY,
+            Fold::Min => f64::INFINITY,
+        });
+        let mut arrays = SmallVec::with_capacity(outputs.len());
+        for &(dims, kind) in outputs {
+            arrays.push(if nothing_to_fold {
+                Array::full(self.op, self.backend, dims, kind.compute(), identity)?.dense_as(self.op, kind)?
+            } else {
+                Array::uninit(self.op, self.backend, dims, kind)?
+            });
+            assert!(arrays.last().is_some_and(|out: &Array| out.layout().stretches_to(self.dims)));
+        }
+        // SAFETY: the outputs are new and dense, and broadcast to `dims`.
+        unsafe { self.write(&arrays, fold)? };
+        Ok(arrays)
+    }
+
+    /// # Safety
+    /// `outputs` must be as [`Primitives`](super::Primitives) and [`Map`] describe, though they may be empty.
+    #[inline]
+    unsafe fn write(&self, outputs: &[Array], fold: Fold) -> Result<()> {
+        let Self { program, compute, dims, inputs, .. } = *self;
+        if let Some(op) = program.missing {
+            let reason = "its stated derivatives apply further ops, nested deeper than this pass can follow";
+            return Err(Error::NoDerivative { op, reason });
+        }
+        assert!(inputs.len() == program.inputs && outputs.len() == program.outputs.len());
+        assert!(inputs.iter().enumerate().all(|(i, input)| match input {
+            Source::Array(array) => !program.reads_input(i) || array.layout().stretches_to(dims),
+            Source::Number(_) => true,
+        }));
+        if dims.contains(&0) {
+            return Ok(());
+        }
+        // SAFETY: the inputs are checked above, and the caller vouches for the outputs.
+        unsafe { self.backend.primitives().map(&Map { program, compute, dims, inputs, outputs, fold }) }
+    }
+}
+
+impl Array {
+    /// # Safety
+    /// Nothing else may use this array's elements, and they must have distinct addresses.
+    unsafe fn assign(&self, op: &'static str, source: Source) -> Result<()> {
+        // Converting once, on the way out, leaves no intermediate type to round to.
+        let compute = if let Source::Array(array) = source { array.kind() } else { self.kind() };
+        let (backend, program) = (self.backend(), &expr!(|x| x).program);
+        let copy = Elementwise { op, backend, program, compute, dims: self.dims(), inputs: &[source] };
+        // SAFETY: the output has the full size, and the caller vouches for the rest.
+        unsafe { copy.write(std::slice::from_ref(self), Fold::Sum) }
+    }
+
+    fn filled_from(op: &'static str, backend: &Backend, dims: &Dims, kind: Kind, source: Source) -> Result<Self> {
+        let out = Self::uninit(op, backend, dims, kind)?;
+        // SAFETY: `out` is new and dense.
+        unsafe { out.assign(op, source)? };
+        Ok(out)
+    }
+
+    pub(crate) fn full(op: &'static str, backend: &Backend, dims: &Dims, kind: Kind, value: Number) -> Result<Self> {
+        Self::filled_from(op, backend, dims, kind, Source::Number(value))
+    }
+
+    /// A dense copy in a buffer of its own.
+    pub(crate) fn copied_as(&self, op: &'static str, kind: Kind) -> Result<Self> {
+        Self::filled_from(op, self.backend(), self.dims(), kind, Source::Array(self))
+    }
+
+    /// This array, or a copy if it is not dense or not of that type.
+    pub(crate) fn dense_as(&self, op: &'static str, kind: Kind) -> Result<Self> {
+        if self.kind() == kind && self.layout().is_dense() { Ok(self.clone()) } else { self.copied_as(op, kind) }
+    }
+
+    /// An array of `fill`, with this one at `window`, which is a slice of the dense layout of `dims`.
+    pub(crate) fn embedded(&self, op: &'static str, dims: &Dims, window: Layout, fill: Number) -> Result<Self> {
+        let out = Self::full(op, self.backend(), dims, self.kind(), fill)?;
+        // SAFETY: `out` is new, and the elements of a slice of a dense layout are distinct.
+        unsafe { out.view(window).assign(op, Source::Array(self))? };
+        Ok(out)
+    }
+
+    /// `parts` end to end along `axis`, making up `dims`.
+    pub(crate) fn concat(op: &'static str, parts: &[&Self], axis: usize, dims: &Dims, kind: Kind) -> Result<Self> {
+        assert_eq!(parts.iter().map(|part| part.dims()[axis]).sum::<usize>(), dims[axis]);
+        let out = Self::uninit(op, parts[0].backend(), dims, kind)?;
+        let mut start = 0;
+        for part in parts {
+            let len = part.dims()[axis];
+            // SAFETY: `out` is new and dense. The slices are distinct, and cover it by the assertion above.
+            unsafe { out.view(out.layout().sliced(axis, start, len, 1)).assign(op, Source::Array(part))? };
+            start += len;
+        }
+        Ok(out)
+    }
+
+    /// A new array that `kernel` writes, unless it is empty.
+    fn written_by(
+        &self,
+        op: &'static str,
+        dims: &Dims,
+        kind: Kind,
+        kernel: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<Self> {
+        let out = Self::uninit(op, self.backend(), dims, kind)?;
+        if !out.is_empty() {
+            kernel(&out)?;
+        }
+        Ok(out)
+    }
+
+    /// `[batch.., m, k]` times `[batch.., k, n]`, both of one compute type.
+    pub(crate) fn matmul(&self, op: &'static str, rhs: &Self) -> Result<Self> {
+        let (a, b, kind, rank) = (self.dims(), rhs.dims(), self.kind(), self.dims().len());
+        assert!(b.len() == rank && a[..rank - 2] == b[..rank - 2] && a[rank - 1] == b[rank - 2]);
+        assert!(kind == rhs.kind() && kind == kind.compute());
+        let dims = a.with(rank - 1, b[rank - 1]);
+        if a[rank - 1] == 0 {
+            return Self::full(op, self.backend(), &dims, kind, Number::Int(0));
+        }
+        // SAFETY: sizes and types are checked above, none of `m`, `k` and `n` is 0, and `out` is new.
+        self.written_by(op, &dims, kind, |out| unsafe { self.primitives().matmul(self, rhs, out) })
+    }
+
+    /// Running sums, in the compute type of `kind`.
+    pub(crate) fn cumsum(&self, op: &'static str, axis: usize, kind: Kind) -> Result<Self> {
+        let x = self.dense_as(op, kind.compute())?;
+        // SAFETY: `x` and the new `out` are dense, of one size and one compute type.
+        x.written_by(op, x.dims(), x.kind(), |out| unsafe { x.primitives().cumsum(&x, around(x.dims(), axis), out) })
+    }
+
+    /// The softmax along the last axis, in the compute type.
+    pub(crate) fn softmax(&self, op: &'static str, log: bool) -> Result<Self> {
+        assert!(self.kind().is_float());
+        let x = self.dense_as(op, self.kind().compute())?;
+        let len = x.dims()[x.dims().len() - 1];
+        // SAFETY: `x` and the new `out` are dense rows of `len`, of one float compute type.
+        x.written_by(op, x.dims(), x.kind(), |out| unsafe { x.primitives().softmax(&x, len, log, out) })
+    }
+
+    /// The position of the first extreme along the last axis, which is not empty and is removed.
+    pub(crate) fn position(&self, op: &'static str, extreme: Fold) -> Result<Self> {
+        let x = self.dense_as(op, self.kind().compute())?;
+        let (&len, rows) = x.dims().split_last().expect("there is a last axis");
+        assert!(len > 0 && extreme != Fold::Sum);
+        // SAFETY: `x` is dense rows of `len` in a compute type, and the new `out` has an `i64` per row.
+        x.written_by(op, &rows.into(), Kind::I64, |out| unsafe { x.primitives().position(&x, len, extreme, out) })
+    }
+
+    /// Picks along `axis` by `index`, which is a vector, or shaped like this array except along `axis`.
+    pub(crate) fn gather(&self, op: &'static str, axis: usize, index: &Self) -> Result<Self> {
+        let (table, index) = (self.dense_as(op, self.kind())?, index.dense_as(op, Kind::I64)?);
+        let picks = picks(op, self.dims(), axis, &index)?;
+        let dims = self.dims().with(axis, picks.count);
+        // SAFETY: `picks` checked every index, so the table is not empty unless `out` is. Both are dense.
+        self.written_by(op, &dims, self.kind(), |out| unsafe { self.primitives().gather(&table, &picks, out) })
+    }
+
+    /// This array, with `x` added where [`gather`](Self::gather) would have taken it from.
+    pub(crate) fn scatter_add(&self, op: &'static str, axis: usize, index: &Self, x: &Self) -> Result<Self> {
+        let compute = self.kind().compute();
+        let (x, index) = (x.dense_as(op, compute)?, index.dense_as(op, Kind::I64)?);
+        let picks = picks(op, self.dims(), axis, &index)?;
+        assert_eq!(*x.dims(), self.dims().with(axis, picks.count));
+        let out = self.copied_as(op, compute)?;
+        if !x.is_empty() {
+            // SAFETY: `picks` checked every index, `x` has the size that they imply, and `out` is a new copy.
+            unsafe { self.primitives().scatter_add(&x, &picks, &out)? };
+        }
+        out.dense_as(op, self.kind())
+    }
+
+    /// Reduces `axes` to size 1.
+    pub(crate) fn folded(&self, op: &'static str, axes: AxisSet, fold: Fold, kind: Kind) -> Result<Self> {
+        let (backend, program, dims) = (self.backend(), &expr!(|x| x).program, self.dims());
+        let all = Elementwise { op, backend, program, compute: kind.compute(), dims, inputs: &[Source::Array(self)] };
+        Ok(all.reduce(&[(&dims.reduced(axes), kind)], fold)?.remove(0))
+    }
+
+    /// An element that is not in `0..len`, if this integer array has one.
+    pub(crate) fn find_outside(&self, op: &'static str, len: usize) -> Result<Option<i64>> {
+        let extreme = |fold| self.folded(op, (0..self.dims().len()).collect(), fold, Kind::I64)?.to_vec::<i64>(op);
+        if self.is_empty() {
+            return Ok(None);
+        }
+        let ends = [extreme(Fold::Min)?[0], extreme(Fold::Max)?[0]];
+        Ok(ends.into_iter().find(|&end| !usize::try_from(end).is_ok_and(|end| end < len)))
+    }
+}
+
+fn around(dims: &[usize], axis: usize) -> Around {
+    Around { outer: dims[..axis].iter().product(), len: dims[axis], inner: dims[axis + 1..].iter().product() }
+}
+
+fn picks<'a>(op: &'static str, dims: &Dims, axis: usize, index: &'a Array) -> Result<Picks<'a>> {
+    let shared = index.dims().len() == 1;
+    let count = index.dims()[if shared { 0 } else { axis }];
+    assert!(shared || *index.dims() == dims.with(axis, count));
+    match index.find_outside(op, dims[axis])? {
+        Some(index) => Err(Error::IndexOutOfRange { op, index: index.into(), axis, shape: dims.to_vec() }),
+        None => Ok(Picks { table: around(dims, axis), index, count, shared }),
+    }
+}

@@ -1,0 +1,96 @@
+//! What a device implements. `launch.rs` establishes each precondition, once for all devices.
+use super::Array;
+use crate::dtype::{Kind, Number};
+use crate::error::Result;
+use crate::kernel::Program;
+use crate::shape::dims::Dims;
+use std::any::Any;
+use std::fmt::Debug;
+use std::ptr::NonNull;
+
+/// An input of a program.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Array(&'a Array),
+    Number(Number),
+}
+
+/// How the values that fall on one element of an output are combined. Each propagates NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fold {
+    Sum,
+    Max,
+    Min,
+}
+
+/// A program, run at every position of `dims`.
+pub struct Map<'a> {
+    pub(super) program: &'a Program,
+    /// Inputs are converted to this type, and outputs from it. Only a program of no steps has a half type or `bool`.
+    pub(super) compute: Kind,
+    pub(super) dims: &'a Dims,
+    /// Each that the program reads broadcasts to `dims`.
+    pub(super) inputs: &'a [Source<'a>],
+    /// Each broadcasts to `dims`. One that is smaller is dense, and is reduced by `fold`.
+    pub(super) outputs: &'a [Array],
+    pub(super) fold: Fold,
+}
+
+/// A dense array seen as `[outer, len, inner]`, around one of its axes.
+#[derive(Clone, Copy)]
+pub struct Around {
+    pub(super) outer: usize,
+    pub(super) len: usize,
+    pub(super) inner: usize,
+}
+
+/// Positions along the middle axis of `table`, each within its length.
+pub struct Picks<'a> {
+    pub(super) table: Around,
+    /// Dense `i64`: `[outer, count, inner]`, or `[count]` if `shared`.
+    pub(super) index: &'a Array,
+    pub(super) count: usize,
+    pub(super) shared: bool,
+}
+
+/// The kernels of one device.
+///
+/// # Safety
+/// Every `unsafe` method here needs the same of its caller. No operand is empty, and each is as its description
+/// says. Nothing else reads or writes an output during the call; it may be uninitialized, and no two of its elements
+/// share an address. It overlaps no input, except that the only output of a map may be exactly one of the inputs.
+/// In return, a method that gives `Ok` has written every element of its outputs.
+pub trait Primitives: Any + Debug + Send + Sync {
+    /// Uninitialized memory, aligned for any element.
+    fn allocate(&self, bytes: usize) -> Option<NonNull<u8>>;
+
+    /// Frees what `allocate(bytes)` gave, which nothing uses again.
+    unsafe fn release(&self, address: NonNull<u8>, bytes: usize);
+
+    /// Has `fill` supply the bytes of the dense `out`, in order, in one or more pieces of whole elements.
+    unsafe fn write(&self, out: &Array, fill: &mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<()>;
+
+    /// Shows `take` the bytes of the dense `x`, in order, in one or more aligned pieces of whole elements.
+    unsafe fn read(&self, x: &Array, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
+
+    /// Elementwise formulas, casts, copies and reductions.
+    unsafe fn map(&self, map: &Map) -> Result<()>;
+
+    /// `a` is `[batch.., m, k]`, `b` is `[batch.., k, n]`, `out` is dense `[batch.., m, n]`; one compute type.
+    unsafe fn matmul(&self, a: &Array, b: &Array, out: &Array) -> Result<()>;
+
+    /// Running sums along the middle axis. Both are dense, of one compute type.
+    unsafe fn cumsum(&self, x: &Array, around: Around, out: &Array) -> Result<()>;
+
+    /// The softmax of each row of `len`, or its logarithm. Both are dense, and both `f32` or both `f64`.
+    unsafe fn softmax(&self, x: &Array, len: usize, log: bool, out: &Array) -> Result<()>;
+
+    /// The first extreme, or first NaN, of each row of `len`. `x` is dense, of a compute type; `out` is dense `i64`.
+    unsafe fn position(&self, x: &Array, len: usize, extreme: Fold, out: &Array) -> Result<()>;
+
+    /// `out[o, i, j] = table[o, index, j]`. Both are dense, of one type.
+    unsafe fn gather(&self, table: &Array, picks: &Picks, out: &Array) -> Result<()>;
+
+    /// `out[o, index, j] += x[o, i, j]`, in the order of `i`. Both are dense, initialized, of one compute type.
+    unsafe fn scatter_add(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()>;
+}

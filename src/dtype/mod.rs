@@ -1,0 +1,71 @@
+//! Element types, their promotion, and weak scalars.
+pub(crate) mod cast;
+mod kind;
+mod promote;
+mod scalar;
+
+pub use half::{bf16, f16};
+pub use kind::Kind;
+pub(crate) use kind::with_kind;
+pub use promote::{Common, Promote, Promoted};
+pub(crate) use scalar::Number;
+pub use scalar::{Scalar, Weak};
+
+use crate::sealed::Sealed;
+use cast::Cast;
+use std::fmt::{Debug, Display};
+
+/// What a tensor can hold.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an element type",
+    label = "expected bool, u8, i32, i64, f16, bf16, f32 or f64"
+)]
+pub trait Dtype: Sealed + Cast + Copy + Debug + Display + PartialOrd + Send + Sync + 'static {
+    /// This type as a run-time value.
+    const KIND: Kind;
+    /// What `sum` gives: `i64` for `bool` and the integers.
+    type Sum: Num;
+}
+
+/// The element types with arithmetic: all but `bool`.
+#[diagnostic::on_unimplemented(message = "`{Self}` tensors have no arithmetic", label = "convert with `to_dtype`")]
+pub trait Num: Dtype + Scalar + Promote<Self, Output = Self> + Promote<Weak<Self>, Output = Self> {
+    /// What `/` and `mean` give: `f32` for the integers.
+    type Real: Float;
+}
+
+/// The element types with gradients: `f16`, `bf16`, `f32` and `f64`.
+#[diagnostic::on_unimplemented(
+    message = "this needs a float tensor, but the elements are `{Self}`",
+    label = "convert with `to_dtype::<f32>()`"
+)]
+pub trait Float: Num<Real = Self> + Dtype<Sum = Self> {}
+
+impl Sealed for bool {}
+
+impl Dtype for bool {
+    const KIND: Kind = Kind::Bool;
+    type Sum = i64;
+}
+
+macro_rules! numbers {
+    ($($e:ty: $kind:ident, sum $sum:ty, real $real:ty $(, $float:ident)?;)*) => {$(
+        impl Dtype for $e {
+            const KIND: Kind = Kind::$kind;
+            type Sum = $sum;
+        }
+        impl Num for $e {
+            type Real = $real;
+        }
+        $(impl $float for $e {})?
+    )*};
+}
+numbers! {
+    u8: U8, sum i64, real f32;
+    i32: I32, sum i64, real f32;
+    i64: I64, sum i64, real f32;
+    f16: F16, sum f16, real f16, Float;
+    bf16: BF16, sum bf16, real bf16, Float;
+    f32: F32, sum f32, real f32, Float;
+    f64: F64, sum f64, real f64, Float;
+}

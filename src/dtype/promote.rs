@@ -1,0 +1,77 @@
+//! The promotion table, in types.
+use super::{Dtype, Float, Num, Scalar, Weak, bf16, f16};
+
+/// Two element types with arithmetic between them.
+#[diagnostic::on_unimplemented(
+    message = "no arithmetic between elements `{Self}` and `{R}`",
+    label = "convert one side with `to_dtype`",
+    note = "`bool` has no arithmetic; a scalar beside an integer tensor must have that tensor's type or be `f64`"
+)]
+pub trait Promote<R> {
+    /// The element type of the result.
+    type Output: Num;
+}
+
+/// The element type that `L` and `R` promote to.
+pub type Promoted<L, R> = <L as Promote<R>>::Output;
+
+// One impl for every scalar type, so that the result is known while a literal's own type is still open.
+#[diagnostic::do_not_recommend]
+impl<E: Float, X: Scalar> Promote<Weak<X>> for E {
+    type Output = E;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: Num + Promote<Weak<X>>, X> Promote<E> for Weak<X> {
+    type Output = Promoted<E, Weak<X>>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: Num> Promote<E> for E {
+    type Output = E;
+}
+
+// The result depends on the scalar's kind, so each kind of literal must match exactly one impl.
+macro_rules! integers {
+    ($($e:ty)*) => {$(
+        impl Promote<Weak<$e>> for $e { type Output = $e; }
+        impl Promote<Weak<f64>> for $e { type Output = f32; }
+    )*};
+}
+integers!(u8 i32 i64);
+
+macro_rules! promote {
+    ($($a:ty, [$($b:ty)*] => $out:ty;)*) => {$($(
+        impl Promote<$b> for $a { type Output = $out; }
+        impl Promote<$a> for $b { type Output = $out; }
+    )*)*};
+}
+promote! {
+    i32, [u8] => i32;
+    i64, [u8 i32] => i64;
+    f16, [u8 i32 i64] => f16;
+    bf16, [u8 i32 i64] => bf16;
+    f16, [bf16] => f32;
+    f32, [u8 i32 i64 f16 bf16] => f32;
+    f64, [u8 i32 i64 f16 bf16 f32] => f64;
+}
+
+/// Two element types that one tensor can hold: those that promote, and `bool` with `bool`.
+#[diagnostic::on_unimplemented(
+    message = "no element type holds both `{Self}` and `{R}`",
+    label = "convert one side with `to_dtype`; of two scalars, make one a tensor"
+)]
+pub trait Common<R> {
+    /// The element type that holds both.
+    type Output: Dtype;
+}
+
+#[diagnostic::do_not_recommend]
+impl<L: Promote<R>, R> Common<R> for L {
+    type Output = L::Output;
+}
+
+#[diagnostic::do_not_recommend]
+impl Common<bool> for bool {
+    type Output = bool;
+}

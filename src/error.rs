@@ -1,0 +1,132 @@
+//! The one error type.
+use std::path::PathBuf;
+
+/// The result of a `try_` function or of file access.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed. The message names the op and the shapes, axis or value at fault.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message shows what its fields mean")]
+pub enum Error {
+    /// Two operands differ in size on an axis where they must broadcast.
+    #[error("{op}: shapes {lhs:?} and {rhs:?} differ on axis {axis}; sizes must be equal, or one of them 1")]
+    ShapeMismatch { op: &'static str, lhs: Vec<usize>, rhs: Vec<usize>, axis: usize },
+
+    /// Two shapes break some other rule of the op.
+    #[error("{op}: shapes {lhs:?} and {rhs:?} do not fit; {rule}")]
+    IncompatibleShapes { op: &'static str, lhs: Vec<usize>, rhs: Vec<usize>, rule: String },
+
+    /// The op cannot take an operand of this shape.
+    #[error("{op}: shape {shape:?} does not fit; {rule}")]
+    InvalidShape { op: &'static str, shape: Vec<usize>, rule: String },
+
+    /// The number of elements or bytes does not fit in an `isize`.
+    #[error("{op}: shape {shape:?} is too large; its size overflows")]
+    SizeOverflow { op: &'static str, shape: Vec<usize> },
+
+    /// The allocator refused.
+    #[error("{op}: out of memory; cannot allocate {bytes} bytes for shape {shape:?}")]
+    OutOfMemory { op: &'static str, shape: Vec<usize>, bytes: usize },
+
+    /// The shape has no such axis.
+    #[error("{op}: axis {axis} is out of range for shape {shape:?}")]
+    AxisOutOfRange { op: &'static str, axis: isize, shape: Vec<usize> },
+
+    /// A list of axes repeats one, or is not a permutation.
+    #[error("{op}: axes {axes:?} do not fit shape {shape:?}; {rule}")]
+    InvalidAxes { op: &'static str, axes: Vec<isize>, shape: Vec<usize>, rule: &'static str },
+
+    /// An index is negative or past the end of its axis.
+    #[error("{op}: index {index} is out of range for axis {axis} of shape {shape:?}")]
+    IndexOutOfRange { op: &'static str, index: i128, axis: usize, shape: Vec<usize> },
+
+    /// A range is reversed or passes the end of its axis, or its step is 0.
+    #[error(
+        "{op}: range {start}..{stop} with step {step} does not fit axis {axis} of shape {shape:?}; \
+         it needs start <= stop <= size and step > 0"
+    )]
+    InvalidRange { op: &'static str, start: usize, stop: usize, step: usize, axis: usize, shape: Vec<usize> },
+
+    /// An argument other than a shape, axis or index is unusable.
+    #[error("{op}: {reason}")]
+    InvalidArgument { op: &'static str, reason: String },
+
+    /// Stored data has another element type than the one asked for.
+    #[error("{op}: the elements are {found}, not {expected}")]
+    DtypeMismatch { op: &'static str, found: &'static str, expected: &'static str },
+
+    /// A well-formed file holds elements that no tensor can.
+    #[error("unsupported element type {found}; tensors hold bool, u8, i32, i64, f16, bf16, f32 or f64")]
+    UnsupportedDtype { found: String },
+
+    /// The tensor has no gradient in this backward pass.
+    #[error("no gradient for the tensor of shape {shape:?}: {reason}")]
+    NoGradient { shape: Vec<usize>, reason: &'static str },
+
+    /// A backward pass needs a derivative that the op does not give.
+    #[error("{op}: no derivative of this order; {reason}")]
+    NoDerivative { op: &'static str, reason: &'static str },
+
+    /// A file is damaged, or is not of the expected format.
+    #[error("not a valid {format} file: {reason}")]
+    Format { format: &'static str, reason: String },
+
+    /// An archive has no tensor of this name.
+    #[error("no tensor is named {name:?}; there are {available:?}")]
+    MissingTensor { name: String, available: Vec<String> },
+
+    /// The operating system refused a read or a write.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+
+    /// Another error, and the file or archive member that it concerns. [`Error::cause`] looks through it.
+    #[error("{}: {error}", path.display())]
+    InFile { path: PathBuf, error: Box<Error> },
+}
+
+impl Error {
+    /// This error without the [`Error::InFile`] around it, for matching on.
+    pub fn cause(&self) -> &Self {
+        match self {
+            Self::InFile { error, .. } => error.cause(),
+            other => other,
+        }
+    }
+
+    #[cold]
+    pub(crate) fn incompatible(op: &'static str, lhs: &[usize], rhs: &[usize], rule: impl Into<String>) -> Self {
+        Self::IncompatibleShapes { op, lhs: lhs.into(), rhs: rhs.into(), rule: rule.into() }
+    }
+
+    #[cold]
+    pub(crate) fn invalid_shape(op: &'static str, shape: &[usize], rule: impl Into<String>) -> Self {
+        Self::InvalidShape { op, shape: shape.into(), rule: rule.into() }
+    }
+
+    #[cold]
+    pub(crate) fn argument(op: &'static str, reason: impl Into<String>) -> Self {
+        Self::InvalidArgument { op, reason: reason.into() }
+    }
+
+    #[cold]
+    pub(crate) fn in_file(self, path: impl Into<PathBuf>) -> Self {
+        Self::InFile { path: path.into(), error: Box::new(self) }
+    }
+}
+
+/// Turns a `try_` form into its plain twin.
+#[track_caller]
+#[inline]
+pub(crate) fn or_panic<T>(result: Result<T>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => fail(error),
+    }
+}
+
+#[cold]
+#[track_caller]
+fn fail(error: Error) -> ! {
+    panic!("{error}")
+}

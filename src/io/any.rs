@@ -1,0 +1,63 @@
+//! A tensor whose types only a file knows.
+use crate::autodiff::Value;
+use crate::device::{Array, Cpu, Device};
+use crate::dtype::{Dtype, Kind};
+use crate::error::{Error, Result};
+use crate::shape::Shape;
+use crate::tensor::{Tensor, example};
+use std::fmt;
+use std::marker::PhantomData;
+
+/// A tensor whose shape and element type are known only at run time. Give it types to compute with it.
+#[doc = example!(
+    "let any = shapewise::io::AnyTensor::from(&dev.tensor([1u8, 2]));"
+    "assert_eq!((any.kind(), any.dims()), (shapewise::dtype::Kind::U8, &[2][..]));"
+    "assert!(any.typed::<Rank1<2>, f32>().is_err());"
+    "assert_eq!(any.converted::<Rank1<2>, f32>().unwrap().array(), [1.0, 2.0]);"
+)]
+#[derive(Clone)]
+pub struct AnyTensor<D = Cpu> {
+    pub(crate) array: Array,
+    device: PhantomData<D>,
+}
+
+impl<D: Device> AnyTensor<D> {
+    pub(crate) fn new(array: Array) -> Self {
+        Self { array, device: PhantomData }
+    }
+
+    /// The element type.
+    pub fn kind(&self) -> Kind {
+        self.array.kind()
+    }
+
+    /// The size of each axis.
+    pub fn dims(&self) -> &[usize] {
+        self.array.dims()
+    }
+
+    /// The tensor, if it has this shape and this element type.
+    pub fn typed<S: Shape, E: Dtype>(&self) -> Result<Tensor<S, E, D>> {
+        if self.kind() != E::KIND {
+            return Err(Error::DtypeMismatch { op: "load", found: self.kind().name(), expected: E::KIND.name() });
+        }
+        self.converted()
+    }
+
+    /// The tensor, if it has this shape, with its elements converted as by [`Tensor::to_dtype`].
+    pub fn converted<S: Shape, E: Dtype>(&self) -> Result<Tensor<S, E, D>> {
+        Value::from(self.array.clone()).having_sizes("load", S::SIZES)?.cast("load", E::KIND).map(Tensor::new)
+    }
+}
+
+impl<S, E, D: Device, T> From<&Tensor<S, E, D, T>> for AnyTensor<D> {
+    fn from(tensor: &Tensor<S, E, D, T>) -> Self {
+        Self::new(tensor.value.array.clone())
+    }
+}
+
+impl<D> fmt::Debug for AnyTensor<D> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "AnyTensor<{:?}, {}>", self.array.dims(), self.array.kind())
+    }
+}

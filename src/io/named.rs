@@ -1,0 +1,85 @@
+//! The contents of a file of several tensors.
+use super::AnyTensor;
+use crate::device::{Cpu, Device};
+use crate::dtype::Dtype;
+use crate::error::{Error, Result};
+use crate::shape::Shape;
+use crate::tensor::{Tensor, example};
+use std::collections::BTreeMap;
+
+/// Tensors of any shapes and element types, by name.
+#[doc = example!(
+    "# let folder = tempfile::tempdir().unwrap();"
+    "# let path = folder.path().join(\"data.npz\");"
+    "use shapewise::io::NamedTensors;"
+    ""
+    "let mut data = NamedTensors::new();"
+    "data.insert(\"labels\", &dev.tensor([3u8, 7]));"
+    "data.save_npz(&path).unwrap();"
+    ""
+    "let labels: Tensor<(usize,), u8> = NamedTensors::load_npz(&dev, &path).unwrap().get(\"labels\").unwrap();"
+    "assert_eq!(labels.to_vec(), [3, 7]);"
+)]
+#[derive(Clone, Debug)]
+pub struct NamedTensors<D = Cpu>(BTreeMap<String, AnyTensor<D>>);
+
+impl<D: Device> Default for NamedTensors<D> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<D: Device> NamedTensors<D> {
+    /// No tensors.
+    pub fn new() -> Self {
+        Self(BTreeMap::new())
+    }
+
+    /// Adds a tensor, and returns the one that had this name. It shares the tensor's storage.
+    pub fn insert(&mut self, name: impl Into<String>, tensor: impl Into<AnyTensor<D>>) -> Option<AnyTensor<D>> {
+        self.0.insert(name.into(), tensor.into())
+    }
+
+    /// Takes a tensor out.
+    pub fn remove(&mut self, name: &str) -> Option<AnyTensor<D>> {
+        self.0.remove(name)
+    }
+
+    /// The tensor of this name, if it has this shape and this element type.
+    pub fn get<S: Shape, E: Dtype>(&self, name: &str) -> Result<Tensor<S, E, D>> {
+        self.any(name)?.typed().map_err(|error| error.in_file(name))
+    }
+
+    /// The tensor of this name, if it has this shape, with its elements converted as by [`Tensor::to_dtype`].
+    pub fn get_converted<S: Shape, E: Dtype>(&self, name: &str) -> Result<Tensor<S, E, D>> {
+        self.any(name)?.converted().map_err(|error| error.in_file(name))
+    }
+
+    /// The tensor of this name, whatever its types.
+    pub fn any(&self, name: &str) -> Result<&AnyTensor<D>> {
+        self.0
+            .get(name)
+            .ok_or_else(|| Error::MissingTensor { name: name.into(), available: self.0.keys().cloned().collect() })
+    }
+
+    /// Every name and tensor, in order of name.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &AnyTensor<D>)> {
+        self.0.iter().map(|(name, tensor)| (name.as_str(), tensor))
+    }
+
+    /// The number of tensors.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl<D> FromIterator<(String, AnyTensor<D>)> for NamedTensors<D> {
+    fn from_iter<I: IntoIterator<Item = (String, AnyTensor<D>)>>(tensors: I) -> Self {
+        Self(tensors.into_iter().collect())
+    }
+}

@@ -1,0 +1,81 @@
+//! One tensor in NumPy's `.npy` format.
+use super::header::{self, Descr, Header};
+use super::{AnyTensor, file};
+use crate::device::{Array, Backend, Device};
+use crate::dtype::Dtype;
+use crate::error::{Error, Result};
+use crate::shape::Shape;
+use crate::shape::dims::{self, Dims};
+use crate::tape::Tape;
+use crate::tensor::{Tensor, example};
+use std::io::{Read, Seek, Write};
+use std::path::Path;
+
+/// `len` bounds the bytes that `reader` has.
+pub(crate) fn read(backend: &Backend, reader: &mut dyn Read, len: u64) -> Result<Array> {
+    let header = Header::read(reader, len)?;
+    let (kind, foreign) = match &header.descr {
+        Descr::Plain(descr) => header::kind_of(descr)?,
+        Descr::Record(fields) => return Err(Error::UnsupportedDtype { found: format!("{fields:?}") }),
+    };
+    header.data_len(kind.size())?;
+    let mut dims = dims::checked("load", &header.shape)?;
+    let mut order: Dims = (0..dims.len()).collect();
+    if header.fortran_order {
+        dims.reverse();
+        order.reverse();
+    }
+    let stored = Array::from_bytes("load", backend, &dims, kind, &mut |bytes| {
+        reader.read_exact(bytes).map_err(header::read_error)?;
+        if foreign {
+            file::swap_bytes(bytes, kind.size());
+        }
+        Ok(())
+    })?;
+    Ok(stored.view(stored.layout().permuted(&order)))
+}
+
+pub(crate) fn write(array: &Array, writer: &mut dyn Write) -> Result<()> {
+    header::write(writer, &format!("'{}'", header::descr_of(array.kind())?), array.dims())?;
+    array.read("save", &mut |bytes| Ok(writer.write_all(bytes)?))
+}
+
+impl<D: Device> AnyTensor<D> {
+    /// Loads a `.npy` file of any shape and supported element type.
+    pub fn load_npy(dev: &D, path: impl AsRef<Path>) -> Result<Self> {
+        file::load(path.as_ref(), |reader| Self::read_npy(dev, reader))
+    }
+
+    /// Reads one `.npy` array, and leaves `reader` after it.
+    pub fn read_npy(dev: &D, mut reader: impl Read + Seek) -> Result<Self> {
+        let len = file::remaining(&mut reader)?;
+        read(dev.backend(), &mut reader, len).map(Self::new)
+    }
+}
+
+impl<S: Shape, E: Dtype, D: Device> Tensor<S, E, D> {
+    /// Loads a `.npy` file, in either order and either endianness. It fails if the file's shape or element type is
+    /// not the one asked for; [`AnyTensor::load_npy`] takes what the file has.
+    pub fn load_npy(dev: &D, path: impl AsRef<Path>) -> Result<Self> {
+        file::load(path.as_ref(), |reader| AnyTensor::read_npy(dev, reader)?.typed())
+    }
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    /// Saves any view as a `.npy` file. NumPy has no `bf16`, so that is an error.
+    #[doc = example!(
+        "# let folder = tempfile::tempdir().unwrap();"
+        "# let path = folder.path().join(\"x.npy\");"
+        "dev.tensor([[1i32, 2, 3]]).t().save_npy(&path).unwrap();"
+        "let x: Tensor<Rank2<3, 1>, i32> = Tensor::load_npy(&dev, &path).unwrap();"
+        "assert_eq!(x.array(), [[1], [2], [3]]);"
+    )]
+    pub fn save_npy(&self, path: impl AsRef<Path>) -> Result<()> {
+        file::save(path.as_ref(), |writer| self.write_npy(writer))
+    }
+
+    /// Writes the bytes of a `.npy` file.
+    pub fn write_npy(&self, mut writer: impl Write) -> Result<()> {
+        write(&self.value.array, &mut writer)
+    }
+}

@@ -1,0 +1,103 @@
+//! A finished formula: ready to run, and able to give its gradient as another.
+use super::derive::pull_back;
+use super::graph::{Graph, Id, Node};
+use super::{Program, Var};
+use std::cell::RefCell;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+#[derive(Debug)]
+pub struct Expr {
+    graph: Graph,
+    outputs: Vec<Id>,
+    pub(crate) program: Program,
+    gradients: OnceLock<Box<KnownGradient>>,
+}
+
+/// A list that only grows, so that reading it takes no lock.
+#[derive(Debug)]
+struct KnownGradient {
+    wanted: u64,
+    expr: Arc<Expr>,
+    next: OnceLock<Box<KnownGradient>>,
+}
+
+impl Expr {
+    /// A formula of `inputs` inputs, at least one.
+    pub(crate) fn new(inputs: usize, formula: impl for<'g> FnOnce(&[Var<'g>]) -> Var<'g>) -> Self {
+        let graph = RefCell::new(Graph::default());
+        let output = formula(&input_vars(&graph, inputs)).id;
+        Self::finish(graph.into_inner(), inputs, vec![output])
+    }
+
+    pub(crate) fn of<const N: usize>(formula: impl for<'g> FnOnce([Var<'g>; N]) -> Var<'g>) -> Self {
+        Self::new(N, |vars| formula(std::array::from_fn(|i| vars[i])))
+    }
+
+    fn finish(graph: Graph, inputs: usize, outputs: Vec<Id>) -> Self {
+        Self { program: Program::new(&graph, inputs, &outputs), graph, outputs, gradients: OnceLock::new() }
+    }
+
+    /// The formula that takes this one's inputs and then a cotangent, and gives the gradient of each input whose
+    /// bit is set in `wanted`. This formula must have one output.
+    pub(crate) fn gradient(&self, wanted: u64) -> &Arc<Expr> {
+        let mut link = &self.gradients;
+        loop {
+            let known = link.get_or_init(|| {
+                Box::new(KnownGradient { wanted, expr: Arc::new(self.derive(wanted)), next: OnceLock::new() })
+            });
+            if known.wanted == wanted {
+                return &known.expr;
+            }
+            link = &known.next;
+        }
+    }
+
+    fn derive(&self, wanted: u64) -> Self {
+        let inputs = self.program.inputs;
+        let graph = RefCell::new(self.graph.clone());
+        let vars = input_vars(&graph, inputs + 1);
+        let xs: Vec<_> = (0..inputs).filter(|i| wanted >> i & 1 == 1).map(|i| vars[i]).collect();
+        let gradients = pull_back(Var::new(&graph, self.outputs[0]), vars[inputs], &xs);
+        let outputs = gradients.iter().map(|gradient| gradient.id).collect();
+        Self::finish(graph.into_inner(), inputs + 1, outputs)
+    }
+}
+
+fn input_vars(graph: &RefCell<Graph>, count: usize) -> Vec<Var<'_>> {
+    (0..count).map(|input| Var::new(graph, graph.borrow_mut().intern(Node::Input(input)))).collect()
+}
+
+/// A built-in op's formula, built once, or a user's, built per call.
+#[derive(Clone)]
+pub enum SharedExpr {
+    Static(&'static Expr),
+    Counted(Arc<Expr>),
+}
+
+impl From<Expr> for SharedExpr {
+    fn from(expr: Expr) -> Self {
+        Self::Counted(Arc::new(expr))
+    }
+}
+
+impl Deref for SharedExpr {
+    type Target = Expr;
+    #[inline]
+    fn deref(&self) -> &Expr {
+        match self {
+            Self::Static(expr) => expr,
+            Self::Counted(expr) => expr,
+        }
+    }
+}
+
+/// A formula that is built on first use and kept: `expr!(|a, b| a * b)`.
+macro_rules! expr {
+    (|$($input:ident),+| $formula:expr) => {{
+        use $crate::kernel::{Expr, SharedExpr};
+        static EXPR: std::sync::LazyLock<Expr> = std::sync::LazyLock::new(|| Expr::of(|[$($input),+]| $formula));
+        SharedExpr::Static(&EXPR)
+    }};
+}
+pub(crate) use expr;

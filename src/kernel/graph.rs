@@ -1,0 +1,113 @@
+//! The nodes of a formula. Equal nodes are one node, so a value used many times is computed once.
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
+
+pub(super) type Id = u32;
+
+/// What every device implements. A comparison gives 1 or 0, and `Choose` tests its first argument against 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Prim {
+    Neg,
+    Abs,
+    Sqrt,
+    Floor,
+    Ceil,
+    Round,
+    Exp,
+    Expm1,
+    Ln,
+    Ln1p,
+    Sin,
+    Cos,
+    Tanh,
+    Sigmoid,
+    Erf,
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Pow,
+    Maximum,
+    Minimum,
+    Equal,
+    NotEqual,
+    Less,
+    LessEqual,
+    Choose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Node {
+    Input(usize),
+    /// The bits of an `f64`.
+    Constant(u64),
+    /// A primitive of fewer than three arguments repeats its last one.
+    Apply(Prim, [Id; 3]),
+    /// The same value as a variable of its own, to differentiate by.
+    Alias(Id),
+    /// An index into `Graph::stated`.
+    Stated(usize),
+    /// A derivative of the named op that was not expanded. Running a formula that needs it is an error.
+    Missing(&'static str),
+}
+
+/// The result of a kernel op, with the derivatives that the op states in place of those of its formula.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stated {
+    pub(super) name: &'static str,
+    pub(super) value: Id,
+    pub(super) args: [Option<Id>; 2],
+    pub(super) derivatives: [Id; 2],
+}
+
+/// A node's arguments always come before it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Graph {
+    pub(super) nodes: Vec<Node>,
+    pub(super) stated: Vec<Stated>,
+    /// The `Stated` nodes whose derivatives are being built, outermost first.
+    pub(super) expanding: Vec<Id>,
+    known: HashMap<Node, Id, BuildHasherDefault<WordHasher>>,
+}
+
+impl Graph {
+    pub(super) fn intern(&mut self, node: Node) -> Id {
+        *self.known.entry(node).or_insert_with(|| {
+            self.nodes.push(node);
+            self.nodes.len() as Id - 1
+        })
+    }
+
+    /// Adds a node that is distinct from any equal one.
+    pub(super) fn fresh(&mut self, node: Node) -> Id {
+        self.nodes.push(node);
+        self.nodes.len() as Id - 1
+    }
+
+    /// The nodes whose values this one reads.
+    pub(super) fn operands(&self, id: Id) -> Option<[Id; 3]> {
+        match self.nodes[id as usize] {
+            Node::Apply(_, args) => Some(args),
+            Node::Alias(of) => Some([of; 3]),
+            Node::Stated(index) => Some([self.stated[index].value; 3]),
+            Node::Input(_) | Node::Constant(_) | Node::Missing(_) => None,
+        }
+    }
+}
+
+/// `fuse` builds a graph on every call, and SipHash would be most of that cost.
+#[derive(Default)]
+struct WordHasher(u64);
+
+impl Hasher for WordHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        for chunk in bytes.chunks(8) {
+            let word = chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+            self.0 = (self.0 ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26);
+        }
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}

@@ -1,0 +1,96 @@
+//! A formula as straight-line code, which is what a device runs.
+use super::graph::{Graph, Id, Node, Prim};
+
+/// `slots[result] = prim(slots[args])`. A primitive of fewer than three arguments repeats its last one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Step {
+    pub(crate) prim: Prim,
+    pub(crate) args: [usize; 3],
+    pub(crate) result: usize,
+}
+
+/// Slots are numbered: the inputs, then the constants, then the registers. A register that holds an output is
+/// written once, so a device may put it straight in the output's memory.
+#[derive(Debug)]
+pub struct Program {
+    pub(crate) inputs: usize,
+    pub(crate) constants: Vec<f64>,
+    pub(crate) registers: usize,
+    pub(crate) steps: Vec<Step>,
+    /// The slot of each output.
+    pub(crate) outputs: Vec<usize>,
+    /// Bit `i` is set if input `i` is read.
+    pub(crate) reads: u64,
+    /// An op whose derivative is needed and unknown. Such a program must not run.
+    pub(crate) missing: Option<&'static str>,
+}
+
+impl Program {
+    pub(super) fn new(graph: &Graph, inputs: usize, outputs: &[Id]) -> Self {
+        let (graph, outputs) = needed_values(graph, outputs);
+        let (constants, steps) = (Vec::new(), Vec::with_capacity(graph.nodes.len()));
+        let mut program = Self { inputs, constants, registers: 0, steps, outputs: Vec::new(), reads: 0, missing: None };
+
+        let mut slots = vec![0; graph.nodes.len()];
+        let mut last_use = vec![0; graph.nodes.len()];
+        for (id, node) in graph.nodes.iter().enumerate() {
+            match *node {
+                Node::Input(input) => (slots[id], program.reads) = (input, program.reads | 1 << input),
+                Node::Constant(bits) => {
+                    slots[id] = program.first_register();
+                    program.constants.push(f64::from_bits(bits));
+                }
+                Node::Missing(op) => program.missing = Some(op),
+                Node::Apply(_, args) => args.into_iter().for_each(|arg| last_use[arg as usize] = id),
+                Node::Alias(_) | Node::Stated(_) => unreachable!("`needed_values` removes these"),
+            }
+        }
+        outputs.iter().for_each(|&output| last_use[output as usize] = usize::MAX);
+
+        let mut free = Vec::new();
+        for (id, node) in graph.nodes.iter().enumerate() {
+            let Node::Apply(prim, args) = *node else { continue };
+            for arg in args.map(|arg| arg as usize) {
+                if last_use[arg] == id && slots[arg] >= program.first_register() {
+                    last_use[arg] = 0;
+                    free.push(slots[arg]);
+                }
+            }
+            let reused = if last_use[id] == usize::MAX { None } else { free.pop() };
+            slots[id] = reused.unwrap_or(program.first_register() + program.registers);
+            program.registers += usize::from(reused.is_none());
+            program.steps.push(Step { prim, args: args.map(|arg| slots[arg as usize]), result: slots[id] });
+        }
+        program.outputs = outputs.iter().map(|&output| slots[output as usize]).collect();
+        program
+    }
+
+    pub(crate) fn first_register(&self) -> usize {
+        self.inputs + self.constants.len()
+    }
+
+    pub(crate) fn reads_input(&self, input: usize) -> bool {
+        self.reads >> input & 1 == 1
+    }
+}
+
+/// The values that `outputs` need, without the nodes that matter only to differentiation.
+fn needed_values(graph: &Graph, outputs: &[Id]) -> (Graph, Vec<Id>) {
+    let mut needed = vec![false; graph.nodes.len()];
+    outputs.iter().for_each(|&output| needed[output as usize] = true);
+    for id in (0..needed.len()).rev() {
+        if needed[id] {
+            graph.operands(id as Id).into_iter().flatten().for_each(|arg| needed[arg as usize] = true);
+        }
+    }
+    let mut values = Graph::default();
+    let mut renamed = vec![0; needed.len()];
+    for id in (0..needed.len()).filter(|&id| needed[id]) {
+        renamed[id] = match (graph.nodes[id], graph.operands(id as Id)) {
+            (Node::Apply(prim, args), _) => values.intern(Node::Apply(prim, args.map(|arg| renamed[arg as usize]))),
+            (_, Some([same, ..])) => renamed[same as usize],
+            (leaf, None) => values.intern(leaf),
+        };
+    }
+    (values, outputs.iter().map(|&output| renamed[output as usize]).collect())
+}

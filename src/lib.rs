@@ -1,0 +1,39 @@
+#![doc = include_str!("../README.md")]
+#![allow(clippy::type_complexity, reason = "result types are computed from the operands' types")]
+
+mod autodiff;
+pub mod device;
+pub mod dtype;
+mod error;
+pub mod io;
+pub mod kernel;
+pub mod ops;
+pub mod shape;
+pub mod tensor;
+pub mod testing;
+
+pub use autodiff::tape;
+pub use device::{Cpu, Device};
+pub use error::{Error, Result};
+pub use ops::{add, div, mul, pow, sub};
+// The compiler prints the shortest public path, so errors say `shapewise::Const<2>`.
+pub use {shape::Const, tensor::Tensor};
+// Their traits appear in this crate's signatures, so users need these very versions.
+pub use {approx, rand_distr};
+
+/// What most programs need: `use shapewise::prelude::*`.
+pub mod prelude {
+    pub use crate::dtype::{Dtype, Float, Num, Promote, bf16, f16};
+    pub use crate::kernel::{BinaryOp, Cond, UnaryOp, Var};
+    pub use crate::ops::{TryAdd, TryDiv, TryMul, TrySub, add, div, fuse, mul, pow, sub, try_fuse, try_pow};
+    pub use crate::ops::{checkpoint, custom_gradient, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
+    pub use crate::shape::{Axis, Broadcast, Const, ConstShape, Dim, DynShape, MatMul, One, Shape};
+    pub use crate::shape::{Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6};
+    pub use crate::tape::{Merge, NoTape, Tape, Traced};
+    pub use crate::tensor::{Create, Gradients, Tensor};
+    pub use crate::{Cpu, Device, Error};
+}
+
+mod sealed {
+    pub trait Sealed {}
+}

@@ -1,0 +1,296 @@
+//! `+ - * /`, negation and powers, in each of their forms.
+use super::zip::{Keeps, Real, Same, Zip, Zipped, ZippedReal};
+use crate::autodiff::{Arg, Map};
+use crate::dtype::{Dtype, Kind, Num, Scalar};
+use crate::error::{Result, or_panic};
+use crate::kernel::{AddOp, BinaryOp, DivOp, MulOp, PowOp, SubOp, Term, Var, expr};
+use crate::tensor::{Tensor, example, twins};
+use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
+
+/// The one implementation behind every form of an op.
+mod formulas {
+    use super::*;
+
+    macro_rules! formulas {
+        ($($name:ident $Op:ident),*) => {$(
+            #[inline]
+            pub fn $name(kind: Kind) -> Map {
+                Map::new($Op::NAME, expr!(|a, b| $Op.formula(a, b)), kind)
+            }
+        )*};
+    }
+    formulas!(add AddOp, sub SubOp, mul MulOp, div DivOp, pow PowOp);
+
+    pub fn neg(kind: Kind) -> Map {
+        Map::new("neg", expr!(|x| -x), kind)
+    }
+}
+
+#[inline]
+fn zip<S, E: Dtype, D, T>(formula: fn(Kind) -> Map, lhs: Arg, rhs: Arg) -> Result<Tensor<S, E, D, T>> {
+    formula(E::KIND).run(&mut [lhs, rhs]).map(Tensor::new)
+}
+
+macro_rules! into {
+    ($op:ident, $into:ident | $try_into:ident, $Out:ident, $Elem:ident, $gives:literal) => {
+        impl<S, E, D, T> Tensor<S, E, D, T> {
+            #[doc = concat!("Writes [`", stringify!($op), "`] of this tensor and `rhs` to `out`, which must have the result's sizes.")]
+            /// It reuses the memory of `out` unless another tensor shares that.
+            #[doc = example!(
+                "let mut out = dev.zeros();"
+                concat!("dev.tensor([6.0, 3.0]).", stringify!($into), "(2, &mut out);")
+                concat!("assert_eq!(out.array(), ", $gives, ");")
+            )]
+            #[track_caller]
+            pub fn $into<R>(&self, rhs: R, out: &mut $Out<Self, R, D>)
+            where
+                Self: Zip<R>,
+            {
+                or_panic(self.$try_into(rhs, out))
+            }
+
+            #[doc = concat!("[`", stringify!($into), "`](Self::", stringify!($into), "), with an error in place of the panic.")]
+            pub fn $try_into<R>(&self, mut rhs: R, out: &mut $Out<Self, R, D>) -> Result<()>
+            where
+                Self: Zip<R>,
+            {
+                let formula = formulas::$op(<$Elem<<Self as Zip<R>>::Elem>>::KIND);
+                formula.run_into(&mut [Arg::Shared(&self.value), <Self as Zip<R>>::arg(&mut rhs)], &mut out.value)
+            }
+        }
+    };
+}
+
+macro_rules! arithmetic {
+    (
+        $(#[$doc:meta])*
+        $Op:ident $op:ident $sign:tt, $Try:ident $try:ident, $Assign:ident $assign:ident | $try_assign:ident,
+        $into:ident | $try_into:ident, $Out:ident, $Elem:ident, $gives:literal
+    ) => {
+        #[doc = concat!("`", stringify!($sign), "`, with an error in place of the panic.")]
+        ///
+        $(#[$doc])*
+        pub trait $Try<R> {
+            /// The tensor that results.
+            type Output;
+            /// # Errors
+            /// [`Error::ShapeMismatch`](crate::Error::ShapeMismatch) if a size known only at run time differs.
+            fn $try(&self, rhs: R) -> Result<Self::Output>;
+        }
+
+        #[doc = concat!("`lhs ", stringify!($sign), " rhs`, as a function.")]
+        #[doc = example!(concat!("assert_eq!(", stringify!($op), "(dev.tensor([6.0, 3.0]), 2).array(), ", $gives, ");"))]
+        #[track_caller]
+        pub fn $op<L: $Op<R>, R>(lhs: L, rhs: R) -> L::Output {
+            lhs $sign rhs
+        }
+
+        impl<S, E, D, T, R> $Try<R> for Tensor<S, E, D, T> where Self: Zip<R> {
+            type Output = $Out<Self, R, D>;
+            fn $try(&self, mut rhs: R) -> Result<Self::Output> {
+                zip(formulas::$op, Arg::Shared(&self.value), <Self as Zip<R>>::arg(&mut rhs))
+            }
+        }
+
+        impl<S, E, D, T, R> $Op<R> for Tensor<S, E, D, T> where Self: Zip<R> {
+            type Output = $Out<Self, R, D>;
+            #[track_caller]
+            fn $op(mut self, mut rhs: R) -> Self::Output {
+                or_panic(zip(formulas::$op, Arg::Spare(&mut self.value), <Self as Zip<R>>::arg(&mut rhs)))
+            }
+        }
+
+        impl<S, E, D, T, R> $Op<R> for &Tensor<S, E, D, T> where Tensor<S, E, D, T>: Zip<R> {
+            type Output = $Out<Tensor<S, E, D, T>, R, D>;
+            #[track_caller]
+            fn $op(self, rhs: R) -> Self::Output {
+                or_panic(self.$try(rhs))
+            }
+        }
+
+        impl<S, E, D, T, R> $Assign<R> for Tensor<S, E, D, T>
+        where
+            Self: Zip<R, Shape: Keeps<S>, Tape: Keeps<T>>,
+            $Elem<<Self as Zip<R>>::Elem>: Keeps<E>,
+        {
+            #[track_caller]
+            fn $assign(&mut self, rhs: R) {
+                or_panic(self.$try_assign(rhs))
+            }
+        }
+
+        impl<S, E, D, T> Tensor<S, E, D, T> {
+            #[doc = concat!("`", stringify!($sign), "=`, with an error in place of the panic. An error leaves the tensor as it was.")]
+            /// As in NumPy, the right side must broadcast to the left, also where sizes are known only at run time.
+            #[doc = example!(
+                "let mut x = dev.tensor([6.0, 3.0]);"
+                concat!("x.", stringify!($try_assign), "(2).unwrap();")
+                concat!("assert_eq!(x.array(), ", $gives, ");")
+            )]
+            pub fn $try_assign<R>(&mut self, mut rhs: R) -> Result<()>
+            where
+                Self: Zip<R, Shape: Keeps<S>, Tape: Keeps<T>>,
+                $Elem<<Self as Zip<R>>::Elem>: Keeps<E>,
+            {
+                formulas::$op(self.value.kind()).assign(&mut self.value, <Self as Zip<R>>::arg(&mut rhs))
+            }
+        }
+
+        into!($op, $into | $try_into, $Out, $Elem, $gives);
+        // One float type and one integer type on the left: with two of a kind, `(2.0 * &a).sum()` would not infer.
+        arithmetic!(@left $Op $op $Try $try, f64 => E::Real);
+        arithmetic!(@left $Op $op $Try $try, i64 => $Elem<E>);
+    };
+    (@left $Op:ident $op:ident $Try:ident $try:ident, $scalar:ty => $elem:ty) => {
+        impl<S, E: Num, D, T> $Try<&Tensor<S, E, D, T>> for $scalar {
+            type Output = Tensor<S, $elem, D, T>;
+            fn $try(&self, rhs: &Tensor<S, E, D, T>) -> Result<Self::Output> {
+                zip(formulas::$op, Arg::Number(self.number()), Arg::Shared(&rhs.value))
+            }
+        }
+
+        impl<S, E: Num, D, T> $Op<&Tensor<S, E, D, T>> for $scalar {
+            type Output = Tensor<S, $elem, D, T>;
+            #[track_caller]
+            fn $op(self, rhs: &Tensor<S, E, D, T>) -> Self::Output {
+                or_panic(self.$try(rhs))
+            }
+        }
+
+        impl<S, E: Num, D, T> $Op<Tensor<S, E, D, T>> for $scalar {
+            type Output = Tensor<S, $elem, D, T>;
+            #[track_caller]
+            fn $op(self, mut rhs: Tensor<S, E, D, T>) -> Self::Output {
+                or_panic(zip(formulas::$op, Arg::Number(self.number()), Arg::Spare(&mut rhs.value)))
+            }
+        }
+    };
+}
+
+arithmetic! {
+    /// Integers wrap.
+    #[doc = example!(
+        "let a = dev.tensor([[1, 2], [3, 4]]);"
+        "assert_eq!(a.try_add(dev.tensor([10, 20])).unwrap().array(), [[11, 22], [13, 24]]);"
+    )]
+    Add add +, TryAdd try_add, AddAssign add_assign | try_add_assign, add_into | try_add_into, Zipped, Same, "[8.0, 5.0]"
+}
+
+arithmetic! {
+    /// Integers wrap.
+    #[doc = example!("assert_eq!(dev.tensor([0u8, 5]).try_sub(1).unwrap().array(), [255, 4]);")]
+    Sub sub -, TrySub try_sub, SubAssign sub_assign | try_sub_assign, sub_into | try_sub_into, Zipped, Same, "[4.0, 1.0]"
+}
+
+arithmetic! {
+    /// Multiplies element by element, with broadcasting. Integers wrap.
+    #[doc = example!(
+        "let (a, b) = (dev.tensor([1.0f32, 2.0]).traced(), dev.tensor([3.0f32, 4.0]));"
+        "assert_eq!(a.try_mul(&b).unwrap().to_vec(), [3.0, 8.0]);"
+        "assert_eq!((&a * &b).sum().backward().get(&a).to_vec(), [3.0, 4.0]);"
+    )]
+    /// Sizes known at compile time must agree:
+    /// ```compile_fail
+    /// # use shapewise::prelude::*;
+    /// let dev = Cpu::default();
+    /// let a: Tensor<Rank2<2, 3>> = dev.zeros();
+    /// let b: Tensor<Rank2<2, 4>> = dev.zeros();
+    /// let _ = &a * &b;
+    /// ```
+    Mul mul *, TryMul try_mul, MulAssign mul_assign | try_mul_assign, mul_into | try_mul_into, Zipped, Same, "[12.0, 6.0]"
+}
+
+arithmetic! {
+    /// This is true division: integers give `f32`.
+    #[doc = example!("assert_eq!(dev.tensor([3i32, 1]).try_div(dev.tensor([2i32, 0])).unwrap().array(), [1.5, f32::INFINITY]);")]
+    Div div /, TryDiv try_div, DivAssign div_assign | try_div_assign, div_into | try_div_into, ZippedReal, Real, "[3.0, 1.5]"
+}
+
+into!(pow, pow_into | try_pow_into, Zipped, Same, "[36.0, 9.0]");
+
+impl<S, E: Num, D, T> Neg for Tensor<S, E, D, T> {
+    type Output = Self;
+    #[track_caller]
+    fn neg(mut self) -> Self {
+        Self::new(or_panic(formulas::neg(E::KIND).run(&mut [Arg::Spare(&mut self.value)])))
+    }
+}
+
+impl<S, E: Num, D, T> Neg for &Tensor<S, E, D, T> {
+    type Output = Tensor<S, E, D, T>;
+    #[track_caller]
+    fn neg(self) -> Self::Output {
+        or_panic(self.try_neg())
+    }
+}
+
+impl<S, E, D, T> Tensor<S, E, D, T> {
+    /// `-self`, with an error in place of the panic.
+    #[doc = example!("assert_eq!(dev.tensor([1, -2]).try_neg().unwrap().array(), [-1, 2]);")]
+    pub fn try_neg(&self) -> Result<Self>
+    where
+        E: Num,
+    {
+        formulas::neg(E::KIND).of([&self.value]).map(Self::new)
+    }
+
+    twins! {
+        /// Raises to a power, with the special values of C's `pow`. The gradient of `x^0` in `x` is 0, and so is
+        /// that of `0^y` in `y >= 0`. Integers wrap, and a negative integer exponent rounds towards 0.
+        #[doc = example!("assert_eq!(dev.tensor([2.0, -3.0]).pow(3).array(), [8.0, -27.0]);")]
+        fn pow | try_pow[R](&self, mut exponent: R) -> Zipped<Self, R, D> where [Self: Zip<R>] {
+            formulas::pow(<Self as Zip<R>>::Elem::KIND).run(&mut [Arg::Shared(&self.value), <Self as Zip<R>>::arg(&mut exponent)])
+        }
+    }
+}
+
+/// A base that [`pow`] can raise to `X`.
+#[diagnostic::on_unimplemented(
+    message = "cannot raise `{Self}` to the power `{X}`",
+    note = "one side must be a tensor or a `Var`; a scalar base is `f64` or `i64`"
+)]
+pub trait Pow<X> {
+    /// The tensor or [`Var`] that results.
+    type Output;
+    #[doc(hidden)]
+    fn raise(base: Self, exponent: X) -> Result<Self::Output>;
+}
+
+/// [`Tensor::pow`] or [`Var::pow`] as a function, whose base may also be a scalar.
+#[doc = example!("assert_eq!(pow(2.0, &dev.tensor([1.0f32, 10.0])).array(), [2.0, 1024.0]);")]
+#[track_caller]
+pub fn pow<B: Pow<X>, X>(base: B, exponent: X) -> B::Output {
+    or_panic(try_pow(base, exponent))
+}
+
+/// [`pow`], with an error in place of the panic.
+pub fn try_pow<B: Pow<X>, X>(base: B, exponent: X) -> Result<B::Output> {
+    B::raise(base, exponent)
+}
+
+macro_rules! powers {
+    ($([$($generics:tt)*] $Base:ty, $X:ty => $Out:ty $(where [$($bound:tt)*])?, |$base:ident, $x:ident| $body:expr;)*) => {$(
+        impl<$($generics)*> Pow<$X> for $Base $(where $($bound)*)? {
+            type Output = $Out;
+            fn raise($base: Self, $x: $X) -> Result<$Out> {
+                $body
+            }
+        }
+    )*};
+    (scalar $scalar:ty => $elem:ty) => {
+        powers! {
+            [S, E: Num, D, T] $scalar, &Tensor<S, E, D, T> => Tensor<S, $elem, D, T>,
+                |base, x| zip(formulas::pow, Arg::Number(base.number()), Arg::Shared(&x.value));
+            [S, E: Num, D, T] $scalar, Tensor<S, E, D, T> => Tensor<S, $elem, D, T>, |base, x| try_pow(base, &x);
+            ['g] $scalar, Var<'g> => Var<'g>, |base, x| Ok(x.constant(base).pow(x));
+        }
+    };
+}
+powers! {
+    [S, E, D, T, X] Tensor<S, E, D, T>, X => Zipped<Self, X, D> where [Self: Zip<X>], |base, x| base.try_pow(x);
+    [S, E, D, T, X] &Tensor<S, E, D, T>, X => Zipped<Tensor<S, E, D, T>, X, D> where [Tensor<S, E, D, T>: Zip<X>],
+        |base, x| base.try_pow(x);
+    ['g, X: Term<'g>] Var<'g>, X => Var<'g>, |base, x| Ok(base.pow(x));
+}
+powers!(scalar f64 => E::Real);
+powers!(scalar i64 => E);

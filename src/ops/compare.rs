@@ -1,0 +1,129 @@
+//! Comparisons, and what masks do.
+use super::zip::{Compare, Mask};
+use crate::autodiff::{Arg, Map};
+use crate::device::Device;
+use crate::dtype::{Common, Dtype, Float, Kind};
+use crate::kernel::{Cond, expr};
+use crate::shape::{Broadcast, Broadcasted, Shape};
+use crate::tape::{Merge, Merged, Tape};
+use crate::tensor::{Operand, Tensor, example, twins};
+use std::ops::{BitAnd, BitOr, BitXor, Not};
+
+macro_rules! comparisons {
+    ($($name:ident | $try:ident $sign:tt => $gives:literal;)*) => {
+        twins! {$(
+            #[doc = concat!("Where `self ", stringify!($sign), " rhs`, compared in their promoted type.")]
+            #[doc = example!(concat!("assert_eq!(dev.tensor([1.0, 2.0, 3.0, f32::NAN]).", stringify!($name), "(2).array(), ", $gives, ");"))]
+            fn $name | $try[R](&self, mut rhs: R) -> Mask<Self, R, D> where [Self: Compare<R>] {
+                Map::mask(stringify!($name), expr!(|a, b| a.$name(b).0), <Self as Compare<R>>::Elem::KIND)
+                    .run(&mut [Arg::Shared(&self.value), Self::other(&mut rhs)])
+            }
+        )*}
+    };
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    comparisons! {
+        equal | try_equal == => "[false, true, false, false]";
+        not_equal | try_not_equal != => "[true, false, true, true]";
+        less | try_less < => "[true, false, false, false]";
+        less_equal | try_less_equal <= => "[true, true, false, false]";
+        greater | try_greater > => "[false, false, true, false]";
+        greater_equal | try_greater_equal >= => "[false, true, true, false]";
+    }
+
+    twins! {
+        /// Where an element is NaN.
+        #[doc = example!("assert_eq!(dev.tensor([1.0, f32::NAN]).is_nan().array(), [false, true]);")]
+        fn is_nan | try_is_nan(&self) -> Tensor<S, bool, D> where [E: Float] {
+            Map::mask("is_nan", expr!(|x| x.is_nan().0), E::KIND).of([&self.value])
+        }
+
+        /// Where an element is neither infinite nor NaN.
+        #[doc = example!("assert_eq!(dev.tensor([1.0, f32::INFINITY]).is_finite().array(), [true, false]);")]
+        fn is_finite | try_is_finite(&self) -> Tensor<S, bool, D> where [E: Float] {
+            Map::mask("is_finite", expr!(|x| x.is_finite().0), E::KIND).of([&self.value])
+        }
+    }
+}
+
+macro_rules! logic {
+    ($($Op:ident $op:ident $sign:tt, $name:ident | $try:ident, |$a:ident, $b:ident| $formula:expr => $gives:literal;)*) => {$(
+        impl<S: Shape, D: Device> Tensor<S, bool, D> {
+            twins! {
+                #[doc = concat!("`self ", stringify!($sign), " rhs`, element by element.")]
+                #[doc = example!(concat!(
+                    "let (a, b) = (dev.tensor([true, true, false]), dev.tensor([true, false, false]));\n",
+                    "assert_eq!(a.", stringify!($name), "(&b).array(), ", $gives, ");"
+                ))]
+                fn $name | $try[R: Operand<D, Elem = bool>](&self, mut rhs: R) -> Tensor<Broadcasted<S, R::Shape>, bool, D>
+                where [S: Broadcast<R::Shape>] {
+                    Map::mask(stringify!($name), expr!(|$a, $b| $formula), Kind::Bool).run(&mut [Arg::Shared(&self.value), rhs.arg()])
+                }
+            }
+        }
+        logic!(@operator $Op $op $name Tensor<S, bool, D>);
+        logic!(@operator $Op $op $name &Tensor<S, bool, D>);
+    )*};
+    (@operator $Op:ident $op:ident $name:ident $lhs:ty) => {
+        impl<S: Shape + Broadcast<R::Shape>, D: Device, R: Operand<D, Elem = bool>> $Op<R> for $lhs {
+            type Output = Tensor<Broadcasted<S, R::Shape>, bool, D>;
+            #[track_caller]
+            fn $op(self, rhs: R) -> Self::Output {
+                self.$name(rhs)
+            }
+        }
+    };
+}
+logic! {
+    BitAnd bitand &, logical_and | try_logical_and, |a, b| (Cond(a) & Cond(b)).0 => "[true, false, false]";
+    BitOr bitor |, logical_or | try_logical_or, |a, b| (Cond(a) | Cond(b)).0 => "[true, true, false]";
+    BitXor bitxor ^, logical_xor | try_logical_xor, |a, b| a.not_equal(b).0 => "[false, true, false]";
+}
+
+impl<S: Shape, D: Device> Not for &Tensor<S, bool, D> {
+    type Output = Tensor<S, bool, D>;
+    #[track_caller]
+    fn not(self) -> Self::Output {
+        self.logical_not()
+    }
+}
+
+impl<S: Shape, D: Device> Not for Tensor<S, bool, D> {
+    type Output = Self;
+    #[track_caller]
+    fn not(self) -> Self {
+        self.logical_not()
+    }
+}
+
+pub(crate) fn choice(op: &'static str, kind: Kind) -> Map {
+    Map::new(op, expr!(|mask, yes, no| Cond(mask).choose(yes, no)), kind)
+}
+
+impl<S: Shape, D: Device> Tensor<S, bool, D> {
+    twins! {
+        /// `!self`, element by element.
+        #[doc = example!("assert_eq!(dev.tensor([true, false]).logical_not().array(), [false, true]);")]
+        fn logical_not | try_logical_not(&self) -> Self {
+            Map::mask("logical_not", expr!(|x| (!Cond(x)).0), Kind::Bool).of([&self.value])
+        }
+
+        /// `yes` where this mask is true and `no` elsewhere. One of the two may be a scalar.
+        #[doc = example!(
+            "let x = dev.tensor([-1.0, 2.0]);"
+            "assert_eq!(x.greater(0).choose(&x, 9.0).array(), [9.0, 2.0]);"
+        )]
+        fn choose | try_choose[Y: Operand<D>, N: Operand<D>](&self, mut yes: Y, mut no: N) -> Tensor<
+            Broadcasted<S, Broadcasted<Y::Shape, N::Shape>>, <Y::Elem as Common<N::Elem>>::Output, D, Merged<Y::Tape, N::Tape>,
+        >
+        where [
+            S: Broadcast<Broadcasted<Y::Shape, N::Shape>>,
+            Y::Shape: Broadcast<N::Shape>,
+            Y::Elem: Common<N::Elem>,
+            Y::Tape: Merge<N::Tape>,
+        ] {
+            choice("choose", <Y::Elem as Common<N::Elem>>::Output::KIND).run(&mut [Arg::Shared(&self.value), yes.arg(), no.arg()])
+        }
+    }
+}

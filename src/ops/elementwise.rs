@@ -1,0 +1,157 @@
+//! Named elementwise functions. Their formulas and derivatives are the kernel ops of the same names.
+use super::zip::{Real, Zip, Zipped, ZippedReal};
+use crate::autodiff::{Arg, Map};
+use crate::device::Device;
+use crate::dtype::{Dtype, Float, Num, Promote, Scalar, Weak};
+use crate::error::{Result, or_panic};
+use crate::kernel::{BinaryOp, Expr, UnaryOp, expr};
+use crate::shape::Shape;
+use crate::tape::Tape;
+use crate::tensor::{Tensor, example, twins};
+
+/// Methods from the `Var` methods of the same names, each with an example from an input and its printed result.
+macro_rules! unary {
+    ($($(#[$doc:meta])* $Bound:ident $name:ident | $try:ident: $input:literal => $output:literal;)*) => {
+        twins! {$(
+            $(#[$doc])*
+            #[doc = example!(concat!(
+                "assert_eq!(format!(\"{:.3}\", dev.tensor(", $input, ").", stringify!($name), "()), \"", $output, "\");"
+            ))]
+            fn $name | $try(&self) -> Self where [E: $Bound] {
+                Map::new(stringify!($name), expr!(|x| x.$name()), E::KIND).of([&self.value])
+            }
+        )*}
+    };
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    unary! {
+        /// `|x|`. Its derivative at 0 is 0. The lowest integer wraps to itself.
+        Num abs | try_abs: "[-2, 3]" => "[2, 3]";
+        /// -1, 0 or 1, and NaN for NaN.
+        Num sign | try_sign: "[0, 7]" => "[0, 1]";
+        /// `x * x`.
+        Num square | try_square: "[-2, 3]" => "[4, 9]";
+        /// `max(x, 0)`, and NaN for NaN. Its derivative at 0 is 0.
+        Num relu | try_relu: "[-2, 3]" => "[0, 3]";
+        /// The square root.
+        Float sqrt | try_sqrt: "[2.0, 9.0]" => "[1.414, 3.000]";
+        /// `1 / sqrt(x)`.
+        Float rsqrt | try_rsqrt: "[2.0, 4.0]" => "[0.707, 0.500]";
+        /// `1 / x`.
+        Float recip | try_recip: "[4.0, 0.5]" => "[0.250, 2.000]";
+        /// `e^x`.
+        Float exp | try_exp: "[0.0, 1.0]" => "[1.000, 2.718]";
+        /// `e^x - 1`, accurate near 0.
+        Float expm1 | try_expm1: "[0.0, 1.0]" => "[0.000, 1.718]";
+        /// The natural logarithm.
+        Float ln | try_ln: "[1.0, 2.0]" => "[0.000, 0.693]";
+        /// `ln(1 + x)`, accurate near 0.
+        Float ln_1p | try_ln_1p: "[0.0, 1.0]" => "[0.000, 0.693]";
+        /// The sine of radians.
+        Float sin | try_sin: "[0.0, 1.0]" => "[0.000, 0.841]";
+        /// The cosine of radians.
+        Float cos | try_cos: "[0.0, 1.0]" => "[1.000, 0.540]";
+        /// The hyperbolic tangent.
+        Float tanh | try_tanh: "[0.0, 1.0]" => "[0.000, 0.762]";
+        /// `1 / (1 + e^-x)`.
+        Float sigmoid | try_sigmoid: "[0.0, 1.0]" => "[0.500, 0.731]";
+        /// The error function.
+        Float erf | try_erf: "[0.0, 1.0]" => "[0.000, 0.843]";
+        /// `x` times the standard normal distribution function of `x`.
+        Float gelu | try_gelu: "[1.0, 2.0]" => "[0.841, 1.954]";
+        /// The tanh approximation of [`gelu`](Self::gelu), as in GPT-2.
+        Float gelu_tanh | try_gelu_tanh: "[1.0, 2.0]" => "[0.841, 1.955]";
+        /// `x * sigmoid(x)`.
+        Float silu | try_silu: "[0.0, 1.0]" => "[0.000, 0.731]";
+        /// `ln(1 + e^x)`, which does not overflow.
+        Float softplus | try_softplus: "[0.0, 9.0]" => "[0.693, 9.000]";
+        /// The largest whole number not above `x`. Its gradient is 0.
+        Float floor | try_floor: "[0.7, 2.0]" => "[0.000, 2.000]";
+        /// The smallest whole number not below `x`. Its gradient is 0.
+        Float ceil | try_ceil: "[0.2, 2.0]" => "[1.000, 2.000]";
+        /// The nearest whole number; a half goes to the even one. Its gradient is 0.
+        Float round | try_round: "[1.5, 2.5]" => "[2.000, 2.000]";
+    }
+
+    twins! {
+        /// `x` where it is positive, and `x * slope` elsewhere.
+        #[doc = example!("assert_eq!(dev.tensor([-4.0, 2.0]).leaky_relu(0.25).array(), [-1.0, 2.0]);")]
+        fn leaky_relu | try_leaky_relu(&self, slope: impl Scalar) -> Self where [E: Float] {
+            Map::new("leaky_relu", expr!(|x, slope| x.leaky_relu(slope)), E::KIND)
+                .run(&mut [Arg::Shared(&self.value), Arg::Number(slope.number())])
+        }
+
+        /// Limits to `min..=max`, and gives `max` if they are reversed. NaN stays NaN, and the gradient passes at
+        /// the bounds.
+        #[doc = example!("assert_eq!(dev.tensor([-4.0, 0.5, 2.0]).clamp(0.0, 1.0).array(), [0.0, 0.5, 1.0]);")]
+        fn clamp | try_clamp[X: Scalar](&self, min: X, max: X) -> Self where [E: Promote<Weak<X>, Output = E>] {
+            Map::new("clamp", expr!(|x, min, max| x.clamp(min, max)), E::KIND)
+                .run(&mut [Arg::Shared(&self.value), Arg::Number(min.number()), Arg::Number(max.number())])
+        }
+
+        /// [`clamp`](Self::clamp) from below only.
+        #[doc = example!("assert_eq!(dev.tensor([-4i32, 2]).clamp_min(1).array(), [1, 2]);")]
+        fn clamp_min | try_clamp_min[X: Scalar](&self, min: X) -> Self where [E: Promote<Weak<X>, Output = E>] {
+            Map::new("clamp_min", expr!(|x, min| x.clamp_min(min)), E::KIND)
+                .run(&mut [Arg::Shared(&self.value), Arg::Number(min.number())])
+        }
+
+        /// [`clamp`](Self::clamp) from above only.
+        #[doc = example!("assert_eq!(dev.tensor([-4i32, 2]).clamp_max(1).array(), [-4, 1]);")]
+        fn clamp_max | try_clamp_max[X: Scalar](&self, max: X) -> Self where [E: Promote<Weak<X>, Output = E>] {
+            Map::new("clamp_max", expr!(|x, max| x.clamp_max(max)), E::KIND)
+                .run(&mut [Arg::Shared(&self.value), Arg::Number(max.number())])
+        }
+
+        /// The larger of each pair, or NaN if either is. A tie splits the gradient evenly.
+        #[doc = example!("assert_eq!(dev.tensor([1, 5]).maximum(dev.tensor([3, 4])).array(), [3, 5]);")]
+        fn maximum | try_maximum[R](&self, mut rhs: R) -> Zipped<Self, R, D> where [Self: Zip<R>] {
+            Map::new("maximum", expr!(|a, b| a.maximum(b)), <Self as Zip<R>>::Elem::KIND)
+                .run(&mut [Arg::Shared(&self.value), Self::arg(&mut rhs)])
+        }
+
+        /// The smaller of each pair, or NaN if either is. A tie splits the gradient evenly.
+        #[doc = example!("assert_eq!(dev.tensor([1, 5]).minimum(dev.tensor([3, 4])).array(), [1, 4]);")]
+        fn minimum | try_minimum[R](&self, mut rhs: R) -> Zipped<Self, R, D> where [Self: Zip<R>] {
+            Map::new("minimum", expr!(|a, b| a.minimum(b)), <Self as Zip<R>>::Elem::KIND)
+                .run(&mut [Arg::Shared(&self.value), Self::arg(&mut rhs)])
+        }
+
+        /// Applies a kernel op. [`UnaryOp`] shows how to write one.
+        #[doc = example!("assert_eq!(dev.tensor([4.0, 9.0]).apply(shapewise::kernel::SqrtOp).array(), [2.0, 3.0]);")]
+        fn apply | try_apply[Op: UnaryOp](&self, op: Op) -> Self where [E: Float] {
+            Map::new(Op::NAME, Expr::of(|[x]| x.apply(op)).into(), E::KIND).of([&self.value])
+        }
+
+        /// Applies a kernel op of two arguments. [`BinaryOp`] shows how to write one.
+        #[doc = example!("assert_eq!(dev.tensor([4.0, 9.0]).apply_with(1, shapewise::kernel::SubOp).array(), [3.0, 8.0]);")]
+        fn apply_with | try_apply_with[R, Op: BinaryOp](&self, mut rhs: R, op: Op) -> ZippedReal<Self, R, D> where [Self: Zip<R>] {
+            Map::new(Op::NAME, Expr::of(|[a, b]| a.apply_with(b, op)).into(), <Real<<Self as Zip<R>>::Elem>>::KIND)
+                .run(&mut [Arg::Shared(&self.value), Self::arg(&mut rhs)])
+        }
+    }
+
+    /// Writes [`square`](Self::square) to `out`, which must have this tensor's sizes. It reuses the memory of `out`
+    /// unless another tensor shares that.
+    #[doc = example!(
+        "let mut out = dev.zeros();"
+        "dev.tensor([2, -3]).square_into(&mut out);"
+        "assert_eq!(out.array(), [4, 9]);"
+    )]
+    #[track_caller]
+    pub fn square_into(&self, out: &mut Self)
+    where
+        E: Num,
+    {
+        or_panic(self.try_square_into(out))
+    }
+
+    /// [`square_into`](Self::square_into), with an error in place of the panic.
+    pub fn try_square_into(&self, out: &mut Self) -> Result<()>
+    where
+        E: Num,
+    {
+        Map::new("square", expr!(|x| x.square()), E::KIND).run_into(&mut [Arg::Shared(&self.value)], &mut out.value)
+    }
+}

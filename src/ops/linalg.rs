@@ -1,0 +1,153 @@
+//! Products of vectors and matrices.
+use crate::autodiff::{Arg, Map, Value};
+use crate::device::{Array, Device};
+use crate::dtype::{Dtype, Kind, Promote, Promoted};
+use crate::error::{Error, Result};
+use crate::kernel::expr;
+use crate::shape::dims::{self, AxisSet, Dims};
+use crate::shape::{MatMul, Matrices, MaybeVector, Rank0, SameDim, Shape, proofs};
+use crate::tape::{Merge, Merged, Tape};
+use crate::tensor::{Tensor, TensorRef, example, twins};
+
+fn product(op: &'static str, kind: Kind) -> Map {
+    Map::new(op, expr!(|a, b| a * b), kind)
+}
+
+impl Value {
+    pub(crate) fn matmul(&self, op: &'static str, rhs: &Self, kind: Kind) -> Result<Self> {
+        let misfit = |rule: String| Error::incompatible(op, self.dims(), rhs.dims(), rule);
+        let ((a_batch, rows, inner), (b_batch, rhs_inner, cols)) = match (&self.dims()[..], &rhs.dims()[..]) {
+            ([], _) | (_, []) => return Err(misfit("a scalar has no matrix product; use `*`".into())),
+            (a, b) => (
+                if let [batch @ .., m, k] = a { (batch, Some(*m), *k) } else { (&[][..], None, a[0]) },
+                if let [batch @ .., k, n] = b { (batch, *k, Some(*n)) } else { (&[][..], b[0], None) },
+            ),
+        };
+        if inner != rhs_inner {
+            return Err(misfit(format!("the left has {inner} columns, and the right has {rhs_inner} rows")));
+        }
+        let batch =
+            dims::broadcast(op, a_batch, b_batch).map_err(|_| misfit("their batch axes must broadcast".into()))?;
+        let (a, b) = (self.cast(op, kind.compute())?, rhs.cast(op, kind.compute())?);
+        let (m, n) = (rows.unwrap_or(1), cols.unwrap_or(1));
+        let matrices = |batch: &[usize], rows, cols| -> Dims { batch.iter().copied().chain([rows, cols]).collect() };
+        let b = b.reshape(op, &matrices(b_batch, inner, n))?;
+        let product = if b_batch.is_empty() {
+            // One tall product is faster, and the gradient of `b` is then not stored once per batch.
+            a.reshape(op, &[batch.elements() * m, inner])?.times(op, &b)?
+        } else {
+            let a = a.reshape(op, &matrices(a_batch, m, inner))?.broadcast_to(op, &matrices(&batch, m, inner))?;
+            a.times(op, &b.broadcast_to(op, &matrices(&batch, inner, n))?)?
+        };
+        product.reshape(op, &batch.iter().copied().chain(rows).chain(cols).collect::<Dims>())?.cast(op, kind)
+    }
+
+    /// Matrices with equal batch axes, of one compute type.
+    pub(crate) fn times(&self, op: &'static str, rhs: &Self) -> Result<Self> {
+        let array = self.array.matmul(op, &rhs.array)?;
+        let (a, b) = (rhs.is_traced().then(|| self.array.clone()), self.is_traced().then(|| rhs.array.clone()));
+        let transposed = [&self.array, &rhs.array].map(is_transposed);
+        Ok(Self::derived(array, &[self, rhs], move |step, gradient| {
+            // A transposed view gets a transposed gradient, so that its leaf's gradient comes out dense.
+            let times = |x: Self, y: Self, transposed| {
+                if transposed { Ok(y.t().times(op, &x.t())?.t()) } else { x.times(op, &y) }
+            };
+            if let Some(b) = b.as_ref().filter(|_| step.wants(0)) {
+                step.give(0, times(gradient.clone(), step.operand(1, b).t(), transposed[0])?)?;
+            }
+            if let Some(a) = a.as_ref().filter(|_| step.wants(1)) {
+                step.give(1, times(step.operand(0, a).t(), gradient, transposed[1])?)?;
+            }
+            Ok(())
+        }))
+    }
+
+    fn dot(&self, rhs: &Self, kind: Kind) -> Result<Self> {
+        if self.rank() != 1 || self.dims() != rhs.dims() {
+            return Err(Error::incompatible("dot", self.dims(), rhs.dims(), "it needs two vectors of one length"));
+        }
+        product("dot", kind).summed(&[Arg::Shared(self), Arg::Shared(rhs)], AxisSet::one(0))?.reshape("dot", &[])
+    }
+
+    fn outer(&self, rhs: &Self, kind: Kind) -> Result<Self> {
+        product("outer", kind).of([&self.require_vector("outer")?.unsqueeze("outer", 1)?, rhs.require_vector("outer")?])
+    }
+
+    fn kron(&self, rhs: &Self, kind: Kind) -> Result<Self> {
+        let (op, out) = ("kron", kron_dims(self.dims(), rhs.dims())?);
+        dims::count(op, &out)?;
+        let (&[ref batch @ .., m, n], &[.., p, q]) = (&self.dims()[..], &rhs.dims()[..]) else {
+            unreachable!("checked")
+        };
+        let batch = batch.iter().product();
+        let (a, b) = (self.reshape(op, &[batch, m, 1, n, 1])?, rhs.reshape(op, &[batch, 1, p, 1, q])?);
+        product(op, kind).of([&a, &b])?.reshape(op, &out)
+    }
+}
+
+fn is_transposed(matrices: &Array) -> bool {
+    matches!(matrices.layout().strides[..], [.., 1, col] if col > 1)
+}
+
+/// The sizes of a Kronecker product.
+pub(crate) fn kron_dims(a: &[usize], b: &[usize]) -> Result<Dims> {
+    let (&[ref batch @ .., m, n], &[ref other_batch @ .., p, q]) = (a, b) else {
+        return Err(Error::incompatible("kron", a, b, "both need two or more axes"));
+    };
+    if batch != other_batch {
+        return Err(Error::incompatible("kron", a, b, "their batch axes must be equal"));
+    }
+    let times = |x: usize, y| x.checked_mul(y).filter(|&size| size <= isize::MAX as usize);
+    match (times(m, p), times(n, q)) {
+        (Some(rows), Some(cols)) => Ok(batch.iter().copied().chain([rows, cols]).collect()),
+        _ => Err(Error::incompatible("kron", a, b, "a size of their product overflows")),
+    }
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    twins! {
+        /// The matrix product, by NumPy's rules: either side may be a vector, and batch axes broadcast. Half types
+        /// accumulate in `f32`; integers keep their type and wrap.
+        #[doc = example!(
+            "let (a, v) = (dev.tensor([[1.0, 2.0], [3.0, 4.0]]), dev.tensor([1.0, 1.0]).traced());"
+            "assert_eq!(a.matmul(&v).array(), [3.0, 7.0]);"
+            "assert_eq!(a.matmul(&v).sum().backward().get(&v).array(), [4.0, 6.0]);"
+        )]
+        fn matmul | try_matmul[R, F, U](&self, rhs: &Tensor<R, F, D, U>)
+            -> Tensor<<S as MatMul<R>>::Output, Promoted<E, F>, D, Merged<T, U>>
+        where [S: MatMul<R>, E: Promote<F>, T: Merge<U>] {
+            self.value.matmul("matmul", &rhs.value, Promoted::<E, F>::KIND)
+        }
+
+        /// The inner product of two vectors.
+        #[doc = example!("assert_eq!(dev.tensor([1, 2]).dot(&dev.tensor([3, 4])).item(), 11);")]
+        fn dot | try_dot[R: MaybeVector, F, U](&self, rhs: &Tensor<R, F, D, U>) -> Tensor<Rank0, Promoted<E, F>, D, Merged<T, U>>
+        where [S: MaybeVector<Len: SameDim<R::Len>>, E: Promote<F>, T: Merge<U>] {
+            self.value.dot(&rhs.value, Promoted::<E, F>::KIND)
+        }
+
+        /// Every product of an element of this vector with one of `rhs`.
+        #[doc = example!("assert_eq!(dev.tensor([1, 2]).outer(&dev.tensor([3, 4])).array(), [[3, 4], [6, 8]]);")]
+        fn outer | try_outer[R: MaybeVector, F, U](&self, rhs: &Tensor<R, F, D, U>)
+            -> Tensor<(S::Len, R::Len), Promoted<E, F>, D, Merged<T, U>>
+        where [S: MaybeVector, E: Promote<F>, T: Merge<U>] {
+            self.value.outer(&rhs.value, Promoted::<E, F>::KIND)
+        }
+
+        /// The Kronecker product: `[.., m, n]` with `[.., p, q]` gives `[.., m * p, n * q]`, for equal batch axes.
+        /// The caller names that shape, `R`, and wrong constant sizes fail the build.
+        #[doc = example!(
+            "let k: Tensor<Rank2<1, 4>, i32> = dev.tensor([[1, 10]]).kron(dev.tensor([[2, 3]]));"
+            "assert_eq!(k.array(), [[2, 3, 20, 30]]);"
+        )]
+        fn kron | try_kron[R: Shape, O: TensorRef<D, Shape: Matrices>](&self, rhs: O)
+            -> Tensor<R, Promoted<E, O::Elem>, D, Merged<T, O::Tape>>
+        where [S: Matrices, E: Promote<O::Elem>, T: Merge<O::Tape>] {
+            const {
+                let fits = proofs::may_kron(S::SIZES, O::Shape::SIZES, R::SIZES);
+                assert!(fits, "kron must multiply the last two sizes, and keep all others");
+            }
+            self.value.kron(rhs.value(), Promoted::<E, O::Elem>::KIND).and_then(|all| all.having_sizes("kron", R::SIZES))
+        }
+    }
+}

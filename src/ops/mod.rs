@@ -1,0 +1,30 @@
+//! The ops, a file per family, each with its gradient rule. Most are methods of [`Tensor`](crate::Tensor).
+mod arithmetic;
+mod checkpoint;
+mod compare;
+mod custom;
+mod elementwise;
+mod functional;
+mod fuse;
+mod index;
+mod join;
+mod linalg;
+mod loss;
+mod normalize;
+mod primals;
+mod reduce;
+mod reshape;
+mod scan;
+mod view;
+mod window;
+mod zip;
+
+pub use arithmetic::{Pow, TryAdd, TryDiv, TryMul, TrySub, add, div, mul, pow, sub, try_pow};
+pub use checkpoint::checkpoint;
+pub use custom::custom_gradient;
+pub(crate) use functional::Variables;
+pub use functional::{grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
+pub use functional::{try_grad, try_hessian, try_hvp, try_jacobian, try_jvp, try_value_and_grad, try_vjp};
+pub use fuse::{Formula, Fused, Fusible, Inputs, Join, fuse, try_fuse};
+pub use primals::Primals;
+pub use zip::{Compare, Keeps, Mask, Zip, Zipped, ZippedReal};

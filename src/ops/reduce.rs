@@ -1,0 +1,282 @@
+//! Reductions. Half types accumulate in `f32` and round once.
+use crate::autodiff::{Arg, Map, Value};
+use crate::device::{Device, Fold};
+use crate::dtype::{Dtype, Float, Kind, Num};
+use crate::error::{Error, Result};
+use crate::kernel::{UnaryOp, Var, expr};
+use crate::shape::dims::{AxisSet, Dims};
+use crate::shape::{Axis, DynShape, Rank0, Shape};
+use crate::tape::{NoTape, Tape};
+use crate::tensor::{Tensor, example, twins};
+
+/// One reduction in progress. Each method keeps the reduced axes, with size 1.
+#[derive(Clone, Copy)]
+pub(crate) struct Reduction<'a> {
+    pub(crate) op: &'static str,
+    pub(crate) x: &'a Value,
+    pub(crate) axes: AxisSet,
+}
+
+/// A square root whose derivative at 0 is 0, as that of a norm is taken to be.
+struct RootOfSquares;
+
+impl UnaryOp for RootOfSquares {
+    const NAME: &str = "norm";
+    fn formula<'g>(&self, x: Var<'g>) -> Var<'g> {
+        x.sqrt()
+    }
+    fn derivative<'g>(&self, x: Var<'g>, _: Var<'g>) -> Var<'g> {
+        x.equal(0).choose(0, 0.5 / x.equal(0).choose(1, x).sqrt())
+    }
+}
+
+impl Reduction<'_> {
+    /// Runs `reduce` over a user's `axes`, or over all.
+    pub(crate) fn run(
+        op: &'static str,
+        x: &Value,
+        axes: Option<&[isize]>,
+        keep: bool,
+        reduce: impl FnOnce(Reduction) -> Result<Value>,
+    ) -> Result<Value> {
+        let axes = AxisSet::of(op, x.dims(), axes)?;
+        let kept = reduce(Reduction { op, x, axes })?;
+        if keep { Ok(kept) } else { kept.without(op, axes) }
+    }
+
+    pub(crate) fn count(self) -> f64 {
+        self.x.dims().elements_along(self.axes) as f64
+    }
+
+    pub(crate) fn sum_as(self, kind: Kind) -> Result<Value> {
+        self.x.sum_to(self.op, &self.x.dims().reduced(self.axes), kind)
+    }
+
+    pub(crate) fn divided(self, mut total: Value, count: f64, kind: Kind) -> Result<Value> {
+        Map::new(self.op, expr!(|total, count| total / count), kind).run(&mut [Arg::Spare(&mut total), count.into()])
+    }
+
+    fn sum(self) -> Result<Value> {
+        self.sum_as(self.x.kind().sum())
+    }
+
+    pub(crate) fn mean(self) -> Result<Value> {
+        let (wide, kind) =
+            if self.x.kind().is_float() { (self.x.kind().compute(), self.x.kind()) } else { (Kind::F64, Kind::F32) };
+        self.divided(self.sum_as(wide)?, self.count(), kind)
+    }
+
+    pub(crate) fn require_elements(self) -> Result<()> {
+        match self.axes.iter().find(|&axis| self.x.dims()[axis] == 0) {
+            Some(axis) => {
+                Err(Error::invalid_shape(self.op, self.x.dims(), format!("axis {axis} is empty, so it has no extreme")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn folded(self, fold: Fold) -> Result<Value> {
+        self.x.array.folded(self.op, self.axes, fold, self.x.kind()).map(Value::from)
+    }
+
+    fn extreme(self, fold: Fold) -> Result<Value> {
+        self.require_elements()?;
+        let Self { op, axes, .. } = self;
+        let (x, best) = (self.x.detached(), self.folded(fold)?);
+        Ok(self.x.linear(best.array.clone(), move |gradient| {
+            let hits = Map::mask(op, expr!(|x, best| (x.equal(best) | x.is_nan()).0), x.kind()).of([&x, &best])?;
+            let ties = Reduction { op, x: &hits, axes }.sum_as(x.kind().compute())?;
+            let share = expr!(|hit, gradient, ties| hit.not_equal(0).choose(gradient / ties, 0));
+            Map::new(op, share, x.kind()).of([&hits, &gradient, &ties])
+        }))
+    }
+
+    /// A tree of plain products, so that derivatives of every order are exact where factors are 0.
+    fn prod(self) -> Result<Value> {
+        let Self { op, x, axes } = self;
+        let (kept, kind) = (x.dims().reduced(axes), x.kind().sum());
+        let order: Dims = axes.iter().chain((0..x.rank()).filter(|&axis| !axes.contains(axis))).collect();
+        let mut rows = x
+            .cast(op, kind.compute())?
+            .permuted(&order)
+            .reshape(op, &[x.dims().elements_along(axes), kept.elements()])?;
+        if rows.dims()[0] == 0 {
+            rows = rows.pad(op, &[[0, 1], [0, 0]], crate::dtype::Number::Int(1))?;
+        }
+        let times = |a: &Value, b: &Value| Map::new(op, expr!(|a, b| a * b), kind.compute()).of([a, b]);
+        let mut odd_rows = Vec::new();
+        while let len @ 2.. = rows.dims()[0] {
+            odd_rows.extend((len % 2 == 1).then(|| rows.narrowed(op, 0, len - 1, 1)));
+            rows = times(&rows.narrowed(op, 0, 0, len / 2), &rows.narrowed(op, 0, len / 2, len / 2))?;
+        }
+        odd_rows.iter().try_fold(rows, |product, row| times(&product, row))?.reshape(op, &kept)?.cast(op, kind)
+    }
+
+    /// The mean in two terms, `rough` and `rest`, and the sum of squared deviations from it. With the mean rounded
+    /// to one number, deviations would be wrong wherever it is far larger than the spread. `x` has a compute type.
+    pub(crate) fn moments(self) -> Result<[Value; 3]> {
+        let Self { op, x, axes } = self;
+        let rough = Reduction { x: &x.detached(), ..self }.mean()?;
+        let gaps = Map::new(op, expr!(|x, rough| x - rough), x.kind()).summed(&[x.into(), (&rough).into()], axes)?;
+        let rest = self.divided(gaps, self.count(), x.kind())?;
+        let squares = Map::new(op, expr!(|x, rough, rest| (x - rough - rest).square()), x.kind());
+        let squares = squares.summed(&[x.into(), (&rough).into(), (&rest).into()], axes)?;
+        Ok([rough, rest, squares])
+    }
+
+    fn var_as(self, ddof: usize, kind: Kind) -> Result<Value> {
+        let [.., squares] = Reduction { x: &self.x.widened(self.op)?, ..self }.moments()?;
+        self.divided(squares, (self.count() - ddof as f64).max(0.0), kind)
+    }
+
+    fn root(self, squares: &Value) -> Result<Value> {
+        Map::new(self.op, expr!(|squares| squares.apply(RootOfSquares)), self.x.kind()).of([squares])
+    }
+
+    fn norm(self) -> Result<Value> {
+        let squares = Map::new(self.op, expr!(|x| x.square()), self.x.kind().compute());
+        self.root(&squares.summed(&[self.x.into()], self.axes)?)
+    }
+
+    fn logsumexp(self) -> Result<Value> {
+        let Self { op, x, axes } = self;
+        let max = self.folded(Fold::Max)?;
+        let shift = Map::new(op, expr!(|max| max.is_finite().choose(max, 0)), x.kind()).of([&max])?;
+        let powers = Map::new(op, expr!(|x, shift| (x - shift).exp()), x.kind().compute());
+        let total = powers.summed(&[x.into(), (&shift).into()], axes)?;
+        Map::new(op, expr!(|total, shift| total.ln() + shift), x.kind()).of([&total, &shift])
+    }
+}
+
+/// The five forms of a reduction, each with an example from `input`, the result over all of it, and that by row.
+macro_rules! reduction {
+    (
+        $(#[$doc:meta])*
+        $all:ident | $try_all:ident, $axis:ident | $try_axis:ident, $keep:ident | $try_keep:ident,
+        $axes:ident | $try_axes:ident, $axes_keep:ident | $try_axes_keep:ident
+        ($($arg:ident = $given:literal)?) -> $elem:ty, $tape:ty, where [$($bound:tt)*] $reduce:expr;
+        $input:literal => $whole:literal, $by_row:literal
+    ) => {
+        twins! {
+            $(#[$doc])*
+            #[doc = reduction!(@example $input, $all, concat!("(", $($given,)? ").item()"), $whole)]
+            fn $all | $try_all(&self $(, $arg: usize)?) -> Tensor<Rank0, $elem, D, $tape> where [$($bound)*] {
+                Reduction::run(stringify!($all), &self.value, None, false, $reduce)
+            }
+
+            #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axis `A`, which is removed.")]
+            #[doc = reduction!(@example $input, $axis, concat!("::<1>(", $($given,)? ").array()"), $by_row)]
+            fn $axis | $try_axis[const A: isize](&self $(, $arg: usize)?) -> Tensor<S::Removed, $elem, D, $tape>
+            where [S: Axis<A>, $($bound)*] {
+                Reduction::run(stringify!($all), &self.value, Some(&[A]), false, $reduce)
+            }
+
+            #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axis `A`, which stays with size 1.")]
+            #[doc = reduction!(@example $input, $keep, concat!("::<1>(", $($given,)? ").t().array()[0]"), $by_row)]
+            fn $keep | $try_keep[const A: isize](&self $(, $arg: usize)?) -> Tensor<S::Kept, $elem, D, $tape>
+            where [S: Axis<A>, $($bound)*] {
+                Reduction::run(stringify!($all), &self.value, Some(&[A]), true, $reduce)
+            }
+
+            #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axes chosen at run time, which are removed.")]
+            #[doc = reduction!(@example $input, $axes, concat!("(&[-1]", $(", ", $given,)? ").to_vec()"), $by_row)]
+            fn $axes | $try_axes(&self, axes: &[isize] $(, $arg: usize)?) -> Tensor<DynShape, $elem, D, $tape> where [$($bound)*] {
+                Reduction::run(stringify!($all), &self.value, Some(axes), false, $reduce)
+            }
+
+            #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axes chosen at run time, which stay with size 1.")]
+            #[doc = reduction!(@example $input, $axes_keep, concat!("(&[0, 1]", $(", ", $given,)? ").dims()"), "[1, 1]")]
+            fn $axes_keep | $try_axes_keep(&self, axes: &[isize] $(, $arg: usize)?) -> Tensor<DynShape, $elem, D, $tape>
+            where [$($bound)*] {
+                Reduction::run(stringify!($all), &self.value, Some(axes), true, $reduce)
+            }
+        }
+    };
+    (@example $input:literal, $name:ident, $call:expr, $result:literal) => {
+        example!(concat!("let x = dev.tensor(", $input, ");") concat!("assert_eq!(x.", stringify!($name), $call, ", ", $result, ");"))
+    };
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    reduction! {
+        /// The sum. Its rounding error does not grow with the length. Integers and `bool` sum in `i64`, which wraps.
+        sum | try_sum, sum_axis | try_sum_axis, sum_keep | try_sum_keep, sum_axes | try_sum_axes,
+        sum_axes_keep | try_sum_axes_keep () -> E::Sum, T, where [] |over| over.sum();
+        "[[1, 2], [3, 4]]" => "10", "[3, 7]"
+    }
+
+    reduction! {
+        /// The mean, which is NaN of nothing. Integers give `f32`.
+        mean | try_mean, mean_axis | try_mean_axis, mean_keep | try_mean_keep, mean_axes | try_mean_axes,
+        mean_axes_keep | try_mean_axes_keep () -> E::Real, T, where [E: Num] |over| over.mean();
+        "[[1.0, 2.0], [3.0, 4.0]]" => "2.5", "[1.5, 3.5]"
+    }
+
+    reduction! {
+        /// The product. Its gradient is exact where factors are 0. Integers multiply in `i64`, which wraps.
+        prod | try_prod, prod_axis | try_prod_axis, prod_keep | try_prod_keep, prod_axes | try_prod_axes,
+        prod_axes_keep | try_prod_axes_keep () -> E::Sum, T, where [E: Num] |over| over.prod();
+        "[[1, 2], [3, 4]]" => "24", "[2, 12]"
+    }
+
+    reduction! {
+        /// The largest element, or NaN if there is one. Ties share the gradient evenly. An empty axis is an error.
+        max | try_max, max_axis | try_max_axis, max_keep | try_max_keep, max_axes | try_max_axes,
+        max_axes_keep | try_max_axes_keep () -> E, T, where [E: Num] |over| over.extreme(Fold::Max);
+        "[[1, 2], [4, 3]]" => "4", "[2, 4]"
+    }
+
+    reduction! {
+        /// The smallest element, or NaN if there is one. Ties share the gradient evenly. An empty axis is an error.
+        min | try_min, min_axis | try_min_axis, min_keep | try_min_keep, min_axes | try_min_axes,
+        min_axes_keep | try_min_axes_keep () -> E, T, where [E: Num] |over| over.extreme(Fold::Min);
+        "[[1, 2], [4, 3]]" => "1", "[1, 3]"
+    }
+
+    reduction! {
+        /// The variance, dividing by `n - ddof`: `ddof` is 0 for a population and 1 for a sample. It stays accurate
+        /// when the mean is far larger than the spread.
+        var | try_var, var_axis | try_var_axis, var_keep | try_var_keep, var_axes | try_var_axes,
+        var_axes_keep | try_var_axes_keep (ddof = "0") -> E, T, where [E: Float] |over| over.var_as(ddof, E::KIND);
+        "[[1.0, 3.0], [5.0, 11.0]]" => "14.0", "[1.0, 9.0]"
+    }
+
+    reduction! {
+        /// The square root of [`var`](Self::var). Its gradient is 0 where it is 0.
+        std | try_std, std_axis | try_std_axis, std_keep | try_std_keep, std_axes | try_std_axes,
+        std_axes_keep | try_std_axes_keep (ddof = "0") -> E, T, where [E: Float]
+            |over| over.root(&over.var_as(ddof, E::KIND.compute())?);
+        "[[1.0, 7.0], [9.0, 15.0]]" => "5.0", "[3.0, 3.0]"
+    }
+
+    reduction! {
+        /// The Euclidean norm. Its gradient is 0 where it is 0.
+        norm | try_norm, norm_axis | try_norm_axis, norm_keep | try_norm_keep, norm_axes | try_norm_axes,
+        norm_axes_keep | try_norm_axes_keep () -> E, T, where [E: Float] |over| over.norm();
+        "[[3.0, 4.0], [0.0, 12.0]]" => "13.0", "[5.0, 12.0]"
+    }
+
+    reduction! {
+        /// `ln(sum(exp(x)))`, which does not overflow.
+        logsumexp | try_logsumexp, logsumexp_axis | try_logsumexp_axis, logsumexp_keep | try_logsumexp_keep,
+        logsumexp_axes | try_logsumexp_axes, logsumexp_axes_keep | try_logsumexp_axes_keep ()
+            -> E, T, where [E: Float] |over| over.logsumexp();
+        "[[1000.0, 0.0], [0.0, 2000.0]]" => "2000.0", "[1000.0, 2000.0]"
+    }
+}
+
+impl<S: Shape, D: Device> Tensor<S, bool, D> {
+    reduction! {
+        /// Whether any element is true, which is false of nothing.
+        any | try_any, any_axis | try_any_axis, any_keep | try_any_keep, any_axes | try_any_axes,
+        any_axes_keep | try_any_axes_keep () -> bool, NoTape, where [] |over| over.folded(Fold::Max);
+        "[[true, false], [false, false]]" => "true", "[true, false]"
+    }
+
+    reduction! {
+        /// Whether every element is true, which is true of nothing.
+        all | try_all, all_axis | try_all_axis, all_keep | try_all_keep, all_axes | try_all_axes,
+        all_axes_keep | try_all_axes_keep () -> bool, NoTape, where [] |over| over.folded(Fold::Min);
+        "[[true, false], [true, true]]" => "false", "[false, true]"
+    }
+}

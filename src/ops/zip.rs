@@ -1,0 +1,78 @@
+//! The types of an elementwise op between a tensor and another operand.
+use crate::autodiff::Arg;
+use crate::dtype::{Dtype, Num, Promote};
+use crate::shape::{Broadcast, Shape};
+use crate::tape::{Merge, Tape};
+use crate::tensor::{Operand, Tensor};
+
+/// A tensor that has arithmetic with `R`: shapes broadcast, elements promote, tapes merge.
+pub trait Zip<R> {
+    /// The shape of the result.
+    type Shape: Shape;
+    /// The promoted element type.
+    type Elem: Num;
+    /// The tape of the result.
+    type Tape: Tape;
+    #[doc(hidden)]
+    fn arg(rhs: &mut R) -> Arg<'_>;
+}
+
+impl<S: Broadcast<R::Shape>, E: Promote<R::Elem>, D, T: Merge<R::Tape>, R: Operand<D>> Zip<R> for Tensor<S, E, D, T> {
+    type Shape = S::Output;
+    type Elem = E::Output;
+    type Tape = T::Output;
+    #[inline]
+    fn arg(rhs: &mut R) -> Arg<'_> {
+        rhs.arg()
+    }
+}
+
+/// The result of `L + R` and its like.
+pub type Zipped<L, R, D> = Tensor<<L as Zip<R>>::Shape, <L as Zip<R>>::Elem, D, <L as Zip<R>>::Tape>;
+/// The result of `L / R`, which is always a float.
+pub type ZippedReal<L, R, D> = Tensor<<L as Zip<R>>::Shape, Real<<L as Zip<R>>::Elem>, D, <L as Zip<R>>::Tape>;
+/// The result of comparing `L` with `R`.
+pub type Mask<L, R, D> = Tensor<<L as Compare<R>>::Shape, bool, D>;
+
+pub(super) type Same<E> = E;
+pub(super) type Real<E> = <E as Num>::Real;
+
+/// A tensor that compares with `R`: one that has arithmetic with it, or a mask with a mask.
+pub trait Compare<R> {
+    /// The shape of the result.
+    type Shape: Shape;
+    /// The type that both sides are compared in.
+    type Elem: Dtype;
+    #[doc(hidden)]
+    fn other(rhs: &mut R) -> Arg<'_>;
+}
+
+impl<S, E: Num, D, T, R> Compare<R> for Tensor<S, E, D, T>
+where
+    Self: Zip<R>,
+{
+    type Shape = <Self as Zip<R>>::Shape;
+    type Elem = <Self as Zip<R>>::Elem;
+    fn other(rhs: &mut R) -> Arg<'_> {
+        Self::arg(rhs)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Broadcast<R::Shape>, D, R: Operand<D, Elem = bool>> Compare<R> for Tensor<S, bool, D> {
+    type Shape = S::Output;
+    type Elem = bool;
+    fn other(rhs: &mut R) -> Arg<'_> {
+        rhs.arg()
+    }
+}
+
+/// `a *= b` compiles exactly when `a = a * b` does.
+#[diagnostic::on_unimplemented(
+    message = "an in-place op cannot turn `{Target}` into `{Self}`",
+    label = "the result must have the shape, element type and tape of the left side"
+)]
+pub trait Keeps<Target> {}
+
+#[diagnostic::do_not_recommend]
+impl<X> Keeps<X> for X {}

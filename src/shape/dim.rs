@@ -1,0 +1,99 @@
+//! The size of one axis.
+use super::BroadcastDim;
+use crate::sealed::Sealed;
+use std::fmt::{self, Debug};
+
+/// A size known at compile time.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Const<const N: usize>;
+
+impl<const N: usize> Debug for Const<N> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Const<{N}>")
+    }
+}
+
+/// Size 1 as a type of its own, so that it broadcasts against a generic dimension too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct One;
+
+/// The size of one axis: [`Const`], [`One`], or `usize` for a size known at run time.
+///
+/// The supertraits are laws: they hold of every dimension, so generic code need not ask for them.
+pub trait Dim:
+    Sealed
+    + Copy
+    + Debug
+    + Eq
+    + Send
+    + Sync
+    + 'static
+    + BroadcastDim<Self, Output = Self>
+    + BroadcastDim<One, Output = Self>
+    + BroadcastDim<usize, Output = usize>
+    + SameDim<Self>
+    + SameDim<usize>
+{
+    /// The size, if the type fixes it.
+    const STATIC: Option<usize>;
+    /// The size.
+    fn size(self) -> usize;
+    /// The dimension of this size, unless the type fixes another.
+    fn from_size(size: usize) -> Option<Self>;
+}
+
+/// A dimension whose type fixes its size.
+pub trait ConstDim: Dim {
+    /// An array of this size.
+    type Array<X>;
+    /// The only value of this type.
+    const VALUE: Self;
+    #[doc(hidden)]
+    fn array<X>(next: impl FnMut() -> X) -> Self::Array<X>;
+}
+
+macro_rules! const_dim {
+    ([$($generics:tt)*] $dim:ty, $size:expr) => {
+        impl<$($generics)*> Sealed for $dim {}
+
+        impl<$($generics)*> Dim for $dim {
+            const STATIC: Option<usize> = Some($size);
+            fn size(self) -> usize {
+                $size
+            }
+            fn from_size(size: usize) -> Option<Self> {
+                (size == $size).then_some(Self)
+            }
+        }
+
+        impl<$($generics)*> ConstDim for $dim {
+            type Array<X> = [X; $size];
+            const VALUE: Self = Self;
+            fn array<X>(mut next: impl FnMut() -> X) -> [X; $size] {
+                std::array::from_fn(|_| next())
+            }
+        }
+    };
+}
+const_dim!([const N: usize] Const<N>, N);
+const_dim!([] One, 1);
+
+impl Dim for usize {
+    const STATIC: Option<usize> = None;
+    fn size(self) -> usize {
+        self
+    }
+    fn from_size(size: usize) -> Option<Self> {
+        Some(size)
+    }
+}
+
+/// Two dimensions that may be equal.
+pub trait SameDim<R> {}
+impl<const N: usize> SameDim<Const<N>> for Const<N> {}
+impl<const N: usize> SameDim<usize> for Const<N> {}
+impl<R: Dim> SameDim<R> for usize {}
+impl SameDim<One> for Const<1> {}
+impl SameDim<Const<1>> for One {}
+impl SameDim<One> for One {}
+impl SameDim<usize> for One {}

@@ -1,0 +1,82 @@
+//! Vectors, matrices and their products, in types.
+use super::{Broadcast, Broadcasted, Dim, DynShape, Rank0, SameDim, Shape};
+
+/// A shape that has, or may turn out to have, one axis.
+#[diagnostic::on_unimplemented(message = "this needs a vector, but the tensor has shape `{Self}`")]
+pub trait MaybeVector: Shape {
+    /// The dimension of that axis.
+    type Len: Dim;
+}
+
+impl<N: Dim> MaybeVector for (N,) {
+    type Len = N;
+}
+
+impl MaybeVector for DynShape {
+    type Len = usize;
+}
+
+/// A shape of two or more axes, seen as a batch of matrices.
+#[diagnostic::on_unimplemented(message = "shape `{Self}` has fewer than two axes")]
+pub trait Matrices: Shape {
+    /// All axes but the last two.
+    type Batch: Shape;
+    /// The last axis but one.
+    type Rows: Dim;
+    /// The last axis.
+    type Cols: Dim;
+}
+
+/// The shape of a batch of matrices.
+pub type Stacked<Batch, Rows, Cols> = <<Batch as Shape>::Push<Rows> as Shape>::Push<Cols>;
+
+impl Matrices for DynShape {
+    type Batch = Self;
+    type Rows = usize;
+    type Cols = usize;
+}
+
+macro_rules! matrices {
+    ($([$($b:ident)*])*) => {$(
+        impl<$($b: Dim,)* M: Dim, N: Dim> Matrices for ($($b,)* M, N) {
+            type Batch = ($($b,)*);
+            type Rows = M;
+            type Cols = N;
+        }
+    )*};
+}
+matrices!([] [A0] [A0 A1] [A0 A1 A2] [A0 A1 A2 A3]);
+
+/// Two shapes that multiply as matrices, by NumPy's rules.
+#[diagnostic::on_unimplemented(
+    message = "cannot matmul shape `{Self}` by shape `{R}`",
+    label = "the columns on the left must equal the rows on the right, and batch axes must broadcast"
+)]
+pub trait MatMul<R> {
+    /// The shape of the product.
+    type Output: Shape;
+}
+
+#[diagnostic::do_not_recommend]
+impl<L: Matrices, R: Matrices> MatMul<R> for L
+where
+    L::Cols: SameDim<R::Rows>,
+    L::Batch: Broadcast<R::Batch>,
+{
+    type Output = Stacked<Broadcasted<L::Batch, R::Batch>, L::Rows, R::Cols>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<L: Matrices<Cols: SameDim<K>>, K: Dim> MatMul<(K,)> for L {
+    type Output = <L::Batch as Shape>::Push<L::Rows>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<K: Dim + SameDim<R::Rows>, R: Matrices> MatMul<R> for (K,) {
+    type Output = <R::Batch as Shape>::Push<R::Cols>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<K: Dim + SameDim<J>, J: Dim> MatMul<(J,)> for (K,) {
+    type Output = Rank0;
+}

@@ -1,0 +1,20 @@
+//! Dimensions, shapes and their laws, in types and at run time.
+mod axis;
+mod broadcast;
+mod dim;
+pub(crate) mod dims;
+pub(crate) mod layout;
+mod matrices;
+mod not_one;
+pub(crate) mod proofs;
+mod rank;
+mod slice;
+
+pub use axis::{Axis, NewAxis};
+pub use broadcast::{Broadcast, BroadcastDim, Broadcasted, NotOne};
+pub use dim::{Const, ConstDim, Dim, One, SameDim};
+pub use dims::MAX_RANK;
+pub use matrices::{MatMul, Matrices, MaybeVector, Stacked};
+pub use rank::{ConstShape, DynShape, MaybeScalar, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Shape};
+pub(crate) use slice::Bounds;
+pub use slice::{Slice, SliceRange};

@@ -1,0 +1,240 @@
+//! Making tensors.
+use super::{Nested, Tensor, example};
+use crate::autodiff::Value;
+use crate::device::{Array, Backend, Device};
+use crate::dtype::cast::Cast;
+use crate::dtype::{Dtype, Float, Kind, Num, Number, with_kind};
+use crate::error::{Error, Result, or_panic};
+use crate::shape::dims::Dims;
+use crate::shape::{ConstShape, Dim, Shape};
+use rand::Rng;
+use rand_distr::{Distribution, StandardNormal};
+
+/// As `twins!`, for the methods of a trait. The body gives a `Result<Array>`.
+macro_rules! creators {
+    ($($(#[$doc:meta])* fn $name:ident | $try:ident [$($generics:tt)*] $params:tt -> $out:ty $body:block)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        #[must_use]
+        fn $name<$($generics)*> $params -> $out {
+            Tensor::new(or_panic($body).into())
+        }
+
+        #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), with an error in place of the panic.")]
+        fn $try<$($generics)*> $params -> Result<$out> {
+            ($body).map(Value::from).map(Tensor::new)
+        }
+    )*};
+}
+
+/// Creation, for every device. A plain name takes its shape from the type; the `_of` form takes it as a value.
+pub trait Create: Device {
+    creators! {
+        /// A tensor of a number or of nested arrays. By Rust's rules `1.0` alone is `f64`; write `1.0f32`.
+        #[doc = example!("let x: Tensor<Rank2<2, 2>> = dev.tensor([[1.0, 2.0], [3.0, 4.0]]);" "assert_eq!(x.sum().item(), 10.0);")]
+        fn tensor | try_tensor[A: Nested](&self, data: A) -> Tensor<A::Shape, A::Elem, Self> {
+            Array::from_slice("tensor", self.backend(), &sizes(A::Shape::VALUE), data.elements())
+        }
+
+        /// A tensor of row-major `data`, which must have as many elements as `shape`.
+        #[doc = example!("assert_eq!(dev.tensor_from_vec(vec![1, 2, 3, 4], (2, Const::<2>)).dims(), [2, 2]);")]
+        fn tensor_from_vec | try_tensor_from_vec[S: Shape, E: Dtype](&self, data: Vec<E>, shape: S) -> Tensor<S, E, Self> {
+            Array::from_slice("tensor_from_vec", self.backend(), &sizes(shape), &data)
+        }
+
+        /// A tensor of a copy of row-major `data`, which must have as many elements as `shape`.
+        #[doc = example!("assert_eq!(dev.tensor_from_slice(&[1, 2, 3], (3,)).to_vec(), [1, 2, 3]);")]
+        fn tensor_from_slice | try_tensor_from_slice[S: Shape, E: Dtype](&self, data: &[E], shape: S) -> Tensor<S, E, Self> {
+            Array::from_slice("tensor_from_slice", self.backend(), &sizes(shape), data)
+        }
+
+        /// Zeros.
+        #[doc = example!("assert_eq!(dev.zeros::<Rank1<2>, i32>().array(), [0, 0]);")]
+        fn zeros | try_zeros[S: ConstShape, E: Dtype](&self) -> Tensor<S, E, Self> {
+            Array::full("zeros", self.backend(), &sizes(S::VALUE), E::KIND, Number::Int(0))
+        }
+
+        /// Zeros of `shape`.
+        #[doc = example!("assert_eq!(dev.zeros_of::<_, i32>((1, 2)).to_vec(), [0, 0]);")]
+        fn zeros_of | try_zeros_of[S: Shape, E: Dtype](&self, shape: S) -> Tensor<S, E, Self> {
+            Array::full("zeros_of", self.backend(), &sizes(shape), E::KIND, Number::Int(0))
+        }
+
+        /// Ones.
+        #[doc = example!("assert_eq!(dev.ones::<Rank1<2>, i32>().array(), [1, 1]);")]
+        fn ones | try_ones[S: ConstShape, E: Dtype](&self) -> Tensor<S, E, Self> {
+            Array::full("ones", self.backend(), &sizes(S::VALUE), E::KIND, Number::Int(1))
+        }
+
+        /// Ones of `shape`.
+        #[doc = example!("assert_eq!(dev.ones_of::<_, i32>((1, 2)).to_vec(), [1, 1]);")]
+        fn ones_of | try_ones_of[S: Shape, E: Dtype](&self, shape: S) -> Tensor<S, E, Self> {
+            Array::full("ones_of", self.backend(), &sizes(shape), E::KIND, Number::Int(1))
+        }
+
+        /// `value` everywhere.
+        #[doc = example!("assert_eq!(dev.full::<Rank1<2>, _>(7u8).array(), [7, 7]);")]
+        fn full | try_full[S: ConstShape, E: Dtype](&self, value: E) -> Tensor<S, E, Self> {
+            Array::full("full", self.backend(), &sizes(S::VALUE), E::KIND, value.to_number())
+        }
+
+        /// `value` everywhere in `shape`.
+        #[doc = example!("assert_eq!(dev.full_of((2,), 0.5).to_vec(), [0.5, 0.5]);")]
+        fn full_of | try_full_of[S: Shape, E: Dtype](&self, shape: S, value: E) -> Tensor<S, E, Self> {
+            Array::full("full_of", self.backend(), &sizes(shape), E::KIND, value.to_number())
+        }
+
+        /// `start`, `start + step` and so on, short of `stop`. As in NumPy there are `ceil((stop - start) / step)`;
+        /// for a fractional step, [`linspace`](Self::linspace) is safer.
+        #[doc = example!("assert_eq!(dev.arange(5, 0, -2).to_vec(), [5, 3, 1]);")]
+        fn arange | try_arange[E: Num](&self, start: E, stop: E, step: E) -> Tensor<(usize,), E, Self> {
+            arange(self.backend(), E::KIND, [start, stop, step].map(E::to_number))
+        }
+
+        /// `count` evenly spaced numbers, the first being `start` and the last `stop`.
+        #[doc = example!("assert_eq!(dev.linspace(0.0, 1.0, Const::<3>).array(), [0.0, 0.5, 1.0]);")]
+        fn linspace | try_linspace[N: Dim, E: Float](&self, start: E, stop: E, count: N) -> Tensor<(N,), E, Self> {
+            linspace(self.backend(), E::KIND, start.cast(), stop.cast(), count.size())
+        }
+
+        /// The identity matrix.
+        #[doc = example!("assert_eq!(dev.eye::<_, i32>(Const::<2>).array(), [[1, 0], [0, 1]]);")]
+        fn eye | try_eye[N: Dim, E: Dtype](&self, size: N) -> Tensor<(N, N), E, Self> {
+            numbered("eye", self.backend(), &sizes((size, size)), E::KIND, &|i| Number::Int((i % (size.size() + 1) == 0).into()))
+        }
+
+        /// Draws from the standard normal distribution.
+        #[doc = example!("assert!(dev.normal::<Rank1<10000>, f32>().mean().item().abs() < 0.05);")]
+        fn normal | try_normal[S: ConstShape, E: Float](&self) -> Tensor<S, E, Self> {
+            normal(self.backend(), &sizes(S::VALUE), E::KIND)
+        }
+
+        /// Draws `shape` from the standard normal distribution.
+        #[doc = example!("assert_eq!(dev.normal_of::<_, f32>((2, 3)).dims(), [2, 3]);")]
+        fn normal_of | try_normal_of[S: Shape, E: Float](&self, shape: S) -> Tensor<S, E, Self> {
+            normal(self.backend(), &sizes(shape), E::KIND)
+        }
+
+        /// Draws evenly from 0 up to, and never reaching, 1.
+        #[doc = example!("assert!(dev.uniform::<Rank1<10000>, f16>().less(1.0).all().item());")]
+        fn uniform | try_uniform[S: ConstShape, E: Float](&self) -> Tensor<S, E, Self> {
+            uniform(self.backend(), &sizes(S::VALUE), E::KIND)
+        }
+
+        /// Draws `shape` evenly from 0 up to, and never reaching, 1.
+        #[doc = example!("assert_eq!(dev.uniform_of::<_, f32>((2, 3)).dims(), [2, 3]);")]
+        fn uniform_of | try_uniform_of[S: Shape, E: Float](&self, shape: S) -> Tensor<S, E, Self> {
+            uniform(self.backend(), &sizes(shape), E::KIND)
+        }
+
+        /// Draws from any distribution of [`rand_distr`].
+        #[doc = example!(
+            "let die = shapewise::rand_distr::Uniform::new_inclusive(1, 6).unwrap();"
+            "let throws: Tensor<Rank1<100>, i32> = dev.sample(die);"
+            "assert_eq!((throws.min().item(), throws.max().item()), (1, 6));"
+        )]
+        fn sample | try_sample[S: ConstShape, E: Dtype](&self, distribution: impl Distribution<E>) -> Tensor<S, E, Self> {
+            sample(self.backend(), &sizes(S::VALUE), distribution)
+        }
+
+        /// Draws `shape` from any distribution of [`rand_distr`].
+        #[doc = example!(
+            "let coin = shapewise::rand_distr::Bernoulli::new(1.0).unwrap();"
+            "assert_eq!(dev.sample_of((2,), coin).to_vec(), [true, true]);"
+        )]
+        fn sample_of | try_sample_of[S: Shape, E: Dtype](&self, shape: S, distribution: impl Distribution<E>) -> Tensor<S, E, Self> {
+            sample(self.backend(), &sizes(shape), distribution)
+        }
+
+        /// The numbers below `len`, in a random order.
+        #[doc = example!("assert_eq!(dev.permutation(5).sum().item(), 10);")]
+        fn permutation | try_permutation[N: Dim](&self, len: N) -> Tensor<(N,), i64, Self> {
+            permutation(self.backend(), len.size())
+        }
+    }
+}
+
+impl<D: Device> Create for D {}
+
+fn sizes(shape: impl Shape) -> Dims {
+    shape.to_dyn().0
+}
+
+/// Each element from its row-major position.
+fn numbered(
+    op: &'static str,
+    backend: &Backend,
+    dims: &Dims,
+    kind: Kind,
+    at: &dyn Fn(usize) -> Number,
+) -> Result<Array> {
+    let mut positions = 0..;
+    with_kind!(kind, E => Array::from_fn(op, backend, dims, || E::from_number(at(positions.next().unwrap_or(0)))))
+}
+
+impl Array {
+    /// The `i64`s below `len`.
+    pub(crate) fn positions(op: &'static str, backend: &Backend, len: usize) -> Result<Self> {
+        numbered(op, backend, &sizes((len,)), Kind::I64, &|i| Number::Int(i as i64))
+    }
+}
+
+fn arange(backend: &Backend, kind: Kind, numbers: [Number; 3]) -> Result<Array> {
+    let [start, stop, step] = numbers.map(f64::from_number);
+    if step == 0.0 || ![start, stop, step].iter().all(|number| number.is_finite()) {
+        let reason = format!("from {start} to {stop} by {step}; all three must be finite, and the step not 0");
+        return Err(Error::argument("arange", reason));
+    }
+    if kind.is_float() {
+        let dims = sizes((((stop - start) / step).ceil() as usize,));
+        return numbered("arange", backend, &dims, kind, &|i| Number::Float(start + i as f64 * step));
+    }
+    let [start, stop, step] = numbers.map(|number| i128::from(i64::from_number(number)));
+    let len = ((stop - start + step - step.signum()) / step).clamp(0, usize::MAX as i128) as usize;
+    numbered("arange", backend, &sizes((len,)), kind, &|i| Number::Int((start + i as i128 * step) as i64))
+}
+
+fn linspace(backend: &Backend, kind: Kind, start: f64, stop: f64, count: usize) -> Result<Array> {
+    let gaps = count.saturating_sub(1).max(1) as f64;
+    let step = if (stop - start).is_finite() { (stop - start) / gaps } else { stop / gaps - start / gaps };
+    // Each half counts from its own end, so that both ends are exact.
+    let at = |i: usize| match (i, count - 1 - i) {
+        (0, _) => start,
+        (_, 0) => stop,
+        (after, before) if after <= before => start + after as f64 * step,
+        (_, before) => stop - before as f64 * step,
+    };
+    numbered("linspace", backend, &sizes((count,)), kind, &|i| Number::Float(at(i)))
+}
+
+fn sample<E: Dtype>(backend: &Backend, dims: &Dims, distribution: impl Distribution<E>) -> Result<Array> {
+    backend.with_generator(|generator| Array::from_fn("sample", backend, dims, || distribution.sample(generator)))
+}
+
+fn normal(backend: &Backend, dims: &Dims, kind: Kind) -> Result<Array> {
+    backend.with_generator(|generator| {
+        with_kind!(kind, E => Array::from_fn("normal", backend, dims, || E::from_f64(StandardNormal.sample(generator))))
+    })
+}
+
+pub(crate) fn uniform(backend: &Backend, dims: &Dims, kind: Kind) -> Result<Array> {
+    // As many random bits as the type holds exactly, since rounding more could give 1.
+    let digits = match kind {
+        Kind::BF16 => half::bf16::MANTISSA_DIGITS,
+        Kind::F16 => half::f16::MANTISSA_DIGITS,
+        Kind::F32 => f32::MANTISSA_DIGITS,
+        _ => f64::MANTISSA_DIGITS,
+    };
+    let unit = 1.0 / (1u64 << digits) as f64;
+    backend.with_generator(|generator| {
+        let mut draw = || (generator.next_u64() >> (64 - digits)) as i64 as f64 * unit;
+        with_kind!(kind, E => Array::from_fn("uniform", backend, dims, || E::from_f64(draw())))
+    })
+}
+
+fn permutation(backend: &Backend, len: usize) -> Result<Array> {
+    use rand::seq::SliceRandom;
+    let mut order = Array::positions("permutation", backend, len)?.to_vec::<i64>("permutation")?;
+    backend.with_generator(|generator| order.shuffle(generator));
+    Array::from_slice("permutation", backend, &sizes((len,)), &order)
+}

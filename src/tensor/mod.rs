@@ -1,0 +1,243 @@
+//! The typed tensor: creation, reading, conversion, printing, comparison and gradients.
+mod compare;
+mod create;
+mod display;
+mod gradients;
+mod nested;
+mod operand;
+mod twins;
+
+pub use create::Create;
+pub use gradients::Gradients;
+pub use nested::Nested;
+pub use operand::{Operand, TensorRef};
+pub(crate) use twins::{example, twins};
+
+use crate::autodiff::Value;
+use crate::device::{Cpu, Device};
+use crate::dtype::{Dtype, Float};
+use crate::error::{Error, Result, or_panic};
+use crate::shape::{ConstShape, DynShape, MaybeScalar, Shape};
+use crate::tape::{Carries, NoTape, Tape, Traced};
+use std::marker::PhantomData;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
+/// An array of shape `S` and elements `E`, on device `D`, with tape `T`.
+///
+/// A tensor is a value. Clones and views share storage, and no write ever shows through them. Each method that can
+/// fail has a `try_` twin that returns the error and never panics; the plain form panics with the same message.
+pub struct Tensor<S, E = f32, D = Cpu, T = NoTape> {
+    pub(crate) value: Value,
+    types: PhantomData<(S, E, D, T)>,
+}
+
+impl<S, E, D, T> Clone for Tensor<S, E, D, T> {
+    fn clone(&self) -> Self {
+        Self::new(self.value.clone())
+    }
+}
+
+// A failed op leaves its operands as they were.
+impl<S, E, D, T> UnwindSafe for Tensor<S, E, D, T> {}
+impl<S, E, D, T> RefUnwindSafe for Tensor<S, E, D, T> {}
+
+impl<S, E, D, T> Tensor<S, E, D, T> {
+    /// The caller's signature vouches that `value` has these types.
+    #[inline]
+    pub(crate) fn new(value: Value) -> Self {
+        Self { value, types: PhantomData }
+    }
+}
+
+// For its own message to be printed, a bound goes on the method, and `array` returns `A`, not `S::Array<E>`.
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    /// The device that holds the elements.
+    pub fn device(&self) -> &D {
+        D::of(self.value.backend())
+    }
+
+    /// The shape, as a value of its type.
+    pub fn shape(&self) -> S {
+        S::from_sizes(self.dims()).expect("a tensor has the sizes of its type")
+    }
+
+    /// The size of each axis.
+    pub fn dims(&self) -> &[usize] {
+        self.value.dims()
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.value.rank()
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.value.array.len()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.value.array.is_empty()
+    }
+
+    /// The elements as nested arrays.
+    #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).t().array(), [[1, 3], [2, 4]]);")]
+    #[track_caller]
+    pub fn array<A>(&self) -> A
+    where
+        S: ConstShape<Array<E> = A>,
+    {
+        or_panic(self.try_array())
+    }
+
+    /// [`array`](Self::array), with an error in place of the panic.
+    pub fn try_array<A>(&self) -> Result<A>
+    where
+        S: ConstShape<Array<E> = A>,
+    {
+        let mut elements = self.value.array.to_vec::<E>("array")?.into_iter();
+        Ok(S::array(|| elements.next().expect("a tensor has the sizes of its type")))
+    }
+
+    /// The elements in row-major order.
+    #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).to_vec(), [1, 2, 3, 4]);")]
+    #[track_caller]
+    pub fn to_vec(&self) -> Vec<E> {
+        or_panic(self.try_to_vec())
+    }
+
+    /// [`to_vec`](Self::to_vec), with an error in place of the panic.
+    pub fn try_to_vec(&self) -> Result<Vec<E>> {
+        self.value.array.to_vec("to_vec")
+    }
+
+    /// The only element.
+    #[doc = example!("assert_eq!(dev.tensor([1.5, 2.0]).sum().item(), 3.5);")]
+    #[track_caller]
+    pub fn item(&self) -> E
+    where
+        S: MaybeScalar,
+    {
+        or_panic(self.try_item())
+    }
+
+    /// [`item`](Self::item), with an error in place of the panic.
+    pub fn try_item(&self) -> Result<E>
+    where
+        S: MaybeScalar,
+    {
+        self.value.require_scalar("item")?;
+        Ok(self.value.array.to_vec("item")?[0])
+    }
+
+    /// The same tensor with a [`DynShape`].
+    #[doc = example!("assert_eq!(dev.tensor([[1, 2]]).to_dyn().shape(), DynShape::new(&[1, 2]));")]
+    pub fn to_dyn(&self) -> Tensor<DynShape, E, D, T> {
+        Tensor::new(self.value.clone())
+    }
+
+    /// A new leaf with these values and no history. Only leaves have gradients.
+    #[doc = example!(
+        "let x = dev.tensor(3.0).traced();"
+        "assert_eq!((&x * &x).backward().get(&x).item(), 6.0);"
+    )]
+    pub fn traced(&self) -> Tensor<S, E, D, Traced>
+    where
+        E: Float,
+    {
+        Tensor::new(self.value.leaf())
+    }
+
+    /// These values as a constant.
+    #[doc = example!(
+        "let x = dev.tensor(3.0).traced();"
+        "assert_eq!((&x * x.detach()).backward().get(&x).item(), 3.0);"
+    )]
+    pub fn detach(&self) -> Tensor<S, E, D> {
+        Tensor::new(self.value.detached())
+    }
+
+    twins! {
+        /// Zeros of this shape and element type.
+        #[doc = example!("assert_eq!(dev.tensor([3, 4]).zeros_like().array(), [0, 0]);")]
+        fn zeros_like | try_zeros_like(&self) -> Tensor<S, E, D> {
+            self.value.full_like("zeros_like", 0)
+        }
+
+        /// Ones of this shape and element type.
+        #[doc = example!("assert_eq!(dev.tensor([3, 4]).ones_like().array(), [1, 1]);")]
+        fn ones_like | try_ones_like(&self) -> Tensor<S, E, D> {
+            self.value.full_like("ones_like", 1)
+        }
+
+        /// Converts the elements as Rust's `as` does, with one rounding. To `bool`, anything but zero is true.
+        /// The tape follows a conversion to a float, and ends at any other.
+        #[doc = example!("assert_eq!(dev.tensor([-1.9, 2.9]).to_dtype::<i32>().array(), [-1, 2]);")]
+        fn to_dtype | try_to_dtype[F: Dtype + Carries<T>](&self) -> Tensor<S, F, D, F::Tape> {
+            self.value.cast("to_dtype", F::KIND)
+        }
+
+        /// The same sizes under another shape type, checked at run time.
+        #[doc = example!(
+            "let x = dev.ones_of::<_, f32>((2, 3));"
+            "assert_eq!(x.with_shape::<(usize, Const<3>)>().shape(), (2, Const));"
+            "assert!(x.try_with_shape::<Rank2<3, 2>>().is_err());"
+        )]
+        fn with_shape | try_with_shape[R: Shape](&self) -> Tensor<R, E, D, T> {
+            self.value.clone().having_sizes("with_shape", R::SIZES)
+        }
+
+        /// The same values in a row-major buffer of their own, unless they lie so already. Ops take any view, so
+        /// this only matters for a strided view that is read many times.
+        #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).t().contiguous().to_vec(), [1, 3, 2, 4]);")]
+        fn contiguous | try_contiguous(&self) -> Self {
+            self.value.array.dense_as("contiguous", E::KIND).map(|dense| self.value.linear(dense, Ok))
+        }
+
+        /// A copy on another device. It has no history.
+        #[doc = example!(
+            "let serial = Cpu::builder().threads(1).build().unwrap();"
+            "assert_eq!(dev.tensor([1, 2]).to_device(&serial).device().threads(), 1);"
+        )]
+        fn to_device | try_to_device[To: Device](&self, device: &To) -> Tensor<S, E, To> {
+            self.value.array.sent_to("to_device", device.backend()).map(Value::from)
+        }
+    }
+}
+
+impl<S: Shape, E: Dtype, D: Device> Tensor<S, E, D> {
+    /// A constant with the type of a tensor on tape `T`. It is not a leaf and has no gradient.
+    #[doc = example!(
+        "let w = dev.tensor(2.0).traced();"
+        "let mut product = dev.tensor(1.0).with_tape::<Traced>();"
+        "(0..3).for_each(|_| product *= &w);"
+        "assert_eq!(product.backward().get(&w).item(), 12.0);"
+    )]
+    pub fn with_tape<T: Tape>(&self) -> Tensor<S, E, D, T>
+    where
+        E: Float,
+    {
+        Tensor::new(self.value.clone())
+    }
+}
+
+impl Value {
+    pub(crate) fn require_scalar(&self, op: &'static str) -> Result<()> {
+        match self.array.len() {
+            1 => Ok(()),
+            _ => Err(Error::invalid_shape(op, self.dims(), "it needs one element; reduce with `sum()` or `mean()`")),
+        }
+    }
+
+    /// Checks the sizes against those that a shape type fixes.
+    pub(crate) fn having_sizes(self, op: &'static str, sizes: Option<&[Option<usize>]>) -> Result<Self> {
+        let Some(sizes) = sizes else { return Ok(self) };
+        let fits = |(fixed, &size): (&Option<usize>, &usize)| fixed.is_none_or(|fixed| fixed == size);
+        if sizes.len() == self.rank() && sizes.iter().zip(self.dims().iter()).all(fits) {
+            return Ok(self);
+        }
+        let expected: Vec<_> = sizes.iter().map(|size| size.map_or("_".into(), |size| size.to_string())).collect();
+        Err(Error::invalid_shape(op, self.dims(), format!("the type asks for [{}]", expected.join(", "))))
+    }
+}

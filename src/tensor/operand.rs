@@ -1,0 +1,65 @@
+//! What can stand on the other side of an op.
+use super::Tensor;
+use crate::autodiff::{Arg, Value};
+use crate::dtype::{Scalar, Weak};
+use crate::sealed::Sealed;
+use crate::shape::{Rank0, Shape};
+use crate::tape::{NoTape, Tape};
+
+/// The other side of an elementwise op on device `D`: a tensor, a borrowed tensor or a scalar.
+#[diagnostic::on_unimplemented(message = "`{Self}` is neither a number nor a tensor on `{D}`")]
+pub trait Operand<D>: Sealed {
+    /// Its shape; that of a scalar is `()`.
+    type Shape: Shape;
+    /// Its element type; that of a scalar is [`Weak`].
+    type Elem;
+    /// Its tape.
+    type Tape: Tape;
+    #[doc(hidden)]
+    fn arg(&mut self) -> Arg<'_>;
+}
+
+/// An [`Operand`] that is a tensor, owned or borrowed.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a tensor on `{D}`")]
+pub trait TensorRef<D>: Operand<D> {
+    #[doc(hidden)]
+    fn value(&self) -> &Value;
+}
+
+#[diagnostic::do_not_recommend]
+impl<X: Scalar, D> Operand<D> for X {
+    type Shape = Rank0;
+    type Elem = Weak<X>;
+    type Tape = NoTape;
+    #[inline]
+    fn arg(&mut self) -> Arg<'_> {
+        Arg::Number(self.number())
+    }
+}
+
+macro_rules! tensors {
+    ($($tensor:ty, $this:ident => $arg:expr;)*) => {$(
+        impl<S, E, D, T> Sealed for $tensor {}
+
+        impl<S: Shape, E, D, T: Tape> Operand<D> for $tensor {
+            type Shape = S;
+            type Elem = E;
+            type Tape = T;
+            #[inline]
+            fn arg(&mut self) -> Arg<'_> {
+                let $this = self;
+                $arg
+            }
+        }
+
+        impl<S: Shape, E, D, T: Tape> TensorRef<D> for $tensor {
+            fn value(&self) -> &Value {
+                &self.value
+            }
+        }
+    )*};
+}
+tensors! {
+    Tensor<S, E, D, T>, owned => Arg::Spare(&mut owned.value);
+    &Tensor<S, E, D, T>, borrowed => Arg::Shared(&borrowed.value);
+}

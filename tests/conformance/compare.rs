@@ -1,0 +1,77 @@
+//! Holding a result to what a case expects.
+use crate::any::{Any, each};
+use crate::parse;
+use serde_json::Value as Json;
+use shapewise::io::AnyTensor;
+use shapewise::prelude::*;
+
+pub enum Failure {
+    /// The library gave an error, which the case may expect.
+    Refused(Error),
+    Wrong(String),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+pub type Outcome = Result<(), Failure>;
+
+pub fn kind_of(error: &Error) -> &'static str {
+    match error.cause() {
+        Error::ShapeMismatch { .. } | Error::IncompatibleShapes { .. } | Error::InvalidShape { .. } => "shape",
+        Error::AxisOutOfRange { .. } | Error::InvalidAxes { .. } => "axis",
+        Error::IndexOutOfRange { .. } | Error::InvalidRange { .. } => "index",
+        Error::Format { .. } => "format",
+        Error::UnsupportedDtype { .. } => "dtype",
+        _ => "other",
+    }
+}
+
+pub fn equal<X: PartialEq + std::fmt::Debug>(what: &str, got: X, want: X) -> Outcome {
+    if got == want { Ok(()) } else { Err(Failure::Wrong(format!("{what} is {got:?}, not {want:?}"))) }
+}
+
+pub fn erased(x: &Any) -> AnyTensor {
+    each!(any x, x => x.into())
+}
+
+/// `want` is a tensor of the case, whose own tolerances win over those of `case`.
+pub fn tensor(what: &str, got: &AnyTensor, want: &Json, case: &Json) -> Outcome {
+    let signed_zero = case["signed_zero"] == true && std::ptr::eq(want, &case["expected"]);
+    let [rtol, atol] = ["rtol", "atol"].map(|name| parse::float(want.get(name).unwrap_or(&case[name])));
+    let want = erased(&parse::tensor(&Cpu::default(), want));
+    equal(&format!("the type of {what}"), (got.kind(), got.dims()), (want.kind(), want.dims()))?;
+    if !got.kind().is_float() {
+        return equal(what, got.converted::<DynShape, i64>()?.to_vec(), want.converted::<DynShape, i64>()?.to_vec());
+    }
+    let (got, want) = (got.converted::<DynShape, f64>()?.to_vec(), want.converted::<DynShape, f64>()?.to_vec());
+    let matches = |got: f64, want: f64| match () {
+        _ if want.is_nan() => got.is_nan(),
+        _ if want.is_infinite() => got == want,
+        _ if signed_zero && got == 0.0 && want == 0.0 => got.to_bits() == want.to_bits(),
+        _ => (got - want).abs() <= atol + rtol * want.abs(),
+    };
+    match (0..got.len()).find(|&i| !matches(got[i], want[i])) {
+        Some(i) => Err(Failure::Wrong(format!(
+            "{what}[{i}] is {:e}, not {:e} (rtol {rtol:e}, atol {atol:e})",
+            got[i], want[i]
+        ))),
+        None => Ok(()),
+    }
+}
+
+pub fn result_and_gradients(dev: &Cpu, case: &Json, result: &Any, stored: &[Option<Any>]) -> Outcome {
+    let Some(expected) = case.get("expected") else { return Ok(()) };
+    tensor("the result", &erased(result), expected, case)?;
+    let Some(wanted) = expected["grads"].as_array() else { return Ok(()) };
+    let seed = parse::tensor(dev, &case["seed"]);
+    let gradients = each!(float result, y => y.try_backward_with(&seed.like(y).detach()))?;
+    for (i, want) in wanted.iter().enumerate().filter(|(_, want)| !want.is_null()) {
+        let got: AnyTensor = each!(float stored[i].as_ref().unwrap(), x => (&gradients.try_get(x)?).into());
+        tensor(&format!("gradient {i}"), &got, want, case)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,26 @@
+//! Cases that read a file.
+use crate::compare::{self, Outcome};
+use crate::parse::text;
+use base64::prelude::*;
+use serde_json::Value as Json;
+use shapewise::io::{AnyTensor, NamedTensors};
+use shapewise::prelude::*;
+use std::io::Cursor;
+
+pub fn run(dev: &Cpu, op: &str, case: &Json) -> Outcome {
+    let file = Cursor::new(BASE64_STANDARD.decode(text(&case["inputs"][0]["base64"])).unwrap());
+    match op {
+        "read_npy" => {
+            let got = AnyTensor::read_npy(dev, file)?;
+            case.get("expected").map_or(Ok(()), |want| compare::tensor("the tensor", &got, want, case))
+        }
+        "read_npz" => named(&NamedTensors::read_npz(dev, file)?, case),
+        _ => panic!("there is no op {op}"),
+    }
+}
+
+fn named(got: &NamedTensors, case: &Json) -> Outcome {
+    let Some(want) = case["expected"]["tensors"].as_object() else { return Ok(()) };
+    compare::equal("the number of tensors", got.len(), want.len())?;
+    want.iter().try_for_each(|(name, want)| compare::tensor(name, got.any(name)?, want, case))
+}

@@ -1,0 +1,97 @@
+//! Runs the cases of `tests/reference` through the public API, at every SIMD level of this machine.
+//!
+//! `SHAPEWISE_CASES=DIR` runs every case of every family file in `DIR` instead, and `SHAPEWISE_SIMD` picks one level.
+mod any;
+mod compare;
+mod dense;
+mod files;
+mod parse;
+mod programs;
+
+use compare::{Failure, Outcome};
+use serde_json::Value as Json;
+use shapewise::device::SimdLevel;
+use shapewise::prelude::*;
+use std::panic::catch_unwind;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+/// Ops of the reference that the library does not have. Only the default run leaves them out.
+const NOT_BUILT: &[&str] = &[
+    "sparse_",
+    "labelled_",
+    "read_mts",
+    "read_safetensors",
+    "batch_norm",
+    "conv2d",
+    "max_pool2d",
+    "avg_pool2d",
+    "embedding",
+    "scaled_dot_product_attention",
+    "sgd",
+    "adam",
+];
+
+#[test]
+fn every_case_passes() {
+    let given = env::var_os("SHAPEWISE_CASES").map(PathBuf::from);
+    let folder = given.clone().unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/reference/cases"));
+    let entries = fs::read_dir(&folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
+    let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    files.retain(|file| file.extension().is_some_and(|ending| ending == "jsonl"));
+    files.sort();
+    assert!(!files.is_empty(), "{} has no .jsonl files", folder.display());
+
+    let devices: Vec<Cpu> = match env::var_os("SHAPEWISE_SIMD") {
+        Some(_) => vec![Cpu::default()],
+        None => SimdLevel::available().map(|level| Cpu::builder().simd(level).build().unwrap()).collect(),
+    };
+    // The harness may have left its own text on this line.
+    println!();
+    let failed: usize = files.iter().map(|file| run_family(file, &devices, given.is_some())).sum();
+    assert_eq!(failed, 0, "cases failed");
+}
+
+fn run_family(file: &Path, devices: &[Cpu], everything: bool) -> usize {
+    let (mut passed, mut failed) = (0, 0);
+    for line in fs::read_to_string(file).unwrap().lines().filter(|line| !line.trim().is_empty()) {
+        let case: Json = serde_json::from_str(line).unwrap();
+        if !everything && NOT_BUILT.iter().any(|op| parse::text(&case["op"]).starts_with(op)) {
+            continue;
+        }
+        match devices.iter().find_map(|dev| Some((dev.simd(), judge(dev, &case).err()?))) {
+            None => passed += 1,
+            Some((level, why)) => {
+                failed += 1;
+                println!("FAILED {} at {level}: {why}", parse::text(&case["id"]));
+            }
+        }
+    }
+    println!("{}: {passed} passed, {failed} failed", file.file_stem().unwrap().display());
+    failed
+}
+
+fn judge(dev: &Cpu, case: &Json) -> Result<(), String> {
+    match (catch_unwind(|| run(dev, case)).map_err(|_| "panicked")?, case["error"].as_str()) {
+        (Ok(()), None) => Ok(()),
+        (Err(Failure::Refused(error)), Some(kind)) if compare::kind_of(&error) == kind => Ok(()),
+        (Err(Failure::Refused(error)), kind) => Err(format!("expected {}, got: {error}", kind.unwrap_or("a result"))),
+        (_, Some(kind)) => Err(format!("expected an error of kind {kind}")),
+        (Err(Failure::Wrong(why)), None) => Err(why),
+    }
+}
+
+fn run(dev: &Cpu, case: &Json) -> Outcome {
+    match parse::text(&case["op"]) {
+        op if op.starts_with("read_") => files::run(dev, op, case),
+        "program" if case["tangents"].is_array() => programs::second_order(dev, case),
+        op => {
+            let (stored, operands) = parse::inputs(dev, case)?;
+            let result = match op {
+                "program" => programs::fused(&operands, &case["attrs"]["steps"])?,
+                _ => dense::apply(op, &operands, &case["attrs"])?,
+            };
+            compare::result_and_gradients(dev, case, &result, &stored)
+        }
+    }
+}
