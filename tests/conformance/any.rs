@@ -1,8 +1,9 @@
 //! A tensor of whichever element type a case names. Floats are always traced.
+use crate::device::Dev;
 use shapewise::prelude::*;
 
-pub type Plain<E> = Tensor<DynShape, E>;
-pub type Taped<E> = Tensor<DynShape, E, Cpu, Traced>;
+pub type Plain<E> = Tensor<DynShape, E, Dev>;
+pub type Taped<E> = Tensor<DynShape, E, Dev, Traced>;
 
 #[derive(Clone, Debug)]
 pub enum Any {
@@ -38,26 +39,26 @@ impl Input {
 /// An element type, with the tape that `Any` keeps it on.
 pub trait Held: Dtype {
     type Tape: Tape;
-    fn held(any: &Any) -> &Tensor<DynShape, Self, Cpu, Self::Tape>;
+    fn held(any: &Any) -> &Tensor<DynShape, Self, Dev, Self::Tape>;
 }
 
 macro_rules! variants {
     ($($variant:ident $e:ty, $tape:ty $(, $lifted:ty)?;)*) => {$(
         impl Held for $e {
             type Tape = $tape;
-            fn held(any: &Any) -> &Tensor<DynShape, Self, Cpu, $tape> {
+            fn held(any: &Any) -> &Tensor<DynShape, Self, Dev, $tape> {
                 if let Any::$variant(tensor) = any { tensor } else { panic!("{any:?} is not {}", stringify!($e)) }
             }
         }
 
-        impl<S: Shape> From<Tensor<S, $e, Cpu, $tape>> for Any {
-            fn from(tensor: Tensor<S, $e, Cpu, $tape>) -> Self {
+        impl<S: Shape> From<Tensor<S, $e, Dev, $tape>> for Any {
+            fn from(tensor: Tensor<S, $e, Dev, $tape>) -> Self {
                 Self::$variant(tensor.to_dyn())
             }
         }
 
-        $(impl<S: Shape> From<Tensor<S, $e, Cpu, $lifted>> for Any {
-            fn from(tensor: Tensor<S, $e>) -> Self {
+        $(impl<S: Shape> From<Tensor<S, $e, Dev, $lifted>> for Any {
+            fn from(tensor: Tensor<S, $e, Dev>) -> Self {
                 tensor.with_tape::<Traced>().into()
             }
         })?
@@ -76,12 +77,12 @@ variants! {
 
 impl Any {
     /// The tensor inside, whose element type the caller knows.
-    pub fn of<E: Held>(&self) -> &Tensor<DynShape, E, Cpu, E::Tape> {
+    pub fn of<E: Held>(&self) -> &Tensor<DynShape, E, Dev, E::Tape> {
         E::held(self)
     }
 
     /// The tensor inside, which has the element type of `other`.
-    pub fn like<S, E: Held, T>(&self, _other: &Tensor<S, E, Cpu, T>) -> &Tensor<DynShape, E, Cpu, E::Tape> {
+    pub fn like<S, E: Held, T>(&self, _other: &Tensor<S, E, Dev, T>) -> &Tensor<DynShape, E, Dev, E::Tape> {
         E::held(self)
     }
 }

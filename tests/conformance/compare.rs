@@ -1,5 +1,6 @@
 //! Holding a result to what a case expects.
 use crate::any::{Any, each};
+use crate::device::{self, Dev};
 use crate::parse;
 use serde_json::Value as Json;
 use shapewise::io::AnyTensor;
@@ -42,7 +43,7 @@ pub fn erased(x: &Any) -> AnyTensor {
 pub fn tensor(what: &str, got: &AnyTensor, want: &Json, case: &Json) -> Outcome {
     let signed_zero = case["signed_zero"] == true && std::ptr::eq(want, &case["expected"]);
     let [rtol, atol] = ["rtol", "atol"].map(|name| parse::float(want.get(name).unwrap_or(&case[name])));
-    let want = erased(&parse::tensor(&Cpu::default(), want));
+    let want = erased(&parse::tensor(&device::any(), want));
     equal(&format!("the type of {what}"), (got.kind(), got.dims()), (want.kind(), want.dims()))?;
     if !got.kind().is_float() {
         return equal(what, got.converted::<DynShape, i64>()?.to_vec(), want.converted::<DynShape, i64>()?.to_vec());
@@ -63,7 +64,7 @@ pub fn tensor(what: &str, got: &AnyTensor, want: &Json, case: &Json) -> Outcome 
     }
 }
 
-pub fn result_and_gradients(dev: &Cpu, case: &Json, result: &Any, stored: &[Option<Any>]) -> Outcome {
+pub fn result_and_gradients(dev: &Dev, case: &Json, result: &Any, stored: &[Option<Any>]) -> Outcome {
     let Some(expected) = case.get("expected") else { return Ok(()) };
     tensor("the result", &erased(result), expected, case)?;
     let Some(wanted) = expected["grads"].as_array() else { return Ok(()) };

@@ -1,5 +1,6 @@
 //! Cases that read a file.
 use crate::compare::{self, Outcome};
+use crate::device::Dev;
 use crate::parse::text;
 use base64::prelude::*;
 use serde_json::Value as Json;
@@ -7,7 +8,7 @@ use shapewise::io::{AnyTensor, NamedTensors};
 use shapewise::prelude::*;
 use std::io::Cursor;
 
-pub fn run(dev: &Cpu, op: &str, case: &Json) -> Outcome {
+pub fn run(dev: &Dev, op: &str, case: &Json) -> Outcome {
     let file = Cursor::new(BASE64_STANDARD.decode(text(&case["inputs"][0]["base64"])).unwrap());
     match op {
         "read_npy" => {

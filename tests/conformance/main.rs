@@ -4,14 +4,14 @@
 mod any;
 mod compare;
 mod dense;
+mod device;
 mod files;
 mod parse;
 mod programs;
 
 use compare::{Failure, Outcome};
+use device::Dev;
 use serde_json::Value as Json;
-use shapewise::device::SimdLevel;
-use shapewise::prelude::*;
 use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -42,24 +42,21 @@ fn every_case_passes() {
     files.sort();
     assert!(!files.is_empty(), "{} has no .jsonl files", folder.display());
 
-    let devices: Vec<Cpu> = match env::var_os("SHAPEWISE_SIMD") {
-        Some(_) => vec![Cpu::default()],
-        None => SimdLevel::available().map(|level| Cpu::builder().simd(level).build().unwrap()).collect(),
-    };
+    let devices = device::variants();
     // The harness may have left its own text on this line.
     println!();
     let failed: usize = files.iter().map(|file| run_family(file, &devices, given.is_some())).sum();
     assert_eq!(failed, 0, "cases failed");
 }
 
-fn run_family(file: &Path, devices: &[Cpu], everything: bool) -> usize {
+fn run_family(file: &Path, devices: &[(String, Dev)], everything: bool) -> usize {
     let (mut passed, mut failed) = (0, 0);
     for line in fs::read_to_string(file).unwrap().lines().filter(|line| !line.trim().is_empty()) {
         let case: Json = serde_json::from_str(line).unwrap();
         if !everything && NOT_BUILT.iter().any(|op| parse::text(&case["op"]).starts_with(op)) {
             continue;
         }
-        match devices.iter().find_map(|dev| Some((dev.simd(), judge(dev, &case).err()?))) {
+        match devices.iter().find_map(|(name, dev)| Some((name, judge(dev, &case).err()?))) {
             None => passed += 1,
             Some((level, why)) => {
                 failed += 1;
@@ -71,7 +68,7 @@ fn run_family(file: &Path, devices: &[Cpu], everything: bool) -> usize {
     failed
 }
 
-fn judge(dev: &Cpu, case: &Json) -> Result<(), String> {
+fn judge(dev: &Dev, case: &Json) -> Result<(), String> {
     match (catch_unwind(|| run(dev, case)).map_err(|_| "panicked")?, case["error"].as_str()) {
         (Ok(()), None) => Ok(()),
         (Err(Failure::Refused(error)), Some(kind)) if compare::kind_of(&error) == kind => Ok(()),
@@ -81,7 +78,7 @@ fn judge(dev: &Cpu, case: &Json) -> Result<(), String> {
     }
 }
 
-fn run(dev: &Cpu, case: &Json) -> Outcome {
+fn run(dev: &Dev, case: &Json) -> Outcome {
     match parse::text(&case["op"]) {
         op if op.starts_with("read_") => files::run(dev, op, case),
         "program" if case["tangents"].is_array() => programs::second_order(dev, case),

@@ -1,6 +1,7 @@
 //! From the JSON of a case to tensors and attributes.
 use crate::any::{Any, Input, each, with_dtype};
 use crate::dense;
+use crate::device::Dev;
 use serde_json::Value as Json;
 use shapewise::Result;
 use shapewise::prelude::*;
@@ -39,7 +40,7 @@ fn integer(json: &Json) -> i64 {
 }
 
 /// Values in the widest type of their kind, converted to `dtype`.
-pub fn typed(dev: &Cpu, dtype: &str, shape: &[usize], data: &[Json]) -> Any {
+pub fn typed(dev: &Dev, dtype: &str, shape: &[usize], data: &[Json]) -> Any {
     let shape = DynShape::new(shape);
     if dtype.contains('f') {
         let wide = dev.tensor_from_vec(data.iter().map(float).collect(), shape);
@@ -51,7 +52,7 @@ pub fn typed(dev: &Cpu, dtype: &str, shape: &[usize], data: &[Json]) -> Any {
 }
 
 /// As stored, without its view. A float tensor is a leaf.
-pub fn tensor(dev: &Cpu, json: &Json) -> Any {
+pub fn tensor(dev: &Dev, json: &Json) -> Any {
     typed(dev, text(&json["dtype"]), &sizes(&json["shape"]), list(&json["data"]))
 }
 
@@ -82,7 +83,7 @@ pub fn operands(case: &Json, stored: &[Option<Any>]) -> Result<Vec<Input>> {
 }
 
 /// The stored tensors and the operands of a case.
-pub fn inputs(dev: &Cpu, case: &Json) -> Result<(Vec<Option<Any>>, Vec<Input>)> {
+pub fn inputs(dev: &Dev, case: &Json) -> Result<(Vec<Option<Any>>, Vec<Input>)> {
     let stored: Vec<_> = list(&case["inputs"]).iter().map(|json| json.get("data").map(|_| tensor(dev, json))).collect();
     operands(case, &stored).map(|operands| (stored, operands))
 }

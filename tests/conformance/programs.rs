@@ -2,6 +2,7 @@
 use crate::any::{Any, Held, Input, Plain, Taped, each};
 use crate::compare::{self, Outcome};
 use crate::dense;
+use crate::device::Dev;
 use crate::parse::{self, float, list, size, text};
 use serde_json::Value as Json;
 use shapewise::Result;
@@ -66,14 +67,14 @@ fn stepwise(case: &Json, stored: Vec<Any>) -> Any {
     values[values.len() - 1].tensor().clone()
 }
 
-pub fn second_order(dev: &Cpu, case: &Json) -> Outcome {
+pub fn second_order(dev: &Dev, case: &Json) -> Outcome {
     let stored: Vec<_> = list(&case["inputs"]).iter().map(|input| parse::tensor(dev, input)).collect();
     let leaves: Vec<_> = stored.iter().cloned().map(Some).collect();
     compare::result_and_gradients(dev, case, &stepwise(case, stored.clone()), &leaves)?;
     each!(float &stored[0], first => higher_derivatives(dev, case, stored.iter().map(|x| x.like(first).detach()).collect()))
 }
 
-fn higher_derivatives<E: Float + Held<Tape = Traced>>(dev: &Cpu, case: &Json, inputs: Vec<Plain<E>>) -> Outcome
+fn higher_derivatives<E: Float + Held<Tape = Traced>>(dev: &Dev, case: &Json, inputs: Vec<Plain<E>>) -> Outcome
 where
     Any: From<Taped<E>>,
 {
