@@ -2,11 +2,13 @@
 #![allow(unsafe_code)]
 
 mod array;
+mod compressed;
 mod cpu;
 mod launch;
 mod primitives;
 
 pub(crate) use array::{Array, Spare};
+pub(crate) use compressed::CompressedRows;
 pub use cpu::{Cpu, CpuBuilder, SimdLevel};
 pub(crate) use launch::Elementwise;
 pub(crate) use primitives::{Fold, Source};

@@ -1,5 +1,5 @@
 //! What a device implements. `launch.rs` establishes each precondition, once for all devices.
-use super::Array;
+use super::{Array, CompressedRows};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::Program;
@@ -78,6 +78,11 @@ pub trait Primitives: Any + Debug + Send + Sync {
 
     /// `a` is `[batch.., m, k]`, `b` is `[batch.., k, n]`, `out` is dense `[batch.., m, n]`; one compute type.
     unsafe fn matmul(&self, a: &Array, b: &Array, out: &Array) -> Result<()>;
+
+    /// `out[i, j]` is the sum of `values[p] * x[columns[p], j]` over the entries `p` of row `i`, and 0 if it has none.
+    /// `values` is `[entries]`, `x` is `[width, n]`, `out` is `[rows, n]`; all dense, of one compute type. One row may
+    /// hold millions of entries, so its sum must be blocked or compensated.
+    unsafe fn sparse_matmul(&self, rows: &CompressedRows, values: &Array, x: &Array, out: &Array) -> Result<()>;
 
     /// Running sums along the middle axis. Both are dense, of one compute type.
     unsafe fn cumsum(&self, x: &Array, around: Around, out: &Array) -> Result<()>;

@@ -12,13 +12,14 @@ mod matmul;
 mod memory;
 mod plan;
 mod rows;
+mod sparse;
 mod team;
 mod tile;
 
 pub use level::SimdLevel;
 
 use super::primitives::{Around, Map, Picks, Primitives};
-use super::{Array, Backend, Device, Fold};
+use super::{Array, Backend, CompressedRows, Device, Fold};
 use crate::error::{Error, Result, or_panic};
 use crate::sealed::Sealed;
 use bytemuck::TransparentWrapper;
@@ -212,6 +213,12 @@ impl Primitives for Kernels {
     unsafe fn matmul(&self, a: &Array, b: &Array, out: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
         unsafe { matmul::run(self, a, b, out) };
+        Ok(())
+    }
+
+    unsafe fn sparse_matmul(&self, rows: &CompressedRows, values: &Array, x: &Array, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { sparse::matmul(self, rows, values, x, out) };
         Ok(())
     }
 

@@ -1,0 +1,135 @@
+//! A sparse matrix times a dense one.
+use super::arith::{Arith, with_compute};
+use super::tile::Shared;
+use super::{Kernels, team};
+use crate::device::{Array, CompressedRows};
+use fearless_simd::dispatch;
+use std::ops::Range;
+use std::slice;
+
+/// Entries summed plainly. The sums of a longer row's runs are added exactly, so its error does not grow with it.
+const RUN: usize = 128;
+/// How many entries ahead a row of the dense side is fetched: enough to hide a miss of the second-level cache.
+const AHEAD: usize = 16;
+/// The widest strip of columns whose sums stay in registers.
+const STRIP: usize = 32;
+
+#[derive(Clone, Copy)]
+struct Product<'a, C> {
+    starts: &'a [i64],
+    columns: &'a [i64],
+    values: &'a [C],
+    x: *const C,
+    out: *mut C,
+    /// The columns of `x` and of `out`.
+    n: usize,
+}
+
+/// # Safety
+/// That of [`Primitives::sparse_matmul`](crate::device::primitives::Primitives::sparse_matmul).
+pub(super) unsafe fn matmul(cpu: &Kernels, rows: &CompressedRows, values: &Array, x: &Array, out: &Array) {
+    with_compute!(out.kind(), C => {
+        // SAFETY: the arrays are dense and of these types, and each task writes rows of `out` that no other has.
+        let shared = unsafe {
+            let (starts, columns, values) = (elements(&rows.starts), elements(&rows.columns), elements::<C>(values));
+            Shared::new(Product { starts, columns, values, x: x.address().cast(), out: out.address().cast(), n: x.dims()[1] })
+        };
+        // Tasks get equal numbers of rows plus entries, since a few rows often hold most of the entries.
+        team::split(cpu.threads, out.dims()[0] + values.len(), x.dims()[1] + 8, |work| {
+            let product = *shared.get();
+            let rows = product.row_at(work.start)..product.row_at(work.end);
+            // SAFETY: the ranges of work cover every row once.
+            dispatch!(cpu.level, _simd => unsafe { product.rows(rows) })
+        });
+    })
+}
+
+/// # Safety
+/// `array` is dense, of type `C`.
+unsafe fn elements<C>(array: &Array) -> &[C] {
+    // SAFETY: the contract is this function's own.
+    unsafe { slice::from_raw_parts(array.address().cast(), array.len()) }
+}
+
+impl<C: Arith> Product<'_, C> {
+    /// The first row that has at least `work` rows and entries before it.
+    fn row_at(&self, work: usize) -> usize {
+        let (mut low, mut high) = (0, self.starts.len() - 1);
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.starts[middle] as usize + middle < work { low = middle + 1 } else { high = middle }
+        }
+        low
+    }
+
+    /// # Safety
+    /// No other task has these rows.
+    #[inline(always)]
+    unsafe fn rows(self, rows: Range<usize>) {
+        for row in rows {
+            let mut col = 0;
+            macro_rules! strips {
+                ($($width:expr),*) => {$(
+                    while self.n - col >= $width {
+                        // SAFETY: these columns exist.
+                        unsafe { self.strip::<$width>(row, col) };
+                        col += $width;
+                    }
+                )*};
+            }
+            strips!(STRIP, 16, 8, 4, 2, 1);
+        }
+    }
+
+    /// # Safety
+    /// `col + W` is at most `n`, and no other task has this row.
+    #[inline(always)]
+    unsafe fn strip<const W: usize>(self, row: usize, col: usize) {
+        let (start, end) = (self.starts[row] as usize, self.starts[row + 1] as usize);
+        // SAFETY: the runs lie within the row's entries, and the strip within the row of `out`.
+        unsafe {
+            let out = self.out.add(row * self.n + col).cast::<[C; W]>();
+            if end - start <= RUN {
+                return out.write(self.run(start..end, col));
+            }
+            let (mut sums, mut lost) = ([C::ZERO; W], [C::ZERO; W]);
+            for first in (start..end).step_by(RUN) {
+                let run = self.run::<W>(first..end.min(first + RUN), col);
+                for j in 0..W {
+                    sums[j].add_exactly(&mut lost[j], run[j]);
+                }
+            }
+            out.write(std::array::from_fn(|j| sums[j].restore(lost[j])));
+        }
+    }
+
+    /// # Safety
+    /// These entries exist, and `col + W` is at most `n`.
+    #[inline(always)]
+    unsafe fn run<const W: usize>(self, entries: Range<usize>, col: usize) -> [C; W] {
+        let mut sums = [C::ZERO; W];
+        for entry in entries {
+            // SAFETY: there is a column and a value per entry, and each column is a row of `x`.
+            unsafe {
+                let strip_of = |entry: usize| self.x.add(*self.columns.get_unchecked(entry) as usize * self.n + col);
+                prefetch(strip_of((entry + AHEAD).min(self.columns.len() - 1)).cast(), size_of::<[C; W]>());
+                let (value, x) = (*self.values.get_unchecked(entry), &*strip_of(entry).cast::<[C; W]>());
+                for j in 0..W {
+                    sums[j] = sums[j].add(value.mul(x[j]));
+                }
+            }
+        }
+        sums
+    }
+}
+
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "stable Rust has no prefetch elsewhere"))]
+fn prefetch(address: *const i8, bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for line in 0..bytes.div_ceil(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.wrapping_add(64 * line)) };
+    }
+}
