@@ -1,0 +1,33 @@
+"""A Python library's side of the benchmark: `worker.py LIBRARY ROWS COLS`. It speaks the lines of src/main.rs."""
+
+import importlib
+import sys
+import time
+
+from case import Case
+
+# The modules that may have a workload for each library. Each has `setup(library, workload, rows, cols)`.
+MODULES = {
+    "pytorch": ["torch_dense"],
+    "torch.compile": ["torch_dense"],
+}
+
+
+def main() -> None:
+    library, rows, cols = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+    modules = [importlib.import_module(name) for name in MODULES[library]]
+    case: Case | None = None
+    for line in sys.stdin:
+        command, argument = line.split()
+        if command == "setup":
+            case = next(filter(None, (module.setup(library, argument, rows, cols) for module in modules)), None)
+            print(case.summary() if case else "unsupported", flush=True)
+        elif case:
+            run, count, start = case.run, int(argument), time.perf_counter()
+            for _ in range(count):
+                run()
+            print((time.perf_counter() - start) * 1e6 / count, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,10 @@
+//! The workloads in shapewise, a file per family.
+mod dense;
+
+use crate::case::{Case, Square};
+use shapewise::prelude::*;
+
+pub fn setup(workload: &str, square: Square) -> Option<Case> {
+    let dev = Cpu::default();
+    dense::setup(&dev, workload, square)
+}
