@@ -1,0 +1,116 @@
+//! What ops allocate, seen through a counting allocator. One test runs them in turn, since the counts are global.
+#![allow(unsafe_code, reason = "an allocator cannot be written without it")]
+use shapewise::prelude::*;
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+const LEN: usize = 1 << 20;
+
+static LIVE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
+/// Allocations of a quarter of `LEN` floats, or more.
+static LARGE: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: it passes every call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
+        LARGE.fetch_add(usize::from(layout.size() >= LEN), Relaxed);
+        // SAFETY: the contract is this method's own.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
+        LIVE.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the contract is this method's own.
+        unsafe { System.dealloc(address, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn large_allocations<R>(run: impl FnOnce() -> R) -> (usize, R) {
+    let before = LARGE.load(Relaxed);
+    let result = run();
+    (LARGE.load(Relaxed) - before, result)
+}
+
+fn peak_growth(run: impl FnOnce()) -> usize {
+    let before = LIVE.load(Relaxed);
+    PEAK.store(before, Relaxed);
+    run();
+    PEAK.load(Relaxed) - before
+}
+
+#[test]
+fn memory_is_what_the_job_needs() {
+    let dev = Cpu::default();
+    the_pool_reuses_buffers_within_its_limit(&dev);
+    training_stays_flat(&dev);
+    // From here on every buffer comes from the allocator, and is counted.
+    Cpu::set_pool_limit(0);
+    a_fused_chain_allocates_only_its_results(&dev);
+    owned_operands_give_up_their_buffers(&dev);
+    checkpoints_cut_the_peak(&dev);
+}
+
+fn the_pool_reuses_buffers_within_its_limit(dev: &Cpu) {
+    let x = dev.ones_of::<_, f32>((LEN,));
+    drop(-&x);
+    assert_eq!(large_allocations(|| drop(-&x)).0, 0);
+    Cpu::set_pool_limit(6 * LEN);
+    drop([-&x, -&x, -&x]);
+    assert!((4 * LEN..=6 * LEN).contains(&Cpu::pooled_bytes()));
+    Cpu::empty_pool();
+    assert_eq!((Cpu::pooled_bytes(), large_allocations(|| -&x).0), (0, 1));
+}
+
+fn training_stays_flat(dev: &Cpu) {
+    let (x, classes) = (dev.normal::<Rank2<2, 4>, f32>(), dev.tensor([0i64, 2]));
+    let mut w = dev.normal::<Rank2<4, 3>, f32>().traced();
+    let mut live_after = |steps| {
+        for _ in 0..steps {
+            drop(x.matmul(&w));
+            let gradient = x.matmul(&w).cross_entropy(&classes).backward().get(&w);
+            w = (w.detach() - gradient * 0.1).traced();
+        }
+        LIVE.load(Relaxed)
+    };
+    let (early, late) = (live_after(100), live_after(9_900));
+    assert!(late <= early, "{early} bytes after 100 steps, and {late} after 10,000");
+}
+
+fn a_fused_chain_allocates_only_its_results(dev: &Cpu) {
+    let [a, b, c, d] = [(); 4].map(|()| dev.ones_of::<_, f32>((1024, LEN / 1024)).traced());
+    let (forward, y) = large_allocations(|| fuse((&a, &b, &c, &d), |(a, b, c, d)| (a * b + c) / d));
+    assert_eq!((forward, large_allocations(|| y.sum().backward()).0), (1, 4));
+
+    let row = dev.ones_of::<_, f32>((LEN / 1024,)).traced();
+    let loss = fuse((&a.detach(), &row), |(a, row)| (a * row).square()).sum();
+    assert_eq!(large_allocations(|| loss.backward()).0, 0, "a broadcast gradient is reduced as it is produced");
+}
+
+fn owned_operands_give_up_their_buffers(dev: &Cpu) {
+    let (a, mut out) = (dev.ones_of::<_, f32>((LEN,)), dev.ones_of::<_, f32>((LEN,)));
+    assert_eq!(large_allocations(|| -(2.0 - (&a * &a + &a) / &a)).0, 1);
+    assert_eq!(large_allocations(|| (out *= &a, a.add_into(&a, &mut out))).0, 0);
+    let x = a.traced();
+    assert_eq!(large_allocations(|| (&x + 1.0) * 2.0 + &x).0, 1, "these gradients need no operand");
+}
+
+fn checkpoints_cut_the_peak(dev: &Cpu) {
+    type Activations = Tensor<(usize,), f32, Cpu, Traced>;
+    let (x, w) = (dev.ones_of::<_, f32>((1 << 14,)).traced(), dev.tensor(0.9f32).traced());
+    let weight = w.clone();
+    let block = move |x: Activations| (0..8).fold(x, |x, _| (x * &weight).tanh());
+    let mut gradients = Vec::new();
+    let mut peak_with = |block: &dyn Fn(Activations) -> Activations| {
+        peak_growth(|| gradients.push((0..8).fold(x.clone(), |x, _| block(x)).sum().backward().get(&w)))
+    };
+    let (plain, checkpointed) = (peak_with(&block), peak_with(&|x| checkpoint(&x, block.clone())));
+    assert!(plain >= 3 * checkpointed, "{plain} bytes without checkpoints, and {checkpointed} with");
+    shapewise::approx::assert_relative_eq!(gradients[0], gradients[1], max_relative = 1e-5);
+}
