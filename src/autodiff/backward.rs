@@ -19,23 +19,47 @@ pub struct Scope {
 }
 
 /// The nodes that have received some gradient and not yet passed it on.
-struct Pending<'g>(BTreeMap<u64, (&'g Link, Value)>);
+struct Pending<'g> {
+    /// In order of id, and all newer than the `older` ones. Most passes never need more.
+    newest: Vec<(u64, &'g Link, Value)>,
+    older: BTreeMap<u64, (&'g Link, Value)>,
+}
 
 impl<'g> Pending<'g> {
+    const NEWEST: usize = 24;
+
     fn add(&mut self, link: &'g Link, mut gradient: Value, scope: Scope) -> Result<()> {
         let Some(id) = link.id().filter(|&id| id >= scope.ignore_below) else { return Ok(()) };
         if !scope.traced {
             gradient.link = Link::default();
         }
-        match self.0.entry(id) {
-            Entry::Vacant(entry) => _ = entry.insert((link, gradient)),
-            Entry::Occupied(mut entry) => {
-                let sum = &mut entry.get_mut().1;
-                let add = Map::new("backward", expr!(|a, b| a + b), gradient.kind());
-                *sum = add.run(&mut [Arg::Spare(sum), Arg::Spare(&mut gradient)])?;
-            }
+        if self.newest.len() == Self::NEWEST {
+            self.older.extend(self.newest.drain(..Self::NEWEST / 2).map(|(id, link, sum)| (id, (link, sum))));
         }
+        let sum = if self.older.last_key_value().is_some_and(|(&last, _)| id <= last) {
+            match self.older.entry(id) {
+                Entry::Occupied(entry) => &mut entry.into_mut().1,
+                Entry::Vacant(entry) => {
+                    entry.insert((link, gradient));
+                    return Ok(());
+                }
+            }
+        } else {
+            match self.newest.iter().rposition(|&(each, ..)| each <= id) {
+                Some(at) if self.newest[at].0 == id => &mut self.newest[at].2,
+                before => {
+                    self.newest.insert(before.map_or(0, |at| at + 1), (id, link, gradient));
+                    return Ok(());
+                }
+            }
+        };
+        let add = Map::new("backward", expr!(|a, b| a + b), gradient.kind());
+        *sum = add.run(&mut [Arg::Spare(sum), Arg::Spare(&mut gradient)])?;
         Ok(())
+    }
+
+    fn pop_newest(&mut self) -> Option<(u64, &'g Link, Value)> {
+        self.newest.pop().or_else(|| self.older.pop_last().map(|(id, (link, sum))| (id, link, sum)))
     }
 }
 
@@ -78,10 +102,10 @@ pub(crate) fn propagate<'g>(
     roots: impl IntoIterator<Item = (&'g Link, Value)>,
     scope: Scope,
 ) -> Result<Vec<(u64, Value)>> {
-    let mut pending = Pending(BTreeMap::new());
+    let mut pending = Pending { newest: Vec::with_capacity(Pending::NEWEST), older: BTreeMap::new() };
     roots.into_iter().try_for_each(|(link, cotangent)| pending.add(link, cotangent, scope))?;
     let mut gradients = Vec::new();
-    while let Some((id, (link, gradient))) = pending.0.pop_last() {
+    while let Some((id, link, gradient)) = pending.pop_newest() {
         match link.0.as_deref() {
             Some(node) if id >= scope.stop_below && !node.parents.is_empty() => {
                 (node.rule)(&mut Step { link, node, pending: &mut pending, scope }, gradient)?;

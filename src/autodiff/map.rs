@@ -69,8 +69,21 @@ impl Map {
 
     /// The result at every position that `args` broadcast to.
     pub(crate) fn run(self, args: &mut [Arg]) -> Result<Value> {
-        let dims = self.broadcast(args)?;
-        self.run_over(&dims, args, None)
+        let mut all = args.iter().filter_map(Arg::value).map(Value::dims);
+        match all.next() {
+            Some(first) if all.all(|dims| dims == first) => self.run_over(first, args, None),
+            _ => self.run_broadcast(args),
+        }
+    }
+
+    #[inline(never)]
+    fn run_broadcast(self, args: &[Arg]) -> Result<Value> {
+        self.run_over_any(&self.broadcast(args)?, args, None)
+    }
+
+    #[inline(never)]
+    fn run_over_any(&self, dims: &Dims, args: &[Arg], spare: Option<Spare>) -> Result<Value> {
+        self.run_over(dims, args, spare)
     }
 
     pub(crate) fn of<const N: usize>(self, values: [&Value; N]) -> Result<Value> {
@@ -84,7 +97,7 @@ impl Map {
             return Err(Error::incompatible(self.op, &dims, out.dims(), "the output must have the result's shape"));
         }
         let spare = out.array.spare(&dims, self.kind);
-        *out = self.run_over(&dims, args, spare)?;
+        *out = self.run_over_any(&dims, args, spare)?;
         Ok(())
     }
 
@@ -95,7 +108,7 @@ impl Map {
             return Err(Error::incompatible(self.op, target.dims(), rhs.dims(), rule));
         }
         let dims = *target.dims();
-        *target = self.run_over(&dims, &mut [Arg::Spare(target), rhs], None)?;
+        *target = self.run_over_any(&dims, &[Arg::Spare(target), rhs], None)?;
         Ok(())
     }
 
@@ -112,12 +125,12 @@ impl Map {
         all.try_fold(first, |dims, next| if dims == *next { Ok(dims) } else { dims::broadcast(self.op, &dims, next) })
     }
 
-    #[inline]
-    fn run_over(self, dims: &Dims, args: &mut [Arg], spare: Option<Spare>) -> Result<Value> {
+    #[inline(always)]
+    fn run_over(&self, dims: &Dims, args: &[Arg], spare: Option<Spare>) -> Result<Value> {
         // First, so that an operand which the gradient needs is no longer spare.
         let link = self.record(dims, args);
         let spare = spare.or_else(|| {
-            args.iter_mut().find_map(|arg| if let Arg::Spare(x) = arg { x.array.spare(dims, self.kind) } else { None })
+            args.iter().find_map(|arg| if let Arg::Spare(x) = arg { x.array.spare(dims, self.kind) } else { None })
         });
         Ok(Value { array: self.launch(dims, args, |all| all.run(self.kind, spare))?, link })
     }
@@ -127,13 +140,25 @@ impl Map {
         Ok(Value { array, link: self.record(dims, args) })
     }
 
-    #[inline]
+    #[inline(always)]
     fn launch<R>(&self, dims: &Dims, args: &[Arg], run: impl FnOnce(&Elementwise) -> R) -> R {
         let backend = args.iter().find_map(Arg::value).expect("one argument is a value").backend();
-        let mut inputs = SmallVec::<[Source; 4]>::new();
-        args.iter().for_each(|arg| inputs.push(arg.source()));
-        let Self { op, compute, .. } = *self;
-        run(&Elementwise { op, backend, program: &self.expr.program, compute, dims, inputs: &inputs })
+        let (one, two, more);
+        let inputs: &[Source] = match args {
+            [a] => {
+                one = [a.source()];
+                &one
+            }
+            [a, b] => {
+                two = [a.source(), b.source()];
+                &two
+            }
+            _ => {
+                more = args.iter().map(Arg::source).collect::<SmallVec<[_; 8]>>();
+                &more
+            }
+        };
+        run(&Elementwise { op: self.op, backend, program: &self.expr.program, compute: self.compute, dims, inputs })
     }
 
     #[inline]
@@ -219,7 +244,7 @@ impl MapRule {
         }
     }
 
-    fn in_one_pass(&self, step: &mut Step, mut gradient: Value, wanted: u64) -> Result<()> {
+    fn in_one_pass(&self, step: &mut Step, gradient: Value, wanted: u64) -> Result<()> {
         let Self { op, compute, ref dims, .. } = *self;
         let shapes: SmallVec<[_; 4]> = bits(wanted).map(|i| self.saved[i].shape()).collect();
         let alone = if let [(own, kind)] = shapes[..] { Some(kind).filter(|_| own == dims) } else { None };

@@ -5,33 +5,53 @@ use crate::dtype::{Dtype, Kind, with_kind};
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, Dims};
 use crate::shape::layout::Layout;
+use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::Arc;
-
-struct Buffer {
-    address: NonNull<u8>,
-    bytes: usize,
-    backend: Backend,
-}
-
-// SAFETY: a buffer owns its memory, which any thread may free.
-unsafe impl Send for Buffer {}
-// SAFETY: the memory is written only while it is new, or through a `Spare`, which shows that nobody else holds it.
-unsafe impl Sync for Buffer {}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        // SAFETY: this backend allocated these bytes, and their last holder is gone.
-        unsafe { self.backend.primitives().release(self.address, self.bytes) }
-    }
-}
+use std::sync::atomic::{Ordering, fence};
 
 /// Its layout lies within its buffer. Outside this module, its elements are initialized.
+///
+/// It is one pointer, since at a few elements the cost of an op is mostly that of moving its operands about.
 #[derive(Clone)]
-pub struct Array {
-    buffer: Arc<Buffer>,
+pub struct Array(Arc<View>);
+
+struct View {
     layout: Layout,
     kind: Kind,
+    len: usize,
+    dense: bool,
+    memory: Memory,
+    /// The buffer of a [`Memory::Inline`].
+    inline: UnsafeCell<MaybeUninit<[u64; 8]>>,
+}
+
+enum Memory {
+    Allocated {
+        backend: Backend,
+        address: NonNull<u8>,
+        bytes: usize,
+    },
+    /// A few elements on the host, which are spared an allocation of their own.
+    Inline(Backend),
+    /// That of a dense array which is not itself such a view.
+    Of(Array),
+}
+
+// SAFETY: a view owns or shares its memory, which any thread may free.
+unsafe impl Send for View {}
+// SAFETY: the memory is written only while it is new, or through a `Spare`, which shows that nobody else holds it.
+unsafe impl Sync for View {}
+
+impl Drop for Memory {
+    #[inline]
+    fn drop(&mut self) {
+        if let Self::Allocated { backend, address, bytes } = self {
+            // SAFETY: this backend allocated these bytes, and their last holder is gone.
+            unsafe { backend.primitives().release(*address, *bytes) }
+        }
+    }
 }
 
 /// An array that a result may overwrite, because its one holder is giving it up.
@@ -39,14 +59,39 @@ pub struct Spare(pub(super) Array);
 
 impl Array {
     /// A dense array, which must be written in full before it leaves this module.
-    #[inline]
     pub(super) fn uninit(op: &'static str, backend: &Backend, dims: &Dims, kind: Kind) -> Result<Self> {
-        let bytes = Self::bytes_for(op, dims, kind)?;
-        let Some(address) = backend.primitives().allocate(bytes) else {
-            return Err(Error::OutOfMemory { op, shape: dims.to_vec(), bytes });
+        let len = Self::bytes_for(op, dims, kind)? >> kind.size().ilog2();
+        Self::allocated(op, backend, &Layout::dense(dims), len, kind)
+    }
+
+    /// As [`uninit`](Self::uninit), with the sizes and type of this dense array.
+    #[inline(always)]
+    pub(super) fn uninit_like(&self, op: &'static str, backend: &Backend) -> Result<Self> {
+        Self::allocated(op, backend, self.layout(), self.len(), self.kind())
+    }
+
+    #[inline(always)]
+    fn allocated(op: &'static str, backend: &Backend, dense: &Layout, len: usize, kind: Kind) -> Result<Self> {
+        let bytes = len * kind.size();
+        let address = if bytes <= size_of::<[u64; 8]>() && backend.is_host() {
+            None
+        } else {
+            let refused = || Error::OutOfMemory { op, shape: dense.dims.to_vec(), bytes };
+            Some(backend.primitives().allocate(bytes).ok_or_else(refused)?)
         };
-        let buffer = Arc::new(Buffer { address, bytes, backend: backend.clone() });
-        Ok(Self { buffer, layout: Layout::dense(dims), kind })
+        // Built in place, since copying it there would be a large share of a small op.
+        let view = Arc::<View>::new_uninit();
+        let (at, backend) = (Arc::as_ptr(&view).cast::<View>().cast_mut(), backend.clone());
+        // SAFETY: nobody else has `view`, and every field but `inline`, which may stay uninitialized, is written.
+        unsafe {
+            (&raw mut (*at).layout).write(Layout { offset: 0, ..*dense });
+            ((*at).kind, (*at).len, (*at).dense) = (kind, len, true);
+            (&raw mut (*at).memory).write(match address {
+                Some(address) => Memory::Allocated { backend, address, bytes },
+                None => Memory::Inline(backend),
+            });
+            Ok(Self(view.assume_init()))
+        }
     }
 
     /// Whether an array of these sizes could be allocated now.
@@ -110,7 +155,7 @@ impl Array {
             return Ok(());
         }
         // SAFETY: the array is dense and not empty.
-        unsafe { self.primitives().read(&self.dense_as(op, self.kind)?, take) }
+        unsafe { self.primitives().read(&self.dense_as(op, self.kind())?, take) }
     }
 
     /// The elements in row-major order, converted to `E`.
@@ -127,37 +172,48 @@ impl Array {
 
     /// A dense copy on `backend`.
     pub(crate) fn sent_to(&self, op: &'static str, backend: &Backend) -> Result<Self> {
-        with_kind!(self.kind, E => Self::from_slice(op, backend, self.dims(), &self.to_vec::<E>(op)?))
+        with_kind!(self.kind(), E => Self::from_slice(op, backend, self.dims(), &self.to_vec::<E>(op)?))
     }
 
     /// Another view of the same buffer.
     pub(crate) fn view(&self, layout: Layout) -> Self {
-        assert!(layout.fits(self.buffer.bytes / self.kind.size()), "a view must lie within its buffer");
-        Self { buffer: self.buffer.clone(), layout, kind: self.kind }
+        let owner = self.owner();
+        assert!(layout.fits(owner.len()), "a view must lie within its buffer");
+        let (len, dense, inline) = (layout.dims.elements(), layout.is_dense(), UnsafeCell::new(MaybeUninit::uninit()));
+        Self(Arc::new(View { layout, kind: self.kind(), len, dense, memory: Memory::Of(owner.clone()), inline }))
     }
 
-    /// This array's memory, if nobody else holds it and it is exactly that of a result. The holder may still pass
-    /// the array as an input of the op that overwrites it, and must then drop it.
     #[inline]
-    pub(crate) fn spare(&mut self, dims: &Dims, kind: Kind) -> Option<Spare> {
-        let fits = self.kind == kind && self.layout.dims == *dims && self.layout.is_dense();
-        let whole = fits && self.len() * kind.size() == self.buffer.bytes;
-        (whole && Arc::get_mut(&mut self.buffer).is_some()).then(|| Spare(self.clone()))
+    fn owner(&self) -> &Self {
+        if let Memory::Of(owner) = &self.0.memory { owner } else { self }
+    }
+
+    /// This array's memory, if nobody else holds it and it is exactly that of a result. The caller must have the
+    /// array to itself. It may still pass it as an input of the op that overwrites it, and must then drop it.
+    #[inline]
+    pub(crate) fn spare(&self, dims: &Dims, kind: Kind) -> Option<Spare> {
+        let alone = Arc::strong_count(&self.0) == 1 && Arc::strong_count(&self.owner().0) == 1;
+        let fits = || self.kind() == kind && self.is_dense() && self.len() == self.owner().len() && self.dims() == dims;
+        (alone && fits()).then(|| {
+            // What the last other holder read, it read before we write.
+            fence(Ordering::Acquire);
+            Spare(self.clone())
+        })
     }
 
     #[inline]
     pub(crate) fn layout(&self) -> &Layout {
-        &self.layout
+        &self.0.layout
     }
 
     #[inline]
     pub(crate) fn dims(&self) -> &Dims {
-        &self.layout.dims
+        &self.0.layout.dims
     }
 
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.layout.dims.elements()
+        self.0.len
     }
 
     #[inline]
@@ -165,14 +221,23 @@ impl Array {
         self.len() == 0
     }
 
+    /// Whether the elements lie in row-major order with no gaps.
+    #[inline]
+    pub(crate) fn is_dense(&self) -> bool {
+        self.0.dense
+    }
+
     #[inline]
     pub(crate) fn kind(&self) -> Kind {
-        self.kind
+        self.0.kind
     }
 
     #[inline]
     pub(crate) fn backend(&self) -> &Backend {
-        &self.buffer.backend
+        match &self.owner().0.memory {
+            Memory::Allocated { backend, .. } | Memory::Inline(backend) => backend,
+            Memory::Of(_) => unreachable!("an owner is not a view"),
+        }
     }
 
     pub(super) fn primitives(&self) -> &dyn Primitives {
@@ -182,6 +247,12 @@ impl Array {
     /// The device address of the first element.
     #[inline]
     pub(super) fn address(&self) -> *mut u8 {
-        self.buffer.address.as_ptr().wrapping_add(self.layout.offset * self.kind.size())
+        let owner = &self.owner().0;
+        let start = if let Memory::Allocated { address, .. } = owner.memory {
+            address.as_ptr()
+        } else {
+            owner.inline.get().cast()
+        };
+        start.wrapping_add(self.layout().offset * self.kind().size())
     }
 }

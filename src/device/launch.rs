@@ -21,43 +21,59 @@ pub struct Elementwise<'a> {
 
 impl Elementwise<'_> {
     /// The one output, at full size.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run(&self, kind: Kind, spare: Option<Spare>) -> Result<Array> {
         let out = match spare {
             Some(Spare(out)) if out.kind() == kind && out.dims() == self.dims => out,
-            _ => Array::uninit(self.op, self.backend, self.dims, kind)?,
+            _ => self.new_output(self.dims, kind)?,
         };
         // SAFETY: `out` is dense, and new or held by nobody else; an input that shares it is the same view.
-        unsafe { self.write(std::slice::from_ref(&out), Fold::Sum)? };
+        unsafe { self.write(out.len(), std::slice::from_ref(&out), Fold::Sum)? };
         Ok(out)
     }
 
+    /// Where `dims` is that of a dense input, its layout needs no checking or computing.
+    #[inline(always)]
+    fn new_output(&self, dims: &Dims, kind: Kind) -> Result<Array> {
+        for input in self.inputs {
+            if let Source::Array(like) = input
+                && std::ptr::eq(like.dims(), dims)
+                && like.is_dense()
+                && like.kind() == kind
+            {
+                return like.uninit_like(self.op, self.backend);
+            }
+        }
+        Array::uninit(self.op, self.backend, dims, kind)
+    }
+
     /// Every output, each reduced by `fold` to its own sizes.
-    pub(crate) fn reduce(&self, outputs: &[(&Dims, Kind)], fold: Fold) -> Result<SmallVec<[Array; 2]>> {
-        let nothing_to_fold = dims::count(self.op, self.dims)? == 0;
+    pub(crate) fn reduce(&self, outputs: &[(&Dims, Kind)], fold: Fold) -> Result<SmallVec<[Array; 4]>> {
+        let len = dims::count(self.op, self.dims)?;
         let identity = Number::Float(match fold {
             Fold::Sum => 0.0,
             Fold::Max => f64::NEG_INFINITY,
             Fold::Min => f64::INFINITY,
         });
-        let mut arrays = SmallVec::with_capacity(outputs.len());
+        let mut arrays = SmallVec::new();
         for &(dims, kind) in outputs {
-            arrays.push(if nothing_to_fold {
+            arrays.push(if len == 0 {
                 Array::full(self.op, self.backend, dims, kind.compute(), identity)?.dense_as(self.op, kind)?
             } else {
-                Array::uninit(self.op, self.backend, dims, kind)?
+                self.new_output(dims, kind)?
             });
             assert!(arrays.last().is_some_and(|out: &Array| out.layout().stretches_to(self.dims)));
         }
         // SAFETY: the outputs are new and dense, and broadcast to `dims`.
-        unsafe { self.write(&arrays, fold)? };
+        unsafe { self.write(len, &arrays, fold)? };
         Ok(arrays)
     }
 
     /// # Safety
     /// `outputs` must be as [`Primitives`](super::Primitives) and [`Map`] describe, though they may be empty.
-    #[inline]
-    unsafe fn write(&self, outputs: &[Array], fold: Fold) -> Result<()> {
+    /// `len` is the number of positions.
+    #[inline(always)]
+    unsafe fn write(&self, len: usize, outputs: &[Array], fold: Fold) -> Result<()> {
         let Self { program, compute, dims, inputs, .. } = *self;
         if let Some(op) = program.missing {
             let reason = "its stated derivatives apply further ops, nested deeper than this pass can follow";
@@ -65,14 +81,15 @@ impl Elementwise<'_> {
         }
         assert!(inputs.len() == program.inputs && outputs.len() == program.outputs.len());
         assert!(inputs.iter().enumerate().all(|(i, input)| match input {
-            Source::Array(array) => !program.reads_input(i) || array.layout().stretches_to(dims),
+            Source::Array(array) =>
+                std::ptr::eq(array.dims(), dims) || array.layout().stretches_to(dims) || !program.reads_input(i),
             Source::Number(_) => true,
         }));
-        if dims.contains(&0) {
+        if len == 0 {
             return Ok(());
         }
         // SAFETY: the inputs are checked above, and the caller vouches for the outputs.
-        unsafe { self.backend.primitives().map(&Map { program, compute, dims, inputs, outputs, fold }) }
+        unsafe { self.backend.primitives().map(&Map { program, compute, dims, len, inputs, outputs, fold }) }
     }
 }
 
@@ -85,7 +102,7 @@ impl Array {
         let (backend, program) = (self.backend(), &expr!(|x| x).program);
         let copy = Elementwise { op, backend, program, compute, dims: self.dims(), inputs: &[source] };
         // SAFETY: the output has the full size, and the caller vouches for the rest.
-        unsafe { copy.write(std::slice::from_ref(self), Fold::Sum) }
+        unsafe { copy.write(self.len(), std::slice::from_ref(self), Fold::Sum) }
     }
 
     fn filled_from(op: &'static str, backend: &Backend, dims: &Dims, kind: Kind, source: Source) -> Result<Self> {
@@ -106,7 +123,7 @@ impl Array {
 
     /// This array, or a copy if it is not dense or not of that type.
     pub(crate) fn dense_as(&self, op: &'static str, kind: Kind) -> Result<Self> {
-        if self.kind() == kind && self.layout().is_dense() { Ok(self.clone()) } else { self.copied_as(op, kind) }
+        if self.kind() == kind && self.is_dense() { Ok(self.clone()) } else { self.copied_as(op, kind) }
     }
 
     /// An array of `fill`, with this one at `window`, which is a slice of the dense layout of `dims`.

@@ -64,12 +64,19 @@ pub struct Backend(Arc<Shared<dyn Primitives>>);
 
 struct Shared<P: ?Sized> {
     generator: Mutex<Generator>,
+    is_host: bool,
     primitives: P,
 }
 
 impl Backend {
     fn new(primitives: impl Primitives, seed: u64) -> Self {
-        Self(Arc::new(Shared { generator: Mutex::new(Generator::seed_from_u64(seed)), primitives }))
+        let generator = Mutex::new(Generator::seed_from_u64(seed));
+        Self(Arc::new(Shared { generator, is_host: primitives.is_host(), primitives }))
+    }
+
+    #[inline]
+    fn is_host(&self) -> bool {
+        self.0.is_host
     }
 
     fn primitives(&self) -> &dyn Primitives {

@@ -29,6 +29,8 @@ pub struct Map<'a> {
     /// Inputs are converted to this type, and outputs from it. Only a program of no steps has a half type or `bool`.
     pub(super) compute: Kind,
     pub(super) dims: &'a Dims,
+    /// The number of positions.
+    pub(super) len: usize,
     /// Each that the program reads broadcasts to `dims`.
     pub(super) inputs: &'a [Source<'a>],
     /// Each broadcasts to `dims`. One that is smaller is dense, and is reduced by `fold`.
@@ -61,6 +63,11 @@ pub struct Picks<'a> {
 /// share an address. It overlaps no input, except that the only output of a map may be exactly one of the inputs.
 /// In return, a method that gives `Ok` has written every element of its outputs.
 pub trait Primitives: Any + Debug + Send + Sync {
+    /// Whether its kernels can use any memory of the process, and not only what `allocate` gives.
+    fn is_host(&self) -> bool {
+        false
+    }
+
     /// Uninitialized memory, aligned for any element.
     fn allocate(&self, bytes: usize) -> Option<NonNull<u8>>;
 

@@ -45,7 +45,9 @@ fn value<'a>(text: &mut &'a str, depth: usize) -> Option<Literal<'a>> {
         return Some(Literal::Text(inside));
     }
     let start = text.trim_start();
-    let (word, rest) = start.split_at(start.find(|sign: char| !sign.is_ascii_alphanumeric()).unwrap_or(start.len()));
+    let (word, rest) = start.split_at(
+        start.find(|sign: char| !(sign.is_ascii_alphanumeric() || "+-.".contains(sign))).unwrap_or(start.len()),
+    );
     *text = rest;
     (!word.is_empty()).then_some(Literal::Word(word))
 }

@@ -36,6 +36,17 @@ pub enum Prim {
     Choose,
 }
 
+impl Prim {
+    #[rustfmt::skip]
+    pub(crate) const ALL: [Self; Self::Choose as usize + 1] = {
+        use Prim::*;
+        [
+            Neg, Abs, Sqrt, Floor, Ceil, Round, Exp, Expm1, Ln, Ln1p, Sin, Cos, Tanh, Sigmoid, Erf,
+            Add, Sub, Mul, Div, Pow, Maximum, Minimum, Equal, NotEqual, Less, LessEqual, Choose,
+        ]
+    };
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Node {
     Input(usize),

@@ -41,7 +41,7 @@ impl Reduction<'_> {
     ) -> Result<Value> {
         let axes = AxisSet::of(op, x.dims(), axes)?;
         let kept = reduce(Reduction { op, x, axes })?;
-        if keep { Ok(kept) } else { kept.without(op, axes) }
+        if keep { kept.reshape(op, &x.dims().reduced(axes)) } else { kept.reshape(op, &x.dims().without(axes)) }
     }
 
     pub(crate) fn count(self) -> f64 {
@@ -56,8 +56,14 @@ impl Reduction<'_> {
         Map::new(self.op, expr!(|total, count| total / count), kind).run(&mut [Arg::Spare(&mut total), count.into()])
     }
 
+    /// A sum of everything comes with no axes, which is how it is nearly always wanted.
     fn sum(self) -> Result<Value> {
-        self.sum_as(self.x.kind().sum())
+        let whole = self.axes.iter().count() == self.x.rank();
+        if whole {
+            self.x.sum_to(self.op, &Dims::default(), self.x.kind().sum())
+        } else {
+            self.sum_as(self.x.kind().sum())
+        }
     }
 
     pub(crate) fn mean(self) -> Result<Value> {

@@ -3,6 +3,9 @@ use super::arith::with_width;
 use super::tile::{Extent, Tile};
 use fearless_simd::Level;
 
+/// An output this large would only push other data out of the last-level cache.
+pub(super) const STREAM_FROM_BYTES: usize = 16 << 20;
+
 /// Copies between two tiles of one element type.
 /// # Safety
 /// `from` is readable and `to` writable over `extent`, and they do not overlap.

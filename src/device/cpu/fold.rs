@@ -47,7 +47,7 @@ pub(super) fn fold_slice<C: Arith, F: Combine>(values: &[C]) -> C {
                 lanes[lane] = F::combine(lanes[lane], chunk[lane]);
             }
         }
-        total = fold_lanes::<C, F>(&mut lanes);
+        total = fold_lanes::<C, F>(lanes);
     }
     for &value in rest {
         total = F::combine(total, value);
@@ -56,15 +56,15 @@ pub(super) fn fold_slice<C: Arith, F: Combine>(values: &[C]) -> C {
 }
 
 #[inline(always)]
-fn fold_lanes<C: Arith, F: Combine>(lanes: &mut [C; WIDTH]) -> C {
-    // Hidden from the optimizer, which otherwise shapes the main loop's vectors after this narrow tree.
-    let lanes = std::hint::black_box(lanes);
-    for half in [16, 8, 4, 2, 1] {
-        for lane in 0..half {
-            lanes[lane] = F::combine(lanes[lane], lanes[lane + half]);
-        }
+fn fold_lanes<C: Arith, F: Combine>(lanes: [C; WIDTH]) -> C {
+    // Hidden from the optimizer, which otherwise shapes the main loop's vectors after the narrow end of this tree.
+    let mut quarter = [C::ZERO; WIDTH / 4];
+    for lane in 0..WIDTH / 4 {
+        let of = |part: usize| lanes[part * WIDTH / 4 + lane];
+        quarter[lane] = F::combine(F::combine(of(0), of(2)), F::combine(of(1), of(3)));
     }
-    lanes[0]
+    let [a, b, c, d, e, f, g, h] = std::hint::black_box(quarter);
+    F::combine(F::combine(F::combine(a, e), F::combine(c, g)), F::combine(F::combine(b, f), F::combine(d, h)))
 }
 
 /// The running results of one folded output: a copy of it per part, in the compute type.

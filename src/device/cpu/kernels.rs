@@ -1,187 +1,235 @@
 //! The loop of each primitive, compiled once per compute type and SIMD level.
 use super::arith::Arith;
-use super::copy::copy;
+use super::halves;
 use super::math::{self, Real};
-use super::tile::{Block, Extent, LANES, Tile};
+use super::tile::{Block, LANES};
 use crate::dtype::Kind;
-use crate::dtype::cast::Cast;
 use crate::kernel::Prim;
 use fearless_simd::{Level, Simd, SimdBase, SimdFloat, dispatch};
 
-/// Each tile has a column stride of 1, or of 0 over a value that is repeated [`LANES`] times.
-pub(super) struct Call {
-    pub(super) args: [Tile; 3],
-    pub(super) out: Tile,
-    pub(super) extent: Extent,
+/// Covers whole blocks of [`LANES`] elements: `(a, b, c, out, blocks, uniform)`. All six travel in registers. Where
+/// its bit of `uniform` is set, an argument is one block of one number.
+pub(super) type Kernel = unsafe fn(*const u8, *const u8, *const u8, *mut u8, usize, u32);
+
+/// The kernels of one SIMD level, by element type and primitive.
+#[derive(Debug)]
+pub(super) struct Table([[Option<Kernel>; Prim::ALL.len()]; 8]);
+
+impl Table {
+    pub(super) fn new(level: Level) -> Self {
+        let mut table = Self([[None; Prim::ALL.len()]; 8]);
+        dispatch!(level, simd => table.fill(simd));
+        table
+    }
+
+    fn fill<S: Simd>(&mut self, simd: S) {
+        for prim in Prim::ALL {
+            let kernels = [
+                (Kind::U8, integer_kernel::<S, u8>(prim)),
+                (Kind::I32, integer_kernel::<S, i32>(prim)),
+                (Kind::I64, integer_kernel::<S, i64>(prim)),
+                (Kind::F16, halves::f16_kernel(simd, prim)),
+                (Kind::BF16, halves::bf16_kernel::<S>(prim)),
+                (Kind::F32, float_kernel::<S, f32>(prim)),
+                (Kind::F64, float_kernel::<S, f64>(prim)),
+            ];
+            kernels.into_iter().for_each(|(kind, kernel)| self.0[kind as usize][prim as usize] = kernel);
+        }
+    }
+
+    /// Floats of a compute type have every primitive, and integers all that are defined on them.
+    #[inline]
+    pub(super) fn get(&self, kind: Kind, prim: Prim) -> Option<Kernel> {
+        self.0[kind as usize][prim as usize]
+    }
 }
 
-/// Covers the whole blocks of [`LANES`] columns.
-type Kernel = unsafe fn(Level, &Call);
-
+/// Runs a kernel on `len` elements of `size` bytes.
 /// # Safety
-/// The arguments are readable and the output writable over the extent, all of one compute type. The output is
-/// exactly an argument, or apart from it.
-#[inline]
-pub(super) unsafe fn apply(level: Level, prim: Prim, call: &Call) {
-    let kernel = match call.out.kind {
-        // SAFETY: the caller vouches for the exponent's tile.
-        Kind::F32 => float_kernel::<f32>(prim, || unsafe { uniform_value::<f32>(&call.args[1]) }),
-        // SAFETY: as above.
-        Kind::F64 => float_kernel::<f64>(prim, || unsafe { uniform_value::<f64>(&call.args[1]) }),
-        Kind::U8 => integer_kernel::<u8>(prim),
-        Kind::I32 => integer_kernel::<i32>(prim),
-        Kind::I64 => integer_kernel::<i64>(prim),
-        other => unreachable!("{other} is not a compute type"),
-    };
+/// The arguments are readable and the output writable, all of the kernel's type. The output is exactly an argument,
+/// or apart from it.
+#[inline(always)]
+pub(super) unsafe fn apply(
+    kernel: Kernel,
+    [a, b, c]: [*const u8; 3],
+    out: *mut u8,
+    len: usize,
+    uniform: u32,
+    size: usize,
+) {
     // SAFETY: the contract is this function's own.
     unsafe {
-        if call.extent.cols >= LANES {
-            kernel(level, call);
+        if len >= LANES {
+            kernel(a, b, c, out, len / LANES, uniform);
         }
-        if !call.extent.cols.is_multiple_of(LANES) {
-            finish_rows(level, kernel, call);
+        if !len.is_multiple_of(LANES) {
+            finish(kernel, [a, b, c], out, len / LANES * LANES * size..len * size, uniform);
         }
     }
 }
 
-/// Runs the last few columns of each row as a padded block, so that they get the very same instructions.
+/// Runs the last few elements as a padded block, so that they get the very same instructions.
 #[inline(never)]
-unsafe fn finish_rows(level: Level, kernel: Kernel, call: &Call) {
-    let (start, rest) = (call.extent.cols / LANES * LANES, Extent::row(call.extent.cols % LANES));
-    let mut room = [Block::default(); 4];
-    let [a, b, c, out] = room.each_mut().map(|block| Tile::dense(block.address(), call.out.kind, LANES));
-    let padded = Call { args: [a, b, c], out, extent: Extent::row(LANES) };
-    for row in 0..call.extent.rows {
-        // SAFETY: `rest` columns from `start` lie within the extent, and a block has room for them.
-        unsafe {
-            (0..3).for_each(|i| copy(level, call.args[i].from(row, start), padded.args[i], rest));
-            kernel(level, &padded);
-            copy(level, out, call.out.from(row, start), rest);
+unsafe fn finish(kernel: Kernel, mut args: [*const u8; 3], out: *mut u8, bytes: std::ops::Range<usize>, uniform: u32) {
+    let (mut room, given) = ([Block::default(); 3], args);
+    let room = room.each_mut().map(Block::address);
+    // SAFETY: `bytes` lies within each operand that is not uniform, and is less than a block.
+    unsafe {
+        for i in (0..3).filter(|i| uniform >> i & 1 == 0) {
+            if i > 0 && given[i] == given[i - 1] {
+                args[i] = args[i - 1];
+            } else {
+                room[i].copy_from_nonoverlapping(given[i].add(bytes.start), bytes.len());
+                args[i] = room[i];
+            }
         }
+        kernel(args[0], args[1], args[2], room[0], 1, uniform);
+        out.add(bytes.start).copy_from_nonoverlapping(room[0], bytes.len());
     }
 }
 
-unsafe fn uniform_value<C: Cast>(tile: &Tile) -> Option<f64> {
-    // SAFETY: the tile holds at least one `C`.
-    (tile.row == 0 && tile.col == 0).then(|| unsafe { tile.at::<C>(0, 0).read() }.cast())
+/// The proof that this processor has level `S`.
+/// # Safety
+/// It has: a [`Table`] holds kernels of its own level alone.
+#[inline(always)]
+pub(super) unsafe fn token<S: Simd>() -> S {
+    const { assert!(size_of::<S>() == 0) };
+    // SAFETY: a token has no bytes, and the caller vouches for what it proves.
+    unsafe { std::mem::zeroed() }
 }
 
 /// Calls `block` with the addresses of each block's arguments and output.
 #[inline(always)]
-fn each_block<C>(call: &Call, mut block: impl FnMut([*const C; 3], *mut C)) {
-    let Call { args: [a, b, c], out, extent } = *call;
-    let steps = [a.col * LANES as isize, b.col * LANES as isize, c.col * LANES as isize];
-    for row in 0..extent.rows {
-        let mut args: [*const C; 3] = [a.at(row, 0), b.at(row, 0), c.at(row, 0)];
-        let mut out = out.at::<C>(row, 0);
-        for _ in 0..extent.cols / LANES {
-            block(args, out);
-            args = [
-                args[0].wrapping_offset(steps[0]),
-                args[1].wrapping_offset(steps[1]),
-                args[2].wrapping_offset(steps[2]),
-            ];
-            out = out.wrapping_add(LANES);
-        }
+pub(super) fn each_block<C>(
+    args: [*const u8; 3],
+    out: *mut u8,
+    blocks: usize,
+    uniform: u32,
+    mut block: impl FnMut([*const C; 3], *mut C),
+) {
+    let step = |i: u32| if uniform >> i & 1 == 1 { 0 } else { LANES };
+    let (mut a, mut b, mut c, mut out) =
+        (args[0].cast::<C>(), args[1].cast::<C>(), args[2].cast::<C>(), out.cast::<C>());
+    for _ in 0..blocks {
+        block([a, b, c], out);
+        (a, b, c, out) =
+            (a.wrapping_add(step(0)), b.wrapping_add(step(1)), c.wrapping_add(step(2)), out.wrapping_add(LANES));
     }
 }
+
+/// A kernel of the level `S` in scope, from what it does with each block's addresses.
+macro_rules! kernel {
+    ($C:ty, |$simd:pat_param, $args:pat_param, $out:ident| $body:expr) => {
+        |a, b, c, out, blocks, uniform| {
+            // SAFETY: by the contract of `apply`, each address is that of `LANES` elements, and the arguments are
+            // loaded before the output, which may be one of them, is written.
+            unsafe {
+                let simd @ $simd = $crate::device::cpu::kernels::token::<S>();
+                simd.vectorize(
+                    #[inline(always)]
+                    move || {
+                        $crate::device::cpu::kernels::each_block::<$C>(
+                            [a, b, c],
+                            out,
+                            blocks,
+                            uniform,
+                            #[inline(always)]
+                            |$args, $out| $body,
+                        )
+                    },
+                )
+            }
+        }
+    };
+}
+pub(super) use kernel;
 
 /// A kernel from a formula on single elements, simple enough for the compiler to vectorize a block of it.
 macro_rules! lanewise {
-    ($Bound:ident, |$($arg:ident),+| $formula:expr) => {{
-        unsafe fn kernel<C: $Bound>(level: Level, call: &Call) {
-            dispatch!(level, _simd => each_block::<C>(call, #[inline(always)] |[$($arg,)+ ..], out| {
-                // SAFETY: by the contract of `apply`, each address is that of `LANES` elements.
-                unsafe {
-                    $(let $arg = $arg.cast::<[C; LANES]>().read();)+
-                    let mut block = [C::ZERO; LANES];
-                    for lane in 0..LANES {
-                        $(let $arg = $arg[lane];)+
-                        block[lane] = $formula;
-                    }
-                    out.cast::<[C; LANES]>().write(block);
-                }
-            }))
-        }
-        kernel::<C>
-    }};
+    ($C:ty, |$($arg:ident),+| $formula:expr) => {
+        $crate::device::cpu::kernels::kernel!($C, |_, [$($arg,)+ ..], out| {
+            $(let $arg = $arg.cast::<[$C; LANES]>().read();)+
+            let mut block = [<$C>::default(); LANES];
+            for lane in 0..LANES {
+                $(let $arg = $arg[lane];)+
+                block[lane] = $formula;
+            }
+            out.cast::<[$C; LANES]>().write(block);
+        })
+    };
 }
+pub(super) use lanewise;
 
 /// A kernel from a formula on vectors.
 macro_rules! vectorwise {
-    ($S:ident, |$($arg:ident),+| $formula:expr) => {{
-        #[inline(always)]
-        unsafe fn run<$S: Simd, C: Real>(simd: $S, call: &Call) {
-            let width = C::Native::<$S>::LEN;
-            each_block::<C>(call, #[inline(always)] |[$($arg,)+ ..], out| {
-                for vector in 0..LANES / width {
-                    // SAFETY: by the contract of `apply`, each address is that of `LANES` elements. The arguments
-                    // are loaded before the output, which may be one of them, is written.
-                    unsafe {
-                        $(let $arg = C::Native::<$S>::from_slice(simd, std::slice::from_raw_parts($arg.add(vector * width), width));)+
-                        let result: C::Native<$S> = $formula;
-                        out.add(vector * width).copy_from_nonoverlapping(result.as_slice().as_ptr(), width);
-                    }
-                }
-            })
-        }
-        unsafe fn kernel<C: Real>(level: Level, call: &Call) {
-            // SAFETY: the contract is this function's own.
-            dispatch!(level, simd => unsafe { run::<_, C>(simd, call) })
-        }
-        kernel::<C>
-    }};
+    (|$($arg:ident),+| $formula:expr) => {
+        kernel!(C, |simd_, [$($arg,)+ ..], out| {
+            let width = C::Native::<S>::LEN;
+            for vector in 0..LANES / width {
+                $(let $arg = C::Native::<S>::from_slice(simd_, std::slice::from_raw_parts($arg.add(vector * width), width));)+
+                let result: C::Native<S> = $formula;
+                out.add(vector * width).copy_from_nonoverlapping(result.as_slice().as_ptr(), width);
+            }
+        })
+    };
 }
 
-fn float_kernel<C: Real>(prim: Prim, exponent: impl FnOnce() -> Option<f64>) -> Kernel {
+fn float_kernel<S: Simd, C: Real>(prim: Prim) -> Option<Kernel> {
+    Some(match prim {
+        Prim::Sqrt => vectorwise!(|x| x.sqrt()),
+        Prim::Floor => vectorwise!(|x| x.floor()),
+        Prim::Ceil => vectorwise!(|x| x.ceil()),
+        Prim::Round => vectorwise!(|x| x.round_ties_even()),
+        Prim::Exp => vectorwise!(|x| math::exp(x)),
+        Prim::Expm1 => vectorwise!(|x| math::expm1(x)),
+        Prim::Ln => vectorwise!(|x| math::ln(x)),
+        Prim::Ln1p => vectorwise!(|x| math::ln_1p(x)),
+        Prim::Sin => vectorwise!(|x| math::sin(x)),
+        Prim::Cos => vectorwise!(|x| math::cos(x)),
+        Prim::Tanh => vectorwise!(|x| math::tanh(x)),
+        Prim::Sigmoid => vectorwise!(|x| math::sigmoid(x)),
+        Prim::Erf => vectorwise!(|x| math::erf(x)),
+        Prim::Div => lanewise!(C, |a, b| a / b),
+        Prim::Pow => power::<S, C>,
+        _ => return common_kernel::<S, C>(prim),
+    })
+}
+
+unsafe fn power<S: Simd, C: Real>(a: *const u8, b: *const u8, c: *const u8, out: *mut u8, blocks: usize, uniform: u32) {
+    // SAFETY: a uniform exponent is a block of one `C`.
+    let kernel: Kernel = match (uniform & 2 != 0).then(|| unsafe { b.cast::<C>().read() }.cast::<f64>()) {
+        Some(1.0) => lanewise!(C, |x| x),
+        Some(2.0) => lanewise!(C, |x| x * x),
+        Some(3.0) => lanewise!(C, |x| x * x * x),
+        _ => vectorwise!(|a, b| C::pow::<S>(a, b)),
+    };
+    // SAFETY: the contract is that of any kernel.
+    unsafe { kernel(a, b, c, out, blocks, uniform) }
+}
+
+fn integer_kernel<S: Simd, C: Arith>(prim: Prim) -> Option<Kernel> {
     match prim {
-        Prim::Sqrt => vectorwise!(S, |x| x.sqrt()),
-        Prim::Floor => vectorwise!(S, |x| x.floor()),
-        Prim::Ceil => vectorwise!(S, |x| x.ceil()),
-        Prim::Round => vectorwise!(S, |x| x.round_ties_even()),
-        Prim::Exp => vectorwise!(S, |x| math::exp(x)),
-        Prim::Expm1 => vectorwise!(S, |x| math::expm1(x)),
-        Prim::Ln => vectorwise!(S, |x| math::ln(x)),
-        Prim::Ln1p => vectorwise!(S, |x| math::ln_1p(x)),
-        Prim::Sin => vectorwise!(S, |x| math::sin(x)),
-        Prim::Cos => vectorwise!(S, |x| math::cos(x)),
-        Prim::Tanh => vectorwise!(S, |x| math::tanh(x)),
-        Prim::Sigmoid => vectorwise!(S, |x| math::sigmoid(x)),
-        Prim::Erf => vectorwise!(S, |x| math::erf(x)),
-        Prim::Div => lanewise!(Real, |a, b| a / b),
-        Prim::Pow => match exponent() {
-            Some(1.0) => lanewise!(Real, |x| x),
-            Some(2.0) => lanewise!(Real, |x| x * x),
-            Some(3.0) => lanewise!(Real, |x| x * x * x),
-            _ => vectorwise!(S, |a, b| C::pow::<S>(a, b)),
-        },
-        _ => common_kernel::<C>(prim),
+        Prim::Pow => Some(lanewise!(C, |a, b| integer_power(a, b))),
+        _ => common_kernel::<S, C>(prim),
     }
 }
 
-fn integer_kernel<C: Arith>(prim: Prim) -> Kernel {
-    match prim {
-        Prim::Pow => lanewise!(Arith, |a, b| integer_power(a, b)),
-        _ => common_kernel::<C>(prim),
-    }
-}
-
-fn common_kernel<C: Arith>(prim: Prim) -> Kernel {
-    match prim {
-        Prim::Neg => lanewise!(Arith, |x| x.neg()),
-        Prim::Abs => lanewise!(Arith, |x| x.abs()),
-        Prim::Add => lanewise!(Arith, |a, b| a.add(b)),
-        Prim::Sub => lanewise!(Arith, |a, b| a.sub(b)),
-        Prim::Mul => lanewise!(Arith, |a, b| a.mul(b)),
-        Prim::Maximum => lanewise!(Arith, |a, b| a.maximum(b)),
-        Prim::Minimum => lanewise!(Arith, |a, b| a.minimum(b)),
-        Prim::Equal => lanewise!(Arith, |a, b| C::flag(a == b)),
-        Prim::NotEqual => lanewise!(Arith, |a, b| C::flag(a != b)),
-        Prim::Less => lanewise!(Arith, |a, b| C::flag(a < b)),
-        Prim::LessEqual => lanewise!(Arith, |a, b| C::flag(a <= b)),
-        Prim::Choose => lanewise!(Arith, |mask, yes, no| if mask != C::ZERO { yes } else { no }),
-        _ => unreachable!("{prim:?} needs floats"),
-    }
+fn common_kernel<S: Simd, C: Arith>(prim: Prim) -> Option<Kernel> {
+    Some(match prim {
+        Prim::Neg => lanewise!(C, |x| x.neg()),
+        Prim::Abs => lanewise!(C, |x| x.abs()),
+        Prim::Add => lanewise!(C, |a, b| a.add(b)),
+        Prim::Sub => lanewise!(C, |a, b| a.sub(b)),
+        Prim::Mul => lanewise!(C, |a, b| a.mul(b)),
+        Prim::Maximum => lanewise!(C, |a, b| a.maximum(b)),
+        Prim::Minimum => lanewise!(C, |a, b| a.minimum(b)),
+        Prim::Equal => lanewise!(C, |a, b| C::flag(a == b)),
+        Prim::NotEqual => lanewise!(C, |a, b| C::flag(a != b)),
+        Prim::Less => lanewise!(C, |a, b| C::flag(a < b)),
+        Prim::LessEqual => lanewise!(C, |a, b| C::flag(a <= b)),
+        Prim::Choose => lanewise!(C, |mask, yes, no| if mask != C::ZERO { yes } else { no }),
+        _ => return None,
+    })
 }
 
 /// Wraps. A negative exponent gives the true result rounded towards 0, and 0 for a base of 0.

@@ -3,11 +3,13 @@ use crate::error::{Error, Result};
 use std::alloc::{self, Layout};
 use std::collections::VecDeque;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Below this the allocator's own caches are faster than the pool's lock.
 const POOLED_FROM: usize = 2 << 10;
 const HUGE_PAGE: usize = 2 << 20;
+const MAX_STAGGER: usize = 4 << 10;
 /// Bounds the search for a free buffer.
 const MAX_POOLED_BUFFERS: usize = 1024;
 
@@ -48,11 +50,27 @@ fn layout_for(bytes: usize) -> Option<Layout> {
         return Layout::from_size_align(bytes.max(8), 8).ok();
     }
     let size = bytes.checked_next_multiple_of(1 << (bytes.ilog2() - 4))?;
-    Layout::from_size_align(size, if size >= HUGE_PAGE { HUGE_PAGE } else { 64 }).ok()
+    if bytes < HUGE_PAGE {
+        Layout::from_size_align(size, 64).ok()
+    } else {
+        Layout::from_size_align(size.checked_add(MAX_STAGGER)?, HUGE_PAGE).ok()
+    }
 }
 
 #[inline]
 pub(super) fn allocate(bytes: usize) -> Option<NonNull<u8>> {
+    if bytes < HUGE_PAGE {
+        return allocate_aligned(bytes);
+    }
+    // Huge pages would put the same element of every operand in the same cache set.
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    let stagger = NEXT.fetch_add(5 * 64, Relaxed) % MAX_STAGGER;
+    // SAFETY: the buffer is longer by more than the stagger.
+    allocate_aligned(bytes).map(|start| unsafe { start.add(stagger) })
+}
+
+#[inline]
+fn allocate_aligned(bytes: usize) -> Option<NonNull<u8>> {
     let layout = layout_for(bytes)?;
     // SAFETY: the size is not 0.
     let fresh = || NonNull::new(unsafe { alloc::alloc(layout) });
@@ -83,6 +101,8 @@ pub(super) fn allocate(bytes: usize) -> Option<NonNull<u8>> {
 /// `address` came from `allocate(bytes)`, and nothing uses it again.
 #[inline]
 pub(super) unsafe fn release(address: NonNull<u8>, bytes: usize) {
+    // SAFETY: `allocate` moved a huge buffer on from the start of its page.
+    let address = if bytes < HUGE_PAGE { address } else { unsafe { address.sub(address.addr().get() % MAX_STAGGER) } };
     let layout = layout_for(bytes).expect("it was allocated with this layout");
     if bytes >= POOLED_FROM {
         let mut pool = pool();

@@ -2,11 +2,12 @@
 mod arith;
 mod convert;
 mod copy;
+mod flat;
 mod fold;
+mod halves;
 mod index;
 mod kernels;
 mod level;
-mod map;
 mod math;
 mod matmul;
 mod memory;
@@ -15,6 +16,7 @@ mod rows;
 mod sparse;
 mod team;
 mod tile;
+mod tiled;
 
 pub use level::SimdLevel;
 
@@ -26,7 +28,7 @@ use bytemuck::TransparentWrapper;
 use fearless_simd::Level;
 use std::any::Any;
 use std::ptr::NonNull;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::{env, fmt, slice};
 
 /// The processor, with its widest vector instructions and all of its cores.
@@ -155,7 +157,9 @@ impl CpuBuilder {
         let simd = setting(self.simd, "SHAPEWISE_SIMD")?.unwrap_or_else(SimdLevel::widest);
         let lacking = || Error::argument("Cpu", format!("this processor lacks {simd}; it has {}", SimdLevel::widest()));
         let level = simd.token().ok_or_else(lacking)?;
-        Ok(Cpu(Backend::new(Kernels { threads, simd, level }, self.seed)))
+        static TABLES: [OnceLock<kernels::Table>; 4] = [const { OnceLock::new() }; 4];
+        let table = TABLES[simd as usize].get_or_init(|| kernels::Table::new(level));
+        Ok(Cpu(Backend::new(Kernels { threads, simd, level, table }, self.seed)))
     }
 }
 
@@ -174,9 +178,14 @@ struct Kernels {
     threads: usize,
     simd: SimdLevel,
     level: Level,
+    table: &'static kernels::Table,
 }
 
 impl Primitives for Kernels {
+    fn is_host(&self) -> bool {
+        true
+    }
+
     fn allocate(&self, bytes: usize) -> Option<NonNull<u8>> {
         memory::allocate(bytes)
     }
@@ -207,7 +216,7 @@ impl Primitives for Kernels {
 
     unsafe fn map(&self, map: &Map) -> Result<()> {
         // SAFETY: the contract is this method's own.
-        unsafe { map::run(self, map) }
+        unsafe { if flat::run(self, map) { Ok(()) } else { tiled::run(self, map) } }
     }
 
     unsafe fn matmul(&self, a: &Array, b: &Array, out: &Array) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Rectangles of elements, which are what the inner loops work on.
-use crate::dtype::Kind;
+use crate::dtype::cast::Cast;
+use crate::dtype::{Kind, Number, with_kind};
 
 /// The elements in one turn of an inner loop: a cache line of `f32`, and at least one vector at every SIMD level.
 pub(super) const LANES: usize = 16;
@@ -62,9 +63,24 @@ impl Tile {
 pub(super) struct Block(pub(super) [u64; LANES]);
 
 impl Block {
+    pub(super) fn splat(number: Number, kind: Kind) -> Self {
+        let mut block = Self::default();
+        // SAFETY: a block has room for this, and is aligned for any element.
+        unsafe { fill_block(block.address(), number, kind) };
+        block
+    }
+
     pub(super) fn address(&mut self) -> *mut u8 {
         self.0.as_mut_ptr().cast()
     }
+}
+
+/// # Safety
+/// `address` is aligned, and has room for [`LANES`] elements.
+#[inline]
+pub(super) unsafe fn fill_block(address: *mut u8, number: Number, kind: Kind) {
+    // SAFETY: the contract is this function's own.
+    with_kind!(kind, E => unsafe { address.cast::<[E; LANES]>().write([E::from_number(number); LANES]) })
 }
 
 /// Lets the tasks of one call share raw pointers.

@@ -1,16 +1,16 @@
-//! Running a program. It goes tile by tile with its temporaries in the first-level cache, so memory is crossed once.
+//! Running a program on operands of any layout. It goes tile by tile with its temporaries in the first-level cache,
+//! so memory is crossed once.
 use super::convert::transfer;
-use super::copy::{finish_streaming, stream};
+use super::copy::{STREAM_FROM_BYTES, finish_streaming, stream};
 use super::fold::{self, Totals};
-use super::kernels::{self, Call};
+use super::kernels::{self, Table};
 use super::memory::Scratch;
 use super::plan::{self, Operand, Plan};
 use super::tile::{Block, Extent, LANES, Shared, Tile};
 use super::{Kernels, team};
 use crate::device::Source;
 use crate::device::primitives::Map;
-use crate::dtype::cast::Cast;
-use crate::dtype::{Kind, Number, with_kind};
+use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::Program;
 use crate::shape::dims::{AxisSet, Dims};
@@ -18,58 +18,10 @@ use crate::shape::layout::Strides;
 use fearless_simd::Level;
 use smallvec::SmallVec;
 
-/// An output this large would only push other data out of the last-level cache.
-const STREAM_FROM_BYTES: usize = 16 << 20;
-
-/// # Safety
-/// That of [`Primitives::map`](crate::device::primitives::Primitives::map).
-#[inline]
-pub(super) unsafe fn run(cpu: &Kernels, map: &Map) -> Result<()> {
-    // SAFETY: the contract is this function's own.
-    unsafe { if run_directly(cpu.level, map) { Ok(()) } else { run_tiled(cpu, map) } }
-}
-
-fn splat(number: Number, kind: Kind) -> Block {
-    let mut block = Block::default();
-    with_kind!(kind, E => {
-        let bytes = bytemuck::bytes_of_mut(&mut block.0);
-        bytes[..LANES * size_of::<E>()].copy_from_slice(bytemuck::cast_slice(&[E::from_number(number); LANES]));
-    });
-    block
-}
-
-/// One primitive on small dense operands goes straight to its loop: planning would cost more than the work.
-#[inline]
-unsafe fn run_directly(level: Level, map: &Map) -> bool {
-    let ([step], [out]) = (&map.program.steps[..], map.outputs) else { return false };
-    let direct = |array: &crate::device::Array| {
-        array.kind() == map.compute && array.dims() == map.dims && array.layout().is_dense()
-    };
-    let len = map.dims.elements();
-    if !direct(out) || len.saturating_mul(kernels::cost(step.prim)) >= 2 * team::GRAIN {
-        return false;
-    }
-    let out = Tile::dense(out.address(), map.compute, len);
-    let mut numbers = [const { std::mem::MaybeUninit::<Block>::uninit() }; 3];
-    let mut call = Call { args: [out; 3], out, extent: Extent::row(len) };
-    for (i, room) in numbers.iter_mut().enumerate() {
-        let mut uniform = |number| Tile::uniform(room.write(splat(number, map.compute)).address(), map.compute);
-        call.args[i] = match map.inputs.get(step.args[i]) {
-            _ if i > 0 && step.args[i] == step.args[i - 1] => call.args[i - 1],
-            Some(Source::Array(array)) if direct(array) => Tile { address: array.address(), ..out },
-            Some(Source::Array(_)) => return false,
-            Some(&Source::Number(number)) => uniform(number),
-            None => uniform(Number::Float(map.program.constants[step.args[i] - map.inputs.len()])),
-        };
-    }
-    // SAFETY: every tile is `len` dense elements of the compute type, or a block of one number.
-    unsafe { kernels::apply(level, step.prim, &call) };
-    true
-}
-
 /// What the threads of one map share.
 struct Job<'a> {
     level: Level,
+    table: &'a Table,
     program: &'a Program,
     compute: Kind,
     /// The arrays that the program reads, and the slot of each.
@@ -85,17 +37,19 @@ struct Job<'a> {
     streams: bool,
 }
 
+/// # Safety
+/// That of [`Primitives::map`](crate::device::primitives::Primitives::map).
 #[inline(never)]
-unsafe fn run_tiled(cpu: &Kernels, map: &Map) -> Result<()> {
+pub(super) unsafe fn run(cpu: &Kernels, map: &Map) -> Result<()> {
     let Map { program, compute, dims, .. } = *map;
-    let len = dims.elements();
+    let len = map.len;
     let (mut operands, mut input_slots) = (SmallVec::<[Operand; 6]>::new(), SmallVec::<[usize; 6]>::new());
     let mut numbers = SmallVec::<[(usize, Block); 2]>::new();
     let constants = program.constants.iter().map(|&value| Source::Number(Number::Float(value)));
     for (slot, source) in map.inputs.iter().copied().chain(constants).enumerate() {
         match source {
             _ if slot < program.inputs && !program.reads_input(slot) => {}
-            Source::Number(number) => numbers.push((slot, splat(number, compute))),
+            Source::Number(number) => numbers.push((slot, Block::splat(number, compute))),
             Source::Array(array) => {
                 operands.push(Operand::new(array, dims));
                 input_slots.push(slot);
@@ -139,6 +93,7 @@ unsafe fn run_tiled(cpu: &Kernels, map: &Map) -> Result<()> {
     let room = (tile.len().max(LANES) * widest).next_multiple_of(64);
     let job = Job {
         level: cpu.level,
+        table: cpu.table,
         program,
         compute,
         inputs,
@@ -187,8 +142,8 @@ fn tile_extent(
     // In elements: large if nothing is staged, else small enough that all rooms stay in the first-level cache.
     let (budget, mut widest) = match () {
         _ if rows >= 8 && inputs.iter().any(transposed) => (4096, 64.max(4096 / rows)),
-        _ if needs_no_room => (8192, 8192),
-        _ => (512, 512),
+        _ if needs_no_room => (team::GRAIN, team::GRAIN),
+        _ => (1024, 1024),
     };
     let mut tallest = usize::MAX;
     if folded.contains(sizes.len() - 1) {
@@ -228,8 +183,7 @@ impl<'a> Worker<'a> {
         let (job, scratch, slots) = (self.job, self.scratch, &mut self.slots[..]);
         let room = |index: usize| scratch.wrapping_add(index * job.room);
         let staging = [room(0), room(1)];
-        let packed =
-            !program.steps.is_empty() && extent.rows > 1 && extent.cols < NARROW && !extent.cols.is_multiple_of(LANES);
+        let packed = !program.steps.is_empty() && extent.rows > 1 && extent.cols < NARROW;
         let usable = |tile: &Tile| tile.kind == compute && if packed { tile.is_dense(extent) } else { tile.col == 1 };
 
         for (i, input) in inputs.iter().enumerate() {
@@ -266,12 +220,17 @@ impl<'a> Worker<'a> {
             }
         }
 
-        let run = if packed { Extent::row(extent.len()) } else { extent };
+        let (run, size) = (if packed { Extent::row(extent.len()) } else { extent }, compute.size());
         for step in &program.steps {
-            let call = Call { args: step.args.map(|slot| slots[slot]), out: slots[step.result], extent: run };
-            // SAFETY: each slot is a usable tile of an operand, a room, or a block of one number. A step that writes
-            // over an input is the last.
-            unsafe { kernels::apply(level, step.prim, &call) };
+            let kernel = job.table.get(compute, step.prim).expect("the primitive is defined on this type");
+            let ([a, b, c], out) = (step.args.map(|slot| &slots[slot]), &slots[step.result]);
+            let uniform = u32::from(a.col == 0) | u32::from(b.col == 0) << 1 | u32::from(c.col == 0) << 2;
+            for row in 0..run.rows {
+                let at = |tile: &Tile| tile.address.wrapping_offset(row as isize * tile.row * size as isize);
+                // SAFETY: each slot is a usable tile of an operand, a room, or blocks of one number. A step that
+                // writes over an input is the last.
+                unsafe { kernels::apply(kernel, [at(a), at(b), at(c)], at(out), run.cols, uniform, size) };
+            }
         }
 
         for ((output, &slot), totals) in outputs.iter().zip(&program.outputs).zip(job.totals) {

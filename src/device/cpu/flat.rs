@@ -1,0 +1,206 @@
+//! Running a program whose operands are each one run of memory, or one number. That is the common case, and it needs
+//! no plan: at a few elements planning is most of the cost, and in a long formula it delays every tile.
+use super::arith::with_compute;
+use super::copy::{STREAM_FROM_BYTES, copy, finish_streaming, stream};
+use super::fold::{Sum, fold_slice};
+use super::kernels::{self, Table};
+use super::tile::{Block, Extent, LANES, Shared, Tile, fill_block};
+use super::{Kernels, team};
+use crate::device::primitives::Map;
+use crate::device::{Array, Fold, Source};
+use crate::dtype::cast::Cast;
+use crate::dtype::{Kind, Number, with_kind};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+const MAX_SLOTS: usize = 32;
+/// The temporaries of a formula share this much of the first-level cache.
+const REGISTER_BYTES: usize = 16 << 10;
+/// Short enough that the processor keeps fetching one step's operands while it runs the others.
+const CHUNK_BYTES: usize = 4 << 10;
+
+type Addresses = [MaybeUninit<*mut u8>; MAX_SLOTS];
+
+#[repr(align(64))]
+struct Registers(#[expect(dead_code, reason = "it is reached by address")] [u8; REGISTER_BYTES]);
+
+struct Job<'a> {
+    table: &'a Table,
+    map: &'a Map<'a>,
+    kind: Kind,
+    /// The first element of each slot in `runs`, or the block of each slot in `uniform`. Others are temporaries.
+    slots: &'a Addresses,
+    runs: u32,
+    uniform: u32,
+    streams: bool,
+}
+
+/// Whether it could run the map.
+/// # Safety
+/// That of [`Primitives::map`](crate::device::primitives::Primitives::map).
+#[inline(always)]
+pub(super) unsafe fn run(cpu: &Kernels, map: &Map) -> bool {
+    let (program, len, kind) = (map.program, map.len, map.outputs[0].kind());
+    let first_register = program.first_register();
+    // A half type has kernels for single steps on arrays, which need no wider type between them.
+    let half = kind != map.compute;
+    let has_kernel = || matches!(program.steps[..], [step] if cpu.table.get(kind, step.prim).is_some());
+    if first_register + program.registers > MAX_SLOTS
+        || (half && !(kind.is_float() && kind.compute() == map.compute && has_kernel()))
+    {
+        return false;
+    }
+    let is_run = |array: &Array| array.kind() == kind && array.len() == len && array.is_dense();
+    let mut slots: Addresses = [MaybeUninit::uninit(); MAX_SLOTS];
+    let mut blocks = MaybeUninit::<[Block; MAX_SLOTS]>::uninit();
+    let (mut runs, mut uniform) = (0u32, 0u32);
+    for (slot, address) in slots.iter_mut().enumerate().take(first_register) {
+        let number = match map.inputs.get(slot) {
+            Some(Source::Array(array)) if is_run(array) => {
+                address.write(array.address());
+                runs |= 1 << slot;
+                continue;
+            }
+            Some(_) if !program.reads_input(slot) => continue,
+            _ if half => return false,
+            // SAFETY: no operand is empty.
+            Some(Source::Array(array)) if let Some(number) = unsafe { only_number(array) } => number,
+            Some(Source::Array(_)) => return false,
+            Some(&Source::Number(number)) => number,
+            None => Number::Float(program.constants[slot - program.inputs]),
+        };
+        // SAFETY: there is a block per slot.
+        unsafe { fill_block(*address.write(blocks.as_mut_ptr().cast::<Block>().add(slot).cast()), number, kind) };
+        uniform |= 1 << slot;
+    }
+    if let ([], &[slot]) = (&program.steps[..], &program.outputs[..]) {
+        // SAFETY: with no steps the output is an input or a constant, whose slot is set and has `len` elements.
+        return unsafe {
+            copy_or_sum(
+                cpu,
+                map,
+                Tile { address: slots[slot].assume_init(), kind, row: 0, col: (runs >> slot & 1) as isize },
+            )
+        };
+    }
+    for (out, &slot) in map.outputs.iter().zip(&program.outputs) {
+        if !is_run(out) || slot < first_register || runs >> slot & 1 == 1 {
+            return false;
+        }
+        slots[slot].write(out.address());
+        runs |= 1 << slot;
+    }
+    let job = Job { table: cpu.table, map, kind, slots: &slots, runs, uniform, streams: false };
+    // SAFETY: every slot in `runs` has `len` elements.
+    unsafe {
+        if len.saturating_mul(8 * program.registers) <= REGISTER_BYTES / 2
+            || (program.steps.len() == 1 && len < team::GRAIN / 4)
+        {
+            job.run_at_once(len);
+        } else {
+            job.share(cpu.threads);
+        }
+    }
+    true
+}
+
+/// The number at every position of `array`, if its layout shows that there is just one.
+unsafe fn only_number(array: &Array) -> Option<Number> {
+    let uniform = array.len() == 1 || array.layout().strides.iter().all(|&stride| stride == 0);
+    // SAFETY: the array is not empty.
+    uniform.then(|| with_kind!(array.kind(), E => unsafe { array.address().cast::<E>().read() }.to_number()))
+}
+
+/// A program of no steps on a few elements.
+unsafe fn copy_or_sum(cpu: &Kernels, map: &Map, values: Tile) -> bool {
+    let (out, len) = (&map.outputs[0], map.len);
+    let to = Tile::dense(out.address(), out.kind(), len);
+    // SAFETY: `values` has `len` elements, and `out` has as many or one.
+    unsafe {
+        match out.len() {
+            _ if len >= team::GRAIN || !out.is_dense() || to.address == values.address => return false,
+            own if own == len => copy(cpu.level, values, to, Extent::row(len)),
+            1 if map.fold == Fold::Sum && values.col == 1 && len <= 4 * LANES => with_compute!(out.kind(), C => {
+                to.at::<C>(0, 0).write(fold_slice::<C, Sum>(std::slice::from_raw_parts(values.at(0, 0), len)));
+            }),
+            _ => return false,
+        }
+    }
+    true
+}
+
+impl Job<'_> {
+    /// Runs each step on `len` elements, from the address that `at` gives for each slot.
+    #[inline(always)]
+    unsafe fn run_steps(&self, len: usize, at: impl Fn(usize) -> *mut u8) {
+        for step in &self.map.program.steps {
+            let kernel = self.table.get(self.kind, step.prim).expect("the primitive is defined on this type");
+            let [a, b, c] = step.args;
+            let uniform = (self.uniform >> a & 1) | (self.uniform >> b & 1) << 1 | (self.uniform >> c & 1) << 2;
+            // SAFETY: the caller vouches for the addresses. A step that writes over an input is the last.
+            unsafe { kernels::apply(kernel, [at(a), at(b), at(c)], at(step.result), len, uniform, self.kind.size()) };
+        }
+    }
+
+    /// For so few elements that each temporary fits the registers whole.
+    #[inline(always)]
+    unsafe fn run_at_once(&self, len: usize) {
+        let mut registers = MaybeUninit::<Registers>::uninit();
+        let (registers, first) = (registers.as_mut_ptr().cast::<u8>(), self.map.program.first_register());
+        // SAFETY: a slot in either mask is set, and any other that a step uses is a register.
+        unsafe {
+            self.run_steps(len, |slot| match (self.runs | self.uniform) >> slot & 1 {
+                1 => self.slots[slot].assume_init(),
+                _ => registers.add((slot - first) * len * 8),
+            })
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn share(mut self, threads: usize) {
+        let Map { program, len, outputs, .. } = *self.map;
+        let is_output =
+            |input: &Source| matches!(input, Source::Array(array) if array.address() == outputs[0].address());
+        self.streams = len.saturating_mul(self.kind.size() * outputs.len()) >= STREAM_FROM_BYTES
+            && !self.map.inputs.iter().any(is_output);
+        // Tasks start on cache lines, whatever the element's size.
+        const UNIT: usize = 4 * LANES;
+        let cost = program.steps.iter().map(|step| kernels::cost(step.prim)).sum::<usize>();
+        // SAFETY: tasks write disjoint ranges of the outputs.
+        let job = unsafe { Shared::new(&self) };
+        // SAFETY: the range lies within `len`.
+        team::split(threads, len.div_ceil(UNIT), cost * UNIT, |units| unsafe {
+            job.get().run_range(units.start * UNIT..len.min(units.end * UNIT))
+        });
+    }
+
+    unsafe fn run_range(&self, range: Range<usize>) {
+        let (program, size) = (self.map.program, self.kind.size());
+        let mut registers = MaybeUninit::<Registers>::uninit();
+        let (registers, first) = (registers.as_mut_ptr().cast::<u8>(), program.first_register());
+        let room = CHUNK_BYTES.min(REGISTER_BYTES / program.registers / (8 * LANES) * (8 * LANES));
+        let chunk = if program.steps.len() == 1 && !self.streams { range.len() } else { room / size };
+        // An output that is streamed goes to its register first.
+        let runs = if self.streams { self.runs & ((1 << first) - 1) } else { self.runs };
+        let mut starts = *self.slots;
+        for slot in (first..first + program.registers).filter(|slot| runs >> slot & 1 == 0) {
+            starts[slot].write(registers.wrapping_add((slot - first) * room));
+        }
+        for start in range.clone().step_by(chunk) {
+            let len = chunk.min(range.end - start);
+            // SAFETY: every slot that a step uses is set. The chunk lies within each run, and fits a register.
+            unsafe {
+                let at = |slot: usize| starts[slot].assume_init().add(start * size * (runs >> slot & 1) as usize);
+                self.run_steps(len, at);
+                if self.streams {
+                    program.outputs.iter().for_each(|&slot| {
+                        stream(at(slot), self.slots[slot].assume_init().add(start * size), len * size)
+                    });
+                }
+            }
+        }
+        if self.streams {
+            finish_streaming();
+        }
+    }
+}
