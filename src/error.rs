@@ -41,6 +41,10 @@ pub enum Error {
     #[error("{op}: index {index} is out of range for axis {axis} of shape {shape:?}")]
     IndexOutOfRange { op: &'static str, index: i128, axis: usize, shape: Vec<usize> },
 
+    /// An entry of a sparse tensor lies outside its shape.
+    #[error("{op}: entry {entry} has index {index:?}, which is out of range for axis {axis} of shape {shape:?}")]
+    EntryOutOfRange { op: &'static str, entry: usize, index: Vec<i64>, axis: usize, shape: Vec<usize> },
+
     /// A range is reversed or passes the end of its axis, or its step is 0.
     #[error(
         "{op}: range {start}..{stop} with step {step} does not fit axis {axis} of shape {shape:?}; \

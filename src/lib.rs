@@ -9,6 +9,7 @@ pub mod io;
 pub mod kernel;
 pub mod ops;
 pub mod shape;
+pub mod sparse;
 pub mod tensor;
 pub mod testing;
 
@@ -36,4 +37,8 @@ pub mod prelude {
 
 mod sealed {
     pub trait Sealed {}
+
+    /// Unlike `Operand<D>` it has no parameter, so the compiler can tell that a sparse tensor is never one.
+    #[diagnostic::on_unimplemented(message = "`{Self}` is neither a number nor a dense tensor")]
+    pub trait Dense: Sealed {}
 }

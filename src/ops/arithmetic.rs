@@ -8,7 +8,7 @@ use crate::tensor::{Tensor, example, twins};
 use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
 
 /// The one implementation behind every form of an op.
-mod formulas {
+pub(crate) mod formulas {
     use super::*;
 
     macro_rules! formulas {

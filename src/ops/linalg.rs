@@ -13,10 +13,20 @@ fn product(op: &'static str, kind: Kind) -> Map {
     Map::new(op, expr!(|a, b| a * b), kind)
 }
 
-impl Value {
-    pub(crate) fn matmul(&self, op: &'static str, rhs: &Self, kind: Kind) -> Result<Self> {
-        let misfit = |rule: String| Error::incompatible(op, self.dims(), rhs.dims(), rule);
-        let ((a_batch, rows, inner), (b_batch, rhs_inner, cols)) = match (&self.dims()[..], &rhs.dims()[..]) {
+/// The sizes of a matrix product. A vector has no `rows` on the left, and no `cols` on the right.
+pub(crate) struct MatMulSizes<'a> {
+    pub(crate) a_batch: &'a [usize],
+    pub(crate) b_batch: &'a [usize],
+    pub(crate) batch: Dims,
+    pub(crate) rows: Option<usize>,
+    pub(crate) inner: usize,
+    pub(crate) cols: Option<usize>,
+}
+
+impl<'a> MatMulSizes<'a> {
+    pub(crate) fn of(op: &'static str, lhs: &'a [usize], rhs: &'a [usize]) -> Result<Self> {
+        let misfit = |rule: String| Error::incompatible(op, lhs, rhs, rule);
+        let ((a_batch, rows, inner), (b_batch, rhs_inner, cols)) = match (lhs, rhs) {
             ([], _) | (_, []) => return Err(misfit("a scalar has no matrix product; use `*`".into())),
             (a, b) => (
                 if let [batch @ .., m, k] = a { (batch, Some(*m), *k) } else { (&[][..], None, a[0]) },
@@ -28,6 +38,13 @@ impl Value {
         }
         let batch =
             dims::broadcast(op, a_batch, b_batch).map_err(|_| misfit("their batch axes must broadcast".into()))?;
+        Ok(Self { a_batch, b_batch, batch, rows, inner, cols })
+    }
+}
+
+impl Value {
+    pub(crate) fn matmul(&self, op: &'static str, rhs: &Self, kind: Kind) -> Result<Self> {
+        let MatMulSizes { a_batch, b_batch, batch, rows, inner, cols } = MatMulSizes::of(op, self.dims(), rhs.dims())?;
         let (a, b) = (self.cast(op, kind.compute())?, rhs.cast(op, kind.compute())?);
         let (m, n) = (rows.unwrap_or(1), cols.unwrap_or(1));
         let matrices = |batch: &[usize], rows, cols| -> Dims { batch.iter().copied().chain([rows, cols]).collect() };

@@ -19,6 +19,7 @@ mod view;
 mod window;
 mod zip;
 
+pub(crate) use arithmetic::formulas;
 pub use arithmetic::{Pow, TryAdd, TryDiv, TryMul, TrySub, add, div, mul, pow, sub, try_pow};
 pub use checkpoint::checkpoint;
 pub use custom::custom_gradient;
@@ -26,5 +27,6 @@ pub(crate) use functional::Variables;
 pub use functional::{grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
 pub use functional::{try_grad, try_hessian, try_hvp, try_jacobian, try_jvp, try_value_and_grad, try_vjp};
 pub use fuse::{Formula, Fused, Fusible, Inputs, Join, fuse, try_fuse};
+pub(crate) use linalg::{MatMulSizes, kron_dims};
 pub use primals::Primals;
 pub use zip::{Compare, Keeps, Mask, Zip, Zipped, ZippedReal};

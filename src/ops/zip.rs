@@ -1,6 +1,7 @@
 //! The types of an elementwise op between a tensor and another operand.
 use crate::autodiff::Arg;
 use crate::dtype::{Dtype, Num, Promote};
+use crate::sealed::Dense;
 use crate::shape::{Broadcast, Shape};
 use crate::tape::{Merge, Tape};
 use crate::tensor::{Operand, Tensor};
@@ -17,7 +18,9 @@ pub trait Zip<R> {
     fn arg(rhs: &mut R) -> Arg<'_>;
 }
 
-impl<S: Broadcast<R::Shape>, E: Promote<R::Elem>, D, T: Merge<R::Tape>, R: Operand<D>> Zip<R> for Tensor<S, E, D, T> {
+impl<S: Broadcast<R::Shape>, E: Promote<R::Elem>, D, T: Merge<R::Tape>, R: Operand<D> + Dense> Zip<R>
+    for Tensor<S, E, D, T>
+{
     type Shape = S::Output;
     type Elem = E::Output;
     type Tape = T::Output;

@@ -135,6 +135,17 @@ pub(crate) fn count(op: &'static str, sizes: &[usize]) -> Result<usize> {
     }
 }
 
+/// Checks `sizes` against those that a shape type fixes.
+pub(crate) fn require_sizes(op: &'static str, sizes: &[usize], fixed: Option<&[Option<usize>]>) -> Result<()> {
+    let Some(fixed) = fixed else { return Ok(()) };
+    let fits = |(fixed, &size): (&Option<usize>, &usize)| fixed.is_none_or(|fixed| fixed == size);
+    if fixed.len() == sizes.len() && fixed.iter().zip(sizes).all(fits) {
+        return Ok(());
+    }
+    let expected: Vec<_> = fixed.iter().map(|size| size.map_or("_".into(), |size| size.to_string())).collect();
+    Err(Error::invalid_shape(op, sizes, format!("the type asks for [{}]", expected.join(", "))))
+}
+
 pub(crate) fn broadcast(op: &'static str, lhs: &[usize], rhs: &[usize]) -> Result<Dims> {
     let rank = lhs.len().max(rhs.len());
     let size = |sizes: &[usize], axis: usize| (axis + sizes.len()).checked_sub(rank).map_or(1, |axis| sizes[axis]);

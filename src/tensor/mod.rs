@@ -11,7 +11,7 @@ pub use create::Create;
 pub use gradients::Gradients;
 pub use nested::Nested;
 pub use operand::{Operand, TensorRef};
-pub(crate) use twins::{example, twins};
+pub(crate) use twins::{Typed, example, twins};
 
 use crate::autodiff::Value;
 use crate::device::{Cpu, Device};
@@ -46,6 +46,14 @@ impl<S, E, D, T> Tensor<S, E, D, T> {
     #[inline]
     pub(crate) fn new(value: Value) -> Self {
         Self { value, types: PhantomData }
+    }
+}
+
+impl<S, E, D, T> Typed for Tensor<S, E, D, T> {
+    type Erased = Value;
+    #[inline]
+    fn typed(value: Value) -> Self {
+        Self::new(value)
     }
 }
 
@@ -232,12 +240,6 @@ impl Value {
 
     /// Checks the sizes against those that a shape type fixes.
     pub(crate) fn having_sizes(self, op: &'static str, sizes: Option<&[Option<usize>]>) -> Result<Self> {
-        let Some(sizes) = sizes else { return Ok(self) };
-        let fits = |(fixed, &size): (&Option<usize>, &usize)| fixed.is_none_or(|fixed| fixed == size);
-        if sizes.len() == self.rank() && sizes.iter().zip(self.dims().iter()).all(fits) {
-            return Ok(self);
-        }
-        let expected: Vec<_> = sizes.iter().map(|size| size.map_or("_".into(), |size| size.to_string())).collect();
-        Err(Error::invalid_shape(op, self.dims(), format!("the type asks for [{}]", expected.join(", "))))
+        crate::shape::dims::require_sizes(op, self.dims(), sizes).map(|()| self)
     }
 }

@@ -2,13 +2,13 @@
 use super::Tensor;
 use crate::autodiff::{Arg, Value};
 use crate::dtype::{Scalar, Weak};
-use crate::sealed::Sealed;
+use crate::sealed::{Dense, Sealed};
 use crate::shape::{Rank0, Shape};
 use crate::tape::{NoTape, Tape};
 
 /// The other side of an elementwise op on device `D`: a tensor, a borrowed tensor or a scalar.
 #[diagnostic::on_unimplemented(message = "`{Self}` is neither a number nor a tensor on `{D}`")]
-pub trait Operand<D>: Sealed {
+pub trait Operand<D>: Dense {
     /// Its shape; that of a scalar is `()`.
     type Shape: Shape;
     /// Its element type; that of a scalar is [`Weak`].
@@ -27,6 +27,9 @@ pub trait TensorRef<D>: Operand<D> {
 }
 
 #[diagnostic::do_not_recommend]
+impl<X: Scalar> Dense for X {}
+
+#[diagnostic::do_not_recommend]
 impl<X: Scalar, D> Operand<D> for X {
     type Shape = Rank0;
     type Elem = Weak<X>;
@@ -40,6 +43,7 @@ impl<X: Scalar, D> Operand<D> for X {
 macro_rules! tensors {
     ($($tensor:ty, $this:ident => $arg:expr;)*) => {$(
         impl<S, E, D, T> Sealed for $tensor {}
+        impl<S, E, D, T> Dense for $tensor {}
 
         impl<S: Shape, E, D, T: Tape> Operand<D> for $tensor {
             type Shape = S;

@@ -99,6 +99,11 @@ impl NotClose {
         self
     }
 
+    pub(crate) fn once_coalesced(mut self, close: bool) -> Self {
+        self.0.close_once_coalesced = close;
+        self
+    }
+
     pub(super) fn with_message(mut self, message: String) -> Self {
         self.0.message = Some(message);
         self

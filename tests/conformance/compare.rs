@@ -24,7 +24,7 @@ pub fn kind_of(error: &Error) -> &'static str {
     match error.cause() {
         Error::ShapeMismatch { .. } | Error::IncompatibleShapes { .. } | Error::InvalidShape { .. } => "shape",
         Error::AxisOutOfRange { .. } | Error::InvalidAxes { .. } => "axis",
-        Error::IndexOutOfRange { .. } | Error::InvalidRange { .. } => "index",
+        Error::IndexOutOfRange { .. } | Error::EntryOutOfRange { .. } | Error::InvalidRange { .. } => "index",
         Error::Format { .. } => "format",
         Error::UnsupportedDtype { .. } => "dtype",
         _ => "other",

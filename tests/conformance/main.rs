@@ -8,6 +8,7 @@ mod device;
 mod files;
 mod parse;
 mod programs;
+mod sparse;
 
 use compare::{Failure, Outcome};
 use device::Dev;
@@ -18,7 +19,6 @@ use std::{env, fs};
 
 /// Ops of the reference that the library does not have. Only the default run leaves them out.
 const NOT_BUILT: &[&str] = &[
-    "sparse_",
     "labelled_",
     "read_mts",
     "read_safetensors",
@@ -81,6 +81,7 @@ fn judge(dev: &Dev, case: &Json) -> Result<(), String> {
 fn run(dev: &Dev, case: &Json) -> Outcome {
     match parse::text(&case["op"]) {
         op if op.starts_with("read_") => files::run(dev, op, case),
+        op if let Some(op) = op.strip_prefix("sparse_") => sparse::run(dev, op, case),
         "program" if case["tangents"].is_array() => programs::second_order(dev, case),
         op => {
             let (stored, operands) = parse::inputs(dev, case)?;

@@ -1,0 +1,116 @@
+//! A sparse tensor with its types erased, and the ops that only move or merge its entries.
+use super::pattern::{Pattern, Sources, once};
+use crate::autodiff::Value;
+use crate::device::{Array, Backend};
+use crate::dtype::{Kind, Number};
+use crate::error::{Error, Result};
+use crate::shape::dims::{self, AxisSet, Dims};
+use std::sync::{Arc, OnceLock};
+
+/// Ops are written on this type, so they are compiled once.
+#[derive(Clone)]
+pub struct Entries {
+    pub(super) pattern: Arc<Pattern>,
+    /// `[nnz]`.
+    pub(super) values: Value,
+    /// The values of the coalesced entries, where those are not the stored ones.
+    sums: Arc<OnceLock<Array>>,
+}
+
+impl Entries {
+    pub(super) fn new(pattern: Arc<Pattern>, values: Value) -> Self {
+        Self { pattern, values, sums: Arc::default() }
+    }
+
+    pub(super) fn checked(op: &'static str, dims: Dims, indices: &Array, values: &Value) -> Result<Self> {
+        Self::on(op, Pattern::checked(op, dims, indices)?, values)
+    }
+
+    /// A user's `values` at the positions of `pattern`.
+    pub(super) fn on(op: &'static str, pattern: Arc<Pattern>, values: &Value) -> Result<Self> {
+        let (indices, given) = (pattern.nnz(), values.require_vector(op)?.dims()[0]);
+        if indices != given {
+            let rule = format!("there are {indices} indices and {given} values");
+            return Err(Error::incompatible(op, pattern.indices.dims(), values.dims(), rule));
+        }
+        Ok(Self::new(pattern, values.clone()))
+    }
+
+    pub(super) fn dims(&self) -> &Dims {
+        &self.pattern.dims
+    }
+
+    pub(super) fn with_values(&self, values: Value) -> Self {
+        Self::new(self.pattern.clone(), values)
+    }
+
+    /// The same numbers with another history.
+    pub(super) fn relinked(&self, values: Value) -> Self {
+        Self { values, ..self.clone() }
+    }
+
+    pub(super) fn cast(&self, op: &'static str, kind: Kind) -> Result<Self> {
+        Ok(self.with_values(self.values.cast(op, kind)?))
+    }
+
+    /// The coalesced entries, which every op starts from. Half types come as `f32`, so that an op rounds only once.
+    pub(super) fn summed(&self, op: &'static str) -> Result<Self> {
+        let own = self.values.kind();
+        let kind = if own.is_float() { own.compute() } else { own };
+        let Some(merge) = self.pattern.merge(op)? else { return self.cast(op, kind) };
+        let sums = once(&self.sums, || match &merge.sources {
+            Sources::Single(order) => self.values.array.gather(op, 0, order)?.dense_as(op, kind),
+            Sources::Several(groups) => {
+                // 256 times `true` would wrap to `false` in a byte.
+                let column = self.values.detached().cast(op, if own == Kind::Bool { Kind::I64 } else { kind })?;
+                let sums = groups.times(op, &column.full_like(op, 1)?.array, &column.unsqueeze(op, 1)?.array)?;
+                Value::from(sums).without(op, AxisSet::one(1))?.array.dense_as(op, kind)
+            }
+        })?;
+        let targets = merge.targets.clone();
+        let values =
+            self.values.linear(sums.clone(), move |gradient| gradient.cast(op, own)?.gathered(op, 0, &targets));
+        Ok(Self::new(merge.pattern.clone(), values))
+    }
+
+    pub(super) fn coalesced_as(&self, op: &'static str, kind: Kind) -> Result<Self> {
+        self.summed(op)?.cast(op, kind)
+    }
+
+    pub(super) fn transpose(&self, op: &'static str, a: isize, b: isize) -> Result<Self> {
+        let mut order: Dims = (0..self.dims().len()).collect();
+        order.swap(dims::axis(op, self.dims(), a)?, dims::axis(op, self.dims(), b)?);
+        Ok(Self::new(self.pattern.along(op, order.iter().copied())?, self.values.clone()))
+    }
+
+    /// The dense sums over a user's `axes`, or over all.
+    pub(super) fn sum(&self, axes: Option<&[isize]>, keep: bool) -> Result<Value> {
+        let (op, kind) = ("sum", self.values.kind().sum());
+        let axes = AxisSet::of(op, self.dims(), axes)?;
+        // Duplicates of an integer wrap in their own type first, as they do in the dense form.
+        let terms = if kind.is_float() { self.clone() } else { self.summed(op)?.cast(op, kind)? };
+        let kept = (0..self.dims().len()).filter(|&axis| !axes.contains(axis));
+        let sums = match kept.clone().next() {
+            None => terms.values.sum_to(op, &Dims::default(), kind)?,
+            Some(_) => Self::new(terms.pattern.along(op, kept)?, terms.values).to_dense(op, kind)?,
+        };
+        if keep { sums.reshape(op, &self.dims().reduced(axes)) } else { Ok(sums) }
+    }
+
+    pub(super) fn zeros(op: &'static str, backend: &Backend, dims: Dims, kind: Kind) -> Result<Self> {
+        let none = |sizes: &[usize], kind| Array::full(op, backend, &sizes.into(), kind, Number::Int(0));
+        Self::checked(op, dims, &none(&[dims.len(), 0], Kind::I64)?, &none(&[0], kind)?.into())
+    }
+
+    pub(super) fn eye(backend: &Backend, size: usize, kind: Kind) -> Result<Self> {
+        let op = "eye";
+        let diagonal = Value::from(Array::positions(op, backend, size)?).broadcast_to(op, &[2, size][..].into())?;
+        let ones = Array::full(op, backend, &Dims::filled(1, size), kind, Number::Int(1))?;
+        Ok(Self::new(Pattern::coalesced(Dims::filled(2, size), diagonal.array.copied_as(op, Kind::I64)?), ones.into()))
+    }
+
+    pub(super) fn sent_to(&self, op: &'static str, backend: &Backend) -> Result<Self> {
+        let pattern = Pattern::new(*self.dims(), self.pattern.indices.sent_to(op, backend)?);
+        Ok(Self::new(pattern, self.values.array.sent_to(op, backend)?.into()))
+    }
+}

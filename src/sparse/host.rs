@@ -1,0 +1,121 @@
+//! Indices in host memory, where they are sorted and matched. Values never come here.
+use crate::device::{Array, Backend};
+use crate::error::{Error, Result};
+use crate::shape::dims::Dims;
+use std::cmp::Ordering;
+use std::ops::Range;
+
+/// An empty vector that takes `len` items without growing. Unlike `Vec::with_capacity`, it never aborts.
+pub(super) fn room<X>(op: &'static str, len: usize) -> Result<Vec<X>> {
+    let mut all = Vec::new();
+    let refused = |_| Error::OutOfMemory { op, shape: vec![len], bytes: len.saturating_mul(size_of::<X>()) };
+    all.try_reserve_exact(len).map_err(refused)?;
+    Ok(all)
+}
+
+/// The vector of `items`, of which there are at most `len`.
+pub(super) fn collect<X>(op: &'static str, len: usize, items: impl IntoIterator<Item = X>) -> Result<Vec<X>> {
+    let mut all = room(op, len)?;
+    all.extend(items);
+    Ok(all)
+}
+
+pub(super) fn vector(op: &'static str, backend: &Backend, data: &[i64]) -> Result<Array> {
+    Array::from_slice(op, backend, &Dims::filled(1, data.len()), data)
+}
+
+/// Where each of `0..range` starts among `keys` once they are sorted, and then their number.
+pub(super) fn starts(op: &'static str, keys: &[i64], range: usize) -> Result<Vec<i64>> {
+    let mut starts = collect(op, range + 1, std::iter::repeat_n(0, range + 1))?;
+    keys.iter().for_each(|&key| starts[key as usize + 1] += 1);
+    (0..range).for_each(|key| starts[key + 1] += starts[key]);
+    Ok(starts)
+}
+
+/// The stable order of `keys`, given their [`starts`].
+pub(super) fn counting_order(op: &'static str, keys: &[i64], mut starts: Vec<i64>) -> Result<Vec<i64>> {
+    let mut order = collect(op, keys.len(), std::iter::repeat_n(0, keys.len()))?;
+    for (entry, &key) in keys.iter().enumerate() {
+        let next = &mut starts[key as usize];
+        order[*next as usize] = entry as i64;
+        *next += 1;
+    }
+    Ok(order)
+}
+
+/// A copy of `[rank, len]` indices.
+pub(super) struct Host {
+    data: Vec<i64>,
+    pub(super) rank: usize,
+    pub(super) len: usize,
+}
+
+impl Host {
+    pub(super) fn new(op: &'static str, indices: &Array) -> Result<Self> {
+        Ok(Self { data: indices.to_vec(op)?, rank: indices.dims()[0], len: indices.dims()[1] })
+    }
+
+    fn axis(&self, axis: usize) -> &[i64] {
+        &self.data[axis * self.len..][..self.len]
+    }
+
+    pub(super) fn index(&self, entry: usize) -> impl Iterator<Item = i64> {
+        (0..self.rank).map(move |axis| self.data[axis * self.len + entry])
+    }
+
+    /// The index of an entry that is known to be in range.
+    pub(super) fn position(&self, entry: usize) -> Vec<usize> {
+        self.index(entry).map(|at| at as usize).collect()
+    }
+
+    /// Row-major order on `axes`, between an entry here and one of `other`.
+    #[inline]
+    pub(super) fn compare(&self, entry: usize, other: &Self, other_entry: usize, axes: Range<usize>) -> Ordering {
+        let on = |axis: usize| self.data[axis * self.len + entry].cmp(&other.data[axis * other.len + other_entry]);
+        axes.map(on).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+    }
+
+    pub(super) fn is_coalesced(&self) -> bool {
+        (1..self.len).all(|entry| self.compare(entry - 1, self, entry, 0..self.rank).is_lt())
+    }
+
+    /// The entries in row-major order. Duplicates stay in their stored order, so their sum is reproducible.
+    pub(super) fn order(&self, op: &'static str, dims: &[usize]) -> Result<Vec<i64>> {
+        // One key stands for as many leading axes as it can hold, which is nearly always all of them.
+        let (mut keys, mut range, mut packed) = (collect(op, self.len, std::iter::repeat_n(0, self.len))?, 1i64, 0);
+        while let Some(wider) = dims.get(packed).and_then(|&size| range.checked_mul(size as i64)) {
+            keys.iter_mut().zip(self.axis(packed)).for_each(|(key, at)| *key = *key * dims[packed] as i64 + at);
+            (range, packed) = (wider, packed + 1);
+        }
+        if packed == self.rank && range <= 2 * self.len as i64 {
+            return counting_order(op, &keys, starts(op, &keys, range as usize)?);
+        }
+        let mut keyed = collect(op, self.len, keys.into_iter().zip(0usize..))?;
+        keyed.sort_unstable_by_key(|&(key, _)| key);
+        for ties in keyed.chunk_by_mut(|a, b| a.0 == b.0) {
+            ties.sort_unstable_by(|&(_, a), &(_, b)| self.compare(a, self, b, packed..self.rank).then(a.cmp(&b)));
+        }
+        collect(op, self.len, keyed.into_iter().map(|(_, entry)| entry as i64))
+    }
+
+    /// Walks two sorted lists together. For each index on the `leading` axes that either has, in order, it gives
+    /// the entries of each that have it.
+    pub(super) fn runs(&self, other: &Self, leading: usize) -> impl Iterator<Item = [Range<usize>; 2]> {
+        let (mut left, mut right) = (0, 0);
+        let run = move |side: &Self, start: usize, taken: bool| {
+            let differs = |&entry: &usize| side.compare(start, side, entry, 0..leading).is_ne();
+            start..if taken { (start + 1..side.len).find(differs).unwrap_or(side.len) } else { start }
+        };
+        std::iter::from_fn(move || {
+            let order = match (left < self.len, right < other.len) {
+                (true, true) => self.compare(left, other, right, 0..leading),
+                (true, false) => Ordering::Less,
+                (false, true) => Ordering::Greater,
+                (false, false) => return None,
+            };
+            let runs = [run(self, left, order.is_le()), run(other, right, order.is_ge())];
+            (left, right) = (runs[0].end, runs[1].end);
+            Some(runs)
+        })
+    }
+}

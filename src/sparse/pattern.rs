@@ -1,0 +1,154 @@
+//! Which positions are stored. Tensors share a pattern, and with it the work of sorting it.
+use super::host::{self, Host};
+use super::matmul::Matrix;
+use crate::autodiff::{Arg, Map, Value};
+use crate::device::{Array, Backend, CompressedRows};
+use crate::dtype::Kind;
+use crate::error::{Error, Result};
+use crate::kernel::expr;
+use crate::shape::dims::{AxisSet, Dims};
+use std::sync::{Arc, Mutex, OnceLock};
+
+pub(super) struct Pattern {
+    /// Each fits an `i64`. Their product may overflow.
+    pub(super) dims: Dims,
+    /// `[rank, nnz]` of `i64`, each within its axis.
+    pub(super) indices: Array,
+    merge: OnceLock<Option<Merge>>,
+    /// Its forms as a matrix, by the batch axes that it shares with the dense side of a product.
+    pub(super) matrices: Mutex<Vec<(AxisSet, Arc<Matrix>)>>,
+}
+
+/// How entries that are out of order or repeated become coalesced ones.
+pub(super) struct Merge {
+    pub(super) pattern: Arc<Pattern>,
+    /// The coalesced entry that each stored entry goes to.
+    pub(super) targets: Array,
+    pub(super) sources: Sources,
+}
+
+pub(super) enum Sources {
+    /// The stored entry that each coalesced entry is.
+    Single(Array),
+    /// A row of stored entries for each coalesced entry.
+    Several(CompressedRows),
+}
+
+/// `OnceLock::get_or_try_init`, which is not stable. Threads that race may each do the work.
+pub(super) fn once<X>(cell: &OnceLock<X>, make: impl FnOnce() -> Result<X>) -> Result<&X> {
+    match cell.get() {
+        Some(made) => Ok(made),
+        None => make().map(|made| cell.get_or_init(|| made)),
+    }
+}
+
+/// The sum over the axes of index times stride, from `start`, for each of `[rank, nnz]` indices.
+pub(super) fn offsets(op: &'static str, indices: &Array, strides: &[isize], start: i64) -> Result<Array> {
+    let strides = per_axis(op, indices.backend(), strides.iter().map(|&stride| stride as i64))?;
+    let terms = [Arg::Shared(&indices.clone().into()), Arg::Shared(&strides)];
+    let mut sums = Map::new(op, expr!(|at, stride| at * stride), Kind::I64).summed(&terms, AxisSet::one(0))?;
+    if start != 0 {
+        let start = Arg::Number(crate::dtype::Number::Int(start));
+        Map::new(op, expr!(|sum, start| sum + start), Kind::I64).assign(&mut sums, start)?;
+    }
+    Ok(sums.without(op, AxisSet::one(0))?.array)
+}
+
+/// A `[rank, 1]` column of numbers, which broadcasts against indices.
+pub(super) fn per_axis(op: &'static str, backend: &Backend, numbers: impl Iterator<Item = i64>) -> Result<Value> {
+    Value::from(host::vector(op, backend, &numbers.collect::<Vec<_>>())?).unsqueeze(op, 1)
+}
+
+/// Indices times a factor per axis.
+pub(super) fn scaled(op: &'static str, indices: &Array, factors: impl Iterator<Item = i64>) -> Result<Value> {
+    let factors = per_axis(op, indices.backend(), factors)?;
+    Map::new(op, expr!(|at, factor| at * factor), Kind::I64).of([&indices.clone().into(), &factors])
+}
+
+/// Each of `[rank, m]` indices plus each of `[rank, n]`, as `[rank, m * n]`.
+pub(super) fn all_sums(op: &'static str, left: &Value, right: &Value) -> Result<Array> {
+    let add = Map::new(op, expr!(|a, b| a + b), Kind::I64);
+    let sums = add.of([&left.unsqueeze(op, 2)?, &right.unsqueeze(op, 1)?])?;
+    Ok(sums.reshape(op, &[left.dims()[0], left.dims()[1] * right.dims()[1]])?.array)
+}
+
+impl Pattern {
+    /// The caller vouches for the indices.
+    pub(super) fn new(dims: Dims, indices: Array) -> Arc<Self> {
+        Arc::new(Self { dims, indices, merge: OnceLock::new(), matrices: Mutex::default() })
+    }
+
+    /// The caller also vouches that they are in row-major order, with no repeats.
+    pub(super) fn coalesced(dims: Dims, indices: Array) -> Arc<Self> {
+        Arc::new(Self { dims, indices, merge: None.into(), matrices: Mutex::default() })
+    }
+
+    pub(super) fn checked(op: &'static str, dims: Dims, indices: &Array) -> Result<Arc<Self>> {
+        if dims.iter().any(|&size| size > isize::MAX as usize) {
+            return Err(Error::SizeOverflow { op, shape: dims.to_vec() });
+        }
+        if indices.dims().len() != 2 || indices.dims()[0] != dims.len() {
+            let rule = format!("the indices must be [{}, nnz]: a row per axis, and a column per entry", dims.len());
+            return Err(Error::incompatible(op, &dims, indices.dims(), rule));
+        }
+        let indices = indices.dense_as(op, Kind::I64)?;
+        for (axis, &size) in dims.iter().enumerate() {
+            if indices.view(indices.layout().sliced(0, axis, 1, 1)).find_outside(op, size)?.is_some() {
+                let host = Host::new(op, &indices)?;
+                let outside = |&entry: &usize| host.index(entry).nth(axis).is_some_and(|at| at as u64 >= size as u64);
+                let entry = (0..host.len).find(outside).expect("the device found one");
+                let index = host.index(entry).collect();
+                return Err(Error::EntryOutOfRange { op, entry, index, axis, shape: dims.to_vec() });
+            }
+        }
+        Ok(Self::new(dims, indices))
+    }
+
+    pub(super) fn nnz(&self) -> usize {
+        self.indices.dims()[1]
+    }
+
+    pub(super) fn backend(&self) -> &Backend {
+        self.indices.backend()
+    }
+
+    pub(super) fn host(&self, op: &'static str) -> Result<Host> {
+        Host::new(op, &self.indices)
+    }
+
+    /// The same entries, with axis `i` being axis `axes[i]`. Other axes are dropped.
+    pub(super) fn along(&self, op: &'static str, axes: impl Iterator<Item = usize> + Clone) -> Result<Arc<Self>> {
+        let rows = host::vector(op, self.backend(), &axes.clone().map(|axis| axis as i64).collect::<Vec<_>>())?;
+        Ok(Self::new(axes.map(|axis| self.dims[axis]).collect(), self.indices.gather(op, 0, &rows)?))
+    }
+
+    /// Nothing, if the entries are coalesced already.
+    pub(super) fn merge(&self, op: &'static str) -> Result<Option<&Merge>> {
+        once(&self.merge, || self.plan_merge(op)).map(Option::as_ref)
+    }
+
+    fn plan_merge(&self, op: &'static str) -> Result<Option<Merge>> {
+        let (host, nnz) = (self.host(op)?, self.nnz());
+        if host.is_coalesced() {
+            return Ok(None);
+        }
+        let order = host.order(op, &self.dims)?;
+        let (mut starts, mut firsts) = (host::room(op, nnz + 1)?, host::room(op, nnz)?);
+        let mut targets = host::collect(op, nnz, std::iter::repeat_n(0, nnz))?;
+        starts.push(0);
+        for same in order.chunk_by(|&a, &b| host.compare(a as usize, &host, b as usize, 0..host.rank).is_eq()) {
+            same.iter().for_each(|&entry| targets[entry as usize] = firsts.len() as i64);
+            starts.push(starts[firsts.len()] + same.len() as i64);
+            firsts.push(same[0]);
+        }
+        let firsts = host::vector(op, self.backend(), &firsts)?;
+        Ok(Some(Merge {
+            pattern: Self::coalesced(self.dims, self.indices.gather(op, 1, &firsts)?),
+            targets: host::vector(op, self.backend(), &targets)?,
+            sources: match firsts.len() == nnz {
+                true => Sources::Single(firsts),
+                false => Sources::Several(CompressedRows::new(op, self.backend(), &starts, &order, nnz)?),
+            },
+        }))
+    }
+}
