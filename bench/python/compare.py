@@ -13,7 +13,7 @@ from pathlib import Path
 BENCH = Path(__file__).resolve().parent.parent
 OURS = "shapewise"
 RUST_PEERS = ["candle", "dfdx", "ndarray", "ndarray+rayon", "limit"]
-PYTHON_PEERS = ["pytorch", "torch.compile"]
+PYTHON_PEERS = ["pytorch", "scipy", "torch.compile"]
 # Shown, but no part of a target.
 REFERENCES = ["limit", "torch.compile"]
 SAMPLE_MICROSECONDS = 20_000

@@ -8,7 +8,8 @@ from case import Case
 
 # The modules that may have a workload for each library. Each has `setup(library, workload, rows, cols)`.
 MODULES = {
-    "pytorch": ["torch_dense"],
+    "pytorch": ["torch_dense", "sparse_peers"],
+    "scipy": ["sparse_peers"],
     "torch.compile": ["torch_dense"],
 }
 

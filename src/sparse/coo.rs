@@ -98,9 +98,9 @@ impl<S: Shape, E: Dtype, D: Device> Coo<S, E, D> {
 
     /// A constant with the type of a tensor on tape `T`. It is not a leaf and has no gradient.
     #[doc = example!(
-        "let mut total = Coo::zeros(&dev, (2,)).with_tape::<Traced>();"
+        "let mut total = Coo::<_, f64>::zeros(&dev, (2,)).with_tape::<Traced>();"
         "total += dev.tensor([0.0, 2.0]).to_sparse().traced();"
-        "assert_eq!(total.sum().item(), 2.0f64);"
+        "assert_eq!(total.sum().item(), 2.0);"
     )]
     pub fn with_tape<T: Tape>(&self) -> Coo<S, E, D, T>
     where
@@ -285,31 +285,31 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
         }
 
         /// The sum. Its rounding error does not grow with the length. Integers and `bool` sum in `i64`, which wraps.
-        #[doc = example!("assert_eq!(dev.tensor([[1, 2], [0, 4]]).to_sparse().sum().item(), 7);")]
+        #[doc = example!("assert_eq!(dev.tensor([[1i32, 2], [0, 4]]).to_sparse().sum().item(), 7);")]
         fn sum | try_sum(&self) -> Tensor<Rank0, E::Sum, D, T> {
             self.entries.sum(None, false)
         }
 
         /// The dense [`sum`](Self::sum) along axis `A`, which is removed.
-        #[doc = example!("assert_eq!(dev.tensor([[1, 2], [0, 4]]).to_sparse().sum_axis::<1>().array(), [3, 4]);")]
+        #[doc = example!("assert_eq!(dev.tensor([[1i32, 2], [0, 4]]).to_sparse().sum_axis::<1>().array(), [3, 4]);")]
         fn sum_axis | try_sum_axis[const A: isize](&self) -> Tensor<S::Removed, E::Sum, D, T> where [S: Axis<A>] {
             self.entries.sum(Some(&[A]), false)
         }
 
         /// The dense [`sum`](Self::sum) along axis `A`, which stays with size 1.
-        #[doc = example!("assert_eq!(dev.tensor([[1, 2], [0, 4]]).to_sparse().sum_keep::<1>().array(), [[3], [4]]);")]
+        #[doc = example!("assert_eq!(dev.tensor([[1i32, 2], [0, 4]]).to_sparse().sum_keep::<1>().array(), [[3], [4]]);")]
         fn sum_keep | try_sum_keep[const A: isize](&self) -> Tensor<S::Kept, E::Sum, D, T> where [S: Axis<A>] {
             self.entries.sum(Some(&[A]), true)
         }
 
         /// The dense [`sum`](Self::sum) along axes chosen at run time, which are removed.
-        #[doc = example!("assert_eq!(dev.tensor([[1, 2], [0, 4]]).to_sparse().sum_axes(&[0]).to_vec(), [1, 6]);")]
+        #[doc = example!("assert_eq!(dev.tensor([[1i32, 2], [0, 4]]).to_sparse().sum_axes(&[0]).to_vec(), [1, 6]);")]
         fn sum_axes | try_sum_axes(&self, axes: &[isize]) -> Tensor<DynShape, E::Sum, D, T> {
             self.entries.sum(Some(axes), false)
         }
 
         /// The dense [`sum`](Self::sum) along axes chosen at run time, which stay with size 1.
-        #[doc = example!("assert_eq!(dev.tensor([[1, 2], [0, 4]]).to_sparse().sum_axes_keep(&[0]).dims(), [1, 2]);")]
+        #[doc = example!("assert_eq!(dev.tensor([[1i32, 2], [0, 4]]).to_sparse().sum_axes_keep(&[0]).dims(), [1, 2]);")]
         fn sum_axes_keep | try_sum_axes_keep(&self, axes: &[isize]) -> Tensor<DynShape, E::Sum, D, T> {
             self.entries.sum(Some(axes), true)
         }
