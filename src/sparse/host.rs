@@ -24,23 +24,32 @@ pub(super) fn vector(op: &'static str, backend: &Backend, data: &[i64]) -> Resul
     Array::from_slice(op, backend, &Dims::filled(1, data.len()), data)
 }
 
+/// `len` copies of `item`.
+pub(super) fn filled<X: Clone>(op: &'static str, len: usize, item: X) -> Result<Vec<X>> {
+    collect(op, len, std::iter::repeat_n(item, len))
+}
+
 /// Where each of `0..range` starts among `keys` once they are sorted, and then their number.
-pub(super) fn starts(op: &'static str, keys: &[i64], range: usize) -> Result<Vec<i64>> {
-    let mut starts = collect(op, range + 1, std::iter::repeat_n(0, range + 1))?;
-    keys.iter().for_each(|&key| starts[key as usize + 1] += 1);
+pub(super) fn starts(op: &'static str, keys: impl Iterator<Item = i64>, range: usize) -> Result<Vec<i64>> {
+    let mut starts = filled(op, range + 1, 0)?;
+    keys.for_each(|key| starts[key as usize + 1] += 1);
     (0..range).for_each(|key| starts[key + 1] += starts[key]);
     Ok(starts)
 }
 
-/// The stable order of `keys`, given their [`starts`].
-pub(super) fn counting_order(op: &'static str, keys: &[i64], mut starts: Vec<i64>) -> Result<Vec<i64>> {
-    let mut order = collect(op, keys.len(), std::iter::repeat_n(0, keys.len()))?;
-    for (entry, &key) in keys.iter().enumerate() {
-        let next = &mut starts[key as usize];
-        order[*next as usize] = entry as i64;
-        *next += 1;
+/// The items in the stable order of their keys, given the [`starts`] of those.
+pub(super) fn counting_sort<X: Clone + Default>(
+    op: &'static str,
+    keyed: impl Iterator<Item = (i64, X)>,
+    starts: &[i64],
+) -> Result<Vec<X>> {
+    let mut next = collect(op, starts.len(), starts.iter().copied())?;
+    let mut sorted = filled(op, starts[starts.len() - 1] as usize, X::default())?;
+    for (key, item) in keyed {
+        sorted[next[key as usize] as usize] = item;
+        next[key as usize] += 1;
     }
-    Ok(order)
+    Ok(sorted)
 }
 
 /// A copy of `[rank, len]` indices.
@@ -79,23 +88,28 @@ impl Host {
         (1..self.len).all(|entry| self.compare(entry - 1, self, entry, 0..self.rank).is_lt())
     }
 
-    /// The entries in row-major order. Duplicates stay in their stored order, so their sum is reproducible.
-    pub(super) fn order(&self, op: &'static str, dims: &[usize]) -> Result<Vec<i64>> {
+    /// The entries in row-major order, of which there are some; and where each position starts among them, then their
+    /// number. Duplicates stay in their stored order, so their sum is reproducible.
+    pub(super) fn sorted(&self, op: &'static str, dims: &[usize]) -> Result<(Vec<i64>, Vec<i64>)> {
         // One key stands for as many leading axes as it can hold, which is nearly always all of them.
-        let (mut keys, mut range, mut packed) = (collect(op, self.len, std::iter::repeat_n(0, self.len))?, 1i64, 0);
+        let (mut keys, mut range, mut packed) = (filled(op, self.len, 0)?, 1i64, 0);
         while let Some(wider) = dims.get(packed).and_then(|&size| range.checked_mul(size as i64)) {
             keys.iter_mut().zip(self.axis(packed)).for_each(|(key, at)| *key = *key * dims[packed] as i64 + at);
             (range, packed) = (wider, packed + 1);
         }
-        if packed == self.rank && range <= 2 * self.len as i64 {
-            return counting_order(op, &keys, starts(op, &keys, range as usize)?);
+        let by_position = |a: &(i64, usize), b: &(i64, usize)| {
+            a.0.cmp(&b.0).then_with(|| self.compare(a.1, self, b.1, packed..self.rank))
+        };
+        // A counting pass on the top bits leaves buckets of a few entries, or sorted ones if the keys are small.
+        let shift = range.ilog2().saturating_sub((self.len / 4).max(1).ilog2());
+        let buckets = starts(op, keys.iter().map(|key| key >> shift), (range >> shift) as usize + 1)?;
+        let mut keyed = counting_sort(op, keys.into_iter().zip(0..).map(|pair| (pair.0 >> shift, pair)), &buckets)?;
+        for ends in buckets.windows(2) {
+            keyed[ends[0] as usize..ends[1] as usize].sort_unstable_by(|a, b| by_position(a, b).then(a.1.cmp(&b.1)));
         }
-        let mut keyed = collect(op, self.len, keys.into_iter().zip(0usize..))?;
-        keyed.sort_unstable_by_key(|&(key, _)| key);
-        for ties in keyed.chunk_by_mut(|a, b| a.0 == b.0) {
-            ties.sort_unstable_by(|&(_, a), &(_, b)| self.compare(a, self, b, packed..self.rank).then(a.cmp(&b)));
-        }
-        collect(op, self.len, keyed.into_iter().map(|(_, entry)| entry as i64))
+        let is_start = |&i: &usize| i == 0 || i == self.len || by_position(&keyed[i - 1], &keyed[i]).is_ne();
+        let starts = collect(op, self.len + 1, (0..=self.len).filter(is_start).map(|i| i as i64))?;
+        Ok((collect(op, self.len, keyed.iter().map(|&(_, entry)| entry as i64))?, starts))
     }
 
     /// Walks two sorted lists together. For each index on the `leading` axes that either has, in order, it gives

@@ -33,12 +33,13 @@ impl Matrix {
     fn compressed(&self, side: usize) -> Result<&(CompressedRows, Option<Array>)> {
         once(&self.compressed[side], || {
             let (rows, columns) = (self.lines[side].to_vec::<i64>(OP)?, self.lines[1 - side].to_vec::<i64>(OP)?);
-            let (backend, starts) = (self.lines[0].backend(), host::starts(OP, &rows, self.sizes[side])?);
+            let (backend, starts) =
+                (self.lines[0].backend(), host::starts(OP, rows.iter().copied(), self.sizes[side])?);
             let compress = |columns: &[i64]| CompressedRows::new(OP, backend, &starts, columns, self.sizes[1 - side]);
             if rows.is_sorted() {
                 return Ok((compress(&columns)?, None));
             }
-            let order = host::counting_order(OP, &rows, host::collect(OP, starts.len(), starts.iter().copied())?)?;
+            let order: Vec<i64> = host::counting_sort(OP, rows.into_iter().zip(0..), &starts)?;
             let columns = host::collect(OP, order.len(), order.iter().map(|&entry| columns[entry as usize]))?;
             Ok((compress(&columns)?, Some(host::vector(OP, backend, &order)?)))
         })

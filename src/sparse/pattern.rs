@@ -3,7 +3,7 @@ use super::host::{self, Host};
 use super::matmul::Matrix;
 use crate::autodiff::{Arg, Map, Value};
 use crate::device::{Array, Backend, CompressedRows};
-use crate::dtype::Kind;
+use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims::{AxisSet, Dims};
@@ -48,7 +48,7 @@ pub(super) fn offsets(op: &'static str, indices: &Array, strides: &[isize], star
     let terms = [Arg::Shared(&indices.clone().into()), Arg::Shared(&strides)];
     let mut sums = Map::new(op, expr!(|at, stride| at * stride), Kind::I64).summed(&terms, AxisSet::one(0))?;
     if start != 0 {
-        let start = Arg::Number(crate::dtype::Number::Int(start));
+        let start = Arg::Number(Number::Int(start));
         Map::new(op, expr!(|sum, start| sum + start), Kind::I64).assign(&mut sums, start)?;
     }
     Ok(sums.without(op, AxisSet::one(0))?.array)
@@ -132,13 +132,10 @@ impl Pattern {
         if host.is_coalesced() {
             return Ok(None);
         }
-        let order = host.order(op, &self.dims)?;
-        let (mut starts, mut firsts) = (host::room(op, nnz + 1)?, host::room(op, nnz)?);
-        let mut targets = host::collect(op, nnz, std::iter::repeat_n(0, nnz))?;
-        starts.push(0);
-        for same in order.chunk_by(|&a, &b| host.compare(a as usize, &host, b as usize, 0..host.rank).is_eq()) {
+        let (order, starts) = host.sorted(op, &self.dims)?;
+        let (mut firsts, mut targets) = (host::room(op, starts.len() - 1)?, host::filled(op, nnz, 0)?);
+        for same in starts.windows(2).map(|ends| &order[ends[0] as usize..ends[1] as usize]) {
             same.iter().for_each(|&entry| targets[entry as usize] = firsts.len() as i64);
-            starts.push(starts[firsts.len()] + same.len() as i64);
             firsts.push(same[0]);
         }
         let firsts = host::vector(op, self.backend(), &firsts)?;
