@@ -80,6 +80,15 @@ pub enum Error {
     #[error("no tensor is named {name:?}; there are {available:?}")]
     MissingTensor { name: String, available: Vec<String> },
 
+    /// Stored values do not fit a module or an optimizer. Each list is whole.
+    #[error(
+        "the stored state does not fit{}{}{}",
+        listed("missing", missing),
+        listed("extra", extra),
+        listed("wrong", misshapen)
+    )]
+    StateMismatch { missing: Vec<String>, extra: Vec<String>, misshapen: Vec<String> },
+
     /// The operating system refused a read or a write.
     #[error(transparent)]
     Io(#[from] std::io::Error),
@@ -87,6 +96,10 @@ pub enum Error {
     /// Another error, and the file or archive member that it concerns. [`Error::cause`] looks through it.
     #[error("{}: {error}", path.display())]
     InFile { path: PathBuf, error: Box<Error> },
+}
+
+fn listed(label: &str, items: &[String]) -> String {
+    if items.is_empty() { String::new() } else { format!("\n  {label}: {}", items.join("; ")) }
 }
 
 impl Error {

@@ -1,13 +1,18 @@
 #![doc = include_str!("../README.md")]
 #![allow(clippy::type_complexity, reason = "result types are computed from the operands' types")]
 
+// `#[derive(Module)]` names this crate, here as anywhere.
+extern crate self as shapewise;
+
 mod autodiff;
 pub mod device;
 pub mod dtype;
 mod error;
 pub mod io;
 pub mod kernel;
+pub mod nn;
 pub mod ops;
+pub mod optim;
 pub mod shape;
 pub mod sparse;
 pub mod tensor;
@@ -26,8 +31,10 @@ pub use {approx, rand_distr};
 pub mod prelude {
     pub use crate::dtype::{Dtype, Float, Num, Promote, bf16, f16};
     pub use crate::kernel::{BinaryOp, Cond, UnaryOp, Var};
+    pub use crate::nn::{Forward, Module};
     pub use crate::ops::{TryAdd, TryDiv, TryMul, TrySub, add, div, fuse, mul, pow, sub, try_fuse, try_pow};
     pub use crate::ops::{checkpoint, custom_gradient, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
+    pub use crate::optim::Optimizer;
     pub use crate::shape::{Axis, Broadcast, Const, ConstShape, Dim, DynShape, MatMul, One, Shape};
     pub use crate::shape::{Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6};
     pub use crate::tape::{Merge, NoTape, Tape, Traced};

@@ -35,8 +35,8 @@ enum Memory {
     },
     /// A few elements on the host, which are spared an allocation of their own.
     Inline(Backend),
-    /// That of a dense array which is not itself such a view.
-    Of(Array),
+    /// That of a dense array which is not itself such a view; with another host device, if it was lent to one.
+    Of(Array, Option<Backend>),
 }
 
 // SAFETY: a view owns or shares its memory, which any thread may free.
@@ -177,15 +177,35 @@ impl Array {
 
     /// Another view of the same buffer.
     pub(crate) fn view(&self, layout: Layout) -> Self {
+        self.view_on(layout, if let Memory::Of(_, lent_to) = &self.0.memory { lent_to.clone() } else { None })
+    }
+
+    /// These elements on `backend`. They are copied only if it cannot use them where they are.
+    pub(crate) fn on(&self, op: &'static str, backend: &Backend) -> Result<Self> {
+        match self.backend() {
+            own if Arc::ptr_eq(&own.0, &backend.0) => Ok(self.clone()),
+            own if own.is_host() && backend.is_host() => Ok(self.view_on(*self.layout(), Some(backend.clone()))),
+            _ => self.sent_to(op, backend),
+        }
+    }
+
+    fn view_on(&self, layout: Layout, lent_to: Option<Backend>) -> Self {
         let owner = self.owner();
         assert!(layout.fits(owner.len()), "a view must lie within its buffer");
         let (len, dense, inline) = (layout.dims.elements(), layout.is_dense(), UnsafeCell::new(MaybeUninit::uninit()));
-        Self(Arc::new(View { layout, kind: self.kind(), len, dense, memory: Memory::Of(owner.clone()), inline }))
+        Self(Arc::new(View {
+            layout,
+            kind: self.kind(),
+            len,
+            dense,
+            memory: Memory::Of(owner.clone(), lent_to),
+            inline,
+        }))
     }
 
     #[inline]
     fn owner(&self) -> &Self {
-        if let Memory::Of(owner) = &self.0.memory { owner } else { self }
+        if let Memory::Of(owner, _) = &self.0.memory { owner } else { self }
     }
 
     /// This array's memory, if nobody else holds it and it is exactly that of a result. The caller must have the
@@ -234,9 +254,14 @@ impl Array {
 
     #[inline]
     pub(crate) fn backend(&self) -> &Backend {
-        match &self.owner().0.memory {
-            Memory::Allocated { backend, .. } | Memory::Inline(backend) => backend,
-            Memory::Of(_) => unreachable!("an owner is not a view"),
+        let mut array = self;
+        loop {
+            match &array.0.memory {
+                Memory::Allocated { backend, .. } | Memory::Inline(backend) | Memory::Of(_, Some(backend)) => {
+                    return backend;
+                }
+                Memory::Of(owner, None) => array = owner,
+            }
         }
     }
 

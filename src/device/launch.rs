@@ -47,6 +47,21 @@ impl Elementwise<'_> {
         Array::uninit(self.op, self.backend, dims, kind)
     }
 
+    /// New values for the first inputs, one per output, each in its own memory if nobody else holds that. The caller
+    /// must have those arrays to itself, and then replace them.
+    pub(crate) fn update(&self) -> Result<SmallVec<[Array; 4]>> {
+        let output = |(i, input): (usize, &Source)| {
+            let Source::Array(old) = input else { unreachable!("only an array can be updated") };
+            let spare = old.spare(self.dims, old.kind()).filter(|_| self.program.may_overwrite(i));
+            spare.map_or_else(|| self.new_output(self.dims, old.kind()), |Spare(own)| Ok(own))
+        };
+        let outputs: SmallVec<[Array; 4]> =
+            self.inputs.iter().take(self.program.outputs.len()).enumerate().map(output).collect::<Result<_>>()?;
+        // SAFETY: each output is dense, and new or held by nobody else; the input that shares it is then read first.
+        unsafe { self.write(outputs[0].len(), &outputs, Fold::Sum)? };
+        Ok(outputs)
+    }
+
     /// Every output, each reduced by `fold` to its own sizes.
     pub(crate) fn reduce(&self, outputs: &[(&Dims, Kind)], fold: Fold) -> Result<SmallVec<[Array; 4]>> {
         let len = dims::count(self.op, self.dims)?;
@@ -131,6 +146,25 @@ impl Array {
         let out = Self::full(op, self.backend(), dims, self.kind(), fill)?;
         // SAFETY: `out` is new, and the elements of a slice of a dense layout are distinct.
         unsafe { out.view(window).assign(op, Source::Array(self))? };
+        Ok(out)
+    }
+
+    /// Zeros, with each array added at its window, which is a slice of the dense layout of `dims`.
+    pub(crate) fn sum_of_windows(
+        op: &'static str,
+        backend: &Backend,
+        dims: &Dims,
+        compute: Kind,
+        parts: impl Iterator<Item = (Layout, Self)>,
+    ) -> Result<Self> {
+        let (out, program) = (Self::full(op, backend, dims, compute, Number::Int(0))?, &expr!(|a, b| a + b).program);
+        for (window, part) in parts {
+            let window = out.view(window);
+            let inputs = &[Source::Array(&window), Source::Array(&part)];
+            let add = Elementwise { op, backend, program, compute, dims: window.dims(), inputs };
+            // SAFETY: `out` is new, the elements of a slice of it are distinct, and it is exactly the first input.
+            unsafe { add.write(window.len(), std::slice::from_ref(&window), Fold::Sum)? };
+        }
         Ok(out)
     }
 

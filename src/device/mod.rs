@@ -53,8 +53,12 @@ pub(crate) type Generator = rand_pcg::Pcg64Mcg;
 pub struct RandomState(pub u128);
 
 impl RandomState {
-    fn seeded(seed: u64) -> Self {
+    pub(crate) fn seeded(seed: u64) -> Self {
         Self(Generator::seed_from_u64(seed).state())
+    }
+
+    pub(crate) fn generator(self) -> Generator {
+        Generator::new(self.0)
     }
 }
 
@@ -93,7 +97,7 @@ impl Backend {
     }
 
     pub(crate) fn set_random_state(&self, state: RandomState) {
-        self.with_generator(|generator| *generator = Generator::new(state.0));
+        self.with_generator(|generator| *generator = state.generator());
     }
 
     /// Runs `f` with the generator put back to `then`, and leaves it as it is now.

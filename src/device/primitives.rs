@@ -60,7 +60,8 @@ pub struct Picks<'a> {
 /// # Safety
 /// Every `unsafe` method here needs the same of its caller. No operand is empty, and each is as its description
 /// says. Nothing else reads or writes an output during the call; it may be uninitialized, and no two of its elements
-/// share an address. It overlaps no input, except that the only output of a map may be exactly one of the inputs.
+/// share an address. It overlaps no input, except that an output of a map may be exactly an input that no step after
+/// its own reads.
 /// In return, a method that gives `Ok` has written every element of its outputs.
 pub trait Primitives: Any + Debug + Send + Sync {
     /// Whether its kernels can use any memory of the process, and not only what `allocate` gives.

@@ -21,7 +21,10 @@ use std::collections::BTreeMap;
     "assert_eq!(labels.to_vec(), [3, 7]);"
 )]
 #[derive(Clone, Debug)]
-pub struct NamedTensors<D = Cpu>(BTreeMap<String, AnyTensor<D>>);
+pub struct NamedTensors<D = Cpu> {
+    tensors: BTreeMap<String, AnyTensor<D>>,
+    metadata: BTreeMap<String, String>,
+}
 
 impl<D: Device> Default for NamedTensors<D> {
     fn default() -> Self {
@@ -32,17 +35,17 @@ impl<D: Device> Default for NamedTensors<D> {
 impl<D: Device> NamedTensors<D> {
     /// No tensors.
     pub fn new() -> Self {
-        Self(BTreeMap::new())
+        Self::from_iter([])
     }
 
     /// Adds a tensor, and returns the one that had this name. It shares the tensor's storage.
     pub fn insert(&mut self, name: impl Into<String>, tensor: impl Into<AnyTensor<D>>) -> Option<AnyTensor<D>> {
-        self.0.insert(name.into(), tensor.into())
+        self.tensors.insert(name.into(), tensor.into())
     }
 
     /// Takes a tensor out.
     pub fn remove(&mut self, name: &str) -> Option<AnyTensor<D>> {
-        self.0.remove(name)
+        self.tensors.remove(name)
     }
 
     /// The tensor of this name, if it has this shape and this element type.
@@ -57,29 +60,40 @@ impl<D: Device> NamedTensors<D> {
 
     /// The tensor of this name, whatever its types.
     pub fn any(&self, name: &str) -> Result<&AnyTensor<D>> {
-        self.0
-            .get(name)
-            .ok_or_else(|| Error::MissingTensor { name: name.into(), available: self.0.keys().cloned().collect() })
+        self.tensors.get(name).ok_or_else(|| Error::MissingTensor {
+            name: name.into(),
+            available: self.tensors.keys().cloned().collect(),
+        })
     }
 
     /// Every name and tensor, in order of name.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &AnyTensor<D>)> {
-        self.0.iter().map(|(name, tensor)| (name.as_str(), tensor))
+        self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
+    }
+
+    /// The text that a safetensors file keeps beside its tensors. An npz file has none.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.metadata
+    }
+
+    /// [`metadata`](Self::metadata), to change.
+    pub fn metadata_mut(&mut self) -> &mut BTreeMap<String, String> {
+        &mut self.metadata
     }
 
     /// The number of tensors.
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.tensors.len()
     }
 
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.tensors.is_empty()
     }
 }
 
 impl<D> FromIterator<(String, AnyTensor<D>)> for NamedTensors<D> {
     fn from_iter<I: IntoIterator<Item = (String, AnyTensor<D>)>>(tensors: I) -> Self {
-        Self(tensors.into_iter().collect())
+        Self { tensors: tensors.into_iter().collect(), metadata: BTreeMap::new() }
     }
 }

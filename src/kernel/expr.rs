@@ -34,6 +34,16 @@ impl Expr {
         Self::new(N, |vars| formula(std::array::from_fn(|i| vars[i])))
     }
 
+    /// A formula of several outputs. It has no gradient.
+    pub(crate) fn several<const N: usize, const M: usize>(
+        formula: impl for<'g> FnOnce([Var<'g>; N]) -> [Var<'g>; M],
+    ) -> Self {
+        let graph = RefCell::new(Graph::default());
+        let vars = input_vars(&graph, N);
+        let outputs = formula(std::array::from_fn(|i| vars[i])).map(|output| output.id);
+        Self::finish(graph.into_inner(), N, outputs.into())
+    }
+
     fn finish(graph: Graph, inputs: usize, outputs: Vec<Id>) -> Self {
         Self { program: Program::new(&graph, inputs, &outputs), graph, outputs, gradients: OnceLock::new() }
     }

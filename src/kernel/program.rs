@@ -69,6 +69,13 @@ impl Program {
         self.inputs + self.constants.len()
     }
 
+    /// Whether output `i` may be written over input `i`: a step makes it, and no later one reads that input.
+    pub(crate) fn may_overwrite(&self, i: usize) -> bool {
+        let made = self.steps.iter().position(|step| step.result == self.outputs[i]);
+        !self.outputs.contains(&i)
+            && made.is_some_and(|made| self.steps[made + 1..].iter().all(|step| !step.args.contains(&i)))
+    }
+
     pub(crate) fn reads_input(&self, input: usize) -> bool {
         self.reads >> input & 1 == 1
     }

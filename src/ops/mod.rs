@@ -1,7 +1,9 @@
 //! The ops, a file per family, each with its gradient rule. Most are methods of [`Tensor`](crate::Tensor).
 mod arithmetic;
+mod attention;
 mod checkpoint;
 mod compare;
+mod conv;
 mod custom;
 mod elementwise;
 mod functional;
@@ -11,6 +13,7 @@ mod join;
 mod linalg;
 mod loss;
 mod normalize;
+mod patches;
 mod primals;
 mod reduce;
 mod reshape;
@@ -21,7 +24,9 @@ mod zip;
 
 pub(crate) use arithmetic::formulas;
 pub use arithmetic::{Pow, TryAdd, TryDiv, TryMul, TrySub, add, div, mul, pow, sub, try_pow};
+pub use attention::AttentionOptions;
 pub use checkpoint::checkpoint;
+pub use conv::{Conv2dOptions, Pool2dOptions};
 pub use custom::custom_gradient;
 pub(crate) use functional::Variables;
 pub use functional::{grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
@@ -29,4 +34,5 @@ pub use functional::{try_grad, try_hessian, try_hvp, try_jacobian, try_jvp, try_
 pub use fuse::{Formula, Fused, Fusible, Inputs, Join, fuse, try_fuse};
 pub(crate) use linalg::{MatMulSizes, kron_dims};
 pub use primals::Primals;
+pub(crate) use reduce::Reduction;
 pub use zip::{Compare, Keeps, Mask, Zip, Zipped, ZippedReal};

@@ -208,7 +208,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// The sum. Its rounding error does not grow with the length. Integers and `bool` sum in `i64`, which wraps.
         sum | try_sum, sum_axis | try_sum_axis, sum_keep | try_sum_keep, sum_axes | try_sum_axes,
         sum_axes_keep | try_sum_axes_keep () -> E::Sum, T, where [] |over| over.sum();
-        "[[1, 2], [3, 4]]" => "10", "[3, 7]"
+        "[[1i32, 2], [3, 4]]" => "10", "[3, 7]"
     }
 
     reduction! {
@@ -222,7 +222,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// The product. Its gradient is exact where factors are 0. Integers multiply in `i64`, which wraps.
         prod | try_prod, prod_axis | try_prod_axis, prod_keep | try_prod_keep, prod_axes | try_prod_axes,
         prod_axes_keep | try_prod_axes_keep () -> E::Sum, T, where [E: Num] |over| over.prod();
-        "[[1, 2], [3, 4]]" => "24", "[2, 12]"
+        "[[1i32, 2], [3, 4]]" => "24", "[2, 12]"
     }
 
     reduction! {

@@ -1,5 +1,5 @@
 //! Making tensors.
-use super::{Nested, Tensor, example};
+use super::{Nested, Tensor, example, random};
 use crate::autodiff::Value;
 use crate::device::{Array, Backend, Device};
 use crate::dtype::cast::Cast;
@@ -7,8 +7,7 @@ use crate::dtype::{Dtype, Float, Kind, Num, Number, with_kind};
 use crate::error::{Error, Result, or_panic};
 use crate::shape::dims::Dims;
 use crate::shape::{ConstShape, Dim, Shape};
-use rand::Rng;
-use rand_distr::{Distribution, StandardNormal};
+use rand_distr::Distribution;
 
 /// As `twins!`, for the methods of a trait. The body gives a `Result<Array>`.
 macro_rules! creators {
@@ -212,24 +211,11 @@ fn sample<E: Dtype>(backend: &Backend, dims: &Dims, distribution: impl Distribut
 }
 
 fn normal(backend: &Backend, dims: &Dims, kind: Kind) -> Result<Array> {
-    backend.with_generator(|generator| {
-        with_kind!(kind, E => Array::from_fn("normal", backend, dims, || E::from_f64(StandardNormal.sample(generator))))
-    })
+    backend.with_generator(|generator| random::normal(generator, backend, dims, kind))
 }
 
-pub(crate) fn uniform(backend: &Backend, dims: &Dims, kind: Kind) -> Result<Array> {
-    // As many random bits as the type holds exactly, since rounding more could give 1.
-    let digits = match kind {
-        Kind::BF16 => half::bf16::MANTISSA_DIGITS,
-        Kind::F16 => half::f16::MANTISSA_DIGITS,
-        Kind::F32 => f32::MANTISSA_DIGITS,
-        _ => f64::MANTISSA_DIGITS,
-    };
-    let unit = 1.0 / (1u64 << digits) as f64;
-    backend.with_generator(|generator| {
-        let mut draw = || (generator.next_u64() >> (64 - digits)) as i64 as f64 * unit;
-        with_kind!(kind, E => Array::from_fn("uniform", backend, dims, || E::from_f64(draw())))
-    })
+fn uniform(backend: &Backend, dims: &Dims, kind: Kind) -> Result<Array> {
+    backend.with_generator(|generator| random::uniform(generator, backend, dims, kind))
 }
 
 fn permutation(backend: &Backend, len: usize) -> Result<Array> {

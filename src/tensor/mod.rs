@@ -5,6 +5,7 @@ mod display;
 mod gradients;
 mod nested;
 mod operand;
+pub(crate) mod random;
 mod twins;
 
 pub use create::Create;

@@ -6,7 +6,7 @@ use shapewise::Result;
 use shapewise::prelude::*;
 
 pub fn apply(op: &str, inputs: &[Input], attrs: &Json) -> Result<Any> {
-    let families = [binary, unary, reduce, movement, linalg, layers];
+    let families = [binary, unary, reduce, movement, linalg, layers, crate::nn::stateless];
     families.iter().find_map(|family| family(op, inputs, attrs)).unwrap_or_else(|| panic!("there is no op {op}"))
 }
 
@@ -19,6 +19,8 @@ macro_rules! ops {
         }
     };
 }
+
+pub(crate) use ops;
 
 /// The ops with a tensor on the left and any operand on the right.
 macro_rules! zip {

@@ -5,7 +5,6 @@ use crate::parse::text;
 use base64::prelude::*;
 use serde_json::Value as Json;
 use shapewise::io::{AnyTensor, NamedTensors};
-use shapewise::prelude::*;
 use std::io::Cursor;
 
 pub fn run(dev: &Dev, op: &str, case: &Json) -> Outcome {
@@ -16,6 +15,12 @@ pub fn run(dev: &Dev, op: &str, case: &Json) -> Outcome {
             case.get("expected").map_or(Ok(()), |want| compare::tensor("the tensor", &got, want, case))
         }
         "read_npz" => named(&NamedTensors::read_npz(dev, file)?, case),
+        "read_safetensors" => {
+            let got = NamedTensors::read_safetensors(dev, file)?;
+            named(&got, case)?;
+            let same = |want: &Json| compare::equal("the metadata", &serde_json::json!(got.metadata()), want);
+            case["expected"].get("metadata").map_or(Ok(()), same)
+        }
         _ => panic!("there is no op {op}"),
     }
 }

@@ -6,6 +6,7 @@ mod compare;
 mod dense;
 mod device;
 mod files;
+mod nn;
 mod parse;
 mod programs;
 mod sparse;
@@ -18,19 +19,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 /// Ops of the reference that the library does not have. Only the default run leaves them out.
-const NOT_BUILT: &[&str] = &[
-    "labelled_",
-    "read_mts",
-    "read_safetensors",
-    "batch_norm",
-    "conv2d",
-    "max_pool2d",
-    "avg_pool2d",
-    "embedding",
-    "scaled_dot_product_attention",
-    "sgd",
-    "adam",
-];
+const NOT_BUILT: &[&str] = &["labelled_", "read_mts"];
 
 #[test]
 fn every_case_passes() {
@@ -82,6 +71,7 @@ fn run(dev: &Dev, case: &Json) -> Outcome {
     match parse::text(&case["op"]) {
         op if op.starts_with("read_") => files::run(dev, op, case),
         op if let Some(op) = op.strip_prefix("sparse_") => sparse::run(dev, op, case),
+        op @ ("batch_norm" | "embedding" | "sgd" | "adam" | "adamw") => nn::run(dev, op, case),
         "program" if case["tangents"].is_array() => programs::second_order(dev, case),
         op => {
             let (stored, operands) = parse::inputs(dev, case)?;

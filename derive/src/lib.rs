@@ -1,0 +1,69 @@
+//! `#[derive(Module)]`. Use it through `shapewise::nn`.
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{Data, DeriveInput, Error, Field, Generics, LitStr, Member, parse_macro_input, parse_quote};
+
+/// Implements `Module` for a struct, naming each part after its field.
+///
+/// `#[module(skip)]` leaves a field out, and `#[module(rename = "name")]` gives it another name.
+#[proc_macro_derive(Module, attributes(module))]
+pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+fn expand(input: DeriveInput) -> syn::Result<TokenStream> {
+    let Data::Struct(data) = &input.data else {
+        return Err(Error::new_spanned(&input.ident, "only a struct can derive `Module`; implement `visit` by hand"));
+    };
+    let (mut generics, mut visits) = (input.generics.clone(), Vec::new());
+    for (field, member) in data.fields.iter().zip(data.fields.members()) {
+        let Some(name) = name_of(field, &member)? else { continue };
+        let ty = &field.ty;
+        if mentions_a_parameter(ty.to_token_stream(), &input.generics) {
+            generics.make_where_clause().predicates.push(parse_quote!(#ty: ::shapewise::nn::Module));
+        }
+        // The field's span puts an error at the field; `self` must keep that of the method.
+        let this = quote!(self);
+        visits.push((name, quote_spanned!(ty.span()=> &#this.#member)));
+    }
+    let (ident, (params, args, bounds)) = (&input.ident, generics.split_for_impl());
+    let (names, fields): (Vec<_>, Vec<_>) = visits.into_iter().unzip();
+    Ok(quote! {
+        #[automatically_derived]
+        impl #params ::shapewise::nn::Module for #ident #args #bounds {
+            fn visit<'module>(&'module self, _parts: &mut ::shapewise::nn::Parts<'module>) {
+                #(_parts.child(#names, #fields);)*
+            }
+        }
+    })
+}
+
+/// `None` if the field is skipped.
+fn name_of(field: &Field, member: &Member) -> syn::Result<Option<String>> {
+    let mut skipped = false;
+    let mut name = match member {
+        Member::Named(ident) => ident.unraw().to_string(),
+        Member::Unnamed(position) => position.index.to_string(),
+    };
+    for attribute in field.attrs.iter().filter(|attribute| attribute.path().is_ident("module")) {
+        attribute.parse_nested_meta(|meta| {
+            match meta.path.get_ident().map(ToString::to_string).as_deref() {
+                Some("skip") => skipped = true,
+                Some("rename") => name = meta.value()?.parse::<LitStr>()?.value(),
+                _ => return Err(meta.error("expected `skip` or `rename = \"name\"`")),
+            }
+            Ok(())
+        })?;
+    }
+    Ok((!skipped).then_some(name))
+}
+
+fn mentions_a_parameter(tokens: TokenStream, generics: &Generics) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Ident(ident) => generics.type_params().any(|parameter| parameter.ident == ident),
+        TokenTree::Group(group) => mentions_a_parameter(group.stream(), generics),
+        _ => false,
+    })
+}

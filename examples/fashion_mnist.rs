@@ -1,0 +1,129 @@
+//! Trains a small convolutional network on Fashion-MNIST (Zalando Research, MIT license).
+mod common;
+
+use clap::Parser;
+use common::Result;
+use flate2::read::GzDecoder;
+use shapewise::nn::{Batches, Conv2d, Conv2dOptions, Flatten, Linear, MaxPool2d, Relu};
+use shapewise::optim::{Adam, Snapshot};
+use shapewise::prelude::*;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+/// Trains a convolutional network on Fashion-MNIST, with a checkpoint after each epoch.
+#[derive(Parser)]
+struct Args {
+    /// The folder with the four files `*-ubyte.gz`, which may also be unpacked
+    #[arg(long, value_name = "DIR", default_value = "/usr/share/datasets/fashion-mnist")]
+    data: PathBuf,
+    /// The epochs in all, those before a resume included
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    epochs: usize,
+    /// Where the run is saved
+    #[arg(long, value_name = "FILE", default_value = "fashion_mnist.safetensors")]
+    checkpoint: PathBuf,
+    /// Go on from the checkpoint
+    #[arg(long)]
+    resume: bool,
+}
+
+type Images<E, D, T = NoTape> = Tensor<(usize, Const<1>, Const<28>, Const<28>), E, D, T>;
+type Labels<D> = Tensor<(usize,), i64, D>;
+
+#[derive(Module)]
+struct Network<D> {
+    conv1: Conv2d<Const<1>, Const<16>, f32, D>,
+    conv2: Conv2d<Const<16>, Const<32>, f32, D>,
+    hidden: Linear<Const<{ 32 * 7 * 7 }>, Const<128>, f32, D>,
+    output: Linear<Const<128>, Const<10>, f32, D>,
+}
+
+impl<D: Device> Network<D> {
+    fn new(dev: &D) -> Self {
+        Self {
+            conv1: Conv2d::new(dev, Const, Const, [3, 3], Conv2dOptions::padded(1)),
+            conv2: Conv2d::new(dev, Const, Const, [3, 3], Conv2dOptions::padded(1)),
+            hidden: Linear::new(dev, Const, Const),
+            output: Linear::new(dev, Const, Const),
+        }
+    }
+
+    fn logits<T: Tape>(&self, images: &Images<u8, D>) -> Tensor<(usize, Const<10>), f32, D, T> {
+        let shrink = (Relu, MaxPool2d::square(2));
+        let x = shrink.forward(self.conv1.forward((images / 255).with_tape::<T>()));
+        let x = shrink.forward(self.conv2.forward(x));
+        self.output.forward(self.hidden.forward(Flatten.forward(x)).relu())
+    }
+}
+
+/// An IDX file of bytes: a code, the rank, each size in four big-endian bytes, and the data.
+fn read_idx<S: Shape, D: Device>(dev: &D, folder: &Path, name: &str) -> Result<Tensor<S, u8, D>> {
+    let (packed, plain) = (folder.join(format!("{name}.gz")), folder.join(name));
+    let read = |mut file: Box<dyn Read>| -> Result<_> {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        let [0, 0, 8, rank, rest @ ..] = &bytes[..] else { return Err("it is not an IDX file of bytes".into()) };
+        let (sizes, data) = rest.split_at_checked(4 * usize::from(*rank)).ok_or("it ends early")?;
+        let sizes: Vec<_> = sizes.as_chunks().0.iter().map(|&size| u32::from_be_bytes(size) as usize).collect();
+        Ok(dev.try_tensor_from_slice(data, DynShape::try_new(&sizes)?)?.try_with_shape()?)
+    };
+    let (path, tensor) = match (File::open(&packed), File::open(&plain)) {
+        (Ok(file), _) => (packed, read(Box::new(GzDecoder::new(file)))),
+        (_, Ok(file)) => (plain, read(Box::new(file))),
+        (Err(error), _) => {
+            let advice = "Install the data with `apt-get install dataset-fashion-mnist`, or download the four files from\n\
+                https://github.com/zalandoresearch/fashion-mnist and give their folder with --data.";
+            return Err(format!("{}: {error}\n{advice}", packed.display()).into());
+        }
+    };
+    tensor.map_err(|error| format!("{}: {error}", path.display()).into())
+}
+
+fn load<D: Device>(dev: &D, folder: &Path, part: &str) -> Result<(Images<u8, D>, Labels<D>)> {
+    let images: Tensor<(usize, Const<28>, Const<28>), u8, D> =
+        read_idx(dev, folder, &format!("{part}-images-idx3-ubyte"))?;
+    let labels: Tensor<(usize,), u8, D> = read_idx(dev, folder, &format!("{part}-labels-idx1-ubyte"))?;
+    if labels.is_empty() || labels.len() != images.shape().0 || labels.max().item() > 9 {
+        return Err(format!(
+            "the {part} files need one label from 0 to 9 for each of their {} images",
+            images.shape().0
+        )
+        .into());
+    }
+    Ok((images.reshape_to((labels.len(), Const, Const, Const)), labels.to_dtype()))
+}
+
+fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
+    let ((images, labels), (test_images, test_labels)) =
+        (load(dev, &args.data, "train")?, load(dev, &args.data, "t10k")?);
+    let (mut network, mut adam, mut done) = (Network::new(dev), Adam::new(1e-3), 0);
+    if args.resume {
+        let snapshot = Snapshot::load(&args.checkpoint)?;
+        snapshot.restore(dev, &mut network, &mut adam)?;
+        done = snapshot.note("epochs")?;
+    }
+    for epoch in done + 1..=args.epochs {
+        let (batches, mut total) = (Batches::shuffled((&images, &labels), 64), 0.0);
+        let bar = common::progress(batches.len()).with_message(format!("epoch {epoch}"));
+        for (images, labels) in bar.wrap_iter(batches) {
+            let loss = network.logits::<Traced>(&images).cross_entropy(&labels);
+            total += f64::from(loss.item()) * labels.len() as f64;
+            let gradients = loss.backward();
+            // Without the graph, which holds the weights, the step works in place.
+            drop(loss);
+            adam.step(&mut network, &gradients);
+        }
+        Snapshot::of(dev, &network, &adam)?.with_note("epochs", epoch).save(&args.checkpoint)?;
+        println!("epoch {epoch}: loss {:.4}", total / labels.len() as f64);
+    }
+    let right =
+        |(images, labels)| network.logits::<NoTape>(&images).argmax_axis::<1>().equal::<Labels<D>>(labels).sum().item();
+    let right: i64 = Batches::new((&test_images, &test_labels), 100).map(right).sum();
+    println!("test accuracy: {:.3}", right as f64 / test_labels.len() as f64);
+    Ok(())
+}
+
+fn main() -> std::process::ExitCode {
+    common::report(run(&Cpu::default(), &Args::parse()))
+}

@@ -1,0 +1,126 @@
+//! The safetensors format. Each tensor is read straight into its buffer, so a load needs no more than their size.
+use super::{AnyTensor, NamedTensors, file};
+use crate::device::{Array, Device};
+use crate::dtype::Kind;
+use crate::error::{Error, Result};
+use crate::shape::dims;
+use safetensors::Dtype as Code;
+use safetensors::tensor::Metadata;
+use serde_json::json;
+use std::io::{Read, Seek, Write};
+use std::path::Path;
+
+/// The format's own limit.
+const MAX_HEADER: u64 = 100_000_000;
+const METADATA: &str = "__metadata__";
+const CODES: [(Kind, Code); 8] = [
+    (Kind::Bool, Code::BOOL),
+    (Kind::U8, Code::U8),
+    (Kind::I32, Code::I32),
+    (Kind::I64, Code::I64),
+    (Kind::F16, Code::F16),
+    (Kind::BF16, Code::BF16),
+    (Kind::F32, Code::F32),
+    (Kind::F64, Code::F64),
+];
+
+fn damaged(reason: impl Into<String>) -> Error {
+    Error::Format { format: "safetensors", reason: reason.into() }
+}
+
+/// Deserializing it checks that the tensors lie end to end, each as long as its shape needs.
+fn read_header(reader: &mut (impl Read + Seek)) -> Result<Metadata> {
+    let rest = file::remaining(reader)?.checked_sub(8).ok_or_else(|| damaged("it ends early"))?;
+    let mut len = [0; 8];
+    reader.read_exact(&mut len)?;
+    let len = u64::from_le_bytes(len);
+    if len > rest.min(MAX_HEADER) {
+        return Err(damaged(format!("its header claims {len} bytes, of {rest} in the file and {MAX_HEADER} allowed")));
+    }
+    let mut text = vec![0; len as usize];
+    reader.read_exact(&mut text)?;
+    let header: Metadata = serde_json::from_slice(&text).map_err(|error| damaged(format!("in its header, {error}")))?;
+    if header.data_len() as u64 != rest - len {
+        return Err(damaged(format!(
+            "its header needs {} bytes of data, and there are {}",
+            header.data_len(),
+            rest - len
+        )));
+    }
+    Ok(header)
+}
+
+impl<D: Device> NamedTensors<D> {
+    /// Loads a `.safetensors` file, with its metadata.
+    pub fn load_safetensors(dev: &D, path: impl AsRef<Path>) -> Result<Self> {
+        file::load(path.as_ref(), |reader| Self::read_safetensors(dev, reader))
+    }
+
+    /// Reads the bytes of a `.safetensors` file.
+    pub fn read_safetensors(dev: &D, mut reader: impl Read + Seek) -> Result<Self> {
+        let header = read_header(&mut reader)?;
+        let mut all = Self::new();
+        all.metadata_mut().extend(header.metadata().clone().unwrap_or_default());
+        for name in header.offset_keys() {
+            let info = header.info(&name).expect("the header listed this name");
+            let known = CODES.iter().find(|(_, code)| *code == info.dtype);
+            let &(kind, _) =
+                known.ok_or_else(|| Error::UnsupportedDtype { found: format!("{} of {name:?}", info.dtype) })?;
+            let array =
+                Array::from_bytes("load", dev.backend(), &dims::checked("load", &info.shape)?, kind, &mut |bytes| {
+                    reader.read_exact(bytes)?;
+                    if cfg!(target_endian = "big") {
+                        file::swap_bytes(bytes, kind.size());
+                    }
+                    Ok(())
+                })?;
+            all.insert(name, AnyTensor::new(array));
+        }
+        Ok(all)
+    }
+
+    /// Saves a `.safetensors` file, with the metadata.
+    pub fn save_safetensors(&self, path: impl AsRef<Path>) -> Result<()> {
+        file::save(path.as_ref(), |writer| self.write_safetensors(writer))
+    }
+
+    /// Writes the bytes of a `.safetensors` file.
+    pub fn write_safetensors(&self, mut writer: impl Write) -> Result<()> {
+        // Widest first, so that every tensor is aligned for a reader that maps the file.
+        let mut tensors: Vec<_> = self.iter().collect();
+        tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.kind().size()));
+        let (mut header, mut end) = (serde_json::Map::new(), 0usize);
+        for (name, tensor) in &tensors {
+            let start = end;
+            end = end.saturating_add(Array::bytes_for("save", tensor.dims(), tensor.kind())?);
+            let code = CODES.iter().find(|(kind, _)| *kind == tensor.kind()).map(|(_, code)| code);
+            header
+                .insert((*name).into(), json!({ "dtype": code, "shape": tensor.dims(), "data_offsets": [start, end] }));
+        }
+        if header.contains_key(METADATA) {
+            return Err(Error::argument("save", format!("safetensors keeps the name {METADATA:?} for itself")));
+        }
+        if !self.metadata().is_empty() {
+            header.insert(METADATA.into(), json!(self.metadata()));
+        }
+        let mut text = serde_json::Value::Object(header).to_string().into_bytes();
+        text.resize(text.len().next_multiple_of(8), b' ');
+        if text.len() as u64 > MAX_HEADER {
+            return Err(Error::argument(
+                "save",
+                format!("the names and metadata pass the format's {MAX_HEADER} bytes"),
+            ));
+        }
+        writer.write_all(&(text.len() as u64).to_le_bytes())?;
+        writer.write_all(&text)?;
+        tensors.iter().try_for_each(|(_, tensor)| {
+            tensor.array.read("save", &mut |bytes| {
+                let mut bytes = std::borrow::Cow::Borrowed(bytes);
+                if cfg!(target_endian = "big") {
+                    file::swap_bytes(bytes.to_mut(), tensor.kind().size());
+                }
+                Ok(writer.write_all(&bytes)?)
+            })
+        })
+    }
+}

@@ -1,0 +1,49 @@
+//! Layers without parameters.
+use super::{Forward, Module};
+use crate::device::Device;
+use crate::dtype::{Dtype, Float};
+use crate::error::Result;
+use crate::shape::{Axis, Shape};
+use crate::tape::Tape;
+use crate::tensor::Tensor;
+
+macro_rules! activations {
+    ($($Layer:ident $name:ident $(($($field:tt)*))?: $Bound:path, |$this:pat_param, $x:ident| $body:expr;)*) => {$(
+        #[doc = concat!("[`Tensor::", stringify!($name), "`] as a layer.")]
+        #[derive(Clone, Copy, Debug, Module)]
+        pub struct $Layer $(($($field)*))?;
+
+        impl<S: $Bound, E: Float, D: Device, T: Tape> Forward<Tensor<S, E, D, T>> for $Layer {
+            type Output = Tensor<S, E, D, T>;
+            fn try_forward(&self, $x: Tensor<S, E, D, T>) -> Result<Self::Output> {
+                let $this = self;
+                $body
+            }
+        }
+    )*};
+}
+activations! {
+    Relu relu: Shape, |_, x| x.try_relu();
+    LeakyRelu leaky_relu(pub f64): Shape, |LeakyRelu(slope), x| x.try_leaky_relu(*slope);
+    Gelu gelu: Shape, |_, x| x.try_gelu();
+    GeluTanh gelu_tanh: Shape, |_, x| x.try_gelu_tanh();
+    Silu silu: Shape, |_, x| x.try_silu();
+    Sigmoid sigmoid: Shape, |_, x| x.try_sigmoid();
+    Tanh tanh: Shape, |_, x| x.try_tanh();
+    Softplus softplus: Shape, |_, x| x.try_softplus();
+    Softmax softmax: Axis<-1>, |_, x| x.try_softmax::<-1>();
+    LogSoftmax log_softmax: Axis<-1>, |_, x| x.try_log_softmax::<-1>();
+}
+
+/// Keeps the first axis, and makes one of all the others.
+#[derive(Clone, Copy, Debug, Module)]
+pub struct Flatten;
+
+impl<S: Axis<0>, E: Dtype, D: Device, T: Tape> Forward<Tensor<S, E, D, T>> for Flatten {
+    type Output = Tensor<(<S as Axis<0>>::Dim, usize), E, D, T>;
+    fn try_forward(&self, x: Tensor<S, E, D, T>) -> Result<Self::Output> {
+        let dims = x.dims();
+        crate::shape::dims::axis("Flatten", dims, 0)?;
+        x.value.reshape("Flatten", &[dims[0], dims[1..].iter().product()]).map(Tensor::new)
+    }
+}

@@ -1,0 +1,127 @@
+//! Normalizing each channel over a batch.
+use super::{Buffer, Forward, Init, Mode, Module, Param};
+use crate::autodiff::{Map, Value};
+use crate::device::{Cpu, Device};
+use crate::dtype::Float;
+use crate::error::{Error, Result};
+use crate::kernel::expr;
+use crate::ops::Reduction;
+use crate::shape::dims::Dims;
+use crate::shape::{Axis, Dim, Rank0, SameDim};
+use crate::tape::Tape;
+use crate::tensor::{Tensor, example};
+
+const OP: &str = "BatchNorm";
+
+/// Normalizes each of `C` channels of `[n, c, ..]`. In training mode it uses the batch's mean and biased variance,
+/// and moves its running statistics towards that mean and the unbiased variance. In evaluation mode it uses those.
+#[doc = example!(
+    "let mut norm = shapewise::nn::BatchNorm::new(&dev, Const::<1>);"
+    "(norm.eps, norm.momentum) = (0.0, 1.0);"
+    "assert_eq!(norm.forward(dev.tensor([[1.0f32], [5.0]])).array(), [[-1.0], [1.0]]);"
+    "norm.eval();"
+    "assert_eq!(norm.forward(dev.tensor([[3.0f32]])).array(), [[0.0]]);"
+)]
+#[derive(Clone, Debug, Module)]
+pub struct BatchNorm<C, E = f32, D = Cpu> {
+    /// It starts as ones.
+    pub weight: Param<(C,), E, D>,
+    /// It starts as zeros.
+    pub bias: Param<(C,), E, D>,
+    /// It starts as zeros.
+    pub running_mean: Buffer<(C,), E, D>,
+    /// It starts as ones.
+    pub running_var: Buffer<(C,), E, D>,
+    num_batches_tracked: Buffer<Rank0, i64, D>,
+    /// The share of each batch in the running statistics; by default 0.1.
+    pub momentum: f64,
+    /// Added to the variance; by default 1e-5.
+    pub eps: f64,
+    mode: Mode,
+}
+
+impl<C: Dim, D: Device> BatchNorm<C, f32, D> {
+    /// A layer in training mode.
+    pub fn new(dev: &D, channels: C) -> Self {
+        Self::typed(dev, channels)
+    }
+}
+
+impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
+    /// [`new`](BatchNorm::new), with parameters of any float type.
+    pub fn typed(dev: &D, channels: C) -> Self {
+        let [bias, weight] = [0.0, 1.0].map(|value| Param::new(dev, (channels,), Init::Constant(value)));
+        let [running_mean, running_var] = [0.0, 1.0].map(|value| Buffer::new(dev, (channels,), Init::Constant(value)));
+        let num_batches_tracked = Buffer::new(dev, (), Init::Constant(0.0));
+        Self {
+            weight,
+            bias,
+            running_mean,
+            running_var,
+            num_batches_tracked,
+            momentum: 0.1,
+            eps: 1e-5,
+            mode: Mode::default(),
+        }
+    }
+
+    fn normalize(&self, input: &Value, traced: bool) -> Result<Value> {
+        let (x, slots) =
+            (input.widened(OP)?, [&self.weight.slot, &self.bias.slot, &self.running_mean.slot, &self.running_var.slot]);
+        if let Some(odd) = slots.iter().find(|slot| x.dims().get(1) != Some(&slot.dims[0])) {
+            return Err(Error::incompatible(
+                OP,
+                x.dims(),
+                &odd.dims,
+                "the input's axis 1 must have one position per channel",
+            ));
+        }
+        let per_channel = Dims::filled(x.rank(), 1).with(1, x.dims()[1]);
+        let read = |i: usize| slots[i].read(traced)?.reshape(OP, &per_channel);
+        let (rough, rest, scale) = if self.mode.is_training() {
+            let over = Reduction { op: OP, x: &x, axes: (0..x.rank()).filter(|&axis| axis != 1).collect() };
+            if over.count() < 2.0 {
+                return Err(Error::invalid_shape(
+                    OP,
+                    x.dims(),
+                    "training needs two or more values per channel; see `eval()`",
+                ));
+            }
+            let [rough, rest, squares] = over.moments()?;
+            self.track([&rough, &rest, &squares].map(Value::detached), over.count())?;
+            (rough, rest, squares.inverse_spread(OP, over.count(), self.eps)?)
+        } else {
+            (
+                read(2)?,
+                x.full_of(OP, &Dims::default(), 0)?,
+                read(3)?.cast(OP, x.kind())?.inverse_spread(OP, 1.0, self.eps)?,
+            )
+        };
+        let formula = expr!(|x, rough, rest, scale, weight, bias| (x - rough - rest) * scale * weight + bias);
+        Map::new(OP, formula, input.kind()).of([&x, &rough, &rest, &scale, &read(0)?, &read(1)?])
+    }
+
+    fn track(&self, [rough, rest, squares]: [Value; 3], count: f64) -> Result<()> {
+        let blend = expr!(|old, a, b, divisor, momentum| (1.0 - momentum) * old + momentum * ((a + b) / divisor));
+        for (slot, a, b, divisor) in
+            [(&self.running_mean.slot, &rough, Some(&rest), 1.0), (&self.running_var.slot, &squares, None, count - 1.0)]
+        {
+            let old = slot.read(false)?.reshape(OP, a.dims())?;
+            let args =
+                &mut [(&old).into(), a.into(), b.map_or(0.0.into(), Into::into), divisor.into(), self.momentum.into()];
+            let new = Map::new(OP, blend.clone(), slot.kind).run(args)?.reshape(OP, &slot.dims)?;
+            slot.lock().set(new.array);
+        }
+        self.num_batches_tracked.set(&crate::ops::TryAdd::try_add(&self.num_batches_tracked.try_tensor()?, 1)?)
+    }
+}
+
+impl<C: Dim, E: Float, D: Device, S, F: Float, T: Tape> Forward<Tensor<S, F, D, T>> for BatchNorm<C, E, D>
+where
+    S: Axis<1, Dim: SameDim<C>>,
+{
+    type Output = Tensor<S, F, D, T>;
+    fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
+        self.normalize(&x.value, T::TRACED).map(Tensor::new)
+    }
+}

@@ -1,0 +1,149 @@
+//! Mini-batches.
+use crate::autodiff::Value;
+use crate::device::Device;
+use crate::dtype::Dtype;
+use crate::error::{Error, Result, or_panic};
+use crate::shape::{Axis, dims};
+use crate::tape::Tape;
+use crate::tensor::{Create, Tensor, example};
+
+const OP: &str = "Batches";
+
+/// Tensors whose first axis counts samples: a borrowed tensor, or a tuple of up to four.
+pub trait Samples: sealed::Sealed {
+    /// Their device.
+    type Device: Device;
+    /// Some of the samples of each.
+    type Batch;
+    #[doc(hidden)]
+    fn values(&self) -> Vec<&Value>;
+    #[doc(hidden)]
+    fn batch(&self, pick: &dyn Fn(&Value) -> Result<Value>) -> Result<Self::Batch>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+impl<S, E, D, T> sealed::Sealed for &Tensor<S, E, D, T> {}
+
+impl<S: Axis<0>, E: Dtype, D: Device, T: Tape> Samples for &Tensor<S, E, D, T> {
+    type Device = D;
+    type Batch = Tensor<S::Resized<usize>, E, D, T>;
+    fn values(&self) -> Vec<&Value> {
+        vec![&self.value]
+    }
+    fn batch(&self, pick: &dyn Fn(&Value) -> Result<Value>) -> Result<Self::Batch> {
+        pick(&self.value).map(Tensor::new)
+    }
+}
+
+macro_rules! tuples {
+    ($($($X:ident $at:tt)+;)*) => {$(
+        impl<A, $($X),+> sealed::Sealed for (A, $($X),+) {}
+
+        impl<A: Samples, $($X: Samples<Device = A::Device>),+> Samples for (A, $($X),+) {
+            type Device = A::Device;
+            type Batch = (A::Batch, $($X::Batch),+);
+            fn values(&self) -> Vec<&Value> {
+                [self.0.values(), $(self.$at.values()),+].concat()
+            }
+            fn batch(&self, pick: &dyn Fn(&Value) -> Result<Value>) -> Result<Self::Batch> {
+                Ok((self.0.batch(pick)?, $(self.$at.batch(pick)?),+))
+            }
+        }
+    )*};
+}
+tuples! {
+    B 1;
+    B 1 C 2;
+    B 1 C 2 D 3;
+}
+
+/// One pass over samples, a batch at a time. The last batch may be short.
+#[doc = example!(
+    "let (x, labels) = (dev.arange(0.0, 5.0, 1.0), dev.arange(0, 5, 1));"
+    "let mut sizes = Vec::new();"
+    "for (x, labels) in shapewise::nn::Batches::shuffled((&x, &labels), 2) {"
+    "    assert_eq!(x, labels.to_dtype::<f64>());"
+    "    sizes.push(x.len());"
+    "}"
+    "assert_eq!(sizes, [2, 2, 1]);"
+)]
+pub struct Batches<X> {
+    samples: X,
+    order: Option<Value>,
+    size: usize,
+    rest: std::ops::Range<usize>,
+}
+
+impl<X: Samples> Batches<X> {
+    /// The samples in order, as views.
+    /// # Panics
+    /// If `size` is 0, or the tensors differ in their first size.
+    #[track_caller]
+    pub fn new(samples: X, size: usize) -> Self {
+        or_panic(Self::try_new(samples, size))
+    }
+
+    /// [`new`](Self::new), with an error in place of the panic.
+    pub fn try_new(samples: X, size: usize) -> Result<Self> {
+        let values = samples.values();
+        let len = values[0].dims()[dims::axis(OP, values[0].dims(), 0)?];
+        if let Some(odd) = values.iter().find(|value| value.dims().first() != Some(&len)) {
+            return Err(Error::incompatible(
+                OP,
+                values[0].dims(),
+                odd.dims(),
+                "they must have as many samples along axis 0",
+            ));
+        }
+        if size == 0 {
+            return Err(Error::argument(OP, "a batch needs a size of 1 or more"));
+        }
+        Ok(Self { samples, order: None, size, rest: 0..len })
+    }
+
+    /// As [`new`](Self::new), in an order drawn from the samples' device, so a seed repeats it.
+    #[track_caller]
+    pub fn shuffled(samples: X, size: usize) -> Self {
+        or_panic(Self::try_shuffled(samples, size))
+    }
+
+    /// [`shuffled`](Self::shuffled), with an error in place of the panic.
+    pub fn try_shuffled(samples: X, size: usize) -> Result<Self> {
+        let batches = Self::try_new(samples, size)?;
+        let order = X::Device::of(batches.samples.values()[0].backend()).try_permutation(batches.rest.end)?;
+        Ok(Self { order: Some(order.value), ..batches })
+    }
+
+    /// `next`, with an error in place of the panic.
+    pub fn try_next(&mut self) -> Result<Option<X::Batch>> {
+        let (start, len) = (self.rest.start, self.size.min(self.rest.len()));
+        if len == 0 {
+            return Ok(None);
+        }
+        let batch = self.samples.batch(&|all| match &self.order {
+            Some(order) => all.gathered(OP, 0, &order.narrowed(OP, 0, start, len).array),
+            None => Ok(all.narrowed(OP, 0, start, len)),
+        })?;
+        self.rest.start += len;
+        Ok(Some(batch))
+    }
+}
+
+impl<X: Samples> Iterator for Batches<X> {
+    type Item = X::Batch;
+
+    #[track_caller]
+    fn next(&mut self) -> Option<X::Batch> {
+        or_panic(self.try_next())
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let left = self.rest.len().div_ceil(self.size);
+        (left, Some(left))
+    }
+}
+
+impl<X: Samples> ExactSizeIterator for Batches<X> {}

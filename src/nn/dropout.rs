@@ -1,0 +1,56 @@
+//! Zeroing elements at random.
+use super::{Forward, Mode, Module};
+use crate::autodiff::{Arg, Map, Value};
+use crate::device::{Array, Device};
+use crate::dtype::Float;
+use crate::error::{Error, Result};
+use crate::kernel::{Cond, expr};
+use crate::shape::Shape;
+use crate::tape::Tape;
+use crate::tensor::{Tensor, example};
+use rand::distr::{Bernoulli, Distribution};
+
+/// In training mode, zeroes each element with a probability, and scales the rest to keep the mean. It draws from its
+/// input's device. In evaluation mode it does nothing.
+#[doc = example!(
+    "let (mut dropout, x) = (shapewise::nn::Dropout::new(0.5), dev.ones::<Rank1<100>, f32>());"
+    "let y = dropout.forward(x.clone());"
+    "assert_eq!((y.min().item(), y.max().item()), (0.0, 2.0));"
+    "dropout.eval();"
+    "assert_eq!(dropout.forward(x.clone()), x);"
+)]
+#[derive(Clone, Debug, Module)]
+pub struct Dropout {
+    /// From 0 to 1.
+    pub probability: f64,
+    mode: Mode,
+}
+
+impl Dropout {
+    /// A layer in training mode.
+    pub fn new(probability: f64) -> Self {
+        Self { probability, mode: Mode::default() }
+    }
+
+    fn drop_from(&self, mut x: Value) -> Result<Value> {
+        let (op, p) = ("Dropout", self.probability);
+        let drops =
+            Bernoulli::new(p).map_err(|_| Error::argument(op, format!("the probability {p} is not from 0 to 1")))?;
+        if !self.mode.is_training() || p == 0.0 {
+            return Ok(x);
+        }
+        let dropped = x
+            .backend()
+            .with_generator(|generator| Array::from_fn(op, x.backend(), x.dims(), || drops.sample(generator)));
+        let (dropped, scale) = (Value::from(dropped?), if p < 1.0 { (1.0 - p).recip() } else { 0.0 });
+        let formula = Map::new(op, expr!(|x, dropped, scale| Cond(dropped).choose(0, x * scale)), x.kind());
+        formula.run(&mut [Arg::Spare(&mut x), (&dropped).into(), scale.into()])
+    }
+}
+
+impl<S: Shape, E: Float, D: Device, T: Tape> Forward<Tensor<S, E, D, T>> for Dropout {
+    type Output = Tensor<S, E, D, T>;
+    fn try_forward(&self, x: Tensor<S, E, D, T>) -> Result<Self::Output> {
+        self.drop_from(x.value).map(Tensor::new)
+    }
+}

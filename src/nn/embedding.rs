@@ -1,0 +1,63 @@
+//! A table of vectors.
+use super::{Forward, Init, Module, Param};
+use crate::autodiff::Value;
+use crate::device::{Cpu, Device};
+use crate::dtype::Float;
+use crate::error::Result;
+use crate::shape::{Dim, Shape};
+use crate::tape::Tape;
+use crate::tensor::{Tensor, example, twins};
+
+/// `N` vectors of size `W`, looked up by index. Integers carry no tape, so a lookup names one. As a layer it takes
+/// `(indices, Traced)` or `(indices, NoTape)`.
+#[doc = example!(
+    "let table = shapewise::nn::Embedding::new(&dev, 100, Const::<4>);"
+    "let vectors = table.lookup(&dev.tensor([[7i64, 7, 3]]), Traced);"
+    "assert_eq!(vectors.dims(), [1, 3, 4]);"
+    "assert_eq!(table.weight.gradient(&vectors.sum().backward()).unwrap().select::<0>(7).array(), [2.0; 4]);"
+)]
+#[derive(Clone, Debug, Module)]
+pub struct Embedding<N, W, E = f32, D = Cpu> {
+    /// A row per index.
+    pub weight: Param<(N, W), E, D>,
+}
+
+impl<N: Dim, W: Dim, D: Device> Embedding<N, W, f32, D> {
+    /// A table of standard normal numbers.
+    pub fn new(dev: &D, count: N, width: W) -> Self {
+        Self::typed(dev, count, width)
+    }
+}
+
+impl<N: Dim, W: Dim, E: Float, D: Device> Embedding<N, W, E, D> {
+    /// [`new`](Embedding::new), with parameters of any float type.
+    pub fn typed(dev: &D, count: N, width: W) -> Self {
+        Self { weight: Param::new(dev, (count, width), Init::Normal(1.0)) }
+    }
+
+    twins! {
+        /// The vector of each index, along a new last axis.
+        fn lookup | try_lookup[S: Shape, T: Tape](&self, indices: &Tensor<S, i64, D>, _tape: T) -> Tensor<S::Push<W>, E, D, T> {
+            self.weight.slot.read(T::TRACED).and_then(|table| table.rows_at(&indices.value))
+        }
+    }
+}
+
+impl Value {
+    /// The rows of this table that `indices` name, along a new last axis.
+    pub(crate) fn rows_at(&self, indices: &Self) -> Result<Self> {
+        let op = "embedding";
+        if self.rank() != 2 {
+            return Err(crate::Error::invalid_shape(op, self.dims(), "a table has two axes"));
+        }
+        let rows = self.gathered(op, 0, &indices.reshape(op, &[indices.array.len()])?.array)?;
+        rows.reshape(op, &[indices.dims(), &self.dims()[1..]].concat())
+    }
+}
+
+impl<N: Dim, W: Dim, E: Float, D: Device, S: Shape, T: Tape> Forward<(Tensor<S, i64, D>, T)> for Embedding<N, W, E, D> {
+    type Output = Tensor<S::Push<W>, E, D, T>;
+    fn try_forward(&self, (indices, tape): (Tensor<S, i64, D>, T)) -> Result<Self::Output> {
+        self.try_lookup(&indices, tape)
+    }
+}

@@ -1,0 +1,56 @@
+//! Neural networks: parameters, modules and layers. Initialization, weight layout and names follow PyTorch.
+//!
+//! A layer reads its parameters on its input's tape and in its input's element type. So an untraced input means
+//! inference and records nothing, and a half-precision input means mixed precision with the weights left in `f32`.
+//! ```
+//! use shapewise::nn::{Linear, Relu};
+//! use shapewise::optim::Sgd;
+//! use shapewise::prelude::*;
+//!
+//! let dev = Cpu::default();
+//! let mut model = (Linear::new(&dev, Const::<2>, Const::<16>), Relu, Linear::new(&dev, Const::<16>, Const::<2>));
+//! let (x, xor) = (dev.tensor([[0.0f32, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]]), dev.tensor([0i64, 1, 1, 0]));
+//! let mut sgd = Sgd::new(0.1).momentum(0.9);
+//! for _ in 0..200 {
+//!     let gradients = model.forward(x.with_tape::<Traced>()).cross_entropy(&xor).backward();
+//!     sgd.step(&mut model, &gradients);
+//! }
+//! assert_eq!(model.forward(x).argmax_axis::<1>(), xor);
+//! ```
+//! Layers that do not fit do not compile:
+//! ```compile_fail
+//! # use shapewise::{nn::Linear, prelude::*};
+//! # let dev = Cpu::default();
+//! let model = (Linear::new(&dev, Const::<2>, Const::<16>), Linear::new(&dev, Const::<15>, Const::<2>));
+//! model.forward(dev.tensor([0.0f32, 1.0]));
+//! ```
+mod activation;
+mod attention;
+mod batch_norm;
+mod batches;
+mod containers;
+mod conv;
+mod dropout;
+mod embedding;
+mod linear;
+mod module;
+mod norm;
+mod param;
+mod slot;
+mod state;
+
+pub use crate::ops::{AttentionOptions, Conv2dOptions, Pool2dOptions};
+pub use activation::{Flatten, Gelu, GeluTanh, LeakyRelu, LogSoftmax, Relu, Sigmoid, Silu, Softmax, Softplus, Tanh};
+pub use attention::{KvCache, MultiHeadAttention};
+pub use batch_norm::BatchNorm;
+pub use batches::{Batches, Samples};
+pub use conv::{AvgPool2d, Conv2d, MaxPool2d};
+pub use dropout::Dropout;
+pub use embedding::Embedding;
+pub use linear::Linear;
+pub(crate) use module::Tied;
+pub use module::{Forward, Mode, Module, Parts};
+pub use norm::{LayerNorm, RmsNorm};
+pub use param::{Buffer, Init, Param};
+pub use shapewise_derive::Module;
+pub(crate) use state::{Loading, misfit};

@@ -1,0 +1,105 @@
+use super::Optimizer;
+use crate::autodiff::Map;
+use crate::device::Device;
+use crate::dtype::Float;
+use crate::error::{Result, or_panic};
+use crate::kernel::expr;
+use crate::nn::Module;
+use crate::shape::Shape;
+use crate::tape::Tape;
+use crate::tensor::{Gradients, Tensor, example, twins};
+
+/// Keeps small `f16` gradients from vanishing, by scaling the loss up and the gradients back down. A step whose
+/// gradients overflowed is skipped and halves the factor; a run of good steps doubles it.
+#[doc = example!(
+    "use shapewise::optim::{LossScaler, Sgd};"
+    ""
+    "let (mut w, mut sgd) = (shapewise::nn::Param::from(dev.tensor(1.0f32)), Sgd::new(0.25));"
+    "let mut scaler = LossScaler::default();"
+    "let stepped = [(); 3].map(|()| {"
+    "    let loss = w.tensor::<Traced>().to_dtype::<f16>().square();"
+    "    let gradients = scaler.scale(&loss).backward();"
+    "    scaler.step(&mut sgd, &mut w, gradients)"
+    "});"
+    "assert_eq!((stepped, w.tensor::<NoTape>().item()), ([false, false, true], 0.5));"
+)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LossScaler {
+    pub(super) factor: f64,
+    pub(super) good_steps: u64,
+    growth_interval: u64,
+}
+
+/// A factor of 65,536, which doubles after 2,000 good steps.
+impl Default for LossScaler {
+    fn default() -> Self {
+        Self::new(65_536.0, 2_000)
+    }
+}
+
+impl LossScaler {
+    /// So that the factor and its inverse stay far inside `f32`, however long a run of bad or good steps is.
+    const RANGE: [f64; 2] = [1.0 / (1u64 << 32) as f64, (1u64 << 32) as f64];
+
+    /// A scaler that starts at `factor`, and doubles it after `growth_interval` good steps in a row.
+    pub fn new(factor: f64, growth_interval: u64) -> Self {
+        Self { factor: factor.max(Self::RANGE[0]).min(Self::RANGE[1]), good_steps: 0, growth_interval }
+    }
+
+    /// What the loss is now multiplied by.
+    pub fn factor(&self) -> f64 {
+        self.factor
+    }
+
+    twins! {
+        /// The loss times the factor, in `f64`, which cannot overflow.
+        fn scale | try_scale[S: Shape, E: Float, D: Device, T: Tape](&self, loss: &Tensor<S, E, D, T>) -> Tensor<S, f64, D, T> {
+            Map::new("LossScaler", expr!(|loss, factor| loss * factor), crate::dtype::Kind::F64)
+                .run(&mut [(&loss.value).into(), self.factor.into()])
+        }
+    }
+
+    /// Divides the gradients of a scaled loss by the factor, and then adjusts that. Only if it returns true are they
+    /// finite, and fit for clipping and a step.
+    #[track_caller]
+    #[must_use]
+    pub fn unscale<D: Device>(&mut self, model: &impl Module, gradients: &mut Gradients<D>) -> bool {
+        or_panic(self.try_unscale(model, gradients))
+    }
+
+    /// [`unscale`](Self::unscale), with an error in place of the panic.
+    pub fn try_unscale<D: Device>(&mut self, model: &impl Module, gradients: &mut Gradients<D>) -> Result<bool> {
+        gradients.try_scale(self.factor.recip())?;
+        let finite = gradients.try_norm(model)?.is_finite();
+        self.good_steps = if finite { self.good_steps.saturating_add(1) } else { 0 };
+        if !finite || self.good_steps >= self.growth_interval {
+            *self = Self::new(self.factor * if finite { 2.0 } else { 0.5 }, self.growth_interval);
+        }
+        Ok(finite)
+    }
+
+    /// [`unscale`](Self::unscale), and then a step unless the gradients overflowed. Returns whether it stepped.
+    #[track_caller]
+    pub fn step<D: Device>(
+        &mut self,
+        optimizer: &mut impl Optimizer,
+        model: &mut impl Module,
+        gradients: Gradients<D>,
+    ) -> bool {
+        or_panic(self.try_step(optimizer, model, gradients))
+    }
+
+    /// [`step`](Self::step), with an error in place of the panic.
+    pub fn try_step<D: Device>(
+        &mut self,
+        optimizer: &mut impl Optimizer,
+        model: &mut impl Module,
+        mut gradients: Gradients<D>,
+    ) -> Result<bool> {
+        let finite = self.try_unscale(model, &mut gradients)?;
+        if finite {
+            optimizer.try_step(model, &gradients)?;
+        }
+        Ok(finite)
+    }
+}

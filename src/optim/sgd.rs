@@ -1,0 +1,96 @@
+use super::Optimizer;
+use super::moments::{Moments, Update};
+use crate::device::Device;
+use crate::error::Result;
+use crate::io::NamedTensors;
+use crate::kernel::Expr;
+use crate::nn::{Module, Parts};
+use crate::tensor::{Gradients, example};
+use std::sync::LazyLock;
+
+/// Stochastic gradient descent, as in PyTorch: `g += decay * p; b = momentum * b + g; p -= rate * b`.
+#[doc = example!(
+    "let (mut w, mut sgd) = (shapewise::nn::Param::from(dev.tensor(1.0f32)), shapewise::optim::Sgd::new(0.125));"
+    "let gradients = w.tensor::<Traced>().square().backward();"
+    "sgd.step(&mut w, &gradients);"
+    "assert_eq!(w.tensor::<NoTape>().item(), 0.75);"
+)]
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Sgd {
+    rate: f64,
+    momentum: f64,
+    nesterov: bool,
+    weight_decay: f64,
+    moments: Moments,
+}
+
+impl Sgd {
+    /// With no momentum and no weight decay.
+    pub fn new(rate: f64) -> Self {
+        Self {
+            rate,
+            momentum: 0.0,
+            nesterov: false,
+            weight_decay: 0.0,
+            moments: Moments::new("Sgd", &["momentum_buffer"]),
+        }
+    }
+
+    /// The share of the last direction that is kept.
+    pub fn momentum(self, momentum: f64) -> Self {
+        Self { momentum, ..self }
+    }
+
+    /// Whether to step along `g + momentum * b` instead of `b`.
+    pub fn nesterov(self, nesterov: bool) -> Self {
+        Self { nesterov, ..self }
+    }
+
+    /// Adds this times each parameter to its gradient.
+    pub fn weight_decay(self, weight_decay: f64) -> Self {
+        Self { weight_decay, ..self }
+    }
+}
+
+static PLAIN: LazyLock<Expr> = LazyLock::new(|| Expr::of(|[p, g, rate, decay, _]| p - rate * (g + decay * p)));
+
+/// Without Nesterov's correction, and with it.
+static WITH_MOMENTUM: LazyLock<[Expr; 2]> = LazyLock::new(|| {
+    [false, true].map(|nesterov| {
+        Expr::several(|[p, b, g, rate, decay, momentum]| {
+            let g = g + decay * p;
+            let b = momentum * b + g;
+            [p - rate * if nesterov { g + momentum * b } else { b }, b]
+        })
+    })
+});
+
+impl Optimizer for Sgd {
+    fn try_step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) -> Result<()> {
+        let Self { rate, momentum, weight_decay, .. } = *self;
+        let any = f64::INFINITY;
+        self.moments.check(&[("rate", rate, any), ("momentum", momentum, any), ("weight decay", weight_decay, any)])?;
+        let formula = if momentum == 0.0 { &*PLAIN } else { &WITH_MOMENTUM[usize::from(self.nesterov)] };
+        self.moments.step(Parts::of(model), &gradients.by_leaf, |_| Update {
+            formula,
+            numbers: vec![rate, weight_decay, momentum],
+        })
+    }
+
+    fn rate(&self) -> f64 {
+        self.rate
+    }
+
+    fn set_rate(&mut self, rate: f64) {
+        self.rate = rate;
+    }
+
+    fn state(&self) -> Result<NamedTensors> {
+        self.moments.state()
+    }
+
+    fn load_state(&mut self, model: &impl Module, state: &NamedTensors) -> Result<()> {
+        self.moments.load_state(Parts::of(model), state, usize::from(self.momentum != 0.0))
+    }
+}

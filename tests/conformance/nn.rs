@@ -1,0 +1,116 @@
+//! Convolution, pooling, attention, and the layers and optimizers that hold parameters.
+use crate::any::{Any, Held, Input, Taped, each, map};
+use crate::compare::{self, Outcome};
+use crate::dense::ops;
+use crate::device::Dev;
+use crate::parse::{self, float, size, sizes};
+use serde_json::Value as Json;
+use shapewise::Result;
+use shapewise::nn::{AttentionOptions, BatchNorm, Conv2dOptions, Embedding, Param, Pool2dOptions};
+use shapewise::optim::{Adam, Sgd};
+use shapewise::prelude::*;
+
+pub fn stateless(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>> {
+    let pair = |name: &str| sizes(&attrs[name]).try_into().unwrap();
+    let pool = || Pool2dOptions { kernel: pair("kernel"), stride: pair("stride"), padding: pair("padding") };
+    let conv = || Conv2dOptions {
+        stride: pair("stride"),
+        padding: pair("padding"),
+        dilation: pair("dilation"),
+        groups: size(&attrs["groups"]),
+    };
+    let attention = || {
+        let mask = inputs[3].optional().map(|mask| mask.of::<bool>().clone());
+        AttentionOptions { causal: attrs["causal"] == true, mask, scale: attrs["scale"].as_f64() }
+    };
+    let input = |i: usize| inputs[i].tensor();
+    ops!(op, float inputs[0], x, {
+        "conv2d" => match inputs[2].optional() {
+            None => x.try_conv2d(input(1).like(x), conv()),
+            Some(bias) => x.try_conv2d_biased(input(1).like(x), &bias.like(x).with_shape(), conv()),
+        },
+        "max_pool2d" => x.try_max_pool2d(pool()),
+        "avg_pool2d" => x.try_avg_pool2d(pool()),
+        "scaled_dot_product_attention" => x.try_attention(input(1).like(x), input(2).like(x), &attention()),
+    })
+}
+
+pub fn run(dev: &Dev, op: &str, case: &Json) -> Outcome {
+    let (mut stored, inputs) = parse::inputs(dev, case)?;
+    let result = each!(float inputs[0].tensor(), first => match op {
+        "batch_norm" => batch_norm(first, &inputs, case, &mut stored)?.into(),
+        "embedding" => {
+            let table = Embedding { weight: param::<(usize, usize), _>(first, &mut stored[0]) };
+            table.try_lookup(inputs[1].tensor().of::<i64>(), Traced)?.into()
+        }
+        _ => optimize(op, first, &inputs[1..], &case["attrs"])?.into(),
+    });
+    compare::result_and_gradients(dev, case, &result, &stored)
+}
+
+/// A parameter of these values, whose leaf takes the place of the stored one.
+fn param<S: Shape, E: Float>(values: &Taped<E>, stored: &mut Option<Any>) -> Param<S, E, Dev>
+where
+    Any: From<Taped<E>>,
+{
+    let param = Param::from(values.detach().with_shape());
+    *stored = Some(param.tensor::<Traced>().to_dyn().into());
+    param
+}
+
+fn batch_norm<E: Float + Held<Tape = Traced>>(
+    x: &Taped<E>,
+    inputs: &[Input],
+    case: &Json,
+    stored: &mut [Option<Any>],
+) -> Result<Taped<E>, compare::Failure>
+where
+    Any: From<Taped<E>>,
+{
+    let (input, attrs) = (|i: usize| inputs[i].tensor().of::<E>(), &case["attrs"]);
+    let mut layer = BatchNorm::typed(x.device(), input(1).len());
+    (layer.weight, layer.bias) = (param(input(1), &mut stored[1]), param(input(2), &mut stored[2]));
+    layer.running_mean.set(&input(3).detach().with_shape())?;
+    layer.running_var.set(&input(4).detach().with_shape())?;
+    (layer.momentum, layer.eps) = (float(&attrs["momentum"]), float(&attrs["eps"]));
+    if attrs["training"] == false {
+        layer.eval();
+    }
+    let y = layer.try_forward(x.clone())?;
+    for (name, buffer) in [("running_mean", &layer.running_mean), ("running_var", &layer.running_var)] {
+        if let Some(want) = case["expected"].get(name) {
+            compare::tensor(name, &(&buffer.tensor()).into(), want, case)?;
+        }
+    }
+    Ok(y)
+}
+
+fn optimize<E: Float + Held<Tape = Traced>>(
+    op: &str,
+    start: &Taped<E>,
+    gradients: &[Input],
+    attrs: &Json,
+) -> Result<Taped<E>> {
+    let (rate, decay) = (float(&attrs["lr"]), float(&attrs["weight_decay"]));
+    if op == "sgd" {
+        let sgd = Sgd::new(rate).momentum(float(&attrs["momentum"])).nesterov(attrs["nesterov"] == true);
+        return steps(sgd.weight_decay(decay), start, gradients);
+    }
+    let adam = if op == "adam" { Adam::new(rate) } else { Adam::adamw(rate) };
+    let adam = adam.betas(float(&attrs["betas"][0]), float(&attrs["betas"][1])).eps(float(&attrs["eps"]));
+    steps(adam.weight_decay(decay), start, gradients)
+}
+
+fn steps<E: Float + Held<Tape = Traced>>(
+    mut optimizer: impl Optimizer,
+    start: &Taped<E>,
+    gradients: &[Input],
+) -> Result<Taped<E>> {
+    let (mut param, mut history) = (Param::from(start.detach()), Vec::new());
+    for gradient in gradients {
+        let gradients = param.tensor::<Traced>().try_backward_with(&gradient.tensor().of::<E>().detach())?;
+        optimizer.try_step(&mut param, &gradients)?;
+        history.push(param.tensor::<NoTape>());
+    }
+    Ok(Tensor::try_stack::<0>(&history)?.with_tape())
+}
