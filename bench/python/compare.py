@@ -10,6 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from huggingface_hub import hf_hub_download
+
 BENCH = Path(__file__).resolve().parent.parent
 OURS = "shapewise"
 RUST_PEERS = ["candle", "dfdx", "ndarray", "ndarray+rayon", "limit"]
@@ -145,6 +147,9 @@ def main() -> None:
     args = arguments(list(targets))
     cores = os.environ.get("SHAPEWISE_THREADS") or str(len(os.sched_getaffinity(0)))
     os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "RAYON_NUM_THREADS", "MATMUL_NUM_THREADS"], cores))
+    if "gpt2_token" in args.only and "BENCH_GPT2" not in os.environ:
+        files = [hf_hub_download("distilbert/distilgpt2", name) for name in ["config.json", "model.safetensors"]]
+        os.environ["BENCH_GPT2"] = str(Path(files[0]).parent)
     workers = [Worker(library, args.square) for library in [OURS, *filter(None, args.peers)]]
     results = {}
     try:

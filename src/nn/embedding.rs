@@ -1,6 +1,5 @@
 //! A table of vectors.
 use super::{Forward, Init, Module, Param};
-use crate::autodiff::Value;
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::Result;
@@ -40,18 +39,6 @@ impl<N: Dim, W: Dim, E: Float, D: Device> Embedding<N, W, E, D> {
         fn lookup | try_lookup[S: Shape, T: Tape](&self, indices: &Tensor<S, i64, D>, _tape: T) -> Tensor<S::Push<W>, E, D, T> {
             self.weight.slot.read(T::TRACED).and_then(|table| table.rows_at(&indices.value))
         }
-    }
-}
-
-impl Value {
-    /// The rows of this table that `indices` name, along a new last axis.
-    pub(crate) fn rows_at(&self, indices: &Self) -> Result<Self> {
-        let op = "embedding";
-        if self.rank() != 2 {
-            return Err(crate::Error::invalid_shape(op, self.dims(), "a table has two axes"));
-        }
-        let rows = self.gathered(op, 0, &indices.reshape(op, &[indices.array.len()])?.array)?;
-        rows.reshape(op, &[indices.dims(), &self.dims()[1..]].concat())
     }
 }
 

@@ -45,6 +45,15 @@ impl Value {
         self.gathered(op, dims::axis(op, self.dims(), axis)?, &index.require_vector(op)?.array)
     }
 
+    pub(crate) fn rows_at(&self, indices: &Self) -> Result<Self> {
+        let op = "embedding";
+        if self.rank() != 2 {
+            return Err(Error::invalid_shape(op, self.dims(), "a table has two axes"));
+        }
+        let rows = self.gathered(op, 0, &indices.reshape(op, &[indices.array.len()])?.array)?;
+        rows.reshape(op, &[indices.dims(), &self.dims()[1..]].concat())
+    }
+
     fn indexed_axis(&self, op: &'static str, axis: isize, index: &Self) -> Result<usize> {
         let axis = dims::axis(op, self.dims(), axis)?;
         if index.rank() != self.rank() || index.dims().with(axis, self.dims()[axis]) != *self.dims() {
@@ -106,6 +115,13 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn index_select_along | try_index_select_along(&self, axis: isize, index: &Tensor<impl MaybeVector, i64, D>)
             -> Tensor<S::Loose, E, D, T> {
             self.value.index_select(axis, &index.value)
+        }
+
+        /// The rows of this table that `indices` name, along a new last axis.
+        #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).embedding(&dev.tensor([[1i64]])).array(), [[[3, 4]]]);")]
+        fn embedding | try_embedding[I: Shape](&self, indices: &Tensor<I, i64, D>) -> Tensor<I::Push<S::Cols>, E, D, T>
+        where [S: Matrices] {
+            self.value.rows_at(&indices.value)
         }
 
         /// Picks along axis `A` with an index per element. `index` has this tensor's sizes on every other axis.

@@ -71,7 +71,7 @@ fn run(dev: &Dev, case: &Json) -> Outcome {
     match parse::text(&case["op"]) {
         op if op.starts_with("read_") => files::run(dev, op, case),
         op if let Some(op) = op.strip_prefix("sparse_") => sparse::run(dev, op, case),
-        op @ ("batch_norm" | "embedding" | "sgd" | "adam" | "adamw") => nn::run(dev, op, case),
+        op @ ("batch_norm" | "sgd" | "adam" | "adamw") => nn::run(dev, op, case),
         "program" if case["tangents"].is_array() => programs::second_order(dev, case),
         op => {
             let (stored, operands) = parse::inputs(dev, case)?;

@@ -6,7 +6,7 @@ use crate::device::Dev;
 use crate::parse::{self, float, size, sizes};
 use serde_json::Value as Json;
 use shapewise::Result;
-use shapewise::nn::{AttentionOptions, BatchNorm, Conv2dOptions, Embedding, Param, Pool2dOptions};
+use shapewise::nn::{AttentionOptions, BatchNorm, Conv2dOptions, Param, Pool2dOptions};
 use shapewise::optim::{Adam, Sgd};
 use shapewise::prelude::*;
 
@@ -29,6 +29,7 @@ pub fn stateless(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>
             None => x.try_conv2d(input(1).like(x), conv()),
             Some(bias) => x.try_conv2d_biased(input(1).like(x), &bias.like(x).with_shape(), conv()),
         },
+        "embedding" => x.try_embedding(input(1).of::<i64>()),
         "max_pool2d" => x.try_max_pool2d(pool()),
         "avg_pool2d" => x.try_avg_pool2d(pool()),
         "scaled_dot_product_attention" => x.try_attention(input(1).like(x), input(2).like(x), &attention()),
@@ -39,10 +40,6 @@ pub fn run(dev: &Dev, op: &str, case: &Json) -> Outcome {
     let (mut stored, inputs) = parse::inputs(dev, case)?;
     let result = each!(float inputs[0].tensor(), first => match op {
         "batch_norm" => batch_norm(first, &inputs, case, &mut stored)?.into(),
-        "embedding" => {
-            let table = Embedding { weight: param::<(usize, usize), _>(first, &mut stored[0]) };
-            table.try_lookup(inputs[1].tensor().of::<i64>(), Traced)?.into()
-        }
         _ => optimize(op, first, &inputs[1..], &case["attrs"])?.into(),
     });
     compare::result_and_gradients(dev, case, &result, &stored)
