@@ -72,6 +72,14 @@ pub enum Error {
     #[error("{op}: no derivative of this order; {reason}")]
     NoDerivative { op: &'static str, reason: &'static str },
 
+    /// Labelled operands differ on an axis where they must agree.
+    #[error("{op}: {}the {axis} differ: {difference}", in_block(key))]
+    LabelMismatch { op: &'static str, key: Option<String>, axis: String, difference: String },
+
+    /// Labels, a block or a map break an invariant, or lack what the op needs.
+    #[error("{op}: {}{reason}", in_block(key))]
+    InvalidLabels { op: &'static str, key: Option<String>, reason: String },
+
     /// A file is damaged, or is not of the expected format.
     #[error("not a valid {format} file: {reason}")]
     Format { format: &'static str, reason: String },
@@ -100,6 +108,10 @@ pub enum Error {
 
 fn listed(label: &str, items: &[String]) -> String {
     if items.is_empty() { String::new() } else { format!("\n  {label}: {}", items.join("; ")) }
+}
+
+fn in_block(key: &Option<String>) -> String {
+    key.as_ref().map(|key| format!("in block {key}, ")).unwrap_or_default()
 }
 
 impl Error {

@@ -10,6 +10,7 @@ pub mod dtype;
 mod error;
 pub mod io;
 pub mod kernel;
+pub mod labelled;
 pub mod nn;
 pub mod ops;
 pub mod optim;

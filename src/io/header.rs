@@ -4,7 +4,7 @@ use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use std::io::{self, Read, Write};
 
-const MAGIC: &[u8] = b"\x93NUMPY";
+pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself refuses more than 10,000 bytes by default.
 const MAX_LEN: u64 = 1 << 20;
 const CODES: [(Kind, &str); 7] = [

@@ -38,19 +38,28 @@ impl<R: Read + Seek> Members<R> {
         Ok(arrays.map(String::from).collect())
     }
 
-    /// Gives `read` a member and a bound on its length, and then verifies its checksum.
+    /// [`read_file`](Self::read_file) of `name.npy`, which must be there.
     pub(crate) fn read<X>(&mut self, name: &str, read: impl FnOnce(&mut dyn Read, u64) -> Result<X>) -> Result<X> {
-        let path = format!("{name}.npy");
-        let Some(index) = self.archive.index_for_name(&path) else {
-            return Err(Error::MissingTensor { name: name.into(), available: self.names()? });
-        };
+        match self.read_file(&format!("{name}.npy"), read)? {
+            Some(result) => Ok(result),
+            None => Err(Error::MissingTensor { name: name.into(), available: self.names()? }),
+        }
+    }
+
+    /// Gives `read` a member, if it is there, and a bound on its length. Then verifies its size and its checksum.
+    pub(crate) fn read_file<X>(
+        &mut self,
+        path: &str,
+        read: impl FnOnce(&mut dyn Read, u64) -> Result<X>,
+    ) -> Result<Option<X>> {
+        let Some(index) = self.archive.index_for_name(path) else { return Ok(None) };
         let whole = || {
             let mut member = self.archive.by_index(index).map_err(zip_error)?;
             let inflation = if member.compression() == CompressionMethod::Stored { 1 } else { MAX_INFLATION };
             let len = member.size().min(member.compressed_size().min(self.len).saturating_mul(inflation));
             let result = read(&mut member, len)?;
             io::copy(&mut member, &mut io::sink()).map_err(header::read_error)?;
-            Ok(result)
+            Ok(Some(result))
         };
         whole().map_err(|error: Error| error.in_file(path))
     }
@@ -74,8 +83,13 @@ impl<W: Write + Seek> Archive<W> {
         if name.contains('\0') || name.len() > 65_000 {
             return Err(Error::argument("save", format!("{name:.80?} cannot be a name in a zip archive")));
         }
+        self.file(&format!("{name}.npy"), bytes)
+    }
+
+    /// Starts a member of any kind.
+    pub(crate) fn file(&mut self, path: &str, bytes: usize) -> Result<&mut dyn Write> {
         let options = SimpleFileOptions::default().compression_method(self.method).large_file(bytes >= 1 << 31);
-        self.writer.start_file(format!("{name}.npy"), options).map_err(zip_error)?;
+        self.writer.start_file(path, options).map_err(zip_error)?;
         Ok(&mut self.writer)
     }
 

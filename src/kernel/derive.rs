@@ -28,6 +28,14 @@ pub(super) fn pull_back<'g>(y: Var<'g>, cotangent: Var<'g>, xs: &[Var<'g>]) -> V
     xs.iter().map(|x| sum_of(x).unwrap_or_else(|| y.constant(0))).collect()
 }
 
+impl<'g> Var<'g> {
+    /// The derivative of this value along a direction, given each `(x, dx)`. It reads no `dx` whose slope is 0.
+    pub(crate) fn tangent(self, direction: impl Iterator<Item = (Self, Self)>) -> Self {
+        let terms = direction.map(|(x, dx)| pull_back(self, dx, &[x])[0]);
+        terms.filter(|term| term.as_constant() != Some(0.0)).reduce(|a, b| a + b).unwrap_or_else(|| self.constant(0))
+    }
+}
+
 /// What each argument of `y` receives of the cotangent `g`.
 fn shares<'g>(y: Var<'g>, g: Var<'g>) -> [Option<(Id, Var<'g>)>; 2] {
     let share = |arg: Id, slope: Var<'g>| Some((arg, chain(g, slope)?));

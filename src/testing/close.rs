@@ -44,7 +44,7 @@ pub fn check_close<A: Close<B>, B>(actual: &A, expected: &B) -> Result<(), NotCl
 /// What can be compared with `Expected`: its own kind of container, of one element type, on any device and tape.
 #[diagnostic::on_unimplemented(
     message = "cannot compare `{Self}` with `{Expected}`",
-    label = "both need the same element type, and both must be dense or both sparse"
+    label = "both need the same element type, and the same kind of container"
 )]
 pub trait Close<Expected>: Sealed {
     #[doc(hidden)]

@@ -25,6 +25,7 @@ pub fn kind_of(error: &Error) -> &'static str {
         Error::ShapeMismatch { .. } | Error::IncompatibleShapes { .. } | Error::InvalidShape { .. } => "shape",
         Error::AxisOutOfRange { .. } | Error::InvalidAxes { .. } => "axis",
         Error::IndexOutOfRange { .. } | Error::EntryOutOfRange { .. } | Error::InvalidRange { .. } => "index",
+        Error::LabelMismatch { .. } | Error::InvalidLabels { .. } => "metadata",
         Error::Format { .. } => "format",
         Error::UnsupportedDtype { .. } => "dtype",
         _ => "other",

@@ -5,6 +5,7 @@ use crate::parse::text;
 use base64::prelude::*;
 use serde_json::Value as Json;
 use shapewise::io::{AnyTensor, NamedTensors};
+use shapewise::labelled::TensorMap;
 use std::io::Cursor;
 
 pub fn run(dev: &Dev, op: &str, case: &Json) -> Outcome {
@@ -14,6 +15,7 @@ pub fn run(dev: &Dev, op: &str, case: &Json) -> Outcome {
             let got = AnyTensor::read_npy(dev, file)?;
             case.get("expected").map_or(Ok(()), |want| compare::tensor("the tensor", &got, want, case))
         }
+        "read_mts" => crate::labelled::expected(&TensorMap::<f64, _>::read_mts(dev, file)?, case),
         "read_npz" => named(&NamedTensors::read_npz(dev, file)?, case),
         "read_safetensors" => {
             let got = NamedTensors::read_safetensors(dev, file)?;

@@ -6,6 +6,7 @@ mod compare;
 mod dense;
 mod device;
 mod files;
+mod labelled;
 mod nn;
 mod parse;
 mod programs;
@@ -18,13 +19,10 @@ use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-/// Ops of the reference that the library does not have. Only the default run leaves them out.
-const NOT_BUILT: &[&str] = &["labelled_", "read_mts"];
-
 #[test]
 fn every_case_passes() {
-    let given = env::var_os("SHAPEWISE_CASES").map(PathBuf::from);
-    let folder = given.clone().unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/reference/cases"));
+    let own = || Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/reference/cases");
+    let folder = env::var_os("SHAPEWISE_CASES").map_or_else(own, PathBuf::from);
     let entries = fs::read_dir(&folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
     let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
     files.retain(|file| file.extension().is_some_and(|ending| ending == "jsonl"));
@@ -34,17 +32,14 @@ fn every_case_passes() {
     let devices = device::variants();
     // The harness may have left its own text on this line.
     println!();
-    let failed: usize = files.iter().map(|file| run_family(file, &devices, given.is_some())).sum();
+    let failed: usize = files.iter().map(|file| run_family(file, &devices)).sum();
     assert_eq!(failed, 0, "cases failed");
 }
 
-fn run_family(file: &Path, devices: &[(String, Dev)], everything: bool) -> usize {
+fn run_family(file: &Path, devices: &[(String, Dev)]) -> usize {
     let (mut passed, mut failed) = (0, 0);
     for line in fs::read_to_string(file).unwrap().lines().filter(|line| !line.trim().is_empty()) {
         let case: Json = serde_json::from_str(line).unwrap();
-        if !everything && NOT_BUILT.iter().any(|op| parse::text(&case["op"]).starts_with(op)) {
-            continue;
-        }
         match devices.iter().find_map(|(name, dev)| Some((name, judge(dev, &case).err()?))) {
             None => passed += 1,
             Some((level, why)) => {
@@ -71,6 +66,7 @@ fn run(dev: &Dev, case: &Json) -> Outcome {
     match parse::text(&case["op"]) {
         op if op.starts_with("read_") => files::run(dev, op, case),
         op if let Some(op) = op.strip_prefix("sparse_") => sparse::run(dev, op, case),
+        op if let Some(op) = op.strip_prefix("labelled_") => labelled::run(dev, op, case),
         op @ ("batch_norm" | "sgd" | "adam" | "adamw") => nn::run(dev, op, case),
         "program" if case["tangents"].is_array() => programs::second_order(dev, case),
         op => {

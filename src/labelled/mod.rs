@@ -1,0 +1,133 @@
+//! Labelled block tensors that carry their gradients: metatensor's data model, its arithmetic and its files.
+//!
+//! A [`TensorMap`] holds one [`TensorBlock`] per key. A block is a tensor `[samples, components..., properties]` with
+//! [`Labels`] on each axis, and gradient blocks that every op keeps in step with the values. The examples of this
+//! module use this `block` and this `map`:
+//! ```
+#![doc = setting!("")]
+//!
+//! let field = (&map * &map).block(0).gradient("field").unwrap();
+//! assert_eq!(field.values().to_vec(), [2.0 * 9.0 * 1.0, 2.0 * 4.0 * 3.0]);
+//! ```
+
+/// The lines that make `block` and `map`, each after `$prefix`.
+macro_rules! setting {
+    ($prefix:literal) => {
+        setting!($prefix;
+            "use shapewise::labelled::*;"
+            "use shapewise::prelude::*;"
+            "let (dev, n) = (Cpu::default(), Labels::range(\"n\", 1));"
+            "let atoms = Labels::new([\"system\", \"atom\"], [[1, 0], [0, 0], [0, 1]]);"
+            "let rows = Labels::new([\"sample\"], [[0], [2]]);"
+            "let field = TensorBlock::new(dev.tensor([[1.0f64], [3.0]]), rows, [], n.clone());"
+            "let block = TensorBlock::new(dev.tensor([[9.0], [2.0], [4.0]]), atoms, [], n).with_gradient(\"field\", field);"
+            "let map = TensorMap::new(Labels::new([\"species\"], [[1], [6]]), [block.clone(), &block * 10.0]);"
+        )
+    };
+    ($prefix:literal; $($line:literal)*) => { concat!($($prefix, $line, "\n"),*) };
+}
+use setting;
+
+/// A doc example of these lines, run with the `block` and the `map` of the module's docs.
+macro_rules! example {
+    ($($line:expr)*) => { concat!("```\n", setting!("# "), $($line, "\n",)* "```") };
+}
+
+/// As the `twins!` of tensors, for a body that gives the `Result` itself and may use `?`.
+macro_rules! twins {
+    ($(
+        $(#[$doc:meta])*
+        fn $name:ident | $try:ident $([$($generics:tt)*])? ($($params:tt)*) -> $out:ty $body:block
+    )*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        #[must_use]
+        pub fn $name $(<$($generics)*>)? ($($params)*) -> $out {
+            #[allow(unused_mut, reason = "only some bodies change their arguments")]
+            let mut attempt = || -> $crate::Result<$out> { $body };
+            $crate::error::or_panic(attempt())
+        }
+
+        #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), with an error in place of the panic.")]
+        pub fn $try $(<$($generics)*>)? ($($params)*) -> $crate::Result<$out> $body
+    )*};
+}
+
+/// Defines an op on a block, and the same op on each block of a map. The example gives the arguments, and then
+/// asserts something of the `result`.
+macro_rules! blockwise {
+    ($(
+        $(#[$doc:meta])*
+        example($args:literal $(, $line:literal)*)
+        fn $name:ident | $try:ident($block:ident $(, $arg:ident: $ty:ty)*) $body:block
+    )*) => {
+        impl<E: $crate::dtype::Float, D: $crate::Device, T: $crate::tape::Tape> super::TensorBlock<E, D, T> {
+            twins! {$(
+                $(#[$doc])*
+                #[doc = example!(concat!("let result = block.", stringify!($name), "(", $args, ");") $($line)*)]
+                fn $name | $try(&self $(, $arg: $ty)*) -> Self {
+                    let $block = &self.raw;
+                    $body.map(Self::of)
+                }
+            )*}
+        }
+
+        impl<E: $crate::dtype::Float, D: $crate::Device, T: $crate::tape::Tape> super::TensorMap<E, D, T> {
+            twins! {$(
+                #[doc = concat!("[`TensorBlock::", stringify!($name), "`](super::TensorBlock::", stringify!($name), ")")]
+                #[doc = "on each block."]
+                #[doc = example!(concat!("let result = map.", stringify!($name), "(", $args, ").block(0);") $($line)*)]
+                fn $name | $try(&self $(, $arg: $ty)*) -> Self {
+                    self.raw.each(|$block| $body).map(Self::of)
+                }
+            )*}
+        }
+    };
+}
+
+mod arithmetic;
+mod block;
+mod chain;
+mod compare;
+mod components;
+mod convert;
+mod display;
+mod distinct;
+mod invariants;
+mod labels;
+mod map;
+mod merge;
+mod mts;
+mod reduce;
+mod rows;
+mod rule;
+mod select;
+
+pub use arithmetic::Partner;
+pub use block::TensorBlock;
+pub use labels::Labels;
+pub use map::TensorMap;
+pub use mts::AnyMap;
+pub use select::Sort;
+
+/// The axis of a block that `slice` and `join` work along.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Along {
+    /// The first axis.
+    Samples,
+    /// The last axis.
+    Properties,
+}
+
+impl Along {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Samples => "samples",
+            Self::Properties => "properties",
+        }
+    }
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/labelled.md")]
+struct Manual;

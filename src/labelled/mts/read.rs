@@ -1,0 +1,175 @@
+//! Reading. Every invariant is checked, and an error names the member at fault.
+use crate::device::Backend;
+use crate::error::{Error, Result};
+use crate::io::header::{self, Descr, Header};
+use crate::io::npz::Members;
+use crate::io::{file, npy};
+use crate::labelled::Labels;
+use crate::labelled::block::Block;
+use crate::labelled::distinct::reserve;
+use crate::labelled::invariants::{Fault, MAX_DEPTH};
+use crate::labelled::labels::check_names;
+use crate::labelled::map::Blocks;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{Read, Seek, SeekFrom};
+
+const OP: &str = "load";
+
+fn damaged(reason: impl Into<String>) -> Error {
+    Error::Format { format: "mts", reason: reason.into() }
+}
+
+/// What the zip reader and the checks of labels report is, here, damage to an mts file.
+fn as_damage(error: Error) -> Error {
+    match error {
+        Error::InFile { path, error } => as_damage(*error).in_file(path),
+        Error::Format { reason, .. } | Error::InvalidLabels { reason, .. } => damaged(reason),
+        other => other,
+    }
+}
+
+fn blame(prefix: &str, fault: Fault) -> Error {
+    damaged(fault.reason).in_file(format!("{prefix}{}.npy", fault.part))
+}
+
+fn starts_with(reader: &mut (impl Read + Seek), magic: &[u8]) -> Result<bool> {
+    let (here, mut start) = (reader.stream_position()?, Vec::new());
+    reader.take(magic.len() as u64).read_to_end(&mut start)?;
+    reader.seek(SeekFrom::Start(here))?;
+    Ok(start == magic)
+}
+
+fn require_end(reader: &mut dyn Read) -> Result<()> {
+    match reader.read(&mut [0]).map_err(header::read_error)? {
+        0 => Ok(()),
+        _ => Err(damaged("there are bytes left over after the data")),
+    }
+}
+
+fn labels(reader: &mut dyn Read, len: u64) -> Result<Labels> {
+    let header = Header::read(reader, len)?;
+    let (Descr::Record(fields), &[rows]) = (&header.descr, &header.shape[..]) else {
+        return Err(damaged("labels are a one-dimensional array with named fields"));
+    };
+    let names: Vec<_> = fields.iter().map(|(name, _)| name.clone()).collect();
+    check_names(OP, &names)?;
+    let descr = fields[0].1.as_str();
+    if let Some((name, own)) = fields.iter().find(|(_, own)| own != descr || !["<i4", ">i4"].contains(&descr)) {
+        return Err(damaged(format!("the column {name:?} is {own:?}; labels are all \"<i4\" or all \">i4\"")));
+    }
+    header.data_len(size_of::<i32>() * names.len())?;
+    let mut values = Vec::new();
+    reserve(OP, &mut values, rows, names.len())?;
+    values.resize(rows * names.len(), 0);
+    reader.read_exact(bytemuck::cast_slice_mut(&mut values)).map_err(header::read_error)?;
+    require_end(reader)?;
+    let native = if descr == "<i4" { i32::from_le } else { i32::from_be };
+    values.iter_mut().for_each(|value| *value = native(*value));
+    Labels::checked(OP, names, values)
+}
+
+pub(super) fn labels_file(mut reader: impl Read + Seek) -> Result<Labels> {
+    if starts_with(&mut reader, b"PK")? {
+        return Err(damaged("it holds a TensorMap or a TensorBlock, not Labels"));
+    }
+    let len = file::remaining(&mut reader)?;
+    labels(&mut reader, len).map_err(as_damage)
+}
+
+pub(super) fn block_file(backend: &Backend, reader: impl Read + Seek) -> Result<Block> {
+    let mut archive = Reader::open(backend, reader).map_err(as_damage)?;
+    if !archive.names.contains("values") && archive.names.contains("keys") {
+        return Err(damaged("it holds a TensorMap, not a TensorBlock"));
+    }
+    archive.block("", None, 0).map_err(as_damage)
+}
+
+pub(super) fn map_file(backend: &Backend, reader: impl Read + Seek) -> Result<Blocks> {
+    Reader::open(backend, reader).and_then(Reader::map).map_err(as_damage)
+}
+
+struct Reader<'a, R> {
+    backend: &'a Backend,
+    members: Members<R>,
+    /// Without `.npy`. Sorted, so that those of one block are found without a look at the rest.
+    names: BTreeSet<String>,
+}
+
+impl<'a, R: Read + Seek> Reader<'a, R> {
+    fn open(backend: &'a Backend, mut reader: R) -> Result<Self> {
+        if starts_with(&mut reader, header::MAGIC)? {
+            return Err(damaged("it holds a bare array such as Labels, not a TensorMap or a TensorBlock"));
+        }
+        let members = Members::open(reader)?;
+        Ok(Self { backend, names: members.names()?.into_iter().collect(), members })
+    }
+
+    fn member<X>(&mut self, name: &str, read: impl FnOnce(&mut dyn Read, u64) -> Result<X>) -> Result<X> {
+        let path = format!("{name}.npy");
+        self.members.read_file(&path, read)?.ok_or_else(|| damaged("this member is missing").in_file(path))
+    }
+
+    fn map(mut self) -> Result<Blocks> {
+        if !self.names.contains("keys") && self.names.contains("values") {
+            return Err(damaged("it holds a TensorBlock, not a TensorMap: it has values.npy and no keys.npy"));
+        }
+        if self.names.contains("blocks/0/values/data") && !self.names.contains("blocks/0/values") {
+            return Err(damaged("it has blocks/0/values/data.npy, the layout that metatensor gave up in April 2023"));
+        }
+        let (keys, mut blocks) = (self.member("keys", labels)?, Vec::<Block>::new());
+        for prefix in (0..keys.len()).map(|i| format!("blocks/{i}/")) {
+            let block = self.block(&prefix, None, 0)?;
+            blocks
+                .first()
+                .map_or(Ok(()), |first| first.check_sibling(&block))
+                .map_err(|fault| blame(&prefix, fault))?;
+            blocks.push(block);
+        }
+        let info = self.members.read_file("info.json", |member, _| info(member))?;
+        Ok(Blocks { keys, blocks, info: info.unwrap_or_default() })
+    }
+
+    /// A gradient takes the properties of its parent.
+    fn block(&mut self, prefix: &str, inherited: Option<&Labels>, depth: usize) -> Result<Block> {
+        let backend = self.backend;
+        let values = self.member(&format!("{prefix}values"), |member, len| {
+            if depth > MAX_DEPTH {
+                return Err(damaged(format!("gradients nest at most {MAX_DEPTH} deep")));
+            }
+            npy::read(backend, member, len).and_then(|array| require_end(member).map(|()| array))
+        })?;
+        let mut axis = |part: &str| self.member(&format!("{prefix}{part}"), labels);
+        let samples = axis("samples")?;
+        let components = (2..values.dims().len()).map(|i| axis(&format!("components/{}", i - 2)));
+        let components = components.collect::<Result<_>>()?;
+        let properties = inherited.map_or_else(|| axis("properties"), |properties| Ok(properties.clone()))?;
+        let mut block = Block { values: values.into(), samples, components, properties, gradients: BTreeMap::new() };
+        block.check().map_err(|mut fault| {
+            if inherited.is_some() && fault.part == "properties" {
+                fault.part = "values".into();
+            }
+            blame(prefix, fault)
+        })?;
+        for parameter in self.parameters(prefix) {
+            let prefix = format!("{prefix}gradients/{parameter}/");
+            let gradient = self.block(&prefix, Some(&block.properties), depth + 1)?;
+            block.check_gradient(&gradient).map_err(|fault| blame(&prefix, fault))?;
+            block.gradients.insert(parameter, gradient);
+        }
+        Ok(block)
+    }
+
+    /// Values without samples count too: that gradient is damaged, and must not vanish in silence.
+    fn parameters(&self, prefix: &str) -> BTreeSet<String> {
+        let folder = format!("{prefix}gradients/");
+        let inside = self.names.range(folder.clone()..).map_while(|name| name.strip_prefix(&folder));
+        let arrays = inside.filter(|name| name.ends_with("/samples") || name.ends_with("/values"));
+        arrays.filter_map(|name| Some(name.split_once('/')?.0.into())).collect()
+    }
+}
+
+fn info(member: &mut dyn Read) -> Result<BTreeMap<String, String>> {
+    let mut text = Vec::new();
+    member.read_to_end(&mut text).map_err(header::read_error)?;
+    serde_json::from_slice(&text).map_err(|error| damaged(format!("the info must be an object of strings: {error}")))
+}
