@@ -15,7 +15,7 @@ from huggingface_hub import hf_hub_download
 BENCH = Path(__file__).resolve().parent.parent
 OURS = "shapewise"
 RUST_PEERS = ["candle", "dfdx", "ndarray", "ndarray+rayon", "limit"]
-PYTHON_PEERS = ["pytorch", "scipy", "torch.compile"]
+PYTHON_PEERS = ["pytorch", "scipy", "metatensor", "torch.compile"]
 # Shown, but no part of a target.
 REFERENCES = ["limit", "torch.compile"]
 SAMPLE_MICROSECONDS = 20_000
@@ -133,11 +133,16 @@ def arguments(workloads: list[str]) -> argparse.Namespace:
     parser.add_argument("--only", type=names, default=workloads, metavar="A,B", help="the workloads to run")
     parser.add_argument("--peers", type=names, default=RUST_PEERS + PYTHON_PEERS, metavar="A,B")
     parser.add_argument("--tsv", type=Path, metavar="FILE", help="also write the timings there")
+    parser.add_argument("--mts", type=Path, metavar="FILE", help="the TensorMap that labelled_divide needs")
     parser.add_argument("--samples", type=int, default=15)
     parser.add_argument("--square", nargs=2, default=["1024", "1024"], metavar=("ROWS", "COLS"))
     args = parser.parse_args()
     if unknown := [name for name in args.only if name not in workloads]:
         parser.error(f"no workload {unknown[0]}; there are {', '.join(workloads)}")
+    if args.mts and not args.mts.is_file():
+        parser.error(f"no file {args.mts}")
+    if not args.mts and "labelled_divide" in args.only:
+        print("labelled_divide is left out: it needs --mts FILE", file=sys.stderr)
     return args
 
 
@@ -150,6 +155,8 @@ def main() -> None:
     if "gpt2_token" in args.only and "BENCH_GPT2" not in os.environ:
         files = [hf_hub_download("distilbert/distilgpt2", name) for name in ["config.json", "model.safetensors"]]
         os.environ["BENCH_GPT2"] = str(Path(files[0]).parent)
+    if args.mts:
+        os.environ["BENCH_MTS"] = str(args.mts)
     workers = [Worker(library, args.square) for library in [OURS, *filter(None, args.peers)]]
     results = {}
     try:

@@ -8,6 +8,7 @@ from case import Case
 
 # The modules that may have a workload for each library. Each has `setup(library, workload, rows, cols)`.
 MODULES = {
+    "metatensor": ["metatensor_labelled"],
     "pytorch": ["torch_dense", "torch_models", "sparse_peers"],
     "scipy": ["sparse_peers"],
     "torch.compile": ["torch_dense"],
