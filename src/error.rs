@@ -26,8 +26,18 @@ pub enum Error {
     SizeOverflow { op: &'static str, shape: Vec<usize> },
 
     /// The allocator refused.
-    #[error("{op}: out of memory; cannot allocate {bytes} bytes for shape {shape:?}")]
+    #[error(
+        "{op}: out of memory; cannot allocate {bytes} bytes for shape {shape:?}; use smaller tensors, or drop some"
+    )]
     OutOfMemory { op: &'static str, shape: Vec<usize>, bytes: usize },
+
+    /// Two operands are in the memories of different devices.
+    #[error("{op}: the operands are on {lhs} and {rhs}; move one with `to_device`")]
+    DeviceMismatch { op: &'static str, lhs: String, rhs: String },
+
+    /// A GPU cannot be used, or its driver or one of its libraries failed.
+    #[error("GPU {ordinal}: {reason}")]
+    Gpu { ordinal: usize, reason: String },
 
     /// The shape has no such axis.
     #[error("{op}: axis {axis} is out of range for shape {shape:?}")]

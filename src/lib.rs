@@ -20,6 +20,8 @@ pub mod tensor;
 pub mod testing;
 
 pub use autodiff::tape;
+#[cfg(feature = "cuda")]
+pub use device::Cuda;
 pub use device::{Cpu, Device};
 pub use error::{Error, Result};
 pub use ops::{add, div, mul, pow, sub};
@@ -30,6 +32,8 @@ pub use {approx, rand_distr};
 
 /// What most programs need: `use shapewise::prelude::*`.
 pub mod prelude {
+    #[cfg(feature = "cuda")]
+    pub use crate::Cuda;
     pub use crate::dtype::{Dtype, Float, Num, Promote, bf16, f16};
     pub use crate::kernel::{BinaryOp, Cond, UnaryOp, Var};
     pub use crate::nn::{Forward, Module};

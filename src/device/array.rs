@@ -35,7 +35,7 @@ enum Memory {
     },
     /// A few elements on the host, which are spared an allocation of their own.
     Inline(Backend),
-    /// That of a dense array which is not itself such a view; with another host device, if it was lent to one.
+    /// That of a dense array which is not itself such a view; with another device of that memory, if it was lent to one.
     Of(Array, Option<Backend>),
 }
 
@@ -76,7 +76,8 @@ impl Array {
         let address = if bytes <= size_of::<[u64; 8]>() && backend.is_host() {
             None
         } else {
-            let refused = || Error::OutOfMemory { op, shape: dense.dims.to_vec(), bytes };
+            let no_room = || Error::OutOfMemory { op, shape: dense.dims.to_vec(), bytes };
+            let refused = || backend.primitives().health().err().unwrap_or_else(no_room);
             Some(backend.primitives().allocate(bytes).ok_or_else(refused)?)
         };
         // Built in place, since copying it there would be a large share of a small op.
@@ -184,7 +185,7 @@ impl Array {
     pub(crate) fn on(&self, op: &'static str, backend: &Backend) -> Result<Self> {
         match self.backend() {
             own if Arc::ptr_eq(&own.0, &backend.0) => Ok(self.clone()),
-            own if own.is_host() && backend.is_host() => Ok(self.view_on(*self.layout(), Some(backend.clone()))),
+            own if own.shares_memory_with(backend) => Ok(self.view_on(*self.layout(), Some(backend.clone()))),
             _ => self.sent_to(op, backend),
         }
     }

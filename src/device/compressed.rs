@@ -26,6 +26,7 @@ impl CompressedRows {
         let kind = x.kind();
         assert!(values.dims() == self.columns.dims() && x.dims().len() == 2 && x.dims()[0] == self.width);
         assert!(values.kind() == kind && kind == kind.compute());
+        values.backend().admit(op, x)?;
         let dims = x.dims().with(0, self.starts.len() - 1);
         if values.is_empty() || dims.contains(&0) {
             return Array::full(op, values.backend(), &dims, kind, Number::Int(0));

@@ -1,7 +1,7 @@
 //! The safe face of the primitives: each method allocates the output, deals with empty operands, and checks what
 //! the primitive relies on. A broken assertion here is a bug in an op, never bad input.
 use super::primitives::{Around, Map, Picks};
-use super::{Array, Backend, Fold, Source, Spare};
+use super::{Array, Backend, Fold, Generator, Source, Spare};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::{Program, expr};
@@ -100,6 +100,10 @@ impl Elementwise<'_> {
                 std::ptr::eq(array.dims(), dims) || array.layout().stretches_to(dims) || !program.reads_input(i),
             Source::Number(_) => true,
         }));
+        if cfg!(feature = "cuda") {
+            let arrays = inputs.iter().filter_map(|input| if let Source::Array(x) = input { Some(*x) } else { None });
+            arrays.chain(outputs).try_for_each(|array| self.backend.admit(self.op, array))?;
+        }
         if len == 0 {
             return Ok(());
         }
@@ -129,6 +133,23 @@ impl Array {
 
     pub(crate) fn full(op: &'static str, backend: &Backend, dims: &Dims, kind: Kind, value: Number) -> Result<Self> {
         Self::filled_from(op, backend, dims, kind, Source::Number(value))
+    }
+
+    /// Floats from 0 up to 1, of `digits` random bits each.
+    pub(crate) fn uniform(
+        op: &'static str,
+        backend: &Backend,
+        generator: &mut Generator,
+        dims: &Dims,
+        kind: Kind,
+        digits: u32,
+    ) -> Result<Self> {
+        let out = Self::uninit(op, backend, dims, kind)?;
+        if !out.is_empty() {
+            // SAFETY: `out` is new, dense and not empty.
+            unsafe { out.primitives().uniform(generator, digits, &out)? };
+        }
+        Ok(out)
     }
 
     /// A dense copy in a buffer of its own.
@@ -202,6 +223,7 @@ impl Array {
         let (a, b, kind, rank) = (self.dims(), rhs.dims(), self.kind(), self.dims().len());
         assert!(b.len() == rank && a[..rank - 2] == b[..rank - 2] && a[rank - 1] == b[rank - 2]);
         assert!(kind == rhs.kind() && kind == kind.compute());
+        self.backend().admit(op, rhs)?;
         let dims = a.with(rank - 1, b[rank - 1]);
         if a[rank - 1] == 0 {
             return Self::full(op, self.backend(), &dims, kind, Number::Int(0));
@@ -237,6 +259,7 @@ impl Array {
 
     /// Picks along `axis` by `index`, which is a vector, or shaped like this array except along `axis`.
     pub(crate) fn gather(&self, op: &'static str, axis: usize, index: &Self) -> Result<Self> {
+        self.backend().admit(op, index)?;
         let (table, index) = (self.dense_as(op, self.kind())?, index.dense_as(op, Kind::I64)?);
         let picks = picks(op, self.dims(), axis, &index)?;
         let dims = self.dims().with(axis, picks.count);
@@ -246,6 +269,7 @@ impl Array {
 
     /// This array, with `x` added where [`gather`](Self::gather) would have taken it from.
     pub(crate) fn scatter_add(&self, op: &'static str, axis: usize, index: &Self, x: &Self) -> Result<Self> {
+        [index, x].into_iter().try_for_each(|operand| self.backend().admit(op, operand))?;
         let compute = self.kind().compute();
         let (x, index) = (x.dense_as(op, compute)?, index.dense_as(op, Kind::I64)?);
         let picks = picks(op, self.dims(), axis, &index)?;

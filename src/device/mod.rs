@@ -4,15 +4,20 @@
 mod array;
 mod compressed;
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod launch;
 mod primitives;
 
 pub(crate) use array::{Array, Spare};
 pub(crate) use compressed::CompressedRows;
 pub use cpu::{Cpu, CpuBuilder, SimdLevel};
+#[cfg(feature = "cuda")]
+pub use cuda::Cuda;
 pub(crate) use launch::Elementwise;
 pub(crate) use primitives::{Fold, Source};
 
+use crate::error::{Error, Result};
 use crate::sealed::Sealed;
 use primitives::Primitives;
 use rand::SeedableRng;
@@ -85,6 +90,23 @@ impl Backend {
 
     fn primitives(&self) -> &dyn Primitives {
         &self.0.primitives
+    }
+
+    /// Refuses an operand in memory that this device cannot reach. Types cannot tell two GPUs apart, and one set of
+    /// gradients may span the CPU and a GPU.
+    #[inline]
+    fn admit(&self, op: &'static str, operand: &Array) -> Result<()> {
+        let other = operand.backend();
+        if self.shares_memory_with(other) {
+            return Ok(());
+        }
+        let name = |of: &Self| of.primitives().gpu().map_or("the CPU".into(), |ordinal| format!("GPU {ordinal}"));
+        Err(Error::DeviceMismatch { op, lhs: name(self), rhs: name(other) })
+    }
+
+    #[inline]
+    fn shares_memory_with(&self, other: &Self) -> bool {
+        (self.is_host() && other.is_host()) || self.primitives().gpu() == other.primitives().gpu()
     }
 
     pub(crate) fn with_generator<R>(&self, draw: impl FnOnce(&mut Generator) -> R) -> R {

@@ -1,9 +1,11 @@
 //! What a device implements. `launch.rs` establishes each precondition, once for all devices.
-use super::{Array, CompressedRows};
-use crate::dtype::{Kind, Number};
+use super::{Array, CompressedRows, Generator};
+use crate::dtype::cast::Cast;
+use crate::dtype::{Kind, Number, with_kind};
 use crate::error::Result;
 use crate::kernel::Program;
 use crate::shape::dims::Dims;
+use rand::Rng;
 use std::any::Any;
 use std::fmt::Debug;
 use std::ptr::NonNull;
@@ -16,7 +18,7 @@ pub enum Source<'a> {
 }
 
 /// How the values that fall on one element of an output are combined. Each propagates NaN.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fold {
     Sum,
     Max,
@@ -69,6 +71,16 @@ pub trait Primitives: Any + Debug + Send + Sync {
         false
     }
 
+    /// The number of the GPU whose memory this is, if it is not the host's.
+    fn gpu(&self) -> Option<usize> {
+        None
+    }
+
+    /// An error if the device has stopped working, which makes `allocate` fail however much is free.
+    fn health(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Uninitialized memory, aligned for any element.
     fn allocate(&self, bytes: usize) -> Option<NonNull<u8>>;
 
@@ -80,6 +92,20 @@ pub trait Primitives: Any + Debug + Send + Sync {
 
     /// Shows `take` the bytes of the dense `x`, in order, in one or more aligned pieces of whole elements.
     unsafe fn read(&self, x: &Array, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
+
+    /// Each element of the dense float `out` is the top `digits` bits of the next draw, as a fraction of 1.
+    unsafe fn uniform(&self, generator: &mut Generator, digits: u32, out: &Array) -> Result<()> {
+        let unit = 1.0 / (1u64 << digits) as f64;
+        let mut draw = || (generator.next_u64() >> (64 - digits)) as i64 as f64 * unit;
+        let mut fill = |bytes: &mut [u8]| {
+            with_kind!(out.kind(), E => for slot in bytes.chunks_exact_mut(size_of::<E>()) {
+                slot.copy_from_slice(bytemuck::bytes_of(&<E as Cast>::from_f64(draw())));
+            });
+            Ok(())
+        };
+        // SAFETY: the contract is this method's own.
+        unsafe { self.write(out, &mut fill) }
+    }
 
     /// Elementwise formulas, casts, copies and reductions.
     unsafe fn map(&self, map: &Map) -> Result<()>;

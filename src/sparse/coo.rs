@@ -263,12 +263,12 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
             self.entries.clone().having_sizes("with_shape", R::SIZES)
         }
 
-        /// A copy on another device. It has no history.
+        /// A copy on another device. Gradients flow back through it.
         #[doc = example!(
             "let serial = Cpu::builder().threads(1).build().unwrap();"
             "assert_eq!(Coo::<_, f32>::eye(&dev, 2).to_device(&serial).device().threads(), 1);"
         )]
-        fn to_device | try_to_device[To: Device](&self, device: &To) -> Coo<S, E, To> {
+        fn to_device | try_to_device[To: Device](&self, device: &To) -> Coo<S, E, To, T> {
             self.entries.sent_to("to_device", device.backend())
         }
 

@@ -111,6 +111,6 @@ impl Entries {
 
     pub(super) fn sent_to(&self, op: &'static str, backend: &Backend) -> Result<Self> {
         let pattern = Pattern::new(*self.dims(), self.pattern.indices.sent_to(op, backend)?);
-        Ok(Self::new(pattern, self.values.array.sent_to(op, backend)?.into()))
+        Ok(Self::new(pattern, self.values.sent_to(op, backend)?))
     }
 }

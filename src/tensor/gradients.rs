@@ -34,12 +34,12 @@ impl<D: Device, G: Tape> Gradients<D, G> {
     /// # Panics
     /// Types cannot tell a leaf from a result, so anything but a leaf that the loss depends on fails at run time.
     #[track_caller]
-    pub fn get<S, E, T: IsTraced>(&self, leaf: &Tensor<S, E, D, T>) -> Tensor<S, E, D, G> {
+    pub fn get<S, E, On, T: IsTraced>(&self, leaf: &Tensor<S, E, On, T>) -> Tensor<S, E, On, G> {
         or_panic(self.try_get(leaf))
     }
 
     /// [`get`](Self::get), with an error in place of the panic.
-    pub fn try_get<S, E, T: IsTraced>(&self, leaf: &Tensor<S, E, D, T>) -> Result<Tensor<S, E, D, G>> {
+    pub fn try_get<S, E, On, T: IsTraced>(&self, leaf: &Tensor<S, E, On, T>) -> Result<Tensor<S, E, On, G>> {
         let unused = || no_gradient(&leaf.value, "the loss does not depend on this leaf; `get_or_zeros` allows that");
         find(&self.by_leaf, &leaf.value)?.cloned().map(Tensor::new).ok_or_else(unused)
     }
@@ -48,12 +48,12 @@ impl<D: Device, G: Tape> Gradients<D, G> {
     /// # Panics
     /// If the tensor is not a leaf.
     #[track_caller]
-    pub fn get_or_zeros<S, E, T: IsTraced>(&self, leaf: &Tensor<S, E, D, T>) -> Tensor<S, E, D, G> {
+    pub fn get_or_zeros<S, E, On, T: IsTraced>(&self, leaf: &Tensor<S, E, On, T>) -> Tensor<S, E, On, G> {
         or_panic(self.try_get_or_zeros(leaf))
     }
 
     /// [`get_or_zeros`](Self::get_or_zeros), with an error in place of the panic.
-    pub fn try_get_or_zeros<S, E, T: IsTraced>(&self, leaf: &Tensor<S, E, D, T>) -> Result<Tensor<S, E, D, G>> {
+    pub fn try_get_or_zeros<S, E, On, T: IsTraced>(&self, leaf: &Tensor<S, E, On, T>) -> Result<Tensor<S, E, On, G>> {
         let found = find(&self.by_leaf, &leaf.value)?.cloned();
         found.map_or_else(|| leaf.value.full_like("get_or_zeros", 0), Ok).map(Tensor::new)
     }

@@ -15,7 +15,7 @@ pub use operand::{Operand, TensorRef};
 pub(crate) use twins::{Typed, example, twins};
 
 use crate::autodiff::Value;
-use crate::device::{Cpu, Device};
+use crate::device::{Backend, Cpu, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result, or_panic};
 use crate::shape::{ConstShape, DynShape, MaybeScalar, Shape};
@@ -204,13 +204,15 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             self.value.array.dense_as("contiguous", E::KIND).map(|dense| self.value.linear(dense, Ok))
         }
 
-        /// A copy on another device. It has no history.
+        /// A copy on another device. Gradients flow back through it.
         #[doc = example!(
             "let serial = Cpu::builder().threads(1).build().unwrap();"
             "assert_eq!(dev.tensor([1, 2]).to_device(&serial).device().threads(), 1);"
+            "let x = dev.tensor(3.0).traced();"
+            "assert_eq!(x.to_device(&serial).square().backward().get(&x).item(), 6.0);"
         )]
-        fn to_device | try_to_device[To: Device](&self, device: &To) -> Tensor<S, E, To> {
-            self.value.array.sent_to("to_device", device.backend()).map(Value::from)
+        fn to_device | try_to_device[To: Device](&self, device: &To) -> Tensor<S, E, To, T> {
+            self.value.sent_to("to_device", device.backend())
         }
     }
 }
@@ -232,6 +234,12 @@ impl<S: Shape, E: Dtype, D: Device> Tensor<S, E, D> {
 }
 
 impl Value {
+    /// A copy on `backend`, whose gradient comes back here.
+    pub(crate) fn sent_to(&self, op: &'static str, backend: &Backend) -> Result<Self> {
+        let home = self.backend().clone();
+        Ok(self.linear(self.array.sent_to(op, backend)?, move |gradient| gradient.sent_to(op, &home)))
+    }
+
     pub(crate) fn require_scalar(&self, op: &'static str) -> Result<()> {
         match self.array.len() {
             1 => Ok(()),

@@ -1,10 +1,9 @@
-//! Arrays of random floats. They are drawn on the host, so a seed gives the same ones on every device.
+//! Arrays of random floats. A seed gives the same ones on every device.
 use crate::device::{Array, Backend, Generator};
 use crate::dtype::cast::Cast;
 use crate::dtype::{Kind, with_kind};
 use crate::error::Result;
 use crate::shape::dims::Dims;
-use rand::Rng;
 use rand_distr::{Distribution, StandardNormal};
 
 pub(crate) fn normal(generator: &mut Generator, backend: &Backend, dims: &Dims, kind: Kind) -> Result<Array> {
@@ -13,8 +12,5 @@ pub(crate) fn normal(generator: &mut Generator, backend: &Backend, dims: &Dims, 
 
 pub(crate) fn uniform(generator: &mut Generator, backend: &Backend, dims: &Dims, kind: Kind) -> Result<Array> {
     // As many random bits as the type holds exactly, since rounding more could give 1.
-    let unit = kind.epsilon() / 2.0;
-    let spare_bits = 64 - (unit.recip() as u64).ilog2();
-    let mut draw = || (generator.next_u64() >> spare_bits) as i64 as f64 * unit;
-    with_kind!(kind, E => Array::from_fn("uniform", backend, dims, || E::from_f64(draw())))
+    Array::uniform("uniform", backend, generator, dims, kind, ((2.0 / kind.epsilon()) as u64).ilog2())
 }

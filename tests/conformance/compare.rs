@@ -36,12 +36,12 @@ pub fn equal<X: PartialEq + std::fmt::Debug>(what: &str, got: X, want: X) -> Out
     if got == want { Ok(()) } else { Err(Failure::Wrong(format!("{what} is {got:?}, not {want:?}"))) }
 }
 
-pub fn erased(x: &Any) -> AnyTensor {
+pub fn erased(x: &Any) -> AnyTensor<Dev> {
     each!(any x, x => x.into())
 }
 
 /// `want` is a tensor of the case, whose own tolerances win over those of `case`.
-pub fn tensor(what: &str, got: &AnyTensor, want: &Json, case: &Json) -> Outcome {
+pub fn tensor(what: &str, got: &AnyTensor<Dev>, want: &Json, case: &Json) -> Outcome {
     let signed_zero = case["signed_zero"] == true && std::ptr::eq(want, &case["expected"]);
     let [rtol, atol] = ["rtol", "atol"].map(|name| parse::float(want.get(name).unwrap_or(&case[name])));
     let want = erased(&parse::tensor(&device::any(), want));
@@ -72,7 +72,7 @@ pub fn result_and_gradients(dev: &Dev, case: &Json, result: &Any, stored: &[Opti
     let seed = parse::tensor(dev, &case["seed"]);
     let gradients = each!(float result, y => y.try_backward_with(&seed.like(y).detach()))?;
     for (i, want) in wanted.iter().enumerate().filter(|(_, want)| !want.is_null()) {
-        let got: AnyTensor = each!(float stored[i].as_ref().unwrap(), x => (&gradients.try_get(x)?).into());
+        let got: AnyTensor<Dev> = each!(float stored[i].as_ref().unwrap(), x => (&gradients.try_get(x)?).into());
         tensor(&format!("gradient {i}"), &got, want, case)?;
     }
     Ok(())

@@ -4,6 +4,7 @@
 mod any;
 mod compare;
 mod dense;
+#[cfg_attr(on_cuda, path = "../cuda/conformance_device.rs")]
 mod device;
 mod files;
 mod labelled;
@@ -17,7 +18,8 @@ use device::Dev;
 use serde_json::Value as Json;
 use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::sync::Mutex;
+use std::{env, fs, iter, thread};
 
 #[test]
 fn every_case_passes() {
@@ -37,17 +39,22 @@ fn every_case_passes() {
 }
 
 fn run_family(file: &Path, devices: &[(String, Dev)]) -> usize {
-    let (mut passed, mut failed) = (0, 0);
-    for line in fs::read_to_string(file).unwrap().lines().filter(|line| !line.trim().is_empty()) {
+    let text = fs::read_to_string(file).unwrap();
+    let lines = Mutex::new(text.lines().filter(|line| !line.trim().is_empty()));
+    let passes = |line: &str| {
         let case: Json = serde_json::from_str(line).unwrap();
-        match devices.iter().find_map(|(name, dev)| Some((name, judge(dev, &case).err()?))) {
-            None => passed += 1,
-            Some((level, why)) => {
-                failed += 1;
-                println!("FAILED {} at {level}: {why}", parse::text(&case["id"]));
-            }
-        }
-    }
+        let failure = devices.iter().find_map(|(name, dev)| Some((name, judge(dev, &case).err()?)));
+        failure.map(|(level, why)| println!("FAILED {} at {level}: {why}", parse::text(&case["id"]))).is_none()
+    };
+    // On a GPU most of the time goes to compiling kernels, which threads can share.
+    let share = || iter::from_fn(|| lines.lock().unwrap().next()).map(passes).collect::<Vec<_>>();
+    let verdicts: Vec<bool> = thread::scope(|scope| {
+        let threads: Vec<_> =
+            (0..thread::available_parallelism().map_or(1, usize::from)).map(|_| scope.spawn(share)).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    let passed = verdicts.iter().filter(|&&passed| passed).count();
+    let failed = verdicts.len() - passed;
     println!("{}: {passed} passed, {failed} failed", file.file_stem().unwrap().display());
     failed
 }

@@ -1,0 +1,65 @@
+//! Reading and adding at indexed positions.
+use super::gpu::{Args, Gpu, is_wide, words};
+use super::source::{Kernel, THREADS};
+use crate::device::Array;
+use crate::device::primitives::{Around, Picks};
+use crate::dtype::Kind;
+use crate::error::Result;
+use crate::shape::dims::Dims;
+
+/// A column of up to this many terms takes one thread less time than a sort would take.
+const SHORT_COLUMN: usize = 64;
+
+/// The `Picks` of `picks.cu`, for rows of `inner` elements.
+fn picks_args(gpu: &Gpu, picks: &Picks, inner: usize) -> Result<Args> {
+    let Around { outer, len, .. } = picks.table;
+    Ok(Args::from_slice(&words![gpu.address(picks.index)?, picks.shared, outer, len, picks.count, inner]))
+}
+
+/// # Safety
+/// That of [`Primitives::gather`](crate::device::primitives::Primitives::gather).
+pub(super) unsafe fn gather(gpu: &Gpu, table: &Array, picks: &Picks, out: &Array) -> Result<()> {
+    let (from, to, size) = (gpu.address(table)?, gpu.address(out)?, out.kind().size());
+    let row = picks.table.inner * size;
+    // Whole rows move in the widest words that divide them and both addresses.
+    let width = if picks.shared { 1 << (from | to | row as u64 | 16).trailing_zeros() } else { size };
+    let mut args = picks_args(gpu, picks, row / width)?;
+    args.extend(words![from, to, width]);
+    let function = gpu.load(Kernel::Gather, is_wide(out.len(), &[table]))?[0];
+    // SAFETY: `args` is a `GatherArgs`, and every index lies within the table.
+    unsafe { gpu.launch(function, gpu.grid(out.len() * size / width), &args) }
+}
+
+/// # Safety
+/// That of [`Primitives::scatter_add`](crate::device::primitives::Primitives::scatter_add).
+pub(super) unsafe fn scatter_add(gpu: &Gpu, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
+    let (wide, columns) = (is_wide(x.len(), &[out]), picks.table.outer * picks.table.inner);
+    let &[by_columns, make_keys, by_runs] = gpu.load(Kernel::Scatter(x.kind()), wide)? else { unreachable!() };
+    // Loaded even if it is not needed, so that a larger size later compiles nothing.
+    let sort = gpu.load(Kernel::Sort, wide)?[0];
+    let launch = |function, threads, keys: u64| {
+        let mut args = picks_args(gpu, picks, picks.table.inner)?;
+        args.extend(words![gpu.address(x)?, gpu.address(out)?, keys]);
+        // SAFETY: `args` is a `ScatterArgs`, every index lies within `out`, and there is a key for each if any is used.
+        unsafe { gpu.launch(function, gpu.grid(threads), &args) }
+    };
+    let keys_fit = (out.len() as u64).checked_mul(picks.count as u64).is_some();
+    if picks.count <= SHORT_COLUMN || columns >= gpu.resident_blocks() * THREADS / 4 || !keys_fit {
+        return launch(by_columns, columns, 0);
+    }
+
+    let len = picks.index.len();
+    let keys = Array::uninit("scatter_add", x.backend(), &Dims::filled(1, len), Kind::I64)?;
+    let address = gpu.address(&keys)?;
+    launch(make_keys, len, address)?;
+    let pairs = (len.next_power_of_two() / 2).max(THREADS);
+    let mut steps = (1..=len.next_power_of_two().ilog2())
+        .flat_map(|merge| (0..merge).rev().map(move |bit| (1usize << merge, 1usize << bit)))
+        .peekable();
+    while let Some((run, distance)) = steps.next() {
+        let more = std::iter::from_fn(|| steps.next_if(|&(_, next)| distance.max(next) <= THREADS)).count();
+        // SAFETY: these are the `SortArgs` of the `len` keys.
+        unsafe { gpu.launch(sort, gpu.grid(pairs), &words![address, len, pairs, run, distance, 1 + more])? };
+    }
+    launch(by_runs, x.len(), address)
+}

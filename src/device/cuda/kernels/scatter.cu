@@ -1,0 +1,46 @@
+// Each element of the table has one writer, which adds its terms in order. Atomics would give a different sum each time.
+struct ScatterArgs {
+    Picks picks;
+    const C* x;
+    C* out;
+    // One per entry of the index: its target, times `count`, plus its place along the axis.
+    U64* keys;
+};
+
+// A thread walks the whole of one column.
+KERNEL scatter_columns(ARGS(ScatterArgs)) {
+    const Index count = Index(args.picks.count), inner = Index(args.picks.inner);
+    EACH(column, args.picks.outer * args.picks.inner) {
+        for (Index pick = 0, i = column / inner * count * inner + column % inner; pick < count; pick++, i += inner) {
+            C& total = args.out[args.picks.in_table(i)];
+            total = Add(total, args.x[i]);
+        }
+    }
+}
+
+KERNEL scatter_keys(ARGS(ScatterArgs)) {
+    const Picks& picks = args.picks;
+    EACH(i, picks.shared ? picks.count : picks.outer * picks.count * picks.inner) {
+        if (picks.shared) args.keys[i] = picks.index[i] * U64(picks.count) + i;
+        else args.keys[i] = picks.in_table(i) * U64(picks.count) + i / Index(picks.inner) % Index(picks.count);
+    }
+}
+
+// Once the keys are sorted, the terms of a target are a run of them. The thread at its start adds them all.
+KERNEL scatter_runs(ARGS(ScatterArgs)) {
+    const Picks& picks = args.picks;
+    const Index count = Index(picks.count), inner = Index(picks.inner), len = Index(picks.len);
+    const Index all = Index(picks.outer) * count * inner, keys = picks.shared ? count : all;
+    EACH(i, all) {
+        Index key = picks.shared ? i / inner % count : i;
+        const U64 target = args.keys[key] / count, least = target * count;
+        if (key > 0 && args.keys[key - 1] >= least) continue;
+        const Index to = picks.shared ? (i / inner / count * len + Index(target)) * inner + i % inner : Index(target);
+        const Index column = to / inner / len * count * inner + to % inner;
+        C total = args.out[to];
+        for (; key < keys && args.keys[key] - least < count; key++) {
+            total = Add(total, args.x[column + Index(args.keys[key] - least) * inner]);
+        }
+        args.out[to] = total;
+    }
+}

@@ -1,0 +1,201 @@
+//! The CUDA device.
+mod blas;
+mod cache;
+mod compiler;
+mod formula;
+mod gpu;
+mod index;
+mod map;
+mod matmul;
+mod plan;
+mod random;
+mod rows;
+mod source;
+mod transfer;
+
+use super::primitives::{Around, Map, Picks, Primitives};
+use super::{Array, Backend, CompressedRows, Device, Fold, Generator};
+use crate::error::Result;
+use crate::sealed::Sealed;
+use bytemuck::TransparentWrapper;
+use gpu::Gpu;
+use std::any::Any;
+use std::fmt;
+use std::ptr::NonNull;
+
+/// An NVIDIA GPU. It needs the feature `cuda`, and has not yet run on hardware: see `docs/cuda.md`.
+///
+/// An op returns as soon as its work is queued, and reading a value waits for it. All `Cuda`s of one GPU share one
+/// queue, one pool of memory and the compiled kernels, so their tensors mix, and only the first is slow to make.
+/// ```no_run
+/// # use shapewise::prelude::*;
+/// let dev = Cuda::new(0)?;
+/// let x = dev.tensor([1.0f32, 2.0]).traced();
+/// assert_eq!((&x * &x).sum().backward().get(&x).array(), [2.0, 4.0]);
+/// let on_both = dev.tensor([1.0f32]) * Cpu::default().tensor([2.0f32]).to_device(&dev);
+/// # Ok::<(), Error>(())
+/// ```
+/// Devices of different types do not mix:
+/// ```compile_fail
+/// # use shapewise::prelude::*;
+/// let dev = Cuda::new(0)?;
+/// let on_both = dev.tensor([1.0f32]) * Cpu::default().tensor([2.0f32]);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+#[repr(transparent)]
+pub struct Cuda(Backend);
+
+// SAFETY: `Cuda` is `repr(transparent)` over its one field.
+unsafe impl TransparentWrapper<Backend> for Cuda {}
+
+impl Sealed for Cuda {}
+
+impl Device for Cuda {
+    #[inline]
+    fn backend(&self) -> &Backend {
+        &self.0
+    }
+
+    #[inline]
+    fn of(backend: &Backend) -> &Self {
+        Self::wrap_ref(backend)
+    }
+}
+
+impl fmt::Debug for Cuda {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The GPU, and the versions of the driver and of NVRTC.
+impl fmt::Display for Cuda {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Gpu { ordinal, name, driver: (major, minor), compiler, .. } = self.gpu();
+        write!(f, "GPU {ordinal}: {name} (sm_{}), driver for CUDA {major}.{minor}, ", compiler.architecture)?;
+        write!(f, "NVRTC {}.{}", compiler.version.0, compiler.version.1)
+    }
+}
+
+impl Cuda {
+    /// The GPU of this number, counted from 0, with a random generator of its own at seed 0.
+    /// # Errors
+    /// [`Error::Gpu`](crate::Error::Gpu), saying what to do, if there is no driver, no NVRTC or no such GPU.
+    pub fn new(ordinal: usize) -> Result<Self> {
+        Self::seeded(ordinal, 0)
+    }
+
+    /// [`new`](Self::new), with random numbers that follow from `seed`. They are those of a `Cpu` of that seed.
+    pub fn seeded(ordinal: usize, seed: u64) -> Result<Self> {
+        Ok(Self(Backend::new(Kernels(Gpu::get(ordinal)?), seed)))
+    }
+
+    /// The number of GPUs, which is 0 without a working driver.
+    pub fn count() -> usize {
+        Gpu::count().unwrap_or(0)
+    }
+
+    /// The number of this GPU.
+    pub fn ordinal(&self) -> usize {
+        self.gpu().ordinal
+    }
+
+    /// Waits for all queued work. Only timing needs it.
+    pub fn synchronize(&self) -> Result<()> {
+        self.gpu().synchronize()
+    }
+
+    /// Waits for all queued work, and returns the memory of dropped tensors to the driver.
+    pub fn empty_pool(&self) -> Result<()> {
+        self.gpu().empty_pool()
+    }
+
+    fn gpu(&self) -> &'static Gpu {
+        (self.0.primitives() as &dyn Any).downcast_ref::<Kernels>().expect("a `Cuda` holds CUDA kernels").0
+    }
+}
+
+struct Kernels(&'static Gpu);
+
+impl fmt::Debug for Kernels {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Cuda").field(&self.0.ordinal).finish()
+    }
+}
+
+// A method returns once its work is on the GPU's one stream. All later use of that memory, and its release, are on
+// the same stream, so no caller can tell.
+impl Primitives for Kernels {
+    fn gpu(&self) -> Option<usize> {
+        Some(self.0.ordinal)
+    }
+
+    fn health(&self) -> Result<()> {
+        self.0.synchronize()
+    }
+
+    fn allocate(&self, bytes: usize) -> Option<NonNull<u8>> {
+        self.0.allocate(bytes)
+    }
+
+    unsafe fn release(&self, address: NonNull<u8>, bytes: usize) {
+        // SAFETY: the contract is this method's own.
+        unsafe { self.0.release(address, bytes) }
+    }
+
+    unsafe fn write(&self, out: &Array, fill: &mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { self.0.stages.write(self.0, out, fill) }
+    }
+
+    unsafe fn read(&self, x: &Array, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { self.0.stages.read(self.0, x, take) }
+    }
+
+    unsafe fn uniform(&self, generator: &mut Generator, digits: u32, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { random::uniform(self.0, generator, digits, out) }
+    }
+
+    unsafe fn map(&self, map: &Map) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { map::run(self.0, map) }
+    }
+
+    unsafe fn matmul(&self, a: &Array, b: &Array, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { matmul::run(self.0, a, b, out) }
+    }
+
+    unsafe fn sparse_matmul(&self, rows: &CompressedRows, values: &Array, x: &Array, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { matmul::sparse(self.0, rows, values, x, out) }
+    }
+
+    unsafe fn cumsum(&self, x: &Array, around: Around, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { rows::cumsum(self.0, x, around, out) }
+    }
+
+    unsafe fn softmax(&self, x: &Array, len: usize, log: bool, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { rows::softmax(self.0, x, len, log, out) }
+    }
+
+    unsafe fn position(&self, x: &Array, len: usize, extreme: Fold, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { rows::position(self.0, x, len, extreme, out) }
+    }
+
+    unsafe fn gather(&self, table: &Array, picks: &Picks, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { index::gather(self.0, table, picks, out) }
+    }
+
+    unsafe fn scatter_add(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { index::scatter_add(self.0, x, picks, out) }
+    }
+}

@@ -1,0 +1,79 @@
+//! Every kind of kernel, and the CUDA source of each.
+use super::formula::Formula;
+use crate::device::Fold;
+use crate::dtype::Kind;
+use std::ffi::CStr;
+
+/// The most threads of a block. A block is always a power of two of whole warps.
+pub(super) const THREADS: usize = 256;
+pub(super) const WARP: usize = 32;
+
+/// One unit of compilation, with the element types that it is for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Kernel {
+    Map(Formula),
+    Fold(Formula, Fold),
+    Softmax(Kind),
+    Position(Kind),
+    Cumsum(Kind),
+    Gather,
+    Scatter(Kind),
+    Sort,
+    Matmul(Kind),
+    Sparse(Kind),
+    Uniform(Kind),
+}
+
+macro_rules! files {
+    ($($name:literal)*) => { concat!($(include_str!(concat!("kernels/", $name, ".cu"))),*) };
+}
+
+impl Kernel {
+    pub(super) fn entries(&self) -> &'static [&'static CStr] {
+        match self {
+            Self::Map(_) => &[c"map"],
+            Self::Fold(..) => &[c"fold"],
+            Self::Softmax(_) => &[c"softmax"],
+            Self::Position(_) => &[c"position"],
+            Self::Cumsum(_) => &[c"cumsum"],
+            Self::Gather => &[c"gather"],
+            Self::Scatter(_) => &[c"scatter_columns", c"scatter_keys", c"scatter_runs"],
+            Self::Sort => &[c"sort"],
+            Self::Matmul(_) => &[c"matmul"],
+            Self::Sparse(_) => &[c"sparse"],
+            Self::Uniform(_) => &[c"uniform"],
+        }
+    }
+
+    /// With 64-bit indices if `wide`, or else with 32-bit ones.
+    pub(super) fn source(&self, wide: bool) -> String {
+        let typed = |kind: &Kind, rest: &str| format!("typedef {kind:?} C;\n{rest}");
+        let lanes = |lanes: usize| format!("constexpr int LANES = {lanes};\n{}", files!("packs"));
+        let evaluation = |formula: &Formula, folded| {
+            let operands = formula.counts() + files!("prims" "operands");
+            typed(&formula.compute, &(lanes(formula.lanes(folded)) + &operands + &formula.evaluation()))
+        };
+        let body = match self {
+            Self::Map(formula) => evaluation(formula, false) + &formula.writing() + files!("map"),
+            Self::Fold(formula, fold) => format!(
+                "{}{}typedef {:?} Out;\ntemplate <class T> using Fold = {fold:?}<T>;\n{}",
+                evaluation(formula, true),
+                files!("totals"),
+                formula.first_output(),
+                files!("fold")
+            ),
+            Self::Softmax(kind) => lanes(16 / kind.size()) + &typed(kind, files!("prims" "totals" "softmax")),
+            Self::Position(kind) => typed(kind, files!("prims" "totals" "position")),
+            Self::Cumsum(kind) => typed(kind, files!("prims" "totals" "cumsum")),
+            Self::Gather => files!("picks" "gather").into(),
+            Self::Scatter(kind) => typed(kind, files!("prims" "picks" "scatter")),
+            Self::Sort => files!("sort").into(),
+            Self::Matmul(kind) => typed(kind, files!("prims" "totals" "matmul")),
+            Self::Sparse(kind) => typed(kind, files!("prims" "totals" "sparse")),
+            Self::Uniform(kind) => typed(&kind.compute(), &format!("typedef {kind:?} Out;\n{}", files!("uniform"))),
+        };
+        let offset = if wide { "long long" } else { "int" };
+        let indices = format!("typedef {offset} Offset;\ntypedef unsigned {offset} Index;\n");
+        format!("{indices}constexpr int THREADS = {THREADS};\n{}{body}", files!("element"))
+    }
+}

@@ -1,0 +1,80 @@
+"""Compiles each SOURCES/*.cu to a cubin in CUBINS, unless it is there already, with the NVRTC on the library path.
+
+The first line of a source is a comment that holds the options which the crate asked for.
+"""
+
+import argparse
+import ctypes
+import hashlib
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+NARROW = b"typedef int Offset;\ntypedef unsigned int Index;\n"
+WIDE = b"typedef long long Offset;\ntypedef unsigned long long Index;\n"
+ELF_MACHINE_CUDA = 190
+
+nvrtc = ctypes.CDLL("libnvrtc.so.13")
+
+
+def fetch(program: ctypes.c_void_p, what: str) -> bytes:
+    size = ctypes.c_size_t()
+    getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+    room = ctypes.create_string_buffer(size.value)
+    getattr(nvrtc, f"nvrtcGet{what}")(program, room)
+    return room.raw
+
+
+def compile_to(cubin: Path, name: str, source: bytes) -> str:
+    """Returns NVRTC's complaint, if it has one. A warning counts."""
+    options = source.partition(b"\n")[0].split()[1:]
+    if b"--gpu-architecture=sm_90" not in options:
+        return f"{name}: the options {options} are not for sm_90"
+    program = ctypes.c_void_p()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, name.encode(), 0, None, None)
+    status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
+    log, image = fetch(program, "ProgramLog").rstrip(b"\0").decode(), fetch(program, "CUBIN")
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    if status != 0 or log or int.from_bytes(image[18:20], "little") != ELF_MACHINE_CUDA:
+        return f"{name}: status {status}\n{log}"
+    cubin.write_bytes(image)
+    return ""
+
+
+def kernels(folder: Path) -> dict[bytes, str]:
+    """Each source with its name, and one of each kind of kernel again with 64-bit indices, which few tests reach."""
+    found = {path.read_bytes(): str(path) for path in sorted(folder.glob("*.cu"))}
+    by_kind = {source.rpartition(b"\nKERNEL ")[2]: source for source in found if NARROW in source}
+    if not by_kind:
+        sys.exit(f"{folder} has no kernels with 32-bit indices")
+    return found | {source.replace(NARROW, WIDE): f"{found[source]} (64-bit)" for source in by_kind.values()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", type=Path)
+    parser.add_argument("cubins", type=Path)
+    args = parser.parse_args()
+    args.cubins.mkdir(exist_ok=True)
+
+    start, wanted = time.monotonic(), kernels(args.sources)
+    paths = {source: args.cubins / f"{hashlib.sha256(source).hexdigest()}.cubin" for source in wanted}
+    new = [source for source in wanted if not paths[source].exists()]
+    with ProcessPoolExecutor() as pool:
+        results = pool.map(compile_to, [paths[s] for s in new], [wanted[s] for s in new], new, chunksize=8)
+        complaints = [complaint for complaint in results if complaint]
+    for complaint in complaints[:10]:
+        print(complaint)
+
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    print(
+        f"NVRTC {major.value}.{minor.value}, sm_90: {len(wanted) - len(complaints)} kernels compiled "
+        f"({len(wanted) - len(new)} of them earlier), {len(complaints)} failed, in {time.monotonic() - start:.0f} s"
+    )
+    sys.exit(1 if complaints else 0)
+
+
+if __name__ == "__main__":
+    main()
