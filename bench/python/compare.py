@@ -30,7 +30,7 @@ class Worker:
         if library in PYTHON_PEERS:
             program = [sys.executable, "-B", str(BENCH / "python/worker.py")]
         else:
-            build = "ours" if library == OURS else "peers"
+            build = os.environ.get("BENCH_DEVICE") or ("ours" if library == OURS else "peers")
             program = [str(BENCH / "target" / build / "release/shapewise-bench")]
         self.library = library
         self.process = subprocess.Popen(
@@ -130,6 +130,7 @@ def arguments(workloads: list[str]) -> argparse.Namespace:
         return text.split(",")
 
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("--device", choices=["cpu"], help="cpu, or cuda, which has options of its own")
     parser.add_argument("--only", type=names, default=workloads, metavar="A,B", help="the workloads to run")
     parser.add_argument("--peers", type=names, default=RUST_PEERS + PYTHON_PEERS, metavar="A,B")
     parser.add_argument("--tsv", type=Path, metavar="FILE", help="also write the timings there")

@@ -1,11 +1,14 @@
 """The dense workloads in PyTorch."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 
 import torch
 from case import Case, numbers
 from torch import Tensor
+
+DEVICE = os.environ.get("BENCH_DEVICE", "cpu")
 
 
 def chain(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
@@ -25,11 +28,11 @@ def setup(library: str, workload: str, rows: int, cols: int) -> Case | None:
     rows, cols = sizes(workload, rows, cols)
 
     def matrix(salt: int, shape: tuple[int, int] = (rows, cols)) -> Tensor:
-        # Cloned, so that it has PyTorch's own alignment.
-        return torch.from_numpy(numbers(shape[0] * shape[1], salt)).reshape(shape).clone()
+        # Copied, so that it has PyTorch's own alignment.
+        return torch.from_numpy(numbers(shape[0] * shape[1], salt)).reshape(shape).to(DEVICE, copy=True)
 
     def case(op: Callable[..., Tensor], *inputs: Tensor) -> Case:
-        return Case(partial(op, *inputs), lambda result: result.float().numpy())
+        return Case(partial(op, *inputs), lambda result: result.float().cpu().numpy())
 
     if workload.startswith("chain"):
         formula: Callable[..., Tensor] = chain
@@ -42,7 +45,7 @@ def setup(library: str, workload: str, rows: int, cols: int) -> Case | None:
         inputs = [matrix(salt).requires_grad_("grad" in workload) for salt in range(4)]
         if "grad" not in workload:
             return case(formula, *inputs)
-        return Case(lambda: torch.autograd.grad(formula(*inputs).sum(), inputs), lambda all: torch.stack(all).numpy())
+        return Case(lambda: torch.autograd.grad(formula(*inputs).sum(), inputs), lambda all: torch.stack(all).cpu())
     if library == "torch.compile":
         return None
 

@@ -1,6 +1,7 @@
 """A Python library's side of the benchmark: `worker.py LIBRARY ROWS COLS`. It speaks the lines of src/main.rs."""
 
 import importlib
+import os
 import sys
 import time
 
@@ -17,7 +18,8 @@ MODULES = {
 
 def main() -> None:
     library, rows, cols = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-    modules = [importlib.import_module(name) for name in MODULES[library]]
+    on_gpu = os.environ.get("BENCH_DEVICE") == "cuda"
+    modules = [importlib.import_module(name) for name in (["torch_dense"] if on_gpu else MODULES[library])]
     case: Case | None = None
     for line in sys.stdin:
         command, argument = line.split()
@@ -28,6 +30,8 @@ def main() -> None:
             run, count, start = case.run, int(argument), time.perf_counter()
             for _ in range(count):
                 run()
+            if on_gpu:
+                sys.modules["torch"].cuda.synchronize()
             print((time.perf_counter() - start) * 1e6 / count, flush=True)
 
 

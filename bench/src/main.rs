@@ -2,6 +2,8 @@
 //!
 //! - `setup WORKLOAD` answers `unsupported`, or numbers that sum up the result, for comparing between libraries.
 //! - `time COUNT` runs that workload so many times, and answers the microseconds per run.
+#[cfg(feature = "cuda")]
+mod bare;
 mod case;
 #[cfg(feature = "ours")]
 mod ours;
@@ -15,6 +17,8 @@ fn setup(library: &str, workload: &str, square: Square) -> Option<Case> {
     match library {
         #[cfg(feature = "ours")]
         "shapewise" => ours::setup(workload, square),
+        #[cfg(feature = "cuda")]
+        "bare" => bare::setup(workload, square),
         #[cfg(feature = "peers")]
         _ => peers::setup(library, workload, square),
         #[cfg(not(feature = "peers"))]
