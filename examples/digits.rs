@@ -22,6 +22,9 @@ struct Args {
     /// The type of the activations; the weights stay f32
     #[arg(long, value_enum, default_value_t = Precision::F32)]
     precision: Precision,
+    /// Where to train
+    #[arg(long, value_enum, default_value_t = common::Target::Cpu)]
+    device: common::Target,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -112,5 +115,6 @@ fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
 }
 
 fn main() -> std::process::ExitCode {
-    common::report(run(&Cpu::default(), &Args::parse()))
+    let args = Args::parse();
+    common::report(common::on_device!(args.device, |dev| run(dev, &args)))
 }

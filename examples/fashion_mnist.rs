@@ -26,6 +26,9 @@ struct Args {
     /// Go on from the checkpoint
     #[arg(long)]
     resume: bool,
+    /// Where to train
+    #[arg(long, value_enum, default_value_t = common::Target::Cpu)]
+    device: common::Target,
 }
 
 type Images<E, D, T = NoTape> = Tensor<(usize, Const<1>, Const<28>, Const<28>), E, D, T>;
@@ -125,5 +128,6 @@ fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
 }
 
 fn main() -> std::process::ExitCode {
-    common::report(run(&Cpu::default(), &Args::parse()))
+    let args = Args::parse();
+    common::report(common::on_device!(args.device, |dev| run(dev, &args)))
 }

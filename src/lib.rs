@@ -36,7 +36,7 @@ pub mod prelude {
     pub use crate::Cuda;
     pub use crate::dtype::{Dtype, Float, Num, Promote, bf16, f16};
     pub use crate::kernel::{BinaryOp, Cond, UnaryOp, Var};
-    pub use crate::nn::{Forward, Module};
+    pub use crate::nn::{Forward, Module, ToDevice};
     pub use crate::ops::{TryAdd, TryDiv, TryMul, TrySub, add, div, fuse, mul, pow, sub, try_fuse, try_pow};
     pub use crate::ops::{checkpoint, custom_gradient, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
     pub use crate::optim::Optimizer;

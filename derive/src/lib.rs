@@ -1,4 +1,6 @@
-//! `#[derive(Module)]`. Use it through `shapewise::nn`.
+//! `#[derive(Module)]` and `#[derive(ToDevice)]`. Use them through `shapewise::nn`.
+mod to_device;
+
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
@@ -11,6 +13,12 @@ use syn::{Data, DeriveInput, Error, Field, Generics, LitStr, Member, parse_macro
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Implements `ToDevice` for a struct: a field whose type mentions the device is moved, and any other is cloned.
+#[proc_macro_derive(ToDevice)]
+pub fn derive_to_device(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    to_device::expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
 }
 
 fn expand(input: DeriveInput) -> syn::Result<TokenStream> {

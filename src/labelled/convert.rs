@@ -38,13 +38,13 @@ macro_rules! conversions {
                     self.converted(|values| values.cast("to_dtype", F::KIND))
                 }
 
-                /// A copy on another device. It has no history.
+                /// A copy on another device. Gradients flow back through it.
                 #[doc = example!(
                     "let serial = Cpu::builder().threads(1).build().unwrap();"
                     concat!("assert_eq!(", $name, ".to_device(&serial)", $block, ".values().device().threads(), 1);")
                 )]
-                fn to_device | try_to_device[To: Device](&self, device: &To) -> $Type<E, To> {
-                    self.converted(|values| values.array.sent_to("to_device", device.backend()).map(Value::from))
+                fn to_device | try_to_device[To: Device](&self, device: &To) -> $Type<E, To, T> {
+                    self.converted(|values| values.sent_to("to_device", device.backend()))
                 }
             }
 

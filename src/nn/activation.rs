@@ -1,5 +1,5 @@
 //! Layers without parameters.
-use super::{Forward, Module};
+use super::{Forward, Module, ToDevice};
 use crate::device::Device;
 use crate::dtype::{Dtype, Float};
 use crate::error::Result;
@@ -10,7 +10,7 @@ use crate::tensor::Tensor;
 macro_rules! activations {
     ($($Layer:ident $name:ident $(($($field:tt)*))?: $Bound:path, |$this:pat_param, $x:ident| $body:expr;)*) => {$(
         #[doc = concat!("[`Tensor::", stringify!($name), "`] as a layer.")]
-        #[derive(Clone, Copy, Debug, Module)]
+        #[derive(Clone, Copy, Debug, Module, ToDevice)]
         pub struct $Layer $(($($field)*))?;
 
         impl<S: $Bound, E: Float, D: Device, T: Tape> Forward<Tensor<S, E, D, T>> for $Layer {
@@ -36,7 +36,7 @@ activations! {
 }
 
 /// Keeps the first axis, and makes one of all the others.
-#[derive(Clone, Copy, Debug, Module)]
+#[derive(Clone, Copy, Debug, Module, ToDevice)]
 pub struct Flatten;
 
 impl<S: Axis<0>, E: Dtype, D: Device, T: Tape> Forward<Tensor<S, E, D, T>> for Flatten {

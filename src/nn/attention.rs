@@ -1,6 +1,6 @@
 //! Multi-head attention.
 use super::param::optional;
-use super::{AttentionOptions, Forward, Init, Linear, Module, Param};
+use super::{AttentionOptions, Forward, Init, Linear, Module, Param, ToDevice};
 use crate::autodiff::Value;
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
@@ -23,7 +23,7 @@ const OP: &str = "MultiHeadAttention";
     "let last = attention.attend_cached(&x.slice((4.., ..)), &mut cache, &causal);"
     "shapewise::testing::assert_close!(last, attention.attend(&x, &causal).slice((4.., ..)));"
 )]
-#[derive(Clone, Debug, Module)]
+#[derive(Clone, Debug, Module, ToDevice)]
 pub struct MultiHeadAttention<W, E = f32, D = Cpu> {
     /// The projections to queries, keys and values, one below the other.
     pub in_proj_weight: Param<(usize, W), E, D>,

@@ -1,5 +1,5 @@
 //! Normalizing each channel over a batch.
-use super::{Buffer, Forward, Init, Mode, Module, Param};
+use super::{Buffer, Forward, Init, Mode, Module, Param, ToDevice};
 use crate::autodiff::{Map, Value};
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
@@ -22,7 +22,7 @@ const OP: &str = "BatchNorm";
     "norm.eval();"
     "assert_eq!(norm.forward(dev.tensor([[3.0f32]])).array(), [[0.0]]);"
 )]
-#[derive(Clone, Debug, Module)]
+#[derive(Clone, Debug, Module, ToDevice)]
 pub struct BatchNorm<C, E = f32, D = Cpu> {
     /// It starts as ones.
     pub weight: Param<(C,), E, D>,

@@ -1,14 +1,13 @@
 //! Zeroing elements at random.
-use super::{Forward, Mode, Module};
+use super::{Forward, Mode, Module, ToDevice};
 use crate::autodiff::{Arg, Map, Value};
-use crate::device::{Array, Device};
-use crate::dtype::Float;
+use crate::device::Device;
+use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::{Cond, expr};
 use crate::shape::Shape;
 use crate::tape::Tape;
-use crate::tensor::{Tensor, example};
-use rand::distr::{Bernoulli, Distribution};
+use crate::tensor::{Tensor, example, random};
 
 /// In training mode, zeroes each element with a probability, and scales the rest to keep the mean. It draws from its
 /// input's device. In evaluation mode it does nothing.
@@ -19,7 +18,7 @@ use rand::distr::{Bernoulli, Distribution};
     "dropout.eval();"
     "assert_eq!(dropout.forward(x.clone()), x);"
 )]
-#[derive(Clone, Debug, Module)]
+#[derive(Clone, Debug, Module, ToDevice)]
 pub struct Dropout {
     /// From 0 to 1.
     pub probability: f64,
@@ -34,15 +33,18 @@ impl Dropout {
 
     fn drop_from(&self, mut x: Value) -> Result<Value> {
         let (op, p) = ("Dropout", self.probability);
-        let drops =
-            Bernoulli::new(p).map_err(|_| Error::argument(op, format!("the probability {p} is not from 0 to 1")))?;
+        if !(0.0..=1.0).contains(&p) {
+            return Err(Error::argument(op, format!("the probability {p} is not from 0 to 1")));
+        }
         if !self.mode.is_training() || p == 0.0 {
             return Ok(x);
         }
-        let dropped = x
-            .backend()
-            .with_generator(|generator| Array::from_fn(op, x.backend(), x.dims(), || drops.sample(generator)));
-        let (dropped, scale) = (Value::from(dropped?), if p < 1.0 { (1.0 - p).recip() } else { 0.0 });
+        // Uniform numbers, because a GPU draws those itself.
+        let draws =
+            x.backend().with_generator(|generator| random::uniform(generator, x.backend(), x.dims(), Kind::F32))?;
+        let dropped = Map::mask(op, expr!(|draw, p| draw.less(p).0), Kind::F32)
+            .run(&mut [(&Value::from(draws)).into(), p.into()])?;
+        let scale = if p < 1.0 { (1.0 - p).recip() } else { 0.0 };
         let formula = Map::new(op, expr!(|x, dropped, scale| Cond(dropped).choose(0, x * scale)), x.kind());
         formula.run(&mut [Arg::Spare(&mut x), (&dropped).into(), scale.into()])
     }

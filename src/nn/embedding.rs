@@ -1,5 +1,5 @@
 //! A table of vectors.
-use super::{Forward, Init, Module, Param};
+use super::{Forward, Init, Module, Param, ToDevice};
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::Result;
@@ -15,7 +15,7 @@ use crate::tensor::{Tensor, example, twins};
     "assert_eq!(vectors.dims(), [1, 3, 4]);"
     "assert_eq!(table.weight.gradient(&vectors.sum().backward()).unwrap().select::<0>(7).array(), [2.0; 4]);"
 )]
-#[derive(Clone, Debug, Module)]
+#[derive(Clone, Debug, Module, ToDevice)]
 pub struct Embedding<N, W, E = f32, D = Cpu> {
     /// A row per index.
     pub weight: Param<(N, W), E, D>,

@@ -38,6 +38,7 @@ mod norm;
 mod param;
 mod slot;
 mod state;
+mod to_device;
 
 pub use crate::ops::{AttentionOptions, Conv2dOptions, Pool2dOptions};
 pub use activation::{Flatten, Gelu, GeluTanh, LeakyRelu, LogSoftmax, Relu, Sigmoid, Silu, Softmax, Softplus, Tanh};
@@ -52,5 +53,6 @@ pub(crate) use module::Tied;
 pub use module::{Forward, Mode, Module, Parts};
 pub use norm::{LayerNorm, RmsNorm};
 pub use param::{Buffer, Init, Param};
-pub use shapewise_derive::Module;
+pub use shapewise_derive::{Module, ToDevice};
 pub(crate) use state::{Loading, misfit};
+pub use to_device::{Mover, ToDevice};

@@ -1,6 +1,7 @@
 //! What a module holds: parameters, which are trained, and buffers, which are not.
 use super::slot::Slot;
 use super::{Module, Parts};
+use super::{Mover, ToDevice};
 use crate::autodiff::{Link, Value};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Float};
@@ -79,6 +80,13 @@ macro_rules! holders {
         impl<S, E, D> fmt::Debug for $Holder<S, E, D> {
             fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
                 write!(f, "{}<{:?}, {}>", stringify!($Holder), self.slot.dims, self.slot.kind)
+            }
+        }
+
+        impl<S, E, D, To: Device> ToDevice<To> for $Holder<S, E, D> {
+            type Output = $Holder<S, E, To>;
+            fn moved(&self, mover: &mut Mover<To>) -> Result<Self::Output> {
+                Ok($Holder { slot: mover.slot(&self.slot)?, types: PhantomData })
             }
         }
 

@@ -86,7 +86,7 @@ fn a_formula_too_large_for_a_kernel_is_an_error() {
 fn mixing_two_gpus_is_an_error_until_one_side_moves() {
     let (first, second) = (gpu(), Cuda::new(1).unwrap());
     let (a, b) = (whole::<f32, _>(&first, &[2, 2], 1), whole::<f32, _>(&second, &[2, 2], 1));
-    let (index, empty) = (whole::<i64, _>(&second, &[2, 2], 1) * 0, |dev| whole::<f32, _>(dev, &[0, 0], 1));
+    let (index, empty) = (whole::<i64, _>(&second, &[2, 2], 1).zeros_like(), |dev| whole::<f32, _>(dev, &[0, 0], 1));
     let cases = [
         ("mul", a.try_mul(&b)),
         ("fuse", try_fuse((&a, &b), |(a, _)| a)),

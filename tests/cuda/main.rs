@@ -1,6 +1,7 @@
 //! What the conformance cases leave out. `run` runs these on the stand-in driver, or on a GPU.
 mod devices;
 mod host;
+mod models;
 mod sizes;
 
 use shapewise::prelude::*;

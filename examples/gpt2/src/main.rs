@@ -27,6 +27,16 @@ struct Args {
     /// The seed of the draws
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Where to run the model
+    #[arg(long, value_enum, default_value_t = Target::Cpu)]
+    device: Target,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Target {
+    Cpu,
+    /// GPU 0; it needs `--features cuda`
+    Cuda,
 }
 
 fn fetch(model: &str, file: &str) -> Result<PathBuf> {
@@ -53,14 +63,19 @@ fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
     let config = Config::load(&fetch(&args.model, "config.json")?)?;
     let path = fetch(&args.model, "tokenizer.json")?;
     let tokenizer = Tokenizer::from_file(&path).map_err(|error| format!("{}: {error}", path.display()))?;
-    let mut unread: Vec<i64> = tokenizer.encode(args.prompt.as_str(), false)?.get_ids().iter().map(|&id| id.into()).collect();
+    let mut unread: Vec<i64> =
+        tokenizer.encode(args.prompt.as_str(), false)?.get_ids().iter().map(|&id| id.into()).collect();
     if unread.is_empty() {
         unread.push(config.eos_token_id.ok_or("the prompt is empty, and the model has no token to start from")?);
     }
     // The last token is never read, so it needs no position.
     if unread.len().saturating_add(args.tokens.saturating_sub(1)) > config.n_positions {
         let (len, most) = (unread.len(), config.n_positions);
-        return Err(format!("the prompt's {len} tokens and {} more do not fit the model's context of {most}", args.tokens).into());
+        return Err(format!(
+            "the prompt's {len} tokens and {} more do not fit the model's context of {most}",
+            args.tokens
+        )
+        .into());
     }
     let model = Gpt2::load(dev, &config, &fetch(&args.model, "model.safetensors")?)?;
 
@@ -89,5 +104,12 @@ fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    run(&Cpu::seeded(args.seed), &args).inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    let outcome = match args.device {
+        Target::Cpu => run(&Cpu::seeded(args.seed), &args),
+        #[cfg(feature = "cuda")]
+        Target::Cuda => Cuda::seeded(0, args.seed).map_err(Into::into).and_then(|dev| run(&dev, &args)),
+        #[cfg(not(feature = "cuda"))]
+        Target::Cuda => Err("this build has no CUDA; run it with `--features cuda`".into()),
+    };
+    outcome.inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

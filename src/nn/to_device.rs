@@ -1,0 +1,121 @@
+//! Copying a module to another device, which changes its type.
+use super::slot::Slot;
+use crate::autodiff::Link;
+use crate::device::Device;
+use crate::dtype::Dtype;
+use crate::error::{Result, or_panic};
+use crate::shape::Shape;
+use crate::tape::Tape;
+use crate::tensor::{Tensor, example};
+use std::collections::HashMap;
+
+/// A module that can be copied to a device of type `To`. The layers have it, and so do tuples and lists of them.
+///
+/// Derive it for a struct whose device is a type parameter, named `D` or bound by `Device`. Each field whose type
+/// mentions that parameter is moved, and any other is cloned.
+#[doc = example!(
+    "use shapewise::nn::Linear;"
+    ""
+    "#[derive(Module, ToDevice)]"
+    "struct Model<D> {"
+    "    layers: Vec<Linear<usize, usize, f32, D>>,"
+    "    scale: f64,"
+    "}"
+    ""
+    "let model = Model { layers: vec![Linear::new(&dev, 3, 2)], scale: 0.5 };"
+    "let moved = model.to_device(&Cpu::builder().threads(1).build().unwrap());"
+    "let weight = moved.layers[0].weight.tensor::<NoTape>();"
+    "assert_eq!((weight.device().threads(), moved.scale), (1, 0.5));"
+    "assert_eq!(weight, model.layers[0].weight.tensor::<NoTape>());"
+)]
+#[diagnostic::on_unimplemented(message = "`{Self}` cannot be moved to a device", note = "derive `ToDevice` for it")]
+pub trait ToDevice<To: Device> {
+    /// This type, on the new device.
+    type Output;
+
+    /// Builds the copy, by calling this method of each part.
+    fn moved(&self, mover: &mut Mover<To>) -> Result<Self::Output>;
+
+    /// A copy on `device`, with parameters of its own. Tied weights stay tied, and frozen ones frozen.
+    /// An optimizer's state does not follow; a [`Snapshot`](crate::optim::Snapshot) restores it on any device.
+    #[track_caller]
+    #[must_use]
+    fn to_device(&self, device: &To) -> Self::Output {
+        or_panic(self.try_to_device(device))
+    }
+
+    /// [`to_device`](Self::to_device), with an error in place of the panic.
+    fn try_to_device(&self, device: &To) -> Result<Self::Output> {
+        self.moved(&mut Mover { device: device.clone(), copies: HashMap::new() })
+    }
+}
+
+/// One move of a module: where it goes, and the parameters that have gone so far.
+pub struct Mover<To> {
+    device: To,
+    /// By the id of the original's leaf.
+    copies: HashMap<u64, Slot>,
+}
+
+impl<To: Device> Mover<To> {
+    /// The device that the module goes to.
+    pub fn device(&self) -> &To {
+        &self.device
+    }
+
+    pub(super) fn slot(&mut self, slot: &Slot) -> Result<Slot> {
+        let state = slot.lock().clone();
+        let copy = match state.leaf.id().and_then(|id| self.copies.get(&id)) {
+            Some(tied) => tied.clone(),
+            None => {
+                let leaf = state.leaf.id().map(|_| Link::leaf()).unwrap_or_default();
+                Slot::of(slot.array()?.on("to_device", self.device.backend())?, leaf)
+            }
+        };
+        copy.lock().frozen = state.frozen;
+        self.copies.extend(state.leaf.id().map(|id| (id, copy.clone())));
+        Ok(copy)
+    }
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape, To: Device> ToDevice<To> for Tensor<S, E, D, T> {
+    type Output = Tensor<S, E, To, T>;
+    fn moved(&self, mover: &mut Mover<To>) -> Result<Self::Output> {
+        self.try_to_device(mover.device())
+    }
+}
+
+macro_rules! containers {
+    ($([$($generics:tt)*] $from:ty => $to:ty, |$this:ident, $mover:ident| $body:expr;)*) => {$(
+        impl<M: ToDevice<To>, To: Device, $($generics)*> ToDevice<To> for $from {
+            type Output = $to;
+            fn moved(&self, $mover: &mut Mover<To>) -> Result<$to> {
+                let $this = self;
+                $body
+            }
+        }
+    )*};
+}
+containers! {
+    [] [M] => Vec<M::Output>, |all, mover| all.iter().map(|each| each.moved(mover)).collect();
+    [] Vec<M> => Vec<M::Output>, |all, mover| all[..].moved(mover);
+    [const N: usize] [M; N] => [M::Output; N], |all, mover| {
+        all[..].moved(mover).map(|all| all.try_into().ok().expect("the length is kept"))
+    };
+    [] Option<M> => Option<M::Output>, |one, mover| one.as_ref().map(|one| one.moved(mover)).transpose();
+    [] Box<M> => Box<M::Output>, |one, mover| (**one).moved(mover).map(Box::new);
+}
+
+macro_rules! tuples {
+    ([$($M:ident $at:tt)*]) => {};
+    ([$($M:ident $at:tt)*] $Next:ident $next:tt $($rest:tt)*) => {
+        impl<To: Device, $($M: ToDevice<To>,)* $Next: ToDevice<To>> ToDevice<To> for ($($M,)* $Next,) {
+            type Output = ($($M::Output,)* $Next::Output,);
+            fn moved(&self, mover: &mut Mover<To>) -> Result<Self::Output> {
+                Ok(($(self.$at.moved(mover)?,)* self.$next.moved(mover)?,))
+            }
+        }
+        tuples!([$($M $at)* $Next $next] $($rest)*);
+    };
+}
+tuples!([] A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7 I 8 J 9 K 10 L 11);
