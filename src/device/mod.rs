@@ -6,6 +6,7 @@ mod compressed;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod images;
 mod launch;
 mod primitives;
 

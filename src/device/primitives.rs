@@ -5,6 +5,7 @@ use crate::dtype::{Kind, Number, with_kind};
 use crate::error::Result;
 use crate::kernel::Program;
 use crate::shape::dims::Dims;
+use crate::shape::sliding::Sliding;
 use rand::Rng;
 use std::any::Any;
 use std::fmt::Debug;
@@ -81,6 +82,11 @@ pub trait Primitives: Any + Debug + Send + Sync {
         Ok(())
     }
 
+    /// Its kernels for images, if it has any that beat the same work done by maps.
+    fn images(&self) -> Option<&dyn ImagePrimitives> {
+        None
+    }
+
     /// Uninitialized memory, aligned for any element.
     fn allocate(&self, bytes: usize) -> Option<NonNull<u8>>;
 
@@ -132,4 +138,17 @@ pub trait Primitives: Any + Debug + Send + Sync {
 
     /// `out[o, index, j] += x[o, i, j]`, in the order of `i`. Both are dense, initialized, of one compute type.
     unsafe fn scatter_add(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()>;
+}
+
+/// Kernels on dense images `[n, c, h, w]` of a compute type.
+///
+/// # Safety
+/// As for [`Primitives`].
+pub trait ImagePrimitives {
+    /// The maximum, or a NaN, of each window, and as an `i64` where in its plane it first is. There is no dilation,
+    /// and no window is all padding.
+    unsafe fn max_pool(&self, x: &Array, sliding: Sliding, maxima: &Array, places: &Array);
+
+    /// Each element of `images` as the sum of its places in `patches`. There is no padding.
+    unsafe fn sum_patches(&self, patches: &Array, sliding: Sliding, images: &Array);
 }

@@ -24,6 +24,7 @@ macro_rules! scalars {
         impl Sealed for $x {}
         impl Scalar for $x {
             #[inline]
+            #[allow(clippy::useless_conversion, reason = "one text serves every type")]
             fn number(self) -> Number {
                 let $value = self;
                 $number

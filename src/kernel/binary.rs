@@ -42,7 +42,7 @@ primitives! {
     MulOp mul Mul: |a, b, _| [b, a];
     /// `a / b`.
     // Not -a / b^2: the square overflows or underflows long before the derivative does.
-    DivOp div Div: |_, b, y| [1.0 / b, -(y / b)];
+    DivOp div Div: |_, b, y| [1.0 / b, y / b * -1.0];
     /// `a` to the power `b`, with the special values of C's `pow`.
     PowOp pow Pow: |a, b, y| {
         // The base is replaced only where 0 * inf would form. Choosing 0 for every b = 0 would lose d2y / da db.

@@ -7,6 +7,8 @@ pub struct Step {
     pub(crate) prim: Prim,
     pub(crate) args: [usize; 3],
     pub(crate) result: usize,
+    /// Whether the next step alone reads the result, so that it need not be stored.
+    pub(crate) passes_on: bool,
 }
 
 /// Slots are numbered: the inputs, then the constants, then the registers. A register that holds an output is
@@ -56,10 +58,12 @@ impl Program {
                     free.push(slots[arg]);
                 }
             }
+            let next = (id + 1..graph.nodes.len()).find(|&next| matches!(graph.nodes[next], Node::Apply(..)));
+            let passes_on = next == Some(last_use[id]);
             let reused = if last_use[id] == usize::MAX { None } else { free.pop() };
             slots[id] = reused.unwrap_or(program.first_register() + program.registers);
             program.registers += usize::from(reused.is_none());
-            program.steps.push(Step { prim, args: args.map(|arg| slots[arg as usize]), result: slots[id] });
+            program.steps.push(Step { prim, args: args.map(|arg| slots[arg as usize]), result: slots[id], passes_on });
         }
         program.outputs = outputs.iter().map(|&output| slots[output as usize]).collect();
         program

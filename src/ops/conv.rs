@@ -1,11 +1,11 @@
 //! Convolution and pooling of images.
-use super::patches::Sliding;
 use crate::autodiff::{Arg, Map, Value};
 use crate::device::{Array, Device, Elementwise, Fold, Source};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims::{AxisSet, Dims};
+use crate::shape::sliding::Sliding;
 use crate::shape::{Images, Shape};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
@@ -111,13 +111,22 @@ impl Value {
     pub(crate) fn max_pool2d(&self, options: Pool2dOptions) -> Result<Self> {
         let op = "max_pool2d";
         let (sliding, pooled) = options.sliding(op, self)?;
-        let patches = self.detached().patches(op, sliding, f64::NEG_INFINITY)?.array;
-        let maxima = Self::from(patches.folded(op, kernel_axes(), Fold::Max, self.kind())?);
+        let (maxima, places) = match self.array.max_pool(op, sliding)? {
+            Some((maxima, places)) => (maxima, Some(places)),
+            None => {
+                let patches = self.detached().patches(op, sliding, f64::NEG_INFINITY)?.array;
+                let maxima = patches.folded(op, kernel_axes(), Fold::Max, self.kind())?;
+                let places =
+                    self.is_traced().then(|| first_places(&patches, &maxima, sliding, self.dims())).transpose()?;
+                (Self::from(maxima).reshape(op, &pooled)?.array, places)
+            }
+        };
+        let Some(places) = places else { return Ok(maxima.into()) };
         let (images, flat) = (*self.dims(), [pooled[0], pooled[1], pooled[2] * pooled[3]]);
-        Ok(self.linear(maxima.reshape(op, &pooled)?.array, move |gradient| {
-            let winners = Self::from(first_places(&patches, &maxima.array, sliding, &images)?).reshape(op, &flat)?;
-            let planes = Dims::from(&[images[0], images[1], images[2] * images[3]][..]);
-            gradient.reshape(op, &flat)?.scattered(op, 2, &winners.array, &planes)?.reshape(op, &images)
+        let (places, planes) =
+            (Self::from(places).reshape(op, &flat)?.array, [images[0], images[1], images[2] * images[3]]);
+        Ok(self.linear(maxima, move |gradient| {
+            gradient.reshape(op, &flat)?.scattered(op, 2, &places, &planes[..].into())?.reshape(op, &images)
         }))
     }
 }

@@ -10,6 +10,7 @@ mod not_one;
 pub(crate) mod proofs;
 mod rank;
 mod slice;
+pub(crate) mod sliding;
 
 pub use axis::{Axis, NewAxis};
 pub use broadcast::{Broadcast, BroadcastDim, Broadcasted, NotOne};

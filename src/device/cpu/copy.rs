@@ -20,6 +20,11 @@ unsafe fn copy_words<W: Copy>(level: Level, from: Tile, to: Tile, extent: Extent
     // SAFETY: every loop stays within the extent, where the caller vouches for both tiles.
     unsafe {
         match (from.col, to.col) {
+            (1, 1) if (16..=128).contains(&(cols * size_of::<W>())) => {
+                (0..rows).for_each(|r| {
+                    copy_short(from.at::<W>(r, 0).cast(), to.at::<W>(r, 0).cast(), cols * size_of::<W>())
+                });
+            }
             (1, 1) if cols >= 8 => {
                 (0..rows).for_each(|r| to.at::<W>(r, 0).copy_from_nonoverlapping(from.at(r, 0), cols))
             }
@@ -31,6 +36,20 @@ unsafe fn copy_words<W: Copy>(level: Level, from: Tile, to: Tile, extent: Extent
             _ => copy_each::<W>(from, to, Extent { rows, cols }),
         }
     }
+}
+
+/// 16 bytes or more, in moves of which the last may overlap. Calling `memcpy` would cost more than the copy.
+#[inline(always)]
+unsafe fn copy_short(from: *const u8, to: *mut u8, bytes: usize) {
+    // SAFETY: each move ends within `bytes`.
+    let move_at = |at: usize| unsafe { to.add(at).cast::<[u8; 16]>().write(from.add(at).cast::<[u8; 16]>().read()) };
+    for at in [0, 16, 32, 48, 64, 80, 96] {
+        if at + 16 >= bytes {
+            break;
+        }
+        move_at(at);
+    }
+    move_at(bytes - 16);
 }
 
 unsafe fn copy_each<W: Copy>(from: Tile, to: Tile, Extent { rows, cols }: Extent) {

@@ -3,7 +3,7 @@
 use super::arith::with_compute;
 use super::copy::{STREAM_FROM_BYTES, copy, finish_streaming, stream};
 use super::fold::{Sum, fold_slice};
-use super::kernels::{self, Table};
+use super::kernels::{self, Call, Table};
 use super::tile::{Block, Extent, LANES, Shared, Tile, fill_block};
 use super::{Kernels, team};
 use crate::device::primitives::Map;
@@ -133,12 +133,11 @@ impl Job<'_> {
     /// Runs each step on `len` elements, from the address that `at` gives for each slot.
     #[inline(always)]
     unsafe fn run_steps(&self, len: usize, at: impl Fn(usize) -> *mut u8) {
-        for step in &self.map.program.steps {
-            let kernel = self.table.get(self.kind, step.prim).expect("the primitive is defined on this type");
-            let [a, b, c] = step.args;
+        let mut steps = &self.map.program.steps[..];
+        while let Some(Call { kernel, args: [a, b, c], result }) = self.table.next_call(self.kind, &mut steps) {
             let uniform = (self.uniform >> a & 1) | (self.uniform >> b & 1) << 1 | (self.uniform >> c & 1) << 2;
-            // SAFETY: the caller vouches for the addresses. A step that writes over an input is the last.
-            unsafe { kernels::apply(kernel, [at(a), at(b), at(c)], at(step.result), len, uniform, self.kind.size()) };
+            // SAFETY: the caller vouches for the addresses. No step reads an input that is overwritten.
+            unsafe { kernels::apply(kernel, [at(a), at(b), at(c)], at(result), len, uniform, self.kind.size()) };
         }
     }
 

@@ -188,7 +188,7 @@ unsafe fn absorb<C: Arith, F: Combine>(
 }
 
 #[inline(always)]
-unsafe fn fold_columns<C: Arith, F: Combine>(values: Tile, Extent { rows, cols }: Extent, out: *mut C) {
+pub(super) unsafe fn fold_columns<C: Arith, F: Combine>(values: Tile, Extent { rows, cols }: Extent, out: *mut C) {
     let whole = cols / WIDTH * WIDTH;
     // SAFETY: the whole chunks and the rest lie within the extent, and `out` has room for a row.
     unsafe {

@@ -28,9 +28,11 @@ pub(super) unsafe fn scatter_add(cpu: &Kernels, x: &Array, picks: &Picks, out: &
     let Around { outer, inner, .. } = picks.table;
     let strips = inner.div_ceil(COLUMNS);
     team::split(cpu.threads, outer * strips, picks.count * (inner.min(COLUMNS) + 8), |tasks| {
-        for task in tasks {
+        // Where a strip is whole rows, neighbouring tasks make one run of them.
+        let step = if strips == 1 { tasks.len() } else { 1 };
+        for task in tasks.step_by(step) {
             let (first_row, first_col) = (task / strips * picks.count, task % strips * COLUMNS);
-            let (rows, cols) = (first_row..first_row + picks.count, first_col..inner.min(first_col + COLUMNS));
+            let (rows, cols) = (first_row..first_row + step * picks.count, first_col..inner.min(first_col + COLUMNS));
             with_compute!(out.kind(), C => {
                 let (x, out) = (x.address().cast::<C>(), out.address().cast::<C>());
                 // SAFETY: the runs lie within `x` and within this task's strip of `out`.
@@ -55,6 +57,8 @@ unsafe fn each_run(picks: &Picks, rows: Range<usize>, cols: Range<usize>, mut vi
         let row_in_table = |entry: usize| (outer * len + unsafe { *index.add(entry) } as usize) * inner;
         if picks.shared {
             visit(row_in_table(pick) + cols.start, row * inner + cols.start, cols.len());
+        } else if inner == 1 {
+            visit(row_in_table(row), row, 1);
         } else {
             cols.clone().for_each(|col| visit(row_in_table(row * inner + col) + col, row * inner + col, 1));
         }

@@ -1,10 +1,10 @@
 //! The loop of each primitive, compiled once per compute type and SIMD level.
 use super::arith::Arith;
-use super::halves;
 use super::math::{self, Real};
 use super::tile::{Block, LANES};
+use super::{halves, pairs};
 use crate::dtype::Kind;
-use crate::kernel::Prim;
+use crate::kernel::{Prim, Step};
 use fearless_simd::{Level, Simd, SimdBase, SimdFloat, dispatch};
 
 /// Covers whole blocks of [`LANES`] elements: `(a, b, c, out, blocks, uniform)`. All six travel in registers. Where
@@ -13,16 +13,25 @@ pub(super) type Kernel = unsafe fn(*const u8, *const u8, *const u8, *mut u8, usi
 
 /// The kernels of one SIMD level, by element type and primitive.
 #[derive(Debug)]
-pub(super) struct Table([[Option<Kernel>; Prim::ALL.len()]; 8]);
+pub(super) struct Table {
+    single: [[Option<Kernel>; Prim::ALL.len()]; 8],
+    pairs: pairs::Kernels,
+}
+
+/// A kernel, with the slots that it reads and writes.
+pub(super) struct Call {
+    pub(super) kernel: Kernel,
+    pub(super) args: [usize; 3],
+    pub(super) result: usize,
+}
 
 impl Table {
     pub(super) fn new(level: Level) -> Self {
-        let mut table = Self([[None; Prim::ALL.len()]; 8]);
-        dispatch!(level, simd => table.fill(simd));
-        table
+        dispatch!(level, simd => Self::of(simd))
     }
 
-    fn fill<S: Simd>(&mut self, simd: S) {
+    fn of<S: Simd>(simd: S) -> Self {
+        let mut single = [[None; Prim::ALL.len()]; 8];
         for prim in Prim::ALL {
             let kernels = [
                 (Kind::U8, integer_kernel::<S, u8>(prim)),
@@ -33,14 +42,30 @@ impl Table {
                 (Kind::F32, float_kernel::<S, f32>(prim)),
                 (Kind::F64, float_kernel::<S, f64>(prim)),
             ];
-            kernels.into_iter().for_each(|(kind, kernel)| self.0[kind as usize][prim as usize] = kernel);
+            kernels.into_iter().for_each(|(kind, kernel)| single[kind as usize][prim as usize] = kernel);
         }
+        Self { single, pairs: pairs::kernels::<S>() }
     }
 
     /// Floats of a compute type have every primitive, and integers all that are defined on them.
     #[inline]
     pub(super) fn get(&self, kind: Kind, prim: Prim) -> Option<Kernel> {
-        self.0[kind as usize][prim as usize]
+        self.single[kind as usize][prim as usize]
+    }
+
+    /// Takes the first one or two of `steps`.
+    #[inline(always)]
+    pub(super) fn next_call(&self, kind: Kind, steps: &mut &[Step]) -> Option<Call> {
+        let step = steps.split_off_first()?;
+        if step.passes_on
+            && kind == Kind::F32
+            && let Some(call) = pairs::call(&self.pairs, step, &steps[0])
+        {
+            *steps = &steps[1..];
+            return Some(call);
+        }
+        let kernel = self.get(kind, step.prim).expect("the primitive is defined on this type");
+        Some(Call { kernel, args: step.args, result: step.result })
     }
 }
 
@@ -124,8 +149,9 @@ macro_rules! kernel {
             // SAFETY: by the contract of `apply`, each address is that of `LANES` elements, and the arguments are
             // loaded before the output, which may be one of them, is written.
             unsafe {
-                let simd @ $simd = $crate::device::cpu::kernels::token::<S>();
-                simd.vectorize(
+                let token = $crate::device::cpu::kernels::token::<S>();
+                let $simd = token;
+                token.vectorize(
                     #[inline(always)]
                     move || {
                         $crate::device::cpu::kernels::each_block::<$C>(

@@ -1,9 +1,12 @@
 //! Matrix products.
 use super::arith::{Arith, with_compute};
-use super::tile::{Extent, Tile};
+use super::fold::{Sum, fold_columns};
+use super::memory::Scratch;
+use super::tile::{Extent, Shared, Tile};
 use super::{Kernels, team};
 use crate::device::Array;
 use crate::dtype::Kind;
+use crate::error::Result;
 use fearless_simd::{Level, dispatch};
 
 /// Multiply-adds that take as long as one element of the cheapest map.
@@ -11,10 +14,19 @@ const PRODUCTS_PER_ELEMENT: usize = 16;
 
 /// # Safety
 /// That of [`Primitives::matmul`](crate::device::primitives::Primitives::matmul).
-pub(super) unsafe fn run(cpu: &Kernels, a: &Array, b: &Array, out: &Array) {
+pub(super) unsafe fn run(cpu: &Kernels, a: &Array, b: &Array, out: &Array) -> Result<()> {
     let rank = out.dims().len();
     let (whole, k) = (Extent { rows: out.dims()[rank - 2], cols: out.dims()[rank - 1] }, a.dims()[rank - 1]);
     let batches = out.len() / whole.len();
+    if batches == 1 && out.kind().is_float() && k >= 2 * MIN_TERMS && whole.len().saturating_mul(k) >= 8 * team::GRAIN {
+        let (a, b) = (matrix(a, 0), matrix(b, 0));
+        let flip = |tile: Tile| Tile { row: tile.col, col: tile.row, ..tile };
+        let (weights, rows) = if whole.rows == 1 { (a, b) } else { (flip(b), flip(a)) };
+        if whole.rows.min(whole.cols) == 1 && whole.len() <= MAX_WIDTH && rows.col == 1 {
+            // SAFETY: these are a row of `k` and a matrix of `k` rows, as wide as `out` is long.
+            return unsafe { sum_of_rows(cpu, weights, rows, k, out) };
+        }
+    }
     let block = block_extent(whole, k, batches);
     let (down, across) = (whole.rows.div_ceil(block.rows), whole.cols.div_ceil(block.cols));
     let cost = (block.len().saturating_mul(k) / PRODUCTS_PER_ELEMENT).max((block.rows + block.cols) * k).max(256);
@@ -35,6 +47,35 @@ pub(super) unsafe fn run(cpu: &Kernels, a: &Array, b: &Array, out: &Array) {
             }
         }
     });
+    Ok(())
+}
+
+/// The fewest rows in a partial sum, so that adding those up stays a small share of the work.
+const MIN_TERMS: usize = 64;
+/// Past this, a strip of columns is long enough to stream well.
+const MAX_WIDTH: usize = 1 << 14;
+
+/// A vector times a matrix with contiguous rows. It is bound by memory, which a strip of columns would cross in short
+/// hops; so each task sums whole rows, and their partial sums are added in order.
+unsafe fn sum_of_rows(cpu: &Kernels, weights: Tile, rows: Tile, k: usize, out: &Array) -> Result<()> {
+    let (width, kind) = (out.len(), out.kind());
+    let parts = team::task_count(width * k).min(k / MIN_TERMS).min(32);
+    let room = Scratch::new(parts * width * kind.size())?;
+    let partials = Tile::dense(room.address(), kind, width);
+    // SAFETY: each task writes its own row of the partial sums.
+    let shared = unsafe { Shared::new([weights, rows, partials]) };
+    team::share(cpu.threads, parts, &|tasks| {
+        for part in tasks {
+            let ([weights, rows, partials], terms) = (shared.get(), team::part(k, parts, part));
+            let tiles = [weights.from(0, terms.start), rows.from(terms.start, 0), partials.from(part, 0)];
+            let block = if kind == Kind::F32 { float_block::<f32> } else { float_block::<f64> };
+            // SAFETY: these terms lie within both operands, and the room has this row.
+            unsafe { block(tiles, Extent::row(width), terms.len()) };
+        }
+    });
+    // SAFETY: every row of the room is written, and `out` is one such row.
+    with_compute!(kind, C => unsafe { fold_columns::<C, Sum>(partials, Extent { rows: parts, cols: width }, out.address().cast()) });
+    Ok(())
 }
 
 /// The share of the output that one call computes. `gemm` orders its sums by the sizes that it is given, so they

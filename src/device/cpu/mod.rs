@@ -5,12 +5,14 @@ mod copy;
 mod flat;
 mod fold;
 mod halves;
+mod images;
 mod index;
 mod kernels;
 mod level;
 mod math;
 mod matmul;
 mod memory;
+mod pairs;
 mod plan;
 mod rows;
 mod sparse;
@@ -20,7 +22,7 @@ mod tiled;
 
 pub use level::SimdLevel;
 
-use super::primitives::{Around, Map, Picks, Primitives};
+use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives};
 use super::{Array, Backend, CompressedRows, Device, Fold};
 use crate::error::{Error, Result, or_panic};
 use crate::sealed::Sealed;
@@ -182,6 +184,10 @@ struct Kernels {
 }
 
 impl Primitives for Kernels {
+    fn images(&self) -> Option<&dyn ImagePrimitives> {
+        Some(self)
+    }
+
     fn is_host(&self) -> bool {
         true
     }
@@ -221,8 +227,7 @@ impl Primitives for Kernels {
 
     unsafe fn matmul(&self, a: &Array, b: &Array, out: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
-        unsafe { matmul::run(self, a, b, out) };
-        Ok(())
+        unsafe { matmul::run(self, a, b, out) }
     }
 
     unsafe fn sparse_matmul(&self, rows: &CompressedRows, values: &Array, x: &Array, out: &Array) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::convert::transfer;
 use super::copy::{STREAM_FROM_BYTES, finish_streaming, stream};
 use super::fold::{self, Totals};
-use super::kernels::{self, Table};
+use super::kernels::{self, Call, Table};
 use super::memory::Scratch;
 use super::plan::{self, Operand, Plan};
 use super::tile::{Block, Extent, LANES, Shared, Tile};
@@ -221,14 +221,14 @@ impl<'a> Worker<'a> {
         }
 
         let (run, size) = (if packed { Extent::row(extent.len()) } else { extent }, compute.size());
-        for step in &program.steps {
-            let kernel = job.table.get(compute, step.prim).expect("the primitive is defined on this type");
-            let ([a, b, c], out) = (step.args.map(|slot| &slots[slot]), &slots[step.result]);
+        let mut steps = &program.steps[..];
+        while let Some(Call { kernel, args, result }) = job.table.next_call(compute, &mut steps) {
+            let ([a, b, c], out) = (args.map(|slot| &slots[slot]), &slots[result]);
             let uniform = u32::from(a.col == 0) | u32::from(b.col == 0) << 1 | u32::from(c.col == 0) << 2;
             for row in 0..run.rows {
                 let at = |tile: &Tile| tile.address.wrapping_offset(row as isize * tile.row * size as isize);
-                // SAFETY: each slot is a usable tile of an operand, a room, or blocks of one number. A step that
-                // writes over an input is the last.
+                // SAFETY: each slot is a usable tile of an operand, a room, or blocks of one number. No step reads
+                // an input that is overwritten.
                 unsafe { kernels::apply(kernel, [at(a), at(b), at(c)], at(out), run.cols, uniform, size) };
             }
         }

@@ -1,0 +1,132 @@
+use crate::{assert_refused, values};
+use shapewise::nn::*;
+use shapewise::optim::{Adam, LossScaler, Schedule, Sgd};
+use shapewise::prelude::*;
+
+fn scalar(value: f32) -> Param<Rank0> {
+    Param::from(Cpu::default().tensor(value))
+}
+
+fn read(param: &Param<Rank0>) -> Tensor<Rank0, f32, Cpu, Traced> {
+    param.tensor()
+}
+
+#[test]
+fn a_tied_weight_is_stepped_once() {
+    let w = scalar(1.0);
+    let mut model = (w.clone(), w);
+    let gradients = (2.0 * read(&model.0) + 3.0 * read(&model.1)).backward();
+    Sgd::new(0.125).step(&mut model, &gradients);
+    assert_eq!((read(&model.0).item(), read(&model.1).item(), model.parameter_count()), (0.375, 0.375, 1));
+}
+
+#[test]
+fn a_fork_has_parameters_of_its_own_and_keeps_its_ties() {
+    let w = scalar(1.0);
+    let (mut model, mut sgd) = ((w.clone(), w), Sgd::new(0.5));
+    let mut fork = model.fork();
+    let gradients = (read(&fork.0) + read(&fork.1)).backward();
+    assert_refused(sgd.try_step(&mut model, &gradients), &["no parameter"]);
+    sgd.step(&mut fork, &gradients);
+    assert_eq!([&model.0, &fork.0, &fork.1].map(|w| read(w).item()), [1.0, 0.0, 0.0]);
+}
+
+#[test]
+fn a_step_changes_no_tensor_that_was_read_before_it() {
+    let (mut w, mut adam) = (Param::from(Cpu::default().ones_of::<_, f32>((5000,))), Adam::new(0.5));
+    let mut seen = Vec::new();
+    for _ in 0..2 {
+        let gradients = w.tensor::<Traced>().sum().backward();
+        adam.step(&mut w, &gradients);
+        seen.push((w.tensor::<NoTape>(), adam.state().unwrap().get::<(usize,), f32>(".exp_avg").unwrap()));
+    }
+    shapewise::testing::assert_close!(
+        Tensor::stack::<0>(&[seen[0].0.max(), seen[0].1.max()]),
+        seen[0].0.device().tensor_from_vec(vec![0.5, 0.1], (2,))
+    );
+}
+
+#[test]
+fn frozen_parameters_stay_even_under_weight_decay() {
+    let (mut model, mut adamw) = ((scalar(1.0), scalar(1.0)), Adam::adamw(0.1).weight_decay(0.5));
+    model.0.freeze();
+    let gradients = (read(&model.0) * read(&model.1)).backward();
+    adamw.step(&mut model, &gradients);
+    assert!(model.0.gradient(&gradients).is_none() && read(&model.0).item() == 1.0 && read(&model.1).item() < 1.0);
+    model.unfreeze();
+    assert!(model.0.gradient(&read(&model.0).backward()).is_some());
+}
+
+#[test]
+fn accumulated_gradients_are_those_of_the_whole_batch() {
+    let dev = Cpu::seeded(1);
+    let (model, x) = (Linear::new(&dev, 3, 2), dev.normal_of::<_, f32>((7, 3)));
+    let gradients_of = |x: Tensor<(usize, usize)>| model.forward(x.with_tape::<Traced>()).square().sum().backward();
+    let mut total = Gradients::default();
+    Batches::shuffled(&x, 3).for_each(|batch| total.accumulate(gradients_of(batch)));
+    shapewise::testing::assert_close!(
+        model.weight.gradient(&total).unwrap(),
+        model.weight.gradient(&gradients_of(x)).unwrap()
+    );
+}
+
+#[test]
+fn clipping_counts_the_models_parameters_alone() {
+    let (model, input) = ((scalar(0.0), scalar(0.0)), Cpu::default().tensor(0.0f32).traced());
+    let mut gradients = (read(&model.0) * 3e30 + read(&model.1) * 4e30 + &input * 100.0).backward();
+    assert!((gradients.clip_norm(&model, 1.0) / 5e30 - 1.0).abs() < 1e-6);
+    assert!((gradients.norm(&model) - 1.0).abs() < 1e-6 && gradients.get(&input).item() == 100.0);
+}
+
+#[test]
+fn the_scaler_saves_small_gradients_and_skips_overflows() {
+    let (mut w, mut sgd) = (scalar(0.0), Sgd::new(1.0));
+    let loss = |w: &Param<Rank0>, slope: f64| (read(w).to_dtype::<f16>() * slope).to_dtype::<f32>() * slope;
+    assert_eq!(w.gradient(&loss(&w, 2f64.powi(-15)).backward()).unwrap().item(), 0.0);
+    let mut scaler = LossScaler::new(65_536.0, 2);
+    let outcomes = [2f64.powi(-15), 1.0, 0.0, 0.0].map(|slope| {
+        let gradients = scaler.scale(&loss(&w, slope)).backward();
+        (scaler.step(&mut sgd, &mut w, gradients), scaler.factor())
+    });
+    assert_eq!(outcomes, [(true, 65_536.0), (false, 32_768.0), (true, 32_768.0), (true, 65_536.0)]);
+    assert_eq!(read(&w).item(), -(2f32.powi(-30)));
+}
+
+#[test]
+fn half_activations_leave_the_weights_and_their_gradients_f32() {
+    let dev = Cpu::default();
+    let model = (
+        Conv2d::new(&dev, 1, 2, [2, 2], Default::default()),
+        BatchNorm::new(&dev, 2),
+        Flatten,
+        Linear::new(&dev, 8, 3),
+        LayerNorm::new(&dev, 3),
+    );
+    let x = dev.normal_of::<_, bf16>((4, 1, 3, 3));
+    let y: Tensor<_, bf16, _, _> = model.forward(x.with_tape::<Traced>());
+    assert!(
+        y.sum().backward().by_name(&model).iter().all(|(_, gradient)| gradient.kind() == shapewise::dtype::Kind::F32)
+    );
+    shapewise::testing::assert_close!(
+        y.to_dtype::<f32>(),
+        model.forward(x.to_dtype::<f32>()),
+        atol = 0.05,
+        rtol = 0.05
+    );
+}
+
+#[test]
+fn bad_settings_change_nothing() {
+    let mut w = scalar(1.0);
+    let (before, gradients) = (values(&w), read(&w).backward());
+    assert_refused(Sgd::new(f64::NAN).try_step(&mut w, &gradients), &["rate is NaN"]);
+    assert_refused(Adam::new(0.1).betas(0.9, 1.0).try_step(&mut w, &gradients), &["second beta is 1"]);
+    assert_eq!(values(&w), before);
+}
+
+#[test]
+fn schedules_have_pytorchs_rates() {
+    assert_eq!([0, 2, 3, 6].map(|step| Schedule::step(1.0, 3, 0.5).rate_at(step)), [1.0, 1.0, 0.5, 0.25]);
+    assert!((Schedule::cosine(1.0, 0.2, 6).rate_at(2) - 0.8).abs() < 1e-15);
+    assert_eq!([0, 1, 50].map(|step| Schedule::constant(2.0).with_warmup(2).rate_at(step)), [1.0, 2.0, 2.0]);
+}
