@@ -54,3 +54,20 @@ mod sealed {
     #[diagnostic::on_unimplemented(message = "`{Self}` is neither a number nor a dense tensor")]
     pub trait Dense: Sealed {}
 }
+
+/// Runs the examples in the manual.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($page:ident $file:literal)*) => { $(#[doc = include_str!(concat!("../docs/", $file))] mod $page {})* };
+    }
+    pages! {
+        shapes "shapes.md"
+        element_types "element-types.md"
+        gradients "gradients.md"
+        fusion "fusion.md"
+        training "training.md"
+        files "files.md"
+        performance "performance.md"
+    }
+}

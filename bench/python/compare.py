@@ -147,9 +147,13 @@ def arguments(workloads: list[str]) -> argparse.Namespace:
     return args
 
 
-def main() -> None:
+def read_targets() -> dict[str, float]:
     with (BENCH / "targets.tsv").open() as file:
-        targets = {row["workload"]: float(row["target"]) for row in csv.DictReader(file, delimiter="\t")}
+        return {row["workload"]: float(row["target"]) for row in csv.DictReader(file, delimiter="\t")}
+
+
+def main() -> None:
+    targets = read_targets()
     args = arguments(list(targets))
     cores = os.environ.get("SHAPEWISE_THREADS") or str(len(os.sched_getaffinity(0)))
     os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "RAYON_NUM_THREADS", "MATMUL_NUM_THREADS"], cores))
