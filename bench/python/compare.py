@@ -30,7 +30,7 @@ class Worker:
         if library in PYTHON_PEERS:
             program = [sys.executable, "-B", str(BENCH / "python/worker.py")]
         else:
-            build = os.environ.get("BENCH_DEVICE") or ("ours" if library == OURS else "peers")
+            build = os.environ.get("BENCH_DEVICE") or {OURS: "ours", "burn": "burn"}.get(library, "peers")
             program = [str(BENCH / "target" / build / "release/shapewise-bench")]
         self.library = library
         self.process = subprocess.Popen(
@@ -133,11 +133,13 @@ def arguments(workloads: list[str]) -> argparse.Namespace:
     parser.add_argument("--device", choices=["cpu"], help="cpu, or cuda, which has options of its own")
     parser.add_argument("--only", type=names, default=workloads, metavar="A,B", help="the workloads to run")
     parser.add_argument("--peers", type=names, default=RUST_PEERS + PYTHON_PEERS, metavar="A,B")
+    parser.add_argument("--burn", action="store_true", help="also time burn, which takes minutes to build")
     parser.add_argument("--tsv", type=Path, metavar="FILE", help="also write the timings there")
     parser.add_argument("--mts", type=Path, metavar="FILE", help="the TensorMap that labelled_divide needs")
     parser.add_argument("--samples", type=int, default=15)
     parser.add_argument("--square", nargs=2, default=["1024", "1024"], metavar=("ROWS", "COLS"))
     args = parser.parse_args()
+    args.peers = args.peers + ["burn"] * args.burn
     if unknown := [name for name in args.only if name not in workloads]:
         parser.error(f"no workload {unknown[0]}; there are {', '.join(workloads)}")
     if args.mts and not args.mts.is_file():

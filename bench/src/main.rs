@@ -4,6 +4,8 @@
 //! - `time COUNT` runs that workload so many times, and answers the microseconds per run.
 #[cfg(feature = "cuda")]
 mod bare;
+#[cfg(feature = "burn")]
+mod burn;
 mod case;
 #[cfg(feature = "ours")]
 mod ours;
@@ -19,6 +21,8 @@ fn setup(library: &str, workload: &str, square: Square) -> Option<Case> {
         "shapewise" => ours::setup(workload, square),
         #[cfg(feature = "cuda")]
         "bare" => bare::setup(workload, square),
+        #[cfg(feature = "burn")]
+        "burn" => burn::setup(workload, square),
         #[cfg(feature = "peers")]
         _ => peers::setup(library, workload, square),
         #[cfg(not(feature = "peers"))]
