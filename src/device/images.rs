@@ -15,7 +15,7 @@ impl Array {
         let (maxima, places) =
             (Self::uninit(op, x.backend(), &dims, x.kind())?, Self::uninit(op, x.backend(), &dims, Kind::I64)?);
         // SAFETY: `x` is dense and of a compute type, no window is all padding, and the outputs are new.
-        unsafe { kernels.max_pool(&x, sliding, &maxima, &places) };
+        unsafe { kernels.max_pool(&x, sliding, &maxima, &places)? };
         Ok(Some((maxima.dense_as(op, self.kind())?, places)))
     }
 
@@ -27,7 +27,7 @@ impl Array {
         let patches = self.dense_as(op, self.kind().compute())?;
         let out = Self::uninit(op, self.backend(), images, patches.kind())?;
         // SAFETY: the patches are dense, of a compute type, and those of the new `out`.
-        unsafe { kernels.sum_patches(&patches, sliding, &out) };
+        unsafe { kernels.sum_patches(&patches, sliding, &out)? };
         out.dense_as(op, self.kind()).map(Some)
     }
 }

@@ -147,8 +147,8 @@ pub trait Primitives: Any + Debug + Send + Sync {
 pub trait ImagePrimitives {
     /// The maximum, or a NaN, of each window, and as an `i64` where in its plane it first is. There is no dilation,
     /// and no window is all padding.
-    unsafe fn max_pool(&self, x: &Array, sliding: Sliding, maxima: &Array, places: &Array);
+    unsafe fn max_pool(&self, x: &Array, sliding: Sliding, maxima: &Array, places: &Array) -> Result<()>;
 
     /// Each element of `images` as the sum of its places in `patches`. There is no padding.
-    unsafe fn sum_patches(&self, patches: &Array, sliding: Sliding, images: &Array);
+    unsafe fn sum_patches(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()>;
 }

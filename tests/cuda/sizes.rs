@@ -1,5 +1,6 @@
 //! Sizes and layouts that reach every launch geometry, held to the CPU's results.
 use crate::{gpu, same, scrambled, whole};
+use shapewise::nn::{Conv2dOptions, Pool2dOptions};
 use shapewise::prelude::*;
 
 #[test]
@@ -183,6 +184,21 @@ fn sparse_products_take_any_row_length_and_width() {
             let indices = dev.tensor_from_vec(indices, (Const::<2>, entries));
             let values = whole::<f32, _>(dev, &[entries], 3).with_shape::<(usize,)>();
             shapewise::sparse::Coo::new(&indices, &values, (rows, 500)).matmul(&whole::<f32, _>(dev, &[500, n], 4))
+        });
+    }
+}
+
+#[test]
+fn images_take_any_window() {
+    for case @ (kernel, stride, padding) in
+        [([2, 2], [2, 2], [0, 0]), ([3, 2], [1, 3], [1, 1]), ([3, 3], [2, 1 << 32], [1, 0])]
+    {
+        same!(case, |dev| {
+            let x = whole::<f32, _>(dev, &[3, 4, 41, 38], 1).traced();
+            let weight = whole::<f32, _>(dev, &[2, 4, kernel[0], kernel[1]], 2);
+            let pooled = x.max_pool2d(Pool2dOptions { kernel, stride, padding });
+            let convolved = x.conv2d(&weight, Conv2dOptions { stride, padding, dilation: [2, 1], groups: 1 });
+            (pooled.square().sum() + convolved.square().sum()).backward().get(&x)
         });
     }
 }

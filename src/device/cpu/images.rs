@@ -3,20 +3,23 @@ use super::arith::{Arith, with_compute};
 use super::{Kernels, team};
 use crate::device::Array;
 use crate::device::primitives::ImagePrimitives;
+use crate::error::Result;
 use crate::shape::sliding::Sliding;
 use fearless_simd::dispatch;
 use std::hint::select_unpredictable;
 use std::slice;
 
 impl ImagePrimitives for Kernels {
-    unsafe fn max_pool(&self, x: &Array, sliding: Sliding, maxima: &Array, places: &Array) {
+    unsafe fn max_pool(&self, x: &Array, sliding: Sliding, maxima: &Array, places: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
-        unsafe { max_pool(self, x, sliding, maxima, places) }
+        unsafe { max_pool(self, x, sliding, maxima, places) };
+        Ok(())
     }
 
-    unsafe fn sum_patches(&self, patches: &Array, sliding: Sliding, images: &Array) {
+    unsafe fn sum_patches(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
-        unsafe { sum_patches(self, patches, sliding, images) }
+        unsafe { sum_patches(self, patches, sliding, images) };
+        Ok(())
     }
 }
 

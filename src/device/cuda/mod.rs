@@ -4,6 +4,7 @@ mod cache;
 mod compiler;
 mod formula;
 mod gpu;
+mod images;
 mod index;
 mod map;
 mod matmul;
@@ -13,7 +14,7 @@ mod rows;
 mod source;
 mod transfer;
 
-use super::primitives::{Around, Map, Picks, Primitives};
+use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives};
 use super::{Array, Backend, CompressedRows, Device, Fold, Generator};
 use crate::error::Result;
 use crate::sealed::Sealed;
@@ -133,6 +134,10 @@ impl Primitives for Kernels {
 
     fn health(&self) -> Result<()> {
         self.0.synchronize()
+    }
+
+    fn images(&self) -> Option<&dyn ImagePrimitives> {
+        Some(self)
     }
 
     fn allocate(&self, bytes: usize) -> Option<NonNull<u8>> {

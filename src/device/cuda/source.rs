@@ -21,6 +21,7 @@ pub(super) enum Kernel {
     Sort,
     Matmul(Kind),
     Sparse(Kind),
+    Images(Kind),
     Uniform(Kind),
 }
 
@@ -41,6 +42,7 @@ impl Kernel {
             Self::Sort => &[c"sort"],
             Self::Matmul(_) => &[c"matmul"],
             Self::Sparse(_) => &[c"sparse"],
+            Self::Images(_) => &[c"max_pool", c"sum_patches"],
             Self::Uniform(_) => &[c"uniform"],
         }
     }
@@ -70,6 +72,7 @@ impl Kernel {
             Self::Sort => files!("sort").into(),
             Self::Matmul(kind) => typed(kind, files!("prims" "totals" "matmul")),
             Self::Sparse(kind) => typed(kind, files!("prims" "totals" "sparse")),
+            Self::Images(kind) => typed(kind, files!("prims" "images")),
             Self::Uniform(kind) => typed(&kind.compute(), &format!("typedef {kind:?} Out;\n{}", files!("uniform"))),
         };
         let offset = if wide { "long long" } else { "int" };
