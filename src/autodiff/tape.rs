@@ -3,17 +3,19 @@ use crate::dtype::Float;
 use crate::sealed::Sealed;
 
 /// The tape of a tensor that records nothing.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct NoTape;
 
 /// The tape of a tensor that records how it was made, so that it can be differentiated.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Traced;
 
 /// [`NoTape`] or [`Traced`]. The supertraits are laws, so generic code need not ask for them.
 pub trait Tape:
     Sealed
-    + Clone
+    + Copy
+    + Default
+    + std::fmt::Debug
     + Send
     + Sync
     + 'static

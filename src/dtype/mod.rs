@@ -7,7 +7,7 @@ mod scalar;
 pub use half::{bf16, f16};
 pub use kind::Kind;
 pub(crate) use kind::with_kind;
-pub use promote::{Common, Promote, Promoted};
+pub use promote::{Common, Fits, Promote, Promoted};
 pub(crate) use scalar::Number;
 pub use scalar::{Scalar, Weak};
 

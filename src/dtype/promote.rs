@@ -75,3 +75,14 @@ impl<L: Promote<R>, R> Common<R> for L {
 impl Common<bool> for bool {
     type Output = bool;
 }
+
+/// A scalar that leaves elements `E` in their type: any beside floats, and an `E` beside integers.
+// As a bound on `E`, this would make generic code infer that the scalar is an `E`, and refuse a literal.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a number that elements `{E}` can be limited to",
+    label = "floats take any number, and integers one of their own type"
+)]
+pub trait Fits<E>: Scalar {}
+
+#[diagnostic::do_not_recommend]
+impl<X: Scalar, E: Promote<Weak<X>, Output = E>> Fits<E> for X {}

@@ -8,7 +8,7 @@ use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
 /// `N` vectors of size `W`, looked up by index. Integers carry no tape, so a lookup names one. As a layer it takes
-/// `(indices, Traced)` or `(indices, NoTape)`.
+/// `(indices, Traced)` or `(indices, NoTape)`; generic code passes `T::default()`.
 #[doc = example!(
     "let table = shapewise::nn::Embedding::new(&dev, 100, Const::<4>);"
     "let vectors = table.lookup(&dev.tensor([[7i64, 7, 3]]), Traced);"

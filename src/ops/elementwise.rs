@@ -2,7 +2,7 @@
 use super::zip::{Real, Zip, Zipped, ZippedReal};
 use crate::autodiff::{Arg, Map};
 use crate::device::Device;
-use crate::dtype::{Dtype, Float, Num, Promote, Scalar, Weak};
+use crate::dtype::{Dtype, Fits, Float, Num, Scalar};
 use crate::error::{Result, or_panic};
 use crate::kernel::{BinaryOp, Expr, UnaryOp, expr};
 use crate::shape::Shape;
@@ -85,21 +85,21 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// Limits to `min..=max`, and gives `max` if they are reversed. NaN stays NaN, and the gradient passes at
         /// the bounds.
         #[doc = example!("assert_eq!(dev.tensor([-4.0, 0.5, 2.0]).clamp(0.0, 1.0).array(), [0.0, 0.5, 1.0]);")]
-        fn clamp | try_clamp[X: Scalar](&self, min: X, max: X) -> Self where [E: Promote<Weak<X>, Output = E>] {
+        fn clamp | try_clamp[X: Fits<E>](&self, min: X, max: X) -> Self {
             Map::new("clamp", expr!(|x, min, max| x.clamp(min, max)), E::KIND)
                 .run(&mut [Arg::Shared(&self.value), Arg::Number(min.number()), Arg::Number(max.number())])
         }
 
         /// [`clamp`](Self::clamp) from below only.
         #[doc = example!("assert_eq!(dev.tensor([-4i32, 2]).clamp_min(1).array(), [1, 2]);")]
-        fn clamp_min | try_clamp_min[X: Scalar](&self, min: X) -> Self where [E: Promote<Weak<X>, Output = E>] {
+        fn clamp_min | try_clamp_min[X: Fits<E>](&self, min: X) -> Self {
             Map::new("clamp_min", expr!(|x, min| x.clamp_min(min)), E::KIND)
                 .run(&mut [Arg::Shared(&self.value), Arg::Number(min.number())])
         }
 
         /// [`clamp`](Self::clamp) from above only.
         #[doc = example!("assert_eq!(dev.tensor([-4i32, 2]).clamp_max(1).array(), [-4, 1]);")]
-        fn clamp_max | try_clamp_max[X: Scalar](&self, max: X) -> Self where [E: Promote<Weak<X>, Output = E>] {
+        fn clamp_max | try_clamp_max[X: Fits<E>](&self, max: X) -> Self {
             Map::new("clamp_max", expr!(|x, max| x.clamp_max(max)), E::KIND)
                 .run(&mut [Arg::Shared(&self.value), Arg::Number(max.number())])
         }

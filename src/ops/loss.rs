@@ -5,7 +5,7 @@ use crate::device::Device;
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result};
 use crate::kernel::{BinaryOp, SharedExpr, Var, expr};
-use crate::shape::{Broadcast, Dim, DynShape, MaybeVector, Rank0, Shape, proofs};
+use crate::shape::{Broadcast, Logits, Rank0, Shape, proofs};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
@@ -36,10 +36,16 @@ impl Value {
 
     fn cross_entropy(&self, classes: &Self) -> Result<Self> {
         let op = "cross_entropy";
-        if self.rank() != 2 || classes.dims()[..] != self.dims()[..1] {
-            return Err(Error::incompatible(op, self.dims(), classes.dims(), "it needs logits [n, c] and classes [n]"));
+        let last = classes.rank();
+        if self.rank() != last + 1 || classes.dims()[..] != self.dims()[..last] {
+            return Err(Error::incompatible(
+                op,
+                self.dims(),
+                classes.dims(),
+                "it needs logits [.., c] and classes [..]",
+            ));
         }
-        let picked = self.widened(op)?.softmax(op, 1, true)?.gathered(op, 1, &classes.unsqueeze(op, 1)?.array)?;
+        let picked = self.widened(op)?.softmax(op, -1, true)?.gathered(op, last, &classes.unsqueeze(op, -1)?.array)?;
         Reduction::run(op, &picked, None, false, |over| {
             let total = Map::new(op, expr!(|log_p| -log_p), picked.kind()).summed(&[over.x.into()], over.axes)?;
             over.divided(total, over.count(), self.kind())
@@ -47,33 +53,22 @@ impl Value {
     }
 }
 
-impl<N: Dim, C: Dim, E: Float, D: Device, T: Tape> Tensor<(N, C), E, D, T> {
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
-        /// The mean loss of these logits against one class per row.
+        /// The mean loss of these logits, `[.., c]`, against one class per row, `[..]`. The classes lie along the
+        /// last axis, as in `[batch, length, vocabulary]`; PyTorch wants them along axis 1.
         #[doc = example!(
             "let logits = dev.tensor([[0.0, 0.0]]).traced();"
             "let loss = logits.cross_entropy(&dev.tensor([1i64]));"
             "assert_eq!(loss.item(), std::f64::consts::LN_2);"
             "assert_eq!(loss.backward().get(&logits).array(), [[0.5, -0.5]]);"
+            "assert_eq!(dev.tensor([[[0.0, 900.0], [0.0, 900.0]]]).cross_entropy(&dev.tensor([[0, 1]])).item(), 450.0);"
         )]
-        fn cross_entropy | try_cross_entropy(&self, classes: &Tensor<(N,), i64, D>) -> Tensor<Rank0, E, D, T> {
+        fn cross_entropy | try_cross_entropy[R](&self, classes: &Tensor<R, i64, D>) -> Tensor<Rank0, E, D, T>
+        where [S: Logits<R>, E: Float] {
             self.value.cross_entropy(&classes.value)
         }
-    }
-}
 
-impl<E: Float, D: Device, T: Tape> Tensor<DynShape, E, D, T> {
-    twins! {
-        /// The mean loss of these logits, `[n, c]`, against one class per row.
-        #[doc = example!("assert_eq!(dev.tensor([[0.0, 900.0]]).to_dyn().cross_entropy(&dev.tensor([0i64])).item(), 900.0);")]
-        fn cross_entropy | try_cross_entropy(&self, classes: &Tensor<impl MaybeVector, i64, D>) -> Tensor<Rank0, E, D, T> {
-            self.value.cross_entropy(&classes.value)
-        }
-    }
-}
-
-impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
-    twins! {
         /// The mean squared difference from a target of the same sizes.
         #[doc = example!("assert_eq!(dev.tensor([1.0, 2.0]).mse(&dev.tensor([1.0, 4.0])).item(), 2.0);")]
         fn mse | try_mse[R: Shape, U](&self, target: &Tensor<R, E, D, U>) -> Tensor<Rank0, E, D, Merged<T, U>>

@@ -1,6 +1,7 @@
 //! The ops, a file per family, each with its gradient rule. Most are methods of [`Tensor`](crate::Tensor).
 mod arithmetic;
 mod attention;
+mod categorical;
 mod checkpoint;
 mod compare;
 mod conv;

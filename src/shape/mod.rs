@@ -1,6 +1,7 @@
 //! Dimensions, shapes and their laws, in types and at run time.
 mod axis;
 mod broadcast;
+mod classes;
 mod dim;
 pub(crate) mod dims;
 mod images;
@@ -14,6 +15,7 @@ pub(crate) mod sliding;
 
 pub use axis::{Axis, NewAxis};
 pub use broadcast::{Broadcast, BroadcastDim, Broadcasted, NotOne};
+pub use classes::Logits;
 pub use dim::{Const, ConstDim, Dim, One, SameDim};
 pub use dims::MAX_RANK;
 pub use images::Images;
