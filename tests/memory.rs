@@ -55,6 +55,7 @@ fn memory_is_what_the_job_needs() {
     a_fused_chain_allocates_only_its_results(&dev);
     owned_operands_give_up_their_buffers(&dev);
     checkpoints_cut_the_peak(&dev);
+    shuffled_batches_copy_a_strided_view_once(&dev);
 }
 
 fn the_pool_reuses_buffers_within_its_limit(dev: &Cpu) {
@@ -113,4 +114,9 @@ fn checkpoints_cut_the_peak(dev: &Cpu) {
     let (plain, checkpointed) = (peak_with(&block), peak_with(&|x| checkpoint(&x, block.clone())));
     assert!(plain >= 3 * checkpointed, "{plain} bytes without checkpoints, and {checkpointed} with");
     shapewise::approx::assert_relative_eq!(gradients[0], gradients[1], max_relative = 1e-5);
+}
+
+fn shuffled_batches_copy_a_strided_view_once(dev: &Cpu) {
+    let samples = dev.ones_of::<_, f32>((1024, 512)).t();
+    assert_eq!(large_allocations(|| shapewise::nn::Batches::shuffled(&samples, 16).count()), (1, 32));
 }

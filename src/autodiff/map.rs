@@ -263,6 +263,11 @@ impl MapRule {
 
     /// The gradient of one operand, as a formula that is itself recorded.
     fn recorded(&self, step: &mut Step, gradient: &Value, operand: usize) -> Result<()> {
+        // Each order adds a cotangent to the operands, and sets of those are bits of a `u64`.
+        if self.saved.len() + 2 > u64::BITS as usize {
+            let reason = "each order of derivative adds an operand to its formula, which holds at most 64";
+            return Err(Error::NoDerivative { op: self.op, reason });
+        }
         let expr = self.expr.gradient(1 << operand);
         let read = |(i, saved): (usize, &Saved)| match saved {
             Saved::Array(array) if expr.program.reads_input(i) => Some(step.operand(i, array)),

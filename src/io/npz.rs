@@ -27,7 +27,15 @@ pub(crate) struct Members<R> {
 impl<R: Read + Seek> Members<R> {
     pub(crate) fn open(mut reader: R) -> Result<Self> {
         let len = file::remaining(&mut reader)?;
-        Ok(Self { archive: ZipArchive::new(reader).map_err(zip_error)?, len })
+        let mut archive = ZipArchive::new(reader).map_err(zip_error)?;
+        // Each member's bound rests on its own bytes. Shared ones would let a small file inflate without limit.
+        if archive.has_overlapping_files().map_err(zip_error)? {
+            return Err(Error::Format {
+                format: "npz",
+                reason: "its members overlap each other or its directory".into(),
+            });
+        }
+        Ok(Self { archive, len })
     }
 
     /// The names of the `.npy` members, without that ending. macOS adds look-alikes when it zips a folder.

@@ -6,6 +6,7 @@ use crate::error::{Error, Result, or_panic};
 use crate::shape::{Axis, dims};
 use crate::tape::Tape;
 use crate::tensor::{Create, Tensor, example};
+use std::cell::Cell;
 
 const OP: &str = "Batches";
 
@@ -72,9 +73,15 @@ tuples! {
 )]
 pub struct Batches<X> {
     samples: X,
-    order: Option<Value>,
+    shuffle: Option<Shuffle>,
     size: usize,
     rest: std::ops::Range<usize>,
+}
+
+struct Shuffle {
+    order: Value,
+    /// Each tensor of the samples, dense. Picking from a strided view would copy all of it for every batch.
+    tables: Vec<Value>,
 }
 
 impl<X: Samples> Batches<X> {
@@ -101,7 +108,7 @@ impl<X: Samples> Batches<X> {
         if size == 0 {
             return Err(Error::argument(OP, "a batch needs a size of 1 or more"));
         }
-        Ok(Self { samples, order: None, size, rest: 0..len })
+        Ok(Self { samples, shuffle: None, size, rest: 0..len })
     }
 
     /// As [`new`](Self::new), in an order drawn from the samples' device, so a seed repeats it.
@@ -114,7 +121,9 @@ impl<X: Samples> Batches<X> {
     pub fn try_shuffled(samples: X, size: usize) -> Result<Self> {
         let batches = Self::try_new(samples, size)?;
         let order = X::Device::of(batches.samples.values()[0].backend()).try_permutation(batches.rest.end)?;
-        Ok(Self { order: Some(order.value), ..batches })
+        let dense = |all: &Value| Ok(all.linear(all.array.dense_as(OP, all.kind())?, Ok));
+        let tables = batches.samples.values().into_iter().map(dense).collect::<Result<_>>()?;
+        Ok(Self { shuffle: Some(Shuffle { order: order.value, tables }), ..batches })
     }
 
     /// `next`, with an error in place of the panic.
@@ -123,8 +132,11 @@ impl<X: Samples> Batches<X> {
         if len == 0 {
             return Ok(None);
         }
-        let batch = self.samples.batch(&|all| match &self.order {
-            Some(order) => all.gathered(OP, 0, &order.narrowed(OP, 0, start, len).array),
+        let next = Cell::new(0);
+        let batch = self.samples.batch(&|all| match &self.shuffle {
+            Some(Shuffle { order, tables }) => {
+                tables[next.replace(next.get() + 1)].gathered(OP, 0, &order.narrowed(OP, 0, start, len).array)
+            }
             None => Ok(all.narrowed(OP, 0, start, len)),
         })?;
         self.rest.start += len;

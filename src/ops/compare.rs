@@ -9,6 +9,11 @@ use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Operand, Tensor, example, twins};
 use std::ops::{BitAnd, BitOr, BitXor, Not};
 
+/// A scalar as an `E` holds it. Half types compare in `f32`, where a stored 0.1 would differ from the scalar 0.1.
+fn rounded<E: Dtype>(arg: Arg) -> Arg {
+    if let Arg::Number(number) = arg { Arg::Number(E::from_number(number).to_number()) } else { arg }
+}
+
 macro_rules! comparisons {
     ($($name:ident | $try:ident $sign:tt => $gives:literal;)*) => {
         twins! {$(
@@ -16,7 +21,7 @@ macro_rules! comparisons {
             #[doc = example!(concat!("assert_eq!(dev.tensor([1.0, 2.0, 3.0, f32::NAN]).", stringify!($name), "(2).array(), ", $gives, ");"))]
             fn $name | $try[R](&self, mut rhs: R) -> Mask<Self, R, D> where [Self: Compare<R>] {
                 Map::mask(stringify!($name), expr!(|a, b| a.$name(b).0), <Self as Compare<R>>::Elem::KIND)
-                    .run(&mut [Arg::Shared(&self.value), Self::other(&mut rhs)])
+                    .run(&mut [Arg::Shared(&self.value), rounded::<<Self as Compare<R>>::Elem>(Self::other(&mut rhs))])
             }
         )*}
     };

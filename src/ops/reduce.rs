@@ -17,6 +17,9 @@ pub(crate) struct Reduction<'a> {
     pub(crate) axes: AxisSet,
 }
 
+/// In `f32`, squares overflow from 2e19 and vanish below 3e-23, long before a norm or a spread does.
+const SQUARES: Kind = Kind::F64;
+
 /// A square root whose derivative at 0 is 0, as that of a norm is taken to be.
 struct RootOfSquares;
 
@@ -121,26 +124,32 @@ impl Reduction<'_> {
     /// The mean in two terms, `rough` and `rest`, and the sum of squared deviations from it. With the mean rounded
     /// to one number, deviations would be wrong wherever it is far larger than the spread. `x` has a compute type.
     pub(crate) fn moments(self) -> Result<[Value; 3]> {
+        self.moments_as(self.x.kind())
+    }
+
+    fn moments_as(self, kind: Kind) -> Result<[Value; 3]> {
         let Self { op, x, axes } = self;
-        let rough = Reduction { x: &x.detached(), ..self }.mean()?;
-        let gaps = Map::new(op, expr!(|x, rough| x - rough), x.kind()).summed(&[x.into(), (&rough).into()], axes)?;
-        let rest = self.divided(gaps, self.count(), x.kind())?;
-        let squares = Map::new(op, expr!(|x, rough, rest| (x - rough - rest).square()), x.kind());
+        let rough = self.divided(Reduction { x: &x.detached(), ..self }.sum_as(kind)?, self.count(), kind)?;
+        let gaps = Map::new(op, expr!(|x, rough| x - rough), kind).summed(&[x.into(), (&rough).into()], axes)?;
+        let rest = self.divided(gaps, self.count(), kind)?;
+        let squares = Map::new(op, expr!(|x, rough, rest| (x - rough - rest).square()), kind);
         let squares = squares.summed(&[x.into(), (&rough).into(), (&rest).into()], axes)?;
         Ok([rough, rest, squares])
     }
 
-    fn var_as(self, ddof: usize, kind: Kind) -> Result<Value> {
-        let [.., squares] = Reduction { x: &self.x.widened(self.op)?, ..self }.moments()?;
-        self.divided(squares, (self.count() - ddof as f64).max(0.0), kind)
+    fn var(self, ddof: usize) -> Result<Value> {
+        let [.., squares] = Reduction { x: &self.x.widened(self.op)?, ..self }.moments_as(SQUARES)?;
+        self.divided(squares, (self.count() - ddof as f64).max(0.0), SQUARES)
     }
 
     fn root(self, squares: &Value) -> Result<Value> {
-        Map::new(self.op, expr!(|squares| squares.apply(RootOfSquares)), self.x.kind()).of([squares])
+        Map::new(self.op, expr!(|squares| squares.apply(RootOfSquares)), SQUARES)
+            .of([squares])?
+            .cast(self.op, self.x.kind())
     }
 
     fn norm(self) -> Result<Value> {
-        let squares = Map::new(self.op, expr!(|x| x.square()), self.x.kind().compute());
+        let squares = Map::new(self.op, expr!(|x| x.square()), SQUARES);
         self.root(&squares.summed(&[self.x.into()], self.axes)?)
     }
 
@@ -243,7 +252,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// The variance, dividing by `n - ddof`: `ddof` is 0 for a population and 1 for a sample. It stays accurate
         /// when the mean is far larger than the spread.
         var | try_var, var_axis | try_var_axis, var_keep | try_var_keep, var_axes | try_var_axes,
-        var_axes_keep | try_var_axes_keep (ddof = "0") -> E, T, where [E: Float] |over| over.var_as(ddof, E::KIND);
+        var_axes_keep | try_var_axes_keep (ddof = "0") -> E, T, where [E: Float]
+            |over| over.var(ddof)?.cast("var", E::KIND);
         "[[1.0, 3.0], [5.0, 11.0]]" => "14.0", "[1.0, 9.0]"
     }
 
@@ -251,12 +261,13 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// The square root of [`var`](Self::var). Its gradient is 0 where it is 0.
         std | try_std, std_axis | try_std_axis, std_keep | try_std_keep, std_axes | try_std_axes,
         std_axes_keep | try_std_axes_keep (ddof = "0") -> E, T, where [E: Float]
-            |over| over.root(&over.var_as(ddof, E::KIND.compute())?);
+            |over| over.root(&over.var(ddof)?);
         "[[1.0, 7.0], [9.0, 15.0]]" => "5.0", "[3.0, 3.0]"
     }
 
     reduction! {
-        /// The Euclidean norm. Its gradient is 0 where it is 0.
+        /// The Euclidean norm, summed in `f64` so that the squares of a narrower type stay in range. Its gradient is 0
+        /// where it is 0.
         norm | try_norm, norm_axis | try_norm_axis, norm_keep | try_norm_keep, norm_axes | try_norm_axes,
         norm_axes_keep | try_norm_axes_keep () -> E, T, where [E: Float] |over| over.norm();
         "[[3.0, 4.0], [0.0, 12.0]]" => "13.0", "[5.0, 12.0]"

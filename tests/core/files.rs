@@ -98,3 +98,15 @@ fn a_save_keeps_links_and_permissions() {
     assert_eq!(Tensor::<Rank0, i32>::load_npy(&dev, &real).unwrap().item(), 2);
     assert_eq!(fs::metadata(&real).unwrap().permissions().mode() & 0o777, 0o640);
 }
+
+#[test]
+fn an_archive_whose_members_share_their_bytes_is_refused() {
+    let (dev, mut named, mut file) = (Cpu::default(), NamedTensors::new(), Cursor::new(Vec::new()));
+    ["a", "b"].into_iter().for_each(|name| drop(named.insert(name, &dev.zeros::<Rank1<4096>, f32>())));
+    named.write_npz(&mut file, true).unwrap();
+    let mut bytes = file.into_inner();
+    // The last entry of the directory is pointed at the first member, so those bytes would be inflated twice.
+    let entry = bytes.windows(4).rposition(|magic| magic == b"PK\x01\x02").unwrap();
+    bytes[entry + 42..entry + 46].fill(0);
+    assert_refused(NamedTensors::read_npz(&dev, Cursor::new(bytes)), &["npz", "overlap"]);
+}

@@ -3,6 +3,7 @@ mod bad_input;
 mod creation;
 mod derivatives;
 mod determinism;
+mod extremes;
 mod files;
 mod fusion;
 mod indexing;

@@ -38,7 +38,7 @@ unsafe fn max_pool(cpu: &Kernels, x: &Array, sliding: Sliding, maxima: &Array, p
     };
     // By far the commonest pooling, and one whose windows are too small for a loop of their own.
     let halves = (sliding.kernel, sliding.stride[1], sliding.padding) == ([2, 2], 2, [0, 0]);
-    let cost = rows * cols * (4 * sliding.kernel[0] * sliding.kernel[1] + 4);
+    let cost = (rows * cols).saturating_mul(4 * sliding.kernel[0].min(h) * sliding.kernel[1].min(w) + 4);
     team::split(cpu.threads, x.len() / (h * w), cost, |planes| {
         with_compute!(x.kind(), C => dispatch!(cpu.level, _simd => for plane in planes {
             // SAFETY: `x` is dense, and has this plane.

@@ -87,7 +87,7 @@ fn block_extent(whole: Extent, k: usize, batches: usize) -> Extent {
         let work = (block.len().saturating_mul(k) / PRODUCTS_PER_ELEMENT).max((block.rows + block.cols) * k);
         let longer = if block.rows > block.cols { &mut block.rows } else { &mut block.cols };
         // The first cuts pay for themselves soonest; later ones only serve machines with many cores.
-        if *longer < 64 || work < 2 * team::GRAIN * blocks.saturating_pow(2) {
+        if *longer < 64 || work < blocks.saturating_pow(2).saturating_mul(2 * team::GRAIN) {
             return block;
         }
         (*longer, blocks) = (longer.div_ceil(2).next_multiple_of(16), blocks * 2);
