@@ -1,13 +1,14 @@
 //! Trains a 64-128-10 network on handwritten digits. `data/README.md` credits them.
 mod common;
+#[path = "common/digits.rs"]
+mod digits;
 
 use clap::{Parser, ValueEnum};
 use common::Result;
-use shapewise::io::NamedTensors;
+use digits::Digits;
 use shapewise::nn::{Batches, Linear, Relu};
 use shapewise::optim::{LossScaler, Sgd};
 use shapewise::prelude::*;
-use std::io::Cursor;
 use std::path::PathBuf;
 
 const EPOCHS: usize = 30;
@@ -32,40 +33,6 @@ enum Precision {
     F32,
     Bf16,
     F16,
-}
-
-struct Digits<D> {
-    images: Tensor<(usize, Const<64>), f32, D>,
-    labels: Tensor<(usize,), i64, D>,
-}
-
-impl<D: Device> Digits<D> {
-    fn load(dev: &D, path: Option<&PathBuf>) -> Result<Self> {
-        let file = match path {
-            Some(path) => NamedTensors::load_npz(dev, path)?,
-            None => NamedTensors::read_npz(dev, Cursor::new(include_bytes!("data/digits.npz")))?,
-        };
-        let images: Tensor<(usize, Const<8>, Const<8>), f32, D> = file.get_converted("images")?;
-        let labels: Tensor<(usize,), f32, D> = file.get_converted("labels")?;
-        let count = images.shape().0;
-        if labels.len() != count || count < 5 {
-            return Err(format!(
-                "there are {count} images and {} labels; it takes as many of each, and 5 or more",
-                labels.len()
-            )
-            .into());
-        }
-        if labels != labels.round().clamp(0, 9) || !images.is_finite().all().item() {
-            return Err("each label must be a whole number from 0 to 9, and each pixel finite".into());
-        }
-        Ok(Self { images: images.reshape_to((count, Const)) / 16, labels: labels.to_dtype() })
-    }
-
-    fn filter(&self, keep: impl Fn(&i64) -> bool) -> Self {
-        let rows: Vec<i64> = (0..self.labels.len() as i64).filter(keep).collect();
-        let rows = self.labels.device().tensor_from_slice(&rows, (rows.len(),));
-        Self { images: self.images.index_select::<0, _>(&rows), labels: self.labels.index_select::<0, _>(&rows) }
-    }
 }
 
 /// Trains with activations of type `E`, and returns the guesses for `test`.
@@ -103,8 +70,7 @@ fn print_confusion(labels: &[i64], guesses: &[i64]) {
 }
 
 fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
-    let all = Digits::load(dev, args.data.as_ref())?;
-    let (train, test) = (all.filter(|row| row % 5 != 4), all.filter(|row| row % 5 == 4));
+    let (train, test) = Digits::load(dev, args.data.as_ref())?.split();
     let guesses = match args.precision {
         Precision::F32 => train_and_guess::<f32, D>(dev, &train, &test),
         Precision::Bf16 => train_and_guess::<bf16, D>(dev, &train, &test),

@@ -107,6 +107,10 @@ pub enum Error {
     )]
     StateMismatch { missing: Vec<String>, extra: Vec<String>, misshapen: Vec<String> },
 
+    /// The ranks of a job disagree about a collective call, or one of them has failed or left.
+    #[error("{op}: {reason}")]
+    Ranks { op: &'static str, reason: String },
+
     /// The operating system refused a read or a write.
     #[error(transparent)]
     Io(#[from] std::io::Error),

@@ -6,6 +6,8 @@ extern crate self as shapewise;
 
 mod autodiff;
 pub mod device;
+#[cfg(feature = "mpi")]
+pub mod distributed;
 pub mod dtype;
 mod error;
 pub mod io;

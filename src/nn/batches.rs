@@ -7,6 +7,7 @@ use crate::shape::{Axis, dims};
 use crate::tape::Tape;
 use crate::tensor::{Create, Tensor, example};
 use std::cell::Cell;
+use std::ops::Range;
 
 const OP: &str = "Batches";
 
@@ -73,13 +74,13 @@ tuples! {
 )]
 pub struct Batches<X> {
     samples: X,
-    shuffle: Option<Shuffle>,
-    size: usize,
-    rest: std::ops::Range<usize>,
+    pub(crate) shuffle: Option<Shuffle>,
+    pub(crate) size: usize,
+    pub(crate) rest: Range<usize>,
 }
 
-struct Shuffle {
-    order: Value,
+pub(crate) struct Shuffle {
+    pub(crate) order: Value,
     /// Each tensor of the samples, dense. Picking from a strided view would copy all of it for every batch.
     tables: Vec<Value>,
 }
@@ -128,18 +129,24 @@ impl<X: Samples> Batches<X> {
 
     /// `next`, with an error in place of the panic.
     pub fn try_next(&mut self) -> Result<Option<X::Batch>> {
-        let (start, len) = (self.rest.start, self.size.min(self.rest.len()));
-        if len == 0 {
+        self.next_part(|len| 0..len)
+    }
+
+    /// The rows of the next batch that `part` picks, given its length.
+    pub(crate) fn next_part(&mut self, part: impl FnOnce(usize) -> Range<usize>) -> Result<Option<X::Batch>> {
+        let whole = self.size.min(self.rest.len());
+        if whole == 0 {
             return Ok(None);
         }
-        let next = Cell::new(0);
+        let rows = part(whole);
+        let (start, len, next) = (self.rest.start + rows.start, rows.len(), Cell::new(0));
         let batch = self.samples.batch(&|all| match &self.shuffle {
             Some(Shuffle { order, tables }) => {
                 tables[next.replace(next.get() + 1)].gathered(OP, 0, &order.narrowed(OP, 0, start, len).array)
             }
             None => Ok(all.narrowed(OP, 0, start, len)),
         })?;
-        self.rest.start += len;
+        self.rest.start += whole;
         Ok(Some(batch))
     }
 }

@@ -35,6 +35,12 @@ pub trait Optimizer {
         or_panic(self.try_step(model, gradients));
     }
 
+    /// Makes `gradients` those that the next step would use, so that a [`LossScaler`] can judge them. Most optimizers
+    /// leave them alone; a distributed one averages them over its ranks.
+    fn prepare<D: Device>(&mut self, _model: &impl Module, _gradients: &mut Gradients<D>) -> Result<()> {
+        Ok(())
+    }
+
     /// The learning rate.
     fn rate(&self) -> f64;
 

@@ -96,6 +96,7 @@ impl LossScaler {
         model: &mut impl Module,
         mut gradients: Gradients<D>,
     ) -> Result<bool> {
+        optimizer.prepare(model, &mut gradients)?;
         let finite = self.try_unscale(model, &mut gradients)?;
         if finite {
             optimizer.try_step(model, &gradients)?;

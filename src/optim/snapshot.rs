@@ -31,7 +31,7 @@ const OPTIMIZER: &str = "optimizer.";
 )]
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Snapshot(NamedTensors);
+pub struct Snapshot(pub(crate) NamedTensors);
 
 fn damaged(reason: String) -> Error {
     Error::Format { format: "training snapshot", reason }

@@ -98,7 +98,7 @@ pub(super) unsafe fn run(cpu: &Kernels, map: &Map) -> bool {
         {
             job.run_at_once(len);
         } else {
-            job.share(cpu.threads);
+            job.share(cpu.threads());
         }
     }
     true

@@ -39,7 +39,7 @@ unsafe fn max_pool(cpu: &Kernels, x: &Array, sliding: Sliding, maxima: &Array, p
     // By far the commonest pooling, and one whose windows are too small for a loop of their own.
     let halves = (sliding.kernel, sliding.stride[1], sliding.padding) == ([2, 2], 2, [0, 0]);
     let cost = (rows * cols).saturating_mul(4 * sliding.kernel[0].min(h) * sliding.kernel[1].min(w) + 4);
-    team::split(cpu.threads, x.len() / (h * w), cost, |planes| {
+    team::split(cpu.threads(), x.len() / (h * w), cost, |planes| {
         with_compute!(x.kind(), C => dispatch!(cpu.level, _simd => for plane in planes {
             // SAFETY: `x` is dense, and has this plane.
             let image = unsafe { slice::from_raw_parts(x.address().cast::<C>().add(plane * h * w), h * w) };
@@ -81,7 +81,7 @@ unsafe fn sum_patches(cpu: &Kernels, patches: &Array, sliding: Sliding, images: 
     let ([h, w], [rows, cols], Sliding { kernel, stride, dilation, .. }) =
         (last_two(images), last_two(patches), sliding);
     let per_plane = kernel[0] * kernel[1] * rows * cols;
-    team::split(cpu.threads, images.len() / (h * w), 2 * per_plane + h * w, |planes| {
+    team::split(cpu.threads(), images.len() / (h * w), 2 * per_plane + h * w, |planes| {
         with_compute!(images.kind(), C => dispatch!(cpu.level, _simd => for plane in planes {
             // SAFETY: both arrays are dense, and this task alone has this plane, which is zeroed before it is borrowed.
             let (patches, image) = unsafe {

@@ -9,7 +9,7 @@ use std::ops::Range;
 /// That of [`Primitives::gather`](crate::device::primitives::Primitives::gather).
 pub(super) unsafe fn gather(cpu: &Kernels, table: &Array, picks: &Picks, out: &Array) {
     let Around { outer, inner, .. } = picks.table;
-    team::split(cpu.threads, outer * picks.count, inner + 8, |rows| {
+    team::split(cpu.threads(), outer * picks.count, inner + 8, |rows| {
         with_width!(out.kind(), W => {
             let (table, out) = (table.address().cast::<W>(), out.address().cast::<W>());
             // SAFETY: the runs lie within the table and within this task's rows of `out`.
@@ -27,7 +27,7 @@ pub(super) unsafe fn scatter_add(cpu: &Kernels, x: &Array, picks: &Picks, out: &
     const COLUMNS: usize = 256;
     let Around { outer, inner, .. } = picks.table;
     let strips = inner.div_ceil(COLUMNS);
-    team::split(cpu.threads, outer * strips, picks.count * (inner.min(COLUMNS) + 8), |tasks| {
+    team::split(cpu.threads(), outer * strips, picks.count * (inner.min(COLUMNS) + 8), |tasks| {
         // Where a strip is whole rows, neighbouring tasks make one run of them.
         let step = if strips == 1 { tasks.len() } else { 1 };
         for task in tasks.step_by(step) {

@@ -30,7 +30,7 @@ pub(super) unsafe fn run(cpu: &Kernels, a: &Array, b: &Array, out: &Array) -> Re
     let block = block_extent(whole, k, batches);
     let (down, across) = (whole.rows.div_ceil(block.rows), whole.cols.div_ceil(block.cols));
     let cost = (block.len().saturating_mul(k) / PRODUCTS_PER_ELEMENT).max((block.rows + block.cols) * k).max(256);
-    team::split(cpu.threads, batches * down * across, cost, |blocks| {
+    team::split(cpu.threads(), batches * down * across, cost, |blocks| {
         for index in blocks {
             let (batch, row, col) =
                 (index / (down * across), index / across % down * block.rows, index % across * block.cols);
@@ -64,7 +64,7 @@ unsafe fn sum_of_rows(cpu: &Kernels, weights: Tile, rows: Tile, k: usize, out: &
     let partials = Tile::dense(room.address(), kind, width);
     // SAFETY: each task writes its own row of the partial sums.
     let shared = unsafe { Shared::new([weights, rows, partials]) };
-    team::share(cpu.threads, parts, &|tasks| {
+    team::share(cpu.threads(), parts, &|tasks| {
         for part in tasks {
             let ([weights, rows, partials], terms) = (shared.get(), team::part(k, parts, part));
             let tiles = [weights.from(0, terms.start), rows.from(terms.start, 0), partials.from(part, 0)];

@@ -30,6 +30,7 @@ use bytemuck::TransparentWrapper;
 use fearless_simd::Level;
 use std::any::Any;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, OnceLock};
 use std::{env, fmt, slice};
 
@@ -94,7 +95,7 @@ impl Cpu {
 
     /// The most threads that an op uses, the calling one included.
     pub fn threads(&self) -> usize {
-        self.kernels().threads
+        self.kernels().threads()
     }
 
     /// The vector instructions in use.
@@ -117,6 +118,12 @@ impl Cpu {
         memory::empty_pool();
     }
 
+    /// Caps the threads of every `Cpu`, old or new, that was given no count.
+    #[cfg(feature = "mpi")]
+    pub(crate) fn limit_default_threads(threads: usize) {
+        DEFAULT_THREADS_LIMIT.fetch_min(threads, Relaxed);
+    }
+
     fn kernels(&self) -> &Kernels {
         (self.0.primitives() as &dyn Any).downcast_ref().expect("a `Cpu` holds CPU kernels")
     }
@@ -132,6 +139,8 @@ pub struct CpuBuilder {
 }
 
 const MAX_THREADS: usize = 1024;
+/// It only falls, so scratch that an op has sized by it stays large enough.
+static DEFAULT_THREADS_LIMIT: AtomicUsize = AtomicUsize::new(MAX_THREADS);
 
 impl CpuBuilder {
     /// The seed of the random generator. The default is 0.
@@ -152,7 +161,8 @@ impl CpuBuilder {
     /// The device, or an error if a setting is out of range or this processor lacks the SIMD level.
     pub fn build(self) -> Result<Cpu> {
         static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-        let threads = setting(self.threads, "SHAPEWISE_THREADS")?.unwrap_or(CORES.min(MAX_THREADS));
+        let chosen = setting(self.threads, "SHAPEWISE_THREADS")?;
+        let threads = chosen.unwrap_or(CORES.min(MAX_THREADS));
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::argument("Cpu", format!("{threads} threads; the count must be 1 to {MAX_THREADS}")));
         }
@@ -161,7 +171,7 @@ impl CpuBuilder {
         let level = simd.token().ok_or_else(lacking)?;
         static TABLES: [OnceLock<kernels::Table>; 4] = [const { OnceLock::new() }; 4];
         let table = TABLES[simd as usize].get_or_init(|| kernels::Table::new(level));
-        Ok(Cpu(Backend::new(Kernels { threads, simd, level, table }, self.seed)))
+        Ok(Cpu(Backend::new(Kernels { threads, chosen: chosen.is_some(), simd, level, table }, self.seed)))
     }
 }
 
@@ -178,9 +188,18 @@ fn setting<T: std::str::FromStr<Err: fmt::Display>>(given: Option<T>, variable: 
 #[derive(Debug)]
 struct Kernels {
     threads: usize,
+    /// Whether the user set `threads`.
+    chosen: bool,
     simd: SimdLevel,
     level: Level,
     table: &'static kernels::Table,
+}
+
+impl Kernels {
+    #[inline]
+    fn threads(&self) -> usize {
+        if self.chosen { self.threads } else { self.threads.min(DEFAULT_THREADS_LIMIT.load(Relaxed)) }
+    }
 }
 
 impl Primitives for Kernels {

@@ -22,7 +22,7 @@ unsafe fn row_of<C>(x: &Array, row: usize, len: usize) -> &[C] {
 /// That of [`Primitives::softmax`](crate::device::primitives::Primitives::softmax).
 pub(super) unsafe fn softmax(cpu: &Kernels, x: &Array, len: usize, log: bool, out: &Array) {
     unsafe fn typed<C: Real>(cpu: &Kernels, x: &Array, len: usize, log: bool, out: &Array) {
-        team::split(cpu.threads, x.len() / len, 6 * (len + LANES), |rows| {
+        team::split(cpu.threads(), x.len() / len, 6 * (len + LANES), |rows| {
             dispatch!(cpu.level, simd => for row in rows {
                 // SAFETY: both arrays have this row, and no other task writes it.
                 unsafe { softmax_row(simd, row_of::<C>(x, row, len), log, out.address().cast::<C>().add(row * len)) }
@@ -79,7 +79,7 @@ unsafe fn softmax_row<S: Simd, C: Real>(simd: S, x: &[C], log: bool, out: *mut C
 /// # Safety
 /// That of [`Primitives::position`](crate::device::primitives::Primitives::position).
 pub(super) unsafe fn position(cpu: &Kernels, x: &Array, len: usize, extreme: Fold, out: &Array) {
-    team::split(cpu.threads, out.len(), 2 * (len + LANES), |rows| {
+    team::split(cpu.threads(), out.len(), 2 * (len + LANES), |rows| {
         with_compute!(x.kind(), C => dispatch!(cpu.level, _simd => for row in rows {
             // SAFETY: `x` has this row and `out` an `i64` for it, which no other task writes.
             unsafe { out.address().cast::<i64>().add(row).write(first_extreme(row_of::<C>(x, row, len), extreme) as i64) }
@@ -103,7 +103,7 @@ pub(super) unsafe fn cumsum(cpu: &Kernels, x: &Array, around: Around, out: &Arra
     const COLUMNS: usize = 256;
     let Around { outer, len, inner } = around;
     let strips = inner.div_ceil(COLUMNS);
-    team::split(cpu.threads, outer * strips, len * (inner.min(COLUMNS) + 8), |tasks| {
+    team::split(cpu.threads(), outer * strips, len * (inner.min(COLUMNS) + 8), |tasks| {
         with_compute!(x.kind(), C => dispatch!(cpu.level, _simd => {
             let (mut sums, mut lost) = ([C::ZERO; COLUMNS], [C::ZERO; COLUMNS]);
             for task in tasks {

@@ -35,7 +35,7 @@ pub(super) unsafe fn matmul(cpu: &Kernels, rows: &CompressedRows, values: &Array
             Shared::new(Product { starts, columns, values, x: x.address().cast(), out: out.address().cast(), n: x.dims()[1] })
         };
         // Tasks get equal numbers of rows plus entries, since a few rows often hold most of the entries.
-        team::split(cpu.threads, out.dims()[0] + values.len(), x.dims()[1] + 8, |work| {
+        team::split(cpu.threads(), out.dims()[0] + values.len(), x.dims()[1] + 8, |work| {
             let product = *shared.get();
             let rows = product.row_at(work.start)..product.row_at(work.end);
             // SAFETY: the ranges of work cover every row once.

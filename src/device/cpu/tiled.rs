@@ -105,11 +105,11 @@ pub(super) unsafe fn run(cpu: &Kernels, map: &Map) -> Result<()> {
         streams,
     };
     let rooms = room * (inputs.len() + program.registers + Worker::SPARE_ROOMS);
-    let scratch = Scratch::new(rooms * cpu.threads.min(plan.tasks()))?;
+    let scratch = Scratch::new(rooms * cpu.threads().min(plan.tasks()))?;
     // SAFETY: tasks write disjoint tiles of the outputs, or totals that no other task has, and each seat has its
     // own share of the scratch.
     let shared = unsafe { Shared::new((&job, scratch.address())) };
-    team::share(cpu.threads, plan.tasks(), &|tasks| {
+    team::share(cpu.threads(), plan.tasks(), &|tasks| {
         let (job, scratch) = *shared.get();
         let mut worker = Worker::new(job, scratch.wrapping_add(rooms * tasks.seat()));
         for task in tasks {

@@ -1,0 +1,249 @@
+//! An optimizer that keeps the ranks' copies of a model equal.
+use super::shards::{Dealer, Dealt};
+use super::{Group, Reduce, Shards, buckets};
+use crate::autodiff::{Arg, Map, Value};
+use crate::device::{Array, Backend, Device, RandomState};
+use crate::dtype::Number;
+use crate::error::{Error, Result, or_panic};
+use crate::io::NamedTensors;
+use crate::kernel::expr;
+use crate::nn::{Batches, Module, Parts, Samples, Tied};
+use crate::optim::Optimizer;
+use crate::tensor::{Gradients, example};
+use std::collections::BTreeMap;
+
+const OP: &str = "DataParallel";
+
+/// Wraps an optimizer, so that each step uses the mean gradient of the whole batch, of which each rank has seen a
+/// shard. The loss must be a mean over the shard. The [module's page](super) has an example.
+///
+/// After a step the ranks have equal parameters, and rank 0's buffers and random generator.
+#[derive(Debug)]
+pub struct DataParallel<O> {
+    optimizer: O,
+    dealer: Dealer,
+    /// Whether the gradients of the next step are averaged already.
+    averaged: bool,
+}
+
+impl<O: Optimizer> DataParallel<O> {
+    /// Gives every rank the parameters, buffers and random generator of rank 0.
+    /// # Errors
+    /// [`Error::Ranks`] names a parameter or buffer in which the ranks' models differ.
+    pub fn new(group: &Group, model: &mut impl Module, optimizer: O) -> Result<Self> {
+        let parts = Parts::of(model).distinct();
+        group.agree(OP, &describe(&parts), Ok(()))?;
+        let first = parts.first().ok_or_else(|| Error::argument(OP, "the model has no parameters"))?;
+        let backend = first.slot().backend.clone();
+        align(group, &backend, 0.0);
+        copy_from_first_rank(group, &parts.iter().collect::<Vec<_>>())?;
+        Ok(Self { optimizer, dealer: Dealer { group: group.clone(), backend, dealt: <_>::default() }, averaged: false })
+    }
+
+    /// The optimizer inside.
+    pub fn inner(&self) -> &O {
+        &self.optimizer
+    }
+
+    /// The optimizer inside, to change its settings.
+    pub fn inner_mut(&mut self) -> &mut O {
+        &mut self.optimizer
+    }
+
+    /// This rank's part of each batch, in rank 0's order. Every rank passes the same samples.
+    /// # Panics
+    /// If the ranks differ in their number of samples or their batch size.
+    #[track_caller]
+    pub fn shards<X: Samples>(&self, batches: Batches<X>) -> Shards<X> {
+        or_panic(self.try_shards(batches))
+    }
+
+    /// [`shards`](Self::shards), with an error in place of the panic.
+    pub fn try_shards<X: Samples>(&self, batches: Batches<X>) -> Result<Shards<X>> {
+        Shards::new(self.dealer.clone(), batches)
+    }
+
+    /// This rank's part of one batch, which every rank has whole.
+    #[track_caller]
+    pub fn shard<X: Samples>(&self, batch: X) -> X::Batch {
+        or_panic(self.try_shard(batch))
+    }
+
+    /// [`shard`](Self::shard), with an error in place of the panic.
+    pub fn try_shard<X: Samples>(&self, batch: X) -> Result<X::Batch> {
+        let only = Batches::try_new(batch, usize::MAX)?.next_part(|samples| self.dealer.deal(samples))?;
+        only.ok_or_else(|| Error::argument("shard", "the batch has no samples"))
+    }
+
+    /// Sets how many terms this rank's loss is the mean of, until the next shard. It is for ranks that load their own
+    /// data, or that count tokens and not rows. With neither this nor a shard, all ranks count alike.
+    pub fn set_weight(&mut self, terms: usize) {
+        self.dealer.dealt.update(|dealt| Dealt { weight: Some(terms as f64), ..dealt });
+    }
+
+    /// The mean over the whole batch of a number that is a mean over this rank's shard, such as the loss.
+    #[track_caller]
+    pub fn mean(&self, value: impl Into<f64>) -> f64 {
+        or_panic(self.try_mean(value))
+    }
+
+    /// [`mean`](Self::mean), with an error in place of the panic.
+    pub fn try_mean(&self, value: impl Into<f64>) -> Result<f64> {
+        let group = &self.dealer.group;
+        group.agree("mean", "", Ok(()))?;
+        let all = group.exchange([self.weight(), value.into()].map(f64::to_bits));
+        let counted = || all.iter().map(|words| words.map(f64::from_bits)).filter(|&[weight, _]| weight > 0.0);
+        Ok(counted().map(|[weight, value]| weight * value).sum::<f64>()
+            / counted().map(|[weight, _]| weight).sum::<f64>())
+    }
+
+    /// Turns this rank's gradients into those of the whole batch. A step does so itself; call this to have them
+    /// sooner, to clip or accumulate them. A parameter gets a gradient if it has one on any rank.
+    #[doc = example!(
+        "use shapewise::distributed::{DataParallel, Group};"
+        ""
+        "let mut w = shapewise::nn::Param::from(dev.tensor(3.0f32));"
+        "let mut sgd = DataParallel::new(&Group::init().unwrap(), &mut w, shapewise::optim::Sgd::new(1.0)).unwrap();"
+        "let mut gradients = w.tensor::<Traced>().square().backward();"
+        "sgd.average(&w, &mut gradients);"
+        "gradients.clip_norm(&w, 1.5);"
+        "sgd.step(&mut w, &gradients);"
+        "assert_eq!(w.tensor::<NoTape>().item(), 1.5);"
+    )]
+    #[track_caller]
+    pub fn average<D: Device>(&mut self, model: &impl Module, gradients: &mut Gradients<D>) {
+        or_panic(self.try_average(model, gradients));
+    }
+
+    /// [`average`](Self::average), with an error in place of the panic.
+    pub fn try_average<D: Device>(&mut self, model: &impl Module, gradients: &mut Gradients<D>) -> Result<()> {
+        if self.dealer.group.size() > 1 {
+            average(&self.dealer, self.weight(), &Parts::of(model).distinct(), &mut gradients.by_leaf)?;
+        }
+        self.averaged = true;
+        Ok(())
+    }
+
+    fn weight(&self) -> f64 {
+        self.dealer.dealt.get().weight.unwrap_or(1.0)
+    }
+}
+
+impl<O: Optimizer> Optimizer for DataParallel<O> {
+    fn try_step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) -> Result<()> {
+        let mut gradients = gradients.clone();
+        if !self.averaged || self.dealer.dealt.get().pending {
+            self.try_average(model, &mut gradients)?;
+        }
+        self.averaged = false;
+        self.optimizer.try_step(model, &gradients)
+    }
+
+    fn prepare<D: Device>(&mut self, model: &impl Module, gradients: &mut Gradients<D>) -> Result<()> {
+        self.try_average(model, gradients)?;
+        self.optimizer.prepare(model, gradients)
+    }
+
+    fn rate(&self) -> f64 {
+        self.optimizer.rate()
+    }
+
+    fn set_rate(&mut self, rate: f64) {
+        self.optimizer.set_rate(rate);
+    }
+
+    fn state(&self) -> Result<NamedTensors> {
+        self.optimizer.state()
+    }
+
+    fn load_state(&mut self, model: &impl Module, state: &NamedTensors) -> Result<()> {
+        self.optimizer.load_state(model, state)
+    }
+}
+
+fn is_frozen(tied: &Tied) -> bool {
+    tied.slots().all(|slot| slot.lock().frozen)
+}
+
+/// A line for each part, with all that the ranks must have in common.
+fn describe(parts: &[Tied]) -> String {
+    let line = |tied: &Tied| {
+        let role = match tied.id {
+            None => "buffer",
+            Some(_) if is_frozen(tied) => "frozen parameter",
+            Some(_) => "parameter",
+        };
+        format!("{role} {:?} of {} {:?}\n", tied.name(), tied.slot().kind, tied.slot().dims)
+    };
+    parts.iter().map(line).collect()
+}
+
+/// Gives every rank the random generator of rank 0, and returns the sum of their weights. It is one exchange.
+fn align(group: &Group, backend: &Backend, weight: f64) -> f64 {
+    let [low, high] = bytemuck::cast(backend.random_state().0);
+    let all = group.exchange([low, high, weight.to_bits()]);
+    backend.set_random_state(RandomState(bytemuck::cast([all[0][0], all[0][1]])));
+    all.iter().map(|&[.., weight]| f64::from_bits(weight)).sum()
+}
+
+fn copy_from_first_rank(group: &Group, parts: &[&Tied]) -> Result<()> {
+    if group.size() == 1 {
+        return Ok(());
+    }
+    let mut arrays = parts.iter().map(|tied| tied.slot().array()).collect::<Result<Vec<_>>>()?;
+    buckets::apply(OP, &mut arrays, |bucket| group.copied(OP, &bucket, 0))?;
+    for (tied, array) in parts.iter().zip(arrays).filter(|_| group.rank() > 0) {
+        // A part of a bucket could not be updated in place, and would keep the whole bucket alive.
+        let own = array.copied_as(OP, array.kind())?;
+        tied.slots().for_each(|slot| slot.lock().set(own.clone()));
+    }
+    Ok(())
+}
+
+fn average(dealer: &Dealer, weight: f64, parts: &[Tied], by_leaf: &mut Vec<(u64, Value)>) -> Result<()> {
+    let (op, Dealer { group, backend, .. }) = ("average", dealer);
+    let dealt = dealer.dealt.get();
+    dealer.dealt.set(Dealt { pending: false, mixed: false, ..dealt });
+    let unmixed = if dealt.mixed {
+        let reason = "batches of different sizes were sharded since the last step; `average` the gradients of each";
+        Err(Error::argument(op, reason))
+    } else {
+        Ok(())
+    };
+    // The count of batches exposes a rank that has skipped a step by itself.
+    let terms = format!("batch {} of {} samples\n{}", dealt.batches, dealt.samples, describe(parts));
+    group.agree(op, &terms, unmixed)?;
+
+    let total = align(group, backend, weight);
+    if total == 0.0 {
+        return Err(Error::argument(op, "every rank has a weight of 0, so there is no mean"));
+    }
+
+    let mut gradients: BTreeMap<u64, Value> = by_leaf.iter().cloned().collect();
+    let trained = parts.iter().filter(|tied| !is_frozen(tied)).filter_map(|tied| Some((tied.id?, tied.slot())));
+    // An empty shard's gradients are dropped and not multiplied by 0, since they may be NaN.
+    let mut own: Vec<_> =
+        trained.map(|(id, slot)| (id, slot, gradients.remove(&id).filter(|_| weight > 0.0))).collect();
+    let mut used: Vec<u8> = own.iter().map(|(.., gradient)| gradient.is_some().into()).collect();
+    if let Some(wire) = group.wire() {
+        wire.reduce(&mut used, mpi::collective::SystemOperation::max());
+    }
+    let mut used = used.into_iter();
+    own.retain(|_| used.next() == Some(1));
+
+    let mut arrays = Vec::new();
+    for (_, slot, gradient) in &own {
+        let zeros = || Array::full(op, &slot.backend, &slot.dims, slot.kind, Number::Int(0));
+        arrays.push(gradient.as_ref().map_or_else(zeros, |gradient| Ok(gradient.array.clone()))?);
+    }
+    buckets::apply(op, &mut arrays, |bucket| {
+        // Weighted before the sum, which then overflows only if the mean does.
+        let (kind, mut bucket) = (bucket.kind(), Value::from(bucket));
+        let weigh = Map::new(op, expr!(|gradient, share| gradient * share), kind.compute());
+        let share = weigh.run(&mut [Arg::Spare(&mut bucket), (weight / total).into()])?;
+        group.reduced(op, &share.array, Reduce::Sum)?.dense_as(op, kind)
+    })?;
+    gradients.extend(own.iter().zip(arrays).map(|(&(id, ..), array)| (id, array.into())));
+    *by_leaf = gradients.into_iter().rev().collect();
+    copy_from_first_rank(group, &parts.iter().filter(|tied| tied.id.is_none()).collect::<Vec<_>>())
+}

@@ -1,0 +1,96 @@
+//! Each rank's part of a batch.
+use super::Group;
+use crate::device::{Backend, RandomState};
+use crate::error::{Result, or_panic};
+use crate::nn::{Batches, Samples};
+use crate::tensor::example;
+use std::cell::Cell;
+use std::ops::Range;
+use std::rc::Rc;
+
+impl Group {
+    /// This rank's part of `len` items. Parts differ in length by at most one, and no part is longer than rank 0's.
+    #[doc = example!("assert_eq!(shapewise::distributed::Group::init().unwrap().part(5), 0..5); // without `mpirun`")]
+    pub fn part(&self, len: usize) -> Range<usize> {
+        let start = |rank: usize| len / self.size() * rank + rank.min(len % self.size());
+        start(self.rank())..start(self.rank() + 1)
+    }
+}
+
+/// What has been dealt to this rank, which its optimizer and its iterators both know.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Dealt {
+    /// That of this rank's gradients; none if all ranks count alike.
+    pub(super) weight: Option<f64>,
+    /// The samples in the last batch, on all ranks together.
+    pub(super) samples: usize,
+    pub(super) batches: u64,
+    /// Whether a batch was dealt since gradients were last averaged.
+    pub(super) pending: bool,
+    /// Whether such batches were divided in different proportions, so that no one weight fits their sum.
+    pub(super) mixed: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Dealer {
+    pub(super) group: Group,
+    /// The model's device.
+    pub(super) backend: Backend,
+    pub(super) dealt: Rc<Cell<Dealt>>,
+}
+
+impl Dealer {
+    /// This rank's rows of a batch of `samples`.
+    pub(super) fn deal(&self, samples: usize) -> Range<usize> {
+        let (rows, last) = (self.group.part(samples), self.dealt.get());
+        let ranks = self.group.size();
+        let alike = samples == last.samples || (samples.is_multiple_of(ranks) && last.samples.is_multiple_of(ranks));
+        let mixed = last.pending && (last.mixed || !alike);
+        let weight = Some(rows.len() as f64);
+        self.dealt.set(Dealt { weight, samples, batches: last.batches + 1, pending: true, mixed });
+        // Until the step, each rank has random numbers of its own, or dropout would treat every shard alike.
+        if self.group.rank() > 0 {
+            let seed = (self.backend.random_state().0 >> 64) as u64;
+            self.backend.set_random_state(RandomState::seeded(seed.wrapping_add(self.group.rank() as u64)));
+        }
+        rows
+    }
+}
+
+/// This rank's part of each batch, from [`DataParallel::shards`](super::DataParallel::shards). A part may be empty.
+pub struct Shards<X> {
+    batches: Batches<X>,
+    dealer: Dealer,
+}
+
+impl<X: Samples> Shards<X> {
+    pub(super) fn new(dealer: Dealer, mut batches: Batches<X>) -> Result<Self> {
+        let (op, group) = ("shards", &dealer.group);
+        let manner = if batches.shuffle.is_some() { "shuffled" } else { "in order" };
+        group.agree(op, &format!("samples {:?} in batches of {}, {manner}", batches.rest, batches.size), Ok(()))?;
+        if let Some(shuffle) = &mut batches.shuffle {
+            shuffle.order = group.copied(op, &shuffle.order.array, 0)?.into();
+        }
+        Ok(Self { batches, dealer })
+    }
+
+    /// `next`, with an error in place of the panic.
+    pub fn try_next(&mut self) -> Result<Option<X::Batch>> {
+        self.batches.next_part(|samples| self.dealer.deal(samples))
+    }
+}
+
+impl<X: Samples> Iterator for Shards<X> {
+    type Item = X::Batch;
+
+    #[track_caller]
+    fn next(&mut self) -> Option<X::Batch> {
+        or_panic(self.try_next())
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.batches.size_hint()
+    }
+}
+
+impl<X: Samples> ExactSizeIterator for Shards<X> {}
