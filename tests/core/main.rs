@@ -2,13 +2,13 @@
 mod bad_input;
 mod creation;
 mod derivatives;
-mod determinism;
 mod extremes;
 mod files;
 mod fusion;
 mod indexing;
 mod pitfalls;
 mod printing;
+mod threads;
 mod vector_math;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -176,3 +176,17 @@ fn pause(spins: &mut u32) {
         thread::yield_now();
     }
 }
+
+#[test]
+fn a_panic_in_any_task_reaches_the_caller_and_leaves_the_team_working() {
+    for failing in (0..8).cycle().take(64) {
+        let fail = |task| if task == failing { panic::resume_unwind(Box::new(task)) } else { thread::yield_now() };
+        let payload = panic::catch_unwind(|| share(3, 8, &|tasks| tasks.for_each(fail))).unwrap_err();
+        assert_eq!(payload.downcast_ref::<usize>(), Some(&failing));
+
+        let runs = [const { AtomicU64::new(0) }; 8];
+        share(3, 8, &|tasks| tasks.for_each(|task| _ = runs[task].fetch_add(1, Relaxed)));
+        assert_eq!(runs.map(AtomicU64::into_inner), [1; 8]);
+    }
+    assert!(!WORKERS.is_poisoned());
+}

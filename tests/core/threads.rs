@@ -1,3 +1,4 @@
+use rayon::prelude::*;
 use shapewise::prelude::*;
 
 fn results(threads: usize) -> Vec<Vec<u32>> {
@@ -37,4 +38,33 @@ fn many_callers_share_the_workers() {
             scope.spawn(move || (0..20).for_each(|_| assert_eq!((x * k).sum().item(), 100_000 * k)));
         }
     });
+}
+
+#[test]
+fn ops_nest_inside_rayons_tasks() {
+    let x = Cpu::builder().threads(3).build().unwrap().ones_of::<_, f64>((70_000,)).traced();
+    let slope = |k: i32| (&x * k).square().sum().backward().get(&x).mean().item();
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(5).build().unwrap();
+    let slopes: Vec<_> =
+        pool.install(|| (0..8).into_par_iter().map(|k| rayon::join(|| slope(k), || slope(-k))).collect());
+    assert_eq!(slopes, (0..8).map(|k| (f64::from(2 * k * k), f64::from(2 * k * k))).collect::<Vec<_>>());
+}
+
+/// Whichever holder comes last may overwrite the buffer, and none may see that.
+#[test]
+fn holders_on_many_threads_give_up_one_buffer() {
+    let dev = Cpu::default();
+    for len in [4, 100, 5000].repeat(60) {
+        let x = dev.ones_of::<_, f32>((len,));
+        let (start, holders) = (&std::sync::Barrier::new(3), [x.flip::<0>(), x.clone(), x]);
+        let results = std::thread::scope(|scope| {
+            let triple = |mut own: Tensor<(usize,)>| {
+                start.wait();
+                own *= 3;
+                own
+            };
+            holders.map(|own| scope.spawn(move || triple(own))).map(|thread| thread.join().unwrap())
+        });
+        assert!(results.iter().all(|result| result.to_vec() == vec![3.0; len]));
+    }
 }
