@@ -173,7 +173,9 @@ impl Map {
         for (i, arg) in args.iter().enumerate() {
             saved.push(match arg.source() {
                 Source::Array(array) if gradient.reads_input(i) => Saved::Array(array.clone()),
-                Source::Array(array) => Saved::Shape(*array.dims(), array.kind()),
+                Source::Array(array) => {
+                    Saved::Shape((array.dims() != dims).then(|| Box::new(*array.dims())), array.kind())
+                }
                 Source::Number(number) => Saved::Number(number),
             });
         }
@@ -195,19 +197,12 @@ fn bits(mask: u64) -> impl Iterator<Item = usize> {
 /// An operand, or as little of it as the gradient needs.
 enum Saved {
     Array(Array),
-    Shape(Dims, Kind),
+    /// No sizes mean those of the result.
+    Shape(Option<Box<Dims>>, Kind),
     Number(Number),
 }
 
 impl Saved {
-    fn shape(&self) -> (&Dims, Kind) {
-        match self {
-            Self::Array(array) => (array.dims(), array.kind()),
-            Self::Shape(dims, kind) => (dims, *kind),
-            Self::Number(_) => unreachable!("a number has no gradient"),
-        }
-    }
-
     fn source(&self) -> Source<'_> {
         match self {
             Self::Array(array) => Source::Array(array),
@@ -227,12 +222,20 @@ struct MapRule {
 }
 
 impl MapRule {
+    fn shape_of(&self, operand: usize) -> (&Dims, Kind) {
+        match &self.saved[operand] {
+            Saved::Array(array) => (array.dims(), array.kind()),
+            Saved::Shape(dims, kind) => (dims.as_deref().unwrap_or(&self.dims), *kind),
+            Saved::Number(_) => unreachable!("a number has no gradient"),
+        }
+    }
+
     fn backward(&self, step: &mut Step, gradient: Value) -> Result<()> {
         let mut wanted = mask(self.saved.len(), |i| step.wants(i));
         // An operand of a plain sum takes the gradient as it is, with no copy.
         for (i, &slot) in bits(wanted).zip(&self.expr.gradient(wanted).program.outputs) {
-            let same = *gradient.dims() == self.dims && self.saved[i].shape() == (&self.dims, gradient.kind());
-            if slot == self.saved.len() && same {
+            let same = || *gradient.dims() == self.dims && self.shape_of(i) == (&self.dims, gradient.kind());
+            if slot == self.saved.len() && same() {
                 step.give(i, gradient.clone())?;
                 wanted ^= 1 << i;
             }
@@ -246,7 +249,7 @@ impl MapRule {
 
     fn in_one_pass(&self, step: &mut Step, gradient: Value, wanted: u64) -> Result<()> {
         let Self { op, compute, ref dims, .. } = *self;
-        let shapes: SmallVec<[_; 4]> = bits(wanted).map(|i| self.saved[i].shape()).collect();
+        let shapes: SmallVec<[_; 4]> = bits(wanted).map(|i| self.shape_of(i)).collect();
         let alone = if let [(own, kind)] = shapes[..] { Some(kind).filter(|_| own == dims) } else { None };
         let spare = alone.and_then(|kind| gradient.array.spare(dims, kind));
         let mut inputs: SmallVec<[Source; 6]> = self.saved.iter().map(Saved::source).collect();
@@ -280,7 +283,7 @@ impl MapRule {
             (None, _) => Arg::from(0.0),
         });
         let args: Vec<_> = args.chain([Arg::Shared(gradient)]).collect();
-        let (target, kind) = self.saved[operand].shape();
+        let (target, kind) = self.shape_of(operand);
         let map = Map { op: self.op, expr: SharedExpr::Counted(expr.clone()), compute: self.compute, kind };
         step.give(operand, map.summed_to(&self.dims, &args, target)?)
     }

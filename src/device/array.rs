@@ -1,12 +1,13 @@
 //! A view of a buffer on some device, with its shape and element type as run-time values.
 use super::Backend;
 use super::primitives::Primitives;
+use super::recent::{self, Fit};
 use crate::dtype::{Dtype, Kind, with_kind};
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, Dims};
 use crate::shape::layout::Layout;
 use std::cell::UnsafeCell;
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
@@ -15,9 +16,9 @@ use std::sync::atomic::{Ordering, fence};
 ///
 /// It is one pointer, since at a few elements the cost of an op is mostly that of moving its operands about.
 #[derive(Clone)]
-pub struct Array(Arc<View>);
+pub struct Array(ManuallyDrop<Arc<View>>);
 
-struct View {
+pub(super) struct View {
     layout: Layout,
     kind: Kind,
     len: usize,
@@ -54,6 +55,47 @@ impl Drop for Memory {
     }
 }
 
+impl View {
+    /// The owner of a buffer of `bytes`, or else of inline elements. Its type and length are yet to be set.
+    fn new(op: &'static str, backend: &Backend, dense: &Layout, bytes: Option<usize>) -> Result<Arc<Self>> {
+        let memory = match bytes {
+            Some(bytes) => {
+                let no_room = || Error::OutOfMemory { op, shape: dense.dims.to_vec(), bytes };
+                let refused = || backend.primitives().health().err().unwrap_or_else(no_room);
+                let address = backend.primitives().allocate(bytes).ok_or_else(refused)?;
+                Memory::Allocated { backend: backend.clone(), address, bytes }
+            }
+            None => Memory::Inline(backend.clone()),
+        };
+        let inline = UnsafeCell::new(MaybeUninit::uninit());
+        Ok(Arc::new(Self { layout: *dense, kind: Kind::U8, len: 0, dense: true, memory, inline }))
+    }
+}
+
+impl Drop for Array {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let view = unsafe { ManuallyDrop::take(&mut self.0) };
+        if Arc::strong_count(&view) == 1
+            && let Some(fit) = match &view.memory {
+                Memory::Allocated { backend, bytes, .. } => fit(backend, *bytes),
+                Memory::Inline(backend) => fit(backend, 0),
+                Memory::Of(..) => None,
+            }
+        {
+            // What the last other holder read, it read before the next array writes.
+            fence(Ordering::Acquire);
+            recent::keep(fit, view);
+        }
+    }
+}
+
+/// `None` for an array that is not worth keeping.
+#[inline(always)]
+fn fit(backend: &Backend, bytes: usize) -> Option<Fit> {
+    (bytes <= recent::MAX_BYTES && backend.is_host()).then(|| Fit { backend: Arc::as_ptr(&backend.0).addr(), bytes })
+}
+
 /// An array that a result may overwrite, because its one holder is giving it up.
 pub struct Spare(pub(super) Array);
 
@@ -73,26 +115,15 @@ impl Array {
     #[inline(always)]
     fn allocated(op: &'static str, backend: &Backend, dense: &Layout, len: usize, kind: Kind) -> Result<Self> {
         let bytes = len * kind.size();
-        let address = if bytes <= size_of::<[u64; 8]>() && backend.is_host() {
-            None
-        } else {
-            let no_room = || Error::OutOfMemory { op, shape: dense.dims.to_vec(), bytes };
-            let refused = || backend.primitives().health().err().unwrap_or_else(no_room);
-            Some(backend.primitives().allocate(bytes).ok_or_else(refused)?)
+        let inline = bytes <= size_of::<[u64; 8]>() && backend.is_host();
+        let view = match fit(backend, if inline { 0 } else { bytes }).and_then(recent::take) {
+            Some(view) => view,
+            None => View::new(op, backend, dense, (!inline).then_some(bytes))?,
         };
-        // Built in place, since copying it there would be a large share of a small op.
-        let view = Arc::<View>::new_uninit();
-        let (at, backend) = (Arc::as_ptr(&view).cast::<View>().cast_mut(), backend.clone());
-        // SAFETY: nobody else has `view`, and every field but `inline`, which may stay uninitialized, is written.
-        unsafe {
-            (&raw mut (*at).layout).write(Layout { offset: 0, ..*dense });
-            ((*at).kind, (*at).len, (*at).dense) = (kind, len, true);
-            (&raw mut (*at).memory).write(match address {
-                Some(address) => Memory::Allocated { backend, address, bytes },
-                None => Memory::Inline(backend),
-            });
-            Ok(Self(view.assume_init()))
-        }
+        let at = Arc::as_ptr(&view).cast_mut();
+        // SAFETY: nobody else has `view`, which owns a buffer of these bytes.
+        unsafe { ((*at).layout, (*at).kind, (*at).len) = (Layout { offset: 0, ..*dense }, kind, len) };
+        Ok(Self(ManuallyDrop::new(view)))
     }
 
     /// Whether an array of these sizes could be allocated now.
@@ -194,14 +225,8 @@ impl Array {
         let owner = self.owner();
         assert!(layout.fits(owner.len()), "a view must lie within its buffer");
         let (len, dense, inline) = (layout.dims.elements(), layout.is_dense(), UnsafeCell::new(MaybeUninit::uninit()));
-        Self(Arc::new(View {
-            layout,
-            kind: self.kind(),
-            len,
-            dense,
-            memory: Memory::Of(owner.clone(), lent_to),
-            inline,
-        }))
+        let memory = Memory::Of(owner.clone(), lent_to);
+        Self(ManuallyDrop::new(Arc::new(View { layout, kind: self.kind(), len, dense, memory, inline })))
     }
 
     #[inline]

@@ -9,6 +9,7 @@ mod cuda;
 mod images;
 mod launch;
 mod primitives;
+mod recent;
 
 pub(crate) use array::{Array, Spare};
 pub(crate) use compressed::CompressedRows;
@@ -69,6 +70,7 @@ impl RandomState {
 }
 
 /// A device with its type erased, so that all code above it is compiled once.
+#[doc(hidden)]
 #[derive(Clone)]
 pub struct Backend(Arc<Shared<dyn Primitives>>);
 

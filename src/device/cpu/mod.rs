@@ -113,8 +113,10 @@ impl Cpu {
         memory::pooled_bytes()
     }
 
-    /// Returns every pooled buffer to the allocator.
+    /// Returns every pooled buffer to the allocator. Apart from the pool, each thread keeps up to 1 MiB of the small
+    /// tensors that it dropped last; this frees those of the calling thread.
     pub fn empty_pool() {
+        super::recent::free();
         memory::empty_pool();
     }
 
