@@ -18,10 +18,10 @@ pub mod ops;
 pub mod optim;
 pub mod shape;
 pub mod sparse;
+pub mod tape;
 pub mod tensor;
 pub mod testing;
 
-pub use autodiff::tape;
 #[cfg(feature = "cuda")]
 pub use device::Cuda;
 pub use device::{Cpu, Device};
@@ -52,6 +52,11 @@ pub mod prelude {
 mod sealed {
     pub trait Sealed {}
 
+    macro_rules! tuples {
+        ($($($X:ident)+),*) => { $(impl<$($X),+> Sealed for ($($X,)+) {})* };
+    }
+    tuples!(A, A B, A B C, A B C D, A B C D E, A B C D E F, A B C D E F G, A B C D E F G H);
+
     /// Unlike `Operand<D>` it has no parameter, so the compiler can tell that a sparse tensor is never one.
     #[diagnostic::on_unimplemented(message = "`{Self}` is neither a number nor a dense tensor")]
     pub trait Dense: Sealed {}
@@ -72,4 +77,8 @@ mod manual {
         files "files.md"
         performance "performance.md"
     }
+    #[cfg(feature = "cuda")]
+    pages! { cuda "cuda.md" }
+    #[cfg(feature = "mpi")]
+    pages! { distributed "distributed.md" }
 }

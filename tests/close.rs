@@ -11,7 +11,7 @@ fn values(outcome: Result<(), NotClose>) -> ValueDifference {
 
 #[test]
 fn default_tolerances_follow_the_element_type() {
-    fn limits<E: Dtype + shapewise::tape::Carries<NoTape>>() -> (f64, f64) {
+    fn limits<E: Dtype>() -> (f64, f64) {
         let [one, zero] = [1, 0].map(|x| Cpu::default().tensor([x]).to_dtype::<E>());
         let found = values(check_close(&one, &zero));
         (found.rtol, found.atol)

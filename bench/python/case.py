@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 def numbers(length: int, salt: int) -> NDArray[np.float32]:
     """Numbers from 0.5 to 1.5, different for each `salt`."""
     hashes = (np.arange(length, dtype=np.uint32) + np.uint32(salt * 40_503)) * np.uint32(2_654_435_761)
-    return (0.5 + ((hashes ^ hashes << 13) >> 9) / 2**23).astype(np.float32)
+    values: NDArray[np.float32] = (0.5 + ((hashes ^ hashes << 13) >> 9) / 2**23).astype(np.float32)
+    return values
 
 
 @dataclass

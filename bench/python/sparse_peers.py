@@ -31,6 +31,7 @@ def setup(library: str, workload: str, rows: int, cols: int) -> Case | None:
     import torch
 
     with warnings.catch_warnings(action="ignore"):
-        left = torch.sparse_csr_tensor(*map(torch.tensor, (csr.indptr, csr.indices, csr.data)), size=csr.shape)
+        starts, columns, values = map(torch.tensor, (csr.indptr, csr.indices, csr.data))
+        left = torch.sparse_csr_tensor(starts, columns, values, size=csr.shape)
     right = torch.tensor(x)
     return Case(lambda: left @ right, lambda result: result.numpy())

@@ -36,7 +36,7 @@ def training(model: nn.Module, x: Tensor) -> Case:
 def token(folder: str) -> Case:
     from transformers import AutoModelForCausalLM
 
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).train(False)
     with torch.inference_mode():
         cache = model(torch.arange(1000, 1032)[None], use_cache=True).past_key_values
     ids = torch.tensor([[262]])

@@ -2,7 +2,6 @@
 mod backward;
 mod graph;
 mod map;
-pub mod tape;
 
 pub(crate) use backward::{Scope, Step, propagate};
 pub(crate) use graph::{Link, next_id};

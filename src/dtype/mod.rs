@@ -12,6 +12,7 @@ pub(crate) use scalar::Number;
 pub use scalar::{Scalar, Weak};
 
 use crate::sealed::Sealed;
+use crate::tape::{Carries, NoTape};
 use cast::Cast;
 use std::fmt::{Debug, Display};
 
@@ -20,7 +21,9 @@ use std::fmt::{Debug, Display};
     message = "`{Self}` is not an element type",
     label = "expected bool, u8, i32, i64, f16, bf16, f32 or f64"
 )]
-pub trait Dtype: Sealed + Cast + Copy + Debug + Display + PartialOrd + Send + Sync + 'static {
+pub trait Dtype:
+    Sealed + Carries<NoTape, Carried = NoTape> + Cast + Copy + Debug + Display + PartialOrd + Send + Sync + 'static
+{
     /// This type as a run-time value.
     const KIND: Kind;
     /// What `sum` gives: `i64` for `bool` and the integers.

@@ -1,5 +1,6 @@
 //! The promotion table, in types.
 use super::{Dtype, Float, Num, Scalar, Weak, bf16, f16};
+use crate::sealed::Sealed;
 
 /// Two element types with arithmetic between them.
 #[diagnostic::on_unimplemented(
@@ -7,7 +8,7 @@ use super::{Dtype, Float, Num, Scalar, Weak, bf16, f16};
     label = "convert one side with `to_dtype`",
     note = "`bool` has no arithmetic; a scalar beside an integer tensor must have that tensor's type or be `f64`"
 )]
-pub trait Promote<R> {
+pub trait Promote<R>: Sealed {
     /// The element type of the result.
     type Output: Num;
 }
@@ -17,6 +18,8 @@ pub type Promoted<L, R> = <L as Promote<R>>::Output;
 
 // One impl for every scalar type, so that the result is known while a literal's own type is still open.
 #[diagnostic::do_not_recommend]
+impl<X> Sealed for Weak<X> {}
+
 impl<E: Float, X: Scalar> Promote<Weak<X>> for E {
     type Output = E;
 }
@@ -61,7 +64,7 @@ promote! {
     message = "no element type holds both `{Self}` and `{R}`",
     label = "convert one side with `to_dtype`; of two scalars, make one a tensor"
 )]
-pub trait Common<R> {
+pub trait Common<R>: Sealed {
     /// The element type that holds both.
     type Output: Dtype;
 }

@@ -12,7 +12,7 @@ use std::marker::PhantomData;
 #[doc = example!(
     "let any = shapewise::io::AnyTensor::from(&dev.tensor([1u8, 2]));"
     "assert_eq!((any.kind(), any.dims()), (shapewise::dtype::Kind::U8, &[2][..]));"
-    "assert!(any.typed::<Rank1<2>, f32>().is_err());"
+    "assert!(any.downcast::<Rank1<2>, f32>().is_err());"
     "assert_eq!(any.converted::<Rank1<2>, f32>().unwrap().array(), [1.0, 2.0]);"
 )]
 #[derive(Clone)]
@@ -37,7 +37,7 @@ impl<D: Device> AnyTensor<D> {
     }
 
     /// The tensor, if it has this shape and this element type.
-    pub fn typed<S: Shape, E: Dtype>(&self) -> Result<Tensor<S, E, D>> {
+    pub fn downcast<S: Shape, E: Dtype>(&self) -> Result<Tensor<S, E, D>> {
         if self.kind() != E::KIND {
             return Err(Error::DtypeMismatch { op: "load", found: self.kind().name(), expected: E::KIND.name() });
         }

@@ -50,7 +50,7 @@ impl<D: Device> NamedTensors<D> {
 
     /// The tensor of this name, if it has this shape and this element type.
     pub fn get<S: Shape, E: Dtype>(&self, name: &str) -> Result<Tensor<S, E, D>> {
-        self.any(name)?.typed().map_err(|error| error.in_file(name))
+        self.any(name)?.downcast().map_err(|error| error.in_file(name))
     }
 
     /// The tensor of this name, if it has this shape, with its elements converted as by [`Tensor::to_dtype`].

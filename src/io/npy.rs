@@ -57,7 +57,7 @@ impl<S: Shape, E: Dtype, D: Device> Tensor<S, E, D> {
     /// Loads a `.npy` file, in either order and either endianness. It fails if the file's shape or element type is
     /// not the one asked for; [`AnyTensor::load_npy`] takes what the file has.
     pub fn load_npy(dev: &D, path: impl AsRef<Path>) -> Result<Self> {
-        file::load(path.as_ref(), |reader| AnyTensor::read_npy(dev, reader)?.typed())
+        file::load(path.as_ref(), |reader| AnyTensor::read_npy(dev, reader)?.downcast())
     }
 }
 

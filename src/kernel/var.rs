@@ -1,6 +1,7 @@
 //! The values that a formula is written with.
 use super::graph::{Graph, Id, Node, Prim};
 use crate::dtype::{Scalar, cast::Cast};
+use crate::sealed::Sealed;
 use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
@@ -24,10 +25,12 @@ pub struct Cond<'g>(pub(crate) Var<'g>);
     message = "`{Self}` cannot be used inside a formula",
     label = "expected a number or one of the formula's arguments; list a tensor among the inputs"
 )]
-pub trait Term<'g> {
+pub trait Term<'g>: Sealed {
     #[doc(hidden)]
     fn beside(self, other: Var<'g>) -> Var<'g>;
 }
+
+impl Sealed for Var<'_> {}
 
 impl<'g> Term<'g> for Var<'g> {
     fn beside(self, _: Self) -> Self {

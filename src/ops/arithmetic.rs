@@ -4,6 +4,7 @@ use crate::autodiff::{Arg, Map};
 use crate::dtype::{Dtype, Kind, Num, Scalar};
 use crate::error::{Result, or_panic};
 use crate::kernel::{AddOp, BinaryOp, DivOp, MulOp, PowOp, SubOp, Term, Var, expr};
+use crate::sealed::Sealed;
 use crate::tensor::{Tensor, example, twins};
 use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
 
@@ -249,7 +250,7 @@ impl<S, E, D, T> Tensor<S, E, D, T> {
     message = "cannot raise `{Self}` to the power `{X}`",
     note = "one side must be a tensor or a `Var`; a scalar base is `f64` or `i64`"
 )]
-pub trait Pow<X> {
+pub trait Pow<X>: Sealed {
     /// The tensor or [`Var`] that results.
     type Output;
     #[doc(hidden)]

@@ -13,6 +13,8 @@ const OP: &str = "attention";
 
 /// Which keys each query sees. A query that sees none gives zeros, and has no gradient.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
+#[must_use]
 pub struct AttentionOptions<D: Device = Cpu> {
     /// Whether query `i` sees only keys `j <= i`; by default not.
     pub causal: bool,
@@ -32,6 +34,16 @@ impl<D: Device> AttentionOptions<D> {
     /// The defaults, but causal.
     pub fn causal() -> Self {
         Self { causal: true, ..Self::default() }
+    }
+
+    /// With this [`mask`](Self#structfield.mask).
+    pub fn mask<S: Shape>(self, mask: &Tensor<S, bool, D>) -> Self {
+        Self { mask: Some(mask.to_dyn()), ..self }
+    }
+
+    /// With this [`scale`](Self#structfield.scale).
+    pub fn scale(self, scale: f64) -> Self {
+        Self { scale: Some(scale), ..self }
     }
 
     /// For queries that follow `earlier` others.

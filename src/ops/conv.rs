@@ -12,6 +12,8 @@ use crate::tensor::{Tensor, example, twins};
 
 /// How a convolution slides its kernel. Each pair is `[height, width]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
 pub struct Conv2dOptions {
     /// The step between places; by default 1.
     pub stride: [usize; 2],
@@ -32,12 +34,34 @@ impl Default for Conv2dOptions {
 impl Conv2dOptions {
     /// The defaults, with this padding on every side.
     pub fn padded(padding: usize) -> Self {
-        Self { padding: [padding; 2], ..Self::default() }
+        Self::default().padding([padding; 2])
+    }
+
+    /// With this [`stride`](Self#structfield.stride).
+    pub fn stride(self, stride: [usize; 2]) -> Self {
+        Self { stride, ..self }
+    }
+
+    /// With this [`padding`](Self#structfield.padding).
+    pub fn padding(self, padding: [usize; 2]) -> Self {
+        Self { padding, ..self }
+    }
+
+    /// With this [`dilation`](Self#structfield.dilation).
+    pub fn dilation(self, dilation: [usize; 2]) -> Self {
+        Self { dilation, ..self }
+    }
+
+    /// With this [`groups`](Self#structfield.groups).
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
     }
 }
 
 /// The window of a pooling. Each pair is `[height, width]`, and output sizes round down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
 pub struct Pool2dOptions {
     /// Its size.
     pub kernel: [usize; 2],
@@ -48,9 +72,24 @@ pub struct Pool2dOptions {
 }
 
 impl Pool2dOptions {
+    /// Windows of this size, side by side.
+    pub fn new(kernel: [usize; 2]) -> Self {
+        Self { kernel, stride: kernel, padding: [0; 2] }
+    }
+
     /// Squares of this size, side by side.
     pub fn square(size: usize) -> Self {
-        Self { kernel: [size; 2], stride: [size; 2], padding: [0; 2] }
+        Self::new([size; 2])
+    }
+
+    /// With this [`stride`](Self#structfield.stride).
+    pub fn stride(self, stride: [usize; 2]) -> Self {
+        Self { stride, ..self }
+    }
+
+    /// With this [`padding`](Self#structfield.padding).
+    pub fn padding(self, padding: [usize; 2]) -> Self {
+        Self { padding, ..self }
     }
 
     fn sliding(self, op: &'static str, images: &Value) -> Result<(Sliding, Dims)> {

@@ -130,8 +130,6 @@ impl<S: Shape, E: Fusible, D: Device, T: Tape> Inputs for &Tensor<S, E, D, T> {
 
 macro_rules! inputs {
     ($($($x:ident $at:tt)+ => $rest:ty;)*) => {$(
-        impl<S, E, D, T, $($x),+> Sealed for (&Tensor<S, E, D, T>, $($x),+) {}
-
         impl<S, E: Fusible, D: Device, T, $($x: Inputs),+> Inputs for (&Tensor<S, E, D, T>, $($x),+)
         where
             $rest: Inputs<Device = D>,

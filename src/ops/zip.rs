@@ -2,12 +2,13 @@
 use crate::autodiff::Arg;
 use crate::dtype::{Dtype, Num, Promote};
 use crate::sealed::Dense;
+use crate::sealed::Sealed;
 use crate::shape::{Broadcast, Shape};
 use crate::tape::{Merge, Tape};
 use crate::tensor::{Operand, Tensor};
 
 /// A tensor that has arithmetic with `R`: shapes broadcast, elements promote, tapes merge.
-pub trait Zip<R> {
+pub trait Zip<R>: Sealed {
     /// The shape of the result.
     type Shape: Shape;
     /// The promoted element type.
@@ -41,7 +42,7 @@ pub(super) type Same<E> = E;
 pub(super) type Real<E> = <E as Num>::Real;
 
 /// A tensor that compares with `R`: one that has arithmetic with it, or a mask with a mask.
-pub trait Compare<R> {
+pub trait Compare<R>: Sealed {
     /// The shape of the result.
     type Shape: Shape;
     /// The type that both sides are compared in.

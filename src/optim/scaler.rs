@@ -43,7 +43,8 @@ impl LossScaler {
 
     /// A scaler that starts at `factor`, and doubles it after `growth_interval` good steps in a row.
     pub fn new(factor: f64, growth_interval: u64) -> Self {
-        Self { factor: factor.max(Self::RANGE[0]).min(Self::RANGE[1]), good_steps: 0, growth_interval }
+        let factor = if factor.is_nan() { 1.0 } else { factor.clamp(Self::RANGE[0], Self::RANGE[1]) };
+        Self { factor, good_steps: 0, growth_interval }
     }
 
     /// What the loss is now multiplied by.

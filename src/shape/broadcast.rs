@@ -1,8 +1,9 @@
 //! NumPy's broadcasting rules, in types.
 use super::{Const, Dim, DynShape, One, Rank0, Shape};
+use crate::sealed::Sealed;
 
 /// Two dimensions that broadcast.
-pub trait BroadcastDim<R> {
+pub trait BroadcastDim<R>: Sealed {
     /// The dimension of the result.
     type Output: Dim;
 }
@@ -30,14 +31,14 @@ dims! {
     message = "`Const<1>` cannot stretch to `{Self}`, which is generic or an uncommon size",
     label = "use `One`, which stretches to any size: `with_shape::<(Const<M>, One)>()`, for example"
 )]
-pub trait NotOne {}
+pub trait NotOne: Sealed {}
 
 /// Two shapes that broadcast.
 #[diagnostic::on_unimplemented(
     message = "cannot broadcast shape `{Self}` with shape `{R}`",
     label = "counted from the last axis, each pair of sizes must be equal, or one of them 1"
 )]
-pub trait Broadcast<R> {
+pub trait Broadcast<R>: Sealed {
     /// The shape of the result.
     type Output: Shape;
 }

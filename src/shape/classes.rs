@@ -1,5 +1,6 @@
 //! The classes that go with logits, in types.
 use super::{Axis, DynShape, Shape};
+use crate::sealed::Sealed;
 
 /// The shape of logits whose classes, one per row of the last axis, have shape `R`.
 ///
@@ -9,7 +10,7 @@ use super::{Axis, DynShape, Shape};
     label = "the classes must have the shape of the logits without its last axis",
     note = "`with_shape()` converts between constant and run-time sizes"
 )]
-pub trait Logits<R> {}
+pub trait Logits<R>: Sealed {}
 
 #[diagnostic::do_not_recommend]
 impl<S: Axis<-1, Removed = R>, R> Logits<R> for S {}

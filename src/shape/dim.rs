@@ -90,7 +90,7 @@ impl Dim for usize {
 
 /// Two dimensions that may be equal.
 #[diagnostic::on_unimplemented(message = "the size `{Self}` does not fit the size `{R}`", label = "they must be equal")]
-pub trait SameDim<R> {}
+pub trait SameDim<R>: Sealed {}
 impl<const N: usize> SameDim<Const<N>> for Const<N> {}
 impl<const N: usize> SameDim<usize> for Const<N> {}
 impl<R: Dim> SameDim<R> for usize {}

@@ -1,5 +1,6 @@
 //! Vectors, matrices and their products, in types.
 use super::{Broadcast, Broadcasted, Dim, DynShape, Rank0, SameDim, Shape};
+use crate::sealed::Sealed;
 
 /// A shape that has, or may turn out to have, one axis.
 #[diagnostic::on_unimplemented(message = "this needs a vector, but the tensor has shape `{Self}`")]
@@ -52,7 +53,7 @@ matrices!([] [A0] [A0 A1] [A0 A1 A2] [A0 A1 A2 A3]);
     message = "cannot matmul shape `{Self}` by shape `{R}`",
     label = "the columns on the left must equal the rows on the right, and batch axes must broadcast"
 )]
-pub trait MatMul<R> {
+pub trait MatMul<R>: Sealed {
     /// The shape of the product.
     type Output: Shape;
 }

@@ -142,7 +142,6 @@ macro_rules! rank {
         /// A shape of these sizes, all known at compile time.
         pub type $alias<$(const $a: usize),+> = ($(Const<$a>,)+);
 
-        impl<$($a: Dim),+> Sealed for ($($a,)+) {}
 
         impl<$($a: Dim),+> Shape for ($($a,)+) {
             const SIZES: Option<&'static [Option<usize>]> = Some(&[$($a::STATIC),+]);

@@ -1,12 +1,13 @@
 //! The shapes of slices, in types.
 use super::{Dim, DynShape, Shape};
+use crate::sealed::Sealed;
 use std::ops::{Bound, Range, RangeBounds, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
 
 /// A start, and a stop unless the range runs to the end of its axis.
 pub(crate) type Bounds = (usize, Option<usize>);
 
 /// A range along one axis. `..` keeps a dimension's type; any other range makes it `usize`.
-pub trait SliceRange: RangeBounds<usize> {
+pub trait SliceRange: Sealed + RangeBounds<usize> {
     /// What this range leaves of dimension `X`.
     type Of<X: Dim>: Dim;
 
@@ -26,18 +27,23 @@ pub trait SliceRange: RangeBounds<usize> {
     }
 }
 
+impl Sealed for RangeFull {}
+
 impl SliceRange for RangeFull {
     type Of<X: Dim> = X;
 }
 
 macro_rules! partial_ranges {
-    ($($range:ident)*) => { $(impl SliceRange for $range<usize> { type Of<X: Dim> = usize; })* };
+    ($($range:ident)*) => { $(
+        impl Sealed for $range<usize> {}
+        impl SliceRange for $range<usize> { type Of<X: Dim> = usize; }
+    )* };
 }
 partial_ranges!(Range RangeFrom RangeTo RangeInclusive RangeToInclusive);
 
 /// A shape that the ranges `R`, one per axis, can slice.
 #[diagnostic::on_unimplemented(message = "cannot slice shape `{Self}` by `{R}`", label = "give one range per axis")]
-pub trait Slice<R> {
+pub trait Slice<R>: Sealed {
     /// The shape of the slice.
     type Output: Shape;
     #[doc(hidden)]

@@ -253,7 +253,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
 
         /// Coalesces, and converts the values as [`Tensor::to_dtype`] does.
         #[doc = example!("assert_eq!(dev.tensor([0.0, 2.9]).to_sparse().to_dtype::<i32>().values().to_vec(), [2]);")]
-        fn to_dtype | try_to_dtype[F: Dtype + Carries<T>](&self) -> Coo<S, F, D, F::Tape> {
+        fn to_dtype | try_to_dtype[F: Dtype + Carries<T>](&self) -> Coo<S, F, D, <F as Carries<T>>::Carried> {
             self.entries.coalesced_as("to_dtype", F::KIND)
         }
 

@@ -183,7 +183,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// Converts the elements as Rust's `as` does, with one rounding. To `bool`, anything but zero is true.
         /// The tape follows a conversion to a float, and ends at any other.
         #[doc = example!("assert_eq!(dev.tensor([-1.9, 2.9]).to_dtype::<i32>().array(), [-1, 2]);")]
-        fn to_dtype | try_to_dtype[F: Dtype + Carries<T>](&self) -> Tensor<S, F, D, F::Tape> {
+        fn to_dtype | try_to_dtype[F: Dtype + Carries<T>](&self) -> Tensor<S, F, D, <F as Carries<T>>::Carried> {
             self.value.cast("to_dtype", F::KIND)
         }
 

@@ -1,5 +1,6 @@
 //! Rust arrays as tensor data.
 use crate::dtype::Dtype;
+use crate::sealed::Sealed;
 use crate::shape::{Const, ConstShape};
 
 /// An element, or arrays of elements nested up to six deep.
@@ -7,7 +8,7 @@ use crate::shape::{Const, ConstShape};
     message = "`{Self}` is not an element or a nested array of elements",
     note = "elements are bool, u8, i32, i64, f16, bf16, f32 or f64; for a `Vec`, use `tensor_from_vec`"
 )]
-pub trait Nested {
+pub trait Nested: Sealed {
     /// The lengths of the arrays, outermost first.
     type Shape: ConstShape;
     /// The type of the innermost elements.
@@ -39,3 +40,5 @@ nested! {
     [[[[[E; M]; L]; K]; J]; I]: I J K L M;
     [[[[[[E; N]; M]; L]; K]; J]; I]: I J K L M N;
 }
+
+impl<X, const N: usize> Sealed for [X; N] {}

@@ -30,6 +30,8 @@ pub fn gradcheck<I: Primals, R: Shape>(
 
 /// The settings of [`gradcheck`]. A derivative passes if `|analytic - numeric| <= atol + rtol * |numeric|`.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[must_use]
 pub struct GradCheck {
     /// The highest order of derivative to check; by default 2.
     pub order: usize,
@@ -87,6 +89,26 @@ pub struct GradientMismatch {
 type Function<'a> = &'a dyn Fn(Vec<Value>) -> Value;
 
 impl GradCheck {
+    /// With this [`order`](Self#structfield.order).
+    pub fn order(self, order: usize) -> Self {
+        Self { order, ..self }
+    }
+
+    /// With this [`step`](Self#structfield.step).
+    pub fn step(self, step: f64) -> Self {
+        Self { step, ..self }
+    }
+
+    /// With this [`rtol`](Self#structfield.rtol).
+    pub fn rtol(self, rtol: f64) -> Self {
+        Self { rtol, ..self }
+    }
+
+    /// With this [`atol`](Self#structfield.atol).
+    pub fn atol(self, atol: f64) -> Self {
+        Self { atol, ..self }
+    }
+
     /// As [`gradcheck`], with these settings.
     pub fn run<I: Primals, R: Shape>(
         &self,

@@ -26,7 +26,7 @@ fn gradients(block: &Json) -> impl Iterator<Item = (&String, &Json)> {
 }
 
 fn block<E: Float>(dev: &Dev, json: &Json, properties: &Labels) -> Result<TensorBlock<E, Dev>> {
-    let values = compare::erased(&parse::tensor(dev, &json["values"])).typed::<DynShape, E>()?;
+    let values = compare::erased(&parse::tensor(dev, &json["values"])).downcast::<DynShape, E>()?;
     let bare = TensorBlock::try_new(values, labels(&json["samples"])?, components(json)?, properties.clone())?;
     gradients(json).try_fold(bare, |parent, (name, json)| parent.try_with_gradient(name, block(dev, json, properties)?))
 }

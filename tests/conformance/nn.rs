@@ -12,16 +12,19 @@ use shapewise::prelude::*;
 
 pub fn stateless(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>> {
     let pair = |name: &str| sizes(&attrs[name]).try_into().unwrap();
-    let pool = || Pool2dOptions { kernel: pair("kernel"), stride: pair("stride"), padding: pair("padding") };
-    let conv = || Conv2dOptions {
-        stride: pair("stride"),
-        padding: pair("padding"),
-        dilation: pair("dilation"),
-        groups: size(&attrs["groups"]),
+    let pool = || Pool2dOptions::new(pair("kernel")).stride(pair("stride")).padding(pair("padding"));
+    let conv = || {
+        Conv2dOptions::default()
+            .stride(pair("stride"))
+            .padding(pair("padding"))
+            .dilation(pair("dilation"))
+            .groups(size(&attrs["groups"]))
     };
     let attention = || {
         let mask = inputs[3].optional().map(|mask| mask.of::<bool>().clone());
-        AttentionOptions { causal: attrs["causal"] == true, mask, scale: attrs["scale"].as_f64() }
+        let mut options = AttentionOptions::default();
+        (options.causal, options.mask, options.scale) = (attrs["causal"] == true, mask, attrs["scale"].as_f64());
+        options
     };
     let input = |i: usize| inputs[i].tensor();
     ops!(op, float inputs[0], x, {

@@ -11,7 +11,9 @@ fn index(x: &X, values: [[i64; 2]; 2]) -> Tensor<Rank2<2, 2>, i64> {
 }
 
 /// Of a `[2, 3]` and a `[3]`.
-const OPS: &[(&str, fn(X, X) -> X)] = &[
+type Op = fn(X, X) -> X;
+
+const OPS: &[(&str, Op)] = &[
     ("arithmetic", |a, b| (&a * &b - 2.0 / (b.square() + 1.0)) / a.exp()),
     ("pow", |a, b| (a.abs() + 0.5).pow(b)),
     ("extremes", |a, b| a.maximum(&b) * a.minimum(&b).max_axes_keep(&[1]) * a.min()),
@@ -63,7 +65,7 @@ proptest! {
 
 #[test]
 fn third_derivatives_hold_at_zero_too() {
-    let check = GradCheck { order: 3, ..GradCheck::default() };
+    let check = GradCheck::default().order(3);
     let x = Cpu::default().tensor([0.0, 0.7]);
     check.run(&x, |x| x.tanh() * x.softplus() + x.sigmoid() * x.softmax::<0>() + x.prod() * x.pow(2)).unwrap();
 }

@@ -48,7 +48,7 @@ fn a_derivative_of_very_high_order_is_right_or_refused() {
 
 #[test]
 fn a_pooling_window_may_be_nearly_all_padding() {
-    let options = Pool2dOptions { kernel: [1 << 62, 1], stride: [1 << 62, 1], padding: [1 << 61, 0] };
+    let options = Pool2dOptions::new([1 << 62, 1]).stride([1 << 62, 1]).padding([1 << 61, 0]);
     assert_eq!(Cpu::default().tensor([[[[1.0], [5.0]]]]).try_max_pool2d(options).unwrap().to_vec(), [5.0]);
 }
 

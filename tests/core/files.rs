@@ -38,7 +38,7 @@ fn a_header_that_claims_too_much_is_refused() {
 fn other_writers_habits_are_read() {
     let dev = Cpu::default();
     let file = npy("{\"shape\": (2L,), \"fortran_order\": False, \"descr\": \"|b1\"}\r\n", &[0, 255]);
-    assert_eq!(AnyTensor::read_npy(&dev, file).unwrap().typed::<Rank1<2>, bool>().unwrap().array(), [false, true]);
+    assert_eq!(AnyTensor::read_npy(&dev, file).unwrap().downcast::<Rank1<2>, bool>().unwrap().array(), [false, true]);
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn every_cut_and_every_flipped_byte_of_an_archive_is_an_error_or_harmless() {
             let mut damaged = bytes.clone();
             damaged[at] ^= 0xff;
             if let Ok(loaded) = load(&damaged) {
-                assert!(loaded.iter().all(|(_, tensor)| tensor.typed().ok() == Some(x.clone())), "byte {at}");
+                assert!(loaded.iter().all(|(_, tensor)| tensor.downcast().ok() == Some(x.clone())), "byte {at}");
             }
         }
     }

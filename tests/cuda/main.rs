@@ -11,11 +11,7 @@ fn gpu() -> Cuda {
 }
 
 /// Whole numbers from -8 to 8, whose sums are exact in any order.
-fn whole<E: Dtype + shapewise::tape::Carries<NoTape, Tape = NoTape>, D: Device>(
-    dev: &D,
-    dims: &[usize],
-    salt: u64,
-) -> Tensor<DynShape, E, D> {
+fn whole<E: Dtype, D: Device>(dev: &D, dims: &[usize], salt: u64) -> Tensor<DynShape, E, D> {
     dev.tensor_from_vec(scrambled(dims.iter().product(), 17, salt).iter().map(|x| x - 8).collect(), DynShape::new(dims))
         .to_dtype()
 }

@@ -196,8 +196,9 @@ fn images_take_any_window() {
         same!(case, |dev| {
             let x = whole::<f32, _>(dev, &[3, 4, 41, 38], 1).traced();
             let weight = whole::<f32, _>(dev, &[2, 4, kernel[0], kernel[1]], 2);
-            let pooled = x.max_pool2d(Pool2dOptions { kernel, stride, padding });
-            let convolved = x.conv2d(&weight, Conv2dOptions { stride, padding, dilation: [2, 1], groups: 1 });
+            let pooled = x.max_pool2d(Pool2dOptions::new(kernel).stride(stride).padding(padding));
+            let convolved =
+                x.conv2d(&weight, Conv2dOptions::default().stride(stride).padding(padding).dilation([2, 1]).groups(1));
             (pooled.square().sum() + convolved.square().sum()).backward().get(&x)
         });
     }

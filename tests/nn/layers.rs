@@ -8,8 +8,8 @@ fn a_fully_masked_query_gives_zeros_and_spares_the_other_gradients() {
     let dev = Cpu::default();
     let queries = dev.zeros::<Rank2<2, 2>, f32>().traced();
     let (keys, values) = (dev.eye(Const::<2>).with_tape(), dev.tensor([[2.0], [6.0]]).with_tape());
-    let mask = Some(dev.tensor([[true, true], [false, false]]).to_dyn());
-    let y = queries.attention(&keys, &values, &AttentionOptions { mask, scale: Some(1.0), causal: false });
+    let mask = dev.tensor([[true, true], [false, false]]);
+    let y = queries.attention(&keys, &values, &AttentionOptions::default().mask(&mask).scale(1.0));
     assert_eq!(y.array(), [[4.0], [0.0]]);
     assert_eq!(y.sum().backward().get(&queries).array(), [[-1.0, 1.0], [0.0, 0.0]]);
 }
@@ -26,8 +26,8 @@ fn a_loss_on_logits_takes_no_logarithm_of_a_saturated_probability() {
 fn convolution_and_pooling_have_second_derivatives() {
     let dev = Cpu::seeded(1);
     let (x, weight) = (dev.normal::<Rank4<1, 2, 4, 5>, f64>(), dev.normal::<Rank4<2, 1, 2, 2>, f64>());
-    let options = Conv2dOptions { stride: [1, 2], padding: [1, 1], dilation: [2, 1], groups: 2 };
-    let overlapping = Pool2dOptions { kernel: [3, 2], stride: [1, 1], padding: [1, 0] };
+    let options = Conv2dOptions::default().stride([1, 2]).padding([1, 1]).dilation([2, 1]).groups(2);
+    let overlapping = Pool2dOptions::new([3, 2]).stride([1, 1]).padding([1, 0]);
     let network = |(x, weight): (Tensor<_, _, _, _>, _)| {
         x.conv2d(&weight, options).tanh().max_pool2d(overlapping).avg_pool2d(overlapping)
     };
@@ -45,10 +45,7 @@ fn the_first_of_a_tie_gets_the_gradient_of_a_pooling_and_padding_never_does() {
         .traced();
     let slopes = |options| x.max_pool2d(options).sum().backward().get(&x).to_vec();
     assert_eq!(slopes(Pool2dOptions::square(2)), [0.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
-    assert_eq!(
-        slopes(Pool2dOptions { padding: [0, 1], ..Pool2dOptions::square(2) }),
-        [0.0, 1.0, 0.0, 1.0, 1.0, 0.0, 0.0, 0.0]
-    );
+    assert_eq!(slopes(Pool2dOptions::square(2).padding([0, 1])), [0.0, 1.0, 0.0, 1.0, 1.0, 0.0, 0.0, 0.0]);
 }
 
 #[test]
@@ -56,15 +53,12 @@ fn bad_settings_and_sizes_are_named() {
     let dev = Cpu::default();
     let images = dev.ones_of::<_, f32>((1, 2, 3, 3));
     let conv = |options| Conv2d::<_, _>::try_typed(&dev, 2, 2, [2, 2], options)?.try_forward(images.clone());
-    assert_refused(conv(Conv2dOptions { groups: 3, ..Default::default() }), &["3 groups"]);
-    assert_refused(conv(Conv2dOptions { stride: [0, 1], ..Default::default() }), &["conv2d", "of 0"]);
-    assert_refused(conv(Conv2dOptions { dilation: [usize::MAX, 1], ..Default::default() }), &["conv2d", "spans"]);
+    assert_refused(conv(Conv2dOptions::default().groups(3)), &["3 groups"]);
+    assert_refused(conv(Conv2dOptions::default().stride([0, 1])), &["conv2d", "of 0"]);
+    assert_refused(conv(Conv2dOptions::default().dilation([usize::MAX, 1])), &["conv2d", "spans"]);
     assert_refused(conv(Conv2dOptions::padded(usize::MAX)), &["overflows"]);
-    assert_eq!(conv(Conv2dOptions { stride: [usize::MAX; 2], ..Default::default() }).unwrap().dims(), [1, 2, 1, 1]);
-    assert_refused(
-        images.try_max_pool2d(Pool2dOptions { padding: [2, 2], ..Pool2dOptions::square(2) }),
-        &["only padding"],
-    );
+    assert_eq!(conv(Conv2dOptions::default().stride([usize::MAX; 2])).unwrap().dims(), [1, 2, 1, 1]);
+    assert_refused(images.try_max_pool2d(Pool2dOptions::square(2).padding([2, 2])), &["only padding"]);
     assert_refused(Linear::new(&dev, 4, 2).try_forward(images.clone()), &["Linear", "[1, 2, 3, 3]", "[2, 4]"]);
     assert_refused(Linear::new(&dev, 3, usize::MAX).try_forward(images.clone()), &["overflows"]);
     assert_refused(BatchNorm::new(&dev, 2).try_forward(dev.ones_of::<_, f32>((1, 2))), &["two or more values"]);

@@ -37,7 +37,8 @@ fn surprise<S: Axis<-1>, E: Float, D: Device, T: Tape>(logits: &Tensor<S, E, D, 
 
 /// The tape is only a type here, so its value has to come from that.
 fn scores<N: Dim, W: Dim, E: Float, D: Device, T: Tape>(
-    (table, head): &(Embedding<usize, W, E, D>, Linear<W, One, E, D>),
+    table: &Embedding<usize, W, E, D>,
+    head: &Linear<W, One, E, D>,
     tokens: &Tensor<(N,), i64, D>,
 ) -> Tensor<(N,), E, D, T> {
     head.forward(table.lookup(tokens, T::default())).squeeze::<1>()
@@ -57,10 +58,10 @@ fn check<E: Float>() {
     assert_close!(surprise(&x).detach(), dev.tensor(std::f64::consts::LN_2).to_dtype::<E>());
 
     let model = (Embedding::<_, _, E>::typed(&dev, 3, Const::<4>), Linear::typed(&dev, Const, One));
-    let traced: Tensor<_, _, _, Traced> = scores(&model, &dev.tensor([2, 0]));
+    let traced: Tensor<_, _, _, Traced> = scores(&model.0, &model.1, &dev.tensor([2, 0]));
     let bias = model.1.bias.as_ref().unwrap().gradient(&traced.sum().backward()).unwrap();
     assert_eq!(bias.to_dtype::<f64>().array(), [2.0]);
-    assert_eq!(traced.detach(), scores::<_, _, _, _, NoTape>(&model, &dev.tensor([2, 0])));
+    assert_eq!(traced.detach(), scores::<_, _, _, _, NoTape>(&model.0, &model.1, &dev.tensor([2, 0])));
 }
 
 #[test]

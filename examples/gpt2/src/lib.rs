@@ -60,8 +60,12 @@ pub struct Gpt2<D> {
 }
 
 /// The file's names for the projections, and ours. It stores their weights transposed.
-const PROJECTIONS: [(&str, &str); 4] =
-    [("attn.c_attn.", "attn.in_proj_"), ("attn.c_proj.", "attn.out_proj."), ("mlp.c_fc.", "up."), ("mlp.c_proj.", "down.")];
+const PROJECTIONS: [(&str, &str); 4] = [
+    ("attn.c_attn.", "attn.in_proj_"),
+    ("attn.c_proj.", "attn.out_proj."),
+    ("mlp.c_fc.", "up."),
+    ("mlp.c_proj.", "down."),
+];
 
 /// What the model has read so far.
 #[derive(Clone, Default)]
@@ -76,7 +80,13 @@ impl<D: Device> Gpt2<D> {
         let norm = || LayerNorm { eps: config.layer_norm_epsilon, ..LayerNorm::new(dev, width) };
         let block = |_| {
             let (up, down) = (Linear::new(dev, width, inner), Linear::new(dev, inner, width));
-            Ok(Block { ln_1: norm(), attn: MultiHeadAttention::try_typed(dev, width, config.n_head)?, ln_2: norm(), up, down })
+            Ok(Block {
+                ln_1: norm(),
+                attn: MultiHeadAttention::try_typed(dev, width, config.n_head)?,
+                ln_2: norm(),
+                up,
+                down,
+            })
         };
         let [wte, wpe] = [config.vocab_size, config.n_positions].map(|count| Embedding::new(dev, count, width));
         let mut model = Self { wte, wpe, h: (0..config.n_layer).map(block).collect::<Result<_>>()?, ln_f: norm() };

@@ -39,7 +39,7 @@ fn require_kind(block: &Block, expected: Kind) -> Result<()> {
     "map.to_dtype::<f32>()",
     "let any = AnyMap::load_mts(&dev, &path).unwrap();"
     "assert_eq!(any.kind(), Some(shapewise::dtype::Kind::F32));"
-    "assert!(any.typed::<f64>().is_err());"
+    "assert!(any.downcast::<f64>().is_err());"
     "assert_eq!(any.converted::<f64>().unwrap(), map);"
 )]
 #[derive(Clone)]
@@ -65,7 +65,7 @@ impl<D: Device> AnyMap<D> {
     }
 
     /// The map, if it has this element type.
-    pub fn typed<E: Float>(&self) -> Result<TensorMap<E, D>> {
+    pub fn downcast<E: Float>(&self) -> Result<TensorMap<E, D>> {
         self.raw.blocks.first().map_or(Ok(()), |block| require_kind(block, E::KIND))?;
         self.converted()
     }
@@ -85,7 +85,7 @@ impl<D> fmt::Debug for AnyMap<D> {
 impl<E: Float, D: Device> TensorMap<E, D> {
     /// Reads the bytes of a `.mts` file. [`AnyMap`] takes whichever element type the file has.
     pub fn read_mts(dev: &D, reader: impl Read + Seek) -> Result<Self> {
-        AnyMap::read_mts(dev, reader)?.typed()
+        AnyMap::read_mts(dev, reader)?.downcast()
     }
 }
 

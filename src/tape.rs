@@ -39,7 +39,7 @@ impl Tape for Traced {
 }
 
 /// The tapes of two operands. A result is [`Traced`] if either is.
-pub trait Merge<R> {
+pub trait Merge<R>: Sealed {
     /// The tape of the result.
     type Output: Tape;
 }
@@ -66,16 +66,16 @@ pub trait IsTraced: Tape {}
 impl IsTraced for Traced {}
 
 /// An element type that a tensor on tape `T` is converted to. Only floats carry a tape.
-pub trait Carries<T> {
+pub trait Carries<T>: Sealed {
     /// The tape that is left.
-    type Tape: Tape;
+    type Carried: Tape;
 }
 
 impl<E: Float, T: Tape> Carries<T> for E {
-    type Tape = T;
+    type Carried = T;
 }
 
 macro_rules! drops_the_tape {
-    ($($e:ty)*) => { $(impl<T> Carries<T> for $e { type Tape = NoTape; })* };
+    ($($e:ty)*) => { $(impl<T> Carries<T> for $e { type Carried = NoTape; })* };
 }
 drops_the_tape!(bool u8 i32 i64);
