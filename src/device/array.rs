@@ -1,7 +1,7 @@
 //! A view of a buffer on some device, with its shape and element type as run-time values.
 use super::Backend;
 use super::primitives::Primitives;
-use super::recent::{self, Fit};
+use super::recent;
 use crate::dtype::{Dtype, Kind, with_kind};
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, Dims};
@@ -23,19 +23,20 @@ pub(super) struct View {
     kind: Kind,
     len: usize,
     dense: bool,
+    /// Whether it owns few enough bytes on the host to be [kept](recent) once it is dropped.
+    small: bool,
+    /// That of the first element.
+    address: *mut u8,
     memory: Memory,
-    /// The buffer of a [`Memory::Inline`].
+    /// A few elements on the host, which are spared an allocation of their own.
     inline: UnsafeCell<MaybeUninit<[u64; 8]>>,
 }
 
+const INLINE_BYTES: usize = size_of::<[u64; 8]>();
+
 enum Memory {
-    Allocated {
-        backend: Backend,
-        address: NonNull<u8>,
-        bytes: usize,
-    },
-    /// A few elements on the host, which are spared an allocation of their own.
-    Inline(Backend),
+    /// With no address, the buffer is inline.
+    Own { backend: Backend, address: Option<NonNull<u8>>, bytes: usize },
     /// That of a dense array which is not itself such a view; with another device of that memory, if it was lent to one.
     Of(Array, Option<Backend>),
 }
@@ -48,7 +49,7 @@ unsafe impl Sync for View {}
 impl Drop for Memory {
     #[inline]
     fn drop(&mut self) {
-        if let Self::Allocated { backend, address, bytes } = self {
+        if let Self::Own { backend, address: Some(address), bytes } = self {
             // SAFETY: this backend allocated these bytes, and their last holder is gone.
             unsafe { backend.primitives().release(*address, *bytes) }
         }
@@ -56,44 +57,41 @@ impl Drop for Memory {
 }
 
 impl View {
-    /// The owner of a buffer of `bytes`, or else of inline elements. Its type and length are yet to be set.
-    fn new(op: &'static str, backend: &Backend, dense: &Layout, bytes: Option<usize>) -> Result<Arc<Self>> {
-        let memory = match bytes {
-            Some(bytes) => {
-                let no_room = || Error::OutOfMemory { op, shape: dense.dims.to_vec(), bytes };
-                let refused = || backend.primitives().health().err().unwrap_or_else(no_room);
-                let address = backend.primitives().allocate(bytes).ok_or_else(refused)?;
-                Memory::Allocated { backend: backend.clone(), address, bytes }
-            }
-            None => Memory::Inline(backend.clone()),
-        };
-        let inline = UnsafeCell::new(MaybeUninit::uninit());
-        Ok(Arc::new(Self { layout: *dense, kind: Kind::U8, len: 0, dense: true, memory, inline }))
+    /// The owner of a buffer of `bytes`. Its type and length are yet to be set.
+    #[inline(never)]
+    fn new(op: &'static str, backend: &Backend, dense: &Layout, bytes: usize) -> Result<Arc<Self>> {
+        let no_room = || Error::OutOfMemory { op, shape: dense.dims.to_vec(), bytes };
+        let refused = || backend.primitives().health().err().unwrap_or_else(no_room);
+        let allocate = || backend.primitives().allocate(bytes).ok_or_else(refused);
+        let address = (bytes > INLINE_BYTES || !backend.is_host()).then(allocate).transpose()?;
+        let view = Arc::new(Self {
+            layout: Layout { offset: 0, ..*dense },
+            kind: Kind::U8,
+            len: 0,
+            dense: true,
+            small: bytes <= recent::MAX_BYTES && backend.is_host(),
+            address: std::ptr::null_mut(),
+            memory: Memory::Own { backend: backend.clone(), address, bytes },
+            inline: UnsafeCell::new(MaybeUninit::uninit()),
+        });
+        let at = Arc::as_ptr(&view).cast_mut();
+        // SAFETY: nobody else has `view`.
+        unsafe { (*at).address = address.map_or((&raw mut (*at).inline).cast(), NonNull::as_ptr) };
+        Ok(view)
     }
 }
 
 impl Drop for Array {
+    #[inline(never)]
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let view = unsafe { ManuallyDrop::take(&mut self.0) };
-        if Arc::strong_count(&view) == 1
-            && let Some(fit) = match &view.memory {
-                Memory::Allocated { backend, bytes, .. } => fit(backend, *bytes),
-                Memory::Inline(backend) => fit(backend, 0),
-                Memory::Of(..) => None,
-            }
-        {
+        if view.small && Arc::strong_count(&view) == 1 {
             // What the last other holder read, it read before the next array writes.
             fence(Ordering::Acquire);
-            recent::keep(fit, view);
+            recent::keep(view);
         }
     }
-}
-
-/// `None` for an array that is not worth keeping.
-#[inline(always)]
-fn fit(backend: &Backend, bytes: usize) -> Option<Fit> {
-    (bytes <= recent::MAX_BYTES && backend.is_host()).then(|| Fit { backend: Arc::as_ptr(&backend.0).addr(), bytes })
 }
 
 /// An array that a result may overwrite, because its one holder is giving it up.
@@ -114,15 +112,20 @@ impl Array {
 
     #[inline(always)]
     fn allocated(op: &'static str, backend: &Backend, dense: &Layout, len: usize, kind: Kind) -> Result<Self> {
-        let bytes = len * kind.size();
-        let inline = bytes <= size_of::<[u64; 8]>() && backend.is_host();
-        let view = match fit(backend, if inline { 0 } else { bytes }).and_then(recent::take) {
+        let bytes = (len * kind.size()).max(if backend.is_host() { INLINE_BYTES } else { 0 });
+        let fits = |view: &View| matches!(&view.memory, Memory::Own { backend: own, bytes: held, .. } if *held == bytes && own.is(backend));
+        let kept = if bytes <= recent::MAX_BYTES { recent::take(fits) } else { None };
+        let view = match kept {
             Some(view) => view,
-            None => View::new(op, backend, dense, (!inline).then_some(bytes))?,
+            None => View::new(op, backend, dense, bytes)?,
         };
         let at = Arc::as_ptr(&view).cast_mut();
         // SAFETY: nobody else has `view`, which owns a buffer of these bytes.
-        unsafe { ((*at).layout, (*at).kind, (*at).len) = (Layout { offset: 0, ..*dense }, kind, len) };
+        unsafe {
+            (*at).layout.dims = dense.dims;
+            (*at).layout.strides = dense.strides;
+            ((*at).kind, (*at).len) = (kind, len);
+        }
         Ok(Self(ManuallyDrop::new(view)))
     }
 
@@ -215,7 +218,7 @@ impl Array {
     /// These elements on `backend`. They are copied only if it cannot use them where they are.
     pub(crate) fn on(&self, op: &'static str, backend: &Backend) -> Result<Self> {
         match self.backend() {
-            own if Arc::ptr_eq(&own.0, &backend.0) => Ok(self.clone()),
+            own if own.is(backend) => Ok(self.clone()),
             own if own.shares_memory_with(backend) => Ok(self.view_on(*self.layout(), Some(backend.clone()))),
             _ => self.sent_to(op, backend),
         }
@@ -226,7 +229,8 @@ impl Array {
         assert!(layout.fits(owner.len()), "a view must lie within its buffer");
         let (len, dense, inline) = (layout.dims.elements(), layout.is_dense(), UnsafeCell::new(MaybeUninit::uninit()));
         let memory = Memory::Of(owner.clone(), lent_to);
-        Self(ManuallyDrop::new(Arc::new(View { layout, kind: self.kind(), len, dense, memory, inline })))
+        let (kind, address) = (self.kind(), owner.address().wrapping_add(layout.offset * self.kind().size()));
+        Self(ManuallyDrop::new(Arc::new(View { layout, kind, len, dense, small: false, address, memory, inline })))
     }
 
     #[inline]
@@ -283,9 +287,7 @@ impl Array {
         let mut array = self;
         loop {
             match &array.0.memory {
-                Memory::Allocated { backend, .. } | Memory::Inline(backend) | Memory::Of(_, Some(backend)) => {
-                    return backend;
-                }
+                Memory::Own { backend, .. } | Memory::Of(_, Some(backend)) => return backend,
                 Memory::Of(owner, None) => array = owner,
             }
         }
@@ -298,12 +300,6 @@ impl Array {
     /// The device address of the first element.
     #[inline]
     pub(super) fn address(&self) -> *mut u8 {
-        let owner = &self.owner().0;
-        let start = if let Memory::Allocated { address, .. } = owner.memory {
-            address.as_ptr()
-        } else {
-            owner.inline.get().cast()
-        };
-        start.wrapping_add(self.layout().offset * self.kind().size())
+        self.0.address
     }
 }

@@ -91,6 +91,12 @@ impl Backend {
         self.0.is_host
     }
 
+    /// Whether the two are clones of one device.
+    #[inline]
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     fn primitives(&self) -> &dyn Primitives {
         &self.0.primitives
     }

@@ -8,37 +8,31 @@ use std::sync::Arc;
 pub(super) const MAX_BYTES: usize = 32 << 10;
 const MAX_ARRAYS: usize = 32;
 
-/// What two arrays must have in common for one to stand in for the other.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Fit {
-    pub(super) backend: usize,
-    /// Those of the buffer; 0 if the elements are inline.
-    pub(super) bytes: usize,
-}
-
 thread_local! {
     /// Roughly oldest first. Nothing else holds any of them.
-    static KEPT: RefCell<Vec<(Fit, Arc<View>)>> = const { RefCell::new(Vec::new()) };
+    static KEPT: RefCell<Vec<Arc<View>>> = const { RefCell::new(Vec::new()) };
 }
 
 /// `view` has no other holder. A thread that is ending frees it instead.
 #[inline]
-pub(super) fn keep(fit: Fit, view: Arc<View>) {
+pub(super) fn keep(view: Arc<View>) {
     _ = KEPT.try_with(|kept| {
         let mut kept = kept.borrow_mut();
         if kept.len() == MAX_ARRAYS {
             kept.drain(..MAX_ARRAYS / 4);
         }
-        kept.push((fit, view));
+        kept.push(view);
     });
 }
 
 /// The newest that fits, since it is the likeliest to be in a cache.
-#[inline]
-pub(super) fn take(fit: Fit) -> Option<Arc<View>> {
-    let newest =
-        |kept: &mut Vec<(Fit, _)>| kept.iter().rposition(|each| each.0 == fit).map(|at| kept.swap_remove(at).1);
-    KEPT.try_with(|kept| newest(&mut kept.borrow_mut())).ok().flatten()
+#[inline(always)]
+pub(super) fn take(fits: impl Fn(&View) -> bool) -> Option<Arc<View>> {
+    let newest = |kept: &RefCell<Vec<Arc<View>>>| {
+        let mut kept = kept.borrow_mut();
+        kept.iter().rposition(|view| fits(view)).map(|at| kept.swap_remove(at))
+    };
+    KEPT.try_with(newest).ok().flatten()
 }
 
 pub(super) fn free() {

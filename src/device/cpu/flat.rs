@@ -40,6 +40,31 @@ struct Job<'a> {
 /// That of [`Primitives::map`](crate::device::primitives::Primitives::map).
 #[inline(always)]
 pub(super) unsafe fn run(cpu: &Kernels, map: &Map) -> bool {
+    // SAFETY: the contract is this function's own.
+    unsafe { run_one_step(cpu, map).is_some() || run_any(cpu, map) }
+}
+
+/// One kernel on arrays, with too little work to share. It is the commonest map, and needs no slots or registers.
+#[inline(always)]
+unsafe fn run_one_step(cpu: &Kernels, map: &Map) -> Option<()> {
+    let ([step], [out], len) = (&map.program.steps[..], map.outputs, map.len) else { return None };
+    let kind = out.kind();
+    let run = |array: &Array| (array.kind() == kind && array.len() == len && array.is_dense()).then(|| array.address());
+    let input = |arg: usize| match map.inputs.get(step.args[arg]) {
+        Some(Source::Array(array)) => run(array).map(<*mut u8>::cast_const),
+        _ => None,
+    };
+    if kind != map.compute || team::task_count(len.saturating_mul(kernels::cost(step.prim))) > 1 {
+        return None;
+    }
+    let (kernel, args, out) = (cpu.table.get(kind, step.prim)?, [input(0)?, input(1)?, input(2)?], run(out)?);
+    // SAFETY: all are runs of `len` elements, and the one step makes the one output, which is an input or apart.
+    unsafe { kernels::apply(kernel, args, out, len, 0, kind.size()) };
+    Some(())
+}
+
+#[inline(never)]
+unsafe fn run_any(cpu: &Kernels, map: &Map) -> bool {
     let (program, len, kind) = (map.program, map.len, map.outputs[0].kind());
     let first_register = program.first_register();
     // A half type has kernels for single steps on arrays, which need no wider type between them.

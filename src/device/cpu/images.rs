@@ -1,5 +1,6 @@
 //! Kernels on one plane of an image at a time. Its rows are too short for the tiles of a map to pay.
 use super::arith::{Arith, with_compute};
+use super::tile::LANES;
 use super::{Kernels, team};
 use crate::device::Array;
 use crate::device::primitives::ImagePrimitives;
@@ -40,33 +41,49 @@ unsafe fn max_pool(cpu: &Kernels, x: &Array, sliding: Sliding, maxima: &Array, p
     let halves = (sliding.kernel, sliding.stride[1], sliding.padding) == ([2, 2], 2, [0, 0]);
     let cost = (rows * cols).saturating_mul(4 * sliding.kernel[0].min(h) * sliding.kernel[1].min(w) + 4);
     team::split(cpu.threads(), x.len() / (h * w), cost, |planes| {
-        with_compute!(x.kind(), C => dispatch!(cpu.level, _simd => for plane in planes {
-            // SAFETY: `x` is dense, and has this plane.
-            let image = unsafe { slice::from_raw_parts(x.address().cast::<C>().add(plane * h * w), h * w) };
+        with_compute!(x.kind(), C => dispatch!(cpu.level, _simd => for plane in planes.clone() {
+            // SAFETY: `x` is dense.
+            let image = unsafe { &slice::from_raw_parts(x.address().cast::<C>(), x.len())[plane * h * w..] };
             for row in 0..rows {
                 let (down, first) = (covered(0, row, h), (plane * rows + row) * cols);
-                // SAFETY: both outputs are dense, and this task alone has this plane of them.
-                let write = |col: usize, (max, place): (C, usize)| unsafe {
-                    maxima.address().cast::<C>().add(first + col).write(max);
-                    places.address().cast::<i64>().add(first + col).write(place as i64);
+                // SAFETY: both outputs are dense, and this task alone has these planes of them.
+                let write = |col: usize, found: &[C], at: &[i64]| unsafe {
+                    maxima.address().cast::<C>().add(first + col).copy_from_nonoverlapping(found.as_ptr(), found.len());
+                    places.address().cast::<i64>().add(first + col).copy_from_nonoverlapping(at.as_ptr(), at.len());
                 };
-                if halves {
-                    let start = down.start * w;
-                    let [upper, lower] = [start, start + w].map(|start| image[start..start + 2 * cols].as_chunks::<2>().0);
-                    for (col, (&[a, b], &[c, d])) in upper.iter().zip(lower).enumerate() {
-                        let (max, offset) = later_if_larger(later_if_larger((a, 0), (b, 1)), later_if_larger((c, w), (d, w + 1)));
-                        write(col, (max, start + 2 * col + offset));
-                    }
-                } else {
-                    for col in 0..cols {
-                        let across = covered(1, col, w);
-                        let window = down.clone().flat_map(|row| across.clone().map(move |col| row * w + col));
-                        write(col, window.map(|place| (image[place], place)).reduce(later_if_larger).expect("it is not all padding"));
-                    }
+                let mut col = 0;
+                // A block may run on into the task's later rows, which are then written again.
+                while halves
+                    && col < cols
+                    && first + col + LANES <= planes.end * rows * cols
+                    && let Some((found, at)) = halve_block(image, down.start * w + 2 * col, w)
+                {
+                    write(col, &found, &at);
+                    col += LANES;
+                }
+                for col in col..cols {
+                    let across = covered(1, col, w);
+                    let window = down.clone().flat_map(|row| across.clone().map(move |col| row * w + col));
+                    let (max, place) = window.map(|place| (image[place], place)).reduce(later_if_larger).expect("it is not all padding");
+                    write(col, &[max], &[place as i64]);
                 }
             }
         }))
     });
+}
+
+/// The maxima of [`LANES`] squares of four from `start` on, and their places; unless they pass the end of `image`.
+#[inline(always)]
+fn halve_block<C: Arith>(image: &[C], start: usize, w: usize) -> Option<([C; LANES], [i64; LANES])> {
+    let lower: [C; 2 * LANES] = *image.get(start + w..)?.first_chunk()?;
+    let upper: [C; 2 * LANES] = *image[start..].first_chunk()?;
+    let (mut maxima, mut places) = ([C::ZERO; LANES], [0; LANES]);
+    for lane in 0..LANES {
+        let pair = |row: &[C; 2 * LANES], at| later_if_larger((row[2 * lane], at), (row[2 * lane + 1], at + 1));
+        let (max, offset) = later_if_larger(pair(&upper, 0), pair(&lower, w));
+        (maxima[lane], places[lane]) = (max, (start + 2 * lane + offset) as i64);
+    }
+    Some((maxima, places))
 }
 
 #[inline(always)]
@@ -89,23 +106,34 @@ unsafe fn sum_patches(cpu: &Kernels, patches: &Array, sliding: Sliding, images: 
                 image.write_bytes(0, h * w);
                 (slice::from_raw_parts(patches.address().cast::<C>().add(plane * per_plane), per_plane), slice::from_raw_parts_mut(image, h * w))
             };
-            for (position, values) in patches.chunks_exact(rows * cols).enumerate() {
+            for position in 0..kernel[0] * kernel[1] {
                 let corner = position / kernel[1] * dilation[0] * w + position % kernel[1] * dilation[1];
-                for (row, values) in values.chunks_exact(cols).enumerate() {
-                    add_row(&mut image[corner + row * stride[0] * w..], values, stride[1]);
+                for row in 0..rows {
+                    let values = &patches[(position * rows + row) * cols..];
+                    add_row(&mut image[corner + row * stride[0] * w..], values, cols, stride[1]);
                 }
             }
         }))
     });
 }
 
+/// Adds the first `len` of `values` to every `step`th of `sums`.
 #[inline(always)]
-fn add_row<C: Arith>(sums: &mut [C], values: &[C], step: usize) {
-    if step == 1 {
-        for (sum, &value) in sums.iter_mut().zip(values) {
-            *sum = sum.add(value);
+fn add_row<C: Arith>(sums: &mut [C], values: &[C], len: usize, step: usize) {
+    let mut done = 0;
+    // Whole blocks even at the row's end, since rows are often too short to fill one.
+    while step == 1
+        && done < len
+        && let (Some(sums), Some(&values)) =
+            (sums[done..].first_chunk_mut::<LANES>(), values[done..].first_chunk::<LANES>())
+    {
+        let (mut block, left) = (*sums, (len - done).min(LANES) as u32);
+        for lane in 0..LANES {
+            block[lane] = block[lane].add(if (lane as u32) < left { values[lane] } else { C::ZERO });
         }
-    } else {
-        sums.iter_mut().step_by(step).zip(values).for_each(|(sum, &value)| *sum = sum.add(value));
+        (*sums, done) = (block, done + left as usize);
+    }
+    for at in done..len {
+        sums[at * step] = sums[at * step].add(values[at]);
     }
 }

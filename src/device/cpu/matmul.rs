@@ -1,5 +1,6 @@
 //! Matrix products.
 use super::arith::{Arith, with_compute};
+use super::copy::copy;
 use super::fold::{Sum, fold_columns};
 use super::memory::Scratch;
 use super::tile::{Extent, Shared, Tile};
@@ -30,8 +31,18 @@ pub(super) unsafe fn run(cpu: &Kernels, a: &Array, b: &Array, out: &Array) -> Re
     let block = block_extent(whole, k, batches);
     let (down, across) = (whole.rows.div_ceil(block.rows), whole.cols.div_ceil(block.cols));
     let cost = (block.len().saturating_mul(k) / PRODUCTS_PER_ELEMENT).max((block.rows + block.cols) * k).max(256);
-    team::split(cpu.threads(), batches * down * across, cost, |blocks| {
-        for index in blocks {
+    let blocks = batches * down * across;
+    let tasks = team::task_count(blocks.saturating_mul(cost)).min(blocks);
+    let b_tile = matrix(b, 0);
+    let transposes =
+        out.kind() == Kind::F32 && b_tile.row == 1 && b_tile.col != 1 && block.rows.min(block.cols).min(k) >= 16;
+    let room = if transposes { (block.cols * k.min(SLAB) * size_of::<f32>()).next_multiple_of(64) } else { 0 };
+    let scratch = transposes.then(|| Scratch::new(room * cpu.threads().min(tasks))).transpose()?;
+    // SAFETY: each seat has its own room in the scratch.
+    let rooms = unsafe { Shared::new(scratch.as_ref().map(Scratch::address)) };
+    team::share(cpu.threads(), tasks, &|mine| {
+        let room = rooms.get().map(|start| start.wrapping_add(room * mine.seat()));
+        for index in mine.flat_map(|task| team::part(blocks, tasks, task)) {
             let (batch, row, col) =
                 (index / (down * across), index / across % down * block.rows, index % across * block.cols);
             let extent = Extent { rows: block.rows.min(whole.rows - row), cols: block.cols.min(whole.cols - col) };
@@ -39,10 +50,11 @@ pub(super) unsafe fn run(cpu: &Kernels, a: &Array, b: &Array, out: &Array) -> Re
                 [matrix(a, batch).from(row, 0), matrix(b, batch).from(0, col), matrix(out, batch).from(row, col)];
             // SAFETY: the three tiles lie within their arrays, and no other task writes this block of `out`.
             unsafe {
-                match out.kind() {
-                    Kind::F32 => float_block::<f32>(tiles, extent, k),
-                    Kind::F64 => float_block::<f64>(tiles, extent, k),
-                    kind => with_compute!(kind, C => integer_block::<C>(cpu.level, tiles, extent, k)),
+                match (out.kind(), room) {
+                    (Kind::F32, Some(room)) => transposed_block(cpu.level, tiles, extent, k, room),
+                    (Kind::F32, None) => float_block::<f32>(tiles, extent, k, false),
+                    (Kind::F64, _) => float_block::<f64>(tiles, extent, k, false),
+                    (kind, _) => with_compute!(kind, C => integer_block::<C>(cpu.level, tiles, extent, k)),
                 }
             }
         }
@@ -70,7 +82,7 @@ unsafe fn sum_of_rows(cpu: &Kernels, weights: Tile, rows: Tile, k: usize, out: &
             let tiles = [weights.from(0, terms.start), rows.from(terms.start, 0), partials.from(part, 0)];
             let block = if kind == Kind::F32 { float_block::<f32> } else { float_block::<f64> };
             // SAFETY: these terms lie within both operands, and the room has this row.
-            unsafe { block(tiles, Extent::row(width), terms.len()) };
+            unsafe { block(tiles, Extent::row(width), terms.len(), false) };
         }
     });
     // SAFETY: every row of the room is written, and `out` is one such row.
@@ -105,16 +117,31 @@ fn matrix(array: &Array, mut batch: usize) -> Tile {
     Tile { address, kind: array.kind(), row: layout.strides[rank - 2], col: layout.strides[rank - 1] }
 }
 
-unsafe fn float_block<C: Arith>([a, b, out]: [Tile; 3], Extent { rows, cols }: Extent, k: usize) {
-    // SAFETY: the tiles are `rows` by `k`, `k` by `cols` and `rows` by `cols`. Told not to, `gemm` never reads `out`.
+/// The most rows of the right operand that are transposed at a time.
+const SLAB: usize = 256;
+
+/// For a right operand that runs down its columns, which `gemm` would transpose an element at a time.
+unsafe fn transposed_block(level: Level, [a, b, out]: [Tile; 3], extent: Extent, k: usize, room: *mut u8) {
+    let (slab, slabs) = (Tile::dense(room, Kind::F32, extent.cols), k.div_ceil(SLAB));
+    for terms in (0..slabs).map(|index| team::part(k, slabs, index)) {
+        // SAFETY: these terms lie within both operands, the room holds a slab, and the first slab writes `out`.
+        unsafe {
+            copy(level, b.from(terms.start, 0), slab, Extent { rows: terms.len(), cols: extent.cols });
+            float_block::<f32>([a.from(0, terms.start), slab, out], extent, terms.len(), terms.start > 0);
+        }
+    }
+}
+
+unsafe fn float_block<C: Arith>([a, b, out]: [Tile; 3], Extent { rows, cols }: Extent, k: usize, adds: bool) {
+    // SAFETY: the tiles are `rows` by `k`, `k` by `cols` and `rows` by `cols`. Unless it adds, `gemm` never reads `out`.
     unsafe {
         #[rustfmt::skip]
         gemm::gemm::<C>(
             rows, cols, k,
-            out.at(0, 0), out.col, out.row, false,
+            out.at(0, 0), out.col, out.row, adds,
             a.at(0, 0), a.col, a.row,
             b.at(0, 0), b.col, b.row,
-            C::ZERO, C::ONE, false, false, false, gemm::Parallelism::None,
+            C::ONE, C::ONE, false, false, false, gemm::Parallelism::None,
         );
     }
 }
