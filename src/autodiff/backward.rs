@@ -28,11 +28,21 @@ struct Pending<'g> {
 impl<'g> Pending<'g> {
     const NEWEST: usize = 24;
 
+    #[inline(always)]
     fn add(&mut self, link: &'g Link, mut gradient: Value, scope: Scope) -> Result<()> {
         let Some(id) = link.id().filter(|&id| id >= scope.ignore_below) else { return Ok(()) };
         if !scope.traced {
             gradient.link = Link::default();
         }
+        let newer_than_all = self.older.is_empty() && self.newest.last().is_none_or(|&(last, ..)| last < id);
+        if newer_than_all && self.newest.len() < Self::NEWEST {
+            self.newest.push((id, link, gradient));
+            return Ok(());
+        }
+        self.merge(id, link, gradient)
+    }
+
+    fn merge(&mut self, id: u64, link: &'g Link, mut gradient: Value) -> Result<()> {
         if self.newest.len() == Self::NEWEST {
             self.older.extend(self.newest.drain(..Self::NEWEST / 2).map(|(id, link, sum)| (id, (link, sum))));
         }
@@ -92,6 +102,7 @@ impl Step<'_, '_> {
     }
 
     /// Adds to the gradient of an operand, in its shape and element type.
+    #[inline]
     pub(crate) fn give(&mut self, operand: usize, gradient: Value) -> Result<()> {
         self.pending.add(&self.node.parents[operand], gradient, self.scope)
     }

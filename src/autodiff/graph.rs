@@ -2,6 +2,7 @@
 use super::{Step, Value};
 use crate::error::Result;
 use smallvec::{SmallVec, smallvec};
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -31,7 +32,9 @@ impl Link {
         parents: impl IntoIterator<Item = Self>,
         rule: impl Fn(&mut Step, Value) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        Self(Some(Arc::new(Node { parents: parents.into_iter().collect(), id: next_id(), rule })))
+        let mut links = SmallVec::new();
+        parents.into_iter().for_each(|parent| links.push(parent));
+        Self(Some(Arc::new(Node { parents: links, id: next_id(), rule })))
     }
 
     pub(crate) fn leaf() -> Self {
@@ -67,8 +70,20 @@ impl Drop for Link {
     }
 }
 
-/// A loop, since recursion would overflow the stack on a long chain.
+/// Recursion is cheapest, but would overflow the stack on a long chain. So past a depth, a loop takes over.
 fn free(node: Arc<Node>) {
+    const MAX_DEPTH: usize = 16;
+    thread_local! { static DEPTH: Cell<usize> = const { Cell::new(0) }; }
+    let depth = DEPTH.get();
+    if depth == MAX_DEPTH {
+        return free_in_a_loop(node);
+    }
+    DEPTH.set(depth + 1);
+    drop(node);
+    DEPTH.set(depth);
+}
+
+fn free_in_a_loop(node: Arc<Node>) {
     let mut released: SmallVec<[Arc<Node>; 8]> = smallvec![node];
     while let Some(mut node) = released.pop() {
         if let Some(node) = Arc::get_mut(&mut node) {

@@ -136,7 +136,7 @@ impl Map {
     }
 
     fn summed_to(self, dims: &Dims, args: &[Arg], target: &Dims) -> Result<Value> {
-        let array = self.launch(dims, args, |all| all.reduce(&[(target, self.kind)], Fold::Sum))?.remove(0);
+        let array = self.launch(dims, args, |all| all.reduce(target, self.kind, Fold::Sum))?;
         Ok(Value { array, link: self.record(dims, args) })
     }
 
@@ -249,17 +249,25 @@ impl MapRule {
 
     fn in_one_pass(&self, step: &mut Step, gradient: Value, wanted: u64) -> Result<()> {
         let Self { op, compute, ref dims, .. } = *self;
-        let shapes: SmallVec<[_; 4]> = bits(wanted).map(|i| self.shape_of(i)).collect();
-        let alone = if let [(own, kind)] = shapes[..] { Some(kind).filter(|_| own == dims) } else { None };
-        let spare = alone.and_then(|kind| gradient.array.spare(dims, kind));
-        let mut inputs: SmallVec<[Source; 6]> = self.saved.iter().map(Saved::source).collect();
-        inputs.push(Source::Array(&gradient.array));
         let program = &self.expr.gradient(wanted).program;
-        let all = Elementwise { op, backend: gradient.backend(), program, compute, dims, inputs: &inputs };
-        match alone {
-            Some(kind) => step.give(wanted.trailing_zeros() as usize, all.run(kind, spare)?.into()),
-            None => {
-                bits(wanted).zip(all.reduce(&shapes, Fold::Sum)?).try_for_each(|(i, share)| step.give(i, share.into()))
+        let (first, cotangent) = (wanted.trailing_zeros() as usize, Source::Array(&gradient.array));
+        let (few, more);
+        let inputs: &[Source] = if let [a, b] = &self.saved[..] {
+            few = [a.source(), b.source(), cotangent];
+            &few
+        } else {
+            more = self.saved.iter().map(Saved::source).chain([cotangent]).collect::<SmallVec<[_; 6]>>();
+            &more
+        };
+        let all = Elementwise { op, backend: gradient.backend(), program, compute, dims, inputs };
+        match self.shape_of(first) {
+            (own, kind) if wanted.is_power_of_two() && own == dims => {
+                step.give(first, all.run(kind, gradient.array.spare(dims, kind))?.into())
+            }
+            _ => {
+                let mut operands = bits(wanted);
+                let give = |share: Array| step.give(operands.next().expect("there is one per output"), share.into());
+                all.sum_each(bits(wanted).map(|i| self.shape_of(i)), give)
             }
         }
     }
@@ -312,7 +320,7 @@ impl Value {
         }
         let (dims, from) = (*self.dims(), self.kind());
         let sum = Map::new(op, expr!(|x| x), kind);
-        let array = sum.launch(&dims, &[self.into()], |all| all.reduce(&[(target, kind)], Fold::Sum))?.remove(0);
+        let array = sum.launch(&dims, &[self.into()], |all| all.reduce(target, kind, Fold::Sum))?;
         Ok(self.linear(array, move |gradient| Ok(gradient.cast(op, from)?.stretched(op, &dims))))
     }
 

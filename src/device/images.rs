@@ -3,7 +3,7 @@ use super::Array;
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::shape::dims::Dims;
-use crate::shape::sliding::Sliding;
+use crate::shape::sliding::{Role, Sliding};
 
 impl Array {
     /// The maximum of each window, and where in its plane it first is, unless the device has no kernel for that.
@@ -29,5 +29,42 @@ impl Array {
         // SAFETY: the patches are dense, of a compute type, and those of the new `out`.
         unsafe { kernels.sum_patches(&patches, sliding, &out)? };
         out.dense_as(op, self.kind()).map(Some)
+    }
+
+    /// Whether this array's device has the kernels of [`convolved`](Self::convolved).
+    pub(crate) fn convolves(&self) -> bool {
+        self.primitives().convolutions().is_some()
+    }
+
+    /// The array in the role `wanted`, from the other two. `dims` holds the sizes of all three, by role.
+    pub(crate) fn convolved(
+        op: &'static str,
+        sliding: Sliding,
+        dims: &[Dims; 3],
+        wanted: Role,
+        given: [&Self; 2],
+    ) -> Result<Self> {
+        let ([images, filters, outputs], kind) = (dims, given[0].kind());
+        let patches = sliding.checked(op, images)?;
+        assert!(
+            sliding.padding == [0; 2]
+                && kind.is_float()
+                && kind == kind.compute()
+                && dims.iter().all(|dims| !dims.contains(&0))
+        );
+        assert!(
+            filters[2..] == sliding.kernel && images[1] % filters[1] == 0 && filters[0] % (images[1] / filters[1]) == 0
+        );
+        assert!(outputs[..] == [images[0], filters[0], patches[4], patches[5]]);
+        assert!(wanted.others().map(|role| &dims[role as usize]) == given.map(Self::dims));
+        given[0].backend().admit(op, given[1])?;
+        let (a, b) = (given[0].dense_as(op, kind)?, given[1].dense_as(op, kind)?);
+        let out = Self::uninit(op, a.backend(), &dims[wanted as usize], kind)?;
+        let mut arrays = [&a, &b, &out];
+        arrays[wanted as usize..].rotate_right(1);
+        let kernels = a.primitives().convolutions().expect("the caller asked `convolves`");
+        // SAFETY: types and sizes are checked above, all three are dense, and `out` is new.
+        unsafe { kernels.convolve(sliding, arrays, wanted)? };
+        Ok(out)
     }
 }

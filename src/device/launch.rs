@@ -62,26 +62,46 @@ impl Elementwise<'_> {
         Ok(outputs)
     }
 
-    /// Every output, each reduced by `fold` to its own sizes.
-    pub(crate) fn reduce(&self, outputs: &[(&Dims, Kind)], fold: Fold) -> Result<SmallVec<[Array; 4]>> {
+    /// The one output, reduced by `fold` to `dims`.
+    pub(crate) fn reduce(&self, dims: &Dims, kind: Kind, fold: Fold) -> Result<Array> {
         let len = dims::count(self.op, self.dims)?;
-        let identity = Number::Float(match fold {
-            Fold::Sum => 0.0,
-            Fold::Max => f64::NEG_INFINITY,
-            Fold::Min => f64::INFINITY,
-        });
-        let mut arrays = SmallVec::new();
-        for &(dims, kind) in outputs {
-            arrays.push(if len == 0 {
-                Array::full(self.op, self.backend, dims, kind.compute(), identity)?.dense_as(self.op, kind)?
-            } else {
-                self.new_output(dims, kind)?
-            });
-            assert!(arrays.last().is_some_and(|out: &Array| out.layout().stretches_to(self.dims)));
+        let out = self.folded_output(len, dims, kind, fold)?;
+        // SAFETY: `out` is new and dense, and broadcasts to `dims`.
+        unsafe { self.write(len, std::slice::from_ref(&out), fold)? };
+        Ok(out)
+    }
+
+    /// Gives `take` every output in turn, each summed to its own sizes.
+    #[inline(always)]
+    pub(crate) fn sum_each<'d>(
+        &self,
+        outputs: impl Iterator<Item = (&'d Dims, Kind)>,
+        take: impl FnMut(Array) -> Result<()>,
+    ) -> Result<()> {
+        let (len, mut arrays) = (dims::count(self.op, self.dims)?, SmallVec::<[Array; 4]>::new());
+        for (dims, kind) in outputs {
+            arrays.push(self.folded_output(len, dims, kind, Fold::Sum)?);
         }
         // SAFETY: the outputs are new and dense, and broadcast to `dims`.
-        unsafe { self.write(len, &arrays, fold)? };
-        Ok(arrays)
+        unsafe { self.write(len, &arrays, Fold::Sum)? };
+        arrays.drain(..).try_for_each(take)
+    }
+
+    /// An output for `len` positions. With none, it is already complete.
+    #[inline(always)]
+    fn folded_output(&self, len: usize, dims: &Dims, kind: Kind, fold: Fold) -> Result<Array> {
+        let out = if len > 0 {
+            self.new_output(dims, kind)?
+        } else {
+            let identity = Number::Float(match fold {
+                Fold::Sum => 0.0,
+                Fold::Max => f64::NEG_INFINITY,
+                Fold::Min => f64::INFINITY,
+            });
+            Array::full(self.op, self.backend, dims, kind.compute(), identity)?.dense_as(self.op, kind)?
+        };
+        assert!(out.layout().stretches_to(self.dims));
+        Ok(out)
     }
 
     /// # Safety
@@ -286,7 +306,7 @@ impl Array {
     pub(crate) fn folded(&self, op: &'static str, axes: AxisSet, fold: Fold, kind: Kind) -> Result<Self> {
         let (backend, program, dims) = (self.backend(), &expr!(|x| x).program, self.dims());
         let all = Elementwise { op, backend, program, compute: kind.compute(), dims, inputs: &[Source::Array(self)] };
-        Ok(all.reduce(&[(&dims.reduced(axes), kind)], fold)?.remove(0))
+        all.reduce(&dims.reduced(axes), kind, fold)
     }
 
     /// An element that is not in `0..len`, if this integer array has one.

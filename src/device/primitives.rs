@@ -5,7 +5,7 @@ use crate::dtype::{Kind, Number, with_kind};
 use crate::error::Result;
 use crate::kernel::Program;
 use crate::shape::dims::Dims;
-use crate::shape::sliding::Sliding;
+use crate::shape::sliding::{Role, Sliding};
 use rand::Rng;
 use std::any::Any;
 use std::fmt::Debug;
@@ -87,6 +87,11 @@ pub trait Primitives: Any + Debug + Send + Sync {
         None
     }
 
+    /// Without these, a convolution is a matrix product of a copy of its patches.
+    fn convolutions(&self) -> Option<&dyn Convolutions> {
+        None
+    }
+
     /// Uninitialized memory, aligned for any element.
     fn allocate(&self, bytes: usize) -> Option<NonNull<u8>>;
 
@@ -151,4 +156,13 @@ pub trait ImagePrimitives {
 
     /// Each element of `images` as the sum of its places in `patches`. There is no padding.
     unsafe fn sum_patches(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()>;
+}
+
+/// Convolution that never stores all of its patches.
+pub trait Convolutions {
+    /// Writes the array in the role `wanted` from the other two: the outputs, or the gradient that the outputs give.
+    /// # Safety
+    /// As for [`Primitives`]. The arrays are in the order of [`Role`], dense, of one float compute type, and of sizes
+    /// that fit together with no padding.
+    unsafe fn convolve(&self, sliding: Sliding, arrays: [&Array; 3], wanted: Role) -> Result<()>;
 }

@@ -1,11 +1,12 @@
 //! Convolution and pooling of images.
+use super::convolution::Convolution;
 use crate::autodiff::{Arg, Map, Value};
 use crate::device::{Array, Device, Elementwise, Fold, Source};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims::{AxisSet, Dims};
-use crate::shape::sliding::Sliding;
+use crate::shape::sliding::{Role, Sliding};
 use crate::shape::{Images, Shape};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
@@ -123,12 +124,22 @@ impl Value {
         if let Some(bias) = bias.filter(|bias| bias.dims()[..] != [outputs]) {
             return Err(Error::incompatible(op, weight.dims(), bias.dims(), "the bias needs one element per output"));
         }
-        let patches = self.widened(op)?.patches(op, Sliding { kernel: [kh, kw], stride, padding, dilation }, 0.0)?;
-        let (rows, cols, inner) = (patches.dims()[4], patches.dims()[5], per_group * kh * kw);
-        let filters = weight.reshape(op, &[groups, outputs / groups, inner])?;
-        let y = filters.matmul(op, &patches.reshape(op, &[n, groups, inner, rows * cols])?, patches.kind())?;
-        let bias = bias.map(|bias| bias.reshape(op, &[groups, outputs / groups, 1])).transpose()?;
-        y.plus_bias(op, bias.as_ref(), self.kind())?.reshape(op, &[n, outputs, rows, cols])
+        let (x, sliding) = (self.widened(op)?, Sliding { kernel: [kh, kw], stride, padding, dilation });
+        let places = sliding.checked(op, self.dims())?;
+        let (rows, cols, inner) = (places[4], places[5], per_group * kh * kw);
+        let dims = Dims::from(&[n, outputs, rows, cols][..]);
+        let y = if x.array.convolves() && !x.array.is_empty() && !weight.array.is_empty() {
+            let (x, sliding) = x.padded_for(op, sliding, 0.0)?;
+            let convolution = Convolution { sliding, dims: [*x.dims(), *weight.dims(), dims] };
+            convolution.solve(Role::Outputs, [&x, &weight.cast(op, x.kind())?])?
+        } else {
+            let patches = x.patches(op, sliding, 0.0)?.reshape(op, &[n, groups, inner, rows * cols])?;
+            weight
+                .reshape(op, &[groups, outputs / groups, inner])?
+                .matmul(op, &patches, x.kind())?
+                .reshape(op, &dims)?
+        };
+        y.plus_bias(op, bias.map(|bias| bias.reshape(op, &[outputs, 1, 1])).transpose()?.as_ref(), self.kind())
     }
 
     /// This product plus a bias, in its own memory, rounded to `kind`.
@@ -181,7 +192,7 @@ fn first_places(patches: &Array, maxima: &Array, sliding: Sliding, images: &Dims
     let program = &expr!(|x, max, place| (x.equal(max) | x.is_nan()).choose(place, f64::INFINITY)).program;
     let inputs = [patches, maxima, &places].map(Source::Array);
     let search = Elementwise { op, backend, program, compute, dims: patches.dims(), inputs: &inputs };
-    Ok(search.reduce(&[(maxima.dims(), Kind::I64)], Fold::Min)?.remove(0))
+    search.reduce(maxima.dims(), Kind::I64, Fold::Min)
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {

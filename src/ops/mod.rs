@@ -5,6 +5,7 @@ mod categorical;
 mod checkpoint;
 mod compare;
 mod conv;
+mod convolution;
 mod custom;
 mod elementwise;
 mod functional;

@@ -11,13 +11,18 @@ use crate::shape::sliding::Sliding;
 impl Value {
     /// A view of the patches of these images, padded with `fill`.
     pub(crate) fn patches(&self, op: &'static str, sliding: Sliding, fill: f64) -> Result<Self> {
-        let (dims, [h, w]) = (sliding.checked(op, self.dims())?, sliding.padding);
-        let padded = if h == 0 && w == 0 {
-            self.clone()
-        } else {
-            self.pad(op, &[[0; 2], [0; 2], [h; 2], [w; 2]], Number::Float(fill))?
+        let dims = sliding.checked(op, self.dims())?;
+        let (padded, sliding) = self.padded_for(op, sliding, fill)?;
+        Ok(padded.unfolded(op, sliding, &dims))
+    }
+
+    /// These images with their padding, and how the kernel then slides.
+    pub(super) fn padded_for(&self, op: &'static str, sliding: Sliding, fill: f64) -> Result<(Self, Sliding)> {
+        let padded = match sliding.padding {
+            [0, 0] => self.clone(),
+            [h, w] => self.pad(op, &[[0; 2], [0; 2], [h; 2], [w; 2]], Number::Float(fill))?,
         };
-        Ok(padded.unfolded(op, Sliding { padding: [0; 2], ..sliding }, &dims))
+        Ok((padded, Sliding { padding: [0; 2], ..sliding }))
     }
 
     fn unfolded(&self, op: &'static str, sliding: Sliding, dims: &Dims) -> Self {

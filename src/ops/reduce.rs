@@ -44,7 +44,8 @@ impl Reduction<'_> {
     ) -> Result<Value> {
         let axes = AxisSet::of(op, x.dims(), axes)?;
         let kept = reduce(Reduction { op, x, axes })?;
-        if keep { kept.reshape(op, &x.dims().reduced(axes)) } else { kept.reshape(op, &x.dims().without(axes)) }
+        let dims = if keep { x.dims().reduced(axes) } else { x.dims().without(axes) };
+        if *kept.dims() == dims { Ok(kept) } else { kept.reshape(op, &dims) }
     }
 
     pub(crate) fn count(self) -> f64 {

@@ -53,3 +53,24 @@ impl Sliding {
         Layout { dims: *dims, strides: strides.collect(), offset: images.offset }
     }
 }
+
+/// One of the three tensors of a convolution.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// `[n, c, h, w]`.
+    Images,
+    /// `[o, c / groups, kernel height, kernel width]`.
+    Filters,
+    /// `[n, o, rows, columns]`.
+    Outputs,
+}
+
+impl Role {
+    pub(crate) fn others(self) -> [Self; 2] {
+        match self {
+            Self::Images => [Self::Filters, Self::Outputs],
+            Self::Filters => [Self::Images, Self::Outputs],
+            Self::Outputs => [Self::Images, Self::Filters],
+        }
+    }
+}

@@ -8,6 +8,8 @@ fn results(threads: usize) -> Vec<Vec<u32>> {
     let gradients = (fused.softmax::<1>() * fused.layer_norm(1, 1e-5)).sum().backward();
     let picks = dev.sample_of((2000,), shapewise::rand_distr::Uniform::new(0i64, 300).unwrap());
     let picked = x.index_select::<0, _>(&picks).square().sum().backward().get(&x);
+    let (images, filters) = (dev.normal_of::<_, f32>((9, 4, 20, 20)), dev.normal_of::<_, f32>((16, 4, 3, 3)).traced());
+    let convolved = images.conv2d(&filters, Default::default()).square().sum().backward().get(&filters);
     let (x, narrow) = (x.detach(), x.detach().slice((.., ..130)));
     let all = [
         x.sum().to_vec(),
@@ -18,6 +20,7 @@ fn results(threads: usize) -> Vec<Vec<u32>> {
         x.matmul(&row).to_vec(),
         gradients.get(&row).to_vec(),
         picked.to_vec(),
+        convolved.to_vec(),
     ];
     all.iter().map(|values| values.iter().map(|value| value.to_bits()).collect()).collect()
 }

@@ -1,5 +1,6 @@
 //! Layers, optimizers and their files, through the public API.
 mod files;
+mod images;
 mod layers;
 mod training;
 

@@ -46,6 +46,7 @@ pub(super) fn fold_slice<C: Arith, F: Combine>(values: &[C]) -> C {
             for lane in 0..WIDTH {
                 lanes[lane] = F::combine(lanes[lane], chunk[lane]);
             }
+            keep_lanes::<C>();
         }
         total = fold_lanes::<C, F>(lanes);
     }
@@ -53,6 +54,15 @@ pub(super) fn fold_slice<C: Arith, F: Combine>(values: &[C]) -> C {
         total = F::combine(total, value);
     }
     total
+}
+
+/// Integers may be folded in any order, so the optimizer would make vectors across the turns of the loop that calls
+/// this, at the cost of transposing everything.
+#[inline(always)]
+fn keep_lanes<C: Arith>() {
+    if !C::KIND.is_float() {
+        std::hint::black_box(());
+    }
 }
 
 #[inline(always)]
@@ -199,6 +209,7 @@ pub(super) unsafe fn fold_columns<C: Arith, F: Combine>(values: Tile, Extent { r
                 for lane in 0..WIDTH {
                     lanes[lane] = F::combine(lanes[lane], next[lane]);
                 }
+                keep_lanes::<C>();
             }
             out.add(c).cast::<[C; WIDTH]>().write(lanes);
         }

@@ -95,45 +95,107 @@ fn later_if_larger<C: Arith>(earlier: (C, usize), later: (C, usize)) -> (C, usiz
 /// # Safety
 /// That of [`ImagePrimitives::sum_patches`].
 unsafe fn sum_patches(cpu: &Kernels, patches: &Array, sliding: Sliding, images: &Array) {
-    let ([h, w], [rows, cols], Sliding { kernel, stride, dilation, .. }) =
-        (last_two(images), last_two(patches), sliding);
-    let per_plane = kernel[0] * kernel[1] * rows * cols;
-    team::split(cpu.threads(), images.len() / (h * w), 2 * per_plane + h * w, |planes| {
+    let (image, places) = (last_two(images), last_two(patches));
+    let (per_image, per_plane) = (image[0] * image[1], sliding.kernel[0] * sliding.kernel[1] * places[0] * places[1]);
+    team::split(cpu.threads(), images.len() / per_image, 2 * per_plane + per_image, |planes| {
         with_compute!(images.kind(), C => dispatch!(cpu.level, _simd => for plane in planes {
             // SAFETY: both arrays are dense, and this task alone has this plane, which is zeroed before it is borrowed.
-            let (patches, image) = unsafe {
-                let image = images.address().cast::<C>().add(plane * h * w);
-                image.write_bytes(0, h * w);
-                (slice::from_raw_parts(patches.address().cast::<C>().add(plane * per_plane), per_plane), slice::from_raw_parts_mut(image, h * w))
+            let (patches, sums) = unsafe {
+                let sums = images.address().cast::<C>().add(plane * per_image);
+                sums.write_bytes(0, per_image);
+                (slice::from_raw_parts(patches.address().cast::<C>(), patches.len()), slice::from_raw_parts_mut(sums, per_image))
             };
-            for position in 0..kernel[0] * kernel[1] {
-                let corner = position / kernel[1] * dilation[0] * w + position % kernel[1] * dilation[1];
-                for row in 0..rows {
-                    let values = &patches[(position * rows + row) * cols..];
-                    add_row(&mut image[corner + row * stride[0] * w..], values, cols, stride[1]);
-                }
-            }
+            add_patches(patches, plane * per_plane, sliding, places, sums, image[1]);
         }))
     });
 }
 
-/// Adds the first `len` of `values` to every `step`th of `sums`.
+/// Adds each element of one plane's patches, which begin at `start`, to its place in `sums`, whose rows are `w` long.
 #[inline(always)]
-fn add_row<C: Arith>(sums: &mut [C], values: &[C], len: usize, step: usize) {
-    let mut done = 0;
-    // Whole blocks even at the row's end, since rows are often too short to fill one.
-    while step == 1
-        && done < len
-        && let (Some(sums), Some(&values)) =
-            (sums[done..].first_chunk_mut::<LANES>(), values[done..].first_chunk::<LANES>())
-    {
-        let (mut block, left) = (*sums, (len - done).min(LANES) as u32);
-        for lane in 0..LANES {
-            block[lane] = block[lane].add(if (lane as u32) < left { values[lane] } else { C::ZERO });
-        }
-        (*sums, done) = (block, done + left as usize);
+pub(super) fn add_patches<C: Arith>(
+    patches: &[C],
+    start: usize,
+    sliding: Sliding,
+    places: [usize; 2],
+    sums: &mut [C],
+    w: usize,
+) {
+    if sliding.stride == [1, 1] {
+        collect_plane(patches, start, sliding, places, sums, w);
+    } else {
+        spread_plane(
+            &patches[start..][..sliding.kernel[0] * sliding.kernel[1] * places[0] * places[1]],
+            sliding,
+            places,
+            sums,
+            w,
+        );
     }
-    for at in done..len {
-        sums[at * step] = sums[at * step].add(values[at]);
+}
+
+#[inline(always)]
+fn spread_plane<C: Arith>(patches: &[C], sliding: Sliding, [rows, cols]: [usize; 2], sums: &mut [C], w: usize) {
+    let Sliding { kernel, stride, dilation, .. } = sliding;
+    for (position, values) in patches.chunks_exact(rows * cols).enumerate() {
+        let corner = position / kernel[1] * dilation[0] * w + position % kernel[1] * dilation[1];
+        for (row, values) in values.chunks_exact(cols).enumerate() {
+            let sums = sums[corner + row * stride[0] * w..].iter_mut().step_by(stride[1]);
+            sums.zip(values).for_each(|(sum, &value)| *sum = sum.add(value));
+        }
+    }
+}
+
+/// For a stride of 1, a block of places at a time.
+#[inline(always)]
+fn collect_plane<C: Arith>(
+    patches: &[C],
+    start: usize,
+    sliding: Sliding,
+    [rows, cols]: [usize; 2],
+    sums: &mut [C],
+    w: usize,
+) {
+    let Sliding { kernel, dilation, .. } = sliding;
+    for y in 0..rows + sliding.span(0) - 1 {
+        for x in (0..w).step_by(LANES) {
+            let mut block = [C::ZERO; LANES];
+            for down in 0..kernel[0] {
+                let Some(row) = y.checked_sub(down * dilation[0]).filter(|&row| row < rows) else { continue };
+                for across in 0..kernel[1] {
+                    let (first, shift) =
+                        (start + ((down * kernel[1] + across) * rows + row) * cols, across * dilation[1]);
+                    let lane_of = |col: usize| (col + shift).saturating_sub(x).min(LANES) as u32;
+                    let (from, to) = (lane_of(0), lane_of(cols));
+                    let values = block_at(patches, (first + x).wrapping_sub(shift));
+                    for lane in 0..LANES {
+                        let inside = (lane as u32).wrapping_sub(from) < to - from;
+                        block[lane] = block[lane].add(select_unpredictable(inside, values[lane], C::ZERO));
+                    }
+                }
+            }
+            // A block may run on into later rows, to which it adds zeros.
+            let rest = &mut sums[y * w + x..];
+            match rest.first_chunk_mut::<LANES>() {
+                Some(whole) => *whole = std::array::from_fn::<C, LANES, _>(|lane| whole[lane].add(block[lane])),
+                None => rest.iter_mut().zip(block).for_each(|(sum, more)| *sum = sum.add(more)),
+            }
+        }
+    }
+}
+
+/// The elements from `start` on, with zeros for any outside `values`. A start below 0 is given wrapped.
+#[inline(always)]
+fn block_at<C: Arith>(values: &[C], start: usize) -> [C; LANES] {
+    #[cold]
+    fn padded<C: Arith>(values: &[C], start: usize) -> [C; LANES] {
+        std::array::from_fn(|lane| values.get(start.wrapping_add(lane)).copied().unwrap_or(C::ZERO))
+    }
+    let edge;
+    *match values.get(start..).and_then(<[C]>::first_chunk) {
+        Some(block) => block,
+        None => {
+            edge = padded(values, start);
+            &edge
+        }
     }
 }

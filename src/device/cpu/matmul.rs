@@ -11,7 +11,7 @@ use crate::error::Result;
 use fearless_simd::{Level, dispatch};
 
 /// Multiply-adds that take as long as one element of the cheapest map.
-const PRODUCTS_PER_ELEMENT: usize = 16;
+pub(super) const PRODUCTS_PER_ELEMENT: usize = 16;
 
 /// # Safety
 /// That of [`Primitives::matmul`](crate::device::primitives::Primitives::matmul).
@@ -21,8 +21,7 @@ pub(super) unsafe fn run(cpu: &Kernels, a: &Array, b: &Array, out: &Array) -> Re
     let batches = out.len() / whole.len();
     if batches == 1 && out.kind().is_float() && k >= 2 * MIN_TERMS && whole.len().saturating_mul(k) >= 8 * team::GRAIN {
         let (a, b) = (matrix(a, 0), matrix(b, 0));
-        let flip = |tile: Tile| Tile { row: tile.col, col: tile.row, ..tile };
-        let (weights, rows) = if whole.rows == 1 { (a, b) } else { (flip(b), flip(a)) };
+        let (weights, rows) = if whole.rows == 1 { (a, b) } else { (b.transposed(), a.transposed()) };
         if whole.rows.min(whole.cols) == 1 && whole.len() <= MAX_WIDTH && rows.col == 1 {
             // SAFETY: these are a row of `k` and a matrix of `k` rows, as wide as `out` is long.
             return unsafe { sum_of_rows(cpu, weights, rows, k, out) };
@@ -132,7 +131,13 @@ unsafe fn transposed_block(level: Level, [a, b, out]: [Tile; 3], extent: Extent,
     }
 }
 
-unsafe fn float_block<C: Arith>([a, b, out]: [Tile; 3], Extent { rows, cols }: Extent, k: usize, adds: bool) {
+/// `out = a b`, or `out += a b` if it `adds`.
+pub(super) unsafe fn float_block<C: Arith>(
+    [a, b, out]: [Tile; 3],
+    Extent { rows, cols }: Extent,
+    k: usize,
+    adds: bool,
+) {
     // SAFETY: the tiles are `rows` by `k`, `k` by `cols` and `rows` by `cols`. Unless it adds, `gemm` never reads `out`.
     unsafe {
         #[rustfmt::skip]

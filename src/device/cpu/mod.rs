@@ -1,6 +1,7 @@
 //! The CPU device.
 mod arith;
 mod convert;
+mod convolve;
 mod copy;
 mod flat;
 mod fold;
@@ -22,7 +23,7 @@ mod tiled;
 
 pub use level::SimdLevel;
 
-use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives};
+use super::primitives::{Around, Convolutions, ImagePrimitives, Map, Picks, Primitives};
 use super::{Array, Backend, CompressedRows, Device, Fold};
 use crate::error::{Error, Result, or_panic};
 use crate::sealed::Sealed;
@@ -206,6 +207,10 @@ impl Kernels {
 
 impl Primitives for Kernels {
     fn images(&self) -> Option<&dyn ImagePrimitives> {
+        Some(self)
+    }
+
+    fn convolutions(&self) -> Option<&dyn Convolutions> {
         Some(self)
     }
 

@@ -40,6 +40,10 @@ impl Tile {
         Self { address, kind, row: 0, col: 0 }
     }
 
+    pub(super) fn transposed(self) -> Self {
+        Self { row: self.col, col: self.row, ..self }
+    }
+
     pub(super) fn is_dense(&self, extent: Extent) -> bool {
         self.col == 1 && (extent.rows == 1 || self.row == extent.cols as isize)
     }
