@@ -63,7 +63,7 @@ impl<'g> Pending<'g> {
                 }
             }
         };
-        let add = Map::new("backward", expr!(|a, b| a + b), gradient.kind());
+        let add = Map::new("backward", expr!(|a, b| a + b), link.gradient_kind(gradient.kind()));
         *sum = add.run(&mut [Arg::Spare(sum), Arg::Spare(&mut gradient)])?;
         Ok(())
     }
@@ -81,15 +81,19 @@ pub struct Step<'a, 'g> {
     pub(crate) scope: Scope,
 }
 
-impl Step<'_, '_> {
+impl<'g> Step<'_, 'g> {
     /// Whether the pass needs the gradient of this operand.
     pub(crate) fn wants(&self, operand: usize) -> bool {
-        self.node.parents[operand].id().is_some_and(|id| id >= self.scope.ignore_below)
+        self.parents()[operand].id().is_some_and(|id| id >= self.scope.ignore_below)
+    }
+
+    pub(super) fn parents(&self) -> &'g [Link] {
+        &self.node.parents
     }
 
     /// A saved operand, with its history if the pass is recorded.
     pub(crate) fn operand(&self, operand: usize, saved: &Array) -> Value {
-        self.attach(&self.node.parents[operand], saved)
+        self.attach(&self.parents()[operand], saved)
     }
 
     /// The saved result, with its history if the pass is recorded.
@@ -104,7 +108,7 @@ impl Step<'_, '_> {
     /// Adds to the gradient of an operand, in its shape and element type.
     #[inline]
     pub(crate) fn give(&mut self, operand: usize, gradient: Value) -> Result<()> {
-        self.pending.add(&self.node.parents[operand], gradient, self.scope)
+        self.pending.add(&self.parents()[operand], gradient, self.scope)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The record of how a value was made. Nodes never change, so any number of threads may differentiate through one.
 use super::{Step, Value};
+use crate::dtype::Kind;
 use crate::error::Result;
 use smallvec::{SmallVec, smallvec};
 use std::cell::Cell;
@@ -14,6 +15,8 @@ pub(super) struct Node<R: ?Sized = Rule> {
     pub(super) id: u64,
     /// One per operand, and none for a leaf.
     pub(super) parents: SmallVec<[Link; 2]>,
+    /// Whether the rule takes the gradient of a half type as `f32` too, because it is yet to be summed.
+    pub(super) unrounded: bool,
     pub(super) rule: R,
 }
 
@@ -32,9 +35,29 @@ impl Link {
         parents: impl IntoIterator<Item = Self>,
         rule: impl Fn(&mut Step, Value) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
+        Self::taking(false, parents, rule)
+    }
+
+    #[inline]
+    pub(super) fn taking(
+        unrounded: bool,
+        parents: impl IntoIterator<Item = Self>,
+        rule: impl Fn(&mut Step, Value) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
         let mut links = SmallVec::new();
         parents.into_iter().for_each(|parent| links.push(parent));
-        Self(Some(Arc::new(Node { parents: links, id: next_id(), rule })))
+        Self(Some(Arc::new(Node { parents: links, id: next_id(), unrounded, rule })))
+    }
+
+    #[inline]
+    pub(super) fn takes_unrounded(&self) -> bool {
+        self.0.as_ref().is_some_and(|node| node.unrounded)
+    }
+
+    /// The most exact element type in which this node, a value of `kind`, takes its gradient.
+    #[inline]
+    pub(super) fn gradient_kind(&self, kind: Kind) -> Kind {
+        if self.takes_unrounded() { kind.compute() } else { kind }
     }
 
     pub(crate) fn leaf() -> Self {

@@ -230,6 +230,12 @@ impl MapRule {
         }
     }
 
+    /// The sizes and element type in which to give an operand its gradient.
+    fn share_of(&self, operand: usize, parents: &[Link]) -> (&Dims, Kind) {
+        let (dims, kind) = self.shape_of(operand);
+        (dims, parents[operand].gradient_kind(kind))
+    }
+
     fn backward(&self, step: &mut Step, gradient: Value) -> Result<()> {
         let mut wanted = mask(self.saved.len(), |i| step.wants(i));
         // An operand of a plain sum takes the gradient as it is, with no copy.
@@ -249,7 +255,7 @@ impl MapRule {
 
     fn in_one_pass(&self, step: &mut Step, gradient: Value, wanted: u64) -> Result<()> {
         let Self { op, compute, ref dims, .. } = *self;
-        let program = &self.expr.gradient(wanted).program;
+        let (program, parents) = (&self.expr.gradient(wanted).program, step.parents());
         let (first, cotangent) = (wanted.trailing_zeros() as usize, Source::Array(&gradient.array));
         let (few, more);
         let inputs: &[Source] = if let [a, b] = &self.saved[..] {
@@ -260,14 +266,14 @@ impl MapRule {
             &more
         };
         let all = Elementwise { op, backend: gradient.backend(), program, compute, dims, inputs };
-        match self.shape_of(first) {
+        match self.share_of(first, parents) {
             (own, kind) if wanted.is_power_of_two() && own == dims => {
                 step.give(first, all.run(kind, gradient.array.spare(dims, kind))?.into())
             }
             _ => {
                 let mut operands = bits(wanted);
                 let give = |share: Array| step.give(operands.next().expect("there is one per output"), share.into());
-                all.sum_each(bits(wanted).map(|i| self.shape_of(i)), give)
+                all.sum_each(bits(wanted).map(|i| self.share_of(i, parents)), give)
             }
         }
     }
@@ -291,7 +297,7 @@ impl MapRule {
             (None, _) => Arg::from(0.0),
         });
         let args: Vec<_> = args.chain([Arg::Shared(gradient)]).collect();
-        let (target, kind) = self.shape_of(operand);
+        let (target, kind) = self.share_of(operand, step.parents());
         let map = Map { op: self.op, expr: SharedExpr::Counted(expr.clone()), compute: self.compute, kind };
         step.give(operand, map.summed_to(&self.dims, &args, target)?)
     }
@@ -304,7 +310,7 @@ impl Value {
         if from == kind {
             return Ok(self.clone());
         }
-        let array = self.array.copied_as(op, kind)?;
+        let (array, from) = (self.array.copied_as(op, kind)?, self.link.gradient_kind(from));
         Ok(if kind.is_float() { self.linear(array, move |gradient| gradient.cast(op, from)) } else { array.into() })
     }
 
@@ -318,7 +324,7 @@ impl Value {
         if self.dims() == target {
             return self.cast(op, kind);
         }
-        let (dims, from) = (*self.dims(), self.kind());
+        let (dims, from) = (*self.dims(), self.link.gradient_kind(self.kind()));
         let sum = Map::new(op, expr!(|x| x), kind);
         let array = sum.launch(&dims, &[self.into()], |all| all.reduce(target, kind, Fold::Sum))?;
         Ok(self.linear(array, move |gradient| Ok(gradient.cast(op, from)?.stretched(op, &dims))))
@@ -329,8 +335,8 @@ impl Value {
         if self.dims() == dims {
             return self.clone();
         }
-        let own = *self.dims();
+        let (own, from) = (*self.dims(), self.link.gradient_kind(self.kind()));
         let view = self.array.view(self.array.layout().broadcast(dims));
-        self.linear(view, move |gradient| gradient.sum_to(op, &own, gradient.kind()))
+        self.linear_taking(true, view, move |gradient| gradient.sum_to(op, &own, from))
     }
 }

@@ -88,6 +88,22 @@ impl Value {
         array: Array,
         transpose: impl Fn(Self) -> Result<Self> + Send + Sync + 'static,
     ) -> Self {
-        Self::derived(array, &[self], move |step, gradient| step.give(0, transpose(gradient)?))
+        self.linear_taking(false, array, transpose)
+    }
+
+    /// As [`linear`](Self::linear), for an op that only moves elements, so that `transpose` suits any float type.
+    pub(crate) fn moved(&self, array: Array, transpose: impl Fn(Self) -> Result<Self> + Send + Sync + 'static) -> Self {
+        self.linear_taking(self.link.takes_unrounded(), array, transpose)
+    }
+
+    fn linear_taking(
+        &self,
+        unrounded: bool,
+        array: Array,
+        transpose: impl Fn(Self) -> Result<Self> + Send + Sync + 'static,
+    ) -> Self {
+        let rule = move |step: &mut Step, gradient| step.give(0, transpose(gradient)?);
+        let link = self.is_traced().then(|| Link::taking(unrounded, [self.link.clone()], rule));
+        Self { array, link: link.unwrap_or_default() }
     }
 }

@@ -23,7 +23,7 @@ impl Value {
             Some(layout) => self.array.view(layout),
             None => self.array.copied_as(op, self.kind())?.view(Layout::dense(&dims)),
         };
-        Ok(self.linear(array, move |gradient| gradient.reshape(op, &own)))
+        Ok(self.moved(array, move |gradient| gradient.reshape(op, &own)))
     }
 
     /// Drops `axes`, each of size 1.

@@ -16,9 +16,10 @@ impl Value {
         }
         let mut inverse = *order;
         order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
-        self.linear(self.array.view(self.array.layout().permuted(order)), move |gradient| {
-            Ok(gradient.permuted(&inverse))
-        })
+        self.moved(
+            self.array.view(self.array.layout().permuted(order)),
+            move |gradient| Ok(gradient.permuted(&inverse)),
+        )
     }
 
     pub(crate) fn swapped(&self, a: usize, b: usize) -> Self {
@@ -59,7 +60,7 @@ impl Value {
     }
 
     pub(crate) fn flipped(&self, axes: AxisSet) -> Self {
-        self.linear(self.array.view(self.array.layout().flipped(axes)), move |gradient| Ok(gradient.flipped(axes)))
+        self.moved(self.array.view(self.array.layout().flipped(axes)), move |gradient| Ok(gradient.flipped(axes)))
     }
 
     pub(crate) fn broadcast_to(&self, op: &'static str, dims: &Dims) -> Result<Self> {

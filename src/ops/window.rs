@@ -41,13 +41,13 @@ impl Value {
     fn windowed(&self, op: &'static str, window: Window) -> Self {
         let dims = *self.dims();
         let view = self.array.view(through(&window, *self.array.layout()));
-        self.linear(view, move |gradient| gradient.embedded(op, &dims, window, Number::Int(0)))
+        self.moved(view, move |gradient| gradient.embedded(op, &dims, window, Number::Int(0)))
     }
 
     fn embedded(&self, op: &'static str, dims: &Dims, window: Window, fill: Number) -> Result<Self> {
         dims::count(op, dims)?;
         let array = self.array.embedded(op, dims, through(&window, Layout::dense(dims)), fill)?;
-        Ok(self.linear(array, move |gradient| Ok(gradient.windowed(op, window))))
+        Ok(self.moved(array, move |gradient| Ok(gradient.windowed(op, window))))
     }
 
     /// `len` positions along `axis` from `start`, all of which exist.

@@ -201,7 +201,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// this only matters for a strided view that is read many times.
         #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).t().contiguous().to_vec(), [1, 3, 2, 4]);")]
         fn contiguous | try_contiguous(&self) -> Self {
-            self.value.array.dense_as("contiguous", E::KIND).map(|dense| self.value.linear(dense, Ok))
+            self.value.array.dense_as("contiguous", E::KIND).map(|dense| self.value.moved(dense, Ok))
         }
 
         /// A copy on another device. Gradients flow back through it.

@@ -103,3 +103,25 @@ fn cross_entropy_takes_classes_along_the_last_axis_of_any_rank() {
     assert_refused(logits.to_dyn().try_cross_entropy(&classes.t()), &["[2, 1, 3]", "[1, 2]"]);
     assert_refused(dev.tensor(0.0).to_dyn().try_cross_entropy(&dev.tensor(0)), &["cross_entropy", "logits"]);
 }
+
+#[test]
+fn the_gradient_of_a_half_broadcast_view_is_summed_before_it_is_rounded() {
+    type Half<S, T = NoTape> = Tensor<S, bf16, Cpu, T>;
+    type Use = fn(Half<Rank1<2>, Traced>, &Half<Rank1<2>>) -> Half<Rank0, Traced>;
+    let cases: [(&str, Use); 5] = [
+        ("product", |view, w| (view * w).sum()),
+        ("matmul", |view, w| view.matmul(w)),
+        ("dot", |view, w| view.dot(w)),
+        ("further views", |view, w| view.flip::<0>().unsqueeze::<1>().t().matmul(&w.flip::<0>()).sum()),
+        ("two uses", |view, w| (&view * w).sum() + (&view * 0.0).sum()),
+    ];
+    // The shares are `step * step`, which bf16 cannot hold, and `-step`. It can hold their sum.
+    let (dev, step) = (Cpu::default(), 1.0 + 2f32.powi(-7));
+    let weights = dev.tensor([step, -1.0]).to_dtype::<bf16>();
+    for (case, loss) in cases {
+        let x = dev.tensor([1.0f32]).to_dtype::<bf16>().traced();
+        let loss = loss(x.broadcast_to((Const::<2>,)), &weights) * step;
+        assert_eq!(loss.backward().get(&x).array()[0].to_f32(), step * step - step, "{case}");
+        assert_eq!(loss.backward_traced().get(&x).array()[0].to_f32(), step * step - step, "{case}");
+    }
+}
