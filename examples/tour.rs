@@ -45,10 +45,11 @@ fn main() -> Result<(), Error> {
     println!("unit rows\n{:.2}\n", unit_rows(&table));
 
     // Files are NumPy's, and a load checks the shape and the element type.
-    let folder = tempfile::tempdir()?;
-    table.t().save_npy(folder.path().join("table.npy"))?;
-    let loaded: Tensor<Rank2<3, 2>> = Tensor::load_npy(&dev, folder.path().join("table.npy"))?;
+    let path = std::env::temp_dir().join(format!("shapewise-tour-{}.npy", std::process::id()));
+    table.t().save_npy(&path)?;
+    let loaded: Tensor<Rank2<3, 2>> = Tensor::load_npy(&dev, &path)?;
     println!("loaded\n{loaded}");
+    std::fs::remove_file(path)?;
     Ok(())
 }
 

@@ -38,13 +38,13 @@ def token(folder: str) -> Case:
 
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).train(False)
     with torch.inference_mode():
-        cache = model(torch.arange(1000, 1032)[None], use_cache=True).past_key_values
+        cache = model(torch.arange(1000, 1032)[None], use_cache=True).cache
     ids = torch.tensor([[262]])
 
-    @torch.inference_mode()
     def run() -> Tensor:
-        logits: Tensor = model(ids, past_key_values=cache, use_cache=True).logits
-        cache.crop(-1)
+        with torch.inference_mode():
+            logits: Tensor = model(ids, cache=cache, use_cache=True).logits
+            cache.crop(-1)
         return logits
 
     return Case(run, Tensor.numpy)

@@ -11,7 +11,8 @@ fn check_type<E: Dtype>(group: &Group) {
     };
     let numbers = |x: Tensor<(usize, usize), E>| x.to_dtype::<i64>().to_vec();
     let (own, all) = (of(group.rank()), (0..group.size()).map(|rank| numbers(of(rank))).collect::<Vec<_>>());
-    let cases: [(Reduce, fn(i64, i64) -> i64); 4] = [
+    type Combine = fn(i64, i64) -> i64;
+    let cases: [(Reduce, Combine); 4] = [
         (Reduce::Sum, |a, b| a + b),
         (Reduce::Product, |a, b| a * b),
         (Reduce::Min, i64::min),
