@@ -2,6 +2,8 @@
 mod common;
 #[path = "common/digits.rs"]
 mod digits;
+#[path = "common/target.rs"]
+mod target;
 
 use clap::{Parser, ValueEnum};
 use common::Result;
@@ -24,8 +26,8 @@ struct Args {
     #[arg(long, value_enum, default_value_t = Precision::F32)]
     precision: Precision,
     /// Where to train
-    #[arg(long, value_enum, default_value_t = common::Target::Cpu)]
-    device: common::Target,
+    #[arg(long, value_enum, default_value_t = target::Target::Cpu)]
+    device: target::Target,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -82,5 +84,5 @@ fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
 
 fn main() -> std::process::ExitCode {
     let args = Args::parse();
-    common::report(common::on_device!(args.device, |dev| run(dev, &args)))
+    common::report(target::on_device!(args.device, |dev| run(dev, &args)))
 }

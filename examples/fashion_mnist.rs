@@ -1,5 +1,7 @@
 //! Trains a small convolutional network on Fashion-MNIST (Zalando Research, MIT license).
 mod common;
+#[path = "common/target.rs"]
+mod target;
 
 use clap::Parser;
 use common::Result;
@@ -27,8 +29,8 @@ struct Args {
     #[arg(long)]
     resume: bool,
     /// Where to train
-    #[arg(long, value_enum, default_value_t = common::Target::Cpu)]
-    device: common::Target,
+    #[arg(long, value_enum, default_value_t = target::Target::Cpu)]
+    device: target::Target,
 }
 
 type Images<E, D, T = NoTape> = Tensor<(usize, Const<1>, Const<28>, Const<28>), E, D, T>;
@@ -129,5 +131,5 @@ fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
 
 fn main() -> std::process::ExitCode {
     let args = Args::parse();
-    common::report(common::on_device!(args.device, |dev| run(dev, &args)))
+    common::report(target::on_device!(args.device, |dev| run(dev, &args)))
 }

@@ -4,7 +4,7 @@ use crate::sealed::Sealed;
 
 /// Two element types with arithmetic between them.
 #[diagnostic::on_unimplemented(
-    message = "no arithmetic between elements `{Self}` and `{R}`",
+    message = "cannot multiply, divide, add or subtract elements `{Self}` and `{R}`",
     label = "convert one side with `to_dtype`",
     note = "`bool` has no arithmetic; a scalar beside an integer tensor must have that tensor's type or be `f64`"
 )]
