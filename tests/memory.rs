@@ -48,6 +48,8 @@ fn peak_growth(run: impl FnOnce()) -> usize {
 #[test]
 fn memory_is_what_the_job_needs() {
     let dev = Cpu::default();
+    a_growing_tensor_leaves_little_in_the_pool(&dev);
+    a_loop_over_many_sizes_soon_stops_allocating(&dev);
     the_pool_reuses_buffers_within_its_limit(&dev);
     training_stays_flat(&dev);
     // From here on every buffer comes from the allocator, and is counted.
@@ -56,6 +58,17 @@ fn memory_is_what_the_job_needs() {
     owned_operands_give_up_their_buffers(&dev);
     checkpoints_cut_the_peak(&dev);
     shuffled_batches_copy_a_strided_view_once(&dev);
+}
+
+fn a_growing_tensor_leaves_little_in_the_pool(dev: &Cpu) {
+    let grow = || (1..=64).for_each(|step| drop(dev.ones_of::<_, u8>((step * LEN / 8,))));
+    assert!(peak_growth(grow) < 3 * 8 * LEN);
+}
+
+fn a_loop_over_many_sizes_soon_stops_allocating(dev: &Cpu) {
+    let round = || (10..20).for_each(|size| drop(dev.ones_of::<_, u8>((size * LEN,))));
+    (0..3).for_each(|_| round());
+    assert_eq!(large_allocations(round).0, 0);
 }
 
 fn the_pool_reuses_buffers_within_its_limit(dev: &Cpu) {

@@ -113,6 +113,17 @@ impl<D: Device> Gpt2<D> {
 
     /// Reads one or more further tokens, and returns the logits of the next one.
     pub fn read(&self, dev: &D, tokens: &[i64], context: &mut Context) -> Result<Tensor<(usize,), f32, D>> {
+        // Attention scores take memory for each pair of a new token and an earlier one.
+        const AT_ONCE: usize = 64;
+        let mut last = None;
+        for tokens in tokens.chunks(AT_ONCE) {
+            last = Some(self.states(dev, tokens, context)?.select::<0>(tokens.len() - 1));
+        }
+        let last = self.ln_f.forward(last.ok_or("there is no token to read")?);
+        Ok(self.wte.weight.tensor::<NoTape>().matmul(&last))
+    }
+
+    fn states(&self, dev: &D, tokens: &[i64], context: &mut Context) -> Result<Tensor<(usize, usize), f32, D>> {
         let positions = dev.arange(context.len, context.len + tokens.len() as i64, 1);
         let mut x = self.wte.try_lookup(&dev.tensor_from_slice(tokens, (tokens.len(),)), NoTape)?;
         x += self.wpe.try_lookup(&positions, NoTape)?;
@@ -122,7 +133,6 @@ impl<D: Device> Gpt2<D> {
             x += block.down.forward(block.up.forward(block.ln_2.forward(x.clone())).gelu_tanh());
         }
         context.len += tokens.len() as i64;
-        let last = self.ln_f.forward(x.try_select::<0>(tokens.len().saturating_sub(1))?);
-        Ok(self.wte.weight.tensor::<NoTape>().matmul(&last))
+        Ok(x)
     }
 }

@@ -47,13 +47,12 @@ fn fetch(model: &str, file: &str) -> Result<PathBuf> {
     Ok(downloaded.map_err(|error| format!("{model} is not a folder, and the hub did not give its {file}: {error}"))?)
 }
 
-fn pick<D: Device>(logits: Tensor<(usize,), f32, D>, temperature: f64) -> i64 {
+fn pick<D: Device>(logits: Tensor<(usize,), f32, D>, temperature: f64) -> Result<i64> {
     if temperature == 0.0 {
-        return logits.argmax().item();
+        return Ok(logits.argmax().item());
     }
-    // The largest of the logits plus Gumbel noise is a draw from their softmax.
-    let uniform = logits.device().uniform_of::<_, f64>(logits.shape());
-    fuse((&logits, &uniform), |(logit, uniform)| logit - temperature * (-uniform.ln()).ln()).argmax().item()
+    // With the largest at 0, no temperature is small enough to overflow.
+    Ok(((&logits - logits.max()).to_dtype::<f64>() / temperature).try_categorical()?.item())
 }
 
 fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
@@ -84,7 +83,7 @@ fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
     let (mut context, mut unprinted, mut count, start) = (Context::default(), Vec::new(), 0, Instant::now());
     while count < args.tokens {
         out.flush()?;
-        unread = vec![pick(model.read(dev, &unread, &mut context)?, args.temperature)];
+        unread = vec![pick(model.read(dev, &unread, &mut context)?, args.temperature)?];
         if Some(unread[0]) == config.eos_token_id {
             break;
         }

@@ -1,7 +1,7 @@
 //! Buffers. Fresh pages cost several times the arithmetic on them, so large buffers are kept for reuse.
 use crate::error::{Error, Result};
 use std::alloc::{self, Layout};
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -12,15 +12,26 @@ const HUGE_PAGE: usize = 2 << 20;
 const MAX_STAGGER: usize = 4 << 10;
 /// Bounds the search for a free buffer.
 const MAX_POOLED_BUFFERS: usize = 1024;
+const FIRST_ALLOWANCE: usize = 8 << 20;
 
 struct Pool {
     /// Oldest first.
     free: VecDeque<Allocation>,
     bytes: usize,
     limit: usize,
+    /// The bytes that it keeps even while the program asks for other sizes.
+    allowance: usize,
+    /// The sizes that it has given up to make room.
+    displaced: BTreeSet<usize>,
 }
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { free: VecDeque::new(), bytes: 0, limit: 1 << 30 });
+static POOL: Mutex<Pool> = Mutex::new(Pool {
+    free: VecDeque::new(),
+    bytes: 0,
+    limit: 1 << 30,
+    allowance: FIRST_ALLOWANCE,
+    displaced: BTreeSet::new(),
+});
 
 struct Allocation(NonNull<u8>, Layout);
 
@@ -32,13 +43,32 @@ fn pool() -> MutexGuard<'static, Pool> {
 }
 
 impl Pool {
+    /// Its size.
+    fn free_oldest(&mut self) -> usize {
+        let Allocation(address, layout) = self.free.pop_front().expect("the pool holds a buffer");
+        self.bytes -= layout.size();
+        // SAFETY: it was allocated with this layout, and the pool was its only holder.
+        unsafe { alloc::dealloc(address.as_ptr(), layout) };
+        layout.size()
+    }
+
     fn shrink_to(&mut self, bytes: usize) {
-        while (self.bytes > bytes || self.free.len() > MAX_POOLED_BUFFERS)
-            && let Some(Allocation(address, layout)) = self.free.pop_front()
-        {
-            self.bytes -= layout.size();
-            // SAFETY: it was allocated with this layout, and the pool was its only holder.
-            unsafe { alloc::dealloc(address.as_ptr(), layout) };
+        while self.bytes > bytes || self.free.len() > MAX_POOLED_BUFFERS {
+            self.free_oldest();
+        }
+    }
+
+    /// A new buffer displaces old ones, or a growing tensor would leave one of every size behind. A program that asks
+    /// for a displaced size again is a loop, and earns the room for it.
+    #[cold]
+    fn make_room(&mut self, size: usize) {
+        if self.displaced.contains(&size) {
+            self.allowance = self.allowance.saturating_add(size);
+        }
+        let kept = self.bytes.saturating_sub(size).max(self.allowance);
+        while self.bytes > kept {
+            let size = self.free_oldest();
+            self.displaced.insert(size);
         }
     }
 }
@@ -84,6 +114,7 @@ fn allocate_aligned(bytes: usize) -> Option<NonNull<u8>> {
             pool.bytes -= layout.size();
             return pool.free.remove(newest).map(|free| free.0);
         }
+        pool.make_room(layout.size());
     }
     let address = fresh().or_else(|| {
         empty_pool();
