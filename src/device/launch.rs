@@ -190,6 +190,16 @@ impl Array {
         Ok(out)
     }
 
+    /// Writes `part` from `start` along `axis`, if it fits there and nobody else holds this array. Whether it did.
+    pub(crate) fn overwrite(&mut self, op: &'static str, axis: usize, start: usize, part: &Self) -> Result<bool> {
+        let (own, Some(&len)) = (self.dims(), part.dims().get(axis)) else { return Ok(false) };
+        let fits = own.with(axis, len) == *part.dims() && start.saturating_add(len) <= own[axis];
+        let Some(Spare(out)) = self.spare(own, part.kind()).filter(|_| fits) else { return Ok(false) };
+        // SAFETY: `out` is dense and held by nobody else, so not by `part`; the slice lies within it.
+        unsafe { out.view(out.layout().sliced(axis, start, len, 1)).assign(op, Source::Array(part))? };
+        Ok(true)
+    }
+
     /// Zeros, with each array added at its window, which is a slice of the dense layout of `dims`.
     pub(crate) fn sum_of_windows(
         op: &'static str,

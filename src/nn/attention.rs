@@ -1,6 +1,6 @@
 //! Multi-head attention.
 use super::param::optional;
-use super::{AttentionOptions, Forward, Init, Linear, Module, Param, ToDevice};
+use super::{AttentionOptions, Forward, Init, KvCache, Linear, Module, Param, ToDevice};
 use crate::autodiff::Value;
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
@@ -32,33 +32,6 @@ pub struct MultiHeadAttention<W, E = f32, D = Cpu> {
     /// The projection of the joined heads.
     pub out_proj: Linear<W, W, E, D>,
     heads: usize,
-}
-
-/// The keys and values of the positions that one attention layer has seen.
-#[derive(Clone, Default)]
-pub struct KvCache(Option<[Value; 2]>);
-
-impl KvCache {
-    /// An empty cache.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The number of positions.
-    pub fn len(&self) -> usize {
-        self.0.as_ref().map_or(0, |[keys, _]| keys.dims()[keys.rank() - 2])
-    }
-
-    /// Whether it has none.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-}
-
-impl std::fmt::Debug for KvCache {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.debug_struct("KvCache").field("len", &self.len()).finish()
-    }
 }
 
 impl<W: Dim, D: Device> MultiHeadAttention<W, f32, D> {
@@ -115,22 +88,11 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
     }
 
     fn on_self<T: Tape>(&self, x: &Value, cache: &mut KvCache, options: &AttentionOptions<D>) -> Result<Value> {
-        let [queries, mut keys, mut values] = self.project::<T, 3>(x, 0)?;
-        if let Some(earlier) = &cache.0 {
-            if earlier[0].kind() != keys.kind() {
-                return Err(Error::DtypeMismatch {
-                    op: "KvCache",
-                    found: keys.kind().name(),
-                    expected: earlier[0].kind().name(),
-                });
-            }
-            let [old_keys, old_values] =
-                earlier.each_ref().map(|old| if T::TRACED { old.clone() } else { old.detached() });
-            (keys, values) =
-                (Value::concat(OP, &[&old_keys, &keys], -2)?, Value::concat(OP, &[&old_values, &values], -2)?);
-        }
+        let [queries, keys, values] = self.project::<T, 3>(x, 0)?;
+        let longer = cache.extended([keys, values], T::TRACED)?;
+        let [keys, values] = longer.contents().expect("it has been extended");
         let y = self.join::<T>(&options.erased(cache.len()).run(&queries, &keys, &values)?, x)?;
-        cache.0 = Some([keys, values]);
+        *cache = longer;
         Ok(y)
     }
 

@@ -118,3 +118,29 @@ fn a_cache_gives_what_the_whole_sequence_does() {
     assert!(layer.try_attend_cached(&x.slice((..1, ..1, ..)), &mut cache, &causal).is_err() && cache.len() == 7);
     assert_close!(layer.attend_to(&x, &x, &Default::default()), layer.forward(x));
 }
+
+#[test]
+fn a_cache_that_grows_in_place_is_still_a_value() {
+    let (dev, causal) = (Cpu::seeded(3), AttentionOptions::causal());
+    let (layer, x) = (MultiHeadAttention::new(&dev, Const::<6>, 3), dev.normal::<Rank3<2, 40, 6>, f32>());
+    let (whole, mut cache) = (layer.attend(&x, &causal), KvCache::new());
+    let misfit = AttentionOptions::causal().mask(&dev.tensor([true; 50]));
+    for at in 0..40 {
+        let (position, mut fork) = (x.slice((.., at..=at, ..)), (at % 7 == 3).then(|| cache.clone()));
+        assert!(layer.try_attend_cached(&-&position, &mut cache, &misfit).is_err() && cache.len() == at);
+        assert_close!(layer.attend_cached(&position, &mut cache, &causal), whole.slice((.., at..=at, ..)));
+        if let Some(fork) = &mut fork {
+            let _ = layer.attend_cached(&-&position, fork, &causal);
+        }
+    }
+}
+
+#[test]
+fn gradients_reach_earlier_positions_through_a_cache() {
+    let (dev, causal) = (Cpu::seeded(4), AttentionOptions::causal());
+    let (layer, x) = (MultiHeadAttention::new(&dev, Const::<6>, 3), dev.normal::<Rank2<5, 6>, f32>().traced());
+    let mut cache = KvCache::new();
+    let [.., last] = [0..2, 2..4, 4..5].map(|range| layer.attend_cached(&x.slice((range, ..)), &mut cache, &causal));
+    let whole = layer.attend(&x, &causal).slice((4.., ..));
+    assert_close!(last.sum().backward().get(&x), whole.sum().backward().get(&x));
+}

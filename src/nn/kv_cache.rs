@@ -1,0 +1,69 @@
+//! What attention remembers between calls.
+use crate::autodiff::Value;
+use crate::error::{Error, Result};
+
+const OP: &str = "KvCache";
+
+/// The keys and values of the positions that one attention layer has seen.
+#[derive(Clone, Default)]
+pub struct KvCache {
+    /// Each is `[.., heads, capacity, width]`. The positions past `len` let inference add more without a copy.
+    rooms: Option<[Value; 2]>,
+    len: usize,
+}
+
+impl KvCache {
+    /// An empty cache.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The number of positions.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub(super) fn contents(&self) -> Option<[Value; 2]> {
+        Some(self.rooms.as_ref()?.each_ref().map(|room| room.narrowed(OP, room.rank() - 2, 0, self.len)))
+    }
+
+    /// A cache that also has the `new` keys and values. This one keeps its contents, and may share its memory.
+    pub(super) fn extended(&mut self, new: [Value; 2], traced: bool) -> Result<Self> {
+        let len = self.len + new[0].dims()[new[0].rank() - 2];
+        let rooms = match &mut self.rooms {
+            Some([keys, values]) => {
+                [append(keys, self.len, &new[0], traced)?, append(values, self.len, &new[1], traced)?]
+            }
+            None => new,
+        };
+        Ok(Self { rooms: Some(rooms), len })
+    }
+}
+
+/// A room with the first `len` positions of `room`, and then `new`.
+fn append(room: &mut Value, len: usize, new: &Value, traced: bool) -> Result<Value> {
+    if room.kind() != new.kind() {
+        return Err(Error::DtypeMismatch { op: OP, found: new.kind().name(), expected: room.kind().name() });
+    }
+    let axis = room.rank() - 2;
+    if !traced && !room.is_traced() && room.array.overwrite(OP, axis, len, &new.array)? {
+        return Ok(room.clone());
+    }
+    let old = room.narrowed(OP, axis, 0, len);
+    if traced {
+        return Value::concat(OP, &[&old, new], -2);
+    }
+    let spare = old.full_of(OP, &old.dims().with(axis, 1), 0)?.stretched(OP, &old.dims().with(axis, len / 8 + 8));
+    Value::concat(OP, &[&old.detached(), new, &spare], -2)
+}
+
+impl std::fmt::Debug for KvCache {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("KvCache").field("len", &self.len).finish()
+    }
+}
