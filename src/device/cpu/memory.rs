@@ -48,7 +48,11 @@ impl Pool {
         let Allocation(address, layout) = self.free.pop_front().expect("the pool holds a buffer");
         self.bytes -= layout.size();
         // SAFETY: it was allocated with this layout, and the pool was its only holder.
-        unsafe { alloc::dealloc(address.as_ptr(), layout) };
+        unsafe {
+            #[cfg(all(target_os = "linux", not(miri)))]
+            discard_pages(address, layout.size());
+            alloc::dealloc(address.as_ptr(), layout);
+        }
         layout.size()
     }
 
@@ -70,6 +74,20 @@ impl Pool {
             let size = self.free_oldest();
             self.displaced.insert(size);
         }
+    }
+}
+
+/// The allocator would keep them, and a gap that is too small for the next buffer is never used again.
+/// # Safety
+/// The memory is the caller's, and nothing reads its contents again.
+#[cfg(all(target_os = "linux", not(miri)))]
+unsafe fn discard_pages(address: NonNull<u8>, bytes: usize) {
+    const LARGEST_PAGE: usize = 64 << 10;
+    let skipped = address.addr().get().wrapping_neg() % LARGEST_PAGE;
+    let len = bytes.saturating_sub(skipped) / LARGEST_PAGE * LARGEST_PAGE;
+    if len > 0 {
+        // SAFETY: the range is whole pages within that memory.
+        unsafe { libc::madvise(address.add(skipped).as_ptr().cast(), len, libc::MADV_DONTNEED) };
     }
 }
 
