@@ -93,6 +93,39 @@ pub(super) unsafe fn apply(
     }
 }
 
+/// [`apply`], for one of many rows, which may start and end anywhere in a cache line. Blocks that overlap cover both
+/// ends, so that nothing is padded and a long row is written in whole lines.
+/// # Safety
+/// That of [`apply`].
+#[inline(always)]
+pub(super) unsafe fn apply_to_row(
+    kernel: Kernel,
+    args: [*const u8; 3],
+    out: *mut u8,
+    len: usize,
+    uniform: u32,
+    size: usize,
+) {
+    // SAFETY: each run of blocks ends within `len`. An element is computed twice only if its arguments are intact.
+    unsafe {
+        if len < LANES || args.contains(&out.cast_const()) {
+            return apply(kernel, args, out, len, uniform, size);
+        }
+        let run = |start: usize, blocks| {
+            let at = |i: usize| args[i].add(if uniform >> i & 1 == 1 { 0 } else { start * size });
+            kernel(at(0), at(1), at(2), out.add(start * size), blocks, uniform)
+        };
+        let head = if len < 16 * LANES { 0 } else { (out.addr().wrapping_neg() >> size.trailing_zeros()) % LANES };
+        if head > 0 {
+            run(0, 1);
+        }
+        run(head, (len - head) / LANES);
+        if !(len - head).is_multiple_of(LANES) {
+            run(len - LANES, 1);
+        }
+    }
+}
+
 /// Runs the last few elements as a padded block, so that they get the very same instructions.
 #[inline(never)]
 unsafe fn finish(kernel: Kernel, mut args: [*const u8; 3], out: *mut u8, bytes: std::ops::Range<usize>, uniform: u32) {

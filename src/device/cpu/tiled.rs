@@ -139,9 +139,9 @@ fn tile_extent(
     let in_memory = |x: &Operand| x.kind == map.compute && matches!(x.tile_strides().1, 0 | 1);
     let needs_no_room =
         map.program.steps.len() <= 1 && !streams && cols >= NARROW && inputs.iter().chain(outputs).all(in_memory);
-    // In elements: large if nothing is staged, else small enough that all rooms stay in the first-level cache.
+    // In elements: large if nothing is staged, else small enough that all rooms stay in the nearest caches.
     let (budget, mut widest) = match () {
-        _ if rows >= 8 && inputs.iter().any(transposed) => (4096, 64.max(4096 / rows)),
+        _ if rows >= 8 && inputs.iter().any(transposed) => (8192, 128.max(8192 / rows)),
         _ if needs_no_room => (team::GRAIN, team::GRAIN),
         _ => (1024, 1024),
     };
@@ -150,7 +150,9 @@ fn tile_extent(
         widest = widest.min(fold::MAX_TILE.cols);
     }
     if folded.contains(sizes.len() - 2) {
-        (tallest, widest) = (fold::MAX_TILE.rows, widest.min((budget / rows.min(8)).max(512)));
+        widest = widest.min((budget / rows.min(8)).max(512));
+        // Each long row is a stream of its own, and the processor fetches ahead in only a few.
+        tallest = (8192 / cols.min(widest)).clamp(8, fold::MAX_TILE.rows);
     }
     // Equal tiles, so that a row a little too long does not leave a sliver.
     let cols = if cols <= widest + LANES { cols } else { cols.div_ceil(cols.div_ceil(widest)).next_multiple_of(LANES) };
@@ -229,7 +231,7 @@ impl<'a> Worker<'a> {
                 let at = |tile: &Tile| tile.address.wrapping_offset(row as isize * tile.row * size as isize);
                 // SAFETY: each slot is a usable tile of an operand, a room, or blocks of one number. No step reads
                 // an input that is overwritten.
-                unsafe { kernels::apply(kernel, [at(a), at(b), at(c)], at(out), run.cols, uniform, size) };
+                unsafe { kernels::apply_to_row(kernel, [at(a), at(b), at(c)], at(out), run.cols, uniform, size) };
             }
         }
 
