@@ -55,8 +55,10 @@ impl<D: Device> Network<D> {
     }
 
     fn logits<T: Tape>(&self, images: &Images<u8, D>) -> Tensor<(usize, Const<10>), f32, D, T> {
+        // The mean and the standard deviation of the training set's pixels.
+        let (mean, spread) = (72.9, 90.0);
         let shrink = (Relu, MaxPool2d::square(2));
-        let x = shrink.forward(self.conv1.forward((images / 255).with_tape::<T>()));
+        let x = shrink.forward(self.conv1.forward(((images - mean) / spread).with_tape::<T>()));
         let x = shrink.forward(self.conv2.forward(x));
         self.output.forward(self.hidden.forward(Flatten.forward(x)).relu())
     }
