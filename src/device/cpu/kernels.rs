@@ -1,7 +1,7 @@
 //! The loop of each primitive, compiled once per compute type and SIMD level.
 use super::arith::Arith;
 use super::math::{self, Real};
-use super::tile::{Block, LANES};
+use super::tile::{Block, Extent, LANES, Tile};
 use super::{halves, pairs};
 use crate::dtype::Kind;
 use crate::kernel::{Prim, Step};
@@ -93,36 +93,46 @@ pub(super) unsafe fn apply(
     }
 }
 
-/// [`apply`], for one of many rows, which may start and end anywhere in a cache line. Blocks that overlap cover both
-/// ends, so that nothing is padded and a long row is written in whole lines.
+/// [`apply`], for each row of some tiles. An argument whose column stride is 0 is uniform.
 /// # Safety
-/// That of [`apply`].
+/// That of [`apply`], for each row.
 #[inline(always)]
-pub(super) unsafe fn apply_to_row(
-    kernel: Kernel,
-    args: [*const u8; 3],
-    out: *mut u8,
-    len: usize,
-    uniform: u32,
-    size: usize,
-) {
-    // SAFETY: each run of blocks ends within `len`. An element is computed twice only if its arguments are intact.
-    unsafe {
-        if len < LANES || args.contains(&out.cast_const()) {
-            return apply(kernel, args, out, len, uniform, size);
+pub(super) unsafe fn apply_to_rows(kernel: Kernel, [a, b, c]: [&Tile; 3], out: &Tile, Extent { rows, cols }: Extent) {
+    let (tiles, size) = ([a, b, c, out], out.kind.size());
+    let uniform = u32::from(a.col == 0) | u32::from(b.col == 0) << 1 | u32::from(c.col == 0) << 2;
+    let (mut starts, strides) = (tiles.map(|tile| tile.address), tiles.map(|tile| tile.row * size as isize));
+    let ragged = !cols.is_multiple_of(LANES) && cols > LANES && !starts[..3].contains(&out.address);
+    for _ in 0..rows {
+        let [a, b, c, out] = starts;
+        // SAFETY: the contract is this function's own, and the output of a ragged row is no argument.
+        unsafe {
+            match ragged {
+                true => overlap_ends(kernel, [a, b, c], out, cols, uniform, size),
+                false => apply(kernel, [a, b, c], out, cols, uniform, size),
+            }
         }
-        let run = |start: usize, blocks| {
-            let at = |i: usize| args[i].add(if uniform >> i & 1 == 1 { 0 } else { start * size });
-            kernel(at(0), at(1), at(2), out.add(start * size), blocks, uniform)
-        };
-        let head = if len < 16 * LANES { 0 } else { (out.addr().wrapping_neg() >> size.trailing_zeros()) % LANES };
-        if head > 0 {
-            run(0, 1);
-        }
-        run(head, (len - head) / LANES);
-        if !(len - head).is_multiple_of(LANES) {
-            run(len - LANES, 1);
-        }
+        starts = std::array::from_fn(|i| starts[i].wrapping_offset(strides[i]));
+    }
+}
+
+/// Covers both ends of a row with blocks that overlap the rest, so that nothing is padded and a long row is written in
+/// whole cache lines.
+/// # Safety
+/// That of [`apply`], with a block or more, and an output apart from the arguments.
+#[inline(always)]
+unsafe fn overlap_ends(kernel: Kernel, args: [*const u8; 3], out: *mut u8, len: usize, uniform: u32, size: usize) {
+    // SAFETY: each run of blocks ends within `len`.
+    let run = |start: usize, blocks| unsafe {
+        let at = |i: usize| args[i].add(if uniform >> i & 1 == 1 { 0 } else { start * size });
+        kernel(at(0), at(1), at(2), out.add(start * size), blocks, uniform)
+    };
+    let head = if len < 16 * LANES { 0 } else { (out.addr().wrapping_neg() >> size.trailing_zeros()) % LANES };
+    if head > 0 {
+        run(0, 1);
+    }
+    run(head, (len - head) / LANES);
+    if !(len - head).is_multiple_of(LANES) {
+        run(len - LANES, 1);
     }
 }
 

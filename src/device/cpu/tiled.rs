@@ -222,17 +222,12 @@ impl<'a> Worker<'a> {
             }
         }
 
-        let (run, size) = (if packed { Extent::row(extent.len()) } else { extent }, compute.size());
+        let run = if packed { Extent::row(extent.len()) } else { extent };
         let mut steps = &program.steps[..];
         while let Some(Call { kernel, args, result }) = job.table.next_call(compute, &mut steps) {
-            let ([a, b, c], out) = (args.map(|slot| &slots[slot]), &slots[result]);
-            let uniform = u32::from(a.col == 0) | u32::from(b.col == 0) << 1 | u32::from(c.col == 0) << 2;
-            for row in 0..run.rows {
-                let at = |tile: &Tile| tile.address.wrapping_offset(row as isize * tile.row * size as isize);
-                // SAFETY: each slot is a usable tile of an operand, a room, or blocks of one number. No step reads
-                // an input that is overwritten.
-                unsafe { kernels::apply_to_row(kernel, [at(a), at(b), at(c)], at(out), run.cols, uniform, size) };
-            }
+            // SAFETY: each slot is a usable tile of an operand, a room, or blocks of one number. No step reads an
+            // input that is overwritten.
+            unsafe { kernels::apply_to_rows(kernel, args.map(|slot| &slots[slot]), &slots[result], run) };
         }
 
         for ((output, &slot), totals) in outputs.iter().zip(&program.outputs).zip(job.totals) {
