@@ -108,7 +108,7 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
                 "the input projection stacks three of the width, which the heads divide",
             ));
         }
-        let rows = |all: &Value| if N == 3 { all.clone() } else { all.narrowed(OP, 0, first * width, N * width) };
+        let rows = |all: &Value| all.narrowed(OP, 0, first * width, N * width);
         let all = x.affine(&rows(&weight), bias.as_ref().map(rows).as_ref())?;
         let split = all
             .reshape(OP, &[&x.dims()[..last], &[N * self.heads, width / self.heads]].concat())?

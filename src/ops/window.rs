@@ -52,6 +52,9 @@ impl Value {
 
     /// `len` positions along `axis` from `start`, all of which exist.
     pub(crate) fn narrowed(&self, op: &'static str, axis: usize, start: usize, len: usize) -> Self {
+        if len == self.dims()[axis] {
+            return self.clone();
+        }
         self.windowed(op, whole(self.dims()).with(axis, Run { start, len, step: 1 }))
     }
 
