@@ -16,6 +16,7 @@ pub mod labelled;
 pub mod nn;
 pub mod ops;
 pub mod optim;
+mod sealed;
 pub mod shape;
 pub mod sparse;
 pub mod tape;
@@ -47,19 +48,6 @@ pub mod prelude {
     pub use crate::tape::{Merge, NoTape, Tape, Traced};
     pub use crate::tensor::{Create, Gradients, Tensor};
     pub use crate::{Cpu, Device, Error};
-}
-
-mod sealed {
-    pub trait Sealed {}
-
-    macro_rules! tuples {
-        ($($($X:ident)+),*) => { $(impl<$($X),+> Sealed for ($($X,)+) {})* };
-    }
-    tuples!(A, A B, A B C, A B C D, A B C D E, A B C D E F, A B C D E F G, A B C D E F G H);
-
-    /// Unlike `Operand<D>` it has no parameter, so the compiler can tell that a sparse tensor is never one.
-    #[diagnostic::on_unimplemented(message = "`{Self}` is neither a number nor a dense tensor")]
-    pub trait Dense: Sealed {}
 }
 
 /// Runs the examples in the manual.

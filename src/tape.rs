@@ -1,5 +1,4 @@
 //! Whether a tensor records how it was made.
-use crate::dtype::Float;
 use crate::sealed::Sealed;
 
 /// The tape of a tensor that records nothing.
@@ -70,12 +69,3 @@ pub trait Carries<T>: Sealed {
     /// The tape that is left.
     type Carried: Tape;
 }
-
-impl<E: Float, T: Tape> Carries<T> for E {
-    type Carried = T;
-}
-
-macro_rules! drops_the_tape {
-    ($($e:ty)*) => { $(impl<T> Carries<T> for $e { type Carried = NoTape; })* };
-}
-drops_the_tape!(bool u8 i32 i64);

@@ -1,6 +1,6 @@
 //! The backward pass.
 use super::graph::{Link, Node};
-use super::{Arg, Map, Value};
+use super::{Arg, Elementwise, Value};
 use crate::device::Array;
 use crate::error::Result;
 use crate::kernel::expr;
@@ -63,7 +63,7 @@ impl<'g> Pending<'g> {
                 }
             }
         };
-        let add = Map::new("backward", expr!(|a, b| a + b), link.gradient_kind(gradient.kind()));
+        let add = Elementwise::new("backward", expr!(|a, b| a + b), link.gradient_kind(gradient.kind()));
         *sum = add.run(&mut [Arg::Spare(sum), Arg::Spare(&mut gradient)])?;
         Ok(())
     }

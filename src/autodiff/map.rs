@@ -1,6 +1,6 @@
 //! Formulas over values, with their gradients. Every elementwise op, sum and cast is one.
 use super::{Link, Step, Value};
-use crate::device::{Array, Elementwise, Fold, Source, Spare};
+use crate::device::{Array, Fold, MapKernel, Source, Spare};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::{SharedExpr, expr};
@@ -48,14 +48,14 @@ impl Arg<'_> {
 }
 
 /// A formula with the element type of its result. At least one of its arguments is a value.
-pub struct Map {
+pub struct Elementwise {
     op: &'static str,
     expr: SharedExpr,
     compute: Kind,
     kind: Kind,
 }
 
-impl Map {
+impl Elementwise {
     #[inline]
     pub(crate) fn new(op: &'static str, expr: SharedExpr, kind: Kind) -> Self {
         Self { op, expr, compute: kind.compute(), kind }
@@ -141,7 +141,7 @@ impl Map {
     }
 
     #[inline(always)]
-    fn launch<R>(&self, dims: &Dims, args: &[Arg], run: impl FnOnce(&Elementwise) -> R) -> R {
+    fn launch<R>(&self, dims: &Dims, args: &[Arg], run: impl FnOnce(&MapKernel) -> R) -> R {
         let backend = args.iter().find_map(Arg::value).expect("one argument is a value").backend();
         let (one, two, more);
         let inputs: &[Source] = match args {
@@ -158,7 +158,7 @@ impl Map {
                 &more
             }
         };
-        run(&Elementwise { op: self.op, backend, program: &self.expr.program, compute: self.compute, dims, inputs })
+        run(&MapKernel { op: self.op, backend, program: &self.expr.program, compute: self.compute, dims, inputs })
     }
 
     #[inline]
@@ -265,7 +265,7 @@ impl MapRule {
             more = self.saved.iter().map(Saved::source).chain([cotangent]).collect::<SmallVec<[_; 6]>>();
             &more
         };
-        let all = Elementwise { op, backend: gradient.backend(), program, compute, dims, inputs };
+        let all = MapKernel { op, backend: gradient.backend(), program, compute, dims, inputs };
         match self.share_of(first, parents) {
             (own, kind) if wanted.is_power_of_two() && own == dims => {
                 step.give(first, all.run(kind, gradient.array.spare(dims, kind))?.into())
@@ -298,7 +298,7 @@ impl MapRule {
         });
         let args: Vec<_> = args.chain([Arg::Shared(gradient)]).collect();
         let (target, kind) = self.share_of(operand, step.parents());
-        let map = Map { op: self.op, expr: SharedExpr::Counted(expr.clone()), compute: self.compute, kind };
+        let map = Elementwise { op: self.op, expr: SharedExpr::Counted(expr.clone()), compute: self.compute, kind };
         step.give(operand, map.summed_to(&self.dims, &args, target)?)
     }
 }
@@ -325,7 +325,7 @@ impl Value {
             return self.cast(op, kind);
         }
         let (dims, from) = (*self.dims(), self.link.gradient_kind(self.kind()));
-        let sum = Map::new(op, expr!(|x| x), kind);
+        let sum = Elementwise::new(op, expr!(|x| x), kind);
         let array = sum.launch(&dims, &[self.into()], |all| all.reduce(target, kind, Fold::Sum))?;
         Ok(self.linear(array, move |gradient| Ok(gradient.cast(op, from)?.stretched(op, &dims))))
     }

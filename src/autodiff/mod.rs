@@ -5,7 +5,7 @@ mod map;
 
 pub(crate) use backward::{Scope, Step, propagate};
 pub(crate) use graph::{Link, next_id};
-pub(crate) use map::{Arg, Map};
+pub(crate) use map::{Arg, Elementwise};
 
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};

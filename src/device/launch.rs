@@ -10,7 +10,7 @@ use crate::shape::layout::Layout;
 use smallvec::SmallVec;
 
 /// A program with its inputs, to be run at every position of `dims`.
-pub struct Elementwise<'a> {
+pub struct MapKernel<'a> {
     pub(crate) op: &'static str,
     pub(crate) backend: &'a Backend,
     pub(crate) program: &'a Program,
@@ -19,7 +19,7 @@ pub struct Elementwise<'a> {
     pub(crate) inputs: &'a [Source<'a>],
 }
 
-impl Elementwise<'_> {
+impl MapKernel<'_> {
     /// The one output, at full size.
     #[inline(always)]
     pub(crate) fn run(&self, kind: Kind, spare: Option<Spare>) -> Result<Array> {
@@ -139,7 +139,7 @@ impl Array {
         // Converting once, on the way out, leaves no intermediate type to round to.
         let compute = if let Source::Array(array) = source { array.kind() } else { self.kind() };
         let (backend, program) = (self.backend(), &expr!(|x| x).program);
-        let copy = Elementwise { op, backend, program, compute, dims: self.dims(), inputs: &[source] };
+        let copy = MapKernel { op, backend, program, compute, dims: self.dims(), inputs: &[source] };
         // SAFETY: the output has the full size, and the caller vouches for the rest.
         unsafe { copy.write(self.len(), std::slice::from_ref(self), Fold::Sum) }
     }
@@ -212,7 +212,7 @@ impl Array {
         for (window, part) in parts {
             let window = out.view(window);
             let inputs = &[Source::Array(&window), Source::Array(&part)];
-            let add = Elementwise { op, backend, program, compute, dims: window.dims(), inputs };
+            let add = MapKernel { op, backend, program, compute, dims: window.dims(), inputs };
             // SAFETY: `out` is new, the elements of a slice of it are distinct, and it is exactly the first input.
             unsafe { add.write(window.len(), std::slice::from_ref(&window), Fold::Sum)? };
         }
@@ -313,15 +313,15 @@ impl Array {
     }
 
     /// Reduces `axes` to size 1.
-    pub(crate) fn folded(&self, op: &'static str, axes: AxisSet, fold: Fold, kind: Kind) -> Result<Self> {
+    pub(crate) fn reduced(&self, op: &'static str, axes: AxisSet, fold: Fold, kind: Kind) -> Result<Self> {
         let (backend, program, dims) = (self.backend(), &expr!(|x| x).program, self.dims());
-        let all = Elementwise { op, backend, program, compute: kind.compute(), dims, inputs: &[Source::Array(self)] };
+        let all = MapKernel { op, backend, program, compute: kind.compute(), dims, inputs: &[Source::Array(self)] };
         all.reduce(&dims.reduced(axes), kind, fold)
     }
 
     /// An element that is not in `0..len`, if this integer array has one.
     pub(crate) fn find_outside(&self, op: &'static str, len: usize) -> Result<Option<i64>> {
-        let extreme = |fold| self.folded(op, (0..self.dims().len()).collect(), fold, Kind::I64)?.to_vec::<i64>(op);
+        let extreme = |fold| self.reduced(op, (0..self.dims().len()).collect(), fold, Kind::I64)?.to_vec::<i64>(op);
         if self.is_empty() {
             return Ok(None);
         }

@@ -16,7 +16,7 @@ pub(crate) use compressed::CompressedRows;
 pub use cpu::{Cpu, CpuBuilder, SimdLevel};
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;
-pub(crate) use launch::Elementwise;
+pub(crate) use launch::MapKernel;
 pub(crate) use primitives::{Fold, Source};
 
 use crate::error::{Error, Result};

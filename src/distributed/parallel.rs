@@ -1,13 +1,13 @@
 //! An optimizer that keeps the ranks' copies of a model equal.
 use super::shards::{Dealer, Dealt};
 use super::{Group, Reduce, Shards, buckets};
-use crate::autodiff::{Arg, Map, Value};
 use crate::device::{Array, Backend, Device, RandomState};
 use crate::dtype::Number;
 use crate::error::{Error, Result, or_panic};
 use crate::io::NamedTensors;
 use crate::kernel::expr;
 use crate::nn::{Batches, Module, Parts, Samples, Tied};
+use crate::ops::{Arg, Elementwise, Value};
 use crate::optim::Optimizer;
 use crate::tensor::{Gradients, example};
 use std::collections::BTreeMap;
@@ -239,7 +239,7 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], by_leaf: &mut Vec<(u64,
     buckets::apply(op, &mut arrays, |bucket| {
         // Weighted before the sum, which then overflows only if the mean does.
         let (kind, mut bucket) = (bucket.kind(), Value::from(bucket));
-        let weigh = Map::new(op, expr!(|gradient, share| gradient * share), kind.compute());
+        let weigh = Elementwise::new(op, expr!(|gradient, share| gradient * share), kind.compute());
         let share = weigh.run(&mut [Arg::Spare(&mut bucket), (weight / total).into()])?;
         group.reduced(op, &share.array, Reduce::Sum)?.dense_as(op, kind)
     })?;

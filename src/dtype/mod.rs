@@ -12,7 +12,7 @@ pub(crate) use scalar::Number;
 pub use scalar::{Scalar, Weak};
 
 use crate::sealed::Sealed;
-use crate::tape::{Carries, NoTape};
+use crate::tape::{Carries, NoTape, Tape};
 use cast::Cast;
 use std::fmt::{Debug, Display};
 
@@ -72,3 +72,12 @@ numbers! {
     f32: F32, sum f32, real f32, Float;
     f64: F64, sum f64, real f64, Float;
 }
+
+impl<E: Float, T: Tape> Carries<T> for E {
+    type Carried = T;
+}
+
+macro_rules! drops_the_tape {
+    ($($e:ty)*) => { $(impl<T> Carries<T> for $e { type Carried = NoTape; })* };
+}
+drops_the_tape!(bool u8 i32 i64);

@@ -9,6 +9,7 @@ use crate::kernel::{AddOp, BinaryOp, DivOp, MulOp, PowOp, SubOp};
 use crate::ops::{TryAdd, TryDiv, TryMul, TrySub};
 use crate::sealed::Sealed;
 use crate::tape::{Merge, Merged, Tape};
+use crate::tensor::twins;
 use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
 
 macro_rules! rules {
@@ -115,6 +116,7 @@ macro_rules! arithmetic {
 
         impl<E: Float, D: Device, T: Tape> $Type<E, D, T> {
             twins! {
+                typed:
                 /// Raises the values to a power. The gradients follow the power rule.
                 #[doc = example!(
                     concat!("let cubes = ", $name, ".pow(3)", $block, ";")

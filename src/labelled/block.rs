@@ -1,12 +1,12 @@
 //! One array with labels on every axis, and its gradients.
 use super::{Along, Labels};
-use crate::autodiff::Value;
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
+use crate::ops::Value;
 use crate::shape::{DynShape, Shape};
 use crate::tape::{NoTape, Tape};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, twins};
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -87,6 +87,7 @@ impl<E, D, T> TensorBlock<E, D, T> {
 
 impl<E: Float, D: Device, T: Tape> TensorBlock<E, D, T> {
     twins! {
+        typed:
         /// A block with no gradients. Each component has one column, a name of its own and at least one entry.
         #[doc = example!(
             "let (atoms, xyz) = (Labels::range(\"atom\", 2), Labels::range(\"xyz\", 3));"

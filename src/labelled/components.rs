@@ -8,6 +8,7 @@ use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::shape::dims::Dims;
 use crate::tape::Tape;
+use crate::tensor::twins;
 
 const OP: &str = "components_to_properties";
 
@@ -44,6 +45,7 @@ impl Block {
 
 impl<E: Float, D: Device, T: Tape> TensorBlock<E, D, T> {
     twins! {
+        typed:
         /// Moves each of the components `names` in turn to the front of the properties, so the last one ends up first.
         #[doc = example!(
             "let (m, n) = (Labels::new([\"m\"], [[-1], [1]]), Labels::range(\"n\", 2));"
@@ -59,6 +61,7 @@ impl<E: Float, D: Device, T: Tape> TensorBlock<E, D, T> {
 
 impl<E: Float, D: Device, T: Tape> TensorMap<E, D, T> {
     twins! {
+        typed:
         /// [`TensorBlock::components_to_properties`] on each block.
         #[doc = example!(
             "let m = Labels::range(\"m\", 2);"

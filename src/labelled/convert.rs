@@ -1,10 +1,11 @@
 //! Changing the element type, device or tape of every array, and dropping gradient blocks.
 use super::{TensorBlock, TensorMap};
-use crate::autodiff::Value;
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Result, or_panic};
+use crate::ops::Value;
 use crate::tape::{Tape, Traced};
+use crate::tensor::twins;
 
 macro_rules! conversions {
     ($($Type:ident $name:literal $block:literal),*) => {$(
@@ -30,6 +31,7 @@ macro_rules! conversions {
             }
 
             twins! {
+                typed:
                 /// Converts the elements of every array.
                 #[doc = example!(
                     concat!("assert_eq!(", $name, ".to_dtype::<f32>()", $block, ".values().to_vec(), [9f32, 2.0, 4.0]);")

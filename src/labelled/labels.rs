@@ -1,6 +1,7 @@
 //! The table that names the positions along one axis.
 use super::distinct::{Index, reserve};
 use crate::error::{Error, Result};
+use crate::tensor::twins;
 use std::collections::HashSet;
 use std::ops;
 use std::slice::ChunksExact;
@@ -40,6 +41,7 @@ pub(super) fn check_names(op: &'static str, names: &[String]) -> Result<()> {
 
 impl Labels {
     twins! {
+        typed:
         /// Labels of these column names and entries. The names are distinct ASCII identifiers.
         #[doc = example!(
             "let pairs = Labels::new([\"i\", \"j\"], [[0, 1], [0, -2]]);"

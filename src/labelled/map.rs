@@ -5,6 +5,7 @@ use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::tape::{NoTape, Tape};
+use crate::tensor::twins;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -79,6 +80,7 @@ impl<E, D, T> From<TensorBlock<E, D, T>> for TensorMap<E, D, T> {
 
 impl<E: Float, D: Device, T: Tape> TensorMap<E, D, T> {
     twins! {
+        typed:
         /// A map of one block per key, in the same order.
         #[doc = example!(
             "assert_eq!(TensorMap::new(Labels::range(\"l\", 1), [block.clone()]).len(), 1);"

@@ -9,6 +9,7 @@ use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::tape::Tape;
+use crate::tensor::twins;
 
 /// A block to merge, with its values in the columns that tell it from the others.
 type Tagged<'a> = (&'a Block, Vec<i32>);
@@ -130,6 +131,7 @@ fn join_maps(maps: &[&Blocks], along: Along, column: Option<&str>) -> Result<Blo
 
 impl<E: Float, D: Device, T: Tape> TensorBlock<E, D, T> {
     twins! {
+        typed:
         /// One or more blocks end to end. The labels of their other axes must be equal, and the rows of a gradient are
         /// the union of theirs. `column` names a new last column that holds each block's position; without one, no
         /// two blocks may share an entry.
@@ -146,6 +148,7 @@ impl<E: Float, D: Device, T: Tape> TensorBlock<E, D, T> {
 
 impl<E: Float, D: Device, T: Tape> TensorMap<E, D, T> {
     twins! {
+        typed:
         /// [`TensorBlock::join`] under each key. The maps have the same keys, and the result has the first one's order.
         #[doc = example!(
             "let twice = TensorMap::join([&map, &map], Along::Samples, Some(\"copy\"));"

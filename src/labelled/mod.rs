@@ -33,26 +33,6 @@ macro_rules! example {
     ($($line:expr)*) => { concat!("```\n", setting!("# "), $($line, "\n",)* "```") };
 }
 
-/// As the `twins!` of tensors, for a body that gives the `Result` itself and may use `?`.
-macro_rules! twins {
-    ($(
-        $(#[$doc:meta])*
-        fn $name:ident | $try:ident $([$($generics:tt)*])? ($($params:tt)*) -> $out:ty $body:block
-    )*) => {$(
-        $(#[$doc])*
-        #[track_caller]
-        #[must_use]
-        pub fn $name $(<$($generics)*>)? ($($params)*) -> $out {
-            #[allow(unused_mut, reason = "only some bodies change their arguments")]
-            let mut attempt = || -> $crate::Result<$out> { $body };
-            $crate::error::or_panic(attempt())
-        }
-
-        #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), with an error in place of the panic.")]
-        pub fn $try $(<$($generics)*>)? ($($params)*) -> $crate::Result<$out> $body
-    )*};
-}
-
 /// Defines an op on a block, and the same op on each block of a map. The example gives the arguments, and then
 /// asserts something of the `result`.
 macro_rules! blockwise {
@@ -62,7 +42,7 @@ macro_rules! blockwise {
         fn $name:ident | $try:ident($block:ident $(, $arg:ident: $ty:ty)*) $body:block
     )*) => {
         impl<E: $crate::dtype::Float, D: $crate::Device, T: $crate::tape::Tape> super::TensorBlock<E, D, T> {
-            twins! {$(
+            $crate::tensor::twins! {typed: $(
                 $(#[$doc])*
                 #[doc = example!(concat!("let result = block.", stringify!($name), "(", $args, ");") $($line)*)]
                 fn $name | $try(&self $(, $arg: $ty)*) -> Self {
@@ -73,7 +53,7 @@ macro_rules! blockwise {
         }
 
         impl<E: $crate::dtype::Float, D: $crate::Device, T: $crate::tape::Tape> super::TensorMap<E, D, T> {
-            twins! {$(
+            $crate::tensor::twins! {typed: $(
                 #[doc = concat!("[`TensorBlock::", stringify!($name), "`](super::TensorBlock::", stringify!($name), ")")]
                 #[doc = "on each block."]
                 #[doc = example!(concat!("let result = map.", stringify!($name), "(", $args, ").block(0);") $($line)*)]

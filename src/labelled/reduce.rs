@@ -1,9 +1,9 @@
 //! Sums and means over columns of the samples.
 use super::block::Block;
 use super::distinct::{Distinct, Order};
-use crate::autodiff::{Map, Value};
 use crate::error::Result;
 use crate::kernel::expr;
+use crate::ops::{Elementwise, Value};
 
 impl Block {
     fn reduced(&self, op: &'static str, names: &[&str], mean: bool) -> Result<Self> {
@@ -32,7 +32,7 @@ impl Block {
         let column = self.values.dims().reduced((1..self.values.rank()).collect());
         let divisors = Value::from(self.values.integers(op, counts.iter().copied())?).reshape(op, &column)?;
         self.values =
-            Map::new(op, expr!(|sum, count| sum / count), self.values.kind()).of([&self.values, &divisors])?;
+            Elementwise::new(op, expr!(|sum, count| sum / count), self.values.kind()).of([&self.values, &divisors])?;
         self.gradients.values_mut().try_for_each(|gradient| {
             gradient.divide_rows(op, &Vec::from_iter(gradient.samples.parent_rows().map(|row| counts[row])))
         })

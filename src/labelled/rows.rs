@@ -3,10 +3,10 @@
 use super::block::Block;
 use super::distinct::{Distinct, Order};
 use super::{Along, Labels};
-use crate::autodiff::Value;
 use crate::device::Array;
 use crate::dtype::Number;
 use crate::error::Result;
+use crate::ops::Value;
 use std::collections::BTreeMap;
 use std::iter::once;
 

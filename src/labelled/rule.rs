@@ -4,10 +4,10 @@
 //! `2 * subset + side` is that operand differentiated in the directions whose bits are set in `subset`.
 use super::block::Block;
 use super::chain::{self, MAX_ORDER, View};
-use crate::autodiff::{Arg, Map, Value};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::{Expr, SharedExpr, Var};
+use crate::ops::{Arg, Elementwise, Value};
 use std::sync::OnceLock;
 
 /// A kernel op of two arguments, with the formulas derived from it so far.
@@ -65,7 +65,7 @@ impl Call {
         let number = self.number.map_or(Number::Int(0), |(_, number)| number);
         let mut args =
             Vec::from_iter(values.iter().map(|value| value.as_ref().map_or(Arg::Number(number), Arg::Shared)));
-        Map::new(self.rule.op, SharedExpr::Static(expr), self.kind).run(&mut args)
+        Elementwise::new(self.rule.op, SharedExpr::Static(expr), self.kind).run(&mut args)
     }
 
     /// The operands have the same labels. The one on the side of a number is not read.

@@ -7,6 +7,7 @@ use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::Result;
 use crate::tape::Tape;
+use crate::tensor::twins;
 
 /// Which labels `sort_with` puts in lexicographic order. The default is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,6 +72,7 @@ blockwise! {
 
 impl<E: Float, D: Device, T: Tape> TensorBlock<E, D, T> {
     twins! {
+        typed:
         /// Puts the labels of every axis in ascending order, those of the gradients too.
         #[doc = example!(
             "assert_eq!(block.sort().values().to_vec(), [2.0, 4.0, 9.0]);"
@@ -93,6 +95,7 @@ impl<E: Float, D: Device, T: Tape> TensorBlock<E, D, T> {
 
 impl<E: Float, D: Device, T: Tape> TensorMap<E, D, T> {
     twins! {
+        typed:
         /// Puts the keys in ascending order, and [sorts](TensorBlock::sort) each block.
         #[doc = example!("assert_eq!(map.sort().block(1).values().to_vec(), [20.0, 40.0, 90.0]);")]
         fn sort | try_sort(&self) -> Self {

@@ -1,10 +1,10 @@
 //! Multi-head attention.
 use super::param::optional;
 use super::{AttentionOptions, Forward, Init, KvCache, Linear, Module, Param, ToDevice};
-use crate::autodiff::Value;
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result, or_panic};
+use crate::ops::Value;
 use crate::shape::{Dim, Matrices, SameDim};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};

@@ -1,11 +1,10 @@
 //! Normalizing each channel over a batch.
 use super::{Buffer, Forward, Init, Mode, Module, Param, ToDevice};
-use crate::autodiff::{Map, Value};
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::Reduction;
+use crate::ops::{Elementwise, Reduction, Value};
 use crate::shape::dims::Dims;
 use crate::shape::{Axis, Dim, Rank0, SameDim};
 use crate::tape::Tape;
@@ -98,7 +97,7 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
             )
         };
         let formula = expr!(|x, rough, rest, scale, weight, bias| (x - rough - rest) * scale * weight + bias);
-        Map::new(OP, formula, input.kind()).of([&x, &rough, &rest, &scale, &read(0)?, &read(1)?])
+        Elementwise::new(OP, formula, input.kind()).of([&x, &rough, &rest, &scale, &read(0)?, &read(1)?])
     }
 
     fn track(&self, [rough, rest, squares]: [Value; 3], count: f64) -> Result<()> {
@@ -109,7 +108,7 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
             let old = slot.read(false)?.reshape(OP, a.dims())?;
             let args =
                 &mut [(&old).into(), a.into(), b.map_or(0.0.into(), Into::into), divisor.into(), self.momentum.into()];
-            let new = Map::new(OP, blend.clone(), slot.kind).run(args)?.reshape(OP, &slot.dims)?;
+            let new = Elementwise::new(OP, blend.clone(), slot.kind).run(args)?.reshape(OP, &slot.dims)?;
             slot.lock().set(new.array);
         }
         self.num_batches_tracked.set(&crate::ops::TryAdd::try_add(&self.num_batches_tracked.try_tensor()?, 1)?)

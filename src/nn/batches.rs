@@ -1,8 +1,8 @@
 //! Mini-batches.
-use crate::autodiff::Value;
 use crate::device::Device;
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
+use crate::ops::Value;
 use crate::shape::{Axis, dims};
 use crate::tape::Tape;
 use crate::tensor::{Create, Tensor, example};

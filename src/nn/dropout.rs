@@ -1,10 +1,10 @@
 //! Zeroing elements at random.
 use super::{Forward, Mode, Module, ToDevice};
-use crate::autodiff::{Arg, Map, Value};
 use crate::device::Device;
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::{Cond, expr};
+use crate::ops::{Arg, Elementwise, Value};
 use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, random};
@@ -42,10 +42,10 @@ impl Dropout {
         // Uniform numbers, because a GPU draws those itself.
         let draws =
             x.backend().with_generator(|generator| random::uniform(generator, x.backend(), x.dims(), Kind::F32))?;
-        let dropped = Map::mask(op, expr!(|draw, p| draw.less(p).0), Kind::F32)
+        let dropped = Elementwise::mask(op, expr!(|draw, p| draw.less(p).0), Kind::F32)
             .run(&mut [(&Value::from(draws)).into(), p.into()])?;
         let scale = if p < 1.0 { (1.0 - p).recip() } else { 0.0 };
-        let formula = Map::new(op, expr!(|x, dropped, scale| Cond(dropped).choose(0, x * scale)), x.kind());
+        let formula = Elementwise::new(op, expr!(|x, dropped, scale| Cond(dropped).choose(0, x * scale)), x.kind());
         formula.run(&mut [Arg::Spare(&mut x), (&dropped).into(), scale.into()])
     }
 }

@@ -1,6 +1,6 @@
 //! What attention remembers between calls.
-use crate::autodiff::Value;
 use crate::error::{Error, Result};
+use crate::ops::Value;
 
 const OP: &str = "KvCache";
 

@@ -1,10 +1,10 @@
 //! The two traits of a layer: what it holds, and what it computes.
 use super::slot::Slot;
 use super::state;
-use crate::autodiff::Link;
 use crate::device::{Cpu, Device};
 use crate::error::{Error, Result, or_panic};
 use crate::io::NamedTensors;
+use crate::ops::Link;
 use crate::tensor::example;
 use std::collections::HashMap;
 use std::fmt::{Display, Write};

@@ -2,10 +2,10 @@
 use super::slot::Slot;
 use super::{Module, Parts};
 use super::{Mover, ToDevice};
-use crate::autodiff::{Link, Value};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result, or_panic};
+use crate::ops::{Link, Value};
 use crate::shape::Shape;
 use crate::tape::{Tape, Traced};
 use crate::tensor::{Gradients, Tensor, example};

@@ -1,10 +1,10 @@
 //! The erased state behind a parameter or a buffer.
 use super::Init;
-use crate::autodiff::{Link, Map, Value};
 use crate::device::{Array, Backend, RandomState};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::expr;
+use crate::ops::{Elementwise, Link, Value};
 use crate::shape::dims::Dims;
 use crate::tensor::random;
 use rand::Rng;
@@ -94,8 +94,8 @@ impl Slot {
                 (Value::from(random::normal(&mut generator, backend, dims, kind.compute())?), std, 0.0)
             }
         };
-        let stretch = Map::new(OP, expr!(|unit, scale, shift| unit * scale + shift), *kind);
-        Ok(stretch.run(&mut [crate::autodiff::Arg::Spare(&mut unit), scale.into(), shift.into()])?.array)
+        let stretch = Elementwise::new(OP, expr!(|unit, scale, shift| unit * scale + shift), *kind);
+        Ok(stretch.run(&mut [crate::ops::Arg::Spare(&mut unit), scale.into(), shift.into()])?.array)
     }
 }
 

@@ -1,11 +1,11 @@
 //! A module's values by name.
 use super::{Parts, Tied};
-use crate::autodiff::Map;
 use crate::device::{Array, Cpu, Device, Fold};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::expr;
+use crate::ops::Elementwise;
 use std::collections::BTreeMap;
 
 pub(super) fn collect(parts: Parts) -> Result<NamedTensors> {
@@ -70,6 +70,6 @@ impl<'m> Loading<'m> {
 
 fn differ(a: &Array, b: &Array) -> Result<bool> {
     let unequal = expr!(|a, b| (a.not_equal(b) & !(a.is_nan() & b.is_nan())).0);
-    let unequal = Map::mask("load", unequal, Kind::F64).of([&a.clone().into(), &b.clone().into()])?.array;
-    Ok(unequal.folded("load", (0..a.dims().len()).collect(), Fold::Max, Kind::Bool)?.to_vec("load")?[0])
+    let unequal = Elementwise::mask("load", unequal, Kind::F64).of([&a.clone().into(), &b.clone().into()])?.array;
+    Ok(unequal.reduced("load", (0..a.dims().len()).collect(), Fold::Max, Kind::Bool)?.to_vec("load")?[0])
 }

@@ -1,9 +1,9 @@
 //! Copying a module to another device, which changes its type.
 use super::slot::Slot;
-use crate::autodiff::Link;
 use crate::device::Device;
 use crate::dtype::Dtype;
 use crate::error::{Result, or_panic};
+use crate::ops::Link;
 use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example};

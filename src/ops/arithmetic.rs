@@ -1,6 +1,6 @@
 //! `+ - * /`, negation and powers, in each of their forms.
 use super::zip::{Keeps, Real, Same, Zip, Zipped, ZippedReal};
-use crate::autodiff::{Arg, Map};
+use crate::autodiff::{Arg, Elementwise};
 use crate::dtype::{Dtype, Kind, Num, Scalar};
 use crate::error::{Result, or_panic};
 use crate::kernel::{AddOp, BinaryOp, DivOp, MulOp, PowOp, SubOp, Term, Var, expr};
@@ -15,58 +15,56 @@ pub(crate) mod formulas {
     macro_rules! formulas {
         ($($name:ident $Op:ident),*) => {$(
             #[inline]
-            pub fn $name(kind: Kind) -> Map {
-                Map::new($Op::NAME, expr!(|a, b| $Op.formula(a, b)), kind)
+            pub fn $name(kind: Kind) -> Elementwise {
+                Elementwise::new($Op::NAME, expr!(|a, b| $Op.formula(a, b)), kind)
             }
         )*};
     }
     formulas!(add AddOp, sub SubOp, mul MulOp, div DivOp, pow PowOp);
 
-    pub fn neg(kind: Kind) -> Map {
-        Map::new("neg", expr!(|x| -x), kind)
+    pub fn neg(kind: Kind) -> Elementwise {
+        Elementwise::new("neg", expr!(|x| -x), kind)
     }
 }
 
 #[inline]
-fn zip<S, E: Dtype, D, T>(formula: fn(Kind) -> Map, lhs: Arg, rhs: Arg) -> Result<Tensor<S, E, D, T>> {
+fn zip<S, E: Dtype, D, T>(formula: fn(Kind) -> Elementwise, lhs: Arg, rhs: Arg) -> Result<Tensor<S, E, D, T>> {
     formula(E::KIND).run(&mut [lhs, rhs]).map(Tensor::new)
 }
 
+/// The form of an op that writes to a tensor of the caller's.
 macro_rules! into {
-    ($op:ident, $into:ident | $try_into:ident, $Out:ident, $Elem:ident, $gives:literal) => {
+    (op: $op:ident, methods: $into:ident | $try_into:ident, output: $Out:ident of $Elem:ident, example: $gives:literal) => {
         impl<S, E, D, T> Tensor<S, E, D, T> {
-            #[doc = concat!("Writes [`", stringify!($op), "`] of this tensor and `rhs` to `out`, which must have the result's sizes.")]
-            /// It reuses the memory of `out` unless another tensor shares that.
-            #[doc = example!(
-                "let mut out = dev.zeros();"
-                concat!("dev.tensor([6.0, 3.0]).", stringify!($into), "(2, &mut out);")
-                concat!("assert_eq!(out.array(), ", $gives, ");")
-            )]
-            #[track_caller]
-            pub fn $into<R>(&self, rhs: R, out: &mut $Out<Self, R, D>)
-            where
-                Self: Zip<R>,
-            {
-                or_panic(self.$try_into(rhs, out))
-            }
-
-            #[doc = concat!("[`", stringify!($into), "`](Self::", stringify!($into), "), with an error in place of the panic.")]
-            pub fn $try_into<R>(&self, mut rhs: R, out: &mut $Out<Self, R, D>) -> Result<()>
-            where
-                Self: Zip<R>,
-            {
-                let formula = formulas::$op(<$Elem<<Self as Zip<R>>::Elem>>::KIND);
-                formula.run_into(&mut [Arg::Shared(&self.value), <Self as Zip<R>>::arg(&mut rhs)], &mut out.value)
+            twins! {
+                effects:
+                #[doc = concat!("Writes [`", stringify!($op), "`] of this tensor and `rhs` to `out`, which must have the result's sizes.")]
+                /// It reuses the memory of `out` unless another tensor shares that.
+                #[doc = example!(
+                    "let mut out = dev.zeros();"
+                    concat!("dev.tensor([6.0, 3.0]).", stringify!($into), "(2, &mut out);")
+                    concat!("assert_eq!(out.array(), ", $gives, ");")
+                )]
+                fn $into | $try_into[R](&self, mut rhs: R, out: &mut $Out<Self, R, D>) -> () where [Self: Zip<R>] {
+                    let formula = formulas::$op(<$Elem<<Self as Zip<R>>::Elem>>::KIND);
+                    formula.run_into(&mut [Arg::Shared(&self.value), <Self as Zip<R>>::arg(&mut rhs)], &mut out.value)
+                }
             }
         }
     };
 }
 
+/// Every form of an operator: owned and borrowed, fallible, in place, into a given tensor, and with a scalar on the left.
+/// `example` is what `[6.0, 3.0]` gives with a right side of 2.
 macro_rules! arithmetic {
     (
         $(#[$doc:meta])*
-        $Op:ident $op:ident $sign:tt, $Try:ident $try:ident, $Assign:ident $assign:ident | $try_assign:ident,
-        $into:ident | $try_into:ident, $Out:ident, $Elem:ident, $gives:literal
+        operator: $Op:ident::$op:ident as $sign:tt,
+        fallible: $Try:ident::$try:ident,
+        in_place: $Assign:ident::$assign:ident | $try_assign:ident,
+        into: $into:ident | $try_into:ident,
+        output: $Out:ident of $Elem:ident,
+        example: $gives:literal,
     ) => {
         #[doc = concat!("`", stringify!($sign), "`, with an error in place of the panic.")]
         ///
@@ -137,7 +135,7 @@ macro_rules! arithmetic {
             }
         }
 
-        into!($op, $into | $try_into, $Out, $Elem, $gives);
+        into!(op: $op, methods: $into | $try_into, output: $Out of $Elem, example: $gives);
         // One float type and one integer type on the left: with two of a kind, `(2.0 * &a).sum()` would not infer.
         arithmetic!(@left $Op $op $Try $try, f64 => E::Real);
         arithmetic!(@left $Op $op $Try $try, i64 => $Elem<E>);
@@ -174,13 +172,23 @@ arithmetic! {
         "let a = dev.tensor([[1, 2], [3, 4]]);"
         "assert_eq!(a.try_add(dev.tensor([10, 20])).unwrap().array(), [[11, 22], [13, 24]]);"
     )]
-    Add add +, TryAdd try_add, AddAssign add_assign | try_add_assign, add_into | try_add_into, Zipped, Same, "[8.0, 5.0]"
+    operator: Add::add as +,
+    fallible: TryAdd::try_add,
+    in_place: AddAssign::add_assign | try_add_assign,
+    into: add_into | try_add_into,
+    output: Zipped of Same,
+    example: "[8.0, 5.0]",
 }
 
 arithmetic! {
     /// Integers wrap.
     #[doc = example!("assert_eq!(dev.tensor([0u8, 5]).try_sub(1).unwrap().array(), [255, 4]);")]
-    Sub sub -, TrySub try_sub, SubAssign sub_assign | try_sub_assign, sub_into | try_sub_into, Zipped, Same, "[4.0, 1.0]"
+    operator: Sub::sub as -,
+    fallible: TrySub::try_sub,
+    in_place: SubAssign::sub_assign | try_sub_assign,
+    into: sub_into | try_sub_into,
+    output: Zipped of Same,
+    example: "[4.0, 1.0]",
 }
 
 arithmetic! {
@@ -198,16 +206,26 @@ arithmetic! {
     /// let b: Tensor<Rank2<2, 4>> = dev.zeros();
     /// let _ = &a * &b;
     /// ```
-    Mul mul *, TryMul try_mul, MulAssign mul_assign | try_mul_assign, mul_into | try_mul_into, Zipped, Same, "[12.0, 6.0]"
+    operator: Mul::mul as *,
+    fallible: TryMul::try_mul,
+    in_place: MulAssign::mul_assign | try_mul_assign,
+    into: mul_into | try_mul_into,
+    output: Zipped of Same,
+    example: "[12.0, 6.0]",
 }
 
 arithmetic! {
     /// This is true division: integers give `f32`.
     #[doc = example!("assert_eq!(dev.tensor([3i32, 1]).try_div(dev.tensor([2i32, 0])).unwrap().array(), [1.5, f32::INFINITY]);")]
-    Div div /, TryDiv try_div, DivAssign div_assign | try_div_assign, div_into | try_div_into, ZippedReal, Real, "[3.0, 1.5]"
+    operator: Div::div as /,
+    fallible: TryDiv::try_div,
+    in_place: DivAssign::div_assign | try_div_assign,
+    into: div_into | try_div_into,
+    output: ZippedReal of Real,
+    example: "[3.0, 1.5]",
 }
 
-into!(pow, pow_into | try_pow_into, Zipped, Same, "[36.0, 9.0]");
+into!(op: pow, methods: pow_into | try_pow_into, output: Zipped of Same, example: "[36.0, 9.0]");
 
 impl<S, E: Num, D, T> Neg for Tensor<S, E, D, T> {
     type Output = Self;

@@ -1,5 +1,5 @@
 //! Scaled dot-product attention.
-use crate::autodiff::{Arg, Map, Value};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::{Cpu, Device, Fold};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
@@ -88,23 +88,23 @@ impl Attention<'_> {
         let causal = diagonal.map(|diagonal| queries.lower_mask(OP, rows, cols, diagonal as i64)).transpose()?;
         let mask = match (causal, self.mask) {
             (Some(causal), Some(mask)) => {
-                Some(Map::mask(OP, expr!(|a, b| (Cond(a) & Cond(b)).0), Kind::Bool).of([&causal, mask])?)
+                Some(Elementwise::mask(OP, expr!(|a, b| (Cond(a) & Cond(b)).0), Kind::Bool).of([&causal, mask])?)
             }
             (causal, mask) => causal.or(mask.cloned()),
         };
         let Some(mask) = mask else {
-            let scores = Map::new(OP, expr!(|scores, scale| scores * scale), wide)
+            let scores = Elementwise::new(OP, expr!(|scores, scale| scores * scale), wide)
                 .run(&mut [Arg::Spare(&mut scores), scale.into()])?;
             return scores.softmax(OP, -1, false)?.matmul(OP, values, queries.kind());
         };
 
         // A row of only -inf would make the softmax, and then every gradient, NaN.
         let keys_axis = mask.rank().checked_sub(1).map(AxisSet::one).unwrap_or_default();
-        let sees = Value::from(mask.array.folded(OP, keys_axis, Fold::Max, Kind::Bool)?);
+        let sees = Value::from(mask.array.reduced(OP, keys_axis, Fold::Max, Kind::Bool)?);
         let masked = expr!(
             |scores, scale, mask, sees| Cond(mask).choose(scores * scale, Cond(sees).choose(f64::NEG_INFINITY, 0))
         );
-        let scores = Map::new(OP, masked, wide).run(&mut [
+        let scores = Elementwise::new(OP, masked, wide).run(&mut [
             Arg::Spare(&mut scores),
             scale.into(),
             (&mask).into(),

@@ -1,6 +1,6 @@
 //! Drawing classes from logits.
 use super::reduce::Reduction;
-use crate::autodiff::{Map, Value};
+use crate::autodiff::{Elementwise, Value};
 use crate::device::{Device, Fold};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
@@ -17,14 +17,14 @@ impl Value {
         Reduction::run(OP, &self.detached(), Some(&[-1]), false, |over| {
             over.require_elements()?;
             let Reduction { x, axes, .. } = over;
-            let max = x.array.folded(OP, axes, Fold::Max, x.kind())?;
+            let max = x.array.reduced(OP, axes, Fold::Max, x.kind())?;
             if let Some((row, odd)) = max.to_vec::<f64>(OP)?.into_iter().enumerate().find(|(_, max)| !max.is_finite()) {
                 return Err(Error::argument(OP, format!("the largest logit of row {row} is {odd}; it must be finite")));
             }
             let draws = x.backend().with_generator(|from| random::uniform(from, x.backend(), x.dims(), Kind::F64))?;
             // A draw of 0 would sink its logit to -inf, level with those that must never be picked.
             let noisy = expr!(|x, max, draw| x - max - (-draw.maximum(f64::MIN_POSITIVE).ln()).ln());
-            let noisy = Map::new(OP, noisy, Kind::F64).of([x, &max.into(), &draws.into()])?;
+            let noisy = Elementwise::new(OP, noisy, Kind::F64).of([x, &max.into(), &draws.into()])?;
             noisy.array.position(OP, Fold::Max).map(Self::from)
         })
     }

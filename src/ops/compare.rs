@@ -1,6 +1,6 @@
 //! Comparisons, and what masks do.
 use super::zip::{Compare, Mask};
-use crate::autodiff::{Arg, Map};
+use crate::autodiff::{Arg, Elementwise};
 use crate::device::Device;
 use crate::dtype::{Common, Dtype, Float, Kind};
 use crate::kernel::{Cond, expr};
@@ -20,7 +20,7 @@ macro_rules! comparisons {
             #[doc = concat!("Where `self ", stringify!($sign), " rhs`, compared in their promoted type.")]
             #[doc = example!(concat!("assert_eq!(dev.tensor([1.0, 2.0, 3.0, f32::NAN]).", stringify!($name), "(2).array(), ", $gives, ");"))]
             fn $name | $try[R](&self, mut rhs: R) -> Mask<Self, R, D> where [Self: Compare<R>] {
-                Map::mask(stringify!($name), expr!(|a, b| a.$name(b).0), <Self as Compare<R>>::Elem::KIND)
+                Elementwise::mask(stringify!($name), expr!(|a, b| a.$name(b).0), <Self as Compare<R>>::Elem::KIND)
                     .run(&mut [Arg::Shared(&self.value), rounded::<<Self as Compare<R>>::Elem>(Self::other(&mut rhs))])
             }
         )*}
@@ -41,13 +41,13 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// Where an element is NaN.
         #[doc = example!("assert_eq!(dev.tensor([1.0, f32::NAN]).is_nan().array(), [false, true]);")]
         fn is_nan | try_is_nan(&self) -> Tensor<S, bool, D> where [E: Float] {
-            Map::mask("is_nan", expr!(|x| x.is_nan().0), E::KIND).of([&self.value])
+            Elementwise::mask("is_nan", expr!(|x| x.is_nan().0), E::KIND).of([&self.value])
         }
 
         /// Where an element is neither infinite nor NaN.
         #[doc = example!("assert_eq!(dev.tensor([1.0, f32::INFINITY]).is_finite().array(), [true, false]);")]
         fn is_finite | try_is_finite(&self) -> Tensor<S, bool, D> where [E: Float] {
-            Map::mask("is_finite", expr!(|x| x.is_finite().0), E::KIND).of([&self.value])
+            Elementwise::mask("is_finite", expr!(|x| x.is_finite().0), E::KIND).of([&self.value])
         }
     }
 }
@@ -63,7 +63,7 @@ macro_rules! logic {
                 ))]
                 fn $name | $try[R: Operand<D, Elem = bool>](&self, mut rhs: R) -> Tensor<Broadcasted<S, R::Shape>, bool, D>
                 where [S: Broadcast<R::Shape>] {
-                    Map::mask(stringify!($name), expr!(|$a, $b| $formula), Kind::Bool).run(&mut [Arg::Shared(&self.value), rhs.arg()])
+                    Elementwise::mask(stringify!($name), expr!(|$a, $b| $formula), Kind::Bool).run(&mut [Arg::Shared(&self.value), rhs.arg()])
                 }
             }
         }
@@ -102,8 +102,8 @@ impl<S: Shape, D: Device> Not for Tensor<S, bool, D> {
     }
 }
 
-pub(crate) fn choice(op: &'static str, kind: Kind) -> Map {
-    Map::new(op, expr!(|mask, yes, no| Cond(mask).choose(yes, no)), kind)
+pub(crate) fn choice(op: &'static str, kind: Kind) -> Elementwise {
+    Elementwise::new(op, expr!(|mask, yes, no| Cond(mask).choose(yes, no)), kind)
 }
 
 impl<S: Shape, D: Device> Tensor<S, bool, D> {
@@ -111,7 +111,7 @@ impl<S: Shape, D: Device> Tensor<S, bool, D> {
         /// `!self`, element by element.
         #[doc = example!("assert_eq!(dev.tensor([true, false]).logical_not().array(), [false, true]);")]
         fn logical_not | try_logical_not(&self) -> Self {
-            Map::mask("logical_not", expr!(|x| (!Cond(x)).0), Kind::Bool).of([&self.value])
+            Elementwise::mask("logical_not", expr!(|x| (!Cond(x)).0), Kind::Bool).of([&self.value])
         }
 
         /// `yes` where this mask is true and `no` elsewhere. One of the two may be a scalar.

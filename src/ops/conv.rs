@@ -1,7 +1,7 @@
 //! Convolution and pooling of images.
 use super::convolution::Convolution;
-use crate::autodiff::{Arg, Map, Value};
-use crate::device::{Array, Device, Elementwise, Fold, Source};
+use crate::autodiff::{Arg, Elementwise, Value};
+use crate::device::{Array, Device, Fold, MapKernel, Source};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
@@ -145,7 +145,7 @@ impl Value {
     /// This product plus a bias, in its own memory, rounded to `kind`.
     pub(crate) fn plus_bias(mut self, op: &'static str, bias: Option<&Self>, kind: Kind) -> Result<Self> {
         let Some(bias) = bias else { return self.cast(op, kind) };
-        Map::new(op, expr!(|y, bias| y + bias), kind).run(&mut [Arg::Spare(&mut self), bias.into()])
+        Elementwise::new(op, expr!(|y, bias| y + bias), kind).run(&mut [Arg::Spare(&mut self), bias.into()])
     }
 
     pub(crate) fn avg_pool2d(&self, options: Pool2dOptions) -> Result<Self> {
@@ -165,7 +165,7 @@ impl Value {
             Some((maxima, places)) => (maxima, Some(places)),
             None => {
                 let patches = self.detached().patches(op, sliding, f64::NEG_INFINITY)?.array;
-                let maxima = patches.folded(op, kernel_axes(), Fold::Max, self.kind())?;
+                let maxima = patches.reduced(op, kernel_axes(), Fold::Max, self.kind())?;
                 let places =
                     self.is_traced().then(|| first_places(&patches, &maxima, sliding, self.dims())).transpose()?;
                 (Self::from(maxima).reshape(op, &pooled)?.array, places)
@@ -191,7 +191,7 @@ fn first_places(patches: &Array, maxima: &Array, sliding: Sliding, images: &Dims
     let places = places.patches(op, sliding, f64::INFINITY)?.array.copied_as(op, compute)?;
     let program = &expr!(|x, max, place| (x.equal(max) | x.is_nan()).choose(place, f64::INFINITY)).program;
     let inputs = [patches, maxima, &places].map(Source::Array);
-    let search = Elementwise { op, backend, program, compute, dims: patches.dims(), inputs: &inputs };
+    let search = MapKernel { op, backend, program, compute, dims: patches.dims(), inputs: &inputs };
     search.reduce(maxima.dims(), Kind::I64, Fold::Min)
 }
 

@@ -1,9 +1,8 @@
 //! Named elementwise functions. Their formulas and derivatives are the kernel ops of the same names.
 use super::zip::{Real, Zip, Zipped, ZippedReal};
-use crate::autodiff::{Arg, Map};
+use crate::autodiff::{Arg, Elementwise};
 use crate::device::Device;
 use crate::dtype::{Dtype, Fits, Float, Num, Scalar};
-use crate::error::{Result, or_panic};
 use crate::kernel::{BinaryOp, Expr, UnaryOp, expr};
 use crate::shape::Shape;
 use crate::tape::Tape;
@@ -18,7 +17,7 @@ macro_rules! unary {
                 "assert_eq!(format!(\"{:.3}\", dev.tensor(", $input, ").", stringify!($name), "()), \"", $output, "\");"
             ))]
             fn $name | $try(&self) -> Self where [E: $Bound] {
-                Map::new(stringify!($name), expr!(|x| x.$name()), E::KIND).of([&self.value])
+                Elementwise::new(stringify!($name), expr!(|x| x.$name()), E::KIND).of([&self.value])
             }
         )*}
     };
@@ -78,7 +77,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// `x` where it is positive, and `x * slope` elsewhere.
         #[doc = example!("assert_eq!(dev.tensor([-4.0, 2.0]).leaky_relu(0.25).array(), [-1.0, 2.0]);")]
         fn leaky_relu | try_leaky_relu(&self, slope: impl Scalar) -> Self where [E: Float] {
-            Map::new("leaky_relu", expr!(|x, slope| x.leaky_relu(slope)), E::KIND)
+            Elementwise::new("leaky_relu", expr!(|x, slope| x.leaky_relu(slope)), E::KIND)
                 .run(&mut [Arg::Shared(&self.value), Arg::Number(slope.number())])
         }
 
@@ -86,72 +85,63 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// the bounds.
         #[doc = example!("assert_eq!(dev.tensor([-4.0, 0.5, 2.0]).clamp(0.0, 1.0).array(), [0.0, 0.5, 1.0]);")]
         fn clamp | try_clamp[X: Fits<E>](&self, min: X, max: X) -> Self {
-            Map::new("clamp", expr!(|x, min, max| x.clamp(min, max)), E::KIND)
+            Elementwise::new("clamp", expr!(|x, min, max| x.clamp(min, max)), E::KIND)
                 .run(&mut [Arg::Shared(&self.value), Arg::Number(min.number()), Arg::Number(max.number())])
         }
 
         /// [`clamp`](Self::clamp) from below only.
         #[doc = example!("assert_eq!(dev.tensor([-4i32, 2]).clamp_min(1).array(), [1, 2]);")]
         fn clamp_min | try_clamp_min[X: Fits<E>](&self, min: X) -> Self {
-            Map::new("clamp_min", expr!(|x, min| x.clamp_min(min)), E::KIND)
+            Elementwise::new("clamp_min", expr!(|x, min| x.clamp_min(min)), E::KIND)
                 .run(&mut [Arg::Shared(&self.value), Arg::Number(min.number())])
         }
 
         /// [`clamp`](Self::clamp) from above only.
         #[doc = example!("assert_eq!(dev.tensor([-4i32, 2]).clamp_max(1).array(), [-4, 1]);")]
         fn clamp_max | try_clamp_max[X: Fits<E>](&self, max: X) -> Self {
-            Map::new("clamp_max", expr!(|x, max| x.clamp_max(max)), E::KIND)
+            Elementwise::new("clamp_max", expr!(|x, max| x.clamp_max(max)), E::KIND)
                 .run(&mut [Arg::Shared(&self.value), Arg::Number(max.number())])
         }
 
         /// The larger of each pair, or NaN if either is. A tie splits the gradient evenly.
         #[doc = example!("assert_eq!(dev.tensor([1, 5]).maximum(dev.tensor([3, 4])).array(), [3, 5]);")]
         fn maximum | try_maximum[R](&self, mut rhs: R) -> Zipped<Self, R, D> where [Self: Zip<R>] {
-            Map::new("maximum", expr!(|a, b| a.maximum(b)), <Self as Zip<R>>::Elem::KIND)
+            Elementwise::new("maximum", expr!(|a, b| a.maximum(b)), <Self as Zip<R>>::Elem::KIND)
                 .run(&mut [Arg::Shared(&self.value), Self::arg(&mut rhs)])
         }
 
         /// The smaller of each pair, or NaN if either is. A tie splits the gradient evenly.
         #[doc = example!("assert_eq!(dev.tensor([1, 5]).minimum(dev.tensor([3, 4])).array(), [1, 4]);")]
         fn minimum | try_minimum[R](&self, mut rhs: R) -> Zipped<Self, R, D> where [Self: Zip<R>] {
-            Map::new("minimum", expr!(|a, b| a.minimum(b)), <Self as Zip<R>>::Elem::KIND)
+            Elementwise::new("minimum", expr!(|a, b| a.minimum(b)), <Self as Zip<R>>::Elem::KIND)
                 .run(&mut [Arg::Shared(&self.value), Self::arg(&mut rhs)])
         }
 
         /// Applies a kernel op. [`UnaryOp`] shows how to write one.
         #[doc = example!("assert_eq!(dev.tensor([4.0, 9.0]).apply(shapewise::kernel::SqrtOp).array(), [2.0, 3.0]);")]
         fn apply | try_apply[Op: UnaryOp](&self, op: Op) -> Self where [E: Float] {
-            Map::new(Op::NAME, Expr::of(|[x]| x.apply(op)).into(), E::KIND).of([&self.value])
+            Elementwise::new(Op::NAME, Expr::of(|[x]| x.apply(op)).into(), E::KIND).of([&self.value])
         }
 
         /// Applies a kernel op of two arguments. [`BinaryOp`] shows how to write one.
         #[doc = example!("assert_eq!(dev.tensor([4.0, 9.0]).apply_with(1, shapewise::kernel::SubOp).array(), [3.0, 8.0]);")]
         fn apply_with | try_apply_with[R, Op: BinaryOp](&self, mut rhs: R, op: Op) -> ZippedReal<Self, R, D> where [Self: Zip<R>] {
-            Map::new(Op::NAME, Expr::of(|[a, b]| a.apply_with(b, op)).into(), <Real<<Self as Zip<R>>::Elem>>::KIND)
+            Elementwise::new(Op::NAME, Expr::of(|[a, b]| a.apply_with(b, op)).into(), <Real<<Self as Zip<R>>::Elem>>::KIND)
                 .run(&mut [Arg::Shared(&self.value), Self::arg(&mut rhs)])
         }
     }
 
-    /// Writes [`square`](Self::square) to `out`, which must have this tensor's sizes. It reuses the memory of `out`
-    /// unless another tensor shares that.
-    #[doc = example!(
-        "let mut out = dev.zeros();"
-        "dev.tensor([2, -3]).square_into(&mut out);"
-        "assert_eq!(out.array(), [4, 9]);"
-    )]
-    #[track_caller]
-    pub fn square_into(&self, out: &mut Self)
-    where
-        E: Num,
-    {
-        or_panic(self.try_square_into(out))
-    }
-
-    /// [`square_into`](Self::square_into), with an error in place of the panic.
-    pub fn try_square_into(&self, out: &mut Self) -> Result<()>
-    where
-        E: Num,
-    {
-        Map::new("square", expr!(|x| x.square()), E::KIND).run_into(&mut [Arg::Shared(&self.value)], &mut out.value)
+    twins! {
+        effects:
+        /// Writes [`square`](Self::square) to `out`, which must have this tensor's sizes. It reuses the memory of `out`
+        /// unless another tensor shares that.
+        #[doc = example!(
+            "let mut out = dev.zeros();"
+            "dev.tensor([2, -3]).square_into(&mut out);"
+            "assert_eq!(out.array(), [4, 9]);"
+        )]
+        fn square_into | try_square_into(&self, out: &mut Self) -> () where [E: Num] {
+            Elementwise::new("square", expr!(|x| x.square()), E::KIND).run_into(&mut [Arg::Shared(&self.value)], &mut out.value)
+        }
     }
 }

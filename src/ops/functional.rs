@@ -3,10 +3,10 @@ use super::Primals;
 use crate::autodiff::{Scope, Value, next_id, propagate};
 use crate::device::Array;
 use crate::dtype::Float;
-use crate::error::{Error, Result, or_panic};
+use crate::error::{Error, Result};
 use crate::shape::{DynShape, MaybeScalar, Shape};
 use crate::tape::{Tape, Traced};
-use crate::tensor::{Tensor, example};
+use crate::tensor::{Tensor, example, seed, twins};
 
 /// Stand-ins for some values, at which a backward pass stops.
 pub(crate) struct Variables {
@@ -31,7 +31,7 @@ impl Variables {
                 format!("{} directions for {} tensors", cotangents.len(), outputs.len()),
             ));
         }
-        let roots = outputs.iter().zip(cotangents).map(|(y, given)| Ok((&y.link, y.seed(self.op, Some(given))?)));
+        let roots = outputs.iter().zip(cotangents).map(|(y, given)| Ok((&y.link, seed(self.op, y, Some(given))?)));
         let found = propagate(roots.collect::<Result<Vec<_>>>()?, Scope { traced, ..self.scope })?;
         let gradient = |x: &Value| match found.binary_search_by(|(id, _)| x.link.id().cmp(&Some(*id))) {
             Ok(at) => Ok(found[at].1.clone()),
@@ -41,7 +41,7 @@ impl Variables {
     }
 
     fn gradient(&self, y: &Value, cotangent: Option<&Value>, traced: bool) -> Result<Vec<Value>> {
-        self.pull(std::slice::from_ref(y), &[y.seed(self.op, cotangent)?], traced)
+        self.pull(std::slice::from_ref(y), &[seed(self.op, y, cotangent)?], traced)
     }
 
     /// A backward pass is linear in its cotangent, so differentiating it by that turns it round.
@@ -87,30 +87,24 @@ fn blocks<I: Primals, F>(values: Vec<Value>) -> Blocks<I, F> {
     I::each(values.into_iter().map(Tensor::new).collect())
 }
 
-/// Both forms of a function of `inputs` and a closure `f`. The body sees the variables `x` and the closure's result `y`.
+/// The signature shared by the functions of `inputs` and a closure `f`. The body sees the variables `x` and the closure's result `y`.
 macro_rules! derivatives {
     ($(
         $(#[$doc:meta])*
         fn $name:ident | $try:ident [$I:ident, $R:ident: $Bound:ident, $F:ident] ($($arg:ident: $type:ty)?) -> $out:ty
         where |$x:ident, $y:ident, $traced:ident| $body:block
-    )*) => {$(
-        $(#[$doc])*
-        #[track_caller]
-        pub fn $name<$I: Primals, $R: $Bound, $F: Float>(
-            inputs: $I, $($arg: $type,)? f: impl FnOnce($I::On<Traced>) -> Output<$I, $R, $F, Traced>,
-        ) -> $out {
-            or_panic($try(inputs, $($arg,)? f))
-        }
-
-        #[doc = concat!("[`", stringify!($name), "`], with an error in place of the panic.")]
-        pub fn $try<$I: Primals, $R: $Bound, $F: Float>(
-            inputs: $I, $($arg: $type,)? f: impl FnOnce($I::On<Traced>) -> Output<$I, $R, $F, Traced>,
-        ) -> Result<$out> {
-            let ($x, $traced) = (Variables::new(stringify!($name), &inputs.values()), $I::Tape::TRACED);
-            let $y = f($I::typed($x.values.clone())).value;
-            Ok($body)
-        }
-    )*};
+    )*) => {
+        twins! {functions: $(
+            $(#[$doc])*
+            fn $name | $try[$I: Primals, $R: $Bound, $F: Float](
+                inputs: $I, $($arg: $type,)? f: impl FnOnce($I::On<Traced>) -> Output<$I, $R, $F, Traced>,
+            ) -> $out {
+                let ($x, $traced) = (Variables::new(stringify!($name), &inputs.values()), $I::Tape::TRACED);
+                let $y = f($I::typed($x.values.clone())).value;
+                Ok($body)
+            }
+        )*}
+    };
 }
 
 derivatives! {

@@ -1,5 +1,5 @@
 //! Several elementwise ops in one pass.
-use crate::autodiff::{Arg, Map, Value};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::Device;
 use crate::dtype::{Dtype, Num, Promote};
 use crate::error::{Result, or_panic};
@@ -36,7 +36,7 @@ pub fn try_fuse<I: Inputs>(inputs: I, formula: impl for<'g> Formula<'g, I>) -> R
     const { assert!(I::COUNT <= 32, "a formula takes at most 32 tensors, in nested tuples") };
     let mut args: SmallVec<[Arg; 8]> = inputs.values().map(Arg::Shared).collect();
     let expr = Expr::new(args.len(), |vars| formula(I::vars(vars)));
-    Map::new("fuse", expr.into(), <I::Elem as Fusible>::Real::KIND).run(&mut args).map(Tensor::new)
+    Elementwise::new("fuse", expr.into(), <I::Elem as Fusible>::Real::KIND).run(&mut args).map(Tensor::new)
 }
 
 /// The closure of [`fuse`]. Written directly there, this bound is error E0582; as a supertrait it is legal.

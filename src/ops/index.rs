@@ -1,6 +1,6 @@
 //! Picking elements by index or by position. Gathering and scattering are each other's gradient.
 use super::compare::choice;
-use crate::autodiff::{Arg, Map, Value};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Kind, Num, Number};
 use crate::error::{Error, Result};
@@ -79,7 +79,7 @@ impl Value {
     pub(crate) fn lower_mask(&self, op: &'static str, rows: usize, cols: usize, diagonal: i64) -> Result<Self> {
         let positions = |len| Array::positions(op, self.backend(), len).map(Self::from);
         let (row, col) = (positions(rows)?.reshape(op, &[rows, 1])?, positions(cols)?);
-        Map::mask(op, expr!(|row, col, diagonal| (col - row).less_equal(diagonal).0), Kind::I64).run(&mut [
+        Elementwise::mask(op, expr!(|row, col, diagonal| (col - row).less_equal(diagonal).0), Kind::I64).run(&mut [
             Arg::Shared(&row),
             Arg::Shared(&col),
             Arg::Number(Number::Int(diagonal)),

@@ -1,5 +1,5 @@
 //! Products of vectors and matrices.
-use crate::autodiff::{Arg, Map, Value};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Kind, Promote, Promoted};
 use crate::error::{Error, Result};
@@ -9,8 +9,8 @@ use crate::shape::{MatMul, Matrices, MaybeVector, Rank0, SameDim, Shape, proofs}
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, TensorRef, example, twins};
 
-fn product(op: &'static str, kind: Kind) -> Map {
-    Map::new(op, expr!(|a, b| a * b), kind)
+fn product(op: &'static str, kind: Kind) -> Elementwise {
+    Elementwise::new(op, expr!(|a, b| a * b), kind)
 }
 
 /// The sizes of a matrix product. A vector has no `rows` on the left, and no `cols` on the right.

@@ -1,6 +1,6 @@
 //! Losses. Each is a mean, and none broadcasts: a target of another shape is a mistake far more often than not.
 use super::reduce::Reduction;
-use crate::autodiff::{Map, Value};
+use crate::autodiff::{Elementwise, Value};
 use crate::device::Device;
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result};
@@ -28,8 +28,8 @@ impl Value {
             return Err(Error::incompatible(op, self.dims(), target.dims(), "the target must have the same shape"));
         }
         Reduction::run(op, self, None, false, |over| {
-            let total =
-                Map::new(op, formula, self.kind().compute()).summed(&[self.into(), target.into()], over.axes)?;
+            let total = Elementwise::new(op, formula, self.kind().compute())
+                .summed(&[self.into(), target.into()], over.axes)?;
             over.divided(total, over.count(), self.kind())
         })
     }
@@ -47,7 +47,8 @@ impl Value {
         }
         let picked = self.widened(op)?.softmax(op, -1, true)?.gathered(op, last, &classes.unsqueeze(op, -1)?.array)?;
         Reduction::run(op, &picked, None, false, |over| {
-            let total = Map::new(op, expr!(|log_p| -log_p), picked.kind()).summed(&[over.x.into()], over.axes)?;
+            let total =
+                Elementwise::new(op, expr!(|log_p| -log_p), picked.kind()).summed(&[over.x.into()], over.axes)?;
             over.divided(total, over.count(), self.kind())
         })
     }

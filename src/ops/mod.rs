@@ -24,6 +24,9 @@ mod view;
 mod window;
 mod zip;
 
+// What the folders above need of the core: the erased tensor, and formulas over it.
+pub(crate) use crate::autodiff::{Arg, Elementwise, Link, Value};
+
 pub(crate) use arithmetic::formulas;
 pub use arithmetic::{Pow, TryAdd, TryDiv, TryMul, TrySub, add, div, mul, pow, sub, try_pow};
 pub use attention::AttentionOptions;

@@ -1,6 +1,6 @@
 //! Softmax and the normalizations. Half types compute in `f32` and round once.
 use super::reduce::Reduction;
-use crate::autodiff::{Arg, Map, Value};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::Device;
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result};
@@ -22,12 +22,16 @@ impl Value {
                 (Reduction { op, x: &gradient, axes }.sum_as(kind)?, expr!(|g, y, total| g - y.exp() * total))
             } else {
                 let weighted =
-                    Map::new(op, expr!(|g, y| g * y), kind).summed(&[(&gradient).into(), (&y).into()], axes)?;
+                    Elementwise::new(op, expr!(|g, y| g * y), kind).summed(&[(&gradient).into(), (&y).into()], axes)?;
                 (weighted, expr!(|g, y, total| (g - total) * y))
             };
             step.give(
                 0,
-                Map::new(op, formula, kind).run(&mut [Arg::Spare(&mut gradient), (&y).into(), (&total).into()])?,
+                Elementwise::new(op, formula, kind).run(&mut [
+                    Arg::Spare(&mut gradient),
+                    (&y).into(),
+                    (&total).into(),
+                ])?,
             )
         });
         rows.swapped(axis, last).cast(op, self.kind())
@@ -52,7 +56,7 @@ impl Value {
     /// `1 / sqrt(self / count + eps)`.
     pub(crate) fn inverse_spread(&self, op: &'static str, count: f64, eps: f64) -> Result<Self> {
         let formula = expr!(|squares, count, eps| (squares / count + eps).rsqrt());
-        Map::new(op, formula, self.kind()).run(&mut [self.into(), count.into(), eps.into()])
+        Elementwise::new(op, formula, self.kind()).run(&mut [self.into(), count.into(), eps.into()])
     }
 
     pub(crate) fn layer_norm(&self, axes: usize, weight: Option<&Self>, bias: Option<&Self>, eps: f64) -> Result<Self> {
@@ -62,7 +66,7 @@ impl Value {
         let scale = squares.inverse_spread(op, over.count(), eps)?;
         let formula = expr!(|x, rough, rest, scale, weight, bias| (x - rough - rest) * scale * weight + bias);
         let (weight, bias) = (weight.map_or(1.0.into(), Arg::Shared), bias.map_or(0.0.into(), Arg::Shared));
-        Map::new(op, formula, self.kind()).run(&mut [
+        Elementwise::new(op, formula, self.kind()).run(&mut [
             over.x.into(),
             (&rough).into(),
             (&rest).into(),
@@ -75,9 +79,9 @@ impl Value {
     pub(crate) fn rms_norm(&self, axes: usize, weight: Option<&Self>, eps: f64) -> Result<Self> {
         let op = "rms_norm";
         let (axes, x) = (self.last_axes(op, axes, &[weight])?, self.widened(op)?);
-        let squares = Map::new(op, expr!(|x| x.square()), x.kind()).summed(&[(&x).into()], axes)?;
+        let squares = Elementwise::new(op, expr!(|x| x.square()), x.kind()).summed(&[(&x).into()], axes)?;
         let scale = squares.inverse_spread(op, x.dims().elements_along(axes) as f64, eps)?;
-        Map::new(op, expr!(|x, scale, weight| x * scale * weight), self.kind()).run(&mut [
+        Elementwise::new(op, expr!(|x, scale, weight| x * scale * weight), self.kind()).run(&mut [
             (&x).into(),
             (&scale).into(),
             weight.map_or(1.0.into(), Arg::Shared),

@@ -1,5 +1,5 @@
 //! Reductions. Half types accumulate in `f32` and round once.
-use crate::autodiff::{Arg, Map, Value};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::{Device, Fold};
 use crate::dtype::{Dtype, Float, Kind, Num};
 use crate::error::{Error, Result};
@@ -57,7 +57,8 @@ impl Reduction<'_> {
     }
 
     pub(crate) fn divided(self, mut total: Value, count: f64, kind: Kind) -> Result<Value> {
-        Map::new(self.op, expr!(|total, count| total / count), kind).run(&mut [Arg::Spare(&mut total), count.into()])
+        Elementwise::new(self.op, expr!(|total, count| total / count), kind)
+            .run(&mut [Arg::Spare(&mut total), count.into()])
     }
 
     /// A sum of everything comes with no axes, which is how it is nearly always wanted.
@@ -86,7 +87,7 @@ impl Reduction<'_> {
     }
 
     fn folded(self, fold: Fold) -> Result<Value> {
-        self.x.array.folded(self.op, self.axes, fold, self.x.kind()).map(Value::from)
+        self.x.array.reduced(self.op, self.axes, fold, self.x.kind()).map(Value::from)
     }
 
     fn extreme(self, fold: Fold) -> Result<Value> {
@@ -94,10 +95,11 @@ impl Reduction<'_> {
         let Self { op, axes, .. } = self;
         let (x, best) = (self.x.detached(), self.folded(fold)?);
         Ok(self.x.linear(best.array.clone(), move |gradient| {
-            let hits = Map::mask(op, expr!(|x, best| (x.equal(best) | x.is_nan()).0), x.kind()).of([&x, &best])?;
+            let hits =
+                Elementwise::mask(op, expr!(|x, best| (x.equal(best) | x.is_nan()).0), x.kind()).of([&x, &best])?;
             let ties = Reduction { op, x: &hits, axes }.sum_as(x.kind().compute())?;
             let share = expr!(|hit, gradient, ties| hit.not_equal(0).choose(gradient / ties, 0));
-            Map::new(op, share, x.kind()).of([&hits, &gradient, &ties])
+            Elementwise::new(op, share, x.kind()).of([&hits, &gradient, &ties])
         }))
     }
 
@@ -113,7 +115,7 @@ impl Reduction<'_> {
         if rows.dims()[0] == 0 {
             rows = rows.pad(op, &[[0, 1], [0, 0]], crate::dtype::Number::Int(1))?;
         }
-        let times = |a: &Value, b: &Value| Map::new(op, expr!(|a, b| a * b), kind.compute()).of([a, b]);
+        let times = |a: &Value, b: &Value| Elementwise::new(op, expr!(|a, b| a * b), kind.compute()).of([a, b]);
         let mut odd_rows = Vec::new();
         while let len @ 2.. = rows.dims()[0] {
             odd_rows.extend((len % 2 == 1).then(|| rows.narrowed(op, 0, len - 1, 1)));
@@ -131,9 +133,10 @@ impl Reduction<'_> {
     fn moments_as(self, kind: Kind) -> Result<[Value; 3]> {
         let Self { op, x, axes } = self;
         let rough = self.divided(Reduction { x: &x.detached(), ..self }.sum_as(kind)?, self.count(), kind)?;
-        let gaps = Map::new(op, expr!(|x, rough| x - rough), kind).summed(&[x.into(), (&rough).into()], axes)?;
+        let gaps =
+            Elementwise::new(op, expr!(|x, rough| x - rough), kind).summed(&[x.into(), (&rough).into()], axes)?;
         let rest = self.divided(gaps, self.count(), kind)?;
-        let squares = Map::new(op, expr!(|x, rough, rest| (x - rough - rest).square()), kind);
+        let squares = Elementwise::new(op, expr!(|x, rough, rest| (x - rough - rest).square()), kind);
         let squares = squares.summed(&[x.into(), (&rough).into(), (&rest).into()], axes)?;
         Ok([rough, rest, squares])
     }
@@ -144,23 +147,23 @@ impl Reduction<'_> {
     }
 
     fn root(self, squares: &Value) -> Result<Value> {
-        Map::new(self.op, expr!(|squares| squares.apply(RootOfSquares)), SQUARES)
+        Elementwise::new(self.op, expr!(|squares| squares.apply(RootOfSquares)), SQUARES)
             .of([squares])?
             .cast(self.op, self.x.kind())
     }
 
     fn norm(self) -> Result<Value> {
-        let squares = Map::new(self.op, expr!(|x| x.square()), SQUARES);
+        let squares = Elementwise::new(self.op, expr!(|x| x.square()), SQUARES);
         self.root(&squares.summed(&[self.x.into()], self.axes)?)
     }
 
     fn logsumexp(self) -> Result<Value> {
         let Self { op, x, axes } = self;
         let max = self.folded(Fold::Max)?;
-        let shift = Map::new(op, expr!(|max| max.is_finite().choose(max, 0)), x.kind()).of([&max])?;
-        let powers = Map::new(op, expr!(|x, shift| (x - shift).exp()), x.kind().compute());
+        let shift = Elementwise::new(op, expr!(|max| max.is_finite().choose(max, 0)), x.kind()).of([&max])?;
+        let powers = Elementwise::new(op, expr!(|x, shift| (x - shift).exp()), x.kind().compute());
         let total = powers.summed(&[x.into(), (&shift).into()], axes)?;
-        Map::new(op, expr!(|total, shift| total.ln() + shift), x.kind()).of([&total, &shift])
+        Elementwise::new(op, expr!(|total, shift| total.ln() + shift), x.kind()).of([&total, &shift])
     }
 }
 

@@ -1,33 +1,19 @@
 //! What is done to gradients between the backward pass and the step.
 use super::moments::with_gradients;
-use crate::autodiff::{Arg, Map, Value};
 use crate::device::Device;
 use crate::dtype::Kind;
-use crate::error::{Error, Result, or_panic};
+use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::expr;
 use crate::nn::{Module, Parts};
-use crate::tensor::{Gradients, example};
+use crate::ops::{Arg, Elementwise, Value};
+use crate::tensor::{Gradients, example, twins};
 
 /// No gradients, to [`accumulate`](Gradients::accumulate) into.
 impl<D: Device> Default for Gradients<D> {
     fn default() -> Self {
         Self::new(Vec::new())
     }
-}
-
-/// As `twins!`, for methods whose result is not a tensor.
-macro_rules! plain_forms {
-    ($($(#[$doc:meta])* fn $name:ident | $try:ident ($($receiver:tt)*) $this:ident ($($arg:ident: $type:ty),*) -> $out:ty $body:block)*) => {$(
-        $(#[$doc])*
-        #[track_caller]
-        pub fn $name($($receiver)* $this, $($arg: $type),*) -> $out {
-            or_panic($this.$try($($arg),*))
-        }
-
-        #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), with an error in place of the panic.")]
-        pub fn $try($($receiver)* $this, $($arg: $type),*) -> Result<$out> $body
-    )*};
 }
 
 impl<D: Device> Gradients<D> {
@@ -37,7 +23,8 @@ impl<D: Device> Gradients<D> {
         pairs.map(|(tied, gradient)| (tied.name().into(), AnyTensor::new(gradient.array.clone()))).collect()
     }
 
-    plain_forms! {
+    twins! {
+        effects:
         /// Adds the gradients of another pass, as for a batch that is too large to run at once.
         #[doc = example!(
             "let (w, mut total) = (dev.tensor(1.0).traced(), Gradients::default());"
@@ -47,14 +34,14 @@ impl<D: Device> Gradients<D> {
             "total.scale(0.5);"
             "assert_eq!(total.get(&w).item(), 3.0);"
         )]
-        fn accumulate | try_accumulate (&mut) self (more: Self) -> () {
+        fn accumulate | try_accumulate(&mut self, more: Self) -> () {
             let mut new = Vec::new();
             for (id, mut gradient) in more.by_leaf {
                 let Ok(at) = self.by_leaf.binary_search_by(|(each, _)| id.cmp(each)) else {
                     new.push((id, gradient));
                     continue;
                 };
-                let add = Map::new("accumulate", expr!(|a, b| a + b), gradient.kind());
+                let add = Elementwise::new("accumulate", expr!(|a, b| a + b), gradient.kind());
                 add.assign(&mut self.by_leaf[at].1, Arg::Spare(&mut gradient))?;
             }
             self.by_leaf.append(&mut new);
@@ -63,15 +50,15 @@ impl<D: Device> Gradients<D> {
         }
 
         /// Multiplies every gradient by `factor`.
-        fn scale | try_scale (&mut) self (factor: f64) -> () {
+        fn scale | try_scale(&mut self, factor: f64) -> () {
             self.by_leaf.iter_mut().try_for_each(|(_, gradient)| scale(gradient, factor))
         }
 
         /// The Euclidean norm of the gradients of a model's parameters, taken together. It is summed in `f64`.
-        fn norm | try_norm (&) self (model: &impl Module) -> f64 {
+        fn norm | try_norm(&self, model: &impl Module) -> f64 {
             let squares = |gradient: &Value| {
                 let all = (0..gradient.rank()).collect();
-                Map::new("norm", expr!(|x| x * x), Kind::F64).summed(&[gradient.into()], all)?.array.to_vec::<f64>("norm")
+                Elementwise::new("norm", expr!(|x| x * x), Kind::F64).summed(&[gradient.into()], all)?.array.to_vec::<f64>("norm")
             };
             let pairs = with_gradients(Parts::of(model), &self.by_leaf);
             Ok(pairs.iter().map(|(_, gradient)| Ok(squares(gradient)?[0])).sum::<Result<f64>>()?.abs().sqrt())
@@ -85,7 +72,7 @@ impl<D: Device> Gradients<D> {
             "assert_eq!(gradients.clip_norm(&w, 5.0), 10.0);"
             "assert_eq!(w.gradient(&gradients).unwrap().array(), [3.0, 4.0]);"
         )]
-        fn clip_norm | try_clip_norm (&mut) self (model: &impl Module, max: f64) -> f64 {
+        fn clip_norm | try_clip_norm(&mut self, model: &impl Module, max: f64) -> f64 {
             if max.is_nan() || max < 0.0 {
                 return Err(Error::argument("clip_norm", format!("the largest norm is {max}; it must be at least 0")));
             }
@@ -101,5 +88,5 @@ impl<D: Device> Gradients<D> {
 }
 
 fn scale(gradient: &mut Value, factor: f64) -> Result<()> {
-    Map::new("scale", expr!(|x, factor| x * factor), gradient.kind()).assign(gradient, factor.into())
+    Elementwise::new("scale", expr!(|x, factor| x * factor), gradient.kind()).assign(gradient, factor.into())
 }

@@ -1,11 +1,11 @@
 //! What the built-in optimizers share: arrays per parameter, and one fused pass that updates them with it.
-use crate::autodiff::Value;
-use crate::device::{Array, Cpu, Device, Elementwise, Source};
+use crate::device::{Array, Cpu, Device, MapKernel, Source};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::Expr;
 use crate::nn::{Parts, Tied, misfit};
+use crate::ops::Value;
 use crate::shape::dims::Dims;
 use std::collections::BTreeMap;
 
@@ -95,7 +95,7 @@ impl Moments {
             let inputs: Vec<_> =
                 arrays.chain(numbers.into_iter().map(|number| Source::Number(Number::Float(number)))).collect();
             let (backend, program, dims) = (&slot.backend, &formula.program, old[0].dims());
-            let mut new = Elementwise { op, backend, program, compute, dims, inputs: &inputs }.update()?.into_iter();
+            let mut new = MapKernel { op, backend, program, compute, dims, inputs: &inputs }.update()?.into_iter();
             let values = new.next().expect("the parameter is the first output");
             state.set(values.clone());
             drop(state);

@@ -1,10 +1,10 @@
 use super::Optimizer;
-use crate::autodiff::Map;
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Result, or_panic};
 use crate::kernel::expr;
 use crate::nn::Module;
+use crate::ops::Elementwise;
 use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Gradients, Tensor, example, twins};
@@ -55,7 +55,7 @@ impl LossScaler {
     twins! {
         /// The loss times the factor, in `f64`, which cannot overflow.
         fn scale | try_scale[S: Shape, E: Float, D: Device, T: Tape](&self, loss: &Tensor<S, E, D, T>) -> Tensor<S, f64, D, T> {
-            Map::new("LossScaler", expr!(|loss, factor| loss * factor), crate::dtype::Kind::F64)
+            Elementwise::new("LossScaler", expr!(|loss, factor| loss * factor), crate::dtype::Kind::F64)
                 .run(&mut [(&loss.value).into(), self.factor.into()])
         }
     }

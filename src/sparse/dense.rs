@@ -2,11 +2,11 @@
 use super::entries::Entries;
 use super::host;
 use super::pattern::{Pattern, offsets};
-use crate::autodiff::{Map, Value};
 use crate::device::Array;
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::expr;
+use crate::ops::{Elementwise, Value};
 use crate::shape::dims::{self, Dims};
 use crate::shape::layout::Layout;
 use std::sync::Arc;
@@ -49,7 +49,7 @@ impl Entries {
 
     pub(super) fn from_dense(dense: &Value) -> Result<Self> {
         let (op, dims) = ("from_dense", dense.dims());
-        let stored = Map::mask(op, expr!(|x| x.not_equal(0).0), dense.kind()).of([dense])?;
+        let stored = Elementwise::mask(op, expr!(|x| x.not_equal(0).0), dense.kind()).of([dense])?;
         let nnz = stored.sum_to(op, &Dims::default(), Kind::I64)?.array.to_vec::<i64>(op)?[0] as usize;
         let (mut positions, mut seen) = (host::room(op, nnz)?, 0);
         stored.array.read(op, &mut |flags| {

@@ -3,10 +3,10 @@ use super::dense::{pick, unravel};
 use super::entries::Entries;
 use super::host;
 use super::pattern::{Pattern, all_sums, scaled};
-use crate::autodiff::{Arg, Map, Value};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
+use crate::ops::{Arg, Elementwise, Value};
 use crate::shape::dims::{self, Dims};
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ pub(super) enum Stores {
 }
 
 impl Entries {
-    pub(super) fn zip(&self, op: &'static str, formula: Map, stores: Stores, other: Side) -> Result<Self> {
+    pub(super) fn zip(&self, op: &'static str, formula: Elementwise, stores: Stores, other: Side) -> Result<Self> {
         let rhs = match other {
             Side::Sparse(rhs) => return self.zip_sparse(op, formula, stores, rhs),
             Side::Dense(rhs) => rhs,
@@ -57,7 +57,7 @@ impl Entries {
         Ok(Self::new(Pattern::new(*dims, indices), values.reshape(op, &[nnz * count])?))
     }
 
-    fn zip_sparse(&self, op: &'static str, formula: Map, stores: Stores, rhs: &Self) -> Result<Self> {
+    fn zip_sparse(&self, op: &'static str, formula: Elementwise, stores: Stores, rhs: &Self) -> Result<Self> {
         if self.dims() != rhs.dims() {
             return Err(Error::incompatible(op, self.dims(), rhs.dims(), "two sparse tensors need equal shapes"));
         }

@@ -1,9 +1,9 @@
 //! A sparse tensor with its types erased, and the ops that only move or merge its entries.
 use super::pattern::{Pattern, Sources, once};
-use crate::autodiff::Value;
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
+use crate::ops::Value;
 use crate::shape::dims::{self, AxisSet, Dims};
 use std::sync::{Arc, OnceLock};
 

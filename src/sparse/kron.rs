@@ -2,12 +2,11 @@
 use super::entries::Entries;
 use super::pattern::{Pattern, all_sums, scaled};
 use super::{Coo, CooRef};
-use crate::autodiff::{Arg, Map, Value};
 use crate::device::Device;
 use crate::dtype::{Dtype, Kind, Promote, Promoted};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::kron_dims;
+use crate::ops::{Arg, Elementwise, Value, kron_dims};
 use crate::shape::{Matrices, Shape, proofs};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::twins;
@@ -19,18 +18,18 @@ impl Entries {
         // An entry on the left gives the corner of a block; one on the right gives the batch and the place within.
         let block = (0..dims.len()).map(|axis| if axis < batch { 0 } else { b.dims()[axis] as i64 });
         let (corners, places) = (scaled(op, &a.pattern.indices, block)?, Value::from(b.pattern.indices.clone()));
-        let product = Map::new(op, expr!(|a, b| a * b), kind);
+        let product = Elementwise::new(op, expr!(|a, b| a * b), kind);
         let (indices, values) = if dims[..batch].iter().all(|&size| size == 1) {
             let indices = all_sums(op, &corners, &places)?;
             let values = product.of([&a.values.unsqueeze(op, 1)?, &b.values])?;
             (indices, values.reshape(op, &[values.array.len()])?)
         } else {
             let [left, right] = a.pattern.pairs(op, &b.pattern, batch)?;
-            let paired = |formula: Map, a: &Value, b: &Value, axis| {
+            let paired = |formula: Elementwise, a: &Value, b: &Value, axis| {
                 let (mut a, mut b) = (a.gathered(op, axis, &left)?, b.gathered(op, axis, &right)?);
                 formula.run(&mut [Arg::Spare(&mut a), Arg::Spare(&mut b)])
             };
-            let indices = paired(Map::new(op, expr!(|a, b| a + b), Kind::I64), &corners, &places, 1)?;
+            let indices = paired(Elementwise::new(op, expr!(|a, b| a + b), Kind::I64), &corners, &places, 1)?;
             (indices.array, paired(product, &a.values, &b.values, 0)?)
         };
         Ok(Self::new(Pattern::new(dims, indices), values))

@@ -3,12 +3,11 @@ use super::Coo;
 use super::entries::Entries;
 use super::host;
 use super::pattern::{Pattern, offsets, once};
-use crate::autodiff::{Arg, Map, Value};
 use crate::device::{Array, CompressedRows, Device};
 use crate::dtype::{Dtype, Kind, Promote, Promoted};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::MatMulSizes;
+use crate::ops::{Arg, Elementwise, MatMulSizes, Value};
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::layout::Layout;
 use crate::shape::{MatMul, Shape};
@@ -81,7 +80,7 @@ impl Matrix {
                 table.gather(OP, 0, &lines.view(lines.layout().sliced(0, start, chunk.min(nnz - start), 1)))
             });
             let terms = [Arg::Shared(&a?.into()), Arg::Shared(&b?.into())];
-            Map::new(OP, expr!(|a, b| a * b), kind).summed(&terms, AxisSet::one(1))
+            Elementwise::new(OP, expr!(|a, b| a * b), kind).summed(&terms, AxisSet::one(1))
         };
         let chunks = (0..nnz.max(1)).step_by(chunk).map(dots).collect::<Result<Vec<_>>>()?;
         let array = Value::concat(OP, &chunks.iter().collect::<Vec<_>>(), 0)?.reshape(OP, &[nnz])?.array;

@@ -2,10 +2,9 @@
 use super::Coo;
 use super::elementwise::{Side, Stores};
 use super::entries::Entries;
-use crate::autodiff::Arg;
 use crate::dtype::{Dtype, Num, Promote, Promoted, Scalar, Weak};
 use crate::error::{Error, Result, or_panic};
-use crate::ops::{Keeps, TryAdd, TryDiv, TryMul, TrySub, formulas};
+use crate::ops::{Arg, Keeps, TryAdd, TryDiv, TryMul, TrySub, formulas};
 use crate::sealed::Sealed;
 use crate::shape::{Broadcast, Broadcasted, Rank0, Shape, proofs};
 use crate::tape::{Merge, Merged, NoTape, Tape};

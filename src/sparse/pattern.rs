@@ -1,11 +1,11 @@
 //! Which positions are stored. Tensors share a pattern, and with it the work of sorting it.
 use super::host::{self, Host};
 use super::matmul::Matrix;
-use crate::autodiff::{Arg, Map, Value};
 use crate::device::{Array, Backend, CompressedRows};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
+use crate::ops::{Arg, Elementwise, Value};
 use crate::shape::dims::{AxisSet, Dims};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -46,10 +46,10 @@ pub(super) fn once<X>(cell: &OnceLock<X>, make: impl FnOnce() -> Result<X>) -> R
 pub(super) fn offsets(op: &'static str, indices: &Array, strides: &[isize], start: i64) -> Result<Array> {
     let strides = per_axis(op, indices.backend(), strides.iter().map(|&stride| stride as i64))?;
     let terms = [Arg::Shared(&indices.clone().into()), Arg::Shared(&strides)];
-    let mut sums = Map::new(op, expr!(|at, stride| at * stride), Kind::I64).summed(&terms, AxisSet::one(0))?;
+    let mut sums = Elementwise::new(op, expr!(|at, stride| at * stride), Kind::I64).summed(&terms, AxisSet::one(0))?;
     if start != 0 {
         let start = Arg::Number(Number::Int(start));
-        Map::new(op, expr!(|sum, start| sum + start), Kind::I64).assign(&mut sums, start)?;
+        Elementwise::new(op, expr!(|sum, start| sum + start), Kind::I64).assign(&mut sums, start)?;
     }
     Ok(sums.without(op, AxisSet::one(0))?.array)
 }
@@ -62,12 +62,12 @@ pub(super) fn per_axis(op: &'static str, backend: &Backend, numbers: impl Iterat
 /// Indices times a factor per axis.
 pub(super) fn scaled(op: &'static str, indices: &Array, factors: impl Iterator<Item = i64>) -> Result<Value> {
     let factors = per_axis(op, indices.backend(), factors)?;
-    Map::new(op, expr!(|at, factor| at * factor), Kind::I64).of([&indices.clone().into(), &factors])
+    Elementwise::new(op, expr!(|at, factor| at * factor), Kind::I64).of([&indices.clone().into(), &factors])
 }
 
 /// Each of `[rank, m]` indices plus each of `[rank, n]`, as `[rank, m * n]`.
 pub(super) fn all_sums(op: &'static str, left: &Value, right: &Value) -> Result<Array> {
-    let add = Map::new(op, expr!(|a, b| a + b), Kind::I64);
+    let add = Elementwise::new(op, expr!(|a, b| a + b), Kind::I64);
     let sums = add.of([&left.unsqueeze(op, 2)?, &right.unsqueeze(op, 1)?])?;
     Ok(sums.reshape(op, &[left.dims()[0], left.dims()[1] * right.dims()[1]])?.array)
 }

@@ -2,13 +2,13 @@
 use super::Coo;
 use super::entries::Entries;
 use super::host;
-use crate::autodiff::Value;
 use crate::device::{Array, Backend, Device};
 use crate::dtype::{Dtype, Kind, Number};
 use crate::error::{Error, Result};
 use crate::io::header::{self, Descr, Header};
 use crate::io::npz::{Archive, Members};
 use crate::io::{file, npy};
+use crate::ops::Value;
 use crate::shape::Shape;
 use crate::shape::dims::{self, Dims};
 use crate::tape::Tape;

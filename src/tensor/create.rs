@@ -1,34 +1,17 @@
 //! Making tensors.
-use super::{Nested, Tensor, example, random};
-use crate::autodiff::Value;
+use super::{Nested, Tensor, example, random, twins};
 use crate::device::{Array, Backend, Device};
 use crate::dtype::cast::Cast;
 use crate::dtype::{Dtype, Float, Kind, Num, Number, with_kind};
-use crate::error::{Error, Result, or_panic};
+use crate::error::{Error, Result};
 use crate::shape::dims::Dims;
 use crate::shape::{ConstShape, Dim, Shape};
 use rand_distr::Distribution;
 
-/// As `twins!`, for the methods of a trait. The body gives a `Result<Array>`.
-macro_rules! creators {
-    ($($(#[$doc:meta])* fn $name:ident | $try:ident [$($generics:tt)*] $params:tt -> $out:ty $body:block)*) => {$(
-        $(#[$doc])*
-        #[track_caller]
-        #[must_use]
-        fn $name<$($generics)*> $params -> $out {
-            Tensor::new(or_panic($body).into())
-        }
-
-        #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), with an error in place of the panic.")]
-        fn $try<$($generics)*> $params -> Result<$out> {
-            ($body).map(Value::from).map(Tensor::new)
-        }
-    )*};
-}
-
 /// Creation, for every device. A plain name takes its shape from the type; the `_of` form takes it as a value.
 pub trait Create: Device {
-    creators! {
+    twins! {
+        in_trait:
         /// A tensor of a number or of nested arrays. By Rust's rules `1.0` alone is `f64`; write `1.0f32`.
         #[doc = example!("let x: Tensor<Rank2<2, 2>> = dev.tensor([[1.0, 2.0], [3.0, 4.0]]);" "assert_eq!(x.sum().item(), 10.0);")]
         fn tensor | try_tensor[A: Nested](&self, data: A) -> Tensor<A::Shape, A::Elem, Self> {

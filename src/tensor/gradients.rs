@@ -1,5 +1,5 @@
 //! Running the backward pass, and reading its result.
-use super::{Tensor, example};
+use super::{Tensor, Typed, example, twins};
 use crate::autodiff::{Scope, Value, propagate};
 use crate::device::{Cpu, Device};
 use crate::dtype::Dtype;
@@ -16,6 +16,13 @@ pub struct Gradients<D = Cpu, G = NoTape> {
     /// By leaf id, descending.
     pub(crate) by_leaf: Vec<(u64, Value)>,
     types: PhantomData<(D, G)>,
+}
+
+impl<D: Device, G: Tape> Typed for Gradients<D, G> {
+    type Erased = Vec<(u64, Value)>;
+    fn typed(by_leaf: Self::Erased) -> Self {
+        Self::new(by_leaf)
+    }
 }
 
 impl<D, G> fmt::Debug for Gradients<D, G> {
@@ -74,53 +81,39 @@ fn no_gradient(tensor: &Value, reason: &'static str) -> Error {
 }
 
 fn backward(root: &Value, cotangent: Option<&Value>, traced: bool) -> Result<Vec<(u64, Value)>> {
-    propagate([(&root.link, root.seed("backward", cotangent)?)], Scope { traced, ..Scope::default() })
+    propagate([(&root.link, seed("backward", root, cotangent)?)], Scope { traced, ..Scope::default() })
 }
 
-impl Value {
-    /// The gradient that a pass from this value starts with: `cotangent`, or 1 for a scalar.
-    pub(crate) fn seed(&self, op: &'static str, cotangent: Option<&Self>) -> Result<Self> {
-        match cotangent {
-            Some(given) if given.dims() == self.dims() => Ok(given.clone()),
-            Some(given) => {
-                Err(Error::incompatible(op, self.dims(), given.dims(), "a direction must have its tensor's shape"))
-            }
-            None => self.require_scalar(op).and_then(|()| self.full_like(op, 1)),
+/// The gradient that a pass from `root` starts with: `cotangent`, or 1 for a scalar.
+pub(crate) fn seed(op: &'static str, root: &Value, cotangent: Option<&Value>) -> Result<Value> {
+    match cotangent {
+        Some(given) if given.dims() == root.dims() => Ok(given.clone()),
+        Some(given) => {
+            Err(Error::incompatible(op, root.dims(), given.dims(), "a direction must have its tensor's shape"))
         }
+        None => root.require_scalar(op).and_then(|()| root.full_like(op, 1)),
     }
 }
 
-macro_rules! passes {
-    ($($(#[$doc:meta])* fn $name:ident | $try:ident $(<$U:ident>)? ($($given:ident: $type:ty)?) -> $G:ty $(where $S:ident: $Bound:ident)?;)*) => {$(
-        $(#[$doc])*
-        #[track_caller]
-        #[must_use]
-        pub fn $name $(<$U: Tape>)? (&self $(, $given: $type)?) -> Gradients<D, $G> where $($S: $Bound,)? T: IsTraced {
-            or_panic(self.$try($($given)?))
-        }
-
-        #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), with an error in place of the panic.")]
-        pub fn $try $(<$U: Tape>)? (&self $(, $given: $type)?) -> Result<Gradients<D, $G>> where $($S: $Bound,)? T: IsTraced {
-            backward(&self.value, None $(.or(Some(&$given.value)))?, <$G>::TRACED).map(Gradients::new)
-        }
-    )*};
-}
-
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
-    passes! {
+    twins! {
         /// The gradient of this scalar by every leaf that it depends on. The graph stays, and can be used again.
         #[doc = example!(
             "let x = dev.tensor([1.0, 2.0]).traced();"
             "assert_eq!(x.square().sum().backward().get(&x).array(), [2.0, 4.0]);"
         )]
-        fn backward | try_backward() -> NoTape where S: MaybeScalar;
+        fn backward | try_backward(&self) -> Gradients<D, NoTape> where [S: MaybeScalar, T: IsTraced] {
+            backward(&self.value, None, false)
+        }
 
         /// The gradient of `(self * cotangent).sum()`, for a tensor of any shape.
         #[doc = example!(
             "let x = dev.tensor([1.0, 2.0]).traced();"
             "assert_eq!(x.square().backward_with(&dev.tensor([10.0, 0.0])).get(&x).array(), [20.0, 0.0]);"
         )]
-        fn backward_with | try_backward_with(cotangent: &Tensor<S, E, D>) -> NoTape;
+        fn backward_with | try_backward_with(&self, cotangent: &Tensor<S, E, D>) -> Gradients<D, NoTape> where [T: IsTraced] {
+            backward(&self.value, Some(&cotangent.value), false)
+        }
 
         /// As [`backward`](Self::backward), but the gradients are traced, and so can be differentiated in turn.
         #[doc = example!(
@@ -128,7 +121,9 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "let slope = x.pow(3).backward_traced().get(&x);"
             "assert_eq!((slope.item(), slope.backward().get(&x).item()), (12.0, 12.0));"
         )]
-        fn backward_traced | try_backward_traced() -> Traced where S: MaybeScalar;
+        fn backward_traced | try_backward_traced(&self) -> Gradients<D, Traced> where [S: MaybeScalar, T: IsTraced] {
+            backward(&self.value, None, true)
+        }
 
         /// As [`backward_with`](Self::backward_with), but the gradients are traced, through the cotangent too.
         #[doc = example!(
@@ -136,6 +131,9 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "let pulled = x.square().backward_traced_with(&v).get(&x);"
             "assert_eq!(pulled.sum().backward().get(&v).array(), [6.0]);"
         )]
-        fn backward_traced_with | try_backward_traced_with<U>(cotangent: &Tensor<S, E, D, U>) -> Traced;
+        fn backward_traced_with | try_backward_traced_with[U: Tape](&self, cotangent: &Tensor<S, E, D, U>)
+            -> Gradients<D, Traced> where [T: IsTraced] {
+            backward(&self.value, Some(&cotangent.value), true)
+        }
     }
 }

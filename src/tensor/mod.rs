@@ -10,6 +10,7 @@ mod twins;
 
 pub use create::Create;
 pub use gradients::Gradients;
+pub(crate) use gradients::seed;
 pub use nested::Nested;
 pub use operand::{Operand, TensorRef};
 pub(crate) use twins::{Typed, example, twins};

@@ -1,4 +1,4 @@
-//! One definition for an op's two forms, and for its example.
+//! One definition for a function's two forms, and for its example.
 
 /// A typed face over data whose types are run-time values.
 pub(crate) trait Typed {
@@ -7,27 +7,66 @@ pub(crate) trait Typed {
     fn typed(erased: Self::Erased) -> Self;
 }
 
-/// Defines `name`, which panics at the caller's line, and `try_name`, which returns the error. The body gives a
-/// `Result` of the [`Typed::Erased`] form, and has no `?`. Generics and bounds go in square brackets.
+/// Defines `name`, which panics at the caller's line, and `try_name`, which returns the error.
 ///
-/// The body is repeated rather than called, so that a `const` assertion in it is reported at the user's line.
+/// ```text
+/// twins! {
+///     /// The docs.
+///     fn name | try_name[GENERICS](&self, ..) -> Output where [BOUNDS] { BODY }
+/// }
+/// ```
+///
+/// By default these are methods, and the body gives a `Result` of the output's [`Typed::Erased`] form: a `Value` for
+/// a tensor. Such a body cannot use `?`, because it is pasted into both forms, so that a `const` assertion in it is
+/// reported at the user's line. A first line chooses something else:
+///
+/// | First line | Defines | The body gives |
+/// |---|---|---|
+/// | `in_trait:` | Provided methods of a trait | A `Result` of the erased form, or of what converts into it |
+/// | `typed:` | Methods | `Result<Output>`, and may use `?` |
+/// | `effects:` | Methods whose output may be ignored | The same |
+/// | `functions:` | Free functions | The same |
 macro_rules! twins {
-    ($(
+    (in_trait: $($items:tt)*) => { $crate::tensor::twins!(@each [] [#[must_use]] "Self::" erased $($items)*); };
+    (typed: $($items:tt)*) => { $crate::tensor::twins!(@each [pub] [#[must_use]] "Self::" typed $($items)*); };
+    (effects: $($items:tt)*) => { $crate::tensor::twins!(@each [pub] [] "Self::" typed $($items)*); };
+    (functions: $($items:tt)*) => { $crate::tensor::twins!(@each [pub] [] "self::" typed $($items)*); };
+
+    (@each $visibility:tt $attributes:tt $scope:literal $mode:ident $(
         $(#[$doc:meta])*
         fn $name:ident | $try:ident $([$($generics:tt)*])? ($($params:tt)*) -> $out:ty $(where [$($bounds:tt)*])? $body:block
     )*) => {$(
-        $(#[$doc])*
-        #[track_caller]
-        #[must_use]
-        pub fn $name $(<$($generics)*>)? ($($params)*) -> $out $(where $($bounds)*)? {
-            $crate::tensor::Typed::typed($crate::error::or_panic($body))
-        }
-
-        #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), with an error in place of the panic.")]
-        pub fn $try $(<$($generics)*>)? ($($params)*) -> $crate::Result<$out> $(where $($bounds)*)? {
-            ($body).map($crate::tensor::Typed::typed)
+        $crate::tensor::twins! {
+            @pair $visibility $attributes $scope $mode [$(#[$doc])*] $name $try
+            [$(<$($generics)*>)? ($($params)*)] $out [$(where $($bounds)*)?] $body
         }
     )*};
+    (
+        @pair [$($visibility:tt)*] [$($attributes:tt)*] $scope:literal $mode:ident [$($docs:tt)*] $name:ident $try:ident
+        [$($signature:tt)*] $out:ty [$($bounds:tt)*] $body:block
+    ) => {
+        $($docs)*
+        $($attributes)*
+        #[track_caller]
+        $($visibility)* fn $name $($signature)* -> $out $($bounds)* {
+            $crate::tensor::twins!(@panicking $mode $out, $body)
+        }
+
+        #[doc = concat!("[`", stringify!($name), "`](", $scope, stringify!($name), "()), with an error in place of the panic.")]
+        $($visibility)* fn $try $($signature)* -> $crate::Result<$out> $($bounds)* {
+            $crate::tensor::twins!(@fallible $mode $body)
+        }
+    };
+    (@panicking erased $out:ty, $body:block) => { $crate::tensor::Typed::typed($crate::error::or_panic($body).into()) };
+    (@panicking typed $out:ty, $body:block) => {{
+        #[allow(unused_mut, reason = "only some bodies change their arguments")]
+        let mut attempt = || -> $crate::Result<$out> { $body };
+        $crate::error::or_panic(attempt())
+    }};
+    (@fallible erased $body:block) => { ($body).map(|erased| $crate::tensor::Typed::typed(erased.into())) };
+    (@fallible typed $body:block) => { $body };
+
+    ($($items:tt)*) => { $crate::tensor::twins!(@each [pub] [#[must_use]] "Self::" erased $($items)*); };
 }
 pub(crate) use twins;
 

@@ -1,9 +1,8 @@
 //! Checking derivatives against finite differences.
-use crate::autodiff::Value;
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
-use crate::ops::{Primals, Variables};
+use crate::ops::{Primals, Value, Variables};
 use crate::shape::Shape;
 use crate::tape::Traced;
 use crate::tensor::{Tensor, example};
