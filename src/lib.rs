@@ -47,7 +47,7 @@ pub mod prelude {
     pub use crate::shape::{Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6};
     pub use crate::tape::{Merge, NoTape, Tape, Traced};
     pub use crate::tensor::{Create, Gradients, Tensor};
-    pub use crate::{Cpu, Device, Error};
+    pub use crate::{Cpu, Device, Error, dims};
 }
 
 /// Runs the examples in the manual.

@@ -1,4 +1,5 @@
 //! Supertraits that keep users from implementing a public trait, so that it can still grow.
+/// Only this crate, and the expansion of `dims!`, implement it.
 pub trait Sealed {}
 
 macro_rules! tuples {

@@ -1,4 +1,5 @@
 //! `#[derive(Module)]` and `#[derive(ToDevice)]`. Use them through `shapewise::nn`.
+mod size_table;
 mod to_device;
 
 use proc_macro2::{TokenStream, TokenTree};
@@ -19,6 +20,13 @@ pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream 
 #[proc_macro_derive(ToDevice)]
 pub fn derive_to_device(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     to_device::expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Implements a trait of `shapewise::shape` for each of a list of sizes. It is of no use outside that module.
+#[doc(hidden)]
+#[proc_macro]
+pub fn size_table(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    parse_macro_input!(input as size_table::Table).expand()
 }
 
 fn expand(input: DeriveInput) -> syn::Result<TokenStream> {

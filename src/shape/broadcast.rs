@@ -8,14 +8,14 @@ pub trait BroadcastDim<R>: Sealed {
     type Output: Dim;
 }
 
-macro_rules! dims {
+macro_rules! pairs {
     ($([$($generics:tt)*] $lhs:ty, $rhs:ty => $out:ty $(where $stretched:ty)?;)*) => {$(
         impl<$($generics)*> BroadcastDim<$rhs> for $lhs $(where $stretched: NotOne)? {
             type Output = $out;
         }
     )*};
 }
-dims! {
+pairs! {
     [const N: usize] Const<N>, Const<N> => Const<N>;
     [const N: usize] Const<N>, Const<1> => Const<N> where Const<N>;
     [const N: usize] Const<1>, Const<N> => Const<N> where Const<N>;
@@ -32,6 +32,8 @@ dims! {
     label = "use `One`, which stretches to any size: `with_shape::<(Const<M>, One)>()`, for example"
 )]
 pub trait NotOne: Sealed {}
+
+shapewise_derive::size_table!(NotOne for 0..=0, 2..=1024, 1024..=65536 step 256);
 
 /// Two shapes that broadcast.
 #[diagnostic::on_unimplemented(

@@ -1,5 +1,6 @@
 //! The size of one axis.
 use super::BroadcastDim;
+use super::formula::Spelling;
 use crate::sealed::Sealed;
 use std::fmt::{self, Debug};
 
@@ -17,7 +18,7 @@ impl<const N: usize> Debug for Const<N> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct One;
 
-/// The size of one axis: [`Const`], [`One`], or `usize` for a size known at run time.
+/// The size of one axis: [`Const`], [`One`], `usize` for a size known at run time, or a name from [`dims!`](crate::dims).
 ///
 /// The supertraits are laws: they hold of every dimension, so generic code need not ask for them.
 pub trait Dim:
@@ -36,6 +37,11 @@ pub trait Dim:
 {
     /// The size, if the type fixes it.
     const STATIC: Option<usize>;
+    /// This size without its name: a `Const` or `usize`.
+    #[doc(hidden)]
+    type PlainSize: Dim;
+    #[doc(hidden)]
+    type Spelling: Spelling;
     /// The size.
     fn size(self) -> usize;
     /// The dimension of this size, unless the type fixes another.
@@ -53,11 +59,13 @@ pub trait ConstDim: Dim {
 }
 
 macro_rules! const_dim {
-    ([$($generics:tt)*] $dim:ty, $size:expr) => {
+    ([$($generics:tt)*] $dim:ty, $size:tt) => {
         impl<$($generics)*> Sealed for $dim {}
 
         impl<$($generics)*> Dim for $dim {
             const STATIC: Option<usize> = Some($size);
+            type PlainSize = Const<$size>;
+            type Spelling = Const<$size>;
             fn size(self) -> usize {
                 $size
             }
@@ -80,6 +88,8 @@ const_dim!([] One, 1);
 
 impl Dim for usize {
     const STATIC: Option<usize> = None;
+    type PlainSize = usize;
+    type Spelling = usize;
     fn size(self) -> usize {
         self
     }

@@ -1,6 +1,6 @@
 //! Shapes: tuples of dimensions, and `DynShape`.
 use super::dims::{self, Dims};
-use super::{Broadcast, Const, ConstDim, Dim, proofs};
+use super::{Broadcast, Const, ConstDim, Dim, SameShape, proofs};
 use crate::error::{Result, or_panic};
 use crate::sealed::Sealed;
 use std::fmt::{self, Debug};
@@ -28,6 +28,9 @@ pub trait Shape:
     type Push<X: Dim>: Shape;
     /// This rank with every size known only at run time.
     type Loose: Shape;
+    /// `Self`, with a law that no supertrait states: a shape may equal itself.
+    #[doc(hidden)]
+    type Itself: SameShape<Self>;
     /// The sizes as a run-time value.
     fn to_dyn(&self) -> DynShape;
     /// The shape of these sizes, unless the type fixes others.
@@ -95,6 +98,7 @@ impl Shape for DynShape {
     const SIZES: Option<&'static [Option<usize>]> = None;
     type Push<X: Dim> = Self;
     type Loose = Self;
+    type Itself = Self;
     fn to_dyn(&self) -> DynShape {
         *self
     }
@@ -112,6 +116,7 @@ impl Shape for Rank0 {
     const SIZES: Option<&'static [Option<usize>]> = Some(&[]);
     type Push<X: Dim> = (X,);
     type Loose = Self;
+    type Itself = Self;
     fn to_dyn(&self) -> DynShape {
         DynShape(Dims::default())
     }
@@ -142,11 +147,11 @@ macro_rules! rank {
         /// A shape of these sizes, all known at compile time.
         pub type $alias<$(const $a: usize),+> = ($(Const<$a>,)+);
 
-
         impl<$($a: Dim),+> Shape for ($($a,)+) {
             const SIZES: Option<&'static [Option<usize>]> = Some(&[$($a::STATIC),+]);
             type Push<X: Dim> = $pushed;
             type Loose = ($(nested!(loose $a),)+);
+            type Itself = Self;
             fn to_dyn(&self) -> DynShape {
                 DynShape(Dims::from(&[$(self.$at.size()),+][..]))
             }

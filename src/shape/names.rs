@@ -1,0 +1,104 @@
+//! Sizes with names of their own.
+use super::Dim;
+
+/// A size declared by [`dims!`](crate::dims). Generic code needs this bound only to pick an axis by such a size.
+pub trait Named: Dim {}
+
+/// Declares sizes with names of their own, so that the compiler can tell them apart.
+///
+/// `Batch` declares `struct Batch(pub usize)`, a size known at run time. `Width = 384` declares `struct Width`, a
+/// constant one. Each may have attributes and a visibility.
+///
+/// A name fits itself, `usize`, and in a broadcast [`One`](crate::shape::One). It fits no other name and no `Const`.
+/// Two values of one run-time name are compared at run time, as two `usize`s are.
+/// [`with_shape`](crate::Tensor::with_shape) gives and changes names.
+/// ```
+/// use shapewise::prelude::*;
+///
+/// dims!(Batch, Time, pub Width = 4);
+///
+/// let x: Tensor<(Batch, Time, Width)> = Cpu::default().ones_of((Batch(2), Time(3), Width));
+/// let centered = &x - x.mean_keep::<1>();
+/// assert_eq!(centered.shape(), (Batch(2), Time(3), Width));
+/// ```
+/// ```compile_fail
+/// # use shapewise::prelude::*;
+/// # dims!(Batch, Time);
+/// let x: Tensor<(Batch, Time)> = Cpu::default().ones_of((Batch(3), Time(3)));
+/// let _ = &x + x.t();
+/// ```
+#[macro_export]
+macro_rules! dims {
+    ($($(#[$attribute:meta])* $visibility:vis $Name:ident $(= $size:expr)?),* $(,)?) => {$(
+        $crate::__dim!($(#[$attribute])* $visibility $Name $(= $size)?);
+
+        impl $crate::shape::__names::Sealed for $Name {}
+        impl $crate::shape::Named for $Name {}
+        impl $crate::shape::SameDim<$Name> for $Name {}
+        impl $crate::shape::SameDim<usize> for $Name {}
+
+        impl $crate::shape::BroadcastDim<$Name> for $Name {
+            type Output = Self;
+        }
+
+        impl $crate::shape::BroadcastDim<$crate::shape::One> for $Name {
+            type Output = Self;
+        }
+
+        impl $crate::shape::BroadcastDim<usize> for $Name {
+            type Output = usize;
+        }
+
+        impl $crate::nn::Module for $Name {
+            fn visit<'module>(&'module self, _: &mut $crate::nn::Parts<'module>) {}
+        }
+    )*};
+}
+
+/// The part of [`dims!`] in which a run-time name and a constant one differ.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __dim {
+    ($(#[$attribute:meta])* $visibility:vis $Name:ident) => {
+        $(#[$attribute])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        $visibility struct $Name(pub usize);
+
+        impl $crate::shape::Dim for $Name {
+            const STATIC: ::core::option::Option<usize> = ::core::option::Option::None;
+            type PlainSize = usize;
+            type Spelling = usize;
+            fn size(self) -> usize {
+                self.0
+            }
+            fn from_size(size: usize) -> ::core::option::Option<Self> {
+                ::core::option::Option::Some(Self(size))
+            }
+        }
+    };
+    ($(#[$attribute:meta])* $visibility:vis $Name:ident = $size:expr) => {
+        $(#[$attribute])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        $visibility struct $Name;
+
+        impl $crate::shape::Dim for $Name {
+            const STATIC: ::core::option::Option<usize> = ::core::option::Option::Some($size);
+            type PlainSize = $crate::Const<{ $size }>;
+            type Spelling = $crate::shape::__names::Base1024<{ ($size) >> 20 }, { ($size) >> 10 & 1023 }, { ($size) & 1023 }>;
+            fn size(self) -> usize {
+                $size
+            }
+            fn from_size(size: usize) -> ::core::option::Option<Self> {
+                (size == $size).then_some(Self)
+            }
+        }
+
+        impl $crate::shape::ConstDim for $Name {
+            type Array<Element> = [Element; $size];
+            const VALUE: Self = Self;
+            fn array<Element>(mut next: impl FnMut() -> Element) -> [Element; $size] {
+                ::core::array::from_fn(|_| next())
+            }
+        }
+    };
+}
