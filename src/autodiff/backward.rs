@@ -1,15 +1,15 @@
-//! The backward pass.
-use super::graph::{Link, Node};
-use super::{Arg, Elementwise, Value};
+//! The backward pass: a loop over the nodes, newest first, that runs the rule of each.
+use super::graph::{Edges, Node, Saved};
+use super::pending::{Pending, Total};
+use super::{Link, Spec, Value};
 use crate::device::Array;
+use crate::dtype::Kind;
 use crate::error::Result;
-use crate::kernel::expr;
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use crate::shape::dims::Dims;
 
 /// How far a pass goes. By default it reaches every leaf.
 #[derive(Clone, Copy, Default)]
-pub struct Scope {
+pub(crate) struct Scope {
     /// Whether the pass itself is recorded, for higher derivatives.
     pub(crate) traced: bool,
     /// Nodes with a lower id are treated as leaves.
@@ -18,97 +18,116 @@ pub struct Scope {
     pub(crate) ignore_below: u64,
 }
 
-/// The nodes that have received some gradient and not yet passed it on.
-struct Pending<'g> {
-    /// In order of id, and all newer than the `older` ones. Most passes never need more.
-    newest: Vec<(u64, &'g Link, Value)>,
-    older: BTreeMap<u64, (&'g Link, Value)>,
-}
-
-impl<'g> Pending<'g> {
-    const NEWEST: usize = 24;
-
-    #[inline(always)]
-    fn add(&mut self, link: &'g Link, mut gradient: Value, scope: Scope) -> Result<()> {
-        let Some(id) = link.id().filter(|&id| id >= scope.ignore_below) else { return Ok(()) };
-        if !scope.traced {
-            gradient.link = Link::default();
-        }
-        let newer_than_all = self.older.is_empty() && self.newest.last().is_none_or(|&(last, ..)| last < id);
-        if newer_than_all && self.newest.len() < Self::NEWEST {
-            self.newest.push((id, link, gradient));
-            return Ok(());
-        }
-        self.merge(id, link, gradient)
+impl Scope {
+    /// The node of `link`, if the pass needs its gradient.
+    #[inline]
+    fn wanted(self, link: &Link) -> Option<&Node> {
+        link.node().filter(|node| node.id >= self.ignore_below)
     }
 
-    fn merge(&mut self, id: u64, link: &'g Link, mut gradient: Value) -> Result<()> {
-        if self.newest.len() == Self::NEWEST {
-            self.older.extend(self.newest.drain(..Self::NEWEST / 2).map(|(id, link, sum)| (id, (link, sum))));
+    /// `value`, without its history unless the pass is recorded.
+    #[inline]
+    fn admit(self, mut value: Value) -> Value {
+        if !self.traced {
+            value.link = Link::default();
         }
-        let sum = if self.older.last_key_value().is_some_and(|(&last, _)| id <= last) {
-            match self.older.entry(id) {
-                Entry::Occupied(entry) => &mut entry.into_mut().1,
-                Entry::Vacant(entry) => {
-                    entry.insert((link, gradient));
-                    return Ok(());
-                }
-            }
-        } else {
-            match self.newest.iter().rposition(|&(each, ..)| each <= id) {
-                Some(at) if self.newest[at].0 == id => &mut self.newest[at].2,
-                before => {
-                    self.newest.insert(before.map_or(0, |at| at + 1), (id, link, gradient));
-                    return Ok(());
-                }
-            }
-        };
-        let add = Elementwise::new("backward", expr!(|a, b| a + b), link.gradient_kind(gradient.kind()));
-        *sum = add.run(&mut [Arg::Spare(sum), Arg::Spare(&mut gradient)])?;
+        value
+    }
+}
+
+/// What a gradient rule sees of the pass. Operands are numbered as in the [`Call`](super::Call).
+pub(crate) struct Backward<'a, 'g> {
+    /// The op that the user called, for errors.
+    pub(crate) name: &'static str,
+    pub(crate) scope: Scope,
+    /// The results that the op saved.
+    pub(super) results: Vec<Option<Value>>,
+    link: &'g Link,
+    pub(super) node: &'g Node,
+    pending: &'a mut Pending<'g>,
+}
+
+impl<'g> Backward<'_, 'g> {
+    /// Whether the pass needs the gradient of this operand. With one operand, it always does.
+    #[inline]
+    pub(crate) fn wants(&self, operand: usize) -> bool {
+        self.scope.wanted(&self.edges()[operand].link).is_some()
+    }
+
+    /// The sizes and element type of a wanted operand's gradient. The type is the operand's own, or `f32` where a
+    /// half-precision gradient is still to be summed.
+    #[inline]
+    pub(crate) fn gradient_spec(&self, operand: usize) -> Spec {
+        let (dims, kind) = self.gradient_parts(operand);
+        Spec { dims: *dims, kind }
+    }
+
+    #[inline]
+    pub(super) fn gradient_parts(&self, operand: usize) -> (&'g Dims, Kind) {
+        let node = self.edges()[operand].link.node().expect("a wanted operand is traced");
+        (&node.spec.dims, node.gradient_kind())
+    }
+
+    /// An operand that the op [saves](super::Op::saves), with its history if the pass is recorded.
+    pub(crate) fn operand(&self, operand: usize) -> Value {
+        let edge = &self.edges()[operand];
+        let Saved::Array(saved) = &edge.saved else { panic!("`saves` of {} omits operand {operand}", self.name) };
+        self.with_history(&edge.link, saved)
+    }
+
+    /// A result that the op [saves](super::Op::saves), with its history if the pass is recorded.
+    pub(crate) fn result(&self, result: usize) -> Value {
+        let saved = self.results.get(result).cloned().flatten();
+        saved.unwrap_or_else(|| panic!("`saves` of {} omits result {result}", self.name))
+    }
+
+    /// This node as a value, given its elements.
+    pub(crate) fn own_result(&self, saved: &Array) -> Value {
+        self.with_history(self.link, saved)
+    }
+
+    /// Adds to the gradient of an operand, if it is wanted. The share has the operand's sizes and element type.
+    #[inline]
+    pub(crate) fn give(&mut self, operand: usize, share: Value) -> Result<()> {
+        let link = &self.edges()[operand].link;
+        let Some(node) = self.scope.wanted(link) else { return Ok(()) };
+        debug_assert!(
+            *share.dims() == node.spec.dims && [node.spec.kind, node.gradient_kind()].contains(&share.kind()),
+            "{} gave a gradient {:?} to operand {operand}, which is {:?}",
+            self.name,
+            share.spec(),
+            node.spec,
+        );
+        self.pending.add(link, node, self.scope.admit(share))
+    }
+
+    /// Adds `part` to a part of an operand's gradient. `add(total, part)` gives the new total, with an op that takes
+    /// `total` as a [spare](super::Arg::Spare) operand. So a loop of slices costs the slices, not the whole each time.
+    pub(crate) fn give_part(
+        &mut self,
+        operand: usize,
+        part: &Value,
+        add: impl FnOnce(&mut Value, &Value) -> Result<Value>,
+    ) -> Result<()> {
+        let link = &self.edges()[operand].link;
+        let Some(node) = self.scope.wanted(link) else { return Ok(()) };
+        let total = self.pending.open(link, node, part.backend())?;
+        *total = self.scope.admit(add(total, part)?);
         Ok(())
     }
 
-    fn pop_newest(&mut self) -> Option<(u64, &'g Link, Value)> {
-        self.newest.pop().or_else(|| self.older.pop_last().map(|(id, (link, sum))| (id, link, sum)))
-    }
-}
-
-/// What a gradient rule sees of the pass.
-pub struct Step<'a, 'g> {
-    link: &'g Link,
-    node: &'g Node,
-    pending: &'a mut Pending<'g>,
-    pub(crate) scope: Scope,
-}
-
-impl<'g> Step<'_, 'g> {
-    /// Whether the pass needs the gradient of this operand.
-    pub(crate) fn wants(&self, operand: usize) -> bool {
-        self.parents()[operand].id().is_some_and(|id| id >= self.scope.ignore_below)
-    }
-
-    pub(super) fn parents(&self) -> &'g [Link] {
-        &self.node.parents
-    }
-
-    /// A saved operand, with its history if the pass is recorded.
-    pub(crate) fn operand(&self, operand: usize, saved: &Array) -> Value {
-        self.attach(&self.parents()[operand], saved)
-    }
-
-    /// The saved result, with its history if the pass is recorded.
-    pub(crate) fn result(&self, saved: &Array) -> Value {
-        self.attach(self.link, saved)
-    }
-
-    fn attach(&self, link: &Link, saved: &Array) -> Value {
-        Value { array: saved.clone(), link: if self.scope.traced { link.clone() } else { Link::default() } }
-    }
-
-    /// Adds to the gradient of an operand, in its shape and element type.
     #[inline]
-    pub(crate) fn give(&mut self, operand: usize, gradient: Value) -> Result<()> {
-        self.pending.add(&self.parents()[operand], gradient, self.scope)
+    pub(super) fn edges(&self) -> &'g Edges {
+        &self.node.edges
+    }
+
+    /// Takes the gradient of another node out of the pass, which then does not visit that node.
+    pub(super) fn take_gradient(&mut self, id: u64) -> Result<Option<Value>> {
+        self.pending.remove(id).map(Total::rounded).transpose()
+    }
+
+    fn with_history(&self, link: &Link, saved: &Array) -> Value {
+        Value { array: saved.clone(), link: if self.scope.traced { link.clone() } else { Link::default() } }
     }
 }
 
@@ -117,15 +136,20 @@ pub(crate) fn propagate<'g>(
     roots: impl IntoIterator<Item = (&'g Link, Value)>,
     scope: Scope,
 ) -> Result<Vec<(u64, Value)>> {
-    let mut pending = Pending { newest: Vec::with_capacity(Pending::NEWEST), older: BTreeMap::new() };
-    roots.into_iter().try_for_each(|(link, cotangent)| pending.add(link, cotangent, scope))?;
+    let mut pending = Pending::new();
+    for (link, cotangent) in roots {
+        if let Some(node) = scope.wanted(link) {
+            pending.add(link, node, scope.admit(cotangent))?;
+        }
+    }
     let mut gradients = Vec::new();
-    while let Some((id, link, gradient)) = pending.pop_newest() {
-        match link.0.as_deref() {
-            Some(node) if id >= scope.stop_below && !node.parents.is_empty() => {
-                (node.rule)(&mut Step { link, node, pending: &mut pending, scope }, gradient)?;
-            }
-            _ => gradients.push((id, gradient)),
+    while let Some(total) = pending.pop_newest() {
+        let (link, node, gradient) = (total.link, total.node, total.rounded()?);
+        if node.id < scope.stop_below || node.edges.is_empty() {
+            gradients.push((node.id, gradient));
+        } else if node.edges.iter().any(|edge| scope.wanted(&edge.link).is_some()) {
+            let mut pass = Backward { name: node.name, scope, results: Vec::new(), link, node, pending: &mut pending };
+            node.rule.backward(&mut pass, gradient)?;
         }
     }
     Ok(gradients)

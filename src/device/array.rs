@@ -12,7 +12,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
-/// Its layout lies within its buffer. Outside this module, its elements are initialized.
+/// Elements on a device: a layout, and the buffer that it lies within. Outside `device`, they are initialized.
 ///
 /// It is one pointer, since at a few elements the cost of an op is mostly that of moving its operands about.
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(super) struct View {
     dense: bool,
     /// Whether it owns few enough bytes on the host to be [kept](recent) once it is dropped.
     small: bool,
-    /// That of the first element.
+    /// The address of the first element.
     address: *mut u8,
     memory: Memory,
     /// A few elements on the host, which are spared an allocation of their own.
@@ -35,15 +35,16 @@ pub(super) struct View {
 const INLINE_BYTES: usize = size_of::<[u64; 8]>();
 
 enum Memory {
-    /// With no address, the buffer is inline.
+    /// The view owns its buffer. With no address, the buffer is the view's `inline` field.
     Own { backend: Backend, address: Option<NonNull<u8>>, bytes: usize },
-    /// That of a dense array which is not itself such a view; with another device of that memory, if it was lent to one.
+    /// The view shares the buffer of this array, which owns it. If the view was moved to another device that uses the
+    /// same memory, such as a `Cpu` with other settings, the second field is that device.
     Of(Array, Option<Backend>),
 }
 
 // SAFETY: a view owns or shares its memory, which any thread may free.
 unsafe impl Send for View {}
-// SAFETY: the memory is written only while it is new, or through a `Spare`, which shows that nobody else holds it.
+// SAFETY: the memory is written only while it is new, or after `is_overwritable` has shown that nobody else holds it.
 unsafe impl Sync for View {}
 
 impl Drop for Memory {
@@ -93,9 +94,6 @@ impl Drop for Array {
         }
     }
 }
-
-/// An array that a result may overwrite, because its one holder is giving it up.
-pub struct Spare(pub(super) Array);
 
 impl Array {
     /// A dense array, which must be written in full before it leaves this module.
@@ -189,7 +187,7 @@ impl Array {
         if self.is_empty() {
             return Ok(());
         }
-        // SAFETY: the array is dense and not empty.
+        // SAFETY: the array is dense, not empty, and on this device.
         unsafe { self.primitives().read(&self.dense_as(op, self.kind())?, take) }
     }
 
@@ -238,17 +236,14 @@ impl Array {
         if let Memory::Of(owner, _) = &self.0.memory { owner } else { self }
     }
 
-    /// This array's memory, if nobody else holds it and it is exactly that of a result. The caller must have the
-    /// array to itself. It may still pass it as an input of the op that overwrites it, and must then drop it.
+    /// Whether a result of these sizes and this type may be written over this array: it is exactly such an array,
+    /// and nobody else holds its memory. That stays true for as long as the exclusive borrow lasts.
     #[inline]
-    pub(crate) fn spare(&self, dims: &Dims, kind: Kind) -> Option<Spare> {
+    pub(super) fn is_overwritable(&mut self, dims: &Dims, kind: Kind) -> bool {
         let alone = Arc::strong_count(&self.0) == 1 && Arc::strong_count(&self.owner().0) == 1;
-        let fits = || self.kind() == kind && self.is_dense() && self.len() == self.owner().len() && self.dims() == dims;
-        (alone && fits()).then(|| {
-            // What the last other holder read, it read before we write.
-            fence(Ordering::Acquire);
-            Spare(self.clone())
-        })
+        // What the last other holder read, it read before we write.
+        fence(Ordering::Acquire);
+        alone && self.kind() == kind && self.is_dense() && self.len() == self.owner().len() && self.dims() == dims
     }
 
     #[inline]
@@ -293,7 +288,7 @@ impl Array {
         }
     }
 
-    pub(super) fn primitives(&self) -> &dyn Primitives {
+    fn primitives(&self) -> &dyn Primitives {
         self.backend().primitives()
     }
 

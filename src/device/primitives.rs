@@ -1,4 +1,4 @@
-//! What a device implements. `launch.rs` establishes each precondition, once for all devices.
+//! What a device implements. `launch/` establishes each precondition, once for all devices.
 use super::{Array, CompressedRows, Generator};
 use crate::dtype::cast::Cast;
 use crate::dtype::{Kind, Number, with_kind};
@@ -67,11 +67,6 @@ pub struct Picks<'a> {
 /// its own reads.
 /// In return, a method that gives `Ok` has written every element of its outputs.
 pub trait Primitives: Any + Debug + Send + Sync {
-    /// Whether its kernels can use any memory of the process, and not only what `allocate` gives.
-    fn is_host(&self) -> bool {
-        false
-    }
-
     /// The number of the GPU whose memory this is, if it is not the host's.
     fn gpu(&self) -> Option<usize> {
         None

@@ -28,7 +28,7 @@ impl View<'_> {
     /// The values of one operand, ready to broadcast against the result.
     pub(super) fn values(&self, op: &'static str, side: usize) -> Result<Value> {
         let sizes = [&[self.rows.len()], &self.row_sizes[..]].concat();
-        self.blocks[side].values.picked(op, 0, &self.rows)?.reshape(op, &sizes)
+        super::rows::picked(op, &self.blocks[side].values, 0, &self.rows)?.reshape(op, &sizes)
     }
 
     fn own_components<'b>(&self, gradient: &'b Block) -> &'b [Labels] {

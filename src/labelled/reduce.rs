@@ -30,7 +30,8 @@ impl Block {
     /// A gradient row takes the count of its sample, however many rows went into it: those it lacked were zeros.
     fn divide_rows(&mut self, op: &'static str, counts: &[usize]) -> Result<()> {
         let column = self.values.dims().reduced((1..self.values.rank()).collect());
-        let divisors = Value::from(self.values.integers(op, counts.iter().copied())?).reshape(op, &column)?;
+        let divisors =
+            Value::from(super::rows::integers(op, &self.values, counts.iter().copied())?).reshape(op, &column)?;
         self.values =
             Elementwise::new(op, expr!(|sum, count| sum / count), self.values.kind()).of([&self.values, &divisors])?;
         self.gradients.values_mut().try_for_each(|gradient| {

@@ -23,49 +23,47 @@ pub(super) fn inverted(positions: impl IntoIterator<Item = Option<usize>>, len: 
     inverse
 }
 
-impl Value {
-    /// A vector of `i64` on this value's device.
-    pub(super) fn integers(&self, op: &'static str, mut all: impl ExactSizeIterator<Item = usize>) -> Result<Array> {
-        let dims = once(all.len()).collect();
-        Array::from_fn(op, self.backend(), &dims, || all.next().unwrap_or_default() as i64)
-    }
+/// A vector of `i64` on the device of `x`.
+pub(super) fn integers(op: &'static str, x: &Value, mut all: impl ExactSizeIterator<Item = usize>) -> Result<Array> {
+    let dims = once(all.len()).collect();
+    Array::from_fn(op, x.backend(), &dims, || all.next().unwrap_or_default() as i64)
+}
 
-    /// The positions `from` along `axis`, with zeros where there is none.
-    pub(super) fn picked(&self, op: &'static str, axis: usize, from: &[Option<usize>]) -> Result<Self> {
-        let len = self.dims()[axis];
-        if from.iter().copied().eq((0..len).map(Some)) {
-            return Ok(self.clone());
-        }
-        let index = self.integers(op, from.iter().map(|position| position.unwrap_or(len)))?;
-        if !from.contains(&None) {
-            return self.gathered(op, axis, &index);
-        }
-        let pads: Vec<_> = (0..self.rank()).map(|each| [0, usize::from(each == axis)]).collect();
-        self.pad(op, &pads, Number::Int(0))?.gathered(op, axis, &index)
+/// The positions `from` along `axis` of `x`, with zeros where there is none.
+pub(super) fn picked(op: &'static str, x: &Value, axis: usize, from: &[Option<usize>]) -> Result<Value> {
+    let len = x.dims()[axis];
+    if from.iter().copied().eq((0..len).map(Some)) {
+        return Ok(x.clone());
     }
+    let index = integers(op, x, from.iter().map(|position| position.unwrap_or(len)))?;
+    if !from.contains(&None) {
+        return x.gathered(op, axis, &index);
+    }
+    let pads: Vec<_> = (0..x.rank()).map(|each| [0, usize::from(each == axis)]).collect();
+    x.pad(op, &pads, Number::Int(0))?.gathered(op, axis, &index)
+}
 
-    /// `len` rows, each the sum of the rows that `to` sends there.
-    fn placed(&self, op: &'static str, to: &[Option<usize>], len: usize) -> Result<Self> {
-        // Each row joins the open run of its destination; `runs` has the destination of each run.
-        let (mut open, mut runs) = (vec![(0, RUN); len], Positions::new());
-        let mut run_of = |destination: usize| {
-            let (run, count) = &mut open[destination];
-            if *count == RUN {
-                (*run, *count) = (runs.len(), 0);
-                runs.push(Some(destination));
-            }
-            *count += 1;
-            *run
-        };
-        let index: Positions = to.iter().map(|destination| destination.map(&mut run_of)).collect();
-        if runs.len() == to.iter().flatten().count() {
-            return self.picked(op, 0, &inverted(to.iter().copied(), len));
+/// `len` rows, each the sum of the rows that `to` sends there.
+fn placed(op: &'static str, x: &Value, to: &[Option<usize>], len: usize) -> Result<Value> {
+    // Each row joins the open run of its destination; `runs` has the destination of each run.
+    let (mut open, mut runs) = (vec![(0, RUN); len], Positions::new());
+    let mut run_of = |destination: usize| {
+        let (run, count) = &mut open[destination];
+        if *count == RUN {
+            (*run, *count) = (runs.len(), 0);
+            runs.push(Some(destination));
         }
-        // A last run takes the rows that are dropped.
-        let index = self.integers(op, index.iter().map(|run| run.unwrap_or(runs.len())))?;
-        runs.push(None);
-        self.scattered(op, 0, &index, &self.dims().with(0, runs.len()))?.placed(op, &runs, len)
+        *count += 1;
+        *run
+    };
+    let index: Positions = to.iter().map(|destination| destination.map(&mut run_of)).collect();
+    if runs.len() == to.iter().flatten().count() {
+        return picked(op, x, 0, &inverted(to.iter().copied(), len));
     }
+    // A last run takes the rows that are dropped.
+    let index = integers(op, x, index.iter().map(|run| run.unwrap_or(runs.len())))?;
+    runs.push(None);
+    placed(op, &x.scattered(op, 0, &index, &x.dims().with(0, runs.len()))?, &runs, len)
 }
 
 /// A block, and the row of the result that each of its rows goes to.
@@ -100,13 +98,13 @@ impl Assembly<'_> {
     fn values(&self, parts: &[Part], len: usize) -> Result<Value> {
         let op = self.op;
         if let [only] = parts {
-            return only.block.values.placed(op, &only.to, len);
+            return placed(op, &only.block.values, &only.to, len);
         }
         if self.along == Along::Samples {
             let all = Value::concat(op, &Vec::from_iter(parts.iter().map(|part| &part.block.values)), 0)?;
-            return all.placed(op, &Vec::from_iter(parts.iter().flat_map(|part| &part.to).copied()), len);
+            return placed(op, &all, &Vec::from_iter(parts.iter().flat_map(|part| &part.to).copied()), len);
         }
-        let placed = parts.iter().map(|part| part.block.values.placed(op, &part.to, len));
+        let placed = parts.iter().map(|part| placed(op, &part.block.values, &part.to, len));
         Value::concat(op, &Vec::from_iter(&placed.collect::<Result<Vec<_>>>()?), -1)
     }
 
@@ -137,7 +135,7 @@ impl Block {
     /// The block of `properties`, of which number `i` is this block's `from[i]`, or zero.
     pub(super) fn with_properties(&self, op: &'static str, from: &Positions, properties: &Labels) -> Result<Self> {
         self.changed(&|block| {
-            block.values = block.values.picked(op, block.values.rank() - 1, from)?;
+            block.values = picked(op, &block.values, block.values.rank() - 1, from)?;
             block.properties = properties.clone();
             Ok(())
         })

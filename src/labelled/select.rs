@@ -45,7 +45,8 @@ impl Block {
             for (i, component) in block.components.iter_mut().enumerate().filter(|_| components) {
                 let from = component.sorting(descending);
                 *component = component.picked(&from);
-                block.values = block.values.picked(op, i + 1, &Vec::from_iter(from.into_iter().map(Some)))?;
+                block.values =
+                    super::rows::picked(op, &block.values, i + 1, &Vec::from_iter(from.into_iter().map(Some)))?;
             }
             Ok(())
         })?;

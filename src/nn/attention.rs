@@ -82,7 +82,7 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         ) -> Tensor<S, F, D, T> {
             self.project::<T, 1>(&x.value, 0).and_then(|[queries]| {
                 let [keys, values] = self.project::<T, 2>(&memory.value, 1)?;
-                self.join::<T>(&options.erased(0).run(&queries, &keys, &values)?, &x.value)
+                self.join::<T>(&options.attend(0, &queries, &keys, &values)?, &x.value)
             })
         }
     }
@@ -91,7 +91,7 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         let [queries, keys, values] = self.project::<T, 3>(x, 0)?;
         let longer = cache.extended([keys, values], T::TRACED)?;
         let [keys, values] = longer.contents().expect("it has been extended");
-        let y = self.join::<T>(&options.erased(cache.len()).run(&queries, &keys, &values)?, x)?;
+        let y = self.join::<T>(&options.attend(cache.len(), &queries, &keys, &values)?, x)?;
         *cache = longer;
         Ok(y)
     }
@@ -109,7 +109,7 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
             ));
         }
         let rows = |all: &Value| all.narrowed(OP, 0, first * width, N * width);
-        let all = x.affine(&rows(&weight), bias.as_ref().map(rows).as_ref())?;
+        let all = super::linear::affine(x, &rows(&weight), bias.as_ref().map(rows).as_ref())?;
         let split = all
             .reshape(OP, &[&x.dims()[..last], &[N * self.heads, width / self.heads]].concat())?
             .swapped(last - 1, last);

@@ -4,7 +4,7 @@ use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Elementwise, Reduction, Value};
+use crate::ops::{Elementwise, Reduction, Value, inverse_spread};
 use crate::shape::dims::Dims;
 use crate::shape::{Axis, Dim, Rank0, SameDim};
 use crate::tape::Tape;
@@ -88,12 +88,12 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
             }
             let [rough, rest, squares] = over.moments()?;
             self.track([&rough, &rest, &squares].map(Value::detached), over.count())?;
-            (rough, rest, squares.inverse_spread(OP, over.count(), self.eps)?)
+            (rough, rest, inverse_spread(OP, &squares, over.count(), self.eps)?)
         } else {
             (
                 read(2)?,
                 x.full_of(OP, &Dims::default(), 0)?,
-                read(3)?.cast(OP, x.kind())?.inverse_spread(OP, 1.0, self.eps)?,
+                inverse_spread(OP, &read(3)?.cast(OP, x.kind())?, 1.0, self.eps)?,
             )
         };
         let formula = expr!(|x, rough, rest, scale, weight, bias| (x - rough - rest) * scale * weight + bias);

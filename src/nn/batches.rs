@@ -122,7 +122,7 @@ impl<X: Samples> Batches<X> {
     pub fn try_shuffled(samples: X, size: usize) -> Result<Self> {
         let batches = Self::try_new(samples, size)?;
         let order = X::Device::of(batches.samples.values()[0].backend()).try_permutation(batches.rest.end)?;
-        let dense = |all: &Value| Ok(all.linear(all.array.dense_as(OP, all.kind())?, Ok));
+        let dense = |all: &Value| all.contiguous(OP);
         let tables = batches.samples.values().into_iter().map(dense).collect::<Result<_>>()?;
         Ok(Self { shuffle: Some(Shuffle { order: order.value, tables }), ..batches })
     }

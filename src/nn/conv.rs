@@ -64,7 +64,7 @@ where
     type Output = Tensor<S::Mapped<O>, F, D, T>;
     fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
         let (weight, bias) = (self.weight.slot.read(T::TRACED)?, optional::<T, _, _, _>(&self.bias)?);
-        x.value.conv2d(&weight, bias.as_ref(), self.options).map(Tensor::new)
+        crate::ops::conv2d(&x.value, &weight, bias.as_ref(), self.options).map(Tensor::new)
     }
 }
 
@@ -84,7 +84,7 @@ macro_rules! pools {
         impl<S: Images, E: Float, D: Device, T: Tape> Forward<Tensor<S, E, D, T>> for $Layer {
             type Output = Tensor<S::Mapped<S::Channels>, E, D, T>;
             fn try_forward(&self, x: Tensor<S, E, D, T>) -> Result<Self::Output> {
-                x.value.$name(self.0).map(Tensor::new)
+                crate::ops::$name(&x.value, self.0).map(Tensor::new)
             }
         }
     )*};

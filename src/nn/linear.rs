@@ -44,22 +44,21 @@ impl<I: Dim, O: Dim, E: Float, D: Device> Linear<I, O, E, D> {
     }
 
     pub(super) fn apply<T: Tape>(&self, x: &Value) -> Result<Value> {
-        x.affine(&self.weight.slot.read(T::TRACED)?, optional::<T, _, _, _>(&self.bias)?.as_ref())
+        affine(x, &self.weight.slot.read(T::TRACED)?, optional::<T, _, _, _>(&self.bias)?.as_ref())
     }
 }
 
-impl Value {
-    pub(super) fn affine(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
-        let op = "Linear";
-        if self.dims().last() != Some(&weight.dims()[1]) {
-            let rule = format!("the input's last size must be {}, the weight's", weight.dims()[1]);
-            return Err(Error::incompatible(op, self.dims(), weight.dims(), rule));
-        }
-        if let Some(bias) = bias.filter(|bias| bias.dims()[0] != weight.dims()[0]) {
-            return Err(Error::incompatible(op, weight.dims(), bias.dims(), "the bias needs one element per output"));
-        }
-        self.matmul(op, &weight.t(), self.kind().compute())?.plus_bias(op, bias, self.kind())
+/// `x * weight^T + bias`.
+pub(super) fn affine(x: &Value, weight: &Value, bias: Option<&Value>) -> Result<Value> {
+    let op = "Linear";
+    if x.dims().last() != Some(&weight.dims()[1]) {
+        let rule = format!("the input's last size must be {}, the weight's", weight.dims()[1]);
+        return Err(Error::incompatible(op, x.dims(), weight.dims(), rule));
     }
+    if let Some(bias) = bias.filter(|bias| bias.dims()[0] != weight.dims()[0]) {
+        return Err(Error::incompatible(op, weight.dims(), bias.dims(), "the bias needs one element per output"));
+    }
+    x.matmul(op, &weight.t(), x.kind().compute())?.plus_bias(op, bias, x.kind())
 }
 
 impl<I: Dim, O: Dim, E: Float, D: Device, S, F: Float, T: Tape> Forward<Tensor<S, F, D, T>> for Linear<I, O, E, D>

@@ -4,7 +4,7 @@ use super::state;
 use crate::device::{Cpu, Device};
 use crate::error::{Error, Result, or_panic};
 use crate::io::NamedTensors;
-use crate::ops::Link;
+use crate::ops::Leaf;
 use crate::tensor::example;
 use std::collections::HashMap;
 use std::fmt::{Display, Write};
@@ -92,7 +92,7 @@ pub trait Module {
     {
         let copy = self.clone();
         for tied in Parts::of(&copy).parameters() {
-            let leaf = Link::leaf();
+            let leaf = Some(Leaf::new(&tied.slot().dims, tied.slot().kind));
             tied.slots().for_each(|slot| slot.lock().leaf = leaf.clone());
         }
         copy
@@ -162,7 +162,7 @@ impl<'m> Parts<'m> {
     pub(crate) fn distinct(self) -> Vec<Tied<'m>> {
         let (mut all, mut seen) = (Vec::<Tied>::new(), HashMap::new());
         for (name, slot) in self.slots {
-            let id = slot.lock().leaf.id();
+            let id = slot.lock().leaf.as_ref().map(Leaf::id);
             match id.map(|id| *seen.entry(id).or_insert(all.len())).and_then(|first| all.get_mut(first)) {
                 Some(tied) => tied.places.push((name, slot)),
                 None => all.push(Tied { id, places: vec![(name, slot)] }),

@@ -73,6 +73,6 @@ macro_rules! norms {
     )*};
 }
 norms! {
-    LayerNorm: |layer, x, weight| x.layer_norm(1, Some(&weight), optional::<T, _, _, _>(&layer.bias)?.as_ref(), layer.eps);
-    RmsNorm: |layer, x, weight| x.rms_norm(1, Some(&weight), layer.eps);
+    LayerNorm: |layer, x, weight| crate::ops::layer_norm(&x, 1, Some(&weight), optional::<T, _, _, _>(&layer.bias)?.as_ref(), layer.eps);
+    RmsNorm: |layer, x, weight| crate::ops::rms_norm(&x, 1, Some(&weight), layer.eps);
 }

@@ -5,7 +5,7 @@ use super::{Mover, ToDevice};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result, or_panic};
-use crate::ops::{Link, Value};
+use crate::ops::Value;
 use crate::shape::Shape;
 use crate::tape::{Tape, Traced};
 use crate::tensor::{Gradients, Tensor, example};
@@ -52,11 +52,11 @@ pub struct Buffer<S, E = f32, D = Cpu> {
 }
 
 macro_rules! holders {
-    ($($Holder:ident: $Bound:ident, $leaf:expr;)*) => {$(
+    ($($Holder:ident: $Bound:ident, $trained:expr;)*) => {$(
         impl<S: Shape, E: $Bound, D: Device> $Holder<S, E, D> {
             /// The seed of its numbers is taken from the device now, and they are drawn on first use.
             pub fn new(dev: &D, shape: S, init: Init) -> Self {
-                Self { slot: Slot::planned(dev.backend(), shape.to_dyn().0, E::KIND, init, $leaf), types: PhantomData }
+                Self { slot: Slot::planned(dev.backend(), shape.to_dyn().0, E::KIND, init, $trained), types: PhantomData }
             }
 
             /// The size of each axis.
@@ -67,7 +67,7 @@ macro_rules! holders {
 
         impl<S, E: $Bound, D> From<Tensor<S, E, D>> for $Holder<S, E, D> {
             fn from(tensor: Tensor<S, E, D>) -> Self {
-                Self { slot: Slot::of(tensor.value.array, $leaf), types: PhantomData }
+                Self { slot: Slot::of(tensor.value.array, $trained), types: PhantomData }
             }
         }
 
@@ -98,8 +98,8 @@ macro_rules! holders {
     )*};
 }
 holders! {
-    Param: Float, Link::leaf();
-    Buffer: Dtype, Link::default();
+    Param: Float, true;
+    Buffer: Dtype, false;
 }
 
 fn replace(slot: &Slot, value: &Value) -> Result<()> {

@@ -4,7 +4,7 @@ use crate::device::{Array, Backend, RandomState};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Elementwise, Link, Value};
+use crate::ops::{Elementwise, Leaf, Value};
 use crate::shape::dims::Dims;
 use crate::tensor::random;
 use rand::Rng;
@@ -25,7 +25,7 @@ pub(crate) struct Slot {
 pub(crate) struct State {
     content: Content,
     /// A parameter's identity, which its clones share. A buffer has none.
-    pub(crate) leaf: Link,
+    pub(crate) leaf: Option<Leaf>,
     pub(crate) frozen: bool,
 }
 
@@ -44,17 +44,24 @@ impl State {
     pub(crate) fn set(&mut self, array: Array) {
         self.content = Content::Ready(array);
     }
+
+    pub(crate) fn array_mut(&mut self) -> &mut Array {
+        let Content::Ready(array) = &mut self.content else { unreachable!("it was drawn") };
+        array
+    }
 }
 
 impl Slot {
-    pub(super) fn of(array: Array, leaf: Link) -> Self {
+    pub(super) fn of(array: Array, trained: bool) -> Self {
         let (backend, dims, kind) = (array.backend().clone(), *array.dims(), array.kind());
+        let leaf = trained.then(|| Leaf::new(&dims, kind));
         Self { backend, dims, kind, state: Mutex::new(State { content: Content::Ready(array), leaf, frozen: false }) }
     }
 
-    pub(super) fn planned(backend: &Backend, dims: Dims, kind: Kind, init: Init, leaf: Link) -> Self {
+    pub(super) fn planned(backend: &Backend, dims: Dims, kind: Kind, init: Init, trained: bool) -> Self {
         let seed = RandomState::seeded(backend.with_generator(Rng::next_u64));
         let content = Content::Planned { init, seed, drawn: Arc::default() };
+        let leaf = trained.then(|| Leaf::new(&dims, kind));
         Self { backend: backend.clone(), dims, kind, state: Mutex::new(State { content, leaf, frozen: false }) }
     }
 
@@ -79,8 +86,11 @@ impl Slot {
     /// With its history, if that is asked for and it is not frozen.
     pub(super) fn read(&self, traced: bool) -> Result<Value> {
         let mut state = self.lock();
-        let link = if traced && !state.frozen { state.leaf.clone() } else { Link::default() };
-        Ok(Value { array: self.array_of(&mut state)?.clone(), link })
+        let array = self.array_of(&mut state)?.clone();
+        Ok(match &state.leaf {
+            Some(leaf) if traced && !state.frozen => leaf.holding(array),
+            _ => array.into(),
+        })
     }
 
     fn draw(&self, init: Init, seed: RandomState) -> Result<Array> {

@@ -3,7 +3,7 @@ use super::slot::Slot;
 use crate::device::Device;
 use crate::dtype::Dtype;
 use crate::error::{Result, or_panic};
-use crate::ops::Link;
+use crate::ops::Leaf;
 use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example};
@@ -65,15 +65,12 @@ impl<To: Device> Mover<To> {
 
     pub(super) fn slot(&mut self, slot: &Slot) -> Result<Slot> {
         let state = slot.lock().clone();
-        let copy = match state.leaf.id().and_then(|id| self.copies.get(&id)) {
+        let copy = match state.leaf.as_ref().map(Leaf::id).and_then(|id| self.copies.get(&id)) {
             Some(tied) => tied.clone(),
-            None => {
-                let leaf = state.leaf.id().map(|_| Link::leaf()).unwrap_or_default();
-                Slot::of(slot.array()?.on("to_device", self.device.backend())?, leaf)
-            }
+            None => Slot::of(slot.array()?.on("to_device", self.device.backend())?, state.leaf.is_some()),
         };
         copy.lock().frozen = state.frozen;
-        self.copies.extend(state.leaf.id().map(|id| (id, copy.clone())));
+        self.copies.extend(state.leaf.as_ref().map(Leaf::id).map(|id| (id, copy.clone())));
         Ok(copy)
     }
 }

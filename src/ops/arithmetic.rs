@@ -1,6 +1,6 @@
 //! `+ - * /`, negation and powers, in each of their forms.
 use super::zip::{Keeps, Real, Same, Zip, Zipped, ZippedReal};
-use crate::autodiff::{Arg, Elementwise};
+use super::{Arg, Elementwise};
 use crate::dtype::{Dtype, Kind, Num, Scalar};
 use crate::error::{Result, or_panic};
 use crate::kernel::{AddOp, BinaryOp, DivOp, MulOp, PowOp, SubOp, Term, Var, expr};

@@ -1,10 +1,11 @@
 //! Scaled dot-product attention.
-use crate::autodiff::{Arg, Elementwise, Value};
+use super::index::lower_mask;
+use super::{Arg, Call, Elementwise, Op, Spec, Value};
 use crate::device::{Cpu, Device, Fold};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::{Cond, expr};
-use crate::shape::dims::AxisSet;
+use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::{DynShape, Matrices, SameDim, Shape, Stacked};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -46,56 +47,75 @@ impl<D: Device> AttentionOptions<D> {
         Self { scale: Some(scale), ..self }
     }
 
-    /// For queries that follow `earlier` others.
-    pub(crate) fn erased(&self, earlier: usize) -> Attention<'_> {
-        Attention {
-            diagonal: self.causal.then_some(earlier),
-            mask: self.mask.as_ref().map(|mask| &mask.value),
-            scale: self.scale,
-        }
+    /// Attention with these options, for queries that follow `earlier` others.
+    pub(crate) fn attend(&self, earlier: usize, queries: &Value, keys: &Value, values: &Value) -> Result<Value> {
+        let attention = Attention { diagonal: self.causal.then_some(earlier), scale: self.scale };
+        let mask = self.mask.as_ref().map(|mask| &mask.value);
+        Call::new(OP, &mut [queries.into(), keys.into(), values.into(), mask.into()]).run(attention).map(|[y]| y)
     }
 }
 
-pub(crate) struct Attention<'a> {
+/// Its operands are the queries, the keys, the values and an optional mask.
+#[derive(Debug)]
+struct Attention {
     /// Query `i` sees keys `j <= i + diagonal`.
     diagonal: Option<usize>,
-    mask: Option<&'a Value>,
     scale: Option<f64>,
 }
 
-impl Attention<'_> {
-    pub(crate) fn run(&self, queries: &Value, keys: &Value, values: &Value) -> Result<Value> {
-        let last_two = |x: &Value| x.require_matrices(OP).map(|x| (x.dims()[x.rank() - 2], x.dims()[x.rank() - 1]));
-        let ((rows, width), (cols, key_width), (value_rows, _)) =
-            (last_two(queries)?, last_two(keys)?, last_two(values)?);
+/// The batch axes, rows and columns.
+fn matrices(x: &Value) -> Result<(&[usize], usize, usize)> {
+    let &[ref batch @ .., rows, cols] = &x.require_matrices(OP)?.dims()[..] else { unreachable!("there are two axes") };
+    Ok((batch, rows, cols))
+}
+
+impl Op for Attention {
+    const COMPOSITE: bool = true;
+
+    fn name(&self) -> &'static str {
+        OP
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let [queries, keys, values] = [0, 1, 2].map(|i| call.operand(i));
+        let (query_batch, rows, width) = matrices(queries)?;
+        let (key_batch, cols, key_width) = matrices(keys)?;
+        let (value_batch, value_rows, value_width) = matrices(values)?;
         if width != key_width {
-            return Err(Error::incompatible(
-                OP,
-                queries.dims(),
-                keys.dims(),
-                "queries and keys must have the same last size",
-            ));
+            let rule = "queries and keys must have the same last size";
+            return Err(Error::incompatible(OP, queries.dims(), keys.dims(), rule));
         }
         if cols != value_rows {
             return Err(Error::incompatible(OP, keys.dims(), values.dims(), "there must be a value per key"));
         }
+        let misfit =
+            |other: &Value| Error::incompatible(OP, queries.dims(), other.dims(), "their batch axes must broadcast");
+        let batch = dims::broadcast(OP, query_batch, key_batch).map_err(|_| misfit(keys))?;
+        let scores: Dims = batch.iter().copied().chain([rows, cols]).collect();
+        if let Some(mask) = call.optional(3).filter(|mask| !mask.array.layout().stretches_to(&scores)) {
+            return Err(Error::incompatible(OP, &scores, mask.dims(), "the mask must broadcast to the scores"));
+        }
+        let batch = dims::broadcast(OP, &batch, value_batch).map_err(|_| misfit(values))?;
+        Ok([queries.spec().with_dims(batch.iter().copied().chain([rows, value_width]).collect())])
+    }
+
+    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
+        let [queries, keys, values] = [0, 1, 2].map(|i| call.operand(i));
+        let ((_, rows, width), (_, cols, _)) = (matrices(queries)?, matrices(keys)?);
         let (wide, scale) = (queries.kind().compute(), self.scale.unwrap_or((width.max(1) as f64).sqrt().recip()));
         let mut scores = queries.matmul(OP, &keys.t(), wide)?;
-        if let Some(mask) = self.mask.filter(|mask| !mask.array.layout().stretches_to(scores.dims())) {
-            return Err(Error::incompatible(OP, scores.dims(), mask.dims(), "the mask must broadcast to the scores"));
-        }
         let diagonal = self.diagonal.filter(|&diagonal| diagonal + 1 < cols);
-        let causal = diagonal.map(|diagonal| queries.lower_mask(OP, rows, cols, diagonal as i64)).transpose()?;
-        let mask = match (causal, self.mask) {
+        let causal = diagonal.map(|diagonal| lower_mask(OP, queries.backend(), rows, cols, diagonal as i64));
+        let mask = match (causal.transpose()?, call.optional(3)) {
             (Some(causal), Some(mask)) => {
                 Some(Elementwise::mask(OP, expr!(|a, b| (Cond(a) & Cond(b)).0), Kind::Bool).of([&causal, mask])?)
             }
             (causal, mask) => causal.or(mask.cloned()),
         };
         let Some(mask) = mask else {
-            let scores = Elementwise::new(OP, expr!(|scores, scale| scores * scale), wide)
-                .run(&mut [Arg::Spare(&mut scores), scale.into()])?;
-            return scores.softmax(OP, -1, false)?.matmul(OP, values, queries.kind());
+            let scaled = Elementwise::new(OP, expr!(|scores, scale| scores * scale), wide);
+            let scores = scaled.run(&mut [Arg::Spare(&mut scores), scale.into()])?;
+            return Ok(Some([scores.softmax(OP, -1, false)?.matmul(OP, values, queries.kind())?]));
         };
 
         // A row of only -inf would make the softmax, and then every gradient, NaN.
@@ -104,14 +124,11 @@ impl Attention<'_> {
         let masked = expr!(
             |scores, scale, mask, sees| Cond(mask).choose(scores * scale, Cond(sees).choose(f64::NEG_INFINITY, 0))
         );
-        let scores = Elementwise::new(OP, masked, wide).run(&mut [
-            Arg::Spare(&mut scores),
-            scale.into(),
-            (&mask).into(),
-            (&sees).into(),
-        ])?;
+        let args = &mut [Arg::Spare(&mut scores), scale.into(), (&mask).into(), (&sees).into()];
+        let scores = Elementwise::new(OP, masked, wide).run(args)?;
         let mut mixed = scores.softmax(OP, -1, false)?.matmul(OP, values, wide)?;
-        super::compare::choice(OP, queries.kind()).run(&mut [(&sees).into(), Arg::Spare(&mut mixed), 0.0.into()])
+        let args = &mut [(&sees).into(), Arg::Spare(&mut mixed), 0.0.into()];
+        Ok(Some([super::compare::choice(OP, queries.kind()).run(args)?]))
     }
 }
 
@@ -129,7 +146,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         ) -> Tensor<Stacked<S::Batch, S::Rows, V::Cols>, E, D, T>
         where [S: Matrices<Cols: SameDim<K::Cols>>, K::Rows: SameDim<V::Rows>, E: Float] {
             let sizes = <Stacked<S::Batch, S::Rows, V::Cols>>::SIZES;
-            options.erased(0).run(&self.value, &keys.value, &values.value).and_then(|mixed| mixed.having_sizes(OP, sizes))
+            options.attend(0, &self.value, &keys.value, &values.value).and_then(|mixed| mixed.having_sizes(OP, sizes))
         }
     }
 }

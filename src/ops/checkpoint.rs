@@ -1,8 +1,11 @@
 //! Trading time for memory in a backward pass.
 use super::Primals;
-use crate::autodiff::{Link, Scope, Value, next_id, propagate};
-use crate::error::Error;
+use super::{Backward, Value};
+use crate::autodiff::{Edge, Link, Rule, Scope, next_id, propagate};
+use crate::device::{Backend, RandomState};
+use crate::error::{Error, Result};
 use crate::tensor::{Tensor, example};
+use std::fmt;
 
 /// Runs `f`, keeps none of what it saved for its gradients, and runs it again in the backward pass.
 ///
@@ -23,7 +26,9 @@ pub fn checkpoint<I: Primals, R, F, U>(
     Tensor::new(recomputed(inputs.values(), Box::new(move |inputs| f(typed(inputs)).value)))
 }
 
-fn recomputed(inputs: Vec<Value>, f: Box<dyn Fn(Vec<Value>) -> Value + Send + Sync>) -> Value {
+type Closure = Box<dyn Fn(Vec<Value>) -> Value + Send + Sync>;
+
+fn recomputed(inputs: Vec<Value>, f: Closure) -> Value {
     let random = inputs.first().map(|input| (input.backend().clone(), input.backend().random_state()));
     let start = next_id();
     let output = f(inputs.clone());
@@ -32,22 +37,45 @@ fn recomputed(inputs: Vec<Value>, f: Box<dyn Fn(Vec<Value>) -> Value + Send + Sy
     if sources.is_empty() {
         return output.detached();
     }
-    let (ids, dims): (Vec<_>, _) = (sources.iter().map(Link::id).collect(), *output.dims());
-    let link = Link::new(sources, move |step, gradient| {
+    let rule = Checkpoint { inputs, f, random, source_ids: sources.iter().map(Link::id).collect() };
+    Value { link: Link::made_by(rule, output.spec(), sources.into_iter().map(Edge::from)), array: output.array }
+}
+
+struct Checkpoint {
+    inputs: Vec<Value>,
+    f: Closure,
+    random: Option<(Backend, RandomState)>,
+    /// The ids of the node's operands, ascending.
+    source_ids: Vec<Option<u64>>,
+}
+
+impl fmt::Debug for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Checkpoint")
+    }
+}
+
+impl Rule for Checkpoint {
+    fn name(&self) -> &'static str {
+        "checkpoint"
+    }
+
+    fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()> {
+        let Self { inputs, f, random, source_ids } = self;
         let restart = next_id();
-        let again = match &random {
+        let again = match random {
             Some((backend, then)) => backend.replaying(*then, || f(inputs.clone())),
             None => f(inputs.clone()),
         };
-        if *again.dims() != dims || !again.link.sources_before(restart).iter().map(Link::id).eq(ids.iter().copied()) {
+        let sources = again.link.sources_before(restart);
+        if again.dims() != gradient.dims() || !sources.iter().map(Link::id).eq(source_ids.iter().copied()) {
             return Err(Error::argument("checkpoint", "the closure did something else when it was run again"));
         }
-        for (id, share) in propagate([(&again.link, gradient)], Scope { stop_below: restart, ..step.scope })? {
-            if let Ok(source) = ids.binary_search(&Some(id)) {
-                step.give(source, share)?;
+        for (id, share) in propagate([(&again.link, gradient)], Scope { stop_below: restart, ..pass.scope })? {
+            if let Ok(source) = source_ids.binary_search(&Some(id)) {
+                pass.give(source, share)?;
             }
         }
         Ok(())
-    });
-    Value { array: output.array, link }
+    }
 }

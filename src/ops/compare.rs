@@ -1,6 +1,6 @@
 //! Comparisons, and what masks do.
 use super::zip::{Compare, Mask};
-use crate::autodiff::{Arg, Elementwise};
+use super::{Arg, Elementwise};
 use crate::device::Device;
 use crate::dtype::{Common, Dtype, Float, Kind};
 use crate::kernel::{Cond, expr};

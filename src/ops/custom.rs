@@ -1,11 +1,14 @@
 //! An op with a gradient rule of the user's own.
 use super::Primals;
-use crate::autodiff::{Link, Value};
+use super::{Backward, Value};
+use crate::autodiff::{Edge, Link, Rule};
+use crate::device::Array;
 use crate::dtype::Float;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::shape::Shape;
 use crate::tape::{NoTape, Tape, Traced};
 use crate::tensor::{Tensor, example};
+use std::fmt;
 
 /// Runs `forward` unrecorded, and gives the result the gradient rule `pull_back(inputs, output, cotangent)`, which
 /// returns the cotangent times the Jacobian, one tensor per input. For an elementwise op, write a
@@ -29,37 +32,76 @@ pub fn custom_gradient<I: Primals, R: Shape, F: Float, G: Tape>(
     + 'static,
 ) -> Tensor<R, F, I::Device, I::Tape> {
     let inputs = inputs.values();
-    let output = forward(I::typed(inputs.iter().map(Value::detached).collect())).value.array;
-    let saved: Vec<_> = inputs.iter().map(|input| input.array.clone()).collect();
+    let output = forward(I::typed(inputs.iter().map(Value::detached).collect())).value.detached();
+    if !inputs.iter().any(Value::is_traced) {
+        return Tensor::new(output);
+    }
     let (typed, erased) = (I::typed::<Traced> as fn(_) -> _, I::erased::<G> as fn(_) -> _);
+    let pull_back = Box::new(move |inputs, output, cotangent| {
+        erased(pull_back(typed(inputs), Tensor::new(output), Tensor::new(cotangent)))
+    });
     let rule =
-        move |inputs, output, cotangent| erased(pull_back(typed(inputs), Tensor::new(output), Tensor::new(cotangent)));
-    let rule: Box<dyn Fn(Vec<Value>, Value, Value) -> Vec<Value> + Send + Sync> = Box::new(rule);
-    Tensor::new(Value::derived(output.clone(), &inputs.iter().collect::<Vec<_>>(), move |step, cotangent| {
-        let inputs: Vec<_> = saved.iter().enumerate().map(|(i, array)| step.operand(i, array)).collect();
-        let history: Vec<_> = inputs.iter().chain([&cotangent]).map(|value| value.link.clone()).collect();
-        let gradients = rule(inputs, step.result(&output), cotangent);
-        if gradients.len() != saved.len() {
-            return Err(Error::argument(
-                name,
-                format!("its rule gave {} gradients for {} inputs", gradients.len(), saved.len()),
-            ));
+        CustomGradient { name, inputs: inputs.len(), output: output.array.clone(), pull_back, traced: G::TRACED };
+    let link = Link::made_by(rule, output.spec(), inputs.iter().map(|input| Edge::to(input, true)));
+    Tensor::new(Value { array: output.array, link })
+}
+
+struct CustomGradient {
+    name: &'static str,
+    inputs: usize,
+    output: Array,
+    pull_back: Box<dyn Fn(Vec<Value>, Value, Value) -> Vec<Value> + Send + Sync>,
+    /// Whether `pull_back` returns traced tensors.
+    traced: bool,
+}
+
+impl fmt::Debug for CustomGradient {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("CustomGradient")
+    }
+}
+
+impl Rule for CustomGradient {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn backward(&self, pass: &mut Backward, cotangent: Value) -> Result<()> {
+        let name = self.name;
+        let inputs: Vec<_> = (0..self.inputs).map(|i| pass.operand(i)).collect();
+        let history: Vec<_> = inputs.iter().chain([&cotangent]).map(|value| Edge::to(value, false)).collect();
+        let gradients = (self.pull_back)(inputs.clone(), pass.own_result(&self.output), cotangent);
+        if gradients.len() != inputs.len() {
+            let reason = format!("its rule gave {} gradients for {} inputs", gradients.len(), inputs.len());
+            return Err(Error::argument(name, reason));
         }
-        for (i, (mut gradient, input)) in gradients.into_iter().zip(&saved).enumerate() {
+        for (i, (mut gradient, input)) in gradients.into_iter().zip(&inputs).enumerate() {
             if gradient.dims() != input.dims() {
-                return Err(Error::incompatible(
-                    name,
-                    input.dims(),
-                    gradient.dims(),
-                    "a gradient must have its input's shape",
-                ));
+                let rule = "a gradient must have its input's shape";
+                return Err(Error::incompatible(name, input.dims(), gradient.dims(), rule));
             }
-            if step.scope.traced && !G::TRACED {
-                let reason = "its gradient rule returns untraced tensors, so it cannot be differentiated again";
-                gradient.link = Link::new(history.clone(), move |_, _| Err(Error::NoDerivative { op: name, reason }));
+            if pass.scope.traced && !self.traced {
+                gradient.link = Link::made_by(UntracedGradient { of: name }, gradient.spec(), history.clone());
             }
-            step.give(i, gradient)?;
+            pass.give(i, gradient)?;
         }
         Ok(())
-    }))
+    }
+}
+
+/// Stands for a gradient whose own derivative is unknown, so that asking for it is an error and not a silent zero.
+#[derive(Debug)]
+struct UntracedGradient {
+    of: &'static str,
+}
+
+impl Rule for UntracedGradient {
+    fn name(&self) -> &'static str {
+        "untraced_gradient"
+    }
+
+    fn backward(&self, _: &mut Backward, _: Value) -> Result<()> {
+        let reason = "its gradient rule returns untraced tensors, so it cannot be differentiated again";
+        Err(Error::NoDerivative { op: self.of, reason })
+    }
 }

@@ -1,6 +1,6 @@
 //! Named elementwise functions. Their formulas and derivatives are the kernel ops of the same names.
 use super::zip::{Real, Zip, Zipped, ZippedReal};
-use crate::autodiff::{Arg, Elementwise};
+use super::{Arg, Elementwise};
 use crate::device::Device;
 use crate::dtype::{Dtype, Fits, Float, Num, Scalar};
 use crate::kernel::{BinaryOp, Expr, UnaryOp, expr};

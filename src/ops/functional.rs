@@ -1,12 +1,35 @@
 //! Derivatives of a closure. The results are on the inputs' tape, so given traced inputs these functions nest.
 use super::Primals;
-use crate::autodiff::{Scope, Value, next_id, propagate};
+use super::{Backward, Call, Op, Spec, Value, apply};
+use crate::autodiff::{Scope, next_id, propagate};
 use crate::device::Array;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::shape::{DynShape, MaybeScalar, Shape};
 use crate::tape::{Tape, Traced};
 use crate::tensor::{Tensor, example, seed, twins};
+
+/// The same value as a node of its own.
+#[derive(Debug)]
+struct Identity;
+
+impl Op for Identity {
+    fn name(&self) -> &'static str {
+        "identity"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([call.operand(0).spec()])
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        Ok(Some([call.operand(0).array.clone()]))
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        pass.give(0, gradient)
+    }
+}
 
 /// Stand-ins for some values, at which a backward pass stops.
 pub(crate) struct Variables {
@@ -18,7 +41,8 @@ pub(crate) struct Variables {
 impl Variables {
     pub(crate) fn new(op: &'static str, inputs: &[Value]) -> Self {
         let ignore_below = next_id();
-        let stand_in = |x: &Value| if x.is_traced() { x.linear(x.array.clone(), Ok) } else { x.leaf() };
+        let stand_in =
+            |x: &Value| if x.is_traced() { apply(Identity, [x]).expect("it has no way to fail") } else { x.leaf() };
         let values = inputs.iter().map(stand_in).collect();
         Self { op, values, scope: Scope { traced: false, ignore_below, stop_below: next_id() } }
     }

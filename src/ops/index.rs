@@ -1,7 +1,7 @@
 //! Picking elements by index or by position. Gathering and scattering are each other's gradient.
 use super::compare::choice;
-use crate::autodiff::{Arg, Elementwise, Value};
-use crate::device::{Array, Device};
+use super::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value};
+use crate::device::{Array, Backend, Device};
 use crate::dtype::{Dtype, Kind, Num, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
@@ -10,92 +10,129 @@ use crate::shape::{Axis, Matrices, MaybeVector, Shape, proofs};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
-impl Value {
-    /// `index` is a vector, or shaped like this value except along `axis`.
-    pub(crate) fn gathered(&self, op: &'static str, axis: usize, index: &Array) -> Result<Self> {
-        let (array, dims, index) = (self.array.gather(op, axis, index)?, *self.dims(), index.clone());
-        Ok(self.linear(array, move |gradient| gradient.scattered(op, axis, &index, &dims)))
+/// Picks from the first operand along `axis`. The second is the index: a vector, or shaped like the first except
+/// along `axis`.
+#[derive(Debug)]
+pub(super) struct Gather {
+    pub(super) axis: usize,
+}
+
+impl Op for Gather {
+    fn name(&self) -> &'static str {
+        "gather"
     }
 
-    /// Zeros of `dims`, with this value added where [`gathered`](Self::gathered) would take it from.
-    pub(crate) fn scattered(&self, op: &'static str, axis: usize, index: &Array, dims: &dims::Dims) -> Result<Self> {
-        self.full_of(op, &Default::default(), 0)?.broadcast_to(op, dims)?.plus_scattered(op, axis, index, self)
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let (table, index) = (call.operand(0), call.operand(1));
+        let count = index.dims()[if index.rank() == 1 { 0 } else { self.axis }];
+        Ok([table.spec().with_dims(table.dims().with(self.axis, count))])
     }
 
-    fn plus_scattered(&self, op: &'static str, axis: usize, index: &Array, source: &Self) -> Result<Self> {
-        let (array, index) = (self.array.scatter_add(op, axis, index, &source.array)?, index.clone());
-        Ok(Self::derived(array, &[self, source], move |step, gradient| {
-            if step.wants(1) {
-                step.give(1, gradient.gathered(op, axis, &index)?)?;
-            }
-            step.give(0, gradient)
-        }))
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        Ok(Some([call.operand(0).array.gather(call.name, self.axis, &call.operand(1).array)?]))
     }
 
-    pub(crate) fn require_vector(&self, op: &'static str) -> Result<&Self> {
-        if self.rank() == 1 {
-            Ok(self)
-        } else {
-            Err(Error::invalid_shape(op, self.dims(), "it needs exactly one axis"))
+    fn saves(&self, _: &Call) -> Saves {
+        Saves::NOTHING.operand(1)
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let (name, index) = (pass.name, pass.operand(1));
+        pass.give_part(0, &gradient, |total, part| scatter_add(name, self.axis, Arg::Spare(total), &index, part))
+    }
+}
+
+/// `target`, with `source` added where [`Gather`] would take it from.
+pub(super) fn scatter_add(op: &'static str, axis: usize, target: Arg, index: &Value, source: &Value) -> Result<Value> {
+    Call::new(op, &mut [target, index.into(), source.into()]).run(ScatterAdd { axis }).map(|[sum]| sum)
+}
+
+#[derive(Debug)]
+struct ScatterAdd {
+    axis: usize,
+}
+
+impl Op for ScatterAdd {
+    fn name(&self) -> &'static str {
+        "scatter_add"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([call.operand(0).spec()])
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (name, index, source) = (call.name, call.operand(1).array.clone(), call.operand(2).array.clone());
+        Ok(Some([call.changed(0, |target| target.scatter_add(name, self.axis, &index, &source))?]))
+    }
+
+    fn saves(&self, _: &Call) -> Saves {
+        Saves::NOTHING.operand(1)
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        if pass.wants(2) {
+            let picked = gradient.gathered(pass.name, self.axis, &pass.operand(1).array)?;
+            pass.give(2, picked.cast(pass.name, pass.gradient_spec(2).kind)?)?;
         }
+        pass.give(0, gradient)
     }
+}
 
-    fn index_select(&self, axis: isize, index: &Self) -> Result<Self> {
-        let op = "index_select";
-        self.gathered(op, dims::axis(op, self.dims(), axis)?, &index.require_vector(op)?.array)
-    }
+fn index_select(x: &Value, axis: isize, index: &Value) -> Result<Value> {
+    let op = "index_select";
+    x.gathered(op, dims::axis(op, x.dims(), axis)?, &index.require_vector(op)?.array)
+}
 
-    pub(crate) fn rows_at(&self, indices: &Self) -> Result<Self> {
-        let op = "embedding";
-        if self.rank() != 2 {
-            return Err(Error::invalid_shape(op, self.dims(), "a table has two axes"));
-        }
-        let rows = self.gathered(op, 0, &indices.reshape(op, &[indices.array.len()])?.array)?;
-        rows.reshape(op, &[indices.dims(), &self.dims()[1..]].concat())
+/// The rows of `table` that `indices` name, along a new last axis.
+pub(crate) fn embedding(table: &Value, indices: &Value) -> Result<Value> {
+    let op = "embedding";
+    if table.rank() != 2 {
+        return Err(Error::invalid_shape(op, table.dims(), "a table has two axes"));
     }
+    let rows = table.gathered(op, 0, &indices.reshape(op, &[indices.array.len()])?.array)?;
+    rows.reshape(op, &[indices.dims(), &table.dims()[1..]].concat())
+}
 
-    fn indexed_axis(&self, op: &'static str, axis: isize, index: &Self) -> Result<usize> {
-        let axis = dims::axis(op, self.dims(), axis)?;
-        if index.rank() != self.rank() || index.dims().with(axis, self.dims()[axis]) != *self.dims() {
-            let rule = format!("the index may differ from the tensor only on axis {axis}");
-            return Err(Error::incompatible(op, self.dims(), index.dims(), rule));
-        }
-        Ok(axis)
+/// The position of `axis`, if `index` has the sizes of `x` on every other axis.
+fn indexed_axis(op: &'static str, x: &Value, axis: isize, index: &Value) -> Result<usize> {
+    let axis = dims::axis(op, x.dims(), axis)?;
+    if index.rank() != x.rank() || index.dims().with(axis, x.dims()[axis]) != *x.dims() {
+        let rule = format!("the index may differ from the tensor only on axis {axis}");
+        return Err(Error::incompatible(op, x.dims(), index.dims(), rule));
     }
+    Ok(axis)
+}
 
-    fn gather(&self, axis: isize, index: &Self) -> Result<Self> {
-        self.gathered("gather", self.indexed_axis("gather", axis, index)?, &index.array)
-    }
+fn gather(x: &Value, axis: isize, index: &Value) -> Result<Value> {
+    x.gathered("gather", indexed_axis("gather", x, axis, index)?, &index.array)
+}
 
-    fn scatter_add(&self, axis: isize, index: &Self, source: &Self) -> Result<Self> {
-        let (op, axis) = ("scatter_add", self.indexed_axis("scatter_add", axis, index)?);
-        if source.dims() != index.dims() {
-            return Err(Error::incompatible(op, index.dims(), source.dims(), "the source must have the index's shape"));
-        }
-        self.plus_scattered(op, axis, &index.array, source)
+fn checked_scatter_add(x: &Value, axis: isize, index: &Value, source: &Value) -> Result<Value> {
+    let (op, axis) = ("scatter_add", indexed_axis("scatter_add", x, axis, index)?);
+    if source.dims() != index.dims() {
+        return Err(Error::incompatible(op, index.dims(), source.dims(), "the source must have the index's shape"));
     }
+    scatter_add(op, axis, x.into(), index, source)
+}
 
-    /// A `[rows, cols]` mask of where `col - row <= diagonal`.
-    pub(crate) fn lower_mask(&self, op: &'static str, rows: usize, cols: usize, diagonal: i64) -> Result<Self> {
-        let positions = |len| Array::positions(op, self.backend(), len).map(Self::from);
-        let (row, col) = (positions(rows)?.reshape(op, &[rows, 1])?, positions(cols)?);
-        Elementwise::mask(op, expr!(|row, col, diagonal| (col - row).less_equal(diagonal).0), Kind::I64).run(&mut [
-            Arg::Shared(&row),
-            Arg::Shared(&col),
-            Arg::Number(Number::Int(diagonal)),
-        ])
-    }
+/// A `[rows, cols]` mask of where `col - row <= diagonal`.
+pub(super) fn lower_mask(op: &'static str, on: &Backend, rows: usize, cols: usize, diagonal: i64) -> Result<Value> {
+    let positions = |len| Array::positions(op, on, len).map(Value::from);
+    let (row, col) = (positions(rows)?.reshape(op, &[rows, 1])?, positions(cols)?);
+    let below = Elementwise::mask(op, expr!(|row, col, diagonal| (col - row).less_equal(diagonal).0), Kind::I64);
+    below.run(&mut [Arg::Shared(&row), Arg::Shared(&col), Arg::Number(Number::Int(diagonal))])
+}
 
-    fn triangle(&self, op: &'static str, diagonal: isize, lower: bool) -> Result<Self> {
-        let &[.., rows, cols] = &self.require_matrices(op)?.dims()[..] else { unreachable!("there are two axes") };
-        if self.array.is_empty() {
-            return Ok(self.clone());
-        }
-        let mask = self.lower_mask(op, rows, cols, (diagonal as i64).saturating_sub(i64::from(!lower)))?;
-        let (kept, zero) = (Arg::Shared(self), Arg::from(0.0));
-        let (below, above) = if lower { (kept, zero) } else { (zero, kept) };
-        choice(op, self.kind()).run(&mut [Arg::Shared(&mask), below, above])
+fn triangle(x: &Value, op: &'static str, diagonal: isize, lower: bool) -> Result<Value> {
+    let &[.., rows, cols] = &x.require_matrices(op)?.dims()[..] else { unreachable!("there are two axes") };
+    if x.array.is_empty() {
+        return Ok(x.clone());
     }
+    let mask = lower_mask(op, x.backend(), rows, cols, (diagonal as i64).saturating_sub(i64::from(!lower)))?;
+    let (kept, zero) = (Arg::Shared(x), Arg::from(0.0));
+    let (below, above) = if lower { (kept, zero) } else { (zero, kept) };
+    choice(op, x.kind()).run(&mut [Arg::Shared(&mask), below, above])
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
@@ -107,21 +144,21 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         )]
         fn index_select | try_index_select[const A: isize, I: MaybeVector](&self, index: &Tensor<I, i64, D>)
             -> Tensor<S::Resized<I::Len>, E, D, T> where [S: Axis<A>] {
-            self.value.index_select(A, &index.value)
+            index_select(&self.value, A, &index.value)
         }
 
         /// [`index_select`](Self::index_select) along an axis chosen at run time.
         #[doc = example!("assert_eq!(dev.tensor([5, 6]).index_select_along(0, &dev.tensor([1i64, 0])).to_vec(), [6, 5]);")]
         fn index_select_along | try_index_select_along(&self, axis: isize, index: &Tensor<impl MaybeVector, i64, D>)
             -> Tensor<S::Loose, E, D, T> {
-            self.value.index_select(axis, &index.value)
+            index_select(&self.value, axis, &index.value)
         }
 
         /// The rows of this table that `indices` name, along a new last axis.
         #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).embedding(&dev.tensor([[1i64]])).array(), [[[3, 4]]]);")]
         fn embedding | try_embedding[I: Shape](&self, indices: &Tensor<I, i64, D>) -> Tensor<I::Push<S::Cols>, E, D, T>
         where [S: Matrices] {
-            self.value.rows_at(&indices.value)
+            embedding(&self.value, &indices.value)
         }
 
         /// Picks along axis `A` with an index per element. `index` has this tensor's sizes on every other axis.
@@ -131,13 +168,13 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         )]
         fn gather | try_gather[const A: isize, I: Shape](&self, index: &Tensor<I, i64, D>) -> Tensor<I, E, D, T> where [S: Axis<A>] {
             const { assert!(proofs::may_agree(S::SIZES, I::SIZES, Some(A)), "the index may differ only along the axis") };
-            self.value.gather(A, &index.value)
+            gather(&self.value, A, &index.value)
         }
 
         /// [`gather`](Self::gather) along an axis chosen at run time.
         #[doc = example!("assert_eq!(dev.tensor([5, 6]).gather_along(0, &dev.tensor([1i64, 1])).array(), [6, 6]);")]
         fn gather_along | try_gather_along[I: Shape](&self, axis: isize, index: &Tensor<I, i64, D>) -> Tensor<I, E, D, T> {
-            self.value.gather(axis, &index.value)
+            gather(&self.value, axis, &index.value)
         }
 
         /// This tensor with `source` added where [`gather`](Self::gather) would take it from. Duplicates accumulate.
@@ -148,7 +185,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn scatter_add | try_scatter_add[const A: isize, I: Shape, U](&self, index: &Tensor<I, i64, D>, source: &Tensor<I, E, D, U>)
             -> Tensor<S, E, D, Merged<T, U>> where [S: Axis<A>, E: Num, T: Merge<U>] {
             const { assert!(proofs::may_agree(S::SIZES, I::SIZES, Some(A)), "the index may differ only along the axis") };
-            self.value.scatter_add(A, &index.value, &source.value)
+            checked_scatter_add(&self.value, A, &index.value, &source.value)
         }
 
         /// [`scatter_add`](Self::scatter_add) along an axis chosen at run time.
@@ -158,19 +195,19 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         )]
         fn scatter_add_along | try_scatter_add_along[I: Shape, U](&self, axis: isize, index: &Tensor<I, i64, D>, source: &Tensor<I, E, D, U>)
             -> Tensor<S, E, D, Merged<T, U>> where [E: Num, T: Merge<U>] {
-            self.value.scatter_add(axis, &index.value, &source.value)
+            checked_scatter_add(&self.value, axis, &index.value, &source.value)
         }
 
         /// Zeroes each matrix above a diagonal. 0 is the main diagonal, and positive ones lie above it.
         #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).tril(0).array(), [[1, 0], [3, 4]]);")]
         fn tril | try_tril(&self, diagonal: isize) -> Self where [S: Matrices] {
-            self.value.triangle("tril", diagonal, true)
+            triangle(&self.value, "tril", diagonal, true)
         }
 
         /// Zeroes each matrix below a diagonal. 0 is the main diagonal, and positive ones lie above it.
         #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).triu(1).array(), [[0, 2], [0, 0]]);")]
         fn triu | try_triu(&self, diagonal: isize) -> Self where [S: Matrices] {
-            self.value.triangle("triu", diagonal, false)
+            triangle(&self.value, "triu", diagonal, false)
         }
     }
 }

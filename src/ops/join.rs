@@ -1,5 +1,5 @@
 //! Joining tensors along an axis.
-use crate::autodiff::Value;
+use super::{Backward, Call, Op, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
@@ -8,42 +8,48 @@ use crate::shape::{Axis, DynShape, NewAxis, Shape, proofs};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, TensorRef, example, twins};
 
-impl Value {
-    /// `parts` all have one element type.
-    pub(crate) fn concat(op: &'static str, parts: &[&Self], axis: isize) -> Result<Self> {
-        let first = first_of(op, parts)?;
-        let (own, kind) = (first.dims(), first.kind());
-        let axis = dims::axis(op, own, axis)?;
-        if let Some(odd) =
-            parts.iter().find(|part| part.rank() != own.len() || part.dims().with(axis, own[axis]) != *own)
-        {
-            return Err(Error::incompatible(op, own, odd.dims(), format!("they may differ only on axis {axis}")));
-        }
-        let lens: Vec<_> = parts.iter().map(|part| part.dims()[axis]).collect();
-        let dims = own.with(axis, lens.iter().fold(0, |total: usize, &len| total.saturating_add(len)));
-        dims::count(op, &dims)?;
-        let array = Array::concat(op, &parts.iter().map(|part| &part.array).collect::<Vec<_>>(), axis, &dims, kind)?;
-        Ok(Self::derived(array, parts, move |step, gradient| {
-            let mut start = 0;
-            lens.iter().enumerate().try_for_each(|(i, &len)| {
-                start += len;
-                step.give(i, gradient.narrowed(op, axis, start - len, len))
-            })
-        }))
-    }
-
-    pub(crate) fn stack(op: &'static str, parts: &[&Self], axis: isize) -> Result<Self> {
-        let own = first_of(op, parts)?.dims();
-        if let Some(odd) = parts.iter().find(|part| part.dims() != own) {
-            return Err(Error::incompatible(op, own, odd.dims(), "they must be equal"));
-        }
-        let parts = parts.iter().map(|part| part.unsqueeze(op, axis)).collect::<Result<Vec<_>>>()?;
-        Self::concat(op, &parts.iter().collect::<Vec<_>>(), axis)
-    }
+#[derive(Debug)]
+pub(super) struct Concat {
+    pub(super) axis: usize,
+    /// The size of each operand along `axis`.
+    pub(super) lens: Vec<usize>,
 }
 
-fn first_of<'a>(op: &'static str, parts: &[&'a Value]) -> Result<&'a Value> {
-    parts.first().copied().ok_or_else(|| Error::argument(op, "it needs at least one tensor"))
+impl Op for Concat {
+    fn name(&self) -> &'static str {
+        "concat"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let (first, axis) = (call.operand(0), self.axis);
+        let own = first.dims();
+        let differs = |part: &&Value| part.rank() != own.len() || part.dims().with(axis, own[axis]) != *own;
+        if let Some(odd) = call.operands().find(differs) {
+            return Err(Error::incompatible(
+                call.name,
+                own,
+                odd.dims(),
+                format!("they may differ only on axis {axis}"),
+            ));
+        }
+        let dims = own.with(axis, self.lens.iter().fold(0, |total: usize, &len| total.saturating_add(len)));
+        dims::count(call.name, &dims)?;
+        Ok([first.spec().with_dims(dims)])
+    }
+
+    fn kernel(&self, call: &mut Call, [all]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let parts: Vec<_> = call.operands().map(|part| &part.array).collect();
+        Ok(Some([Array::concat(call.name, &parts, self.axis, &all.dims, all.kind)?]))
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let mut start = 0;
+        for (i, &len) in self.lens.iter().enumerate() {
+            pass.give(i, gradient.narrowed(pass.name, self.axis, start, len))?;
+            start += len;
+        }
+        Ok(())
+    }
 }
 
 fn values<'a, S: 'a, E: 'a, D: 'a, T: 'a>(parts: impl IntoIterator<Item = &'a Tensor<S, E, D, T>>) -> Vec<&'a Value> {

@@ -1,5 +1,5 @@
 //! Products of vectors and matrices.
-use crate::autodiff::{Arg, Elementwise, Value};
+use super::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Kind, Promote, Promoted};
 use crate::error::{Error, Result};
@@ -42,64 +42,88 @@ impl<'a> MatMulSizes<'a> {
     }
 }
 
-impl Value {
-    pub(crate) fn matmul(&self, op: &'static str, rhs: &Self, kind: Kind) -> Result<Self> {
-        let MatMulSizes { a_batch, b_batch, batch, rows, inner, cols } = MatMulSizes::of(op, self.dims(), rhs.dims())?;
-        let (a, b) = (self.cast(op, kind.compute())?, rhs.cast(op, kind.compute())?);
-        let (m, n) = (rows.unwrap_or(1), cols.unwrap_or(1));
-        let matrices = |batch: &[usize], rows, cols| -> Dims { batch.iter().copied().chain([rows, cols]).collect() };
-        let b = b.reshape(op, &matrices(b_batch, inner, n))?;
-        let product = if b_batch.is_empty() {
-            // One tall product is faster, and the gradient of `b` is then not stored once per batch.
-            a.reshape(op, &[batch.elements() * m, inner])?.times(op, &b)?
-        } else {
-            let a = a.reshape(op, &matrices(a_batch, m, inner))?.broadcast_to(op, &matrices(&batch, m, inner))?;
-            a.times(op, &b.broadcast_to(op, &matrices(&batch, inner, n))?)?
+/// The matrix product by NumPy's rules, rounded to `kind`.
+pub(super) fn matmul(op: &'static str, lhs: &Value, rhs: &Value, kind: Kind) -> Result<Value> {
+    let MatMulSizes { a_batch, b_batch, batch, rows, inner, cols } = MatMulSizes::of(op, lhs.dims(), rhs.dims())?;
+    let (a, b) = (lhs.cast(op, kind.compute())?, rhs.cast(op, kind.compute())?);
+    let (m, n) = (rows.unwrap_or(1), cols.unwrap_or(1));
+    let matrices = |batch: &[usize], rows, cols| -> Dims { batch.iter().copied().chain([rows, cols]).collect() };
+    let b = b.reshape(op, &matrices(b_batch, inner, n))?;
+    let product = if b_batch.is_empty() {
+        // One tall product is faster, and the gradient of `b` is then not stored once per batch.
+        BatchedMatMul::of(op, &a.reshape(op, &[batch.elements() * m, inner])?, &b)?
+    } else {
+        let a = a.reshape(op, &matrices(a_batch, m, inner))?.broadcast_to(op, &matrices(&batch, m, inner))?;
+        BatchedMatMul::of(op, &a, &b.broadcast_to(op, &matrices(&batch, inner, n))?)?
+    };
+    product.reshape(op, &batch.iter().copied().chain(rows).chain(cols).collect::<Dims>())?.cast(op, kind)
+}
+
+/// The product of matrices with equal batch axes, of one compute type.
+#[derive(Debug)]
+struct BatchedMatMul {
+    /// Whether each operand is a transposed view. Its gradient is then one too, so that its leaf's comes out dense.
+    transposed: [bool; 2],
+}
+
+impl BatchedMatMul {
+    fn of(op: &'static str, a: &Value, b: &Value) -> Result<Value> {
+        apply_in(op, Self { transposed: [&a.array, &b.array].map(is_transposed) }, [a, b])
+    }
+}
+
+impl Op for BatchedMatMul {
+    fn name(&self) -> &'static str {
+        "matmul"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let (a, b) = (call.operand(0), call.operand(1));
+        let last = a.rank() - 1;
+        Ok([a.spec().with_dims(a.dims().with(last, b.dims()[last]))])
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        Ok(Some([call.operand(0).array.matmul(call.name, &call.operand(1).array)?]))
+    }
+
+    fn saves(&self, call: &Call) -> Saves {
+        Saves::other_factor(call)
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let op = pass.name;
+        let product = |x: &Value, y: &Value, transposed| {
+            if transposed { Ok(Self::of(op, &y.t(), &x.t())?.t()) } else { Self::of(op, x, y) }
         };
-        product.reshape(op, &batch.iter().copied().chain(rows).chain(cols).collect::<Dims>())?.cast(op, kind)
-    }
-
-    /// Matrices with equal batch axes, of one compute type.
-    pub(crate) fn times(&self, op: &'static str, rhs: &Self) -> Result<Self> {
-        let array = self.array.matmul(op, &rhs.array)?;
-        let (a, b) = (rhs.is_traced().then(|| self.array.clone()), self.is_traced().then(|| rhs.array.clone()));
-        let transposed = [&self.array, &rhs.array].map(is_transposed);
-        Ok(Self::derived(array, &[self, rhs], move |step, gradient| {
-            // A transposed view gets a transposed gradient, so that its leaf's gradient comes out dense.
-            let times = |x: Self, y: Self, transposed| {
-                if transposed { Ok(y.t().times(op, &x.t())?.t()) } else { x.times(op, &y) }
-            };
-            if let Some(b) = b.as_ref().filter(|_| step.wants(0)) {
-                step.give(0, times(gradient.clone(), step.operand(1, b).t(), transposed[0])?)?;
-            }
-            if let Some(a) = a.as_ref().filter(|_| step.wants(1)) {
-                step.give(1, times(step.operand(0, a).t(), gradient, transposed[1])?)?;
-            }
-            Ok(())
-        }))
-    }
-
-    fn dot(&self, rhs: &Self, kind: Kind) -> Result<Self> {
-        if self.rank() != 1 || self.dims() != rhs.dims() {
-            return Err(Error::incompatible("dot", self.dims(), rhs.dims(), "it needs two vectors of one length"));
+        if pass.wants(0) {
+            pass.give(0, product(&gradient, &pass.operand(1).t(), self.transposed[0])?)?;
         }
-        product("dot", kind).summed(&[Arg::Shared(self), Arg::Shared(rhs)], AxisSet::one(0))?.reshape("dot", &[])
+        if pass.wants(1) {
+            pass.give(1, product(&pass.operand(0).t(), &gradient, self.transposed[1])?)?;
+        }
+        Ok(())
     }
+}
 
-    fn outer(&self, rhs: &Self, kind: Kind) -> Result<Self> {
-        product("outer", kind).of([&self.require_vector("outer")?.unsqueeze("outer", 1)?, rhs.require_vector("outer")?])
+fn dot(lhs: &Value, rhs: &Value, kind: Kind) -> Result<Value> {
+    if lhs.rank() != 1 || lhs.dims() != rhs.dims() {
+        return Err(Error::incompatible("dot", lhs.dims(), rhs.dims(), "it needs two vectors of one length"));
     }
+    product("dot", kind).summed(&[Arg::Shared(lhs), Arg::Shared(rhs)], AxisSet::one(0))?.reshape("dot", &[])
+}
 
-    fn kron(&self, rhs: &Self, kind: Kind) -> Result<Self> {
-        let (op, out) = ("kron", kron_dims(self.dims(), rhs.dims())?);
-        dims::count(op, &out)?;
-        let (&[ref batch @ .., m, n], &[.., p, q]) = (&self.dims()[..], &rhs.dims()[..]) else {
-            unreachable!("checked")
-        };
-        let batch = batch.iter().product();
-        let (a, b) = (self.reshape(op, &[batch, m, 1, n, 1])?, rhs.reshape(op, &[batch, 1, p, 1, q])?);
-        product(op, kind).of([&a, &b])?.reshape(op, &out)
-    }
+fn outer(lhs: &Value, rhs: &Value, kind: Kind) -> Result<Value> {
+    product("outer", kind).of([&lhs.require_vector("outer")?.unsqueeze("outer", 1)?, rhs.require_vector("outer")?])
+}
+
+pub(super) fn kron(lhs: &Value, rhs: &Value, kind: Kind) -> Result<Value> {
+    let (op, out) = ("kron", kron_dims(lhs.dims(), rhs.dims())?);
+    dims::count(op, &out)?;
+    let (&[ref batch @ .., m, n], &[.., p, q]) = (&lhs.dims()[..], &rhs.dims()[..]) else { unreachable!("checked") };
+    let batch = batch.iter().product();
+    let (a, b) = (lhs.reshape(op, &[batch, m, 1, n, 1])?, rhs.reshape(op, &[batch, 1, p, 1, q])?);
+    product(op, kind).of([&a, &b])?.reshape(op, &out)
 }
 
 fn is_transposed(matrices: &Array) -> bool {
@@ -140,7 +164,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         #[doc = example!("assert_eq!(dev.tensor([1, 2]).dot(&dev.tensor([3, 4])).item(), 11);")]
         fn dot | try_dot[R: MaybeVector, F, U](&self, rhs: &Tensor<R, F, D, U>) -> Tensor<Rank0, Promoted<E, F>, D, Merged<T, U>>
         where [S: MaybeVector<Len: SameDim<R::Len>>, E: Promote<F>, T: Merge<U>] {
-            self.value.dot(&rhs.value, Promoted::<E, F>::KIND)
+            dot(&self.value, &rhs.value, Promoted::<E, F>::KIND)
         }
 
         /// Every product of an element of this vector with one of `rhs`.
@@ -148,7 +172,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn outer | try_outer[R: MaybeVector, F, U](&self, rhs: &Tensor<R, F, D, U>)
             -> Tensor<(S::Len, R::Len), Promoted<E, F>, D, Merged<T, U>>
         where [S: MaybeVector, E: Promote<F>, T: Merge<U>] {
-            self.value.outer(&rhs.value, Promoted::<E, F>::KIND)
+            outer(&self.value, &rhs.value, Promoted::<E, F>::KIND)
         }
 
         /// The Kronecker product: `[.., m, n]` with `[.., p, q]` gives `[.., m * p, n * q]`, for equal batch axes.
@@ -164,7 +188,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
                 let fits = proofs::may_kron(S::SIZES, O::Shape::SIZES, R::SIZES);
                 assert!(fits, "kron must multiply the last two sizes, and keep all others");
             }
-            self.value.kron(rhs.value(), Promoted::<E, O::Elem>::KIND).and_then(|all| all.having_sizes("kron", R::SIZES))
+            kron(&self.value, rhs.value(), Promoted::<E, O::Elem>::KIND).and_then(|all| all.having_sizes("kron", R::SIZES))
         }
     }
 }

@@ -1,10 +1,11 @@
 //! Losses. Each is a mean, and none broadcasts: a target of another shape is a mistake far more often than not.
 use super::reduce::Reduction;
-use crate::autodiff::{Elementwise, Value};
+use super::{Call, Elementwise, Op, Spec, Value, apply};
 use crate::device::Device;
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result};
-use crate::kernel::{BinaryOp, SharedExpr, Var, expr};
+use crate::kernel::{BinaryOp, Var, expr};
+use crate::shape::dims::Dims;
 use crate::shape::{Broadcast, Logits, Rank0, Shape, proofs};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
@@ -22,35 +23,71 @@ impl BinaryOp for BinaryCrossEntropy {
     }
 }
 
-impl Value {
-    fn mean_loss(&self, op: &'static str, target: &Self, formula: SharedExpr) -> Result<Self> {
-        if self.dims() != target.dims() {
-            return Err(Error::incompatible(op, self.dims(), target.dims(), "the target must have the same shape"));
+/// The mean of a formula of predictions and targets.
+#[derive(Debug)]
+enum MeanLoss {
+    Mse,
+    BceWithLogits,
+}
+
+impl Op for MeanLoss {
+    const COMPOSITE: bool = true;
+
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Mse => "mse",
+            Self::BceWithLogits => "bce_with_logits",
         }
-        Reduction::run(op, self, None, false, |over| {
-            let total = Elementwise::new(op, formula, self.kind().compute())
-                .summed(&[self.into(), target.into()], over.axes)?;
-            over.divided(total, over.count(), self.kind())
-        })
     }
 
-    fn cross_entropy(&self, classes: &Self) -> Result<Self> {
-        let op = "cross_entropy";
-        let last = classes.rank();
-        if self.rank() != last + 1 || classes.dims()[..] != self.dims()[..last] {
-            return Err(Error::incompatible(
-                op,
-                self.dims(),
-                classes.dims(),
-                "it needs logits [.., c] and classes [..]",
-            ));
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let (x, target) = (call.operand(0), call.operand(1));
+        if x.dims() != target.dims() {
+            return Err(Error::incompatible(call.name, x.dims(), target.dims(), "the target must have the same shape"));
         }
-        let picked = self.widened(op)?.softmax(op, -1, true)?.gathered(op, last, &classes.unsqueeze(op, -1)?.array)?;
-        Reduction::run(op, &picked, None, false, |over| {
-            let total =
-                Elementwise::new(op, expr!(|log_p| -log_p), picked.kind()).summed(&[over.x.into()], over.axes)?;
-            over.divided(total, over.count(), self.kind())
-        })
+        Ok([x.spec().with_dims(Dims::default())])
+    }
+
+    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
+        let formula = match self {
+            Self::Mse => expr!(|x, target| (x - target).square()),
+            Self::BceWithLogits => expr!(|x, target| x.apply_with(target, BinaryCrossEntropy)),
+        };
+        let (op, x) = (call.name, call.operand(0));
+        let all = Reduction { op, x, axes: (0..x.rank()).collect() };
+        let losses = Elementwise::new(op, formula, x.kind().compute());
+        let total = losses.summed(&[x.into(), call.operand(1).into()], all.axes)?;
+        Ok(Some([all.divided(total, all.count(), x.kind())?.reshape(op, &[])?]))
+    }
+}
+
+/// Its operands are logits `[.., c]` and classes `[..]`.
+#[derive(Debug)]
+struct CrossEntropy;
+
+impl Op for CrossEntropy {
+    const COMPOSITE: bool = true;
+
+    fn name(&self) -> &'static str {
+        "cross_entropy"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let (logits, classes) = (call.operand(0), call.operand(1));
+        if logits.dims().split_last().is_none_or(|(_, rows)| *rows != classes.dims()[..]) {
+            let rule = "it needs logits [.., c] and classes [..]";
+            return Err(Error::incompatible(call.name, logits.dims(), classes.dims(), rule));
+        }
+        Ok([logits.spec().with_dims(Dims::default())])
+    }
+
+    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
+        let (op, logits, classes) = (call.name, call.operand(0), call.operand(1));
+        let log_p = logits.widened(op)?.softmax(op, -1, true)?;
+        let picked = log_p.gathered(op, classes.rank(), &classes.unsqueeze(op, -1)?.array)?;
+        let all = Reduction { op, x: &picked, axes: (0..picked.rank()).collect() };
+        let total = Elementwise::new(op, expr!(|log_p| -log_p), picked.kind()).summed(&[all.x.into()], all.axes)?;
+        Ok(Some([all.divided(total, all.count(), logits.kind())?.reshape(op, &[])?]))
     }
 }
 
@@ -67,7 +104,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         )]
         fn cross_entropy | try_cross_entropy[R](&self, classes: &Tensor<R, i64, D>) -> Tensor<Rank0, E, D, T>
         where [S: Logits<R>, E: Float] {
-            self.value.cross_entropy(&classes.value)
+            apply(CrossEntropy, [&self.value, &classes.value])
         }
 
         /// The mean squared difference from a target of the same sizes.
@@ -75,7 +112,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn mse | try_mse[R: Shape, U](&self, target: &Tensor<R, E, D, U>) -> Tensor<Rank0, E, D, Merged<T, U>>
         where [S: Broadcast<R>, E: Float, T: Merge<U>] {
             const { assert!(proofs::may_agree(S::SIZES, R::SIZES, None), "the target must have the same shape") };
-            self.value.mean_loss("mse", &target.value, expr!(|x, target| (x - target).square()))
+            apply(MeanLoss::Mse, [&self.value, &target.value])
         }
 
         /// The mean binary cross-entropy of these logits against target probabilities of the same sizes.
@@ -83,7 +120,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn bce_with_logits | try_bce_with_logits[R: Shape, U](&self, target: &Tensor<R, E, D, U>) -> Tensor<Rank0, E, D, Merged<T, U>>
         where [S: Broadcast<R>, E: Float, T: Merge<U>] {
             const { assert!(proofs::may_agree(S::SIZES, R::SIZES, None), "the target must have the same shape") };
-            self.value.mean_loss("bce_with_logits", &target.value, expr!(|x, target| x.apply_with(target, BinaryCrossEntropy)))
+            apply(MeanLoss::BceWithLogits, [&self.value, &target.value])
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Reductions. Half types accumulate in `f32` and round once.
-use crate::autodiff::{Arg, Elementwise, Value};
-use crate::device::{Device, Fold};
+use super::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value, apply, apply_in};
+use crate::device::{Array, Device, Fold};
 use crate::dtype::{Dtype, Float, Kind, Num};
 use crate::error::{Error, Result};
 use crate::kernel::{UnaryOp, Var, expr};
@@ -9,7 +9,133 @@ use crate::shape::{Axis, DynShape, Rank0, Shape};
 use crate::tape::{NoTape, Tape};
 use crate::tensor::{Tensor, example, twins};
 
-/// One reduction in progress. Each method keeps the reduced axes, with size 1.
+/// What a reduction computes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Reducer {
+    Sum,
+    Mean,
+    Prod,
+    Max,
+    Min,
+    Var { ddof: usize },
+    Std { ddof: usize },
+    Norm,
+    LogSumExp,
+    Any,
+    All,
+}
+
+impl Reducer {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Sum => "sum",
+            Self::Mean => "mean",
+            Self::Prod => "prod",
+            Self::Max => "max",
+            Self::Min => "min",
+            Self::Var { .. } => "var",
+            Self::Std { .. } => "std",
+            Self::Norm => "norm",
+            Self::LogSumExp => "logsumexp",
+            Self::Any => "any",
+            Self::All => "all",
+        }
+    }
+
+    /// Reduces a user's `axes`, or all. With `keep` they stay, with size 1.
+    pub(crate) fn over(self, x: &Value, axes: Option<&[isize]>, keep: bool) -> Result<Value> {
+        apply(Reduce { reducer: self, axes: AxisSet::of(self.name(), x.dims(), axes)?, keep }, [x])
+    }
+}
+
+#[derive(Debug)]
+struct Reduce {
+    reducer: Reducer,
+    axes: AxisSet,
+    keep: bool,
+}
+
+impl Reduce {
+    fn dims(&self, x: &Value) -> Dims {
+        if self.keep { x.dims().reduced(self.axes) } else { x.dims().without(self.axes) }
+    }
+}
+
+impl Op for Reduce {
+    const COMPOSITE: bool = true;
+
+    fn name(&self) -> &'static str {
+        self.reducer.name()
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let x = call.operand(0);
+        let kind = match self.reducer {
+            Reducer::Sum | Reducer::Prod => x.kind().sum(),
+            Reducer::Mean if !x.kind().is_float() => Kind::F32,
+            _ => x.kind(),
+        };
+        Ok([Spec { dims: self.dims(x), kind }])
+    }
+
+    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
+        let (op, x) = (call.name, call.operand(0));
+        let over = Reduction { op, x, axes: self.axes };
+        let kept = match self.reducer {
+            Reducer::Sum => over.sum(self.keep)?,
+            Reducer::Mean => over.mean()?,
+            Reducer::Prod => over.prod()?,
+            Reducer::Max => over.require_elements().and_then(|()| over.extreme(Fold::Max))?,
+            Reducer::Min => over.require_elements().and_then(|()| over.extreme(Fold::Min))?,
+            Reducer::Var { ddof } => over.var(ddof)?.cast(op, x.kind())?,
+            Reducer::Std { ddof } => over.root(&over.var(ddof)?)?,
+            Reducer::Norm => over.norm()?,
+            Reducer::LogSumExp => over.logsumexp()?,
+            Reducer::Any => over.extreme(Fold::Max)?,
+            Reducer::All => over.extreme(Fold::Min)?,
+        };
+        let dims = self.dims(x);
+        Ok(Some([if *kept.dims() == dims { kept } else { kept.reshape(op, &dims)? }]))
+    }
+}
+
+/// The largest or smallest element over `axes`, which stay with size 1.
+#[derive(Debug)]
+struct Extreme {
+    fold: Fold,
+    axes: AxisSet,
+}
+
+impl Op for Extreme {
+    fn name(&self) -> &'static str {
+        if self.fold == Fold::Max { "max" } else { "min" }
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let x = call.operand(0);
+        Ok([x.spec().with_dims(x.dims().reduced(self.axes))])
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let x = &call.operand(0).array;
+        Ok(Some([x.reduced(call.name, self.axes, self.fold, x.kind())?]))
+    }
+
+    fn saves(&self, _: &Call) -> Saves {
+        Saves::NOTHING.operand(0).result(0)
+    }
+
+    /// Ties share the gradient evenly.
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let (op, x, best) = (pass.name, pass.operand(0), pass.result(0));
+        let hits = Elementwise::mask(op, expr!(|x, best| (x.equal(best) | x.is_nan()).0), x.kind()).of([&x, &best])?;
+        let ties = Reduction { op, x: &hits, axes: self.axes }.sum_as(x.kind().compute())?;
+        let share = expr!(|hit, gradient, ties| hit.not_equal(0).choose(gradient / ties, 0));
+        pass.give(0, Elementwise::new(op, share, x.kind()).of([&hits, &gradient, &ties])?)
+    }
+}
+
+/// The steps that reductions are defined by. Each method keeps the reduced axes, with size 1.
 #[derive(Clone, Copy)]
 pub(crate) struct Reduction<'a> {
     pub(crate) op: &'static str,
@@ -34,20 +160,6 @@ impl UnaryOp for RootOfSquares {
 }
 
 impl Reduction<'_> {
-    /// Runs `reduce` over a user's `axes`, or over all.
-    pub(crate) fn run(
-        op: &'static str,
-        x: &Value,
-        axes: Option<&[isize]>,
-        keep: bool,
-        reduce: impl FnOnce(Reduction) -> Result<Value>,
-    ) -> Result<Value> {
-        let axes = AxisSet::of(op, x.dims(), axes)?;
-        let kept = reduce(Reduction { op, x, axes })?;
-        let dims = if keep { x.dims().reduced(axes) } else { x.dims().without(axes) };
-        if *kept.dims() == dims { Ok(kept) } else { kept.reshape(op, &dims) }
-    }
-
     pub(crate) fn count(self) -> f64 {
         self.x.dims().elements_along(self.axes) as f64
     }
@@ -62,8 +174,8 @@ impl Reduction<'_> {
     }
 
     /// A sum of everything comes with no axes, which is how it is nearly always wanted.
-    fn sum(self) -> Result<Value> {
-        let whole = self.axes.iter().count() == self.x.rank();
+    fn sum(self, keep: bool) -> Result<Value> {
+        let whole = !keep && self.axes.iter().count() == self.x.rank();
         if whole {
             self.x.sum_to(self.op, &Dims::default(), self.x.kind().sum())
         } else {
@@ -86,21 +198,8 @@ impl Reduction<'_> {
         }
     }
 
-    fn folded(self, fold: Fold) -> Result<Value> {
-        self.x.array.reduced(self.op, self.axes, fold, self.x.kind()).map(Value::from)
-    }
-
     fn extreme(self, fold: Fold) -> Result<Value> {
-        self.require_elements()?;
-        let Self { op, axes, .. } = self;
-        let (x, best) = (self.x.detached(), self.folded(fold)?);
-        Ok(self.x.linear(best.array.clone(), move |gradient| {
-            let hits =
-                Elementwise::mask(op, expr!(|x, best| (x.equal(best) | x.is_nan()).0), x.kind()).of([&x, &best])?;
-            let ties = Reduction { op, x: &hits, axes }.sum_as(x.kind().compute())?;
-            let share = expr!(|hit, gradient, ties| hit.not_equal(0).choose(gradient / ties, 0));
-            Elementwise::new(op, share, x.kind()).of([&hits, &gradient, &ties])
-        }))
+        apply_in(self.op, Extreme { fold, axes: self.axes }, [self.x])
     }
 
     /// A tree of plain products, so that derivatives of every order are exact where factors are 0.
@@ -159,7 +258,7 @@ impl Reduction<'_> {
 
     fn logsumexp(self) -> Result<Value> {
         let Self { op, x, axes } = self;
-        let max = self.folded(Fold::Max)?;
+        let max = Reduction { x: &x.detached(), ..self }.extreme(Fold::Max)?;
         let shift = Elementwise::new(op, expr!(|max| max.is_finite().choose(max, 0)), x.kind()).of([&max])?;
         let powers = Elementwise::new(op, expr!(|x, shift| (x - shift).exp()), x.kind().compute());
         let total = powers.summed(&[x.into(), (&shift).into()], axes)?;
@@ -173,41 +272,41 @@ macro_rules! reduction {
         $(#[$doc:meta])*
         $all:ident | $try_all:ident, $axis:ident | $try_axis:ident, $keep:ident | $try_keep:ident,
         $axes:ident | $try_axes:ident, $axes_keep:ident | $try_axes_keep:ident
-        ($($arg:ident = $given:literal)?) -> $elem:ty, $tape:ty, where [$($bound:tt)*] $reduce:expr;
+        ($($arg:ident = $given:literal)?) -> $elem:ty, $tape:ty, where [$($bound:tt)*] $reducer:expr;
         $input:literal => $whole:literal, $by_row:literal
     ) => {
         twins! {
             $(#[$doc])*
             #[doc = reduction!(@example $input, $all, concat!("(", $($given,)? ").item()"), $whole)]
             fn $all | $try_all(&self $(, $arg: usize)?) -> Tensor<Rank0, $elem, D, $tape> where [$($bound)*] {
-                Reduction::run(stringify!($all), &self.value, None, false, $reduce)
+                $reducer.over(&self.value, None, false)
             }
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axis `A`, which is removed.")]
             #[doc = reduction!(@example $input, $axis, concat!("::<1>(", $($given,)? ").array()"), $by_row)]
             fn $axis | $try_axis[const A: isize](&self $(, $arg: usize)?) -> Tensor<S::Removed, $elem, D, $tape>
             where [S: Axis<A>, $($bound)*] {
-                Reduction::run(stringify!($all), &self.value, Some(&[A]), false, $reduce)
+                $reducer.over(&self.value, Some(&[A]), false)
             }
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axis `A`, which stays with size 1.")]
             #[doc = reduction!(@example $input, $keep, concat!("::<1>(", $($given,)? ").t().array()[0]"), $by_row)]
             fn $keep | $try_keep[const A: isize](&self $(, $arg: usize)?) -> Tensor<S::Kept, $elem, D, $tape>
             where [S: Axis<A>, $($bound)*] {
-                Reduction::run(stringify!($all), &self.value, Some(&[A]), true, $reduce)
+                $reducer.over(&self.value, Some(&[A]), true)
             }
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axes chosen at run time, which are removed.")]
             #[doc = reduction!(@example $input, $axes, concat!("(&[-1]", $(", ", $given,)? ").to_vec()"), $by_row)]
             fn $axes | $try_axes(&self, axes: &[isize] $(, $arg: usize)?) -> Tensor<DynShape, $elem, D, $tape> where [$($bound)*] {
-                Reduction::run(stringify!($all), &self.value, Some(axes), false, $reduce)
+                $reducer.over(&self.value, Some(axes), false)
             }
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axes chosen at run time, which stay with size 1.")]
             #[doc = reduction!(@example $input, $axes_keep, concat!("(&[0, 1]", $(", ", $given,)? ").dims()"), "[1, 1]")]
             fn $axes_keep | $try_axes_keep(&self, axes: &[isize] $(, $arg: usize)?) -> Tensor<DynShape, $elem, D, $tape>
             where [$($bound)*] {
-                Reduction::run(stringify!($all), &self.value, Some(axes), true, $reduce)
+                $reducer.over(&self.value, Some(axes), true)
             }
         }
     };
@@ -220,35 +319,35 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     reduction! {
         /// The sum. Its rounding error does not grow with the length. Integers and `bool` sum in `i64`, which wraps.
         sum | try_sum, sum_axis | try_sum_axis, sum_keep | try_sum_keep, sum_axes | try_sum_axes,
-        sum_axes_keep | try_sum_axes_keep () -> E::Sum, T, where [] |over| over.sum();
+        sum_axes_keep | try_sum_axes_keep () -> E::Sum, T, where [] Reducer::Sum;
         "[[1i32, 2], [3, 4]]" => "10", "[3, 7]"
     }
 
     reduction! {
         /// The mean, which is NaN of nothing. Integers give `f32`.
         mean | try_mean, mean_axis | try_mean_axis, mean_keep | try_mean_keep, mean_axes | try_mean_axes,
-        mean_axes_keep | try_mean_axes_keep () -> E::Real, T, where [E: Num] |over| over.mean();
+        mean_axes_keep | try_mean_axes_keep () -> E::Real, T, where [E: Num] Reducer::Mean;
         "[[1.0, 2.0], [3.0, 4.0]]" => "2.5", "[1.5, 3.5]"
     }
 
     reduction! {
         /// The product. Its gradient is exact where factors are 0. Integers multiply in `i64`, which wraps.
         prod | try_prod, prod_axis | try_prod_axis, prod_keep | try_prod_keep, prod_axes | try_prod_axes,
-        prod_axes_keep | try_prod_axes_keep () -> E::Sum, T, where [E: Num] |over| over.prod();
+        prod_axes_keep | try_prod_axes_keep () -> E::Sum, T, where [E: Num] Reducer::Prod;
         "[[1i32, 2], [3, 4]]" => "24", "[2, 12]"
     }
 
     reduction! {
         /// The largest element, or NaN if there is one. Ties share the gradient evenly. An empty axis is an error.
         max | try_max, max_axis | try_max_axis, max_keep | try_max_keep, max_axes | try_max_axes,
-        max_axes_keep | try_max_axes_keep () -> E, T, where [E: Num] |over| over.extreme(Fold::Max);
+        max_axes_keep | try_max_axes_keep () -> E, T, where [E: Num] Reducer::Max;
         "[[1, 2], [4, 3]]" => "4", "[2, 4]"
     }
 
     reduction! {
         /// The smallest element, or NaN if there is one. Ties share the gradient evenly. An empty axis is an error.
         min | try_min, min_axis | try_min_axis, min_keep | try_min_keep, min_axes | try_min_axes,
-        min_axes_keep | try_min_axes_keep () -> E, T, where [E: Num] |over| over.extreme(Fold::Min);
+        min_axes_keep | try_min_axes_keep () -> E, T, where [E: Num] Reducer::Min;
         "[[1, 2], [4, 3]]" => "1", "[1, 3]"
     }
 
@@ -256,16 +355,14 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// The variance, dividing by `n - ddof`: `ddof` is 0 for a population and 1 for a sample. It stays accurate
         /// when the mean is far larger than the spread.
         var | try_var, var_axis | try_var_axis, var_keep | try_var_keep, var_axes | try_var_axes,
-        var_axes_keep | try_var_axes_keep (ddof = "0") -> E, T, where [E: Float]
-            |over| over.var(ddof)?.cast("var", E::KIND);
+        var_axes_keep | try_var_axes_keep (ddof = "0") -> E, T, where [E: Float] Reducer::Var { ddof };
         "[[1.0, 3.0], [5.0, 11.0]]" => "14.0", "[1.0, 9.0]"
     }
 
     reduction! {
         /// The square root of [`var`](Self::var). Its gradient is 0 where it is 0.
         std | try_std, std_axis | try_std_axis, std_keep | try_std_keep, std_axes | try_std_axes,
-        std_axes_keep | try_std_axes_keep (ddof = "0") -> E, T, where [E: Float]
-            |over| over.root(&over.var(ddof)?);
+        std_axes_keep | try_std_axes_keep (ddof = "0") -> E, T, where [E: Float] Reducer::Std { ddof };
         "[[1.0, 7.0], [9.0, 15.0]]" => "5.0", "[3.0, 3.0]"
     }
 
@@ -273,7 +370,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// The Euclidean norm, summed in `f64` so that the squares of a narrower type stay in range. Its gradient is 0
         /// where it is 0.
         norm | try_norm, norm_axis | try_norm_axis, norm_keep | try_norm_keep, norm_axes | try_norm_axes,
-        norm_axes_keep | try_norm_axes_keep () -> E, T, where [E: Float] |over| over.norm();
+        norm_axes_keep | try_norm_axes_keep () -> E, T, where [E: Float] Reducer::Norm;
         "[[3.0, 4.0], [0.0, 12.0]]" => "13.0", "[5.0, 12.0]"
     }
 
@@ -281,7 +378,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// `ln(sum(exp(x)))`, which does not overflow.
         logsumexp | try_logsumexp, logsumexp_axis | try_logsumexp_axis, logsumexp_keep | try_logsumexp_keep,
         logsumexp_axes | try_logsumexp_axes, logsumexp_axes_keep | try_logsumexp_axes_keep ()
-            -> E, T, where [E: Float] |over| over.logsumexp();
+            -> E, T, where [E: Float] Reducer::LogSumExp;
         "[[1000.0, 0.0], [0.0, 2000.0]]" => "2000.0", "[1000.0, 2000.0]"
     }
 }
@@ -290,14 +387,14 @@ impl<S: Shape, D: Device> Tensor<S, bool, D> {
     reduction! {
         /// Whether any element is true, which is false of nothing.
         any | try_any, any_axis | try_any_axis, any_keep | try_any_keep, any_axes | try_any_axes,
-        any_axes_keep | try_any_axes_keep () -> bool, NoTape, where [] |over| over.folded(Fold::Max);
+        any_axes_keep | try_any_axes_keep () -> bool, NoTape, where [] Reducer::Any;
         "[[true, false], [false, false]]" => "true", "[true, false]"
     }
 
     reduction! {
         /// Whether every element is true, which is true of nothing.
         all | try_all, all_axis | try_all_axis, all_keep | try_all_keep, all_axes | try_all_axes,
-        all_axes_keep | try_all_axes_keep () -> bool, NoTape, where [] |over| over.folded(Fold::Min);
+        all_axes_keep | try_all_axes_keep () -> bool, NoTape, where [] Reducer::All;
         "[[true, false], [true, true]]" => "false", "[false, true]"
     }
 }

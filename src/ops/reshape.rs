@@ -1,6 +1,6 @@
 //! The same elements in row-major order under other sizes. A view wherever strides can express that.
-use crate::autodiff::Value;
-use crate::device::Device;
+use super::{Backward, Call, Op, Spec, Value};
+use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, AxisSet, Dims};
@@ -9,39 +9,49 @@ use crate::shape::{Axis, ConstShape, DynShape, NewAxis, One, SameDim, Shape, pro
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
-impl Value {
-    pub(crate) fn reshape(&self, op: &'static str, sizes: &[usize]) -> Result<Self> {
-        let (own, dims) = (*self.dims(), dims::checked(op, sizes)?);
-        if dims == own {
-            return Ok(self.clone());
-        }
-        let (from, to) = (self.array.len(), dims::count(op, &dims)?);
+#[derive(Debug)]
+pub(super) struct Reshape {
+    pub(super) to: Dims,
+}
+
+impl Op for Reshape {
+    fn name(&self) -> &'static str {
+        "reshape"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let x = call.operand(0);
+        let (from, to) = (x.array.len(), dims::count(call.name, &self.to)?);
         if from != to {
-            return Err(Error::incompatible(op, &own, &dims, format!("one has {from} elements and the other {to}")));
+            let rule = format!("one has {from} elements and the other {to}");
+            return Err(Error::incompatible(call.name, x.dims(), &self.to, rule));
         }
-        let array = match self.array.layout().reshaped(&dims) {
-            Some(layout) => self.array.view(layout),
-            None => self.array.copied_as(op, self.kind())?.view(Layout::dense(&dims)),
-        };
-        Ok(self.moved(array, move |gradient| gradient.reshape(op, &own)))
+        Ok([x.spec().with_dims(self.to)])
     }
 
-    /// Drops `axes`, each of size 1.
-    pub(crate) fn without(&self, op: &'static str, axes: AxisSet) -> Result<Self> {
-        self.reshape(op, &self.dims().without(axes))
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let x = &call.operand(0).array;
+        Ok(Some([match x.layout().reshaped(&self.to) {
+            Some(layout) => x.view(layout),
+            None => x.copied_as(call.name, x.kind())?.view(Layout::dense(&self.to)),
+        }]))
     }
 
-    fn squeeze(&self, axis: isize) -> Result<Self> {
-        let axis = dims::axis("squeeze", self.dims(), axis)?;
-        if self.dims()[axis] != 1 {
-            return Err(Error::invalid_shape("squeeze", self.dims(), format!("axis {axis} must have size 1")));
-        }
-        self.without("squeeze", AxisSet::one(axis))
+    fn takes_wide_gradient(&self, call: &Call) -> bool {
+        call.operand(0).takes_wide_gradient()
     }
 
-    pub(crate) fn unsqueeze(&self, op: &'static str, axis: isize) -> Result<Self> {
-        self.reshape(op, &Dims::inserted(*self.dims(), dims::new_axis(op, self.dims(), axis)?, 1))
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        pass.give(0, gradient.reshape(pass.name, &pass.gradient_spec(0).dims)?)
     }
+}
+
+fn squeeze(x: &Value, axis: isize) -> Result<Value> {
+    let axis = dims::axis("squeeze", x.dims(), axis)?;
+    if x.dims()[axis] != 1 {
+        return Err(Error::invalid_shape("squeeze", x.dims(), format!("axis {axis} must have size 1")));
+    }
+    x.without("squeeze", AxisSet::one(axis))
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
@@ -68,13 +78,13 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// Removes axis `A`, which must have size 1.
         #[doc = example!("assert_eq!(dev.tensor([[1], [2]]).squeeze::<1>().array(), [1, 2]);")]
         fn squeeze | try_squeeze[const A: isize](&self) -> Tensor<S::Removed, E, D, T> where [S: Axis<A, Dim: SameDim<One>>] {
-            self.value.squeeze(A)
+            squeeze(&self.value, A)
         }
 
         /// Removes an axis of size 1 chosen at run time.
         #[doc = example!("assert_eq!(dev.tensor([[1], [2]]).squeeze_along(-1).dims(), [2]);")]
         fn squeeze_along | try_squeeze_along(&self, axis: isize) -> Tensor<DynShape, E, D, T> {
-            self.value.squeeze(axis)
+            squeeze(&self.value, axis)
         }
 
         /// Adds an axis of size 1, which is axis `A` of the result.

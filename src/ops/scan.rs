@@ -1,70 +1,111 @@
-//! Ops that walk along one axis: running sums, and the position of an extreme.
+//! Ops that walk along one axis: running sums, argmax and argmin.
 use super::reduce::Reduction;
-use crate::autodiff::Value;
-use crate::device::{Device, Fold};
-use crate::dtype::{Dtype, Num};
+use super::{Backward, Call, Op, Spec, Value, apply};
+use crate::device::{Array, Device, Fold};
+use crate::dtype::{Dtype, Kind, Num};
 use crate::error::Result;
 use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::{Axis, DynShape, Rank0, Shape};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
-impl Value {
-    fn cumsum(&self, axis: isize) -> Result<Self> {
-        let (op, kind) = ("cumsum", self.kind().sum());
-        let position = dims::axis(op, self.dims(), axis)?;
-        let array = self.array.cumsum(op, position, kind)?.dense_as(op, kind)?;
-        let reversed = AxisSet::one(position);
-        Ok(self.linear(array, move |gradient| Ok(gradient.flipped(reversed).cumsum(axis)?.flipped(reversed))))
+#[derive(Debug)]
+struct CumSum {
+    axis: usize,
+}
+
+impl Op for CumSum {
+    fn name(&self) -> &'static str {
+        "cumsum"
     }
 
-    /// Along one axis, or in row-major order over all.
-    fn position(&self, op: &'static str, extreme: Fold, axis: Option<isize>, keep: bool) -> Result<Self> {
-        Reduction::run(op, &self.detached(), axis.as_ref().map(std::slice::from_ref), keep, |over| {
-            over.require_elements()?;
-            let Reduction { x, axes, .. } = over;
-            let (kept, len) = (x.dims().reduced(axes), x.dims().elements_along(axes));
-            let order: Dims = (0..x.rank()).filter(|&axis| !axes.contains(axis)).chain(axes.iter()).collect();
-            let rows = x.permuted(&order).reshape(op, &[kept.elements(), len])?;
-            Self::from(rows.array.position(op, extreme)?).reshape(op, &kept)
-        })
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let x = call.operand(0);
+        Ok([x.spec().with_kind(x.kind().sum())])
+    }
+
+    fn kernel(&self, call: &mut Call, [sums]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        Ok(Some([call.operand(0).array.cumsum(call.name, self.axis, sums.kind)?.dense_as(call.name, sums.kind)?]))
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let axes = AxisSet::one(self.axis);
+        pass.give(0, apply(Self { axis: self.axis }, [&gradient.flipped(axes)])?.flipped(axes))
     }
 }
 
-macro_rules! positions {
+fn cumsum(x: &Value, axis: isize) -> Result<Value> {
+    apply(CumSum { axis: dims::axis("cumsum", x.dims(), axis)? }, [x])
+}
+
+/// Argmax or argmin, counted in row-major order over `axes`.
+#[derive(Debug)]
+pub(super) struct ArgExtreme {
+    pub(super) fold: Fold,
+    pub(super) axes: AxisSet,
+    pub(super) keep: bool,
+}
+
+impl Op for ArgExtreme {
+    fn name(&self) -> &'static str {
+        if self.fold == Fold::Max { "argmax" } else { "argmin" }
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let x = call.operand(0);
+        Reduction { op: call.name, x, axes: self.axes }.require_elements()?;
+        let dims = if self.keep { x.dims().reduced(self.axes) } else { x.dims().without(self.axes) };
+        Ok([Spec { dims, kind: Kind::I64 }])
+    }
+
+    fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (op, x, axes) = (call.name, call.operand(0).detached(), self.axes);
+        let order: Dims = (0..x.rank()).filter(|&axis| !axes.contains(axis)).chain(axes.iter()).collect();
+        let rows = x.permuted(&order).reshape(op, &[result.dims.elements(), x.dims().elements_along(axes)])?;
+        Ok(Some([Value::from(rows.array.arg_extreme(op, self.fold)?).reshape(op, &result.dims)?.array]))
+    }
+}
+
+/// Along one axis, or over all.
+fn arg_extreme(x: &Value, op: &'static str, fold: Fold, axis: Option<isize>, keep: bool) -> Result<Value> {
+    let axes = AxisSet::of(op, x.dims(), axis.as_ref().map(std::slice::from_ref))?;
+    apply(ArgExtreme { fold, axes, keep }, [x])
+}
+
+macro_rules! arg_extremes {
     (
         $extreme:ident $word:literal: $all:ident | $try_all:ident, $axis:ident | $try_axis:ident, $keep:ident | $try_keep:ident,
         $along:ident | $try_along:ident, $along_keep:ident | $try_along_keep:ident => $whole:literal, $by_row:literal
     ) => {
         twins! {
             #[doc = concat!("The row-major position of the first ", $word, " element, or of the first NaN. An empty axis is an error.")]
-            #[doc = positions!(@example $all, "().item()", $whole)]
+            #[doc = arg_extremes!(@example $all, "().item()", $whole)]
             fn $all | $try_all(&self) -> Tensor<Rank0, i64, D> where [E: Num] {
-                self.value.position(stringify!($all), Fold::$extreme, None, false)
+                arg_extreme(&self.value, stringify!($all), Fold::$extreme, None, false)
             }
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axis `A`, which is removed.")]
-            #[doc = positions!(@example $axis, "::<1>().array()", $by_row)]
+            #[doc = arg_extremes!(@example $axis, "::<1>().array()", $by_row)]
             fn $axis | $try_axis[const A: isize](&self) -> Tensor<S::Removed, i64, D> where [S: Axis<A>, E: Num] {
-                self.value.position(stringify!($all), Fold::$extreme, Some(A), false)
+                arg_extreme(&self.value, stringify!($all), Fold::$extreme, Some(A), false)
             }
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axis `A`, which stays with size 1.")]
-            #[doc = positions!(@example $keep, "::<1>().to_vec()", $by_row)]
+            #[doc = arg_extremes!(@example $keep, "::<1>().to_vec()", $by_row)]
             fn $keep | $try_keep[const A: isize](&self) -> Tensor<S::Kept, i64, D> where [S: Axis<A>, E: Num] {
-                self.value.position(stringify!($all), Fold::$extreme, Some(A), true)
+                arg_extreme(&self.value, stringify!($all), Fold::$extreme, Some(A), true)
             }
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along an axis chosen at run time, which is removed.")]
-            #[doc = positions!(@example $along, "(-1).to_vec()", $by_row)]
+            #[doc = arg_extremes!(@example $along, "(-1).to_vec()", $by_row)]
             fn $along | $try_along(&self, axis: isize) -> Tensor<DynShape, i64, D> where [E: Num] {
-                self.value.position(stringify!($all), Fold::$extreme, Some(axis), false)
+                arg_extreme(&self.value, stringify!($all), Fold::$extreme, Some(axis), false)
             }
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along an axis chosen at run time, which stays with size 1.")]
-            #[doc = positions!(@example $along_keep, "(-1).dims()", "[2, 1]")]
+            #[doc = arg_extremes!(@example $along_keep, "(-1).dims()", "[2, 1]")]
             fn $along_keep | $try_along_keep(&self, axis: isize) -> Tensor<DynShape, i64, D> where [E: Num] {
-                self.value.position(stringify!($all), Fold::$extreme, Some(axis), true)
+                arg_extreme(&self.value, stringify!($all), Fold::$extreme, Some(axis), true)
             }
         }
     };
@@ -78,22 +119,22 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// Running sums along axis `A`. Integers and `bool` sum in `i64`, which wraps.
         #[doc = example!("assert_eq!(dev.tensor([1.0, 2.0, 3.0]).cumsum::<0>().array(), [1.0, 3.0, 6.0]);")]
         fn cumsum | try_cumsum[const A: isize](&self) -> Tensor<S, E::Sum, D, T> where [S: Axis<A>] {
-            self.value.cumsum(A)
+            cumsum(&self.value, A)
         }
 
         /// [`cumsum`](Self::cumsum) along an axis chosen at run time.
         #[doc = example!("assert_eq!(dev.tensor([[1.0, 2.0], [3.0, 4.0]]).cumsum_along(0).array(), [[1.0, 2.0], [4.0, 6.0]]);")]
         fn cumsum_along | try_cumsum_along(&self, axis: isize) -> Tensor<S, E::Sum, D, T> {
-            self.value.cumsum(axis)
+            cumsum(&self.value, axis)
         }
     }
 
-    positions! {
+    arg_extremes! {
         Max "largest": argmax | try_argmax, argmax_axis | try_argmax_axis, argmax_keep | try_argmax_keep,
         argmax_along | try_argmax_along, argmax_along_keep | try_argmax_along_keep => "2", "[1, 0]"
     }
 
-    positions! {
+    arg_extremes! {
         Min "smallest": argmin | try_argmin, argmin_axis | try_argmin_axis, argmin_keep | try_argmin_keep,
         argmin_along | try_argmin_along, argmin_along_keep | try_argmin_along_keep => "0", "[0, 1]"
     }

@@ -1,6 +1,6 @@
 //! Views that reorder or repeat axes. They copy nothing.
-use crate::autodiff::Value;
-use crate::device::Device;
+use super::{Backward, Call, Op, Spec, Value};
+use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
 use crate::shape::dims::{self, AxisSet, Dims};
@@ -8,68 +8,77 @@ use crate::shape::{Axis, Broadcast, Dim, DynShape, Matrices, Shape, Stacked, pro
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
-impl Value {
-    /// Axis `i` of the result is axis `order[i]`.
-    pub(crate) fn permuted(&self, order: &Dims) -> Self {
-        if order.is_sorted() {
-            return self.clone();
-        }
-        let mut inverse = *order;
-        order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
-        self.moved(
-            self.array.view(self.array.layout().permuted(order)),
-            move |gradient| Ok(gradient.permuted(&inverse)),
-        )
+/// Axis `i` of the result is axis `order[i]`.
+#[derive(Debug)]
+pub(super) struct Permute {
+    pub(super) order: Dims,
+}
+
+impl Op for Permute {
+    fn name(&self) -> &'static str {
+        "permute"
     }
 
-    pub(crate) fn swapped(&self, a: usize, b: usize) -> Self {
-        let mut order: Dims = (0..self.rank()).collect();
-        order.swap(a, b);
-        self.permuted(&order)
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let x = call.operand(0);
+        Ok([x.spec().with_dims(self.order.iter().map(|&axis| x.dims()[axis]).collect())])
     }
 
-    /// Swaps the last two axes, which there are.
-    pub(crate) fn t(&self) -> Self {
-        self.swapped(self.rank() - 2, self.rank() - 1)
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let x = &call.operand(0).array;
+        Ok(Some([x.view(x.layout().permuted(&self.order))]))
     }
 
-    pub(crate) fn require_matrices(&self, op: &'static str) -> Result<&Self> {
-        if self.rank() >= 2 {
-            Ok(self)
-        } else {
-            Err(Error::invalid_shape(op, self.dims(), "it needs two or more axes"))
-        }
+    fn takes_wide_gradient(&self, call: &Call) -> bool {
+        call.operand(0).takes_wide_gradient()
     }
 
-    fn permute(&self, order: &[isize]) -> Result<Self> {
-        let (op, shape) = ("permute", self.dims());
-        AxisSet::of(op, shape, Some(order))?;
-        if order.len() != self.rank() {
-            return Err(Error::InvalidAxes {
-                op,
-                axes: order.into(),
-                shape: shape.to_vec(),
-                rule: "name every axis once",
-            });
-        }
-        Ok(self.permuted(&order.iter().map(|&axis| dims::axis(op, shape, axis)).collect::<Result<_>>()?))
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let mut inverse = self.order;
+        self.order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+        pass.give(0, gradient.permuted(&inverse))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Flip {
+    pub(super) axes: AxisSet,
+}
+
+impl Op for Flip {
+    fn name(&self) -> &'static str {
+        "flip"
     }
 
-    fn transpose(&self, a: isize, b: isize) -> Result<Self> {
-        Ok(self.swapped(dims::axis("transpose", self.dims(), a)?, dims::axis("transpose", self.dims(), b)?))
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([call.operand(0).spec()])
     }
 
-    pub(crate) fn flipped(&self, axes: AxisSet) -> Self {
-        self.moved(self.array.view(self.array.layout().flipped(axes)), move |gradient| Ok(gradient.flipped(axes)))
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let x = &call.operand(0).array;
+        Ok(Some([x.view(x.layout().flipped(self.axes))]))
     }
 
-    pub(crate) fn broadcast_to(&self, op: &'static str, dims: &Dims) -> Result<Self> {
-        if !self.array.layout().stretches_to(dims) {
-            return Err(Error::incompatible(op, self.dims(), dims, "only sizes of 1 and new leading axes can stretch"));
-        }
-        dims::count(op, dims)?;
-        Ok(self.stretched(op, dims))
+    fn takes_wide_gradient(&self, call: &Call) -> bool {
+        call.operand(0).takes_wide_gradient()
     }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        pass.give(0, gradient.flipped(self.axes))
+    }
+}
+
+fn permute(x: &Value, order: &[isize]) -> Result<Value> {
+    let (op, shape) = ("permute", x.dims());
+    AxisSet::of(op, shape, Some(order))?;
+    if order.len() != x.rank() {
+        return Err(Error::InvalidAxes { op, axes: order.into(), shape: shape.to_vec(), rule: "name every axis once" });
+    }
+    Ok(x.permuted(&order.iter().map(|&axis| dims::axis(op, shape, axis)).collect::<Result<_>>()?))
+}
+
+fn transpose(x: &Value, a: isize, b: isize) -> Result<Value> {
+    Ok(x.swapped(dims::axis("transpose", x.dims(), a)?, dims::axis("transpose", x.dims(), b)?))
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
@@ -83,13 +92,13 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// Swaps two axes chosen at run time.
         #[doc = example!("assert_eq!(dev.zeros::<Rank3<2, 3, 4>, f32>().transpose(0, -1).dims(), [4, 3, 2]);")]
         fn transpose | try_transpose(&self, a: isize, b: isize) -> Tensor<S::Loose, E, D, T> {
-            self.value.transpose(a, b)
+            transpose(&self.value, a, b)
         }
 
         /// Reorders the axes at run time: axis `i` of the result is axis `order[i]`.
         #[doc = example!("assert_eq!(dev.zeros::<Rank3<2, 3, 4>, f32>().permute_axes(&[2, 0, 1]).dims(), [4, 2, 3]);")]
         fn permute_axes | try_permute_axes(&self, order: &[isize]) -> Tensor<DynShape, E, D, T> {
-            self.value.permute(order)
+            permute(&self.value, order)
         }
 
         /// Reverses axis `A`.
@@ -123,7 +132,7 @@ macro_rules! permute {
                 $($shape: Axis<$a>),*
             {
                 const { assert!(proofs::distinct_axes(&[$($a),*]), "permute must name every axis once") };
-                Tensor::new(or_panic(self.value.permute(&[$($a),*])))
+                Tensor::new(or_panic(permute(&self.value, &[$($a),*])))
             }
         }
     )*};

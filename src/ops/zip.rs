@@ -1,5 +1,5 @@
 //! The types of an elementwise op between a tensor and another operand.
-use crate::autodiff::Arg;
+use super::Arg;
 use crate::dtype::{Dtype, Num, Promote};
 use crate::sealed::Dense;
 use crate::sealed::Sealed;

@@ -89,18 +89,15 @@ impl Moments {
                 gathered.arrays.push(Array::full(op, &slot.backend, &slot.dims, compute, Number::Int(0))?);
             }
             let mut state = slot.lock();
-            let old: Vec<&Array> =
-                std::iter::once(slot.array_of(&mut state)?).chain(&gathered.arrays[..count]).collect();
-            let arrays = old.iter().copied().chain([&gradient.array]).map(Source::Array);
-            let inputs: Vec<_> =
-                arrays.chain(numbers.into_iter().map(|number| Source::Number(Number::Float(number)))).collect();
-            let (backend, program, dims) = (&slot.backend, &formula.program, old[0].dims());
-            let mut new = MapKernel { op, backend, program, compute, dims, inputs: &inputs }.update()?.into_iter();
-            let values = new.next().expect("the parameter is the first output");
-            state.set(values.clone());
+            slot.array_of(&mut state)?;
+            let values = state.array_mut();
+            let numbers = numbers.into_iter().map(|number| Source::Number(Number::Float(number)));
+            let kernel = MapKernel { op, program: &formula.program, compute, dims: &slot.dims };
+            let targets = std::iter::once(&mut *values).chain(&mut gathered.arrays[..count]);
+            kernel.prepare_update(targets, std::iter::once(Source::Array(&gradient.array)).chain(numbers))?.run()?;
+            let values = values.clone();
             drop(state);
             tied.slots().skip(1).for_each(|slot| slot.lock().set(values.clone()));
-            gathered.arrays.iter_mut().zip(new).for_each(|(array, new)| *array = new);
             gathered.steps = gathered.steps.saturating_add(1);
         }
         Ok(())

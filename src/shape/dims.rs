@@ -177,8 +177,14 @@ fn position(axis: isize, rank: usize) -> Option<usize> {
 }
 
 /// A set of axis positions.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct AxisSet(u16);
+
+impl Debug for AxisSet {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}
 
 impl AxisSet {
     pub(crate) fn one(axis: usize) -> Self {

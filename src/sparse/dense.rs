@@ -6,45 +6,99 @@ use crate::device::Array;
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Elementwise, Value};
-use crate::shape::dims::{self, Dims};
+use crate::ops::{Backward, Call, Elementwise, Op, Spec, Value, apply_in};
+use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
+use std::fmt;
 use std::sync::Arc;
 
 /// The elements of `dense` at the positions of `pattern`, which has its sizes. Half types come as `f32`.
 pub(super) fn pick(op: &'static str, pattern: &Arc<Pattern>, dense: &Value) -> Result<Value> {
-    // A view is read where it lies, since a copy of a broadcast one could exceed memory.
-    let (layout, kind) = (dense.array.layout(), dense.kind());
-    let reaches = layout.dims.iter().zip(layout.strides.iter()).map(|(&size, stride)| (size as isize - 1) * stride);
-    let (behind, ahead) = reaches.fold((0, 0), |(behind, ahead), reach| (behind - reach.min(0), ahead + reach.max(0)));
-    let span = match dense.array.is_empty() {
-        true => Layout::dense(&Dims::filled(1, 0)),
-        false => Layout {
-            offset: layout.offset - behind as usize,
-            ..Layout::dense(&Dims::filled(1, (behind + ahead) as usize + 1))
-        },
-    };
-    let offsets = offsets(op, &pattern.indices, &layout.strides, behind as i64)?;
-    let picked = dense.array.view(span).gather(op, 0, &offsets)?;
-    let (picked, pattern) =
-        (picked.dense_as(op, if kind.is_float() { kind.compute() } else { kind })?, pattern.clone());
-    Ok(dense.linear(picked, move |gradient| Entries::new(pattern.clone(), gradient).to_dense(op, kind)))
+    apply_in(op, Pick { pattern: pattern.clone() }, [dense])
+}
+
+impl fmt::Debug for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} entries of {:?}", self.nnz(), self.dims)
+    }
+}
+
+#[derive(Debug)]
+struct Pick {
+    pattern: Arc<Pattern>,
+}
+
+impl Op for Pick {
+    fn name(&self) -> &'static str {
+        "pick_entries"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let kind = call.operand(0).kind();
+        let kind = if kind.is_float() { kind.compute() } else { kind };
+        Ok([Spec { dims: Dims::filled(1, self.pattern.nnz()), kind }])
+    }
+
+    /// A view is read where it lies, since a copy of a broadcast one could exceed memory.
+    fn kernel(&self, call: &mut Call, [picked]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (op, dense) = (call.name, &call.operand(0).array);
+        let layout = dense.layout();
+        let reaches = layout.dims.iter().zip(layout.strides.iter()).map(|(&size, stride)| (size as isize - 1) * stride);
+        let (behind, ahead) =
+            reaches.fold((0, 0), |(behind, ahead), reach| (behind - reach.min(0), ahead + reach.max(0)));
+        let span = match dense.is_empty() {
+            true => Layout::dense(&Dims::filled(1, 0)),
+            false => Layout {
+                offset: layout.offset - behind as usize,
+                ..Layout::dense(&Dims::filled(1, (behind + ahead) as usize + 1))
+            },
+        };
+        let offsets = offsets(op, &self.pattern.indices, &layout.strides, behind as i64)?;
+        Ok(Some([dense.view(span).gather(op, 0, &offsets)?.dense_as(op, picked.kind)?]))
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let entries = Entries::new(self.pattern.clone(), gradient);
+        pass.give(0, entries.to_dense(pass.name, pass.gradient_spec(0).kind)?)
+    }
+}
+
+/// Spreads its operand over zeros. The pattern has no duplicates.
+#[derive(Debug)]
+struct ToDense {
+    pattern: Arc<Pattern>,
+    kind: Kind,
+}
+
+impl Op for ToDense {
+    fn name(&self) -> &'static str {
+        "to_dense"
+    }
+
+    fn sizes(&self, _: &Call) -> Result<[Spec; 1]> {
+        Ok([Spec { dims: self.pattern.dims, kind: self.kind }])
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (op, values, layout) = (call.name, &call.operand(0).array, Layout::dense(&self.pattern.dims));
+        let offsets = offsets(op, &self.pattern.indices, &layout.strides, 0)?;
+        let flat = Dims::filled(1, layout.dims.elements());
+        let mut dense = Array::full(op, values.backend(), &flat, self.kind, Number::Int(0))?;
+        dense.scatter_add(op, 0, &offsets, values)?;
+        Ok(Some([dense.view(layout)]))
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        pass.give(0, pick(pass.name, &self.pattern, &gradient)?.cast(pass.name, pass.gradient_spec(0).kind)?)
+    }
 }
 
 impl Entries {
     pub(super) fn to_dense(&self, op: &'static str, kind: Kind) -> Result<Value> {
-        let (dims, own, backend) = (self.dims(), self.values.kind(), self.values.backend());
-        let flat = Dims::filled(1, dims::count(op, dims)?);
         // First, so that a refusal names the dense shape.
-        Array::reserve(op, backend, dims, kind)?;
+        Array::reserve(op, self.values.backend(), self.dims(), kind)?;
         let summed = self.summed(op)?;
-        let offsets = offsets(op, &summed.pattern.indices, &Layout::dense(dims).strides, 0)?;
-        let zero = Array::full(op, backend, &Dims::default(), kind, Number::Int(0))?;
-        let dense = zero.view(zero.layout().broadcast(&flat)).scatter_add(op, 0, &offsets, &summed.values.array)?;
-        let pattern = self.pattern.clone();
-        Ok(self
-            .values
-            .linear(dense.view(Layout::dense(dims)), move |gradient| pick(op, &pattern, &gradient)?.cast(op, own)))
+        apply_in(op, ToDense { pattern: summed.pattern, kind }, [&summed.values])
     }
 
     pub(super) fn from_dense(dense: &Value) -> Result<Self> {

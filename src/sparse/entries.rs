@@ -3,7 +3,7 @@ use super::pattern::{Pattern, Sources, once};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
-use crate::ops::Value;
+use crate::ops::{Backward, Call, Op, Saves, Spec, Value, apply_in};
 use crate::shape::dims::{self, AxisSet, Dims};
 use std::sync::{Arc, OnceLock};
 
@@ -15,6 +15,34 @@ pub struct Entries {
     pub(super) values: Value,
     /// The values of the coalesced entries, where those are not the stored ones.
     sums: Arc<OnceLock<Array>>,
+}
+
+/// Sums the values of duplicate entries. The operands are the values, the entry that each of them goes to, and the
+/// sums, which [`Entries`] computes once and keeps.
+#[derive(Debug)]
+struct Coalesce;
+
+impl Op for Coalesce {
+    fn name(&self) -> &'static str {
+        "coalesce"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([call.operand(2).spec()])
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        Ok(Some([call.operand(2).array.clone()]))
+    }
+
+    fn saves(&self, _: &Call) -> Saves {
+        Saves::NOTHING.operand(1)
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let rounded = gradient.cast(pass.name, pass.gradient_spec(0).kind)?;
+        pass.give(0, rounded.gathered(pass.name, 0, &pass.operand(1).array)?)
+    }
 }
 
 impl Entries {
@@ -33,6 +61,7 @@ impl Entries {
             let rule = format!("there are {indices} indices and {given} values");
             return Err(Error::incompatible(op, pattern.indices.dims(), values.dims(), rule));
         }
+        Backend::require_one_memory(op, [&pattern.indices, &values.array].into_iter())?;
         Ok(Self::new(pattern, values.clone()))
     }
 
@@ -67,9 +96,8 @@ impl Entries {
                 Value::from(sums).without(op, AxisSet::one(1))?.array.dense_as(op, kind)
             }
         })?;
-        let targets = merge.targets.clone();
-        let values =
-            self.values.linear(sums.clone(), move |gradient| gradient.cast(op, own)?.gathered(op, 0, &targets));
+        let operands = [&self.values, &merge.targets.clone().into(), &sums.clone().into()];
+        let values = apply_in(op, Coalesce, operands)?;
         Ok(Self::new(merge.pattern.clone(), values))
     }
 

@@ -7,12 +7,13 @@ use crate::device::{Array, CompressedRows, Device};
 use crate::dtype::{Dtype, Kind, Promote, Promoted};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Arg, Elementwise, MatMulSizes, Value};
+use crate::ops::{Arg, Backward, Call, Elementwise, MatMulSizes, Op, Saves, Spec, Value, apply_in};
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::layout::Layout;
 use crate::shape::{MatMul, Shape};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, twins};
+use std::fmt;
 use std::sync::{Arc, OnceLock, PoisonError};
 
 const OP: &str = "matmul";
@@ -43,57 +44,108 @@ impl Matrix {
             Ok((compress(&columns)?, Some(host::vector(OP, backend, &order)?)))
         })
     }
+}
 
-    /// The matrix of `values` times `x` for side 0, and its transpose times `x` for side 1.
-    fn times(self: &Arc<Self>, side: usize, values: &Value, x: &Value) -> Result<Value> {
-        let dims = x.dims().with(0, self.sizes[side]);
-        // The structure has a number per row, which an empty result would not justify.
-        let array = if values.array.is_empty() || dims.contains(&0) {
-            values.full_of(OP, &dims, 0)?.array
-        } else {
-            match self.compressed(side)? {
-                (rows, None) => rows.times(OP, &values.array, &x.array)?,
-                (rows, Some(order)) => rows.times(OP, &values.array.gather(OP, 0, order)?, &x.array)?,
-            }
-        };
-        let saved = [x.is_traced().then(|| values.array.clone()), values.is_traced().then(|| x.array.clone())];
-        let matrix = self.clone();
-        Ok(Value::derived(array, &[values, x], move |step, gradient| {
-            if let Some(x) = saved[1].as_ref().filter(|_| step.wants(0)) {
-                step.give(0, matrix.sampled(side, &gradient, &step.operand(1, x))?)?;
-            }
-            if let Some(values) = saved[0].as_ref().filter(|_| step.wants(1)) {
-                step.give(1, matrix.times(1 - side, &step.operand(0, values), &gradient)?)?;
-            }
-            Ok(())
-        }))
+impl fmt::Debug for Matrix {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} entries of {:?}", self.lines[0].len(), self.sizes)
+    }
+}
+
+/// A sparse matrix times a dense one (SpMM). The operands are the sparse values and the dense matrix.
+#[derive(Debug)]
+struct SparseMatMul {
+    matrix: Arc<Matrix>,
+    /// 0 for the matrix, and 1 for its transpose.
+    side: usize,
+}
+
+impl Op for SparseMatMul {
+    fn name(&self) -> &'static str {
+        "sparse_matmul"
     }
 
-    /// `a` times the transpose of `b`, at the stored positions alone. The rows of `a` are this `side` of the matrix.
-    fn sampled(self: &Arc<Self>, side: usize, a: &Value, b: &Value) -> Result<Value> {
-        let (kind, nnz) = (a.kind(), self.lines[0].len());
-        let tables = [(a.array.dense_as(OP, kind)?, side), (b.array.dense_as(OP, kind)?, 1 - side)];
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let x = call.operand(1);
+        Ok([x.spec().with_dims(x.dims().with(0, self.matrix.sizes[self.side]))])
+    }
+
+    fn kernel(&self, call: &mut Call, [product]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (values, x) = (call.operand(0), &call.operand(1).array);
+        // The structure has a number per row, which an empty result would not justify.
+        if values.array.is_empty() || product.dims.contains(&0) {
+            return Ok(Some([values.full_of(OP, &product.dims, 0)?.array]));
+        }
+        Ok(Some([match self.matrix.compressed(self.side)? {
+            (rows, None) => rows.times(OP, &values.array, x)?,
+            (rows, Some(order)) => rows.times(OP, &values.array.gather(OP, 0, order)?, x)?,
+        }]))
+    }
+
+    fn saves(&self, call: &Call) -> Saves {
+        Saves::other_factor(call)
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let Self { matrix, side } = self;
+        if pass.wants(0) {
+            let sampled = SampledMatMul { matrix: matrix.clone(), side: *side };
+            pass.give(0, apply_in(OP, sampled, [&gradient, &pass.operand(1)])?)?;
+        }
+        if pass.wants(1) {
+            let transposed = Self { matrix: matrix.clone(), side: 1 - side };
+            pass.give(1, apply_in(OP, transposed, [&pass.operand(0), &gradient])?)?;
+        }
+        Ok(())
+    }
+}
+
+/// One dense matrix times the transpose of another, at the stored positions alone (SDDMM).
+#[derive(Debug)]
+struct SampledMatMul {
+    matrix: Arc<Matrix>,
+    /// 0 if the rows of the first operand are the rows of the matrix, and 1 if they are its columns.
+    side: usize,
+}
+
+impl Op for SampledMatMul {
+    fn name(&self) -> &'static str {
+        "sampled_matmul"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([call.operand(0).spec().with_dims(Dims::filled(1, self.matrix.lines[0].len()))])
+    }
+
+    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
+        let (a, b) = (&call.operand(0).array, &call.operand(1).array);
+        let (kind, nnz) = (a.kind(), self.matrix.lines[0].len());
+        let tables = [(a.dense_as(OP, kind)?, self.side), (b.dense_as(OP, kind)?, 1 - self.side)];
         let chunk = (GATHERED / a.dims()[1].max(1)).max(1);
         let dots = |start: usize| {
             let [a, b] = tables.each_ref().map(|(table, side)| {
-                let lines = &self.lines[*side];
+                let lines = &self.matrix.lines[*side];
                 table.gather(OP, 0, &lines.view(lines.layout().sliced(0, start, chunk.min(nnz - start), 1)))
             });
             let terms = [Arg::Shared(&a?.into()), Arg::Shared(&b?.into())];
             Elementwise::new(OP, expr!(|a, b| a * b), kind).summed(&terms, AxisSet::one(1))
         };
         let chunks = (0..nnz.max(1)).step_by(chunk).map(dots).collect::<Result<Vec<_>>>()?;
-        let array = Value::concat(OP, &chunks.iter().collect::<Vec<_>>(), 0)?.reshape(OP, &[nnz])?.array;
-        let (matrix, saved) = (self.clone(), [a.array.clone(), b.array.clone()]);
-        Ok(Value::derived(array, &[a, b], move |step, gradient| {
-            for (operand, side) in [(0, side), (1, 1 - side)] {
-                if step.wants(operand) {
-                    let other = step.operand(1 - operand, &saved[1 - operand]);
-                    step.give(operand, matrix.times(side, &gradient, &other)?)?;
-                }
+        Ok(Some([Value::concat(OP, &chunks.iter().collect::<Vec<_>>(), 0)?.reshape(OP, &[nnz])?]))
+    }
+
+    fn saves(&self, call: &Call) -> Saves {
+        Saves::other_factor(call)
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        for (own, side) in [(0, self.side), (1, 1 - self.side)] {
+            if pass.wants(own) {
+                let product = SparseMatMul { matrix: self.matrix.clone(), side };
+                pass.give(own, apply_in(OP, product, [&gradient, &pass.operand(1 - own)])?)?;
             }
-            Ok(())
-        }))
+        }
+        Ok(())
     }
 }
 
@@ -141,7 +193,7 @@ impl Entries {
         let x =
             rhs.cast(OP, kind.compute())?.reshape(OP, &b_sizes.iter().copied().chain([inner, n]).collect::<Dims>())?;
         let x = x.permuted(&order).reshape(OP, &[matrix.sizes[1], b_sizes.elements_along(moved) * n])?;
-        let product = matrix.times(0, &summed.values.cast(OP, kind.compute())?, &x)?;
+        let product = apply_in(OP, SparseMatMul { matrix, side: 0 }, [&summed.values.cast(OP, kind.compute())?, &x])?;
 
         let (sizes, mut back) = (batch.iter().copied().chain([m, n]).collect::<Dims>(), order);
         order.iter().enumerate().for_each(|(to, &from)| back[from] = to);

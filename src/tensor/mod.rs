@@ -1,4 +1,4 @@
-//! The typed tensor: creation, reading, conversion, printing, comparison and gradients.
+//! The typed tensor: creation, reading, printing, comparison and gradients.
 mod compare;
 mod create;
 mod display;
@@ -8,6 +8,7 @@ mod operand;
 pub(crate) mod random;
 mod twins;
 
+pub use crate::autodiff::Graph;
 pub use create::Create;
 pub use gradients::Gradients;
 pub(crate) use gradients::seed;
@@ -16,11 +17,11 @@ pub use operand::{Operand, TensorRef};
 pub(crate) use twins::{Typed, example, twins};
 
 use crate::autodiff::Value;
-use crate::device::{Backend, Cpu, Device};
+use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Float};
-use crate::error::{Error, Result, or_panic};
+use crate::error::{Result, or_panic};
 use crate::shape::{ConstShape, DynShape, MaybeScalar, Shape};
-use crate::tape::{Carries, NoTape, Tape, Traced};
+use crate::tape::{NoTape, Tape, Traced};
 use std::marker::PhantomData;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
@@ -168,6 +169,22 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         Tensor::new(self.value.detached())
     }
 
+    /// The ops that made this tensor from its leaves, to print or to draw.
+    #[doc = example!(
+        "let x = dev.tensor([1.0f32, 2.0]).traced();"
+        "let graph = (x.exp() * 2.0).flip::<0>().graph();"
+        "let text = \"\\"
+        "%0: f32[2] = leaf"
+        "%1: f32[2] = exp(%0)"
+        "%2: f32[2] = mul(%1, 2.0)"
+        "%3: f32[2] = flip(%2) { axes: [0] }\";"
+        "assert_eq!(graph.to_string(), text);"
+        "assert!(graph.to_dot().starts_with(\"digraph\"));"
+    )]
+    pub fn graph(&self) -> Graph {
+        Graph::of(&self.value)
+    }
+
     twins! {
         /// Zeros of this shape and element type.
         #[doc = example!("assert_eq!(dev.tensor([3, 4]).zeros_like().array(), [0, 0]);")]
@@ -181,13 +198,6 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             self.value.full_like("ones_like", 1)
         }
 
-        /// Converts the elements as Rust's `as` does, with one rounding. To `bool`, anything but zero is true.
-        /// The tape follows a conversion to a float, and ends at any other.
-        #[doc = example!("assert_eq!(dev.tensor([-1.9, 2.9]).to_dtype::<i32>().array(), [-1, 2]);")]
-        fn to_dtype | try_to_dtype[F: Dtype + Carries<T>](&self) -> Tensor<S, F, D, <F as Carries<T>>::Carried> {
-            self.value.cast("to_dtype", F::KIND)
-        }
-
         /// The same sizes under another shape type, checked at run time.
         #[doc = example!(
             "let x = dev.ones_of::<_, f32>((2, 3));"
@@ -196,24 +206,6 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         )]
         fn with_shape | try_with_shape[R: Shape](&self) -> Tensor<R, E, D, T> {
             self.value.clone().having_sizes("with_shape", R::SIZES)
-        }
-
-        /// The same values in a row-major buffer of their own, unless they lie so already. Ops take any view, so
-        /// this only matters for a strided view that is read many times.
-        #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).t().contiguous().to_vec(), [1, 3, 2, 4]);")]
-        fn contiguous | try_contiguous(&self) -> Self {
-            self.value.array.dense_as("contiguous", E::KIND).map(|dense| self.value.moved(dense, Ok))
-        }
-
-        /// A copy on another device. Gradients flow back through it.
-        #[doc = example!(
-            "let serial = Cpu::builder().threads(1).build().unwrap();"
-            "assert_eq!(dev.tensor([1, 2]).to_device(&serial).device().threads(), 1);"
-            "let x = dev.tensor(3.0).traced();"
-            "assert_eq!(x.to_device(&serial).square().backward().get(&x).item(), 6.0);"
-        )]
-        fn to_device | try_to_device[To: Device](&self, device: &To) -> Tensor<S, E, To, T> {
-            self.value.sent_to("to_device", device.backend())
         }
     }
 }
@@ -231,25 +223,5 @@ impl<S: Shape, E: Dtype, D: Device> Tensor<S, E, D> {
         E: Float,
     {
         Tensor::new(self.value.clone())
-    }
-}
-
-impl Value {
-    /// A copy on `backend`, whose gradient comes back here.
-    pub(crate) fn sent_to(&self, op: &'static str, backend: &Backend) -> Result<Self> {
-        let home = self.backend().clone();
-        Ok(self.linear(self.array.sent_to(op, backend)?, move |gradient| gradient.sent_to(op, &home)))
-    }
-
-    pub(crate) fn require_scalar(&self, op: &'static str) -> Result<()> {
-        match self.array.len() {
-            1 => Ok(()),
-            _ => Err(Error::invalid_shape(op, self.dims(), "it needs one element; reduce with `sum()` or `mean()`")),
-        }
-    }
-
-    /// Checks the sizes against those that a shape type fixes.
-    pub(crate) fn having_sizes(self, op: &'static str, sizes: Option<&[Option<usize>]>) -> Result<Self> {
-        crate::shape::dims::require_sizes(op, self.dims(), sizes).map(|()| self)
     }
 }

@@ -214,10 +214,6 @@ impl Primitives for Kernels {
         Some(self)
     }
 
-    fn is_host(&self) -> bool {
-        true
-    }
-
     fn allocate(&self, bytes: usize) -> Option<NonNull<u8>> {
         memory::allocate(bytes)
     }

@@ -202,7 +202,7 @@ impl Gpu {
 
     /// The address of the first element. Every address that reaches the GPU comes from here.
     pub(super) fn address(&self, x: &Array) -> Result<u64> {
-        match x.primitives().gpu() {
+        match x.backend().primitives().gpu() {
             Some(ordinal) if ordinal == self.ordinal => Ok(x.address().addr() as u64),
             _ => Err(self.error(format!("an operand is on {:?}; move it with `to_device`", x.backend()))),
         }

@@ -1,5 +1,6 @@
 //! The row structure of a sparse matrix, checked once and then used for any number of products.
-use super::{Array, Backend};
+use super::launch;
+use crate::device::{Array, Backend};
 use crate::dtype::Number;
 use crate::error::Result;
 use crate::shape::dims::Dims;
@@ -7,10 +8,10 @@ use crate::shape::dims::Dims;
 /// Compressed sparse rows, without the values: row `i` has the entries `starts[i]..starts[i + 1]`.
 pub struct CompressedRows {
     /// Dense `i64`, one more than there are rows. It goes from 0 to the number of entries, and never falls.
-    pub(super) starts: Array,
+    pub(in crate::device) starts: Array,
     /// Dense `i64`: the column of each entry, in `0..width`. Within a row they may repeat, in any order.
-    pub(super) columns: Array,
-    pub(super) width: usize,
+    pub(in crate::device) columns: Array,
+    pub(in crate::device) width: usize,
 }
 
 impl CompressedRows {
@@ -26,16 +27,15 @@ impl CompressedRows {
         let kind = x.kind();
         assert!(values.dims() == self.columns.dims() && x.dims().len() == 2 && x.dims()[0] == self.width);
         assert!(values.kind() == kind && kind == kind.compute());
-        values.backend().admit(op, x)?;
         let dims = x.dims().with(0, self.starts.len() - 1);
         if values.is_empty() || dims.contains(&0) {
             return Array::full(op, values.backend(), &dims, kind, Number::Int(0));
         }
         let (values, x) = (values.dense_as(op, kind)?, x.dense_as(op, kind)?);
-        let out = Array::uninit(op, values.backend(), &dims, kind)?;
         // SAFETY: `new` checked the structure, and the sizes and types are checked above. There is an entry, so `x`
         // has a row. `out` is new.
-        unsafe { values.primitives().sparse_matmul(self, &values, &x, &out)? };
-        Ok(out)
+        launch(op, [&values, &x, &self.starts, &self.columns], &dims, kind, |kernels, out| unsafe {
+            kernels.sparse_matmul(self, &values, &x, out)
+        })
     }
 }

@@ -1,16 +1,18 @@
-//! The safe face of the primitives on images. A device need not have them, since maps can do the same work.
-use super::Array;
+//! Kernels on images. A device need not have them: each gives `None` then, and the op runs its definition.
+use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::shape::dims::Dims;
 use crate::shape::sliding::{Role, Sliding};
 
 impl Array {
-    /// The maximum of each window, and where in its plane it first is, unless the device has no kernel for that.
+    /// The maximum of each window, and its first position within its plane.
     pub(crate) fn max_pool(&self, op: &'static str, sliding: Sliding) -> Result<Option<(Self, Self)>> {
         let dims = sliding.checked(op, self.dims())?.without([2, 3].into_iter().collect());
         assert!(sliding.dilation == [1; 2] && (0..2).all(|side| sliding.padding[side] < sliding.kernel[side]));
-        let Some(kernels) = self.primitives().images().filter(|_| !self.is_empty()) else { return Ok(None) };
+        let Some(kernels) = self.backend().kernels(op, [self])?.images().filter(|_| !self.is_empty()) else {
+            return Ok(None);
+        };
         let x = self.dense_as(op, self.kind().compute())?;
         let (maxima, places) =
             (Self::uninit(op, x.backend(), &dims, x.kind())?, Self::uninit(op, x.backend(), &dims, Kind::I64)?);
@@ -19,21 +21,17 @@ impl Array {
         Ok(Some((maxima.dense_as(op, self.kind())?, places)))
     }
 
-    /// Images, with no padding, whose elements are the sums of their places in these patches; unless the device has
-    /// no kernel for that.
-    pub(crate) fn sum_patches(&self, op: &'static str, sliding: Sliding, images: &Dims) -> Result<Option<Self>> {
+    /// Images with no padding, each element the sum of its places in these patches.
+    pub(crate) fn col2im(&self, op: &'static str, sliding: Sliding, images: &Dims) -> Result<Option<Self>> {
         assert!(sliding.padding == [0; 2] && sliding.checked(op, images)? == *self.dims());
-        let Some(kernels) = self.primitives().images().filter(|_| !self.is_empty()) else { return Ok(None) };
+        let Some(kernels) = self.backend().kernels(op, [self])?.images().filter(|_| !self.is_empty()) else {
+            return Ok(None);
+        };
         let patches = self.dense_as(op, self.kind().compute())?;
         let out = Self::uninit(op, self.backend(), images, patches.kind())?;
         // SAFETY: the patches are dense, of a compute type, and those of the new `out`.
         unsafe { kernels.sum_patches(&patches, sliding, &out)? };
         out.dense_as(op, self.kind()).map(Some)
-    }
-
-    /// Whether this array's device has the kernels of [`convolved`](Self::convolved).
-    pub(crate) fn convolves(&self) -> bool {
-        self.primitives().convolutions().is_some()
     }
 
     /// The array in the role `wanted`, from the other two. `dims` holds the sizes of all three, by role.
@@ -43,28 +41,23 @@ impl Array {
         dims: &[Dims; 3],
         wanted: Role,
         given: [&Self; 2],
-    ) -> Result<Self> {
+    ) -> Result<Option<Self>> {
+        let kernels = given[0].backend().kernels(op, given)?.convolutions();
+        let Some(kernels) = kernels.filter(|_| dims.iter().all(|dims| !dims.contains(&0))) else { return Ok(None) };
         let ([images, filters, outputs], kind) = (dims, given[0].kind());
         let patches = sliding.checked(op, images)?;
-        assert!(
-            sliding.padding == [0; 2]
-                && kind.is_float()
-                && kind == kind.compute()
-                && dims.iter().all(|dims| !dims.contains(&0))
-        );
+        assert!(sliding.padding == [0; 2] && kind.is_float() && kind == kind.compute());
         assert!(
             filters[2..] == sliding.kernel && images[1] % filters[1] == 0 && filters[0] % (images[1] / filters[1]) == 0
         );
         assert!(outputs[..] == [images[0], filters[0], patches[4], patches[5]]);
         assert!(wanted.others().map(|role| &dims[role as usize]) == given.map(Self::dims));
-        given[0].backend().admit(op, given[1])?;
         let (a, b) = (given[0].dense_as(op, kind)?, given[1].dense_as(op, kind)?);
         let out = Self::uninit(op, a.backend(), &dims[wanted as usize], kind)?;
         let mut arrays = [&a, &b, &out];
         arrays[wanted as usize..].rotate_right(1);
-        let kernels = a.primitives().convolutions().expect("the caller asked `convolves`");
         // SAFETY: types and sizes are checked above, all three are dense, and `out` is new.
         unsafe { kernels.convolve(sliding, arrays, wanted)? };
-        Ok(out)
+        Ok(Some(out))
     }
 }

@@ -1,0 +1,60 @@
+//! Broadcasting, and summing back. Each is the other's gradient.
+use super::{Backward, Call, Op, Spec, Value};
+use crate::device::{Array, Fold};
+use crate::error::Result;
+use crate::shape::dims::Dims;
+
+/// A view that repeats its operand up to the sizes `to`.
+#[derive(Debug)]
+pub(super) struct BroadcastTo {
+    pub(super) to: Dims,
+}
+
+impl Op for BroadcastTo {
+    fn name(&self) -> &'static str {
+        "broadcast_to"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([call.operand(0).spec().with_dims(self.to)])
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let x = &call.operand(0).array;
+        Ok(Some([x.view(x.layout().broadcast(&self.to))]))
+    }
+
+    fn takes_wide_gradient(&self, _: &Call) -> bool {
+        true
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let (dims, kind) = pass.gradient_parts(0);
+        pass.give(0, gradient.sum_to(pass.name, dims, kind)?)
+    }
+}
+
+/// The sum over every axis along which the sizes `to` would broadcast to those of the operand.
+#[derive(Debug)]
+pub(super) struct SumTo {
+    pub(super) to: Spec,
+}
+
+impl Op for SumTo {
+    fn name(&self) -> &'static str {
+        "sum"
+    }
+
+    fn sizes(&self, _: &Call) -> Result<[Spec; 1]> {
+        Ok([self.to])
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        Ok(Some([call.operand(0).array.reduced_to(call.name, &self.to.dims, Fold::Sum, self.to.kind)?]))
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let (dims, kind) = pass.gradient_parts(0);
+        pass.give(0, gradient.cast(pass.name, kind)?.stretched(pass.name, dims))
+    }
+}

@@ -1,0 +1,203 @@
+//! The one way into an op: check the devices, find the sizes, launch, and record.
+use super::graph::Edges;
+use super::record::record;
+use super::{Edge, Op, Saves, Spec, Value};
+use crate::device::{Array, Backend, Cpu, Device, Input, Source};
+use crate::dtype::Number;
+use crate::error::Result;
+
+/// Runs `op` on `operands`, and records it if one of them is traced.
+pub(crate) fn apply<const K: usize>(op: impl Op, operands: [&Value; K]) -> Result<Value> {
+    apply_in(op.name(), op, operands)
+}
+
+/// [`apply`] for a step of the larger op `name`, which is the one that an error then blames.
+pub(crate) fn apply_in<const K: usize>(name: &'static str, op: impl Op, operands: [&Value; K]) -> Result<Value> {
+    Call::new(name, &mut operands.map(Arg::Shared)).run(op).map(|[result]| result)
+}
+
+/// An operand of a call.
+pub enum Arg<'a> {
+    Shared(&'a Value),
+    /// A value that the caller drops or replaces after the op, so the result may take its memory.
+    Spare(&'a mut Value),
+    /// A scalar, or the stand-in for an optional operand that is absent.
+    Number(Number),
+}
+
+impl<'a> From<&'a Value> for Arg<'a> {
+    fn from(value: &'a Value) -> Self {
+        Self::Shared(value)
+    }
+}
+
+impl<'a> From<Option<&'a Value>> for Arg<'a> {
+    fn from(value: Option<&'a Value>) -> Self {
+        value.map_or(Self::Number(Number::Int(0)), Self::Shared)
+    }
+}
+
+impl From<f64> for Arg<'_> {
+    fn from(number: f64) -> Self {
+        Self::Number(Number::Float(number))
+    }
+}
+
+impl Arg<'_> {
+    #[inline]
+    pub(crate) fn value(&self) -> Option<&Value> {
+        match self {
+            Self::Shared(value) => Some(value),
+            Self::Spare(value) => Some(value),
+            Self::Number(_) => None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn source(&self) -> Source<'_> {
+        match self {
+            Self::Shared(value) => Source::Array(&value.array),
+            Self::Spare(value) => Source::Array(&value.array),
+            Self::Number(number) => Source::Number(*number),
+        }
+    }
+
+    #[inline]
+    pub(super) fn input(&mut self) -> Input<'_> {
+        match self {
+            Self::Shared(value) => Input::Shared(&value.array),
+            Self::Spare(value) => Input::Spare(&mut value.array),
+            Self::Number(number) => Input::Number(*number),
+        }
+    }
+
+    /// The same operand, borrowed for a further call.
+    pub(crate) fn shared(&self) -> Arg<'_> {
+        match self {
+            Self::Shared(value) => Arg::Shared(value),
+            Self::Spare(value) => Arg::Shared(value),
+            Self::Number(number) => Arg::Number(*number),
+        }
+    }
+}
+
+/// The operands of one use of an op. At least one of them is a value.
+pub(crate) struct Call<'a, 'v> {
+    /// The op that the user called, for errors. Pass it on to the steps of a definition.
+    pub(crate) name: &'static str,
+    pub(super) args: &'a mut [Arg<'v>],
+    /// An array that the caller replaces with the result, so a kernel may write there.
+    pub(super) out: Option<&'a mut Array>,
+}
+
+impl<'a, 'v> Call<'a, 'v> {
+    #[inline]
+    pub(crate) fn new(name: &'static str, args: &'a mut [Arg<'v>]) -> Self {
+        Self { name, args, out: None }
+    }
+
+    /// Operand `i`, which is a value.
+    #[inline]
+    pub(crate) fn operand(&self, i: usize) -> &Value {
+        self.optional(i).expect("this operand is a value")
+    }
+
+    /// Operand `i`, unless it is absent.
+    #[inline]
+    pub(crate) fn optional(&self, i: usize) -> Option<&Value> {
+        self.args[i].value()
+    }
+
+    /// The operands that are values.
+    #[inline]
+    pub(crate) fn operands(&self) -> impl Iterator<Item = &Value> {
+        self.args.iter().filter_map(Arg::value)
+    }
+
+    /// The array of operand `i` after `change`. The operand itself changes only if it is [spare](Arg::Spare).
+    pub(crate) fn changed(&mut self, i: usize, change: impl FnOnce(&mut Array) -> Result<()>) -> Result<Array> {
+        if let Arg::Spare(value) = &mut self.args[i] {
+            return change(&mut value.array).map(|()| value.array.clone());
+        }
+        let mut array = self.operand(i).array.clone();
+        change(&mut array).map(|()| array)
+    }
+
+    #[inline]
+    fn backend(&self) -> &Backend {
+        self.operands().next().expect("one operand is a value").backend()
+    }
+
+    /// Runs `op`. Every op passes through here.
+    #[inline(always)]
+    pub(crate) fn run<O: Op<N>, const N: usize>(mut self, op: O) -> Result<[Value; N]> {
+        Backend::require_one_memory(self.name, self.operands().map(|operand| &operand.array))?;
+        let specs = op.sizes(&self)?;
+        let traced = self.operands().any(Value::is_traced) && specs.iter().any(|spec| spec.kind.is_float());
+        if !traced {
+            return Ok(self.launch(&op, &specs)?.map(Value::from));
+        }
+        if O::COMPOSITE {
+            return Ok(op.definition(&self)?.expect("a composite op has a definition"));
+        }
+        // Before the launch, so that an operand which the gradient reads is shared by then, and not overwritten.
+        let saves = op.saves(&self);
+        let (edges, wide) = (self.edges(saves), op.takes_wide_gradient(&self));
+        let arrays = self.launch(&op, &specs)?;
+        Ok(record(self.name, op, edges, saves, wide, arrays))
+    }
+
+    #[inline(always)]
+    fn edges(&self, saves: Saves) -> Edges {
+        let mut edges = Edges::new();
+        for (i, arg) in self.args.iter().enumerate() {
+            edges.push(match arg {
+                Arg::Shared(value) => Edge::to(value, saves.has_operand(i)),
+                Arg::Spare(value) => Edge::to(value, saves.has_operand(i)),
+                Arg::Number(number) => Edge::number(*number),
+            });
+        }
+        edges
+    }
+
+    #[inline(always)]
+    fn launch<O: Op<N>, const N: usize>(&mut self, op: &O, specs: &[Spec; N]) -> Result<[Array; N]> {
+        let from_kernel = if O::HOST_ONLY && !self.backend().is_host() { None } else { op.kernel(self, specs)? };
+        let arrays = match from_kernel {
+            Some(arrays) => arrays,
+            None => self.without_kernel(op, specs)?,
+        };
+        debug_assert_eq!(arrays.each_ref().map(Spec::of), *specs, "the results of {op:?} differ from its `sizes`");
+        Ok(arrays)
+    }
+
+    /// The definition, or else the kernel on the host.
+    #[inline(never)]
+    fn without_kernel<O: Op<N>, const N: usize>(&self, op: &O, specs: &[Spec; N]) -> Result<[Array; N]> {
+        // The op's own rule gives the gradient, so the steps of its definition need no record.
+        let detached = |operand: &Value| Ok(operand.detached());
+        if let Some(results) = self.with_operands(detached, |call| op.definition(call))? {
+            return Ok(results.map(|result| result.array));
+        }
+        let (name, host) = (self.name, Cpu::builder().build()?);
+        let sent = |operand: &Value| operand.array.on(name, host.backend()).map(Value::from);
+        let results = self.with_operands(sent, |call| op.kernel(call, specs))?;
+        let mut results = results.expect("an op has a definition, or a kernel on the host");
+        for result in &mut results {
+            *result = result.on(name, self.backend())?;
+        }
+        Ok(results)
+    }
+
+    /// Gives `run` this call with each value replaced.
+    fn with_operands<R>(
+        &self,
+        replace: impl Fn(&Value) -> Result<Value>,
+        run: impl FnOnce(&mut Call) -> Result<R>,
+    ) -> Result<R> {
+        let values: Vec<_> =
+            self.args.iter().map(|arg| arg.value().map(&replace).transpose()).collect::<Result<_>>()?;
+        let args = self.args.iter().zip(&values).map(|(old, new)| new.as_ref().map_or(old.shared(), Arg::Shared));
+        run(&mut Call::new(self.name, &mut args.collect::<Vec<_>>()))
+    }
+}

@@ -1,0 +1,129 @@
+//! What an op is. docs/architecture.md adds one, step by step.
+use super::{Backward, Call, Value};
+use crate::device::Array;
+use crate::dtype::Kind;
+use crate::error::{Error, Result};
+use crate::shape::dims::Dims;
+use std::fmt::{self, Debug};
+
+/// An operation with `N` results, as a value. Its fields are its attributes, such as an axis or a stride, and a
+/// printed graph shows them through `Debug`. Tensors are never attributes: they are the operands of a [`Call`].
+///
+/// An op has a [`definition`](Self::definition), a [`kernel`](Self::kernel) or both. It has a [`vjp`](Self::vjp)
+/// unless it is [`COMPOSITE`](Self::COMPOSITE) or gives no floats. [`apply`](super::apply) runs it.
+pub(crate) trait Op<const N: usize = 1>: Debug + Send + Sync + Sized + 'static {
+    /// Whether the gradient is simply that of the definition. A traced call then runs the definition, and the graph
+    /// holds its steps in place of this op.
+    const COMPOSITE: bool = false;
+
+    /// Whether the kernel needs its operands in the host's memory. On a GPU, an op with no definition then has its
+    /// operands copied to the CPU and its results copied back.
+    const HOST_ONLY: bool = false;
+
+    /// The name in errors and in a printed graph.
+    fn name(&self) -> &'static str;
+
+    /// The sizes and element type of each result, or the error if the operands do not fit. It runs first, so the
+    /// other methods can rely on what it checked.
+    fn sizes(&self, call: &Call) -> Result<[Spec; N]>;
+
+    /// The results in terms of simpler ops, which every device can run. `None` if the op is a primitive.
+    fn definition(&self, _call: &Call) -> Result<Option<[Value; N]>> {
+        Ok(None)
+    }
+
+    /// The results as a view, or from a kernel of the operands' device. `None` if the device has none, and then the
+    /// definition runs. `results` is what [`sizes`](Self::sizes) gave.
+    fn kernel(&self, _call: &mut Call, _results: &[Spec; N]) -> Result<Option<[Array; N]>> {
+        Ok(None)
+    }
+
+    /// The operands and results whose elements [`vjp`](Self::vjp) reads. They stay in memory as long as the graph.
+    fn saves(&self, _call: &Call) -> Saves {
+        Saves::NOTHING
+    }
+
+    /// The vector-Jacobian product: given the gradient of each result, [give](Backward::give) each operand its share.
+    /// Write it with ops on values, and it is differentiable in turn. A result that the loss does not use has zeros.
+    fn vjp(&self, pass: &mut Backward, _gradients: [Value; N]) -> Result<()> {
+        Err(Error::NoDerivative { op: pass.name, reason: "it has no gradient rule" })
+    }
+
+    /// Whether [`vjp`](Self::vjp) also takes the gradient of a half-precision result as `f32`. A broadcast does, so
+    /// that its gradient is summed before it is rounded. A view does if its operand does.
+    fn takes_wide_gradient(&self, _call: &Call) -> bool {
+        false
+    }
+
+    /// The results for a whole batch at once, where each operand marked in `batched` has one more leading axis.
+    /// `None` if the op must be run once per sample.
+    #[expect(dead_code, reason = "no transform batches a function yet")]
+    fn batch(&self, _call: &Call, _batched: &[bool]) -> Result<Option<[Value; N]>> {
+        Ok(None)
+    }
+}
+
+/// The sizes and element type of a value. It prints as `f32[2, 3]`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Spec {
+    pub(crate) dims: Dims,
+    pub(crate) kind: Kind,
+}
+
+impl Spec {
+    #[inline]
+    pub(crate) fn of(array: &Array) -> Self {
+        Self { dims: *array.dims(), kind: array.kind() }
+    }
+
+    /// The same element type with other sizes.
+    pub(crate) fn with_dims(self, dims: Dims) -> Self {
+        Self { dims, ..self }
+    }
+
+    /// The same sizes with another element type.
+    pub(crate) fn with_kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
+    }
+}
+
+impl Debug for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{:?}", self.kind, self.dims)
+    }
+}
+
+/// A set of a call's first 64 operands, and of its results: `Saves::NOTHING.operand(0).result(0)`.
+#[derive(Clone, Copy)]
+pub(crate) struct Saves {
+    /// Bit `i` stands for operand `i`.
+    pub(super) operands: u64,
+    pub(super) results: u64,
+}
+
+impl Saves {
+    pub(crate) const NOTHING: Self = Self { operands: 0, results: 0 };
+
+    pub(crate) fn operand(self, operand: usize) -> Self {
+        Self { operands: self.operands | 1 << operand, ..self }
+    }
+
+    pub(crate) fn result(self, result: usize) -> Self {
+        Self { results: self.results | 1 << result, ..self }
+    }
+
+    /// For a product of two operands, where the gradient of each reads only the other.
+    pub(crate) fn other_factor(call: &Call) -> Self {
+        (0..2).filter(|&own| call.operand(own).is_traced()).fold(Self::NOTHING, |saves, own| saves.operand(1 - own))
+    }
+
+    #[inline]
+    pub(super) fn has_operand(self, operand: usize) -> bool {
+        operand < u64::BITS as usize && self.operands >> operand & 1 == 1
+    }
+
+    #[inline]
+    pub(super) fn has_result(self, result: usize) -> bool {
+        self.results >> result & 1 == 1
+    }
+}

@@ -1,0 +1,132 @@
+//! The erased tensor. `ops/value.rs` adds the ops that other ops are built from.
+use super::broadcast::{BroadcastTo, SumTo};
+use super::cast::Cast;
+use super::{Leaf, Link, Spec, apply_in};
+use crate::device::{Array, Backend};
+use crate::dtype::{Kind, Number};
+use crate::error::{Error, Result};
+use crate::shape::dims::{self, Dims};
+
+/// A tensor whose shape, element type, device and tape are run-time values. Ops are written on this type, so they
+/// are compiled once. Only floats have a history.
+///
+/// A method's argument `op` is the name of the op that the user called, which an error blames.
+#[derive(Clone)]
+pub struct Value {
+    pub(crate) array: Array,
+    pub(crate) link: Link,
+}
+
+impl From<Array> for Value {
+    #[inline]
+    fn from(array: Array) -> Self {
+        Self { array, link: Link::default() }
+    }
+}
+
+impl Value {
+    #[inline]
+    pub(crate) fn dims(&self) -> &Dims {
+        self.array.dims()
+    }
+
+    pub(crate) fn rank(&self) -> usize {
+        self.dims().len()
+    }
+
+    #[inline]
+    pub(crate) fn kind(&self) -> Kind {
+        self.array.kind()
+    }
+
+    pub(crate) fn spec(&self) -> Spec {
+        Spec::of(&self.array)
+    }
+
+    #[inline]
+    pub(crate) fn backend(&self) -> &Backend {
+        self.array.backend()
+    }
+
+    #[inline]
+    pub(crate) fn is_traced(&self) -> bool {
+        self.link.id().is_some()
+    }
+
+    /// See [`Op::takes_wide_gradient`](super::Op::takes_wide_gradient).
+    pub(crate) fn takes_wide_gradient(&self) -> bool {
+        self.link.node().is_some_and(|node| node.takes_wide_gradient)
+    }
+
+    /// These elements as a constant.
+    pub(crate) fn detached(&self) -> Self {
+        self.array.clone().into()
+    }
+
+    /// These elements as a new leaf.
+    pub(crate) fn leaf(&self) -> Self {
+        Leaf::new(self.dims(), self.kind()).into_value(self.array.clone())
+    }
+
+    /// A constant of these sizes, on this value's device and of its element type.
+    pub(crate) fn full_of(&self, op: &'static str, dims: &Dims, number: i64) -> Result<Self> {
+        Array::full(op, self.backend(), dims, self.kind(), Number::Int(number)).map(Self::from)
+    }
+
+    pub(crate) fn full_like(&self, op: &'static str, number: i64) -> Result<Self> {
+        self.full_of(op, self.dims(), number)
+    }
+
+    /// Converts the elements. Only a conversion between floats keeps the history.
+    pub(crate) fn cast(&self, op: &'static str, kind: Kind) -> Result<Self> {
+        if self.kind() == kind { Ok(self.clone()) } else { apply_in(op, Cast { to: kind }, [self]) }
+    }
+
+    /// A half type as `f32`, for an op of several steps that must round only once, and its gradient too.
+    pub(crate) fn widened(&self, op: &'static str) -> Result<Self> {
+        self.cast(op, self.kind().compute())
+    }
+
+    /// Sums down to `dims`, which broadcasts to this value's sizes.
+    pub(crate) fn sum_to(&self, op: &'static str, dims: &Dims, kind: Kind) -> Result<Self> {
+        if self.dims() == dims {
+            self.cast(op, kind)
+        } else {
+            apply_in(op, SumTo { to: Spec { dims: *dims, kind } }, [self])
+        }
+    }
+
+    /// A view broadcast to `dims`, which is known to be possible. `broadcast_to` checks it.
+    pub(crate) fn stretched(&self, op: &'static str, dims: &Dims) -> Self {
+        if self.dims() == dims {
+            return self.clone();
+        }
+        apply_in(op, BroadcastTo { to: *dims }, [self]).expect("a view cannot fail")
+    }
+
+    pub(crate) fn require_scalar(&self, op: &'static str) -> Result<()> {
+        match self.array.len() {
+            1 => Ok(()),
+            _ => Err(Error::invalid_shape(op, self.dims(), "it needs one element; reduce with `sum()` or `mean()`")),
+        }
+    }
+
+    pub(crate) fn require_vector(&self, op: &'static str) -> Result<&Self> {
+        match self.rank() {
+            1 => Ok(self),
+            _ => Err(Error::invalid_shape(op, self.dims(), "it needs exactly one axis")),
+        }
+    }
+
+    pub(crate) fn require_matrices(&self, op: &'static str) -> Result<&Self> {
+        match self.rank() {
+            2.. => Ok(self),
+            _ => Err(Error::invalid_shape(op, self.dims(), "it needs two or more axes")),
+        }
+    }
+
+    /// Checks the sizes against those that a shape type fixes.
+    pub(crate) fn having_sizes(self, op: &'static str, sizes: Option<&[Option<usize>]>) -> Result<Self> {
+        dims::require_sizes(op, self.dims(), sizes).map(|()| self)
+    }
+}

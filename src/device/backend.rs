@@ -1,0 +1,134 @@
+//! A device with its type erased: its kernels, its random generator, and which memory it can reach.
+use super::primitives::Primitives;
+use super::{Array, Generator, RandomState};
+use crate::error::{Error, Result};
+use rand::SeedableRng;
+use std::fmt::{self, Debug};
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// A device with its type erased, so that all code above it is compiled once.
+#[doc(hidden)]
+#[derive(Clone)]
+pub struct Backend(Arc<Shared<dyn Primitives>>);
+
+struct Shared<P: ?Sized> {
+    generator: Mutex<Generator>,
+    /// The number of the GPU whose memory the device uses, or `None` for the host's.
+    gpu: Option<usize>,
+    primitives: P,
+}
+
+/// Without a GPU all memory is the host's, and the checks cost nothing. Unit tests pretend to have one.
+const SEVERAL_MEMORIES: bool = cfg!(any(feature = "cuda", test));
+
+impl Backend {
+    pub(super) fn new(primitives: impl Primitives, seed: u64) -> Self {
+        let generator = Mutex::new(Generator::seed_from_u64(seed));
+        Self(Arc::new(Shared { generator, gpu: primitives.gpu(), primitives }))
+    }
+
+    /// This new CPU device, claiming that its memory is a GPU's.
+    #[cfg(test)]
+    pub(crate) fn posing_as_gpu(mut self) -> Self {
+        Arc::get_mut(&mut self.0).expect("the device is new").gpu = Some(0);
+        self
+    }
+
+    #[inline]
+    pub(crate) fn is_host(&self) -> bool {
+        !SEVERAL_MEMORIES || self.0.gpu.is_none()
+    }
+
+    /// Whether the two are clones of one device.
+    #[inline]
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// For managing the memory of the device's own arrays. Anything that takes operands uses [`Self::kernels`].
+    pub(super) fn primitives(&self) -> &dyn Primitives {
+        &self.0.primitives
+    }
+
+    /// The kernels, once it is sure that they can reach all of `operands`. Every launch gets them here.
+    #[inline]
+    pub(super) fn kernels<'a>(
+        &self,
+        op: &'static str,
+        operands: impl IntoIterator<Item = &'a Array>,
+    ) -> Result<&dyn Primitives> {
+        self.require_reachable(op, operands).map(|()| self.primitives())
+    }
+
+    /// Refuses an operand in memory that this device cannot reach. Types cannot tell two GPUs apart, and one set of
+    /// gradients may span the CPU and a GPU.
+    #[inline]
+    pub(super) fn require_reachable<'a>(
+        &self,
+        op: &'static str,
+        operands: impl IntoIterator<Item = &'a Array>,
+    ) -> Result<()> {
+        if !SEVERAL_MEMORIES {
+            return Ok(());
+        }
+        match operands.into_iter().map(Array::backend).find(|other| !self.shares_memory_with(other)) {
+            Some(other) => Err(Error::DeviceMismatch { op, lhs: self.memory_name(), rhs: other.memory_name() }),
+            None => Ok(()),
+        }
+    }
+
+    /// `the CPU` or `GPU 0`.
+    pub(crate) fn memory_name(&self) -> String {
+        self.0.gpu.map_or("the CPU".into(), |ordinal| format!("GPU {ordinal}"))
+    }
+
+    /// Refuses operands that are not all within reach of the first one's device.
+    #[inline]
+    pub(crate) fn require_one_memory<'a>(
+        op: &'static str,
+        mut operands: impl Iterator<Item = &'a Array>,
+    ) -> Result<()> {
+        if !SEVERAL_MEMORIES {
+            return Ok(());
+        }
+        operands.next().map_or(Ok(()), |first| first.backend().require_reachable(op, operands))
+    }
+
+    #[inline]
+    pub(super) fn shares_memory_with(&self, other: &Self) -> bool {
+        self.0.gpu == other.0.gpu
+    }
+
+    pub(crate) fn with_generator<R>(&self, draw: impl FnOnce(&mut Generator) -> R) -> R {
+        // Every state is a valid one, so a distribution that panicked has harmed nothing.
+        draw(&mut self.0.generator.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub(crate) fn random_state(&self) -> RandomState {
+        RandomState(self.with_generator(|generator| generator.state()))
+    }
+
+    pub(crate) fn set_random_state(&self, state: RandomState) {
+        self.with_generator(|generator| *generator = state.generator());
+    }
+
+    /// Runs `f` with the generator put back to `then`, and leaves it as it is now.
+    pub(crate) fn replaying<R>(&self, then: RandomState, f: impl FnOnce() -> R) -> R {
+        let now = self.random_state();
+        self.set_random_state(then);
+        let result = f();
+        self.set_random_state(now);
+        result
+    }
+}
+
+// Its one mutable part is the generator, of which every state is valid.
+impl UnwindSafe for Backend {}
+impl RefUnwindSafe for Backend {}
+
+impl Debug for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.primitives().fmt(f)
+    }
+}

@@ -1,0 +1,92 @@
+//! The patches that a kernel covers as it slides over images. Taking them (im2col) and summing them back (col2im) are
+//! each other's gradient, so convolution and pooling have derivatives of any order.
+use super::{Backward, Call, Op, Spec, Value, apply_in};
+use crate::device::Array;
+use crate::dtype::Number;
+use crate::error::Result;
+use crate::shape::dims::Dims;
+use crate::shape::layout::Layout;
+use crate::shape::sliding::Sliding;
+
+/// A view `[n, c, kernel height, kernel width, rows, columns]` of the patches of `images`, padded with `fill`.
+pub(super) fn im2col(op: &'static str, images: &Value, sliding: Sliding, fill: f64) -> Result<Value> {
+    sliding.checked(op, images.dims())?;
+    let (padded, sliding) = padded(op, images, sliding, fill)?;
+    apply_in(op, Im2Col { sliding }, [&padded])
+}
+
+/// Images of these sizes, each element the sum of its places in `patches`. There is no padding.
+pub(super) fn col2im(op: &'static str, patches: &Value, sliding: Sliding, images: &Dims) -> Result<Value> {
+    apply_in(op, Col2Im { sliding, images: *images }, [patches])
+}
+
+/// `images` with their padding, and how the kernel then slides.
+pub(super) fn padded(op: &'static str, images: &Value, sliding: Sliding, fill: f64) -> Result<(Value, Sliding)> {
+    let padded = match sliding.padding {
+        [0, 0] => images.clone(),
+        [h, w] => images.pad(op, &[[0; 2], [0; 2], [h; 2], [w; 2]], Number::Float(fill))?,
+    };
+    Ok((padded, Sliding { padding: [0; 2], ..sliding }))
+}
+
+#[derive(Debug)]
+struct Im2Col {
+    sliding: Sliding,
+}
+
+impl Op for Im2Col {
+    fn name(&self) -> &'static str {
+        "im2col"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let images = call.operand(0);
+        Ok([images.spec().with_dims(self.sliding.checked(call.name, images.dims())?)])
+    }
+
+    fn kernel(&self, call: &mut Call, [patches]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let images = &call.operand(0).array;
+        Ok(Some([images.view(self.sliding.over(images.layout(), &patches.dims))]))
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        pass.give(0, col2im(pass.name, &gradient, self.sliding, &pass.gradient_spec(0).dims)?)
+    }
+}
+
+#[derive(Debug)]
+struct Col2Im {
+    sliding: Sliding,
+    images: Dims,
+}
+
+impl Op for Col2Im {
+    fn name(&self) -> &'static str {
+        "col2im"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([call.operand(0).spec().with_dims(self.images)])
+    }
+
+    /// One addition per position in the kernel, since the patches at one position do not overlap.
+    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
+        let (op, patches, Self { sliding, images }) = (call.name, &call.operand(0).array, self);
+        let (dims, kind) = (patches.dims(), patches.kind());
+        let places = sliding.over(&Layout::dense(images), dims);
+        let mut sum = Array::full(op, patches.backend(), images, kind.compute(), Number::Int(0))?;
+        for position in 0..if patches.is_empty() { 0 } else { dims[2] * dims[3] } {
+            let at = |layout: Layout| layout.sliced(2, position / dims[3], 1, 1).sliced(3, position % dims[3], 1, 1);
+            sum.add_at(op, at(places), &patches.view(at(*patches.layout())))?;
+        }
+        Ok(Some([sum.dense_as(op, kind)?.into()]))
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        Ok(call.operand(0).array.col2im(call.name, self.sliding, &self.images)?.map(|images| [images]))
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        pass.give(0, apply_in(pass.name, Im2Col { sliding: self.sliding }, [&gradient])?)
+    }
+}

@@ -1,0 +1,176 @@
+//! Pooling of images.
+use super::im2col::im2col;
+use super::reduce::Reduction;
+use super::{Backward, Call, Op, Saves, Spec, Value, apply};
+use crate::device::{Array, Device, Fold, MapKernel, Source};
+use crate::dtype::{Dtype, Float, Kind};
+use crate::error::{Error, Result};
+use crate::kernel::expr;
+use crate::shape::dims::{AxisSet, Dims};
+use crate::shape::sliding::Sliding;
+use crate::shape::{Images, Shape};
+use crate::tape::Tape;
+use crate::tensor::{Tensor, example, twins};
+
+/// The window of a pooling. Each pair is `[height, width]`, and output sizes round down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Pool2dOptions {
+    /// Its size.
+    pub kernel: [usize; 2],
+    /// The step between windows.
+    pub stride: [usize; 2],
+    /// On both sides; at most half the kernel.
+    pub padding: [usize; 2],
+}
+
+impl Pool2dOptions {
+    /// Windows of this size, side by side.
+    pub fn new(kernel: [usize; 2]) -> Self {
+        Self { kernel, stride: kernel, padding: [0; 2] }
+    }
+
+    /// Squares of this size, side by side.
+    pub fn square(size: usize) -> Self {
+        Self::new([size; 2])
+    }
+
+    /// With this [`stride`](Self#structfield.stride).
+    pub fn stride(self, stride: [usize; 2]) -> Self {
+        Self { stride, ..self }
+    }
+
+    /// With this [`padding`](Self#structfield.padding).
+    pub fn padding(self, padding: [usize; 2]) -> Self {
+        Self { padding, ..self }
+    }
+
+    fn sliding(self) -> Sliding {
+        Sliding { kernel: self.kernel, stride: self.stride, padding: self.padding, dilation: [1; 2] }
+    }
+}
+
+/// The axes of im2col's patches that run over one window.
+fn kernel_axes() -> AxisSet {
+    [2, 3].into_iter().collect()
+}
+
+fn pooled(call: &Call, sliding: Sliding) -> Result<Spec> {
+    let (op, images, Sliding { kernel, padding, .. }) = (call.name, call.operand(0), sliding);
+    let pooled = sliding.checked(op, images.dims())?.without(kernel_axes());
+    if (0..2).any(|side| padding[side] > kernel[side] / 2 || images.dims()[2 + side] == 0) {
+        let rule = format!("with kernel {kernel:?} and padding {padding:?} a window would hold only padding");
+        return Err(Error::invalid_shape(op, images.dims(), rule));
+    }
+    Ok(images.spec().with_dims(pooled))
+}
+
+pub(crate) fn avg_pool2d(images: &Value, options: Pool2dOptions) -> Result<Value> {
+    apply(AvgPool { sliding: options.sliding() }, [images])
+}
+
+pub(crate) fn max_pool2d(images: &Value, options: Pool2dOptions) -> Result<Value> {
+    let [maxima, _] = Call::new("max_pool2d", &mut [images.into()]).run(MaxPool { sliding: options.sliding() })?;
+    Ok(maxima)
+}
+
+#[derive(Debug)]
+struct AvgPool {
+    sliding: Sliding,
+}
+
+impl Op for AvgPool {
+    const COMPOSITE: bool = true;
+
+    fn name(&self) -> &'static str {
+        "avg_pool2d"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([pooled(call, self.sliding)?])
+    }
+
+    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
+        let (op, images) = (call.name, call.operand(0));
+        let patches = im2col(op, &images.widened(op)?, self.sliding, 0.0)?;
+        let means = Reduction { op, x: &patches, axes: kernel_axes() }.mean()?;
+        Ok(Some([means.without(op, kernel_axes())?.cast(op, images.kind())?]))
+    }
+}
+
+/// Its results are the maximum of each window, and the first position of that maximum within its plane.
+#[derive(Debug)]
+struct MaxPool {
+    sliding: Sliding,
+}
+
+impl Op<2> for MaxPool {
+    fn name(&self) -> &'static str {
+        "max_pool2d"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 2]> {
+        pooled(call, self.sliding).map(|maxima| [maxima, maxima.with_kind(Kind::I64)])
+    }
+
+    fn definition(&self, call: &Call) -> Result<Option<[Value; 2]>> {
+        let (op, images) = (call.name, call.operand(0));
+        let patches = im2col(op, images, self.sliding, f64::NEG_INFINITY)?.array;
+        let maxima = patches.reduced(op, kernel_axes(), Fold::Max, images.kind())?;
+        let places = first_places(op, &patches, &maxima, self.sliding, images.dims())?;
+        Ok(Some([Value::from(maxima).without(op, kernel_axes())?, Value::from(places).without(op, kernel_axes())?]))
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
+        Ok(call.operand(0).array.max_pool(call.name, self.sliding)?.map(Into::into))
+    }
+
+    fn saves(&self, _: &Call) -> Saves {
+        Saves::NOTHING.result(1)
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
+        let (op, images) = (pass.name, pass.gradient_spec(0).dims);
+        let planes = |dims: &Dims| Dims::from(&[dims[0], dims[1], dims[2] * dims[3]][..]);
+        let flat = |x: &Value| x.reshape(op, &planes(x.dims()));
+        let spread = flat(&gradient)?.scattered(op, 2, &flat(&pass.result(1))?.array, &planes(&images))?;
+        pass.give(0, spread.reshape(op, &images)?)
+    }
+}
+
+/// Where in its plane the first maximum of each patch lies.
+fn first_places(op: &'static str, patches: &Array, maxima: &Array, sliding: Sliding, images: &Dims) -> Result<Array> {
+    let plane = images[2] * images[3];
+    let compute = if plane < 1 << f32::MANTISSA_DIGITS { patches.kind().compute() } else { Kind::F64 };
+    let places = Value::from(Array::positions(op, patches.backend(), plane)?).cast(op, compute)?;
+    let places = places.reshape(op, &[1, 1, images[2], images[3]])?;
+    let places = im2col(op, &places, sliding, f64::INFINITY)?.array.copied_as(op, compute)?;
+    let program = &expr!(|x, max, place| (x.equal(max) | x.is_nan()).choose(place, f64::INFINITY)).program;
+    let search = MapKernel { op, program, compute, dims: patches.dims() };
+    search.reduce(&[patches, maxima, &places].map(Source::Array), maxima.dims(), Kind::I64, Fold::Min)
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    twins! {
+        /// The largest of each window of these images, or NaN if it has one. The first of a tie gets the gradient.
+        #[doc = example!(
+            "let x = dev.tensor([[[[1.0, 4.0], [3.0, 2.0]]]]);"
+            "assert_eq!(x.max_pool2d(shapewise::ops::Pool2dOptions::square(2)).to_vec(), [4.0]);"
+        )]
+        fn max_pool2d | try_max_pool2d(&self, options: Pool2dOptions) -> Tensor<S::Mapped<S::Channels>, E, D, T>
+        where [S: Images, E: Float] {
+            max_pool2d(&self.value, options)
+        }
+
+        /// The mean of each window of these images. Padding counts, as zeros.
+        #[doc = example!(
+            "let x = dev.tensor([[[[1.0, 4.0], [3.0, 2.0]]]]);"
+            "assert_eq!(x.avg_pool2d(shapewise::ops::Pool2dOptions::square(2)).to_vec(), [2.5]);"
+        )]
+        fn avg_pool2d | try_avg_pool2d(&self, options: Pool2dOptions) -> Tensor<S::Mapped<S::Channels>, E, D, T>
+        where [S: Images, E: Float] {
+            avg_pool2d(&self.value, options)
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Softmax and its logarithm. Half types compute in `f32` and round once.
+use super::reduce::Reduction;
+use super::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
+use crate::device::{Array, Device};
+use crate::dtype::{Dtype, Float};
+use crate::error::Result;
+use crate::kernel::expr;
+use crate::shape::dims::{self, AxisSet};
+use crate::shape::{Axis, Shape};
+use crate::tape::Tape;
+use crate::tensor::{Tensor, example, twins};
+
+pub(super) fn along(op: &'static str, x: &Value, axis: isize, log: bool) -> Result<Value> {
+    let (axis, last) = (dims::axis(op, x.dims(), axis)?, x.rank() - 1);
+    let rows = x.widened(op)?.swapped(axis, last);
+    apply_in(op, Softmax { log }, [&rows])?.swapped(axis, last).cast(op, x.kind())
+}
+
+/// Along the last axis of `f32` or `f64` rows.
+#[derive(Debug)]
+struct Softmax {
+    log: bool,
+}
+
+impl Op for Softmax {
+    fn name(&self) -> &'static str {
+        if self.log { "log_softmax" } else { "softmax" }
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([call.operand(0).spec()])
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        Ok(Some([call.operand(0).array.softmax(call.name, self.log)?]))
+    }
+
+    fn saves(&self, _: &Call) -> Saves {
+        Saves::NOTHING.result(0)
+    }
+
+    fn vjp(&self, pass: &mut Backward, [mut gradient]: [Value; 1]) -> Result<()> {
+        let (op, y) = (pass.name, pass.result(0));
+        let (kind, axes) = (y.kind(), AxisSet::one(y.rank() - 1));
+        let (total, formula) = if self.log {
+            (Reduction { op, x: &gradient, axes }.sum_as(kind)?, expr!(|g, y, total| g - y.exp() * total))
+        } else {
+            let weighted = Elementwise::new(op, expr!(|g, y| g * y), kind);
+            (weighted.summed(&[(&gradient).into(), (&y).into()], axes)?, expr!(|g, y, total| (g - total) * y))
+        };
+        let args = &mut [Arg::Spare(&mut gradient), (&y).into(), (&total).into()];
+        pass.give(0, Elementwise::new(op, formula, kind).run(args)?)
+    }
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    twins! {
+        /// Probabilities in proportion to `e^x` along axis `A`. A row that holds NaN, or only `-inf`, is all NaN.
+        #[doc = example!("assert_eq!(dev.tensor([[1000.0, 1000.0]]).softmax::<-1>().array(), [[0.5, 0.5]]);")]
+        fn softmax | try_softmax[const A: isize](&self) -> Self where [S: Axis<A>, E: Float] {
+            self.value.softmax("softmax", A, false)
+        }
+
+        /// [`softmax`](Self::softmax) along an axis chosen at run time.
+        #[doc = example!("assert_eq!(dev.tensor([[3.0], [3.0]]).softmax_along(0).array(), [[0.5], [0.5]]);")]
+        fn softmax_along | try_softmax_along(&self, axis: isize) -> Self where [E: Float] {
+            self.value.softmax("softmax", axis, false)
+        }
+
+        /// The logarithm of [`softmax`](Self::softmax), which stays finite where that underflows.
+        #[doc = example!("assert_eq!(dev.tensor([0.0, 1000.0]).log_softmax::<0>().array(), [-1000.0, 0.0]);")]
+        fn log_softmax | try_log_softmax[const A: isize](&self) -> Self where [S: Axis<A>, E: Float] {
+            self.value.softmax("log_softmax", A, true)
+        }
+
+        /// [`log_softmax`](Self::log_softmax) along an axis chosen at run time.
+        #[doc = example!("assert_eq!(dev.tensor([0.0, 1000.0]).log_softmax_along(-1).array(), [-1000.0, 0.0]);")]
+        fn log_softmax_along | try_log_softmax_along(&self, axis: isize) -> Self where [E: Float] {
+            self.value.softmax("log_softmax", axis, true)
+        }
+    }
+}
