@@ -41,6 +41,12 @@ def fit(function: Function, low: float, high: float, terms: int) -> list[mpf]:
     return list(mp.lu_solve(powers, mp.matrix([function(node) for node in nodes])))
 
 
+def normal_tail(u: mpf) -> mpf:
+    """The normal distribution's upper tail at x, times (x + 4) exp(x^2 / 2), where u = (x - 4) / (x + 4)."""
+    x = 4 * (1 + u) / (1 - u)
+    return mp.ncdf(-x) * (x + 4) * mp.exp(x**2 / 2)
+
+
 def tables(single: bool) -> dict[str, list[mpf]]:
     def pick(for_f32: int, for_f64: int) -> int:
         return for_f32 if single else for_f64
@@ -55,6 +61,7 @@ def tables(single: bool) -> dict[str, list[mpf]]:
         "COS": fit(lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, 0, 0.62, pick(4, 7)),
         "ERF_NEAR": fit(lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, 0, 1, pick(7, 13)),
         "ERF_FAR": fit(lambda t: mp.ln(mp.erfc(t + 1)), 0, erf_limit - 1, pick(10, 27)),
+        "NORMAL_TAIL": fit(normal_tail, -1, 0.6 if single else 0.82, pick(10, 23)),
     }
 
 

@@ -48,7 +48,9 @@ primitives! {
         // The base is replaced only where 0 * inf would form. Choosing 0 for every b = 0 would lose d2y / da db.
         let flat_in_a = b.equal(0) & !(1.0 / a).is_finite();
         let flat_in_b = a.equal(0) & b.greater_equal(0);
-        [b * flat_in_a.choose(1, a).pow(b - 1.0), y * flat_in_b.choose(1, a).ln()]
+        // An infinite argument that takes the power to 0, as in inf^-1 and 0.5^inf, takes its slopes there too.
+        let vanishes = ((a.abs() - 1.0) * b).equal(f64::NEG_INFINITY);
+        [b * flat_in_a.choose(1, a).pow(b - 1.0), y * flat_in_b.choose(1, a).ln()].map(|slope| vanishes.choose(0, slope))
     };
     /// The larger, or NaN if either is. A tie splits the gradient evenly.
     MaximumOp maximum Maximum: |a, b, _| [share_unless_below(a, b), share_unless_below(b, a)];
@@ -62,7 +64,8 @@ fn share_unless_below<'g>(a: Var<'g>, b: Var<'g>) -> Var<'g> {
 
 binary_op!(
     /// `a` if it is positive, else `a * b`.
-    LeakyReluOp leaky_relu: |x, slope| x.greater(0).choose(x, x * slope),
+    // A slope of 0 takes -inf to 0, as it does every other negative number.
+    LeakyReluOp leaky_relu: |x, slope| x.greater(0).choose(x, slope.equal(0).choose(x.maximum(-1), x) * slope),
     |x, slope, _| [x.greater(0).choose(1, slope), x.greater(0).choose(0, x)]
 );
 

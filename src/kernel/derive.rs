@@ -4,41 +4,41 @@ use super::{Cond, Var, binary, unary};
 
 /// The derivative of `y` by each of `xs`.
 pub(super) fn partials<'g, const N: usize>(y: Var<'g>, xs: [Var<'g>; N]) -> [Var<'g>; N] {
-    let all = pull_back(y, y.constant(1), &xs);
+    let all = vjp(y, y.constant(1), &xs);
     std::array::from_fn(|i| all[i])
 }
 
-/// `cotangent * dy/dx` for each of `xs`, by one sweep from `y` down.
-pub(super) fn pull_back<'g>(y: Var<'g>, cotangent: Var<'g>, xs: &[Var<'g>]) -> Vec<Var<'g>> {
+/// The vector-Jacobian product: `cotangent * dy/dx` for each of `xs`, by one sweep from `y` down.
+pub(super) fn vjp<'g>(y: Var<'g>, cotangent: Var<'g>, xs: &[Var<'g>]) -> Vec<Var<'g>> {
     let first = xs.iter().map(|x| x.id).min().unwrap_or(Id::MAX);
     let index = |id: Id| id.checked_sub(first).map(|index| index as usize);
-    let mut sums: Vec<Option<Var>> = vec![None; index(y.id).map_or(0, |last| last + 1)];
+    let mut sums: Vec<Option<Cotangent>> = vec![None; index(y.id).map_or(0, |last| last + 1)];
     if let Some(last) = sums.last_mut() {
-        *last = Some(cotangent);
+        *last = Some(Cotangent { value: cotangent, mask: None });
     }
     for at in (0..sums.len()).rev() {
         let Some(sum) = sums[at] else { continue };
         for (arg, share) in shares(y.at(first + at as Id), sum).into_iter().flatten() {
             if let Some(slot) = index(arg) {
-                sums[slot] = Some(sums[slot].map_or(share, |earlier| earlier + share));
+                sums[slot] = Some(sums[slot].map_or(share, |earlier| earlier.plus(share)));
             }
         }
     }
     let sum_of = |x: &Var| *sums.get(index(x.id)?)?;
-    xs.iter().map(|x| sum_of(x).unwrap_or_else(|| y.constant(0))).collect()
+    xs.iter().map(|x| sum_of(x).map_or_else(|| y.constant(0), Cotangent::masked)).collect()
 }
 
 impl<'g> Var<'g> {
     /// The derivative of this value along a direction, given each `(x, dx)`. It reads no `dx` whose slope is 0.
     pub(crate) fn tangent(self, direction: impl Iterator<Item = (Self, Self)>) -> Self {
-        let terms = direction.map(|(x, dx)| pull_back(self, dx, &[x])[0]);
+        let terms = direction.map(|(x, dx)| vjp(self, dx, &[x])[0]);
         terms.filter(|term| term.as_constant() != Some(0.0)).reduce(|a, b| a + b).unwrap_or_else(|| self.constant(0))
     }
 }
 
 /// What each argument of `y` receives of the cotangent `g`.
-fn shares<'g>(y: Var<'g>, g: Var<'g>) -> [Option<(Id, Var<'g>)>; 2] {
-    let share = |arg: Id, slope: Var<'g>| Some((arg, chain(g, slope)?));
+fn shares<'g>(y: Var<'g>, g: Cotangent<'g>) -> [Option<(Id, Cotangent<'g>)>; 2] {
+    let share = |arg: Id, slope: Var<'g>| Some((arg, g.times(slope)?));
     match y.node() {
         Node::Input(_) | Node::Constant(_) | Node::Missing(_) => [None, None],
         Node::Alias(of) => [Some((of, g)), None],
@@ -46,9 +46,8 @@ fn shares<'g>(y: Var<'g>, g: Var<'g>) -> [Option<(Id, Var<'g>)>; 2] {
             let stated = y.graph.borrow().stated[index];
             [0, 1].map(|i| share(stated.args[i]?, y.at(stated.derivatives[i])))
         }
-        Node::Apply(Prim::Choose, [mask, yes, no]) => {
-            let mask = Cond(y.at(mask));
-            [Some((yes, mask.choose(g, 0))), Some((no, mask.choose(0, g)))]
+        Node::Apply(Prim::Choose, [condition, yes, no]) => {
+            [(yes, true), (no, false)].map(|(side, holds)| Some((side, g.only_where(Mask { condition, holds }))))
         }
         Node::Apply(prim, [a, b, _]) => {
             if let Some(slope) = unary::derivative_of(prim, y.at(a), y) {
@@ -62,19 +61,73 @@ fn shares<'g>(y: Var<'g>, g: Var<'g>) -> [Option<(Id, Var<'g>)>; 2] {
     }
 }
 
-/// `g * slope`, or nothing if the slope is 0. Where a slope is 0 by choice, an infinite `g` must not make it NaN.
-fn chain<'g>(g: Var<'g>, slope: Var<'g>) -> Option<Var<'g>> {
-    let is = |id: Id, value: f64| g.at(id).as_constant() == Some(value);
-    Some(match slope.node() {
-        _ if is(slope.id, 0.0) => return None,
-        _ if is(slope.id, 1.0) => g,
-        _ if is(slope.id, -1.0) => -g,
-        _ if is(g.id, 1.0) => slope,
-        Node::Apply(Prim::Div, [one, divisor, _]) if is(one, 1.0) => g / g.at(divisor),
-        Node::Apply(Prim::Choose, [mask, yes, no]) if is(yes, 0.0) || is(no, 0.0) => {
-            let [yes, no] = [yes, no].map(|side| chain(g, g.at(side)).unwrap_or_else(|| g.constant(0)));
-            Cond(g.at(mask)).choose(yes, no)
+/// The positions where a condition holds, or those where it does not.
+#[derive(Clone, Copy, PartialEq)]
+struct Mask {
+    condition: Id,
+    holds: bool,
+}
+
+/// `value` within `mask`, and 0 elsewhere. The mask is applied last, after every slope: a side that `choose` did not
+/// take may have an infinite or NaN slope, and 0 times that would be NaN.
+#[derive(Clone, Copy)]
+struct Cotangent<'g> {
+    value: Var<'g>,
+    mask: Option<Mask>,
+}
+
+impl<'g> Cotangent<'g> {
+    fn within(value: Var<'g>, condition: Cond<'g>) -> Self {
+        Self { value, mask: Some(Mask { condition: condition.0.id, holds: true }) }
+    }
+
+    fn condition(self, mask: Mask) -> Cond<'g> {
+        let condition = Cond(self.value.at(mask.condition));
+        if mask.holds { condition } else { !condition }
+    }
+
+    /// `value` within the mask, and `elsewhere` outside it.
+    fn or(self, elsewhere: Var<'g>) -> Var<'g> {
+        let Some(Mask { condition, holds }) = self.mask else { return self.value };
+        let (yes, no) = if holds { (self.value, elsewhere) } else { (elsewhere, self.value) };
+        Cond(self.value.at(condition)).choose(yes, no)
+    }
+
+    fn masked(self) -> Var<'g> {
+        if self.mask.is_some() { self.or(self.value.constant(0)) } else { self.value }
+    }
+
+    fn only_where(self, mask: Mask) -> Self {
+        match self.mask {
+            Some(own) if own != mask => Self::within(self.value, self.condition(own) & self.condition(mask)),
+            _ => Self { mask: Some(mask), ..self },
         }
-        _ => g * slope,
-    })
+    }
+
+    fn plus(self, other: Self) -> Self {
+        match (self.mask, other.mask) {
+            (a, b) if a == b => Self { value: self.value + other.value, ..self },
+            (Some(a), Some(b)) if a.condition == b.condition => Self { value: self.or(other.value), mask: None },
+            (Some(a), Some(b)) => Self::within(self.masked() + other.masked(), self.condition(a) | self.condition(b)),
+            _ => Self { value: self.masked() + other.masked(), mask: None },
+        }
+    }
+
+    /// The chain rule. It gives nothing if the slope is 0, and a slope that is 0 by choice joins the mask.
+    fn times(self, slope: Var<'g>) -> Option<Self> {
+        let (g, is) = (self.value, |id: Id, value: f64| slope.at(id).as_constant() == Some(value));
+        let value = match slope.node() {
+            _ if is(slope.id, 0.0) => return None,
+            _ if is(slope.id, 1.0) => g,
+            _ if is(slope.id, -1.0) => -g,
+            Node::Apply(Prim::Choose, [condition, yes, no]) if is(yes, 0.0) || is(no, 0.0) => {
+                let holds = is(no, 0.0);
+                return self.only_where(Mask { condition, holds }).times(slope.at(if holds { yes } else { no }));
+            }
+            _ if is(g.id, 1.0) => slope,
+            Node::Apply(Prim::Div, [one, divisor, _]) if is(one, 1.0) => g / g.at(divisor),
+            _ => g * slope,
+        };
+        Some(Self { value, ..self })
+    }
 }

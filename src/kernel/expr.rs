@@ -1,5 +1,5 @@
 //! A finished formula: ready to run, and able to give its gradient as another.
-use super::derive::pull_back;
+use super::derive::vjp;
 use super::graph::{Graph, Id, Node};
 use super::{Program, Var};
 use std::cell::RefCell;
@@ -68,7 +68,7 @@ impl Expr {
         let graph = RefCell::new(self.graph.clone());
         let vars = input_vars(&graph, inputs + 1);
         let xs: Vec<_> = (0..inputs).filter(|i| wanted >> i & 1 == 1).map(|i| vars[i]).collect();
-        let gradients = pull_back(Var::new(&graph, self.outputs[0]), vars[inputs], &xs);
+        let gradients = vjp(Var::new(&graph, self.outputs[0]), vars[inputs], &xs);
         let outputs = gradients.iter().map(|gradient| gradient.id).collect();
         Self::finish(graph.into_inner(), inputs + 1, outputs)
     }

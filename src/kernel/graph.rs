@@ -1,6 +1,6 @@
 //! The nodes of a formula. Equal nodes are one node, so a value used many times is computed once.
+use foldhash::fast::FixedState;
 use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
 
 pub(super) type Id = u32;
 
@@ -22,6 +22,7 @@ pub enum Prim {
     Tanh,
     Sigmoid,
     Erf,
+    NormalCdf,
     Add,
     Sub,
     Mul,
@@ -41,7 +42,7 @@ impl Prim {
     pub(crate) const ALL: [Self; Self::Choose as usize + 1] = {
         use Prim::*;
         [
-            Neg, Abs, Sqrt, Floor, Ceil, Round, Exp, Expm1, Ln, Ln1p, Sin, Cos, Tanh, Sigmoid, Erf,
+            Neg, Abs, Sqrt, Floor, Ceil, Round, Exp, Expm1, Ln, Ln1p, Sin, Cos, Tanh, Sigmoid, Erf, NormalCdf,
             Add, Sub, Mul, Div, Pow, Maximum, Minimum, Equal, NotEqual, Less, LessEqual, Choose,
         ]
     };
@@ -78,7 +79,8 @@ pub(super) struct Graph {
     pub(super) stated: Vec<Stated>,
     /// The `Stated` nodes whose derivatives are being built, outermost first.
     pub(super) expanding: Vec<Id>,
-    known: HashMap<Node, Id, BuildHasherDefault<WordHasher>>,
+    /// `fuse` builds a graph on every call, and the default hasher would be most of that cost.
+    known: HashMap<Node, Id, FixedState>,
 }
 
 impl Graph {
@@ -103,22 +105,5 @@ impl Graph {
             Node::Stated(index) => Some([self.stated[index].value; 3]),
             Node::Input(_) | Node::Constant(_) | Node::Missing(_) => None,
         }
-    }
-}
-
-/// `fuse` builds a graph on every call, and SipHash would be most of that cost.
-#[derive(Default)]
-struct WordHasher(u64);
-
-impl Hasher for WordHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        for chunk in bytes.chunks(8) {
-            let word = chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
-            self.0 = (self.0 ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26);
-        }
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
     }
 }

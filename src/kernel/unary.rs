@@ -32,6 +32,7 @@ macro_rules! primitives {
         pub(super) fn derivative_of<'g>(prim: Prim, x: Var<'g>, y: Var<'g>) -> Option<Var<'g>> {
             match prim {
                 Prim::Neg => Some(NegOp.derivative(x, y)),
+                Prim::NormalCdf => Some(normal_density(x)),
                 $(Prim::$prim => Some($Op.derivative(x, y)),)*
                 _ => None,
             }
@@ -79,12 +80,11 @@ primitives! {
     /// The cosine of radians.
     CosOp cos Cos: |x, _| -x.sin();
     /// The hyperbolic tangent.
-    // Equal to 1 - y^2, but that form loses every digit once y rounds to 1. So would y (1 - y) below.
-    TanhOp tanh Tanh: |x, _| (x * 2.0).sigmoid() * (x * -2.0).sigmoid() * 4.0;
+    TanhOp tanh Tanh: |x, _| (x * 2.0).apply(SigmoidSlope) * 4.0;
     /// `1 / (1 + e^-x)`.
-    SigmoidOp sigmoid Sigmoid: |x, y| y * (-x).sigmoid();
+    SigmoidOp sigmoid Sigmoid: |x, _| x.apply(SigmoidSlope);
     /// The error function.
-    ErfOp erf Erf: |x, _| (-x * x).exp() * FRAC_2_SQRT_PI;
+    ErfOp erf Erf: |x, _| (-unsaturated(x).square()).exp() * FRAC_2_SQRT_PI;
 }
 
 composites! {
@@ -99,14 +99,63 @@ composites! {
     /// `max(x, 0)`. Its derivative at 0 is 0.
     ReluOp relu: |x| x.maximum(0), |x, _| x.less_equal(0).choose(0, 1);
     /// `x` times the standard normal distribution function of `x`.
-    GeluOp gelu: |x| x * 0.5 * ((x * FRAC_1_SQRT_2).erf() + 1.0);
+    // Not x (1 + erf(x / sqrt(2))) / 2, which cancels for negative x.
+    GeluOp gelu: |x| x.maximum(-SATURATED) * normal_cdf(x), |x, _| {
+        let x = unsaturated(x);
+        normal_cdf(x) + x * normal_density(x)
+    };
     /// The tanh approximation of `gelu`.
     // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
-    GeluTanhOp gelu_tanh: |x| x * (x * (x * x * (0.044715 * SQRT_8_OVER_PI) + SQRT_8_OVER_PI)).sigmoid();
+    GeluTanhOp gelu_tanh: |x| x.maximum(-SATURATED) * gelu_logit(x).sigmoid(), |x, _| {
+        let x = unsaturated(x);
+        let logit_slope = x * x * (3.0 * GELU_CUBIC) + SQRT_8_OVER_PI;
+        gelu_logit(x).sigmoid() + x * logit_slope * gelu_logit(x).apply(SigmoidSlope)
+    };
     /// `x * sigmoid(x)`.
-    SiluOp silu: |x| x * x.sigmoid();
+    SiluOp silu: |x| x.maximum(-SATURATED) * x.sigmoid(), |x, _| {
+        let x = unsaturated(x);
+        x.sigmoid() + x * x.apply(SigmoidSlope)
+    };
     /// `ln(1 + e^x)`, which does not overflow.
     SoftplusOp softplus: |x| x.maximum(0) + (-x.abs()).exp().ln_1p(), |x, _| x.sigmoid();
 }
 
 const SQRT_8_OVER_PI: f64 = FRAC_2_SQRT_PI / FRAC_1_SQRT_2;
+const GELU_CUBIC: f64 = 0.044715 * SQRT_8_OVER_PI;
+
+/// Beyond this, `e^-|x|` is 0 in every float type, and so is any tail that falls faster.
+const SATURATED: f64 = 800.0;
+
+/// `x` within [`SATURATED`], so that a power of it times a tail that has reached 0 is 0, and not `inf * 0`.
+fn unsaturated(x: Var) -> Var {
+    x.maximum(-SATURATED).minimum(SATURATED)
+}
+
+fn normal_cdf(x: Var) -> Var {
+    x.unary(Prim::NormalCdf)
+}
+
+fn normal_density(x: Var) -> Var {
+    (x.square() * -0.5).exp() * (SQRT_8_OVER_PI / 4.0)
+}
+
+/// What `gelu_tanh` takes the sigmoid of.
+fn gelu_logit(x: Var) -> Var {
+    x * (x * x * GELU_CUBIC + SQRT_8_OVER_PI)
+}
+
+/// The derivative of the sigmoid `s`.
+struct SigmoidSlope;
+
+impl UnaryOp for SigmoidSlope {
+    const NAME: &str = "sigmoid";
+    // Equal to s (1 - s), but that form loses every digit once s rounds to 1.
+    fn formula<'g>(&self, x: Var<'g>) -> Var<'g> {
+        let tail = (-x.abs()).exp();
+        tail / ((tail + 1.0) * (tail + 1.0))
+    }
+    // Equal to y (1 - 2 s), which cancels near 0.
+    fn derivative<'g>(&self, x: Var<'g>, y: Var<'g>) -> Var<'g> {
+        y * (x * -0.5).tanh()
+    }
+}

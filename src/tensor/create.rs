@@ -66,14 +66,17 @@ pub trait Create: Device {
             Array::full("full_of", self.backend(), &sizes(shape), E::KIND, value.to_number())
         }
 
-        /// `start`, `start + step` and so on, short of `stop`. As in NumPy there are `ceil((stop - start) / step)`;
-        /// for a fractional step, [`linspace`](Self::linspace) is safer.
-        #[doc = example!("assert_eq!(dev.arange(5, 0, -2).to_vec(), [5, 3, 1]);")]
+        /// `start`, `start + step` and so on, always short of `stop`. There are `ceil((stop - start) / step)`, less a
+        /// last one that only the rounding of a fractional step keeps from `stop`.
+        #[doc = example!(
+            "assert_eq!(dev.arange(5, 0, -2).to_vec(), [5, 3, 1]);"
+            "assert_eq!(dev.arange(0f32, 1.0, 0.01).len(), 100);"
+        )]
         fn arange | try_arange[E: Num](&self, start: E, stop: E, step: E) -> Tensor<(usize,), E, Self> {
             arange(self.backend(), E::KIND, [start, stop, step].map(E::to_number))
         }
 
-        /// `count` evenly spaced numbers, the first being `start` and the last `stop`.
+        /// `count` evenly spaced numbers, the first being `start` and the last `stop`. Both must be finite.
         #[doc = example!("assert_eq!(dev.linspace(0.0, 1.0, Const::<3>).array(), [0.0, 0.5, 1.0]);")]
         fn linspace | try_linspace[N: Dim, E: Float](&self, start: E, stop: E, count: N) -> Tensor<(N,), E, Self> {
             linspace(self.backend(), E::KIND, start.cast(), stop.cast(), count.size())
@@ -168,15 +171,42 @@ fn arange(backend: &Backend, kind: Kind, numbers: [Number; 3]) -> Result<Array> 
         return Err(Error::argument("arange", reason));
     }
     if kind.is_float() {
-        let dims = sizes((((stop - start) / step).ceil() as usize,));
-        return numbered("arange", backend, &dims, kind, &|i| Number::Float(start + i as f64 * step));
+        return float_range(backend, kind, start, stop, step);
     }
     let [start, stop, step] = numbers.map(|number| i128::from(i64::from_number(number)));
     let len = ((stop - start + step - step.signum()) / step).clamp(0, usize::MAX as i128) as usize;
     numbered("arange", backend, &sizes((len,)), kind, &|i| Number::Int((start + i as i128 * step) as i64))
 }
 
+fn float_range(backend: &Backend, kind: Kind, start: f64, stop: f64, step: f64) -> Result<Array> {
+    // In halves if the distance overflows, which the elements do not.
+    let unit = if (stop - start).is_finite() { 1.0 } else { 2.0 };
+    let at = |i: usize| (start / unit + i as f64 * (step / unit)) * unit;
+    let is_short = |i: usize| (stop - with_kind!(kind, E => E::from_f64(at(i)).cast::<f64>())) * step.signum() > 0.0;
+    let mut len = (((stop / unit - start / unit) / step * unit).ceil() as usize).max(is_short(0).into());
+
+    if let last @ 1.. = len.saturating_sub(1) {
+        // The caller's three numbers were each rounded to `kind`, by up to half the gap between its floats.
+        let rounding = |x: f64| x.abs().log2().floor().exp2() * kind.epsilon() / 2.0;
+        let doubt = rounding(start) + rounding(stop) + last as f64 * rounding(step);
+        let shortfall = (stop - at(last)) / step;
+        let meant_as_stop = step.fract() != 0.0 && shortfall <= (doubt / step.abs()).min(1.0 / 64.0);
+        len -= usize::from(meant_as_stop || (shortfall < 1.0 && !is_short(last)));
+    }
+
+    // A type too coarse for the step repeats values. The last ones then repeat the nearest that is short of `stop`.
+    let (mut short, mut beyond) = (0, len);
+    while beyond - short > 1 {
+        let middle = short.midpoint(beyond);
+        if is_short(middle) { short = middle } else { beyond = middle }
+    }
+    numbered("arange", backend, &sizes((len,)), kind, &|i| Number::Float(at(i.min(short))))
+}
+
 fn linspace(backend: &Backend, kind: Kind, start: f64, stop: f64, count: usize) -> Result<Array> {
+    if !start.is_finite() || !stop.is_finite() {
+        return Err(Error::argument("linspace", format!("from {start} to {stop}; both ends must be finite")));
+    }
     let gaps = count.saturating_sub(1).max(1) as f64;
     let step = if (stop - start).is_finite() { (stop - start) / gaps } else { stop / gaps - start / gaps };
     // Each half counts from its own end, so that both ends are exact.

@@ -39,6 +39,16 @@ pub(super) trait Arith: Dtype {
         *self = sum;
     }
 
+    /// As [`add_exactly`](Self::add_exactly), but `self` stays the nearest number to the whole sum. So it needs no
+    /// [`restore`](Self::restore), and `lost` stays too small to round in its turn.
+    #[inline(always)]
+    fn add_compensated(&mut self, lost: &mut Self, x: Self) {
+        self.add_exactly(lost, x);
+        let error = if lost.is_finite() { *lost } else { Self::ZERO };
+        let sum = self.add(error);
+        (*self, *lost) = (sum, error.sub(sum.sub(*self)));
+    }
+
     /// Ends a run of [`add_exactly`](Self::add_exactly). After an overflow `lost` is NaN, and means nothing.
     #[inline(always)]
     fn restore(self, lost: Self) -> Self {

@@ -3,7 +3,12 @@ use super::arith::{Arith, with_compute, with_width};
 use super::{Kernels, team};
 use crate::device::Array;
 use crate::device::primitives::{Around, Picks};
+use crate::error::{Error, Result};
+use foldhash::fast::FixedState;
+use std::collections::HashMap;
 use std::ops::Range;
+use std::slice;
+use std::sync::OnceLock;
 
 /// # Safety
 /// That of [`Primitives::gather`](crate::device::primitives::Primitives::gather).
@@ -22,26 +27,104 @@ pub(super) unsafe fn gather(cpu: &Kernels, table: &Array, picks: &Picks, out: &A
 
 /// # Safety
 /// That of [`Primitives::scatter_add`](crate::device::primitives::Primitives::scatter_add).
-pub(super) unsafe fn scatter_add(cpu: &Kernels, x: &Array, picks: &Picks, out: &Array) {
+pub(super) unsafe fn scatter_add(cpu: &Kernels, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
     // Indices may repeat, so tasks divide the other two axes and never the indexed one.
     const COLUMNS: usize = 256;
     let Around { outer, inner, .. } = picks.table;
-    let strips = inner.div_ceil(COLUMNS);
+    let (strips, failure) = (inner.div_ceil(COLUMNS), OnceLock::new());
     team::split(cpu.threads(), outer * strips, picks.count * (inner.min(COLUMNS) + 8), |tasks| {
-        // Where a strip is whole rows, neighbouring tasks make one run of them.
-        let step = if strips == 1 { tasks.len() } else { 1 };
-        for task in tasks.step_by(step) {
-            let (first_row, first_col) = (task / strips * picks.count, task % strips * COLUMNS);
-            let (rows, cols) = (first_row..first_row + step * picks.count, first_col..inner.min(first_col + COLUMNS));
-            with_compute!(out.kind(), C => {
-                let (x, out) = (x.address().cast::<C>(), out.address().cast::<C>());
-                // SAFETY: the runs lie within `x` and within this task's strip of `out`.
-                unsafe { each_run(picks, rows, cols, |at, row, len| {
-                    (0..len).for_each(|j| *out.add(at + j) = Arith::add(*out.add(at + j), *x.add(row + j)));
-                }) }
-            });
-        }
+        let mut strips = tasks.map(|task| (task / strips, task % strips * COLUMNS));
+        let done = with_compute!(out.kind(), C => {
+            let mut errors = RoundingErrors::<C>::default();
+            // SAFETY: each strip lies within both arrays, whose type is `C`, and belongs to this task alone.
+            strips.try_for_each(|(block, col)| unsafe { scatter_strip(x, picks, out, block, col..inner.min(col + COLUMNS), &mut errors) })
+        });
+        _ = done.map_err(|error| failure.set(error));
     });
+    failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// Adds the columns `cols` of `x[block]` to `out[block]`, with compensated sums.
+/// # Safety
+/// That of [`scatter_add`], for arrays of type `C` that have this block and these columns. No other thread uses those.
+unsafe fn scatter_strip<C: Arith>(
+    x: &Array,
+    picks: &Picks,
+    out: &Array,
+    block: usize,
+    cols: Range<usize>,
+    errors: &mut RoundingErrors<C>,
+) -> Result<()> {
+    let (x, out, mut status) = (x.address().cast::<C>(), out.address().cast::<C>(), Ok(()));
+    let Around { len, inner, .. } = picks.table;
+    let (start, width) = (block * len * inner + cols.start, cols.len());
+    errors.restart(len * width, picks.count * width);
+    // SAFETY: each run lies within `x` and within this strip of `out`, and the two arrays do not overlap.
+    unsafe {
+        each_run(
+            picks,
+            block * picks.count..(block + 1) * picks.count,
+            cols,
+            #[inline(always)]
+            |at, row, len| {
+                let (totals, terms) =
+                    (slice::from_raw_parts_mut(out.add(at), len), slice::from_raw_parts(x.add(row), len));
+                // Adding to zero loses nothing, and in the gradient of a lookup most additions are the first to their place.
+                if !C::KIND.is_float() || totals.iter().fold(true, |all, &total| all & (total == C::ZERO)) {
+                    return totals.iter_mut().zip(terms).for_each(|(total, &term)| *total = total.add(term));
+                }
+                let place =
+                    if width == inner { at - start } else { (at - start) / inner * width + (at - start) % inner };
+                match errors.of(place, len) {
+                    Ok(lost) => (0..len).for_each(|j| totals[j].add_compensated(&mut lost[j], terms[j])),
+                    Err(error) => status = Err(error),
+                }
+            },
+        );
+    }
+    status
+}
+
+/// What rounding has taken from the totals of one strip of a table. Its size follows the number of terms, and not
+/// that of the table.
+#[derive(Default)]
+struct RoundingErrors<C> {
+    lost: Vec<C>,
+    /// The elements of the strip, if it is small enough for `lost` to have one for each.
+    mirrored: Option<usize>,
+    /// Otherwise, where in `lost` each run of totals has its errors, by the run's place in the strip.
+    starts: HashMap<usize, usize, FixedState>,
+}
+
+impl<C: Arith> RoundingErrors<C> {
+    fn restart(&mut self, totals: usize, terms: usize) {
+        self.lost.clear();
+        self.starts.clear();
+        self.mirrored = (totals <= terms.saturating_mul(8)).then_some(totals);
+    }
+
+    /// The errors of the `len` totals from `place` on. Runs are equal or disjoint.
+    #[inline(always)]
+    fn of(&mut self, place: usize, len: usize) -> Result<&mut [C]> {
+        let start = match self.mirrored {
+            Some(_) => place,
+            None => {
+                self.starts.try_reserve(1).map_err(|_| no_room(self.starts.len() * 4 * size_of::<usize>()))?;
+                *self.starts.entry(place).or_insert(self.lost.len())
+            }
+        };
+        if start >= self.lost.len() {
+            let needed = self.mirrored.unwrap_or(start + len);
+            self.lost.try_reserve(needed - self.lost.len()).map_err(|_| no_room(needed * size_of::<C>()))?;
+            self.lost.resize(needed, C::ZERO);
+        }
+        Ok(&mut self.lost[start..start + len])
+    }
+}
+
+#[cold]
+fn no_room(bytes: usize) -> Error {
+    Error::OutOfMemory { op: "scatter_add", shape: vec![bytes], bytes }
 }
 
 /// Calls `visit` with the position in the table, the position in the picked array, and the length of each run of

@@ -258,6 +258,7 @@ fn float_kernel<S: Simd, C: Real>(prim: Prim) -> Option<Kernel> {
         Prim::Tanh => vectorwise!(|x| math::tanh(x)),
         Prim::Sigmoid => vectorwise!(|x| math::sigmoid(x)),
         Prim::Erf => vectorwise!(|x| math::erf(x)),
+        Prim::NormalCdf => vectorwise!(|x| math::normal_cdf(x)),
         Prim::Div => lanewise!(C, |a, b| a / b),
         Prim::Pow => power::<S, C>,
         _ => return common_kernel::<S, C>(prim),
@@ -322,7 +323,7 @@ fn integer_power<C: Arith>(mut base: C, exponent: C) -> C {
 pub(super) fn cost(prim: Prim) -> usize {
     match prim {
         Prim::Pow => 32,
-        Prim::Ln1p | Prim::Sin | Prim::Cos | Prim::Erf => 8,
+        Prim::Ln1p | Prim::Sin | Prim::Cos | Prim::Erf | Prim::NormalCdf => 8,
         Prim::Exp | Prim::Expm1 | Prim::Ln | Prim::Tanh | Prim::Sigmoid => 4,
         Prim::Div | Prim::Sqrt => 2,
         _ => 1,

@@ -13,9 +13,37 @@ use fearless_simd::{Level, dispatch};
 /// Multiply-adds that take as long as one element of the cheapest map.
 pub(super) const PRODUCTS_PER_ELEMENT: usize = 16;
 
+/// The most terms that are left to `gemm`, which may add them one by one.
+const MAX_TERMS: usize = 4096;
+
+/// A long inner axis is summed pairwise, so that the error does not grow with its length.
 /// # Safety
 /// That of [`Primitives::matmul`](crate::device::primitives::Primitives::matmul).
 pub(super) unsafe fn run(cpu: &Kernels, a: &Array, b: &Array, out: &Array) -> Result<()> {
+    let (rank, k) = (out.dims().len(), a.dims()[a.dims().len() - 1]);
+    if k <= MAX_TERMS || !out.kind().is_float() {
+        // SAFETY: the contract is this function's own.
+        return unsafe { by_blocks(cpu, a, b, out) };
+    }
+    let second = out.uninit_like("matmul", out.backend())?;
+    for (terms, sums) in [(0..k / 2, out), (k / 2..k, &second)] {
+        let part = |x: &Array, axis| x.view(x.layout().sliced(axis, terms.start, terms.len(), 1));
+        // SAFETY: the parts have the same terms, of which there are some, and `second` is a new array like `out`.
+        unsafe { run(cpu, &part(a, rank - 1), &part(b, rank - 2), sums)? };
+    }
+    team::split(cpu.threads(), out.len(), 1, |range| {
+        with_compute!(out.kind(), C => {
+            let (sum, more) = (out.address().cast::<C>(), second.address().cast::<C>());
+            // SAFETY: both arrays are dense and written, and no other task has this range.
+            range.for_each(|i| unsafe { *sum.add(i) = Arith::add(*sum.add(i), *more.add(i)) });
+        })
+    });
+    Ok(())
+}
+
+/// # Safety
+/// That of [`run`].
+unsafe fn by_blocks(cpu: &Kernels, a: &Array, b: &Array, out: &Array) -> Result<()> {
     let rank = out.dims().len();
     let (whole, k) = (Extent { rows: out.dims()[rank - 2], cols: out.dims()[rank - 1] }, a.dims()[rank - 1]);
     let batches = out.len() / whole.len();

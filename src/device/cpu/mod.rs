@@ -284,7 +284,6 @@ impl Primitives for Kernels {
 
     unsafe fn scatter_add(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
-        unsafe { index::scatter_add(self, x, picks, out) };
-        Ok(())
+        unsafe { index::scatter_add(self, x, picks, out) }
     }
 }

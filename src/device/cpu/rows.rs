@@ -7,7 +7,9 @@ use super::{Kernels, team};
 use crate::device::primitives::Around;
 use crate::device::{Array, Fold};
 use crate::dtype::Kind;
-use fearless_simd::{Simd, SimdBase, dispatch};
+use fearless_simd::{Select, Simd, SimdBase, SimdMask, dispatch};
+use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::slice;
 
 /// # Safety
@@ -37,42 +39,85 @@ pub(super) unsafe fn softmax(cpu: &Kernels, x: &Array, len: usize, log: bool, ou
 /// `out` has room for a copy of `x`, apart from it.
 #[inline(always)]
 unsafe fn softmax_row<S: Simd, C: Real>(simd: S, x: &[C], log: bool, out: *mut C) {
-    let width = C::Native::<S>::LEN;
     let max = fold_slice::<C, Max>(x);
-    let mut total = 0.0;
+    // SAFETY: the caller vouches for the room, and any bytes are a valid `MaybeUninit`.
+    let out = unsafe { slice::from_raw_parts_mut(out.cast::<MaybeUninit<C>>(), x.len()) };
+    if max == C::HIGHEST {
+        softmax_limit(x, log, out);
+    } else if log {
+        // Each maximum has a power of 1, beside which the others could round away. So one of those is left out.
+        let (zero, mut maxima) = (C::Native::<S>::splat(simd, C::ZERO), 0);
+        let below = sum_of_powers(
+            simd,
+            x,
+            max,
+            #[inline(always)]
+            |gaps, powers, _| {
+                let is_max = gaps.simd_eq(zero);
+                maxima += is_max.to_bitmask().count_ones() as usize;
+                is_max.select(zero, powers)
+            },
+        );
+        let log_total = C::from_f64((below + (maxima as f64 - 1.0)).ln_1p());
+        for (out, &x) in out.iter_mut().zip(x) {
+            out.write((x - max) - log_total);
+        }
+    } else {
+        let to = out.as_mut_ptr().cast::<C>();
+        let total = sum_of_powers(
+            simd,
+            x,
+            max,
+            #[inline(always)]
+            |_, powers, at| {
+                // SAFETY: `at` lies within `x`, and so within `out`, and is no longer than a vector.
+                unsafe { to.add(at.start).copy_from_nonoverlapping(powers.as_slice().as_ptr(), at.len()) };
+                powers
+            },
+        );
+        let scale = C::from_f64(total.recip());
+        // SAFETY: the powers were written to all of it.
+        for out in unsafe { out.assume_init_mut() } {
+            *out *= scale;
+        }
+    }
+}
+
+/// The sum of `term(x - max, e^(x - max), positions)` over the vectors of `x`. The last is padded with `-inf`.
+#[inline(always)]
+fn sum_of_powers<S: Simd, C: Real>(
+    simd: S,
+    x: &[C],
+    max: C,
+    mut term: impl FnMut(C::Native<S>, C::Native<S>, Range<usize>) -> C::Native<S>,
+) -> f64 {
+    let (width, mut total, mut at) = (C::Native::<S>::LEN, 0.0, 0);
     // A short run is summed in lanes and the runs in `f64`, so that a long row loses nothing.
-    for (run, values) in x.chunks(64 * LANES).enumerate() {
-        let (mut sums, mut to) = (C::Native::<S>::splat(simd, C::ZERO), out.wrapping_add(run * 64 * LANES));
-        let mut vectors = values.chunks_exact(width);
+    for run in x.chunks(64 * LANES) {
+        let (mut sums, mut vectors) = (C::Native::<S>::splat(simd, C::ZERO), run.chunks_exact(width));
         for vector in &mut vectors {
-            let powers = math::exp(C::Native::<S>::from_slice(simd, vector) - max);
-            sums += powers;
-            // SAFETY: `to` keeps pace with `vector`.
-            unsafe { to.copy_from_nonoverlapping(powers.as_slice().as_ptr(), width) };
-            to = to.wrapping_add(width);
+            let gaps = C::Native::<S>::from_slice(simd, vector) - max;
+            sums += term(gaps, math::exp(gaps), at..at + width);
+            at += width;
         }
         if let rest @ [_, ..] = vectors.remainder() {
             let mut padded = [C::LOWEST; LANES];
             padded[..rest.len()].copy_from_slice(rest);
-            let powers = math::exp(C::Native::<S>::from_slice(simd, &padded[..width]) - max);
-            sums += powers;
-            // SAFETY: `to` is as far from the end of `out` as `rest` is long.
-            unsafe { to.copy_from_nonoverlapping(powers.as_slice().as_ptr(), rest.len()) };
+            let gaps = C::Native::<S>::from_slice(simd, &padded[..width]) - max;
+            sums += term(gaps, math::exp(gaps), at..at + rest.len());
         }
         total += sums.reduce_sum().cast::<f64>();
     }
-    // SAFETY: the loops above wrote all of it.
-    let out = unsafe { slice::from_raw_parts_mut(out, x.len()) };
-    if log {
-        let log_total = C::from_f64(total.ln());
-        for (out, &x) in out.iter_mut().zip(x) {
-            *out = (x - max) - log_total;
-        }
-    } else {
-        let scale = C::from_f64(total.recip());
-        for out in out {
-            *out *= scale;
-        }
+    total
+}
+
+/// For a row that holds `inf`. A single one takes all the probability; with several there is no limit.
+#[cold]
+fn softmax_limit<C: Real>(x: &[C], log: bool, out: &mut [MaybeUninit<C>]) {
+    let single = x.iter().filter(|&&x| x == C::HIGHEST).count() == 1;
+    for (out, &x) in out.iter_mut().zip(x) {
+        let probability = if single { f64::from(x == C::HIGHEST) } else { f64::NAN };
+        out.write(C::from_f64(if log { probability.ln() } else { probability }));
     }
 }
 

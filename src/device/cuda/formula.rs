@@ -147,7 +147,8 @@ impl fmt::Display for Term {
 fn arity(prim: Prim) -> usize {
     use Prim::*;
     match prim {
-        Neg | Abs | Sqrt | Floor | Ceil | Round | Exp | Expm1 | Ln | Ln1p | Sin | Cos | Tanh | Sigmoid | Erf => 1,
+        Neg | Abs | Sqrt | Floor | Ceil | Round | Exp | Expm1 | Ln | Ln1p | Sin | Cos | Tanh | Sigmoid | Erf
+        | NormalCdf => 1,
         Add | Sub | Mul | Div | Pow | Maximum | Minimum | Equal | NotEqual | Less | LessEqual => 2,
         Choose => 3,
     }

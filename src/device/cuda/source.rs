@@ -68,11 +68,11 @@ impl Kernel {
             Self::Position(kind) => typed(kind, files!("prims" "totals" "position")),
             Self::Cumsum(kind) => typed(kind, files!("prims" "totals" "cumsum")),
             Self::Gather => files!("picks" "gather").into(),
-            Self::Scatter(kind) => typed(kind, files!("prims" "picks" "scatter")),
+            Self::Scatter(kind) => typed(kind, files!("prims" "totals" "picks" "scatter")),
             Self::Sort => files!("sort").into(),
             Self::Matmul(kind) => typed(kind, files!("prims" "totals" "matmul")),
             Self::Sparse(kind) => typed(kind, files!("prims" "totals" "sparse")),
-            Self::Images(kind) => typed(kind, files!("prims" "images")),
+            Self::Images(kind) => typed(kind, files!("prims" "totals" "images")),
             Self::Uniform(kind) => typed(&kind.compute(), &format!("typedef {kind:?} Out;\n{}", files!("uniform"))),
         };
         let offset = if wide { "long long" } else { "int" };

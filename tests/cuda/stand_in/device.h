@@ -27,6 +27,8 @@ float stand_in_widen(unsigned short bits);
     inline double name(double x) { return __builtin_##name(x); }
 MATH(fabs) MATH(sqrt) MATH(floor) MATH(ceil) MATH(rint) MATH(exp) MATH(expm1)
 MATH(log) MATH(log1p) MATH(sin) MATH(cos) MATH(tanh) MATH(erf)
+inline double normcdf(double x) { return __builtin_erfcl(x * -0.707106781186547524401L) / 2; }
+inline float normcdff(float x) { return normcdf(x); }
 inline float pow(float x, float y) { return __builtin_powf(x, y); }
 inline double pow(double x, double y) { return __builtin_pow(x, y); }
 

@@ -7,8 +7,13 @@ use std::f64::consts::LOG2_E;
 #[inline(always)]
 fn split<S: Simd, V: Vector<S>>(x: V) -> (V, V) {
     let n = x.mul_add(x.of(LOG2_E), x.rounder()) - x.rounder();
-    let r = x.minus_multiple(n, V::Element::LN_2_PARTS);
-    (n, (r * r).mul_add(r.polynomial(V::Element::EXP), r))
+    (n, small_expm1(x.minus_multiple(n, V::Element::LN_2_PARTS)))
+}
+
+/// `e^r - 1`, for `|r|` up to `ln(2) / 2`.
+#[inline(always)]
+fn small_expm1<S: Simd, V: Vector<S>>(r: V) -> V {
+    (r * r).mul_add(r.polynomial(V::Element::EXP), r)
 }
 
 /// Keeps NaN, which the processor's own `min` and `max` may not.
@@ -62,4 +67,23 @@ pub(in crate::device::cpu) fn erf<S: Simd, V: Vector<S>>(x: V) -> V {
     let (n, m) = split((size - x.of(1.0)).polynomial(V::Element::ERF_FAR));
     let far = x.of(1.0) - (m + x.of(1.0)) * n.power_of_two();
     size.simd_ge(x.of(1.0)).select(far, near).copysign(x)
+}
+
+/// The standard normal distribution function, with its relative accuracy kept all the way down its lower tail.
+#[inline(always)]
+pub(in crate::device::cpu) fn normal_cdf<S: Simd, V: Vector<S>>(x: V) -> V {
+    // The result is 0 below the first bound, and 1 above the second.
+    let size = clamp(x, V::Element::pick(-14.5, -38.7), 9.0).abs();
+    // An error in x^2 would be as large in its exponential. So x is cut into a head, whose square is exact, and a rest.
+    let to_128ths = x.rounder() * x.of(1.0 / 128.0);
+    let head = (size + to_128ths) - to_128ths;
+    let (exponent, rest) = (head * head * x.of(-0.5), (head - size) * (head + size) * x.of(0.5));
+    let n = (exponent + rest).mul_add(x.of(LOG2_E), x.rounder()) - x.rounder();
+    let m = small_expm1(exponent.minus_multiple(n, V::Element::LN_2_PARTS) + rest);
+
+    let inverse = x.of(1.0) / (size + x.of(4.0));
+    let ratio = size.mul_add(inverse + inverse, x.of(-1.0)).polynomial(V::Element::NORMAL_TAIL) * inverse;
+    // In two factors, since 2^n may be subnormal.
+    let tail = ratio.mul_add(m, ratio) * (n + x.of(64.0)).power_of_two() * x.of(-64.0).power_of_two();
+    x.simd_lt(x.of(0.0)).select(tail, x.of(1.0) - tail)
 }

@@ -1,5 +1,5 @@
-//! Vector functions, each written once for `f32` and `f64` at any width. They are within 3.5 ULP, and a lane's
-//! result never depends on its neighbours.
+//! Vector functions, each written once for `f32` and `f64` at any width. They are within 3.5 ULP (`normal_cdf`
+//! within 8), and a lane's result never depends on its neighbours.
 //!
 //! Everything is `inline(always)`, so that it is compiled with the instructions of the loop that calls it.
 mod exp;
@@ -7,7 +7,7 @@ mod ln;
 mod tables;
 mod trig;
 
-pub(super) use exp::{erf, exp, expm1, sigmoid, tanh};
+pub(super) use exp::{erf, exp, expm1, normal_cdf, sigmoid, tanh};
 pub(super) use ln::{ln, ln_1p};
 pub(super) use trig::{cos, sin};
 
@@ -24,6 +24,7 @@ pub(super) trait Tables: Sized + 'static {
     const COS: &[Self];
     const ERF_NEAR: &[Self];
     const ERF_FAR: &[Self];
+    const NORMAL_TAIL: &[Self];
 }
 
 /// `f32` or `f64`.

@@ -49,15 +49,15 @@ KERNEL sum_patches(ARGS(ImagesArgs)) {
     const Index tall = Index(args.down.kernel), wide = Index(args.across.kernel);
     EACH(i, args.len) {
         const Index plane = i / width / height;
-        C sum = 0;
+        Sum<C> sum;
         for (Index y = 0; y < tall; y++) {
             const Index row = place_of(args.down, i / width % height, y);
 #pragma unroll 1
             for (Index x = 0; row < rows && x < wide; x++) {
                 const Index col = place_of(args.across, i % width, x);
-                if (col < cols) sum = Add(sum, args.x[(((plane * tall + y) * wide + x) * rows + row) * cols + col]);
+                if (col < cols) sum.add(args.x[(((plane * tall + y) * wide + x) * rows + row) * cols + col]);
             }
         }
-        args.out[i] = sum;
+        args.out[i] = sum.value();
     }
 }

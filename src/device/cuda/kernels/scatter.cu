@@ -7,7 +7,7 @@ struct ScatterArgs {
     U64* keys;
 };
 
-// A thread walks the whole of one column.
+// A thread walks the whole of one column, which is too short for plain additions to drift.
 KERNEL scatter_columns(ARGS(ScatterArgs)) {
     const Index count = Index(args.picks.count), inner = Index(args.picks.inner);
     EACH(column, args.picks.outer * args.picks.inner) {
@@ -37,10 +37,11 @@ KERNEL scatter_runs(ARGS(ScatterArgs)) {
         if (key > 0 && args.keys[key - 1] >= least) continue;
         const Index to = picks.shared ? (i / inner / count * len + Index(target)) * inner + i % inner : Index(target);
         const Index column = to / inner / len * count * inner + to % inner;
-        C total = args.out[to];
+        Sum<C> total;
+        total.sum = args.out[to];
         for (; key < keys && args.keys[key] - least < count; key++) {
-            total = Add(total, args.x[column + Index(args.keys[key] - least) * inner]);
+            total.add(args.x[column + Index(args.keys[key] - least) * inner]);
         }
-        args.out[to] = total;
+        args.out[to] = total.value();
     }
 }

@@ -24,16 +24,28 @@ KERNEL softmax(ARGS(SoftmaxArgs)) {
         EACH_PACK(EACH_LANE(j) largest.add(x.lane[j]);)
         const C top = across<Max<C>>(largest.value(), team - 1);
 
-        Sum<C> powers;
+        // Each maximum has a power of 1, beside which the others could round away. So maxima are counted apart.
+        Sum<C> below, maxima;
         EACH_PACK(
-            C sum = 0;
-            EACH_LANE(j) if (j < live) sum += exp(x.lane[j] - top);
-            powers.add(sum);
+            C sum = 0, count = 0;
+            EACH_LANE(j) if (j < live) {
+                if (x.lane[j] == top) count += 1;
+                else sum += exp(x.lane[j] - top);
+            }
+            below.add(sum);
+            if (count > 0) maxima.add(count);
         )
-        const C total = across<Sum<C>>(powers.value(), team - 1), norm = args.logarithm ? log(total) : 1 / total;
+        const C ties = across<Sum<C>>(maxima.value(), team - 1) - 1;
+        C rest = across<Sum<C>>(below.value(), team - 1) + ties;
+        // A single `inf` takes all the probability. With several, or with only `-inf`, there is no limit: NaN.
+        if (ties > 0 || top < 0) rest += top - top;
+        const C norm = args.logarithm ? log1p(rest) : 1 / (1 + rest);
 
         EACH_PACK(
-            EACH_LANE(j) x.lane[j] = args.logarithm ? (x.lane[j] - top) - norm : exp(x.lane[j] - top) * norm;
+            EACH_LANE(j) {
+                const C gap = x.lane[j] == top ? 0 : x.lane[j] - top;
+                x.lane[j] = args.logarithm ? gap - norm : exp(gap) * norm;
+            }
             store(args.out + start + i, 1, live, x);
         )
     }
