@@ -15,6 +15,6 @@ pub use binary::*;
 pub(crate) use expr::{Expr, SharedExpr, expr};
 pub(crate) use graph::Prim;
 pub use op::{BinaryOp, UnaryOp};
-pub(crate) use program::{Program, Step};
+pub(crate) use program::{Instruction, Program};
 pub use unary::*;
 pub use var::{Cond, Term, Var};

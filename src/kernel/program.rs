@@ -3,11 +3,11 @@ use super::graph::{Graph, Id, Node, Prim};
 
 /// `slots[result] = prim(slots[args])`. A primitive of fewer than three arguments repeats its last one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Step {
+pub struct Instruction {
     pub(crate) prim: Prim,
     pub(crate) args: [usize; 3],
     pub(crate) result: usize,
-    /// Whether the next step alone reads the result, so that it need not be stored.
+    /// Whether the next instruction alone reads the result, so that it need not be stored.
     pub(crate) passes_on: bool,
 }
 
@@ -18,7 +18,7 @@ pub struct Program {
     pub(crate) inputs: usize,
     pub(crate) constants: Vec<f64>,
     pub(crate) registers: usize,
-    pub(crate) steps: Vec<Step>,
+    pub(crate) instructions: Vec<Instruction>,
     /// The slot of each output.
     pub(crate) outputs: Vec<usize>,
     /// Bit `i` is set if input `i` is read.
@@ -30,8 +30,9 @@ pub struct Program {
 impl Program {
     pub(super) fn new(graph: &Graph, inputs: usize, outputs: &[Id]) -> Self {
         let (graph, outputs) = needed_values(graph, outputs);
-        let (constants, steps) = (Vec::new(), Vec::with_capacity(graph.nodes.len()));
-        let mut program = Self { inputs, constants, registers: 0, steps, outputs: Vec::new(), reads: 0, missing: None };
+        let (constants, instructions) = (Vec::new(), Vec::with_capacity(graph.nodes.len()));
+        let mut program =
+            Self { inputs, constants, registers: 0, instructions, outputs: Vec::new(), reads: 0, missing: None };
 
         let mut slots = vec![0; graph.nodes.len()];
         let mut last_use = vec![0; graph.nodes.len()];
@@ -63,7 +64,12 @@ impl Program {
             let reused = if last_use[id] == usize::MAX { None } else { free.pop() };
             slots[id] = reused.unwrap_or(program.first_register() + program.registers);
             program.registers += usize::from(reused.is_none());
-            program.steps.push(Step { prim, args: args.map(|arg| slots[arg as usize]), result: slots[id], passes_on });
+            program.instructions.push(Instruction {
+                prim,
+                args: args.map(|arg| slots[arg as usize]),
+                result: slots[id],
+                passes_on,
+            });
         }
         program.outputs = outputs.iter().map(|&output| slots[output as usize]).collect();
         program
@@ -73,11 +79,14 @@ impl Program {
         self.inputs + self.constants.len()
     }
 
-    /// Whether output `i` may be written over input `i`: a step makes it, and no later one reads that input.
+    /// Whether output `i` may be written over input `i`: an instruction computes the output, and no later one reads
+    /// the input.
     pub(crate) fn may_overwrite(&self, i: usize) -> bool {
-        let made = self.steps.iter().position(|step| step.result == self.outputs[i]);
+        let made = self.instructions.iter().position(|instruction| instruction.result == self.outputs[i]);
         !self.outputs.contains(&i)
-            && made.is_some_and(|made| self.steps[made + 1..].iter().all(|step| !step.args.contains(&i)))
+            && made.is_some_and(|made| {
+                self.instructions[made + 1..].iter().all(|instruction| !instruction.args.contains(&i))
+            })
     }
 
     pub(crate) fn reads_input(&self, input: usize) -> bool {

@@ -6,15 +6,18 @@ mod extremes;
 mod files;
 mod fusion;
 mod indexing;
+mod numbers;
 mod pitfalls;
 mod printing;
 mod threads;
 mod vector_math;
 
+use every_simd_level as every_device;
 use proptest::test_runner::{Config, RngSeed};
 use shapewise::device::SimdLevel;
 use shapewise::prelude::*;
 
+type Dev = Cpu;
 type Dyn<E, T = NoTape> = Tensor<DynShape, E, Cpu, T>;
 
 fn seeded(cases: u32) -> Config {

@@ -2,12 +2,20 @@
 mod devices;
 mod host;
 mod models;
+#[path = "../core/numbers/mod.rs"]
+mod numbers;
 mod sizes;
 
 use shapewise::prelude::*;
 
 fn gpu() -> Cuda {
     Cuda::new(0).unwrap_or_else(|error| panic!("{error}"))
+}
+
+type Dev = Cuda;
+
+fn every_device() -> impl Iterator<Item = Cuda> {
+    std::iter::once(gpu())
 }
 
 /// Whole numbers from -8 to 8, whose sums are exact in any order.

@@ -47,6 +47,8 @@ fn converter(level: Level, from: Kind, to: Kind) -> Converter {
     }
 }
 
+/// # Safety
+/// `from` holds `len` elements of type `From`, `to` has room for as many of type `To`, and they do not overlap.
 #[inline(always)]
 unsafe fn run<From: Cast, To: Cast>(_: Level, from: *const u8, to: *mut u8, len: usize) {
     for i in 0..len {
@@ -55,6 +57,8 @@ unsafe fn run<From: Cast, To: Cast>(_: Level, from: *const u8, to: *mut u8, len:
     }
 }
 
+/// # Safety
+/// That of [`run`].
 unsafe fn vector_run<From: Cast, To: Cast>(level: Level, from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the contract is this function's own.
     dispatch!(level, _simd => unsafe { run::<From, To>(level, from, to, len) });
@@ -66,6 +70,8 @@ mod x86 {
     use half::f16;
     use std::arch::x86_64::*;
 
+    /// # Safety
+    /// That of [`run`] from `f16` to `f32`, on a processor with AVX2 and F16C.
     #[target_feature(enable = "avx2,f16c")]
     pub(super) unsafe fn widen_f16(level: Level, from: *const u8, to: *mut u8, len: usize) {
         let whole = len / 8 * 8;
@@ -78,6 +84,8 @@ mod x86 {
         }
     }
 
+    /// # Safety
+    /// That of [`run`] from `f32` to `f16`, on a processor with AVX2 and F16C.
     #[target_feature(enable = "avx2,f16c")]
     pub(super) unsafe fn narrow_f16(level: Level, from: *const u8, to: *mut u8, len: usize) {
         let whole = len / 8 * 8;

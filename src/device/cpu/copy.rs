@@ -14,6 +14,8 @@ pub(super) unsafe fn copy(level: Level, from: Tile, to: Tile, extent: Extent) {
     with_width!(to.kind, W => unsafe { copy_words::<W>(level, from, to, extent) })
 }
 
+/// # Safety
+/// That of [`copy`], and `W` is as wide as an element.
 unsafe fn copy_words<W: Copy>(level: Level, from: Tile, to: Tile, extent: Extent) {
     let Extent { rows, cols } =
         if from.is_dense(extent) && to.is_dense(extent) { Extent::row(extent.len()) } else { extent };
@@ -39,6 +41,8 @@ unsafe fn copy_words<W: Copy>(level: Level, from: Tile, to: Tile, extent: Extent
 }
 
 /// 16 bytes or more, in moves of which the last may overlap. Calling `memcpy` would cost more than the copy.
+/// # Safety
+/// As for `ptr::copy_nonoverlapping`, with 16 to 128 bytes.
 #[inline(always)]
 unsafe fn copy_short(from: *const u8, to: *mut u8, bytes: usize) {
     // SAFETY: each move ends within `bytes`.
@@ -52,6 +56,8 @@ unsafe fn copy_short(from: *const u8, to: *mut u8, bytes: usize) {
     move_at(bytes - 16);
 }
 
+/// # Safety
+/// That of [`copy_words`].
 unsafe fn copy_each<W: Copy>(from: Tile, to: Tile, Extent { rows, cols }: Extent) {
     // SAFETY: both loops below stay within the extent.
     let copy = |r, c| unsafe { to.at::<W>(r, c).write(from.at::<W>(r, c).read()) };
@@ -64,6 +70,8 @@ unsafe fn copy_each<W: Copy>(from: Tile, to: Tile, Extent { rows, cols }: Extent
 }
 
 /// `from` runs down its columns and `to` along its rows.
+/// # Safety
+/// That of [`copy_words`], and the row stride of `from` and the column stride of `to` are 1.
 unsafe fn transpose<W: Copy>(level: Level, from: Tile, to: Tile, Extent { rows, cols }: Extent) {
     let whole = Extent { rows: rows / 8 * 8, cols: cols / 8 * 8 };
     // SAFETY: the whole squares, the right edge and the bottom edge all lie within the extent.
@@ -74,6 +82,8 @@ unsafe fn transpose<W: Copy>(level: Level, from: Tile, to: Tile, Extent { rows, 
     }
 }
 
+/// # Safety
+/// That of [`transpose`], and both sides of `extent` are multiples of 8.
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 unsafe fn transpose_squares<W: Copy>(level: Level, from: Tile, to: Tile, extent: Extent) {
     #[cfg(target_arch = "x86_64")]
@@ -124,6 +134,8 @@ mod x86 {
     use super::{Extent, Tile};
     use std::arch::x86_64::*;
 
+    /// # Safety
+    /// That of [`transpose_squares`](super::transpose_squares) for elements of four bytes, on a processor with AVX2.
     #[target_feature(enable = "avx2")]
     pub(super) unsafe fn transpose_squares(from: Tile, to: Tile, extent: Extent) {
         for c in (0..extent.cols).step_by(8) {

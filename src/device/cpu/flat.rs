@@ -2,8 +2,8 @@
 //! no plan: at a few elements planning is most of the cost, and in a long formula it delays every tile.
 use super::arith::with_compute;
 use super::copy::{STREAM_FROM_BYTES, copy, finish_streaming, stream};
-use super::fold::{Sum, fold_slice};
 use super::kernels::{self, Call, Table};
+use super::reduce::{Sum, reduce_slice};
 use super::tile::{Block, Extent, LANES, Shared, Tile, fill_block};
 use super::{Kernels, team};
 use crate::device::primitives::Map;
@@ -16,7 +16,7 @@ use std::ops::Range;
 const MAX_SLOTS: usize = 32;
 /// The temporaries of a formula share this much of the first-level cache.
 const REGISTER_BYTES: usize = 16 << 10;
-/// Short enough that the processor keeps fetching one step's operands while it runs the others.
+/// Short enough that the processor keeps fetching one instruction's operands while it runs the others.
 const CHUNK_BYTES: usize = 4 << 10;
 
 type Addresses = [MaybeUninit<*mut u8>; MAX_SLOTS];
@@ -35,41 +35,46 @@ struct Job<'a> {
     streams: bool,
 }
 
-/// Whether it could run the map.
+/// Runs the map if its operands are flat, and returns whether they were.
 /// # Safety
 /// That of [`Primitives::map`](crate::device::primitives::Primitives::map).
 #[inline(always)]
 pub(super) unsafe fn run(cpu: &Kernels, map: &Map) -> bool {
     // SAFETY: the contract is this function's own.
-    unsafe { run_one_step(cpu, map).is_some() || run_any(cpu, map) }
+    unsafe { run_one_instruction(cpu, map).is_some() || run_any(cpu, map) }
 }
 
 /// One kernel on arrays, with too little work to share. It is the commonest map, and needs no slots or registers.
+/// # Safety
+/// That of [`run`].
 #[inline(always)]
-unsafe fn run_one_step(cpu: &Kernels, map: &Map) -> Option<()> {
-    let ([step], [out], len) = (&map.program.steps[..], map.outputs, map.len) else { return None };
+unsafe fn run_one_instruction(cpu: &Kernels, map: &Map) -> Option<()> {
+    let ([instruction], [out], len) = (&map.program.instructions[..], map.outputs, map.len) else { return None };
     let kind = out.kind();
     let run = |array: &Array| (array.kind() == kind && array.len() == len && array.is_dense()).then(|| array.address());
-    let input = |arg: usize| match map.inputs.get(step.args[arg]) {
+    let input = |arg: usize| match map.inputs.get(instruction.args[arg]) {
         Some(Source::Array(array)) => run(array).map(<*mut u8>::cast_const),
         _ => None,
     };
-    if kind != map.compute || team::task_count(len.saturating_mul(kernels::cost(step.prim))) > 1 {
+    if kind != map.compute || team::task_count(len.saturating_mul(kernels::cost(instruction.prim))) > 1 {
         return None;
     }
-    let (kernel, args, out) = (cpu.table.get(kind, step.prim)?, [input(0)?, input(1)?, input(2)?], run(out)?);
-    // SAFETY: all are runs of `len` elements, and the one step makes the one output, which is an input or apart.
+    let (kernel, args, out) = (cpu.table.get(kind, instruction.prim)?, [input(0)?, input(1)?, input(2)?], run(out)?);
+    // SAFETY: all are runs of `len` elements, and the one instruction makes the one output, which is an input or apart.
     unsafe { kernels::apply(kernel, args, out, len, 0, kind.size()) };
     Some(())
 }
 
+/// # Safety
+/// That of [`run`].
 #[inline(never)]
 unsafe fn run_any(cpu: &Kernels, map: &Map) -> bool {
     let (program, len, kind) = (map.program, map.len, map.outputs[0].kind());
     let first_register = program.first_register();
-    // A half type has kernels for single steps on arrays, which need no wider type between them.
+    // A half type has kernels for single instructions on arrays, which need no wider type between them.
     let half = kind != map.compute;
-    let has_kernel = || matches!(program.steps[..], [step] if cpu.table.get(kind, step.prim).is_some());
+    let has_kernel =
+        || matches!(program.instructions[..], [instruction] if cpu.table.get(kind, instruction.prim).is_some());
     if first_register + program.registers > MAX_SLOTS
         || (half && !(kind.is_float() && kind.compute() == map.compute && has_kernel()))
     {
@@ -98,8 +103,8 @@ unsafe fn run_any(cpu: &Kernels, map: &Map) -> bool {
         unsafe { fill_block(*address.write(blocks.as_mut_ptr().cast::<Block>().add(slot).cast()), number, kind) };
         uniform |= 1 << slot;
     }
-    if let ([], &[slot]) = (&program.steps[..], &program.outputs[..]) {
-        // SAFETY: with no steps the output is an input or a constant, whose slot is set and has `len` elements.
+    if let ([], &[slot]) = (&program.instructions[..], &program.outputs[..]) {
+        // SAFETY: with no instructions the output is an input or a constant, whose slot is set and has `len` elements.
         return unsafe {
             copy_or_sum(
                 cpu,
@@ -119,7 +124,7 @@ unsafe fn run_any(cpu: &Kernels, map: &Map) -> bool {
     // SAFETY: every slot in `runs` has `len` elements.
     unsafe {
         if len.saturating_mul(8 * program.registers) <= REGISTER_BYTES / 2
-            || (program.steps.len() == 1 && len < team::GRAIN / 4)
+            || (program.instructions.len() == 1 && len < team::GRAIN / 4)
         {
             job.run_at_once(len);
         } else {
@@ -130,13 +135,17 @@ unsafe fn run_any(cpu: &Kernels, map: &Map) -> bool {
 }
 
 /// The number at every position of `array`, if its layout shows that there is just one.
+/// # Safety
+/// `array` is on the host, initialized and not empty.
 unsafe fn only_number(array: &Array) -> Option<Number> {
     let uniform = array.len() == 1 || array.layout().strides.iter().all(|&stride| stride == 0);
     // SAFETY: the array is not empty.
     uniform.then(|| with_kind!(array.kind(), E => unsafe { array.address().cast::<E>().read() }.to_number()))
 }
 
-/// A program of no steps on a few elements.
+/// Runs a program of no instructions, which is a copy or a sum, if it has few elements. Returns whether it did.
+/// # Safety
+/// That of [`run`], and `values` is `map.len` readable elements of the output's type.
 unsafe fn copy_or_sum(cpu: &Kernels, map: &Map, values: Tile) -> bool {
     let (out, len) = (&map.outputs[0], map.len);
     let to = Tile::dense(out.address(), out.kind(), len);
@@ -146,7 +155,7 @@ unsafe fn copy_or_sum(cpu: &Kernels, map: &Map, values: Tile) -> bool {
             _ if len >= team::GRAIN || !out.is_dense() || to.address == values.address => return false,
             own if own == len => copy(cpu.level, values, to, Extent::row(len)),
             1 if map.fold == Fold::Sum && values.col == 1 && len <= 4 * LANES => with_compute!(out.kind(), C => {
-                to.at::<C>(0, 0).write(fold_slice::<C, Sum>(std::slice::from_raw_parts(values.at(0, 0), len)));
+                to.at::<C>(0, 0).write(reduce_slice::<C, Sum>(std::slice::from_raw_parts(values.at(0, 0), len)));
             }),
             _ => return false,
         }
@@ -155,31 +164,40 @@ unsafe fn copy_or_sum(cpu: &Kernels, map: &Map, values: Tile) -> bool {
 }
 
 impl Job<'_> {
-    /// Runs each step on `len` elements, from the address that `at` gives for each slot.
+    /// Runs each instruction on `len` elements, from the address that `at` gives for each slot.
+    /// # Safety
+    /// For each slot that the program uses, `at` gives an address that is as [`kernels::apply`] needs it for `len`
+    /// elements.
     #[inline(always)]
-    unsafe fn run_steps(&self, len: usize, at: impl Fn(usize) -> *mut u8) {
-        let mut steps = &self.map.program.steps[..];
-        while let Some(Call { kernel, args: [a, b, c], result }) = self.table.next_call(self.kind, &mut steps) {
+    unsafe fn run_instructions(&self, len: usize, at: impl Fn(usize) -> *mut u8) {
+        let mut instructions = &self.map.program.instructions[..];
+        while let Some(Call { kernel, args: [a, b, c], result }) = self.table.next_call(self.kind, &mut instructions) {
             let uniform = (self.uniform >> a & 1) | (self.uniform >> b & 1) << 1 | (self.uniform >> c & 1) << 2;
-            // SAFETY: the caller vouches for the addresses. No step reads an input that is overwritten.
+            // SAFETY: the caller vouches for the addresses. No instruction reads an input that is overwritten.
             unsafe { kernels::apply(kernel, [at(a), at(b), at(c)], at(result), len, uniform, self.kind.size()) };
         }
     }
 
     /// For so few elements that each temporary fits the registers whole.
+    /// # Safety
+    /// Each slot in `runs` has `len` elements, each in `uniform` has a block, and the outputs are ours to write. `len`
+    /// words of 8 bytes for each register fit in [`Registers`].
     #[inline(always)]
     unsafe fn run_at_once(&self, len: usize) {
         let mut registers = MaybeUninit::<Registers>::uninit();
         let (registers, first) = (registers.as_mut_ptr().cast::<u8>(), self.map.program.first_register());
-        // SAFETY: a slot in either mask is set, and any other that a step uses is a register.
+        // SAFETY: a slot in either mask is set, and any other that an instruction uses is a register.
         unsafe {
-            self.run_steps(len, |slot| match (self.runs | self.uniform) >> slot & 1 {
+            self.run_instructions(len, |slot| match (self.runs | self.uniform) >> slot & 1 {
                 1 => self.slots[slot].assume_init(),
                 _ => registers.add((slot - first) * len * 8),
             })
         }
     }
 
+    /// Runs the whole map, on up to `threads` threads.
+    /// # Safety
+    /// Each slot in `runs` has `map.len` elements, each in `uniform` has a block, and the outputs are ours to write.
     #[inline(never)]
     unsafe fn share(mut self, threads: usize) {
         let Map { program, len, outputs, .. } = *self.map;
@@ -189,7 +207,7 @@ impl Job<'_> {
             && !self.map.inputs.iter().any(is_output);
         // Tasks start on cache lines, whatever the element's size.
         const UNIT: usize = 4 * LANES;
-        let cost = program.steps.iter().map(|step| kernels::cost(step.prim)).sum::<usize>();
+        let cost = program.instructions.iter().map(|instruction| kernels::cost(instruction.prim)).sum::<usize>();
         // SAFETY: tasks write disjoint ranges of the outputs.
         let job = unsafe { Shared::new(&self) };
         // SAFETY: the range lies within `len`.
@@ -198,12 +216,14 @@ impl Job<'_> {
         });
     }
 
+    /// # Safety
+    /// That of [`share`](Self::share). `range` lies within `map.len`, and no other thread has any of it.
     unsafe fn run_range(&self, range: Range<usize>) {
         let (program, size) = (self.map.program, self.kind.size());
         let mut registers = MaybeUninit::<Registers>::uninit();
         let (registers, first) = (registers.as_mut_ptr().cast::<u8>(), program.first_register());
         let room = CHUNK_BYTES.min(REGISTER_BYTES / program.registers / (8 * LANES) * (8 * LANES));
-        let chunk = if program.steps.len() == 1 && !self.streams { range.len() } else { room / size };
+        let chunk = if program.instructions.len() == 1 && !self.streams { range.len() } else { room / size };
         // An output that is streamed goes to its register first.
         let runs = if self.streams { self.runs & ((1 << first) - 1) } else { self.runs };
         let mut starts = *self.slots;
@@ -212,10 +232,10 @@ impl Job<'_> {
         }
         for start in range.clone().step_by(chunk) {
             let len = chunk.min(range.end - start);
-            // SAFETY: every slot that a step uses is set. The chunk lies within each run, and fits a register.
+            // SAFETY: every slot that an instruction uses is set. The chunk lies within each run, and fits a register.
             unsafe {
                 let at = |slot: usize| starts[slot].assume_init().add(start * size * (runs >> slot & 1) as usize);
-                self.run_steps(len, at);
+                self.run_instructions(len, at);
                 if self.streams {
                     program.outputs.iter().for_each(|&slot| {
                         stream(at(slot), self.slots[slot].assume_init().add(start * size), len * size)

@@ -1,5 +1,5 @@
-//! Arithmetic on half types that converts in registers. With a single step, converting through the cache would cost
-//! twice the rest.
+//! Arithmetic on half types that converts in registers. For a single primitive, converting through the cache would
+//! cost twice the rest.
 use super::kernels::{Kernel, lanewise};
 use super::tile::LANES;
 use crate::kernel::Prim;

@@ -105,14 +105,15 @@ unsafe fn sum_patches(cpu: &Kernels, patches: &Array, sliding: Sliding, images: 
                 sums.write_bytes(0, per_image);
                 (slice::from_raw_parts(patches.address().cast::<C>(), patches.len()), slice::from_raw_parts_mut(sums, per_image))
             };
-            add_patches(patches, plane * per_plane, sliding, places, sums, image[1]);
+            col2im_plane(patches, plane * per_plane, sliding, places, sums, image[1]);
         }))
     });
 }
 
-/// Adds each element of one plane's patches, which begin at `start`, to its place in `sums`, whose rows are `w` long.
+/// col2im for one plane: adds each element of its patches, which begin at `start`, to its pixel in `sums`, whose rows
+/// are `w` long.
 #[inline(always)]
-pub(super) fn add_patches<C: Arith>(
+pub(super) fn col2im_plane<C: Arith>(
     patches: &[C],
     start: usize,
     sliding: Sliding,
@@ -120,7 +121,10 @@ pub(super) fn add_patches<C: Arith>(
     sums: &mut [C],
     w: usize,
 ) {
-    if sliding.stride == [1, 1] {
+    let terms = |side: usize| sliding.kernel[side].min(places[side]);
+    if C::KIND.is_float() && terms(0) * terms(1) > MAX_PLAIN_TERMS {
+        compensated_plane(&patches[start..], sliding, places, sums, w);
+    } else if sliding.stride == [1, 1] {
         collect_plane(patches, start, sliding, places, sums, w);
     } else {
         spread_plane(
@@ -130,6 +134,36 @@ pub(super) fn add_patches<C: Arith>(
             sums,
             w,
         );
+    }
+}
+
+/// With more terms than this on one pixel, plain additions would drift.
+const MAX_PLAIN_TERMS: usize = 256;
+
+/// A piece of a row at a time, so that its rounding errors fit on the stack.
+#[inline(always)]
+fn compensated_plane<C: Arith>(patches: &[C], sliding: Sliding, [rows, cols]: [usize; 2], sums: &mut [C], w: usize) {
+    const PIECE: usize = 256;
+    let Sliding { kernel, stride, dilation, .. } = sliding;
+    for (y, sums) in sums.chunks_mut(w).take((rows - 1) * stride[0] + sliding.span(0)).enumerate() {
+        let row_at = |down: usize| {
+            let top = y.checked_sub(down * dilation[0])?;
+            (top % stride[0] == 0 && top / stride[0] < rows).then(|| (down, top / stride[0]))
+        };
+        for (x, sums) in (0..).step_by(PIECE).zip(sums.chunks_mut(PIECE)) {
+            let mut lost = [C::ZERO; PIECE];
+            for (down, row) in (0..kernel[0]).filter_map(row_at) {
+                for across in 0..kernel[1] {
+                    let shift = across * dilation[1];
+                    let first_col_from = |x: usize| x.saturating_sub(shift).div_ceil(stride[1]).min(cols);
+                    let values = &patches[((down * kernel[1] + across) * rows + row) * cols..];
+                    for col in first_col_from(x)..first_col_from(x + sums.len()) {
+                        let at = col * stride[1] + shift - x;
+                        sums[at].add_compensated(&mut lost[at], values[col]);
+                    }
+                }
+            }
+        }
     }
 }
 

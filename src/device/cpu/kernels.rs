@@ -4,11 +4,13 @@ use super::math::{self, Real};
 use super::tile::{Block, Extent, LANES, Tile};
 use super::{halves, pairs};
 use crate::dtype::Kind;
-use crate::kernel::{Prim, Step};
+use crate::kernel::{Instruction, Prim};
 use fearless_simd::{Level, Simd, SimdBase, SimdFloat, dispatch};
 
 /// Covers whole blocks of [`LANES`] elements: `(a, b, c, out, blocks, uniform)`. All six travel in registers. Where
 /// its bit of `uniform` is set, an argument is one block of one number.
+/// # Safety
+/// That of [`apply`] for `blocks * LANES` elements, on a processor with the SIMD level that the kernel was made for.
 pub(super) type Kernel = unsafe fn(*const u8, *const u8, *const u8, *mut u8, usize, u32);
 
 /// The kernels of one SIMD level, by element type and primitive.
@@ -53,19 +55,19 @@ impl Table {
         self.single[kind as usize][prim as usize]
     }
 
-    /// Takes the first one or two of `steps`.
+    /// Takes the first one or two of `instructions`.
     #[inline(always)]
-    pub(super) fn next_call(&self, kind: Kind, steps: &mut &[Step]) -> Option<Call> {
-        let step = steps.split_off_first()?;
-        if step.passes_on
+    pub(super) fn next_call(&self, kind: Kind, instructions: &mut &[Instruction]) -> Option<Call> {
+        let instruction = instructions.split_off_first()?;
+        if instruction.passes_on
             && kind == Kind::F32
-            && let Some(call) = pairs::call(&self.pairs, step, &steps[0])
+            && let Some(call) = pairs::call(&self.pairs, instruction, &instructions[0])
         {
-            *steps = &steps[1..];
+            *instructions = &instructions[1..];
             return Some(call);
         }
-        let kernel = self.get(kind, step.prim).expect("the primitive is defined on this type");
-        Some(Call { kernel, args: step.args, result: step.result })
+        let kernel = self.get(kind, instruction.prim).expect("the primitive is defined on this type");
+        Some(Call { kernel, args: instruction.args, result: instruction.result })
     }
 }
 
@@ -136,7 +138,10 @@ unsafe fn overlap_ends(kernel: Kernel, args: [*const u8; 3], out: *mut u8, len: 
     }
 }
 
-/// Runs the last few elements as a padded block, so that they get the very same instructions.
+/// Runs the last few elements as a padded block, so that they get the very same machine code.
+/// # Safety
+/// That of [`apply`]. `bytes` is shorter than a block, and lies within the output and each argument that is not
+/// uniform.
 #[inline(never)]
 unsafe fn finish(kernel: Kernel, mut args: [*const u8; 3], out: *mut u8, bytes: std::ops::Range<usize>, uniform: u32) {
     let (mut room, given) = ([Block::default(); 3], args);
@@ -156,9 +161,9 @@ unsafe fn finish(kernel: Kernel, mut args: [*const u8; 3], out: *mut u8, bytes: 
     }
 }
 
-/// The proof that this processor has level `S`.
+/// The token that stands for level `S`.
 /// # Safety
-/// It has: a [`Table`] holds kernels of its own level alone.
+/// This processor has level `S`. Kernels can rely on that, since a [`Table`] holds only those of its own level.
 #[inline(always)]
 pub(super) unsafe fn token<S: Simd>() -> S {
     const { assert!(size_of::<S>() == 0) };
@@ -175,13 +180,13 @@ pub(super) fn each_block<C>(
     uniform: u32,
     mut block: impl FnMut([*const C; 3], *mut C),
 ) {
-    let step = |i: u32| if uniform >> i & 1 == 1 { 0 } else { LANES };
+    let stride = |i: u32| if uniform >> i & 1 == 1 { 0 } else { LANES };
     let (mut a, mut b, mut c, mut out) =
         (args[0].cast::<C>(), args[1].cast::<C>(), args[2].cast::<C>(), out.cast::<C>());
     for _ in 0..blocks {
         block([a, b, c], out);
         (a, b, c, out) =
-            (a.wrapping_add(step(0)), b.wrapping_add(step(1)), c.wrapping_add(step(2)), out.wrapping_add(LANES));
+            (a.wrapping_add(stride(0)), b.wrapping_add(stride(1)), c.wrapping_add(stride(2)), out.wrapping_add(LANES));
     }
 }
 
@@ -265,6 +270,9 @@ fn float_kernel<S: Simd, C: Real>(prim: Prim) -> Option<Kernel> {
     })
 }
 
+/// Multiplies out a uniform exponent of 1, 2 or 3, which is faster and exact.
+/// # Safety
+/// That of a [`Kernel`] of level `S` and type `C`.
 unsafe fn power<S: Simd, C: Real>(a: *const u8, b: *const u8, c: *const u8, out: *mut u8, blocks: usize, uniform: u32) {
     // SAFETY: a uniform exponent is a block of one `C`.
     let kernel: Kernel = match (uniform & 2 != 0).then(|| unsafe { b.cast::<C>().read() }.cast::<f64>()) {

@@ -1,8 +1,8 @@
 //! Matrix products.
 use super::arith::{Arith, with_compute};
 use super::copy::copy;
-use super::fold::{Sum, fold_columns};
 use super::memory::Scratch;
+use super::reduce::{Sum, reduce_columns};
 use super::tile::{Extent, Shared, Tile};
 use super::{Kernels, team};
 use crate::device::Array;
@@ -96,6 +96,9 @@ const MAX_WIDTH: usize = 1 << 14;
 
 /// A vector times a matrix with contiguous rows. It is bound by memory, which a strip of columns would cross in short
 /// hops; so each task sums whole rows, and their partial sums are added in order.
+/// # Safety
+/// `weights` is a row of `k` and `rows` a matrix of `k` rows as long as `out`, which is dense and ours to write. All
+/// have one type, `f32` or `f64`.
 unsafe fn sum_of_rows(cpu: &Kernels, weights: Tile, rows: Tile, k: usize, out: &Array) -> Result<()> {
     let (width, kind) = (out.len(), out.kind());
     let parts = team::task_count(width * k).min(k / MIN_TERMS).min(32);
@@ -113,7 +116,7 @@ unsafe fn sum_of_rows(cpu: &Kernels, weights: Tile, rows: Tile, k: usize, out: &
         }
     });
     // SAFETY: every row of the room is written, and `out` is one such row.
-    with_compute!(kind, C => unsafe { fold_columns::<C, Sum>(partials, Extent { rows: parts, cols: width }, out.address().cast()) });
+    with_compute!(kind, C => unsafe { reduce_columns::<C, Sum>(partials, Extent { rows: parts, cols: width }, out.address().cast()) });
     Ok(())
 }
 
@@ -148,6 +151,8 @@ fn matrix(array: &Array, mut batch: usize) -> Tile {
 const SLAB: usize = 256;
 
 /// For a right operand that runs down its columns, which `gemm` would transpose an element at a time.
+/// # Safety
+/// That of [`float_block`] for `f32`, and `room` has space for `k.min(SLAB)` rows of the extent.
 unsafe fn transposed_block(level: Level, [a, b, out]: [Tile; 3], extent: Extent, k: usize, room: *mut u8) {
     let (slab, slabs) = (Tile::dense(room, Kind::F32, extent.cols), k.div_ceil(SLAB));
     for terms in (0..slabs).map(|index| team::part(k, slabs, index)) {
@@ -160,6 +165,9 @@ unsafe fn transposed_block(level: Level, [a, b, out]: [Tile; 3], extent: Extent,
 }
 
 /// `out = a b`, or `out += a b` if it `adds`.
+/// # Safety
+/// `a` is `rows` by `k`, `b` is `k` by `cols` and `out` is `rows` by `cols`, all of type `C`, which is `f32` or `f64`.
+/// `out` is ours to write, lies apart from the others, and is already written if the call `adds`.
 pub(super) unsafe fn float_block<C: Arith>(
     [a, b, out]: [Tile; 3],
     Extent { rows, cols }: Extent,
@@ -179,6 +187,9 @@ pub(super) unsafe fn float_block<C: Arith>(
     }
 }
 
+/// # Safety
+/// `a` is `rows` by `k`, `b` is `k` by `cols` and `out` is `rows` by `cols`, all of type `C`. `out` is ours to write,
+/// lies apart from the others, and has a column stride of 1.
 unsafe fn integer_block<C: Arith>(level: Level, [a, b, out]: [Tile; 3], Extent { rows, cols }: Extent, k: usize) {
     // SAFETY: the tiles are `rows` by `k`, `k` by `cols` and `rows` by `cols`; a row of `out` is contiguous.
     dispatch!(level, _simd => unsafe {

@@ -19,9 +19,9 @@ struct Pool {
     free: VecDeque<Allocation>,
     bytes: usize,
     limit: usize,
-    /// The bytes that it keeps even while the program asks for other sizes.
+    /// The bytes that the pool keeps even while the program asks for other sizes.
     allowance: usize,
-    /// The sizes that it has given up to make room.
+    /// The sizes of the buffers that the pool has freed to make room.
     displaced: BTreeSet<usize>,
 }
 
@@ -35,7 +35,7 @@ static POOL: Mutex<Pool> = Mutex::new(Pool {
 
 struct Allocation(NonNull<u8>, Layout);
 
-// SAFETY: it is memory that nobody uses, from the global allocator.
+// SAFETY: an `Allocation` is memory that nobody uses, from the global allocator.
 unsafe impl Send for Allocation {}
 
 fn pool() -> MutexGuard<'static, Pool> {
@@ -43,7 +43,7 @@ fn pool() -> MutexGuard<'static, Pool> {
 }
 
 impl Pool {
-    /// Its size.
+    /// Frees the oldest buffer, and returns its size in bytes.
     fn free_oldest(&mut self) -> usize {
         let Allocation(address, layout) = self.free.pop_front().expect("the pool holds a buffer");
         self.bytes -= layout.size();
@@ -77,7 +77,8 @@ impl Pool {
     }
 }
 
-/// The allocator would keep them, and a gap that is too small for the next buffer is never used again.
+/// Returns a buffer's pages to the system. The allocator would keep them, and never again use a gap that is too small
+/// for the next buffer.
 /// # Safety
 /// The memory is the caller's, and nothing reads its contents again.
 #[cfg(all(target_os = "linux", not(miri)))]

@@ -1,10 +1,9 @@
 //! The CPU device.
 mod arith;
 mod convert;
-mod convolve;
+mod convolution;
 mod copy;
 mod flat;
-mod fold;
 mod halves;
 mod images;
 mod index;
@@ -15,6 +14,7 @@ mod matmul;
 mod memory;
 mod pairs;
 mod plan;
+mod reduce;
 mod rows;
 mod sparse;
 mod team;
@@ -142,7 +142,8 @@ pub struct CpuBuilder {
 }
 
 const MAX_THREADS: usize = 1024;
-/// It only falls, so scratch that an op has sized by it stays large enough.
+/// The cap on the threads of a `Cpu` that was given no count. The cap only falls, so scratch that an op has sized for
+/// its threads stays large enough.
 static DEFAULT_THREADS_LIMIT: AtomicUsize = AtomicUsize::new(MAX_THREADS);
 
 impl CpuBuilder {

@@ -1,11 +1,11 @@
-//! Two arithmetic steps on `f32` in one loop. Each still rounds, so the bits are the same; what is saved is the store
-//! and the load between them, which bound a formula of cheap steps.
+//! Two arithmetic instructions on `f32` in one loop. Each still rounds, so the bits are the same; what is saved is
+//! the store and the load between them, which bound a formula of cheap instructions.
 use super::kernels::{Call, Kernel, lanewise};
 use super::tile::LANES;
-use crate::kernel::{Prim, Step};
+use crate::kernel::{Instruction, Prim};
 use fearless_simd::Simd;
 
-/// By the first step, and then by what the second does with its result `x`.
+/// By the first instruction, and then by what the second does with its result `x`.
 pub(super) type Kernels = [[Kernel; 6]; 4];
 
 pub(super) fn kernels<S: Simd>() -> Kernels {
@@ -24,9 +24,9 @@ pub(super) fn kernels<S: Simd>() -> Kernels {
     [after!(+), after!(-), after!(*), after!(/)]
 }
 
-/// One call for both steps, where `second` alone reads the result of `first`.
+/// One call for both instructions, where `second` alone reads the result of `first`.
 #[inline(always)]
-pub(super) fn call(kernels: &Kernels, first: &Step, second: &Step) -> Option<Call> {
+pub(super) fn call(kernels: &Kernels, first: &Instruction, second: &Instruction) -> Option<Call> {
     let index = |prim| [Prim::Add, Prim::Sub, Prim::Mul, Prim::Div].iter().position(|&each| each == prim);
     let (row, op, [left, right, _]) = (index(first.prim)?, index(second.prim)?, second.args);
     let (column, other) = match second.prim {

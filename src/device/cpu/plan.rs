@@ -76,29 +76,29 @@ fn best_row_axis(axes: &[usize], sizes: &[usize], operands: &[Operand]) -> Optio
 }
 
 /// The tiles of a map. A task is a range of the tiles along the axes that every output keeps, crossed with a range
-/// (a "part") of those along the axes that some output folds. Only parts need their own partial results.
+/// (a "part") of those along the axes that some output reduces. Only parts need their own partial results.
 pub(super) struct Plan {
     sizes: Dims,
     tile: Extent,
     /// The number of tiles along each axis.
     grid: Dims,
-    folded: AxisSet,
+    reduced: AxisSet,
     kept_tiles: usize,
-    folded_tiles: usize,
+    reduced_tiles: usize,
     ranges: usize,
     pub(super) parts: usize,
 }
 
 impl Plan {
     /// `work` is in elements of the cheapest op.
-    pub(super) fn new(sizes: Dims, tile: Extent, folded: AxisSet, work: usize, max_parts: usize) -> Self {
+    pub(super) fn new(sizes: Dims, tile: Extent, reduced: AxisSet, work: usize, max_parts: usize) -> Self {
         let (rows, cols) = (sizes.len() - 2, sizes.len() - 1);
         let grid = sizes.with(rows, sizes[rows].div_ceil(tile.rows)).with(cols, sizes[cols].div_ceil(tile.cols));
-        let (kept_tiles, folded_tiles) = (grid.reduced(folded).elements(), grid.elements_along(folded));
+        let (kept_tiles, reduced_tiles) = (grid.reduced(reduced).elements(), grid.elements_along(reduced));
         let tasks = team::task_count(work);
         let ranges = tasks.min(kept_tiles);
-        let parts = (tasks / ranges).min(folded_tiles).min(max_parts).max(1);
-        Self { sizes, tile, grid, folded, kept_tiles, folded_tiles, ranges, parts }
+        let parts = (tasks / ranges).min(reduced_tiles).min(max_parts).max(1);
+        Self { sizes, tile, grid, reduced, kept_tiles, reduced_tiles, ranges, parts }
     }
 
     pub(super) fn tasks(&self) -> usize {
@@ -113,22 +113,22 @@ impl Plan {
     #[inline]
     pub(super) fn each_tile(&self, task: usize, mut visit: impl FnMut(&Dims, Extent)) {
         let kept = team::part(self.kept_tiles, self.ranges, task % self.ranges);
-        let folded = team::part(self.folded_tiles, self.parts, self.part_of(task));
+        let reduced = team::part(self.reduced_tiles, self.parts, self.part_of(task));
         let (rows, cols) = (self.sizes.len() - 2, self.sizes.len() - 1);
         let mut position = Dims::filled(self.sizes.len(), 0);
         self.walk(false, kept, &mut position, |position| {
-            self.walk(true, folded.clone(), position, |position| {
+            self.walk(true, reduced.clone(), position, |position| {
                 let rows = self.tile.rows.min(self.sizes[rows] - position[rows]);
                 visit(position, Extent { rows, cols: self.tile.cols.min(self.sizes[cols] - position[cols]) });
             });
         });
     }
 
-    /// Steps `position` through a row-major range of the tiles along the folded axes, or along the others.
+    /// Steps `position` through a row-major range of the tiles along the reduced axes, or along the others.
     #[inline]
-    fn walk(&self, folded: bool, tiles: Range<usize>, position: &mut Dims, mut visit: impl FnMut(&mut Dims)) {
+    fn walk(&self, reduced: bool, tiles: Range<usize>, position: &mut Dims, mut visit: impl FnMut(&mut Dims)) {
         let rank = self.sizes.len();
-        let axes = || (0..rank).rev().filter(|&axis| self.folded.contains(axis) == folded);
+        let axes = || (0..rank).rev().filter(|&axis| self.reduced.contains(axis) == reduced);
         let step = |axis: usize| [self.tile.cols, self.tile.rows].get(rank - 1 - axis).copied().unwrap_or(1);
         let mut rest = tiles.start;
         for axis in axes() {

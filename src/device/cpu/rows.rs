@@ -1,7 +1,7 @@
 //! Kernels that need a whole axis at once: softmax, the position of an extreme, running sums.
 use super::arith::{Arith, with_compute};
-use super::fold::{Max, Min, fold_slice};
 use super::math::{self, Real};
+use super::reduce::{Max, Min, reduce_slice};
 use super::tile::LANES;
 use super::{Kernels, team};
 use crate::device::primitives::Around;
@@ -23,6 +23,8 @@ unsafe fn row_of<C>(x: &Array, row: usize, len: usize) -> &[C] {
 /// # Safety
 /// That of [`Primitives::softmax`](crate::device::primitives::Primitives::softmax).
 pub(super) unsafe fn softmax(cpu: &Kernels, x: &Array, len: usize, log: bool, out: &Array) {
+    /// # Safety
+    /// That of [`softmax`], for arrays of type `C`.
     unsafe fn typed<C: Real>(cpu: &Kernels, x: &Array, len: usize, log: bool, out: &Array) {
         team::split(cpu.threads(), x.len() / len, 6 * (len + LANES), |rows| {
             dispatch!(cpu.level, simd => for row in rows {
@@ -39,7 +41,7 @@ pub(super) unsafe fn softmax(cpu: &Kernels, x: &Array, len: usize, log: bool, ou
 /// `out` has room for a copy of `x`, apart from it.
 #[inline(always)]
 unsafe fn softmax_row<S: Simd, C: Real>(simd: S, x: &[C], log: bool, out: *mut C) {
-    let max = fold_slice::<C, Max>(x);
+    let max = reduce_slice::<C, Max>(x);
     // SAFETY: the caller vouches for the room, and any bytes are a valid `MaybeUninit`.
     let out = unsafe { slice::from_raw_parts_mut(out.cast::<MaybeUninit<C>>(), x.len()) };
     if max == C::HIGHEST {
@@ -134,7 +136,7 @@ pub(super) unsafe fn position(cpu: &Kernels, x: &Array, len: usize, extreme: Fol
 
 #[inline(always)]
 fn first_extreme<C: Arith>(values: &[C], extreme: Fold) -> usize {
-    let best = if extreme == Fold::Max { fold_slice::<C, Max>(values) } else { fold_slice::<C, Min>(values) };
+    let best = if extreme == Fold::Max { reduce_slice::<C, Max>(values) } else { reduce_slice::<C, Min>(values) };
     let is_best = |value: &C| (*value == best) | value.is_nan();
     // Whole blocks are passed over without a branch per element.
     let blocks = values.as_chunks::<LANES>().0.iter();
@@ -168,6 +170,9 @@ pub(super) unsafe fn cumsum(cpu: &Kernels, x: &Array, around: Around, out: &Arra
     });
 }
 
+/// Running sums down as many columns as `sums` has.
+/// # Safety
+/// `x` and `out` have `len` rows of those columns, `stride` apart, and no other thread uses these elements of `out`.
 #[inline(always)]
 unsafe fn running_sums<C: Arith>(x: *const C, out: *mut C, len: usize, stride: usize, sums: &mut [C], lost: &mut [C]) {
     sums.fill(C::ZERO);

@@ -2,10 +2,10 @@
 //! so memory is crossed once.
 use super::convert::transfer;
 use super::copy::{STREAM_FROM_BYTES, finish_streaming, stream};
-use super::fold::{self, Totals};
 use super::kernels::{self, Call, Table};
 use super::memory::Scratch;
 use super::plan::{self, Operand, Plan};
+use super::reduce::{self, Totals};
 use super::tile::{Block, Extent, LANES, Shared, Tile};
 use super::{Kernels, team};
 use crate::device::Source;
@@ -27,7 +27,7 @@ struct Job<'a> {
     /// The arrays that the program reads, and the slot of each.
     inputs: &'a [Operand],
     input_slots: &'a [usize],
-    /// A folded output stands for its totals.
+    /// A reduced output stands for its totals.
     outputs: &'a [Operand],
     totals: &'a [Option<Totals>],
     /// The tile of each slot that holds a number. The others are set per tile.
@@ -62,26 +62,28 @@ pub(super) unsafe fn run(cpu: &Kernels, map: &Map) -> Result<()> {
 
     let first_output = operands.len();
     operands.extend(map.outputs.iter().map(|out| Operand::new(out, dims)));
-    // Follow a full output's order, to write memory in order; with only folded ones, the fullest input's.
+    // Follow a full output's order, to write memory in order; with only reduced ones, the fullest input's.
     let spread = |strides: &Strides| strides.iter().filter(|&&stride| stride != 0).count();
     let lead = (0..operands.len()).max_by_key(|&i| spread(&operands[i].strides)).expect("there is an output");
     let sizes = plan::merge_axes(dims, &mut operands, lead);
     let (inputs, outputs) = operands.split_at_mut(first_output);
 
-    let is_folded = |axis: &usize| sizes[*axis] > 1 && outputs.iter().any(|out| out.strides[*axis] == 0);
-    let folded: AxisSet = (0..sizes.len()).filter(is_folded).collect();
-    let largest_folded = map.outputs.iter().map(|out| out.len()).filter(|&own| own < len).max();
+    let is_reduced = |axis: &usize| sizes[*axis] > 1 && outputs.iter().any(|out| out.strides[*axis] == 0);
+    let reduced: AxisSet = (0..sizes.len()).filter(is_reduced).collect();
+    let largest_reduced = map.outputs.iter().map(|out| out.len()).filter(|&own| own < len).max();
     let in_place = inputs.iter().any(|input| input.address == outputs[0].address);
     let streams =
-        largest_folded.is_none() && !in_place && len.saturating_mul(outputs[0].kind.size()) >= STREAM_FROM_BYTES;
-    let tile = tile_extent(map, &sizes, inputs, outputs, folded, streams);
-    let work = len.saturating_mul(program.steps.iter().map(|step| kernels::cost(step.prim)).sum::<usize>().max(1));
+        largest_reduced.is_none() && !in_place && len.saturating_mul(outputs[0].kind.size()) >= STREAM_FROM_BYTES;
+    let tile = tile_extent(map, &sizes, inputs, outputs, reduced, streams);
+    let work = len.saturating_mul(
+        program.instructions.iter().map(|instruction| kernels::cost(instruction.prim)).sum::<usize>().max(1),
+    );
     // Partial results are merged by one thread, so they must stay a small share of the work.
-    let plan = Plan::new(sizes, tile, folded, work, largest_folded.map_or(1, |own| len / own / 64));
+    let plan = Plan::new(sizes, tile, reduced, work, largest_reduced.map_or(1, |own| len / own / 64));
 
     let mut totals = SmallVec::<[Option<Totals>; 2]>::new();
     for (array, out) in map.outputs.iter().zip(outputs.iter_mut()) {
-        // SAFETY: a folded output is dense and ours to write.
+        // SAFETY: a reduced output is dense and ours to write.
         let new = || unsafe { Totals::new(array, compute, map.fold, plan.parts, len / array.len()) };
         totals.push((array.len() < len).then(new).transpose()?);
         if let Some(Some(totals)) = totals.last() {
@@ -131,14 +133,16 @@ fn tile_extent(
     sizes: &Dims,
     inputs: &[Operand],
     outputs: &[Operand],
-    folded: AxisSet,
+    reduced: AxisSet,
     streams: bool,
 ) -> Extent {
     let (rows, cols) = (sizes[sizes.len() - 2], sizes[sizes.len() - 1]);
     let transposed = |x: &Operand| matches!(x.tile_strides(), (1, col) if col.abs() > 1);
     let in_memory = |x: &Operand| x.kind == map.compute && matches!(x.tile_strides().1, 0 | 1);
-    let needs_no_room =
-        map.program.steps.len() <= 1 && !streams && cols >= NARROW && inputs.iter().chain(outputs).all(in_memory);
+    let needs_no_room = map.program.instructions.len() <= 1
+        && !streams
+        && cols >= NARROW
+        && inputs.iter().chain(outputs).all(in_memory);
     // In elements: large if nothing is staged, else small enough that all rooms stay in the nearest caches.
     let (budget, mut widest) = match () {
         _ if rows >= 8 && inputs.iter().any(transposed) => (8192, 128.max(8192 / rows)),
@@ -146,20 +150,20 @@ fn tile_extent(
         _ => (1024, 1024),
     };
     let mut tallest = usize::MAX;
-    if folded.contains(sizes.len() - 1) {
-        widest = widest.min(fold::MAX_TILE.cols);
+    if reduced.contains(sizes.len() - 1) {
+        widest = widest.min(reduce::MAX_TILE.cols);
     }
-    if folded.contains(sizes.len() - 2) {
+    if reduced.contains(sizes.len() - 2) {
         widest = widest.min((budget / rows.min(8)).max(512));
         // Each long row is a stream of its own, and the processor fetches ahead in only a few.
-        tallest = (8192 / cols.min(widest)).clamp(8, fold::MAX_TILE.rows);
+        tallest = (8192 / cols.min(widest)).clamp(8, reduce::MAX_TILE.rows);
     }
     // Equal tiles, so that a row a little too long does not leave a sliver.
     let cols = if cols <= widest + LANES { cols } else { cols.div_ceil(cols.div_ceil(widest)).next_multiple_of(LANES) };
     Extent { rows: (budget / cols).clamp(1, rows.min(tallest)), cols }
 }
 
-/// Shorter rows are packed end to end, or most of each would be its padded last block.
+/// Rows shorter than this are packed end to end. Otherwise most of the work would be each row's padded last block.
 const NARROW: usize = 4 * LANES;
 
 /// One thread's view of a job.
@@ -172,7 +176,7 @@ struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    /// Two for conversions and one for folding. Each input's room and each register's follow.
+    /// Two for conversions and one for reducing. Each input's room and each register's follow.
     const SPARE_ROOMS: usize = 3;
 
     fn new(job: &'a Job<'a>, scratch: *mut u8) -> Self {
@@ -180,12 +184,15 @@ impl<'a> Worker<'a> {
         Self { job, scratch, slots: SmallVec::from_slice(job.slots), staged }
     }
 
+    /// # Safety
+    /// That of [`run`]. The tile is one of the plan's, in this `part`, and no other thread has it. The worker's scratch
+    /// is its own, with a room for each input, each register and each spare.
     unsafe fn run_tile(&mut self, position: &Dims, extent: Extent, part: usize) {
         let Job { level, program, compute, inputs, outputs, .. } = *self.job;
         let (job, scratch, slots) = (self.job, self.scratch, &mut self.slots[..]);
         let room = |index: usize| scratch.wrapping_add(index * job.room);
         let staging = [room(0), room(1)];
-        let packed = !program.steps.is_empty() && extent.rows > 1 && extent.cols < NARROW;
+        let packed = !program.instructions.is_empty() && extent.rows > 1 && extent.cols < NARROW;
         let usable = |tile: &Tile| tile.kind == compute && if packed { tile.is_dense(extent) } else { tile.col == 1 };
 
         for (i, input) in inputs.iter().enumerate() {
@@ -223,10 +230,10 @@ impl<'a> Worker<'a> {
         }
 
         let run = if packed { Extent::row(extent.len()) } else { extent };
-        let mut steps = &program.steps[..];
-        while let Some(Call { kernel, args, result }) = job.table.next_call(compute, &mut steps) {
-            // SAFETY: each slot is a usable tile of an operand, a room, or blocks of one number. No step reads an
-            // input that is overwritten.
+        let mut instructions = &program.instructions[..];
+        while let Some(Call { kernel, args, result }) = job.table.next_call(compute, &mut instructions) {
+            // SAFETY: each slot is a usable tile of an operand, a room, or blocks of one number. No instruction
+            // reads an input that is overwritten.
             unsafe { kernels::apply_to_rows(kernel, args.map(|slot| &slots[slot]), &slots[result], run) };
         }
 

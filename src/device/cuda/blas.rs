@@ -39,7 +39,7 @@ fn order(x: &Array) -> Option<(Operation, i32)> {
 }
 
 impl Operand {
-    /// Needs [`takes`].
+    /// Panics unless cuBLAS [`takes`] this layout.
     pub(super) fn new(gpu: &Gpu, x: &Array) -> Result<Self> {
         let (operation, leading) = order(x).expect("cuBLAS takes this layout");
         Ok(Self { address: gpu.address(x)?, operation, leading, stride: x.layout().stride_within(3, 0) as i64 })

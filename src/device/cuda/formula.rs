@@ -12,16 +12,16 @@ use std::fmt;
 enum Term {
     Array(usize),
     Number(usize),
-    Step(usize),
+    Instruction(usize),
 }
 
-/// Types and structure alone. It holds no size, no number and no name, so none of them reaches the source.
+/// The types and structure of a formula. Sizes, numbers and names are left out, so none of them reaches the source.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Formula {
     pub(super) compute: Kind,
     arrays: SmallVec<[Kind; 8]>,
     numbers: usize,
-    steps: SmallVec<[(Prim, [Term; 3]); 4]>,
+    instructions: SmallVec<[(Prim, [Term; 3]); 4]>,
     outputs: SmallVec<[(Term, Kind); 2]>,
 }
 
@@ -41,20 +41,21 @@ impl<'a> Bound<'a> {
         let mut live: SmallVec<[bool; 32]> = smallvec![false; slots];
         wanted.iter().for_each(|&output| live[program.outputs[output]] = true);
         let mut needed = SmallVec::<[_; 16]>::new();
-        for step in program.steps.iter().rev() {
-            if std::mem::take(&mut live[step.result]) {
-                step.args.iter().for_each(|&arg| live[arg] = true);
-                needed.push(step);
+        for instruction in program.instructions.iter().rev() {
+            if std::mem::take(&mut live[instruction.result]) {
+                instruction.args.iter().for_each(|&arg| live[arg] = true);
+                needed.push(instruction);
             }
         }
 
-        let formula = Formula { compute, arrays: smallvec![], numbers: 0, steps: smallvec![], outputs: smallvec![] };
+        let formula =
+            Formula { compute, arrays: smallvec![], numbers: 0, instructions: smallvec![], outputs: smallvec![] };
         let mut bound = Self { formula, arrays: smallvec![], numbers: smallvec![] };
         let mut terms: SmallVec<[Option<Term>; 16]> = smallvec![None; slots];
-        for step in needed.iter().rev() {
-            let args = step.args.map(|slot| *terms[slot].get_or_insert_with(|| bound.bind(map, slot)));
-            terms[step.result] = Some(Term::Step(bound.formula.steps.len()));
-            bound.formula.steps.push((step.prim, args));
+        for instruction in needed.iter().rev() {
+            let args = instruction.args.map(|slot| *terms[slot].get_or_insert_with(|| bound.bind(map, slot)));
+            terms[instruction.result] = Some(Term::Instruction(bound.formula.instructions.len()));
+            bound.formula.instructions.push((instruction.prim, args));
         }
         for &output in wanted {
             let slot = program.outputs[output];
@@ -89,16 +90,16 @@ impl Formula {
     /// An array of the compute type, as it is.
     pub(super) fn identity(compute: Kind, out: Kind) -> Self {
         let outputs = smallvec![(Term::Array(0), out)];
-        Self { compute, arrays: smallvec![compute], numbers: 0, steps: smallvec![], outputs }
+        Self { compute, arrays: smallvec![compute], numbers: 0, instructions: smallvec![], outputs }
     }
 
     pub(super) fn first_output(&self) -> Kind {
         self.outputs[0].1
     }
 
-    /// The elements that a thread takes at once: 128 bits of the widest array. A `folded` output is written singly.
-    pub(super) fn lanes(&self, folded: bool) -> usize {
-        let written = self.outputs.iter().filter(|_| !folded).map(|(_, kind)| kind);
+    /// The elements that a thread takes at once: 128 bits of the widest array. A `reduced` output is written singly.
+    pub(super) fn lanes(&self, reduced: bool) -> usize {
+        let written = self.outputs.iter().filter(|_| !reduced).map(|(_, kind)| kind);
         16 / self.arrays.iter().chain(written).map(|kind| kind.size()).max().unwrap_or(self.compute.size())
     }
 
@@ -115,7 +116,7 @@ impl Formula {
         let arrays = self.arrays.iter().enumerate();
         lines.extend(arrays.map(|(k, kind)| format!("    const auto x{k} = read<{kind:?}>(all, {k}, at, live);")));
         lines.push("    EACH_LANE(j) {".into());
-        for (i, (prim, args)) in self.steps.iter().enumerate() {
+        for (i, (prim, args)) in self.instructions.iter().enumerate() {
             let args: Vec<_> = args[..arity(*prim)].iter().map(Term::to_string).collect();
             lines.push(format!("        const C v{i} = {prim:?}({});", args.join(", ")));
         }
@@ -139,7 +140,7 @@ impl fmt::Display for Term {
         match self {
             Self::Array(k) => write!(f, "cast<C>(x{k}.lane[j])"),
             Self::Number(k) => write!(f, "all.number[{k}].value"),
-            Self::Step(i) => write!(f, "v{i}"),
+            Self::Instruction(i) => write!(f, "v{i}"),
         }
     }
 }

@@ -39,7 +39,7 @@ pub(super) fn is_wide(len: usize, arrays: &[&Array]) -> bool {
     arrays.iter().map(reach).fold(len, usize::max) >= i32::MAX as usize
 }
 
-/// It lives until the process ends, so nothing that it holds is ever destroyed.
+/// One GPU. A `Gpu` lives until the process ends, so none of its handles is ever destroyed.
 pub(super) struct Gpu {
     pub(super) ordinal: usize,
     pub(super) name: String,
@@ -59,7 +59,8 @@ unsafe impl Send for Gpu {}
 // SAFETY: as above.
 unsafe impl Sync for Gpu {}
 
-/// While it lives, a GPU's context is this thread's. The one before comes back, for other users of CUDA in the process.
+/// Makes a GPU's context current on this thread. Dropping the guard restores the earlier context, for other users of
+/// CUDA in the process.
 pub(super) struct Entered(PhantomData<*const ()>);
 
 impl Entered {

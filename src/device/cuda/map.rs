@@ -27,7 +27,7 @@ fn check_size(gpu: &Gpu, args: &[u64]) -> Result<()> {
 /// That of [`Primitives::map`](crate::device::primitives::Primitives::map).
 pub(super) unsafe fn run(gpu: &Gpu, map: &Map) -> Result<()> {
     let len = map.len;
-    let (full, folded): (SmallVec<[usize; 4]>, _) = (0..map.outputs.len()).partition(|&i| map.outputs[i].len() == len);
+    let (full, reduced): (SmallVec<[usize; 4]>, _) = (0..map.outputs.len()).partition(|&i| map.outputs[i].len() == len);
     if !full.is_empty() {
         let Bound { formula, mut arrays, numbers } = Bound::new(map, &full);
         arrays.extend(full.iter().map(|&i| &map.outputs[i]));
@@ -39,7 +39,7 @@ pub(super) unsafe fn run(gpu: &Gpu, map: &Map) -> Result<()> {
         unsafe { gpu.launch(gpu.load(Kernel::Map(formula), is_wide(len, &arrays))?[0], grid, &args)? };
     }
     // SAFETY: a smaller output is dense, and ours to write.
-    folded
+    reduced
         .iter()
         .try_for_each(|&i| unsafe { reduce(gpu, Bound::new(map, &[i]), map.dims, map.fold, &map.outputs[i], true) })
 }
@@ -51,25 +51,25 @@ unsafe fn reduce(gpu: &Gpu, bound: Bound, dims: &Dims, fold: Fold, out: &Array, 
     let arrays: SmallVec<[&Array; 8]> = arrays.iter().copied().chain([out]).collect();
     let (compute, plan, mut args) = (formula.compute, Plan::new(dims, &arrays, formula.lanes(true)), Args::new());
     plan.operands(gpu, &numbers, &mut args)?;
-    let (kept, folded, lanes_fold) = (plan.walk(false, &mut args), plan.walk(true, &mut args), plan.folds(0));
+    let (kept, reduced, lanes_reduce) = (plan.walk(false, &mut args), plan.walk(true, &mut args), plan.reduces(0));
 
-    let (width, depth) = block_shape(kept, folded, lanes_fold);
+    let (width, depth) = block_shape(kept, reduced, lanes_reduce);
     let blocks = kept.div_ceil(width);
-    let parts = if may_split { gpu.parts(blocks, folded / depth / 8) } else { 1 };
+    let parts = if may_split { gpu.parts(blocks, reduced / depth / 8) } else { 1 };
     let partial = (parts > 1).then(|| Array::uninit("sum", out.backend(), &[parts, out.len()][..].into(), compute));
     let partial = partial.transpose()?;
     let address = partial.as_ref().map_or(Ok(0), |partial| gpu.address(partial))?;
-    args.extend(words![lanes_fold, if lanes_fold { depth } else { width }, address, out.len()]);
+    args.extend(words![lanes_reduce, if lanes_reduce { depth } else { width }, address, out.len()]);
     check_size(gpu, &args)?;
 
-    let function = gpu.load(Kernel::Fold(formula, fold), is_wide(dims.elements(), &arrays))?[0];
-    // SAFETY: `args` is a `FoldArgs`, whose walks stay within each array, and `partial` has a row for each of the grid.
+    let function = gpu.load(Kernel::Reduce(formula, fold), is_wide(dims.elements(), &arrays))?[0];
+    // SAFETY: `args` is a `ReduceArgs`, whose walks stay within each array, and `partial` has a row per grid row.
     unsafe { gpu.launch(function, Grid { rows: parts, ..gpu.blocks(blocks, width * depth) }, &args)? };
 
     let formula = Formula::identity(compute, out.kind());
     let Some(partial) = &partial else {
         // Loaded all the same, so that a larger size later compiles nothing.
-        return gpu.load(Kernel::Fold(formula, fold), false).map(drop);
+        return gpu.load(Kernel::Reduce(formula, fold), false).map(drop);
     };
     let flat = out.view(out.layout().reshaped(&Dims::filled(1, out.len())).expect("it is dense"));
     let bound = Bound { formula, arrays: smallvec![partial], numbers: smallvec![] };
@@ -77,14 +77,14 @@ unsafe fn reduce(gpu: &Gpu, bound: Bound, dims: &Dims, fold: Fold, out: &Array, 
     unsafe { reduce(gpu, bound, partial.dims(), fold, &flat, false) }
 }
 
-/// The threads of a block along the kept positions, and along the folded ones. Where the lanes lie, a warp's worth
+/// The threads of a block along the kept positions, and along the reduced ones. Where the lanes lie, a warp's worth
 /// lie side by side, so that their loads coalesce.
-fn block_shape(kept: usize, folded: usize, lanes_fold: bool) -> (usize, usize) {
+fn block_shape(kept: usize, reduced: usize, lanes_reduce: bool) -> (usize, usize) {
     let cover = |count: usize, most: usize| count.min(most).next_power_of_two();
     // Each thread should have a few terms of its own, which cost less than an exchange.
-    let depth = match lanes_fold {
-        true => cover(folded.div_ceil(4), THREADS).max(cover(folded, WARP)),
-        false => cover(folded.div_ceil(4), THREADS / cover(kept, WARP)),
+    let depth = match lanes_reduce {
+        true => cover(reduced.div_ceil(4), THREADS).max(cover(reduced, WARP)),
+        false => cover(reduced.div_ceil(4), THREADS / cover(kept, WARP)),
     };
     (cover(kept, THREADS / depth).max(WARP / depth), depth)
 }

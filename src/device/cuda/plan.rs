@@ -18,7 +18,7 @@ impl<'a> Plan<'a> {
     /// `arrays` broadcast to `dims`, and end with the outputs.
     pub(super) fn new(dims: &Dims, arrays: &'a [&'a Array], lanes: usize) -> Self {
         let stride = |array: &Array, axis| array.layout().stride_within(dims.len(), axis);
-        // Follow a full output's order, to write memory in order; with a folded one, the fullest input's.
+        // Follow a full output's order, to write memory in order; with a reduced one, the fullest input's.
         let spread = |array: &Array| (0..dims.len()).filter(|&axis| dims[axis] > 1 && stride(array, axis) != 0).count();
         let lead = arrays.iter().max_by_key(|array| spread(array)).expect("there is an output");
         let mut order: Dims = (0..dims.len()).rev().filter(|&axis| dims[axis] > 1).collect();
@@ -44,7 +44,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Whether the last output is reduced along this axis.
-    pub(super) fn folds(&self, axis: usize) -> bool {
+    pub(super) fn reduces(&self, axis: usize) -> bool {
         self.strides[self.strides.len() - 1][axis] == 0
     }
 
@@ -58,9 +58,9 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    /// Appends the `Walk` along the folded axes, or along the others, and gives its number of positions.
-    pub(super) fn walk(&self, folded: bool, args: &mut Args) -> usize {
-        let axes: Dims = (0..self.sizes.len()).filter(|&axis| self.folds(axis) == folded).collect();
+    /// Appends the `Walk` along the reduced axes, or along the others, and gives its number of positions.
+    pub(super) fn walk(&self, reduced: bool, args: &mut Args) -> usize {
+        let axes: Dims = (0..self.sizes.len()).filter(|&axis| self.reduces(axis) == reduced).collect();
         let pack = |axis: usize| if axis == 0 { self.lanes } else { 1 };
         let count = axes.iter().map(|&axis| self.sizes[axis].div_ceil(pack(axis))).product();
         let last_live = if axes.first() == Some(&0) { (self.sizes[0] - 1) % self.lanes + 1 } else { self.lanes };

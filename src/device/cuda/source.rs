@@ -12,7 +12,7 @@ pub(super) const WARP: usize = 32;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kernel {
     Map(Formula),
-    Fold(Formula, Fold),
+    Reduce(Formula, Fold),
     Softmax(Kind),
     Position(Kind),
     Cumsum(Kind),
@@ -33,7 +33,7 @@ impl Kernel {
     pub(super) fn entries(&self) -> &'static [&'static CStr] {
         match self {
             Self::Map(_) => &[c"map"],
-            Self::Fold(..) => &[c"fold"],
+            Self::Reduce(..) => &[c"reduce"],
             Self::Softmax(_) => &[c"softmax"],
             Self::Position(_) => &[c"position"],
             Self::Cumsum(_) => &[c"cumsum"],
@@ -51,18 +51,18 @@ impl Kernel {
     pub(super) fn source(&self, wide: bool) -> String {
         let typed = |kind: &Kind, rest: &str| format!("typedef {kind:?} C;\n{rest}");
         let lanes = |lanes: usize| format!("constexpr int LANES = {lanes};\n{}", files!("packs"));
-        let evaluation = |formula: &Formula, folded| {
+        let evaluation = |formula: &Formula, reduced| {
             let operands = formula.counts() + files!("prims" "operands");
-            typed(&formula.compute, &(lanes(formula.lanes(folded)) + &operands + &formula.evaluation()))
+            typed(&formula.compute, &(lanes(formula.lanes(reduced)) + &operands + &formula.evaluation()))
         };
         let body = match self {
             Self::Map(formula) => evaluation(formula, false) + &formula.writing() + files!("map"),
-            Self::Fold(formula, fold) => format!(
-                "{}{}typedef {:?} Out;\ntemplate <class T> using Fold = {fold:?}<T>;\n{}",
+            Self::Reduce(formula, fold) => format!(
+                "{}{}typedef {:?} Out;\ntemplate <class T> using Reducer = {fold:?}<T>;\n{}",
                 evaluation(formula, true),
                 files!("totals"),
                 formula.first_output(),
-                files!("fold")
+                files!("reduce")
             ),
             Self::Softmax(kind) => lanes(16 / kind.size()) + &typed(kind, files!("prims" "totals" "softmax")),
             Self::Position(kind) => typed(kind, files!("prims" "totals" "position")),

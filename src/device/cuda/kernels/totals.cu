@@ -36,7 +36,7 @@ template <class T> INLINE T exchange(T x, U32 bit) { return T(__shfl_xor_sync(WH
 
 // Combines `x` over the threads whose numbers differ only in the bits of `mask`, and gives each the result.
 // Every thread of the block must call it.
-template <class Fold, class T> INLINE T across(T x, U32 mask) {
+template <class Reducer, class T> INLINE T across(T x, U32 mask) {
     __shared__ T shown[THREADS];
 #pragma unroll 1
     for (; mask; mask &= mask - 1) {
@@ -49,7 +49,7 @@ template <class Fold, class T> INLINE T across(T x, U32 mask) {
             other = shown[threadIdx.x ^ bit];
             __syncthreads();
         }
-        x = Fold::combine(x, other);
+        x = Reducer::combine(x, other);
     }
     return x;
 }

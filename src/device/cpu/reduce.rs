@@ -10,7 +10,7 @@ use crate::error::Result;
 use fearless_simd::{Level, dispatch};
 use std::slice;
 
-/// The most that a folded tile may span. They keep the runs of plain additions to 64.
+/// The most that a reduced tile may span. They keep the runs of plain additions to 64.
 pub(super) const MAX_TILE: Extent = Extent { rows: 64, cols: 64 * WIDTH };
 /// Independent running results: enough vectors to hide the latency of an addition.
 const WIDTH: usize = 32;
@@ -38,7 +38,7 @@ combiners! {
 }
 
 #[inline(always)]
-pub(super) fn fold_slice<C: Arith, F: Combine>(values: &[C]) -> C {
+pub(super) fn reduce_slice<C: Arith, F: Combine>(values: &[C]) -> C {
     let (chunks, rest) = values.as_chunks::<WIDTH>();
     let mut total = F::identity();
     if let Some((&(mut lanes), chunks)) = chunks.split_first() {
@@ -48,7 +48,7 @@ pub(super) fn fold_slice<C: Arith, F: Combine>(values: &[C]) -> C {
             }
             keep_lanes::<C>();
         }
-        total = fold_lanes::<C, F>(lanes);
+        total = reduce_lanes::<C, F>(lanes);
     }
     for &value in rest {
         total = F::combine(total, value);
@@ -56,7 +56,7 @@ pub(super) fn fold_slice<C: Arith, F: Combine>(values: &[C]) -> C {
     total
 }
 
-/// Integers may be folded in any order, so the optimizer would make vectors across the turns of the loop that calls
+/// Integers may be reduced in any order, so the optimizer would make vectors across the turns of the loop that calls
 /// this, at the cost of transposing everything.
 #[inline(always)]
 fn keep_lanes<C: Arith>() {
@@ -66,7 +66,7 @@ fn keep_lanes<C: Arith>() {
 }
 
 #[inline(always)]
-fn fold_lanes<C: Arith, F: Combine>(lanes: [C; WIDTH]) -> C {
+fn reduce_lanes<C: Arith, F: Combine>(lanes: [C; WIDTH]) -> C {
     // Hidden from the optimizer, which otherwise shapes the main loop's vectors after the narrow end of this tree.
     let mut quarter = [C::ZERO; WIDTH / 4];
     for lane in 0..WIDTH / 4 {
@@ -77,7 +77,7 @@ fn fold_lanes<C: Arith, F: Combine>(lanes: [C; WIDTH]) -> C {
     F::combine(F::combine(F::combine(a, e), F::combine(c, g)), F::combine(F::combine(b, f), F::combine(d, h)))
 }
 
-/// The running results of one folded output: a copy of it per part, in the compute type.
+/// The running results of one reduced output: a copy of it per part, in the compute type.
 pub(super) struct Totals {
     out: Tile,
     compute: Kind,
@@ -118,7 +118,7 @@ impl Totals {
         self.room.as_ref().map_or(self.out.address, Scratch::address)
     }
 
-    /// Folds `values` into the totals of `part`. `totals` is their tile in part 0; a stride of 0 folds that side.
+    /// Reduces `values` into the totals of `part`. `totals` is their tile in part 0; a stride of 0 reduces that side.
     /// # Safety
     /// `values` has a column stride of 1 and `room` has space for the extent. No other thread uses these totals.
     pub(super) unsafe fn absorb(
@@ -156,6 +156,8 @@ impl Totals {
 }
 
 /// Adds every part's rounding errors to the totals of part 0.
+/// # Safety
+/// `totals` starts `2 * lost_at` written elements of type `C`, which no other thread uses. `len` divides `lost_at`.
 unsafe fn restore<C: Arith>(totals: Tile, lost_at: usize, len: usize) {
     // SAFETY: `lost_at` totals, of which part 0 is the first `len`, are followed by as many errors.
     let (totals, lost) = unsafe { slice::from_raw_parts_mut(totals.at::<C>(0, 0), 2 * lost_at) }.split_at_mut(lost_at);
@@ -164,6 +166,8 @@ unsafe fn restore<C: Arith>(totals: Tile, lost_at: usize, len: usize) {
     totals.iter_mut().zip(lost).for_each(|(total, lost)| *total = total.restore(*lost));
 }
 
+/// # Safety
+/// That of [`Totals::absorb`], for tiles of type `C`. If errors are kept, each lies `lost_at` elements after its total.
 unsafe fn absorb<C: Arith, F: Combine>(
     level: Level,
     values: Tile,
@@ -178,11 +182,11 @@ unsafe fn absorb<C: Arith, F: Combine>(
     dispatch!(level, _simd => unsafe {
         let (values, totals, extent) = if totals.col == 0 && cols > 1 {
             for r in 0..rows {
-                reduced.at::<C>(0, r).write(fold_slice::<C, F>(slice::from_raw_parts(values.at(r, 0), cols)));
+                reduced.at::<C>(0, r).write(reduce_slice::<C, F>(slice::from_raw_parts(values.at(r, 0), cols)));
             }
             (reduced, Tile { col: totals.row, ..totals }, Extent::row(rows))
         } else if totals.row == 0 && rows > 1 {
-            fold_columns::<C, F>(values, extent, reduced.at(0, 0));
+            reduce_columns::<C, F>(values, extent, reduced.at(0, 0));
             (reduced, totals, Extent::row(cols))
         } else {
             (values, totals, extent)
@@ -197,8 +201,12 @@ unsafe fn absorb<C: Arith, F: Combine>(
     })
 }
 
+/// Reduces each column of `values` to one element of `out`.
+/// # Safety
+/// `values` is readable over the extent, which has a row or more, with type `C` and a column stride of 1. `out` has
+/// room for a row, and is the first row or lies apart from all of them.
 #[inline(always)]
-pub(super) unsafe fn fold_columns<C: Arith, F: Combine>(values: Tile, Extent { rows, cols }: Extent, out: *mut C) {
+pub(super) unsafe fn reduce_columns<C: Arith, F: Combine>(values: Tile, Extent { rows, cols }: Extent, out: *mut C) {
     let whole = cols / WIDTH * WIDTH;
     // SAFETY: the whole chunks and the rest lie within the extent, and `out` has room for a row.
     unsafe {
@@ -219,9 +227,12 @@ pub(super) unsafe fn fold_columns<C: Arith, F: Combine>(values: Tile, Extent { r
     }
 }
 
+/// # Safety
+/// There is a total for each value, `stride` apart, and if errors are kept, one `lost_at` after each total. No other
+/// thread uses them.
 #[inline(always)]
 unsafe fn accumulate<C: Arith, F: Combine>(values: &[C], totals: *mut C, stride: isize, lost_at: Option<usize>) {
-    // SAFETY: there is a total for each value, `stride` apart, and if errors are kept, one `lost_at` after each.
+    // SAFETY: the contract is this function's own.
     unsafe {
         if let Some(lost_at) = lost_at {
             for (i, &value) in values.iter().enumerate() {

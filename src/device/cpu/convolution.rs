@@ -1,11 +1,11 @@
-//! Convolution and its two gradients, a tile of patches at a time. A tile stays in the second-level cache between
-//! being copied and being multiplied, where all the patches would be several times the size of the images.
+//! Convolution and its two gradients, by im2col on a tile of patches at a time. A tile stays in the second-level
+//! cache between being copied and being multiplied, where all the patches would be several times the images' size.
 use super::arith::Arith;
 use super::copy::copy;
-use super::fold::{Sum, fold_columns};
-use super::images::add_patches;
+use super::images::col2im_plane;
 use super::matmul::{PRODUCTS_PER_ELEMENT, float_block};
 use super::memory::Scratch;
+use super::reduce::{Sum, reduce_columns};
 use super::tile::{Extent, Shared, Tile};
 use super::{Kernels, team};
 use crate::device::Array;
@@ -53,6 +53,8 @@ struct Place {
     band: usize,
 }
 
+/// # Safety
+/// That of [`Convolutions::convolve`], for the arrays of `job`, whose type is `C`.
 unsafe fn run<C: Arith>(cpu: &Kernels, job: &Job, wanted: Role) -> Result<()> {
     let Job { groups, chunks, bands, channels: [_, outputs], .. } = *job;
     let (n, weights) = (job.images.dims()[0], job.filters.len());
@@ -153,8 +155,10 @@ impl<'a> Job<'a> {
         all.from((place.image * self.groups + place.group) * self.channels[1], self.rows_of(place).start * cols)
     }
 
-    /// Copies the tile into `room`.
-    unsafe fn patches(&self, place: Place, room: *mut u8) -> Tile {
+    /// Copies the patches of `place` into `room`, with a row per term and a column per output position.
+    /// # Safety
+    /// `place` lies within the arrays, and `room` has space for its [`extent`](Self::extent).
+    unsafe fn im2col(&self, place: Place, room: *mut u8) -> Tile {
         let (Sliding { kernel, stride, dilation, .. }, w) = (self.sliding, self.images.dims()[3]);
         let (planes, rows, cols) = (self.planes(place), self.rows_of(place), self.outputs.dims()[3]);
         let patches = Tile::dense(room, planes.kind, rows.len() * cols);
@@ -174,15 +178,21 @@ impl<'a> Job<'a> {
         patches
     }
 
+    /// # Safety
+    /// That of [`im2col`](Self::im2col), and the arrays have type `C`. No other thread uses these results, and a chunk
+    /// after the first finds them written.
     unsafe fn add_to_outputs<C: Arith>(&self, place: Place, room: *mut u8) {
         let Extent { rows: terms, cols: places } = self.extent(place);
         // SAFETY: the tiles have the sizes of this product, and the first chunk writes the results.
         unsafe {
-            let tiles = [self.weights(place), self.patches(place, room), self.results(place)];
+            let tiles = [self.weights(place), self.im2col(place, room), self.results(place)];
             float_block::<C>(tiles, Extent { rows: self.channels[1], cols: places }, terms, place.chunk > 0);
         }
     }
 
+    /// # Safety
+    /// That of [`im2col`](Self::im2col), and the arrays have type `C`. No other thread uses these planes, and a band
+    /// after the first finds them written.
     unsafe fn add_to_images<C: Arith>(&self, place: Place, room: *mut u8) {
         let (extent, planes, rows) = (self.extent(place), self.planes(place), self.rows_of(place));
         let (w, cols, per_plane) = (self.images.dims()[3], self.outputs.dims()[3], self.window() * extent.cols);
@@ -198,12 +208,15 @@ impl<'a> Job<'a> {
                     planes.at::<C>(channel, 0).write_bytes(0, planes.row as usize);
                 }
                 let sums = slice::from_raw_parts_mut(planes.at::<C>(channel, top), planes.row as usize - top);
-                add_patches(patches, channel * per_plane, self.sliding, [rows.len(), cols], sums, w);
+                col2im_plane(patches, channel * per_plane, self.sliding, [rows.len(), cols], sums, w);
             });
         }
     }
 
     /// `sums` is terms by output channels, for each group. That way round, only the smaller operand is transposed.
+    /// # Safety
+    /// `place` lies within the arrays, whose type is `C`, and `room` has space for its patches and its results. `sums`
+    /// is as large as the filters. No other thread uses this chunk of it, which is already written if the call `adds`.
     unsafe fn add_to_filters<C: Arith>(&self, place: Place, room: *mut u8, sums: *mut u8, adds: bool) {
         let (extent, kind, outputs) = (self.extent(place), self.filters.kind(), self.channels[1]);
         let first = (place.group * self.channels[0] + self.channels_of(place).start) * self.window();
@@ -211,17 +224,20 @@ impl<'a> Job<'a> {
         unsafe {
             let results = Tile::dense(room.add(extent.len() * kind.size()), kind, outputs);
             copy(self.level, self.results(place).transposed(), results, Extent { rows: extent.cols, cols: outputs });
-            let tiles = [self.patches(place, room), results, Tile::dense(sums, kind, outputs).from(first, 0)];
+            let tiles = [self.im2col(place, room), results, Tile::dense(sums, kind, outputs).from(first, 0)];
             float_block::<C>(tiles, Extent { rows: extent.rows, cols: outputs }, extent.cols, adds);
         }
     }
 
+    /// Adds up the partial sums of the filters' gradient, and writes it.
+    /// # Safety
+    /// `partials` is `parts` sets of sums of type `C`, all written. No other thread uses them or the filters.
     unsafe fn finish_filters<C: Arith>(&self, partials: *mut u8, parts: usize) {
         let (kind, weights) = (self.filters.kind(), self.filters.len());
         let extent = Extent { rows: self.channels[1], cols: self.channels[0] * self.window() };
         // SAFETY: a column is read before its total is written. Each group has `extent` of the totals and the filters.
         unsafe {
-            fold_columns::<C, Sum>(
+            reduce_columns::<C, Sum>(
                 Tile::dense(partials, kind, weights),
                 Extent { rows: parts, cols: weights },
                 partials.cast(),
