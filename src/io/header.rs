@@ -1,21 +1,11 @@
 //! The header of an npy file, format versions 1 to 3.
 use super::literal::{self, Literal};
-use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use std::io::{self, Read, Write};
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself refuses more than 10,000 bytes by default.
 const MAX_LEN: u64 = 1 << 20;
-const CODES: [(Kind, &str); 7] = [
-    (Kind::Bool, "b1"),
-    (Kind::U8, "u1"),
-    (Kind::I32, "i4"),
-    (Kind::I64, "i8"),
-    (Kind::F16, "f2"),
-    (Kind::F32, "f4"),
-    (Kind::F64, "f8"),
-];
 
 /// NumPy's description of an element, such as `<f4`.
 pub(crate) enum Descr {
@@ -45,29 +35,6 @@ pub(crate) fn read_error(error: io::Error) -> Error {
     }
 }
 
-/// The element type of a plain description, and whether its bytes are in the other order than this machine's.
-pub(crate) fn kind_of(descr: &str) -> Result<(Kind, bool)> {
-    let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
-    let foreign = descr.starts_with(if cfg!(target_endian = "big") { '<' } else { '>' });
-    let known = CODES.iter().find(|(_, known)| *known == code);
-    known.map(|&(kind, _)| (kind, foreign)).ok_or_else(|| Error::UnsupportedDtype { found: format!("{descr:?}") })
-}
-
-pub(crate) fn descr_of(kind: Kind) -> Result<String> {
-    let unknown = || Error::argument("save", "NumPy has no bf16; `to_dtype::<f32>()` keeps every value");
-    let (_, code) = CODES.iter().find(|(known, _)| *known == kind).ok_or_else(unknown)?;
-    Ok(format!(
-        "{}{code}",
-        if kind.size() == 1 {
-            '|'
-        } else if cfg!(target_endian = "big") {
-            '>'
-        } else {
-            '<'
-        }
-    ))
-}
-
 impl Header {
     /// `len` bounds the bytes that `reader` has.
     pub(crate) fn read(reader: &mut dyn Read, len: u64) -> Result<Self> {
@@ -79,8 +46,7 @@ impl Header {
             Some(version) => {
                 return Err(damaged(format!("its format version is {}.{}, not 1.0 to 3.0", version[0], version[1])));
             }
-            None if start.starts_with(b"PK") => return Err(damaged("it is a zip archive; load it as npz")),
-            None => return Err(damaged("it does not start as one")),
+            None => return Err(damaged("it does not start with NumPy's mark")),
         };
         let mut header_len = [0; 8];
         reader.read_exact(&mut header_len[..width]).map_err(read_error)?;
@@ -117,7 +83,7 @@ impl Header {
             Literal::Sequence(parts) if let [Literal::Text(name), Literal::Text(descr)] = parts[..] => {
                 Ok((name.into(), descr.into()))
             }
-            _ => Err(Error::UnsupportedDtype { found: "of nested records".into() }),
+            _ => Err(Error::UnsupportedDtype { found: "of records with nested fields".into() }),
         };
         let descr = match entry("descr") {
             Some(&Literal::Text(descr)) => Descr::Plain(descr.into()),

@@ -17,6 +17,7 @@ pub(super) fn parse(mut text: &str) -> Option<Literal<'_>> {
     value(&mut text, 0).filter(|_| text.trim().is_empty())
 }
 
+/// Skips `sign` and the space before it, if it comes next.
 fn eat(text: &mut &str, sign: char) -> bool {
     text.trim_start().strip_prefix(sign).map(|rest| *text = rest).is_some()
 }
@@ -33,6 +34,8 @@ fn value<'a>(text: &mut &'a str, depth: usize) -> Option<Literal<'a>> {
     if let Some((_, close)) = [('(', ')'), ('[', ']')].into_iter().find(|&(open, _)| eat(text, open)) {
         return items(text, close, |text| value(text, depth + 1)).map(Literal::Sequence);
     }
+    // Python 2 wrote `u'text'`.
+    *text = text.trim_start().strip_prefix('u').filter(|rest| rest.starts_with(['\'', '"'])).unwrap_or(text);
     if let Some(quote) = ['\'', '"'].into_iter().find(|&quote| eat(text, quote)) {
         let mut escaped = false;
         let closes = |sign: char| {

@@ -3,13 +3,18 @@
 //! A load checks what a header claims against the size of the file before it allocates. A save writes a temporary
 //! file and renames it, so a failed save leaves the old file whole.
 mod any;
+pub(crate) mod descr;
+pub(crate) mod element;
 pub(crate) mod file;
 pub(crate) mod header;
+pub(crate) mod identify;
 mod literal;
 mod named;
 pub(crate) mod npy;
-pub(crate) mod npz;
+mod npz;
 mod safetensors;
+pub(crate) mod zip_reader;
+pub(crate) mod zip_writer;
 
 pub use any::AnyTensor;
 pub use named::NamedTensors;

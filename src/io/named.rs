@@ -1,6 +1,6 @@
 //! The contents of a file of several tensors.
 use super::AnyTensor;
-use crate::device::{Cpu, Device};
+use crate::device::{Array, Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::shape::Shape;
@@ -24,6 +24,35 @@ use std::collections::BTreeMap;
 pub struct NamedTensors<D = Cpu> {
     tensors: BTreeMap<String, AnyTensor<D>>,
     metadata: BTreeMap<String, String>,
+    unreadable: BTreeMap<String, Unreadable>,
+}
+
+/// Why no tensor can hold a sound member of a file. It keeps the facts of an [`Error`], which cannot be cloned.
+#[derive(Clone, Debug)]
+pub(super) enum Unreadable {
+    ElementType(String),
+    TooManyAxes { shape: Vec<usize>, rule: String },
+}
+
+impl Unreadable {
+    /// `None` for damage, and for a failure of the machine.
+    pub(super) fn of(error: &Error) -> Option<Self> {
+        match error.cause() {
+            Error::UnsupportedDtype { found } => Some(Self::ElementType(found.clone())),
+            Error::InvalidShape { shape, rule, .. } => {
+                Some(Self::TooManyAxes { shape: shape.clone(), rule: rule.clone() })
+            }
+            _ => None,
+        }
+    }
+
+    fn error(&self, name: &str) -> Error {
+        match self {
+            Self::ElementType(found) => Error::UnsupportedDtype { found: found.clone() },
+            Self::TooManyAxes { shape, rule } => Error::invalid_shape("load", shape, rule),
+        }
+        .in_file(name)
+    }
 }
 
 impl<D: Device> Default for NamedTensors<D> {
@@ -40,11 +69,14 @@ impl<D: Device> NamedTensors<D> {
 
     /// Adds a tensor, and returns the one that had this name. It shares the tensor's storage.
     pub fn insert(&mut self, name: impl Into<String>, tensor: impl Into<AnyTensor<D>>) -> Option<AnyTensor<D>> {
-        self.tensors.insert(name.into(), tensor.into())
+        let name = name.into();
+        self.unreadable.remove(&name);
+        self.tensors.insert(name, tensor.into())
     }
 
-    /// Takes a tensor out.
+    /// Takes a tensor out, or forgets an [`unreadable`](Self::unreadable) member.
     pub fn remove(&mut self, name: &str) -> Option<AnyTensor<D>> {
+        self.unreadable.remove(name);
         self.tensors.remove(name)
     }
 
@@ -60,10 +92,18 @@ impl<D: Device> NamedTensors<D> {
 
     /// The tensor of this name, whatever its types.
     pub fn any(&self, name: &str) -> Result<&AnyTensor<D>> {
-        self.tensors.get(name).ok_or_else(|| Error::MissingTensor {
-            name: name.into(),
-            available: self.tensors.keys().cloned().collect(),
+        self.tensors.get(name).ok_or_else(|| match self.unreadable.get(name) {
+            Some(why) => why.error(name),
+            None => Error::MissingTensor { name: name.into(), available: self.tensors.keys().cloned().collect() },
         })
+    }
+
+    /// The names of the file's members that no tensor can hold, such as text or 8-bit floats, in order.
+    ///
+    /// Asking for one is an error that says why, and [`iter`](Self::iter) and [`len`](Self::len) leave them out. A
+    /// save would lose them, so it is refused until each is [removed](Self::remove) or replaced.
+    pub fn unreadable(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.unreadable.keys().map(String::as_str)
     }
 
     /// Every name and tensor, in order of name.
@@ -90,10 +130,27 @@ impl<D: Device> NamedTensors<D> {
     pub fn is_empty(&self) -> bool {
         self.tensors.is_empty()
     }
+
+    /// Adds what reading one member of a file gave. Only an error that concerns the whole file is returned.
+    pub(super) fn insert_read(&mut self, name: String, read: Result<Array>) -> Result<()> {
+        match read {
+            Ok(array) => drop(self.tensors.insert(name, AnyTensor::new(array))),
+            Err(error) => drop(self.unreadable.insert(name, Unreadable::of(&error).ok_or(error)?)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn require_nothing_lost(&self) -> Result<()> {
+        if self.unreadable.is_empty() {
+            return Ok(());
+        }
+        let lost = Vec::from_iter(self.unreadable());
+        Err(Error::argument("save", format!("{lost:?} could not be loaded and would be lost; `remove` them first")))
+    }
 }
 
 impl<D> FromIterator<(String, AnyTensor<D>)> for NamedTensors<D> {
     fn from_iter<I: IntoIterator<Item = (String, AnyTensor<D>)>>(tensors: I) -> Self {
-        Self { tensors: tensors.into_iter().collect(), metadata: BTreeMap::new() }
+        Self { tensors: tensors.into_iter().collect(), metadata: BTreeMap::new(), unreadable: BTreeMap::new() }
     }
 }

@@ -1,6 +1,7 @@
 //! One tensor in NumPy's `.npy` format.
 use super::header::{self, Descr, Header};
-use super::{AnyTensor, file};
+use super::identify::{self, Container};
+use super::{AnyTensor, descr, file};
 use crate::device::{Array, Backend, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
@@ -14,40 +15,37 @@ use std::path::Path;
 /// `len` bounds the bytes that `reader` has.
 pub(crate) fn read(backend: &Backend, reader: &mut dyn Read, len: u64) -> Result<Array> {
     let header = Header::read(reader, len)?;
-    let (kind, foreign) = match &header.descr {
-        Descr::Plain(descr) => header::kind_of(descr)?,
-        Descr::Record(fields) => return Err(Error::UnsupportedDtype { found: format!("{fields:?}") }),
+    let (element, swapped) = match &header.descr {
+        Descr::Plain(descr) => descr::parse(descr)?,
+        Descr::Record(fields) => return Err(Error::UnsupportedDtype { found: format!("of records {fields:?}") }),
     };
-    header.data_len(kind.size())?;
+    header.data_len(element.size())?;
     let mut dims = dims::checked("load", &header.shape)?;
     let mut order: Dims = (0..dims.len()).collect();
     if header.fortran_order {
         dims.reverse();
         order.reverse();
     }
-    let stored = Array::from_bytes("load", backend, &dims, kind, &mut |bytes| {
-        reader.read_exact(bytes).map_err(header::read_error)?;
-        if foreign {
-            file::swap_bytes(bytes, kind.size());
-        }
-        Ok(())
-    })?;
+    let stored =
+        element.read(backend, &dims, swapped, &mut |bytes| reader.read_exact(bytes).map_err(header::read_error))?;
     Ok(stored.view(stored.layout().permuted(&order)))
 }
 
 pub(crate) fn write(array: &Array, writer: &mut dyn Write) -> Result<()> {
-    header::write(writer, &format!("'{}'", header::descr_of(array.kind())?), array.dims())?;
+    header::write(writer, &format!("'{}'", descr::of(array.kind())?), array.dims())?;
     array.read("save", &mut |bytes| Ok(writer.write_all(bytes)?))
 }
 
 impl<D: Device> AnyTensor<D> {
-    /// Loads a `.npy` file of any shape and supported element type.
+    /// Loads a `.npy` file of any shape and supported element type. `int8`, `int16` and `uint16` load as `i32`, and
+    /// `uint32` and `uint64` as `i64`. A `uint64` that does not fit is an error.
     pub fn load_npy(dev: &D, path: impl AsRef<Path>) -> Result<Self> {
         file::load(path.as_ref(), |reader| Self::read_npy(dev, reader))
     }
 
     /// Reads one `.npy` array, and leaves `reader` after it.
     pub fn read_npy(dev: &D, mut reader: impl Read + Seek) -> Result<Self> {
+        identify::require(Container::Npy, "npy", &mut reader)?;
         let len = file::remaining(&mut reader)?;
         read(dev.backend(), &mut reader, len).map(Self::new)
     }
@@ -76,6 +74,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
     /// Writes the bytes of a `.npy` file.
     pub fn write_npy(&self, mut writer: impl Write) -> Result<()> {
-        write(&self.value.array, &mut writer)
+        write(&self.value.array, &mut writer)?;
+        Ok(writer.flush()?)
     }
 }

@@ -1,27 +1,34 @@
 //! The safetensors format. Each tensor is read straight into its buffer, so a load needs no more than their size.
-use super::{AnyTensor, NamedTensors, file};
-use crate::device::{Array, Device};
+use super::element::StoredType::{self, Same};
+use super::identify::{self, Container};
+use super::{NamedTensors, file};
+use crate::device::{Array, Backend, Device};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::shape::dims;
 use safetensors::Dtype as Code;
-use safetensors::tensor::Metadata;
+use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::json;
-use std::io::{Read, Seek, Write};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
 const METADATA: &str = "__metadata__";
-const CODES: [(Kind, Code); 8] = [
-    (Kind::Bool, Code::BOOL),
-    (Kind::U8, Code::U8),
-    (Kind::I32, Code::I32),
-    (Kind::I64, Code::I64),
-    (Kind::F16, Code::F16),
-    (Kind::BF16, Code::BF16),
-    (Kind::F32, Code::F32),
-    (Kind::F64, Code::F64),
+const CODES: [(StoredType, Code); 13] = [
+    (Same(Kind::Bool), Code::BOOL),
+    (Same(Kind::U8), Code::U8),
+    (Same(Kind::I32), Code::I32),
+    (Same(Kind::I64), Code::I64),
+    (Same(Kind::F16), Code::F16),
+    (Same(Kind::BF16), Code::BF16),
+    (Same(Kind::F32), Code::F32),
+    (Same(Kind::F64), Code::F64),
+    (StoredType::I8, Code::I8),
+    (StoredType::I16, Code::I16),
+    (StoredType::U16, Code::U16),
+    (StoredType::U32, Code::U32),
+    (StoredType::U64, Code::U64),
 ];
 
 fn damaged(reason: impl Into<String>) -> Error {
@@ -30,11 +37,15 @@ fn damaged(reason: impl Into<String>) -> Error {
 
 /// Deserializing it checks that the tensors lie end to end, each as long as its shape needs.
 fn read_header(reader: &mut (impl Read + Seek)) -> Result<Metadata> {
+    identify::require(Container::Safetensors, "safetensors", reader)?;
     let rest = file::remaining(reader)?.checked_sub(8).ok_or_else(|| damaged("it ends early"))?;
     let mut len = [0; 8];
     reader.read_exact(&mut len)?;
     let len = u64::from_le_bytes(len);
     if len > rest.min(MAX_HEADER) {
+        if identify::peek(reader, 1)?.iter().any(|&first| first != b'{') {
+            return Err(damaged("it does not start with a length and a JSON header"));
+        }
         return Err(damaged(format!("its header claims {len} bytes, of {rest} in the file and {MAX_HEADER} allowed")));
     }
     let mut text = vec![0; len as usize];
@@ -50,8 +61,17 @@ fn read_header(reader: &mut (impl Read + Seek)) -> Result<Metadata> {
     Ok(header)
 }
 
+/// Reads the tensor that starts at the reader's position.
+fn read_tensor(backend: &Backend, info: &TensorInfo, reader: &mut dyn Read) -> Result<Array> {
+    let known = CODES.iter().find(|(_, code)| *code == info.dtype);
+    let (element, _) = known.ok_or_else(|| Error::UnsupportedDtype { found: info.dtype.to_string() })?;
+    let dims = dims::checked("load", &info.shape)?;
+    element.read(backend, &dims, cfg!(target_endian = "big"), &mut |bytes| Ok(reader.read_exact(bytes)?))
+}
+
 impl<D: Device> NamedTensors<D> {
-    /// Loads a `.safetensors` file, with its metadata.
+    /// Loads a `.safetensors` file, with its metadata. A member that no tensor can hold is listed by
+    /// [`unreadable`](Self::unreadable), and does not block the others.
     pub fn load_safetensors(dev: &D, path: impl AsRef<Path>) -> Result<Self> {
         file::load(path.as_ref(), |reader| Self::read_safetensors(dev, reader))
     }
@@ -59,22 +79,15 @@ impl<D: Device> NamedTensors<D> {
     /// Reads the bytes of a `.safetensors` file.
     pub fn read_safetensors(dev: &D, mut reader: impl Read + Seek) -> Result<Self> {
         let header = read_header(&mut reader)?;
-        let mut all = Self::new();
+        let (data_start, mut all) = (reader.stream_position()?, Self::new());
         all.metadata_mut().extend(header.metadata().clone().unwrap_or_default());
         for name in header.offset_keys() {
             let info = header.info(&name).expect("the header listed this name");
-            let known = CODES.iter().find(|(_, code)| *code == info.dtype);
-            let &(kind, _) =
-                known.ok_or_else(|| Error::UnsupportedDtype { found: format!("{} of {name:?}", info.dtype) })?;
-            let array =
-                Array::from_bytes("load", dev.backend(), &dims::checked("load", &info.shape)?, kind, &mut |bytes| {
-                    reader.read_exact(bytes)?;
-                    if cfg!(target_endian = "big") {
-                        file::swap_bytes(bytes, kind.size());
-                    }
-                    Ok(())
-                })?;
-            all.insert(name, AnyTensor::new(array));
+            let array = read_tensor(dev.backend(), info, &mut reader);
+            if array.is_err() {
+                reader.seek(SeekFrom::Start(data_start + info.data_offsets.1 as u64))?;
+            }
+            all.insert_read(name, array)?;
         }
         Ok(all)
     }
@@ -86,6 +99,7 @@ impl<D: Device> NamedTensors<D> {
 
     /// Writes the bytes of a `.safetensors` file.
     pub fn write_safetensors(&self, mut writer: impl Write) -> Result<()> {
+        self.require_nothing_lost()?;
         // Widest first, so that every tensor is aligned for a reader that maps the file.
         let mut tensors: Vec<_> = self.iter().collect();
         tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.kind().size()));
@@ -93,7 +107,7 @@ impl<D: Device> NamedTensors<D> {
         for (name, tensor) in &tensors {
             let start = end;
             end = end.saturating_add(Array::bytes_for("save", tensor.dims(), tensor.kind())?);
-            let code = CODES.iter().find(|(kind, _)| *kind == tensor.kind()).map(|(_, code)| code);
+            let code = CODES.iter().find(|(element, _)| *element == Same(tensor.kind())).map(|(_, code)| code);
             header
                 .insert((*name).into(), json!({ "dtype": code, "shape": tensor.dims(), "data_offsets": [start, end] }));
         }
@@ -113,14 +127,15 @@ impl<D: Device> NamedTensors<D> {
         }
         writer.write_all(&(text.len() as u64).to_le_bytes())?;
         writer.write_all(&text)?;
-        tensors.iter().try_for_each(|(_, tensor)| {
+        for (_, tensor) in tensors {
             tensor.array.read("save", &mut |bytes| {
                 let mut bytes = std::borrow::Cow::Borrowed(bytes);
                 if cfg!(target_endian = "big") {
                     file::swap_bytes(bytes.to_mut(), tensor.kind().size());
                 }
                 Ok(writer.write_all(&bytes)?)
-            })
-        })
+            })?;
+        }
+        Ok(writer.flush()?)
     }
 }

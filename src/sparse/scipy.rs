@@ -6,7 +6,8 @@ use crate::device::{Array, Backend, Device};
 use crate::dtype::{Dtype, Kind, Number};
 use crate::error::{Error, Result};
 use crate::io::header::{self, Descr, Header};
-use crate::io::npz::{Archive, Members};
+use crate::io::zip_reader::ArchiveReader;
+use crate::io::zip_writer::ArchiveWriter;
 use crate::io::{file, npy};
 use crate::ops::Value;
 use crate::shape::Shape;
@@ -17,27 +18,27 @@ use std::io::{Read, Seek, Write};
 use std::path::Path;
 
 const OP: &str = "load";
+const FORMAT: &str = "SciPy sparse";
 
 fn damaged(reason: impl Into<String>) -> Error {
-    Error::Format { format: "SciPy sparse", reason: reason.into() }
+    Error::Format { format: FORMAT, reason: reason.into() }
 }
 
 struct Reader<'a, R> {
-    members: Members<R>,
-    names: Vec<String>,
+    archive: ArchiveReader<R>,
     backend: &'a Backend,
 }
 
 impl<R: Read + Seek> Reader<'_, R> {
     fn has(&self, name: &str) -> bool {
-        self.names.iter().any(|each| each == name)
+        self.archive.arrays().iter().any(|each| each == name)
     }
 
     fn member<X>(&mut self, name: &str, read: impl FnOnce(&mut dyn Read, u64) -> Result<X>) -> Result<X> {
         if !self.has(name) {
-            return Err(damaged(format!("it has no array {name:?}, only {:?}", self.names)));
+            return Err(damaged(format!("it has no array {name:?}, only {:?}", self.archive.arrays())));
         }
-        self.members.read(name, read)
+        self.archive.read_npy(name, read)
     }
 
     fn array(&mut self, name: &str, rank: usize) -> Result<Value> {
@@ -117,8 +118,10 @@ impl<R: Read + Seek> Reader<'_, R> {
 }
 
 fn read(backend: &Backend, reader: impl Read + Seek) -> Result<Entries> {
-    let members = Members::open(reader)?;
-    let mut file = Reader { names: members.names()?, members, backend };
+    let mut file = Reader { archive: ArchiveReader::open(FORMAT, reader)?, backend };
+    if !file.has("format") {
+        return Err(damaged(format!("it has no array \"format\", and is {}", file.archive.identify())));
+    }
     let axis = match file.format()?.as_str() {
         "coo" => None,
         "csr" => Some(0),
@@ -147,21 +150,22 @@ fn write(entries: &Entries, writer: impl Write + Seek, compressed: bool) -> Resu
     }
     let narrow = dims.iter().all(|&size| i32::try_from(size).is_ok());
     let indices = Value::from(entries.pattern.indices.clone()).cast(op, if narrow { Kind::I32 } else { Kind::I64 })?;
-    let mut archive = Archive::new(writer, compressed);
+    let mut archive = ArchiveWriter::new(writer, compressed);
     if dims.len() == 2 {
         for (axis, name) in ["row", "col"].into_iter().enumerate() {
-            archive.array(name, &indices.narrowed(op, 0, axis, 1).reshape(op, values.dims())?.array)?;
+            archive.add_array(name, &indices.narrowed(op, 0, axis, 1).reshape(op, values.dims())?.array)?;
         }
     } else {
-        archive.array("coords", &indices.array)?;
+        archive.add_array("coords", &indices.array)?;
     }
-    let format = archive.member("format", 3)?;
+    let format = archive.start_npy("format", 3)?;
     header::write(format, "'|S3'", &[])?;
     format.write_all(b"coo")?;
     let sizes: Vec<_> = dims.iter().map(|&size| size as i64).collect();
-    archive.array("shape", &host::vector(op, values.backend(), &sizes)?)?;
-    archive.array("data", values)?;
-    archive.array("_is_array", &Array::full(op, values.backend(), &Dims::default(), Kind::Bool, Number::Int(1))?)?;
+    archive.add_array("shape", &host::vector(op, values.backend(), &sizes)?)?;
+    archive.add_array("data", values)?;
+    archive
+        .add_array("_is_array", &Array::full(op, values.backend(), &Dims::default(), Kind::Bool, Number::Int(1))?)?;
     archive.finish()
 }
 

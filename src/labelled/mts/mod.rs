@@ -148,6 +148,7 @@ impl Labels {
 
     /// Writes the bytes of a `.mts` file.
     pub fn write_mts(&self, mut writer: impl Write) -> Result<()> {
-        write::labels_file(self, &mut writer)
+        write::labels_file(self, &mut writer)?;
+        Ok(writer.flush()?)
     }
 }

@@ -1,9 +1,12 @@
 //! Reading. Every invariant is checked, and an error names the member at fault.
 use crate::device::Backend;
+use crate::dtype::Kind;
 use crate::error::{Error, Result};
+use crate::io::element::StoredType;
 use crate::io::header::{self, Descr, Header};
-use crate::io::npz::Members;
-use crate::io::{file, npy};
+use crate::io::identify::{self, Container};
+use crate::io::zip_reader::ArchiveReader;
+use crate::io::{descr, file, npy};
 use crate::labelled::Labels;
 use crate::labelled::block::Block;
 use crate::labelled::distinct::reserve;
@@ -11,7 +14,7 @@ use crate::labelled::invariants::{Fault, MAX_DEPTH};
 use crate::labelled::labels::check_names;
 use crate::labelled::map::Blocks;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Read, Seek};
 
 const OP: &str = "load";
 
@@ -32,13 +35,6 @@ fn blame(prefix: &str, fault: Fault) -> Error {
     damaged(fault.reason).in_file(format!("{prefix}{}.npy", fault.part))
 }
 
-fn starts_with(reader: &mut (impl Read + Seek), magic: &[u8]) -> Result<bool> {
-    let (here, mut start) = (reader.stream_position()?, Vec::new());
-    reader.take(magic.len() as u64).read_to_end(&mut start)?;
-    reader.seek(SeekFrom::Start(here))?;
-    Ok(start == magic)
-}
-
 fn require_end(reader: &mut dyn Read) -> Result<()> {
     match reader.read(&mut [0]).map_err(header::read_error)? {
         0 => Ok(()),
@@ -53,8 +49,9 @@ fn labels(reader: &mut dyn Read, len: u64) -> Result<Labels> {
     };
     let names: Vec<_> = fields.iter().map(|(name, _)| name.clone()).collect();
     check_names(OP, &names)?;
-    let descr = fields[0].1.as_str();
-    if let Some((name, own)) = fields.iter().find(|(_, own)| own != descr || !["<i4", ">i4"].contains(&descr)) {
+    let is_i32 = |own: &str, swapped| descr::parse(own).ok() == Some((StoredType::Same(Kind::I32), swapped));
+    let swapped = is_i32(&fields[0].1, true);
+    if let Some((name, own)) = fields.iter().find(|(_, own)| !is_i32(own, swapped)) {
         return Err(damaged(format!("the column {name:?} is {own:?}; labels are all \"<i4\" or all \">i4\"")));
     }
     header.data_len(size_of::<i32>() * names.len())?;
@@ -63,25 +60,26 @@ fn labels(reader: &mut dyn Read, len: u64) -> Result<Labels> {
     values.resize(rows * names.len(), 0);
     reader.read_exact(bytemuck::cast_slice_mut(&mut values)).map_err(header::read_error)?;
     require_end(reader)?;
-    let native = if descr == "<i4" { i32::from_le } else { i32::from_be };
-    values.iter_mut().for_each(|value| *value = native(*value));
+    if swapped {
+        file::swap_bytes(bytemuck::cast_slice_mut(&mut values), size_of::<i32>());
+    }
     Labels::checked(OP, names, values)
 }
 
 pub(super) fn labels_file(mut reader: impl Read + Seek) -> Result<Labels> {
-    if starts_with(&mut reader, b"PK")? {
-        return Err(damaged("it holds a TensorMap or a TensorBlock, not Labels"));
+    if let Some(what) = identify::other_than(Container::Npy, &mut reader)? {
+        return Err(damaged(format!("it is not Labels, but {what}")));
     }
     let len = file::remaining(&mut reader)?;
     labels(&mut reader, len).map_err(as_damage)
 }
 
 pub(super) fn block_file(backend: &Backend, reader: impl Read + Seek) -> Result<Block> {
-    let mut archive = Reader::open(backend, reader).map_err(as_damage)?;
-    if !archive.names.contains("values") && archive.names.contains("keys") {
+    let mut file = Reader::open(backend, reader).map_err(as_damage)?;
+    if !file.names.contains("values") && file.names.contains("keys") {
         return Err(damaged("it holds a TensorMap, not a TensorBlock"));
     }
-    archive.block("", None, 0).map_err(as_damage)
+    file.block("", None, 0).map_err(as_damage)
 }
 
 pub(super) fn map_file(backend: &Backend, reader: impl Read + Seek) -> Result<Blocks> {
@@ -90,23 +88,27 @@ pub(super) fn map_file(backend: &Backend, reader: impl Read + Seek) -> Result<Bl
 
 struct Reader<'a, R> {
     backend: &'a Backend,
-    members: Members<R>,
+    archive: ArchiveReader<R>,
     /// Without `.npy`. Sorted, so that those of one block are found without a look at the rest.
     names: BTreeSet<String>,
 }
 
 impl<'a, R: Read + Seek> Reader<'a, R> {
     fn open(backend: &'a Backend, mut reader: R) -> Result<Self> {
-        if starts_with(&mut reader, header::MAGIC)? {
-            return Err(damaged("it holds a bare array such as Labels, not a TensorMap or a TensorBlock"));
+        if identify::peek(&mut reader, header::MAGIC.len() as u64)? == header::MAGIC {
+            return Err(damaged("it is an npy file, a bare array such as Labels, not a TensorMap or a TensorBlock"));
         }
-        let members = Members::open(reader)?;
-        Ok(Self { backend, names: members.names()?.into_iter().collect(), members })
+        let archive = ArchiveReader::open("mts", reader)?;
+        let is_of_mts = |name: &String| ["keys", "values", "samples"].contains(&&**name) || name.starts_with("blocks/");
+        if !archive.arrays().iter().any(is_of_mts) {
+            return Err(damaged(format!("it is {}", archive.identify())));
+        }
+        Ok(Self { backend, names: archive.arrays().iter().cloned().collect(), archive })
     }
 
     fn member<X>(&mut self, name: &str, read: impl FnOnce(&mut dyn Read, u64) -> Result<X>) -> Result<X> {
         let path = format!("{name}.npy");
-        self.members.read_file(&path, read)?.ok_or_else(|| damaged("this member is missing").in_file(path))
+        self.archive.read_member(&path, read)?.ok_or_else(|| damaged("this member is missing").in_file(path))
     }
 
     fn map(mut self) -> Result<Blocks> {
@@ -125,7 +127,7 @@ impl<'a, R: Read + Seek> Reader<'a, R> {
                 .map_err(|fault| blame(&prefix, fault))?;
             blocks.push(block);
         }
-        let info = self.members.read_file("info.json", |member, _| info(member))?;
+        let info = self.archive.read_member("info.json", |member, _| info(member))?;
         Ok(Blocks { keys, blocks, info: info.unwrap_or_default() })
     }
 

@@ -1,0 +1,59 @@
+//! NumPy's names for element types, which an npy header holds under the key `descr`.
+use super::element::StoredType::{self, I8, I16, Same, U16, U32, U64};
+use crate::dtype::Kind;
+use crate::error::{Error, Result};
+use std::ffi::c_long;
+
+/// Each type with the code that NumPy writes, and then the other spellings that it reads.
+const SPELLINGS: [(StoredType, &[&str]); 12] = [
+    (Same(Kind::Bool), &["b1", "?", "bool", "bool_"]),
+    (Same(Kind::U8), &["u1", "B", "uint8", "ubyte"]),
+    (Same(Kind::I32), &["i4", "i", "int32", "intc"]),
+    (Same(Kind::I64), &["i8", "q", "int64", "longlong"]),
+    (Same(Kind::F16), &["f2", "e", "float16", "half"]),
+    (Same(Kind::F32), &["f4", "f", "float32", "single"]),
+    (Same(Kind::F64), &["f8", "d", "float64", "double", "float"]),
+    (I8, &["i1", "b", "int8", "byte"]),
+    (I16, &["i2", "h", "int16", "short"]),
+    (U16, &["u2", "H", "uint16", "ushort"]),
+    (U32, &["u4", "I", "uint32", "uintc"]),
+    (U64, &["u8", "Q", "uint64", "ulonglong"]),
+];
+const NATIVE_ORDER: char = if cfg!(target_endian = "big") { '>' } else { '<' };
+
+/// The type that `descr` names, and whether its byte order is not this machine's.
+pub(crate) fn parse(descr: &str) -> Result<(StoredType, bool)> {
+    let spelling = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
+    // As in NumPy, these have the size that they have on the machine that reads them.
+    let sized = match spelling {
+        "l" | "long" => &format!("i{}", size_of::<c_long>()),
+        "L" | "ulong" => &format!("u{}", size_of::<c_long>()),
+        "p" | "n" | "int" | "int_" | "intp" => &format!("i{}", size_of::<isize>()),
+        "P" | "N" | "uint" | "uintp" => &format!("u{}", size_of::<isize>()),
+        other => other,
+    };
+    let Some(&(stored, _)) = SPELLINGS.iter().find(|(_, spellings)| spellings.contains(&sized)) else {
+        return Err(Error::UnsupportedDtype { found: format!("{descr:?}{}", meaning(spelling)) });
+    };
+    Ok((stored, descr.starts_with(['<', '>']) && !descr.starts_with(NATIVE_ORDER)))
+}
+
+/// What the code of an unsupported type stands for, since few users know the codes.
+fn meaning(code: &str) -> &'static str {
+    match code.as_bytes() {
+        [b'U' | b'S', ..] => " (text)",
+        [b'O', ..] => " (pickled Python objects)",
+        [b'c', b'0'..=b'9', ..] => " (complex numbers)",
+        [b'M' | b'm', ..] => " (dates or durations)",
+        b"V2" => " (raw bytes, as NumPy stores bfloat16; safetensors keeps that type)",
+        [b'V', ..] => " (raw bytes)",
+        _ => "",
+    }
+}
+
+/// The code that NumPy writes for `kind`, in this machine's byte order.
+pub(crate) fn of(kind: Kind) -> Result<String> {
+    let unknown = || Error::argument("save", "NumPy has no bf16; `to_dtype::<f32>()` keeps every value");
+    let (_, spellings) = SPELLINGS.iter().find(|(stored, _)| *stored == Same(kind)).ok_or_else(unknown)?;
+    Ok(format!("{}{}", if kind.size() == 1 { '|' } else { NATIVE_ORDER }, spellings[0]))
+}
