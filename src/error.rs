@@ -152,6 +152,23 @@ impl Error {
         Self::InvalidArgument { op, reason: reason.into() }
     }
 
+    /// Refuses a setting that is negative, infinite or NaN.
+    pub(crate) fn require_not_negative(op: &'static str, setting: &str, value: f64) -> Result<()> {
+        if (0.0..f64::INFINITY).contains(&value) {
+            return Ok(());
+        }
+        Err(Self::argument(op, format!("the {setting} is {value}; it must be at least 0, and finite")))
+    }
+
+    /// Refuses a setting that is infinite or NaN.
+    pub(crate) fn require_finite(op: &'static str, setting: &str, value: f64) -> Result<()> {
+        if value.is_finite() {
+            Ok(())
+        } else {
+            Err(Self::argument(op, format!("the {setting} is {value}; it must be finite")))
+        }
+    }
+
     #[cold]
     pub(crate) fn in_file(self, path: impl Into<PathBuf>) -> Self {
         Self::InFile { path: path.into(), error: Box::new(self) }

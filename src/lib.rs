@@ -11,6 +11,7 @@ pub mod distributed;
 pub mod dtype;
 mod error;
 pub mod io;
+mod journal;
 pub mod kernel;
 pub mod labelled;
 pub mod nn;
@@ -39,7 +40,7 @@ pub mod prelude {
     pub use crate::Cuda;
     pub use crate::dtype::{Dtype, Float, Num, Promote, bf16, f16};
     pub use crate::kernel::{BinaryOp, Cond, UnaryOp, Var};
-    pub use crate::nn::{Forward, Module, ToDevice};
+    pub use crate::nn::{Derivatives, Forward, Module, ToDevice};
     pub use crate::ops::{TryAdd, TryDiv, TryMul, TrySub, add, div, fuse, mul, pow, sub, try_fuse, try_pow};
     pub use crate::ops::{checkpoint, custom_gradient, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
     pub use crate::optim::Optimizer;

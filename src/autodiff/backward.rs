@@ -1,5 +1,5 @@
 //! The backward pass: a loop over the nodes, newest first, that runs the rule of each.
-use super::graph::{Edges, Node, Saved};
+use super::graph::{ALWAYS, Edges, Node, Saved};
 use super::pending::{Pending, Total};
 use super::{Link, Spec, Value};
 use crate::device::Array;
@@ -7,8 +7,8 @@ use crate::dtype::Kind;
 use crate::error::Result;
 use crate::shape::dims::Dims;
 
-/// How far a pass goes. By default it reaches every leaf.
-#[derive(Clone, Copy, Default)]
+/// How far a pass goes. By default it reaches every leaf that is not behind a gate.
+#[derive(Clone, Copy)]
 pub(crate) struct Scope {
     /// Whether the pass itself is recorded, for higher derivatives.
     pub(crate) traced: bool,
@@ -16,13 +16,21 @@ pub(crate) struct Scope {
     pub(crate) stop_below: u64,
     /// Nodes with a lower id are treated as constants.
     pub(crate) ignore_below: u64,
+    /// [Gates](super::Watch) with an earlier stamp are treated as constants.
+    pub(crate) gates_from: u64,
+}
+
+impl Default for Scope {
+    fn default() -> Self {
+        Self { traced: false, stop_below: 0, ignore_below: 0, gates_from: ALWAYS }
+    }
 }
 
 impl Scope {
     /// The node of `link`, if the pass needs its gradient.
     #[inline]
     fn wanted(self, link: &Link) -> Option<&Node> {
-        link.node().filter(|node| node.id >= self.ignore_below)
+        link.node().filter(|node| node.id >= self.ignore_below && node.reach >= self.gates_from)
     }
 
     /// `value`, without its history unless the pass is recorded.
@@ -131,11 +139,11 @@ impl<'g> Backward<'_, 'g> {
     }
 }
 
-/// The gradient of each leaf that `roots` reach from their cotangents, by id, newest first.
+/// The gradient of each leaf that `roots` reach from their cotangents, newest first.
 pub(crate) fn propagate<'g>(
     roots: impl IntoIterator<Item = (&'g Link, Value)>,
     scope: Scope,
-) -> Result<Vec<(u64, Value)>> {
+) -> Result<Vec<(&'g Link, Value)>> {
     let mut pending = Pending::new();
     for (link, cotangent) in roots {
         if let Some(node) = scope.wanted(link) {
@@ -146,7 +154,7 @@ pub(crate) fn propagate<'g>(
     while let Some(total) = pending.pop_newest() {
         let (link, node, gradient) = (total.link, total.node, total.rounded()?);
         if node.id < scope.stop_below || node.edges.is_empty() {
-            gradients.push((node.id, gradient));
+            gradients.push((link, gradient));
         } else if node.edges.iter().any(|edge| scope.wanted(&edge.link).is_some()) {
             let mut pass = Backward { name: node.name, scope, results: Vec::new(), link, node, pending: &mut pending };
             node.rule.backward(&mut pass, gradient)?;

@@ -1,10 +1,10 @@
 //! The record of how a value was made. Nodes never change, so any number of threads may differentiate through one.
+use super::leaf::LeafRule;
 use super::release::release;
 use super::{Backward, Spec, Value};
 use crate::device::{Array, Source};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
-use crate::shape::dims::Dims;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -18,12 +18,20 @@ pub(crate) trait Rule: Debug + Send + Sync + 'static {
 
     /// Gives each operand its share of the result's gradient.
     fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()>;
+
+    fn as_leaf(&self) -> Option<&LeafRule> {
+        None
+    }
 }
 
 /// One traced value: a leaf, or a result of an op.
 pub(super) struct Node<R: ?Sized = dyn Rule> {
     /// Larger than the id of every operand, so a backward pass can go in descending order.
     pub(super) id: u64,
+    /// Which passes can reach a leaf from here: those whose [`gates_from`](super::Scope::gates_from) is at most this.
+    pub(super) reach: u64,
+    /// Tells the thread that recorded it from the others that were running then.
+    thread: usize,
     /// The op that the user called. The rule may be one step of it.
     pub(super) name: &'static str,
     pub(super) spec: Spec,
@@ -32,6 +40,31 @@ pub(super) struct Node<R: ?Sized = dyn Rule> {
     /// One per operand, and none for a leaf.
     pub(super) edges: Edges,
     pub(super) rule: R,
+}
+
+impl<R> Node<R> {
+    /// The node of an op, which reaches what its operands reach.
+    #[inline(always)]
+    pub(super) fn new(
+        id: u64,
+        name: &'static str,
+        spec: Spec,
+        takes_wide_gradient: bool,
+        edges: Edges,
+        rule: R,
+    ) -> Self {
+        let reach = edges.iter().map(|edge| edge.link.reach()).max().unwrap_or(ALWAYS);
+        Self { id, reach, thread: this_thread(), name, spec, takes_wide_gradient, edges, rule }
+    }
+}
+
+/// The reach of a leaf, and of each node that leads to one through no gate.
+pub(super) const ALWAYS: u64 = u64::MAX;
+
+#[inline]
+fn this_thread() -> usize {
+    thread_local! { static MARK: u8 = const { 0 }; }
+    MARK.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
 impl Node {
@@ -111,8 +144,20 @@ impl Link {
 
     /// The history of a value that `rule` made from `operands`.
     pub(crate) fn made_by(rule: impl Rule, spec: Spec, operands: impl IntoIterator<Item = Edge>) -> Self {
-        let edges = operands.into_iter().collect();
-        Self::new(Node { id: next_id(), name: rule.name(), spec, takes_wide_gradient: false, edges, rule })
+        Self::new(Node::new(next_id(), rule.name(), spec, false, operands.into_iter().collect(), rule))
+    }
+
+    /// [`made_by`](Self::made_by), with a reach that is not that of the operands.
+    pub(crate) fn with_reach(
+        reach: u64,
+        rule: impl Rule,
+        spec: Spec,
+        operands: impl IntoIterator<Item = Edge>,
+    ) -> Self {
+        Self::new(Node {
+            reach,
+            ..Node::new(next_id(), rule.name(), spec, false, operands.into_iter().collect(), rule)
+        })
     }
 
     #[inline]
@@ -125,19 +170,35 @@ impl Link {
         self.node().map(|node| node.id)
     }
 
-    pub(crate) fn is_leaf(&self) -> bool {
-        self.node().is_some_and(|node| node.edges.is_empty())
+    #[inline]
+    pub(crate) fn reach(&self) -> u64 {
+        self.node().map_or(0, |node| node.reach)
     }
 
-    /// The nodes from before `start` that this one reaches through later nodes alone, oldest first.
-    pub(crate) fn sources_before(&self, start: u64) -> Vec<Self> {
-        let mut reached: BTreeMap<u64, &Self> = self.id().map(|id| (id, self)).into_iter().collect();
-        while let Some(newest) = reached.last_entry().filter(|newest| *newest.key() >= start) {
-            let edges = newest.remove().0.iter().flat_map(|node| &node.edges);
-            reached.extend(edges.filter_map(|edge| Some((edge.link.id()?, &edge.link))));
-        }
-        reached.into_values().cloned().collect()
+    /// Whether this is the only holder of its node.
+    pub(super) fn is_unique(&self) -> bool {
+        self.0.as_ref().is_some_and(|node| Arc::strong_count(node) == 1)
     }
+
+    /// Walks the nodes from `start` on that this one reaches.
+    pub(crate) fn since(&self, start: u64) -> Subgraph {
+        let mut reached: BTreeMap<u64, &Self> = self.id().map(|id| (id, self)).into_iter().collect();
+        let mut spans_threads = false;
+        while let Some(newest) = reached.last_entry().filter(|newest| *newest.key() >= start) {
+            let node = newest.remove().node().expect("it has an id");
+            spans_threads |= node.thread != this_thread();
+            reached.extend(node.edges.iter().filter_map(|edge| Some((edge.link.id()?, &edge.link))));
+        }
+        Subgraph { sources: reached.into_values().cloned().collect(), spans_threads }
+    }
+}
+
+/// The newest part of a graph.
+pub(crate) struct Subgraph {
+    /// The older nodes that it reads, oldest first.
+    pub(crate) sources: Vec<Link>,
+    /// Whether another thread than this one recorded some of it.
+    pub(crate) spans_threads: bool,
 }
 
 impl Drop for Link {
@@ -146,42 +207,5 @@ impl Drop for Link {
         if let Some(node) = self.0.take().filter(|node| Arc::strong_count(node) == 1) {
             release(node);
         }
-    }
-}
-
-/// A node with no operands. Backward passes end at leaves, and report their gradients by id.
-#[derive(Clone)]
-pub(crate) struct Leaf(Link);
-
-impl Leaf {
-    pub(crate) fn new(dims: &Dims, kind: Kind) -> Self {
-        Self(Link::made_by(LeafRule, Spec { dims: *dims, kind }, []))
-    }
-
-    pub(crate) fn id(&self) -> u64 {
-        self.0.id().expect("a leaf has a node")
-    }
-
-    /// This leaf with `array` as its elements. The array has the leaf's sizes and element type.
-    pub(crate) fn holding(&self, array: Array) -> Value {
-        self.clone().into_value(array)
-    }
-
-    pub(super) fn into_value(self, array: Array) -> Value {
-        debug_assert_eq!(self.0.node().map(|node| node.spec), Some(Spec::of(&array)));
-        Value { array, link: self.0 }
-    }
-}
-
-#[derive(Debug)]
-struct LeafRule;
-
-impl Rule for LeafRule {
-    fn name(&self) -> &'static str {
-        "leaf"
-    }
-
-    fn backward(&self, _: &mut Backward, _: Value) -> Result<()> {
-        Ok(())
     }
 }

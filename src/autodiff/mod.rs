@@ -1,11 +1,13 @@
 //! The erased tensor, what an op is, the graph of the ops that made a value, and the backward pass over it.
 mod backward;
 mod broadcast;
+mod by_leaf;
 mod call;
 mod cast;
 mod elementwise;
 mod elementwise_vjp;
 mod graph;
+mod leaf;
 mod op;
 mod pending;
 mod print;
@@ -14,11 +16,15 @@ mod release;
 #[cfg(test)]
 mod tests;
 mod value;
+mod watch;
 
 pub(crate) use backward::{Backward, Scope, propagate};
+pub(crate) use by_leaf::{ByLeaf, LeafGradient};
 pub(crate) use call::{Arg, Call, apply, apply_in};
 pub(crate) use elementwise::Elementwise;
-pub(crate) use graph::{Edge, Leaf, Link, Rule, next_id};
+pub(crate) use graph::{Edge, Link, Rule, next_id};
+pub(crate) use leaf::Leaf;
 pub(crate) use op::{Op, Saves, Spec};
 pub use print::Graph;
 pub(crate) use value::Value;
+pub(crate) use watch::{Refusal, Untraced, Watch};

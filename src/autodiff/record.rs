@@ -23,7 +23,7 @@ pub(super) fn record<O: Op<N>, const N: usize>(
     let first = next_ids(N);
     if const { N == 1 } {
         let (spec, rule) = (Spec::of(&results[0]), OnlyResult { op, saved });
-        let mut link = Link::new(Node { id: first, name, spec, takes_wide_gradient, edges, rule });
+        let mut link = Link::new(Node::new(first, name, spec, takes_wide_gradient, edges, rule));
         return results.map(|array| Value { array, link: std::mem::take(&mut link) });
     }
     let specs = results.each_ref().map(Spec::of);
@@ -78,7 +78,7 @@ impl<O: Op<N>, const N: usize> SeveralResults<O, N> {
         if !spec.kind.is_float() {
             return Link::default();
         }
-        Link::new(Node { id, name, spec, takes_wide_gradient, edges: edges.clone(), rule })
+        Link::new(Node::new(id, name, spec, takes_wide_gradient, edges.clone(), rule))
     }
 }
 

@@ -65,7 +65,7 @@ impl Value {
 
     /// These elements as a new leaf.
     pub(crate) fn leaf(&self) -> Self {
-        Leaf::new(self.dims(), self.kind()).into_value(self.array.clone())
+        Leaf::new(self.spec()).holding(self.array.clone())
     }
 
     /// A constant of these sizes, on this value's device and of its element type.

@@ -236,6 +236,11 @@ impl Array {
         if let Memory::Of(owner, _) = &self.0.memory { owner } else { self }
     }
 
+    /// Whether the two show the same memory in the same way, and so are equal without a look at the elements.
+    pub(crate) fn is_same_view(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.owner().0, &other.owner().0) && self.layout() == other.layout() && self.kind() == other.kind()
+    }
+
     /// Whether a result of these sizes and this type may be written over this array: it is exactly such an array,
     /// and nobody else holds its memory. That stays true for as long as the exclusive borrow lasts.
     #[inline]

@@ -2,6 +2,7 @@
 use super::primitives::Primitives;
 use super::{Array, Generator, RandomState};
 use crate::error::{Error, Result};
+use crate::journal;
 use rand::SeedableRng;
 use std::fmt::{self, Debug};
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -100,9 +101,18 @@ impl Backend {
         self.0.gpu == other.0.gpu
     }
 
+    /// Gives `draw` the generator. In a replay it gets a copy, as the generator stood at this draw of the first run.
     pub(crate) fn with_generator<R>(&self, draw: impl FnOnce(&mut Generator) -> R) -> R {
-        // Every state is a valid one, so a distribution that panicked has harmed nothing.
-        draw(&mut self.0.generator.lock().unwrap_or_else(PoisonError::into_inner))
+        let mut shared = None;
+        let state = journal::observe(|| {
+            journal::count_effect();
+            // Every state is a valid one, so a distribution that panicked has harmed nothing.
+            RandomState(shared.insert(self.0.generator.lock().unwrap_or_else(PoisonError::into_inner)).state())
+        });
+        match &mut shared {
+            Some(generator) => draw(generator),
+            None => draw(&mut state.generator()),
+        }
     }
 
     pub(crate) fn random_state(&self) -> RandomState {
@@ -111,15 +121,6 @@ impl Backend {
 
     pub(crate) fn set_random_state(&self, state: RandomState) {
         self.with_generator(|generator| *generator = state.generator());
-    }
-
-    /// Runs `f` with the generator put back to `then`, and leaves it as it is now.
-    pub(crate) fn replaying<R>(&self, then: RandomState, f: impl FnOnce() -> R) -> R {
-        let now = self.random_state();
-        self.set_random_state(then);
-        let result = f();
-        self.set_random_state(now);
-        result
     }
 }
 

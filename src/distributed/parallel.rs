@@ -7,10 +7,10 @@ use crate::error::{Error, Result, or_panic};
 use crate::io::NamedTensors;
 use crate::kernel::expr;
 use crate::nn::{Batches, Module, Parts, Samples, Tied};
-use crate::ops::{Arg, Elementwise, Value};
+use crate::ops::{Arg, ByLeaf, Elementwise, LeafGradient, Value};
 use crate::optim::Optimizer;
 use crate::tensor::{Gradients, example};
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 
 const OP: &str = "DataParallel";
 
@@ -104,7 +104,7 @@ impl<O: Optimizer> DataParallel<O> {
         ""
         "let mut w = shapewise::nn::Param::from(dev.tensor(3.0f32));"
         "let mut sgd = DataParallel::new(&Group::init().unwrap(), &mut w, shapewise::optim::Sgd::new(1.0)).unwrap();"
-        "let mut gradients = w.tensor::<Traced>().square().backward();"
+        "let mut gradients = w.grad(|w| w.tensor::<NoTape>().square());"
         "sgd.average(&w, &mut gradients);"
         "gradients.clip_norm(&w, 1.5);"
         "sgd.step(&mut w, &gradients);"
@@ -156,21 +156,21 @@ impl<O: Optimizer> Optimizer for DataParallel<O> {
         self.optimizer.state()
     }
 
+    fn group_state(&self, model: &impl Module) -> Result<NamedTensors> {
+        self.optimizer.group_state(model)
+    }
+
     fn load_state(&mut self, model: &impl Module, state: &NamedTensors) -> Result<()> {
         self.optimizer.load_state(model, state)
     }
 }
 
-fn is_frozen(tied: &Tied) -> bool {
-    tied.slots().all(|slot| slot.lock().frozen)
-}
-
 /// A line for each part, with all that the ranks must have in common.
 fn describe(parts: &[Tied]) -> String {
     let line = |tied: &Tied| {
-        let role = match tied.id {
+        let role = match tied.leaf {
             None => "buffer",
-            Some(_) if is_frozen(tied) => "frozen parameter",
+            Some(_) if tied.is_frozen() => "frozen parameter",
             Some(_) => "parameter",
         };
         format!("{role} {:?} of {} {:?}\n", tied.name(), tied.slot().kind, tied.slot().dims)
@@ -194,13 +194,12 @@ fn copy_from_first_rank(group: &Group, parts: &[&Tied]) -> Result<()> {
     buckets::apply(OP, &mut arrays, |bucket| group.copied(OP, &bucket, 0))?;
     for (tied, array) in parts.iter().zip(arrays).filter(|_| group.rank() > 0) {
         // A part of a bucket could not be updated in place, and would keep the whole bucket alive.
-        let own = array.copied_as(OP, array.kind())?;
-        tied.slots().for_each(|slot| slot.lock().set(own.clone()));
+        tied.set(array.copied_as(OP, array.kind())?);
     }
     Ok(())
 }
 
-fn average(dealer: &Dealer, weight: f64, parts: &[Tied], by_leaf: &mut Vec<(u64, Value)>) -> Result<()> {
+fn average(dealer: &Dealer, weight: f64, parts: &[Tied], by_leaf: &mut ByLeaf) -> Result<()> {
     let (op, Dealer { group, backend, .. }) = ("average", dealer);
     let dealt = dealer.dealt.get();
     dealer.dealt.set(Dealt { pending: false, mixed: false, ..dealt });
@@ -219,11 +218,14 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], by_leaf: &mut Vec<(u64,
         return Err(Error::argument(op, "every rank has a weight of 0, so there is no mean"));
     }
 
-    let mut gradients: BTreeMap<u64, Value> = by_leaf.iter().cloned().collect();
-    let trained = parts.iter().filter(|tied| !is_frozen(tied)).filter_map(|tied| Some((tied.id?, tied.slot())));
-    // An empty shard's gradients are dropped and not multiplied by 0, since they may be NaN.
+    let trained = parts.iter().filter(|tied| !tied.is_frozen());
     let mut own: Vec<_> =
-        trained.map(|(id, slot)| (id, slot, gradients.remove(&id).filter(|_| weight > 0.0))).collect();
+        trained.filter_map(|tied| Some((tied.leaf.clone()?, tied.slot(), tied.gradient(by_leaf)))).collect();
+    let replaced: HashSet<u64> = own.iter().filter_map(|&(.., gradient)| Some(gradient?.leaf.id())).collect();
+    if weight == 0.0 {
+        // An empty shard's gradients are dropped and not multiplied by 0, since they may be NaN.
+        own.iter_mut().for_each(|(.., gradient)| *gradient = None);
+    }
     let mut used: Vec<u8> = own.iter().map(|(.., gradient)| gradient.is_some().into()).collect();
     if let Some(wire) = group.wire() {
         wire.reduce(&mut used, mpi::collective::SystemOperation::max());
@@ -233,8 +235,10 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], by_leaf: &mut Vec<(u64,
 
     let mut arrays = Vec::new();
     for (_, slot, gradient) in &own {
-        let zeros = || Array::full(op, &slot.backend, &slot.dims, slot.kind, Number::Int(0));
-        arrays.push(gradient.as_ref().map_or_else(zeros, |gradient| Ok(gradient.array.clone()))?);
+        // The ranks must agree on the type, whatever sums or scaling have made of their own gradients.
+        let zeros = || Array::full(op, &slot.backend, &slot.dims, slot.kind.compute(), Number::Int(0));
+        let widened = |gradient: &LeafGradient| Ok(gradient.value.detached().cast(op, slot.kind.compute())?.array);
+        arrays.push(gradient.map_or_else(zeros, widened)?);
     }
     buckets::apply(op, &mut arrays, |bucket| {
         // Weighted before the sum, which then overflows only if the mean does.
@@ -243,7 +247,8 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], by_leaf: &mut Vec<(u64,
         let share = weigh.run(&mut [Arg::Spare(&mut bucket), (weight / total).into()])?;
         group.reduced(op, &share.array, Reduce::Sum)?.dense_as(op, kind)
     })?;
-    gradients.extend(own.iter().zip(arrays).map(|(&(id, ..), array)| (id, array.into())));
-    *by_leaf = gradients.into_iter().rev().collect();
-    copy_from_first_rank(group, &parts.iter().filter(|tied| tied.id.is_none()).collect::<Vec<_>>())
+    let averaged = own.into_iter().zip(arrays).map(|((leaf, ..), array)| LeafGradient::new(leaf, array.into()));
+    let others = by_leaf.iter().filter(|gradient| !replaced.contains(&gradient.leaf.id())).cloned();
+    *by_leaf = averaged.chain(others).collect();
+    copy_from_first_rank(group, &parts.iter().filter(|tied| tied.leaf.is_none()).collect::<Vec<_>>())
 }

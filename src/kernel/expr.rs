@@ -35,13 +35,10 @@ impl Expr {
     }
 
     /// A formula of several outputs. It has no gradient.
-    pub(crate) fn several<const N: usize, const M: usize>(
-        formula: impl for<'g> FnOnce([Var<'g>; N]) -> [Var<'g>; M],
-    ) -> Self {
+    pub(crate) fn with_outputs(inputs: usize, formula: impl for<'g> FnOnce(&[Var<'g>]) -> Vec<Var<'g>>) -> Self {
         let graph = RefCell::new(Graph::default());
-        let vars = input_vars(&graph, N);
-        let outputs = formula(std::array::from_fn(|i| vars[i])).map(|output| output.id);
-        Self::finish(graph.into_inner(), N, outputs.into())
+        let outputs = formula(&input_vars(&graph, inputs)).iter().map(|output| output.id).collect();
+        Self::finish(graph.into_inner(), inputs, outputs)
     }
 
     fn finish(graph: Graph, inputs: usize, outputs: Vec<Id>) -> Self {

@@ -51,7 +51,9 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
     pub fn typed(dev: &D, channels: C) -> Self {
         let [bias, weight] = [0.0, 1.0].map(|value| Param::new(dev, (channels,), Init::Constant(value)));
         let [running_mean, running_var] = [0.0, 1.0].map(|value| Buffer::new(dev, (channels,), Init::Constant(value)));
-        let num_batches_tracked = Buffer::new(dev, (), Init::Constant(0.0));
+        let mut num_batches_tracked = Buffer::new(dev, (), Init::Constant(0.0));
+        // Weights from before PyTorch 0.4.1, and those converted from elsewhere, lack it.
+        num_batches_tracked.slot.optional = true;
         Self {
             weight,
             bias,
@@ -65,6 +67,10 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
     }
 
     fn normalize(&self, input: &Value, traced: bool) -> Result<Value> {
+        if !(0.0..=1.0).contains(&self.momentum) {
+            return Err(Error::argument(OP, format!("the momentum is {}; it must be from 0 to 1", self.momentum)));
+        }
+        Error::require_not_negative(OP, "eps", self.eps)?;
         let (x, slots) =
             (input.widened(OP)?, [&self.weight.slot, &self.bias.slot, &self.running_mean.slot, &self.running_var.slot]);
         if let Some(odd) = slots.iter().find(|slot| x.dims().get(1) != Some(&slot.dims[0])) {
@@ -105,13 +111,14 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
         for (slot, a, b, divisor) in
             [(&self.running_mean.slot, &rough, Some(&rest), 1.0), (&self.running_var.slot, &squares, None, count - 1.0)]
         {
-            let old = slot.read(false)?.reshape(OP, a.dims())?;
-            let args =
-                &mut [(&old).into(), a.into(), b.map_or(0.0.into(), Into::into), divisor.into(), self.momentum.into()];
-            let new = Elementwise::new(OP, blend.clone(), slot.kind).run(args)?.reshape(OP, &slot.dims)?;
-            slot.lock().set(new.array);
+            slot.update_buffer(|old| {
+                let old = old.reshape(OP, a.dims())?;
+                let args = &mut [(&old).into(), a.into(), b.into(), divisor.into(), self.momentum.into()];
+                Elementwise::new(OP, blend.clone(), old.kind()).run(args)?.reshape(OP, &slot.dims)
+            })?;
         }
-        self.num_batches_tracked.set(&crate::ops::TryAdd::try_add(&self.num_batches_tracked.try_tensor()?, 1)?)
+        let counter = &self.num_batches_tracked.slot;
+        counter.update_buffer(|count| Elementwise::new(OP, expr!(|count| count + 1), count.kind()).of([count]))
     }
 }
 

@@ -4,16 +4,18 @@ use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::Result;
 use crate::shape::{Dim, Shape};
-use crate::tape::Tape;
+use crate::tape::{NoTape, Tape};
 use crate::tensor::{Tensor, example, twins};
 
-/// `N` vectors of size `W`, looked up by index. Integers carry no tape, so a lookup names one. As a layer it takes
-/// `(indices, Traced)` or `(indices, NoTape)`; generic code passes `T::default()`.
+/// `N` vectors of size `W`, looked up by index.
+///
+/// Integers carry no tape, so its result is untraced, which is all that a model's
+/// [`value_and_grad`](super::Derivatives::value_and_grad) needs. For `backward`, name a tape: `(indices, Traced)`.
 #[doc = example!(
-    "let table = shapewise::nn::Embedding::new(&dev, 100, Const::<4>);"
-    "let vectors = table.lookup(&dev.tensor([[7i64, 7, 3]]), Traced);"
-    "assert_eq!(vectors.dims(), [1, 3, 4]);"
-    "assert_eq!(table.weight.gradient(&vectors.sum().backward()).unwrap().select::<0>(7).array(), [2.0; 4]);"
+    "let (table, indices) = (shapewise::nn::Embedding::new(&dev, 100, Const::<4>), dev.tensor([[7i64, 7, 3]]));"
+    "assert_eq!(table.forward(&indices).dims(), [1, 3, 4]);"
+    "let gradients = table.grad(|table| table.forward(&indices).sum());"
+    "assert_eq!(table.weight.gradient(&gradients).unwrap().select::<0>(7).array(), [2.0; 4]);"
 )]
 #[derive(Clone, Debug, Module, ToDevice)]
 pub struct Embedding<N, W, E = f32, D = Cpu> {
@@ -46,5 +48,12 @@ impl<N: Dim, W: Dim, E: Float, D: Device, S: Shape, T: Tape> Forward<(Tensor<S, 
     type Output = Tensor<S::Push<W>, E, D, T>;
     fn try_forward(&self, (indices, tape): (Tensor<S, i64, D>, T)) -> Result<Self::Output> {
         self.try_lookup(&indices, tape)
+    }
+}
+
+impl<N: Dim, W: Dim, E: Float, D: Device, S: Shape> Forward<Tensor<S, i64, D>> for Embedding<N, W, E, D> {
+    type Output = Tensor<S::Push<W>, E, D>;
+    fn try_forward(&self, indices: Tensor<S, i64, D>) -> Result<Self::Output> {
+        self.try_lookup(&indices, NoTape)
     }
 }

@@ -1,6 +1,6 @@
 //! What attention remembers between calls.
 use crate::error::{Error, Result};
-use crate::ops::Value;
+use crate::ops::{Untraced, Value};
 
 const OP: &str = "KvCache";
 
@@ -51,15 +51,19 @@ fn append(room: &mut Value, len: usize, new: &Value, traced: bool) -> Result<Val
         return Err(Error::DtypeMismatch { op: OP, found: new.kind().name(), expected: room.kind().name() });
     }
     let axis = room.rank() - 2;
-    if !traced && !room.is_traced() && room.array.overwrite(OP, axis, len, &new.array)? {
+    if traced {
+        return Value::concat(OP, &[&room.narrowed(OP, axis, 0, len), new], -2);
+    }
+    let untraced = Untraced::of([&new.link, &room.link]);
+    if untraced.keeps_history() {
+        return Ok(untraced.hand_out(Value::concat(OP, &[&room.narrowed(OP, axis, 0, len), new], -2)?));
+    }
+    if !room.is_traced() && room.array.overwrite(OP, axis, len, &new.array)? {
         return Ok(room.clone());
     }
-    let old = room.narrowed(OP, axis, 0, len);
-    if traced {
-        return Value::concat(OP, &[&old, new], -2);
-    }
+    let old = room.detached().narrowed(OP, axis, 0, len);
     let spare = old.full_of(OP, &old.dims().with(axis, 1), 0)?.stretched(OP, &old.dims().with(axis, len / 8 + 8));
-    Value::concat(OP, &[&old.detached(), new, &spare], -2)
+    Value::concat(OP, &[&old, &new.detached(), &spare], -2)
 }
 
 impl std::fmt::Debug for KvCache {

@@ -1,7 +1,8 @@
 //! Neural networks: parameters, modules and layers. Initialization, weight layout and names follow PyTorch.
 //!
-//! A layer reads its parameters on its input's tape and in its input's element type. So an untraced input means
-//! inference and records nothing, and a half-precision input means mixed precision with the weights left in `f32`.
+//! [`Derivatives::value_and_grad`] differentiates a loss by a model's parameters. Outside of it, a layer records only
+//! if its input is traced. A layer computes in its input's element type, so a half-precision input means mixed
+//! precision with the weights left in `f32`.
 //! ```
 //! use shapewise::nn::{Linear, Relu};
 //! use shapewise::optim::Sgd;
@@ -12,7 +13,7 @@
 //! let (x, xor) = (dev.tensor([[0.0f32, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]]), dev.tensor([0i64, 1, 1, 0]));
 //! let mut sgd = Sgd::new(0.1).momentum(0.9);
 //! for _ in 0..200 {
-//!     let gradients = model.forward(x.with_tape::<Traced>()).cross_entropy(&xor).backward();
+//!     let gradients = model.grad(|model| model.forward(&x).cross_entropy(&xor));
 //!     sgd.step(&mut model, &gradients);
 //! }
 //! assert_eq!(model.forward(x).argmax_axis::<1>(), xor);
@@ -28,18 +29,24 @@ mod activation;
 mod attention;
 mod batch_norm;
 mod batches;
+mod borrowed;
+mod buffer;
 mod containers;
 mod conv;
+mod derivatives;
 mod dropout;
 mod embedding;
+mod init;
 mod kv_cache;
 mod linear;
 mod module;
 mod norm;
 mod param;
+mod parts;
 mod slot;
 mod state;
 mod to_device;
+mod version;
 
 pub use crate::ops::{AttentionOptions, Conv2dOptions, Pool2dOptions};
 pub use activation::{Flatten, Gelu, GeluTanh, LeakyRelu, LogSoftmax, Relu, Sigmoid, Silu, Softmax, Softplus, Tanh};
@@ -47,14 +54,18 @@ pub use attention::MultiHeadAttention;
 pub use batch_norm::BatchNorm;
 pub use batches::{Batches, Samples};
 pub use conv::{AvgPool2d, Conv2d, MaxPool2d};
+pub use derivatives::Derivatives;
 pub use dropout::Dropout;
 pub use embedding::Embedding;
+pub use init::Init;
 pub use kv_cache::KvCache;
 pub use linear::Linear;
-pub(crate) use module::Tied;
-pub use module::{Forward, Mode, Module, Parts};
+pub use module::{Forward, Mode, Module};
 pub use norm::{LayerNorm, RmsNorm};
-pub use param::{Buffer, Init, Param};
+pub use param::{Buffer, Param};
+pub use parts::Parts;
+pub(crate) use parts::Tied;
 pub use shapewise_derive::{Module, ToDevice};
-pub(crate) use state::{Loading, misfit};
+pub use state::LoadReport;
+pub(crate) use state::{Loading, misfit, unrounded_buffers};
 pub use to_device::{Mover, ToDevice};

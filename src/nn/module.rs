@@ -1,20 +1,18 @@
 //! The two traits of a layer: what it holds, and what it computes.
-use super::slot::Slot;
-use super::state;
+use super::state::{self, LoadReport, Loading};
+use super::{Parts, Tied};
 use crate::device::{Cpu, Device};
 use crate::error::{Error, Result, or_panic};
 use crate::io::NamedTensors;
-use crate::ops::Leaf;
 use crate::tensor::example;
-use std::collections::HashMap;
-use std::fmt::{Display, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// A computation on an `X`. A tuple of layers, an array or a `Vec` runs them in order.
+/// A computation on an `X`. A tuple of layers, an array or a `Vec` runs them in order. The layers of this
+/// crate take `x` and `&x` alike.
 #[diagnostic::on_unimplemented(
     message = "the layer `{Self}` cannot take `{X}`",
-    note = "a layer takes an owned float tensor on its own device, whose size must be the one that the layer reads"
+    note = "a layer takes a float tensor on its own device, whose size must be the one that the layer reads"
 )]
 pub trait Forward<X> {
     /// The result.
@@ -91,16 +89,18 @@ pub trait Module {
         Self: Clone,
     {
         let copy = self.clone();
-        for tied in Parts::of(&copy).parameters() {
-            let leaf = Some(Leaf::new(&tied.slot().dims, tied.slot().kind));
-            tied.slots().for_each(|slot| slot.lock().leaf = leaf.clone());
-        }
+        Parts::of(&copy).distinct().iter().for_each(Tied::make_independent);
         copy
     }
 
     /// Its parameters and buffers, on the CPU, where they share its storage. A tied one has its first name.
     fn state(&self) -> Result<NamedTensors> {
-        state::collect(Parts::of(self))
+        state::collect(Parts::of(self), 1)
+    }
+
+    /// [`state`](Self::state) with a tied weight under each of its names, as PyTorch's strict `load_state_dict` wants.
+    fn state_with_all_names(&self) -> Result<NamedTensors> {
+        state::collect(Parts::of(self), usize::MAX)
     }
 
     /// Takes every parameter and buffer from `tensors`, converting between float types, and between devices. A tied
@@ -111,7 +111,25 @@ pub trait Module {
     where
         Self: Sized,
     {
-        state::Loading::prepare(Parts::of(self), state::arrays(tensors)).map(state::Loading::commit)
+        Loading::prepare(Parts::of(self), tensors, true).map(Loading::commit).map(drop)
+    }
+
+    /// Takes from `tensors` whatever fits, and reports the rest, which keeps its values. It is PyTorch's
+    /// `strict=False`, except that a tensor of the wrong shape is left out too.
+    #[doc = example!(
+        "use shapewise::nn::Linear;"
+        ""
+        "let pretrained = (Linear::new(&dev, 4, 8), Linear::new(&dev, 8, 1000).without_bias());"
+        "let mut model = (Linear::new(&dev, 4, 8), Linear::new(&dev, 8, 2));"
+        "let report = model.load_state_partial(&pretrained.state().unwrap()).unwrap();"
+        "assert_eq!((report.missing, report.misshapen), (vec![\"1.bias\".to_string()], vec![\"1.weight\".to_string()]));"
+        "assert_eq!(model.0.weight.tensor::<NoTape>(), pretrained.0.weight.tensor::<NoTape>());"
+    )]
+    fn load_state_partial<D: Device>(&mut self, tensors: &NamedTensors<D>) -> Result<LoadReport>
+    where
+        Self: Sized,
+    {
+        Loading::prepare(Parts::of(self), tensors, false).map(Loading::commit)
     }
 
     /// Saves its [`state`](Self::state) as a `.safetensors` file, which PyTorch can load.
@@ -130,70 +148,14 @@ pub trait Module {
         let tensors = NamedTensors::load_safetensors(&Cpu::builder().build()?, &path)?;
         self.load_state(&tensors).map_err(|error: Error| error.in_file(path.as_ref()))
     }
-}
 
-/// What a walk of a module has found.
-pub struct Parts<'m> {
-    path: String,
-    slots: Vec<(String, &'m Slot)>,
-    modes: Vec<&'m Mode>,
-}
-
-impl<'m> Parts<'m> {
-    pub(crate) fn of(module: &'m (impl Module + ?Sized)) -> Self {
-        let mut parts = Self { path: String::new(), slots: Vec::new(), modes: Vec::new() };
-        module.visit(&mut parts);
-        parts
-    }
-
-    /// Walks `child`, whose parts get `name` and a dot before their own names.
-    pub fn child(&mut self, name: impl Display, child: &'m (impl Module + ?Sized)) {
-        let parent = self.path.len();
-        write!(self.path, "{}{name}", if parent == 0 { "" } else { "." }).expect("a name can be displayed");
-        child.visit(self);
-        self.path.truncate(parent);
-    }
-
-    pub(super) fn slot(&mut self, slot: &'m Slot) {
-        self.slots.push((self.path.clone(), slot));
-    }
-
-    /// Every parameter and buffer, once, in order.
-    pub(crate) fn distinct(self) -> Vec<Tied<'m>> {
-        let (mut all, mut seen) = (Vec::<Tied>::new(), HashMap::new());
-        for (name, slot) in self.slots {
-            let id = slot.lock().leaf.as_ref().map(Leaf::id);
-            match id.map(|id| *seen.entry(id).or_insert(all.len())).and_then(|first| all.get_mut(first)) {
-                Some(tied) => tied.places.push((name, slot)),
-                None => all.push(Tied { id, places: vec![(name, slot)] }),
-            }
-        }
-        all
-    }
-
-    pub(crate) fn parameters(self) -> impl Iterator<Item = Tied<'m>> {
-        self.distinct().into_iter().filter(|tied| tied.id.is_some())
-    }
-}
-
-/// One parameter or buffer, and each place that holds it.
-pub(crate) struct Tied<'m> {
-    /// That of a parameter's leaf.
-    pub(crate) id: Option<u64>,
-    pub(super) places: Vec<(String, &'m Slot)>,
-}
-
-impl<'m> Tied<'m> {
-    pub(crate) fn name(&self) -> &str {
-        &self.places[0].0
-    }
-
-    pub(crate) fn slot(&self) -> &'m Slot {
-        self.places[0].1
-    }
-
-    pub(crate) fn slots(&self) -> impl Iterator<Item = &'m Slot> {
-        self.places.iter().map(|&(_, slot)| slot)
+    /// [`load_state_partial`](Self::load_state_partial) from a `.safetensors` file.
+    fn load_partial(&mut self, path: impl AsRef<Path>) -> Result<LoadReport>
+    where
+        Self: Sized,
+    {
+        let tensors = NamedTensors::load_safetensors(&Cpu::builder().build()?, &path)?;
+        self.load_state_partial(&tensors).map_err(|error: Error| error.in_file(path.as_ref()))
     }
 }
 

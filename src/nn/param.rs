@@ -1,7 +1,6 @@
 //! What a module holds: parameters, which are trained, and buffers, which are not.
 use super::slot::Slot;
-use super::{Module, Parts};
-use super::{Mover, ToDevice};
+use super::{Init, Module, Mover, Parts, ToDevice};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result, or_panic};
@@ -12,29 +11,20 @@ use crate::tensor::{Gradients, Tensor, example};
 use std::fmt;
 use std::marker::PhantomData;
 
-/// How a parameter starts.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Init {
-    /// This number everywhere.
-    Constant(f64),
-    /// Evenly between minus and plus this bound.
-    Uniform(f64),
-    /// Normal, with mean 0 and this standard deviation.
-    Normal(f64),
-}
-
-impl Init {
-    /// PyTorch's default for a layer whose outputs each read `inputs` numbers.
-    pub fn for_fan_in(inputs: usize) -> Self {
-        Self::Uniform(if inputs == 0 { 0.0 } else { (inputs as f64).sqrt().recip() })
-    }
-}
-
-/// A leaf that keeps its identity across updates.
+/// A weight that an optimizer trains.
 ///
-/// A clone is the same parameter. That is how weights are tied: within a module, clones get one summed gradient and
-/// one update. [`Module::fork`] makes an independent copy.
+/// # Clones
+/// A clone of a `Param` or a [`Buffer`] is a snapshot: setting or stepping one leaves the other's values alone.
+/// Clones of a parameter are one leaf for as long as they hold the same values, and two from the moment they differ.
+/// So a gradient always belongs to the values at which it was computed.
+///
+/// - To tie weights, put clones in one module. They get one summed gradient and one update, and so stay equal.
+/// - A clone outside the module is left behind by the next step. Clone anew in each step for a closure, and train a
+///   part of a model by [groups](crate::optim::ParamGroup), not through clones of it.
+/// - [`Module::fork`] makes a copy that is independent from the start, as a teacher or a target network must be.
+///
+/// [`checkpoint`](crate::ops::checkpoint) makes one exception, since its closure has to own its layers: there, what
+/// changes a clone of a buffer changes the original too, unless that has changed by itself since it was cloned.
 #[doc = example!(
     "let w = shapewise::nn::Param::from(dev.tensor([3.0f32]));"
     "let gradients = w.tensor::<Traced>().square().sum().backward();"
@@ -46,6 +36,7 @@ pub struct Param<S, E = f32, D = Cpu> {
 }
 
 /// State that is saved with a module and not trained, such as a running mean. A layer may set it as it runs.
+/// [`Param`] says what a clone is.
 pub struct Buffer<S, E = f32, D = Cpu> {
     pub(super) slot: Slot,
     types: PhantomData<(S, E, D)>,
@@ -102,16 +93,19 @@ holders! {
     Buffer: Dtype, false;
 }
 
-fn replace(slot: &Slot, value: &Value) -> Result<()> {
+fn replace(holder: &impl Module, value: &Value) -> Result<()> {
+    let tied = Parts::of(holder).distinct().remove(0);
+    let slot = tied.slot();
     if *value.dims() != slot.dims {
         return Err(Error::incompatible("set", &slot.dims, value.dims(), "new values must have the same shape"));
     }
-    slot.lock().set(value.array.on("set", &slot.backend)?);
+    tied.set(value.array.on("set", &slot.backend)?);
     Ok(())
 }
 
 impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
-    /// Its values on tape `T`. Unless it is frozen, a traced read is this leaf.
+    /// Its values on tape `T`. Unless it is frozen, a traced read is its leaf, and inside the closure of a
+    /// [derivative](super::Derivatives) an untraced read is differentiated too.
     #[track_caller]
     pub fn tensor<T: Tape>(&self) -> Tensor<S, E, D, T> {
         or_panic(self.try_tensor())
@@ -122,12 +116,13 @@ impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
         self.slot.read(T::TRACED).map(Tensor::new)
     }
 
-    /// Gives it new values of the same sizes. It stays the same leaf; its clones keep their values.
+    /// Gives it new values of the same sizes. Its clones keep theirs.
     pub fn set(&mut self, values: &Tensor<S, E, D>) -> Result<()> {
-        replace(&self.slot, &values.value)
+        replace(self, &values.value)
     }
 
-    /// Its gradient, unless it is frozen or the loss does not depend on it.
+    /// Its gradient, unless it is frozen or the loss does not depend on it. After a step, that is the gradient at the
+    /// values which it had when the loss was computed.
     pub fn gradient<G: Tape>(&self, gradients: &Gradients<D, G>) -> Option<Tensor<S, E, D, G>> {
         gradients.try_get(&self.try_tensor::<Traced>().ok()?).ok()
     }
@@ -147,7 +142,7 @@ impl<S: Shape, E: Dtype, D: Device> Buffer<S, E, D> {
 
     /// Gives it new values of the same sizes.
     pub fn set(&self, values: &Tensor<S, E, D>) -> Result<()> {
-        replace(&self.slot, &values.value)
+        replace(self, &values.value)
     }
 }
 

@@ -1,36 +1,43 @@
 //! The erased state behind a parameter or a buffer.
 use super::Init;
+use super::buffer::BufferState;
+use super::version::Version;
 use crate::device::{Array, Backend, RandomState};
-use crate::dtype::{Kind, Number};
+use crate::dtype::Kind;
 use crate::error::Result;
-use crate::kernel::expr;
-use crate::ops::{Elementwise, Leaf, Value};
+use crate::journal;
+use crate::ops::{Leaf, Spec, Value, next_id};
 use crate::shape::dims::Dims;
-use crate::tensor::random;
 use rand::Rng;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-const OP: &str = "parameter";
-
-/// It has a lock so that one read-only walk of a module serves every purpose. The public API changes it only
-/// through `&mut` of the module, or as a running statistic.
+/// One holder of values. It has a lock so that one read-only walk of a module serves every purpose. The public API
+/// changes a parameter only through `&mut` of its module.
 pub(crate) struct Slot {
     pub(crate) backend: Backend,
     pub(crate) dims: Dims,
     pub(crate) kind: Kind,
-    state: Mutex<State>,
+    /// Whether a stored state may lack it.
+    pub(super) optional: bool,
+    /// Not shared with clones. They only refer to it weakly.
+    pub(super) state: Arc<Mutex<State>>,
 }
 
-#[derive(Clone)]
 pub(crate) struct State {
-    content: Content,
-    /// A parameter's identity, which its clones share. A buffer has none.
-    pub(crate) leaf: Option<Leaf>,
+    pub(super) content: Content,
+    pub(super) role: Role,
     pub(crate) frozen: bool,
+    /// When the slot was cloned from another, on the clock of [`next_id`], or else 0.
+    pub(super) cloned_at: u64,
+}
+
+pub(super) enum Role {
+    Parameter(Arc<Version>),
+    Buffer(BufferState),
 }
 
 #[derive(Clone)]
-enum Content {
+pub(super) enum Content {
     Ready(Array),
     /// Drawn on first use, so that a model which is about to be loaded costs neither time nor memory.
     Planned {
@@ -40,77 +47,91 @@ enum Content {
     },
 }
 
+pub(super) fn lock<X>(mutex: &Mutex<X>) -> MutexGuard<'_, X> {
+    // Each change is made of assignments alone, so a panic elsewhere leaves nothing half done.
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl State {
-    pub(crate) fn set(&mut self, array: Array) {
-        self.content = Content::Ready(array);
+    /// The leaf of a parameter's present values. A buffer has none.
+    pub(super) fn leaf(&self) -> Option<&Leaf> {
+        match &self.role {
+            Role::Parameter(version) => Some(&version.leaf),
+            Role::Buffer(_) => None,
+        }
     }
 
-    pub(crate) fn array_mut(&mut self) -> &mut Array {
-        let Content::Ready(array) = &mut self.content else { unreachable!("it was drawn") };
-        array
+    /// The values, unless they are still to be drawn.
+    pub(super) fn ready(&self) -> Option<&Array> {
+        match &self.content {
+            Content::Ready(array) => Some(array),
+            Content::Planned { drawn, .. } => drawn.get(),
+        }
     }
 }
 
 impl Slot {
+    fn new(backend: Backend, spec: Spec, content: Content, trained: bool) -> Self {
+        let role = if trained { Role::Parameter(Version::first(spec)) } else { Role::Buffer(BufferState::default()) };
+        let state = Arc::new(Mutex::new(State { content, role, frozen: false, cloned_at: 0 }));
+        Self { backend, dims: spec.dims, kind: spec.kind, optional: false, state }
+    }
+
     pub(super) fn of(array: Array, trained: bool) -> Self {
-        let (backend, dims, kind) = (array.backend().clone(), *array.dims(), array.kind());
-        let leaf = trained.then(|| Leaf::new(&dims, kind));
-        Self { backend, dims, kind, state: Mutex::new(State { content: Content::Ready(array), leaf, frozen: false }) }
+        Self::new(array.backend().clone(), Spec::of(&array), Content::Ready(array), trained)
     }
 
     pub(super) fn planned(backend: &Backend, dims: Dims, kind: Kind, init: Init, trained: bool) -> Self {
         let seed = RandomState::seeded(backend.with_generator(Rng::next_u64));
-        let content = Content::Planned { init, seed, drawn: Arc::default() };
-        let leaf = trained.then(|| Leaf::new(&dims, kind));
-        Self { backend: backend.clone(), dims, kind, state: Mutex::new(State { content, leaf, frozen: false }) }
+        Self::new(backend.clone(), Spec { dims, kind }, Content::Planned { init, seed, drawn: Arc::default() }, trained)
+    }
+
+    pub(crate) fn spec(&self) -> Spec {
+        Spec { dims: self.dims, kind: self.kind }
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
-        // Each change is one assignment, so a panic elsewhere leaves nothing half done.
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
-    pub(crate) fn array_of<'a>(&self, state: &'a mut State) -> Result<&'a Array> {
+    /// The values in `state`, which is this slot's or a clone's. Whoever changes a parameter's through this reference
+    /// calls [`Tied::stepped`](super::Tied::stepped) afterwards.
+    pub(crate) fn array_in<'a>(&self, state: &'a mut State) -> Result<&'a mut Array> {
         if let Content::Planned { init, seed, drawn } = &state.content {
-            let array = drawn.get().cloned().map_or_else(|| self.draw(*init, *seed), Ok)?;
+            let array = drawn.get().cloned().map_or_else(|| init.draw(*seed, &self.backend, self.spec()), Ok)?;
             state.content = Content::Ready(drawn.get_or_init(|| array).clone());
         }
-        let Content::Ready(array) = &state.content else { unreachable!("it was just drawn") };
+        let Content::Ready(array) = &mut state.content else { unreachable!("it was just drawn") };
         Ok(array)
     }
 
     pub(crate) fn array(&self) -> Result<Array> {
-        self.array_of(&mut self.lock()).cloned()
+        self.array_in(&mut self.lock()).cloned()
     }
 
-    /// With its history, if that is asked for and it is not frozen.
+    /// The values, for a tensor that is traced or not.
     pub(super) fn read(&self, traced: bool) -> Result<Value> {
-        let mut state = self.lock();
-        let array = self.array_of(&mut state)?.clone();
-        Ok(match &state.leaf {
-            Some(leaf) if traced && !state.frozen => leaf.holding(array),
-            _ => array.into(),
-        })
-    }
-
-    fn draw(&self, init: Init, seed: RandomState) -> Result<Array> {
-        let (Self { backend, dims, kind, .. }, mut generator) = (self, seed.generator());
-        let (mut unit, scale, shift) = match init {
-            Init::Constant(value) => return Array::full(OP, backend, dims, *kind, Number::Float(value)),
-            Init::Uniform(bound) => {
-                (Value::from(random::uniform(&mut generator, backend, dims, kind.compute())?), 2.0 * bound, -bound)
-            }
-            Init::Normal(std) => {
-                (Value::from(random::normal(&mut generator, backend, dims, kind.compute())?), std, 0.0)
-            }
+        let (array, leaf, frozen) = {
+            let mut state = self.lock();
+            (self.array_in(&mut state)?.clone(), state.leaf().cloned(), state.frozen)
         };
-        let stretch = Elementwise::new(OP, expr!(|unit, scale, shift| unit * scale + shift), *kind);
-        Ok(stretch.run(&mut [crate::ops::Arg::Spare(&mut unit), scale.into(), shift.into()])?.array)
+        Ok(match leaf {
+            None => journal::observe(|| array).into(),
+            Some(_) if frozen => array.into(),
+            Some(leaf) if traced => leaf.holding(array),
+            Some(leaf) => leaf.untraced(array),
+        })
     }
 }
 
 impl Clone for Slot {
     fn clone(&self) -> Self {
-        Self { backend: self.backend.clone(), dims: self.dims, kind: self.kind, state: Mutex::new(self.lock().clone()) }
+        let own = self.lock();
+        let role = match &own.role {
+            Role::Parameter(version) => Role::Parameter(version.clone()),
+            Role::Buffer(buffer) => Role::Buffer(buffer.for_clone_of(&self.state)),
+        };
+        let state = State { content: own.content.clone(), role, frozen: own.frozen, cloned_at: next_id() };
+        Self { backend: self.backend.clone(), state: Arc::new(Mutex::new(state)), ..*self }
     }
 }

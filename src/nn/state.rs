@@ -1,25 +1,35 @@
 //! A module's values by name.
 use super::{Parts, Tied};
-use crate::device::{Array, Cpu, Device, Fold};
+use crate::device::{Array, Cpu, Device};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
-use crate::kernel::expr;
-use crate::ops::Elementwise;
-use std::collections::BTreeMap;
+use crate::ops::Value;
+use std::collections::BTreeSet;
+use std::fmt;
 
-pub(super) fn collect(parts: Parts) -> Result<NamedTensors> {
+/// Each part under its first `names_each` names.
+pub(super) fn collect(parts: Parts, names_each: usize) -> Result<NamedTensors> {
     let (host, mut all) = (Cpu::builder().build()?, NamedTensors::new());
     for tied in parts.distinct() {
-        if all.insert(tied.name(), AnyTensor::new(tied.slot().array()?.on("state", host.backend())?)).is_some() {
-            return Err(Error::argument("state", format!("two parts of the module are named {:?}", tied.name())));
+        let tensor = AnyTensor::new(tied.slot().array()?.on("state", host.backend())?);
+        if let Some(name) = tied.names().take(names_each).find(|&name| all.insert(name, tensor.clone()).is_some()) {
+            return Err(Error::argument("state", format!("two parts of the module are named {name:?}")));
         }
     }
+    // transformers refuses a file that does not say whose layout its weights have.
+    all.metadata_mut().insert("format".into(), "pt".into());
     Ok(all)
 }
 
-pub(super) fn arrays<D: Device>(tensors: &NamedTensors<D>) -> BTreeMap<&str, &Array> {
-    tensors.iter().map(|(name, tensor)| (name, &tensor.array)).collect()
+/// The half-precision buffers that have been updated, as they were before rounding.
+pub(crate) fn unrounded_buffers(parts: Parts) -> Result<NamedTensors> {
+    let host = Cpu::builder().build()?;
+    let unrounded = |tied: Tied| {
+        let array = tied.slot().lock().buffer()?.unrounded.clone()?;
+        Some(array.on("state", host.backend()).map(|array| (tied.name().into(), AnyTensor::new(array))))
+    };
+    parts.distinct().into_iter().filter_map(unrounded).collect()
 }
 
 /// What is wrong with `given` as values of these sizes and this type.
@@ -29,47 +39,127 @@ pub(crate) fn misfit(name: &str, given: &Array, dims: &[usize], kind: Kind) -> O
         .then(|| format!("{name} is {} {:?}, not {kind} {dims:?}", given.kind(), given.dims()))
 }
 
-/// New values that are checked and converted, so that putting them in cannot fail.
-pub(crate) struct Loading<'m>(Vec<(Tied<'m>, Array)>);
+/// What a [partial load](super::Module::load_state_partial) left out, by name. It prints with the reasons.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use = "it says which parameters kept their old values"]
+pub struct LoadReport {
+    /// Parts of the module for which there was no tensor.
+    pub missing: Vec<String>,
+    /// Tensors for which the module has no part.
+    pub extra: Vec<String>,
+    /// Tensors whose shape or element type is not that of their part, or that differ from one they are tied to.
+    pub misshapen: Vec<String>,
+    /// One for each of `misshapen`.
+    reasons: Vec<String>,
+}
 
-impl<'m> Loading<'m> {
-    pub(crate) fn prepare(parts: Parts<'m>, mut given: BTreeMap<&str, &Array>) -> Result<Self> {
-        let (mut missing, mut misshapen, mut found) = (Vec::new(), Vec::new(), Vec::new());
-        for tied in parts.distinct() {
-            let named: Vec<_> = tied.places.iter().filter_map(|(name, _)| given.remove_entry(name.as_str())).collect();
-            let (slot, before) = (tied.slot(), misshapen.len());
-            misshapen.extend(named.iter().filter_map(|(name, array)| misfit(name, array, &slot.dims, slot.kind)));
-            let Some((&(name, array), others)) = named.split_first() else {
-                missing.push(tied.name().into());
-                continue;
-            };
-            for (other, copy) in others {
-                if misshapen.len() == before && differ(array, copy)? {
-                    misshapen.push(format!("{other} differs from {name}, to which it is tied"));
-                }
-            }
-            found.push((tied, array));
-        }
-        let extra: Vec<String> = given.into_keys().map(String::from).collect();
-        if !(missing.is_empty() && extra.is_empty() && misshapen.is_empty()) {
-            return Err(Error::StateMismatch { missing, extra, misshapen });
-        }
-        let convert = |(tied, array): (Tied<'m>, &Array)| {
-            let (slot, array) = (tied.slot(), array.on("load", &tied.slot().backend)?);
-            Ok((tied, if array.kind() == slot.kind { array } else { array.copied_as("load", slot.kind)? }))
-        };
-        found.into_iter().map(convert).collect::<Result<_>>().map(Self)
+impl LoadReport {
+    /// Whether nothing was left out, on either side.
+    pub fn is_complete(&self) -> bool {
+        self.missing.is_empty() && self.extra.is_empty() && self.misshapen.is_empty()
     }
 
-    pub(crate) fn commit(self) {
-        for (tied, array) in self.0 {
-            tied.slots().for_each(|slot| slot.lock().set(array.clone()));
-        }
+    fn reject(&mut self, name: &str, reason: String) {
+        self.misshapen.push(name.into());
+        self.reasons.push(reason);
     }
 }
 
-fn differ(a: &Array, b: &Array) -> Result<bool> {
-    let unequal = expr!(|a, b| (a.not_equal(b) & !(a.is_nan() & b.is_nan())).0);
-    let unequal = Elementwise::mask("load", unequal, Kind::F64).of([&a.clone().into(), &b.clone().into()])?.array;
-    Ok(unequal.reduced("load", (0..a.dims().len()).collect(), Fold::Max, Kind::Bool)?.to_vec("load")?[0])
+impl fmt::Display for LoadReport {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(if self.is_complete() { "everything was loaded" } else { "left out" })?;
+        let lists = [("missing", &self.missing), ("extra", &self.extra), ("wrong", &self.reasons)];
+        let mut lists = lists.into_iter().filter(|(_, items)| !items.is_empty());
+        lists.try_for_each(|(label, items)| write!(f, "\n  {label}: {}", items.join("; ")))
+    }
+}
+
+/// New values that are checked and converted, so that putting them in cannot fail.
+pub(crate) struct Loading<'m> {
+    values: Vec<NewValues<'m>>,
+    report: LoadReport,
+}
+
+struct NewValues<'m> {
+    part: Tied<'m>,
+    array: Array,
+    unrounded: Option<Array>,
+}
+
+impl<'m> Loading<'m> {
+    /// If `strict`, anything that would be left out is an error.
+    pub(crate) fn prepare<D: Device>(parts: Parts<'m>, given: &NamedTensors<D>, strict: bool) -> Result<Self> {
+        let mut unclaimed: BTreeSet<&str> = given.iter().map(|(name, _)| name).chain(given.unreadable()).collect();
+        let (mut report, mut found) = (LoadReport::default(), Vec::new());
+        for tied in parts.distinct() {
+            let names: Vec<_> = tied.names().filter_map(|name| unclaimed.take(name)).collect();
+            if names.is_empty() && !tied.slot().optional {
+                report.missing.push(tied.name().into());
+            }
+            found.extend(fitting(&tied, &names, given, &mut report)?.map(|array| (tied, array)));
+        }
+        report.extra = unclaimed.into_iter().map(String::from).collect();
+        if strict && !report.is_complete() {
+            let LoadReport { missing, extra, reasons, .. } = report;
+            return Err(Error::StateMismatch { missing, extra, misshapen: reasons });
+        }
+        let convert = |(part, array): (Tied<'m>, &Array)| {
+            let (slot, array) = (part.slot(), array.on("load", &part.slot().backend)?);
+            let array = if array.kind() == slot.kind { array } else { array.copied_as("load", slot.kind)? };
+            Ok(NewValues { part, array, unrounded: None })
+        };
+        Ok(Self { values: found.into_iter().map(convert).collect::<Result<_>>()?, report })
+    }
+
+    /// Adds what [`unrounded_buffers`] gave.
+    pub(crate) fn with_unrounded(mut self, given: &NamedTensors) -> Result<Self> {
+        let is_half = |kind: Kind| kind.is_float() && kind.compute() != kind;
+        for NewValues { part, unrounded, .. } in self.values.iter_mut().filter(|new| is_half(new.array.kind())) {
+            let (slot, Ok(tensor)) = (part.slot(), given.any(part.name())) else { continue };
+            if let Some(reason) = misfit(part.name(), &tensor.array, &slot.dims, slot.kind) {
+                return Err(Error::StateMismatch { missing: vec![], extra: vec![], misshapen: vec![reason] });
+            }
+            *unrounded = Some(tensor.array.on("load", &slot.backend)?.dense_as("load", slot.kind.compute())?);
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn commit(self) -> LoadReport {
+        for NewValues { part, array, unrounded } in self.values {
+            part.set(array);
+            if let Some(buffer) = part.slot().lock().buffer() {
+                buffer.unrounded = unrounded;
+            }
+        }
+        self.report
+    }
+}
+
+/// The values for `tied`, if it has some under `names` and they all fit it and agree.
+fn fitting<'g, D: Device>(
+    tied: &Tied,
+    names: &[&str],
+    given: &'g NamedTensors<D>,
+    report: &mut LoadReport,
+) -> Result<Option<&'g Array>> {
+    let (slot, rejected_before) = (tied.slot(), report.misshapen.len());
+    let mut first: Option<(&str, &Array)> = None;
+    for &name in names {
+        let array = match given.any(name) {
+            Ok(tensor) => &tensor.array,
+            Err(unreadable) => {
+                report.reject(name, unreadable.to_string());
+                continue;
+            }
+        };
+        if let Some(reason) = misfit(name, array, &slot.dims, slot.kind) {
+            report.reject(name, reason);
+            continue;
+        }
+        let (first_name, first_array) = *first.get_or_insert((name, array));
+        if Value::from(first_array.clone()).differs_from("load", &array.clone().into())? {
+            report.reject(name, format!("{name} differs from {first_name}, to which it is tied"));
+        }
+    }
+    Ok(first.map(|(_, array)| array).filter(|_| report.misshapen.len() == rejected_before))
 }

@@ -64,13 +64,17 @@ impl<To: Device> Mover<To> {
     }
 
     pub(super) fn slot(&mut self, slot: &Slot) -> Result<Slot> {
-        let state = slot.lock().clone();
-        let copy = match state.leaf.as_ref().map(Leaf::id).and_then(|id| self.copies.get(&id)) {
-            Some(tied) => tied.clone(),
-            None => Slot::of(slot.array()?.on("to_device", self.device.backend())?, state.leaf.is_some()),
+        let (id, frozen) = {
+            let state = slot.lock();
+            (state.leaf().map(Leaf::id), state.frozen)
         };
-        copy.lock().frozen = state.frozen;
-        self.copies.extend(state.leaf.as_ref().map(Leaf::id).map(|id| (id, copy.clone())));
+        let mut copy = match id.and_then(|id| self.copies.get(&id)) {
+            Some(tied) => tied.clone(),
+            None => Slot::of(slot.array()?.on("to_device", self.device.backend())?, id.is_some()),
+        };
+        copy.optional = slot.optional;
+        copy.lock().frozen = frozen;
+        self.copies.extend(id.map(|id| (id, copy.clone())));
         Ok(copy)
     }
 }

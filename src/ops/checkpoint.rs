@@ -2,15 +2,16 @@
 use super::Primals;
 use super::{Backward, Value};
 use crate::autodiff::{Edge, Link, Rule, Scope, next_id, propagate};
-use crate::device::{Backend, RandomState};
 use crate::error::{Error, Result};
+use crate::journal::{self, Journal};
 use crate::tensor::{Tensor, example};
 use std::fmt;
 
 /// Runs `f`, keeps none of what it saved for its gradients, and runs it again in the backward pass.
 ///
 /// Gradients of every order reach the inputs and any traced tensor that `f` holds; clone those into it, which copies
-/// no data. `f` must do the same both times. Random numbers from the inputs' device are replayed, so dropout does.
+/// no data. `f` must do the same both times. The second run gets the random numbers and the buffers that the first
+/// one saw, and changes neither, so a `Dropout` drops the same elements and a `BatchNorm` counts the batch once.
 #[doc = example!(
     "let (x, w) = (dev.tensor(2.0).traced(), dev.tensor(3.0).traced());"
     "let weight = w.clone();"
@@ -29,22 +30,30 @@ pub fn checkpoint<I: Primals, R, F, U>(
 type Closure = Box<dyn Fn(Vec<Value>) -> Value + Send + Sync>;
 
 fn recomputed(inputs: Vec<Value>, f: Closure) -> Value {
-    let random = inputs.first().map(|input| (input.backend().clone(), input.backend().random_state()));
     let start = next_id();
-    let output = f(inputs.clone());
-    // What the closure read from outside takes the place of all that it recorded.
-    let sources = output.link.sources_before(start);
-    if sources.is_empty() {
+    let (output, journal) = journal::record(start, || f(inputs.clone()));
+    let recorded = output.link.since(start);
+    if recorded.sources.is_empty() {
         return output.detached();
     }
-    let rule = Checkpoint { inputs, f, random, source_ids: sources.iter().map(Link::id).collect() };
-    Value { link: Link::made_by(rule, output.spec(), sources.into_iter().map(Edge::from)), array: output.array }
+    if recorded.spans_threads && journal.may_be_incomplete {
+        // What the closure's other threads drew or changed is in no journal, so it cannot be run again.
+        return output;
+    }
+    let source_ids = recorded.sources.iter().map(Link::id).collect();
+    let expected = journal.may_be_incomplete.then(|| output.detached());
+    let rule = Checkpoint { inputs, f, journal, expected, source_ids };
+    // What the closure read from outside takes the place of all that it recorded.
+    let link = Link::with_reach(output.link.reach(), rule, output.spec(), recorded.sources.into_iter().map(Edge::from));
+    Value { link, array: output.array }
 }
 
 struct Checkpoint {
     inputs: Vec<Value>,
     f: Closure,
-    random: Option<(Backend, RandomState)>,
+    journal: Journal,
+    /// The first result, kept to check the second against if the journal may be incomplete.
+    expected: Option<Value>,
     /// The ids of the node's operands, ascending.
     source_ids: Vec<Option<u64>>,
 }
@@ -61,18 +70,19 @@ impl Rule for Checkpoint {
     }
 
     fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()> {
-        let Self { inputs, f, random, source_ids } = self;
+        let Self { inputs, f, journal, expected, source_ids } = self;
+        let diverged = || Error::argument("checkpoint", "the closure did something else when it was run again");
         let restart = next_id();
-        let again = match random {
-            Some((backend, then)) => backend.replaying(*then, || f(inputs.clone())),
-            None => f(inputs.clone()),
-        };
-        let sources = again.link.sources_before(restart);
-        if again.dims() != gradient.dims() || !sources.iter().map(Link::id).eq(source_ids.iter().copied()) {
-            return Err(Error::argument("checkpoint", "the closure did something else when it was run again"));
+        let again = journal.replay(|| f(inputs.clone())).ok_or_else(diverged)?;
+        let sources = again.link.since(restart).sources;
+        if again.dims() != gradient.dims()
+            || !sources.iter().map(Link::id).eq(source_ids.iter().copied())
+            || expected.as_ref().map_or(Ok(false), |first| first.differs_from("checkpoint", &again))?
+        {
+            return Err(diverged());
         }
-        for (id, share) in propagate([(&again.link, gradient)], Scope { stop_below: restart, ..pass.scope })? {
-            if let Ok(source) = source_ids.binary_search(&Some(id)) {
+        for (link, share) in propagate([(&again.link, gradient)], Scope { stop_below: restart, ..pass.scope })? {
+            if let Ok(source) = source_ids.binary_search(&link.id()) {
                 pass.give(source, share)?;
             }
         }

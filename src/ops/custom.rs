@@ -1,7 +1,7 @@
 //! An op with a gradient rule of the user's own.
 use super::Primals;
 use super::{Backward, Value};
-use crate::autodiff::{Edge, Link, Rule};
+use crate::autodiff::{Edge, Link, Refusal, Rule, Untraced};
 use crate::device::Array;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
@@ -32,7 +32,10 @@ pub fn custom_gradient<I: Primals, R: Shape, F: Float, G: Tape>(
     + 'static,
 ) -> Tensor<R, F, I::Device, I::Tape> {
     let inputs = inputs.values();
-    let output = forward(I::typed(inputs.iter().map(Value::detached).collect())).value.detached();
+    let output = forward(I::typed(inputs.iter().map(Value::detached).collect())).value;
+    let reason = "its forward closure uses a parameter, for which its rule gives no gradient; \
+                  pass the parameter as an input, or `detach` it";
+    let output = Untraced::refusing([&output.link], Refusal { op: name, reason }).hand_out(output);
     if !inputs.iter().any(Value::is_traced) {
         return Tensor::new(output);
     }
@@ -40,15 +43,25 @@ pub fn custom_gradient<I: Primals, R: Shape, F: Float, G: Tape>(
     let pull_back = Box::new(move |inputs, output, cotangent| {
         erased(pull_back(typed(inputs), Tensor::new(output), Tensor::new(cotangent)))
     });
-    let rule =
-        CustomGradient { name, inputs: inputs.len(), output: output.array.clone(), pull_back, traced: G::TRACED };
-    let link = Link::made_by(rule, output.spec(), inputs.iter().map(|input| Edge::to(input, true)));
+    let rule = CustomGradient {
+        name,
+        inputs: inputs.len(),
+        uses_parameter: output.is_traced(),
+        output: output.array.clone(),
+        pull_back,
+        traced: G::TRACED,
+    };
+    let refusal = output.is_traced().then(|| Edge::to(&output, false));
+    let operands = inputs.iter().map(|input| Edge::to(input, true)).chain(refusal);
+    let link = Link::made_by(rule, output.spec(), operands);
     Tensor::new(Value { array: output.array, link })
 }
 
 struct CustomGradient {
     name: &'static str,
     inputs: usize,
+    /// Whether a [`Refusal`] follows the inputs, as one more operand.
+    uses_parameter: bool,
     output: Array,
     pull_back: Box<dyn Fn(Vec<Value>, Value, Value) -> Vec<Value> + Send + Sync>,
     /// Whether `pull_back` returns traced tensors.
@@ -68,6 +81,9 @@ impl Rule for CustomGradient {
 
     fn backward(&self, pass: &mut Backward, cotangent: Value) -> Result<()> {
         let name = self.name;
+        if self.uses_parameter {
+            pass.give(self.inputs, cotangent.clone())?;
+        }
         let inputs: Vec<_> = (0..self.inputs).map(|i| pass.operand(i)).collect();
         let history: Vec<_> = inputs.iter().chain([&cotangent]).map(|value| Edge::to(value, false)).collect();
         let gradients = (self.pull_back)(inputs.clone(), pass.own_result(&self.output), cotangent);
@@ -81,27 +97,11 @@ impl Rule for CustomGradient {
                 return Err(Error::incompatible(name, input.dims(), gradient.dims(), rule));
             }
             if pass.scope.traced && !self.traced {
-                gradient.link = Link::made_by(UntracedGradient { of: name }, gradient.spec(), history.clone());
+                let reason = "its gradient rule returns untraced tensors, so it cannot be differentiated again";
+                gradient.link = Link::made_by(Refusal { op: name, reason }, gradient.spec(), history.clone());
             }
             pass.give(i, gradient)?;
         }
         Ok(())
-    }
-}
-
-/// Stands for a gradient whose own derivative is unknown, so that asking for it is an error and not a silent zero.
-#[derive(Debug)]
-struct UntracedGradient {
-    of: &'static str,
-}
-
-impl Rule for UntracedGradient {
-    fn name(&self) -> &'static str {
-        "untraced_gradient"
-    }
-
-    fn backward(&self, _: &mut Backward, _: Value) -> Result<()> {
-        let reason = "its gradient rule returns untraced tensors, so it cannot be differentiated again";
-        Err(Error::NoDerivative { op: self.of, reason })
     }
 }

@@ -24,12 +24,15 @@ mod roll;
 mod scan;
 mod softmax;
 mod value;
+mod variables;
 mod view;
 mod window;
 mod zip;
 
 // What an op is written with. The folders above take it from here too, and never from `autodiff`.
 pub(crate) use crate::autodiff::{Arg, Backward, Call, Elementwise, Leaf, Op, Saves, Spec, Value, apply, apply_in};
+// What the derivatives of a model are made of.
+pub(crate) use crate::autodiff::{ByLeaf, LeafGradient, Scope, Untraced, Watch, next_id};
 
 pub(crate) use arithmetic::formulas;
 pub use arithmetic::{Pow, TryAdd, TryDiv, TryMul, TrySub, add, div, mul, pow, sub, try_pow};
@@ -38,7 +41,6 @@ pub use checkpoint::checkpoint;
 pub use conv::Conv2dOptions;
 pub(crate) use conv::conv2d;
 pub use custom::custom_gradient;
-pub(crate) use functional::Variables;
 pub use functional::{grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
 pub use functional::{try_grad, try_hessian, try_hvp, try_jacobian, try_jvp, try_value_and_grad, try_vjp};
 pub use fuse::{Formula, Fused, Fusible, Inputs, Join, fuse, try_fuse};
@@ -49,4 +51,5 @@ pub use pool::Pool2dOptions;
 pub(crate) use pool::{avg_pool2d, max_pool2d};
 pub use primals::Primals;
 pub(crate) use reduce::Reduction;
+pub(crate) use variables::Variables;
 pub use zip::{Compare, Keeps, Mask, Zip, Zipped, ZippedReal};

@@ -9,7 +9,7 @@ use super::reshape::Reshape;
 use super::view::{Flip, Permute};
 use super::window::{Pad, TakeSlice};
 use super::{Arg, Call, Elementwise, Value, apply, apply_in, linalg, softmax};
-use crate::device::{Array, Backend};
+use crate::device::{Array, Backend, Fold};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
@@ -18,6 +18,16 @@ use crate::shape::dims::{self, AxisSet, Dims};
 const VIEW: &str = "a view cannot fail";
 
 impl Value {
+    /// Whether any element differs from its fellow in `other`, which has the same sizes. NaN equals NaN here.
+    pub(crate) fn differs_from(&self, op: &'static str, other: &Self) -> Result<bool> {
+        if self.array.is_empty() || self.array.is_same_view(&other.array) {
+            return Ok(false);
+        }
+        let unequal = expr!(|a, b| (a.not_equal(b) & !(a.is_nan() & b.is_nan())).0);
+        let unequal = Elementwise::mask(op, unequal, Kind::F64).of([self, other])?.array;
+        Ok(unequal.reduced(op, (0..self.rank()).collect(), Fold::Max, Kind::Bool)?.to_vec(op)?[0])
+    }
+
     /// The same elements in row-major order under other sizes.
     pub(crate) fn reshape(&self, op: &'static str, sizes: &[usize]) -> Result<Self> {
         let to = dims::checked(op, sizes)?;

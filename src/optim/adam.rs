@@ -1,17 +1,17 @@
-use super::Optimizer;
-use super::moments::{Moments, Update};
+use super::stepper::{Formula, Stepper, Update};
+use super::{Optimizer, ParamGroup};
 use crate::device::Device;
 use crate::error::Result;
 use crate::io::NamedTensors;
-use crate::kernel::Expr;
 use crate::nn::{Module, Parts};
 use crate::tensor::{Gradients, example};
+use smallvec::smallvec;
 use std::sync::LazyLock;
 
-/// Adam and AdamW, as in PyTorch. The moments of half-precision parameters are kept in `f32`.
+/// Adam and AdamW, as in PyTorch.
 #[doc = example!(
     "let (mut w, mut adam) = (shapewise::nn::Param::from(dev.tensor(1.0f32)), shapewise::optim::Adam::new(0.25));"
-    "let gradients = w.tensor::<Traced>().square().backward();"
+    "let gradients = w.grad(|w| w.tensor::<NoTape>().square());"
     "adam.step(&mut w, &gradients);"
     "shapewise::testing::assert_close!(w.tensor::<NoTape>(), dev.tensor(0.75));"
 )]
@@ -23,14 +23,14 @@ pub struct Adam {
     eps: f64,
     weight_decay: f64,
     decoupled: bool,
-    moments: Moments,
+    stepper: Stepper,
 }
 
 impl Adam {
     /// Adam, with betas 0.9 and 0.999, eps 1e-8 and no weight decay.
     pub fn new(rate: f64) -> Self {
-        let moments = Moments::new("Adam", &["exp_avg", "exp_avg_sq"]);
-        Self { rate, betas: [0.9, 0.999], eps: 1e-8, weight_decay: 0.0, decoupled: false, moments }
+        let stepper = Stepper::new("Adam", &["exp_avg", "exp_avg_sq"]);
+        Self { rate, betas: [0.9, 0.999], eps: 1e-8, weight_decay: 0.0, decoupled: false, stepper }
     }
 
     /// AdamW, whose weight decay, by default 0.01, shrinks each parameter and leaves its gradient alone.
@@ -53,6 +53,12 @@ impl Adam {
     pub fn weight_decay(self, weight_decay: f64) -> Self {
         Self { weight_decay, ..self }
     }
+
+    /// Gives some parameters settings of their own.
+    pub fn group(mut self, group: ParamGroup) -> Self {
+        self.stepper.add_group(group);
+        self
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,32 +68,35 @@ enum Decay {
     Decoupled,
 }
 
-static FORMULAS: LazyLock<[Expr; 3]> = LazyLock::new(|| {
+static FORMULAS: LazyLock<[Formula; 3]> = LazyLock::new(|| {
     [Decay::None, Decay::InGradient, Decay::Decoupled].map(|kind| {
-        Expr::several(|[p, m, v, g, keep_m, new_m, keep_v, new_v, step, eps, decay]| {
+        Formula::new(|[p, m, v, g, keep_m, new_m, keep_v, new_v, step, eps, decay]| {
             let g = if kind == Decay::InGradient { g + decay * p } else { g };
-            let p = if kind == Decay::Decoupled { p * decay } else { p };
             let (m, v) = (keep_m * m + new_m * g, new_v * g * g + keep_v * v);
-            [p - step * m / (v.sqrt() + eps), m, v]
+            let change = step * m / (v.sqrt() + eps);
+            // One subtraction. A small decay, as the factor `1 - decay`, would round to 1.
+            [p - if kind == Decay::Decoupled { change + decay * p } else { change }, m, v]
         })
     })
 });
 
 impl Optimizer for Adam {
     fn try_step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) -> Result<()> {
-        let Self { rate, betas: [first, second], eps, weight_decay, .. } = *self;
+        let Self { rate, betas: [first, second], eps, weight_decay, decoupled, .. } = *self;
         let any = f64::INFINITY;
-        self.moments.check(&[("rate", rate, any), ("eps", eps, any), ("weight decay", weight_decay, any)])?;
-        self.moments.check(&[("first beta", first, 1.0), ("second beta", second, 1.0)])?;
-        let (kind, decay) = match self.decoupled {
-            _ if weight_decay == 0.0 => (Decay::None, 0.0),
-            false => (Decay::InGradient, weight_decay),
-            true => (Decay::Decoupled, 1.0 - rate * weight_decay),
-        };
-        self.moments.step(Parts::of(model), &gradients.by_leaf, |steps| {
+        self.stepper.check(&[("rate", rate, any), ("eps", eps, any), ("weight decay", weight_decay, any)])?;
+        self.stepper.check(&[("first beta", first, 1.0), ("second beta", second, 1.0)])?;
+        self.stepper.step(Parts::of(model), &gradients.by_leaf, |settings, steps| {
+            let rate = rate * settings.rate_factor.unwrap_or(1.0);
+            let (kind, decay) = match settings.weight_decay.unwrap_or(weight_decay) {
+                0.0 => (Decay::None, 0.0),
+                decay if decoupled => (Decay::Decoupled, rate * decay),
+                decay => (Decay::InGradient, decay),
+            };
             // Both corrections for starting at zero move into the two scalars.
             let (of_m, of_root) = (1.0 - first.powf(steps as f64), (1.0 - second.powf(steps as f64)).sqrt());
-            let numbers = vec![first, 1.0 - first, second, 1.0 - second, rate * of_root / of_m, eps * of_root, decay];
+            let numbers =
+                smallvec![first, 1.0 - first, second, 1.0 - second, rate * of_root / of_m, eps * of_root, decay];
             Update { formula: &FORMULAS[kind as usize], numbers }
         })
     }
@@ -101,10 +110,14 @@ impl Optimizer for Adam {
     }
 
     fn state(&self) -> Result<NamedTensors> {
-        self.moments.state()
+        self.stepper.state()
+    }
+
+    fn group_state(&self, model: &impl Module) -> Result<NamedTensors> {
+        self.stepper.group_state(Parts::of(model))
     }
 
     fn load_state(&mut self, model: &impl Module, state: &NamedTensors) -> Result<()> {
-        self.moments.load_state(Parts::of(model), state, 2)
+        self.stepper.load_state(Parts::of(model), state, 2)
     }
 }

@@ -1,31 +1,64 @@
 //! What is done to gradients between the backward pass and the step.
-use super::moments::with_gradients;
 use crate::device::Device;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::expr;
-use crate::nn::{Module, Parts};
-use crate::ops::{Arg, Elementwise, Value};
+use crate::nn::{Module, Parts, Tied, misfit};
+use crate::ops::{ByLeaf, Elementwise, LeafGradient, Value};
 use crate::tensor::{Gradients, example, twins};
+use std::collections::{BTreeMap, HashSet};
 
 /// No gradients, to [`accumulate`](Gradients::accumulate) into.
 impl<D: Device> Default for Gradients<D> {
     fn default() -> Self {
-        Self::new(Vec::new())
+        Self::new(ByLeaf::default())
     }
 }
 
 impl<D: Device> Gradients<D> {
-    /// The gradients of a model's parameters, by the names of [`Module::parameter_names`].
-    pub fn by_name(&self, model: &impl Module) -> NamedTensors<D> {
-        let pairs = with_gradients(Parts::of(model), &self.by_leaf).into_iter();
-        pairs.map(|(tied, gradient)| (tied.name().into(), AnyTensor::new(gradient.array.clone()))).collect()
+    /// Tensors for some of a model's parameters, by name, as if they were its gradients: for an optimizer to step
+    /// with, or as the direction of a [`jvp`](crate::nn::Derivatives::jvp()).
+    /// # Errors
+    /// [`Error::StateMismatch`] lists each tensor that is for no parameter, or has another shape.
+    pub fn from_named(model: &impl Module, tensors: &NamedTensors<D>) -> Result<Self> {
+        let (op, mut found, mut misshapen) = ("from_named", Vec::new(), Vec::new());
+        let mut unclaimed: BTreeMap<_, _> = tensors.iter().collect();
+        for tied in Parts::of(model).parameters() {
+            let given = tied.names().find_map(|name| unclaimed.remove_entry(name));
+            let (slot, Some(leaf), Some((name, tensor))) = (tied.slot(), tied.leaf, given) else { continue };
+            match misfit(name, &tensor.array, &slot.dims, slot.kind) {
+                Some(reason) => misshapen.push(reason),
+                None => found.push(LeafGradient::new(leaf, tensor.array.on(op, &slot.backend)?.into())),
+            }
+        }
+        let extra: Vec<_> = unclaimed.into_keys().chain(tensors.unreadable()).map(String::from).collect();
+        if !(extra.is_empty() && misshapen.is_empty()) {
+            return Err(Error::StateMismatch { missing: Vec::new(), extra, misshapen });
+        }
+        Ok(Self::new(found.into_iter().collect()))
+    }
+
+    /// The parameters that may be updated, each with its gradient.
+    fn of<'m>(&self, model: &'m impl Module) -> impl Iterator<Item = (Tied<'m>, &LeafGradient)> {
+        Parts::of(model).trainable().filter_map(|tied| tied.gradient(&self.by_leaf).map(|gradient| (tied, gradient)))
+    }
+
+    twins! {
+        typed:
+        /// The gradients of a model's parameters, by the names of [`Module::parameter_names`].
+        fn by_name | try_by_name(&self, model: &impl Module) -> NamedTensors<D> {
+            let named = |(tied, gradient): (Tied, &LeafGradient)| {
+                Ok((tied.name().into(), AnyTensor::new(gradient.rounded("by_name")?.array)))
+            };
+            self.of(model).map(named).collect()
+        }
     }
 
     twins! {
         effects:
-        /// Adds the gradients of another pass, as for a batch that is too large to run at once.
+        /// Adds the gradients of another pass, as for a batch that is too large to run at once. The total is kept in
+        /// a wider type where its terms would round away.
         #[doc = example!(
             "let (w, mut total) = (dev.tensor(1.0).traced(), Gradients::default());"
             "for x in [2.0, 4.0] {"
@@ -35,23 +68,12 @@ impl<D: Device> Gradients<D> {
             "assert_eq!(total.get(&w).item(), 3.0);"
         )]
         fn accumulate | try_accumulate(&mut self, more: Self) -> () {
-            let mut new = Vec::new();
-            for (id, mut gradient) in more.by_leaf {
-                let Ok(at) = self.by_leaf.binary_search_by(|(each, _)| id.cmp(each)) else {
-                    new.push((id, gradient));
-                    continue;
-                };
-                let add = Elementwise::new("accumulate", expr!(|a, b| a + b), gradient.kind());
-                add.assign(&mut self.by_leaf[at].1, Arg::Spare(&mut gradient))?;
-            }
-            self.by_leaf.append(&mut new);
-            self.by_leaf.sort_by_key(|&(id, _)| std::cmp::Reverse(id));
-            Ok(())
+            self.by_leaf.accumulate(more.by_leaf)
         }
 
         /// Multiplies every gradient by `factor`.
         fn scale | try_scale(&mut self, factor: f64) -> () {
-            self.by_leaf.iter_mut().try_for_each(|(_, gradient)| scale(gradient, factor))
+            self.by_leaf.iter_mut().try_for_each(|gradient| scale(&mut gradient.value, factor))
         }
 
         /// The Euclidean norm of the gradients of a model's parameters, taken together. It is summed in `f64`.
@@ -60,15 +82,14 @@ impl<D: Device> Gradients<D> {
                 let all = (0..gradient.rank()).collect();
                 Elementwise::new("norm", expr!(|x| x * x), Kind::F64).summed(&[gradient.into()], all)?.array.to_vec::<f64>("norm")
             };
-            let pairs = with_gradients(Parts::of(model), &self.by_leaf);
-            Ok(pairs.iter().map(|(_, gradient)| Ok(squares(gradient)?[0])).sum::<Result<f64>>()?.abs().sqrt())
+            Ok(self.of(model).map(|(_, gradient)| Ok(squares(&gradient.value)?[0])).sum::<Result<f64>>()?.abs().sqrt())
         }
 
         /// Scales the gradients of a model's parameters down to a [`norm`](Self::norm) of `max`, if it is larger,
         /// and returns what it was. If that is not finite they are left as they are.
         #[doc = example!(
             "let w = shapewise::nn::Param::from(dev.tensor([0.0f32, 0.0]));"
-            "let mut gradients = w.tensor::<Traced>().dot(&dev.tensor([6.0f32, 8.0])).backward();"
+            "let mut gradients = w.grad(|w| w.tensor::<NoTape>().dot(&dev.tensor([6.0f32, 8.0])));"
             "assert_eq!(gradients.clip_norm(&w, 5.0), 10.0);"
             "assert_eq!(w.gradient(&gradients).unwrap().array(), [3.0, 4.0]);"
         )]
@@ -78,15 +99,17 @@ impl<D: Device> Gradients<D> {
             }
             let norm = self.try_norm(model)?;
             if norm.is_finite() && norm > max {
-                let ids: std::collections::HashSet<_> = Parts::of(model).parameters().filter_map(|tied| tied.id).collect();
-                let mut of_model = self.by_leaf.iter_mut().filter(|(id, _)| ids.contains(id));
-                of_model.try_for_each(|(_, gradient)| scale(gradient, max / norm))?;
+                let parameters = Parts::of(model).parameters();
+                let ids: HashSet<_> = parameters.filter_map(|tied| Some(tied.gradient(&self.by_leaf)?.leaf.id())).collect();
+                let mut of_model = self.by_leaf.iter_mut().filter(|gradient| ids.contains(&gradient.leaf.id()));
+                of_model.try_for_each(|gradient| scale(&mut gradient.value, max / norm))?;
             }
             Ok(norm)
         }
     }
 }
 
+/// A half type becomes `f32`, or undoing a loss scale would flush the very gradients that it saved.
 fn scale(gradient: &mut Value, factor: f64) -> Result<()> {
-    Elementwise::new("scale", expr!(|x, factor| x * factor), gradient.kind()).assign(gradient, factor.into())
+    Elementwise::new("scale", expr!(|x, factor| x * factor), gradient.kind().compute()).assign(gradient, factor.into())
 }

@@ -1,13 +1,16 @@
 //! Training: optimizers, what is done to gradients before a step, schedules, loss scaling, and resuming a run.
 mod adam;
 mod gradients;
+mod groups;
 mod moments;
 mod scaler;
 mod schedule;
 mod sgd;
 mod snapshot;
+mod stepper;
 
 pub use adam::Adam;
+pub use groups::ParamGroup;
 pub use scaler::LossScaler;
 pub use schedule::Schedule;
 pub use sgd::Sgd;
@@ -27,9 +30,10 @@ pub trait Optimizer {
     fn try_step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) -> Result<()>;
 
     /// Updates each parameter that has a gradient, once. It works in place unless something else holds the values,
-    /// as the loss's graph does until it is dropped.
+    /// as the loss's graph does until it is dropped. The built-in optimizers keep an `f32` copy of a half-precision
+    /// parameter, so that small steps add up, and a step of theirs that fails changes nothing.
     /// # Panics
-    /// If no parameter has a gradient, which means that the loss did not come from this model.
+    /// If no parameter has a gradient, or the loss came from a [clone](crate::nn::Param#clones) with other values.
     #[track_caller]
     fn step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) {
         or_panic(self.try_step(model, gradients));
@@ -50,6 +54,12 @@ pub trait Optimizer {
     /// What it has gathered about each parameter, on the CPU.
     fn state(&self) -> Result<NamedTensors>;
 
-    /// Takes a [`state`](Self::state) that was gathered on a model like this one. A failure changes nothing.
+    /// What its [groups](ParamGroup) say about each parameter of `model`.
+    fn group_state(&self, _model: &impl Module) -> Result<NamedTensors> {
+        Ok(NamedTensors::new())
+    }
+
+    /// Takes a [`state`](Self::state) that was gathered on a model like this one. If a
+    /// [`group_state`](Self::group_state) is with it, that replaces its groups. A failure changes nothing.
     fn load_state(&mut self, model: &impl Module, state: &NamedTensors) -> Result<()>;
 }

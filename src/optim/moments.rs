@@ -1,148 +1,126 @@
-//! What the built-in optimizers share: arrays per parameter, and one fused pass that updates them with it.
-use crate::device::{Array, Cpu, Device, MapKernel, Source};
+//! What the built-in optimizers keep for each parameter, and how it is stored.
+use crate::device::{Array, Cpu, Device};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
-use crate::kernel::Expr;
-use crate::nn::{Parts, Tied, misfit};
-use crate::ops::Value;
+use crate::kernel::expr;
+use crate::nn::{Tied, misfit};
+use crate::ops::{Elementwise, Leaf, Value};
 use crate::shape::dims::Dims;
 use std::collections::BTreeMap;
 
-/// A formula of `[parameter, moments.., gradient, numbers..]` that gives `[parameter, moments..]`.
-pub(super) struct Update {
-    pub(super) formula: &'static Expr,
-    pub(super) numbers: Vec<f64>,
-}
+const STEP: &str = "step";
+const MASTER_WEIGHT: &str = "master_weight";
 
-#[derive(Clone)]
-struct Gathered {
-    steps: i64,
-    /// In the parameter's compute type.
-    arrays: Vec<Array>,
-}
-
-#[derive(Clone)]
+/// The state of one parameter. Its arrays are in the parameter's compute type.
+#[derive(Clone, Default)]
 pub(super) struct Moments {
-    op: &'static str,
-    /// PyTorch's names for them.
-    names: &'static [&'static str],
-    by_parameter: BTreeMap<String, Gathered>,
+    pub(super) steps: i64,
+    pub(super) arrays: Vec<Array>,
+    pub(super) master: Option<MasterWeight>,
 }
 
-impl std::fmt::Debug for Moments {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.debug_set().entries(self.by_parameter.keys()).finish()
-    }
-}
-
-/// The parameters that may be updated, each with its gradient.
-pub(super) fn with_gradients<'m, 'g>(parts: Parts<'m>, by_leaf: &'g [(u64, Value)]) -> Vec<(Tied<'m>, &'g Value)> {
-    let paired = |tied: Tied<'m>| {
-        let at = by_leaf.binary_search_by(|(id, _)| tied.id.cmp(&Some(*id))).ok()?;
-        let thawed = tied.slots().any(|slot| !slot.lock().frozen);
-        thawed.then(|| (tied, &by_leaf[at].1))
-    };
-    parts.parameters().filter_map(paired).collect()
+/// A half-precision parameter before rounding. Steps add up here, where the parameter itself would lose each of them.
+#[derive(Clone)]
+pub(super) struct MasterWeight {
+    pub(super) array: Array,
+    /// The id of the parameter's leaf when it was last known to be `array`, rounded.
+    pub(super) rounded_to: Option<u64>,
 }
 
 impl Moments {
-    pub(super) fn new(op: &'static str, names: &'static [&'static str]) -> Self {
-        Self { op, names, by_parameter: BTreeMap::new() }
+    /// Whether a step of `tied` that uses `count` moments can start from this state as it is.
+    pub(super) fn is_ready(&self, tied: &Tied, count: usize) -> bool {
+        let master_is_current = match &self.master {
+            Some(master) => master.rounded_to == tied.leaf.as_ref().map(Leaf::id),
+            None => tied.slot().kind == tied.slot().kind.compute(),
+        };
+        self.arrays.len() >= count && master_is_current
     }
 
-    /// Refuses a setting that is not at least 0 and below its limit.
-    pub(super) fn check(&self, settings: &[(&str, f64, f64)]) -> Result<()> {
-        match settings.iter().find(|(_, value, limit)| !(0.0..*limit).contains(value)) {
-            Some((name, value, limit)) => {
-                Err(Error::argument(self.op, format!("the {name} is {value}; it must be at least 0 and below {limit}")))
-            }
-            None => Ok(()),
+    /// This state, made [ready](Self::is_ready).
+    pub(super) fn made_ready(mut self, op: &'static str, tied: &Tied, count: usize) -> Result<Self> {
+        let (slot, compute) = (tied.slot(), tied.slot().kind.compute());
+        while self.arrays.len() < count {
+            self.arrays.push(Array::full(op, &slot.backend, &slot.dims, compute, Number::Int(0))?);
         }
+        let old_master = self.master.take();
+        if slot.kind != compute {
+            let stored = Value::from(slot.array()?);
+            let array = match old_master {
+                None => stored.array.copied_as(op, compute)?,
+                // Where the program has set the parameter since, as by clipping it, those values hold.
+                Some(old) => {
+                    let old = Value::from(old.array);
+                    let newest = expr!(|old, rounded, stored| rounded.equal(stored).choose(old, stored));
+                    Elementwise::new(op, newest, compute).of([&old, &old.cast(op, slot.kind)?, &stored])?.array
+                }
+            };
+            self.master = Some(MasterWeight { array, rounded_to: tied.leaf.as_ref().map(Leaf::id) });
+        }
+        Ok(self)
     }
 
-    /// `update` is given each parameter's own count of steps, this one included.
-    pub(super) fn step(
-        &mut self,
-        parts: Parts,
-        by_leaf: &[(u64, Value)],
-        update: impl Fn(i64) -> Update,
-    ) -> Result<()> {
-        let (op, pairs) = (self.op, with_gradients(parts, by_leaf));
-        if pairs.is_empty() {
-            return Err(Error::argument(op, "no parameter of this model has a gradient; was its input traced?"));
-        }
-        let gathered = |tied: &Tied| self.by_parameter.get(tied.name()).and_then(|gathered| gathered.arrays.first());
-        if let Some(why) = pairs
-            .iter()
-            .find_map(|(tied, gradient)| misfit(tied.name(), gathered(tied)?, gradient.dims(), gradient.kind()))
-        {
-            return Err(Error::argument(op, format!("its state is of another model: that of {why}")));
-        }
-        for (tied, gradient) in pairs {
-            let (slot, compute) = (tied.slot(), tied.slot().kind.compute());
-            let gathered =
-                self.by_parameter.entry(tied.name().into()).or_insert(Gathered { steps: 0, arrays: Vec::new() });
-            let Update { formula, numbers } = update(gathered.steps.saturating_add(1));
-            let count = formula.program.outputs.len() - 1;
-            while gathered.arrays.len() < count {
-                gathered.arrays.push(Array::full(op, &slot.backend, &slot.dims, compute, Number::Int(0))?);
-            }
-            let mut state = slot.lock();
-            slot.array_of(&mut state)?;
-            let values = state.array_mut();
-            let numbers = numbers.into_iter().map(|number| Source::Number(Number::Float(number)));
-            let kernel = MapKernel { op, program: &formula.program, compute, dims: &slot.dims };
-            let targets = std::iter::once(&mut *values).chain(&mut gathered.arrays[..count]);
-            kernel.prepare_update(targets, std::iter::once(Source::Array(&gradient.array)).chain(numbers))?.run()?;
-            let values = values.clone();
-            drop(state);
-            tied.slots().skip(1).for_each(|slot| slot.lock().set(values.clone()));
-            gathered.steps = gathered.steps.saturating_add(1);
-        }
-        Ok(())
+    /// Why this cannot be the state of `tied`.
+    pub(super) fn misfit(&self, tied: &Tied) -> Option<String> {
+        let array = self.arrays.first().or(self.master.as_ref().map(|master| &master.array))?;
+        misfit(tied.name(), array, &tied.slot().dims, tied.slot().kind)
     }
+}
 
-    pub(super) fn state(&self) -> Result<NamedTensors> {
-        let (host, mut all) = (Cpu::builder().build()?, NamedTensors::new());
-        for (parameter, Gathered { steps, arrays }) in &self.by_parameter {
-            let steps = Array::full(self.op, host.backend(), &Dims::default(), Kind::I64, Number::Int(*steps))?;
-            for (name, array) in self.names.iter().zip(arrays).chain([(&"step", &steps)]) {
-                all.insert(format!("{parameter}.{name}"), AnyTensor::new(array.on(self.op, host.backend())?));
-            }
+/// The states of all parameters as tensors on the CPU. `names` are those of the moments.
+pub(super) fn store(
+    op: &'static str,
+    names: &[&str],
+    by_parameter: &BTreeMap<String, Moments>,
+) -> Result<NamedTensors> {
+    let (host, mut all) = (Cpu::builder().build()?, NamedTensors::new());
+    for (parameter, Moments { steps, arrays, master }) in by_parameter {
+        let steps = Array::full(op, host.backend(), &Dims::default(), Kind::I64, Number::Int(*steps))?;
+        let master = master.as_ref().map(|master| (&MASTER_WEIGHT, &master.array));
+        for (name, array) in names.iter().zip(arrays).chain([(&STEP, &steps)]).chain(master) {
+            all.insert(format!("{parameter}.{name}"), AnyTensor::new(array.on(op, host.backend())?));
         }
-        Ok(all)
     }
+    Ok(all)
+}
 
-    /// `count` is how many of the moments the optimizer's settings use.
-    pub(super) fn load_state(&mut self, parts: Parts, state: &NamedTensors, count: usize) -> Result<()> {
-        let mut given: BTreeMap<_, _> = state.iter().map(|(name, tensor)| (name, &tensor.array)).collect();
-        let (mut missing, mut misshapen, mut by_parameter) = (Vec::new(), Vec::new(), BTreeMap::new());
-        for tied in parts.parameters() {
-            // A parameter that has never had a gradient has no state.
-            let (slot, key) = (tied.slot(), |name: &str| format!("{}.{name}", tied.name()));
-            let Some(steps) = given.remove(key("step").as_str()) else { continue };
-            if let Some(why) = misfit(&key("step"), steps, &[], Kind::I64) {
-                misshapen.push(why);
-                continue;
-            }
-            let mut gathered = Gathered { steps: steps.to_vec::<i64>(self.op)?[0].max(0), arrays: Vec::new() };
-            for name in self.names[..count].iter().map(|name| key(name)) {
-                match given.remove(name.as_str()) {
-                    None => missing.push(name),
-                    Some(array) if let Some(why) = misfit(&name, array, &slot.dims, slot.kind) => misshapen.push(why),
-                    Some(array) => {
-                        gathered.arrays.push(array.on(self.op, &slot.backend)?.dense_as(self.op, slot.kind.compute())?)
+/// The reverse of [`store`]. Everything in `given` must be used.
+pub(super) fn load(
+    op: &'static str,
+    names: &[&str],
+    parameters: &[Tied],
+    mut given: BTreeMap<&str, &Array>,
+) -> Result<BTreeMap<String, Moments>> {
+    let (mut missing, mut misshapen, mut by_parameter) = (Vec::new(), Vec::new(), BTreeMap::new());
+    for tied in parameters {
+        let (slot, key) = (tied.slot(), |name: &str| format!("{}.{name}", tied.name()));
+        // A parameter that has never had a gradient has no state.
+        let Some(steps) = given.remove(key(STEP).as_str()) else { continue };
+        if let Some(why) = misfit(&key(STEP), steps, &[], Kind::I64) {
+            misshapen.push(why);
+            continue;
+        }
+        let mut moments = Moments { steps: steps.to_vec::<i64>(op)?[0].max(0), ..Moments::default() };
+        for &name in names.iter().chain([&MASTER_WEIGHT]) {
+            match given.remove(key(name).as_str()) {
+                None if name == MASTER_WEIGHT => {}
+                None => missing.push(key(name)),
+                Some(array) if let Some(why) = misfit(&key(name), array, &slot.dims, slot.kind) => misshapen.push(why),
+                Some(array) => {
+                    let array = array.on(op, &slot.backend)?.dense_as(op, slot.kind.compute())?;
+                    match name {
+                        MASTER_WEIGHT => moments.master = Some(MasterWeight { array, rounded_to: None }),
+                        _ => moments.arrays.push(array),
                     }
                 }
             }
-            by_parameter.insert(tied.name().into(), gathered);
         }
-        let extra: Vec<String> = given.into_keys().map(String::from).collect();
-        if !(missing.is_empty() && extra.is_empty() && misshapen.is_empty()) {
-            return Err(Error::StateMismatch { missing, extra, misshapen });
-        }
-        self.by_parameter = by_parameter;
-        Ok(())
+        by_parameter.insert(tied.name().into(), moments);
     }
+    let extra: Vec<String> = given.into_keys().map(String::from).collect();
+    if !(missing.is_empty() && extra.is_empty() && misshapen.is_empty()) {
+        return Err(Error::StateMismatch { missing, extra, misshapen });
+    }
+    Ok(by_parameter)
 }

@@ -17,8 +17,7 @@ use crate::tensor::{Gradients, Tensor, example, twins};
     "let (mut w, mut sgd) = (shapewise::nn::Param::from(dev.tensor(1.0f32)), Sgd::new(0.25));"
     "let mut scaler = LossScaler::default();"
     "let stepped = [(); 3].map(|()| {"
-    "    let loss = w.tensor::<Traced>().to_dtype::<f16>().square();"
-    "    let gradients = scaler.scale(&loss).backward();"
+    "    let gradients = w.grad(|w| scaler.scale(&w.tensor::<NoTape>().to_dtype::<f16>().square()));"
     "    scaler.step(&mut sgd, &mut w, gradients)"
     "});"
     "assert_eq!((stepped, w.tensor::<NoTape>().item()), ([false, false, true], 0.5));"
@@ -39,7 +38,7 @@ impl Default for LossScaler {
 
 impl LossScaler {
     /// So that the factor and its inverse stay far inside `f32`, however long a run of bad or good steps is.
-    const RANGE: [f64; 2] = [1.0 / (1u64 << 32) as f64, (1u64 << 32) as f64];
+    pub(super) const RANGE: [f64; 2] = [1.0 / (1u64 << 32) as f64, (1u64 << 32) as f64];
 
     /// A scaler that starts at `factor`, and doubles it after `growth_interval` good steps in a row.
     pub fn new(factor: f64, growth_interval: u64) -> Self {

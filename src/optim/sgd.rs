@@ -1,17 +1,17 @@
-use super::Optimizer;
-use super::moments::{Moments, Update};
+use super::stepper::{Formula, Stepper, Update};
+use super::{Optimizer, ParamGroup};
 use crate::device::Device;
 use crate::error::Result;
 use crate::io::NamedTensors;
-use crate::kernel::Expr;
 use crate::nn::{Module, Parts};
 use crate::tensor::{Gradients, example};
+use smallvec::smallvec;
 use std::sync::LazyLock;
 
 /// Stochastic gradient descent, as in PyTorch: `g += decay * p; b = momentum * b + g; p -= rate * b`.
 #[doc = example!(
     "let (mut w, mut sgd) = (shapewise::nn::Param::from(dev.tensor(1.0f32)), shapewise::optim::Sgd::new(0.125));"
-    "let gradients = w.tensor::<Traced>().square().backward();"
+    "let gradients = w.grad(|w| w.tensor::<NoTape>().square());"
     "sgd.step(&mut w, &gradients);"
     "assert_eq!(w.tensor::<NoTape>().item(), 0.75);"
 )]
@@ -22,7 +22,7 @@ pub struct Sgd {
     momentum: f64,
     nesterov: bool,
     weight_decay: f64,
-    moments: Moments,
+    stepper: Stepper,
 }
 
 impl Sgd {
@@ -33,7 +33,7 @@ impl Sgd {
             momentum: 0.0,
             nesterov: false,
             weight_decay: 0.0,
-            moments: Moments::new("Sgd", &["momentum_buffer"]),
+            stepper: Stepper::new("Sgd", &["momentum_buffer"]),
         }
     }
 
@@ -51,14 +51,20 @@ impl Sgd {
     pub fn weight_decay(self, weight_decay: f64) -> Self {
         Self { weight_decay, ..self }
     }
+
+    /// Gives some parameters settings of their own.
+    pub fn group(mut self, group: ParamGroup) -> Self {
+        self.stepper.add_group(group);
+        self
+    }
 }
 
-static PLAIN: LazyLock<Expr> = LazyLock::new(|| Expr::of(|[p, g, rate, decay, _]| p - rate * (g + decay * p)));
+static PLAIN: LazyLock<Formula> = LazyLock::new(|| Formula::new(|[p, g, rate, decay, _]| [p - rate * (g + decay * p)]));
 
 /// Without Nesterov's correction, and with it.
-static WITH_MOMENTUM: LazyLock<[Expr; 2]> = LazyLock::new(|| {
+static WITH_MOMENTUM: LazyLock<[Formula; 2]> = LazyLock::new(|| {
     [false, true].map(|nesterov| {
-        Expr::several(|[p, b, g, rate, decay, momentum]| {
+        Formula::new(|[p, b, g, rate, decay, momentum]| {
             let g = g + decay * p;
             let b = momentum * b + g;
             [p - rate * if nesterov { g + momentum * b } else { b }, b]
@@ -70,11 +76,11 @@ impl Optimizer for Sgd {
     fn try_step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) -> Result<()> {
         let Self { rate, momentum, weight_decay, .. } = *self;
         let any = f64::INFINITY;
-        self.moments.check(&[("rate", rate, any), ("momentum", momentum, any), ("weight decay", weight_decay, any)])?;
+        self.stepper.check(&[("rate", rate, any), ("momentum", momentum, any), ("weight decay", weight_decay, any)])?;
         let formula = if momentum == 0.0 { &*PLAIN } else { &WITH_MOMENTUM[usize::from(self.nesterov)] };
-        self.moments.step(Parts::of(model), &gradients.by_leaf, |_| Update {
-            formula,
-            numbers: vec![rate, weight_decay, momentum],
+        self.stepper.step(Parts::of(model), &gradients.by_leaf, |settings, _| {
+            let (factor, decay) = (settings.rate_factor.unwrap_or(1.0), settings.weight_decay.unwrap_or(weight_decay));
+            Update { formula, numbers: smallvec![rate * factor, decay, momentum] }
         })
     }
 
@@ -87,10 +93,14 @@ impl Optimizer for Sgd {
     }
 
     fn state(&self) -> Result<NamedTensors> {
-        self.moments.state()
+        self.stepper.state()
+    }
+
+    fn group_state(&self, model: &impl Module) -> Result<NamedTensors> {
+        self.stepper.group_state(Parts::of(model))
     }
 
     fn load_state(&mut self, model: &impl Module, state: &NamedTensors) -> Result<()> {
-        self.moments.load_state(Parts::of(model), state, usize::from(self.momentum != 0.0))
+        self.stepper.load_state(Parts::of(model), state, usize::from(self.momentum != 0.0))
     }
 }

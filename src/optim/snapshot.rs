@@ -2,19 +2,22 @@ use super::{LossScaler, Optimizer};
 use crate::device::{Cpu, Device, RandomState};
 use crate::error::{Error, Result};
 use crate::io::NamedTensors;
-use crate::nn::{Loading, Module, Parts};
+use crate::nn::{Loading, Module, Parts, unrounded_buffers};
 use crate::tensor::example;
 use std::fmt::Display;
 use std::path::Path;
 use std::str::FromStr;
 
 const VERSION_KEY: &str = "shapewise.snapshot";
-const VERSION: &str = "1";
+/// Version 2 adds tensors to version 1: parameter groups, master weights and unrounded buffers.
+const VERSIONS: [&str; 2] = ["1", VERSION];
+const VERSION: &str = "2";
 const MODEL: &str = "model.";
+const UNROUNDED: &str = "unrounded.";
 const OPTIMIZER: &str = "optimizer.";
 
-/// All that a training run needs to go on exactly as if it had not stopped: the model, the optimizer's state and
-/// rate, the device's random generator, and what else the run notes, such as its epoch.
+/// All that a training run needs to go on exactly as if it had not stopped: the model, the optimizer's state, rate
+/// and groups, the device's random generator, and what else the run notes, such as its epoch.
 ///
 /// The file is safetensors, with a format version. The optimizer's other settings belong to the program.
 #[doc = example!(
@@ -41,7 +44,9 @@ impl Snapshot {
     /// The run as it stands. Later steps do not change the snapshot.
     pub fn of(dev: &impl Device, model: &impl Module, optimizer: &impl Optimizer) -> Result<Self> {
         let mut all = NamedTensors::new();
-        for (prefix, state) in [(MODEL, model.state()?), (OPTIMIZER, optimizer.state()?)] {
+        let of_model = [(MODEL, model.state()?), (UNROUNDED, unrounded_buffers(Parts::of(model))?)];
+        let of_optimizer = [(OPTIMIZER, optimizer.state()?), (OPTIMIZER, optimizer.group_state(model)?)];
+        for (prefix, state) in of_model.into_iter().chain(of_optimizer) {
             for (name, tensor) in state.iter() {
                 all.insert(format!("{prefix}{name}"), tensor.clone());
             }
@@ -66,18 +71,21 @@ impl Snapshot {
 
     /// Puts back the state from [`with_scaler`](Self::with_scaler).
     pub fn restore_scaler(&self, scaler: &mut LossScaler) -> Result<()> {
-        (scaler.factor, scaler.good_steps) = (self.get("scaler.factor")?, self.get("scaler.good_steps")?);
+        let (factor, [least, most]) = (self.get("scaler.factor")?, LossScaler::RANGE);
+        if !(least..=most).contains(&factor) {
+            return Err(damaged(format!("its loss scale is {factor}, which is not from {least} to {most}")));
+        }
+        (scaler.factor, scaler.good_steps) = (factor, self.get("scaler.good_steps")?);
         Ok(())
     }
 
     /// Puts the run back. A failure changes nothing.
     pub fn restore(&self, dev: &impl Device, model: &mut impl Module, optimizer: &mut impl Optimizer) -> Result<()> {
         let (random, rate) = (RandomState(self.get("random")?), self.get("rate")?);
-        let weights = self.model();
         let loading =
-            Loading::prepare(Parts::of(model), weights.iter().map(|(name, tensor)| (name, &tensor.array)).collect())?;
+            Loading::prepare(Parts::of(model), &self.model(), true)?.with_unrounded(&self.under(UNROUNDED))?;
         optimizer.load_state(model, &self.under(OPTIMIZER))?;
-        loading.commit();
+        drop(loading.commit());
         optimizer.set_rate(rate);
         dev.set_random_state(random);
         Ok(())
@@ -97,7 +105,7 @@ impl Snapshot {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let all = NamedTensors::load_safetensors(&Cpu::builder().build()?, &path)?;
         let reason = match all.metadata().get(VERSION_KEY) {
-            Some(version) if version == VERSION => return Ok(Self(all)),
+            Some(version) if VERSIONS.contains(&version.as_str()) => return Ok(Self(all)),
             Some(version) => format!("its format is version {version}, and this release reads up to {VERSION}"),
             None => "it holds tensors alone; load a model's weights with `Module::load`".into(),
         };

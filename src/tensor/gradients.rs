@@ -1,6 +1,6 @@
 //! Running the backward pass, and reading its result.
 use super::{Tensor, Typed, example, twins};
-use crate::autodiff::{Scope, Value, propagate};
+use crate::autodiff::{ByLeaf, Leaf, Scope, Untraced, Value};
 use crate::device::{Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
@@ -13,13 +13,12 @@ use std::marker::PhantomData;
 /// type. `G` is the tape of the gradients themselves.
 #[derive(Clone)]
 pub struct Gradients<D = Cpu, G = NoTape> {
-    /// By leaf id, descending.
-    pub(crate) by_leaf: Vec<(u64, Value)>,
+    pub(crate) by_leaf: ByLeaf,
     types: PhantomData<(D, G)>,
 }
 
 impl<D: Device, G: Tape> Typed for Gradients<D, G> {
-    type Erased = Vec<(u64, Value)>;
+    type Erased = ByLeaf;
     fn typed(by_leaf: Self::Erased) -> Self {
         Self::new(by_leaf)
     }
@@ -27,13 +26,13 @@ impl<D: Device, G: Tape> Typed for Gradients<D, G> {
 
 impl<D, G> fmt::Debug for Gradients<D, G> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let shapes: Vec<_> = self.by_leaf.iter().rev().map(|(_, gradient)| gradient.dims()).collect();
+        let shapes: Vec<_> = self.by_leaf.iter().map(|gradient| gradient.value.dims()).collect();
         f.debug_struct("Gradients").field("shapes", &shapes).finish()
     }
 }
 
 impl<D: Device, G: Tape> Gradients<D, G> {
-    pub(crate) fn new(by_leaf: Vec<(u64, Value)>) -> Self {
+    pub(crate) fn new(by_leaf: ByLeaf) -> Self {
         Self { by_leaf, types: PhantomData }
     }
 
@@ -48,7 +47,7 @@ impl<D: Device, G: Tape> Gradients<D, G> {
     /// [`get`](Self::get), with an error in place of the panic.
     pub fn try_get<S, E, On, T: IsTraced>(&self, leaf: &Tensor<S, E, On, T>) -> Result<Tensor<S, E, On, G>> {
         let unused = || no_gradient(&leaf.value, "the loss does not depend on this leaf; `get_or_zeros` allows that");
-        find(&self.by_leaf, &leaf.value)?.cloned().map(Tensor::new).ok_or_else(unused)
+        find(&self.by_leaf, &leaf.value)?.map(Tensor::new).ok_or_else(unused)
     }
 
     /// The gradient of `leaf`, which is zero if the loss does not depend on it.
@@ -61,18 +60,20 @@ impl<D: Device, G: Tape> Gradients<D, G> {
 
     /// [`get_or_zeros`](Self::get_or_zeros), with an error in place of the panic.
     pub fn try_get_or_zeros<S, E, On, T: IsTraced>(&self, leaf: &Tensor<S, E, On, T>) -> Result<Tensor<S, E, On, G>> {
-        let found = find(&self.by_leaf, &leaf.value)?.cloned();
+        let found = find(&self.by_leaf, &leaf.value)?;
         found.map_or_else(|| leaf.value.full_like("get_or_zeros", 0), Ok).map(Tensor::new)
     }
 }
 
-fn find<'a>(by_leaf: &'a [(u64, Value)], leaf: &Value) -> Result<Option<&'a Value>> {
-    match leaf.link.id() {
-        Some(id) if leaf.link.is_leaf() => {
-            Ok(by_leaf.binary_search_by(|(each, _)| id.cmp(each)).ok().map(|at| &by_leaf[at].1))
-        }
-        Some(_) => Err(no_gradient(leaf, "it is the result of an op, and only leaves, made by `traced()`, have one")),
-        None => Err(no_gradient(leaf, "it is a constant, and only leaves, made by `traced()`, have one")),
+fn find(by_leaf: &ByLeaf, tensor: &Value) -> Result<Option<Value>> {
+    match Leaf::at(&tensor.link) {
+        Some(leaf) => by_leaf.get(&leaf).map(|gradient| gradient.rounded("get")).transpose(),
+        None if tensor.is_traced() => Err(no_gradient(
+            tensor,
+            "it is the result of an op, and only leaves, made by `traced()`, have one; after an update such as \
+             `w -= ..`, go on with `w = w.traced()`, or keep the weight in a `Param` and let an optimizer step it",
+        )),
+        None => Err(no_gradient(tensor, "it is a constant, and only leaves, made by `traced()`, have one")),
     }
 }
 
@@ -80,8 +81,11 @@ fn no_gradient(tensor: &Value, reason: &'static str) -> Error {
     Error::NoGradient { shape: tensor.dims().to_vec(), reason }
 }
 
-fn backward(root: &Value, cotangent: Option<&Value>, traced: bool) -> Result<Vec<(u64, Value)>> {
-    propagate([(&root.link, seed("backward", root, cotangent)?)], Scope { traced, ..Scope::default() })
+fn backward(root: &Value, cotangent: Option<&Value>, traced: bool) -> Result<ByLeaf> {
+    let cotangent = seed("backward", root, cotangent)?;
+    let untraced = if traced { Untraced::Detached } else { Untraced::of([&root.link, &cotangent.link]) };
+    let scope = Scope { traced: traced || untraced.keeps_history(), ..Scope::default() };
+    Ok(ByLeaf::of_pass(&root.link, cotangent, scope)?.handed_out(&untraced))
 }
 
 /// The gradient that a pass from `root` starts with: `cotangent`, or 1 for a scalar.

@@ -24,10 +24,12 @@ pub(crate) trait Typed {
 /// |---|---|---|
 /// | `in_trait:` | Provided methods of a trait | A `Result` of the erased form, or of what converts into it |
 /// | `typed:` | Methods | `Result<Output>`, and may use `?` |
+/// | `typed_in_trait:` | Provided methods of a trait | The same |
 /// | `effects:` | Methods whose output may be ignored | The same |
 /// | `functions:` | Free functions | The same |
 macro_rules! twins {
     (in_trait: $($items:tt)*) => { $crate::tensor::twins!(@each [] [#[must_use]] "Self::" erased $($items)*); };
+    (typed_in_trait: $($items:tt)*) => { $crate::tensor::twins!(@each [] [#[must_use]] "Self::" typed $($items)*); };
     (typed: $($items:tt)*) => { $crate::tensor::twins!(@each [pub] [#[must_use]] "Self::" typed $($items)*); };
     (effects: $($items:tt)*) => { $crate::tensor::twins!(@each [pub] [] "Self::" typed $($items)*); };
     (functions: $($items:tt)*) => { $crate::tensor::twins!(@each [pub] [] "self::" typed $($items)*); };
