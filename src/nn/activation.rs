@@ -2,7 +2,7 @@
 use super::{Forward, Module, ToDevice};
 use crate::device::Device;
 use crate::dtype::{Dtype, Float};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::shape::{Axis, Shape};
 use crate::tape::Tape;
 use crate::tensor::Tensor;
@@ -24,7 +24,7 @@ macro_rules! activations {
 }
 activations! {
     Relu relu: Shape, |_, x| x.try_relu();
-    LeakyRelu leaky_relu(pub f64): Shape, |LeakyRelu(slope), x| x.try_leaky_relu(*slope);
+    LeakyRelu leaky_relu(pub f64): Shape, |LeakyRelu(slope), x| Error::require_finite("LeakyRelu", "slope", *slope).and_then(|()| x.try_leaky_relu(*slope));
     Gelu gelu: Shape, |_, x| x.try_gelu();
     GeluTanh gelu_tanh: Shape, |_, x| x.try_gelu_tanh();
     Silu silu: Shape, |_, x| x.try_silu();

@@ -4,7 +4,7 @@ use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Elementwise, Reduction, Value, inverse_spread};
+use crate::ops::{Center, Elementwise, Reduction, Spread, Value};
 use crate::shape::dims::Dims;
 use crate::shape::{Axis, Dim, Rank0, SameDim};
 use crate::tape::Tape;
@@ -83,7 +83,7 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
         }
         let per_channel = Dims::filled(x.rank(), 1).with(1, x.dims()[1]);
         let read = |i: usize| slots[i].read(traced)?.reshape(OP, &per_channel);
-        let (rough, rest, scale) = if self.mode.is_training() {
+        let (x, rough, rest, scale) = if self.mode.is_training() {
             let over = Reduction { op: OP, x: &x, axes: (0..x.rank()).filter(|&axis| axis != 1).collect() };
             if over.count() < 2.0 {
                 return Err(Error::invalid_shape(
@@ -92,29 +92,26 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
                     "training needs two or more values per channel; see `eval()`",
                 ));
             }
-            let [rough, rest, squares] = over.moments()?;
-            self.track([&rough, &rest, &squares].map(Value::detached), over.count())?;
-            (rough, rest, inverse_spread(OP, &squares, over.count(), self.eps)?)
+            let spread = over.spread(Center::Mean, self.eps, x.kind())?;
+            let scale = spread.inverse(self.eps)?;
+            self.track(&spread)?;
+            (spread.x, spread.rough, spread.rest, scale)
         } else {
-            (
-                read(2)?,
-                x.full_of(OP, &Dims::default(), 0)?,
-                inverse_spread(OP, &read(3)?.cast(OP, x.kind())?, 1.0, self.eps)?,
-            )
+            let inverse = Elementwise::new(OP, expr!(|variance, eps| (variance + eps).rsqrt()), x.kind());
+            let scale = inverse.run(&mut [(&read(3)?).into(), self.eps.into()])?;
+            let rest = x.full_of(OP, &Dims::default(), 0)?;
+            (x, read(2)?, rest, scale)
         };
         let formula = expr!(|x, rough, rest, scale, weight, bias| (x - rough - rest) * scale * weight + bias);
         Elementwise::new(OP, formula, input.kind()).of([&x, &rough, &rest, &scale, &read(0)?, &read(1)?])
     }
 
-    fn track(&self, [rough, rest, squares]: [Value; 3], count: f64) -> Result<()> {
-        let blend = expr!(|old, a, b, divisor, momentum| (1.0 - momentum) * old + momentum * ((a + b) / divisor));
-        for (slot, a, b, divisor) in
-            [(&self.running_mean.slot, &rough, Some(&rest), 1.0), (&self.running_var.slot, &squares, None, count - 1.0)]
-        {
-            slot.update_buffer(|old| {
-                let old = old.reshape(OP, a.dims())?;
-                let args = &mut [(&old).into(), a.into(), b.into(), divisor.into(), self.momentum.into()];
-                Elementwise::new(OP, blend.clone(), old.kind()).run(args)?.reshape(OP, &slot.dims)
+    fn track(&self, spread: &Spread) -> Result<()> {
+        for (buffer, of_batch) in [(&self.running_mean, spread.mean()?), (&self.running_var, spread.variance(1)?)] {
+            let of_batch = of_batch.detached().reshape(OP, buffer.dims())?;
+            buffer.slot.update_buffer(|old| {
+                let blend = expr!(|old, new, momentum| (1.0 - momentum) * old + momentum * new);
+                Elementwise::new(OP, blend, old.kind()).run(&mut [old.into(), (&of_batch).into(), self.momentum.into()])
             })?;
         }
         let counter = &self.num_batches_tracked.slot;

@@ -12,7 +12,8 @@ use crate::tensor::{Tensor, example, twins};
 
 const OP: &str = "attention";
 
-/// Which keys each query sees. A query that sees none gives zeros, and has no gradient.
+/// Which keys each query sees. A query that sees none gives zeros, and has no gradient. What a query does
+/// not see has no effect on it, even if that is NaN.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[must_use]
@@ -77,6 +78,7 @@ impl Op for Attention {
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        self.scale.map_or(Ok(()), |scale| Error::require_finite(OP, "scale", scale))?;
         let [queries, keys, values] = [0, 1, 2].map(|i| call.operand(i));
         let (query_batch, rows, width) = matrices(queries)?;
         let (key_batch, cols, key_width) = matrices(keys)?;
@@ -103,7 +105,6 @@ impl Op for Attention {
         let [queries, keys, values] = [0, 1, 2].map(|i| call.operand(i));
         let ((_, rows, width), (_, cols, _)) = (matrices(queries)?, matrices(keys)?);
         let (wide, scale) = (queries.kind().compute(), self.scale.unwrap_or((width.max(1) as f64).sqrt().recip()));
-        let mut scores = queries.matmul(OP, &keys.t(), wide)?;
         let diagonal = self.diagonal.filter(|&diagonal| diagonal + 1 < cols);
         let causal = diagonal.map(|diagonal| lower_mask(OP, queries.backend(), rows, cols, diagonal as i64));
         let mask = match (causal.transpose()?, call.optional(3)) {
@@ -113,22 +114,76 @@ impl Op for Attention {
             (causal, mask) => causal.or(mask.cloned()),
         };
         let Some(mask) = mask else {
+            let mut scores = queries.matmul(OP, &keys.t(), wide)?;
             let scaled = Elementwise::new(OP, expr!(|scores, scale| scores * scale), wide);
             let scores = scaled.run(&mut [Arg::Spare(&mut scores), scale.into()])?;
             return Ok(Some([scores.softmax(OP, -1, false)?.matmul(OP, values, queries.kind())?]));
         };
 
-        // A row of only -inf would make the softmax, and then every gradient, NaN.
         let keys_axis = mask.rank().checked_sub(1).map(AxisSet::one).unwrap_or_default();
         let sees = Value::from(mask.array.reduced(OP, keys_axis, Fold::Max, Kind::Bool)?);
+        let masked = Masked { mask, sees, scale, wide };
+        let mut mixed = if are_moderate([queries, keys, values])? {
+            masked.weights(queries.matmul(OP, &keys.t(), wide)?)?.matmul(OP, values, wide)?
+        } else {
+            masked.mix_carefully(queries, keys, values)?
+        };
+        let args = &mut [(&masked.sees).into(), Arg::Spare(&mut mixed), 0.0.into()];
+        Ok(Some([super::compare::choice(OP, queries.kind()).run(args)?]))
+    }
+}
+
+/// Whether all squares are finite. If so, whatever is masked out becomes 0 when it is multiplied by 0.
+fn are_moderate(operands: [&Value; 3]) -> Result<bool> {
+    let mut total = 0.0;
+    for x in operands {
+        let squares = Elementwise::new(OP, expr!(|x| x.square()), x.kind().compute());
+        let squares = squares.summed(&[(&x.detached()).into()], (0..x.rank()).collect())?;
+        total += squares.cast(OP, Kind::F64)?.array.to_vec::<f64>(OP)?[0];
+    }
+    Ok(total.is_finite())
+}
+
+/// The steps of attention under a mask.
+struct Masked {
+    mask: Value,
+    /// Whether a query sees any key.
+    sees: Value,
+    scale: f64,
+    wide: Kind,
+}
+
+impl Masked {
+    fn weights(&self, mut scores: Value) -> Result<Value> {
+        // A row of only -inf would make the softmax, and then every gradient, NaN.
         let masked = expr!(
             |scores, scale, mask, sees| Cond(mask).choose(scores * scale, Cond(sees).choose(f64::NEG_INFINITY, 0))
         );
-        let args = &mut [Arg::Spare(&mut scores), scale.into(), (&mask).into(), (&sees).into()];
-        let scores = Elementwise::new(OP, masked, wide).run(args)?;
-        let mut mixed = scores.softmax(OP, -1, false)?.matmul(OP, values, wide)?;
-        let args = &mut [(&sees).into(), Arg::Spare(&mut mixed), 0.0.into()];
-        Ok(Some([super::compare::choice(OP, queries.kind()).run(args)?]))
+        let args = &mut [Arg::Spare(&mut scores), self.scale.into(), (&self.mask).into(), (&self.sees).into()];
+        Elementwise::new(OP, masked, self.wide).run(args)?.softmax(OP, -1, false)
+    }
+
+    /// Multiplies the finite elements alone, and then adds the others to just the queries that see them.
+    fn mix_carefully(&self, queries: &Value, keys: &Value, values: &Value) -> Result<Value> {
+        let wide = self.wide;
+        let finite = |x: &Value| Elementwise::new(OP, expr!(|x| x.is_finite().choose(x, 0)), wide).of([x]);
+        let scores = finite(queries)?.matmul(OP, &finite(keys)?.t(), wide)?;
+        let raw = queries.detached().matmul(OP, &keys.detached().t(), wide)?;
+        let restore = Elementwise::new(OP, expr!(|scores, raw| scores + raw.is_finite().choose(0, raw)), wide);
+        let weights = self.weights(restore.of([&scores, &raw])?)?;
+        let seen = Elementwise::new(OP, expr!(|mask, weights| Cond(mask).choose(weights, 0)), wide);
+        let mixed = seen.of([&self.mask, &weights])?.matmul(OP, &finite(values)?, wide)?;
+
+        // NaN counts as both infinities, whose sum it is.
+        let mask = self.mask.cast(OP, wide)?.broadcast_to(OP, weights.dims())?;
+        let count =
+            |is_infinite| mask.matmul(OP, &Elementwise::new(OP, is_infinite, wide).of([&values.detached()])?, wide);
+        let above = count(expr!(|v| (!v.less(f64::INFINITY)).0))?;
+        let below = count(expr!(|v| (!v.greater(f64::NEG_INFINITY)).0))?;
+        let restore = expr!(|mixed, above, below| {
+            mixed + above.greater(0).choose(f64::INFINITY, 0) + below.greater(0).choose(f64::NEG_INFINITY, 0)
+        });
+        Elementwise::new(OP, restore, wide).of([&mixed, &above, &below])
     }
 }
 

@@ -1,5 +1,5 @@
 //! Drawing classes from logits.
-use super::reduce::Reduction;
+use super::reduction::Reduction;
 use super::{Call, Elementwise, Op, Spec, Value, apply};
 use crate::device::{Device, Fold};
 use crate::dtype::{Dtype, Float, Kind};

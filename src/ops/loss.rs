@@ -1,5 +1,5 @@
 //! Losses. Each is a mean, and none broadcasts: a target of another shape is a mistake far more often than not.
-use super::reduce::Reduction;
+use super::reduction::Reduction;
 use super::{Call, Elementwise, Op, Spec, Value, apply};
 use crate::device::Device;
 use crate::dtype::{Dtype, Float};
@@ -16,10 +16,14 @@ struct BinaryCrossEntropy;
 impl BinaryOp for BinaryCrossEntropy {
     const NAME: &str = "bce_with_logits";
     fn formula<'g>(&self, x: Var<'g>, target: Var<'g>) -> Var<'g> {
-        x.maximum(0) - x * target + (-x.abs()).exp().ln_1p()
+        // A logit on the side of a certain target costs nothing, even if it is infinite.
+        let wrong_side = x.greater(0).choose(1.0 - target, target);
+        wrong_side.equal(0).choose(0, x.abs() * wrong_side) + (-x.abs()).exp().ln_1p()
     }
+    // Not sigmoid(x) - t alone, which cancels for a confident logit and a target of 1.
     fn derivatives<'g>(&self, x: Var<'g>, target: Var<'g>, _: Var<'g>) -> [Var<'g>; 2] {
-        [x.sigmoid() - target, -x]
+        let tail = x.greater(0).choose(-x, x).sigmoid();
+        [x.greater(0).choose((1.0 - target) - tail, tail - target), -x]
     }
 }
 
@@ -49,15 +53,19 @@ impl Op for MeanLoss {
     }
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
-        let formula = match self {
-            Self::Mse => expr!(|x, target| (x - target).square()),
-            Self::BceWithLogits => expr!(|x, target| x.apply_with(target, BinaryCrossEntropy)),
-        };
-        let (op, x) = (call.name, call.operand(0));
+        let (op, x, target) = (call.name, call.operand(0), call.operand(1));
         let all = Reduction { op, x, axes: (0..x.rank()).collect() };
-        let losses = Elementwise::new(op, formula, x.kind().compute());
-        let total = losses.summed(&[x.into(), call.operand(1).into()], all.axes)?;
-        Ok(Some([all.divided(total, all.count(), x.kind())?.reshape(op, &[])?]))
+        let mean = all.mean_of_terms(|kind, factor| {
+            let (formula, factor) = match self {
+                // The factor comes before the square, which may overflow where the mean does not.
+                Self::Mse => (expr!(|x, target, factor| ((x - target) * factor).square()), factor.sqrt()),
+                Self::BceWithLogits => {
+                    (expr!(|x, target, factor| x.apply_with(target, BinaryCrossEntropy) * factor), factor)
+                }
+            };
+            Elementwise::new(op, formula, kind).summed(&[x.into(), target.into(), factor.into()], all.axes)
+        })?;
+        Ok(Some([mean.reshape(op, &[])?]))
     }
 }
 
@@ -86,8 +94,11 @@ impl Op for CrossEntropy {
         let log_p = logits.widened(op)?.softmax(op, -1, true)?;
         let picked = log_p.gathered(op, classes.rank(), &classes.unsqueeze(op, -1)?.array)?;
         let all = Reduction { op, x: &picked, axes: (0..picked.rank()).collect() };
-        let total = Elementwise::new(op, expr!(|log_p| -log_p), picked.kind()).summed(&[all.x.into()], all.axes)?;
-        Ok(Some([all.divided(total, all.count(), logits.kind())?.reshape(op, &[])?]))
+        let mean = all.mean_of_terms(|kind, factor| {
+            let losses = Elementwise::new(op, expr!(|log_p, factor| -log_p * factor), kind);
+            losses.summed(&[all.x.into(), factor.into()], all.axes)
+        })?;
+        Ok(Some([mean.reshape(op, &[])?.cast(op, logits.kind())?]))
     }
 }
 

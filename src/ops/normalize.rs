@@ -1,6 +1,6 @@
 //! Layer and RMS normalization. Half types compute in `f32` and round once.
-use super::reduce::Reduction;
-use super::{Arg, Call, Elementwise, Op, Spec, Value};
+use super::reduction::Reduction;
+use super::{Arg, Call, Center, Elementwise, Op, Spec, Value};
 use crate::device::Device;
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result};
@@ -24,12 +24,6 @@ pub(crate) fn layer_norm(
 /// Normalizes over the last `axes` axes.
 pub(crate) fn rms_norm(x: &Value, axes: usize, weight: Option<&Value>, eps: f64) -> Result<Value> {
     Call::new("rms_norm", &mut [x.into(), weight.into()]).run(RmsNorm { axes, eps }).map(|[y]| y)
-}
-
-/// `1 / sqrt(squares / count + eps)`.
-pub(crate) fn inverse_spread(op: &'static str, squares: &Value, count: f64, eps: f64) -> Result<Value> {
-    let formula = expr!(|squares, count, eps| (squares / count + eps).rsqrt());
-    Elementwise::new(op, formula, squares.kind()).run(&mut [squares.into(), count.into(), eps.into()])
 }
 
 /// The last `count` axes of the first operand. Each other operand must have their sizes.
@@ -60,17 +54,19 @@ impl Op for LayerNorm {
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Error::require_not_negative(call.name, "eps", self.eps)?;
         last_axes(call, self.axes).map(|_| [call.operand(0).spec()])
     }
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
         let (op, x) = (call.name, call.operand(0));
-        let over = Reduction { op, axes: last_axes(call, self.axes)?, x: &x.widened(op)? };
-        let [rough, rest, squares] = over.moments()?;
-        let scale = inverse_spread(op, &squares, over.count(), self.eps)?;
+        let over = Reduction { op, x, axes: last_axes(call, self.axes)? };
+        let spread = over.spread(Center::Mean, self.eps, x.kind().compute())?;
+        let scale = spread.inverse(self.eps)?;
         let formula = expr!(|x, rough, rest, scale, weight, bias| (x - rough - rest) * scale * weight + bias);
         let (weight, bias) = (call.optional(1).map_or(1.0.into(), Arg::Shared), call.optional(2).into());
-        let args = &mut [over.x.into(), (&rough).into(), (&rest).into(), (&scale).into(), weight, bias];
+        let args =
+            &mut [(&spread.x).into(), (&spread.rough).into(), (&spread.rest).into(), (&scale).into(), weight, bias];
         Ok(Some([Elementwise::new(op, formula, x.kind()).run(args)?]))
     }
 }
@@ -90,15 +86,16 @@ impl Op for RmsNorm {
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Error::require_not_negative(call.name, "eps", self.eps)?;
         last_axes(call, self.axes).map(|_| [call.operand(0).spec()])
     }
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
         let (op, kind) = (call.name, call.operand(0).kind());
-        let (axes, x) = (last_axes(call, self.axes)?, call.operand(0).widened(op)?);
-        let squares = Elementwise::new(op, expr!(|x| x.square()), x.kind()).summed(&[(&x).into()], axes)?;
-        let scale = inverse_spread(op, &squares, x.dims().elements_along(axes) as f64, self.eps)?;
-        let args = &mut [(&x).into(), (&scale).into(), call.optional(1).map_or(1.0.into(), Arg::Shared)];
+        let over = Reduction { op, x: call.operand(0), axes: last_axes(call, self.axes)? };
+        let spread = over.spread(Center::Zero, self.eps, kind.compute())?;
+        let scale = spread.inverse(self.eps)?;
+        let args = &mut [(&spread.x).into(), (&scale).into(), call.optional(1).map_or(1.0.into(), Arg::Shared)];
         Ok(Some([Elementwise::new(op, expr!(|x, scale, weight| x * scale * weight), kind).run(args)?]))
     }
 }

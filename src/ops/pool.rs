@@ -1,6 +1,6 @@
 //! Pooling of images.
 use super::im2col::im2col;
-use super::reduce::Reduction;
+use super::reduction::Reduction;
 use super::{Backward, Call, Op, Saves, Spec, Value, apply};
 use crate::device::{Array, Device, Fold, MapKernel, Source};
 use crate::dtype::{Dtype, Float, Kind};

@@ -1,9 +1,8 @@
 //! Reductions. Half types accumulate in `f32` and round once.
-use super::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value, apply, apply_in};
-use crate::device::{Array, Device, Fold};
+use super::{Call, Op, Reduction, Spec, Value, apply};
+use crate::device::{Device, Fold};
 use crate::dtype::{Dtype, Float, Kind, Num};
-use crate::error::{Error, Result};
-use crate::kernel::{UnaryOp, Var, expr};
+use crate::error::Result;
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::{Axis, DynShape, Rank0, Shape};
 use crate::tape::{NoTape, Tape};
@@ -87,8 +86,8 @@ impl Op for Reduce {
             Reducer::Prod => over.prod()?,
             Reducer::Max => over.require_elements().and_then(|()| over.extreme(Fold::Max))?,
             Reducer::Min => over.require_elements().and_then(|()| over.extreme(Fold::Min))?,
-            Reducer::Var { ddof } => over.var(ddof)?.cast(op, x.kind())?,
-            Reducer::Std { ddof } => over.root(&over.var(ddof)?)?,
+            Reducer::Var { ddof } => over.var(ddof)?,
+            Reducer::Std { ddof } => over.std(ddof)?,
             Reducer::Norm => over.norm()?,
             Reducer::LogSumExp => over.logsumexp()?,
             Reducer::Any => over.extreme(Fold::Max)?,
@@ -96,173 +95,6 @@ impl Op for Reduce {
         };
         let dims = self.dims(x);
         Ok(Some([if *kept.dims() == dims { kept } else { kept.reshape(op, &dims)? }]))
-    }
-}
-
-/// The largest or smallest element over `axes`, which stay with size 1.
-#[derive(Debug)]
-struct Extreme {
-    fold: Fold,
-    axes: AxisSet,
-}
-
-impl Op for Extreme {
-    fn name(&self) -> &'static str {
-        if self.fold == Fold::Max { "max" } else { "min" }
-    }
-
-    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
-        let x = call.operand(0);
-        Ok([x.spec().with_dims(x.dims().reduced(self.axes))])
-    }
-
-    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let x = &call.operand(0).array;
-        Ok(Some([x.reduced(call.name, self.axes, self.fold, x.kind())?]))
-    }
-
-    fn saves(&self, _: &Call) -> Saves {
-        Saves::NOTHING.operand(0).result(0)
-    }
-
-    /// Ties share the gradient evenly.
-    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        let (op, x, best) = (pass.name, pass.operand(0), pass.result(0));
-        let hits = Elementwise::mask(op, expr!(|x, best| (x.equal(best) | x.is_nan()).0), x.kind()).of([&x, &best])?;
-        let ties = Reduction { op, x: &hits, axes: self.axes }.sum_as(x.kind().compute())?;
-        let share = expr!(|hit, gradient, ties| hit.not_equal(0).choose(gradient / ties, 0));
-        pass.give(0, Elementwise::new(op, share, x.kind()).of([&hits, &gradient, &ties])?)
-    }
-}
-
-/// The steps that reductions are defined by. Each method keeps the reduced axes, with size 1.
-#[derive(Clone, Copy)]
-pub(crate) struct Reduction<'a> {
-    pub(crate) op: &'static str,
-    pub(crate) x: &'a Value,
-    pub(crate) axes: AxisSet,
-}
-
-/// In `f32`, squares overflow from 2e19 and vanish below 3e-23, long before a norm or a spread does.
-const SQUARES: Kind = Kind::F64;
-
-/// A square root whose derivative at 0 is 0, as that of a norm is taken to be.
-struct RootOfSquares;
-
-impl UnaryOp for RootOfSquares {
-    const NAME: &str = "norm";
-    fn formula<'g>(&self, x: Var<'g>) -> Var<'g> {
-        x.sqrt()
-    }
-    fn derivative<'g>(&self, x: Var<'g>, _: Var<'g>) -> Var<'g> {
-        x.equal(0).choose(0, 0.5 / x.equal(0).choose(1, x).sqrt())
-    }
-}
-
-impl Reduction<'_> {
-    pub(crate) fn count(self) -> f64 {
-        self.x.dims().elements_along(self.axes) as f64
-    }
-
-    pub(crate) fn sum_as(self, kind: Kind) -> Result<Value> {
-        self.x.sum_to(self.op, &self.x.dims().reduced(self.axes), kind)
-    }
-
-    pub(crate) fn divided(self, mut total: Value, count: f64, kind: Kind) -> Result<Value> {
-        Elementwise::new(self.op, expr!(|total, count| total / count), kind)
-            .run(&mut [Arg::Spare(&mut total), count.into()])
-    }
-
-    /// A sum of everything comes with no axes, which is how it is nearly always wanted.
-    fn sum(self, keep: bool) -> Result<Value> {
-        let whole = !keep && self.axes.iter().count() == self.x.rank();
-        if whole {
-            self.x.sum_to(self.op, &Dims::default(), self.x.kind().sum())
-        } else {
-            self.sum_as(self.x.kind().sum())
-        }
-    }
-
-    pub(crate) fn mean(self) -> Result<Value> {
-        let (wide, kind) =
-            if self.x.kind().is_float() { (self.x.kind().compute(), self.x.kind()) } else { (Kind::F64, Kind::F32) };
-        self.divided(self.sum_as(wide)?, self.count(), kind)
-    }
-
-    pub(crate) fn require_elements(self) -> Result<()> {
-        match self.axes.iter().find(|&axis| self.x.dims()[axis] == 0) {
-            Some(axis) => {
-                Err(Error::invalid_shape(self.op, self.x.dims(), format!("axis {axis} is empty, so it has no extreme")))
-            }
-            None => Ok(()),
-        }
-    }
-
-    fn extreme(self, fold: Fold) -> Result<Value> {
-        apply_in(self.op, Extreme { fold, axes: self.axes }, [self.x])
-    }
-
-    /// A tree of plain products, so that derivatives of every order are exact where factors are 0.
-    fn prod(self) -> Result<Value> {
-        let Self { op, x, axes } = self;
-        let (kept, kind) = (x.dims().reduced(axes), x.kind().sum());
-        let order: Dims = axes.iter().chain((0..x.rank()).filter(|&axis| !axes.contains(axis))).collect();
-        let mut rows = x
-            .cast(op, kind.compute())?
-            .permuted(&order)
-            .reshape(op, &[x.dims().elements_along(axes), kept.elements()])?;
-        if rows.dims()[0] == 0 {
-            rows = rows.pad(op, &[[0, 1], [0, 0]], crate::dtype::Number::Int(1))?;
-        }
-        let times = |a: &Value, b: &Value| Elementwise::new(op, expr!(|a, b| a * b), kind.compute()).of([a, b]);
-        let mut odd_rows = Vec::new();
-        while let len @ 2.. = rows.dims()[0] {
-            odd_rows.extend((len % 2 == 1).then(|| rows.narrowed(op, 0, len - 1, 1)));
-            rows = times(&rows.narrowed(op, 0, 0, len / 2), &rows.narrowed(op, 0, len / 2, len / 2))?;
-        }
-        odd_rows.iter().try_fold(rows, |product, row| times(&product, row))?.reshape(op, &kept)?.cast(op, kind)
-    }
-
-    /// The mean in two terms, `rough` and `rest`, and the sum of squared deviations from it. With the mean rounded
-    /// to one number, deviations would be wrong wherever it is far larger than the spread. `x` has a compute type.
-    pub(crate) fn moments(self) -> Result<[Value; 3]> {
-        self.moments_as(self.x.kind())
-    }
-
-    fn moments_as(self, kind: Kind) -> Result<[Value; 3]> {
-        let Self { op, x, axes } = self;
-        let rough = self.divided(Reduction { x: &x.detached(), ..self }.sum_as(kind)?, self.count(), kind)?;
-        let gaps =
-            Elementwise::new(op, expr!(|x, rough| x - rough), kind).summed(&[x.into(), (&rough).into()], axes)?;
-        let rest = self.divided(gaps, self.count(), kind)?;
-        let squares = Elementwise::new(op, expr!(|x, rough, rest| (x - rough - rest).square()), kind);
-        let squares = squares.summed(&[x.into(), (&rough).into(), (&rest).into()], axes)?;
-        Ok([rough, rest, squares])
-    }
-
-    fn var(self, ddof: usize) -> Result<Value> {
-        let [.., squares] = Reduction { x: &self.x.widened(self.op)?, ..self }.moments_as(SQUARES)?;
-        self.divided(squares, (self.count() - ddof as f64).max(0.0), SQUARES)
-    }
-
-    fn root(self, squares: &Value) -> Result<Value> {
-        Elementwise::new(self.op, expr!(|squares| squares.apply(RootOfSquares)), SQUARES)
-            .of([squares])?
-            .cast(self.op, self.x.kind())
-    }
-
-    fn norm(self) -> Result<Value> {
-        let squares = Elementwise::new(self.op, expr!(|x| x.square()), SQUARES);
-        self.root(&squares.summed(&[self.x.into()], self.axes)?)
-    }
-
-    fn logsumexp(self) -> Result<Value> {
-        let Self { op, x, axes } = self;
-        let max = Reduction { x: &x.detached(), ..self }.extreme(Fold::Max)?;
-        let shift = Elementwise::new(op, expr!(|max| max.is_finite().choose(max, 0)), x.kind()).of([&max])?;
-        let powers = Elementwise::new(op, expr!(|x, shift| (x - shift).exp()), x.kind().compute());
-        let total = powers.summed(&[x.into(), (&shift).into()], axes)?;
-        Elementwise::new(op, expr!(|total, shift| total.ln() + shift), x.kind()).of([&total, &shift])
     }
 }
 
@@ -367,8 +199,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     }
 
     reduction! {
-        /// The Euclidean norm, summed in `f64` so that the squares of a narrower type stay in range. Its gradient is 0
-        /// where it is 0.
+        /// The Euclidean norm, which overflows only if it does not fit itself. Its gradient is 0 where it is 0.
         norm | try_norm, norm_axis | try_norm_axis, norm_keep | try_norm_keep, norm_axes | try_norm_axes,
         norm_axes_keep | try_norm_axes_keep () -> E, T, where [E: Float] Reducer::Norm;
         "[[3.0, 4.0], [0.0, 12.0]]" => "13.0", "[5.0, 12.0]"

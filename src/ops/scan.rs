@@ -1,5 +1,5 @@
 //! Ops that walk along one axis: running sums, argmax and argmin.
-use super::reduce::Reduction;
+use super::reduction::Reduction;
 use super::{Backward, Call, Op, Spec, Value, apply};
 use crate::device::{Array, Device, Fold};
 use crate::dtype::{Dtype, Kind, Num};

@@ -1,5 +1,5 @@
 //! Softmax and its logarithm. Half types compute in `f32` and round once.
-use super::reduce::Reduction;
+use super::reduction::Reduction;
 use super::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float};

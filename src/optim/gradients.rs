@@ -1,11 +1,10 @@
 //! What is done to gradients between the backward pass and the step.
 use crate::device::Device;
-use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::expr;
 use crate::nn::{Module, Parts, Tied, misfit};
-use crate::ops::{ByLeaf, Elementwise, LeafGradient, Value};
+use crate::ops::{ByLeaf, Elementwise, LeafGradient, Reduction, Value};
 use crate::tensor::{Gradients, example, twins};
 use std::collections::{BTreeMap, HashSet};
 
@@ -73,16 +72,17 @@ impl<D: Device> Gradients<D> {
 
         /// Multiplies every gradient by `factor`.
         fn scale | try_scale(&mut self, factor: f64) -> () {
+            Error::require_finite("scale", "factor", factor)?;
             self.by_leaf.iter_mut().try_for_each(|gradient| scale(&mut gradient.value, factor))
         }
 
         /// The Euclidean norm of the gradients of a model's parameters, taken together. It is summed in `f64`.
         fn norm | try_norm(&self, model: &impl Module) -> f64 {
-            let squares = |gradient: &Value| {
-                let all = (0..gradient.rank()).collect();
-                Elementwise::new("norm", expr!(|x| x * x), Kind::F64).summed(&[gradient.into()], all)?.array.to_vec::<f64>("norm")
-            };
-            Ok(self.of(model).map(|(_, gradient)| Ok(squares(&gradient.value)?[0])).sum::<Result<f64>>()?.abs().sqrt())
+            self.of(model).try_fold(0.0, |norm: f64, (_, gradient)| {
+                let all = Reduction { op: "norm", x: &gradient.value.detached(), axes: (0..gradient.value.rank()).collect() };
+                let own = all.unrounded_norm()?.array.to_vec::<f64>("norm")?[0];
+                Ok(if norm.is_nan() || own.is_nan() { f64::NAN } else { norm.hypot(own) })
+            })
         }
 
         /// Scales the gradients of a model's parameters down to a [`norm`](Self::norm) of `max`, if it is larger,

@@ -1,6 +1,8 @@
 //! Inputs at which a textbook formula goes wrong, by kind of fault. Expected values are closed forms. The CUDA tests
 //! run this module too.
 mod activations;
+mod limits;
+mod overflow;
 mod ranges;
 mod totals;
 
