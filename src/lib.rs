@@ -10,6 +10,7 @@ pub mod device;
 pub mod distributed;
 pub mod dtype;
 mod error;
+mod fallible;
 pub mod io;
 mod journal;
 pub mod kernel;

@@ -29,6 +29,20 @@ const LAUNCHED: [&str; 8] = [
     "SHAPEWISE_MPI",
 ];
 
+/// The variables in which launchers say how many processes they started, and what to do if MPI disagrees.
+const STARTED: [(&str, &str); 4] = [
+    (
+        "OMPI_COMM_WORLD_SIZE",
+        "this is Open MPI's launcher; use the `mpiexec` of the MPI that the program was built with",
+    ),
+    (
+        "PMI_SIZE",
+        "this is a launcher of MPICH's family, or `srun --mpi=pmi2`; use one for the MPI that the program was built with",
+    ),
+    ("MV2_COMM_WORLD_SIZE", "this is MVAPICH's launcher; use the `mpiexec` of the MPI that the program was built with"),
+    ("SLURM_STEP_NUM_TASKS", "pass --mpi=pmix or --mpi=pmi2 to srun"),
+];
+
 /// All the processes of a job. Clones are the same group, and the process leaves it when the last one is dropped.
 ///
 /// Every rank must make the same collective calls in the same order. Each call checks that first, so ranks that
@@ -53,11 +67,13 @@ impl Group {
     /// Joins the job, and limits each [`Cpu`](crate::Cpu) with no thread count of its own to this rank's share of
     /// the host's cores. With no launcher the group is this process alone, and MPI is never started.
     /// # Errors
-    /// If the process has started MPI before, or `srun` started several tasks that MPI cannot connect.
+    /// If the process has started MPI before, or the launcher started several processes that this MPI library
+    /// cannot connect.
     pub fn init() -> Result<Self> {
-        let tasks = env::var("SLURM_STEP_NUM_TASKS").ok().and_then(|tasks| tasks.parse().ok()).unwrap_or(1usize);
+        let count = |name: &str| env::var(name).ok()?.parse::<usize>().ok();
         let launched = LAUNCHED.iter().any(|name| env::var_os(name).is_some());
-        if !launched && tasks == 1 {
+        let started = STARTED.iter().find_map(|&(name, remedy)| Some((name, count(name)?, remedy)));
+        if !launched && started.is_none_or(|(_, processes, _)| processes <= 1) {
             return Ok(Self(None));
         }
         let (universe, threading) = mpi::initialize_with_threading(Threading::Funneled)
@@ -66,8 +82,9 @@ impl Group {
             return Err(Error::argument(OP, "this MPI library was built without support for threads"));
         }
         let wire = Wire(universe.world());
-        if !launched && wire.size() == 1 {
-            let reason = format!("srun started {tasks} tasks, but MPI sees one; pass --mpi=pmix or --mpi=pmi2");
+        if let Some((name, processes, remedy)) = started.filter(|&(_, processes, _)| processes > 1 && wire.size() == 1)
+        {
+            let reason = format!("the launcher started {processes} processes ({name}), but MPI sees one; {remedy}");
             return Err(Error::argument(OP, reason));
         }
         cores::share(&Wire(wire.0.split_shared(0)));

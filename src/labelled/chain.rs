@@ -8,6 +8,7 @@ use super::block::Block;
 use super::distinct::Distinct;
 use super::rows::Positions;
 use crate::error::{Error, Result};
+use crate::fallible::listed;
 use crate::ops::Value;
 use std::iter::{once, repeat_n};
 
@@ -42,7 +43,7 @@ type Evaluate<'f> = &'f dyn Fn(&[View]) -> Result<Value>;
 /// The result of an op on two blocks of the same labels, with its gradients at every depth.
 pub(super) fn walk(op: &'static str, blocks: [&Block; 2], evaluate: Evaluate) -> Result<Block> {
     let Block { samples, values, .. } = blocks[0];
-    let rows = (0..samples.len()).map(Some).collect();
+    let rows = listed(op, (0..samples.len()).map(Some))?;
     let root = View { blocks, path: Vec::new(), rows, row_sizes: values.dims()[1..].into() };
     descend(op, &[root], samples.clone(), evaluate)
 }
@@ -57,13 +58,15 @@ fn descend(op: &'static str, views: &[View], samples: Labels, evaluate: Evaluate
         let steps = views.iter().map(|view| Step::new(op, view, whole, parameter)).collect::<Result<Vec<_>>>()?;
         let samples = completed_samples(op, &steps)?;
         let extra = whole.own_components(&whole.blocks[0].gradients[parameter]).len();
-        let without = views.iter().map(|view| View {
-            blocks: view.blocks,
-            path: view.path.clone(),
-            rows: samples.parent_rows().map(|row| view.rows[row]).collect(),
-            row_sizes: repeat_n(1, extra).chain(view.row_sizes.iter().copied()).collect(),
+        let without = views.iter().map(|view| {
+            Ok(View {
+                blocks: view.blocks,
+                path: view.path.clone(),
+                rows: listed(op, samples.parent_rows().map(|row| view.rows[row]))?,
+                row_sizes: repeat_n(1, extra).chain(view.row_sizes.iter().copied()).collect(),
+            })
         });
-        let deeper: Vec<_> = without.chain(steps.iter().map(|step| step.view(&samples))).collect();
+        let deeper: Vec<_> = without.chain(steps.iter().map(|step| step.view(op, &samples))).collect::<Result<_>>()?;
         block.gradients.insert(parameter.clone(), descend(op, &deeper, samples, evaluate)?);
     }
     Ok(block)
@@ -107,8 +110,11 @@ impl<'v, 'a> Step<'v, 'a> {
         Ok(step)
     }
 
-    fn view(&self, samples: &Labels) -> View<'a> {
+    fn view(&self, op: &'static str, samples: &Labels) -> Result<View<'a>> {
         let (own, mut key) = (&self.blocks[0].samples, Vec::new());
+        if self.columns.is_some() {
+            own.indexed(op)?;
+        }
         let row = |(position, entry): (usize, &[i32])| {
             let Some(columns) = &self.columns else { return (position < own.len()).then_some(position) };
             key.clear();
@@ -117,12 +123,12 @@ impl<'v, 'a> Step<'v, 'a> {
             own.position(&key)
         };
         let own_sizes = self.from.own_components(self.blocks[0]).iter().map(Labels::len);
-        View {
+        Ok(View {
             blocks: self.blocks,
             path: self.from.path.iter().copied().chain(once(self.parameter)).collect(),
-            rows: samples.iter().enumerate().map(row).collect(),
+            rows: listed(op, samples.iter().enumerate().map(row))?,
             row_sizes: own_sizes.chain(self.from.row_sizes.iter().copied()).collect(),
-        }
+        })
     }
 }
 
@@ -137,11 +143,13 @@ fn completed_samples(op: &'static str, steps: &[Step]) -> Result<Labels> {
     stated.iter().try_for_each(|entry| all.insert(entry.iter().copied()).map(drop))?;
     for Step { from, blocks: [lower, _], columns, .. } in steps {
         let Some(columns) = columns else { continue };
-        let mut by_parent = vec![Vec::new(); from.blocks[0].samples.len()];
-        lower.samples.iter().for_each(|entry| by_parent[entry[0] as usize].push(entry));
+        let mut by_parent = listed(op, lower.samples.parent_rows().zip(0..lower.samples.len()))?;
+        by_parent.sort_unstable();
         for (row, parent) in from.rows.iter().enumerate() {
-            for found in parent.iter().flat_map(|&parent| &by_parent[parent]) {
-                columns.iter().zip(*found).for_each(|(&column, &value)| entry[column] = value);
+            let Some(parent) = *parent else { continue };
+            let from_first = &by_parent[by_parent.partition_point(|&(its_parent, _)| its_parent < parent)..];
+            for &(_, found) in from_first.iter().take_while(|&&(its_parent, _)| its_parent == parent) {
+                columns.iter().zip(&lower.samples[found]).for_each(|(&column, &value)| entry[column] = value);
                 entry[0] = row as i32;
                 all.insert(entry.iter().copied())?;
             }

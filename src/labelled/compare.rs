@@ -121,6 +121,7 @@ impl Blocks {
         }
         self.keys.require_same_names(op, "keys", &other.keys)?;
         for (side, own, theirs) in [("first", &self.keys, &other.keys), ("second", &other.keys, &self.keys)] {
+            let theirs = theirs.indexed(op)?;
             if let Some(lone) = own.iter().position(|key| theirs.position(key).is_none()) {
                 return Err(Error::mismatch(op, "keys", format!("only the {side} map has {}", own.describe(lone))));
             }

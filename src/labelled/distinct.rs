@@ -1,6 +1,7 @@
 //! Finding rows of labels by value, and collecting the distinct ones.
 use super::Labels;
 use crate::error::{Error, Result};
+use crate::fallible::filled;
 use hashbrown::HashTable;
 use std::hash::{BuildHasher, RandomState};
 
@@ -33,12 +34,21 @@ fn row_at(values: &[i32], width: usize, position: u32) -> &[i32] {
 }
 
 impl Index {
-    /// The index of all rows, or the positions of the first two that are equal.
-    pub(super) fn of(values: &[i32], width: usize) -> Result<Self, [usize; 2]> {
-        let mut index = Self { positions: HashTable::with_capacity(values.len() / width), ..Self::default() };
+    /// The index of all rows. `repeated` makes the error from the positions of the first two that are equal.
+    pub(super) fn of(
+        op: &'static str,
+        values: &[i32],
+        width: usize,
+        repeated: impl FnOnce([usize; 2]) -> Error,
+    ) -> Result<Self> {
+        let (mut index, rows) = (Self::default(), values.len() / width);
+        index
+            .positions
+            .try_reserve(rows, |_| unreachable!("it is empty"))
+            .map_err(|_| out_of_memory(op, rows, width))?;
         for (position, row) in values.chunks_exact(width).enumerate() {
             match index.find(values, row) {
-                Some(earlier) => return Err([earlier, position]),
+                Some(earlier) => return Err(repeated([earlier, position])),
                 None => index.add(values, width),
             }
         }
@@ -107,15 +117,15 @@ impl Distinct {
     }
 
     /// The labels in `order`. `positions`, which `insert` gave, are changed to match.
-    pub(super) fn finish_in<'a>(self, order: Order, positions: impl Iterator<Item = &'a mut usize>) -> Labels {
-        let labels = self.finish();
+    pub(super) fn finish_in<'a>(self, order: Order, positions: impl Iterator<Item = &'a mut usize>) -> Result<Labels> {
+        let (op, labels) = (self.op, self.finish());
         if order == Order::FirstSeen {
-            return labels;
+            return Ok(labels);
         }
-        let from = labels.sorting(order == Order::Descending);
-        let mut to = vec![0; from.len()];
+        let from = labels.sorting(op, order == Order::Descending)?;
+        let mut to = filled(op, from.len(), 0)?;
         from.iter().enumerate().for_each(|(new, &old)| to[old] = new);
         positions.for_each(|position| *position = to[*position]);
-        labels.picked(&from)
+        labels.picked(op, &from)
     }
 }

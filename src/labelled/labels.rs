@@ -1,6 +1,7 @@
 //! The table that names the positions along one axis.
 use super::distinct::{Index, reserve};
 use crate::error::{Error, Result};
+use crate::fallible::{collect, listed};
 use crate::tensor::twins;
 use std::collections::HashSet;
 use std::ops;
@@ -131,8 +132,26 @@ impl Labels {
         "assert_eq!(block.samples().position(&[1, 1]), None);"
     )]
     pub fn position(&self, entry: &[i32]) -> Option<usize> {
-        let build = || Index::of(self.values(), self.width()).expect("the entries are distinct");
-        (entry.len() == self.width()).then(|| self.0.index.get_or_init(build).find(self.values(), entry))?
+        match self.index("position") {
+            Ok(index) => (entry.len() == self.width()).then(|| index.find(self.values(), entry))?,
+            Err(_out_of_memory) => self.iter().position(|own| own == entry),
+        }
+    }
+
+    /// These labels, with the hash table built, so that [`position`](Self::position) takes constant time.
+    pub(super) fn indexed(&self, op: &'static str) -> Result<&Self> {
+        self.index(op).map(|_| self)
+    }
+
+    /// It is an error if two entries are equal.
+    fn index(&self, op: &'static str) -> Result<&Index> {
+        if let Some(index) = self.0.index.get() {
+            return Ok(index);
+        }
+        let index = Index::of(op, self.values(), self.width(), |[first, second]| {
+            Error::labels(op, format!("entries {first} and {second} are both {}", self.describe(first)))
+        })?;
+        Ok(self.0.index.get_or_init(|| index))
     }
 
     /// The caller vouches for the names, and that the entries are whole and distinct.
@@ -145,10 +164,7 @@ impl Labels {
         check_names(op, &names)?;
         let labels = Self::trusted(names, values);
         if !labels.iter().is_sorted_by(|a, b| a < b) {
-            let index = Index::of(labels.values(), labels.width()).map_err(|[first, second]| {
-                Error::labels(op, format!("entries {first} and {second} are both {}", labels.describe(first)))
-            })?;
-            labels.0.index.get_or_init(|| index);
+            labels.index(op)?;
         }
         Ok(labels)
     }
@@ -185,31 +201,33 @@ impl Labels {
 
     pub(super) fn matching(&self, op: &'static str, axis: &str, selection: &Self) -> Result<Vec<usize>> {
         let (columns, mut part) = (self.columns(op, axis, selection.names())?, Vec::new());
+        let selection = selection.indexed(op)?;
         let mut matches = |entry: &[i32]| {
             part.clear();
             part.extend(columns.iter().map(|&column| entry[column]));
             selection.position(&part).is_some()
         };
-        Ok((0..self.len()).filter(|&position| matches(&self[position])).collect())
+        collect(op, self.len(), (0..self.len()).filter(|&position| matches(&self[position])))
     }
 
     /// The entries at `positions`, which are distinct.
-    pub(super) fn picked(&self, positions: &[usize]) -> Self {
-        Self::trusted(self.names().into(), positions.iter().flat_map(|&position| &self[position]).copied().collect())
+    pub(super) fn picked(&self, op: &'static str, positions: &[usize]) -> Result<Self> {
+        let values = positions.iter().flat_map(|&position| &self[position]).copied();
+        Ok(Self::trusted(self.names().into(), collect(op, positions.len() * self.width(), values)?))
     }
 
     /// The positions of the entries, in their lexicographic order.
-    pub(super) fn sorting(&self, descending: bool) -> Vec<usize> {
-        let mut positions: Vec<_> = (0..self.len()).collect();
+    pub(super) fn sorting(&self, op: &'static str, descending: bool) -> Result<Vec<usize>> {
+        let mut positions = listed(op, 0..self.len())?;
         positions.sort_unstable_by_key(|&position| &self[position]);
         if descending {
             positions.reverse();
         }
-        positions
+        Ok(positions)
     }
 
     /// For the samples of a gradient, the row of its parent that each belongs to.
-    pub(super) fn parent_rows(&self) -> impl Iterator<Item = usize> {
+    pub(super) fn parent_rows(&self) -> impl ExactSizeIterator<Item = usize> {
         self.iter().map(|entry| entry[0] as usize)
     }
 

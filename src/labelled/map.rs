@@ -40,8 +40,8 @@ impl Blocks {
     }
 
     /// The blocks at `positions`, which are distinct.
-    pub(super) fn picked(&self, positions: &[usize]) -> Result<Self> {
-        self.rebuilt(self.keys.picked(positions), |i| Ok(self.blocks[positions[i]].clone()))
+    pub(super) fn picked(&self, op: &'static str, positions: &[usize]) -> Result<Self> {
+        self.rebuilt(self.keys.picked(op, positions)?, |i| Ok(self.blocks[positions[i]].clone()))
     }
 }
 
@@ -120,7 +120,7 @@ impl<E: Float, D: Device, T: Tape> TensorMap<E, D, T> {
         /// The map of the blocks whose keys match an entry of `selection` on its columns.
         #[doc = example!("assert_eq!(map.select(&Labels::new([\"species\"], [[6], [8]])).keys().values(), [6]);")]
         fn select | try_select(&self, selection: &Labels) -> Self {
-            self.raw.picked(&self.keys().matching("select", "keys", selection)?).map(Self::of)
+            self.raw.picked("select", &self.keys().matching("select", "keys", selection)?).map(Self::of)
         }
     }
 

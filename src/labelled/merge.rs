@@ -8,6 +8,7 @@ use super::{Along, Labels, TensorBlock, TensorMap};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
+use crate::fallible::{listed, try_listed};
 use crate::tape::Tape;
 use crate::tensor::twins;
 
@@ -53,24 +54,21 @@ impl Group<'_> {
         }
         let properties = union.finish();
         let widen = |(block, _): &Tagged| {
-            block.with_properties(
-                op,
-                &properties.iter().map(|entry| block.properties.position(entry)).collect(),
-                &properties,
-            )
+            let own = block.properties.indexed(op)?;
+            block.with_properties(op, &listed(op, properties.iter().map(|entry| own.position(entry)))?, &properties)
         };
         let blocks = self.members.iter().map(widen).collect::<Result<Vec<_>>>()?;
 
         let mut samples = self.tagged_labels(Along::Samples, false)?;
-        let mut to = Vec::from_iter((0..samples.len()).map(Some));
+        let mut to = listed(op, (0..samples.len()).map(Some))?;
         if order == Order::Ascending {
-            let from = samples.sorting(false);
+            let from = samples.sorting(op, false)?;
             from.iter().enumerate().for_each(|(new, &old)| to[old] = Some(new));
-            samples = samples.picked(&from);
+            samples = samples.picked(op, &from)?;
         }
         let mut to = to.into_iter();
-        let part = |block| Part { block, to: to.by_ref().take(block.samples.len()).collect() };
-        let parts: Vec<_> = blocks.iter().map(part).collect();
+        let part = |block| Ok(Part { block, to: listed(op, to.by_ref().take(block.samples.len()))? });
+        let parts = try_listed(op, blocks.iter().map(part))?;
         Assembly { op, along: Along::Samples, properties: &properties, gradient_order: order }.run(&parts, samples)
     }
 
@@ -80,9 +78,9 @@ impl Group<'_> {
         let (mut union, mut parts) = (Distinct::new(op, self.members[0].0.samples.names().into())?, Vec::new());
         for &(block, _) in &self.members {
             let to = block.samples.iter().map(|entry| union.insert(entry.iter().copied()).map(Some));
-            parts.push(Part { block, to: to.collect::<Result<_>>()? });
+            parts.push(Part { block, to: try_listed(op, to)? });
         }
-        let samples = union.finish_in(order, parts.iter_mut().flat_map(|part| &mut part.to).flatten());
+        let samples = union.finish_in(order, parts.iter_mut().flat_map(|part| &mut part.to).flatten())?;
         Assembly { op, along: Along::Properties, properties, gradient_order: Order::Ascending }.run(&parts, samples)
     }
 }

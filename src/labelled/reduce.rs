@@ -2,6 +2,7 @@
 use super::block::Block;
 use super::distinct::{Distinct, Order};
 use crate::error::Result;
+use crate::fallible::{filled, listed, try_listed};
 use crate::kernel::expr;
 use crate::ops::{Elementwise, Value};
 
@@ -14,13 +15,13 @@ impl Block {
             groups.insert([])?;
         }
         let group_of = |entry: &[i32]| groups.insert(kept.iter().map(|&column| entry[column]));
-        let mut to = self.samples.iter().map(group_of).collect::<Result<Vec<_>>>()?;
-        let samples = groups.finish_in(Order::Ascending, to.iter_mut());
-        let mut counts = vec![0; samples.len()];
+        let mut to = try_listed(op, self.samples.iter().map(group_of))?;
+        let samples = groups.finish_in(Order::Ascending, to.iter_mut())?;
+        let mut counts = filled(op, samples.len(), 0)?;
         to.iter().for_each(|&group| counts[group] += 1);
 
         let wide = self.map_values(|values| values.widened(op))?;
-        let mut result = wide.moved(op, to.into_iter().map(Some).collect(), samples, Order::Ascending)?;
+        let mut result = wide.moved(op, listed(op, to.into_iter().map(Some))?, samples, Order::Ascending)?;
         if mean {
             result.divide_rows(op, &counts)?;
         }
@@ -35,7 +36,7 @@ impl Block {
         self.values =
             Elementwise::new(op, expr!(|sum, count| sum / count), self.values.kind()).of([&self.values, &divisors])?;
         self.gradients.values_mut().try_for_each(|gradient| {
-            gradient.divide_rows(op, &Vec::from_iter(gradient.samples.parent_rows().map(|row| counts[row])))
+            gradient.divide_rows(op, &listed(op, gradient.samples.parent_rows().map(|row| counts[row]))?)
         })
     }
 }

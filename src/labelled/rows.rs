@@ -6,6 +6,7 @@ use super::{Along, Labels};
 use crate::device::Array;
 use crate::dtype::Number;
 use crate::error::Result;
+use crate::fallible::{collect, filled, listed, room, try_listed};
 use crate::ops::Value;
 use std::collections::BTreeMap;
 use std::iter::once;
@@ -17,10 +18,14 @@ pub(super) type Positions = Vec<Option<usize>>;
 const RUN: usize = 64;
 
 /// The inverse of `positions`, which are distinct and below `len`.
-pub(super) fn inverted(positions: impl IntoIterator<Item = Option<usize>>, len: usize) -> Positions {
-    let mut inverse = vec![None; len];
+pub(super) fn inverted(
+    op: &'static str,
+    positions: impl IntoIterator<Item = Option<usize>>,
+    len: usize,
+) -> Result<Positions> {
+    let mut inverse = filled(op, len, None)?;
     positions.into_iter().enumerate().filter_map(|(i, at)| Some((i, at?))).for_each(|(i, at)| inverse[at] = Some(i));
-    inverse
+    Ok(inverse)
 }
 
 /// A vector of `i64` on the device of `x`.
@@ -46,7 +51,7 @@ pub(super) fn picked(op: &'static str, x: &Value, axis: usize, from: &[Option<us
 /// `len` rows, each the sum of the rows that `to` sends there.
 fn placed(op: &'static str, x: &Value, to: &[Option<usize>], len: usize) -> Result<Value> {
     // Each row joins the open run of its destination; `runs` has the destination of each run.
-    let (mut open, mut runs) = (vec![(0, RUN); len], Positions::new());
+    let (mut open, mut runs) = (filled(op, len, (0, RUN))?, room(op, len.min(to.len()) + to.len() / RUN + 1)?);
     let mut run_of = |destination: usize| {
         let (run, count) = &mut open[destination];
         if *count == RUN {
@@ -56,9 +61,9 @@ fn placed(op: &'static str, x: &Value, to: &[Option<usize>], len: usize) -> Resu
         *count += 1;
         *run
     };
-    let index: Positions = to.iter().map(|destination| destination.map(&mut run_of)).collect();
+    let index = listed(op, to.iter().map(|destination| destination.map(&mut run_of)))?;
     if runs.len() == to.iter().flatten().count() {
-        return picked(op, x, 0, &inverted(to.iter().copied(), len));
+        return picked(op, x, 0, &inverted(op, to.iter().copied(), len)?);
     }
     // A last run takes the rows that are dropped.
     let index = integers(op, x, index.iter().map(|run| run.unwrap_or(runs.len())))?;
@@ -102,7 +107,8 @@ impl Assembly<'_> {
         }
         if self.along == Along::Samples {
             let all = Value::concat(op, &Vec::from_iter(parts.iter().map(|part| &part.block.values)), 0)?;
-            return placed(op, &all, &Vec::from_iter(parts.iter().flat_map(|part| &part.to).copied()), len);
+            let to = collect(op, all.dims()[0], parts.iter().flat_map(|part| &part.to).copied())?;
+            return placed(op, &all, &to, len);
         }
         let placed = parts.iter().map(|part| placed(op, &part.block.values, &part.to, len));
         Value::concat(op, &Vec::from_iter(&placed.collect::<Result<Vec<_>>>()?), -1)
@@ -118,9 +124,10 @@ impl Assembly<'_> {
                 let renumbered = |row| once(row as i32).chain(entry[1..].iter().copied());
                 parent.to[entry[0] as usize].map(|row| samples.insert(renumbered(row))).transpose()
             };
-            parts.push(Part { block, to: block.samples.iter().map(follow).collect::<Result<_>>()? });
+            parts.push(Part { block, to: try_listed(self.op, block.samples.iter().map(follow))? });
         }
-        let samples = samples.finish_in(self.gradient_order, parts.iter_mut().flat_map(|part| &mut part.to).flatten());
+        let samples =
+            samples.finish_in(self.gradient_order, parts.iter_mut().flat_map(|part| &mut part.to).flatten())?;
         self.run(&parts, samples)
     }
 }

@@ -6,6 +6,7 @@ use super::{Along, Labels, TensorBlock, TensorMap};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::Result;
+use crate::fallible::listed;
 use crate::tape::Tape;
 use crate::tensor::twins;
 
@@ -32,10 +33,10 @@ impl Sort {
 impl Block {
     /// The samples or properties at `positions`, which are distinct.
     fn kept(&self, op: &'static str, along: Along, positions: &[usize], gradient_order: Order) -> Result<Self> {
-        let (labels, from) = (self.labels(along).picked(positions), positions.iter().copied().map(Some));
+        let (labels, from) = (self.labels(along).picked(op, positions)?, positions.iter().copied().map(Some));
         match along {
-            Along::Samples => self.moved(op, inverted(from, self.samples.len()), labels, gradient_order),
-            Along::Properties => self.with_properties(op, &from.collect(), &labels),
+            Along::Samples => self.moved(op, inverted(op, from, self.samples.len())?, labels, gradient_order),
+            Along::Properties => self.with_properties(op, &listed(op, from)?, &labels),
         }
     }
 
@@ -43,16 +44,15 @@ impl Block {
         let (op, order) = ("sort", if descending { Order::Descending } else { Order::Ascending });
         let mut sorted = self.changed(&|block| {
             for (i, component) in block.components.iter_mut().enumerate().filter(|_| components) {
-                let from = component.sorting(descending);
-                *component = component.picked(&from);
-                block.values =
-                    super::rows::picked(op, &block.values, i + 1, &Vec::from_iter(from.into_iter().map(Some)))?;
+                let from = component.sorting(op, descending)?;
+                *component = component.picked(op, &from)?;
+                block.values = super::rows::picked(op, &block.values, i + 1, &listed(op, from.into_iter().map(Some))?)?;
             }
             Ok(())
         })?;
         for (along, wanted) in [(Along::Samples, samples), (Along::Properties, properties)] {
             if wanted {
-                sorted = sorted.kept(op, along, &sorted.labels(along).sorting(descending), order)?;
+                sorted = sorted.kept(op, along, &sorted.labels(along).sorting(op, descending)?, order)?;
             }
         }
         Ok(sorted)
@@ -110,7 +110,7 @@ impl<E: Float, D: Device, T: Tape> TensorMap<E, D, T> {
         )]
         fn sort_with | try_sort_with(&self, sort: Sort) -> Self {
             let map = self.raw.each(|block| block.sorted(sort))?;
-            Ok(Self::of(if sort.keys { map.picked(&map.keys.sorting(sort.descending))? } else { map }))
+            Ok(Self::of(if sort.keys { map.picked("sort", &map.keys.sorting("sort", sort.descending)?)? } else { map }))
         }
     }
 }

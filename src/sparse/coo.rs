@@ -1,9 +1,9 @@
 //! The typed sparse tensor: creation, reading, conversion, transposes and sums.
 use super::entries::Entries;
-use super::host;
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::{Result, or_panic};
+use crate::fallible;
 use crate::shape::dims::{self, Dims};
 use crate::shape::{Axis, Dim, DynShape, Matrices, MaybeVector, Rank0, Shape, Stacked};
 use crate::tape::{Carries, NoTape, Tape, Traced};
@@ -71,9 +71,9 @@ impl Entries {
         let (op, nnz) = ("from_entries", list.len());
         // An index above `i64::MAX` is out of range on any axis, and stays so.
         let along = |axis| list.iter().map(move |(index, _)| i64::try_from(index[axis]).unwrap_or(i64::MAX));
-        let indices: Vec<i64> = host::collect(op, N * nnz, (0..N).flat_map(along))?;
+        let indices: Vec<i64> = fallible::collect(op, N * nnz, (0..N).flat_map(along))?;
         let indices = Array::from_slice(op, dev.backend(), &[N, nnz][..].into(), &indices)?;
-        let values = host::collect(op, nnz, list.iter().map(|&(_, value)| value))?;
+        let values = fallible::collect(op, nnz, list.iter().map(|&(_, value)| value))?;
         Self::checked(op, dims, &indices, &Array::from_slice(op, dev.backend(), &Dims::filled(1, nnz), &values)?.into())
     }
 }

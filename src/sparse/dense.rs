@@ -1,10 +1,10 @@
 //! To and from dense tensors. Spreading values out and picking them are each other's gradient.
 use super::entries::Entries;
-use super::host;
 use super::pattern::{Pattern, offsets};
 use crate::device::Array;
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
+use crate::fallible;
 use crate::kernel::expr;
 use crate::ops::{Backward, Call, Elementwise, Op, Spec, Value, apply_in};
 use crate::shape::dims::Dims;
@@ -105,7 +105,7 @@ impl Entries {
         let (op, dims) = ("from_dense", dense.dims());
         let stored = Elementwise::mask(op, expr!(|x| x.not_equal(0).0), dense.kind()).of([dense])?;
         let nnz = stored.sum_to(op, &Dims::default(), Kind::I64)?.array.to_vec::<i64>(op)?[0] as usize;
-        let (mut positions, mut seen) = (host::room(op, nnz)?, 0);
+        let (mut positions, mut seen) = (fallible::room(op, nnz)?, 0);
         stored.array.read(op, &mut |flags| {
             positions.extend((seen..).zip(flags).filter_map(|(position, &flag)| (flag != 0).then_some(position)));
             seen += flags.len();

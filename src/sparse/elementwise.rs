@@ -6,6 +6,7 @@ use super::pattern::{Pattern, all_sums, scaled};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
+use crate::fallible;
 use crate::ops::{Arg, Elementwise, Value};
 use crate::shape::dims::{self, Dims};
 use std::sync::Arc;
@@ -81,7 +82,7 @@ impl Entries {
     fn union(&self, op: &'static str, other: &Self) -> Result<(Array, Value, Value)> {
         let (a, b, backend) = (self.pattern.host(op)?, other.pattern.host(op)?, self.values.backend());
         let (mut places, mut sources) =
-            ([host::room(op, a.len)?, host::room(op, b.len)?], host::room(op, a.len + b.len)?);
+            ([fallible::room(op, a.len)?, fallible::room(op, b.len)?], fallible::room(op, a.len + b.len)?);
         for (runs, place) in a.runs(&b, a.rank).zip(0..) {
             places.iter_mut().zip(&runs).for_each(|(places, run)| places.extend(run.clone().map(|_| place)));
             sources.push(if runs[0].is_empty() { a.len + runs[1].start } else { runs[0].start } as i64);
@@ -112,7 +113,7 @@ impl Pattern {
         let (a, b) = (self.host(op)?, other.host(op)?);
         let count =
             a.runs(&b, leading).fold(0usize, |count, [a, b]| count.saturating_add(a.len().saturating_mul(b.len())));
-        let (mut left, mut right) = (host::room(op, count)?, host::room(op, count)?);
+        let (mut left, mut right) = (fallible::room(op, count)?, fallible::room(op, count)?);
         for [a, b] in a.runs(&b, leading) {
             for entry in a {
                 left.extend(std::iter::repeat_n(entry as i64, b.len()));

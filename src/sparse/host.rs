@@ -1,32 +1,13 @@
 //! Indices in host memory, where they are sorted and matched. Values never come here.
 use crate::device::{Array, Backend};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::fallible::{collect, filled};
 use crate::shape::dims::Dims;
 use std::cmp::Ordering;
 use std::ops::Range;
 
-/// An empty vector that takes `len` items without growing. Unlike `Vec::with_capacity`, it never aborts.
-pub(super) fn room<X>(op: &'static str, len: usize) -> Result<Vec<X>> {
-    let mut all = Vec::new();
-    let refused = |_| Error::OutOfMemory { op, shape: vec![len], bytes: len.saturating_mul(size_of::<X>()) };
-    all.try_reserve_exact(len).map_err(refused)?;
-    Ok(all)
-}
-
-/// The vector of `items`, of which there are at most `len`.
-pub(super) fn collect<X>(op: &'static str, len: usize, items: impl IntoIterator<Item = X>) -> Result<Vec<X>> {
-    let mut all = room(op, len)?;
-    all.extend(items);
-    Ok(all)
-}
-
 pub(super) fn vector(op: &'static str, backend: &Backend, data: &[i64]) -> Result<Array> {
     Array::from_slice(op, backend, &Dims::filled(1, data.len()), data)
-}
-
-/// `len` copies of `item`.
-pub(super) fn filled<X: Clone>(op: &'static str, len: usize, item: X) -> Result<Vec<X>> {
-    collect(op, len, std::iter::repeat_n(item, len))
 }
 
 /// Where each of `0..range` starts among `keys` once they are sorted, and then their number.

@@ -6,6 +6,7 @@ use super::pattern::{Pattern, offsets, once};
 use crate::device::{Array, CompressedRows, Device};
 use crate::dtype::{Dtype, Kind, Promote, Promoted};
 use crate::error::Result;
+use crate::fallible;
 use crate::kernel::expr;
 use crate::ops::{Arg, Backward, Call, Elementwise, MatMulSizes, Op, Saves, Spec, Value, apply_in};
 use crate::shape::dims::{AxisSet, Dims};
@@ -40,7 +41,7 @@ impl Matrix {
                 return Ok((compress(&columns)?, None));
             }
             let order: Vec<i64> = host::counting_sort(OP, rows.into_iter().zip(0..), &starts)?;
-            let columns = host::collect(OP, order.len(), order.iter().map(|&entry| columns[entry as usize]))?;
+            let columns = fallible::collect(OP, order.len(), order.iter().map(|&entry| columns[entry as usize]))?;
             Ok((compress(&columns)?, Some(host::vector(OP, backend, &order)?)))
         })
     }

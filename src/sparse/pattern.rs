@@ -4,6 +4,7 @@ use super::matmul::Matrix;
 use crate::device::{Array, Backend, CompressedRows};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
+use crate::fallible;
 use crate::kernel::expr;
 use crate::ops::{Arg, Elementwise, Value};
 use crate::shape::dims::{AxisSet, Dims};
@@ -133,7 +134,7 @@ impl Pattern {
             return Ok(None);
         }
         let (order, starts) = host.sorted(op, &self.dims)?;
-        let (mut firsts, mut targets) = (host::room(op, starts.len() - 1)?, host::filled(op, nnz, 0)?);
+        let (mut firsts, mut targets) = (fallible::room(op, starts.len() - 1)?, fallible::filled(op, nnz, 0)?);
         for same in starts.windows(2).map(|ends| &order[ends[0] as usize..ends[1] as usize]) {
             same.iter().for_each(|&entry| targets[entry as usize] = firsts.len() as i64);
             firsts.push(same[0]);

@@ -5,6 +5,7 @@ use super::host;
 use crate::device::{Array, Backend, Device};
 use crate::dtype::{Dtype, Kind, Number};
 use crate::error::{Error, Result};
+use crate::fallible;
 use crate::io::header::{self, Descr, Header};
 use crate::io::zip_reader::ArchiveReader;
 use crate::io::zip_writer::ArchiveWriter;
@@ -110,7 +111,7 @@ impl<R: Read + Seek> Reader<'_, R> {
         }
         let nnz = starts[lines] as usize;
         let along = starts.windows(2).zip(0..).flat_map(|(ends, line)| (ends[0]..ends[1]).map(move |_| line));
-        let along = Value::from(host::vector(OP, self.backend, &host::collect(OP, nnz, along)?)?);
+        let along = Value::from(host::vector(OP, self.backend, &fallible::collect(OP, nnz, along)?)?);
         let across = across.narrowed(OP, 0, 0, nnz);
         let rows = if axis == 0 { [&along, &across] } else { [&across, &along] };
         Ok((Value::stack(OP, &rows[2 - dims.len()..], 0)?, values.narrowed(OP, 0, 0, nnz)))

@@ -4,6 +4,7 @@ mod creation;
 mod derivatives;
 mod extremes;
 mod files;
+mod foreign_files;
 mod fusion;
 mod indexing;
 mod numbers;

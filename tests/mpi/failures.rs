@@ -89,3 +89,17 @@ fn a_rank_that_dies_ends_the_job_and_the_checkpoint_stays_whole() {
         assert!(snapshot.model().get::<(usize,), f32>("").unwrap().to_vec() == vec![step; LEN], "{fate}");
     }
 }
+
+#[test]
+fn the_launcher_of_another_mpi_is_refused() {
+    if std::env::var_os("PMI_SIZE").is_some() {
+        return assert_says(shapewise::distributed::Group::init(), "started 2 processes (PMI_SIZE), but MPI sees one");
+    }
+    // What MPICH's `mpiexec -n 2` sets, and Open MPI ignores.
+    let output = std::process::Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", thread::current().name().unwrap()])
+        .envs([("PMI_SIZE", "2"), ("PMI_RANK", "1")])
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+}

@@ -1,15 +1,10 @@
-use crate::{assert_refused, values};
+use crate::{assert_refused, stored, values};
 use shapewise::io::NamedTensors;
 use shapewise::nn::*;
 use shapewise::optim::{Adam, LossScaler, Sgd, Snapshot};
 use shapewise::prelude::*;
 use shapewise::testing::assert_close;
 use std::io::Cursor;
-use std::path::PathBuf;
-
-fn stored(name: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "tests/nn/stored", name].iter().collect()
-}
 
 fn step_on_square(w: &mut (Param<Rank0>,), sgd: &mut Sgd) {
     let gradients = w.0.tensor::<Traced>().square().backward();

@@ -1,9 +1,16 @@
 //! Layers, optimizers and their files, through the public API.
+mod checkpoints;
+mod clones;
+mod derivatives;
 mod files;
+mod groups;
 mod images;
 mod layers;
+mod precision;
+mod random_models;
 mod training;
 
+use shapewise::nn::Param;
 use shapewise::prelude::*;
 
 #[track_caller]
@@ -16,4 +23,26 @@ fn assert_refused<X: std::fmt::Debug>(result: Result<X, Error>, parts: &[&str]) 
 fn values(module: &impl Module) -> Vec<(String, Vec<f64>)> {
     let state = module.state().unwrap();
     state.iter().map(|(name, tensor)| (name.into(), tensor.converted::<DynShape, f64>().unwrap().to_vec())).collect()
+}
+
+fn scalar(value: f32) -> Param<Rank0> {
+    Param::from(Cpu::default().tensor(value))
+}
+
+/// A traced read, for `backward`.
+fn read(param: &Param<Rank0>) -> Tensor<Rank0, f32, Cpu, Traced> {
+    param.tensor()
+}
+
+/// An untraced read, as a layer with an untraced input makes.
+fn plain(param: &Param<Rank0>) -> Tensor<Rank0> {
+    param.tensor()
+}
+
+fn gradient(param: &Param<Rank0>, gradients: &Gradients) -> Option<f32> {
+    param.gradient(gradients).map(|gradient| gradient.item())
+}
+
+fn stored(name: &str) -> std::path::PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "tests/nn/stored", name].iter().collect()
 }

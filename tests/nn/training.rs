@@ -1,15 +1,7 @@
-use crate::{assert_refused, values};
+use crate::{assert_refused, read, scalar, values};
 use shapewise::nn::*;
 use shapewise::optim::{Adam, LossScaler, Schedule, Sgd};
 use shapewise::prelude::*;
-
-fn scalar(value: f32) -> Param<Rank0> {
-    Param::from(Cpu::default().tensor(value))
-}
-
-fn read(param: &Param<Rank0>) -> Tensor<Rank0, f32, Cpu, Traced> {
-    param.tensor()
-}
 
 #[test]
 fn a_tied_weight_is_stepped_once() {

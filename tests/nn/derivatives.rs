@@ -1,0 +1,193 @@
+//! Derivatives by a module's parameters.
+use crate::{assert_refused, gradient, plain, read, scalar};
+use shapewise::io::NamedTensors;
+use shapewise::nn::*;
+use shapewise::optim::Sgd;
+use shapewise::prelude::*;
+use shapewise::testing::assert_close;
+use std::sync::Barrier;
+use std::thread;
+
+#[test]
+fn a_tower_with_an_untraced_input_counts_in_the_closure_and_not_for_backward() {
+    let (dev, weight) = (Cpu::default(), Param::from(Cpu::default().tensor([[1.0f32]])));
+    let (f, a, b) = (Linear { weight, bias: None }, dev.tensor([3.0f32]).traced(), dev.tensor([2.0f32]));
+    let loss = |f: &Linear<Const<1>, Const<1>>| (f.forward(&a) - f.forward(&b)).square().sum();
+    let by_weight = |gradients: Gradients| f.weight.gradient(&gradients).unwrap().to_vec();
+    assert_eq!((by_weight(f.grad(loss)), by_weight(loss(&f).backward())), (vec![2.0], vec![6.0]));
+    let mut inside = None;
+    let _ = f.grad(|f| inside.insert(loss(f)).clone());
+    assert_eq!(by_weight(inside.unwrap().backward()), [6.0]);
+}
+
+#[test]
+fn only_detach_and_freezing_cut_the_graph() {
+    let mut model = (scalar(2.0), scalar(3.0), scalar(5.0), scalar(7.0));
+    model.2.freeze();
+    let gradients = model.grad(|(a, b, c, _)| plain(a) * plain(b).detach() * plain(c));
+    assert_eq!(
+        [&model.0, &model.1, &model.2, &model.3].map(|w| gradient(w, &gradients)),
+        [Some(15.0), None, None, None]
+    );
+}
+
+#[test]
+fn a_tensor_kept_from_an_earlier_closure_is_a_constant() {
+    let (w, mut kept) = (scalar(3.0), None);
+    let _ = w.grad(|w| kept.insert(plain(w).square()).clone());
+    let kept = kept.unwrap();
+    assert_eq!(gradient(&w, &w.grad(|w| plain(w) * &kept)), Some(9.0));
+    assert_eq!(gradient(&w, &(read(&w) * &kept).backward()), Some(9.0));
+}
+
+#[test]
+fn a_closure_that_panics_leaves_inference_unrecorded() {
+    let w = scalar(3.0);
+    assert!(std::panic::catch_unwind(|| w.grad(|_| -> Tensor<Rank0> { panic!("in the loss") })).is_err());
+    assert_eq!(plain(&w).graph().to_string(), "%0: f32[] = constant");
+}
+
+#[test]
+fn threads_differentiate_one_model_side_by_side() {
+    let (w, barrier) = (scalar(3.0), Barrier::new(4));
+    let work = |factor: f32| {
+        let loss = |w: &Param<Rank0>| {
+            barrier.wait();
+            plain(w).square() * factor
+        };
+        (0..50).for_each(|_| assert_eq!(gradient(&w, &w.grad(loss)), Some(6.0 * factor)));
+    };
+    thread::scope(|scope| (1..=4).for_each(|factor| drop(scope.spawn(move || work(factor as f32)))));
+}
+
+#[test]
+fn derivatives_inside_the_closure_are_differentiated() {
+    // Each gives the slope of w^2 x^2 at x = 5, which is 10 w^2, or else a multiple of it.
+    let (w, x, one) = (scalar(3.0), Cpu::default().tensor(5.0f32), Cpu::default().tensor(1.0f32));
+    let f = |x: Tensor<Rank0, f32, Cpu, Traced>| (x * plain(&w)).square();
+    let leaf = x.traced();
+    let cases: [(&str, &dyn Fn() -> Tensor<Rank0>); 7] = [
+        ("grad", &|| grad(&x, f)),
+        ("vjp", &|| vjp(&x, &one, f).1),
+        ("jvp", &|| jvp(&x, &one, f).1),
+        ("hvp", &|| hvp(&x, &x, f)),
+        ("jacobian", &|| jacobian(&x, f).sum()),
+        ("hessian", &|| hessian(&x, f).sum() * 5.0),
+        ("backward", &|| f(leaf.clone()).backward().get(&leaf)),
+    ];
+    for (case, slope) in cases {
+        let (value, gradients) = w.value_and_grad(|_| slope());
+        assert_eq!((value.item(), gradient(&w, &gradients)), (90.0, Some(60.0)), "{case}");
+    }
+    let by_direction = w.grad(|w| jvp(&x, &plain(w), |x| x.square()).1);
+    assert_eq!(gradient(&w, &by_direction), Some(10.0));
+}
+
+#[test]
+fn a_models_own_gradient_can_be_part_of_its_loss() {
+    let w = scalar(2.0);
+    let slope = |w: &Param<Rank0>| w.gradient(&w.grad(|w| plain(w).pow(3))).unwrap();
+    assert_eq!(gradient(&w, &w.grad(slope)), Some(12.0));
+    let elsewhere = w.try_grad(|w| thread::scope(|scope| scope.spawn(|| slope(w)).join().unwrap()));
+    assert_refused(elsewhere, &["another thread", "detach"]);
+}
+
+#[test]
+fn a_custom_gradient_cannot_hide_a_parameter() {
+    let (w, x) = (scalar(2.0), Cpu::default().tensor(5.0f32));
+    let hidden = |w: &Param<Rank0>| custom_gradient("scaled", &x, |x| x * plain(w), |_, _, cotangent| cotangent);
+    assert_refused(w.try_grad(hidden), &["scaled", "pass the parameter as an input"]);
+    let passed = w.grad(|w| custom_gradient("doubled", &plain(w), |w| w.round(), |_, _, cotangent| cotangent * 2.0));
+    assert_eq!(gradient(&w, &passed), Some(2.0));
+}
+
+#[test]
+fn writes_in_place_keep_the_history() {
+    let w = scalar(3.0);
+    let gradients = w.grad(|w| {
+        let (mut total, mut product) = (Cpu::default().tensor(1.0f32), Cpu::default().tensor(0.0f32));
+        total *= plain(w);
+        total.mul_into(&plain(w), &mut product);
+        product += &total;
+        product
+    });
+    assert_eq!(gradient(&w, &gradients), Some(7.0));
+}
+
+#[test]
+fn a_cache_passes_gradients_to_earlier_positions() {
+    let dev = Cpu::seeded(3);
+    let (layer, x) = (MultiHeadAttention::new(&dev, Const::<4>, 2), dev.normal_of::<_, f32>((5, Const::<4>)));
+    let causal = AttentionOptions::causal();
+    let whole = layer.grad(|layer| layer.attend(&x, &causal).square().sum());
+    let stepwise = layer.grad(|layer| {
+        let mut cache = KvCache::new();
+        let step = |at| layer.attend_cached(&x.slice((at..at + 1, ..)), &mut cache, &causal).square().sum();
+        (0..5).map(step).reduce(|a, b| a + b).unwrap()
+    });
+    assert_close!(layer.in_proj_weight.gradient(&stepwise).unwrap(), layer.in_proj_weight.gradient(&whole).unwrap());
+}
+
+#[test]
+fn products_with_the_jacobian_and_the_hessian_have_their_closed_forms() {
+    let (dev, model) = (Cpu::default(), (scalar(2.0), scalar(3.0), scalar(9.0)));
+    let f = |(a, b, _): &(Param<Rank0>, Param<Rank0>, Param<Rank0>)| plain(a).square() * plain(b);
+    let mut named = NamedTensors::new();
+    named.insert("0", &dev.tensor(1.0f32));
+    named.insert("1", &dev.tensor(10.0f64));
+    let tangents = Gradients::from_named(&model, &named).unwrap();
+    assert_eq!(model.jvp(&tangents, f).1.item(), 52.0);
+    let product = model.hvp(&tangents, f);
+    assert_eq!([&model.0, &model.1, &model.2].map(|w| gradient(w, &product)), [Some(46.0), Some(4.0), Some(0.0)]);
+    assert_eq!(gradient(&model.1, &model.vjp(&dev.tensor(2.0), f).1), Some(8.0));
+    assert_eq!(model.jacobian(f).values().map(|block| block.item()).collect::<Vec<_>>(), [12.0, 4.0, 0.0]);
+
+    assert_refused(scalar(0.0).try_jvp(&tangents, plain), &["no parameter"]);
+    named.insert("0", &dev.tensor([1.0f32]));
+    named.insert("3", &dev.tensor(1.0f32));
+    assert_refused(Gradients::from_named(&model, &named), &["extra: 3", "0 is f32 [1]"]);
+}
+
+#[test]
+fn several_models_train_together() {
+    let (mut a, mut b) = (scalar(2.0), scalar(3.0));
+    let mut both = (&mut a, &mut b);
+    let gradients = both.grad(|(a, b)| plain(a) * plain(b));
+    Sgd::new(1.0).step(&mut both, &gradients);
+    assert_eq!((plain(&a).item(), plain(&b).item()), (-1.0, 1.0));
+}
+
+#[test]
+fn layers_and_their_containers_take_a_borrowed_input() {
+    let dev = Cpu::default();
+    let (x, layer) = (dev.normal_of::<_, f32>((2, Const::<3>)), Linear::new(&dev, Const::<3>, Const::<3>));
+    let expected = &x + layer.forward(x.clone());
+    assert_eq!(&x + layer.forward(&x), expected);
+    assert_eq!(&x + (layer.clone(), None::<Relu>).forward(&x), expected);
+    assert_eq!(&x + vec![Box::new(layer.clone())].forward(&x), expected);
+    assert_eq!(&x + Some([layer]).forward(&x), expected);
+}
+
+#[test]
+fn a_hand_written_update_is_told_the_remedy() {
+    let mut w = Cpu::default().tensor(1.0f32).traced();
+    w -= w.square().backward().get(&w) * 0.1;
+    assert_refused(w.square().backward().try_get(&w), &["w = w.traced()", "Param"]);
+}
+
+#[test]
+fn a_setting_that_makes_no_sense_is_named() {
+    let (dev, x) = (Cpu::default(), Cpu::default().tensor([[8.0f32], [12.0]]));
+    for (momentum, eps, named) in [(-1.0, 1e-5, "momentum is -1"), (1.5, 1e-5, "momentum"), (0.1, -1.0, "eps is -1")] {
+        let mut norm = BatchNorm::new(&dev, 1);
+        (norm.momentum, norm.eps) = (momentum, eps);
+        assert_refused(norm.try_forward(&x), &[named]);
+        assert_eq!(norm.running_var.tensor().to_vec(), [1.0]);
+    }
+    assert_refused(x.try_layer_norm(1, -1.0), &["layer_norm", "eps is -1"]);
+    assert_refused(x.try_rms_norm(1, f64::NAN), &["rms_norm", "eps is NaN"]);
+    assert_refused(x.try_attention(&x, &x, &AttentionOptions::default().scale(f64::NAN)), &["scale is NaN"]);
+    assert_refused(LeakyRelu(f64::INFINITY).try_forward(&x), &["slope is inf"]);
+    assert_refused(Param::<_>::new(&dev, (2,), Init::Normal(-1.0)).try_tensor::<NoTape>(), &["deviation is -1"]);
+    assert_refused(Gradients::<Cpu>::default().try_scale(f64::NAN), &["factor is NaN"]);
+}

@@ -1,0 +1,94 @@
+//! Small additions to long-lived totals.
+use shapewise::nn::*;
+use shapewise::optim::{Adam, LossScaler, Sgd, Snapshot};
+use shapewise::prelude::*;
+
+fn one<E: Float>() -> (Param<Rank0, E>,) {
+    (Param::from(Cpu::default().tensor(1.0f32).to_dtype::<E>()),)
+}
+
+fn value<E: Float>((w,): &(Param<Rank0, E>,)) -> f64 {
+    w.tensor::<NoTape>().to_dtype::<f64>().item()
+}
+
+fn descend<E: Float>(w: &mut (Param<Rank0, E>,), optimizer: &mut impl Optimizer, steps: usize) {
+    for _ in 0..steps {
+        let gradients = w.grad(|(w,)| w.tensor::<NoTape>());
+        optimizer.step(w, &gradients);
+    }
+}
+
+#[test]
+fn small_steps_move_a_half_precision_weight() {
+    fn check<E: Float>(mut optimizer: impl Optimizer, steps: usize) {
+        let mut w = one::<E>();
+        descend(&mut w, &mut optimizer, steps);
+        assert_eq!(value(&w), 0.75, "{}", E::KIND);
+    }
+    check::<bf16>(Adam::new(1e-3), 250);
+    check::<bf16>(Sgd::new(1e-3), 250);
+    check::<f16>(Adam::new(1e-4), 2_500);
+    check::<f16>(Sgd::new(1e-4).momentum(1e-9), 2_500);
+}
+
+#[test]
+fn a_half_precision_run_resumes_exactly_and_obeys_a_set() {
+    let (dev, mut unbroken, mut adam) = (Cpu::default(), one::<bf16>(), Adam::new(1e-3));
+    descend(&mut unbroken, &mut adam, 1);
+    let (mut resumed, mut again) = (one::<bf16>(), Adam::new(1e-3));
+    Snapshot::of(&dev, &unbroken, &adam).unwrap().restore(&dev, &mut resumed, &mut again).unwrap();
+    for _ in 0..20 {
+        descend(&mut unbroken, &mut adam, 1);
+        descend(&mut resumed, &mut again, 1);
+        assert_eq!(value(&resumed), value(&unbroken));
+    }
+    resumed.0.set(&dev.tensor(bf16::from_f32(8.0))).unwrap();
+    descend(&mut resumed, &mut again, 1);
+    assert_eq!(value(&resumed), 8.0);
+}
+
+#[test]
+fn a_small_decay_shrinks_the_weights() {
+    let mean_after = |decay| {
+        let dev = Cpu::seeded(5);
+        let mut w = Param::from(dev.ones_of::<_, f32>((4096,)) * 1.5);
+        let mut adamw = Adam::adamw(1e-4).weight_decay(decay);
+        for _ in 0..1_000 {
+            let gradients = w.grad(|w| w.tensor::<NoTape>().dot(&dev.normal_of::<_, f32>((4096,))));
+            adamw.step(&mut w, &gradients);
+        }
+        w.tensor::<NoTape>().to_dtype::<f64>().mean().item()
+    };
+    let shrinkage = mean_after(0.0) - mean_after(2e-4);
+    assert!((shrinkage / 3e-5 - 1.0).abs() < 0.01, "{shrinkage}");
+}
+
+#[test]
+fn accumulated_gradients_lose_no_small_terms() {
+    fn total<E: Float>(passes: usize) -> f64 {
+        let (w, mut total) = (one::<E>(), Gradients::default());
+        let gradients = w.grad(|(w,)| w.tensor::<NoTape>().to_dtype::<f64>() * 0.1);
+        (0..passes).for_each(|_| total.accumulate(gradients.clone()));
+        w.0.gradient(&total).unwrap().to_dtype::<f64>().item()
+    }
+    assert_eq!((total::<bf16>(1_000), total::<f16>(1_000)), (100.0, 100.0));
+    assert!((total::<f32>(100_000) - 10_000.0).abs() < 0.01);
+}
+
+#[test]
+fn undoing_a_loss_scale_keeps_a_half_precision_gradient() {
+    let (mut w, mut scaler) = (one::<f16>(), LossScaler::default());
+    let gradients = w.grad(|(w,)| scaler.scale(&(w.tensor::<NoTape>().to_dtype::<f32>() * 2f64.powi(-30))));
+    assert!(scaler.step(&mut Sgd::new(2f64.powi(29)), &mut w, gradients));
+    assert_eq!(value(&w), 0.5);
+}
+
+#[test]
+fn a_half_precision_running_mean_reaches_its_target() {
+    let dev = Cpu::default();
+    let (mut norm, x) = (BatchNorm::<_, bf16>::typed(&dev, 1), dev.tensor([[8.0f32], [12.0]]).to_dtype::<bf16>());
+    norm.momentum = 0.01;
+    (0..1_000).for_each(|_| drop(norm.forward(&x)));
+    let statistics = [&norm.running_mean, &norm.running_var].map(|buffer| buffer.tensor().to_vec()[0].to_f32());
+    assert_eq!(statistics, [10.0, 8.0]);
+}
