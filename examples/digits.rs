@@ -48,9 +48,12 @@ fn train_and_guess<E: Float, D: Device>(dev: &D, train: &Digits<D>, test: &Digit
     for _ in 0..EPOCHS {
         let mut total = 0.0;
         for (images, labels) in Batches::shuffled((&images, &train.labels), BATCH) {
-            let loss = model.forward(images.with_tape::<Traced>()).to_dtype::<f32>().cross_entropy(&labels);
-            total += loss.item() * labels.len() as f32;
-            scaler.step(&mut sgd, &mut model, scaler.scale(&loss).backward());
+            let gradients = model.grad(|model| {
+                let loss = model.forward(&images).to_dtype::<f32>().cross_entropy(&labels);
+                total += loss.item() * labels.len() as f32;
+                scaler.scale(&loss)
+            });
+            scaler.step(&mut sgd, &mut model, gradients);
         }
         bar.set_message(format!("loss {:.4}", total / train.labels.len() as f32));
         bar.inc(1);

@@ -49,7 +49,7 @@ fn run(args: &Args) -> Result<()> {
     let bar = if group.rank() == 0 { common::progress(args.epochs) } else { ProgressBar::hidden() };
     for epoch in done..args.epochs {
         for (images, labels) in sgd.shards(Batches::shuffled((&train.images, &train.labels), BATCH)) {
-            let gradients = model.forward(images.with_tape::<Traced>()).cross_entropy(&labels).backward();
+            let gradients = model.grad(|model| model.forward(&images).cross_entropy(&labels));
             sgd.step(&mut model, &gradients);
         }
         if let Some(path) = &args.checkpoint {

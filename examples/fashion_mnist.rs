@@ -33,7 +33,7 @@ struct Args {
     device: target::Target,
 }
 
-type Images<E, D, T = NoTape> = Tensor<(usize, Const<1>, Const<28>, Const<28>), E, D, T>;
+type Images<E, D> = Tensor<(usize, Const<1>, Const<28>, Const<28>), E, D>;
 type Labels<D> = Tensor<(usize,), i64, D>;
 
 #[derive(Module)]
@@ -54,11 +54,11 @@ impl<D: Device> Network<D> {
         }
     }
 
-    fn logits<T: Tape>(&self, images: &Images<u8, D>) -> Tensor<(usize, Const<10>), f32, D, T> {
+    fn logits(&self, images: &Images<u8, D>) -> Tensor<(usize, Const<10>), f32, D> {
         // The mean and the standard deviation of the training set's pixels.
         let (mean, spread) = (72.9, 90.0);
         let shrink = (Relu, MaxPool2d::square(2));
-        let x = shrink.forward(self.conv1.forward(((images - mean) / spread).with_tape::<T>()));
+        let x = shrink.forward(self.conv1.forward((images - mean) / spread));
         let x = shrink.forward(self.conv2.forward(x));
         self.output.forward(self.hidden.forward(Flatten.forward(x)).relu())
     }
@@ -114,18 +114,14 @@ fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
         let (batches, mut total) = (Batches::shuffled((&images, &labels), 64), 0.0);
         let bar = common::progress(batches.len()).with_message(format!("epoch {epoch}"));
         for (images, labels) in bar.wrap_iter(batches) {
-            let loss = network.logits::<Traced>(&images).cross_entropy(&labels);
+            let (loss, gradients) = network.value_and_grad(|network| network.logits(&images).cross_entropy(&labels));
             total += f64::from(loss.item()) * labels.len() as f64;
-            let gradients = loss.backward();
-            // Without the graph, which holds the weights, the step works in place.
-            drop(loss);
             adam.step(&mut network, &gradients);
         }
         Snapshot::of(dev, &network, &adam)?.with_note("epochs", epoch).save(&args.checkpoint)?;
         println!("epoch {epoch}: loss {:.4}", total / labels.len() as f64);
     }
-    let right =
-        |(images, labels)| network.logits::<NoTape>(&images).argmax_axis::<1>().equal::<Labels<D>>(labels).sum().item();
+    let right = |(images, labels)| network.logits(&images).argmax_axis::<1>().equal::<Labels<D>>(labels).sum().item();
     let right: i64 = Batches::new((&test_images, &test_labels), 100).map(right).sum();
     println!("test accuracy: {:.3}", right as f64 / test_labels.len() as f64);
     Ok(())

@@ -58,6 +58,7 @@ fn memory_is_what_the_job_needs() {
     owned_operands_give_up_their_buffers(&dev);
     checkpoints_cut_the_peak(&dev);
     shuffled_batches_copy_a_strided_view_once(&dev);
+    a_loop_over_parts_has_one_whole_gradient(&dev);
 }
 
 fn a_growing_tensor_leaves_little_in_the_pool(dev: &Cpu) {
@@ -132,4 +133,14 @@ fn checkpoints_cut_the_peak(dev: &Cpu) {
 fn shuffled_batches_copy_a_strided_view_once(dev: &Cpu) {
     let samples = dev.ones_of::<_, f32>((1024, 512)).t();
     assert_eq!(large_allocations(|| shapewise::nn::Batches::shuffled(&samples, 16).count()), (1, 32));
+}
+
+fn a_loop_over_parts_has_one_whole_gradient(dev: &Cpu) {
+    let table = dev.ones_of::<_, f32>((200, LEN / 512)).traced();
+    let rows = (0..200).map(|row| table.select::<0>(row).sum());
+    let lookups = (0..200).map(|row| table.index_select::<0, _>(&dev.tensor([row as i64])).sum());
+    let loss = rows.chain(lookups).reduce(|a, b| a + b).unwrap();
+    let (allocations, gradient) = large_allocations(|| loss.backward().get(&table));
+    // It is widened once, when its shares become many, and rounded once.
+    assert_eq!((allocations, gradient.min().item(), gradient.max().item()), (3, 2.0, 2.0));
 }

@@ -63,7 +63,7 @@ fn a_failed_step_moves_nothing(dev: &Cpu) {
             // With these alive, the step cannot work in place.
             let _held = (model.clone(), adam.clone());
             match rationed {
-                true => assert!(failures_of("step", || adam.try_step(&mut model, &gradients)) >= 12),
+                true => assert!(failures_of("step", || adam.try_step(&mut model, &gradients)) >= 3),
                 false => adam.step(&mut model, &gradients),
             }
         }

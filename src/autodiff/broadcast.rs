@@ -1,6 +1,6 @@
 //! Broadcasting, and summing back. Each is the other's gradient.
 use super::{Backward, Call, Op, Spec, Value};
-use crate::device::{Array, Fold};
+use crate::device::{Array, ReduceOp};
 use crate::error::Result;
 use crate::shape::dims::Dims;
 
@@ -50,7 +50,7 @@ impl Op for SumTo {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(Some([call.operand(0).array.reduced_to(call.name, &self.to.dims, Fold::Sum, self.to.kind)?]))
+        Ok(Some([call.operand(0).array.reduced_to(call.name, &self.to.dims, ReduceOp::Sum, self.to.kind)?]))
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {

@@ -171,6 +171,20 @@ impl<'a, 'v> Call<'a, 'v> {
         Ok(arrays)
     }
 
+    /// Requires that this device has a kernel for `op`, and that it gives what the definition does.
+    #[cfg(test)]
+    #[track_caller]
+    pub(crate) fn assert_kernel_meets_definition<O: Op<N>, const N: usize>(mut self, op: O) {
+        let specs = op.sizes(&self).unwrap();
+        let defined = op.definition(&self).unwrap().expect("it has a definition");
+        for (kernel, defined) in
+            op.kernel(&mut self, &specs).unwrap().expect("it has a kernel").into_iter().zip(defined)
+        {
+            assert_eq!(Spec::of(&kernel), defined.spec(), "{op:?}");
+            assert!(!defined.differs_from(self.name, &kernel.into()).unwrap(), "{op:?}");
+        }
+    }
+
     /// The definition, or else the kernel on the host.
     #[inline(never)]
     fn without_kernel<O: Op<N>, const N: usize>(&self, op: &O, specs: &[Spec; N]) -> Result<[Array; N]> {

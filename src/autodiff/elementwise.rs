@@ -1,7 +1,7 @@
 //! A formula over values that broadcast. Every elementwise op is one, and so is a formula summed as it is computed.
 use super::elementwise_vjp::{mask, vjp};
 use super::{Arg, Backward, Call, Op, Saves, Spec, Value};
-use crate::device::{Array, Fold, MapKernel};
+use crate::device::{Array, MapKernel, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::SharedExpr;
@@ -148,7 +148,7 @@ impl Op for SumOf {
 
     fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let inputs: SmallVec<[_; 8]> = call.args.iter().map(Arg::source).collect();
-        Ok(Some([self.formula.kernel_over(&self.over).reduce(&inputs, &result.dims, result.kind, Fold::Sum)?]))
+        Ok(Some([self.formula.kernel_over(&self.over).reduce(&inputs, &result.dims, result.kind, ReduceOp::Sum)?]))
     }
 
     fn saves(&self, call: &Call) -> Saves {

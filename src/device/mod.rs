@@ -17,7 +17,7 @@ pub use cpu::{Cpu, CpuBuilder, SimdLevel};
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;
 pub(crate) use launch::{CompressedRows, Input, MapKernel};
-pub(crate) use primitives::{Fold, Source};
+pub(crate) use primitives::{ReduceOp, Source};
 
 use crate::sealed::Sealed;
 use rand::SeedableRng;

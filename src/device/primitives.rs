@@ -20,7 +20,7 @@ pub enum Source<'a> {
 
 /// How the values that fall on one element of an output are combined. Each propagates NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Fold {
+pub enum ReduceOp {
     Sum,
     Max,
     Min,
@@ -36,9 +36,9 @@ pub struct Map<'a> {
     pub(super) len: usize,
     /// Each that the program reads broadcasts to `dims`.
     pub(super) inputs: &'a [Source<'a>],
-    /// Each broadcasts to `dims`. One that is smaller is dense, and is reduced by `fold`.
+    /// Each broadcasts to `dims`. One that is smaller is dense, and is reduced by `reduce_op`.
     pub(super) outputs: &'a [Array],
-    pub(super) fold: Fold,
+    pub(super) reduce_op: ReduceOp,
 }
 
 /// A dense array seen as `[outer, len, inner]`, around one of its axes.
@@ -131,7 +131,7 @@ pub trait Primitives: Any + Debug + Send + Sync {
     unsafe fn softmax(&self, x: &Array, len: usize, log: bool, out: &Array) -> Result<()>;
 
     /// The first extreme, or first NaN, of each row of `len`. `x` is dense, of a compute type; `out` is dense `i64`.
-    unsafe fn position(&self, x: &Array, len: usize, extreme: Fold, out: &Array) -> Result<()>;
+    unsafe fn arg_extreme(&self, x: &Array, len: usize, extreme: ReduceOp, out: &Array) -> Result<()>;
 
     /// `out[o, i, j] = table[o, index, j]`. Both are dense, of one type.
     unsafe fn gather(&self, table: &Array, picks: &Picks, out: &Array) -> Result<()>;
@@ -150,7 +150,7 @@ pub trait ImagePrimitives {
     unsafe fn max_pool(&self, x: &Array, sliding: Sliding, maxima: &Array, places: &Array) -> Result<()>;
 
     /// Each element of `images` as the sum of its places in `patches`. There is no padding.
-    unsafe fn sum_patches(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()>;
+    unsafe fn col2im(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()>;
 }
 
 /// Convolution that never stores all of its patches.

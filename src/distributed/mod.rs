@@ -13,7 +13,7 @@
 //! let mut sgd = DataParallel::new(&group, &mut model, Sgd::new(0.1))?;
 //! for _ in 0..200 {
 //!     for (x, y) in sgd.shards(Batches::shuffled((&x, &y), 2)) {
-//!         let gradients = model.forward(x.with_tape::<Traced>()).mse(&y).backward();
+//!         let gradients = model.grad(|model| model.forward(&x).mse(&y));
 //!         sgd.step(&mut model, &gradients);
 //!     }
 //! }

@@ -10,11 +10,10 @@ impl<M: Module> Module for [M] {
     }
 }
 
-/// Each layer takes and gives a `Y`, and the input is a `Y` or a borrowed one.
-impl<X, Y: From<X>, M: Forward<X, Output = Y> + Forward<Y, Output = Y>> Forward<X> for [M] {
-    type Output = Y;
-    fn try_forward(&self, x: X) -> Result<Y> {
-        self.iter().try_fold(Y::from(x), |y, layer| <M as Forward<Y>>::try_forward(layer, y))
+impl<X, M: Forward<X, Output = X>> Forward<X> for [M] {
+    type Output = X;
+    fn try_forward(&self, x: X) -> Result<X> {
+        self.iter().try_fold(x, |x, layer| layer.try_forward(x))
     }
 }
 
@@ -26,9 +25,9 @@ macro_rules! lists {
             }
         }
 
-        impl<X, Y: From<X>, M: Forward<X, Output = Y> + Forward<Y, Output = Y>, $($generics)*> Forward<X> for $list {
-            type Output = Y;
-            fn try_forward(&self, x: X) -> Result<Y> {
+        impl<X, M: Forward<X, Output = X>, $($generics)*> Forward<X> for $list {
+            type Output = X;
+            fn try_forward(&self, x: X) -> Result<X> {
                 self.as_slice().try_forward(x)
             }
         }
@@ -46,9 +45,9 @@ impl<M: Module> Module for Option<M> {
 }
 
 /// `None` passes its input on.
-impl<X, Y: From<X>, M: Forward<X, Output = Y> + Forward<Y, Output = Y>> Forward<X> for Option<M> {
-    type Output = Y;
-    fn try_forward(&self, x: X) -> Result<Y> {
+impl<X, M: Forward<X, Output = X>> Forward<X> for Option<M> {
+    type Output = X;
+    fn try_forward(&self, x: X) -> Result<X> {
         self.as_slice().try_forward(x)
     }
 }

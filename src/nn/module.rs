@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A computation on an `X`. A tuple of layers, an array or a `Vec` runs them in order. The layers of this
-/// crate take `x` and `&x` alike.
+/// crate take `x` and `&x` alike, and so does a tuple that starts with one.
 #[diagnostic::on_unimplemented(
     message = "the layer `{Self}` cannot take `{X}`",
     note = "a layer takes a float tensor on its own device, whose size must be the one that the layer reads"

@@ -27,7 +27,7 @@ use std::marker::PhantomData;
 /// changes a clone of a buffer changes the original too, unless that has changed by itself since it was cloned.
 #[doc = example!(
     "let w = shapewise::nn::Param::from(dev.tensor([3.0f32]));"
-    "let gradients = w.tensor::<Traced>().square().sum().backward();"
+    "let gradients = w.grad(|w| w.tensor::<NoTape>().square().sum());"
     "assert_eq!(w.gradient(&gradients).unwrap().array(), [6.0]);"
 )]
 pub struct Param<S, E = f32, D = Cpu> {

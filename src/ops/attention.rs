@@ -1,7 +1,7 @@
 //! Scaled dot-product attention.
 use super::index::lower_mask;
 use super::{Arg, Call, Elementwise, Op, Spec, Value};
-use crate::device::{Cpu, Device, Fold};
+use crate::device::{Cpu, Device, ReduceOp};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::{Cond, expr};
@@ -121,7 +121,7 @@ impl Op for Attention {
         };
 
         let keys_axis = mask.rank().checked_sub(1).map(AxisSet::one).unwrap_or_default();
-        let sees = Value::from(mask.array.reduced(OP, keys_axis, Fold::Max, Kind::Bool)?);
+        let sees = Value::from(mask.array.reduced(OP, keys_axis, ReduceOp::Max, Kind::Bool)?);
         let masked = Masked { mask, sees, scale, wide };
         let mut mixed = if are_moderate([queries, keys, values])? {
             masked.weights(queries.matmul(OP, &keys.t(), wide)?)?.matmul(OP, values, wide)?

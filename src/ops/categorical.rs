@@ -1,7 +1,7 @@
 //! Drawing classes from logits.
 use super::reduction::Reduction;
 use super::{Call, Elementwise, Op, Spec, Value, apply};
-use crate::device::{Device, Fold};
+use crate::device::{Device, ReduceOp};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
@@ -30,7 +30,7 @@ impl Op for Categorical {
     /// With Gumbel noise added, each logit is the largest with just its softmax probability.
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
         let x = call.operand(0);
-        let max = x.array.reduced(OP, AxisSet::one(x.rank() - 1), Fold::Max, x.kind())?;
+        let max = x.array.reduced(OP, AxisSet::one(x.rank() - 1), ReduceOp::Max, x.kind())?;
         if let Some((row, odd)) = max.to_vec::<f64>(OP)?.into_iter().enumerate().find(|(_, max)| !max.is_finite()) {
             return Err(Error::argument(OP, format!("the largest logit of row {row} is {odd}; it must be finite")));
         }
@@ -38,7 +38,7 @@ impl Op for Categorical {
         // A draw of 0 would sink its logit to -inf, level with those that must never be picked.
         let noisy = expr!(|x, max, draw| x - max - (-draw.maximum(f64::MIN_POSITIVE).ln()).ln());
         let noisy = Elementwise::new(OP, noisy, Kind::F64).of([x, &max.into(), &draws.into()])?;
-        Ok(Some([noisy.array.arg_extreme(OP, Fold::Max)?.into()]))
+        Ok(Some([noisy.array.arg_extreme(OP, ReduceOp::Max)?.into()]))
     }
 }
 

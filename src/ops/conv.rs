@@ -171,3 +171,22 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         }
     }
 }
+
+#[test]
+fn each_kernel_of_a_convolution_meets_its_definition() {
+    use super::im2col::tests::{IMAGES, whole, windows};
+    for (sliding, groups) in windows([0, 0]).zip([1, 2, 4, 1]) {
+        let (patches, [height, width]) = (sliding.checked("test", &IMAGES).unwrap(), sliding.kernel);
+        let dims =
+            [IMAGES, [8, 4 / groups, height, width], [2, 8, patches[4], patches[5]]].map(|dims| Dims::from(&dims[..]));
+        for wanted in [Role::Images, Role::Filters, Role::Outputs] {
+            let [a, b] = wanted.others().map(|role| whole(&dims[role as usize]));
+            Call::new("test", &mut [(&a).into(), (&b).into()]).assert_kernel_meets_definition(Convolution {
+                wanted,
+                sliding,
+                groups,
+                dims,
+            });
+        }
+    }
+}

@@ -90,3 +90,32 @@ impl Op for Col2Im {
         pass.give(0, apply_in(pass.name, Im2Col { sliding: self.sliding }, [&gradient])?)
     }
 }
+
+/// Windows of every kind, for tests that hold a kernel to its definition.
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::prelude::*;
+
+    pub(in crate::ops) const IMAGES: [usize; 4] = [2, 4, 7, 8];
+
+    pub(in crate::ops) fn windows(padding: [usize; 2]) -> impl Iterator<Item = Sliding> {
+        let cases =
+            [([2, 2], [2, 2], [1, 1]), ([3, 3], [1, 1], [1, 1]), ([3, 2], [2, 3], [1, 1]), ([2, 3], [1, 2], [3, 2])];
+        cases.into_iter().map(move |(kernel, stride, dilation)| Sliding { kernel, stride, padding, dilation })
+    }
+
+    /// Small whole numbers, so that sums are exact in any order, and maxima tie.
+    pub(in crate::ops) fn whole(dims: &[usize]) -> Value {
+        (Cpu::seeded(dims.len() as u64).normal_of::<_, f32>(DynShape::new(dims)) * 2.0).round().value
+    }
+
+    #[test]
+    fn the_kernel_of_col2im_meets_its_definition() {
+        for sliding in windows([0, 0]) {
+            let patches = whole(&sliding.checked("test", &IMAGES).unwrap());
+            Call::new("test", &mut [(&patches).into()])
+                .assert_kernel_meets_definition(Col2Im { sliding, images: IMAGES[..].into() });
+        }
+    }
+}

@@ -2,7 +2,7 @@
 use super::im2col::im2col;
 use super::reduction::Reduction;
 use super::{Backward, Call, Op, Saves, Spec, Value, apply};
-use crate::device::{Array, Device, Fold, MapKernel, Source};
+use crate::device::{Array, Device, MapKernel, ReduceOp, Source};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
@@ -117,7 +117,7 @@ impl Op<2> for MaxPool {
     fn definition(&self, call: &Call) -> Result<Option<[Value; 2]>> {
         let (op, images) = (call.name, call.operand(0));
         let patches = im2col(op, images, self.sliding, f64::NEG_INFINITY)?.array;
-        let maxima = patches.reduced(op, kernel_axes(), Fold::Max, images.kind())?;
+        let maxima = patches.reduced(op, kernel_axes(), ReduceOp::Max, images.kind())?;
         let places = first_places(op, &patches, &maxima, self.sliding, images.dims())?;
         Ok(Some([Value::from(maxima).without(op, kernel_axes())?, Value::from(places).without(op, kernel_axes())?]))
     }
@@ -148,7 +148,7 @@ fn first_places(op: &'static str, patches: &Array, maxima: &Array, sliding: Slid
     let places = im2col(op, &places, sliding, f64::INFINITY)?.array.copied_as(op, compute)?;
     let program = &expr!(|x, max, place| (x.equal(max) | x.is_nan()).choose(place, f64::INFINITY)).program;
     let search = MapKernel { op, program, compute, dims: patches.dims() };
-    search.reduce(&[patches, maxima, &places].map(Source::Array), maxima.dims(), Kind::I64, Fold::Min)
+    search.reduce(&[patches, maxima, &places].map(Source::Array), maxima.dims(), Kind::I64, ReduceOp::Min)
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
@@ -172,5 +172,13 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         where [S: Images, E: Float] {
             avg_pool2d(&self.value, options)
         }
+    }
+}
+
+#[test]
+fn the_kernel_of_max_pool_meets_its_definition() {
+    use super::im2col::tests::{IMAGES, whole, windows};
+    for sliding in windows([0, 0]).chain(windows([1, 1])).filter(|sliding| sliding.dilation == [1, 1]) {
+        Call::new("test", &mut [(&whole(&IMAGES)).into()]).assert_kernel_meets_definition(MaxPool { sliding });
     }
 }

@@ -1,6 +1,6 @@
 //! Reductions. Half types accumulate in `f32` and round once.
 use super::{Call, Op, Reduction, Spec, Value, apply};
-use crate::device::{Device, Fold};
+use crate::device::{Device, ReduceOp};
 use crate::dtype::{Dtype, Float, Kind, Num};
 use crate::error::Result;
 use crate::shape::dims::{AxisSet, Dims};
@@ -84,14 +84,14 @@ impl Op for Reduce {
             Reducer::Sum => over.sum(self.keep)?,
             Reducer::Mean => over.mean()?,
             Reducer::Prod => over.prod()?,
-            Reducer::Max => over.require_elements().and_then(|()| over.extreme(Fold::Max))?,
-            Reducer::Min => over.require_elements().and_then(|()| over.extreme(Fold::Min))?,
+            Reducer::Max => over.require_elements().and_then(|()| over.extreme(ReduceOp::Max))?,
+            Reducer::Min => over.require_elements().and_then(|()| over.extreme(ReduceOp::Min))?,
             Reducer::Var { ddof } => over.var(ddof)?,
             Reducer::Std { ddof } => over.std(ddof)?,
             Reducer::Norm => over.norm()?,
             Reducer::LogSumExp => over.logsumexp()?,
-            Reducer::Any => over.extreme(Fold::Max)?,
-            Reducer::All => over.extreme(Fold::Min)?,
+            Reducer::Any => over.extreme(ReduceOp::Max)?,
+            Reducer::All => over.extreme(ReduceOp::Min)?,
         };
         let dims = self.dims(x);
         Ok(Some([if *kept.dims() == dims { kept } else { kept.reshape(op, &dims)? }]))

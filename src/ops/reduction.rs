@@ -1,6 +1,6 @@
 //! The steps that reductions, losses and normalizations are defined by. Those on squares are in `spread.rs`.
 use super::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
-use crate::device::{Array, Fold};
+use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
@@ -89,8 +89,8 @@ impl Reduction<'_> {
         }
     }
 
-    pub(super) fn extreme(self, fold: Fold) -> Result<Value> {
-        apply_in(self.op, Extreme { fold, axes: self.axes }, [self.x])
+    pub(super) fn extreme(self, reduce_op: ReduceOp) -> Result<Value> {
+        apply_in(self.op, Extreme { reduce_op, axes: self.axes }, [self.x])
     }
 
     /// A tree of plain products, so that derivatives of every order are exact where factors are 0.
@@ -116,7 +116,7 @@ impl Reduction<'_> {
 
     pub(super) fn logsumexp(self) -> Result<Value> {
         let Self { op, x, axes } = self;
-        let (wide, max) = (x.kind().compute(), Reduction { x: &x.detached(), ..self }.extreme(Fold::Max)?);
+        let (wide, max) = (x.kind().compute(), Reduction { x: &x.detached(), ..self }.extreme(ReduceOp::Max)?);
         // The 1 that the largest element adds stays out of the sum, where it would swamp the others.
         let term = expr!(|x, max| {
             let power = (x - max).exp();
@@ -127,7 +127,7 @@ impl Reduction<'_> {
         let ties = ties.summed(&[(&x.detached()).into(), (&max).into()], axes)?;
         // Where the largest element is infinite it is the result, and has all of the gradient.
         let limit =
-            if x.is_traced() && !max.is_known_within(op, FINITE)? { self.extreme(Fold::Max)? } else { max.clone() };
+            if x.is_traced() && !max.is_known_within(op, FINITE)? { self.extreme(ReduceOp::Max)? } else { max.clone() };
         let formula =
             expr!(|rest, ties, max, limit| max.is_finite().choose((rest + (ties - 1.0)).ln_1p() + max, limit));
         Elementwise::new(op, formula, x.kind()).of([&rest, &ties, &max, &limit])
@@ -137,13 +137,13 @@ impl Reduction<'_> {
 /// The largest or smallest element over `axes`, which stay with size 1.
 #[derive(Debug)]
 struct Extreme {
-    fold: Fold,
+    reduce_op: ReduceOp,
     axes: AxisSet,
 }
 
 impl Op for Extreme {
     fn name(&self) -> &'static str {
-        if self.fold == Fold::Max { "max" } else { "min" }
+        if self.reduce_op == ReduceOp::Max { "max" } else { "min" }
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
@@ -153,7 +153,7 @@ impl Op for Extreme {
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let x = &call.operand(0).array;
-        Ok(Some([x.reduced(call.name, self.axes, self.fold, x.kind())?]))
+        Ok(Some([x.reduced(call.name, self.axes, self.reduce_op, x.kind())?]))
     }
 
     fn saves(&self, _: &Call) -> Saves {

@@ -1,7 +1,7 @@
 //! Ops that walk along one axis: running sums, argmax and argmin.
 use super::reduction::Reduction;
 use super::{Backward, Call, Op, Spec, Value, apply};
-use crate::device::{Array, Device, Fold};
+use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num};
 use crate::error::Result;
 use crate::shape::dims::{self, AxisSet, Dims};
@@ -41,14 +41,14 @@ fn cumsum(x: &Value, axis: isize) -> Result<Value> {
 /// Argmax or argmin, counted in row-major order over `axes`.
 #[derive(Debug)]
 pub(super) struct ArgExtreme {
-    pub(super) fold: Fold,
+    pub(super) reduce_op: ReduceOp,
     pub(super) axes: AxisSet,
     pub(super) keep: bool,
 }
 
 impl Op for ArgExtreme {
     fn name(&self) -> &'static str {
-        if self.fold == Fold::Max { "argmax" } else { "argmin" }
+        if self.reduce_op == ReduceOp::Max { "argmax" } else { "argmin" }
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
@@ -62,14 +62,14 @@ impl Op for ArgExtreme {
         let (op, x, axes) = (call.name, call.operand(0).detached(), self.axes);
         let order: Dims = (0..x.rank()).filter(|&axis| !axes.contains(axis)).chain(axes.iter()).collect();
         let rows = x.permuted(&order).reshape(op, &[result.dims.elements(), x.dims().elements_along(axes)])?;
-        Ok(Some([Value::from(rows.array.arg_extreme(op, self.fold)?).reshape(op, &result.dims)?.array]))
+        Ok(Some([Value::from(rows.array.arg_extreme(op, self.reduce_op)?).reshape(op, &result.dims)?.array]))
     }
 }
 
 /// Along one axis, or over all.
-fn arg_extreme(x: &Value, op: &'static str, fold: Fold, axis: Option<isize>, keep: bool) -> Result<Value> {
+fn arg_extreme(x: &Value, op: &'static str, reduce_op: ReduceOp, axis: Option<isize>, keep: bool) -> Result<Value> {
     let axes = AxisSet::of(op, x.dims(), axis.as_ref().map(std::slice::from_ref))?;
-    apply(ArgExtreme { fold, axes, keep }, [x])
+    apply(ArgExtreme { reduce_op, axes, keep }, [x])
 }
 
 macro_rules! arg_extremes {
@@ -81,31 +81,31 @@ macro_rules! arg_extremes {
             #[doc = concat!("The row-major position of the first ", $word, " element, or of the first NaN. An empty axis is an error.")]
             #[doc = arg_extremes!(@example $all, "().item()", $whole)]
             fn $all | $try_all(&self) -> Tensor<Rank0, i64, D> where [E: Num] {
-                arg_extreme(&self.value, stringify!($all), Fold::$extreme, None, false)
+                arg_extreme(&self.value, stringify!($all), ReduceOp::$extreme, None, false)
             }
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axis `A`, which is removed.")]
             #[doc = arg_extremes!(@example $axis, "::<1>().array()", $by_row)]
             fn $axis | $try_axis[const A: isize](&self) -> Tensor<S::Removed, i64, D> where [S: Axis<A>, E: Num] {
-                arg_extreme(&self.value, stringify!($all), Fold::$extreme, Some(A), false)
+                arg_extreme(&self.value, stringify!($all), ReduceOp::$extreme, Some(A), false)
             }
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axis `A`, which stays with size 1.")]
             #[doc = arg_extremes!(@example $keep, "::<1>().to_vec()", $by_row)]
             fn $keep | $try_keep[const A: isize](&self) -> Tensor<S::Kept, i64, D> where [S: Axis<A>, E: Num] {
-                arg_extreme(&self.value, stringify!($all), Fold::$extreme, Some(A), true)
+                arg_extreme(&self.value, stringify!($all), ReduceOp::$extreme, Some(A), true)
             }
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along an axis chosen at run time, which is removed.")]
             #[doc = arg_extremes!(@example $along, "(-1).to_vec()", $by_row)]
             fn $along | $try_along(&self, axis: isize) -> Tensor<DynShape, i64, D> where [E: Num] {
-                arg_extreme(&self.value, stringify!($all), Fold::$extreme, Some(axis), false)
+                arg_extreme(&self.value, stringify!($all), ReduceOp::$extreme, Some(axis), false)
             }
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along an axis chosen at run time, which stays with size 1.")]
             #[doc = arg_extremes!(@example $along_keep, "(-1).dims()", "[2, 1]")]
             fn $along_keep | $try_along_keep(&self, axis: isize) -> Tensor<DynShape, i64, D> where [E: Num] {
-                arg_extreme(&self.value, stringify!($all), Fold::$extreme, Some(axis), true)
+                arg_extreme(&self.value, stringify!($all), ReduceOp::$extreme, Some(axis), true)
             }
         }
     };

@@ -3,7 +3,7 @@
 //! Squares leave a type's range long before a spread does, and their derivatives sooner still. So where the squares
 //! are far from 1, the elements are first multiplied by a power of two, which is exact.
 use super::{Arg, Elementwise, Reduction, Value};
-use crate::device::Fold;
+use crate::device::ReduceOp;
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::kernel::{SharedExpr, UnaryOp, Var, expr};
@@ -50,7 +50,7 @@ impl Reduction<'_> {
         }
 
         let constant = Reduction { x: &x.detached(), ..self };
-        let (min, max) = (constant.extreme(Fold::Min)?, constant.extreme(Fold::Max)?);
+        let (min, max) = (constant.extreme(ReduceOp::Min)?, constant.extreme(ReduceOp::Max)?);
         // The element nearest to 0, if all are on one side of it. Subtracting it loses no digits.
         let nearest = expr!(|min, max| min.greater(0).choose(min, max.less(0).choose(max, 0)));
         let shift = match center {

@@ -9,7 +9,7 @@ use super::reshape::Reshape;
 use super::view::{Flip, Permute};
 use super::window::{Pad, TakeSlice};
 use super::{Arg, Call, Elementwise, Value, apply, apply_in, linalg, softmax};
-use crate::device::{Array, Backend, Fold};
+use crate::device::{Array, Backend, ReduceOp};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
@@ -25,7 +25,7 @@ impl Value {
         }
         let unequal = expr!(|a, b| (a.not_equal(b) & !(a.is_nan() & b.is_nan())).0);
         let unequal = Elementwise::mask(op, unequal, Kind::F64).of([self, other])?.array;
-        Ok(unequal.reduced(op, (0..self.rank()).collect(), Fold::Max, Kind::Bool)?.to_vec(op)?[0])
+        Ok(unequal.reduced(op, (0..self.rank()).collect(), ReduceOp::Max, Kind::Bool)?.to_vec(op)?[0])
     }
 
     /// The same elements in row-major order under other sizes.

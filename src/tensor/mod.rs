@@ -225,10 +225,3 @@ impl<S: Shape, E: Dtype, D: Device> Tensor<S, E, D> {
         Tensor::new(self.value.clone())
     }
 }
-
-/// A clone, which shares the elements.
-impl<S, E, D, T> From<&Self> for Tensor<S, E, D, T> {
-    fn from(tensor: &Self) -> Self {
-        tensor.clone()
-    }
-}

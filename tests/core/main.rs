@@ -6,6 +6,7 @@ mod extremes;
 mod files;
 mod foreign_files;
 mod fusion;
+mod graphs;
 mod indexing;
 mod numbers;
 mod pitfalls;

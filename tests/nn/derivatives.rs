@@ -158,14 +158,13 @@ fn several_models_train_together() {
 }
 
 #[test]
-fn layers_and_their_containers_take_a_borrowed_input() {
+fn layers_and_tuples_of_them_take_a_borrowed_input() {
     let dev = Cpu::default();
     let (x, layer) = (dev.normal_of::<_, f32>((2, Const::<3>)), Linear::new(&dev, Const::<3>, Const::<3>));
     let expected = &x + layer.forward(x.clone());
     assert_eq!(&x + layer.forward(&x), expected);
     assert_eq!(&x + (layer.clone(), None::<Relu>).forward(&x), expected);
-    assert_eq!(&x + vec![Box::new(layer.clone())].forward(&x), expected);
-    assert_eq!(&x + Some([layer]).forward(&x), expected);
+    assert_eq!(&x + Box::new(layer).forward(&x), expected);
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub fn setup<D: Device>(dev: &D, workload: &str) -> Option<Case> {
 /// Steps on one batch whose labels keep changing, so that the model never fits it and its gradients stay typical.
 fn training<S: Shape, D: Device, M>(dev: &D, mut model: M, shape: S) -> Case
 where
-    M: Module + Forward<Tensor<S, f32, D, Traced>, Output = Tensor<(usize, Const<10>), f32, D, Traced>> + 'static,
+    M: Module + Forward<Tensor<S, f32, D>, Output = Tensor<(usize, Const<10>), f32, D>> + 'static,
 {
     let centered =
         |dims: &[usize], salt| dev.tensor_from_vec(numbers(dims.iter().product(), salt), DynShape::new(dims)) - 1.0;
@@ -41,18 +41,21 @@ where
         weights.insert(&name, &(centered(drawn.any(&name).unwrap().dims(), salt) * 0.125));
     }
     model.load_state(&weights).unwrap();
-    let x = centered(&shape.to_dyn(), 0).with_shape::<S>().with_tape::<Traced>();
+    let x = centered(&shape.to_dyn(), 0).with_shape::<S>();
     let rows = x.dims()[0];
     let classes = |salt| numbers(rows, salt).iter().map(|&number| (number * 1000.0) as i64 % 10).collect();
     let labels: Vec<_> = (0..64).map(|salt| dev.tensor_from_vec(classes(salt), (rows,))).collect();
     let (mut adam, mut steps) = (Adam::new(1e-3), 0);
     let mut step = move || {
-        let logits = model.forward(x.clone());
-        let gradients = logits.cross_entropy(&labels[steps % labels.len()]).backward();
-        let logits = std::convert::identity(logits).detach();
+        let mut logits = None;
+        let gradients = model.grad(|model| {
+            let output = model.forward(x.clone());
+            logits = Some(output.detach());
+            output.cross_entropy(&labels[steps % labels.len()])
+        });
         adam.step(&mut model, &gradients);
         steps += 1;
-        logits
+        logits.expect("the closure has run")
     };
     // The logits that are compared have been through one step.
     step();

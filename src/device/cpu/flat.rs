@@ -7,7 +7,7 @@ use super::reduce::{Sum, reduce_slice};
 use super::tile::{Block, Extent, LANES, Shared, Tile, fill_block};
 use super::{Kernels, team};
 use crate::device::primitives::Map;
-use crate::device::{Array, Fold, Source};
+use crate::device::{Array, ReduceOp, Source};
 use crate::dtype::cast::Cast;
 use crate::dtype::{Kind, Number, with_kind};
 use std::mem::MaybeUninit;
@@ -154,9 +154,11 @@ unsafe fn copy_or_sum(cpu: &Kernels, map: &Map, values: Tile) -> bool {
         match out.len() {
             _ if len >= team::GRAIN || !out.is_dense() || to.address == values.address => return false,
             own if own == len => copy(cpu.level, values, to, Extent::row(len)),
-            1 if map.fold == Fold::Sum && values.col == 1 && len <= 4 * LANES => with_compute!(out.kind(), C => {
-                to.at::<C>(0, 0).write(reduce_slice::<C, Sum>(std::slice::from_raw_parts(values.at(0, 0), len)));
-            }),
+            1 if map.reduce_op == ReduceOp::Sum && values.col == 1 && len <= 4 * LANES => {
+                with_compute!(out.kind(), C => {
+                    to.at::<C>(0, 0).write(reduce_slice::<C, Sum>(std::slice::from_raw_parts(values.at(0, 0), len)));
+                })
+            }
             _ => return false,
         }
     }

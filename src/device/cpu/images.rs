@@ -17,9 +17,9 @@ impl ImagePrimitives for Kernels {
         Ok(())
     }
 
-    unsafe fn sum_patches(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()> {
+    unsafe fn col2im(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
-        unsafe { sum_patches(self, patches, sliding, images) };
+        unsafe { col2im(self, patches, sliding, images) };
         Ok(())
     }
 }
@@ -93,8 +93,8 @@ fn later_if_larger<C: Arith>(earlier: (C, usize), later: (C, usize)) -> (C, usiz
 }
 
 /// # Safety
-/// That of [`ImagePrimitives::sum_patches`].
-unsafe fn sum_patches(cpu: &Kernels, patches: &Array, sliding: Sliding, images: &Array) {
+/// That of [`ImagePrimitives::col2im`].
+unsafe fn col2im(cpu: &Kernels, patches: &Array, sliding: Sliding, images: &Array) {
     let (image, places) = (last_two(images), last_two(patches));
     let (per_image, per_plane) = (image[0] * image[1], sliding.kernel[0] * sliding.kernel[1] * places[0] * places[1]);
     team::split(cpu.threads(), images.len() / per_image, 2 * per_plane + per_image, |planes| {

@@ -24,7 +24,7 @@ mod tiled;
 pub use level::SimdLevel;
 
 use super::primitives::{Around, Convolutions, ImagePrimitives, Map, Picks, Primitives};
-use super::{Array, Backend, CompressedRows, Device, Fold};
+use super::{Array, Backend, CompressedRows, Device, ReduceOp};
 use crate::error::{Error, Result, or_panic};
 use crate::sealed::Sealed;
 use bytemuck::TransparentWrapper;
@@ -271,9 +271,9 @@ impl Primitives for Kernels {
         Ok(())
     }
 
-    unsafe fn position(&self, x: &Array, len: usize, extreme: Fold, out: &Array) -> Result<()> {
+    unsafe fn arg_extreme(&self, x: &Array, len: usize, extreme: ReduceOp, out: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
-        unsafe { rows::position(self, x, len, extreme, out) };
+        unsafe { rows::arg_extreme(self, x, len, extreme, out) };
         Ok(())
     }
 

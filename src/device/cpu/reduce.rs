@@ -4,7 +4,7 @@ use super::arith::{Arith, with_compute};
 use super::convert::transfer;
 use super::memory::Scratch;
 use super::tile::{Extent, Tile};
-use crate::device::{Array, Fold};
+use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;
 use fearless_simd::{Level, dispatch};
@@ -93,18 +93,24 @@ pub(super) struct Totals {
 impl Totals {
     /// # Safety
     /// `out` is dense and ours to write. `terms` values fall on each of its elements.
-    pub(super) unsafe fn new(out: &Array, compute: Kind, fold: Fold, parts: usize, terms: usize) -> Result<Self> {
+    pub(super) unsafe fn new(
+        out: &Array,
+        compute: Kind,
+        reduce_op: ReduceOp,
+        parts: usize,
+        terms: usize,
+    ) -> Result<Self> {
         let len = out.len();
-        let lost_at = (fold == Fold::Sum && compute.is_float() && terms > 16).then_some(parts * len);
+        let lost_at = (reduce_op == ReduceOp::Sum && compute.is_float() && terms > 16).then_some(parts * len);
         let elements = parts * len + lost_at.unwrap_or(0);
         let in_place = elements == len && out.kind() == compute;
         let room = if in_place { None } else { Some(Scratch::new(elements.saturating_mul(compute.size()))?) };
         let address = room.as_ref().map_or(out.address(), Scratch::address);
         let absorb = with_compute!(compute, C => {
-            let (identity, absorb): (C, unsafe fn(_, _, _, _, _, _)) = match fold {
-                Fold::Sum => (Sum::identity(), absorb::<C, Sum>),
-                Fold::Max => (Max::identity(), absorb::<C, Max>),
-                Fold::Min => (Min::identity(), absorb::<C, Min>),
+            let (identity, absorb): (C, unsafe fn(_, _, _, _, _, _)) = match reduce_op {
+                ReduceOp::Sum => (Sum::identity(), absorb::<C, Sum>),
+                ReduceOp::Max => (Max::identity(), absorb::<C, Max>),
+                ReduceOp::Min => (Min::identity(), absorb::<C, Min>),
             };
             // SAFETY: the room, or else the output, has this many elements of the compute type.
             (0..elements).for_each(|i| unsafe { address.cast::<C>().add(i).write(identity) });

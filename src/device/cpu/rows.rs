@@ -5,7 +5,7 @@ use super::reduce::{Max, Min, reduce_slice};
 use super::tile::LANES;
 use super::{Kernels, team};
 use crate::device::primitives::Around;
-use crate::device::{Array, Fold};
+use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use fearless_simd::{Select, Simd, SimdBase, SimdMask, dispatch};
 use std::mem::MaybeUninit;
@@ -124,8 +124,8 @@ fn softmax_limit<C: Real>(x: &[C], log: bool, out: &mut [MaybeUninit<C>]) {
 }
 
 /// # Safety
-/// That of [`Primitives::position`](crate::device::primitives::Primitives::position).
-pub(super) unsafe fn position(cpu: &Kernels, x: &Array, len: usize, extreme: Fold, out: &Array) {
+/// That of [`Primitives::arg_extreme`](crate::device::primitives::Primitives::arg_extreme).
+pub(super) unsafe fn arg_extreme(cpu: &Kernels, x: &Array, len: usize, extreme: ReduceOp, out: &Array) {
     team::split(cpu.threads(), out.len(), 2 * (len + LANES), |rows| {
         with_compute!(x.kind(), C => dispatch!(cpu.level, _simd => for row in rows {
             // SAFETY: `x` has this row and `out` an `i64` for it, which no other task writes.
@@ -135,8 +135,8 @@ pub(super) unsafe fn position(cpu: &Kernels, x: &Array, len: usize, extreme: Fol
 }
 
 #[inline(always)]
-fn first_extreme<C: Arith>(values: &[C], extreme: Fold) -> usize {
-    let best = if extreme == Fold::Max { reduce_slice::<C, Max>(values) } else { reduce_slice::<C, Min>(values) };
+fn first_extreme<C: Arith>(values: &[C], extreme: ReduceOp) -> usize {
+    let best = if extreme == ReduceOp::Max { reduce_slice::<C, Max>(values) } else { reduce_slice::<C, Min>(values) };
     let is_best = |value: &C| (*value == best) | value.is_nan();
     // Whole blocks are passed over without a branch per element.
     let blocks = values.as_chunks::<LANES>().0.iter();

@@ -84,7 +84,7 @@ pub(super) unsafe fn run(cpu: &Kernels, map: &Map) -> Result<()> {
     let mut totals = SmallVec::<[Option<Totals>; 2]>::new();
     for (array, out) in map.outputs.iter().zip(outputs.iter_mut()) {
         // SAFETY: a reduced output is dense and ours to write.
-        let new = || unsafe { Totals::new(array, compute, map.fold, plan.parts, len / array.len()) };
+        let new = || unsafe { Totals::new(array, compute, map.reduce_op, plan.parts, len / array.len()) };
         totals.push((array.len() < len).then(new).transpose()?);
         if let Some(Some(totals)) = totals.last() {
             (out.address, out.kind) = (totals.address(), compute);

@@ -34,7 +34,7 @@ impl ImagePrimitives for Kernels {
         unsafe { self.slide(x, sliding, maxima, Some(places)) }
     }
 
-    unsafe fn sum_patches(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()> {
+    unsafe fn col2im(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
         unsafe { self.slide(patches, sliding, images, None) }
     }

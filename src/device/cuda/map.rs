@@ -4,7 +4,7 @@ use super::gpu::{Args, Gpu, Grid, is_wide, words};
 use super::plan::Plan;
 use super::source::{Kernel, THREADS, WARP};
 use crate::device::primitives::Map;
-use crate::device::{Array, Fold};
+use crate::device::{Array, ReduceOp};
 use crate::error::Result;
 use crate::shape::dims::Dims;
 use smallvec::{SmallVec, smallvec};
@@ -39,14 +39,21 @@ pub(super) unsafe fn run(gpu: &Gpu, map: &Map) -> Result<()> {
         unsafe { gpu.launch(gpu.load(Kernel::Map(formula), is_wide(len, &arrays))?[0], grid, &args)? };
     }
     // SAFETY: a smaller output is dense, and ours to write.
-    reduced
-        .iter()
-        .try_for_each(|&i| unsafe { reduce(gpu, Bound::new(map, &[i]), map.dims, map.fold, &map.outputs[i], true) })
+    reduced.iter().try_for_each(|&i| unsafe {
+        reduce(gpu, Bound::new(map, &[i]), map.dims, map.reduce_op, &map.outputs[i], true)
+    })
 }
 
 /// # Safety
 /// The arrays of `bound` and the dense `out` broadcast to `dims`, and `out` is ours to write.
-unsafe fn reduce(gpu: &Gpu, bound: Bound, dims: &Dims, fold: Fold, out: &Array, may_split: bool) -> Result<()> {
+unsafe fn reduce(
+    gpu: &Gpu,
+    bound: Bound,
+    dims: &Dims,
+    reduce_op: ReduceOp,
+    out: &Array,
+    may_split: bool,
+) -> Result<()> {
     let Bound { formula, arrays, numbers } = bound;
     let arrays: SmallVec<[&Array; 8]> = arrays.iter().copied().chain([out]).collect();
     let (compute, plan, mut args) = (formula.compute, Plan::new(dims, &arrays, formula.lanes(true)), Args::new());
@@ -62,19 +69,19 @@ unsafe fn reduce(gpu: &Gpu, bound: Bound, dims: &Dims, fold: Fold, out: &Array, 
     args.extend(words![lanes_reduce, if lanes_reduce { depth } else { width }, address, out.len()]);
     check_size(gpu, &args)?;
 
-    let function = gpu.load(Kernel::Reduce(formula, fold), is_wide(dims.elements(), &arrays))?[0];
+    let function = gpu.load(Kernel::Reduce(formula, reduce_op), is_wide(dims.elements(), &arrays))?[0];
     // SAFETY: `args` is a `ReduceArgs`, whose walks stay within each array, and `partial` has a row per grid row.
     unsafe { gpu.launch(function, Grid { rows: parts, ..gpu.blocks(blocks, width * depth) }, &args)? };
 
     let formula = Formula::identity(compute, out.kind());
     let Some(partial) = &partial else {
         // Loaded all the same, so that a larger size later compiles nothing.
-        return gpu.load(Kernel::Reduce(formula, fold), false).map(drop);
+        return gpu.load(Kernel::Reduce(formula, reduce_op), false).map(drop);
     };
     let flat = out.view(out.layout().reshaped(&Dims::filled(1, out.len())).expect("it is dense"));
     let bound = Bound { formula, arrays: smallvec![partial], numbers: smallvec![] };
     // SAFETY: `flat` is `out` as one row of `partial`.
-    unsafe { reduce(gpu, bound, partial.dims(), fold, &flat, false) }
+    unsafe { reduce(gpu, bound, partial.dims(), reduce_op, &flat, false) }
 }
 
 /// The threads of a block along the kept positions, and along the reduced ones. Where the lanes lie, a warp's worth

@@ -15,7 +15,7 @@ mod source;
 mod transfer;
 
 use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives};
-use super::{Array, Backend, CompressedRows, Device, Fold, Generator};
+use super::{Array, Backend, CompressedRows, Device, Generator, ReduceOp};
 use crate::error::Result;
 use crate::sealed::Sealed;
 use bytemuck::TransparentWrapper;
@@ -189,9 +189,9 @@ impl Primitives for Kernels {
         unsafe { rows::softmax(self.0, x, len, log, out) }
     }
 
-    unsafe fn position(&self, x: &Array, len: usize, extreme: Fold, out: &Array) -> Result<()> {
+    unsafe fn arg_extreme(&self, x: &Array, len: usize, extreme: ReduceOp, out: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
-        unsafe { rows::position(self.0, x, len, extreme, out) }
+        unsafe { rows::arg_extreme(self.0, x, len, extreme, out) }
     }
 
     unsafe fn gather(&self, table: &Array, picks: &Picks, out: &Array) -> Result<()> {

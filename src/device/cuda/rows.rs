@@ -2,7 +2,7 @@
 use super::gpu::{Gpu, Grid, is_wide, words};
 use super::source::{Kernel, THREADS, WARP};
 use crate::device::primitives::Around;
-use crate::device::{Array, Fold};
+use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::shape::dims::Dims;
@@ -22,12 +22,12 @@ pub(super) unsafe fn softmax(gpu: &Gpu, x: &Array, len: usize, log: bool, out: &
 }
 
 /// # Safety
-/// That of [`Primitives::position`](crate::device::primitives::Primitives::position).
-pub(super) unsafe fn position(gpu: &Gpu, x: &Array, len: usize, extreme: Fold, out: &Array) -> Result<()> {
+/// That of [`Primitives::arg_extreme`](crate::device::primitives::Primitives::arg_extreme).
+pub(super) unsafe fn arg_extreme(gpu: &Gpu, x: &Array, len: usize, extreme: ReduceOp, out: &Array) -> Result<()> {
     let (rows, function) = (out.len(), gpu.load(Kernel::Position(x.kind()), is_wide(x.len(), &[]))?[0]);
     let pass = |among: u64, count: usize, out: &Array| {
         let args =
-            words![gpu.address(x)?, among, gpu.address(out)?, rows, len, count, team(count), extreme == Fold::Max];
+            words![gpu.address(x)?, among, gpu.address(out)?, rows, len, count, team(count), extreme == ReduceOp::Max];
         // SAFETY: `args` is a `PositionArgs`. `out` has a column for each row of the grid, of which there are so few
         // that each finds a position within its row of `x`.
         unsafe { gpu.launch(function, Grid { rows: out.len() / rows, ..gpu.grid(rows * team(count)) }, &args) }

@@ -1,6 +1,6 @@
 //! Every kind of kernel, and the CUDA source of each.
 use super::formula::Formula;
-use crate::device::Fold;
+use crate::device::ReduceOp;
 use crate::dtype::Kind;
 use std::ffi::CStr;
 
@@ -12,7 +12,7 @@ pub(super) const WARP: usize = 32;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kernel {
     Map(Formula),
-    Reduce(Formula, Fold),
+    Reduce(Formula, ReduceOp),
     Softmax(Kind),
     Position(Kind),
     Cumsum(Kind),
@@ -42,7 +42,7 @@ impl Kernel {
             Self::Sort => &[c"sort"],
             Self::Matmul(_) => &[c"matmul"],
             Self::Sparse(_) => &[c"sparse"],
-            Self::Images(_) => &[c"max_pool", c"sum_patches"],
+            Self::Images(_) => &[c"max_pool", c"col2im"],
             Self::Uniform(_) => &[c"uniform"],
         }
     }
@@ -57,8 +57,8 @@ impl Kernel {
         };
         let body = match self {
             Self::Map(formula) => evaluation(formula, false) + &formula.writing() + files!("map"),
-            Self::Reduce(formula, fold) => format!(
-                "{}{}typedef {:?} Out;\ntemplate <class T> using Reducer = {fold:?}<T>;\n{}",
+            Self::Reduce(formula, reduce_op) => format!(
+                "{}{}typedef {:?} Out;\ntemplate <class T> using Reducer = {reduce_op:?}<T>;\n{}",
                 evaluation(formula, true),
                 files!("totals"),
                 formula.first_output(),

@@ -1,6 +1,6 @@
 //! Filling arrays, and copying or adding one into a part of another.
 use super::MapKernel;
-use crate::device::{Array, Backend, Fold, Generator, Source};
+use crate::device::{Array, Backend, Generator, ReduceOp, Source};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::expr;
@@ -16,7 +16,7 @@ impl Array {
         let compute = if let Source::Array(array) = source { array.kind() } else { self.kind() };
         let copy = MapKernel { op, program: &expr!(|x| x).program, compute, dims: self.dims() };
         // SAFETY: the output has the full size, and the caller vouches for the rest.
-        unsafe { copy.write(self.backend(), &[source], self.len(), std::slice::from_ref(self), Fold::Sum) }
+        unsafe { copy.write(self.backend(), &[source], self.len(), std::slice::from_ref(self), ReduceOp::Sum) }
     }
 
     fn filled_from(op: &'static str, backend: &Backend, dims: &Dims, kind: Kind, source: Source) -> Result<Self> {
@@ -90,7 +90,7 @@ impl Array {
         let inputs = [Source::Array(&window), Source::Array(part)];
         // SAFETY: nobody else holds this memory, so `part` does not. The addresses of the window are distinct, and
         // it is exactly the first input.
-        unsafe { add.write(self.backend(), &inputs, window.len(), std::slice::from_ref(&window), Fold::Sum) }
+        unsafe { add.write(self.backend(), &inputs, window.len(), std::slice::from_ref(&window), ReduceOp::Sum) }
     }
 
     /// Writes `part` from `start` along `axis`, if it fits there and nobody else holds this array. Returns whether

@@ -30,7 +30,7 @@ impl Array {
         let patches = self.dense_as(op, self.kind().compute())?;
         let out = Self::uninit(op, self.backend(), images, patches.kind())?;
         // SAFETY: the patches are dense, of a compute type, and those of the new `out`.
-        unsafe { kernels.sum_patches(&patches, sliding, &out)? };
+        unsafe { kernels.col2im(&patches, sliding, &out)? };
         out.dense_as(op, self.kind()).map(Some)
     }
 

@@ -1,7 +1,7 @@
 //! Reading and adding at indexed positions. Every index is checked first.
 use super::{around, launch};
 use crate::device::primitives::Picks;
-use crate::device::{Array, Fold};
+use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::shape::dims::Dims;
@@ -41,11 +41,12 @@ impl Array {
 
     /// An element that is not in `0..len`, if this integer array has one.
     pub(crate) fn find_outside(&self, op: &'static str, len: usize) -> Result<Option<i64>> {
-        let extreme = |fold| self.reduced(op, (0..self.dims().len()).collect(), fold, Kind::I64)?.to_vec::<i64>(op);
+        let extreme =
+            |reduce_op| self.reduced(op, (0..self.dims().len()).collect(), reduce_op, Kind::I64)?.to_vec::<i64>(op);
         if self.is_empty() {
             return Ok(None);
         }
-        let ends = [extreme(Fold::Min)?[0], extreme(Fold::Max)?[0]];
+        let ends = [extreme(ReduceOp::Min)?[0], extreme(ReduceOp::Max)?[0]];
         Ok(ends.into_iter().find(|&end| !usize::try_from(end).is_ok_and(|end| end < len)))
     }
 }

@@ -1,6 +1,6 @@
 //! Running an elementwise program, with or without a reduction of its outputs.
 use crate::device::primitives::Map;
-use crate::device::{Array, Backend, Fold, Source};
+use crate::device::{Array, Backend, ReduceOp, Source};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::{Program, expr};
@@ -53,16 +53,16 @@ impl MapKernel<'_> {
         };
         // SAFETY: `out` is dense. It is new, or else this call borrows its only holder exclusively, so that the one
         // input which may share its memory is the same view.
-        unsafe { self.write(backend, inputs, out.len(), std::slice::from_ref(&out), Fold::Sum)? };
+        unsafe { self.write(backend, inputs, out.len(), std::slice::from_ref(&out), ReduceOp::Sum)? };
         Ok(out)
     }
 
-    /// The program's one output, reduced by `fold` to `dims`.
-    pub(crate) fn reduce(&self, inputs: &[Source], dims: &Dims, kind: Kind, fold: Fold) -> Result<Array> {
+    /// The program's one output, reduced by `reduce_op` to `dims`.
+    pub(crate) fn reduce(&self, inputs: &[Source], dims: &Dims, kind: Kind, reduce_op: ReduceOp) -> Result<Array> {
         let (backend, len) = (backend_of(inputs), dims::count(self.op, self.dims)?);
-        let out = self.reduced_output(backend, inputs, len, dims, kind, fold)?;
+        let out = self.reduced_output(backend, inputs, len, dims, kind, reduce_op)?;
         // SAFETY: `out` is new and dense, and broadcasts to `self.dims`.
-        unsafe { self.write(backend, inputs, len, std::slice::from_ref(&out), fold)? };
+        unsafe { self.write(backend, inputs, len, std::slice::from_ref(&out), reduce_op)? };
         Ok(out)
     }
 
@@ -77,10 +77,10 @@ impl MapKernel<'_> {
         let (backend, len) = (backend_of(inputs), dims::count(self.op, self.dims)?);
         let mut arrays = SmallVec::<[Array; 4]>::new();
         for (dims, kind) in outputs {
-            arrays.push(self.reduced_output(backend, inputs, len, dims, kind, Fold::Sum)?);
+            arrays.push(self.reduced_output(backend, inputs, len, dims, kind, ReduceOp::Sum)?);
         }
         // SAFETY: the outputs are new and dense, and broadcast to `self.dims`.
-        unsafe { self.write(backend, inputs, len, &arrays, Fold::Sum)? };
+        unsafe { self.write(backend, inputs, len, &arrays, ReduceOp::Sum)? };
         arrays.drain(..).try_for_each(take)
     }
 
@@ -93,7 +93,7 @@ impl MapKernel<'_> {
         }
     }
 
-    /// The output of a reduction over `len` positions. With none, it already holds the identity of `fold`.
+    /// The output of a reduction over `len` positions. With none, it already holds the identity of `reduce_op`.
     #[inline(always)]
     fn reduced_output(
         &self,
@@ -102,15 +102,15 @@ impl MapKernel<'_> {
         len: usize,
         dims: &Dims,
         kind: Kind,
-        fold: Fold,
+        reduce_op: ReduceOp,
     ) -> Result<Array> {
         let out = if len > 0 {
             self.new_output(backend, inputs, dims, kind)?
         } else {
-            let identity = Number::Float(match fold {
-                Fold::Sum => 0.0,
-                Fold::Max => f64::NEG_INFINITY,
-                Fold::Min => f64::INFINITY,
+            let identity = Number::Float(match reduce_op {
+                ReduceOp::Sum => 0.0,
+                ReduceOp::Max => f64::NEG_INFINITY,
+                ReduceOp::Min => f64::INFINITY,
             });
             Array::full(self.op, backend, dims, kind.compute(), identity)?.dense_as(self.op, kind)?
         };
@@ -128,7 +128,7 @@ impl MapKernel<'_> {
         inputs: &[Source],
         len: usize,
         outputs: &[Array],
-        fold: Fold,
+        reduce_op: ReduceOp,
     ) -> Result<()> {
         let Self { op, program, compute, dims } = *self;
         if let Some(op) = program.missing {
@@ -145,7 +145,7 @@ impl MapKernel<'_> {
             return Ok(());
         }
         // SAFETY: the inputs are checked above, and the caller vouches for the outputs.
-        unsafe { kernels.map(&Map { program, compute, dims, len, inputs, outputs, fold }) }
+        unsafe { kernels.map(&Map { program, compute, dims, len, inputs, outputs, reduce_op }) }
     }
 }
 
@@ -190,13 +190,13 @@ impl<'a> Sources<'a> {
 
 impl Array {
     /// Reduces `axes` to size 1.
-    pub(crate) fn reduced(&self, op: &'static str, axes: AxisSet, fold: Fold, kind: Kind) -> Result<Self> {
-        self.reduced_to(op, &self.dims().reduced(axes), fold, kind)
+    pub(crate) fn reduced(&self, op: &'static str, axes: AxisSet, reduce_op: ReduceOp, kind: Kind) -> Result<Self> {
+        self.reduced_to(op, &self.dims().reduced(axes), reduce_op, kind)
     }
 
     /// Reduces to `dims`, which broadcasts to this array's sizes.
-    pub(crate) fn reduced_to(&self, op: &'static str, dims: &Dims, fold: Fold, kind: Kind) -> Result<Self> {
+    pub(crate) fn reduced_to(&self, op: &'static str, dims: &Dims, reduce_op: ReduceOp, kind: Kind) -> Result<Self> {
         let copy = MapKernel { op, program: &expr!(|x| x).program, compute: kind.compute(), dims: self.dims() };
-        copy.reduce(&[Source::Array(self)], dims, kind, fold)
+        copy.reduce(&[Source::Array(self)], dims, kind, reduce_op)
     }
 }

@@ -1,6 +1,6 @@
 //! Kernels that walk along one axis: running sums, softmax and argmax.
 use super::{around, launch};
-use crate::device::{Array, Fold};
+use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;
 
@@ -22,11 +22,11 @@ impl Array {
     }
 
     /// The argmax or argmin along the last axis, which is not empty and is removed.
-    pub(crate) fn arg_extreme(&self, op: &'static str, extreme: Fold) -> Result<Self> {
+    pub(crate) fn arg_extreme(&self, op: &'static str, extreme: ReduceOp) -> Result<Self> {
         let x = self.dense_as(op, self.kind().compute())?;
         let (&len, rows) = x.dims().split_last().expect("there is a last axis");
-        assert!(len > 0 && extreme != Fold::Sum);
+        assert!(len > 0 && extreme != ReduceOp::Sum);
         // SAFETY: `x` is dense rows of `len` in a compute type, and the new `out` has an `i64` per row.
-        launch(op, [&x], &rows.into(), Kind::I64, |kernels, out| unsafe { kernels.position(&x, len, extreme, out) })
+        launch(op, [&x], &rows.into(), Kind::I64, |kernels, out| unsafe { kernels.arg_extreme(&x, len, extreme, out) })
     }
 }

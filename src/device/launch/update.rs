@@ -1,7 +1,7 @@
 //! A program whose outputs replace its first inputs, as an optimizer's step does.
 use super::MapKernel;
 use super::map::backend_of;
-use crate::device::{Array, Fold, Source};
+use crate::device::{Array, ReduceOp, Source};
 use crate::error::Result;
 use smallvec::SmallVec;
 
@@ -46,7 +46,7 @@ impl Update<'_> {
                 targets.iter().map(|target| Source::Array(target)).chain(others.iter().copied()).collect();
             // SAFETY: each output is dense. It is new, or else it is a target whose only holder has been borrowed
             // exclusively since `prepare_update`, and which the program reads no later than it writes it.
-            unsafe { kernel.write(backend_of(&inputs), &inputs, outputs[0].len(), &outputs, Fold::Sum)? };
+            unsafe { kernel.write(backend_of(&inputs), &inputs, outputs[0].len(), &outputs, ReduceOp::Sum)? };
         }
         targets.into_iter().zip(outputs).for_each(|(target, new)| *target = new);
         Ok(())

@@ -43,7 +43,7 @@ INLINE Index place_of(const Side& side, Index at, Index tap) {
     return at >= reach && place * stride == at - reach ? place : Index(side.places);
 }
 
-KERNEL sum_patches(ARGS(ImagesArgs)) {
+KERNEL col2im(ARGS(ImagesArgs)) {
     const Index height = Index(args.down.size), width = Index(args.across.size);
     const Index rows = Index(args.down.places), cols = Index(args.across.places);
     const Index tall = Index(args.down.kernel), wide = Index(args.across.kernel);

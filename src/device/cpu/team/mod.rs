@@ -1,10 +1,12 @@
 //! Worker threads. The caller works too, and takes over the share of a worker that is asleep or descheduled, so it
 //! waits only for tasks that have begun.
+mod handoff;
+
+use handoff::{Handoff, Share};
 use smallvec::SmallVec;
 use std::any::Any;
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Mutex, PoisonError};
 use std::thread::{self, Thread};
@@ -17,12 +19,9 @@ const PATIENCE: Duration = Duration::from_micros(200);
 
 /// Holding this lock makes a caller the one that the workers serve.
 static WORKERS: Mutex<Vec<Thread>> = Mutex::new(Vec::new());
-/// Valid while `STATE` is open or has workers inside.
-static JOB: AtomicPtr<Job<'static>> = AtomicPtr::new(std::ptr::null_mut());
-/// From the top: the job's serial number, its number of seats, the `OPEN` bit, and the number of workers inside.
-static STATE: AtomicU64 = AtomicU64::new(0);
-const OPEN: u64 = 1 << 15;
-const INSIDE: u64 = OPEN - 1;
+// SAFETY: the state is 0.
+static HANDOFF: Handoff<Job<'static>> =
+    unsafe { Handoff::new(AtomicU64::new(0), AtomicPtr::new(std::ptr::null_mut())) };
 
 struct Job<'a> {
     worker: &'a (dyn Fn(&mut Tasks) + Sync),
@@ -30,21 +29,8 @@ struct Job<'a> {
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-/// A range of tasks, `start << 32 | end`. A thread gets the same share from op to op, and so finds it in its cache.
-#[repr(align(128))]
-struct Share(AtomicU64);
-
-impl Share {
-    fn take(&self, from_start: bool) -> Option<usize> {
-        let shrink = |range: u64| {
-            (range >> 32 < range & 0xffff_ffff).then(|| if from_start { range + (1 << 32) } else { range - 1 })
-        };
-        let range = self.0.fetch_update(Relaxed, Relaxed, shrink).ok()?;
-        Some(if from_start { range >> 32 } else { (range & 0xffff_ffff) - 1 } as usize)
-    }
-}
-
-/// The tasks that one thread wins: its own share from the start, then the others' from their ends.
+/// The tasks that one thread wins: its own share from the start, then the others' from their ends. A thread gets
+/// the same share from op to op, and so finds it in its cache.
 pub(super) struct Tasks<'a> {
     shares: &'a [Share],
     seat: usize,
@@ -76,24 +62,23 @@ pub(super) fn share(threads: usize, tasks: usize, worker: &(dyn Fn(&mut Tasks) +
     assert!(u32::try_from(tasks).is_ok());
     // If another caller has the workers, the cores are busy anyway.
     let mut workers = if threads.min(tasks) > 1 { WORKERS.try_lock().ok() } else { None };
-    let seats = workers.as_mut().map_or(1, |workers| hire(workers, threads.min(tasks) - 1) + 1);
+    let seats =
+        workers.as_mut().map_or(1, |workers| hire(workers, threads.min(tasks).min(Handoff::<Job>::MAX_SEATS) - 1) + 1);
     let shares: SmallVec<[Share; 4]> = (0..seats)
         .map(|seat| part(tasks, seats, seat))
-        .map(|range| Share(AtomicU64::new((range.start as u64) << 32 | range.end as u64)))
+        .map(|range| Share::new(range.start as u32..range.end as u32))
         .collect();
     let Some(workers) = workers else { return worker(&mut Tasks { shares: &shares, seat: 0, emptied: 0 }) };
 
     let job = Job { worker, shares: &shares, panic: Mutex::new(None) };
-    JOB.store((&raw const job).cast_mut().cast(), Relaxed);
-    let serial = (STATE.load(Relaxed) >> 32) + 1;
-    STATE.store(serial << 32 | (seats as u64) << 16 | OPEN, Release);
-    workers[..seats - 1].iter().for_each(Thread::unpark);
-    job.join(0);
-    STATE.fetch_and(!OPEN, Relaxed);
+    let own_part = || {
+        workers[..seats - 1].iter().for_each(Thread::unpark);
+        job.join(0);
+    };
     let mut spins = 0;
-    while STATE.load(Acquire) & INSIDE != 0 {
-        pause(&mut spins);
-    }
+    // SAFETY: `job` outlives the call, and the lock on `WORKERS` keeps other callers out. `seats` was capped above.
+    // `join` catches every panic, and `unpark` and `pause` have none.
+    unsafe { HANDOFF.offer((&raw const job).cast(), seats, own_part, || pause(&mut spins)) };
     drop(workers);
     if let Some(payload) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
         panic::resume_unwind(payload);
@@ -148,14 +133,8 @@ fn hire(workers: &mut Vec<Thread>, wanted: usize) -> usize {
 fn serve(seat: usize) {
     let (mut served, mut idle_since, mut spins) = (0, Instant::now(), 0);
     loop {
-        let state = STATE.load(Relaxed);
-        if state & OPEN != 0 && state >> 32 != served && (seat as u64) < (state >> 16 & 0xffff) {
-            if STATE.compare_exchange_weak(state, state + 1, Acquire, Relaxed).is_ok() {
-                // SAFETY: we entered while the job was open, and its caller keeps it until all who entered have left.
-                unsafe { &*JOB.load(Relaxed) }.join(seat);
-                STATE.fetch_sub(1, Release);
-                (served, idle_since, spins) = (state >> 32, Instant::now(), 0);
-            }
+        if let Some(round) = HANDOFF.serve(seat, served, |job| job.join(seat)) {
+            (served, idle_since, spins) = (round, Instant::now(), 0);
         } else if spins < SPINS_BEFORE_YIELD || idle_since.elapsed() < PATIENCE {
             pause(&mut spins);
         } else {
@@ -186,7 +165,7 @@ fn a_panic_in_any_task_reaches_the_caller_and_leaves_the_team_working() {
         assert_eq!(payload.downcast_ref::<usize>(), Some(&failing));
 
         let runs = [const { AtomicU64::new(0) }; 8];
-        share(3, 8, &|tasks| tasks.for_each(|task| _ = runs[task].fetch_add(1, Relaxed)));
+        share(3, 8, &|tasks| tasks.for_each(|task| _ = runs[task].fetch_add(1, std::sync::atomic::Ordering::Relaxed)));
         assert_eq!(runs.map(AtomicU64::into_inner), [1; 8]);
     }
     assert!(!WORKERS.is_poisoned());
