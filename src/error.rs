@@ -47,6 +47,10 @@ pub enum Error {
     #[error("{op}: axes {axes:?} do not fit shape {shape:?}; {rule}")]
     InvalidAxes { op: &'static str, axes: Vec<isize>, shape: Vec<usize>, rule: &'static str },
 
+    /// The pattern of `einsum`, `rearrange`, `reduce` or `repeat` is malformed.
+    #[error("{op}: {reason}")]
+    InvalidPattern { op: &'static str, reason: String },
+
     /// An index is negative or past the end of its axis.
     #[error("{op}: index {index} is out of range for axis {axis} of shape {shape:?}")]
     IndexOutOfRange { op: &'static str, index: i128, axis: usize, shape: Vec<usize> },

@@ -44,12 +44,14 @@ pub mod prelude {
     pub use crate::nn::{Derivatives, Forward, Module, ToDevice};
     pub use crate::ops::{TryAdd, TryDiv, TryMul, TrySub, add, div, fuse, mul, pow, sub, try_fuse, try_pow};
     pub use crate::ops::{checkpoint, custom_gradient, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
+    pub use crate::ops::{hessian_typed, jacobian_typed};
     pub use crate::optim::Optimizer;
-    pub use crate::shape::{Axis, Broadcast, Const, ConstShape, Dim, DynShape, MatMul, One, Shape};
+    pub use crate::shape::{At, Axis, Broadcast, Const, ConstShape, Dim, DynShape, Keep, MatMul, One, Shape};
     pub use crate::shape::{Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6};
+    pub use crate::shape::{Window, Window1, Window2, Window3};
     pub use crate::tape::{Merge, NoTape, Tape, Traced};
     pub use crate::tensor::{Create, Gradients, Tensor};
-    pub use crate::{Cpu, Device, Error, dims};
+    pub use crate::{Cpu, Device, Error, dims, einsum, rearrange};
 }
 
 /// Runs the examples in the manual.

@@ -1,4 +1,5 @@
-//! `#[derive(Module)]` and `#[derive(ToDevice)]`. Use them through `shapewise::nn`.
+//! The procedural macros of shapewise. Use them through that crate.
+mod einsum;
 mod size_table;
 mod to_device;
 
@@ -27,6 +28,22 @@ pub fn derive_to_device(input: proc_macro::TokenStream) -> proc_macro::TokenStre
 #[proc_macro]
 pub fn size_table(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     parse_macro_input!(input as size_table::Table).expand()
+}
+
+/// What `shapewise::einsum!` and its kin expand to.
+#[doc(hidden)]
+#[proc_macro]
+pub fn expand_pattern(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    parse_macro_input!(input as einsum::Call).expand().unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// The source of the parser of patterns, so that the macros and the run-time forms read them alike.
+#[doc(hidden)]
+#[proc_macro]
+pub fn pattern_module(_: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    // A macro cannot expand to the inner docs of a module.
+    let items: Vec<_> = einsum::PARSER.lines().filter(|line| !line.starts_with("//!")).collect();
+    items.join("\n").parse().expect("it is a module of this crate")
 }
 
 fn expand(input: DeriveInput) -> syn::Result<TokenStream> {

@@ -48,7 +48,7 @@ impl Table {
 fn both_ways(size: &usize) -> String {
     let (high, middle, low) = (size / BASE / BASE, size / BASE % BASE, size % BASE);
     format!(
-        "impl InTable for Const<{size}> {{ type Digits = (D{high}, D{middle}, D{low}); }}
-         impl Entry<D{high}, D{low}> for D{middle} {{ type Size = Const<{size}>; }}"
+        "#[diagnostic::do_not_recommend] impl InTable for Const<{size}> {{ type Digits = (D{high}, D{middle}, D{low}); }}
+         #[diagnostic::do_not_recommend] impl Entry<D{high}, D{low}> for D{middle} {{ type Size = Const<{size}>; }}"
     )
 }

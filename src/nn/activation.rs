@@ -3,9 +3,10 @@ use super::{Forward, Module, ToDevice};
 use crate::device::Device;
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result};
-use crate::shape::{Axis, Shape};
+use crate::shape::{At, Axis, Flat, Flattened, HasAxes, Shape};
 use crate::tape::Tape;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, example};
+use std::ops::RangeFrom;
 
 macro_rules! activations {
     ($($Layer:ident $name:ident $(($($field:tt)*))?: $Bound:path, |$this:pat_param, $x:ident| $body:expr;)*) => {$(
@@ -35,7 +36,7 @@ activations! {
     LogSoftmax log_softmax: Axis<-1>, |_, x| x.try_log_softmax::<-1>();
 }
 
-/// Keeps the first axis, and makes one of all the others.
+/// Keeps the first axis, and makes one of all the others, whose size is `usize`. [`FlattenFrom`] computes it.
 #[derive(Clone, Copy, Debug, Module, ToDevice)]
 pub struct Flatten;
 
@@ -45,5 +46,26 @@ impl<S: Axis<0>, E: Dtype, D: Device, T: Tape> Forward<Tensor<S, E, D, T>> for F
         let dims = x.dims();
         crate::shape::dims::axis("Flatten", dims, 0)?;
         x.value.reshape("Flatten", &[dims[0], dims[1..].iter().product()]).map(Tensor::new)
+    }
+}
+
+/// Makes one axis of axis `A` and all that follow: [`Tensor::flatten_over`] as a layer.
+#[doc = example!(
+    "let images = dev.zeros::<Rank4<8, 16, 7, 7>, f32>();"
+    "let _: Tensor<Rank2<8, 784>> = shapewise::nn::FlattenFrom::<1>.forward(&images);"
+)]
+#[derive(Clone, Copy, Debug, Default, Module, ToDevice)]
+pub struct FlattenFrom<const A: isize>;
+
+/// How [`HasAxes`] finds the axes from `A` on. An impl cannot leave that to inference.
+type Onward<const A: isize> = crate::shape::Several<At<A>>;
+
+impl<const A: isize, S, E: Dtype, D: Device, T: Tape> Forward<Tensor<S, E, D, T>> for FlattenFrom<A>
+where
+    S: HasAxes<RangeFrom<At<A>>, Onward<A>, Picked: Flat>,
+{
+    type Output = Tensor<Flattened<S, RangeFrom<At<A>>, Onward<A>>, E, D, T>;
+    fn try_forward(&self, x: Tensor<S, E, D, T>) -> Result<Self::Output> {
+        x.try_flatten_over(At::<A>..)
     }
 }

@@ -122,6 +122,7 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<W: Dim, E: Float, D: Device, S, F: Float, T: Tape> Forward<Tensor<S, F, D, T>> for MultiHeadAttention<W, E, D>
 where
     S: Matrices<Cols: SameDim<W>>,

@@ -119,6 +119,7 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<C: Dim, E: Float, D: Device, S, F: Float, T: Tape> Forward<Tensor<S, F, D, T>> for BatchNorm<C, E, D>
 where
     S: Axis<1, Dim: SameDim<C>>,

@@ -3,10 +3,11 @@ use crate::device::Device;
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
 use crate::ops::Value;
-use crate::shape::{Axis, dims};
+use crate::shape::{Axis, Dim, Named, Shape, dims};
 use crate::tape::Tape;
 use crate::tensor::{Create, Tensor, example};
 use std::cell::Cell;
+use std::marker::PhantomData;
 use std::ops::Range;
 
 const OP: &str = "Batches";
@@ -17,10 +18,14 @@ pub trait Samples: sealed::Sealed {
     type Device: Device;
     /// Some of the samples of each.
     type Batch;
+    /// The same, with `B` as the type of the first size.
+    type BatchOf<B: Dim>;
     #[doc(hidden)]
     fn values(&self) -> Vec<&Value>;
     #[doc(hidden)]
     fn batch(&self, pick: &dyn Fn(&Value) -> Result<Value>) -> Result<Self::Batch>;
+    #[doc(hidden)]
+    fn batch_of<B: Dim>(&self, pick: &dyn Fn(&Value) -> Result<Value>) -> Result<Self::BatchOf<B>>;
 }
 
 mod sealed {
@@ -32,11 +37,15 @@ impl<S, E, D, T> sealed::Sealed for &Tensor<S, E, D, T> {}
 impl<S: Axis<0>, E: Dtype, D: Device, T: Tape> Samples for &Tensor<S, E, D, T> {
     type Device = D;
     type Batch = Tensor<S::Resized<usize>, E, D, T>;
+    type BatchOf<B: Dim> = Tensor<S::Resized<B>, E, D, T>;
     fn values(&self) -> Vec<&Value> {
         vec![&self.value]
     }
     fn batch(&self, pick: &dyn Fn(&Value) -> Result<Value>) -> Result<Self::Batch> {
-        pick(&self.value).map(Tensor::new)
+        self.batch_of::<usize>(pick)
+    }
+    fn batch_of<B: Dim>(&self, pick: &dyn Fn(&Value) -> Result<Value>) -> Result<Self::BatchOf<B>> {
+        pick(&self.value)?.having_sizes(OP, <S::Resized<B>>::SIZES).map(Tensor::new)
     }
 }
 
@@ -47,11 +56,15 @@ macro_rules! tuples {
         impl<A: Samples, $($X: Samples<Device = A::Device>),+> Samples for (A, $($X),+) {
             type Device = A::Device;
             type Batch = (A::Batch, $($X::Batch),+);
+            type BatchOf<Size: Dim> = (A::BatchOf<Size>, $($X::BatchOf<Size>),+);
             fn values(&self) -> Vec<&Value> {
                 [self.0.values(), $(self.$at.values()),+].concat()
             }
             fn batch(&self, pick: &dyn Fn(&Value) -> Result<Value>) -> Result<Self::Batch> {
                 Ok((self.0.batch(pick)?, $(self.$at.batch(pick)?),+))
+            }
+            fn batch_of<Size: Dim>(&self, pick: &dyn Fn(&Value) -> Result<Value>) -> Result<Self::BatchOf<Size>> {
+                Ok((self.0.batch_of::<Size>(pick)?, $(self.$at.batch_of::<Size>(pick)?),+))
             }
         }
     )*};
@@ -60,6 +73,26 @@ tuples! {
     B 1;
     B 1 C 2;
     B 1 C 2 D 3;
+}
+
+/// Samples whose batches have the name `N` on their first axis. [`Batches::named`] makes them.
+pub struct NamedSamples<X, N>(X, PhantomData<N>);
+
+impl<X, N> sealed::Sealed for NamedSamples<X, N> {}
+
+impl<X: Samples, N: Dim> Samples for NamedSamples<X, N> {
+    type Device = X::Device;
+    type Batch = X::BatchOf<N>;
+    type BatchOf<B: Dim> = X::BatchOf<B>;
+    fn values(&self) -> Vec<&Value> {
+        self.0.values()
+    }
+    fn batch(&self, pick: &dyn Fn(&Value) -> Result<Value>) -> Result<Self::Batch> {
+        self.0.batch_of::<N>(pick)
+    }
+    fn batch_of<B: Dim>(&self, pick: &dyn Fn(&Value) -> Result<Value>) -> Result<Self::BatchOf<B>> {
+        self.0.batch_of::<B>(pick)
+    }
 }
 
 /// One pass over samples, a batch at a time. The last batch may be short.
@@ -125,6 +158,18 @@ impl<X: Samples> Batches<X> {
         let dense = |all: &Value| all.contiguous(OP);
         let tables = batches.samples.values().into_iter().map(dense).collect::<Result<_>>()?;
         Ok(Self { shuffle: Some(Shuffle { order: order.value, tables }), ..batches })
+    }
+
+    /// The same batches, with a run-time name from [`dims!`](crate::dims) in place of `usize` on their first axis.
+    #[doc = example!(
+        "dims!(Batch);"
+        "let x = dev.zeros::<Rank2<5, 3>, f32>();"
+        "let last = shapewise::nn::Batches::new(&x, 2).named(Batch).last().unwrap();"
+        "assert_eq!(last.shape(), (Batch(1), Const::<3>));"
+    )]
+    pub fn named<N: Named>(self, _name: impl Fn(usize) -> N) -> Batches<NamedSamples<X, N>> {
+        let Self { samples, shuffle, size, rest } = self;
+        Batches { samples: NamedSamples(samples, PhantomData), shuffle, size, rest }
     }
 
     /// `next`, with an error in place of the panic.

@@ -1,12 +1,19 @@
 //! Every layer takes `&x` as well as `x`. A blanket impl would clash with those that users write for their own layers.
 use super::{AvgPool2d, BatchNorm, Conv2d, Dropout, Embedding, Flatten, Forward, Gelu, GeluTanh, LayerNorm, LeakyRelu};
 use super::{Linear, LogSoftmax, MaxPool2d, MultiHeadAttention, Relu, RmsNorm, Sigmoid, Silu, Softmax, Softplus, Tanh};
+use super::{AvgPool, Conv, ConvTranspose, FlattenFrom, MaxPool};
+use crate::shape::Filters;
 use crate::error::Result;
 use crate::tensor::Tensor;
 
 macro_rules! take_borrowed {
-    ($($Layer:ident $(<$($Parameter:ident),*>)?),* $(,)?) => {$(
-        impl<$($($Parameter,)*)? S, F, On, T> Forward<&Tensor<S, F, On, T>> for $Layer $(<$($Parameter),*>)?
+    ($([$($generics:tt)*] $($layer:ty),+;)*) => {
+        $(take_borrowed!(@each [$($generics)*] $($layer),+);)*
+    };
+    (@each $generics:tt $($layer:ty),+) => { $(take_borrowed!(@one $generics $layer);)+ };
+    (@one [$($generics:tt)*] $layer:ty) => {
+        #[diagnostic::do_not_recommend]
+        impl<S, F, On, T, $($generics)*> Forward<&Tensor<S, F, On, T>> for $layer
         where
             Self: Forward<Tensor<S, F, On, T>>,
         {
@@ -15,12 +22,16 @@ macro_rules! take_borrowed {
                 self.try_forward(x.clone())
             }
         }
-    )*};
+    };
 }
 
 take_borrowed! {
-    Linear<I, O, E, D>, Conv2d<I, O, E, D>, Embedding<N, W, E, D>, MultiHeadAttention<W, E, D>,
-    BatchNorm<C, E, D>, LayerNorm<W, E, D>, RmsNorm<W, E, D>,
-    MaxPool2d, AvgPool2d, Dropout, Flatten,
-    Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh, Softplus, Softmax, LogSoftmax,
+    [I, O, E, D] Linear<I, O, E, D>, Conv2d<I, O, E, D>, Embedding<I, O, E, D>;
+    [I, O, W: Filters<I, O>, E, D] Conv<I, O, W, E, D>;
+    [I, O, W: Filters<O, I>, E, D] ConvTranspose<I, O, W, E, D>;
+    [W, E, D] MultiHeadAttention<W, E, D>, BatchNorm<W, E, D>, LayerNorm<W, E, D>, RmsNorm<W, E, D>;
+    [W] MaxPool<W>, AvgPool<W>;
+    [const A: isize] FlattenFrom<A>;
+    [] MaxPool2d, AvgPool2d, Dropout, Flatten;
+    [] Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh, Softplus, Softmax, LogSoftmax;
 }

@@ -61,6 +61,7 @@ pub(super) fn affine(x: &Value, weight: &Value, bias: Option<&Value>) -> Result<
     x.matmul(op, &weight.t(), x.kind().compute())?.plus_bias(op, bias, x.kind())
 }
 
+#[diagnostic::do_not_recommend]
 impl<I: Dim, O: Dim, E: Float, D: Device, S, F: Float, T: Tape> Forward<Tensor<S, F, D, T>> for Linear<I, O, E, D>
 where
     S: Axis<-1, Dim: SameDim<I>>,

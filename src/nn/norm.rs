@@ -60,6 +60,7 @@ macro_rules! norms {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl<W: Dim, E: Float, D: Device, S, F: Float, T: Tape> Forward<Tensor<S, F, D, T>> for $Layer<W, E, D>
         where
             S: Axis<-1, Dim: SameDim<W>>,

@@ -139,6 +139,23 @@ macro_rules! arithmetic {
         // One float type and one integer type on the left: with two of a kind, `(2.0 * &a).sum()` would not infer.
         arithmetic!(@left $Op $op $Try $try, f64 => E::Real);
         arithmetic!(@left $Op $op $Try $try, i64 => $Elem<E>);
+        arithmetic!(@refused_left $Op $op, f32 half::f16 half::bf16 i32 u8);
+    };
+    (@refused_left $Op:ident $op:ident, $($scalar:ty)*) => {$(
+        arithmetic!(@refused $Op $op, $scalar, Tensor<S, E, D, T>);
+        arithmetic!(@refused $Op $op, $scalar, &Tensor<S, E, D, T>);
+    )*};
+    (@refused $Op:ident $op:ident, $scalar:ty, $tensor:ty) => {
+        #[doc(hidden)]
+        impl<S, E, D, T> $Op<$tensor> for $scalar
+        where
+            Tensor<S, E, D, T>: TakesOnItsLeft<$scalar>,
+        {
+            type Output = Tensor<S, E, D, T>;
+            fn $op(self, _: $tensor) -> Self::Output {
+                unreachable!("nothing meets the bound")
+            }
+        }
     };
     (@left $Op:ident $op:ident $Try:ident $try:ident, $scalar:ty => $elem:ty) => {
         impl<S, E: Num, D, T> $Try<&Tensor<S, E, D, T>> for $scalar {
@@ -165,6 +182,14 @@ macro_rules! arithmetic {
         }
     };
 }
+
+/// Nothing implements it. It is there for its message.
+#[diagnostic::on_unimplemented(
+    message = "a number of type `{Scalar}` cannot stand on the left of a tensor",
+    label = "put it on the right, as in `&x * alpha`, or make it an `f64` or an `i64`",
+    note = "with a second float or integer type on the left, the compiler could not infer `2.0 * &x`"
+)]
+pub trait TakesOnItsLeft<Scalar> {}
 
 arithmetic! {
     /// Integers wrap.

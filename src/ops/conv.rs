@@ -1,10 +1,10 @@
 //! Convolution of images.
 use super::im2col::{col2im, im2col, padded};
-use super::{Backward, Call, Op, Saves, Spec, Value, apply};
+use super::{Backward, Call, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result};
-use crate::shape::dims::Dims;
+use crate::shape::dims::{self, Dims};
 use crate::shape::sliding::{Role, Sliding};
 use crate::shape::{Images, Shape};
 use crate::tape::{Merge, Merged, Tape};
@@ -61,23 +61,41 @@ impl Conv2dOptions {
 pub(crate) fn conv2d(x: &Value, weight: &Value, bias: Option<&Value>, options: Conv2dOptions) -> Result<Value> {
     let (op, Conv2dOptions { stride, padding, dilation, groups }) = ("conv2d", options);
     let misfit = |rule: String| Error::incompatible(op, x.dims(), weight.dims(), rule);
-    let (&[n, channels, _, _], &[outputs, per_group, kh, kw]) = (&x.dims()[..], &weight.dims()[..]) else {
+    let (&[_, channels, _, _], &[outputs, per_group, kh, kw]) = (&x.dims()[..], &weight.dims()[..]) else {
         return Err(misfit("it needs images [n, c, h, w] and a weight [o, c / groups, kh, kw]".into()));
     };
     if groups == 0 || outputs % groups != 0 || per_group.checked_mul(groups) != Some(channels) {
         let rule = format!("{groups} groups must divide the outputs, and each read {per_group} of the channels");
         return Err(misfit(rule));
     }
-    if let Some(bias) = bias.filter(|bias| bias.dims()[..] != [outputs]) {
-        return Err(Error::incompatible(op, weight.dims(), bias.dims(), "the bias needs one element per output"));
-    }
-    let sliding = Sliding { kernel: [kh, kw], stride, padding, dilation };
-    let patches = sliding.checked(op, x.dims())?;
-    let (images, sliding) = padded(op, &x.widened(op)?, sliding, 0.0)?;
-    let dims = [*images.dims(), *weight.dims(), Dims::from(&[n, outputs, patches[4], patches[5]][..])];
-    let convolution = Convolution { wanted: Role::Outputs, sliding, groups, dims };
-    let y = apply(convolution, [&images, &weight.cast(op, images.kind())?])?;
+    require_bias(op, weight, bias, outputs)?;
+    let y = convolve(op, &x.widened(op)?, weight, Sliding { kernel: [kh, kw], stride, padding, dilation }, groups)?;
     y.plus_bias(op, bias.map(|bias| bias.reshape(op, &[outputs, 1, 1])).transpose()?.as_ref(), x.kind())
+}
+
+pub(super) fn require_bias(op: &'static str, weight: &Value, bias: Option<&Value>, outputs: usize) -> Result<()> {
+    match bias.filter(|bias| bias.dims()[..] != [outputs]) {
+        Some(bias) => Err(Error::incompatible(op, weight.dims(), bias.dims(), "the bias needs one element per output")),
+        None => Ok(()),
+    }
+}
+
+/// The convolution of `images`, of a compute type, with `filters` that fit their channels.
+pub(super) fn convolve(op: &'static str, images: &Value, filters: &Value, sliding: Sliding, groups: usize) -> Result<Value> {
+    let patches = sliding.checked(op, images.dims())?;
+    let (images, sliding) = padded(op, images, sliding, 0.0)?;
+    let outputs = Dims::from(&[patches[0], filters.dims()[0], patches[4], patches[5]][..]);
+    let convolution = Convolution { wanted: Role::Outputs, sliding, groups, dims: [*images.dims(), *filters.dims(), outputs] };
+    apply_in(op, convolution, [&images, &filters.cast(op, images.kind())?])
+}
+
+/// The transpose of [`convolve`] with no padding: the smallest images that give `outputs`, each a sum of products.
+pub(super) fn spread(op: &'static str, outputs: &Value, filters: &Value, sliding: Sliding, groups: usize) -> Result<Value> {
+    let reach = |side: usize| (outputs.dims()[2 + side] - 1) * sliding.stride[side] + sliding.span(side);
+    let images = Dims::from(&[outputs.dims()[0], filters.dims()[1] * groups, reach(0), reach(1)][..]);
+    sliding.checked(op, &images)?;
+    let convolution = Convolution { wanted: Role::Images, sliding, groups, dims: [images, *filters.dims(), *outputs.dims()] };
+    apply_in(op, convolution, [&filters.cast(op, outputs.kind())?, outputs])
 }
 
 /// A convolution is a sum of products of three tensors: images, filters and outputs. Each of them follows from the
@@ -99,7 +117,9 @@ impl Op for Convolution {
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
-        Ok([call.operand(0).spec().with_dims(self.dims[self.wanted as usize])])
+        let dims = self.dims[self.wanted as usize];
+        dims::count(call.name, &dims)?;
+        Ok([call.operand(0).spec().with_dims(dims)])
     }
 
     /// In each group, the outputs are the matrix product of the filters and the images' patches.
@@ -139,7 +159,7 @@ impl Op for Convolution {
             if pass.wants(own) {
                 let other = pass.operand(1 - own);
                 let given = role.others().map(|each| if each == self.wanted { &gradient } else { &other });
-                pass.give(own, apply(Self { wanted: role, ..*self }, given)?)?;
+                pass.give(own, apply_in(pass.name, Self { wanted: role, ..*self }, given)?)?;
             }
         }
         Ok(())
@@ -149,7 +169,7 @@ impl Op for Convolution {
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
         /// Slides `weight`, `[o, c / groups, kh, kw]`, over these images, `[n, c, h, w]`. As in PyTorch the kernel is
-        /// not flipped. The height and width of the result are known at run time; `with_shape` names them.
+        /// not flipped. The height and width of the result are known at run time; [`conv`](Self::conv) computes them.
         #[doc = example!(
             "let (x, weight) = (dev.tensor([[[[1.0, 2.0, 3.0]]]]), dev.tensor([[[[1.0, 10.0]]]]));"
             "assert_eq!(x.conv2d(&weight, Default::default()).to_vec(), [21.0, 32.0]);"

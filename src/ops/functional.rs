@@ -37,17 +37,26 @@ impl<I: Primals> Results<I> {
         }
     }
 
+    fn values(&self, values: Vec<Value>) -> Vec<Value> {
+        values.into_iter().map(|value| self.value(value)).collect()
+    }
+
     fn tensor<R, F>(&self, value: Value) -> Output<I, R, F> {
         Tensor::new(self.value(value))
     }
 
     fn per_input(&self, values: Vec<Value>) -> On<I> {
-        I::typed(values.into_iter().map(|value| self.value(value)).collect())
+        I::typed(self.values(values))
     }
 
     fn blocks<F>(&self, values: Vec<Value>) -> Blocks<I, F> {
         I::each(values.into_iter().map(|value| self.tensor(value)).collect())
     }
+}
+
+/// For each pair of variables, the second derivatives of `y`, in `F`.
+fn second_derivatives<F: Float>(x: &Variables, y: &Value, traced: bool) -> Result<Vec<Vec<Value>>> {
+    x.gradient(y, None, true)?.iter().map(|slope| x.jacobian(&slope.cast("hessian", F::KIND)?, traced)).collect()
 }
 
 /// The signature shared by the functions of `inputs` and a closure `f`. The body sees the variables `x`, the closure's
@@ -136,7 +145,18 @@ derivatives! {
     /// second. It takes one backward pass per input element.
     #[doc = example!("assert_eq!(hessian(&dev.tensor([2.0, 3.0]), |x| x.prod()).to_vec(), [0.0, 1.0, 1.0, 0.0]);")]
     fn hessian | try_hessian[I, R: MaybeScalar, F]() -> I::Each<Blocks<I, F>> where |x, y, _, results| {
-        let row = |slope: &Value| Ok(results.blocks::<F>(x.jacobian(&slope.cast("hessian", F::KIND)?, results.traced())?));
-        I::each(x.gradient(&y, None, true)?.iter().map(row).collect::<Result<_>>()?)
+        I::each(second_derivatives::<F>(&x, &y, results.traced())?.into_iter().map(|row| results.blocks::<F>(row)).collect())
+    }
+
+    /// [`jacobian`], with the sizes of each block in its type.
+    #[doc = example!("assert_eq!(jacobian_typed(&dev.tensor([1.0, 2.0]), |x| x.square()).array(), [[2.0, 0.0], [0.0, 4.0]]);")]
+    fn jacobian_typed | try_jacobian_typed[I, R: Shape, F]() -> I::Jacobians<R, F> where |x, y, _, results| {
+        I::jacobians::<R, F>(results.values(x.jacobian(&y, results.traced())?))
+    }
+
+    /// [`hessian`], with the sizes of each block in its type.
+    #[doc = example!("assert_eq!(hessian_typed(&dev.tensor([2.0, 3.0]), |x| x.prod()).array(), [[0.0, 1.0], [1.0, 0.0]]);")]
+    fn hessian_typed | try_hessian_typed[I, R: MaybeScalar, F]() -> I::Hessians<F> where |x, y, _, results| {
+        I::hessians::<F>(second_derivatives::<F>(&x, &y, results.traced())?.into_iter().map(|row| results.values(row)).collect())
     }
 }

@@ -6,7 +6,7 @@ use crate::dtype::{Dtype, Kind, Num, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims;
-use crate::shape::{Axis, Matrices, MaybeVector, Shape, proofs};
+use crate::shape::{Axis, HasAxis, Matrices, MaybeVector, PickAxis, SameShape, Shape, proofs};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
@@ -147,6 +147,14 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             index_select(&self.value, A, &index.value)
         }
 
+        /// [`index_select`](Self::index_select) along an [axis](PickAxis) picked by name or position.
+        #[doc = example!("assert_eq!(dev.tensor([5, 6]).index_select_over(At::<0>, &dev.tensor([1i64])).array(), [6]);")]
+        fn index_select_over | try_index_select_over[P: PickAxis, I: MaybeVector, const A: isize](
+            &self, _axis: P, index: &Tensor<I, i64, D>,
+        ) -> Tensor<S::Resized<I::Len>, E, D, T> where [S: HasAxis<P::Key, A>] {
+            index_select(&self.value, A, &index.value)
+        }
+
         /// [`index_select`](Self::index_select) along an axis chosen at run time.
         #[doc = example!("assert_eq!(dev.tensor([5, 6]).index_select_along(0, &dev.tensor([1i64, 0])).to_vec(), [6, 5]);")]
         fn index_select_along | try_index_select_along(&self, axis: isize, index: &Tensor<impl MaybeVector, i64, D>)
@@ -168,6 +176,13 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         )]
         fn gather | try_gather[const A: isize, I: Shape](&self, index: &Tensor<I, i64, D>) -> Tensor<I, E, D, T> where [S: Axis<A>] {
             const { assert!(proofs::may_agree(S::SIZES, I::SIZES, Some(A)), "the index may differ only along the axis") };
+            gather(&self.value, A, &index.value)
+        }
+
+        /// [`gather`](Self::gather) along an [axis](PickAxis) picked by name or position.
+        #[doc = example!("assert_eq!(dev.tensor([5, 6]).gather_over(At::<0>, &dev.tensor([1i64])).array(), [6]);")]
+        fn gather_over | try_gather_over[P: PickAxis, I: Axis<A>, const A: isize](&self, _axis: P, index: &Tensor<I, i64, D>)
+            -> Tensor<I, E, D, T> where [S: HasAxis<P::Key, A>, S::Removed: SameShape<I::Removed>] {
             gather(&self.value, A, &index.value)
         }
 

@@ -4,7 +4,7 @@ use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::shape::dims;
-use crate::shape::{Axis, DynShape, NewAxis, Shape, proofs};
+use crate::shape::{At, Axis, Const, DynShape, HasAxis, NewAxis, PickAxis, Plus, SameShape, Shape, Sum, proofs};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, TensorRef, example, twins};
 
@@ -58,6 +58,24 @@ fn values<'a, S: 'a, E: 'a, D: 'a, T: 'a>(parts: impl IntoIterator<Item = &'a Te
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
+        /// This tensor and then `other` along an [axis](PickAxis), whose sizes add.
+        #[doc = example!("assert_eq!(dev.tensor([1, 2]).cat(At::<0>, &dev.tensor([3])).array(), [1, 2, 3]);")]
+        fn cat | try_cat[P: PickAxis, R: Axis<A>, U, const A: isize](&self, _axis: P, other: &Tensor<R, E, D, U>)
+            -> Tensor<S::Changed<Sum<S::Dim, R::Dim>>, E, D, Merged<T, U>>
+        where [S: HasAxis<P::Key, A>, S::Dim: Plus<R::Dim>, S::Removed: SameShape<R::Removed>, T: Merge<U>] {
+            Value::concat("cat", &[&self.value, &other.value], A)
+        }
+
+        /// `N` tensors of equal sizes, along a new axis of size `Const<N>`.
+        #[doc = example!(
+            "let (a, b) = (dev.tensor([1, 2]), dev.tensor([3, 4]));"
+            "assert_eq!(Tensor::stack_array(At::<0>, [&a, &b]).array(), [[1, 2], [3, 4]]);"
+        )]
+        fn stack_array | try_stack_array[const A: isize, const N: usize](_axis: At<A>, parts: [&Self; N])
+            -> Tensor<S::With<Const<N>>, E, D, T> where [S: NewAxis<A>] {
+            Value::stack("stack", &values(parts), A)
+        }
+
         /// This tensor and then `other` along axis `A`. The caller names the shape `R` of the result, and constant
         /// sizes that do not add up fail the build.
         #[doc = example!(

@@ -6,6 +6,7 @@ use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::{MatMul, Matrices, MaybeVector, Rank0, SameDim, Shape, proofs};
+use crate::shape::{Product, SameShape, Stacked, Times};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, TensorRef, example, twins};
 
@@ -176,7 +177,14 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         }
 
         /// The Kronecker product: `[.., m, n]` with `[.., p, q]` gives `[.., m * p, n * q]`, for equal batch axes.
-        /// The caller names that shape, `R`, and wrong constant sizes fail the build.
+        #[doc = example!("assert_eq!(dev.tensor([[1, 10]]).kronecker(&dev.tensor([[2, 3]])).array(), [[2, 3, 20, 30]]);")]
+        fn kronecker | try_kronecker[R: Matrices, F, U](&self, rhs: &Tensor<R, F, D, U>)
+            -> Tensor<Stacked<S::Batch, Product<S::Rows, R::Rows>, Product<S::Cols, R::Cols>>, Promoted<E, F>, D, Merged<T, U>>
+        where [S: Matrices<Batch: SameShape<R::Batch>, Rows: Times<R::Rows>, Cols: Times<R::Cols>>, E: Promote<F>, T: Merge<U>] {
+            kron(&self.value, &rhs.value, Promoted::<E, F>::KIND)
+        }
+
+        /// [`kronecker`](Self::kronecker) where the caller names the result's shape, `R`, and wrong constant sizes fail the build.
         #[doc = example!(
             "let k: Tensor<Rank2<1, 4>, i32> = dev.tensor([[1, 10]]).kron(dev.tensor([[2, 3]]));"
             "assert_eq!(k.array(), [[2, 3, 20, 30]]);"

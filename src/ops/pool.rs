@@ -1,7 +1,7 @@
 //! Pooling of images.
 use super::im2col::im2col;
 use super::reduction::Reduction;
-use super::{Backward, Call, Op, Saves, Spec, Value, apply};
+use super::{Backward, Call, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device, MapKernel, ReduceOp, Source};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
@@ -67,12 +67,21 @@ fn pooled(call: &Call, sliding: Sliding) -> Result<Spec> {
 }
 
 pub(crate) fn avg_pool2d(images: &Value, options: Pool2dOptions) -> Result<Value> {
-    apply(AvgPool { sliding: options.sliding() }, [images])
+    means("avg_pool2d", images, options.sliding())
 }
 
 pub(crate) fn max_pool2d(images: &Value, options: Pool2dOptions) -> Result<Value> {
-    let [maxima, _] = Call::new("max_pool2d", &mut [images.into()]).run(MaxPool { sliding: options.sliding() })?;
-    Ok(maxima)
+    maxima("max_pool2d", images, options.sliding())
+}
+
+/// The mean of each window, with the padding as zeros.
+pub(super) fn means(op: &'static str, images: &Value, sliding: Sliding) -> Result<Value> {
+    apply_in(op, AvgPool { sliding }, [images])
+}
+
+/// The largest of each window. Every window must hold an element of `images`.
+pub(super) fn maxima(op: &'static str, images: &Value, sliding: Sliding) -> Result<Value> {
+    Call::new(op, &mut [images.into()]).run(MaxPool { sliding }).map(|[maxima, _]| maxima)
 }
 
 #[derive(Debug)]

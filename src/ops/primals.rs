@@ -2,7 +2,7 @@
 use super::Value;
 use crate::device::Device;
 use crate::dtype::Float;
-use crate::shape::Shape;
+use crate::shape::{Joined, Shape};
 use crate::tape::Tape;
 use crate::tensor::Tensor;
 
@@ -20,6 +20,10 @@ pub trait Primals: sealed::Sealed {
     type On<G: Tape>: 'static;
     /// An `X` for each: an `X`, a tuple or a `Vec`.
     type Each<X>;
+    /// For each, a tensor of `F` with the axes of `Rows` and then its own.
+    type Jacobians<Rows: Shape, F>;
+    /// For each, the [`Jacobians`](Self::Jacobians) whose rows have its shape.
+    type Hessians<F>;
 
     #[doc(hidden)]
     fn values(&self) -> Vec<Value>;
@@ -29,6 +33,10 @@ pub trait Primals: sealed::Sealed {
     fn erased<G: Tape>(tensors: Self::On<G>) -> Vec<Value>;
     #[doc(hidden)]
     fn each<X>(items: Vec<X>) -> Self::Each<X>;
+    #[doc(hidden)]
+    fn jacobians<Rows: Shape, F>(blocks: Vec<Value>) -> Self::Jacobians<Rows, F>;
+    #[doc(hidden)]
+    fn hessians<F>(rows: Vec<Vec<Value>>) -> Self::Hessians<F>;
 }
 
 mod sealed {
@@ -46,6 +54,8 @@ impl<S: Shape, E: Float, D: Device, T: Tape> Primals for &[Tensor<S, E, D, T>] {
     type Tape = T;
     type On<G: Tape> = Vec<Tensor<S, E, D, G>>;
     type Each<X> = Vec<X>;
+    type Jacobians<Rows: Shape, F> = Vec<Tensor<Joined<Rows, S>, F, D, T>>;
+    type Hessians<F> = Vec<Self::Jacobians<S, F>>;
     fn values(&self) -> Vec<Value> {
         self.iter().map(|tensor| tensor.value.clone()).collect()
     }
@@ -57,6 +67,12 @@ impl<S: Shape, E: Float, D: Device, T: Tape> Primals for &[Tensor<S, E, D, T>] {
     }
     fn each<X>(items: Vec<X>) -> Vec<X> {
         items
+    }
+    fn jacobians<Rows: Shape, F>(blocks: Vec<Value>) -> Self::Jacobians<Rows, F> {
+        blocks.into_iter().map(Tensor::new).collect()
+    }
+    fn hessians<F>(rows: Vec<Vec<Value>>) -> Self::Hessians<F> {
+        rows.into_iter().map(Self::jacobians::<S, F>).collect()
     }
 }
 
@@ -76,6 +92,8 @@ macro_rules! tuples {
             type Tape = T;
             type On<G: Tape> = ($(Tensor<$S, $E, D, G>),+);
             type Each<X> = ($(same!(X, $x)),+);
+            type Jacobians<Rows: Shape, F> = ($(Tensor<Joined<Rows, $S>, F, D, T>),+);
+            type Hessians<F> = ($(Self::Jacobians<$S, F>),+);
             fn values(&self) -> Vec<Value> {
                 let ($($x),+) = self;
                 vec![$($x.value.clone()),+]
@@ -90,6 +108,14 @@ macro_rules! tuples {
             fn each<X>(items: Vec<X>) -> Self::Each<X> {
                 let [$($x),+] = exactly(items);
                 ($($x),+)
+            }
+            fn jacobians<Rows: Shape, F>(blocks: Vec<Value>) -> Self::Jacobians<Rows, F> {
+                let [$($x),+] = exactly(blocks);
+                ($(Tensor::new($x)),+)
+            }
+            fn hessians<F>(rows: Vec<Vec<Value>>) -> Self::Hessians<F> {
+                let [$($x),+] = exactly(rows);
+                ($(Self::jacobians::<$S, F>($x)),+)
             }
         }
     )*};

@@ -5,7 +5,8 @@ use crate::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::layout::Layout;
-use crate::shape::{Axis, ConstShape, DynShape, NewAxis, One, SameDim, Shape, proofs};
+use crate::shape::{Axis, ConstShape, Dim, DividedBy, DynShape, Flat, Flattened, HasAxes, HasAxis, NewAxis, One, PickAxes};
+use crate::shape::{PickAxis, SameDim, Shape, Sizes, SplitsInto, Unflattened, Viewed, ViewsAs, proofs};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
@@ -54,8 +55,70 @@ fn squeeze(x: &Value, axis: isize) -> Result<Value> {
     x.without("squeeze", AxisSet::one(axis))
 }
 
+/// One axis in place of `axes`, where the last of them was. The first in the list varies slowest.
+fn flatten(x: &Value, axes: &[isize]) -> Result<Value> {
+    let (op, shape) = ("flatten", x.dims());
+    let merged = AxisSet::of(op, shape, Some(axes))?;
+    let end = merged.iter().last().map_or(0, |last| last + 1);
+    let mut order: Dims = (0..end).filter(|&axis| !merged.contains(axis)).collect();
+    let place = order.len();
+    axes.iter().try_for_each(|&axis| dims::axis(op, shape, axis).map(|axis| order.push(axis)))?;
+    (end..x.rank()).for_each(|axis| order.push(axis));
+    x.permuted(&order).reshape(op, &shape.without(merged).inserted(place, shape.elements_along(merged)))
+}
+
+/// `sizes` with its `..` worked out, so that they multiply to `total`. An error blames the shape of `x`.
+fn completed(op: &'static str, x: &Value, total: usize, sizes: impl Sizes) -> Result<Dims> {
+    let (given, gap) = sizes.given();
+    let (given, count) = (given.to_dyn().0, dims::count(op, &given.to_dyn())?);
+    let misfit = |rule| Error::incompatible(op, x.dims(), &given, rule);
+    match gap {
+        None if count == total => Ok(given),
+        None => Err(misfit(format!("the sizes multiply to {count}, not {total}"))),
+        Some(gap) => match total.try_divided_by(count) {
+            Ok(inferred) => Ok(given.inserted(gap, inferred)),
+            Err(_) => Err(misfit(format!("the sizes beside `..` multiply to {count}, which does not divide {total}"))),
+        },
+    }
+}
+
+fn unflatten(x: &Value, axis: isize, sizes: impl Sizes) -> Result<Value> {
+    let (op, shape) = ("unflatten", x.dims());
+    let axis = dims::axis(op, shape, axis)?;
+    x.reshape(op, &[&shape[..axis], &completed(op, x, shape[axis], sizes)?, &shape[axis + 1..]].concat())
+}
+
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
+        /// The same elements with these [`Sizes`], of which one may be `..`. `cargo check` compares the counts, as far
+        /// as the types tell them. Unlike PyTorch's `view`, it copies where strides cannot express the result.
+        #[doc = example!("assert_eq!(dev.tensor([1, 2, 3, 4]).view((Const::<2>, ..)).array(), [[1, 2], [3, 4]]);")]
+        fn view | try_view[R: Sizes](&self, sizes: R) -> Tensor<Viewed<S, R>, E, D, T> where [S: ViewsAs<R>] {
+            // Two values of one name may differ, and then the size that the types inferred is not the true one.
+            completed("view", &self.value, self.len(), sizes)
+                .and_then(|sizes| self.value.reshape("view", &sizes)?.having_sizes("view", <Viewed<S, R>>::SIZES))
+        }
+
+        /// One axis in place of [several](PickAxes), where the last of them was. The first one picked varies slowest.
+        #[doc = example!(
+            "let images = dev.zeros::<Rank4<8, 16, 7, 7>, f32>();"
+            "let _: Tensor<Rank2<8, 784>> = images.flatten_over(At::<1>..);"
+        )]
+        fn flatten_over | try_flatten_over[A: PickAxes, Places](&self, _axes: A) -> Tensor<Flattened<S, A::Key, Places>, E, D, T>
+        where [S: HasAxes<A::Key, Places, Picked: Flat>] {
+            flatten(&self.value, &S::picked(self.value.rank()))
+        }
+
+        /// Several axes of these [`Sizes`] in place of [one](PickAxis). One size may be `..`.
+        #[doc = example!(
+            "let x = dev.zeros::<Rank2<5, 384>, f32>();"
+            "let _: Tensor<Rank3<5, 12, 32>> = x.unflatten(At::<-1>, (Const::<12>, ..));"
+        )]
+        fn unflatten | try_unflatten[P: PickAxis, R: Sizes, const A: isize](&self, _axis: P, sizes: R) -> Tensor<Unflattened<S, A, R>, E, D, T>
+        where [S: HasAxis<P::Key, A>, S::Dim: SplitsInto<R>] {
+            unflatten(&self.value, A, sizes)
+        }
+
         /// The same elements in shape `R`. Where both sizes are constant, a wrong count fails the build.
         #[doc = example!("assert_eq!(dev.tensor([1, 2, 3, 4]).reshape::<Rank2<2, 2>>().array(), [[1, 2], [3, 4]]);")]
         fn reshape | try_reshape[R: ConstShape](&self) -> Tensor<R, E, D, T> {
@@ -97,6 +160,20 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         #[doc = example!("assert_eq!(dev.tensor([1, 2]).unsqueeze_along(0).dims(), [1, 2]);")]
         fn unsqueeze_along | try_unsqueeze_along(&self, axis: isize) -> Tensor<DynShape, E, D, T> {
             self.value.unsqueeze("unsqueeze", axis)
+        }
+    }
+
+    twins! {
+        typed:
+
+        /// The size of an [axis](PickAxis), in its own type.
+        #[doc = example!(
+            "dims!(Batch, Time);"
+            "assert_eq!(dev.zeros_of::<_, f32>((Batch(2), Time(7))).dim(Time), Time(7));"
+        )]
+        fn dim | try_dim[P: PickAxis, const A: isize](&self, _axis: P) -> S::Dim where [S: HasAxis<P::Key, A>] {
+            let size = self.dims()[dims::axis("dim", self.dims(), A)?];
+            Ok(Dim::from_size(size).expect("a tensor has the sizes that its type fixes"))
         }
     }
 }

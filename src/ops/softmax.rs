@@ -5,8 +5,8 @@ use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::shape::dims::{self, AxisSet};
-use crate::shape::{Axis, Shape};
+use crate::shape::dims::{self, AxisSet, Dims};
+use crate::shape::{Axis, HasAxes, PickAxes, Shape};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
@@ -14,6 +14,15 @@ pub(super) fn along(op: &'static str, x: &Value, axis: isize, log: bool) -> Resu
     let (axis, last) = (dims::axis(op, x.dims(), axis)?, x.rank() - 1);
     let rows = x.widened(op)?.swapped(axis, last);
     apply_in(op, Softmax { log }, [&rows])?.swapped(axis, last).cast(op, x.kind())
+}
+
+/// Over several axes at once, which go to the end and become one.
+fn over(op: &'static str, x: &Value, axes: &[isize], log: bool) -> Result<Value> {
+    let axes = AxisSet::of(op, x.dims(), Some(axes))?;
+    let order: Dims = (0..x.rank()).filter(|&axis| !axes.contains(axis)).chain(axes.iter()).collect();
+    let moved = x.permuted(&order);
+    let rows = moved.reshape(op, &[&x.dims().without(axes)[..], &[x.dims().elements_along(axes)]].concat())?;
+    Ok(along(op, &rows, -1, log)?.reshape(op, moved.dims())?.permuted(&order.inverse()))
 }
 
 /// Along the last axis of `f32` or `f64` rows.
@@ -61,6 +70,12 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             self.value.softmax("softmax", A, false)
         }
 
+        /// [`softmax`](Self::softmax) over [axes](PickAxes) picked by name or position, all at once.
+        #[doc = example!("assert_eq!(dev.ones::<Rank2<2, 2>, f32>().softmax_over(..).to_vec(), [0.25; 4]);")]
+        fn softmax_over | try_softmax_over[A: PickAxes, Places](&self, _axes: A) -> Self where [S: HasAxes<A::Key, Places>, E: Float] {
+            over("softmax", &self.value, &S::picked(self.value.rank()), false)
+        }
+
         /// [`softmax`](Self::softmax) along an axis chosen at run time.
         #[doc = example!("assert_eq!(dev.tensor([[3.0], [3.0]]).softmax_along(0).array(), [[0.5], [0.5]]);")]
         fn softmax_along | try_softmax_along(&self, axis: isize) -> Self where [E: Float] {
@@ -71,6 +86,12 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         #[doc = example!("assert_eq!(dev.tensor([0.0, 1000.0]).log_softmax::<0>().array(), [-1000.0, 0.0]);")]
         fn log_softmax | try_log_softmax[const A: isize](&self) -> Self where [S: Axis<A>, E: Float] {
             self.value.softmax("log_softmax", A, true)
+        }
+
+        /// [`log_softmax`](Self::log_softmax) over [axes](PickAxes) picked by name or position, all at once.
+        #[doc = example!("assert_eq!(dev.tensor([0.0, 1000.0]).log_softmax_over(At::<0>).array(), [-1000.0, 0.0]);")]
+        fn log_softmax_over | try_log_softmax_over[A: PickAxes, Places](&self, _axes: A) -> Self where [S: HasAxes<A::Key, Places>, E: Float] {
+            over("log_softmax", &self.value, &S::picked(self.value.rank()), true)
         }
 
         /// [`log_softmax`](Self::log_softmax) along an axis chosen at run time.

@@ -7,7 +7,7 @@ use super::index::{Gather, scatter_add};
 use super::join::Concat;
 use super::reshape::Reshape;
 use super::view::{Flip, Permute};
-use super::window::{Pad, TakeSlice};
+use super::slice::{Pad, TakeSlice};
 use super::{Arg, Call, Elementwise, Value, apply, apply_in, linalg, softmax};
 use crate::device::{Array, Backend, ReduceOp};
 use crate::dtype::{Kind, Number};

@@ -4,7 +4,7 @@ use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
 use crate::shape::dims::{self, AxisSet, Dims};
-use crate::shape::{Axis, Broadcast, Dim, DynShape, Matrices, Shape, Stacked, proofs};
+use crate::shape::{Axis, Broadcast, Dim, DynShape, HasAxes, Matrices, PickAxes, Shape, Stacked, proofs};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
@@ -34,9 +34,7 @@ impl Op for Permute {
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        let mut inverse = self.order;
-        self.order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
-        pass.give(0, gradient.permuted(&inverse))
+        pass.give(0, gradient.permuted(&self.order.inverse()))
     }
 }
 
@@ -105,6 +103,12 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).flip::<1>().array(), [[2, 1], [4, 3]]);")]
         fn flip | try_flip[const A: isize](&self) -> Self where [S: Axis<A>] {
             AxisSet::of("flip", self.dims(), Some(&[A])).map(|axes| self.value.flipped(axes))
+        }
+
+        /// Reverses [axes](PickAxes) picked by name or position.
+        #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).flip_over(..).array(), [[4, 3], [2, 1]]);")]
+        fn flip_over | try_flip_over[A: PickAxes, Places](&self, _axes: A) -> Self where [S: HasAxes<A::Key, Places>] {
+            AxisSet::of("flip", self.dims(), Some(&S::picked(self.value.rank()))).map(|axes| self.value.flipped(axes))
         }
 
         /// Reverses axes chosen at run time.

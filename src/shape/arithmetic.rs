@@ -125,3 +125,22 @@ condition!(
     message = "`{R}` does not divide the size `{L}`",
     label = "the parts must be equal, with nothing left over"
 );
+
+/// A size that has `Len` positions from position `Start` on.
+pub trait Spans<Start: Dim, Len: Dim>: Dim {}
+
+// The length has a check of its own, because the start is often known only at run time.
+impl<X: Dim, Start: Dim, Len: Dim, LenFits, EndFits> Spans<Start, Len> for X
+where
+    Shortfall<X, Len>: Decide<Verdict = LenFits>,
+    LenFits: EndsWithin<X, Start, Len>,
+    Shortfall<X, Add<Len, Start>>: Decide<Verdict = EndFits>,
+    EndFits: EndsWithin<X, Start, Len>,
+{
+}
+
+condition!(
+    EndsWithin<X, Start, Len>,
+    message = "the size `{X}` has no `{Len}` positions from `{Start}` on",
+    label = "the start and the length must add up to at most the size"
+);

@@ -1,5 +1,5 @@
 //! Naming an axis of a shape, in types.
-use super::{Broadcast, Dim, DynShape, One, Shape};
+use super::{Broadcast, Dim, DynShape, Joined, One, Shape};
 
 /// A shape that has axis `A`; a negative `A` counts from the end. The law lets `x - x.mean_keep::<A>()` be generic.
 #[diagnostic::on_unimplemented(
@@ -15,6 +15,8 @@ pub trait Axis<const A: isize>: Shape + Broadcast<<Self as Axis<A>>::Kept, Outpu
     type Kept: Shape + Broadcast<Self, Output = Self>;
     /// The shape with `X` in place of that axis.
     type Resized<X: Dim>: Shape;
+    /// The shape with the axes of `Parts` in place of that axis.
+    type Spliced<Parts: Shape>: Shape;
 }
 
 /// A shape that can take a new axis, which becomes axis `A` of the result.
@@ -32,6 +34,7 @@ impl<const A: isize> Axis<A> for DynShape {
     type Removed = Self;
     type Kept = Self;
     type Resized<X: Dim> = Self;
+    type Spliced<Parts: Shape> = Self;
 }
 
 impl<const A: isize> NewAxis<A> for DynShape {
@@ -39,14 +42,30 @@ impl<const A: isize> NewAxis<A> for DynShape {
 }
 
 macro_rules! count { ($($x:ident)*) => { 0 $(+ { stringify!($x); 1 })* }; }
+pub(super) use count;
 
-/// Walks a cursor over the axes: `[before] here after`.
+/// Calls `each!([before] here after)` for every axis of every rank.
+macro_rules! for_each_axis {
+    ($each:ident) => {
+        for_each_axis!($each [] A0);
+        for_each_axis!($each [] A0 A1);
+        for_each_axis!($each [] A0 A1 A2);
+        for_each_axis!($each [] A0 A1 A2 A3);
+        for_each_axis!($each [] A0 A1 A2 A3 A4);
+        for_each_axis!($each [] A0 A1 A2 A3 A4 A5);
+    };
+    ($each:ident [$($a:ident)*]) => {};
+    ($each:ident [$($a:ident)*] $x:ident $($z:ident)*) => {
+        $each!([$($a)*] $x $($z)*);
+        for_each_axis!($each [$($a)* $x] $($z)*);
+    };
+}
+pub(super) use for_each_axis;
+
 macro_rules! axes {
-    ([$($a:ident)*]) => {};
     ([$($a:ident)*] $x:ident $($z:ident)*) => {
         axes!(@at count!($($a)*); [$($a)*] $x $($z)*);
         axes!(@at -1 - (count!($($z)*)); [$($a)*] $x $($z)*);
-        axes!([$($a)* $x] $($z)*);
     };
     (@at $at:expr; [$($a:ident)*] $x:ident $($z:ident)*) => {
         #[diagnostic::do_not_recommend]
@@ -55,6 +74,7 @@ macro_rules! axes {
             type Removed = ($($a,)* $($z,)*);
             type Kept = ($($a,)* One, $($z,)*);
             type Resized<X: Dim> = ($($a,)* X, $($z,)*);
+            type Spliced<Parts: Shape> = Joined<Joined<($($a,)*), Parts>, ($($z,)*)>;
         }
 
         #[diagnostic::do_not_recommend]
@@ -63,9 +83,4 @@ macro_rules! axes {
         }
     };
 }
-axes!([] A0);
-axes!([] A0 A1);
-axes!([] A0 A1 A2);
-axes!([] A0 A1 A2 A3);
-axes!([] A0 A1 A2 A3 A4);
-axes!([] A0 A1 A2 A3 A4 A5);
+for_each_axis!(axes);

@@ -1,6 +1,6 @@
 //! The size of one axis.
 use super::BroadcastDim;
-use super::formula::Spelling;
+use super::encoding::Encoding;
 use crate::sealed::Sealed;
 use std::fmt::{self, Debug};
 
@@ -41,7 +41,7 @@ pub trait Dim:
     #[doc(hidden)]
     type PlainSize: Dim;
     #[doc(hidden)]
-    type Spelling: Spelling;
+    type Encoding: Encoding;
     /// The size.
     fn size(self) -> usize;
     /// The dimension of this size, unless the type fixes another.
@@ -65,7 +65,7 @@ macro_rules! const_dim {
         impl<$($generics)*> Dim for $dim {
             const STATIC: Option<usize> = Some($size);
             type PlainSize = Const<$size>;
-            type Spelling = Const<$size>;
+            type Encoding = Const<$size>;
             fn size(self) -> usize {
                 $size
             }
@@ -89,7 +89,7 @@ const_dim!([] One, 1);
 impl Dim for usize {
     const STATIC: Option<usize> = None;
     type PlainSize = usize;
-    type Spelling = usize;
+    type Encoding = usize;
     fn size(self) -> usize {
         self
     }

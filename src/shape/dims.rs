@@ -103,6 +103,13 @@ impl Dims {
         (0..self.len()).map(|axis| if axes.contains(axis) { 1 } else { self[axis] }).collect()
     }
 
+    /// The order of axes that undoes this one.
+    pub(crate) fn inverse(&self) -> Self {
+        let mut inverse = *self;
+        self.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+        inverse
+    }
+
     /// The index of the element at a row-major position.
     pub(crate) fn unravel(&self, mut position: usize) -> Vec<usize> {
         let mut index = vec![0; self.len()];

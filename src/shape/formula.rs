@@ -3,6 +3,7 @@
 //! A formula over constants gives a `Const`, and one with any run-time size gives `usize`. Every operation is total,
 //! so that `typenum` never fails and never shows in a message. What must hold of the sizes is a second formula, which
 //! must be zero: the verdict on it is asked for a trait that carries the message.
+use super::encoding::{Base1024, Encoding};
 use super::table::{Entry, InTable, Join, Split};
 use super::{Const, Dim};
 use std::marker::PhantomData;
@@ -26,26 +27,6 @@ impl Stage for RunTime {
     type And<Other: Stage> = Self;
 }
 
-/// How arithmetic reads a size.
-pub trait Spelling {
-    type Stage: Stage;
-}
-
-impl Spelling for usize {
-    type Stage = RunTime;
-}
-
-impl<const N: usize> Spelling for Const<N> {
-    type Stage = CompileTime;
-}
-
-/// The size of a constant name. `dims!` sees the number and cuts it into digits, so it need not be in the table.
-pub struct Base1024<const HIGH: usize, const MIDDLE: usize, const LOW: usize>;
-
-impl<const HIGH: usize, const MIDDLE: usize, const LOW: usize> Spelling for Base1024<HIGH, MIDDLE, LOW> {
-    type Stage = CompileTime;
-}
-
 /// A size, or an operation on formulas.
 pub trait Formula {
     /// The table is read only for a formula that has no run-time size.
@@ -53,7 +34,7 @@ pub trait Formula {
 }
 
 impl<X: Dim> Formula for X {
-    type Stage = <X::Spelling as Spelling>::Stage;
+    type Stage = <X::Encoding as Encoding>::Stage;
 }
 
 /// A formula over constants.
@@ -64,11 +45,11 @@ pub trait Evaluate {
 
 type Number<F> = <F as Evaluate>::Number;
 
-impl<X: Dim<Spelling: Read>> Evaluate for X {
-    type Number = <X::Spelling as Read>::Number;
+impl<X: Dim<Encoding: Read>> Evaluate for X {
+    type Number = <X::Encoding as Read>::Number;
 }
 
-/// A constant [`Spelling`] size.
+/// A constant [`Encoding`] size.
 pub trait Read {
     type Number;
 }
@@ -146,7 +127,7 @@ macro_rules! when_not_computable {
             label = "a size here is generic, or outside the table of sizes",
             note = $generic,
             note = "the table has every size to 2048, and multiples of 8 to 8192, of 32 to 65536, and of 1024 to 261120",
-            note = "any other size needs a name, as in `dims!(Vocab = 50257)`; `reshape_as` and `with_shape` name a result"
+            note = "any other size needs a name, as in `dims!(Vocab = 50257)`; `view` and `with_shape` name a result"
         )]
         $item
     };

@@ -5,37 +5,50 @@ mod broadcast;
 mod classes;
 mod dim;
 pub(crate) mod dims;
+mod encoding;
 mod formula;
+mod has_axes;
 mod images;
 pub(crate) mod layout;
 mod matrices;
 mod names;
+mod pick;
 pub(crate) mod proofs;
 mod rank;
+mod regroup;
 mod same;
 mod slice;
 pub(crate) mod sliding;
 mod table;
+mod window;
+mod window_shapes;
 mod window_size;
+pub(crate) mod window_spec;
 
-pub use arithmetic::{Difference, DividedBy, Minus, Plus, Product, Quotient, Sum, Times};
+pub use arithmetic::{Difference, DividedBy, Minus, Plus, Product, Quotient, Spans, Sum, Times};
 pub use axis::{Axis, NewAxis};
 pub use broadcast::{Broadcast, BroadcastDim, Broadcasted, NotOne};
 pub use classes::Logits;
 pub use dim::{Const, ConstDim, Dim, One, SameDim};
 pub use dims::MAX_RANK;
+pub(crate) use has_axes::Several;
+pub use has_axes::{HasAxes, HasAxis};
 pub use images::Images;
 pub use matrices::{MatMul, Matrices, MaybeVector, Stacked};
 pub use names::Named;
-pub use rank::{ConstShape, DynShape, MaybeScalar, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Shape};
+pub use pick::{At, Keep, PickAxes, PickAxis, ReduceAxes, Reduced};
+pub use regroup::{Flat, Flattened, Sizes, SplitsInto, Unflattened, Viewed, ViewsAs};
+pub use rank::{ConstShape, DynShape, Joined, MaybeScalar, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Shape};
 pub use same::SameShape;
 pub(crate) use slice::Bounds;
 pub use slice::{Slice, SliceRange};
+pub use window::{AnyWindow, Grouped, OutputPadding, Spatial, Window, Window1, Window2, Window3};
+pub use window_shapes::{Filters, FitsWeight, Slide, SlideTransposed, Ungroup};
 pub use window_size::{Ceil, Floor, Rounding, Slides, SlidesTransposed};
 
 /// What the expansion of [`dims!`](crate::dims) needs. It is no part of the API.
 #[doc(hidden)]
 pub mod __names {
-    pub use super::formula::Base1024;
+    pub use super::encoding::{Base1024, RunTimeName};
     pub use crate::sealed::Sealed;
 }

@@ -1,16 +1,16 @@
 //! Sizes with names of their own.
-use super::Dim;
+use super::{Dim, PickAxis};
 
 /// A size declared by [`dims!`](crate::dims). Generic code needs this bound only to pick an axis by such a size.
-pub trait Named: Dim {}
+pub trait Named: Dim + PickAxis<Key = Self> {}
 
 /// Declares sizes with names of their own, so that the compiler can tell them apart.
 ///
 /// `Batch` declares `struct Batch(pub usize)`, a size known at run time. `Width = 384` declares `struct Width`, a
 /// constant one. Each may have attributes and a visibility.
 ///
-/// A name fits itself, `usize`, and in a broadcast [`One`](crate::shape::One). It fits no other name and no `Const`.
-/// Two values of one run-time name are compared at run time, as two `usize`s are.
+/// A name fits itself, `usize`, and in a broadcast [`One`](crate::shape::One). A constant name also fits the
+/// `Const` of its size. No name fits another, and `Const<1>` does not stretch to one. Two values of one run-time name are compared at run time, as two `usize`s are.
 /// [`with_shape`](crate::Tensor::with_shape) gives and changes names.
 /// ```
 /// use shapewise::prelude::*;
@@ -49,6 +49,11 @@ macro_rules! dims {
             type Output = usize;
         }
 
+        #[diagnostic::do_not_recommend]
+        impl $crate::shape::PickAxis for $Name {
+            type Key = Self;
+        }
+
         impl $crate::nn::Module for $Name {
             fn visit<'module>(&'module self, _: &mut $crate::nn::Parts<'module>) {}
         }
@@ -67,7 +72,7 @@ macro_rules! __dim {
         impl $crate::shape::Dim for $Name {
             const STATIC: ::core::option::Option<usize> = ::core::option::Option::None;
             type PlainSize = usize;
-            type Spelling = usize;
+            type Encoding = $crate::shape::__names::RunTimeName;
             fn size(self) -> usize {
                 self.0
             }
@@ -84,13 +89,25 @@ macro_rules! __dim {
         impl $crate::shape::Dim for $Name {
             const STATIC: ::core::option::Option<usize> = ::core::option::Option::Some($size);
             type PlainSize = $crate::Const<{ $size }>;
-            type Spelling = $crate::shape::__names::Base1024<{ ($size) >> 20 }, { ($size) >> 10 & 1023 }, { ($size) & 1023 }>;
+            type Encoding = $crate::shape::__names::Base1024<{ ($size) >> 20 }, { ($size) >> 10 & 1023 }, { ($size) & 1023 }>;
             fn size(self) -> usize {
                 $size
             }
             fn from_size(size: usize) -> ::core::option::Option<Self> {
                 (size == $size).then_some(Self)
             }
+        }
+
+        // Arithmetic gives a `Const`, which must fit the name that it stands for.
+        impl $crate::shape::SameDim<$crate::Const<{ $size }>> for $Name {}
+        impl $crate::shape::SameDim<$Name> for $crate::Const<{ $size }> {}
+
+        impl $crate::shape::BroadcastDim<$crate::Const<{ $size }>> for $Name {
+            type Output = Self;
+        }
+
+        impl $crate::shape::BroadcastDim<$Name> for $crate::Const<{ $size }> {
+            type Output = $Name;
         }
 
         impl $crate::shape::ConstDim for $Name {

@@ -28,6 +28,8 @@ pub trait Shape:
     type Push<X: Dim>: Shape;
     /// This rank with every size known only at run time.
     type Loose: Shape;
+    #[doc(hidden)]
+    type After<S: Shape>: Shape;
     /// `Self`, with a law that no supertrait states: a shape may equal itself.
     #[doc(hidden)]
     type Itself: SameShape<Self>;
@@ -36,6 +38,9 @@ pub trait Shape:
     /// The shape of these sizes, unless the type fixes others.
     fn from_sizes(sizes: &[usize]) -> Option<Self>;
 }
+
+/// The axes of `L` and then those of `R`, or [`DynShape`] if they are more than six.
+pub type Joined<L, R> = <R as Shape>::After<L>;
 
 /// A shape whose type fixes every size.
 #[diagnostic::on_unimplemented(
@@ -97,6 +102,7 @@ impl Sealed for DynShape {}
 impl Shape for DynShape {
     const SIZES: Option<&'static [Option<usize>]> = None;
     type Push<X: Dim> = Self;
+    type After<S: Shape> = Self;
     type Loose = Self;
     type Itself = Self;
     fn to_dyn(&self) -> DynShape {
@@ -115,6 +121,7 @@ impl Sealed for Rank0 {}
 impl Shape for Rank0 {
     const SIZES: Option<&'static [Option<usize>]> = Some(&[]);
     type Push<X: Dim> = (X,);
+    type After<S: Shape> = S;
     type Loose = Self;
     type Itself = Self;
     fn to_dyn(&self) -> DynShape {
@@ -139,6 +146,8 @@ macro_rules! nested {
     (value $next:ident;) => { &mut $next };
     (value $next:ident; $a:ident $($rest:ident)*) => { || $a::array(nested!(value $next; $($rest)*)) };
     (outermost $next:ident; $a:ident $($rest:ident)*) => { $a::array(nested!(value $next; $($rest)*)) };
+    (pushed $s:ty;) => { $s };
+    (pushed $s:ty; $a:ident $($rest:ident)*) => { nested!(pushed <$s as Shape>::Push<$a>; $($rest)*) };
     (loose $a:ident) => { usize };
 }
 
@@ -150,6 +159,7 @@ macro_rules! rank {
         impl<$($a: Dim),+> Shape for ($($a,)+) {
             const SIZES: Option<&'static [Option<usize>]> = Some(&[$($a::STATIC),+]);
             type Push<X: Dim> = $pushed;
+            type After<S: Shape> = nested!(pushed S; $($a)+);
             type Loose = ($(nested!(loose $a),)+);
             type Itself = Self;
             fn to_dyn(&self) -> DynShape {

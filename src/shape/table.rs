@@ -4,6 +4,7 @@
 //! An entry is three digits of base 64. The compiler compares every two impls of a trait that have the same `Self`
 //! type, so the way back is spread over the middle digit. That cannot be done for the way there, whose cost is what
 //! limits the table.
+use super::formula::when_not_computable;
 use super::{Const, Dim};
 use shapewise_derive::size_table;
 use std::ops::{Add, BitAnd, Shl, Shr};
@@ -11,14 +12,22 @@ use typenum::{And, Min, Minimum, Shleft, Shright, Sum, U6, U12, U63, U64};
 
 size_table!(InTable for 0..=2048, 2048..=8192 step 8, 8192..=65536 step 32, 65536..=261120 step 1024);
 
-/// A size that arithmetic can read.
-pub trait InTable {
-    type Digits: Join;
+when_not_computable! {
+    "cannot compute with the size `{Self}`",
+    "generic code states each size that it computes, as in `where W: DividedBy<H>`",
+    /// A size that arithmetic can read.
+    pub trait InTable {
+        type Digits: Join;
+    }
 }
 
-/// The middle digit of a size in the table.
-pub trait Entry<High, Low> {
-    type Size: Dim;
+when_not_computable! {
+    "cannot compute a size here: the result is outside the table of sizes",
+    "the forms that give `usize`, such as `flatten()`, take any size",
+    /// The middle digit of a size in the table.
+    pub trait Entry<High, Low> {
+        type Size: Dim;
+    }
 }
 
 pub trait Digit {

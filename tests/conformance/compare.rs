@@ -23,7 +23,7 @@ pub type Outcome = Result<(), Failure>;
 pub fn kind_of(error: &Error) -> &'static str {
     match error.cause() {
         Error::ShapeMismatch { .. } | Error::IncompatibleShapes { .. } | Error::InvalidShape { .. } => "shape",
-        Error::AxisOutOfRange { .. } | Error::InvalidAxes { .. } => "axis",
+        Error::AxisOutOfRange { .. } | Error::InvalidAxes { .. } | Error::InvalidPattern { .. } => "axis",
         Error::IndexOutOfRange { .. } | Error::EntryOutOfRange { .. } | Error::InvalidRange { .. } => "index",
         Error::LabelMismatch { .. } | Error::InvalidLabels { .. } => "metadata",
         Error::Format { .. } => "format",

@@ -3,10 +3,11 @@ use crate::any::{Any, Input, each, map, with_dtype};
 use crate::parse::{self, axes, axis, float, list, size, sizes, text};
 use serde_json::Value as Json;
 use shapewise::Result;
+use shapewise::ops::{try_einsum, try_rearrange};
 use shapewise::prelude::*;
 
 pub fn apply(op: &str, inputs: &[Input], attrs: &Json) -> Result<Any> {
-    let families = [binary, unary, reduce, movement, linalg, layers, crate::nn::stateless];
+    let families = [binary, unary, reduce, movement, linalg, patterns, layers, crate::nn::stateless, crate::spatial::apply];
     families.iter().find_map(|family| family(op, inputs, attrs)).unwrap_or_else(|| panic!("there is no op {op}"))
 }
 
@@ -211,6 +212,14 @@ fn linalg(op: &str, inputs: &[Input], _: &Json) -> Option<Result<Any>> {
         "dot" => a.try_dot(rhs().like(a)),
         "outer" => a.try_outer(rhs().like(a)),
         "kron" => a.try_kron::<DynShape, _>(rhs().like(a)),
+    })
+}
+
+fn patterns(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>> {
+    let given = || attrs["sizes"].as_object().unwrap().iter().map(|(name, given)| (name.as_str(), size(given)));
+    ops!(op, any inputs[0], x, {
+        "einsum" => try_einsum(text(&attrs["equation"]), inputs.iter().map(|each| each.tensor().like(x)).collect::<Vec<_>>()),
+        "rearrange" => try_rearrange(text(&attrs["pattern"]), x, &given().collect::<Vec<_>>()),
     })
 }
 

@@ -12,6 +12,7 @@ mod nn;
 mod parse;
 mod programs;
 mod sparse;
+mod spatial;
 
 use compare::{Failure, Outcome};
 use device::Dev;

@@ -12,7 +12,9 @@ mod numbers;
 mod pitfalls;
 mod printing;
 mod threads;
+mod typed_sizes;
 mod vector_math;
+mod windows;
 
 use every_simd_level as every_device;
 use proptest::test_runner::{Config, RngSeed};

@@ -9,8 +9,9 @@ impl Array {
     /// The maximum of each window, and its first position within its plane.
     pub(crate) fn max_pool(&self, op: &'static str, sliding: Sliding) -> Result<Option<(Self, Self)>> {
         let dims = sliding.checked(op, self.dims())?.without([2, 3].into_iter().collect());
-        assert!(sliding.dilation == [1; 2] && (0..2).all(|side| sliding.padding[side] < sliding.kernel[side]));
-        let Some(kernels) = self.backend().kernels(op, [self])?.images().filter(|_| !self.is_empty()) else {
+        assert!((0..2).all(|side| sliding.padding[side] < sliding.kernel[side]));
+        let has_kernel = !self.is_empty() && sliding.dilation == [1; 2];
+        let Some(kernels) = self.backend().kernels(op, [self])?.images().filter(|_| has_kernel) else {
             return Ok(None);
         };
         let x = self.dense_as(op, self.kind().compute())?;

@@ -5,7 +5,8 @@ use crate::dtype::{Dtype, Number};
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, AxisSet, Dims, PerAxis};
 use crate::shape::layout::Layout;
-use crate::shape::{Axis, Bounds, DynShape, Shape, Slice, SliceRange};
+use crate::shape::{Axis, Bounds, Const, Dim, DividedBy, DynShape, HasAxes, HasAxis, PickAxes, PickAxis, Plus};
+use crate::shape::{Quotient, Shape, Slice, SliceRange, Spans, Sum};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use std::fmt;
@@ -36,25 +37,25 @@ impl Run {
     }
 }
 
-type Window = PerAxis<Run>;
+type Region = PerAxis<Run>;
 
-fn whole(dims: &[usize]) -> Window {
+fn whole(dims: &[usize]) -> Region {
     dims.iter().map(|&len| Run { start: 0, len, step: 1 }).collect()
 }
 
-fn through(window: &Window, layout: Layout) -> Layout {
-    window.iter().enumerate().fold(layout, |layout, (axis, run)| layout.sliced(axis, run.start, run.len, run.step))
+fn through(region: &Region, layout: Layout) -> Layout {
+    region.iter().enumerate().fold(layout, |layout, (axis, run)| layout.sliced(axis, run.start, run.len, run.step))
 }
 
 #[derive(Debug)]
 pub(super) struct TakeSlice {
-    window: Window,
+    region: Region,
 }
 
 impl TakeSlice {
     /// `len` positions along `axis` of a value of sizes `dims`.
     pub(super) fn narrow(dims: &Dims, axis: usize, start: usize, len: usize) -> Self {
-        Self { window: whole(dims).with(axis, Run { start, len, step: 1 }) }
+        Self { region: whole(dims).with(axis, Run { start, len, step: 1 }) }
     }
 }
 
@@ -64,12 +65,12 @@ impl Op for TakeSlice {
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
-        Ok([call.operand(0).spec().with_dims(self.window.iter().map(|run| run.len).collect())])
+        Ok([call.operand(0).spec().with_dims(self.region.iter().map(|run| run.len).collect())])
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let x = &call.operand(0).array;
-        Ok(Some([x.view(through(&self.window, *x.layout()))]))
+        Ok(Some([x.view(through(&self.region, *x.layout()))]))
     }
 
     fn takes_wide_gradient(&self, call: &Call) -> bool {
@@ -79,7 +80,7 @@ impl Op for TakeSlice {
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let name = pass.name;
         pass.give_part(0, &gradient, |total, part| {
-            let [sum] = Call::new(name, &mut [Arg::Spare(total), part.into()]).run(AddSlice { window: self.window })?;
+            let [sum] = Call::new(name, &mut [Arg::Spare(total), part.into()]).run(AddSlice { region: self.region })?;
             Ok(sum)
         })
     }
@@ -88,7 +89,7 @@ impl Op for TakeSlice {
 /// The first operand, with the second added at a slice of it.
 #[derive(Debug)]
 struct AddSlice {
-    window: Window,
+    region: Region,
 }
 
 impl Op for AddSlice {
@@ -102,13 +103,13 @@ impl Op for AddSlice {
 
     fn kernel(&self, call: &mut Call, [sum]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let (name, part) = (call.name, call.operand(1).array.clone());
-        let window = through(&self.window, Layout::dense(&sum.dims));
-        Ok(Some([call.changed(0, |total| total.add_at(name, window, &part))?]))
+        let region = through(&self.region, Layout::dense(&sum.dims));
+        Ok(Some([call.changed(0, |total| total.add_at(name, region, &part))?]))
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         if pass.wants(1) {
-            let part = apply_in(pass.name, TakeSlice { window: self.window }, [&gradient])?;
+            let part = apply_in(pass.name, TakeSlice { region: self.region }, [&gradient])?;
             pass.give(1, part.cast(pass.name, pass.gradient_spec(1).kind)?)?;
         }
         pass.give(0, gradient)
@@ -124,7 +125,7 @@ pub(super) struct Pad {
 
 impl Pad {
     /// Where an operand of these sizes lies in the result.
-    fn window(&self, dims: &Dims) -> Window {
+    fn region(&self, dims: &Dims) -> Region {
         dims.iter().zip(&self.pads).map(|(&len, &[start, _])| Run { start, len, step: 1 }).collect()
     }
 }
@@ -148,8 +149,8 @@ impl Op for Pad {
 
     fn kernel(&self, call: &mut Call, [padded]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let x = &call.operand(0).array;
-        let window = through(&self.window(x.dims()), Layout::dense(&padded.dims));
-        Ok(Some([x.embedded(call.name, &padded.dims, window, self.fill)?]))
+        let region = through(&self.region(x.dims()), Layout::dense(&padded.dims));
+        Ok(Some([x.embedded(call.name, &padded.dims, region, self.fill)?]))
     }
 
     fn takes_wide_gradient(&self, call: &Call) -> bool {
@@ -157,8 +158,8 @@ impl Op for Pad {
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        let window = self.window(&pass.gradient_spec(0).dims);
-        pass.give(0, apply_in(pass.name, TakeSlice { window }, [&gradient])?)
+        let region = self.region(&pass.gradient_spec(0).dims);
+        pass.give(0, apply_in(pass.name, TakeSlice { region }, [&gradient])?)
     }
 }
 
@@ -168,22 +169,47 @@ fn slice(x: &Value, ranges: &[Bounds]) -> Result<Value> {
         return Err(Error::invalid_shape("slice", x.dims(), rule));
     }
     let runs = ranges.iter().enumerate().map(|(axis, &range)| Run::checked("slice", x.dims(), axis, range, 1));
-    apply(TakeSlice { window: runs.collect::<Result<_>>()? }, [x])
+    apply(TakeSlice { region: runs.collect::<Result<_>>()? }, [x])
 }
 
 fn slice_along(x: &Value, axis: isize, range: Bounds, step: usize) -> Result<Value> {
     let axis = dims::axis("slice", x.dims(), axis)?;
     let run = Run::checked("slice", x.dims(), axis, range, step)?;
-    apply(TakeSlice { window: whole(x.dims()).with(axis, run) }, [x])
+    apply(TakeSlice { region: whole(x.dims()).with(axis, run) }, [x])
 }
 
-fn select(x: &Value, axis: isize, index: usize) -> Result<Value> {
+/// A position along each of `axes`, without those axes.
+fn select(x: &Value, axes: &[isize], indices: &[usize]) -> Result<Value> {
     let (op, shape) = ("select", x.dims());
-    let axis = dims::axis(op, shape, axis)?;
-    if index >= shape[axis] {
-        return Err(Error::IndexOutOfRange { op, index: index as i128, axis, shape: shape.to_vec() });
+    if indices.len() != axes.len() {
+        return Err(Error::invalid_shape(op, shape, format!("give one index for each of the axes {axes:?}, not {indices:?}")));
     }
-    x.narrowed(op, axis, index, 1).without(op, AxisSet::one(axis))
+    let (removed, mut region) = (AxisSet::of(op, shape, Some(axes))?, whole(shape));
+    for (&axis, &index) in axes.iter().zip(indices) {
+        let axis = dims::axis(op, shape, axis)?;
+        if index >= shape[axis] {
+            return Err(Error::IndexOutOfRange { op, index: index as i128, axis, shape: shape.to_vec() });
+        }
+        region[axis] = Run { start: index, len: 1, step: 1 };
+    }
+    apply_in(op, TakeSlice { region }, [x])?.without(op, removed)
+}
+
+fn narrow(x: &Value, axis: isize, start: usize, len: usize) -> Result<Value> {
+    let (op, axis) = ("narrow", dims::axis("narrow", x.dims(), axis)?);
+    Run::checked(op, x.dims(), axis, (start, Some(start.saturating_add(len))), 1)?;
+    Ok(x.narrowed(op, axis, start, len))
+}
+
+fn chunk<const N: usize>(x: &Value, axis: isize) -> Result<[Value; N]> {
+    let (op, axis) = ("chunk", dims::axis("chunk", x.dims(), axis)?);
+    let misfit = |_| Error::invalid_shape(op, x.dims(), format!("axis {axis} does not split into {N} equal parts"));
+    let len = x.dims()[axis].try_divided_by(N).map_err(misfit)?;
+    Ok(std::array::from_fn(|i| x.narrowed(op, axis, i * len, len)))
+}
+
+fn pad_along(x: &Value, axis: isize, pad: [usize; 2], fill: Number) -> Result<Value> {
+    x.pad("pad", &PerAxis::filled(x.rank(), [0; 2]).with(dims::axis("pad", x.dims(), axis)?, pad), fill)
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
@@ -207,22 +233,60 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             slice_along(&self.value, axis, range.bounds(), step)
         }
 
+        /// A view of `len` positions from `start` along an [axis](PickAxis), whose size then has the type of `len`.
+        #[doc = example!("assert_eq!(dev.tensor([0, 1, 2, 3]).narrow(At::<0>, Const::<1>, Const::<2>).array(), [1, 2]);")]
+        fn narrow | try_narrow[P: PickAxis, Start: Dim, Len: Dim, const A: isize](&self, _axis: P, start: Start, len: Len)
+            -> Tensor<S::Resized<Len>, E, D, T> where [S: HasAxis<P::Key, A>, S::Dim: Spans<Start, Len>] {
+            narrow(&self.value, A, start.size(), len.size())
+        }
+
         /// A view of position `index` along axis `A`, without that axis.
         #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).select::<0>(1).array(), [3, 4]);")]
         fn select | try_select[const A: isize](&self, index: usize) -> Tensor<S::Removed, E, D, T> where [S: Axis<A>] {
-            select(&self.value, A, index)
+            select(&self.value, &[A], &[index])
+        }
+
+        /// [`select`](Self::select) along [axes](PickAxes) picked by name or position, with an index for each.
+        #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).select_over((At::<1>, At::<0>), [0, 1]).item(), 3);")]
+        fn select_over | try_select_over[A: PickAxes, Places](&self, _axes: A, index: A::Index) -> Tensor<S::Removed, E, D, T>
+        where [S: HasAxes<A::Key, Places>] {
+            select(&self.value, &S::picked(self.value.rank()), A::positions(&index))
         }
 
         /// [`select`](Self::select) along an axis chosen at run time.
         #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).select_along(1, 0).to_vec(), [1, 3]);")]
         fn select_along | try_select_along(&self, axis: isize, index: usize) -> Tensor<DynShape, E, D, T> {
-            select(&self.value, axis, index)
+            select(&self.value, &[axis], &[index])
         }
 
         /// Surrounds the tensor with `value`, by one `[before, after]` pair per axis, first axis first.
         #[doc = example!("assert_eq!(dev.tensor([1, 2]).pad(&[[1, 2]], 0).to_vec(), [0, 1, 2, 0, 0]);")]
         fn pad | try_pad(&self, pads: &[[usize; 2]], value: E) -> Tensor<S::Loose, E, D, T> {
             self.value.pad("pad", pads, value.to_number())
+        }
+
+        /// Lengthens an [axis](PickAxis) with `value`, by `before` positions at its start and `after` at its end.
+        #[doc = example!("assert_eq!(dev.tensor([1, 2]).pad_over(At::<0>, Const::<1>, Const::<0>, 9).array(), [9, 1, 2]);")]
+        fn pad_over | try_pad_over[P: PickAxis, Before: Plus<After>, After: Dim, const A: isize](
+            &self, _axis: P, before: Before, after: After, value: E,
+        ) -> Tensor<S::Changed<Sum<S::Dim, Sum<Before, After>>>, E, D, T>
+        where [S: HasAxis<P::Key, A>, S::Dim: Plus<Sum<Before, After>>] {
+            pad_along(&self.value, A, [before.size(), after.size()], value.to_number())
+        }
+    }
+
+    twins! {
+        typed:
+
+        /// Views of `N` equal parts of an [axis](PickAxis). Unlike PyTorch's, it refuses a size that `N` does not divide.
+        #[doc = example!(
+            "let [first, second] = dev.tensor([1, 2, 3, 4]).chunk(At::<0>, Const::<2>);"
+            "assert_eq!((first.array(), second.array()), ([1, 2], [3, 4]));"
+        )]
+        fn chunk | try_chunk[P: PickAxis, const N: usize, const A: isize](&self, _axis: P, _parts: Const<N>)
+            -> [Tensor<S::Changed<Quotient<S::Dim, Const<N>>>, E, D, T>; N]
+        where [S: HasAxis<P::Key, A>, S::Dim: DividedBy<Const<N>>] {
+            Ok(chunk(&self.value, A)?.map(Tensor::new))
         }
     }
 }

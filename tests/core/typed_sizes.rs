@@ -1,0 +1,156 @@
+//! The forms that compute their result's sizes in types, and that pick axes by name. Each is held to a run-time form.
+use shapewise::nn::Batches;
+use shapewise::prelude::*;
+use shapewise::shape::{DividedBy, Quotient};
+use shapewise::testing::{assert_close, gradcheck};
+use shapewise::{reduce, repeat, try_einsum, try_rearrange};
+
+dims!(Batch, Time, Width = 6, Vocab = 50257);
+
+fn sequences() -> Tensor<(Batch, Time, Width), f64> {
+    Cpu::seeded(1).normal_of((Batch(2), Time(3), Width))
+}
+
+#[test]
+fn a_reduction_takes_its_axes_by_name_and_keeps_the_others() {
+    let x = sequences();
+    let pooled: Tensor<(Batch, Width), f64> = x.mean_over(Time);
+    assert_eq!(pooled, x.mean_axis::<1>());
+    let both: Tensor<(Time,), f64> = x.var_over((Width, Batch), 1);
+    assert_eq!(both.to_dyn(), x.var_axes(&[0, 2], 1));
+    let kept: Tensor<(Batch, One, One), f64> = x.max_over(Keep(Time..));
+    assert_eq!(kept.to_dyn(), x.max_axes_keep(&[1, 2]));
+    assert_eq!(x.sum_over(..), x.sum());
+    assert_eq!(x.argmin_over(Time), x.argmin_axis::<1>());
+    assert_eq!(x.argmax_over((Time, Width)), x.flatten_over(Time..).argmax_axis::<1>());
+    assert_eq!(x.greater(0.0).any_over(Batch), x.greater(0.0).any_axis::<0>());
+    assert_eq!(x.cumsum_over(Time), x.cumsum::<1>());
+    assert_eq!(x.flip_over((Batch, Width)), x.flip_axes(&[0, 2]));
+    assert_eq!(x.to_dyn().sum_over((At::<0>, At::<-1>)), x.sum_axes(&[0, 2]));
+}
+
+#[test]
+fn a_softmax_over_several_axes_sums_to_one_over_them_all() {
+    let x = sequences();
+    assert_close!(x.softmax_over((Batch, Width)), x.exp() / x.exp().sum_over(Keep((Batch, Width))));
+    assert_close!(x.log_softmax_over(Time), x.log_softmax::<1>());
+    gradcheck(&x, |x| x.log_softmax_over((Width, Batch))).unwrap();
+}
+
+#[test]
+fn positions_are_picked_by_name() {
+    let (x, dev) = (sequences(), Cpu::default());
+    let one: Tensor<(Time,), f64> = x.select_over((Width, Batch), [4, 1]);
+    assert_eq!(one, x.select::<2>(4).select::<0>(1));
+    let twice: Tensor<(Batch, Const<2>, Width), f64> = x.index_select_over(Time, &dev.tensor([2i64, 2]));
+    assert_eq!(twice.select::<1>(1), x.select_over(Time, 2));
+    assert_eq!(x.gather_over(Width, &x.argmax_over(Keep(Width))), x.max_over(Keep(Width)));
+    let later: Tensor<(Batch, Time, Width), f64> = x.narrow(Time, 1, Time(2));
+    assert_eq!(later.to_vec(), x.slice((.., 1.., ..)).to_vec());
+    assert_eq!(later.dim(Time), Time(2));
+}
+
+#[test]
+fn axes_merge_and_split() {
+    let x = sequences();
+    let heads: Tensor<(Batch, Time, Const<2>, Const<3>), f64> = x.unflatten(Width, (Const::<2>, ..));
+    let merged: Tensor<(Batch, Time, Const<6>), f64> = heads.flatten_over(At::<2>..);
+    assert_eq!(merged.to_vec(), x.to_vec());
+    let apart: Tensor<(Time, usize), f64> = x.flatten_over((Width, Batch));
+    assert_eq!(apart.to_vec(), x.permute::<1, 2, 0>().to_vec());
+    let viewed: Tensor<(Batch, Time, Const<3>, Const<2>), f64> = x.view((Batch(2), Time(3), .., Const::<2>));
+    assert_eq!(viewed.to_vec(), x.to_vec());
+    assert_eq!(Cpu::default().tensor(7).flatten_over(..).array(), [7]);
+    let logits: Tensor<(Vocab,)> = Cpu::default().zeros();
+    let _: Tensor<(Const<29>, Const<1733>)> = logits.view((Const::<29>, ..));
+}
+
+#[test]
+fn parts_join_and_come_apart() {
+    let x = sequences();
+    let wide: Tensor<(Batch, Time, Const<12>), f64> = x.cat(Width, &(&x * 2.0));
+    let [first, second] = wide.chunk(At::<-1>, Const::<2>);
+    assert_eq!((first.to_vec(), second.to_vec()), (x.to_vec(), (&x * 2.0).to_vec()));
+    assert_eq!(x.cat(Time, &x).shape(), (Batch(2), Time(6), Width));
+    let padded: Tensor<(Batch, Time, Const<9>), f64> = x.pad_over(Width, Const::<1>, Const::<2>, 7.0);
+    assert_eq!(padded.to_vec(), x.pad(&[[0, 0], [0, 0], [1, 2]], 7.0).to_vec());
+    assert_eq!(Tensor::stack_array(At::<-1>, [&x, &x]).shape(), (Batch(2), Time(3), Width, Const::<2>));
+    gradcheck(&x, |x| x.chunk(Width, Const::<3>)[1].cat(At::<2>, &x.square())).unwrap();
+}
+
+#[test]
+fn run_time_sizes_that_do_not_fit_are_errors() {
+    let x = sequences();
+    let errors = [
+        (x.try_unflatten(Time, (2, ..)).map(drop), "multiply to 2, which does not divide 3"),
+        (x.try_unflatten(Time, (0, ..)).map(drop), "multiply to 0"),
+        (x.try_unflatten(Time, (2, 2)).map(drop), "multiply to 4, not 3"),
+        (x.try_view((Batch(1), Time(3), ..)).map(drop), "[1, 3, 12]"),
+        (x.try_view((usize::MAX, 2, ..)).map(drop), "too large"),
+        (x.try_chunk(Time, Const::<2>).map(drop), "2 equal parts"),
+        (x.try_narrow(Time, 2, 2).map(drop), "2..4"),
+        (x.try_narrow(Time, usize::MAX, 2).map(drop), "does not fit axis 1"),
+        (x.try_select_over(Time.., vec![0]).map(drop), "one index for each"),
+        (x.try_select_over(Time, 3).map(drop), "index 3"),
+        (x.try_cat(Time, &x.narrow(Batch, 0, Batch(1))).map(drop), "only on axis 1"),
+        (x.to_dyn().try_sum_over((At::<0>, At::<-3>)).map(drop), "[0, -3]"),
+        (x.to_dyn().try_flatten_over(At::<3>..).map(drop), "axis 3"),
+        (x.to_dyn().try_dim(At::<3>).map(drop), "axis 3"),
+        (try_einsum!("b t w, b t w -> w", &x, &x.narrow(Time, 0, Time(1))).map(drop), "`t`"),
+        (try_rearrange!("b (u v) w -> b u v w", &x, u = 2).map(drop), "rearrange"),
+    ];
+    for (result, text) in errors {
+        let message = result.expect_err(text).to_string();
+        assert!(message.contains(text), "{message}");
+    }
+}
+
+#[test]
+fn derivatives_have_their_sizes_in_types() {
+    let dev = Cpu::seeded(2);
+    let (a, v) = (dev.normal::<Rank2<2, 3>, f64>(), dev.normal::<Rank1<3>, f64>());
+    let (by_a, by_v): (Tensor<Rank3<2, 2, 3>, f64>, Tensor<Rank2<2, 3>, f64>) = jacobian_typed((&a, &v), |(a, v)| a.matmul(&v));
+    assert_eq!(by_v, a);
+    assert_eq!(by_a.to_dyn(), jacobian((&a, &v), |(a, v)| a.matmul(&v)).0);
+    let (_, (mixed, second)) = hessian_typed((&a, &v), |(a, v)| a.matmul(&v).square().sum());
+    let _: Tensor<Rank3<3, 2, 3>, f64> = mixed;
+    assert_close!(second, a.t().matmul(&a) * 2.0);
+}
+
+/// One bound for the one size that is computed.
+fn attend<B: Dim, L: Dim, W: DividedBy<H>, H: Dim>(x: &Tensor<(B, L, W), f64>, heads: H) -> Tensor<(B, H, L, Quotient<W, H>), f64> {
+    let x = rearrange!("b t (h d) -> b h t d", x, h = heads);
+    let weights = einsum!("b h q d, b h k d -> b h q k", &x, &x).softmax_over(At::<-1>);
+    einsum!("b h q k, b h k d -> b h q d", &weights, &x)
+}
+
+#[test]
+fn patterns_carry_names_through_generic_code() {
+    let x = sequences();
+    let mixed: Tensor<(Batch, Const<2>, Time, Const<3>), f64> = attend(&x, Const::<2>);
+    let heads = x.unflatten(Width, (Const::<2>, ..)).permute::<0, 2, 1, 3>();
+    assert_close!(mixed, heads.matmul(&heads.t()).softmax::<-1>().matmul(&heads));
+    let pooled: Tensor<(Batch, Const<3>), f64> = reduce!("b t (w 2) -> b w", &x, mean);
+    assert_close!(pooled, x.unflatten(Width, (.., Const::<2>)).mean_over((Time, At::<3>)));
+    let tiled: Tensor<(Batch, Time, Const<12>), f64> = repeat!("b t w -> b t (2 w)", &x);
+    assert_eq!(tiled, x.cat(Width, &x));
+    let trace: Tensor<(Batch,), f64> = einsum!("...ii->...", &x.matmul(&x.t()));
+    assert_close!(trace, x.square().sum_over(Time..));
+}
+
+#[test]
+fn a_chain_of_products_is_contracted_in_a_good_order() {
+    // From the left, the first product alone would take 80 GB.
+    let dev = Cpu::default();
+    let (column, row) = (dev.ones_of::<_, f64>((100_000, 1)), dev.ones_of::<_, f64>((1, 100_000)));
+    assert_eq!(einsum!("ij,jk,kl->il", &column, &row, &column).mean().item(), 100_000.0);
+}
+
+#[test]
+fn batches_take_a_name_and_keep_the_others() {
+    dims!(Sample);
+    let (x, labels) = (sequences().with_shape::<(Sample, Time, Width)>(), Cpu::default().tensor([5i64, 6]));
+    let (last, label) = Batches::new((&x, &labels), 1).named(Batch).last().unwrap();
+    assert_eq!((last.shape(), label.shape()), ((Batch(1), Time(3), Width), (Batch(1),)));
+    assert_eq!((last.to_vec(), label.to_vec()), (x.select_over(Sample, 1).to_vec(), vec![6]));
+}
