@@ -6,7 +6,7 @@ mod target;
 use clap::Parser;
 use common::Result;
 use flate2::read::GzDecoder;
-use shapewise::nn::{Batches, Conv2d, Conv2dOptions, Flatten, Linear, MaxPool2d, Relu};
+use shapewise::nn::{Batches, Conv, Linear, MaxPool, Relu};
 use shapewise::optim::{Adam, Snapshot};
 use shapewise::prelude::*;
 use std::fs::File;
@@ -33,34 +33,39 @@ struct Args {
     device: target::Target,
 }
 
-type Images<E, D> = Tensor<(usize, Const<1>, Const<28>, Const<28>), E, D>;
-type Labels<D> = Tensor<(usize,), i64, D>;
+dims!(Sample, Batch, Class = 10);
+
+type Images<N, D> = Tensor<(N, Const<1>, Const<28>, Const<28>), u8, D>;
+type Labels<N, D> = Tensor<(N,), i64, D>;
+/// A kernel of 3 x 3 with stride 1 and padding 1, which keeps the height and width.
+type Same = Window2<3, 1, 1>;
 
 #[derive(Module)]
 struct Network<D> {
-    conv1: Conv2d<Const<1>, Const<16>, f32, D>,
-    conv2: Conv2d<Const<16>, Const<32>, f32, D>,
+    conv1: Conv<Const<1>, Const<16>, Same, f32, D>,
+    conv2: Conv<Const<16>, Const<32>, Same, f32, D>,
+    // The compiler follows the images through both poolings, and refuses any other number here.
     hidden: Linear<Const<{ 32 * 7 * 7 }>, Const<128>, f32, D>,
-    output: Linear<Const<128>, Const<10>, f32, D>,
+    output: Linear<Const<128>, Class, f32, D>,
 }
 
 impl<D: Device> Network<D> {
     fn new(dev: &D) -> Self {
         Self {
-            conv1: Conv2d::new(dev, Const, Const, [3, 3], Conv2dOptions::padded(1)),
-            conv2: Conv2d::new(dev, Const, Const, [3, 3], Conv2dOptions::padded(1)),
+            conv1: Conv::new(dev, Const, Const, Same::default()),
+            conv2: Conv::new(dev, Const, Const, Same::default()),
             hidden: Linear::new(dev, Const, Const),
-            output: Linear::new(dev, Const, Const),
+            output: Linear::new(dev, Const, Class),
         }
     }
 
-    fn logits(&self, images: &Images<u8, D>) -> Tensor<(usize, Const<10>), f32, D> {
+    fn logits(&self, images: &Images<Batch, D>) -> Tensor<(Batch, Class), f32, D> {
         // The mean and the standard deviation of the training set's pixels.
         let (mean, spread) = (72.9, 90.0);
-        let shrink = (Relu, MaxPool2d::square(2));
+        let shrink = (Relu, MaxPool(Window2::<2, 2>::default()));
         let x = shrink.forward(self.conv1.forward((images - mean) / spread));
         let x = shrink.forward(self.conv2.forward(x));
-        self.output.forward(self.hidden.forward(Flatten.forward(x)).relu())
+        self.output.forward(self.hidden.forward(x.flatten_over(At::<1>..)).relu())
     }
 }
 
@@ -87,18 +92,17 @@ fn read_idx<S: Shape, D: Device>(dev: &D, folder: &Path, name: &str) -> Result<T
     tensor.map_err(|error| format!("{}: {error}", path.display()).into())
 }
 
-fn load<D: Device>(dev: &D, folder: &Path, part: &str) -> Result<(Images<u8, D>, Labels<D>)> {
-    let images: Tensor<(usize, Const<28>, Const<28>), u8, D> =
+fn load<D: Device>(dev: &D, folder: &Path, part: &str) -> Result<(Images<Sample, D>, Labels<Sample, D>)> {
+    let images: Tensor<(Sample, Const<28>, Const<28>), u8, D> =
         read_idx(dev, folder, &format!("{part}-images-idx3-ubyte"))?;
-    let labels: Tensor<(usize,), u8, D> = read_idx(dev, folder, &format!("{part}-labels-idx1-ubyte"))?;
-    if labels.is_empty() || labels.len() != images.shape().0 || labels.max().item() > 9 {
-        return Err(format!(
-            "the {part} files need one label from 0 to 9 for each of their {} images",
-            images.shape().0
-        )
-        .into());
+    let labels: Tensor<(Sample,), u8, D> = read_idx(dev, folder, &format!("{part}-labels-idx1-ubyte"))?;
+    let samples = images.dim(Sample);
+    if labels.is_empty() || labels.dim(Sample) != samples || labels.max().item() > 9 {
+        return Err(
+            format!("the {part} files need one label from 0 to 9 for each of their {} images", samples.0).into()
+        );
     }
-    Ok((images.reshape_to((labels.len(), Const, Const, Const)), labels.to_dtype()))
+    Ok((images.view((samples, Const::<1>, Const::<28>, Const::<28>)), labels.to_dtype()))
 }
 
 fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
@@ -111,7 +115,7 @@ fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
         done = snapshot.note("epochs")?;
     }
     for epoch in done + 1..=args.epochs {
-        let (batches, mut total) = (Batches::shuffled((&images, &labels), 64), 0.0);
+        let (batches, mut total) = (Batches::shuffled((&images, &labels), 64).named(Batch), 0.0);
         let bar = common::progress(batches.len()).with_message(format!("epoch {epoch}"));
         for (images, labels) in bar.wrap_iter(batches) {
             let (loss, gradients) = network.value_and_grad(|network| network.logits(&images).cross_entropy(&labels));
@@ -121,8 +125,9 @@ fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
         Snapshot::of(dev, &network, &adam)?.with_note("epochs", epoch).save(&args.checkpoint)?;
         println!("epoch {epoch}: loss {:.4}", total / labels.len() as f64);
     }
-    let right = |(images, labels)| network.logits(&images).argmax_axis::<1>().equal::<Labels<D>>(labels).sum().item();
-    let right: i64 = Batches::new((&test_images, &test_labels), 100).map(right).sum();
+    let right =
+        |(images, labels): (_, Labels<Batch, D>)| network.logits(&images).argmax_over(Class).equal(labels).sum().item();
+    let right: i64 = Batches::new((&test_images, &test_labels), 100).named(Batch).map(right).sum();
     println!("test accuracy: {:.3}", right as f64 / test_labels.len() as f64);
     Ok(())
 }

@@ -86,7 +86,8 @@ fn labelled_ops_do_not_abort(dev: &Cpu) {
     let map = TensorMap::new(Labels::range("species", 2), [block.clone(), block.clone()]);
     let mut file = std::io::Cursor::new(Vec::new());
     map.write_mts(&mut file, false).unwrap();
-    let cases: [(&str, &dyn Fn() -> Result<(), Error>); 12] = [
+    type Op<'a> = &'a dyn Fn() -> Result<(), Error>;
+    let cases: [(&str, Op); 12] = [
         ("new", &|| Labels::try_new(["system", "atom"], entries()).map(drop)),
         ("select", &|| samples.try_select(&Labels::try_range("system", ROWS)?).map(drop)),
         ("sort", &|| block.try_sort().map(drop)),

@@ -1,9 +1,9 @@
 //! Every layer takes `&x` as well as `x`. A blanket impl would clash with those that users write for their own layers.
+use super::{AvgPool, Conv, ConvTranspose, FlattenFrom, MaxPool};
 use super::{AvgPool2d, BatchNorm, Conv2d, Dropout, Embedding, Flatten, Forward, Gelu, GeluTanh, LayerNorm, LeakyRelu};
 use super::{Linear, LogSoftmax, MaxPool2d, MultiHeadAttention, Relu, RmsNorm, Sigmoid, Silu, Softmax, Softplus, Tanh};
-use super::{AvgPool, Conv, ConvTranspose, FlattenFrom, MaxPool};
-use crate::shape::Filters;
 use crate::error::Result;
+use crate::shape::Filters;
 use crate::tensor::Tensor;
 
 macro_rules! take_borrowed {

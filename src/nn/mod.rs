@@ -51,7 +51,9 @@ mod to_device;
 mod version;
 
 pub use crate::ops::{AttentionOptions, Conv2dOptions, Pool2dOptions};
-pub use activation::{Flatten, FlattenFrom, Gelu, GeluTanh, LeakyRelu, LogSoftmax, Relu, Sigmoid, Silu, Softmax, Softplus, Tanh};
+pub use activation::{
+    Flatten, FlattenFrom, Gelu, GeluTanh, LeakyRelu, LogSoftmax, Relu, Sigmoid, Silu, Softmax, Softplus, Tanh,
+};
 pub use attention::MultiHeadAttention;
 pub use batch_norm::BatchNorm;
 pub use batches::{Batches, NamedSamples, Samples};

@@ -81,20 +81,34 @@ pub(super) fn require_bias(op: &'static str, weight: &Value, bias: Option<&Value
 }
 
 /// The convolution of `images`, of a compute type, with `filters` that fit their channels.
-pub(super) fn convolve(op: &'static str, images: &Value, filters: &Value, sliding: Sliding, groups: usize) -> Result<Value> {
+pub(super) fn convolve(
+    op: &'static str,
+    images: &Value,
+    filters: &Value,
+    sliding: Sliding,
+    groups: usize,
+) -> Result<Value> {
     let patches = sliding.checked(op, images.dims())?;
     let (images, sliding) = padded(op, images, sliding, 0.0)?;
     let outputs = Dims::from(&[patches[0], filters.dims()[0], patches[4], patches[5]][..]);
-    let convolution = Convolution { wanted: Role::Outputs, sliding, groups, dims: [*images.dims(), *filters.dims(), outputs] };
+    let convolution =
+        Convolution { wanted: Role::Outputs, sliding, groups, dims: [*images.dims(), *filters.dims(), outputs] };
     apply_in(op, convolution, [&images, &filters.cast(op, images.kind())?])
 }
 
 /// The transpose of [`convolve`] with no padding: the smallest images that give `outputs`, each a sum of products.
-pub(super) fn spread(op: &'static str, outputs: &Value, filters: &Value, sliding: Sliding, groups: usize) -> Result<Value> {
+pub(super) fn spread(
+    op: &'static str,
+    outputs: &Value,
+    filters: &Value,
+    sliding: Sliding,
+    groups: usize,
+) -> Result<Value> {
     let reach = |side: usize| (outputs.dims()[2 + side] - 1) * sliding.stride[side] + sliding.span(side);
     let images = Dims::from(&[outputs.dims()[0], filters.dims()[1] * groups, reach(0), reach(1)][..]);
     sliding.checked(op, &images)?;
-    let convolution = Convolution { wanted: Role::Images, sliding, groups, dims: [images, *filters.dims(), *outputs.dims()] };
+    let convolution =
+        Convolution { wanted: Role::Images, sliding, groups, dims: [images, *filters.dims(), *outputs.dims()] };
     apply_in(op, convolution, [&filters.cast(op, outputs.kind())?, outputs])
 }
 

@@ -20,7 +20,8 @@ pub(crate) fn conv(x: &Value, weight: &Value, bias: Option<&Value>, window: Wind
     let [outputs, per_group] = channels_of(op, x, weight, &window)?;
     let (n, channels) = (x.dims()[0], x.dims()[1]);
     if per_group.checked_mul(groups) != Some(channels) {
-        let rule = format!("the weight reads {per_group} channels in each of {groups} groups, and there are {channels}");
+        let rule =
+            format!("the weight reads {per_group} channels in each of {groups} groups, and there are {channels}");
         return Err(Error::incompatible(op, x.dims(), weight.dims(), rule));
     }
     require_bias(op, weight, bias, outputs)?;

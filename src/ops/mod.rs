@@ -50,8 +50,8 @@ pub use custom::custom_gradient;
 #[doc(hidden)]
 pub use einsum::__einsum;
 pub use einsum::{Operands, einsum, rearrange, reduce, repeat, try_einsum, try_rearrange, try_reduce, try_repeat};
-pub use functional::{hessian_typed, jacobian_typed, try_hessian_typed, try_jacobian_typed};
 pub use functional::{grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
+pub use functional::{hessian_typed, jacobian_typed, try_hessian_typed, try_jacobian_typed};
 pub use functional::{try_grad, try_hessian, try_hvp, try_jacobian, try_jvp, try_value_and_grad, try_vjp};
 pub use fuse::{Formula, Fused, Fusible, Inputs, Join, fuse, try_fuse};
 pub(crate) use index::embedding;

@@ -5,7 +5,9 @@ use crate::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::layout::Layout;
-use crate::shape::{Axis, ConstShape, Dim, DividedBy, DynShape, Flat, Flattened, HasAxes, HasAxis, NewAxis, One, PickAxes};
+use crate::shape::{
+    Axis, ConstShape, Dim, DividedBy, DynShape, Flat, Flattened, HasAxes, HasAxis, NewAxis, One, PickAxes,
+};
 use crate::shape::{PickAxis, SameDim, Shape, Sizes, SplitsInto, Unflattened, Viewed, ViewsAs, proofs};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};

@@ -130,7 +130,9 @@ impl GradCheck {
         let (variables, outputs) = differentiated(inputs, f, order - 1)?;
         let mut analytic = Vec::new();
         for y in &outputs {
-            analytic.push(variables.jacobian(y, false)?.iter().map(elements).collect::<Result<Vec<_>>>()?);
+            // Flat, so that the blocks have at most one axis more than an input.
+            let y = y.reshape("gradcheck", &[y.array.len()])?;
+            analytic.push(variables.jacobian(&y, false)?.iter().map(elements).collect::<Result<Vec<_>>>()?);
         }
         let mut worst: Option<(f64, GradientMismatch)> = None;
         for (input, x) in inputs.iter().enumerate() {

@@ -9,7 +9,8 @@ use shapewise::prelude::*;
 pub fn apply(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>> {
     let each_axis = |name: &str| DynShape::new(&sizes(&attrs[name]));
     let window = |kernel: DynShape| {
-        let dilation = if attrs["dilation"].is_null() { DynShape::new(&vec![1; kernel.len()]) } else { each_axis("dilation") };
+        let dilation =
+            if attrs["dilation"].is_null() { DynShape::new(&vec![1; kernel.len()]) } else { each_axis("dilation") };
         Window::new(kernel, each_axis("stride")).padding(each_axis("padding")).dilation(dilation)
     };
     let of_weight = |sizes: &[usize]| window(DynShape::new(sizes.get(2..).unwrap_or_default()));

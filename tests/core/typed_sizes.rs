@@ -109,7 +109,8 @@ fn run_time_sizes_that_do_not_fit_are_errors() {
 fn derivatives_have_their_sizes_in_types() {
     let dev = Cpu::seeded(2);
     let (a, v) = (dev.normal::<Rank2<2, 3>, f64>(), dev.normal::<Rank1<3>, f64>());
-    let (by_a, by_v): (Tensor<Rank3<2, 2, 3>, f64>, Tensor<Rank2<2, 3>, f64>) = jacobian_typed((&a, &v), |(a, v)| a.matmul(&v));
+    let (by_a, by_v): (Tensor<Rank3<2, 2, 3>, f64>, Tensor<Rank2<2, 3>, f64>) =
+        jacobian_typed((&a, &v), |(a, v)| a.matmul(&v));
     assert_eq!(by_v, a);
     assert_eq!(by_a.to_dyn(), jacobian((&a, &v), |(a, v)| a.matmul(&v)).0);
     let (_, (mixed, second)) = hessian_typed((&a, &v), |(a, v)| a.matmul(&v).square().sum());
@@ -118,7 +119,10 @@ fn derivatives_have_their_sizes_in_types() {
 }
 
 /// One bound for the one size that is computed.
-fn attend<B: Dim, L: Dim, W: DividedBy<H>, H: Dim>(x: &Tensor<(B, L, W), f64>, heads: H) -> Tensor<(B, H, L, Quotient<W, H>), f64> {
+fn attend<B: Dim, L: Dim, W: DividedBy<H>, H: Dim>(
+    x: &Tensor<(B, L, W), f64>,
+    heads: H,
+) -> Tensor<(B, H, L, Quotient<W, H>), f64> {
     let x = rearrange!("b t (h d) -> b h t d", x, h = heads);
     let weights = einsum!("b h q d, b h k d -> b h q k", &x, &x).softmax_over(At::<-1>);
     einsum!("b h q k, b h k d -> b h q d", &weights, &x)

@@ -30,14 +30,22 @@ fn the_sizes_in_types_are_those_of_run_time() {
     let mut cases = Vec::new();
     macro_rules! case {
         ($n:tt $k:tt $s:tt $p:tt $d:tt) => {
-            cases.push((
-                [$n, $k, $s, $p, $d],
-                [
-                    <Const<$n> as Slides<Const<$k>, Const<$s>, Const<$p>, Const<$d>, Floor>>::Output::STATIC,
-                    <Const<$n> as Slides<Const<$k>, Const<$s>, Const<$p>, Const<$d>, Ceil>>::Output::STATIC,
-                    <Const<$n> as SlidesTransposed<Const<$k>, Const<$s>, Const<$p>, Const<$d>, Const<{ $s - 1 }>>>::Output::STATIC,
-                ],
-            ))
+            cases.push(
+                (
+                    [$n, $k, $s, $p, $d],
+                    [
+                        <Const<$n> as Slides<Const<$k>, Const<$s>, Const<$p>, Const<$d>, Floor>>::Output::STATIC,
+                        <Const<$n> as Slides<Const<$k>, Const<$s>, Const<$p>, Const<$d>, Ceil>>::Output::STATIC,
+                        <Const<$n> as SlidesTransposed<
+                            Const<$k>,
+                            Const<$s>,
+                            Const<$p>,
+                            Const<$d>,
+                            Const<{ $s - 1 }>,
+                        >>::Output::STATIC,
+                    ],
+                ),
+            )
         };
     }
     grid!([] [9 10 11 224] [2 3 5] [1 2 3] [0 1] [1 2] case);
@@ -52,14 +60,21 @@ fn the_sizes_in_types_are_those_of_run_time() {
 fn layers_keep_constants_and_names() {
     dims!(Batch, Height);
     let dev = Cpu::seeded(0);
-    let depthwise: Conv<Const<4>, Const<8>, Grouped<Window2<3, 2, 1>, Const<4>>> = Conv::new(&dev, Const, Const, Default::default());
+    let depthwise: Conv<Const<4>, Const<8>, Grouped<Window2<3, 2, 1>, Const<4>>> =
+        Conv::new(&dev, Const, Const, Default::default());
     assert_eq!(depthwise.weight.tensor::<NoTape>().shape(), (Const::<8>, Const::<1>, Const::<3>, Const::<3>));
-    let up = ConvTranspose::new(&dev, Const::<8>, Const::<2>, Window2::<3, 2, 1>::default().output_padding((Const::<1>, Const::<1>)));
+    let up = ConvTranspose::new(
+        &dev,
+        Const::<8>,
+        Const::<2>,
+        Window2::<3, 2, 1>::default().output_padding((Const::<1>, Const::<1>)),
+    );
     let model = (depthwise, up, MaxPool(Window2::<3, 2>::default().ceil()), AvgPool::new(Window2::<2, 2>::default()));
 
     let x: Tensor<(Batch, Const<4>, Const<12>, Const<12>)> = dev.normal_of((Batch(2), Const, Const, Const));
     let constant: Tensor<(Batch, Const<18>)> = FlattenFrom::<1>.forward(model.forward(&x));
-    let loose: Tensor<(Batch, Const<2>, Height, usize)> = model.forward(x.with_shape::<(Batch, Const<4>, Height, usize)>());
+    let loose: Tensor<(Batch, Const<2>, Height, usize)> =
+        model.forward(x.with_shape::<(Batch, Const<4>, Height, usize)>());
     assert_eq!(constant.to_vec(), loose.to_vec());
     assert_eq!(constant.to_vec(), model.forward(x.to_dyn()).to_vec());
 
@@ -74,14 +89,12 @@ fn volumes_have_second_derivatives() {
     let (x, weight) = (dev.normal::<Rank5<1, 2, 3, 2, 3>, f64>(), dev.normal::<Rank5<2, 1, 2, 2, 2>, f64>());
     let window = Window3::<2, 2, 1>::default();
     gradcheck((&x, &weight), |(x, weight)| {
-        let loss = |(x, weight): (Tensor<_, _, _, Traced>, Tensor<_, _, _, Traced>)| {
-            let x: Tensor<Rank5<1, 2, 3, 2, 3>, f64, _, _> = x;
-            let weight: Tensor<Rank5<2, 1, 2, 2, 2>, f64, _, _> = weight;
+        let (_, by_weight) = grad((&x, &weight), |(x, weight)| {
             let grouped = window.groups(Const::<2>);
             let y = x.conv(&weight, None, grouped).conv_transpose(&weight, None, grouped);
             (y.max_pool(window) * y.avg_pool(window, false)).sum()
-        };
-        grad((&x, &weight), loss).1
+        });
+        by_weight
     })
     .unwrap();
 }

@@ -21,7 +21,8 @@ fn count(norm: &BatchNorm<usize>) -> i64 {
 
 #[test]
 fn a_batch_is_counted_once_however_the_layer_gets_into_the_closure() {
-    let cases: [(&str, fn(&Arc<BatchNorm<usize>>) -> Batch); 3] = [
+    type Run = fn(&Arc<BatchNorm<usize>>) -> Batch;
+    let cases: [(&str, Run); 3] = [
         ("shared", |norm| {
             checkpoint(&batch(), {
                 let norm = Arc::clone(norm);

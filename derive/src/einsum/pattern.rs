@@ -364,7 +364,10 @@ impl Rearrangement {
         for group in &self.left {
             let mut unknown = group.labels.iter().filter(is_unknown).map(|label| &name(label).text);
             if let (Some(a), Some(b)) = (unknown.next(), unknown.next()) {
-                return malformed(&group.at, format!("the sizes of `{a}` and `{b}` are both unknown; give one of them"));
+                return malformed(
+                    &group.at,
+                    format!("the sizes of `{a}` and `{b}` are both unknown; give one of them"),
+                );
             }
         }
         let is_new = |label: &&Label| !self.left.iter().any(|group| group.labels.contains(label));

@@ -31,7 +31,8 @@ pub fn expand(call: &Call, form: Form) -> Result<TokenStream> {
     let reduction = reduction.map(|reduction| {
         signature.generic(quote!(F: #library::dtype::Dtype));
         signature.generic(quote!(U: #library::tape::Tape));
-        let [from, to] = [quote!(#elem, D, #tape), quote!(F, D, U)].map(|rest| quote!(#library::Tensor<#shape::DynShape, #rest>));
+        let [from, to] =
+            [quote!(#elem, D, #tape), quote!(F, D, U)].map(|rest| quote!(#library::Tensor<#shape::DynShape, #rest>));
         signature.parameter(quote!(impl ::core::ops::FnOnce(&#from, &[isize]) -> #library::Result<#to>), reduction)
     });
 
@@ -56,7 +57,10 @@ pub fn expand(call: &Call, form: Form) -> Result<TokenStream> {
     let result_shape = signature.shape_of(None, &merged);
 
     let (types, run) = match reduction {
-        Some(reduction) => ((result_shape, format_ident!("F"), format_ident!("U")), quote!(run_reducing(#tensor, #reduction, &[#(#size_values),*]))),
+        Some(reduction) => (
+            (result_shape, format_ident!("F"), format_ident!("U")),
+            quote!(run_reducing(#tensor, #reduction, &[#(#size_values),*])),
+        ),
         None => ((result_shape, elem, tape), quote!(run(#tensor, &[#(#size_values),*]))),
     };
     let form = format_ident!("{}", format!("{form:?}"));
@@ -65,7 +69,14 @@ pub fn expand(call: &Call, form: Form) -> Result<TokenStream> {
 }
 
 /// Infers the one unknown label of `group` from its `axis`, or else checks that the known ones fill it.
-fn split(signature: &mut Signature, known: &mut Dimensions, group: &Group, axis: TokenStream, position: usize, text: &str) {
+fn split(
+    signature: &mut Signature,
+    known: &mut Dimensions,
+    group: &Group,
+    axis: TokenStream,
+    position: usize,
+    text: &str,
+) {
     let (shape, part) = (signature.shape.clone(), product(signature, known, &group.labels));
     match (group.labels.iter().find(|label| !known.contains_key(label)), part) {
         (Some(&unknown), None) => drop(known.insert(unknown, axis)),

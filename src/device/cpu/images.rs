@@ -157,6 +157,7 @@ fn compensated_plane<C: Arith>(patches: &[C], sliding: Sliding, [rows, cols]: [u
                     let shift = across * dilation[1];
                     let first_col_from = |x: usize| x.saturating_sub(shift).div_ceil(stride[1]).min(cols);
                     let values = &patches[((down * kernel[1] + across) * rows + row) * cols..];
+                    #[expect(clippy::needless_range_loop, reason = "the column gives a place in both slices")]
                     for col in first_col_from(x)..first_col_from(x + sums.len()) {
                         let at = col * stride[1] + shift - x;
                         sums[at].add_compensated(&mut lost[at], values[col]);

@@ -11,12 +11,13 @@ use super::{Kernels, team};
 use crate::device::Source;
 use crate::device::primitives::Map;
 use crate::dtype::{Kind, Number};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::kernel::Program;
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::layout::Strides;
 use fearless_simd::Level;
 use smallvec::SmallVec;
+use std::mem::MaybeUninit;
 
 /// What the threads of one map share.
 struct Job<'a> {
@@ -41,6 +42,34 @@ struct Job<'a> {
 /// That of [`Primitives::map`](crate::device::primitives::Primitives::map).
 #[inline(never)]
 pub(super) unsafe fn run(cpu: &Kernels, map: &Map) -> Result<()> {
+    // SAFETY: the contract is this function's own. A run that fails has written nothing.
+    unsafe { run_with(cpu, map, None).or_else(|error| run_on_the_stack(cpu, map, error)) }
+}
+
+/// The bytes of a room when there is no scratch to be had.
+const SMALL_ROOM: usize = 8 * NARROW;
+
+/// Runs a map that has its outputs though memory has run out, so that an optimizer's step never stops halfway.
+/// # Safety
+/// That of [`run`].
+#[cold]
+#[inline(never)]
+unsafe fn run_on_the_stack(cpu: &Kernels, map: &Map, error: Error) -> Result<()> {
+    const ROOMS: usize = 64;
+    let needed = map.inputs.len() + map.program.registers + Worker::SPARE_ROOMS;
+    // Other tiles would change the order of a reduction.
+    if needed > ROOMS || map.outputs.iter().any(|out| out.len() < map.len) {
+        return Err(error);
+    }
+    let mut rooms = MaybeUninit::<[Block; ROOMS * SMALL_ROOM / size_of::<Block>()]>::uninit();
+    // SAFETY: the contract is this function's own, and these are rooms enough.
+    unsafe { run_with(cpu, map, Some(rooms.as_mut_ptr().cast())) }
+}
+
+/// # Safety
+/// That of [`run`]. `small_rooms`, if given, is [`SMALL_ROOM`] bytes for each room of one worker.
+#[inline(always)]
+unsafe fn run_with(cpu: &Kernels, map: &Map, small_rooms: Option<*mut u8>) -> Result<()> {
     let Map { program, compute, dims, .. } = *map;
     let len = map.len;
     let (mut operands, mut input_slots) = (SmallVec::<[Operand; 6]>::new(), SmallVec::<[usize; 6]>::new());
@@ -74,7 +103,10 @@ pub(super) unsafe fn run(cpu: &Kernels, map: &Map) -> Result<()> {
     let in_place = inputs.iter().any(|input| input.address == outputs[0].address);
     let streams =
         largest_reduced.is_none() && !in_place && len.saturating_mul(outputs[0].kind.size()) >= STREAM_FROM_BYTES;
-    let tile = tile_extent(map, &sizes, inputs, outputs, reduced, streams);
+    let (tile, threads) = match small_rooms {
+        Some(_) => (Extent::row(sizes[sizes.len() - 1].min(NARROW)), 1),
+        None => (tile_extent(map, &sizes, inputs, outputs, reduced, streams), cpu.threads()),
+    };
     let work = len.saturating_mul(
         program.instructions.iter().map(|instruction| kernels::cost(instruction.prim)).sum::<usize>().max(1),
     );
@@ -107,11 +139,12 @@ pub(super) unsafe fn run(cpu: &Kernels, map: &Map) -> Result<()> {
         streams,
     };
     let rooms = room * (inputs.len() + program.registers + Worker::SPARE_ROOMS);
-    let scratch = Scratch::new(rooms * cpu.threads().min(plan.tasks()))?;
+    let scratch = small_rooms.is_none().then(|| Scratch::new(rooms * threads.min(plan.tasks()))).transpose()?;
+    let all_rooms = scratch.as_ref().map(Scratch::address).or(small_rooms).expect("one of the two is there");
     // SAFETY: tasks write disjoint tiles of the outputs, or totals that no other task has, and each seat has its
     // own share of the scratch.
-    let shared = unsafe { Shared::new((&job, scratch.address())) };
-    team::share(cpu.threads(), plan.tasks(), &|tasks| {
+    let shared = unsafe { Shared::new((&job, all_rooms)) };
+    team::share(threads, plan.tasks(), &|tasks| {
         let (job, scratch) = *shared.get();
         let mut worker = Worker::new(job, scratch.wrapping_add(rooms * tasks.seat()));
         for task in tasks {

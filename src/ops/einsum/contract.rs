@@ -1,10 +1,10 @@
 //! The contraction of two factors, as one matrix product or one pass of elementwise products.
 use super::labels::{Factor, LabelSet, Labels, Sizes};
 use super::pattern::Label;
-use crate::ops::{Elementwise, Value};
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::kernel::expr;
+use crate::ops::{Elementwise, Value};
 use crate::shape::MAX_RANK;
 use crate::shape::dims::{AxisSet, Dims};
 use std::cmp::Reverse;
@@ -74,7 +74,8 @@ impl Contraction<'_> {
         let per_axis = if batch.iter().map(|part| part.len()).sum::<usize>() <= MAX_RANK - 2 { 1 } else { usize::MAX };
         let matrices = |factor: &Factor, rows: &[Label], cols: &[Label]| -> Result<Value> {
             let own = factor.set();
-            let axes = batch.iter().flat_map(|part| part.chunks(per_axis)).chain([rows, cols]).map(|axis| own.among(axis));
+            let axes =
+                batch.iter().flat_map(|part| part.chunks(per_axis)).chain([rows, cols]).map(|axis| own.among(axis));
             let dims: Dims = axes.clone().map(|axis| sizes.product(&axis)).collect();
             factor.arranged(&axes.flatten().collect::<Labels>(), &dims, sizes)
         };

@@ -57,7 +57,8 @@ impl Network<'_> {
         let mut best = vec![(0.0, 0); all + 1];
         for subset in (1..=all).filter(|subset| !subset.is_power_of_two()) {
             let but_lowest = subset & (subset - 1);
-            let parts = std::iter::successors(Some(but_lowest), |part| Some((part - 1) & but_lowest).filter(|&p| p > 0));
+            let parts =
+                std::iter::successors(Some(but_lowest), |part| Some((part - 1) & but_lowest).filter(|&p| p > 0));
             let split = |part: usize| {
                 let last_step = self.work(kept(part) | kept(subset ^ part), kept(subset));
                 (best[part].0 + best[subset ^ part].0 + last_step, part)

@@ -1,14 +1,11 @@
 """The operations of the `layers` family in PyTorch, in the calling convention of `ops`."""
 
-import math
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .ops import Op, _optimizer
+from .ops import Op
 
 Layer = Callable[..., Tensor | tuple[Tensor, ...]]
 
@@ -30,9 +27,7 @@ def _max_pool(x: Tensor, kernel: list[int], **attrs: object) -> Tensor:
     return _spatial("max_pool", x)(x, kernel, **attrs)
 
 
-def _avg_pool(
-    x: Tensor, kernel: list[int], count_padding: bool, **attrs: object
-) -> Tensor:
+def _avg_pool(x: Tensor, kernel: list[int], count_padding: bool, **attrs: object) -> Tensor:
     return _spatial("avg_pool", x)(x, kernel, count_include_pad=count_padding, **attrs)
 
 

@@ -4,12 +4,8 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-import torch
-
-from .layers_ops import LAYERS
 from .layers_record import mismatch, record
-from .sampling import FLOAT_MIX, SIMD_LENGTHS, WIDE_MIX, cycle
+from .sampling import FLOAT_MIX, SIMD_LENGTHS, cycle
 from .suite import Suite
 from .tensor import Json, Shape, Tensor
 from .tolerance import Grade
@@ -60,9 +56,7 @@ def _conv_attrs(op: str, axes: list[Axis], groups: int = 1) -> Json:
     return {name: _each(axes, name) for name in names} | {"groups": groups}
 
 
-def _conv_shapes(
-    op: str, axes: list[Axis], batch: int, groups: int, c_in: int, c_out: int
-) -> list[Shape]:
+def _conv_shapes(op: str, axes: list[Axis], batch: int, groups: int, c_in: int, c_out: int) -> list[Shape]:
     """Those of the input, weight and result, given the channels of one group."""
     if op == "conv":
         weight, out = (groups * c_out, c_in), [len(axis.starts()) for axis in axes]
@@ -88,9 +82,7 @@ def _conv_axis(s: Suite, op: str, tag: str, rank: int) -> Axis:
                 return axis
         else:
             extra = s.integer(0, max(axis.stride, axis.dilation) - 1)
-            axis = replace(
-                axis, size=1 if tag == "whole" else size, output_padding=extra
-            )
+            axis = replace(axis, size=1 if tag == "whole" else size, output_padding=extra)
             if axis.transposed_size > extra:
                 return axis
 
@@ -130,10 +122,7 @@ def _conv(s: Suite, op: str) -> None:
         ("empty", [Axis(s.integer(3, 5), 2)], 0, 1, 1, 2),
     ):
         shapes = _conv_shapes(op, axes, batch, *channels)
-        inputs = [
-            Tensor("f32", s.rng.integers(-3, 4, shape))
-            for shape in (*shapes[:2], shapes[2][1:2])
-        ]
+        inputs = [Tensor("f32", s.rng.integers(-3, 4, shape)) for shape in (*shapes[:2], shapes[2][1:2])]
         record(s, op, tag, inputs, _conv_attrs(op, axes, channels[0]))
 
 
@@ -178,8 +167,7 @@ def _pool_axis(s: Suite, op: str, rank: int, ceil_mode: bool) -> Axis:
             s.pick((1, 1, 2)) if op == "max_pool" else 1,
         )
         if axis.room >= 0 and all(
-            any(0 <= start + j * axis.dilation < axis.size for j in range(kernel))
-            for start in axis.starts(ceil_mode)
+            any(0 <= start + j * axis.dilation < axis.size for j in range(kernel)) for start in axis.starts(ceil_mode)
         ):
             return axis
 
@@ -210,9 +198,7 @@ def _pool(s: Suite, op: str) -> None:
                 break
         dtype = cycle(FLOAT_MIX, i)
         x = s.viewed(dtype, shape) if i % 4 == 3 else s.distinct(dtype, shape)
-        record(
-            s, op, tag, [x], _pool_attrs(op, axes, ceil_mode, i % 2 == 0), grade=grade
-        )
+        record(s, op, tag, [x], _pool_attrs(op, axes, ceil_mode, i % 2 == 0), grade=grade)
 
     def case(tag: str, x: Tensor, axes: list[Axis], grad: bool = True) -> None:
         record(s, op, tag, [x], _pool_attrs(op, axes, False), grade=grade, grad=grad)
