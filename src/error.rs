@@ -75,7 +75,7 @@ pub enum Error {
     DtypeMismatch { op: &'static str, found: &'static str, expected: &'static str },
 
     /// A well-formed file holds elements that no tensor can.
-    #[error("unsupported element type {found}; tensors hold bool, u8, i32, i64, f16, bf16, f32 or f64")]
+    #[error("unsupported element type {found}; tensors hold bool, u8 to u32, i8 to i64, f16, bf16, f32 or f64")]
     UnsupportedDtype { found: String },
 
     /// The tensor has no gradient in this backward pass.

@@ -17,7 +17,7 @@ def main() -> None:
     peers = {workload: peer for workload, times in best.items() if (peer := fastest_peer(workload, times))}
     labels = [f"{workload} ({peer})" for workload, peer in peers.items()]
     ratios = [best[workload][peer] / best[workload][OURS] for workload, peer in peers.items()]
-    targets = [read_targets()[workload] for workload in peers]
+    targets = [read_targets()[workload].ratio for workload in peers]
 
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": OURS, "font.size": 9})
     figure, axes = pyplot.subplots(figsize=(7, 1 + len(labels) / 4), layout="constrained")

@@ -8,19 +8,31 @@ import signal
 import statistics
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 from huggingface_hub import hf_hub_download
 
 BENCH = Path(__file__).resolve().parent.parent
 OURS = "shapewise"
 RUST_PEERS = ["candle", "dfdx", "ndarray", "ndarray+rayon", "limit"]
-PYTHON_PEERS = ["pytorch", "scipy", "metatensor", "torch.compile"]
-# Shown, but no part of a target.
-REFERENCES = ["limit", "torch.compile"]
+PYTHON_PEERS = ["pytorch", "scipy", "metatensor", "torch.compile", "onnxruntime", "numpy", "jax", "llama.cpp"]
+# The variable that names each model's folder, its name on the hub, and how its workloads begin.
+MODELS = [
+    ("BENCH_GPT2", "distilbert/distilgpt2", "gpt2"),
+    ("BENCH_LLAMA", "HuggingFaceTB/SmolLM2-135M-Instruct", "llama"),
+    ("BENCH_RESNET", "timm/resnet18.a1_in1k", "resnet18"),
+    ("BENCH_MINILM", "sentence-transformers/all-MiniLM-L6-v2", "minilm"),
+]
 SAMPLE_MICROSECONDS = 20_000
 
 Timings = dict[str, list[float]]
+
+
+class Target(NamedTuple):
+    ratio: float
+    group: str
 
 
 class Worker:
@@ -53,8 +65,14 @@ class Worker:
 
 def check_agreement(workload: str, summaries: dict[str, list[float]]) -> None:
     ours = summaries[OURS]
-    tolerance = 2e-3 if workload.endswith("f16") else 2e-4
     for library, theirs in summaries.items():
+        # Peers round a narrow model's activations too, and llama.cpp keeps its keys and values in f16.
+        if workload.startswith("llama_token"):
+            tolerance = 0.15
+        elif workload.endswith("bf16") or library == "llama.cpp":
+            tolerance = 2e-2
+        else:
+            tolerance = 2e-3 if workload.endswith("f16") else 2e-4
         pairs = zip(ours[1:], theirs[1:], strict=True)
         close = all(math.isclose(a, b, rel_tol=tolerance, abs_tol=tolerance * ours[1]) for a, b in pairs)
         if ours[0] != theirs[0] or not close:
@@ -83,8 +101,13 @@ def measure(workload: str, workers: list[Worker], samples: int) -> Timings:
 
 
 def fastest_peer(workload: str, best: dict[str, float]) -> str | None:
+    excluded = [OURS, "limit"]
     # At 16 elements the cost is bookkeeping, which a library without gradients does not have.
-    excluded = [OURS, *REFERENCES, *(["ndarray"] if workload == "mul_16" else [])]
+    if workload == "mul_16":
+        excluded.append("ndarray")
+    # The chains compare eager forms.
+    if workload.startswith("chain"):
+        excluded.append("torch.compile")
     return min((library for library in best if library not in excluded), key=best.__getitem__, default=None)
 
 
@@ -92,28 +115,46 @@ def microseconds(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def print_table(results: dict[str, Timings], targets: dict[str, float], libraries: list[str]) -> None:
-    shown = [library for library in libraries if any(library in timings for timings in results.values())]
-    shown.sort(key=REFERENCES.__contains__)
-    rows = [["workload", *shown, "our median", "ratio", "target"]]
-    ratios = []
+def print_rows(header: list[str], rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in [header, ["-" * width for width in widths], *rows]:
+        print(f"| {' | '.join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))} |")
+    print()
+
+
+def print_tables(results: dict[str, Timings], targets: dict[str, Target]) -> None:
+    rows: list[list[str]] = []
+    groups: dict[str, dict[str, float]] = defaultdict(dict)
     for workload, timings in results.items():
-        best = {library: min(samples) for library, samples in timings.items()}
-        row = [workload, *(microseconds(best[library]) if library in best else "" for library in shown)]
-        row.append(microseconds(statistics.median(timings[OURS])))
-        peer = fastest_peer(workload, best)
-        if peer:
-            ratios.append(best[peer] / best[OURS])
-            row += [f"{ratios[-1]:.2f}", f"{targets[workload]:g}{'' if ratios[-1] >= targets[workload] else ' missed'}"]
-        rows.append(row if peer else [*row, "", ""])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, [f"{'-' * (width - 1)}{':' if i else '-'}" for i, width in enumerate(widths)])
-    for first, *rest in rows:
-        cells = [first.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))]
-        print(f"| {' | '.join(cells)} |")
-    print("\nMicroseconds, best sample. A ratio is the fastest peer's time over ours.")
-    if ratios:
-        print(f"Geometric mean of the ratios: {statistics.geometric_mean(ratios):.2f}")
+        best, target = {library: min(samples) for library, samples in timings.items()}, targets[workload]
+        rows.append([workload, microseconds(best[OURS]), microseconds(statistics.median(timings[OURS])), "", "", "", ""])
+        if peer := fastest_peer(workload, best):
+            ratio = groups[target.group][workload] = best[peer] / best[OURS]
+            verdict = f"{target.ratio:g}{'' if ratio >= target.ratio else ' missed'}"
+            rows[-1][3:] = [peer, microseconds(best[peer]), f"{ratio:.2f}", verdict]
+    print_rows(["workload", "ours", "our median", "fastest peer", "its time", "ratio", "target"], rows)
+
+    def summary(ratios: dict[str, float]) -> list[str]:
+        worst = min(ratios, key=ratios.__getitem__)
+        middles = (statistics.median(ratios.values()), statistics.geometric_mean(ratios.values()))
+        return [str(len(ratios)), *(f"{middle:.2f}" for middle in middles), f"{ratios[worst]:.2f} ({worst})"]
+
+    print_rows(["group", "rows", "median", "geometric mean", "worst"], [[name, *summary(ratios)] for name, ratios in groups.items()])
+    print("Microseconds, best sample. A ratio is the fastest peer's time over ours.")
+
+
+def best_time(worker: Worker, workload: str, count: int) -> float:
+    worker.ask(f"setup {workload}")
+    return min(worker.time(count) for _ in range(15))
+
+
+def print_limits(workers: dict[str, Worker], cores: int) -> None:
+    if limit := workers.get("limit"):
+        peak, bandwidth = cores * 2**25 / best_time(limit, "peak", 20), 2**29 / best_time(limit, "bandwidth", 1)
+        print(f"The machine: {peak / 1e3:.0f} GFLOP/s in f32, and {bandwidth / 1e3:.0f} GB/s read from memory.")
+    pairs = [[best_time(workers[OURS], f"{form}_attention", 5) for form in ("einsum", "matmul")] for _ in range(2)]
+    einsum, matmul = map(min, zip(*pairs, strict=True))
+    print(f"Attention's two products take {einsum / matmul:.2f} times as long by einsum! as by matmul.")
 
 
 def write_tsv(path: Path, results: dict[str, Timings]) -> None:
@@ -149,9 +190,16 @@ def arguments(workloads: list[str]) -> argparse.Namespace:
     return args
 
 
-def read_targets() -> dict[str, float]:
+def read_targets() -> dict[str, Target]:
     with (BENCH / "targets.tsv").open() as file:
-        return {row["workload"]: float(row["target"]) for row in csv.DictReader(file, delimiter="\t")}
+        return {row["workload"]: Target(float(row["target"]), row["group"]) for row in csv.DictReader(file, delimiter="\t")}
+
+
+def fetch_models(workloads: list[str]) -> None:
+    for variable, model, prefix in MODELS:
+        if variable not in os.environ and any(workload.startswith(prefix) for workload in workloads):
+            files = [hf_hub_download(model, name) for name in ["config.json", "model.safetensors"]]
+            os.environ[variable] = str(Path(files[0]).parent)
 
 
 def main() -> None:
@@ -159,9 +207,7 @@ def main() -> None:
     args = arguments(list(targets))
     cores = os.environ.get("SHAPEWISE_THREADS") or str(len(os.sched_getaffinity(0)))
     os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "RAYON_NUM_THREADS", "MATMUL_NUM_THREADS"], cores))
-    if "gpt2_token" in args.only and "BENCH_GPT2" not in os.environ:
-        files = [hf_hub_download("distilbert/distilgpt2", name) for name in ["config.json", "model.safetensors"]]
-        os.environ["BENCH_GPT2"] = str(Path(files[0]).parent)
+    fetch_models(args.only)
     if args.mts:
         os.environ["BENCH_MTS"] = str(args.mts)
     workers = [Worker(library, args.square) for library in [OURS, *filter(None, args.peers)]]
@@ -171,13 +217,14 @@ def main() -> None:
             print(workload, end=" ", file=sys.stderr, flush=True)
             if timings := measure(workload, workers, args.samples):
                 results[workload] = timings
-    finally:
         print(file=sys.stderr)
+        print_tables(results, targets)
+        if args.tsv:
+            write_tsv(args.tsv, results)
+        print_limits({worker.library: worker for worker in workers}, int(cores))
+    finally:
         for worker in workers:
             worker.process.kill()
-    print_table(results, targets, [worker.library for worker in workers])
-    if args.tsv:
-        write_tsv(args.tsv, results)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,17 @@
 """Training steps in PyTorch, and GPT-2 in transformers."""
 
 import itertools
-import math
 import os
 
 import numpy as np
 import torch
 from case import Case, numbers
+from case import centered as centered_array
 from torch import Tensor, nn
 
 
 def centered(shape: tuple[int, ...], salt: int) -> Tensor:
-    return torch.from_numpy(numbers(math.prod(shape), salt)).reshape(shape) - 1
+    return torch.from_numpy(centered_array(shape, salt))
 
 
 def training(model: nn.Module, x: Tensor) -> Case:

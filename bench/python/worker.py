@@ -9,10 +9,14 @@ from case import Case
 
 # The modules that may have a workload for each library. Each has `setup(library, workload, rows, cols)`.
 MODULES = {
+    "jax": ["jax_layers"],
+    "llama.cpp": ["llama_cpp"],
     "metatensor": ["metatensor_labelled"],
-    "pytorch": ["torch_dense", "torch_models", "sparse_peers"],
+    "numpy": ["numpy_layers"],
+    "onnxruntime": ["torch_layers", "torch_published"],
+    "pytorch": ["torch_dense", "torch_layers", "torch_models", "torch_published", "sparse_peers"],
     "scipy": ["sparse_peers"],
-    "torch.compile": ["torch_dense"],
+    "torch.compile": ["torch_dense", "torch_layers", "torch_published"],
 }
 
 

@@ -83,6 +83,12 @@ impl<'g> Backward<'_, 'g> {
         self.with_history(&edge.link, saved)
     }
 
+    /// Each [`operand`](Self::operand) that is saved, and `None` for the others.
+    pub(crate) fn saved_operands(&self) -> Vec<Option<Value>> {
+        let saved = |operand: usize| matches!(self.edges()[operand].saved, Saved::Array(_)).then(|| self.operand(operand));
+        (0..self.edges().len()).map(saved).collect()
+    }
+
     /// A result that the op [saves](super::Op::saves), with its history if the pass is recorded.
     pub(crate) fn result(&self, result: usize) -> Value {
         let saved = self.results.get(result).cloned().flatten();

@@ -137,7 +137,7 @@ impl<'a, 'v> Call<'a, 'v> {
         if !traced {
             return Ok(self.launch(&op, &specs)?.map(Value::from));
         }
-        if O::COMPOSITE {
+        if op.is_composite(&self) {
             return Ok(op.definition(&self)?.expect("a composite op has a definition"));
         }
         // Before the launch, so that an operand which the gradient reads is shared by then, and not overwritten.

@@ -20,6 +20,11 @@ pub(crate) trait Op<const N: usize = 1>: Debug + Send + Sync + Sized + 'static {
     /// operands copied to the CPU and its results copied back.
     const HOST_ONLY: bool = false;
 
+    /// [`COMPOSITE`](Self::COMPOSITE), for an op whose gradient rule is of use only where it has a kernel.
+    fn is_composite(&self, _call: &Call) -> bool {
+        Self::COMPOSITE
+    }
+
     /// The name in errors and in a printed graph.
     fn name(&self) -> &'static str;
 

@@ -213,6 +213,12 @@ impl Array {
         self.view_on(layout, if let Memory::Of(_, lent_to) = &self.0.memory { lent_to.clone() } else { None })
     }
 
+    /// A view with the last two axes swapped.
+    pub(super) fn t(&self) -> Self {
+        let rank = self.dims().len();
+        self.view(self.layout().permuted(&(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Dims>()))
+    }
+
     /// These elements on `backend`. They are copied only if it cannot use them where they are.
     pub(crate) fn on(&self, op: &'static str, backend: &Backend) -> Result<Self> {
         match self.backend() {

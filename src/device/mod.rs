@@ -7,6 +7,7 @@ mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod launch;
+mod layers;
 mod primitives;
 mod recent;
 
@@ -17,6 +18,7 @@ pub use cpu::{Cpu, CpuBuilder, SimdLevel};
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;
 pub(crate) use launch::{CompressedRows, Input, MapKernel};
+pub(crate) use layers::{Attention, Dropping, Normalization, Parameters, QUANTIZED_GROUP};
 pub(crate) use primitives::{ReduceOp, Source};
 
 use crate::sealed::Sealed;

@@ -1,11 +1,12 @@
 //! What a device implements. `launch/` establishes each precondition, once for all devices.
+use super::layers::LayerKernels;
 use super::{Array, CompressedRows, Generator};
 use crate::dtype::cast::Cast;
 use crate::dtype::{Kind, Number, with_kind};
 use crate::error::Result;
 use crate::kernel::Program;
 use crate::shape::dims::Dims;
-use crate::shape::sliding::{Role, Sliding};
+use crate::shape::sliding::Sliding;
 use rand::Rng;
 use std::any::Any;
 use std::fmt::Debug;
@@ -82,8 +83,8 @@ pub trait Primitives: Any + Debug + Send + Sync {
         None
     }
 
-    /// Without these, a convolution is a matrix product of a copy of its patches.
-    fn convolutions(&self) -> Option<&dyn Convolutions> {
+    /// Its kernels for whole layers, if it has any that beat their definitions.
+    fn layers(&self) -> Option<&dyn LayerKernels> {
         None
     }
 
@@ -153,11 +154,3 @@ pub trait ImagePrimitives {
     unsafe fn col2im(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()>;
 }
 
-/// Convolution that never stores all of its patches.
-pub trait Convolutions {
-    /// Writes the array in the role `wanted` from the other two: the outputs, or the gradient that the outputs give.
-    /// # Safety
-    /// As for [`Primitives`]. The arrays are in the order of [`Role`], dense, of one float compute type, and of sizes
-    /// that fit together with no padding.
-    unsafe fn convolve(&self, sliding: Sliding, arrays: [&Array; 3], wanted: Role) -> Result<()>;
-}

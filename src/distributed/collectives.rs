@@ -98,8 +98,8 @@ impl Group {
             // Open MPI's vectorized sum of bytes saturates, where its scalar one wraps.
             Kind::U8 if !extreme => staged!(u8, |data| wire.reduce_as(data, operation, u32::from, |x| x as u8)),
             Kind::Bool | Kind::U8 => staged!(u8, |data| wire.reduce(data, operation)),
-            Kind::I32 => staged!(i32, |data| wire.reduce(data, operation)),
-            Kind::I64 => staged!(i64, |data| wire.reduce(data, operation)),
+            Kind::I8 | Kind::I16 | Kind::U16 | Kind::I32 => staged!(i32, |data| wire.reduce(data, operation)),
+            Kind::U32 | Kind::I64 => staged!(i64, |data| wire.reduce(data, operation)),
             Kind::F16 | Kind::BF16 | Kind::F32 => floats!(f32, i32),
             Kind::F64 => floats!(f64, i64),
         }

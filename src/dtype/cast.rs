@@ -37,6 +37,10 @@ macro_rules! casts {
 casts! {
     bool: from_i64 Int, |v| [v != 0, v != 0.0, v != 0.0];
     u8: from_i64 Int, |v| [v as u8, v as u8, v as u8];
+    u16: from_i64 Int, |v| [v as u16, v as u16, v as u16];
+    u32: from_i64 Int, |v| [v as u32, v as u32, v as u32];
+    i8: from_i64 Int, |v| [v as i8, v as i8, v as i8];
+    i16: from_i64 Int, |v| [v as i16, v as i16, v as i16];
     i32: from_i64 Int, |v| [v as i32, v as i32, v as i32];
     i64: from_i64 Int, |v| [v, v as i64, v as i64];
     f16: from_f32 Float, |v| [f16::from_f32(odd_i64(v)), f16::from_f32(v), f16::from_f32(odd_f64(v))];

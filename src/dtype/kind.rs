@@ -14,13 +14,18 @@ pub enum Kind {
     BF16,
     F32,
     F64,
+    I8,
+    I16,
+    U16,
+    U32,
 }
 
 /// Evaluates `$body` with `$E` naming the Rust type of `$kind`.
 macro_rules! with_kind {
     ($kind:expr, $E:ident => $body:expr) => {
         $crate::dtype::with_kind!(@ $kind, $E, $body;
-            Bool bool, U8 u8, I32 i32, I64 i64, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64)
+            Bool bool, U8 u8, I32 i32, I64 i64, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64,
+            I8 i8, I16 i16, U16 u16, U32 u32)
     };
     (@ $kind:expr, $E:ident, $body:expr; $($variant:ident $type:ty),*) => {
         match $kind {
@@ -45,6 +50,10 @@ impl Kind {
             Self::BF16 => "bf16",
             Self::F32 => "f32",
             Self::F64 => "f64",
+            Self::I8 => "i8",
+            Self::I16 => "i16",
+            Self::U16 => "u16",
+            Self::U32 => "u32",
         }
     }
 
@@ -65,6 +74,9 @@ impl Kind {
         match self {
             Self::Bool => Self::U8,
             Self::F16 | Self::BF16 => Self::F32,
+            // The low bits of a wider result are the narrow one, so these need no loops of their own.
+            Self::I8 | Self::I16 | Self::U16 => Self::I32,
+            Self::U32 => Self::I64,
             other => other,
         }
     }

@@ -19,7 +19,7 @@ use std::fmt::{Debug, Display};
 /// What a tensor can hold.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an element type",
-    label = "expected bool, u8, i32, i64, f16, bf16, f32 or f64"
+    label = "expected bool, u8 to u32, i8 to i64, f16, bf16, f32 or f64"
 )]
 pub trait Dtype:
     Sealed + Carries<NoTape, Carried = NoTape> + Cast + Copy + Debug + Display + PartialOrd + Send + Sync + 'static
@@ -65,6 +65,10 @@ macro_rules! numbers {
 }
 numbers! {
     u8: U8, sum i64, real f32;
+    u16: U16, sum i64, real f32;
+    u32: U32, sum i64, real f32;
+    i8: I8, sum i64, real f32;
+    i16: I16, sum i64, real f32;
     i32: I32, sum i64, real f32;
     i64: I64, sum i64, real f32;
     f16: F16, sum f16, real f16, Float;
@@ -80,4 +84,4 @@ impl<E: Float, T: Tape> Carries<T> for E {
 macro_rules! drops_the_tape {
     ($($e:ty)*) => { $(impl<T> Carries<T> for $e { type Carried = NoTape; })* };
 }
-drops_the_tape!(bool u8 i32 i64);
+drops_the_tape!(bool u8 u16 u32 i8 i16 i32 i64);

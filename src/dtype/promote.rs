@@ -41,7 +41,7 @@ macro_rules! integers {
         impl Promote<Weak<f64>> for $e { type Output = f32; }
     )*};
 }
-integers!(u8 i32 i64);
+integers!(u8 u16 u32 i8 i16 i32 i64);
 
 macro_rules! promote {
     ($($a:ty, [$($b:ty)*] => $out:ty;)*) => {$($(
@@ -50,13 +50,20 @@ macro_rules! promote {
     )*)*};
 }
 promote! {
-    i32, [u8] => i32;
-    i64, [u8 i32] => i64;
-    f16, [u8 i32 i64] => f16;
-    bf16, [u8 i32 i64] => bf16;
+    u16, [u8] => u16;
+    u32, [u8 u16] => u32;
+    i8, [u8] => i16;
+    i8, [u16] => i32;
+    i16, [u8 i8] => i16;
+    i16, [u16] => i32;
+    i32, [u8 u16 i8 i16] => i32;
+    u32, [i8 i16 i32] => i64;
+    i64, [u8 u16 u32 i8 i16 i32] => i64;
+    f16, [u8 u16 u32 i8 i16 i32 i64] => f16;
+    bf16, [u8 u16 u32 i8 i16 i32 i64] => bf16;
     f16, [bf16] => f32;
-    f32, [u8 i32 i64 f16 bf16] => f32;
-    f64, [u8 i32 i64 f16 bf16 f32] => f64;
+    f32, [u8 u16 u32 i8 i16 i32 i64 f16 bf16] => f32;
+    f64, [u8 u16 u32 i8 i16 i32 i64 f16 bf16 f32] => f64;
 }
 
 /// Two element types that one tensor can hold: those that promote, and `bool` with `bool`.

@@ -1,5 +1,5 @@
 //! NumPy's names for element types, which an npy header holds under the key `descr`.
-use super::element::StoredType::{self, I8, I16, Same, U16, U32, U64};
+use super::element::StoredType::{self, Same, U64};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use std::ffi::c_long;
@@ -13,10 +13,10 @@ const SPELLINGS: [(StoredType, &[&str]); 12] = [
     (Same(Kind::F16), &["f2", "e", "float16", "half"]),
     (Same(Kind::F32), &["f4", "f", "float32", "single"]),
     (Same(Kind::F64), &["f8", "d", "float64", "double", "float"]),
-    (I8, &["i1", "b", "int8", "byte"]),
-    (I16, &["i2", "h", "int16", "short"]),
-    (U16, &["u2", "H", "uint16", "ushort"]),
-    (U32, &["u4", "I", "uint32", "uintc"]),
+    (Same(Kind::I8), &["i1", "b", "int8", "byte"]),
+    (Same(Kind::I16), &["i2", "h", "int16", "short"]),
+    (Same(Kind::U16), &["u2", "H", "uint16", "ushort"]),
+    (Same(Kind::U32), &["u4", "I", "uint32", "uintc"]),
     (U64, &["u8", "Q", "uint64", "ulonglong"]),
 ];
 const NATIVE_ORDER: char = if cfg!(target_endian = "big") { '>' } else { '<' };

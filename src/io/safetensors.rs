@@ -24,10 +24,10 @@ const CODES: [(StoredType, Code); 13] = [
     (Same(Kind::BF16), Code::BF16),
     (Same(Kind::F32), Code::F32),
     (Same(Kind::F64), Code::F64),
-    (StoredType::I8, Code::I8),
-    (StoredType::I16, Code::I16),
-    (StoredType::U16, Code::U16),
-    (StoredType::U32, Code::U32),
+    (Same(Kind::I8), Code::I8),
+    (Same(Kind::I16), Code::I16),
+    (Same(Kind::U16), Code::U16),
+    (Same(Kind::U32), Code::U32),
     (StoredType::U64, Code::U64),
 ];
 
@@ -77,7 +77,16 @@ impl<D: Device> NamedTensors<D> {
     }
 
     /// Reads the bytes of a `.safetensors` file.
-    pub fn read_safetensors(dev: &D, mut reader: impl Read + Seek) -> Result<Self> {
+    pub fn read_safetensors(dev: &D, reader: impl Read + Seek) -> Result<Self> {
+        Self::read_safetensors_with(dev, reader, &|_, array| Ok(array))
+    }
+
+    /// [`load_safetensors`](Self::load_safetensors), where each member goes through `convert` before the next is read.
+    pub(crate) fn load_safetensors_with(dev: &D, path: &Path, convert: &dyn Fn(&str, Array) -> Result<Array>) -> Result<Self> {
+        file::load(path, |reader| Self::read_safetensors_with(dev, reader, convert))
+    }
+
+    fn read_safetensors_with(dev: &D, mut reader: impl Read + Seek, convert: &dyn Fn(&str, Array) -> Result<Array>) -> Result<Self> {
         let header = read_header(&mut reader)?;
         let (data_start, mut all) = (reader.stream_position()?, Self::new());
         all.metadata_mut().extend(header.metadata().clone().unwrap_or_default());
@@ -87,6 +96,7 @@ impl<D: Device> NamedTensors<D> {
             if array.is_err() {
                 reader.seek(SeekFrom::Start(data_start + info.data_offsets.1 as u64))?;
             }
+            let array = array.and_then(|array| convert(&name, array));
             all.insert_read(name, array)?;
         }
         Ok(all)

@@ -82,7 +82,7 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         ) -> Tensor<S, F, D, T> {
             self.project::<T, 1>(&x.value, 0).and_then(|[queries]| {
                 let [keys, values] = self.project::<T, 2>(&memory.value, 1)?;
-                self.join::<T>(&options.attend(0, &queries, &keys, &values)?, &x.value)
+                self.join::<T>(&options.attend(0, [&queries, &keys, &values], None)?, &x.value)
             })
         }
     }
@@ -91,7 +91,7 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         let [queries, keys, values] = self.project::<T, 3>(x, 0)?;
         let longer = cache.extended([keys, values], T::TRACED)?;
         let [keys, values] = longer.contents().expect("it has been extended");
-        let y = self.join::<T>(&options.attend(cache.len(), &queries, &keys, &values)?, x)?;
+        let y = self.join::<T>(&options.attend(cache.len(), [&queries, &keys, &values], None)?, x)?;
         *cache = longer;
         Ok(y)
     }

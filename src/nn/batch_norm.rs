@@ -4,7 +4,7 @@ use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Center, Elementwise, Reduction, Spread, Value};
+use crate::ops::{Elementwise, Value, batch_norm};
 use crate::shape::dims::Dims;
 use crate::shape::{Axis, Dim, Rank0, SameDim};
 use crate::tape::Tape;
@@ -66,13 +66,12 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
         }
     }
 
-    fn normalize(&self, input: &Value, traced: bool) -> Result<Value> {
+    fn normalize(&self, x: &Value, traced: bool) -> Result<Value> {
         if !(0.0..=1.0).contains(&self.momentum) {
             return Err(Error::argument(OP, format!("the momentum is {}; it must be from 0 to 1", self.momentum)));
         }
         Error::require_not_negative(OP, "eps", self.eps)?;
-        let (x, slots) =
-            (input.widened(OP)?, [&self.weight.slot, &self.bias.slot, &self.running_mean.slot, &self.running_var.slot]);
+        let slots = [&self.weight.slot, &self.bias.slot, &self.running_mean.slot, &self.running_var.slot];
         if let Some(odd) = slots.iter().find(|slot| x.dims().get(1) != Some(&slot.dims[0])) {
             return Err(Error::incompatible(
                 OP,
@@ -81,34 +80,27 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
                 "the input's axis 1 must have one position per channel",
             ));
         }
-        let per_channel = Dims::filled(x.rank(), 1).with(1, x.dims()[1]);
-        let read = |i: usize| slots[i].read(traced)?.reshape(OP, &per_channel);
-        let (x, rough, rest, scale) = if self.mode.is_training() {
-            let over = Reduction { op: OP, x: &x, axes: (0..x.rank()).filter(|&axis| axis != 1).collect() };
-            if over.count() < 2.0 {
-                return Err(Error::invalid_shape(
-                    OP,
-                    x.dims(),
-                    "training needs two or more values per channel; see `eval()`",
-                ));
+        let (weight, bias) = (slots[0].read(traced)?, slots[1].read(traced)?);
+        if self.mode.is_training() {
+            let count = x.dims().with(1, 1).elements() as f64;
+            if count < 2.0 {
+                return Err(Error::invalid_shape(OP, x.dims(), "training needs two or more values per channel; see `eval()`"));
             }
-            let spread = over.spread(Center::Mean, self.eps, x.kind())?;
-            let scale = spread.inverse(self.eps)?;
-            self.track(&spread)?;
-            (spread.x, spread.rough, spread.rest, scale)
-        } else {
-            let inverse = Elementwise::new(OP, expr!(|variance, eps| (variance + eps).rsqrt()), x.kind());
-            let scale = inverse.run(&mut [(&read(3)?).into(), self.eps.into()])?;
-            let rest = x.full_of(OP, &Dims::default(), 0)?;
-            (x, read(2)?, rest, scale)
-        };
-        let formula = expr!(|x, rough, rest, scale, weight, bias| (x - rough - rest) * scale * weight + bias);
-        Elementwise::new(OP, formula, input.kind()).of([&x, &rough, &rest, &scale, &read(0)?, &read(1)?])
+            let [y, moments] = batch_norm(x, &weight, &bias, self.eps)?;
+            return self.track(&moments.detached(), count).map(|()| y);
+        }
+        let scale = Elementwise::new(OP, expr!(|variance, eps, weight| (variance + eps).rsqrt() * weight), x.kind().compute());
+        let scale = scale.run(&mut [(&slots[3].read(traced)?).into(), self.eps.into(), (&weight).into()])?;
+        let per_channel = |all: Value| all.reshape(OP, &Dims::filled(x.rank(), 1).with(1, x.dims()[1]));
+        let formula = Elementwise::new(OP, expr!(|x, mean, scale, bias| (x - mean) * scale + bias), x.kind());
+        formula.of([x, &per_channel(slots[2].read(traced)?)?, &per_channel(scale)?, &per_channel(bias)?])
     }
 
-    fn track(&self, spread: &Spread) -> Result<()> {
-        for (buffer, of_batch) in [(&self.running_mean, spread.mean()?), (&self.running_var, spread.variance(1)?)] {
-            let of_batch = of_batch.detached().reshape(OP, buffer.dims())?;
+    /// `moments` has a row of means and a row of summed squares, each of `count` values.
+    fn track(&self, moments: &Value, count: f64) -> Result<()> {
+        for (row, buffer, divisor) in [(0, &self.running_mean, 1.0), (1, &self.running_var, count - 1.0)] {
+            let of_batch = moments.narrowed(OP, 0, row, 1).reshape(OP, buffer.dims())?;
+            let of_batch = Elementwise::new(OP, expr!(|x, divisor| x / divisor), of_batch.kind()).run(&mut [(&of_batch).into(), divisor.into()])?;
             buffer.slot.update_buffer(|old| {
                 let blend = expr!(|old, new, momentum| (1.0 - momentum) * old + momentum * new);
                 Elementwise::new(OP, blend, old.kind()).run(&mut [old.into(), (&of_batch).into(), self.momentum.into()])

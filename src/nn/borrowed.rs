@@ -1,5 +1,5 @@
 //! Every layer takes `&x` as well as `x`. A blanket impl would clash with those that users write for their own layers.
-use super::{AvgPool, Conv, ConvTranspose, FlattenFrom, MaxPool};
+use super::{AvgPool, Conv, ConvTranspose, FlattenFrom, MaxPool, QuantizedLinear};
 use super::{AvgPool2d, BatchNorm, Conv2d, Dropout, Embedding, Flatten, Forward, Gelu, GeluTanh, LayerNorm, LeakyRelu};
 use super::{Linear, LogSoftmax, MaxPool2d, MultiHeadAttention, Relu, RmsNorm, Sigmoid, Silu, Softmax, Softplus, Tanh};
 use crate::error::Result;
@@ -30,6 +30,7 @@ take_borrowed! {
     [I, O, W: Filters<I, O>, E, D] Conv<I, O, W, E, D>;
     [I, O, W: Filters<O, I>, E, D] ConvTranspose<I, O, W, E, D>;
     [W, E, D] MultiHeadAttention<W, E, D>, BatchNorm<W, E, D>, LayerNorm<W, E, D>, RmsNorm<W, E, D>;
+    [I, O, D] QuantizedLinear<I, O, D>;
     [W] MaxPool<W>, AvgPool<W>;
     [const A: isize] FlattenFrom<A>;
     [] MaxPool2d, AvgPool2d, Dropout, Flatten;

@@ -1,8 +1,13 @@
 //! What attention remembers between calls.
 use crate::error::{Error, Result};
 use crate::ops::{Untraced, Value};
+use crate::shape::{Matrices, Shape, Stacked};
+use crate::tape::Tape;
+use crate::tensor::{Tensor, example, twins};
 
 const OP: &str = "KvCache";
+
+type Longer<S> = Stacked<<S as Matrices>::Batch, usize, <S as Matrices>::Cols>;
 
 /// The keys and values of the positions that one attention layer has seen.
 #[derive(Clone, Default)]
@@ -28,6 +33,36 @@ impl KvCache {
         self.len == 0
     }
 
+    /// Forgets every position from `len` on, and keeps the memory for others.
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
+    twins! {
+        typed:
+
+        /// Adds `keys` and `values`, each `[.., positions, width]`, and gives views of all that it then has. Untraced,
+        /// it writes in place once those views are dropped. A failure leaves the cache as it was.
+        #[doc = example!(
+            "let (mut cache, new) = (shapewise::nn::KvCache::new(), dev.ones::<Rank3<2, 3, 8>, f32>());"
+            "let _ = cache.append(&new, &new);"
+            "let (keys, _) = cache.append(&new, &new);"
+            "assert_eq!(keys.shape(), (Const::<2>, 6, Const::<8>));"
+        )]
+        fn append | try_append[K: Matrices, V: Matrices, E, D, T: Tape](&mut self, keys: &Tensor<K, E, D, T>, values: &Tensor<V, E, D, T>)
+            -> (Tensor<Longer<K>, E, D, T>, Tensor<Longer<V>, E, D, T>) {
+            let [keys, values] = [keys.value.require_matrices(OP)?, values.value.require_matrices(OP)?];
+            if keys.dims()[keys.rank() - 2] != values.dims()[values.rank() - 2] {
+                return Err(Error::incompatible(OP, keys.dims(), values.dims(), "there must be a value per key"));
+            }
+            let longer = self.extended([keys.clone(), values.clone()], T::TRACED)?;
+            let [keys, values] = longer.contents().expect("it has been extended");
+            let all = (keys.having_sizes(OP, <Longer<K>>::SIZES)?, values.having_sizes(OP, <Longer<V>>::SIZES)?);
+            *self = longer;
+            Ok((Tensor::new(all.0), Tensor::new(all.1)))
+        }
+    }
+
     pub(super) fn contents(&self) -> Option<[Value; 2]> {
         Some(self.rooms.as_ref()?.each_ref().map(|room| room.narrowed(OP, room.rank() - 2, 0, self.len)))
     }
@@ -51,6 +86,9 @@ fn append(room: &mut Value, len: usize, new: &Value, traced: bool) -> Result<Val
         return Err(Error::DtypeMismatch { op: OP, found: new.kind().name(), expected: room.kind().name() });
     }
     let axis = room.rank() - 2;
+    if new.rank() != room.rank() {
+        return Err(Error::incompatible(OP, room.dims(), new.dims(), "new positions must have the axes of the earlier ones"));
+    }
     if traced {
         return Value::concat(OP, &[&room.narrowed(OP, axis, 0, len), new], -2);
     }

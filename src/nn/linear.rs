@@ -58,7 +58,7 @@ pub(super) fn affine(x: &Value, weight: &Value, bias: Option<&Value>) -> Result<
     if let Some(bias) = bias.filter(|bias| bias.dims()[0] != weight.dims()[0]) {
         return Err(Error::incompatible(op, weight.dims(), bias.dims(), "the bias needs one element per output"));
     }
-    x.matmul(op, &weight.t(), x.kind().compute())?.plus_bias(op, bias, x.kind())
+    crate::ops::affine(op, x, &weight.t(), bias, x.kind())
 }
 
 #[diagnostic::do_not_recommend]

@@ -1,7 +1,8 @@
 //! The two traits of a layer: what it holds, and what it computes.
 use super::state::{self, LoadReport, Loading};
 use super::{Parts, Tied};
-use crate::device::{Cpu, Device};
+use super::state::read_for;
+use crate::device::Device;
 use crate::error::{Error, Result, or_panic};
 use crate::io::NamedTensors;
 use crate::tensor::example;
@@ -145,7 +146,7 @@ pub trait Module {
     where
         Self: Sized,
     {
-        let tensors = NamedTensors::load_safetensors(&Cpu::builder().build()?, &path)?;
+        let tensors = read_for(Parts::of(self), path.as_ref())?;
         self.load_state(&tensors).map_err(|error: Error| error.in_file(path.as_ref()))
     }
 
@@ -154,7 +155,7 @@ pub trait Module {
     where
         Self: Sized,
     {
-        let tensors = NamedTensors::load_safetensors(&Cpu::builder().build()?, &path)?;
+        let tensors = read_for(Parts::of(self), path.as_ref())?;
         self.load_state_partial(&tensors).map_err(|error: Error| error.in_file(path.as_ref()))
     }
 }

@@ -6,7 +6,9 @@ use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::ops::Value;
 use std::collections::BTreeSet;
+use foldhash::HashMap;
 use std::fmt;
+use std::path::Path;
 
 /// Each part under its first `names_each` names.
 pub(super) fn collect(parts: Parts, names_each: usize) -> Result<NamedTensors> {
@@ -20,6 +22,16 @@ pub(super) fn collect(parts: Parts, names_each: usize) -> Result<NamedTensors> {
     // transformers refuses a file that does not say whose layout its weights have.
     all.metadata_mut().insert("format".into(), "pt".into());
     Ok(all)
+}
+
+/// Reads a file for `parts`. Each member takes its part's float type at once, so the file is never held in both types.
+pub(super) fn read_for(parts: Parts, path: &Path) -> Result<NamedTensors> {
+    let distinct = parts.distinct();
+    let specs: HashMap<_, _> = distinct.iter().flat_map(|tied| tied.names().map(|name| (name, tied.slot().spec()))).collect();
+    NamedTensors::load_safetensors_with(&Cpu::builder().build()?, path, &|name, array| match specs.get(name) {
+        Some(spec) if misfit(name, &array, &spec.dims, spec.kind).is_none() => array.dense_as("load", spec.kind),
+        _ => Ok(array),
+    })
 }
 
 /// The half-precision buffers that have been updated, as they were before rounding.

@@ -139,7 +139,7 @@ macro_rules! arithmetic {
         // One float type and one integer type on the left: with two of a kind, `(2.0 * &a).sum()` would not infer.
         arithmetic!(@left $Op $op $Try $try, f64 => E::Real);
         arithmetic!(@left $Op $op $Try $try, i64 => $Elem<E>);
-        arithmetic!(@refused_left $Op $op, f32 half::f16 half::bf16 i32 u8);
+        arithmetic!(@refused_left $Op $op, f32 half::f16 half::bf16 i32);
     };
     (@refused_left $Op:ident $op:ident, $($scalar:ty)*) => {$(
         arithmetic!(@refused $Op $op, $scalar, Tensor<S, E, D, T>);

@@ -1,8 +1,8 @@
 //! Convolution of images.
-use super::im2col::{col2im, im2col, padded};
-use super::{Backward, Call, Op, Saves, Spec, Value, apply_in};
+use super::im2col::{col2im, im2col};
+use super::{Backward, Call, Op, Saves, Spec, Value};
 use crate::device::{Array, Device};
-use crate::dtype::{Dtype, Float};
+use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, Dims};
 use crate::shape::sliding::{Role, Sliding};
@@ -69,8 +69,7 @@ pub(crate) fn conv2d(x: &Value, weight: &Value, bias: Option<&Value>, options: C
         return Err(misfit(rule));
     }
     require_bias(op, weight, bias, outputs)?;
-    let y = convolve(op, &x.widened(op)?, weight, Sliding { kernel: [kh, kw], stride, padding, dilation }, groups)?;
-    y.plus_bias(op, bias.map(|bias| bias.reshape(op, &[outputs, 1, 1])).transpose()?.as_ref(), x.kind())
+    convolve(op, x, weight, bias, Sliding { kernel: [kh, kw], stride, padding, dilation }, groups)
 }
 
 pub(super) fn require_bias(op: &'static str, weight: &Value, bias: Option<&Value>, outputs: usize) -> Result<()> {
@@ -80,42 +79,32 @@ pub(super) fn require_bias(op: &'static str, weight: &Value, bias: Option<&Value
     }
 }
 
-/// The convolution of `images`, of a compute type, with `filters` that fit their channels.
-pub(super) fn convolve(
-    op: &'static str,
-    images: &Value,
-    filters: &Value,
-    sliding: Sliding,
-    groups: usize,
-) -> Result<Value> {
+/// The convolution of `images` with `filters` that fit their channels, plus a bias, rounded once.
+pub(super) fn convolve(op: &'static str, images: &Value, filters: &Value, bias: Option<&Value>, sliding: Sliding, groups: usize) -> Result<Value> {
     let patches = sliding.checked(op, images.dims())?;
-    let (images, sliding) = padded(op, images, sliding, 0.0)?;
-    let outputs = Dims::from(&[patches[0], filters.dims()[0], patches[4], patches[5]][..]);
-    let convolution =
-        Convolution { wanted: Role::Outputs, sliding, groups, dims: [*images.dims(), *filters.dims(), outputs] };
-    apply_in(op, convolution, [&images, &filters.cast(op, images.kind())?])
+    let dims = [*images.dims(), *filters.dims(), Dims::from(&[patches[0], filters.dims()[0], patches[4], patches[5]][..])];
+    let convolution = Convolution { wanted: Role::Outputs, sliding, groups, dims, kind: images.kind() };
+    convolution.of(op, [images, &in_compute_type_of(op, filters, images)?], bias)
 }
 
-/// The transpose of [`convolve`] with no padding: the smallest images that give `outputs`, each a sum of products.
-pub(super) fn spread(
-    op: &'static str,
-    outputs: &Value,
-    filters: &Value,
-    sliding: Sliding,
-    groups: usize,
-) -> Result<Value> {
-    let reach = |side: usize| (outputs.dims()[2 + side] - 1) * sliding.stride[side] + sliding.span(side);
-    let images = Dims::from(&[outputs.dims()[0], filters.dims()[1] * groups, reach(0), reach(1)][..]);
+/// The transpose of [`convolve`]: images of these sizes, which give `outputs`, each a sum of products. It is not rounded.
+pub(super) fn spread(op: &'static str, outputs: &Value, filters: &Value, sliding: Sliding, images: Dims) -> Result<Value> {
     sliding.checked(op, &images)?;
-    let convolution =
-        Convolution { wanted: Role::Images, sliding, groups, dims: [images, *filters.dims(), *outputs.dims()] };
-    apply_in(op, convolution, [&filters.cast(op, outputs.kind())?, outputs])
+    let (groups, dims) = (images[1].checked_div(filters.dims()[1]).unwrap_or(1).max(1), [images, *filters.dims(), *outputs.dims()]);
+    let convolution = Convolution { wanted: Role::Images, sliding, groups, dims, kind: outputs.kind().compute() };
+    convolution.of(op, [&in_compute_type_of(op, filters, outputs)?, outputs], None)
+}
+
+/// A half type stays as it is, so that the graph holds no wider copy.
+fn in_compute_type_of(op: &'static str, x: &Value, other: &Value) -> Result<Value> {
+    let wide = other.kind().compute();
+    if x.kind().compute() == wide { Ok(x.clone()) } else { x.cast(op, wide) }
 }
 
 /// A convolution is a sum of products of three tensors: images, filters and outputs. Each of them follows from the
 /// other two, and the gradients of each are the other two, so derivatives of any order need no other rule.
 ///
-/// The operands are the [others](Role::others) of `wanted`, in one compute type. The images are already padded.
+/// The operands are the [others](Role::others) of `wanted`, of one compute type, and for the outputs an optional bias.
 #[derive(Clone, Copy, Debug)]
 struct Convolution {
     wanted: Role,
@@ -123,6 +112,13 @@ struct Convolution {
     groups: usize,
     /// By [`Role`].
     dims: [Dims; 3],
+    kind: Kind,
+}
+
+impl Convolution {
+    fn of(self, op: &'static str, [a, b]: [&Value; 2], bias: Option<&Value>) -> Result<Value> {
+        Call::new(op, &mut [a.into(), b.into(), bias.into()]).run(self).map(|[result]| result)
+    }
 }
 
 impl Op for Convolution {
@@ -133,35 +129,41 @@ impl Op for Convolution {
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
         let dims = self.dims[self.wanted as usize];
         dims::count(call.name, &dims)?;
-        Ok([call.operand(0).spec().with_dims(dims)])
+        Ok([Spec { dims, kind: self.kind }])
     }
 
     /// In each group, the outputs are the matrix product of the filters and the images' patches.
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
         let (op, kind, Self { sliding, groups, dims: [images, filters, outputs], .. }) =
-            (call.name, call.operand(0).kind(), *self);
+            (call.name, self.kind.compute(), *self);
         let (n, per_group) = (images[0], filters[0] / groups);
         let (inner, places) = (filters[1] * filters[2] * filters[3], outputs[2] * outputs[3]);
         let patch_matrices = |x: &Value| im2col(op, x, sliding, 0.0)?.reshape(op, &[n, groups, inner, places]);
         let filter_matrices = |x: &Value| x.reshape(op, &[groups, per_group, inner]);
         let output_matrices = |x: &Value| x.reshape(op, &[n, groups, per_group, places]);
         let (a, b) = (call.operand(0), call.operand(1));
-        Ok(Some([match self.wanted {
+        let sums = match self.wanted {
             Role::Outputs => filter_matrices(b)?.matmul(op, &patch_matrices(a)?, kind)?.reshape(op, &outputs)?,
             Role::Images => {
                 let patches = filter_matrices(a)?.t().matmul(op, &output_matrices(b)?, kind)?;
-                col2im(op, &patches.reshape(op, &sliding.checked(op, &images)?)?, sliding, &images)?
+                let ([above, beside], sizes) = (sliding.padding, sliding.checked(op, &images)?);
+                let with_padding = images.with(2, images[2] + 2 * above).with(3, images[3] + 2 * beside);
+                let sums = col2im(op, &patches.reshape(op, &sizes)?, Sliding { padding: [0; 2], ..sliding }, &with_padding)?;
+                sums.narrowed(op, 2, above, images[2]).narrowed(op, 3, beside, images[3])
             }
             Role::Filters => {
                 let per_image = output_matrices(b)?.matmul(op, &patch_matrices(a)?.t(), kind)?;
                 per_image.sum_to(op, &per_image.dims().with(0, 1), kind)?.reshape(op, &filters)?
             }
-        }]))
+        };
+        let bias = call.optional(2).map(|bias| bias.reshape(op, &[filters[0], 1, 1])).transpose()?;
+        Ok(Some([sums.plus_bias(op, bias.as_ref(), self.kind)?]))
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let given = [0, 1].map(|i| &call.operand(i).array);
-        Ok(Array::convolved(call.name, self.sliding, &self.dims, self.wanted, given)?.map(|result| [result]))
+        let (op, given, bias) = (call.name, [0, 1].map(|i| &call.operand(i).array), call.optional(2).map(|bias| &bias.array));
+        let result = Array::convolved(op, self.sliding, &self.dims, self.wanted, given, bias, self.kind.compute())?;
+        result.map(|result| Ok([result.dense_as(op, self.kind)?])).transpose()
     }
 
     fn saves(&self, call: &Call) -> Saves {
@@ -173,8 +175,12 @@ impl Op for Convolution {
             if pass.wants(own) {
                 let other = pass.operand(1 - own);
                 let given = role.others().map(|each| if each == self.wanted { &gradient } else { &other });
-                pass.give(own, apply_in(pass.name, Self { wanted: role, ..*self }, given)?)?;
+                pass.give(own, Self { wanted: role, kind: pass.gradient_spec(own).kind, ..*self }.of(pass.name, given, None)?)?;
             }
+        }
+        if pass.wants(2) {
+            let Spec { dims, kind } = pass.gradient_spec(2);
+            pass.give(2, gradient.sum_to(pass.name, &Dims::filled(3, 1).with(0, dims[0]), kind)?.reshape(pass.name, &dims)?)?;
         }
         Ok(())
     }
@@ -202,25 +208,6 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             &self, weight: &Tensor<W, E, D, U>, bias: &Tensor<(W::Batch,), E, D, U>, options: Conv2dOptions,
         ) -> Tensor<S::Mapped<W::Batch>, E, D, Merged<T, U>> where [S: Images, E: Float, T: Merge<U>] {
             conv2d(&self.value, &weight.value, Some(&bias.value), options)
-        }
-    }
-}
-
-#[test]
-fn each_kernel_of_a_convolution_meets_its_definition() {
-    use super::im2col::tests::{IMAGES, whole, windows};
-    for (sliding, groups) in windows([0, 0]).zip([1, 2, 4, 1]) {
-        let (patches, [height, width]) = (sliding.checked("test", &IMAGES).unwrap(), sliding.kernel);
-        let dims =
-            [IMAGES, [8, 4 / groups, height, width], [2, 8, patches[4], patches[5]]].map(|dims| Dims::from(&dims[..]));
-        for wanted in [Role::Images, Role::Filters, Role::Outputs] {
-            let [a, b] = wanted.others().map(|role| whole(&dims[role as usize]));
-            Call::new("test", &mut [(&a).into(), (&b).into()]).assert_kernel_meets_definition(Convolution {
-                wanted,
-                sliding,
-                groups,
-                dims,
-            });
         }
     }
 }

@@ -28,22 +28,19 @@ pub(crate) fn conv(x: &Value, weight: &Value, bias: Option<&Value>, window: Wind
     let result = [&[n, outputs], &sizes[..]].concat();
     dims::count(op, &result)?;
 
-    let (wide, filters) = (x.widened(op)?, as_filters(op, weight)?);
-    let y = match window.rank() {
-        1 => convolve(op, &wide.unsqueeze(op, 2)?, &filters, window.plane(), groups)?.reshape(op, &result)?,
-        2 => convolve(op, &wide, &filters, window.plane(), groups)?,
-        _ => {
-            let pads: Vec<_> = [0, 0].iter().chain(window.padding.iter()).map(|&padding| [padding; 2]).collect();
-            let padded = if window.padding.iter().all(|&size| size == 0) { wide } else { wide.pad(op, &pads, ZERO)? };
-            let (window, all) = (unpadded(window), *padded.dims());
-            let taps = im2col(op, &padded.reshape(op, &[n, channels, all[2], all[3] * all[4]])?, window.depth(), 0.0)?;
-            let planes = [n * sizes[0], channels * window.kernel[0], all[3], all[4]];
-            let planes = taps.permuted(&depth_first()).reshape(op, &planes)?;
-            let y = convolve(op, &planes, &filters, window.plane(), groups)?;
-            y.reshape(op, &[n, sizes[0], outputs, sizes[1], sizes[2]])?.swapped(1, 2)
-        }
-    };
-    biased(op, y, bias, x)
+    let filters = as_filters(op, weight)?;
+    if window.rank() < 3 {
+        let images = if window.rank() == 1 { x.unsqueeze(op, 2)? } else { x.clone() };
+        return convolve(op, &images, &filters, bias, window.plane(), groups)?.reshape(op, &result);
+    }
+    // Several taps read each element, whose gradient must be summed before it is rounded.
+    let (wide, pads) = (x.widened(op)?, [0, 0].iter().chain(window.padding.iter()).map(|&padding| [padding; 2]));
+    let padded = if window.padding.iter().all(|&size| size == 0) { wide } else { wide.pad(op, &pads.collect::<Vec<_>>(), ZERO)? };
+    let (window, all) = (unpadded(window), *padded.dims());
+    let taps = im2col(op, &padded.reshape(op, &[n, channels, all[2], all[3] * all[4]])?, window.depth(), 0.0)?;
+    let planes = taps.permuted(&depth_first()).reshape(op, &[n * sizes[0], channels * window.kernel[0], all[3], all[4]])?;
+    let y = convolve(op, &planes, &filters, bias, window.plane(), groups)?.cast(op, x.kind())?;
+    Ok(y.reshape(op, &[n, sizes[0], outputs, sizes[1], sizes[2]])?.swapped(1, 2))
 }
 
 pub(crate) fn conv_transpose(x: &Value, weight: &Value, bias: Option<&Value>, window: WindowSpec) -> Result<Value> {
@@ -60,17 +57,18 @@ pub(crate) fn conv_transpose(x: &Value, weight: &Value, bias: Option<&Value>, wi
     let whole: Dims = [n, outputs].into_iter().chain(reach).collect();
     dims::count(op, &whole)?;
 
-    let (wide, filters, plane) = (x.widened(op)?, as_filters(op, weight)?, unpadded(window).plane());
+    let (filters, plane) = (as_filters(op, weight)?, unpadded(window).plane());
+    let images = |sizes: [usize; 4]| Dims::from(&sizes[..]);
     let y = match x.dims()[2..] {
-        [_] => spread(op, &wide.unsqueeze(op, 2)?, &filters, plane, groups)?,
+        [_] => spread(op, &x.unsqueeze(op, 2)?, &filters, plane, images([n, outputs, 1, whole[2]]))?,
         [depth, height, width] => {
-            let planes = wide.swapped(1, 2).reshape(op, &[n * depth, channels, height, width])?;
-            let (taps, area) = (spread(op, &planes, &filters, plane, groups)?, whole[3] * whole[4]);
+            let planes = x.swapped(1, 2).reshape(op, &[n * depth, channels, height, width])?;
+            let (taps, area) = (spread(op, &planes, &filters, plane, images([n * depth, outputs * window.kernel[0], whole[3], whole[4]]))?, whole[3] * whole[4]);
             let taps = taps.reshape(op, &[n, depth, outputs, window.kernel[0], 1, area])?;
             let volumes = Dims::from(&[n, outputs, whole[2], area][..]);
             col2im(op, &taps.permuted(&depth_first().inverse()), unpadded(window).depth(), &volumes)?
         }
-        _ => spread(op, &wide, &filters, plane, groups)?,
+        _ => spread(op, x, &filters, plane, whole)?,
     };
 
     // The padding comes off both ends, and the output padding gives some of the far end back, or more than that.
@@ -83,7 +81,8 @@ pub(crate) fn conv_transpose(x: &Value, weight: &Value, bias: Option<&Value>, wi
     for (axis, &size) in sizes.iter().enumerate() {
         y = y.narrowed(op, 2 + axis, window.padding[axis], size);
     }
-    biased(op, y, bias, x)
+    let per_channel = Dims::filled(y.rank() - 1, 1).with(0, outputs);
+    y.plus_bias(op, bias.map(|bias| bias.reshape(op, &per_channel)).transpose()?.as_ref(), x.kind())
 }
 
 const ZERO: Number = Number::Int(0);
@@ -117,12 +116,6 @@ fn unpadded(window: WindowSpec) -> WindowSpec {
 /// Takes im2col's `[n, c, taps, 1, depth, plane]` to `[n, depth, c, taps, 1, plane]`.
 fn depth_first() -> Dims {
     [0, 4, 1, 2, 3, 5][..].into()
-}
-
-/// `y` plus a bias per channel, rounded to the element type of the input `x`.
-fn biased(op: &'static str, y: Value, bias: Option<&Value>, x: &Value) -> Result<Value> {
-    let per_channel = Dims::filled(y.rank() - 1, 1).with(0, y.dims()[1]);
-    y.plus_bias(op, bias.map(|bias| bias.reshape(op, &per_channel)).transpose()?.as_ref(), x.kind())
 }
 
 type Size<S, const A: isize> = <S as Axis<A>>::Dim;

@@ -21,7 +21,7 @@ pub(super) fn col2im(op: &'static str, patches: &Value, sliding: Sliding, images
 }
 
 /// `images` with their padding, and how the kernel then slides.
-pub(super) fn padded(op: &'static str, images: &Value, sliding: Sliding, fill: f64) -> Result<(Value, Sliding)> {
+fn padded(op: &'static str, images: &Value, sliding: Sliding, fill: f64) -> Result<(Value, Sliding)> {
     let padded = match sliding.padding {
         [0, 0] => images.clone(),
         [h, w] => images.pad(op, &[[0; 2], [0; 2], [h; 2], [w; 2]], Number::Float(fill))?,

@@ -1,5 +1,6 @@
 //! Products of vectors and matrices.
-use super::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
+use super::variables::give_summed;
+use super::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Kind, Promote, Promoted};
 use crate::error::{Error, Result};
@@ -43,33 +44,53 @@ impl<'a> MatMulSizes<'a> {
     }
 }
 
-/// The matrix product by NumPy's rules, rounded to `kind`.
-pub(super) fn matmul(op: &'static str, lhs: &Value, rhs: &Value, kind: Kind) -> Result<Value> {
+/// The matrix product by NumPy's rules, plus a `bias` for each column, rounded to `kind`.
+pub(crate) fn affine(op: &'static str, lhs: &Value, rhs: &Value, bias: Option<&Value>, kind: Kind) -> Result<Value> {
     let MatMulSizes { a_batch, b_batch, batch, rows, inner, cols } = MatMulSizes::of(op, lhs.dims(), rhs.dims())?;
-    let (a, b) = (lhs.cast(op, kind.compute())?, rhs.cast(op, kind.compute())?);
-    let (m, n) = (rows.unwrap_or(1), cols.unwrap_or(1));
-    let matrices = |batch: &[usize], rows, cols| -> Dims { batch.iter().copied().chain([rows, cols]).collect() };
-    let b = b.reshape(op, &matrices(b_batch, inner, n))?;
-    let product = if b_batch.is_empty() {
-        // One tall product is faster, and the gradient of `b` is then not stored once per batch.
-        BatchedMatMul::of(op, &a.reshape(op, &[batch.elements() * m, inner])?, &b)?
+    // A half type is widened as the kernel reads it.
+    let readable = |x: &Value| if x.kind().compute() == kind.compute() { Ok(x.clone()) } else { x.cast(op, kind.compute()) };
+    let (a, b, m, n) = (readable(lhs)?, readable(rhs)?, rows.unwrap_or(1), cols.unwrap_or(1));
+    let product = if b_batch.iter().all(|&size| size == 1) {
+        // One tall product is faster.
+        let tall = dims::count(op, &[&batch[..], &[m]].concat())?;
+        BatchedMatMul::of(op, &a.reshape(op, &[tall, inner])?, &b.reshape(op, &[inner, n])?, bias, kind)?
     } else {
-        let a = a.reshape(op, &matrices(a_batch, m, inner))?.broadcast_to(op, &matrices(&batch, m, inner))?;
-        BatchedMatMul::of(op, &a, &b.broadcast_to(op, &matrices(&batch, inner, n))?)?
+        let matrices = |own: &[usize], rows, cols| -> Dims {
+            std::iter::repeat_n(1, batch.len() - own.len()).chain(own.iter().copied()).chain([rows, cols]).collect()
+        };
+        BatchedMatMul::of(op, &a.reshape(op, &matrices(a_batch, m, inner))?, &b.reshape(op, &matrices(b_batch, inner, n))?, bias, kind)?
     };
-    product.reshape(op, &batch.iter().copied().chain(rows).chain(cols).collect::<Dims>())?.cast(op, kind)
+    product.reshape(op, &batch.iter().copied().chain(rows).chain(cols).collect::<Dims>())
 }
 
-/// The product of matrices with equal batch axes, of one compute type.
+/// The product of two batches of matrices, of one rank and one compute type, plus an optional bias.
 #[derive(Debug)]
 struct BatchedMatMul {
-    /// Whether each operand is a transposed view. Its gradient is then one too, so that its leaf's comes out dense.
+    /// Whether each factor is a transposed view. Its gradient is then one too, so that its leaf's comes out dense.
     transposed: [bool; 2],
+    kind: Kind,
 }
 
 impl BatchedMatMul {
-    fn of(op: &'static str, a: &Value, b: &Value) -> Result<Value> {
-        apply_in(op, Self { transposed: [&a.array, &b.array].map(is_transposed) }, [a, b])
+    fn of(op: &'static str, a: &Value, b: &Value, bias: Option<&Value>, kind: Kind) -> Result<Value> {
+        let product = Self { transposed: [&a.array, &b.array].map(is_transposed), kind };
+        Call::new(op, &mut [a.into(), b.into(), bias.into()]).run(product).map(|[product]| product)
+    }
+
+    /// `a b`, summed over the batch axes that `share` lacks. Those join the inner axis, so no product is stored per batch.
+    fn summed(op: &'static str, a: &Value, b: &Value, share: Spec, transposed: bool) -> Result<Value> {
+        let rank = a.rank();
+        let summed: AxisSet = (0..rank - 2).filter(|&axis| share.dims[axis] == 1 && a.dims()[axis] != 1).collect();
+        let rows_by_terms = |x: Value| -> Result<Value> {
+            if summed.iter().next().is_none() {
+                return Ok(x);
+            }
+            let order: Dims = (0..rank - 1).filter(|&axis| !summed.contains(axis)).chain(summed.iter()).chain([rank - 1]).collect();
+            let terms = x.dims().elements_along(summed) * x.dims()[rank - 1];
+            x.permuted(&order).reshape(op, &x.dims().reduced(summed).with(rank - 1, terms))
+        };
+        let (a, b) = (rows_by_terms(a.clone())?, rows_by_terms(b.t())?);
+        if transposed { Ok(Self::of(op, &b, &a.t(), None, share.kind)?.t()) } else { Self::of(op, &a, &b.t(), None, share.kind) }
     }
 }
 
@@ -79,13 +100,15 @@ impl Op for BatchedMatMul {
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
-        let (a, b) = (call.operand(0), call.operand(1));
-        let last = a.rank() - 1;
-        Ok([a.spec().with_dims(a.dims().with(last, b.dims()[last]))])
+        let (a, b) = (call.operand(0).dims(), call.operand(1).dims());
+        let last = a.len() - 1;
+        let batch = (0..last - 1).map(|axis| if a[axis] == 1 { b[axis] } else { a[axis] });
+        Ok([Spec { dims: batch.chain([a[last - 1], b[last]]).collect(), kind: self.kind }])
     }
 
-    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(Some([call.operand(0).array.matmul(call.name, &call.operand(1).array)?]))
+    fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (a, b, bias) = (&call.operand(0).array, &call.operand(1).array, call.optional(2).map(|bias| &bias.array));
+        Ok(Some([a.matmul(call.name, b, bias, &result.dims, self.kind.compute())?.dense_as(call.name, self.kind)?]))
     }
 
     fn saves(&self, call: &Call) -> Saves {
@@ -94,16 +117,13 @@ impl Op for BatchedMatMul {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let op = pass.name;
-        let product = |x: &Value, y: &Value, transposed| {
-            if transposed { Ok(Self::of(op, &y.t(), &x.t())?.t()) } else { Self::of(op, x, y) }
-        };
         if pass.wants(0) {
-            pass.give(0, product(&gradient, &pass.operand(1).t(), self.transposed[0])?)?;
+            pass.give(0, Self::summed(op, &gradient, &pass.operand(1).t(), pass.gradient_spec(0), self.transposed[0])?)?;
         }
         if pass.wants(1) {
-            pass.give(1, product(&pass.operand(0).t(), &gradient, self.transposed[1])?)?;
+            pass.give(1, Self::summed(op, &pass.operand(0).t(), &gradient, pass.gradient_spec(1), self.transposed[1])?)?;
         }
-        Ok(())
+        give_summed(pass, 2, &gradient)
     }
 }
 

@@ -1,102 +1,139 @@
-//! Layer and RMS normalization. Half types compute in `f32` and round once.
+//! Layer, RMS and batch normalization. Half types compute in `f32` and round once.
 use super::reduction::Reduction;
-use super::{Arg, Call, Center, Elementwise, Op, Spec, Value};
-use crate::device::Device;
-use crate::dtype::{Dtype, Float};
+use super::variables::{give_summed, through_definition};
+use super::{Arg, Backward, Call, Center, Elementwise, Op, Saves, Spec, Value};
+use crate::device::{Array, Device, Normalization, Parameters};
+use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::shape::dims::AxisSet;
+use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::{Broadcast, Shape};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
 /// Normalizes over the last `axes` axes.
-pub(crate) fn layer_norm(
-    x: &Value,
-    axes: usize,
-    weight: Option<&Value>,
-    bias: Option<&Value>,
-    eps: f64,
-) -> Result<Value> {
-    Call::new("layer_norm", &mut [x.into(), weight.into(), bias.into()]).run(LayerNorm { axes, eps }).map(|[y]| y)
+pub(crate) fn layer_norm(x: &Value, axes: usize, weight: Option<&Value>, bias: Option<&Value>, eps: f64) -> Result<Value> {
+    Normalize { over: Over::Last(axes), center: Center::Mean, eps }.of(x, weight, bias).map(|[y, _]| y)
 }
 
 /// Normalizes over the last `axes` axes.
 pub(crate) fn rms_norm(x: &Value, axes: usize, weight: Option<&Value>, eps: f64) -> Result<Value> {
-    Call::new("rms_norm", &mut [x.into(), weight.into()]).run(RmsNorm { axes, eps }).map(|[y]| y)
+    Normalize { over: Over::Last(axes), center: Center::Zero, eps }.of(x, weight, None).map(|[y, _]| y)
 }
 
-/// The last `count` axes of the first operand. Each other operand must have their sizes.
-fn last_axes(call: &Call, count: usize) -> Result<AxisSet> {
-    let (op, x) = (call.name, call.operand(0));
-    let Some(first) = x.rank().checked_sub(count) else {
-        return Err(Error::invalid_shape(op, x.dims(), format!("it has no last {count} axes to normalize")));
-    };
-    if let Some(odd) = call.operands().skip(1).find(|parameter| parameter.dims()[..] != x.dims()[first..]) {
-        let rule = "a weight or bias must have the last sizes of the input";
-        return Err(Error::incompatible(op, x.dims(), odd.dims(), rule));
-    }
-    Ok((first..x.rank()).collect())
+/// Normalizes each channel of `[n, c, ..]`. The second result is `[2, c]`: the means, and the sums of squared deviations.
+pub(crate) fn batch_norm(x: &Value, weight: &Value, bias: &Value, eps: f64) -> Result<[Value; 2]> {
+    Normalize { over: Over::AllButChannels, center: Center::Mean, eps }.of(x, Some(weight), Some(bias))
 }
 
-/// Its operands are the input, an optional weight and an optional bias.
-#[derive(Debug)]
-struct LayerNorm {
-    axes: usize,
+#[derive(Clone, Copy, Debug)]
+enum Over {
+    Last(usize),
+    AllButChannels,
+}
+
+/// Its operands are the input, an optional weight and an optional bias. Its results are the output, and the moments of
+/// each set of elements, which have no gradient.
+#[derive(Clone, Copy, Debug)]
+struct Normalize {
+    over: Over,
+    center: Center,
     eps: f64,
 }
 
-impl Op for LayerNorm {
-    const COMPOSITE: bool = true;
+impl Normalize {
+    fn of(self, x: &Value, weight: Option<&Value>, bias: Option<&Value>) -> Result<[Value; 2]> {
+        Call::new(self.name(), &mut [x.into(), weight.into(), bias.into()]).run(self)
+    }
+
+    fn axes(&self, x: &Value) -> AxisSet {
+        match self.over {
+            Over::Last(count) => (x.rank() - count..x.rank()).collect(),
+            Over::AllButChannels => (0..x.rank()).filter(|&axis| axis != 1).collect(),
+        }
+    }
+
+    fn for_kernel(&self, x: &Value) -> Normalization {
+        let (elements, (centered, eps)) = (|sizes: &[usize]| sizes.iter().product(), (self.center == Center::Mean, self.eps));
+        let (runs, (sets, len), parameters) = match self.over {
+            Over::Last(count) => (1, x.dims().split_at(x.rank() - count), Parameters::PerElement),
+            Over::AllButChannels => (x.dims()[0], x.dims()[1..].split_at(1), Parameters::PerSet),
+        };
+        Normalization { runs, sets: elements(sets), len: elements(len), centered, eps, parameters }
+    }
+}
+
+impl Op<2> for Normalize {
+    fn is_composite(&self, call: &Call) -> bool {
+        !self.for_kernel(call.operand(0)).has_kernel(&call.operand(0).array)
+    }
 
     fn name(&self) -> &'static str {
-        "layer_norm"
+        match (self.over, self.center) {
+            (Over::AllButChannels, _) => "BatchNorm",
+            (_, Center::Mean) => "layer_norm",
+            (_, Center::Zero) => "rms_norm",
+        }
     }
 
-    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
-        Error::require_not_negative(call.name, "eps", self.eps)?;
-        last_axes(call, self.axes).map(|_| [call.operand(0).spec()])
-    }
-
-    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
+    fn sizes(&self, call: &Call) -> Result<[Spec; 2]> {
         let (op, x) = (call.name, call.operand(0));
-        let over = Reduction { op, x, axes: last_axes(call, self.axes)? };
-        let spread = over.spread(Center::Mean, self.eps, x.kind().compute())?;
-        let scale = spread.inverse(self.eps)?;
-        let formula = expr!(|x, rough, rest, scale, weight, bias| (x - rough - rest) * scale * weight + bias);
-        let (weight, bias) = (call.optional(1).map_or(1.0.into(), Arg::Shared), call.optional(2).into());
-        let args =
-            &mut [(&spread.x).into(), (&spread.rough).into(), (&spread.rest).into(), (&scale).into(), weight, bias];
-        Ok(Some([Elementwise::new(op, formula, x.kind()).run(args)?]))
-    }
-}
-
-/// Its operands are the input and an optional weight.
-#[derive(Debug)]
-struct RmsNorm {
-    axes: usize,
-    eps: f64,
-}
-
-impl Op for RmsNorm {
-    const COMPOSITE: bool = true;
-
-    fn name(&self) -> &'static str {
-        "rms_norm"
+        Error::require_not_negative(op, "eps", self.eps)?;
+        if let Over::Last(count) = self.over {
+            let Some(first) = x.rank().checked_sub(count) else {
+                return Err(Error::invalid_shape(op, x.dims(), format!("it has no last {count} axes to normalize")));
+            };
+            if let Some(odd) = call.operands().skip(1).find(|parameter| parameter.dims()[..] != x.dims()[first..]) {
+                let rule = "a weight or bias must have the last sizes of the input";
+                return Err(Error::incompatible(op, x.dims(), odd.dims(), rule));
+            }
+        }
+        Ok([x.spec(), Spec { dims: [2, self.for_kernel(x).sets][..].into(), kind: Kind::F64 }])
     }
 
-    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
-        Error::require_not_negative(call.name, "eps", self.eps)?;
-        last_axes(call, self.axes).map(|_| [call.operand(0).spec()])
+    fn definition(&self, call: &Call) -> Result<Option<[Value; 2]>> {
+        let (op, x) = (call.name, call.operand(0));
+        let spread = Reduction { op, x, axes: self.axes(x) }.spread(self.center, self.eps, x.kind().compute())?;
+        let (scale, sets) = (spread.inverse(self.eps)?, self.for_kernel(x).sets);
+        let parameter = |operand| match (self.over, call.optional(operand)) {
+            (Over::AllButChannels, Some(given)) => given.reshape(op, &Dims::filled(x.rank(), 1).with(1, sets)).map(Some),
+            (_, given) => Ok(given.cloned()),
+        };
+        let (weight, bias) = (parameter(1)?, parameter(2)?);
+        let weight = weight.as_ref().map_or(1.0.into(), Arg::Shared);
+        let y = if self.center == Center::Zero {
+            Elementwise::new(op, expr!(|x, scale, weight| x * scale * weight), x.kind()).run(&mut [(&spread.x).into(), (&scale).into(), weight])?
+        } else {
+            let formula = expr!(|x, rough, rest, scale, weight, bias| (x - rough - rest) * scale * weight + bias);
+            let args = &mut [(&spread.x).into(), (&spread.rough).into(), (&spread.rest).into(), (&scale).into(), weight, bias.as_ref().into()];
+            Elementwise::new(op, formula, x.kind()).run(args)?
+        };
+        let moments = match self.over {
+            Over::AllButChannels => spread.moments()?,
+            // Nobody reads those of rows.
+            Over::Last(_) => Value::from(Array::full(op, x.backend(), &Dims::default(), Kind::F64, crate::dtype::Number::Int(0))?).stretched(op, &[2, sets][..].into()),
+        };
+        Ok(Some([y, moments]))
     }
 
-    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
-        let (op, kind) = (call.name, call.operand(0).kind());
-        let over = Reduction { op, x: call.operand(0), axes: last_axes(call, self.axes)? };
-        let spread = over.spread(Center::Zero, self.eps, kind.compute())?;
-        let scale = spread.inverse(self.eps)?;
-        let args = &mut [(&spread.x).into(), (&scale).into(), call.optional(1).map_or(1.0.into(), Arg::Shared)];
-        Ok(Some([Elementwise::new(op, expr!(|x, scale, weight| x * scale * weight), kind).run(args)?]))
+    fn kernel(&self, call: &mut Call, _: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
+        let x = call.operand(0);
+        self.for_kernel(x).run(call.name, &x.array, [1, 2].map(|i| call.optional(i).map(|parameter| &parameter.array)))
+    }
+
+    fn saves(&self, _: &Call) -> Saves {
+        Saves::NOTHING.operand(0).operand(1).operand(2)
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
+        let (op, x, weight) = (pass.name, pass.operand(0), pass.saved_operands().swap_remove(1));
+        let by_kernel = || self.for_kernel(&x).gradients(op, &x.array, weight.as_ref().map(|weight| &weight.array), &gradient.array);
+        let Some([share, sums]) = (if pass.scope.traced { None } else { by_kernel()? }) else {
+            return through_definition(self, pass, &gradient);
+        };
+        give_summed(pass, 0, &share.into())?;
+        let sums = Value::from(sums);
+        (1..=2).try_for_each(|operand| give_summed(pass, operand, &sums.narrowed(op, 1, operand - 1, 1)))
     }
 }
 

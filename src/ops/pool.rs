@@ -1,7 +1,8 @@
 //! Pooling of images.
+use super::conv::spread;
 use super::im2col::im2col;
 use super::reduction::Reduction;
-use super::{Backward, Call, Op, Saves, Spec, Value, apply_in};
+use super::{Backward, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device, MapKernel, ReduceOp, Source};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
@@ -90,8 +91,6 @@ struct AvgPool {
 }
 
 impl Op for AvgPool {
-    const COMPOSITE: bool = true;
-
     fn name(&self) -> &'static str {
         "avg_pool2d"
     }
@@ -105,6 +104,20 @@ impl Op for AvgPool {
         let patches = im2col(op, &images.widened(op)?, self.sliding, 0.0)?;
         let means = Reduction { op, x: &patches, axes: kernel_axes() }.mean()?;
         Ok(Some([means.without(op, kernel_axes())?.cast(op, images.kind())?]))
+    }
+
+    /// Each window gives its pixels an equal share: a transposed convolution by ones, along one side and then the other.
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let (op, Spec { dims: images, kind }, Sliding { kernel, stride, padding, dilation }) = (pass.name, pass.gradient_spec(0), self.sliding);
+        let divide = Elementwise::new(op, expr!(|gradient, count| gradient / count), kind.compute());
+        let mut shares = divide.run(&mut [(&gradient).into(), (kernel[0] as f64 * kernel[1] as f64).into()])?;
+        for side in [1, 0] {
+            let only = |pair: [usize; 2], neutral| if side == 0 { [pair[0], neutral] } else { [neutral, pair[1]] };
+            let sliding = Sliding { kernel: only(kernel, 1), stride: only(stride, 1), padding: only(padding, 0), dilation: only(dilation, 1) };
+            let ones = shares.full_of(op, &[images[1], 1, sliding.kernel[0], sliding.kernel[1]][..].into(), 1)?;
+            shares = spread(op, &shares, &ones, sliding, shares.dims().with(2 + side, images[2 + side]))?;
+        }
+        pass.give(0, shares.cast(op, kind)?)
     }
 }
 

@@ -3,14 +3,14 @@
 //! Squares leave a type's range long before a spread does, and their derivatives sooner still. So where the squares
 //! are far from 1, the elements are first multiplied by a power of two, which is exact.
 use super::{Arg, Elementwise, Reduction, Value};
-use crate::device::ReduceOp;
+use crate::device::{Normalization, Parameters, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::kernel::{SharedExpr, UnaryOp, Var, expr};
 use crate::shape::dims::Dims;
 
 /// What deviations are measured from.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Center {
     Zero,
     Mean,
@@ -83,11 +83,31 @@ impl Reduction<'_> {
         Ok(Spread { op, x: x.clone(), rough, rest, squares, count, shift, scale })
     }
 
+    /// The variance over the last axes, from a kernel that reads each row once. `None` if that cannot serve.
+    fn var_by_kernel(self, ddof: usize) -> Result<Option<Value>> {
+        let (Self { op, x, axes }, len) = (self, self.x.dims().elements_along(self.axes));
+        let are_last = axes.iter().eq(x.rank() - axes.iter().count()..x.rank());
+        // One long row is for all threads to share.
+        if x.is_traced() || !are_last || !x.array.is_dense() || len == 0 || len > 1 << 16 {
+            return Ok(None);
+        }
+        let rows = Normalization { runs: 1, sets: x.array.len() / len, len, centered: true, eps: 0.0, parameters: Parameters::PerElement };
+        let Some(moments) = rows.moments(op, &x.array)? else { return Ok(None) };
+        let squares = Value::from(moments).narrowed(op, 0, 1, 1).reshape(op, &x.dims().reduced(axes))?;
+        self.divided(squares, (self.count() - ddof as f64).max(0.0), Kind::F64).map(Some)
+    }
+
     pub(super) fn var(self, ddof: usize) -> Result<Value> {
+        if let Some(variance) = self.var_by_kernel(ddof)? {
+            return variance.cast(self.op, self.x.kind());
+        }
         self.spread(Center::Mean, 0.0, Kind::F64)?.variance(ddof)?.cast(self.op, self.x.kind())
     }
 
     pub(super) fn std(self, ddof: usize) -> Result<Value> {
+        if let Some(variance) = self.var_by_kernel(ddof)? {
+            return Elementwise::new(self.op, expr!(|x| x.sqrt()), Kind::F64).of([&variance])?.cast(self.op, self.x.kind());
+        }
         let spread = self.spread(Center::Mean, 0.0, Kind::F64)?;
         spread.root(spread.degrees_of_freedom(ddof))?.cast(self.op, self.x.kind())
     }
@@ -140,10 +160,13 @@ impl Spread {
         )
     }
 
-    /// The mean of the original elements.
-    pub(crate) fn mean(&self) -> Result<Value> {
-        let formula = expr!(|rough, rest, scale, shift| (rough + rest) / scale + shift);
-        Elementwise::new(self.op, formula, self.rough.kind()).of([&self.rough, &self.rest, &self.scale, &self.shift])
+    /// `[2, sets]` in `f64`, with no history: the means of the original elements, and the sums of their squared deviations.
+    pub(crate) fn moments(&self) -> Result<Value> {
+        let (op, [rough, rest, squares, scale, shift]) = (self.op, [&self.rough, &self.rest, &self.squares, &self.scale, &self.shift].map(Value::detached));
+        let mean = Elementwise::new(op, expr!(|rough, rest, scale, shift| (rough + rest) / scale + shift), Kind::F64).of([&rough, &rest, &scale, &shift])?;
+        let squares = Elementwise::new(op, expr!(|squares, scale| squares / scale / scale), Kind::F64).of([&squares, &scale])?;
+        let row = |x: Value| x.reshape(op, &[1, x.array.len()]);
+        Value::concat(op, &[&row(mean)?, &row(squares)?], 0)
     }
 
     fn root(&self, count: f64) -> Result<Value> {

@@ -119,7 +119,7 @@ impl Value {
 
     /// The matrix product by NumPy's rules, rounded to `kind`.
     pub(crate) fn matmul(&self, op: &'static str, rhs: &Self, kind: Kind) -> Result<Self> {
-        linalg::matmul(op, self, rhs, kind)
+        linalg::affine(op, self, rhs, None, kind)
     }
 
     /// This product plus a bias, in the product's own memory, rounded to `kind`.

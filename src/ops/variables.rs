@@ -1,5 +1,5 @@
 //! Derivatives by chosen values, of which `grad`, `jvp` and the rest are made.
-use super::{Backward, Call, Op, Spec, Value, apply};
+use super::{Arg, Backward, Call, Op, Spec, Value, apply};
 use crate::autodiff::{Scope, next_id, propagate};
 use crate::device::Array;
 use crate::error::{Error, Result};
@@ -98,4 +98,30 @@ impl Variables {
         };
         rows.into_iter().zip(shapes).map(block).collect()
     }
+}
+
+/// The gradient of the first result of `op`, by running its definition again and differentiating that. It serves a
+/// kernel's rule where the pass is recorded, or the kernel declines. The op must save all of its operands.
+pub(super) fn through_definition<const N: usize>(op: &impl Op<N>, pass: &mut Backward, gradient: &Value) -> Result<()> {
+    let mut operands = pass.saved_operands();
+    let wanted: Vec<_> = (0..operands.len()).filter(|&operand| pass.wants(operand)).collect();
+    let variables = Variables::new(pass.name, &wanted.iter().map(|&operand| pass.operand(operand)).collect::<Vec<_>>());
+    wanted.iter().zip(&variables.values).for_each(|(&operand, variable)| operands[operand] = Some(variable.clone()));
+    let mut args: Vec<Arg> = operands.iter().map(|operand| operand.as_ref().into()).collect();
+    let results = op.definition(&Call::new(pass.name, &mut args))?.expect("it has a definition");
+    let shares = variables.gradient(&results[0], Some(gradient), pass.scope.traced)?;
+    wanted.into_iter().zip(shares).try_for_each(|(operand, share)| pass.give(operand, share))
+}
+
+/// Gives `operand` a `share` that has more batch axes than it, or a wider type, if it is wanted.
+pub(super) fn give_summed(pass: &mut Backward, operand: usize, share: &Value) -> Result<()> {
+    if !pass.wants(operand) {
+        return Ok(());
+    }
+    let Spec { dims, kind } = pass.gradient_spec(operand);
+    let summed = match share.array.len() == dims.elements() {
+        true => share.reshape(pass.name, &dims)?.cast(pass.name, kind)?,
+        false => share.sum_to(pass.name, &dims, kind)?,
+    };
+    pass.give(operand, summed)
 }

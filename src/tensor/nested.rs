@@ -6,7 +6,7 @@ use crate::shape::{Const, ConstShape};
 /// An element, or arrays of elements nested up to six deep.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an element or a nested array of elements",
-    note = "elements are bool, u8, i32, i64, f16, bf16, f32 or f64; for a `Vec`, use `tensor_from_vec`"
+    note = "elements are bool, u8 to u32, i8 to i64, f16, bf16, f32 or f64; for a `Vec`, use `tensor_from_vec`"
 )]
 pub trait Nested: Sealed {
     /// The lengths of the arrays, outermost first.

@@ -1,10 +1,12 @@
 //! The workloads in shapewise, a file per family.
 mod dense;
 mod labelled;
+mod layers;
 mod models;
+mod published;
 mod sparse;
 
-use crate::case::{Case, Square};
+use crate::case::{Case, Square, numbers};
 use shapewise::prelude::*;
 
 #[cfg(not(feature = "cuda"))]
@@ -28,5 +30,28 @@ fn on<D: Device>(dev: D, workload: &str, square: Square) -> Option<Case> {
     dense::setup(&dev, workload, square)
         .or_else(|| labelled::setup(&dev, workload))
         .or_else(|| models::setup(&dev, workload))
+        .or_else(|| layers::setup(&dev, workload, square))
+        .or_else(|| published::setup(&dev, workload))
         .or_else(|| sparse::setup(&dev, workload))
+}
+
+/// Numbers from -0.5 to 0.5.
+fn centered<D: Device>(dev: &D, dims: &[usize], salt: u32) -> Tensor<DynShape, f32, D> {
+    dev.tensor_from_vec(numbers(dims.iter().product(), salt), DynShape::new(dims)) - 1.0
+}
+
+/// Whole numbers below `limit`.
+fn whole<S: Shape, D: Device>(dev: &D, shape: S, limit: i64, salt: u32) -> Tensor<S, i64, D> {
+    let all = numbers(shape.to_dyn().iter().product(), salt);
+    dev.tensor_from_vec(all.iter().map(|&number| (f64::from(number) * 1e6) as i64 % limit).collect(), shape)
+}
+
+/// Gives each parameter, in the order of `names`, the values that the peers give theirs.
+fn with_weights<M: Module, D: Device>(dev: &D, mut model: M, names: Vec<String>) -> M {
+    let (drawn, mut weights) = (model.state().unwrap(), shapewise::io::NamedTensors::new());
+    for (salt, name) in (1..).zip(names) {
+        weights.insert(&name, &(centered(dev, drawn.any(&name).unwrap().dims(), salt) * 0.125));
+    }
+    model.load_state(&weights).unwrap();
+    model
 }

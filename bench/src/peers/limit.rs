@@ -85,6 +85,27 @@ fn chain_and_gradients([a, b, c, d]: [&[Line]; 4], [da, db, dc, dd]: [&mut [Line
     }
 }
 
+/// Each thread does 2^20 vector multiply-adds of 16 floats, with nothing to load.
+fn multiply_adds() -> Case {
+    fn chains() {
+        // As many as the registers hold.
+        const CHAINS: usize = if cfg!(target_feature = "avx512f") { 16 } else { 4 };
+        let (factor, mut sums) = (black_box(f32x16::splat(0.5)), black_box([f32x16::splat(1.0); CHAINS]));
+        for _ in 0..(1 << 20) / CHAINS {
+            sums = sums.map(|sum| sum.mul_add(factor, factor));
+        }
+        black_box(sums);
+    }
+    let run = |count| thread::scope(|scope| (0..rayon::current_num_threads()).for_each(|_| _ = scope.spawn(move || (0..count).for_each(|_| chains()))));
+    Case { run: Box::new(run), result: vec![0.0] }
+}
+
+/// Reads a buffer as four streams.
+fn read_only([all]: [&[Line]; 1], []: [&mut [Line]; 0]) {
+    let quarter = all.len() / 4;
+    black_box((0..quarter).fold([ZERO; 4], |sums, i| std::array::from_fn(|part| sums[part] + all[part * quarter + i])));
+}
+
 pub fn setup(workload: &str, (rows, cols): (usize, usize)) -> Option<Case> {
     let len = rows * cols;
     Some(match workload {
@@ -94,6 +115,8 @@ pub fn setup(workload: &str, (rows, cols): (usize, usize)) -> Option<Case> {
         "div_1m" => case(len, |inputs, [out]| each(inputs, out, |[a, b]| a / b)),
         "chain_fused" => case(len, |inputs, [out]| each(inputs, out, |[a, b, c, d]| (a * b + c) / d)),
         "chain_grad" => case(len, chain_and_gradients),
+        "peak" => multiply_adds(),
+        "bandwidth" => Case { result: vec![0.0], ..case(1 << 27, read_only) },
         _ => return None,
     })
 }

@@ -24,7 +24,10 @@ pub fn serial(workload: &str, (rows, cols): (usize, usize)) -> Option<Case> {
         "sum_axis0" => case!(read; a = a() => a.sum_axis(Axis(0))),
         "sum_axis1" => case!(read; a = a() => a.sum_axis(Axis(1))),
         "matmul" => case!(read; a = a(), b = matrix(cols, rows, 1) => a.dot(&b)),
-        "chain" | "chain_fused" => case!(read; a = a(), b = b(), c = c(), d = d() => (&a * &b + &c) / &d),
+        "chain" => case!(read; a = a(), b = b(), c = c(), d = d() => (&a * &b + &c) / &d),
+        "chain_fused" => case!(read; a = a(), b = b(), c = c(), d = d() => {
+            Zip::from(&a).and(&b).and(&c).and(&d).map_collect(|a, b, c, d| (a * b + c) / d)
+        }),
         _ => return None,
     })
 }
@@ -53,7 +56,10 @@ pub fn parallel(workload: &str, (rows, cols): (usize, usize)) -> Option<Case> {
             });
             y
         }),
-        "chain" | "chain_fused" => case!(read; a = a(), b = b(), c = c(), d = d() => {
+        "chain_fused" => case!(read; a = a(), b = b(), c = c(), d = d() => {
+            Zip::from(&a).and(&b).and(&c).and(&d).par_map_collect(|a, b, c, d| (a * b + c) / d)
+        }),
+        "chain" => case!(read; a = a(), b = b(), c = c(), d = d() => {
             let mut y = zip(&a, b.view(), |a, b| a * b);
             Zip::from(&mut y).and(&c).par_for_each(|y, c| *y += c);
             Zip::from(&mut y).and(&d).par_for_each(|y, d| *y /= d);

@@ -30,6 +30,34 @@ pub(super) unsafe fn transfer(level: Level, from: Tile, to: Tile, extent: Extent
     }
 }
 
+/// [`transfer`] for a caller that has no staging.
+/// # Safety
+/// `from` is readable and `to` writable over `extent`, and they do not overlap.
+pub(super) unsafe fn fetch(level: Level, from: Tile, to: Tile, extent: Extent) {
+    const SIDE: usize = 32;
+    let mut rooms = std::mem::MaybeUninit::<[[u64; SIDE * SIDE]; 2]>::uninit();
+    let staging = [0, 1].map(|i| rooms.as_mut_ptr().cast::<[u64; SIDE * SIDE]>().wrapping_add(i).cast());
+    // SAFETY: the first case uses no staging, and in the second each square fits it.
+    unsafe {
+        if from.kind == to.kind || (from.col == 1 && to.col == 1 && extent.cols >= 16) {
+            return transfer(level, from, to, extent, staging);
+        }
+        for col in (0..extent.cols).step_by(SIDE) {
+            for row in (0..extent.rows).step_by(SIDE) {
+                let square = Extent { rows: SIDE.min(extent.rows - row), cols: SIDE.min(extent.cols - col) };
+                if from.row == 1 && from.col != 1 {
+                    // Widened first, since floats are transposed in vectors.
+                    let wide = Tile::dense(staging[1], to.kind, square.rows);
+                    transfer(level, from.from(row, col).transposed(), wide, square.transposed(), staging);
+                    copy(level, wide.transposed(), to.from(row, col), square);
+                } else {
+                    transfer(level, from.from(row, col), to.from(row, col), square, staging);
+                }
+            }
+        }
+    }
+}
+
 /// Converts a run of contiguous elements.
 type Converter = unsafe fn(Level, *const u8, *mut u8, usize);
 

@@ -73,12 +73,16 @@ unsafe fn copy_each<W: Copy>(from: Tile, to: Tile, Extent { rows, cols }: Extent
 /// # Safety
 /// That of [`copy_words`], and the row stride of `from` and the column stride of `to` are 1.
 unsafe fn transpose<W: Copy>(level: Level, from: Tile, to: Tile, Extent { rows, cols }: Extent) {
-    let whole = Extent { rows: rows / 8 * 8, cols: cols / 8 * 8 };
-    // SAFETY: the whole squares, the right edge and the bottom edge all lie within the extent.
-    unsafe {
-        transpose_squares::<W>(level, from, to, whole);
-        copy_each::<W>(from.from(0, whole.cols), to.from(0, whole.cols), Extent { cols: cols - whole.cols, ..whole });
-        copy_each::<W>(from.from(whole.rows, 0), to.from(whole.rows, 0), Extent { rows: rows - whole.rows, cols });
+    // Bands of rows keep what is being written in the cache. An edge is covered by squares that overlap the rest.
+    let spans = |len: usize, band: usize| {
+        let whole = len / 8 * 8;
+        (0..whole).step_by(band).map(move |start| (start, band.min(whole - start))).chain((whole < len).then(|| (len - 8, 8)))
+    };
+    for (row, rows) in spans(rows, if to.row.unsigned_abs() * size_of::<W>() > 256 { 16 } else { 64 }) {
+        for (col, cols) in spans(cols, cols) {
+            // SAFETY: these squares lie within the extent.
+            unsafe { transpose_squares::<W>(level, from.from(row, col), to.from(row, col), Extent { rows, cols }) };
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Kernels on one plane of an image at a time. Its rows are too short for the tiles of a map to pay.
+//! Summing patches back into images, a plane at a time. Its rows are too short for the tiles of a map to pay.
 use super::arith::{Arith, with_compute};
 use super::tile::LANES;
 use super::{Kernels, team};
@@ -13,8 +13,7 @@ use std::slice;
 impl ImagePrimitives for Kernels {
     unsafe fn max_pool(&self, x: &Array, sliding: Sliding, maxima: &Array, places: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
-        unsafe { max_pool(self, x, sliding, maxima, places) };
-        Ok(())
+        unsafe { super::pool::max_pool(self, x, sliding, maxima, places) }
     }
 
     unsafe fn col2im(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()> {
@@ -27,69 +26,6 @@ impl ImagePrimitives for Kernels {
 fn last_two(array: &Array) -> [usize; 2] {
     let rank = array.dims().len();
     [array.dims()[rank - 2], array.dims()[rank - 1]]
-}
-
-/// # Safety
-/// That of [`ImagePrimitives::max_pool`].
-unsafe fn max_pool(cpu: &Kernels, x: &Array, sliding: Sliding, maxima: &Array, places: &Array) {
-    let ([h, w], [rows, cols]) = (last_two(x), last_two(maxima));
-    let covered = |side: usize, at: usize, size: usize| {
-        let start = at * sliding.stride[side];
-        start.saturating_sub(sliding.padding[side])..size.min(start + sliding.kernel[side] - sliding.padding[side])
-    };
-    // By far the commonest pooling, and one whose windows are too small for a loop of their own.
-    let halves = (sliding.kernel, sliding.stride[1], sliding.padding) == ([2, 2], 2, [0, 0]);
-    let cost = (rows * cols).saturating_mul(4 * sliding.kernel[0].min(h) * sliding.kernel[1].min(w) + 4);
-    team::split(cpu.threads(), x.len() / (h * w), cost, |planes| {
-        with_compute!(x.kind(), C => dispatch!(cpu.level, _simd => for plane in planes.clone() {
-            // SAFETY: `x` is dense.
-            let image = unsafe { &slice::from_raw_parts(x.address().cast::<C>(), x.len())[plane * h * w..] };
-            for row in 0..rows {
-                let (down, first) = (covered(0, row, h), (plane * rows + row) * cols);
-                // SAFETY: both outputs are dense, and this task alone has these planes of them.
-                let write = |col: usize, found: &[C], at: &[i64]| unsafe {
-                    maxima.address().cast::<C>().add(first + col).copy_from_nonoverlapping(found.as_ptr(), found.len());
-                    places.address().cast::<i64>().add(first + col).copy_from_nonoverlapping(at.as_ptr(), at.len());
-                };
-                let mut col = 0;
-                // A block may run on into the task's later rows, which are then written again.
-                while halves
-                    && col < cols
-                    && first + col + LANES <= planes.end * rows * cols
-                    && let Some((found, at)) = halve_block(image, down.start * w + 2 * col, w)
-                {
-                    write(col, &found, &at);
-                    col += LANES;
-                }
-                for col in col..cols {
-                    let across = covered(1, col, w);
-                    let window = down.clone().flat_map(|row| across.clone().map(move |col| row * w + col));
-                    let (max, place) = window.map(|place| (image[place], place)).reduce(later_if_larger).expect("it is not all padding");
-                    write(col, &[max], &[place as i64]);
-                }
-            }
-        }))
-    });
-}
-
-/// The maxima of [`LANES`] squares of four from `start` on, and their places; unless they pass the end of `image`.
-#[inline(always)]
-fn halve_block<C: Arith>(image: &[C], start: usize, w: usize) -> Option<([C; LANES], [i64; LANES])> {
-    let lower: [C; 2 * LANES] = *image.get(start + w..)?.first_chunk()?;
-    let upper: [C; 2 * LANES] = *image[start..].first_chunk()?;
-    let (mut maxima, mut places) = ([C::ZERO; LANES], [0; LANES]);
-    for lane in 0..LANES {
-        let pair = |row: &[C; 2 * LANES], at| later_if_larger((row[2 * lane], at), (row[2 * lane + 1], at + 1));
-        let (max, offset) = later_if_larger(pair(&upper, 0), pair(&lower, w));
-        (maxima[lane], places[lane]) = (max, (start + 2 * lane + offset) as i64);
-    }
-    Some((maxima, places))
-}
-
-#[inline(always)]
-fn later_if_larger<C: Arith>(earlier: (C, usize), later: (C, usize)) -> (C, usize) {
-    let keep = (earlier.0 >= later.0) | earlier.0.is_nan();
-    (later.0.maximum(earlier.0), select_unpredictable(keep, earlier.1, later.1))
 }
 
 /// # Safety

@@ -16,7 +16,7 @@ pub(super) type Kernel = unsafe fn(*const u8, *const u8, *const u8, *mut u8, usi
 /// The kernels of one SIMD level, by element type and primitive.
 #[derive(Debug)]
 pub(super) struct Table {
-    single: [[Option<Kernel>; Prim::ALL.len()]; 8],
+    single: [[Option<Kernel>; Prim::ALL.len()]; 12],
     pairs: pairs::Kernels,
 }
 
@@ -33,7 +33,7 @@ impl Table {
     }
 
     fn of<S: Simd>(simd: S) -> Self {
-        let mut single = [[None; Prim::ALL.len()]; 8];
+        let mut single = [[None; Prim::ALL.len()]; 12];
         for prim in Prim::ALL {
             let kernels = [
                 (Kind::U8, integer_kernel::<S, u8>(prim)),

@@ -4,8 +4,8 @@ use fearless_simd::Level;
 use std::fmt;
 use std::str::FromStr;
 
-/// A set of vector instructions. Arithmetic gives the same bits at every level; functions such as `exp` may differ
-/// in the last place, since the lower levels have no fused multiply-add.
+/// A set of vector instructions. Arithmetic gives the same bits at every level; functions such as `exp`, matrix
+/// products and normalizations may differ in the last places, since levels differ in width and in fused multiply-adds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SimdLevel {

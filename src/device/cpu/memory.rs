@@ -196,6 +196,11 @@ impl Scratch {
     pub(super) fn address(&self) -> *mut u8 {
         self.address.as_ptr()
     }
+
+    /// The first cache line that begins within it. Ask for a line more than is needed.
+    pub(super) fn aligned(&self) -> *mut u8 {
+        self.address().wrapping_add(self.address().addr().wrapping_neg() % 64)
+    }
 }
 
 impl Drop for Scratch {

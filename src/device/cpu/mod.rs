@@ -1,5 +1,6 @@
 //! The CPU device.
 mod arith;
+mod attention;
 mod convert;
 mod convolution;
 mod copy;
@@ -10,23 +11,29 @@ mod index;
 mod kernels;
 mod level;
 mod math;
-mod matmul;
 mod memory;
+mod normalize;
 mod pairs;
 mod plan;
+mod planes;
+mod pool;
+mod product;
 mod reduce;
 mod rows;
 mod sparse;
 mod team;
 mod tile;
 mod tiled;
+mod vector;
 
 pub use level::SimdLevel;
 
-use super::primitives::{Around, Convolutions, ImagePrimitives, Map, Picks, Primitives};
+use super::layers::{Affine, Attended, Attention, LayerKernels, Normalization};
+use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives};
 use super::{Array, Backend, CompressedRows, Device, ReduceOp};
 use crate::error::{Error, Result, or_panic};
 use crate::sealed::Sealed;
+use crate::shape::sliding::{Role, Sliding};
 use bytemuck::TransparentWrapper;
 use fearless_simd::Level;
 use std::any::Any;
@@ -157,7 +164,7 @@ impl CpuBuilder {
         Self { threads: Some(threads), ..self }
     }
 
-    /// The default is the variable `SHAPEWISE_SIMD`, or else the widest level. Matrix products choose their own.
+    /// The default is the variable `SHAPEWISE_SIMD`, or else the widest level.
     pub fn simd(self, level: SimdLevel) -> Self {
         Self { simd: Some(level), ..self }
     }
@@ -211,7 +218,7 @@ impl Primitives for Kernels {
         Some(self)
     }
 
-    fn convolutions(&self) -> Option<&dyn Convolutions> {
+    fn layers(&self) -> Option<&dyn LayerKernels> {
         Some(self)
     }
 
@@ -250,7 +257,7 @@ impl Primitives for Kernels {
 
     unsafe fn matmul(&self, a: &Array, b: &Array, out: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
-        unsafe { matmul::run(self, a, b, out) }
+        unsafe { product::run(self, Affine { a, b, scales: None, bias: None, out }) }
     }
 
     unsafe fn sparse_matmul(&self, rows: &CompressedRows, values: &Array, x: &Array, out: &Array) -> Result<()> {
@@ -286,5 +293,37 @@ impl Primitives for Kernels {
     unsafe fn scatter_add(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
         unsafe { index::scatter_add(self, x, picks, out) }
+    }
+}
+
+impl LayerKernels for Kernels {
+    unsafe fn affine(&self, product: Affine) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { product::run(self, product) }
+    }
+
+    unsafe fn convolve(&self, sliding: Sliding, arrays: [&Array; 3], bias: Option<&Array>, wanted: Role) -> Result<bool> {
+        // SAFETY: the contract is this method's own.
+        unsafe { convolution::run(self, sliding, arrays, bias, wanted) }
+    }
+
+    unsafe fn attend(&self, attention: &Attention, results: Attended) -> Result<bool> {
+        // SAFETY: the contract is this method's own.
+        unsafe { attention::forward(self, attention, results) }
+    }
+
+    unsafe fn attention_gradients(&self, attention: &Attention, results: Attended, gradient: &Array, shares: [&Array; 3], scores: Option<&Array>) -> Result<bool> {
+        // SAFETY: the contract is this method's own.
+        unsafe { attention::backward(self, attention, results, gradient, shares, scores) }
+    }
+
+    unsafe fn normalize(&self, how: Normalization, x: &Array, parameters: [Option<&Array>; 2], moments: &Array, out: Option<&Array>) -> Result<bool> {
+        // SAFETY: the contract is this method's own.
+        Ok(unsafe { normalize::forward(self, how, x, parameters, moments, out) })
+    }
+
+    unsafe fn normalization_gradients(&self, how: Normalization, x: &Array, weight: Option<&Array>, gradient: &Array, share: &Array, sums: &Array) -> Result<bool> {
+        // SAFETY: the contract is this method's own.
+        Ok(unsafe { normalize::backward(self, how, x, weight, gradient, share, sums) })
     }
 }

@@ -1,4 +1,5 @@
 //! Rectangles of elements, which are what the inner loops work on.
+use crate::device::Array;
 use crate::dtype::cast::Cast;
 use crate::dtype::{Kind, Number, with_kind};
 
@@ -14,6 +15,10 @@ pub(super) struct Extent {
 impl Extent {
     pub(super) fn row(cols: usize) -> Self {
         Self { rows: 1, cols }
+    }
+
+    pub(super) fn transposed(self) -> Self {
+        Self { rows: self.cols, cols: self.rows }
     }
 
     pub(super) fn len(self) -> usize {
@@ -33,6 +38,33 @@ pub(super) struct Tile {
 impl Tile {
     pub(super) fn dense(address: *mut u8, kind: Kind, cols: usize) -> Self {
         Self { address, kind, row: cols as isize, col: 1 }
+    }
+
+    /// The last two axes of `array`, at a row-major position along the others.
+    #[inline]
+    pub(super) fn matrix(array: &Array, mut batch: usize) -> Self {
+        let (layout, rank) = (array.layout(), array.dims().len());
+        let mut elements = 0;
+        for axis in (0..rank - 2).rev() {
+            if batch < layout.dims[axis] {
+                elements += batch as isize * layout.strides[axis];
+                break;
+            }
+            elements += (batch % layout.dims[axis]) as isize * layout.strides[axis];
+            batch /= layout.dims[axis];
+        }
+        let address = array.address().wrapping_offset(elements * array.kind().size() as isize);
+        Self { address, kind: array.kind(), row: layout.strides[rank - 2], col: layout.strides[rank - 1] }
+    }
+
+    /// # Safety
+    /// The tile is writable over `extent`, and its rows are contiguous.
+    #[inline(always)]
+    pub(super) unsafe fn zero(&self, extent: Extent) {
+        for row in 0..if extent.cols == 0 { 0 } else { extent.rows } {
+            // SAFETY: the contract is this method's own.
+            unsafe { self.from(row, 0).address.write_bytes(0, extent.cols * self.kind.size()) };
+        }
     }
 
     /// One value at every position.

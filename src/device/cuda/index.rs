@@ -44,7 +44,7 @@ pub(super) unsafe fn scatter_add(gpu: &Gpu, x: &Array, picks: &Picks, out: &Arra
         unsafe { gpu.launch(function, gpu.grid(threads), &args) }
     };
     let keys_fit = (out.len() as u64).checked_mul(picks.count as u64).is_some();
-    // Only the sorted form compensates its sums, which floats need however well their columns would fill the GPU.
+    // A column of floats costs the square of its length.
     let integers_fill_gpu = !x.kind().is_float() && columns >= gpu.resident_blocks() * THREADS / 4;
     if picks.count <= SHORT_COLUMN || integers_fill_gpu || !keys_fit {
         return launch(by_columns, columns, 0);

@@ -10,7 +10,7 @@ impl Array {
     pub(crate) fn max_pool(&self, op: &'static str, sliding: Sliding) -> Result<Option<(Self, Self)>> {
         let dims = sliding.checked(op, self.dims())?.without([2, 3].into_iter().collect());
         assert!((0..2).all(|side| sliding.padding[side] < sliding.kernel[side]));
-        let has_kernel = !self.is_empty() && sliding.dilation == [1; 2];
+        let has_kernel = !self.is_empty() && self.kind().is_float() && sliding.dilation == [1; 2];
         let Some(kernels) = self.backend().kernels(op, [self])?.images().filter(|_| has_kernel) else {
             return Ok(None);
         };
@@ -35,30 +35,33 @@ impl Array {
         out.dense_as(op, self.kind()).map(Some)
     }
 
-    /// The array in the role `wanted`, from the other two. `dims` holds the sizes of all three, by role.
+    /// The array in the role `wanted`, from the other two, in the compute type `kind`. `dims` holds the sizes of all
+    /// three, by role. Only the outputs take a `bias`.
     pub(crate) fn convolved(
         op: &'static str,
         sliding: Sliding,
         dims: &[Dims; 3],
         wanted: Role,
         given: [&Self; 2],
+        bias: Option<&Self>,
+        kind: Kind,
     ) -> Result<Option<Self>> {
-        let kernels = given[0].backend().kernels(op, given)?.convolutions();
-        let Some(kernels) = kernels.filter(|_| dims.iter().all(|dims| !dims.contains(&0))) else { return Ok(None) };
-        let ([images, filters, outputs], kind) = (dims, given[0].kind());
+        let steps_are_small = [sliding.stride, sliding.padding, sliding.dilation].as_flattened().iter().all(|&step| step <= 1 << 24);
+        let kernels = given[0].backend().kernels(op, given.into_iter().chain(bias))?.layers();
+        let Some(kernels) = kernels.filter(|_| steps_are_small && dims.iter().all(|dims| !dims.contains(&0))) else { return Ok(None) };
+        let [images, filters, outputs] = dims;
         let patches = sliding.checked(op, images)?;
-        assert!(sliding.padding == [0; 2] && kind.is_float() && kind == kind.compute());
-        assert!(
-            filters[2..] == sliding.kernel && images[1] % filters[1] == 0 && filters[0] % (images[1] / filters[1]) == 0
-        );
+        assert!(kind.is_float() && kind == kind.compute());
+        assert!(filters[2..] == sliding.kernel && images[1] % filters[1] == 0 && filters[0] % (images[1] / filters[1]) == 0);
         assert!(outputs[..] == [images[0], filters[0], patches[4], patches[5]]);
         assert!(wanted.others().map(|role| &dims[role as usize]) == given.map(Self::dims));
+        assert!(bias.is_none_or(|bias| wanted == Role::Outputs && bias.dims()[..] == [filters[0]]));
         let (a, b) = (given[0].dense_as(op, kind)?, given[1].dense_as(op, kind)?);
+        let bias = bias.map(|bias| bias.dense_as(op, kind)).transpose()?;
         let out = Self::uninit(op, a.backend(), &dims[wanted as usize], kind)?;
         let mut arrays = [&a, &b, &out];
         arrays[wanted as usize..].rotate_right(1);
-        // SAFETY: types and sizes are checked above, all three are dense, and `out` is new.
-        unsafe { kernels.convolve(sliding, arrays, wanted)? };
-        Ok(Some(out))
+        // SAFETY: types and sizes are checked above, all are dense, and `out` is new.
+        Ok(unsafe { kernels.convolve(sliding, arrays, bias.as_ref(), wanted)? }.then_some(out))
     }
 }

@@ -2,11 +2,13 @@
 //!
 //! Each allocates the output, deals with empty operands, and checks all that its primitive relies on. A broken
 //! assertion here is a bug in an op, never bad input.
+mod attention;
 mod copy;
 mod images;
 mod index;
 mod map;
 mod matmul;
+mod normalize;
 mod rows;
 mod sparse;
 mod update;

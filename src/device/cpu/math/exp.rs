@@ -37,6 +37,14 @@ pub(in crate::device::cpu) fn exp<S: Simd, V: Vector<S>>(x: V) -> V {
     vanishes.select(x.of(0.0), (m + x.of(1.0)) * half.power_of_two() * (n - half).power_of_two())
 }
 
+/// `exp` of a score less the largest, with no branch. A power too small to be normal is 0.
+#[inline(always)]
+pub(in crate::device::cpu) fn exp_of_gap<S: Simd, V: Vector<S>>(x: V) -> V {
+    let (n, m) = split(x);
+    let power = n.power_of_two();
+    x.simd_lt(x.of(V::Element::pick(-86.0, -707.0))).select(x.of(0.0), m.mul_add(power, power))
+}
+
 #[inline(always)]
 pub(in crate::device::cpu) fn expm1<S: Simd, V: Vector<S>>(x: V) -> V {
     let (n, m) = split(clamp(x, -40.0, V::Element::pick(89.0, 710.0)));

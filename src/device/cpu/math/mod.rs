@@ -7,7 +7,7 @@ mod ln;
 mod tables;
 mod trig;
 
-pub(super) use exp::{erf, exp, expm1, normal_cdf, sigmoid, tanh};
+pub(super) use exp::{erf, exp, exp_of_gap, expm1, normal_cdf, sigmoid, tanh};
 pub(super) use ln::{ln, ln_1p};
 pub(super) use trig::{cos, sin};
 

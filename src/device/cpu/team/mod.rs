@@ -2,12 +2,14 @@
 //! waits only for tasks that have begun.
 mod handoff;
 
+use super::memory::Scratch;
+use crate::error::Result;
 use handoff::{Handoff, Share};
 use smallvec::SmallVec;
 use std::any::Any;
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -91,6 +93,24 @@ pub(super) fn split(threads: usize, items: usize, cost: usize, work: impl Fn(Ran
     share(threads, tasks, &|mine| mine.for_each(|task| work(part(items, tasks, task))));
 }
 
+/// [`share`], where each thread also gets `bytes` of its own, uninitialized, that start on a cache line.
+pub(super) fn share_with_rooms(threads: usize, tasks: usize, bytes: usize, worker: &(dyn Fn(&mut Tasks, *mut u8) + Sync)) -> Result<()> {
+    let bytes = bytes.checked_next_multiple_of(64).unwrap_or(usize::MAX);
+    let scratch = Scratch::new(bytes.saturating_mul(threads.min(tasks)).saturating_add(64))?;
+    let rooms = AtomicPtr::new(scratch.aligned());
+    share(threads, tasks, &|mine| {
+        let room = rooms.load(Relaxed).wrapping_add(bytes * mine.seat());
+        worker(mine, room);
+    });
+    Ok(())
+}
+
+/// [`split`], with a room as in [`share_with_rooms`].
+pub(super) fn split_with_rooms(threads: usize, items: usize, cost: usize, bytes: usize, work: impl Fn(Range<usize>, *mut u8) + Sync) -> Result<()> {
+    let tasks = task_count(items.saturating_mul(cost)).min(items);
+    share_with_rooms(threads, tasks, bytes, &|mine, room| mine.for_each(|task| work(part(items, tasks, task), room)))
+}
+
 /// How many tasks to cut this much work into. It must not depend on the number of threads, or results would.
 #[inline]
 pub(super) fn task_count(work: usize) -> usize {
@@ -165,7 +185,7 @@ fn a_panic_in_any_task_reaches_the_caller_and_leaves_the_team_working() {
         assert_eq!(payload.downcast_ref::<usize>(), Some(&failing));
 
         let runs = [const { AtomicU64::new(0) }; 8];
-        share(3, 8, &|tasks| tasks.for_each(|task| _ = runs[task].fetch_add(1, std::sync::atomic::Ordering::Relaxed)));
+        share(3, 8, &|tasks| tasks.for_each(|task| _ = runs[task].fetch_add(1, Relaxed)));
         assert_eq!(runs.map(AtomicU64::into_inner), [1; 8]);
     }
     assert!(!WORKERS.is_poisoned());

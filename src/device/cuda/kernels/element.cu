@@ -10,6 +10,8 @@ typedef unsigned char U8;
 typedef unsigned short U16;
 typedef unsigned U32;
 typedef unsigned long long U64;
+typedef signed char I8;
+typedef short I16;
 typedef int I32;
 typedef long long I64;
 typedef float F32;
@@ -24,7 +26,7 @@ template <class T> constexpr bool FLOAT = SAME<T, F32> || SAME<T, F64>;
 
 template <class T> INLINE T highest() {
     if constexpr (FLOAT<T>) return __uint_as_float(0x7f800000);
-    else return T(SAME<T, U8> ? 255 : ~0ull >> (65 - 8 * sizeof(T)));
+    else return T(T(-1) > T(0) ? ~0ull : ~0ull >> (65 - 8 * sizeof(T)));
 }
 
 template <class T> INLINE T lowest() {

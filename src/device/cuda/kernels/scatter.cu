@@ -7,13 +7,23 @@ struct ScatterArgs {
     U64* keys;
 };
 
-// A thread walks the whole of one column, which is too short for plain additions to drift.
+// A thread walks the whole of one column. One of floats is short, so each target can look for all of its terms, and
+// sum them as `scatter_runs` does.
 KERNEL scatter_columns(ARGS(ScatterArgs)) {
     const Index count = Index(args.picks.count), inner = Index(args.picks.inner);
     EACH(column, args.picks.outer * args.picks.inner) {
-        for (Index pick = 0, i = column / inner * count * inner + column % inner; pick < count; pick++, i += inner) {
-            C& total = args.out[args.picks.in_table(i)];
-            total = Add(total, args.x[i]);
+        const Index first = column / inner * count * inner + column % inner;
+        for (Index pick = 0; pick < count; pick++) {
+            const Index to = args.picks.in_table(first + pick * inner);
+            Index other = FLOAT<C> ? 0 : pick;
+            while (args.picks.in_table(first + other * inner) != to) other++;
+            if (other < pick) continue;
+            Sum<C> total;
+            total.sum = args.out[to];
+            for (; other < (FLOAT<C> ? count : pick + 1); other++) {
+                if (args.picks.in_table(first + other * inner) == to) total.add(args.x[first + other * inner]);
+            }
+            args.out[to] = total.value();
         }
     }
 }

@@ -1,0 +1,150 @@
+//! Convolution and its two gradients: choosing a kernel for the sizes.
+mod depthwise;
+mod direct;
+mod transposed;
+mod winograd;
+
+use super::copy::copy;
+use super::memory::Scratch;
+use super::planes::Geometry;
+use super::product::micro::Micro;
+use super::reduce::{Sum, reduce_columns};
+use super::tile::{Extent, Shared, Tile};
+use super::vector::with_real;
+use super::{Kernels, team};
+use crate::device::Array;
+use crate::error::Result;
+use crate::shape::sliding::{Role, Sliding};
+
+/// The three dense arrays of a convolution, all of the type of `micro`.
+#[derive(Clone, Copy)]
+struct Convolution {
+    micro: Micro,
+    threads: usize,
+    geometry: Geometry,
+    batch: usize,
+    groups: usize,
+    /// The input channels of a group.
+    inputs: usize,
+    /// The output channels of a group.
+    outputs: usize,
+    /// A row per plane.
+    images: Tile,
+    /// A row per output channel.
+    filters: Tile,
+    /// A row per plane.
+    results: Tile,
+    /// A row per output channel, with a column stride of 0.
+    bias: Option<Tile>,
+}
+
+/// # Safety
+/// That of [`LayerKernels::convolve`](crate::device::layers::LayerKernels::convolve).
+pub(super) unsafe fn run(cpu: &Kernels, sliding: Sliding, [images, filters, results]: [&Array; 3], bias: Option<&Array>, wanted: Role) -> Result<bool> {
+    let (kind, geometry) = (images.kind(), Geometry::new(sliding, images.dims(), results.dims()));
+    let (inputs, groups) = (filters.dims()[1], images.dims()[1] / filters.dims()[1]);
+    let job = Convolution {
+        micro: Micro::new(cpu.level, kind),
+        threads: cpu.threads(),
+        geometry,
+        batch: images.dims()[0],
+        groups,
+        inputs,
+        outputs: filters.dims()[0] / groups,
+        images: Tile::dense(images.address(), kind, geometry.input_len()),
+        filters: Tile::dense(filters.address(), kind, inputs * geometry.taps()),
+        results: Tile::dense(results.address(), kind, geometry.output_len()),
+        bias: bias.map(|bias| Tile { address: bias.address(), kind, row: 1, col: 0 }),
+    };
+    // SAFETY: the contract is this function's own.
+    unsafe {
+        match wanted {
+            Role::Outputs => job.write_results().map(|()| true),
+            Role::Filters => job.write_filters().map(|()| true),
+            Role::Images => transposed::write_images(&job),
+        }
+    }
+}
+
+impl Convolution {
+    /// The terms of each result.
+    fn terms(&self) -> usize {
+        self.inputs * self.geometry.taps()
+    }
+
+    /// Whether a product of matrices would be too thin to pay for its patches.
+    fn is_depthwise(&self) -> bool {
+        self.inputs == 1 && self.outputs <= 4
+    }
+
+    /// # Safety
+    /// The arrays have these sizes, none 0. The results are ours to write, and apart from the others.
+    unsafe fn write_results(&self) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe {
+            match () {
+                _ if self.is_depthwise() => depthwise::write_results(self),
+                _ if winograd::suits(self) && winograd::write_results(self)? => Ok(()),
+                _ => direct::write_results(self),
+            }
+        }
+    }
+
+    /// # Safety
+    /// The arrays have these sizes, none 0. The filters are ours to write, and apart from the others.
+    unsafe fn write_filters(&self) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe {
+            match () {
+                _ if self.is_depthwise() => depthwise::write_filters(self),
+                _ if winograd::suits(self) && winograd::write_filters(self)? => Ok(()),
+                _ => direct::write_filters(self),
+            }
+        }
+    }
+}
+
+/// Partial sums of the filters' gradient. Each part has, for each group, a matrix of terms by output channels.
+struct Partials {
+    room: Scratch,
+    parts: usize,
+}
+
+impl Partials {
+    /// The parts share `positions` between them, and each has `least` or more. Their number follows the sizes alone.
+    fn new(job: &Convolution, positions: usize, least: usize) -> Result<Self> {
+        let weights = job.groups * job.terms() * job.outputs;
+        // Many weights are work enough for every thread, and many copies of them would cost more than the products.
+        let parts = (positions / least).min((1 << 17) / weights).min(32).max(positions >> 16).max(1);
+        Ok(Self { room: Scratch::new((parts * weights).saturating_mul(job.micro.kind.size()))?, parts })
+    }
+
+    fn of(&self, job: &Convolution, part: usize, group: usize) -> Tile {
+        Tile::dense(self.room.address(), job.micro.kind, job.outputs).from((part * job.groups + group) * job.terms(), 0)
+    }
+
+    /// Adds them up, and writes the filters.
+    /// # Safety
+    /// That of [`Convolution::write_filters`], and every part is written.
+    unsafe fn finish(&self, job: &Convolution) {
+        const BAND: usize = 64;
+        let (Micro { level, kind, .. }, terms) = (job.micro, job.terms());
+        let bands = terms.div_ceil(BAND);
+        // SAFETY: tasks have different rows of the sums, and so different columns of the filters.
+        let shared = unsafe { Shared::new((self, job)) };
+        team::split(job.threads, job.groups * bands, (self.parts + 2) * BAND.min(terms) * job.outputs, |units| {
+            let (partials, job) = *shared.get();
+            for (group, term) in units.map(|unit| (unit / bands, unit % bands * BAND)) {
+                let (sums, band) = (partials.of(job, 0, group).from(term, 0), Extent { rows: BAND.min(terms - term), cols: job.outputs });
+                let each_part = Tile::dense(sums.address, kind, job.groups * terms * job.outputs);
+                // SAFETY: a column is read before its total is written, and the band lies within the group.
+                unsafe {
+                    if partials.parts > 1 {
+                        with_real!(kind, C => reduce_columns::<C, Sum>(each_part, Extent { rows: partials.parts, cols: band.len() }, sums.at(0, 0)));
+                    }
+                    copy(level, sums.transposed(), job.filters.from(group * job.outputs, term), band.transposed());
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,120 @@
+//! A plane of an image, laid out so that each tap of a window reads a contiguous run for a row of outputs.
+//!
+//! The padding is filled in, and with a stride the columns are sorted by their remainder. Convolution and pooling then
+//! need no gathers and no tests for the edge.
+use super::math::Real;
+use super::tile::LANES;
+use crate::shape::sliding::Sliding;
+use std::slice;
+
+/// A window sliding over planes. Each pair is `[height, width]`. What lies outside the input is padding.
+#[derive(Clone, Copy)]
+pub(super) struct Geometry {
+    pub(super) kernel: [usize; 2],
+    pub(super) stride: [usize; 2],
+    pub(super) dilation: [usize; 2],
+    /// Where in the input the first tap of the first window lies.
+    pub(super) origin: [isize; 2],
+    pub(super) input: [usize; 2],
+    pub(super) output: [usize; 2],
+}
+
+impl Geometry {
+    pub(super) fn new(sliding: Sliding, images: &[usize], outputs: &[usize]) -> Self {
+        let Sliding { kernel, stride, padding, dilation } = sliding;
+        let origin = padding.map(|padding| padding.cast_signed().wrapping_neg());
+        Self { kernel, stride, dilation, origin, input: [images[2], images[3]], output: [outputs[2], outputs[3]] }
+    }
+
+    pub(super) fn taps(&self) -> usize {
+        self.kernel[0].saturating_mul(self.kernel[1])
+    }
+
+    pub(super) fn input_len(&self) -> usize {
+        self.input[0] * self.input[1]
+    }
+
+    pub(super) fn output_len(&self) -> usize {
+        self.output[0] * self.output[1]
+    }
+
+    fn span(&self, side: usize) -> usize {
+        (self.kernel[side] - 1) * self.dilation[side] + 1
+    }
+}
+
+/// The layout of a staged plane. All sizes are in elements.
+pub(super) struct Staging {
+    pub(super) geometry: Geometry,
+    /// Rows and columns that a stride steps over are left out, so these steps are at most the window's span.
+    steps: [usize; 2],
+    /// The columns with one remainder.
+    run: usize,
+    /// From a row of outputs to the next.
+    pub(super) row_step: usize,
+    pub(super) len: usize,
+    /// Where each tap of the first window lies.
+    pub(super) taps: Vec<usize>,
+}
+
+impl Staging {
+    /// How far past the last plane a vector may read. That much must be initialized.
+    pub(super) const SLACK: usize = LANES;
+
+    pub(super) fn new(geometry: Geometry) -> Self {
+        let Geometry { kernel, stride, dilation, output, .. } = geometry;
+        let steps = [0, 1].map(|side| stride[side].min(geometry.span(side)));
+        let run = output[1] + (geometry.span(1) - 1) / stride[1];
+        let (row, rows) = (steps[1].saturating_mul(run), ((output[0] - 1) * steps[0]).saturating_add(geometry.span(0)));
+        let tap = |tap: usize| {
+            let (down, across) = (tap / kernel[1] * dilation[0], tap % kernel[1] * dilation[1]);
+            down.wrapping_mul(row).wrapping_add(across % stride[1] * run + across / stride[1])
+        };
+        let taps = (0..geometry.taps()).map(tap).collect();
+        Self { geometry, steps, run, row_step: steps[0].saturating_mul(row), len: rows.saturating_mul(row), taps }
+    }
+
+    /// The bytes of so many planes of `C`, with the slack.
+    pub(super) fn bytes<C>(&self, planes: usize) -> usize {
+        self.len.saturating_mul(planes).saturating_add(Self::SLACK).saturating_mul(size_of::<C>())
+    }
+
+    /// # Safety
+    /// `plane` is a dense input, and `staged` has room for [`len`](Self::len) elements, apart from it.
+    #[inline(always)]
+    pub(super) unsafe fn stage<C: Real>(&self, plane: *const C, staged: *mut C, padding: C) {
+        let Geometry { stride, origin, input: [height, width], .. } = self.geometry;
+        let row = self.steps[1] * self.run;
+        // SAFETY: the contract is this method's own, and any bytes are a valid `MaybeUninit`.
+        let (plane, staged) = unsafe {
+            (slice::from_raw_parts(plane, height * width), slice::from_raw_parts_mut(staged.cast::<std::mem::MaybeUninit<C>>(), self.len))
+        };
+        staged.fill(std::mem::MaybeUninit::new(padding));
+        for remainder in 0..self.steps[1] {
+            let first = origin[1] + remainder as isize;
+            let reaching = |x: isize| ((x - first).max(0) as usize).div_ceil(stride[1]).min(self.run);
+            let (start, end) = (reaching(0), reaching(width as isize));
+            if start >= end {
+                continue;
+            }
+            let skipped = (first + (start * stride[1]) as isize) as usize;
+            for (i, staged) in staged.chunks_exact_mut(row).enumerate() {
+                let down = if self.steps[0] == stride[0] { i } else { i / self.steps[0] * stride[0] + i % self.steps[0] };
+                let y = (origin[0] + down as isize).cast_unsigned();
+                if y >= height {
+                    continue;
+                }
+                let from = &plane[y * width + skipped..][..(end - start - 1) * stride[1] + 1];
+                let to = &mut staged[remainder * self.run..][start..end];
+                match stride[1] {
+                    1 => _ = to.write_copy_of_slice(from),
+                    2 => {
+                        to.iter_mut().zip(from.as_chunks::<2>().0).for_each(|(to, pair)| _ = to.write(pair[0]));
+                        to[end - start - 1].write(from[from.len() - 1]);
+                    }
+                    step => to.iter_mut().zip(from.iter().step_by(step)).for_each(|(to, &value)| _ = to.write(value)),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The micro-kernel: a few rows by a few vectors of a product, kept in registers over all the terms.
+//!
+//! The left factor is read an element at a time, so it can stay where and as it is. Only the right one needs rows of
+//! whole vectors.
+use crate::device::cpu::math::Real;
+use crate::device::cpu::tile::{Extent, Tile};
+use crate::device::cpu::vector::{self, LINE, Vector, load, prefetch, splat, store, with_real};
+use crate::dtype::Kind;
+use fearless_simd::{Level, Simd, SimdBase, SimdFloat, dispatch};
+use std::mem::MaybeUninit;
+
+/// With more rows, a power-of-two stride would overfill a set of the first-level cache.
+pub(in crate::device::cpu) const ROWS: usize = 6;
+const MAX_VECTORS: usize = 4;
+
+/// The vectors across a tile: what 32 registers hold, or 16.
+const fn vectors_for(vector_bytes: usize) -> usize {
+    if vector_bytes == 64 || cfg!(target_arch = "aarch64") { MAX_VECTORS } else { 2 }
+}
+
+/// A right factor, in strips of columns. Each row is contiguous, and readable up to a whole number of vectors.
+#[derive(Clone, Copy)]
+pub(in crate::device::cpu) struct Panels {
+    pub(super) first: Tile,
+    /// The columns of each, in whole vectors and at most [`Micro::width`].
+    pub(super) width: usize,
+    /// From one to the next, in elements.
+    pub(super) step: usize,
+}
+
+/// The micro-kernel at one SIMD level, for `f32` or `f64`.
+#[derive(Clone, Copy)]
+pub(in crate::device::cpu) struct Micro {
+    pub(in crate::device::cpu) level: Level,
+    pub(in crate::device::cpu) kind: Kind,
+    pub(in crate::device::cpu) lanes: usize,
+    /// The columns of a whole tile.
+    pub(in crate::device::cpu) width: usize,
+}
+
+/// One tile of `out = a b + addend`.
+struct Step {
+    a: Tile,
+    b: Tile,
+    out: Tile,
+    addend: Option<Tile>,
+    terms: usize,
+    /// From an element of `a` to one that will be needed soon.
+    ahead: isize,
+}
+
+impl Micro {
+    pub(in crate::device::cpu) fn new(level: Level, kind: Kind) -> Self {
+        let lanes = vector::lanes(level, kind);
+        Self { level, kind, lanes, width: lanes * vectors_for(lanes * kind.size()) }
+    }
+
+    /// The width of equal panels that cover `cols`.
+    pub(in crate::device::cpu) fn panel_width(&self, cols: usize) -> usize {
+        cols.div_ceil(cols.div_ceil(self.width)).next_multiple_of(self.lanes)
+    }
+
+    /// A row-major matrix of `cols` columns as a right factor.
+    pub(in crate::device::cpu) fn unpacked(&self, matrix: Tile, cols: usize) -> Panels {
+        let width = self.panel_width(cols);
+        Panels { first: matrix, width, step: width }
+    }
+
+    /// `out = a b + addend`. Each element is the sum of its terms in order, however the work is cut.
+    /// # Safety
+    /// All have this type, and the sizes of `extent` and `terms`, none 0. `out` has contiguous rows, is ours to write,
+    /// and is apart from `a` and `b`. `addend` has a column stride of 0 or 1, and is `out` or apart from it.
+    pub(in crate::device::cpu) unsafe fn multiply(&self, a: Tile, b: Panels, out: Tile, addend: Option<Tile>, extent: Extent, terms: usize) {
+        // SAFETY: the contract is this method's own.
+        with_real!(self.kind, C => unsafe { self.multiply_as::<C>(a, b, out, addend, extent, terms) })
+    }
+
+    /// # Safety
+    /// That of [`multiply`](Self::multiply), and `C` is this type.
+    unsafe fn multiply_as<C: Real>(&self, a: Tile, b: Panels, out: Tile, addend: Option<Tile>, extent: Extent, terms: usize) {
+        let mut edge = MaybeUninit::<[[u64; MAX_VECTORS * LINE / 8]; ROWS]>::uninit();
+        let edge = Tile::dense(edge.as_mut_ptr().cast(), self.kind, self.width);
+        for row in (0..extent.rows).step_by(ROWS) {
+            let (rows, mut panel, mut col) = (ROWS.min(extent.rows - row), b.first, 0);
+            while col < extent.cols {
+                let cols = b.width.min(extent.cols - col);
+                let run = tiles::<C>()[rows - 1][(cols - 1) >> self.lanes.trailing_zeros()];
+                let (out, addend) = (out.from(row, col), addend.map(|addend| addend.from(row, col)));
+                let ahead = if col == 0 && a.col == 1 { ROWS as isize * a.row } else { 0 };
+                let step = Step { a: a.from(row, 0), b: panel, out, addend, terms, ahead };
+                // SAFETY: the tile lies within the extent. If its last vector does not, it goes to `edge` first.
+                unsafe {
+                    if cols & (self.lanes - 1) == 0 {
+                        run(self.level, &step);
+                    } else {
+                        run(self.level, &Step { out: edge, addend: None, ..step });
+                        finish_edge::<C>(self.level, edge, out, addend, Extent { rows, cols });
+                    }
+                }
+                (panel, col) = (panel.from(0, b.step), col + cols);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// All three span `extent` with type `C`, as for [`Micro::multiply`].
+unsafe fn finish_edge<C: Real>(level: Level, sums: Tile, out: Tile, addend: Option<Tile>, extent: Extent) {
+    // SAFETY: the contract is this function's own.
+    dispatch!(level, _simd => unsafe {
+        for row in 0..extent.rows {
+            let (sums, out) = (sums.at::<C>(row, 0), out.at::<C>(row, 0));
+            match addend.map(|addend| (addend.at::<C>(row, 0), addend.col)) {
+                None => out.copy_from_nonoverlapping(sums, extent.cols),
+                Some((same, 0)) => (0..extent.cols).for_each(|col| *out.add(col) = *sums.add(col) + *same),
+                Some((each, _)) => (0..extent.cols).for_each(|col| *out.add(col) = *sums.add(col) + *each.add(col)),
+            }
+        }
+    })
+}
+
+/// By rows and by vectors, each from 1.
+fn tiles<C: Real>() -> &'static [[unsafe fn(Level, &Step); MAX_VECTORS]; ROWS] {
+    macro_rules! table {
+        ($($rows:literal)*) => { [$([tile::<C, $rows, 1>, tile::<C, $rows, 2>, tile::<C, $rows, 3>, tile::<C, $rows, 4>]),*] };
+    }
+    &const { table!(1 2 3 4 5 6) }
+}
+
+/// # Safety
+/// That of [`Micro::multiply`], for `R` rows of `V` whole vectors.
+unsafe fn tile<C: Real, const R: usize, const V: usize>(level: Level, step: &Step) {
+    // SAFETY: the contract is this function's own.
+    dispatch!(level, simd => unsafe { tile_at::<_, C, R, V>(simd, step) })
+}
+
+/// # Safety
+/// That of [`tile`].
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
+unsafe fn tile_at<S: Simd, C: Real, const R: usize, const V: usize>(simd: S, step: &Step) {
+    if const { V > vectors_for(S::u8s::LEN) } {
+        unreachable!("no panel is this wide at this level");
+    }
+    let (Step { a, b, out, addend, terms, ahead }, lanes) = (step, Vector::<S, C>::LEN);
+    let (mut sums, mut right) = ([[splat(simd, C::ZERO); V]; R], [splat(simd, C::ZERO); V]);
+    let (mut a_at, mut b_at, mut left) = (a.at::<C>(0, 0), b.at::<C>(0, 0), *terms);
+    // SAFETY: every access is to one of the `R` rows, `terms` terms and `V` vectors that the caller vouches for.
+    unsafe {
+        while left > 0 {
+            let run = left.min(LINE / size_of::<C>());
+            for r in 0..R {
+                prefetch(a_at.wrapping_offset(r as isize * a.row + ahead));
+            }
+            for _ in 0..run {
+                for v in 0..V {
+                    right[v] = load(simd, b_at.add(v * lanes));
+                }
+                for r in 0..R {
+                    let factor = splat(simd, *a_at.offset(r as isize * a.row));
+                    for v in 0..V {
+                        sums[r][v] = factor.mul_add(right[v], sums[r][v]);
+                    }
+                }
+                (a_at, b_at) = (a_at.wrapping_offset(a.col), b_at.wrapping_offset(b.row));
+            }
+            left -= run;
+        }
+        for r in 0..R {
+            for v in 0..V {
+                let sum = match addend {
+                    None => sums[r][v],
+                    Some(same) if same.col == 0 => sums[r][v] + splat(simd, *same.at::<C>(r, 0)),
+                    Some(each) => sums[r][v] + load::<S, C>(simd, each.at::<C>(r, 0).add(v * lanes)),
+                };
+                store::<S, C>(sum, out.at::<C>(r, 0).add(v * lanes));
+            }
+        }
+    }
+}

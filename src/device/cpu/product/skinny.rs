@@ -1,0 +1,219 @@
+//! Products in which one factor has only a few rows. The other is then read once, as it is stored, and its bytes set
+//! the speed.
+use crate::device::QUANTIZED_GROUP;
+use crate::device::cpu::arith::Arith;
+use crate::device::cpu::tile::{Extent, Tile};
+use crate::device::cpu::vector::{Stored, Vector, load, prefetch, splat, store};
+use crate::dtype::Kind;
+use fearless_simd::{Level, Simd, SimdBase, SimdFloat, dispatch};
+use half::{bf16, f16};
+
+/// The most rows that one pass takes.
+pub(in crate::device::cpu) const FEW: usize = 4;
+
+/// `out = few many + bias`.
+#[derive(Clone, Copy)]
+pub(in crate::device::cpu) struct Skinny {
+    /// In the compute type, with contiguous rows.
+    pub(in crate::device::cpu) few: Tile,
+    /// Of a type that widens to the compute type.
+    pub(in crate::device::cpu) many: Tile,
+    /// For 8-bit weights: an `f32` for each group of terms and each column.
+    pub(in crate::device::cpu) scales: Option<Tile>,
+    pub(in crate::device::cpu) bias: Option<Tile>,
+    pub(in crate::device::cpu) out: Tile,
+    pub(in crate::device::cpu) extent: Extent,
+    pub(in crate::device::cpu) terms: usize,
+}
+
+macro_rules! with_stored {
+    ($kind:expr, $W:ident => $body:expr $(; $more:ident $type:ty)?) => {
+        crate::device::cpu::arith::with_compute!(@ $kind, $W, $body; F32 f32, F64 f64, BF16 bf16, F16 f16 $(, $more $type)?)
+    };
+}
+
+impl Skinny {
+    /// By dot products.
+    /// # Safety
+    /// The tiles have these sizes, and the columns of `many` are contiguous. `out` is ours to write, and apart.
+    pub(in crate::device::cpu) unsafe fn by_columns(&self, level: Level) {
+        // A second pass finds these columns in the cache.
+        let piece = if self.extent.rows > FEW { 12 } else { self.extent.cols };
+        for col in (0..self.extent.cols).step_by(piece) {
+            for row in (0..self.extent.rows).step_by(FEW) {
+                let extent = Extent { rows: FEW.min(self.extent.rows - row), cols: piece.min(self.extent.cols - col) };
+                let run = with_stored!(self.many.kind, W => [dots::<W, 1, 4>, dots::<W, 2, 4>, dots::<W, 3, 3>, dots::<W, 4, 3>]; I8 i8);
+                // SAFETY: the part lies within the whole, and has as many rows as its kernel.
+                unsafe { run[extent.rows - 1](level, &self.part([row, col], extent)) };
+            }
+        }
+    }
+
+    /// As sums of scaled rows.
+    /// # Safety
+    /// The tiles have these sizes, the rows of `many` and `out` are contiguous, and there are no scales. `out` is ours
+    /// to write, and apart.
+    pub(in crate::device::cpu) unsafe fn by_rows(&self, level: Level) {
+        // SAFETY: the contract is this method's own.
+        with_stored!(self.many.kind, W => dispatch!(level, simd => unsafe { sum_rows::<_, W>(simd, self) }))
+    }
+
+    pub(super) fn part(&self, [row, col]: [usize; 2], extent: Extent) -> Self {
+        Self {
+            few: self.few.from(row, 0),
+            many: self.many.from(0, col),
+            scales: self.scales.map(|scales| scales.from(0, col)),
+            bias: self.bias.map(|bias| bias.from(row, col)),
+            out: self.out.from(row, col),
+            extent,
+            terms: self.terms,
+        }
+    }
+}
+
+/// # Safety
+/// That of [`Skinny::by_columns`], for `M` rows and weights of type `W`.
+unsafe fn dots<W: Stored, const M: usize, const N: usize>(level: Level, job: &Skinny) {
+    // Columns far apart make `N` long streams through memory, which the processor fetches ahead in.
+    let apart = job.extent.cols.div_ceil(N);
+    dispatch!(level, simd => for first in 0..apart {
+        let cols = std::array::from_fn(|n| (first + n * apart).min(job.extent.cols - 1));
+        // SAFETY: these columns exist. One that repeats is written twice, alike.
+        unsafe { dot_tile::<_, W, M, N>(simd, job, cols) };
+    })
+}
+
+/// # Safety
+/// That of [`dots`], and `cols` exist.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
+unsafe fn dot_tile<S: Simd, W: Stored, const M: usize, const N: usize>(simd: S, job: &Skinny, cols: [usize; N]) {
+    const AHEAD_BYTES: usize = 1024;
+    let (lanes, zero) = (Vector::<S, W::Wide>::LEN, splat(simd, W::Wide::ZERO));
+    let (weights, is_scaled) = (cols.map(|col| job.many.at::<W>(0, col)), size_of::<W>() == 1);
+    // A cache line of weights, or a group of them.
+    let run = if is_scaled { QUANTIZED_GROUP } else { 64 / size_of::<W>() };
+    let (mut sums, whole) = ([[zero; M]; N], job.terms / run * run);
+    // SAFETY: every access is to a term below `job.terms`, or to its scale, in a row or column that exists.
+    unsafe {
+        let scales = job.scales.unwrap_or(job.many);
+        let scale = |term: usize, n: usize| *scales.at::<W::Wide>(term / QUANTIZED_GROUP, cols[n]);
+        for start in (0..whole).step_by(run) {
+            for n in 0..N {
+                prefetch(weights[n].wrapping_add(start + AHEAD_BYTES / size_of::<W>()));
+            }
+            if is_scaled && M == 1 {
+                for n in 0..N {
+                    let mut group = zero;
+                    for at in 0..run / lanes {
+                        let at = start + at * lanes;
+                        group = W::load(simd, weights[n].add(at)).mul_add(load(simd, job.few.at::<W::Wide>(0, 0).add(at)), group);
+                    }
+                    sums[n][0] = group.mul_add(splat(simd, scale(start, n)), sums[n][0]);
+                }
+                continue;
+            }
+            for at in 0..run / lanes {
+                let (at, mut loaded) = (start + at * lanes, [zero; N]);
+                for n in 0..N {
+                    let weight = W::load(simd, weights[n].add(at));
+                    loaded[n] = if is_scaled { weight * scale(start, n) } else { weight };
+                }
+                for m in 0..M {
+                    let input = load(simd, job.few.at::<W::Wide>(m, 0).add(at));
+                    for n in 0..N {
+                        sums[n][m] = loaded[n].mul_add(input, sums[n][m]);
+                    }
+                }
+            }
+        }
+        let mut totals = [[W::Wide::ZERO; M]; N];
+        for n in 0..N {
+            for m in 0..M {
+                totals[n][m] = sums[n][m].reduce_sum();
+            }
+        }
+        for (n, totals) in totals.into_iter().enumerate() {
+            for (m, mut total) in totals.into_iter().enumerate() {
+                for term in whole..job.terms {
+                    let weight = weights[n].add(term).read().widen();
+                    total += *job.few.at::<W::Wide>(m, term) * if is_scaled { weight * scale(term, n) } else { weight };
+                }
+                *job.out.at(m, cols[n]) = job.bias.map_or(total, |bias| total + *bias.at::<W::Wide>(m, cols[n]));
+            }
+        }
+    }
+}
+
+/// # Safety
+/// That of [`Skinny::by_rows`], for weights of type `W`.
+#[inline(always)]
+unsafe fn sum_rows<S: Simd, W: Stored>(simd: S, job: &Skinny) {
+    const AT_ONCE: usize = 8;
+    let whole = job.terms / AT_ONCE * AT_ONCE;
+    // SAFETY: the terms exist, and `out` is written before anything is added to it.
+    unsafe {
+        job.out.zero(job.extent);
+        for first in (0..whole).step_by(AT_ONCE) {
+            add_rows::<S, W, AT_ONCE>(simd, job, first);
+        }
+        for first in whole..job.terms {
+            add_rows::<S, W, 1>(simd, job, first);
+        }
+        for row in 0..job.extent.rows {
+            let Some(bias) = job.bias else { break };
+            (0..job.extent.cols).for_each(|col| *job.out.at::<W::Wide>(row, col) += *bias.at::<W::Wide>(row, col));
+        }
+    }
+}
+
+/// # Safety
+/// That of [`sum_rows`]. `T` terms from `first` exist, and `out` is initialized.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
+unsafe fn add_rows<S: Simd, W: Stored, const T: usize>(simd: S, job: &Skinny, first: usize) {
+    let lanes = Vector::<S, W::Wide>::LEN;
+    let (whole, rows): (_, [_; T]) = (job.extent.cols / lanes * lanes, std::array::from_fn(|t| job.many.at::<W>(first + t, 0)));
+    for m in 0..job.extent.rows {
+        // SAFETY: the contract is this function's own, and each vector ends within `whole`.
+        unsafe {
+            let (factors, out) = (job.few.at::<W::Wide>(m, first).cast::<[W::Wide; T]>().read(), job.out.at::<W::Wide>(m, 0));
+            for col in (0..whole).step_by(lanes) {
+                let mut sum = load(simd, out.add(col));
+                for t in 0..T {
+                    prefetch(rows[t].wrapping_add(col).wrapping_offset(T as isize * job.many.row));
+                    sum = W::load(simd, rows[t].add(col)).mul_add(splat(simd, factors[t]), sum);
+                }
+                store::<S, W::Wide>(sum, out.add(col));
+            }
+            for col in whole..job.extent.cols {
+                (0..T).for_each(|t| *out.add(col) += rows[t].add(col).read().widen() * factors[t]);
+            }
+        }
+    }
+}
+
+/// Writes 8-bit weights times their scales to `to`, as `f32`. The first term is the `skipped`th of its column.
+/// # Safety
+/// `weights` and `to` have `extent`, with a contiguous row per column of the product. `scales` has a row for each too.
+pub(super) unsafe fn dequantize(level: Level, weights: Tile, scales: Tile, skipped: usize, to: Tile, extent: Extent) {
+    debug_assert_eq!(to.kind, Kind::F32);
+    // SAFETY: the contract is this function's own.
+    dispatch!(level, _simd => unsafe {
+        for row in 0..extent.rows {
+            let mut start = 0;
+            while start < extent.cols {
+                let group = (skipped + start) / QUANTIZED_GROUP;
+                let len = ((group + 1) * QUANTIZED_GROUP - skipped).min(extent.cols) - start;
+                let (scale, from, to) = (*scales.at::<f32>(row, group), weights.at::<i8>(row, start), to.at::<f32>(row, start));
+                if len == QUANTIZED_GROUP {
+                    let whole = from.cast::<[i8; QUANTIZED_GROUP]>().read();
+                    (0..QUANTIZED_GROUP).for_each(|i| *to.add(i) = f32::from(whole[i]) * scale);
+                } else {
+                    (0..len).for_each(|i| *to.add(i) = f32::from(*from.add(i)) * scale);
+                }
+                start += len;
+            }
+        }
+    })
+}

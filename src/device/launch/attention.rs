@@ -1,0 +1,72 @@
+//! Attention in one kernel. Each method gives `None` where the definition must run.
+use crate::device::Array;
+use crate::device::layers::{Attended, Attention, LayerKernels};
+use crate::dtype::Kind;
+use crate::error::Result;
+use crate::shape::dims::Dims;
+
+impl Attention<'_> {
+    /// Gives `run` this attention as a kernel needs it, for mixed values of sizes `dims`.
+    fn prepared<R>(&self, op: &'static str, dims: &Dims, run: impl FnOnce(&dyn LayerKernels, &Attention) -> Result<Option<R>>) -> Result<Option<R>> {
+        let (kind, rank) = (self.queries.kind().compute(), dims.len());
+        let operands = [self.queries, self.keys, self.values].into_iter().chain(self.mask).chain(self.bias);
+        let kernels = self.queries.backend().kernels(op, operands.clone())?.layers();
+        let Some(kernels) = kernels.filter(|_| !operands.clone().any(Array::is_empty)) else { return Ok(None) };
+        let &[.., keys, width] = &self.keys.dims()[..] else { panic!("the keys are matrices") };
+        let (queries, value_width) = (dims[rank - 2], dims[rank - 1]);
+        let stretched = |x: &Array, rows: usize, cols: usize, kind: Kind| -> Result<Array> {
+            let (x, all) = (if x.kind() == kind { x.clone() } else { x.copied_as(op, kind)? }, dims.with(rank - 2, rows).with(rank - 1, cols));
+            assert!(x.layout().stretches_to(&all));
+            Ok(if *x.dims() == all { x } else { x.view(x.layout().broadcast(&all)) })
+        };
+        let per_score = |x: Option<&Array>, kind| x.map(|x| stretched(x, queries, keys, kind)).transpose();
+        let (mask, bias) = (per_score(self.mask, Kind::Bool)?, per_score(self.bias, kind)?);
+        assert!(kind.is_float());
+        let prepared = Attention {
+            queries: &stretched(self.queries, queries, width, kind)?,
+            keys: &stretched(self.keys, keys, width, kind)?,
+            values: &stretched(self.values, keys, value_width, kind)?,
+            mask: mask.as_ref(),
+            bias: bias.as_ref(),
+            diagonal: self.diagonal.map(|diagonal| diagonal.clamp(-(queries as isize), keys as isize)),
+            ..*self
+        };
+        run(kernels, &prepared)
+    }
+
+    /// The mixed values, of sizes `dims`, and what the gradient needs of the softmax. Both are in the compute type.
+    pub(crate) fn run(&self, op: &'static str, dims: &Dims) -> Result<Option<[Array; 2]>> {
+        self.prepared(op, dims, |kernels, attention| {
+            let new = |dims: &Dims| Array::uninit(op, self.queries.backend(), dims, attention.queries.kind());
+            let (mixed, softmax) = (new(dims)?, new(&dims.with(dims.len() - 1, 2))?);
+            // SAFETY: the operands are prepared, and the results are new.
+            Ok(unsafe { kernels.attend(attention, Attended { mixed: &mixed, softmax: &softmax })? }.then_some([mixed, softmax]))
+        })
+    }
+
+    /// From the results of [`run`](Self::run), the gradients of the queries, keys and values, and if asked those of
+    /// the scores. Each has all the batch axes.
+    pub(crate) fn gradients(&self, op: &'static str, [mixed, softmax]: [&Array; 2], gradient: &Array, of_scores: bool) -> Result<Option<([Array; 3], Option<Array>)>> {
+        let dims = mixed.dims();
+        assert!(gradient.dims() == dims && *softmax.dims() == dims.with(dims.len() - 1, 2));
+        self.prepared(op, dims, |kernels, attention| {
+            let (backend, kind, last) = (self.queries.backend(), attention.queries.kind(), dims.len() - 1);
+            backend.require_reachable(op, [mixed, softmax, gradient])?;
+            let new = |dims: &Dims| Array::uninit(op, backend, dims, kind);
+            let shares = [new(attention.queries.dims())?, new(attention.keys.dims())?, new(attention.values.dims())?];
+            let scores = of_scores.then(|| new(&dims.with(last, attention.keys.dims()[last - 1]))).transpose()?;
+            let results = Attended { mixed: &mixed.dense_as(op, kind)?, softmax: &softmax.dense_as(op, kind)? };
+            let gradient = if gradient.kind() == kind { gradient.clone() } else { gradient.copied_as(op, kind)? };
+            // SAFETY: the operands are prepared, the results and the gradient have their sizes, and the rest is new.
+            let usable = unsafe { kernels.attention_gradients(attention, results, &gradient, shares.each_ref(), scores.as_ref())? };
+            Ok(usable.then_some((shares, scores)))
+        })
+    }
+}
+
+impl Array {
+    /// Whether its device has kernels for whole layers.
+    pub(crate) fn has_layer_kernels(&self) -> bool {
+        self.backend().primitives().layers().is_some()
+    }
+}

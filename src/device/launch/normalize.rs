@@ -1,0 +1,59 @@
+//! Normalization in one kernel. Each method gives `None` where the definition must run.
+use crate::device::layers::{LayerKernels, Normalization, Parameters};
+use crate::device::{Array, ReduceOp};
+use crate::dtype::Kind;
+use crate::error::Result;
+use crate::shape::dims::{AxisSet, Dims};
+
+impl Normalization {
+    /// Whether the device of `x` has a kernel for these sizes.
+    pub(crate) fn has_kernel(&self, x: &Array) -> bool {
+        self.len >= Self::MIN_LEN && !x.is_empty() && x.has_layer_kernels()
+    }
+
+    fn parameter_count(&self) -> usize {
+        if self.parameters == Parameters::PerSet { self.sets } else { self.len }
+    }
+
+    fn kernels<'x>(&self, op: &'static str, x: &'x Array, parameters: &[Option<&Array>]) -> Result<Option<&'x dyn LayerKernels>> {
+        assert!(x.kind().is_float() && x.len() == self.runs * self.sets * self.len);
+        assert!(self.runs <= 1 || self.parameters == Parameters::PerSet);
+        assert!(parameters.iter().flatten().all(|array| array.len() == self.parameter_count()));
+        Ok(x.backend().kernels(op, parameters.iter().flatten().copied())?.layers().filter(|_| self.has_kernel(x)))
+    }
+
+    /// `[2, sets]` of `f64`: the means, and the sums of squared deviations.
+    pub(crate) fn moments(self, op: &'static str, x: &Array) -> Result<Option<Array>> {
+        let Some(kernels) = self.kernels(op, x, &[])? else { return Ok(None) };
+        let moments = Array::uninit(op, x.backend(), &[2, self.sets][..].into(), Kind::F64)?;
+        // SAFETY: the sizes are checked, `x` is made dense, and the moments are new.
+        Ok(unsafe { kernels.normalize(self, &x.dense_as(op, x.kind().compute())?, [None; 2], &moments, None)? }.then_some(moments))
+    }
+
+    /// The normalized `x`, times a weight and plus a bias, and its [`moments`](Self::moments).
+    pub(crate) fn run(self, op: &'static str, x: &Array, [weight, bias]: [Option<&Array>; 2]) -> Result<Option<[Array; 2]>> {
+        let Some(kernels) = self.kernels(op, x, &[weight, bias])? else { return Ok(None) };
+        let dense = |array: &Array| array.dense_as(op, x.kind().compute());
+        let (wide, weight, bias) = (dense(x)?, weight.map(dense).transpose()?, bias.map(dense).transpose()?);
+        let (out, moments) = (wide.uninit_like(op, x.backend())?, Array::uninit(op, x.backend(), &[2, self.sets][..].into(), Kind::F64)?);
+        // SAFETY: the sizes are checked, all is dense and of one type, and the results are new.
+        let usable = unsafe { kernels.normalize(self, &wide, [weight.as_ref(), bias.as_ref()], &moments, Some(&out))? };
+        usable.then(|| Ok([out.dense_as(op, x.kind())?, moments])).transpose()
+    }
+
+    /// The gradient of `x`, and `[1, 2, parameters]` with those of the weight and the bias, in the compute type.
+    pub(crate) fn gradients(self, op: &'static str, x: &Array, weight: Option<&Array>, gradient: &Array) -> Result<Option<[Array; 2]>> {
+        let Some(kernels) = self.kernels(op, x, &[weight])? else { return Ok(None) };
+        x.backend().require_reachable(op, [gradient])?;
+        assert!(gradient.dims() == x.dims());
+        let (backend, kind) = (x.backend(), x.kind().compute());
+        let dense = |array: &Array| array.dense_as(op, kind);
+        let (x, weight, gradient) = (dense(x)?, weight.map(dense).transpose()?, dense(gradient)?);
+        // Few enough sets in a part that its plain sums do not drift.
+        let parts = if self.parameters == Parameters::PerSet { 1 } else { self.sets.div_ceil(64) };
+        let (share, sums) = (x.uninit_like(op, backend)?, Array::uninit(op, backend, &Dims::from(&[parts, 2, self.parameter_count()][..]), kind)?);
+        // SAFETY: the sizes are checked, all is dense and of one type, and the results are new.
+        let usable = unsafe { kernels.normalization_gradients(self, &x, weight.as_ref(), &gradient, &share, &sums)? };
+        usable.then(|| Ok([share, if parts == 1 { sums } else { sums.reduced(op, AxisSet::one(0), ReduceOp::Sum, kind)? }])).transpose()
+    }
+}

@@ -1,0 +1,133 @@
+//! Kernels that a device may have for whole layers. Where it has none, the op runs its definition.
+use super::Array;
+use crate::error::Result;
+use crate::shape::sliding::{Role, Sliding};
+
+/// The 8-bit weights of one output that share a scale.
+pub(crate) const QUANTIZED_GROUP: usize = 64;
+
+/// `out = a b + bias`, for `a` of `[batch.., m, k]` and `b` of `[batch.., k, n]`.
+#[derive(Clone, Copy)]
+pub struct Affine<'a> {
+    /// Of a float type that is computed in the type of `out`.
+    pub(super) a: &'a Array,
+    /// The same, or else a matrix of `i8` with contiguous columns.
+    pub(super) b: &'a Array,
+    /// For `i8`, `[n, groups]` of `f32`. Then `out` is `f32`.
+    pub(super) scales: Option<&'a Array>,
+    /// Dense `[n]`, of the type of `out`.
+    pub(super) bias: Option<&'a Array>,
+    /// Dense, of a compute type.
+    pub(super) out: &'a Array,
+}
+
+/// Which attention weights are dropped. It is a function of their places, so no mask is stored for the gradient.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Dropping {
+    pub(crate) probability: f64,
+    pub(crate) seed: u64,
+}
+
+impl Dropping {
+    /// The key of a row of weights, counted over all batches. This is SplitMix64.
+    #[inline(always)]
+    pub(crate) fn row_key(self, row: usize) -> u32 {
+        let z = self.seed.wrapping_add((row as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let z = (z ^ z >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        ((z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb) >> 32) as u32
+    }
+
+    /// Whether a weight stays. The mixing is MurmurHash3's last step, which runs in vectors.
+    #[inline(always)]
+    pub(crate) fn keeps(self, row_key: u32, col: usize) -> bool {
+        let z = row_key ^ (col as u32).wrapping_mul(0x9e37_79b9);
+        let z = (z ^ z >> 16).wrapping_mul(0x85eb_ca6b);
+        (z ^ z >> 13).wrapping_mul(0xc2b2_ae35) >> 8 >= (self.probability * f64::from(1 << 24)) as u32
+    }
+
+    /// What a weight that stays is multiplied by.
+    pub(crate) fn factor(self) -> f64 {
+        if self.probability < 1.0 { (1.0 - self.probability).recip() } else { 0.0 }
+    }
+}
+
+/// `softmax(scale queries keys^T + bias) values`. For a kernel, all have the same batch axes, and the floats one
+/// compute type.
+#[derive(Clone, Copy)]
+pub struct Attention<'a> {
+    /// `[batch.., l, d]`.
+    pub(crate) queries: &'a Array,
+    /// `[batch.., s, d]`.
+    pub(crate) keys: &'a Array,
+    /// `[batch.., s, e]`.
+    pub(crate) values: &'a Array,
+    /// `[batch.., l, s]` of `bool`.
+    pub(crate) mask: Option<&'a Array>,
+    /// `[batch.., l, s]`.
+    pub(crate) bias: Option<&'a Array>,
+    /// Query `i` sees keys `j <= i + diagonal`. It is from `-l` to `s`.
+    pub(crate) diagonal: Option<isize>,
+    pub(crate) scale: f64,
+    pub(crate) dropping: Option<Dropping>,
+}
+
+/// The results of attention, both dense.
+#[derive(Clone, Copy)]
+pub struct Attended<'a> {
+    /// `[batch.., l, e]`.
+    pub(super) mixed: &'a Array,
+    /// `[batch.., l, 2]`: for each query its largest score, and what its powers are multiplied by.
+    pub(super) softmax: &'a Array,
+}
+
+/// Whether a normalization has a weight and a bias for each element of a run, or for each set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Parameters {
+    PerElement,
+    PerSet,
+}
+
+/// Normalizing each set of a dense array `[runs, sets, len]`. There are several runs only with parameters per set.
+#[derive(Clone, Copy, Debug)]
+pub struct Normalization {
+    pub(crate) runs: usize,
+    pub(crate) sets: usize,
+    /// At least [`Self::MIN_LEN`].
+    pub(crate) len: usize,
+    /// Whether the mean is taken off.
+    pub(crate) centered: bool,
+    pub(crate) eps: f64,
+    pub(crate) parameters: Parameters,
+}
+
+impl Normalization {
+    /// A vector at every level.
+    pub(crate) const MIN_LEN: usize = 16;
+}
+
+/// Arrays are dense and of one float compute type, unless they say otherwise. A method that gives `false` has met
+/// values that only the definition handles, and its outputs are not to be used.
+///
+/// # Safety
+/// As for [`Primitives`](super::primitives::Primitives).
+pub trait LayerKernels {
+    unsafe fn affine(&self, product: Affine) -> Result<()>;
+
+    /// Writes the array in the role `wanted` from the other two: the outputs, or the gradient that the outputs give.
+    /// The arrays are in the order of [`Role`], with sizes that fit together. Only the outputs take a `bias`. No
+    /// stride, padding or dilation is above 2^24.
+    unsafe fn convolve(&self, sliding: Sliding, arrays: [&Array; 3], bias: Option<&Array>, wanted: Role) -> Result<bool>;
+
+    unsafe fn attend(&self, attention: &Attention, results: Attended) -> Result<bool>;
+
+    /// From the `gradient` of the mixed values, in any layout, to those of the queries, keys and values, and the scores.
+    unsafe fn attention_gradients(&self, attention: &Attention, results: Attended, gradient: &Array, shares: [&Array; 3], scores: Option<&Array>) -> Result<bool>;
+
+    /// Writes `moments`, which is `[2, sets]` of `f64`: the means, and the sums of squared deviations. With `out`,
+    /// it also writes the normalized `x`, times the weight and plus the bias.
+    unsafe fn normalize(&self, how: Normalization, x: &Array, parameters: [Option<&Array>; 2], moments: &Array, out: Option<&Array>) -> Result<bool>;
+
+    /// Writes the gradient of `x` to `share`. `sums` is `[parts, 2, parameters]`, and its parts add up to the gradients
+    /// of the weight and the bias. There are at most as many parts as sets, and with parameters per set there is one.
+    unsafe fn normalization_gradients(&self, how: Normalization, x: &Array, weight: Option<&Array>, gradient: &Array, share: &Array, sums: &Array) -> Result<bool>;
+}
