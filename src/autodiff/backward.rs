@@ -85,7 +85,8 @@ impl<'g> Backward<'_, 'g> {
 
     /// Each [`operand`](Self::operand) that is saved, and `None` for the others.
     pub(crate) fn saved_operands(&self) -> Vec<Option<Value>> {
-        let saved = |operand: usize| matches!(self.edges()[operand].saved, Saved::Array(_)).then(|| self.operand(operand));
+        let saved =
+            |operand: usize| matches!(self.edges()[operand].saved, Saved::Array(_)).then(|| self.operand(operand));
         (0..self.edges().len()).map(saved).collect()
     }
 

@@ -116,18 +116,46 @@ pub trait LayerKernels {
     /// Writes the array in the role `wanted` from the other two: the outputs, or the gradient that the outputs give.
     /// The arrays are in the order of [`Role`], with sizes that fit together. Only the outputs take a `bias`. No
     /// stride, padding or dilation is above 2^24.
-    unsafe fn convolve(&self, sliding: Sliding, arrays: [&Array; 3], bias: Option<&Array>, wanted: Role) -> Result<bool>;
+    unsafe fn convolve(
+        &self,
+        sliding: Sliding,
+        arrays: [&Array; 3],
+        bias: Option<&Array>,
+        wanted: Role,
+    ) -> Result<bool>;
 
     unsafe fn attend(&self, attention: &Attention, results: Attended) -> Result<bool>;
 
     /// From the `gradient` of the mixed values, in any layout, to those of the queries, keys and values, and the scores.
-    unsafe fn attention_gradients(&self, attention: &Attention, results: Attended, gradient: &Array, shares: [&Array; 3], scores: Option<&Array>) -> Result<bool>;
+    unsafe fn attention_gradients(
+        &self,
+        attention: &Attention,
+        results: Attended,
+        gradient: &Array,
+        shares: [&Array; 3],
+        scores: Option<&Array>,
+    ) -> Result<bool>;
 
     /// Writes `moments`, which is `[2, sets]` of `f64`: the means, and the sums of squared deviations. With `out`,
     /// it also writes the normalized `x`, times the weight and plus the bias.
-    unsafe fn normalize(&self, how: Normalization, x: &Array, parameters: [Option<&Array>; 2], moments: &Array, out: Option<&Array>) -> Result<bool>;
+    unsafe fn normalize(
+        &self,
+        how: Normalization,
+        x: &Array,
+        parameters: [Option<&Array>; 2],
+        moments: &Array,
+        out: Option<&Array>,
+    ) -> Result<bool>;
 
     /// Writes the gradient of `x` to `share`. `sums` is `[parts, 2, parameters]`, and its parts add up to the gradients
     /// of the weight and the bias. There are at most as many parts as sets, and with parameters per set there is one.
-    unsafe fn normalization_gradients(&self, how: Normalization, x: &Array, weight: Option<&Array>, gradient: &Array, share: &Array, sums: &Array) -> Result<bool>;
+    unsafe fn normalization_gradients(
+        &self,
+        how: Normalization,
+        x: &Array,
+        weight: Option<&Array>,
+        gradient: &Array,
+        share: &Array,
+        sums: &Array,
+    ) -> Result<bool>;
 }

@@ -153,4 +153,3 @@ pub trait ImagePrimitives {
     /// Each element of `images` as the sum of its places in `patches`. There is no padding.
     unsafe fn col2im(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()>;
 }
-

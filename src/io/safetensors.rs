@@ -82,11 +82,19 @@ impl<D: Device> NamedTensors<D> {
     }
 
     /// [`load_safetensors`](Self::load_safetensors), where each member goes through `convert` before the next is read.
-    pub(crate) fn load_safetensors_with(dev: &D, path: &Path, convert: &dyn Fn(&str, Array) -> Result<Array>) -> Result<Self> {
+    pub(crate) fn load_safetensors_with(
+        dev: &D,
+        path: &Path,
+        convert: &dyn Fn(&str, Array) -> Result<Array>,
+    ) -> Result<Self> {
         file::load(path, |reader| Self::read_safetensors_with(dev, reader, convert))
     }
 
-    fn read_safetensors_with(dev: &D, mut reader: impl Read + Seek, convert: &dyn Fn(&str, Array) -> Result<Array>) -> Result<Self> {
+    fn read_safetensors_with(
+        dev: &D,
+        mut reader: impl Read + Seek,
+        convert: &dyn Fn(&str, Array) -> Result<Array>,
+    ) -> Result<Self> {
         let header = read_header(&mut reader)?;
         let (data_start, mut all) = (reader.stream_position()?, Self::new());
         all.metadata_mut().extend(header.metadata().clone().unwrap_or_default());

@@ -84,12 +84,17 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
         if self.mode.is_training() {
             let count = x.dims().with(1, 1).elements() as f64;
             if count < 2.0 {
-                return Err(Error::invalid_shape(OP, x.dims(), "training needs two or more values per channel; see `eval()`"));
+                return Err(Error::invalid_shape(
+                    OP,
+                    x.dims(),
+                    "training needs two or more values per channel; see `eval()`",
+                ));
             }
             let [y, moments] = batch_norm(x, &weight, &bias, self.eps)?;
             return self.track(&moments.detached(), count).map(|()| y);
         }
-        let scale = Elementwise::new(OP, expr!(|variance, eps, weight| (variance + eps).rsqrt() * weight), x.kind().compute());
+        let scale =
+            Elementwise::new(OP, expr!(|variance, eps, weight| (variance + eps).rsqrt() * weight), x.kind().compute());
         let scale = scale.run(&mut [(&slots[3].read(traced)?).into(), self.eps.into(), (&weight).into()])?;
         let per_channel = |all: Value| all.reshape(OP, &Dims::filled(x.rank(), 1).with(1, x.dims()[1]));
         let formula = Elementwise::new(OP, expr!(|x, mean, scale, bias| (x - mean) * scale + bias), x.kind());
@@ -100,7 +105,8 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
     fn track(&self, moments: &Value, count: f64) -> Result<()> {
         for (row, buffer, divisor) in [(0, &self.running_mean, 1.0), (1, &self.running_var, count - 1.0)] {
             let of_batch = moments.narrowed(OP, 0, row, 1).reshape(OP, buffer.dims())?;
-            let of_batch = Elementwise::new(OP, expr!(|x, divisor| x / divisor), of_batch.kind()).run(&mut [(&of_batch).into(), divisor.into()])?;
+            let of_batch = Elementwise::new(OP, expr!(|x, divisor| x / divisor), of_batch.kind())
+                .run(&mut [(&of_batch).into(), divisor.into()])?;
             buffer.slot.update_buffer(|old| {
                 let blend = expr!(|old, new, momentum| (1.0 - momentum) * old + momentum * new);
                 Elementwise::new(OP, blend, old.kind()).run(&mut [old.into(), (&of_batch).into(), self.momentum.into()])

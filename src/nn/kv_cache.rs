@@ -87,7 +87,12 @@ fn append(room: &mut Value, len: usize, new: &Value, traced: bool) -> Result<Val
     }
     let axis = room.rank() - 2;
     if new.rank() != room.rank() {
-        return Err(Error::incompatible(OP, room.dims(), new.dims(), "new positions must have the axes of the earlier ones"));
+        return Err(Error::incompatible(
+            OP,
+            room.dims(),
+            new.dims(),
+            "new positions must have the axes of the earlier ones",
+        ));
     }
     if traced {
         return Value::concat(OP, &[&room.narrowed(OP, axis, 0, len), new], -2);

@@ -1,7 +1,7 @@
 //! The two traits of a layer: what it holds, and what it computes.
+use super::state::read_for;
 use super::state::{self, LoadReport, Loading};
 use super::{Parts, Tied};
-use super::state::read_for;
 use crate::device::Device;
 use crate::error::{Error, Result, or_panic};
 use crate::io::NamedTensors;

@@ -64,8 +64,13 @@ impl<I: Dim, O: Dim, D: Device> QuantizedLinear<I, O, D> {
     /// [`of`](Self::of), with an error in place of the panic.
     pub fn try_of<E: Float>(linear: &Linear<I, O, E, D>) -> Result<Self> {
         let [weight, scale] = quantize(OP, &linear.weight.slot.read(false)?)?;
-        let bias = optional::<NoTape, _, _, _>(&linear.bias)?.map(|bias| bias.detached().cast(OP, Kind::F32)).transpose()?;
-        Ok(Self { weight: Tensor::new(weight).into(), scale: Tensor::new(scale).into(), bias: bias.map(|bias| Tensor::new(bias).into()) })
+        let bias =
+            optional::<NoTape, _, _, _>(&linear.bias)?.map(|bias| bias.detached().cast(OP, Kind::F32)).transpose()?;
+        Ok(Self {
+            weight: Tensor::new(weight).into(),
+            scale: Tensor::new(scale).into(),
+            bias: bias.map(|bias| Tensor::new(bias).into()),
+        })
     }
 
     twins! {

@@ -5,8 +5,8 @@ use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::ops::Value;
-use std::collections::BTreeSet;
 use foldhash::HashMap;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 
@@ -27,7 +27,8 @@ pub(super) fn collect(parts: Parts, names_each: usize) -> Result<NamedTensors> {
 /// Reads a file for `parts`. Each member takes its part's float type at once, so the file is never held in both types.
 pub(super) fn read_for(parts: Parts, path: &Path) -> Result<NamedTensors> {
     let distinct = parts.distinct();
-    let specs: HashMap<_, _> = distinct.iter().flat_map(|tied| tied.names().map(|name| (name, tied.slot().spec()))).collect();
+    let specs: HashMap<_, _> =
+        distinct.iter().flat_map(|tied| tied.names().map(|name| (name, tied.slot().spec()))).collect();
     NamedTensors::load_safetensors_with(&Cpu::builder().build()?, path, &|name, array| match specs.get(name) {
         Some(spec) if misfit(name, &array, &spec.dims, spec.kind).is_none() => array.dense_as("load", spec.kind),
         _ => Ok(array),

@@ -80,17 +80,32 @@ pub(super) fn require_bias(op: &'static str, weight: &Value, bias: Option<&Value
 }
 
 /// The convolution of `images` with `filters` that fit their channels, plus a bias, rounded once.
-pub(super) fn convolve(op: &'static str, images: &Value, filters: &Value, bias: Option<&Value>, sliding: Sliding, groups: usize) -> Result<Value> {
+pub(super) fn convolve(
+    op: &'static str,
+    images: &Value,
+    filters: &Value,
+    bias: Option<&Value>,
+    sliding: Sliding,
+    groups: usize,
+) -> Result<Value> {
     let patches = sliding.checked(op, images.dims())?;
-    let dims = [*images.dims(), *filters.dims(), Dims::from(&[patches[0], filters.dims()[0], patches[4], patches[5]][..])];
+    let dims =
+        [*images.dims(), *filters.dims(), Dims::from(&[patches[0], filters.dims()[0], patches[4], patches[5]][..])];
     let convolution = Convolution { wanted: Role::Outputs, sliding, groups, dims, kind: images.kind() };
     convolution.of(op, [images, &in_compute_type_of(op, filters, images)?], bias)
 }
 
 /// The transpose of [`convolve`]: images of these sizes, which give `outputs`, each a sum of products. It is not rounded.
-pub(super) fn spread(op: &'static str, outputs: &Value, filters: &Value, sliding: Sliding, images: Dims) -> Result<Value> {
+pub(super) fn spread(
+    op: &'static str,
+    outputs: &Value,
+    filters: &Value,
+    sliding: Sliding,
+    images: Dims,
+) -> Result<Value> {
     sliding.checked(op, &images)?;
-    let (groups, dims) = (images[1].checked_div(filters.dims()[1]).unwrap_or(1).max(1), [images, *filters.dims(), *outputs.dims()]);
+    let (groups, dims) =
+        (images[1].checked_div(filters.dims()[1]).unwrap_or(1).max(1), [images, *filters.dims(), *outputs.dims()]);
     let convolution = Convolution { wanted: Role::Images, sliding, groups, dims, kind: outputs.kind().compute() };
     convolution.of(op, [&in_compute_type_of(op, filters, outputs)?, outputs], None)
 }
@@ -148,7 +163,8 @@ impl Op for Convolution {
                 let patches = filter_matrices(a)?.t().matmul(op, &output_matrices(b)?, kind)?;
                 let ([above, beside], sizes) = (sliding.padding, sliding.checked(op, &images)?);
                 let with_padding = images.with(2, images[2] + 2 * above).with(3, images[3] + 2 * beside);
-                let sums = col2im(op, &patches.reshape(op, &sizes)?, Sliding { padding: [0; 2], ..sliding }, &with_padding)?;
+                let sums =
+                    col2im(op, &patches.reshape(op, &sizes)?, Sliding { padding: [0; 2], ..sliding }, &with_padding)?;
                 sums.narrowed(op, 2, above, images[2]).narrowed(op, 3, beside, images[3])
             }
             Role::Filters => {
@@ -161,7 +177,8 @@ impl Op for Convolution {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (op, given, bias) = (call.name, [0, 1].map(|i| &call.operand(i).array), call.optional(2).map(|bias| &bias.array));
+        let (op, given, bias) =
+            (call.name, [0, 1].map(|i| &call.operand(i).array), call.optional(2).map(|bias| &bias.array));
         let result = Array::convolved(op, self.sliding, &self.dims, self.wanted, given, bias, self.kind.compute())?;
         result.map(|result| Ok([result.dense_as(op, self.kind)?])).transpose()
     }
@@ -175,12 +192,18 @@ impl Op for Convolution {
             if pass.wants(own) {
                 let other = pass.operand(1 - own);
                 let given = role.others().map(|each| if each == self.wanted { &gradient } else { &other });
-                pass.give(own, Self { wanted: role, kind: pass.gradient_spec(own).kind, ..*self }.of(pass.name, given, None)?)?;
+                pass.give(
+                    own,
+                    Self { wanted: role, kind: pass.gradient_spec(own).kind, ..*self }.of(pass.name, given, None)?,
+                )?;
             }
         }
         if pass.wants(2) {
             let Spec { dims, kind } = pass.gradient_spec(2);
-            pass.give(2, gradient.sum_to(pass.name, &Dims::filled(3, 1).with(0, dims[0]), kind)?.reshape(pass.name, &dims)?)?;
+            pass.give(
+                2,
+                gradient.sum_to(pass.name, &Dims::filled(3, 1).with(0, dims[0]), kind)?.reshape(pass.name, &dims)?,
+            )?;
         }
         Ok(())
     }

@@ -35,10 +35,15 @@ pub(crate) fn conv(x: &Value, weight: &Value, bias: Option<&Value>, window: Wind
     }
     // Several taps read each element, whose gradient must be summed before it is rounded.
     let (wide, pads) = (x.widened(op)?, [0, 0].iter().chain(window.padding.iter()).map(|&padding| [padding; 2]));
-    let padded = if window.padding.iter().all(|&size| size == 0) { wide } else { wide.pad(op, &pads.collect::<Vec<_>>(), ZERO)? };
+    let padded = if window.padding.iter().all(|&size| size == 0) {
+        wide
+    } else {
+        wide.pad(op, &pads.collect::<Vec<_>>(), ZERO)?
+    };
     let (window, all) = (unpadded(window), *padded.dims());
     let taps = im2col(op, &padded.reshape(op, &[n, channels, all[2], all[3] * all[4]])?, window.depth(), 0.0)?;
-    let planes = taps.permuted(&depth_first()).reshape(op, &[n * sizes[0], channels * window.kernel[0], all[3], all[4]])?;
+    let planes =
+        taps.permuted(&depth_first()).reshape(op, &[n * sizes[0], channels * window.kernel[0], all[3], all[4]])?;
     let y = convolve(op, &planes, &filters, bias, window.plane(), groups)?.cast(op, x.kind())?;
     Ok(y.reshape(op, &[n, sizes[0], outputs, sizes[1], sizes[2]])?.swapped(1, 2))
 }
@@ -63,7 +68,16 @@ pub(crate) fn conv_transpose(x: &Value, weight: &Value, bias: Option<&Value>, wi
         [_] => spread(op, &x.unsqueeze(op, 2)?, &filters, plane, images([n, outputs, 1, whole[2]]))?,
         [depth, height, width] => {
             let planes = x.swapped(1, 2).reshape(op, &[n * depth, channels, height, width])?;
-            let (taps, area) = (spread(op, &planes, &filters, plane, images([n * depth, outputs * window.kernel[0], whole[3], whole[4]]))?, whole[3] * whole[4]);
+            let (taps, area) = (
+                spread(
+                    op,
+                    &planes,
+                    &filters,
+                    plane,
+                    images([n * depth, outputs * window.kernel[0], whole[3], whole[4]]),
+                )?,
+                whole[3] * whole[4],
+            );
             let taps = taps.reshape(op, &[n, depth, outputs, window.kernel[0], 1, area])?;
             let volumes = Dims::from(&[n, outputs, whole[2], area][..]);
             col2im(op, &taps.permuted(&depth_first().inverse()), unpadded(window).depth(), &volumes)?

@@ -48,7 +48,8 @@ impl<'a> MatMulSizes<'a> {
 pub(crate) fn affine(op: &'static str, lhs: &Value, rhs: &Value, bias: Option<&Value>, kind: Kind) -> Result<Value> {
     let MatMulSizes { a_batch, b_batch, batch, rows, inner, cols } = MatMulSizes::of(op, lhs.dims(), rhs.dims())?;
     // A half type is widened as the kernel reads it.
-    let readable = |x: &Value| if x.kind().compute() == kind.compute() { Ok(x.clone()) } else { x.cast(op, kind.compute()) };
+    let readable =
+        |x: &Value| if x.kind().compute() == kind.compute() { Ok(x.clone()) } else { x.cast(op, kind.compute()) };
     let (a, b, m, n) = (readable(lhs)?, readable(rhs)?, rows.unwrap_or(1), cols.unwrap_or(1));
     let product = if b_batch.iter().all(|&size| size == 1) {
         // One tall product is faster.
@@ -58,7 +59,13 @@ pub(crate) fn affine(op: &'static str, lhs: &Value, rhs: &Value, bias: Option<&V
         let matrices = |own: &[usize], rows, cols| -> Dims {
             std::iter::repeat_n(1, batch.len() - own.len()).chain(own.iter().copied()).chain([rows, cols]).collect()
         };
-        BatchedMatMul::of(op, &a.reshape(op, &matrices(a_batch, m, inner))?, &b.reshape(op, &matrices(b_batch, inner, n))?, bias, kind)?
+        BatchedMatMul::of(
+            op,
+            &a.reshape(op, &matrices(a_batch, m, inner))?,
+            &b.reshape(op, &matrices(b_batch, inner, n))?,
+            bias,
+            kind,
+        )?
     };
     product.reshape(op, &batch.iter().copied().chain(rows).chain(cols).collect::<Dims>())
 }
@@ -85,12 +92,17 @@ impl BatchedMatMul {
             if summed.iter().next().is_none() {
                 return Ok(x);
             }
-            let order: Dims = (0..rank - 1).filter(|&axis| !summed.contains(axis)).chain(summed.iter()).chain([rank - 1]).collect();
+            let order: Dims =
+                (0..rank - 1).filter(|&axis| !summed.contains(axis)).chain(summed.iter()).chain([rank - 1]).collect();
             let terms = x.dims().elements_along(summed) * x.dims()[rank - 1];
             x.permuted(&order).reshape(op, &x.dims().reduced(summed).with(rank - 1, terms))
         };
         let (a, b) = (rows_by_terms(a.clone())?, rows_by_terms(b.t())?);
-        if transposed { Ok(Self::of(op, &b, &a.t(), None, share.kind)?.t()) } else { Self::of(op, &a, &b.t(), None, share.kind) }
+        if transposed {
+            Ok(Self::of(op, &b, &a.t(), None, share.kind)?.t())
+        } else {
+            Self::of(op, &a, &b.t(), None, share.kind)
+        }
     }
 }
 
@@ -118,10 +130,16 @@ impl Op for BatchedMatMul {
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let op = pass.name;
         if pass.wants(0) {
-            pass.give(0, Self::summed(op, &gradient, &pass.operand(1).t(), pass.gradient_spec(0), self.transposed[0])?)?;
+            pass.give(
+                0,
+                Self::summed(op, &gradient, &pass.operand(1).t(), pass.gradient_spec(0), self.transposed[0])?,
+            )?;
         }
         if pass.wants(1) {
-            pass.give(1, Self::summed(op, &pass.operand(0).t(), &gradient, pass.gradient_spec(1), self.transposed[1])?)?;
+            pass.give(
+                1,
+                Self::summed(op, &pass.operand(0).t(), &gradient, pass.gradient_spec(1), self.transposed[1])?,
+            )?;
         }
         give_summed(pass, 2, &gradient)
     }

@@ -12,7 +12,13 @@ use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
 /// Normalizes over the last `axes` axes.
-pub(crate) fn layer_norm(x: &Value, axes: usize, weight: Option<&Value>, bias: Option<&Value>, eps: f64) -> Result<Value> {
+pub(crate) fn layer_norm(
+    x: &Value,
+    axes: usize,
+    weight: Option<&Value>,
+    bias: Option<&Value>,
+    eps: f64,
+) -> Result<Value> {
     Normalize { over: Over::Last(axes), center: Center::Mean, eps }.of(x, weight, bias).map(|[y, _]| y)
 }
 
@@ -54,7 +60,8 @@ impl Normalize {
     }
 
     fn for_kernel(&self, x: &Value) -> Normalization {
-        let (elements, (centered, eps)) = (|sizes: &[usize]| sizes.iter().product(), (self.center == Center::Mean, self.eps));
+        let (elements, (centered, eps)) =
+            (|sizes: &[usize]| sizes.iter().product(), (self.center == Center::Mean, self.eps));
         let (runs, (sets, len), parameters) = match self.over {
             Over::Last(count) => (1, x.dims().split_at(x.rank() - count), Parameters::PerElement),
             Over::AllButChannels => (x.dims()[0], x.dims()[1..].split_at(1), Parameters::PerSet),
@@ -96,22 +103,38 @@ impl Op<2> for Normalize {
         let spread = Reduction { op, x, axes: self.axes(x) }.spread(self.center, self.eps, x.kind().compute())?;
         let (scale, sets) = (spread.inverse(self.eps)?, self.for_kernel(x).sets);
         let parameter = |operand| match (self.over, call.optional(operand)) {
-            (Over::AllButChannels, Some(given)) => given.reshape(op, &Dims::filled(x.rank(), 1).with(1, sets)).map(Some),
+            (Over::AllButChannels, Some(given)) => {
+                given.reshape(op, &Dims::filled(x.rank(), 1).with(1, sets)).map(Some)
+            }
             (_, given) => Ok(given.cloned()),
         };
         let (weight, bias) = (parameter(1)?, parameter(2)?);
         let weight = weight.as_ref().map_or(1.0.into(), Arg::Shared);
         let y = if self.center == Center::Zero {
-            Elementwise::new(op, expr!(|x, scale, weight| x * scale * weight), x.kind()).run(&mut [(&spread.x).into(), (&scale).into(), weight])?
+            Elementwise::new(op, expr!(|x, scale, weight| x * scale * weight), x.kind()).run(&mut [
+                (&spread.x).into(),
+                (&scale).into(),
+                weight,
+            ])?
         } else {
             let formula = expr!(|x, rough, rest, scale, weight, bias| (x - rough - rest) * scale * weight + bias);
-            let args = &mut [(&spread.x).into(), (&spread.rough).into(), (&spread.rest).into(), (&scale).into(), weight, bias.as_ref().into()];
+            let args = &mut [
+                (&spread.x).into(),
+                (&spread.rough).into(),
+                (&spread.rest).into(),
+                (&scale).into(),
+                weight,
+                bias.as_ref().into(),
+            ];
             Elementwise::new(op, formula, x.kind()).run(args)?
         };
         let moments = match self.over {
             Over::AllButChannels => spread.moments()?,
             // Nobody reads those of rows.
-            Over::Last(_) => Value::from(Array::full(op, x.backend(), &Dims::default(), Kind::F64, crate::dtype::Number::Int(0))?).stretched(op, &[2, sets][..].into()),
+            Over::Last(_) => {
+                Value::from(Array::full(op, x.backend(), &Dims::default(), Kind::F64, crate::dtype::Number::Int(0))?)
+                    .stretched(op, &[2, sets][..].into())
+            }
         };
         Ok(Some([y, moments]))
     }
@@ -127,7 +150,9 @@ impl Op<2> for Normalize {
 
     fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
         let (op, x, weight) = (pass.name, pass.operand(0), pass.saved_operands().swap_remove(1));
-        let by_kernel = || self.for_kernel(&x).gradients(op, &x.array, weight.as_ref().map(|weight| &weight.array), &gradient.array);
+        let by_kernel = || {
+            self.for_kernel(&x).gradients(op, &x.array, weight.as_ref().map(|weight| &weight.array), &gradient.array)
+        };
         let Some([share, sums]) = (if pass.scope.traced { None } else { by_kernel()? }) else {
             return through_definition(self, pass, &gradient);
         };

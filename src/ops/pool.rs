@@ -108,12 +108,18 @@ impl Op for AvgPool {
 
     /// Each window gives its pixels an equal share: a transposed convolution by ones, along one side and then the other.
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        let (op, Spec { dims: images, kind }, Sliding { kernel, stride, padding, dilation }) = (pass.name, pass.gradient_spec(0), self.sliding);
+        let (op, Spec { dims: images, kind }, Sliding { kernel, stride, padding, dilation }) =
+            (pass.name, pass.gradient_spec(0), self.sliding);
         let divide = Elementwise::new(op, expr!(|gradient, count| gradient / count), kind.compute());
         let mut shares = divide.run(&mut [(&gradient).into(), (kernel[0] as f64 * kernel[1] as f64).into()])?;
         for side in [1, 0] {
             let only = |pair: [usize; 2], neutral| if side == 0 { [pair[0], neutral] } else { [neutral, pair[1]] };
-            let sliding = Sliding { kernel: only(kernel, 1), stride: only(stride, 1), padding: only(padding, 0), dilation: only(dilation, 1) };
+            let sliding = Sliding {
+                kernel: only(kernel, 1),
+                stride: only(stride, 1),
+                padding: only(padding, 0),
+                dilation: only(dilation, 1),
+            };
             let ones = shares.full_of(op, &[images[1], 1, sliding.kernel[0], sliding.kernel[1]][..].into(), 1)?;
             shares = spread(op, &shares, &ones, sliding, shares.dims().with(2 + side, images[2 + side]))?;
         }

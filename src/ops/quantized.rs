@@ -16,7 +16,8 @@ pub(crate) fn scale_count(inputs: usize) -> usize {
 fn grouped(op: &'static str, weights: &Value) -> Result<Value> {
     let [outputs, inputs] = [weights.dims()[0], weights.dims()[1]];
     let missing = scale_count(inputs) * QUANTIZED_GROUP - inputs;
-    let whole = if missing == 0 { weights.clone() } else { weights.pad(op, &[[0, 0], [0, missing]], Number::Int(0))? };
+    let whole =
+        if missing == 0 { weights.clone() } else { weights.pad(op, &[[0, 0], [0, missing]], Number::Int(0))? };
     whole.reshape(op, &[outputs, scale_count(inputs), QUANTIZED_GROUP])
 }
 
@@ -45,10 +46,20 @@ pub(crate) fn dequantize(op: &'static str, weights: &Value, scales: &Value) -> R
 }
 
 /// `x weights^T + bias`, on the last axis of `x`.
-pub(crate) fn quantized_affine(op: &'static str, x: &Value, [weights, scales]: [&Value; 2], bias: Option<&Value>) -> Result<Value> {
+pub(crate) fn quantized_affine(
+    op: &'static str,
+    x: &Value,
+    [weights, scales]: [&Value; 2],
+    bias: Option<&Value>,
+) -> Result<Value> {
     let [outputs, inputs] = [weights.dims()[0], weights.dims()[1]];
     let Some((_, batch)) = x.dims().split_last().filter(|(last, _)| **last == inputs) else {
-        return Err(Error::incompatible(op, x.dims(), weights.dims(), format!("the input's last size must be {inputs}, the weight's")));
+        return Err(Error::incompatible(
+            op,
+            x.dims(),
+            weights.dims(),
+            format!("the input's last size must be {inputs}, the weight's"),
+        ));
     };
     if scales.dims()[..] != [outputs, scale_count(inputs)] {
         let rule = format!("each output needs a scale for every {QUANTIZED_GROUP} inputs");

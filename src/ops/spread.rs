@@ -91,7 +91,14 @@ impl Reduction<'_> {
         if x.is_traced() || !are_last || !x.array.is_dense() || len == 0 || len > 1 << 16 {
             return Ok(None);
         }
-        let rows = Normalization { runs: 1, sets: x.array.len() / len, len, centered: true, eps: 0.0, parameters: Parameters::PerElement };
+        let rows = Normalization {
+            runs: 1,
+            sets: x.array.len() / len,
+            len,
+            centered: true,
+            eps: 0.0,
+            parameters: Parameters::PerElement,
+        };
         let Some(moments) = rows.moments(op, &x.array)? else { return Ok(None) };
         let squares = Value::from(moments).narrowed(op, 0, 1, 1).reshape(op, &x.dims().reduced(axes))?;
         self.divided(squares, (self.count() - ddof as f64).max(0.0), Kind::F64).map(Some)
@@ -106,7 +113,9 @@ impl Reduction<'_> {
 
     pub(super) fn std(self, ddof: usize) -> Result<Value> {
         if let Some(variance) = self.var_by_kernel(ddof)? {
-            return Elementwise::new(self.op, expr!(|x| x.sqrt()), Kind::F64).of([&variance])?.cast(self.op, self.x.kind());
+            return Elementwise::new(self.op, expr!(|x| x.sqrt()), Kind::F64)
+                .of([&variance])?
+                .cast(self.op, self.x.kind());
         }
         let spread = self.spread(Center::Mean, 0.0, Kind::F64)?;
         spread.root(spread.degrees_of_freedom(ddof))?.cast(self.op, self.x.kind())
@@ -162,9 +171,12 @@ impl Spread {
 
     /// `[2, sets]` in `f64`, with no history: the means of the original elements, and the sums of their squared deviations.
     pub(crate) fn moments(&self) -> Result<Value> {
-        let (op, [rough, rest, squares, scale, shift]) = (self.op, [&self.rough, &self.rest, &self.squares, &self.scale, &self.shift].map(Value::detached));
-        let mean = Elementwise::new(op, expr!(|rough, rest, scale, shift| (rough + rest) / scale + shift), Kind::F64).of([&rough, &rest, &scale, &shift])?;
-        let squares = Elementwise::new(op, expr!(|squares, scale| squares / scale / scale), Kind::F64).of([&squares, &scale])?;
+        let (op, [rough, rest, squares, scale, shift]) =
+            (self.op, [&self.rough, &self.rest, &self.squares, &self.scale, &self.shift].map(Value::detached));
+        let mean = Elementwise::new(op, expr!(|rough, rest, scale, shift| (rough + rest) / scale + shift), Kind::F64)
+            .of([&rough, &rest, &scale, &shift])?;
+        let squares =
+            Elementwise::new(op, expr!(|squares, scale| squares / scale / scale), Kind::F64).of([&squares, &scale])?;
         let row = |x: Value| x.reshape(op, &[1, x.array.len()]);
         Value::concat(op, &[&row(mean)?, &row(squares)?], 0)
     }

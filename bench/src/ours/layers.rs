@@ -48,16 +48,26 @@ pub fn setup<D: Device>(dev: &D, workload: &str, square: Square) -> Option<Case>
         "conv_1x1" => conv([512, 28, 128, 1, 1, 1]),
         "conv_depthwise" => conv([96, 112, 96, 3, 1, 96]),
         "attention" => case!([q, k, v] = heads() => q.attention(&k, &v, &AttentionOptions::causal())),
-        "attention_grad" => gradients!(heads(), filled(&[1, 8, 1536, 64], 3), |[q, k, v]| q.attention(k, v, &AttentionOptions::causal())),
+        "attention_grad" => gradients!(heads(), filled(&[1, 8, 1536, 64], 3), |[q, k, v]| q.attention(
+            k,
+            v,
+            &AttentionOptions::causal()
+        )),
         "layer_norm" => case!([x, weight, bias] = normed() => x.layer_norm_affine(&weight, &bias, 1e-5)),
-        "layer_norm_grad" => gradients!(normed(), filled(&[4096, 512], 3), |[x, weight, bias]| x.layer_norm_affine(weight, bias, 1e-5)),
+        "layer_norm_grad" => {
+            gradients!(normed(), filled(&[4096, 512], 3), |[x, weight, bias]| x.layer_norm_affine(weight, bias, 1e-5))
+        }
         "gelu" => case!(x = a_square() * 8.0 => x.gelu()),
         "var_axis1" => case!(x = a_square() => x.var_axis::<1>(1)),
         "cumsum_axis1" => case!(x = a_square() => x.cumsum::<1>()),
-        "einsum_attention" => case!([q, k, v] = [0, 1, 2].map(|salt| filled(&[4, 8, 256, 64], salt).with_shape::<Rank4<4, 8, 256, 64>>()) => {
-            einsum!("bhqk,bhkd->bhqd", einsum!("bhqd,bhkd->bhqk", q, k), v)
-        }),
-        "matmul_attention" => case!([q, k, v] = [0, 1, 2].map(|salt| filled(&[4, 8, 256, 64], salt)) => q.matmul(&k.t()).matmul(&v)),
+        "einsum_attention" => {
+            case!([q, k, v] = [0, 1, 2].map(|salt| filled(&[4, 8, 256, 64], salt).with_shape::<Rank4<4, 8, 256, 64>>()) => {
+                einsum!("bhqk,bhkd->bhqd", einsum!("bhqd,bhkd->bhqk", q, k), v)
+            })
+        }
+        "matmul_attention" => {
+            case!([q, k, v] = [0, 1, 2].map(|salt| filled(&[4, 8, 256, 64], salt)) => q.matmul(&k.t()).matmul(&v))
+        }
         _ => return None,
     })
 }

@@ -91,7 +91,8 @@ fn transformer_step<D: Device>(dev: &D) -> Case {
         mlp: (norm(), Linear::new(dev, Width, Inner), Gelu, Linear::new(dev, Inner, Width)),
     };
     let (words, positions) = (Embedding::new(dev, Word, Width), Embedding::new(dev, Time, Width));
-    let model = Transformer { words, positions, blocks: [(); 6].map(block), head: (norm(), Linear::new(dev, Width, Word)) };
+    let model =
+        Transformer { words, positions, blocks: [(); 6].map(block), head: (norm(), Linear::new(dev, Width, Word)) };
     let mut names = model.parameter_names();
     names.sort();
     let (mut model, mut adam, mut steps) = (with_weights(dev, model, names), Adam::adamw(1e-4).weight_decay(0.01), 0);

@@ -18,7 +18,9 @@ pub fn setup<D: Device>(dev: &D, workload: &str) -> Option<Case> {
             Case::new(move || model.read(&prompt, &mut Context::default()).unwrap(), |logits| logits.to_vec())
         }
         "llama_token_bf16" => token(dev, Llama::<bf16, D>::load(dev, &folder("BENCH_LLAMA")?).unwrap()),
-        "llama_token_int8" => token(dev, Llama::<bf16, D>::load(dev, &folder("BENCH_LLAMA")?).unwrap().quantized().unwrap()),
+        "llama_token_int8" => {
+            token(dev, Llama::<bf16, D>::load(dev, &folder("BENCH_LLAMA")?).unwrap().quantized().unwrap())
+        }
         "resnet18" => {
             let (model, image) = (resnet::ResNet18::load(dev, &folder("BENCH_RESNET")?).unwrap(), images(1));
             Case::new(move || model.logits(&image), |logits| logits.to_vec())
@@ -29,7 +31,8 @@ pub fn setup<D: Device>(dev: &D, workload: &str) -> Option<Case> {
             let (mut sgd, mut steps) = (Sgd::new(1e-4).momentum(0.9), 0);
             model.train();
             let mut step = move || {
-                let (loss, gradients) = model.value_and_grad(|model| model.logits(&images).cross_entropy(&labels[steps % 64]));
+                let (loss, gradients) =
+                    model.value_and_grad(|model| model.logits(&images).cross_entropy(&labels[steps % 64]));
                 sgd.step(&mut model, &gradients);
                 steps += 1;
                 loss
@@ -38,7 +41,10 @@ pub fn setup<D: Device>(dev: &D, workload: &str) -> Option<Case> {
             Case::new(step, |loss| loss.to_vec())
         }
         "minilm" => {
-            let (model, tokens) = (bert::Bert::load(dev, &folder("BENCH_MINILM")?).unwrap(), whole(dev, (bert::Batch(32), bert::Time(64)), 30_000, 0));
+            let (model, tokens) = (
+                bert::Bert::load(dev, &folder("BENCH_MINILM")?).unwrap(),
+                whole(dev, (bert::Batch(32), bert::Time(64)), 30_000, 0),
+            );
             let mask = tokens.greater_equal(0);
             Case::new(move || model.embed(&tokens, &mask).unwrap(), |vectors| vectors.to_vec())
         }

@@ -44,7 +44,8 @@ pub fn setup(workload: &str, (rows, cols): (usize, usize)) -> Option<Case> {
         "gelu" => case!(read; a = a().affine(8.0, -8.0).unwrap() => a.gelu_erf()),
         "linear_1" | "linear_4" | "linear_16" | "linear_200" => {
             let centered = |rows, cols, salt, scale: f64| matrix(rows, cols, salt).affine(scale, -scale).unwrap();
-            let layer = candle_nn::Linear::new(centered(4096, 1024, 1, 0.125), centered(1, 4096, 2, 0.125).squeeze(0).ok());
+            let layer =
+                candle_nn::Linear::new(centered(4096, 1024, 1, 0.125), centered(1, 4096, 2, 0.125).squeeze(0).ok());
             case!(read; x = centered(workload["linear_".len()..].parse().ok()?, 1024, 0, 1.0) => x.apply(&layer))
         }
         _ => return None,

@@ -96,7 +96,11 @@ fn multiply_adds() -> Case {
         }
         black_box(sums);
     }
-    let run = |count| thread::scope(|scope| (0..rayon::current_num_threads()).for_each(|_| _ = scope.spawn(move || (0..count).for_each(|_| chains()))));
+    let run = |count| {
+        thread::scope(|scope| {
+            (0..rayon::current_num_threads()).for_each(|_| _ = scope.spawn(move || (0..count).for_each(|_| chains())))
+        })
+    };
     Case { run: Box::new(run), result: vec![0.0] }
 }
 

@@ -60,10 +60,14 @@ pub struct Bert<D = Cpu> {
 
 impl<D: Device> Bert<D> {
     pub fn load(dev: &D, folder: &Path) -> Result<Self> {
-        let supported = serde_json::json!({ "model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute" });
+        let supported =
+            serde_json::json!({ "model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute" });
         let config: Config = read_config(folder, &supported)?;
         let (width, inner) = (Width(config.hidden_size), Inner(config.intermediate_size));
-        let (norm, square) = (|| LayerNorm { eps: config.layer_norm_eps, ..LayerNorm::new(dev, width) }, || Linear::new(dev, width, width));
+        let (norm, square) = (
+            || LayerNorm { eps: config.layer_norm_eps, ..LayerNorm::new(dev, width) },
+            || Linear::new(dev, width, width),
+        );
         let layer = |_| Layer {
             queries: square(),
             keys: square(),
@@ -85,12 +89,19 @@ impl<D: Device> Bert<D> {
     }
 
     /// The final state of each token. `mask` is false for padding.
-    pub fn states(&self, tokens: &Tensor<(Batch, Time), i64, D>, mask: &Tensor<(Batch, Time), bool, D>) -> Result<States<D>> {
+    pub fn states(
+        &self,
+        tokens: &Tensor<(Batch, Time), i64, D>,
+        mask: &Tensor<(Batch, Time), bool, D>,
+    ) -> Result<States<D>> {
         let positions = self.positions.weight.tensor::<NoTape>().try_narrow(Time, 0, tokens.dim(Time))?;
-        let mut x = self.norm.forward(self.words.try_forward(tokens)? + (positions + self.segments.weight.tensor::<NoTape>().select::<0>(0)));
+        let mut x = self.norm.forward(
+            self.words.try_forward(tokens)? + (positions + self.segments.weight.tensor::<NoTape>().select::<0>(0)),
+        );
         let options = AttentionOptions::default().mask(&rearrange!("b t -> b 1 1 t", mask));
         for layer in &self.layers {
-            let [queries, keys, values] = [&layer.queries, &layer.keys, &layer.values].map(|projection| rearrange!("b t (h d) -> b h t d", projection.forward(&x), h = self.heads));
+            let [queries, keys, values] = [&layer.queries, &layer.keys, &layer.values]
+                .map(|projection| rearrange!("b t (h d) -> b h t d", projection.forward(&x), h = self.heads));
             let mixed = rearrange!("b h t d -> b t (h d)", queries.try_attention(&keys, &values, &options)?);
             x = layer.merge.norm.forward(layer.merge.dense.forward(mixed) + x);
             x = layer.output.norm.forward(layer.output.dense.forward(layer.up.forward(&x).gelu()) + x);
@@ -99,7 +110,11 @@ impl<D: Device> Bert<D> {
     }
 
     /// A vector of length 1 for each sentence: the mean of its tokens' states.
-    pub fn embed(&self, tokens: &Tensor<(Batch, Time), i64, D>, mask: &Tensor<(Batch, Time), bool, D>) -> Result<Tensor<(Batch, Width), f32, D>> {
+    pub fn embed(
+        &self,
+        tokens: &Tensor<(Batch, Time), i64, D>,
+        mask: &Tensor<(Batch, Time), bool, D>,
+    ) -> Result<Tensor<(Batch, Width), f32, D>> {
         let sums = einsum!("b t, b t w -> b w", mask.to_dtype::<f32>(), self.states(tokens, mask)?);
         Ok(&sums / sums.norm_over(Keep(Width)).clamp_min(1e-12))
     }

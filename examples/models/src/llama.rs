@@ -24,12 +24,18 @@ pub struct Config {
 pub trait Weights<D: Device>: Sized {
     type Matrix<I: Dim, O: Dim>: Module + Forward<Tensor<(Time, I), f32, D>, Output = Tensor<(Time, O), f32, D>>;
     /// The rows of a matrix, as an embedding.
-    fn rows(matrix: &Self::Matrix<Width, Vocab>, tokens: &Tensor<(Time,), i64, D>) -> shapewise::Result<Tensor<(Time, Width), f32, D>>;
+    fn rows(
+        matrix: &Self::Matrix<Width, Vocab>,
+        tokens: &Tensor<(Time,), i64, D>,
+    ) -> shapewise::Result<Tensor<(Time, Width), f32, D>>;
 }
 
 impl<E: Float, D: Device> Weights<D> for E {
     type Matrix<I: Dim, O: Dim> = Linear<I, O, E, D>;
-    fn rows(matrix: &Self::Matrix<Width, Vocab>, tokens: &Tensor<(Time,), i64, D>) -> shapewise::Result<Tensor<(Time, Width), f32, D>> {
+    fn rows(
+        matrix: &Self::Matrix<Width, Vocab>,
+        tokens: &Tensor<(Time,), i64, D>,
+    ) -> shapewise::Result<Tensor<(Time, Width), f32, D>> {
         matrix.weight.try_tensor::<NoTape>()?.try_embedding(tokens)?.try_to_dtype()
     }
 }
@@ -39,7 +45,10 @@ pub struct Int8;
 
 impl<D: Device> Weights<D> for Int8 {
     type Matrix<I: Dim, O: Dim> = QuantizedLinear<I, O, D>;
-    fn rows(matrix: &Self::Matrix<Width, Vocab>, tokens: &Tensor<(Time,), i64, D>) -> shapewise::Result<Tensor<(Time, Width), f32, D>> {
+    fn rows(
+        matrix: &Self::Matrix<Width, Vocab>,
+        tokens: &Tensor<(Time,), i64, D>,
+    ) -> shapewise::Result<Tensor<(Time, Width), f32, D>> {
         matrix.try_rows(tokens)
     }
 }
@@ -96,7 +105,8 @@ impl<E: Float, D: Device> Llama<E, D> {
         });
         let config: Config = read_config(folder, &supported)?;
         let (width, inner) = (Width(config.hidden_size), Inner(config.intermediate_size));
-        let shared = width.0.checked_div(config.num_attention_heads).ok_or("the model has no heads")? * config.num_key_value_heads;
+        let shared = width.0.checked_div(config.num_attention_heads).ok_or("the model has no heads")?
+            * config.num_key_value_heads;
         let norm = || RmsNorm { eps: config.rms_norm_eps, ..RmsNorm::new(dev, width) };
         let layer = |_| Layer {
             input_layernorm: norm(),
@@ -110,7 +120,8 @@ impl<E: Float, D: Device> Llama<E, D> {
             down: Linear::typed(dev, inner, width).without_bias(),
         };
         let tokens = Linear::typed(dev, width, Vocab(config.vocab_size)).without_bias();
-        let mut model = Self { tokens, layers: (0..config.num_hidden_layers).map(layer).collect(), norm: norm(), config };
+        let mut model =
+            Self { tokens, layers: (0..config.num_hidden_layers).map(layer).collect(), norm: norm(), config };
         load_weights(&mut model, folder)?;
         Ok(model)
     }
@@ -144,33 +155,55 @@ struct Rotation<D> {
 impl<D: Device> Rotation<D> {
     fn new(dev: &D, config: &Config, first: usize, time: Time) -> Self {
         let half = config.hidden_size / config.num_attention_heads / 2;
-        let angle = |at: usize| (first + at / (2 * half)) as f64 * config.rope_theta.powf(-((at % half) as f64) / half as f64);
+        let angle =
+            |at: usize| (first + at / (2 * half)) as f64 * config.rope_theta.powf(-((at % half) as f64) / half as f64);
         let angles = dev.tensor_from_vec((0..time.0 * 2 * half).map(angle).collect(), (time, One, Const::<2>, half));
-        Self { cos: angles.cos().to_dtype(), sin: (angles.sin() * dev.tensor([[-1.0], [1.0]]).with_shape::<(Const<2>, One)>()).to_dtype() }
+        Self {
+            cos: angles.cos().to_dtype(),
+            sin: (angles.sin() * dev.tensor([[-1.0], [1.0]]).with_shape::<(Const<2>, One)>()).to_dtype(),
+        }
     }
 
     fn heads(&self, x: &Tensor<(Time, usize), f32, D>) -> Tensor<(Head, Time, HeadWidth), f32, D> {
         let halves = x.unflatten(At::<1>, (.., Const::<2>, self.cos.dim(At::<3>)));
-        let turned = fuse((&halves, &halves.flip_over(At::<2>), &self.cos, &self.sin), |(x, other, cos, sin)| x * cos + other * sin);
+        let turned = fuse((&halves, &halves.flip_over(At::<2>), &self.cos, &self.sin), |(x, other, cos, sin)| {
+            x * cos + other * sin
+        });
         rearrange!("t h half d -> h t (half d)", turned).with_shape()
     }
 }
 
 impl<W: Weights<D>, D: Device> Llama<W, D> {
     /// Reads further tokens, and gives the final state of each.
-    pub fn states(&self, tokens: &Tensor<(Time,), i64, D>, context: &mut Context) -> Result<Tensor<(Time, Width), f32, D>> {
+    pub fn states(
+        &self,
+        tokens: &Tensor<(Time,), i64, D>,
+        context: &mut Context,
+    ) -> Result<Tensor<(Time, Width), f32, D>> {
         context.0.resize(self.layers.len(), KvCache::new());
         let (earlier, time) = (context.0.first().map_or(0, KvCache::len), tokens.dim(Time));
         if earlier + time.0 > self.config.max_position_embeddings {
-            return Err(format!("the text passes the model's context of {} tokens", self.config.max_position_embeddings).into());
+            return Err(format!(
+                "the text passes the model's context of {} tokens",
+                self.config.max_position_embeddings
+            )
+            .into());
         }
         let rotation = Rotation::new(tokens.device(), &self.config, earlier, time);
         let options = AttentionOptions::causal().offset(earlier.try_into()?).grouped_heads();
         let mut x = W::rows(&self.tokens, tokens)?;
         for (layer, cache) in self.layers.iter().zip(&mut context.0) {
             let normed = layer.input_layernorm.forward(&x);
-            let (queries, keys) = (rotation.heads(&layer.queries.forward(normed.clone())), rotation.heads(&layer.keys.forward(normed.clone())));
-            let values = rearrange!("t (h d) -> h t d", layer.values.forward(normed), h = keys.dim(Head), d = keys.dim(HeadWidth));
+            let (queries, keys) = (
+                rotation.heads(&layer.queries.forward(normed.clone())),
+                rotation.heads(&layer.keys.forward(normed.clone())),
+            );
+            let values = rearrange!(
+                "t (h d) -> h t d",
+                layer.values.forward(normed),
+                h = keys.dim(Head),
+                d = keys.dim(HeadWidth)
+            );
             let (keys, values) = cache.try_append(&keys, &values)?;
             x += layer.merge.forward(rearrange!("h t d -> t (h d)", queries.attention(&keys, &values, &options)));
 

@@ -18,7 +18,8 @@ struct Block<const I: usize, const O: usize, const S: usize, D> {
     bn2: BatchNorm<Const<O>, f32, D>,
 }
 
-type Downsample<const I: usize, const O: usize, D> = (Conv<Const<I>, Const<O>, Window2<1, 2>, f32, D>, BatchNorm<Const<O>, f32, D>);
+type Downsample<const I: usize, const O: usize, D> =
+    (Conv<Const<I>, Const<O>, Window2<1, 2>, f32, D>, BatchNorm<Const<O>, f32, D>);
 
 /// Two blocks that double the channels, and halve the height and width.
 #[derive(Module)]
@@ -44,7 +45,8 @@ pub struct ResNet18<D = Cpu> {
 
 impl<const I: usize, const O: usize, const S: usize, D: Device> Block<I, O, S, D>
 where
-    (Batch, Const<I>, Height, Width): Slide<Window2<3, S, 1>, Output<Const<O>> = (Batch, Const<O>, Height, Width)> + Axis<1, Dim = Const<I>>,
+    (Batch, Const<I>, Height, Width):
+        Slide<Window2<3, S, 1>, Output<Const<O>> = (Batch, Const<O>, Height, Width)> + Axis<1, Dim = Const<I>>,
 {
     fn new(dev: &D) -> Self {
         Self {

@@ -76,7 +76,10 @@ unsafe fn transpose<W: Copy>(level: Level, from: Tile, to: Tile, Extent { rows, 
     // Bands of rows keep what is being written in the cache. An edge is covered by squares that overlap the rest.
     let spans = |len: usize, band: usize| {
         let whole = len / 8 * 8;
-        (0..whole).step_by(band).map(move |start| (start, band.min(whole - start))).chain((whole < len).then(|| (len - 8, 8)))
+        (0..whole)
+            .step_by(band)
+            .map(move |start| (start, band.min(whole - start)))
+            .chain((whole < len).then(|| (len - 8, 8)))
     };
     for (row, rows) in spans(rows, if to.row.unsigned_abs() * size_of::<W>() > 256 { 16 } else { 64 }) {
         for (col, cols) in spans(cols, cols) {

@@ -302,7 +302,13 @@ impl LayerKernels for Kernels {
         unsafe { product::run(self, product) }
     }
 
-    unsafe fn convolve(&self, sliding: Sliding, arrays: [&Array; 3], bias: Option<&Array>, wanted: Role) -> Result<bool> {
+    unsafe fn convolve(
+        &self,
+        sliding: Sliding,
+        arrays: [&Array; 3],
+        bias: Option<&Array>,
+        wanted: Role,
+    ) -> Result<bool> {
         // SAFETY: the contract is this method's own.
         unsafe { convolution::run(self, sliding, arrays, bias, wanted) }
     }
@@ -312,17 +318,39 @@ impl LayerKernels for Kernels {
         unsafe { attention::forward(self, attention, results) }
     }
 
-    unsafe fn attention_gradients(&self, attention: &Attention, results: Attended, gradient: &Array, shares: [&Array; 3], scores: Option<&Array>) -> Result<bool> {
+    unsafe fn attention_gradients(
+        &self,
+        attention: &Attention,
+        results: Attended,
+        gradient: &Array,
+        shares: [&Array; 3],
+        scores: Option<&Array>,
+    ) -> Result<bool> {
         // SAFETY: the contract is this method's own.
         unsafe { attention::backward(self, attention, results, gradient, shares, scores) }
     }
 
-    unsafe fn normalize(&self, how: Normalization, x: &Array, parameters: [Option<&Array>; 2], moments: &Array, out: Option<&Array>) -> Result<bool> {
+    unsafe fn normalize(
+        &self,
+        how: Normalization,
+        x: &Array,
+        parameters: [Option<&Array>; 2],
+        moments: &Array,
+        out: Option<&Array>,
+    ) -> Result<bool> {
         // SAFETY: the contract is this method's own.
         Ok(unsafe { normalize::forward(self, how, x, parameters, moments, out) })
     }
 
-    unsafe fn normalization_gradients(&self, how: Normalization, x: &Array, weight: Option<&Array>, gradient: &Array, share: &Array, sums: &Array) -> Result<bool> {
+    unsafe fn normalization_gradients(
+        &self,
+        how: Normalization,
+        x: &Array,
+        weight: Option<&Array>,
+        gradient: &Array,
+        share: &Array,
+        sums: &Array,
+    ) -> Result<bool> {
         // SAFETY: the contract is this method's own.
         Ok(unsafe { normalize::backward(self, how, x, weight, gradient, share, sums) })
     }

@@ -3,8 +3,8 @@ use super::math::Real;
 use super::tile::Shared;
 use super::vector::{Vector, load, splat, with_real};
 use super::{Kernels, team};
-use crate::device::layers::{Normalization, Parameters};
 use crate::device::Array;
+use crate::device::layers::{Normalization, Parameters};
 use fearless_simd::{Select, Simd, SimdBase, dispatch};
 use std::mem::MaybeUninit;
 use std::slice;
@@ -37,12 +37,18 @@ fn starts(how: Normalization, set: usize) -> impl Iterator<Item = usize> {
 /// The sums over a set of `terms(start of the run, place in it)`, each for a vector that lies within the run.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
-fn sums<S: Simd, C: Real, const N: usize>(simd: S, how: Normalization, set: usize, terms: impl Fn(usize, usize) -> [Vector<S, C>; N]) -> [f64; N] {
+fn sums<S: Simd, C: Real, const N: usize>(
+    simd: S,
+    how: Normalization,
+    set: usize,
+    terms: impl Fn(usize, usize) -> [Vector<S, C>; N],
+) -> [f64; N] {
     /// So many vectors are summed in `C`, and those sums in `f64`.
     const BLOCK: usize = 64;
     let (lanes, zeros) = (Vector::<S, C>::LEN, [splat(simd, C::ZERO); N]);
     let (whole, mut totals) = (how.len / lanes * lanes, [0.0; N]);
-    let is_new = Vector::<S, C>::from_fn(simd, |lane| C::from_f64(lane as f64)).simd_ge(splat(simd, C::from_f64((lanes - how.len % lanes) as f64)));
+    let is_new = Vector::<S, C>::from_fn(simd, |lane| C::from_f64(lane as f64))
+        .simd_ge(splat(simd, C::from_f64((lanes - how.len % lanes) as f64)));
     for start in starts(how, set) {
         for first in (0..whole).step_by(BLOCK * lanes) {
             // Two sums take turns, so that neither waits for its last term.
@@ -82,24 +88,49 @@ unsafe fn moments<S: Simd, C: Real>(simd: S, how: Normalization, x: *const C, se
     };
     let (mut rough, mut rest) = (C::ZERO, C::ZERO);
     if how.centered {
-        rough = C::from_f64(sums::<S, C, 1>(simd, how, set, #[inline(always)] |start, i| [at(start, i)])[0] / count);
+        rough = C::from_f64(
+            sums::<S, C, 1>(
+                simd,
+                how,
+                set,
+                #[inline(always)]
+                |start, i| [at(start, i)],
+            )[0] / count,
+        );
     }
-    let [gaps, mut squares] = sums::<S, C, 2>(simd, how, set, #[inline(always)] |start, i| {
-        let gap = at(start, i) - rough;
-        [gap, gap * gap]
-    });
+    let [gaps, mut squares] = sums::<S, C, 2>(
+        simd,
+        how,
+        set,
+        #[inline(always)]
+        |start, i| {
+            let gap = at(start, i) - rough;
+            [gap, gap * gap]
+        },
+    );
     if how.centered {
         let excess = gaps * gaps / count;
         (rest, squares) = (C::from_f64(gaps / count), squares - excess);
         if excess > squares {
-            [squares] = sums::<S, C, 1>(simd, how, set, #[inline(always)] |start, i| {
-                let gap = at(start, i) - rough - rest;
-                [gap * gap]
-            });
+            [squares] = sums::<S, C, 1>(
+                simd,
+                how,
+                set,
+                #[inline(always)]
+                |start, i| {
+                    let gap = at(start, i) - rough - rest;
+                    [gap * gap]
+                },
+            );
         }
     }
     let (spread, limit) = (squares / count + how.eps, C::pick(1e12, 1e120));
-    (limit.recip()..=limit).contains(&spread).then(|| Moments { rough, rest, squares, inverse: C::from_f64(spread.sqrt().recip()) })
+    (limit.recip()..=limit).contains(&spread).then(|| Moments {
+        rough,
+        rest,
+        squares,
+        inverse: C::from_f64(spread.sqrt().recip()),
+    })
 }
 
 /// # Safety
@@ -121,7 +152,14 @@ unsafe fn room<C>(array: &Array, start: usize, len: usize) -> &mut [MaybeUninit<
 
 /// # Safety
 /// That of [`LayerKernels::normalize`](crate::device::layers::LayerKernels::normalize).
-pub(super) unsafe fn forward(cpu: &Kernels, how: Normalization, x: &Array, parameters: [Option<&Array>; 2], all_moments: &Array, out: Option<&Array>) -> bool {
+pub(super) unsafe fn forward(
+    cpu: &Kernels,
+    how: Normalization,
+    x: &Array,
+    parameters: [Option<&Array>; 2],
+    all_moments: &Array,
+    out: Option<&Array>,
+) -> bool {
     let usable = AtomicBool::new(true);
     // SAFETY: tasks write the moments of different sets.
     let recorded = unsafe { Shared::new(all_moments.address().cast::<f64>()) };
@@ -144,14 +182,28 @@ pub(super) unsafe fn forward(cpu: &Kernels, how: Normalization, x: &Array, param
 }
 
 #[inline(always)]
-fn apply<C: Real>(how: Normalization, set: usize, own: Moments<C>, x: &[C], parameters: [Option<&[C]>; 2], out: &mut [MaybeUninit<C>]) {
+fn apply<C: Real>(
+    how: Normalization,
+    set: usize,
+    own: Moments<C>,
+    x: &[C],
+    parameters: [Option<&[C]>; 2],
+    out: &mut [MaybeUninit<C>],
+) {
     let pairs = out.iter_mut().zip(x);
     match (how.parameters, parameters) {
         (Parameters::PerElement, [Some(weight), Some(bias)]) => {
-            pairs.zip(weight).zip(bias).for_each(|(((out, &x), &weight), &bias)| _ = out.write(own.normalized(x) * weight + bias));
+            pairs
+                .zip(weight)
+                .zip(bias)
+                .for_each(|(((out, &x), &weight), &bias)| _ = out.write(own.normalized(x) * weight + bias));
         }
-        (Parameters::PerElement, [Some(weight), None]) => pairs.zip(weight).for_each(|((out, &x), &weight)| _ = out.write(own.normalized(x) * weight)),
-        (Parameters::PerElement, [None, Some(bias)]) => pairs.zip(bias).for_each(|((out, &x), &bias)| _ = out.write(own.normalized(x) + bias)),
+        (Parameters::PerElement, [Some(weight), None]) => {
+            pairs.zip(weight).for_each(|((out, &x), &weight)| _ = out.write(own.normalized(x) * weight))
+        }
+        (Parameters::PerElement, [None, Some(bias)]) => {
+            pairs.zip(bias).for_each(|((out, &x), &bias)| _ = out.write(own.normalized(x) + bias))
+        }
         (_, [weight, bias]) => {
             let (weight, bias) = (weight.map_or(C::ONE, |all| all[set]), bias.map_or(-C::ZERO, |all| all[set]));
             pairs.for_each(|(out, &x)| _ = out.write(own.normalized(x) * weight + bias));
@@ -161,7 +213,15 @@ fn apply<C: Real>(how: Normalization, set: usize, own: Moments<C>, x: &[C], para
 
 /// # Safety
 /// That of [`LayerKernels::normalization_gradients`](crate::device::layers::LayerKernels::normalization_gradients).
-pub(super) unsafe fn backward(cpu: &Kernels, how: Normalization, x: &Array, weight: Option<&Array>, gradient: &Array, share: &Array, all_sums: &Array) -> bool {
+pub(super) unsafe fn backward(
+    cpu: &Kernels,
+    how: Normalization,
+    x: &Array,
+    weight: Option<&Array>,
+    gradient: &Array,
+    share: &Array,
+    all_sums: &Array,
+) -> bool {
     let (usable, per_set) = (AtomicBool::new(true), how.parameters == Parameters::PerSet);
     let units = if per_set { how.sets } else { all_sums.dims()[0] };
     team::split(cpu.threads(), units, 3 * how.sets / units * how.runs * (how.len + 32), |mine| {
@@ -194,19 +254,33 @@ pub(super) unsafe fn backward(cpu: &Kernels, how: Normalization, x: &Array, weig
 /// # Safety
 /// That of [`backward`], and no other thread has this set.
 #[inline(always)]
-unsafe fn set_gradient<S: Simd, C: Real>(simd: S, how: Normalization, set: usize, own: Moments<C>, [x, gradient]: [&[C]; 2], weight: Option<&[C]>, share: &Array) -> [f64; 2] {
+unsafe fn set_gradient<S: Simd, C: Real>(
+    simd: S,
+    how: Normalization,
+    set: usize,
+    own: Moments<C>,
+    [x, gradient]: [&[C]; 2],
+    weight: Option<&[C]>,
+    share: &Array,
+) -> [f64; 2] {
     let (each, factor) = match (how.parameters, weight) {
         (Parameters::PerSet, Some(weight)) => (None, own.inverse * weight[set]),
         (_, weight) => (weight, own.inverse),
     };
     // SAFETY: `sums` asks only for vectors within the set.
-    let totals = sums::<S, C, 2>(simd, how, set, #[inline(always)] |start, at| unsafe {
-        let mut slope = load(simd, gradient.as_ptr().add(start + at));
-        if let Some(weight) = each {
-            slope *= load(simd, weight.as_ptr().add(at));
-        }
-        [slope * ((load(simd, x.as_ptr().add(start + at)) - own.rough - own.rest) * own.inverse), slope]
-    });
+    let totals = sums::<S, C, 2>(
+        simd,
+        how,
+        set,
+        #[inline(always)]
+        |start, at| unsafe {
+            let mut slope = load(simd, gradient.as_ptr().add(start + at));
+            if let Some(weight) = each {
+                slope *= load(simd, weight.as_ptr().add(at));
+            }
+            [slope * ((load(simd, x.as_ptr().add(start + at)) - own.rough - own.rest) * own.inverse), slope]
+        },
+    );
     let [along, mean] = totals.map(|total| C::from_f64(total / (how.runs * how.len) as f64));
     let mean = if how.centered { mean } else { C::ZERO };
     let of = |x: C, slope: C| (slope - mean - own.normalized(x) * along) * factor;
@@ -214,7 +288,9 @@ unsafe fn set_gradient<S: Simd, C: Real>(simd: S, how: Normalization, set: usize
         // SAFETY: the contract is this function's own.
         let all = unsafe { room::<C>(share, start, how.len) }.iter_mut().zip(&x[start..]).zip(&gradient[start..]);
         match each {
-            Some(weight) => all.zip(weight).for_each(|(((out, &x), &gradient), &weight)| _ = out.write(of(x, gradient * weight))),
+            Some(weight) => {
+                all.zip(weight).for_each(|(((out, &x), &gradient), &weight)| _ = out.write(of(x, gradient * weight)))
+            }
             None => all.for_each(|((out, &x), &gradient)| _ = out.write(of(x, gradient))),
         }
     }

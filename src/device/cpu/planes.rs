@@ -87,7 +87,10 @@ impl Staging {
         let row = self.steps[1] * self.run;
         // SAFETY: the contract is this method's own, and any bytes are a valid `MaybeUninit`.
         let (plane, staged) = unsafe {
-            (slice::from_raw_parts(plane, height * width), slice::from_raw_parts_mut(staged.cast::<std::mem::MaybeUninit<C>>(), self.len))
+            (
+                slice::from_raw_parts(plane, height * width),
+                slice::from_raw_parts_mut(staged.cast::<std::mem::MaybeUninit<C>>(), self.len),
+            )
         };
         staged.fill(std::mem::MaybeUninit::new(padding));
         for remainder in 0..self.steps[1] {
@@ -99,7 +102,8 @@ impl Staging {
             }
             let skipped = (first + (start * stride[1]) as isize) as usize;
             for (i, staged) in staged.chunks_exact_mut(row).enumerate() {
-                let down = if self.steps[0] == stride[0] { i } else { i / self.steps[0] * stride[0] + i % self.steps[0] };
+                let down =
+                    if self.steps[0] == stride[0] { i } else { i / self.steps[0] * stride[0] + i % self.steps[0] };
                 let y = (origin[0] + down as isize).cast_unsigned();
                 if y >= height {
                     continue;

@@ -15,7 +15,13 @@ use std::slice;
 
 /// # Safety
 /// That of [`ImagePrimitives::max_pool`](crate::device::primitives::ImagePrimitives::max_pool), for floats.
-pub(super) unsafe fn max_pool(cpu: &Kernels, x: &Array, sliding: Sliding, maxima: &Array, places: &Array) -> Result<()> {
+pub(super) unsafe fn max_pool(
+    cpu: &Kernels,
+    x: &Array,
+    sliding: Sliding,
+    maxima: &Array,
+    places: &Array,
+) -> Result<()> {
     let geometry = Geometry::new(sliding, x.dims(), maxima.dims());
     let (planes, len) = (x.len() / geometry.input_len(), geometry.output_len());
     // By far the commonest pooling, whose windows are too small to pay for staging.
@@ -80,7 +86,8 @@ unsafe fn by_windows<C: Arith>(geometry: &Geometry, image: &[C], out: &Out<C>, h
         for col in col..cols {
             let across = covered(geometry, 1, col);
             let window = down.clone().flat_map(|row| across.clone().map(move |col| row * w + col));
-            let (max, place) = window.map(|place| (image[place], place)).reduce(later_if_larger).expect("it is not all padding");
+            let (max, place) =
+                window.map(|place| (image[place], place)).reduce(later_if_larger).expect("it is not all padding");
             write(col, &[max], &[place as i64]);
         }
     }
@@ -101,9 +108,11 @@ unsafe fn by_vectors<S: Simd, C: Real>(simd: S, staging: &Staging, image: &[C], 
             let (down, top) = (covered(geometry, 0, row), geometry.origin[0] + (row * geometry.stride[0]) as isize);
             let taps = &staging.taps[(down.start as isize - top) as usize * geometry.kernel[1]..];
             for col in (0..cols).step_by(lanes) {
-                let left = (lane + number(col)) * number(geometry.stride[1]) - number(geometry.origin[1].unsigned_abs());
+                let left =
+                    (lane + number(col)) * number(geometry.stride[1]) - number(geometry.origin[1].unsigned_abs());
                 // The padding is never larger, so a window of only `-inf` keeps its first pixel.
-                let (mut max, mut place) = (splat(simd, C::LOWEST), left.max(splat(simd, C::ZERO)) + number(down.start * w));
+                let (mut max, mut place) =
+                    (splat(simd, C::LOWEST), left.max(splat(simd, C::ZERO)) + number(down.start * w));
                 for (y, taps) in down.clone().zip(taps.chunks(geometry.kernel[1])) {
                     let mut here = left + number(y * w);
                     for tap in taps {

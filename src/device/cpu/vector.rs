@@ -96,7 +96,11 @@ pub(super) trait Stored: Copy {
     #[inline(always)]
     unsafe fn load<S: Simd>(simd: S, from: *const Self) -> Vector<S, Self::Wide> {
         // SAFETY: the contract is this method's own.
-        Vector::<S, Self::Wide>::from_fn(simd, #[inline(always)] |lane| unsafe { from.add(lane).read() }.widen())
+        Vector::<S, Self::Wide>::from_fn(
+            simd,
+            #[inline(always)]
+            |lane| unsafe { from.add(lane).read() }.widen(),
+        )
     }
 }
 

@@ -7,7 +7,12 @@ use crate::shape::dims::Dims;
 
 impl Attention<'_> {
     /// Gives `run` this attention as a kernel needs it, for mixed values of sizes `dims`.
-    fn prepared<R>(&self, op: &'static str, dims: &Dims, run: impl FnOnce(&dyn LayerKernels, &Attention) -> Result<Option<R>>) -> Result<Option<R>> {
+    fn prepared<R>(
+        &self,
+        op: &'static str,
+        dims: &Dims,
+        run: impl FnOnce(&dyn LayerKernels, &Attention) -> Result<Option<R>>,
+    ) -> Result<Option<R>> {
         let (kind, rank) = (self.queries.kind().compute(), dims.len());
         let operands = [self.queries, self.keys, self.values].into_iter().chain(self.mask).chain(self.bias);
         let kernels = self.queries.backend().kernels(op, operands.clone())?.layers();
@@ -15,7 +20,10 @@ impl Attention<'_> {
         let &[.., keys, width] = &self.keys.dims()[..] else { panic!("the keys are matrices") };
         let (queries, value_width) = (dims[rank - 2], dims[rank - 1]);
         let stretched = |x: &Array, rows: usize, cols: usize, kind: Kind| -> Result<Array> {
-            let (x, all) = (if x.kind() == kind { x.clone() } else { x.copied_as(op, kind)? }, dims.with(rank - 2, rows).with(rank - 1, cols));
+            let (x, all) = (
+                if x.kind() == kind { x.clone() } else { x.copied_as(op, kind)? },
+                dims.with(rank - 2, rows).with(rank - 1, cols),
+            );
             assert!(x.layout().stretches_to(&all));
             Ok(if *x.dims() == all { x } else { x.view(x.layout().broadcast(&all)) })
         };
@@ -40,13 +48,20 @@ impl Attention<'_> {
             let new = |dims: &Dims| Array::uninit(op, self.queries.backend(), dims, attention.queries.kind());
             let (mixed, softmax) = (new(dims)?, new(&dims.with(dims.len() - 1, 2))?);
             // SAFETY: the operands are prepared, and the results are new.
-            Ok(unsafe { kernels.attend(attention, Attended { mixed: &mixed, softmax: &softmax })? }.then_some([mixed, softmax]))
+            Ok(unsafe { kernels.attend(attention, Attended { mixed: &mixed, softmax: &softmax })? }
+                .then_some([mixed, softmax]))
         })
     }
 
     /// From the results of [`run`](Self::run), the gradients of the queries, keys and values, and if asked those of
     /// the scores. Each has all the batch axes.
-    pub(crate) fn gradients(&self, op: &'static str, [mixed, softmax]: [&Array; 2], gradient: &Array, of_scores: bool) -> Result<Option<([Array; 3], Option<Array>)>> {
+    pub(crate) fn gradients(
+        &self,
+        op: &'static str,
+        [mixed, softmax]: [&Array; 2],
+        gradient: &Array,
+        of_scores: bool,
+    ) -> Result<Option<([Array; 3], Option<Array>)>> {
         let dims = mixed.dims();
         assert!(gradient.dims() == dims && *softmax.dims() == dims.with(dims.len() - 1, 2));
         self.prepared(op, dims, |kernels, attention| {
@@ -58,7 +73,9 @@ impl Attention<'_> {
             let results = Attended { mixed: &mixed.dense_as(op, kind)?, softmax: &softmax.dense_as(op, kind)? };
             let gradient = if gradient.kind() == kind { gradient.clone() } else { gradient.copied_as(op, kind)? };
             // SAFETY: the operands are prepared, the results and the gradient have their sizes, and the rest is new.
-            let usable = unsafe { kernels.attention_gradients(attention, results, &gradient, shares.each_ref(), scores.as_ref())? };
+            let usable = unsafe {
+                kernels.attention_gradients(attention, results, &gradient, shares.each_ref(), scores.as_ref())?
+            };
             Ok(usable.then_some((shares, scores)))
         })
     }

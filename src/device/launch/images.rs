@@ -46,13 +46,18 @@ impl Array {
         bias: Option<&Self>,
         kind: Kind,
     ) -> Result<Option<Self>> {
-        let steps_are_small = [sliding.stride, sliding.padding, sliding.dilation].as_flattened().iter().all(|&step| step <= 1 << 24);
+        let steps_are_small =
+            [sliding.stride, sliding.padding, sliding.dilation].as_flattened().iter().all(|&step| step <= 1 << 24);
         let kernels = given[0].backend().kernels(op, given.into_iter().chain(bias))?.layers();
-        let Some(kernels) = kernels.filter(|_| steps_are_small && dims.iter().all(|dims| !dims.contains(&0))) else { return Ok(None) };
+        let Some(kernels) = kernels.filter(|_| steps_are_small && dims.iter().all(|dims| !dims.contains(&0))) else {
+            return Ok(None);
+        };
         let [images, filters, outputs] = dims;
         let patches = sliding.checked(op, images)?;
         assert!(kind.is_float() && kind == kind.compute());
-        assert!(filters[2..] == sliding.kernel && images[1] % filters[1] == 0 && filters[0] % (images[1] / filters[1]) == 0);
+        assert!(
+            filters[2..] == sliding.kernel && images[1] % filters[1] == 0 && filters[0] % (images[1] / filters[1]) == 0
+        );
         assert!(outputs[..] == [images[0], filters[0], patches[4], patches[5]]);
         assert!(wanted.others().map(|role| &dims[role as usize]) == given.map(Self::dims));
         assert!(bias.is_none_or(|bias| wanted == Role::Outputs && bias.dims()[..] == [filters[0]]));

@@ -15,7 +15,12 @@ impl Normalization {
         if self.parameters == Parameters::PerSet { self.sets } else { self.len }
     }
 
-    fn kernels<'x>(&self, op: &'static str, x: &'x Array, parameters: &[Option<&Array>]) -> Result<Option<&'x dyn LayerKernels>> {
+    fn kernels<'x>(
+        &self,
+        op: &'static str,
+        x: &'x Array,
+        parameters: &[Option<&Array>],
+    ) -> Result<Option<&'x dyn LayerKernels>> {
         assert!(x.kind().is_float() && x.len() == self.runs * self.sets * self.len);
         assert!(self.runs <= 1 || self.parameters == Parameters::PerSet);
         assert!(parameters.iter().flatten().all(|array| array.len() == self.parameter_count()));
@@ -27,22 +32,37 @@ impl Normalization {
         let Some(kernels) = self.kernels(op, x, &[])? else { return Ok(None) };
         let moments = Array::uninit(op, x.backend(), &[2, self.sets][..].into(), Kind::F64)?;
         // SAFETY: the sizes are checked, `x` is made dense, and the moments are new.
-        Ok(unsafe { kernels.normalize(self, &x.dense_as(op, x.kind().compute())?, [None; 2], &moments, None)? }.then_some(moments))
+        Ok(unsafe { kernels.normalize(self, &x.dense_as(op, x.kind().compute())?, [None; 2], &moments, None)? }
+            .then_some(moments))
     }
 
     /// The normalized `x`, times a weight and plus a bias, and its [`moments`](Self::moments).
-    pub(crate) fn run(self, op: &'static str, x: &Array, [weight, bias]: [Option<&Array>; 2]) -> Result<Option<[Array; 2]>> {
+    pub(crate) fn run(
+        self,
+        op: &'static str,
+        x: &Array,
+        [weight, bias]: [Option<&Array>; 2],
+    ) -> Result<Option<[Array; 2]>> {
         let Some(kernels) = self.kernels(op, x, &[weight, bias])? else { return Ok(None) };
         let dense = |array: &Array| array.dense_as(op, x.kind().compute());
         let (wide, weight, bias) = (dense(x)?, weight.map(dense).transpose()?, bias.map(dense).transpose()?);
-        let (out, moments) = (wide.uninit_like(op, x.backend())?, Array::uninit(op, x.backend(), &[2, self.sets][..].into(), Kind::F64)?);
+        let (out, moments) = (
+            wide.uninit_like(op, x.backend())?,
+            Array::uninit(op, x.backend(), &[2, self.sets][..].into(), Kind::F64)?,
+        );
         // SAFETY: the sizes are checked, all is dense and of one type, and the results are new.
         let usable = unsafe { kernels.normalize(self, &wide, [weight.as_ref(), bias.as_ref()], &moments, Some(&out))? };
         usable.then(|| Ok([out.dense_as(op, x.kind())?, moments])).transpose()
     }
 
     /// The gradient of `x`, and `[1, 2, parameters]` with those of the weight and the bias, in the compute type.
-    pub(crate) fn gradients(self, op: &'static str, x: &Array, weight: Option<&Array>, gradient: &Array) -> Result<Option<[Array; 2]>> {
+    pub(crate) fn gradients(
+        self,
+        op: &'static str,
+        x: &Array,
+        weight: Option<&Array>,
+        gradient: &Array,
+    ) -> Result<Option<[Array; 2]>> {
         let Some(kernels) = self.kernels(op, x, &[weight])? else { return Ok(None) };
         x.backend().require_reachable(op, [gradient])?;
         assert!(gradient.dims() == x.dims());
@@ -51,9 +71,16 @@ impl Normalization {
         let (x, weight, gradient) = (dense(x)?, weight.map(dense).transpose()?, dense(gradient)?);
         // Few enough sets in a part that its plain sums do not drift.
         let parts = if self.parameters == Parameters::PerSet { 1 } else { self.sets.div_ceil(64) };
-        let (share, sums) = (x.uninit_like(op, backend)?, Array::uninit(op, backend, &Dims::from(&[parts, 2, self.parameter_count()][..]), kind)?);
+        let (share, sums) = (
+            x.uninit_like(op, backend)?,
+            Array::uninit(op, backend, &Dims::from(&[parts, 2, self.parameter_count()][..]), kind)?,
+        );
         // SAFETY: the sizes are checked, all is dense and of one type, and the results are new.
         let usable = unsafe { kernels.normalization_gradients(self, &x, weight.as_ref(), &gradient, &share, &sums)? };
-        usable.then(|| Ok([share, if parts == 1 { sums } else { sums.reduced(op, AxisSet::one(0), ReduceOp::Sum, kind)? }])).transpose()
+        usable
+            .then(|| {
+                Ok([share, if parts == 1 { sums } else { sums.reduced(op, AxisSet::one(0), ReduceOp::Sum, kind)? }])
+            })
+            .transpose()
     }
 }

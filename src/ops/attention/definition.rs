@@ -17,19 +17,22 @@ pub(super) fn attend(op: &Attend, call: &Call, dims: &Dims) -> Result<Value> {
     let dropout = op.dropping.map(|dropping| {
         let mut places = (0..).flat_map(|row| (0..cols).map(move |col| (dropping.row_key(row), col)));
         let mut keeps = || places.next().is_some_and(|(row_key, col)| dropping.keeps(row_key, col));
-        Array::from_fn(OP, queries.backend(), &dims.with(dims.len() - 1, cols), &mut keeps).map(|kept| (kept.into(), dropping.factor()))
+        Array::from_fn(OP, queries.backend(), &dims.with(dims.len() - 1, cols), &mut keeps)
+            .map(|kept| (kept.into(), dropping.factor()))
     });
     let steps = Steps { scale: op.scale, bias: call.optional(4).cloned(), dropout: dropout.transpose()?, wide };
 
     let diagonal = op.diagonal.filter(|&diagonal| diagonal < cols as isize - 1);
     let causal = diagonal.map(|diagonal| lower_mask(OP, queries.backend(), rows, cols, diagonal as i64)).transpose()?;
     let unhidden = |bias| Elementwise::mask(OP, expr!(|bias| bias.not_equal(f64::NEG_INFINITY).0), wide).of([bias]);
-    let mut masks = causal.into_iter().chain(call.optional(3).cloned()).chain(steps.bias.as_ref().map(unhidden).transpose()?);
+    let mut masks =
+        causal.into_iter().chain(call.optional(3).cloned()).chain(steps.bias.as_ref().map(unhidden).transpose()?);
     let Some(first) = masks.next() else {
         let weights = steps.weights(steps.scaled(queries.matmul(OP, &keys.t(), wide)?)?)?;
         return weights.matmul(OP, values, wide)?.cast(OP, queries.kind());
     };
-    let mask = masks.try_fold(first, |a, b| Elementwise::mask(OP, expr!(|a, b| (Cond(a) & Cond(b)).0), Kind::Bool).of([&a, &b]))?;
+    let mask = masks
+        .try_fold(first, |a, b| Elementwise::mask(OP, expr!(|a, b| (Cond(a) & Cond(b)).0), Kind::Bool).of([&a, &b]))?;
 
     let keys_axis = mask.rank().checked_sub(1).map(AxisSet::one).unwrap_or_default();
     let sees = Value::from(mask.array.reduced(OP, keys_axis, ReduceOp::Max, Kind::Bool)?);
@@ -60,7 +63,8 @@ impl Steps {
     fn weights(&self, scores: Value) -> Result<Value> {
         let weights = scores.softmax(OP, -1, false)?;
         let Some((kept, factor)) = &self.dropout else { return Ok(weights) };
-        let formula = Elementwise::new(OP, expr!(|weights, kept, factor| Cond(kept).choose(weights * factor, 0)), self.wide);
+        let formula =
+            Elementwise::new(OP, expr!(|weights, kept, factor| Cond(kept).choose(weights * factor, 0)), self.wide);
         formula.run(&mut [(&weights).into(), kept.into(), (*factor).into()])
     }
 }

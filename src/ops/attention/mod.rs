@@ -72,7 +72,12 @@ impl<D: Device> AttentionOptions<D> {
     }
 
     /// Attention with these options, for queries that follow `earlier` others.
-    pub(crate) fn attend(&self, earlier: usize, [queries, keys, values]: [&Value; 3], bias: Option<&Value>) -> Result<Value> {
+    pub(crate) fn attend(
+        &self,
+        earlier: usize,
+        [queries, keys, values]: [&Value; 3],
+        bias: Option<&Value>,
+    ) -> Result<Value> {
         if !(0.0..=1.0).contains(&self.dropout) {
             return Err(Error::argument(OP, format!("the dropout {} is not from 0 to 1", self.dropout)));
         }
@@ -84,13 +89,20 @@ impl<D: Device> AttentionOptions<D> {
             dropping: (self.dropout > 0.0).then(|| Dropping { probability: self.dropout, seed: seed() }),
         };
         let operands = [Some(queries), Some(keys), Some(values), self.mask.as_ref().map(|mask| &mask.value), bias];
-        let run = |operands: [Option<&Value>; 5]| Call::new(OP, &mut operands.map(Into::into)).run(attend).map(|[mixed, _]| mixed);
+        let run = |operands: [Option<&Value>; 5]| {
+            Call::new(OP, &mut operands.map(Into::into)).run(attend).map(|[mixed, _]| mixed)
+        };
         let (all, shared) = (heads(queries), heads(keys).max(heads(values)));
         if !self.grouped_heads || shared == 1 || shared == all {
             return run(operands);
         }
         if all.checked_rem(shared) != Some(0) {
-            return Err(Error::incompatible(OP, queries.dims(), keys.dims(), "the heads of the keys must divide those of the queries"));
+            return Err(Error::incompatible(
+                OP,
+                queries.dims(),
+                keys.dims(),
+                "the heads of the keys must divide those of the queries",
+            ));
         }
         // The heads become `[shared, run]`, and then the keys and values simply broadcast.
         let mut split = [const { None }; 5];
@@ -98,7 +110,12 @@ impl<D: Device> AttentionOptions<D> {
             let (outer, matrix) = (&x.dims()[..x.rank().saturating_sub(3)], &x.dims()[x.rank().saturating_sub(2)..]);
             let pair = if heads(x) == all { [shared, all / shared] } else { [heads(x), 1] };
             if i > 2 && ![1, all].contains(&heads(x)) {
-                return Err(Error::incompatible(OP, queries.dims(), x.dims(), "a mask or bias has one head, or those of the queries"));
+                return Err(Error::incompatible(
+                    OP,
+                    queries.dims(),
+                    x.dims(),
+                    "a mask or bias has one head, or those of the queries",
+                ));
             }
             split[i] = Some(if x.rank() < 3 { x.clone() } else { x.reshape(OP, &[outer, &pair, matrix].concat())? });
         }

@@ -60,17 +60,26 @@ impl Op<2> for Attend {
         let scores: Dims = batch.iter().copied().chain([rows, cols]).collect();
         for (operand, what) in [(3, "mask"), (4, "bias")] {
             if let Some(odd) = call.optional(operand).filter(|given| !given.array.layout().stretches_to(&scores)) {
-                return Err(Error::incompatible(OP, &scores, odd.dims(), format!("the {what} must broadcast to the scores")));
+                return Err(Error::incompatible(
+                    OP,
+                    &scores,
+                    odd.dims(),
+                    format!("the {what} must broadcast to the scores"),
+                ));
             }
         }
         let batch = dims::broadcast(OP, &batch, value_batch).map_err(|_| misfit(values))?;
         let per_query = |len| batch.iter().copied().chain([rows, len]).collect();
-        Ok([queries.spec().with_dims(per_query(value_width)), Spec { dims: per_query(2), kind: queries.kind().compute() }])
+        Ok([
+            queries.spec().with_dims(per_query(value_width)),
+            Spec { dims: per_query(2), kind: queries.kind().compute() },
+        ])
     }
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 2]>> {
         let [mixed, softmax] = self.sizes(call)?;
-        let unknown = Array::full(OP, call.operand(0).backend(), &Dims::default(), softmax.kind, Number::Float(f64::NAN))?;
+        let unknown =
+            Array::full(OP, call.operand(0).backend(), &Dims::default(), softmax.kind, Number::Float(f64::NAN))?;
         Ok(Some([definition::attend(self, call, &mixed.dims)?, Value::from(unknown).stretched(OP, &softmax.dims)]))
     }
 
@@ -85,7 +94,9 @@ impl Op<2> for Attend {
 
     fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
         let (operands, results) = (pass.saved_operands(), [0, 1].map(|i| pass.result(i).array));
-        let by_kernel = || self.for_kernel(|i| operands[i].as_ref()).gradients(OP, results.each_ref(), &gradient.array, pass.wants(4));
+        let by_kernel = || {
+            self.for_kernel(|i| operands[i].as_ref()).gradients(OP, results.each_ref(), &gradient.array, pass.wants(4))
+        };
         let Some((shares, scores)) = (if pass.scope.traced { None } else { by_kernel()? }) else {
             return through_definition(self, pass, &gradient);
         };

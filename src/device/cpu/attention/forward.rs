@@ -25,13 +25,17 @@ pub(in crate::device::cpu) unsafe fn forward(cpu: &Kernels, attention: &Attentio
     let per_unit = if one_by_one { 1 } else { QUERIES };
     let room = if one_by_one { width + keys + 2 * LANES } else { (width + value_width + 2 * KEYS) * QUERIES };
     let (blocks, usable) = (queries.div_ceil(per_unit), AtomicBool::new(true));
-    let cost = keys.saturating_mul(width + value_width + 32).saturating_mul(per_unit.min(queries).max(8)) / PRODUCTS_PER_ELEMENT;
+    let cost = keys.saturating_mul(width + value_width + 32).saturating_mul(per_unit.min(queries).max(8))
+        / PRODUCTS_PER_ELEMENT;
     team::split_with_rooms(cpu.threads(), batches * blocks, cost, room * kind.size(), |units, room| {
         for unit in units {
             // Under a causal rule later blocks cost more, so early and late ones take turns.
             let (head, turn) = (Head::new(cpu, attention, unit / blocks), unit % blocks);
             let first = per_unit * if turn % 2 == 0 { turn / 2 } else { blocks - 1 - turn / 2 };
-            let (own, [mixed, softmax]) = (first..queries.min(first + per_unit), [results.mixed, results.softmax].map(|all| Tile::matrix(all, head.batch).from(first, 0)));
+            let (own, [mixed, softmax]) = (
+                first..queries.min(first + per_unit),
+                [results.mixed, results.softmax].map(|all| Tile::matrix(all, head.batch).from(first, 0)),
+            );
             // SAFETY: these queries exist, no other task has their results, and the room was made for their kernel.
             let is_usable = with_real!(kind, C => unsafe {
                 dispatch!(cpu.level, simd => match one_by_one {
@@ -52,7 +56,14 @@ pub(in crate::device::cpu) unsafe fn forward(cpu: &Kernels, attention: &Attentio
 /// # Safety
 /// `queries` exist, all has type `C`, `room` is that of [`forward`], and the results are ours to write.
 #[inline(always)]
-unsafe fn block<S: Simd, C: Real>(simd: S, head: &Head, queries: &Range<usize>, mut room: Room, mixed: Tile, softmax: Tile) {
+unsafe fn block<S: Simd, C: Real>(
+    simd: S,
+    head: &Head,
+    queries: &Range<usize>,
+    mut room: Room,
+    mixed: Tile,
+    softmax: Tile,
+) {
     let (Sizes { width, value_width, .. }, lanes) = (head.sizes, Vector::<S, C>::LEN);
     let [packed, sums, scores, factors] = [width, value_width, KEYS, KEYS].map(|rows| room.take::<C>(rows, QUERIES));
     let (zero, lowest) = (splat(simd, C::ZERO), splat(simd, C::LOWEST));
@@ -88,7 +99,8 @@ unsafe fn block<S: Simd, C: Real>(simd: S, head: &Head, queries: &Range<usize>, 
                     store::<S, C>(load(simd, at(sums, row)) * fade, at(sums, row));
                 }
             }
-            let (values, weights) = (head.values.from(keys.start, 0).transposed(), head.micro.unpacked(scores, extent.cols));
+            let (values, weights) =
+                (head.values.from(keys.start, 0).transposed(), head.micro.unpacked(scores, extent.cols));
             head.micro.multiply(values, weights, sums, Some(sums), extent, keys.len());
         }
         copy(head.micro.level, sums.transposed(), mixed, Extent { rows: queries.len(), cols: value_width });
@@ -116,8 +128,17 @@ unsafe fn finish<C: Real>(row: *mut C, len: usize, max: C, total: C, softmax: *m
 #[inline(always)]
 unsafe fn single<S: Simd, C: Real>(simd: S, head: &Head, query: usize, mut room: Room, mixed: Tile, softmax: Tile) {
     let (Sizes { width, value_width, .. }, seen, level) = (head.sizes, head.seen_by(query), head.micro.level);
-    let (scaled, scores) = (room.take::<C>(1, width.next_multiple_of(LANES)), room.take::<C>(1, seen.next_multiple_of(LANES)));
-    let product = |few, many, out, cols, terms| Skinny { few, many, scales: None, bias: None, out, extent: Extent::row(cols), terms };
+    let (scaled, scores) =
+        (room.take::<C>(1, width.next_multiple_of(LANES)), room.take::<C>(1, seen.next_multiple_of(LANES)));
+    let product = |few, many, out, cols, terms| Skinny {
+        few,
+        many,
+        scales: None,
+        bias: None,
+        out,
+        extent: Extent::row(cols),
+        terms,
+    };
     // SAFETY: the room has the query and its scores up to whole vectors, and each is written before it is read.
     unsafe {
         let scale = C::from_f64(head.attention.scale);

@@ -48,7 +48,9 @@ struct Sizes {
 
 impl Sizes {
     fn of(attention: &Attention) -> Self {
-        let (&[.., queries, width], &[.., keys, value_width]) = (&attention.queries.dims()[..], &attention.values.dims()[..]) else {
+        let (&[.., queries, width], &[.., keys, value_width]) =
+            (&attention.queries.dims()[..], &attention.values.dims()[..])
+        else {
             unreachable!("both are matrices")
         };
         Self { batches: attention.queries.len() / (queries * width), queries, keys, width, value_width }
@@ -139,7 +141,8 @@ impl<'a> Head<'a> {
         // SAFETY: the contract is this method's own. Where there is an addend, all of it is written first.
         unsafe {
             let same_for_all = [self.mask, self.bias].iter().flatten().all(|tile| tile.row == 0);
-            let adds = !same_for_all || (self.mask.or(self.bias).is_some() && keys.clone().any(|key| self.addend::<C>(0, key) != C::ZERO));
+            let adds = !same_for_all
+                || (self.mask.or(self.bias).is_some() && keys.clone().any(|key| self.addend::<C>(0, key) != C::ZERO));
             for (row, key) in keys.clone().enumerate().filter(|_| adds) {
                 let (row, first) = (scores.at::<C>(row, 0), self.addend::<C>(queries.start, key));
                 (0..extent.cols).for_each(|col| row.add(col).write(first));
@@ -148,10 +151,18 @@ impl<'a> Head<'a> {
                 }
             }
             let packed = self.micro.unpacked(packed, extent.cols);
-            self.micro.multiply(self.keys.from(keys.start, 0), packed, scores, adds.then_some(scores), extent, self.sizes.width);
+            self.micro.multiply(
+                self.keys.from(keys.start, 0),
+                packed,
+                scores,
+                adds.then_some(scores),
+                extent,
+                self.sizes.width,
+            );
             let Some(diagonal) = self.attention.diagonal else { return };
             for key in keys.start.max(self.seen_by(queries.start))..keys.end {
-                let (row, hidden) = (scores.at::<C>(key - keys.start, 0), (key as isize - diagonal) as usize - queries.start);
+                let (row, hidden) =
+                    (scores.at::<C>(key - keys.start, 0), (key as isize - diagonal) as usize - queries.start);
                 (0..QUERIES).filter(|&col| col < hidden).for_each(|col| *row.add(col) = C::LOWEST);
             }
         }
@@ -168,7 +179,9 @@ impl<'a> Head<'a> {
         for (row, key) in keys.clone().enumerate() {
             for (col, &row_key) in row_keys.iter().enumerate() {
                 // SAFETY: the contract is this method's own.
-                unsafe { factors.at::<C>(row, 0).add(col).write(if dropping.keeps(row_key, key) { kept } else { C::ZERO }) };
+                unsafe {
+                    factors.at::<C>(row, 0).add(col).write(if dropping.keeps(row_key, key) { kept } else { C::ZERO })
+                };
             }
         }
         Some(factors)

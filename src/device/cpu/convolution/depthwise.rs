@@ -40,7 +40,14 @@ pub(super) unsafe fn write_results(job: &Convolution) -> Result<()> {
 /// # Safety
 /// `staged` is a plane of `staging` with its slack, `filter` has its taps, and `out` is a plane to write.
 #[inline(always)]
-unsafe fn convolve_plane<S: Simd, C: Real>(simd: S, staging: &Staging, staged: *const C, filter: &[C], bias: C, out: *mut C) {
+unsafe fn convolve_plane<S: Simd, C: Real>(
+    simd: S,
+    staging: &Staging,
+    staged: *const C,
+    filter: &[C],
+    bias: C,
+    out: *mut C,
+) {
     const AT_ONCE: usize = 4;
     let ([rows, cols], lanes) = (staging.geometry.output, Vector::<S, C>::LEN);
     let (mut row, mut col) = (0, 0);
@@ -49,7 +56,8 @@ unsafe fn convolve_plane<S: Simd, C: Real>(simd: S, staging: &Staging, staged: *
         let (mut from, mut to) = ([0; AT_ONCE], [0; AT_ONCE]);
         for i in 0..AT_ONCE {
             let last = i.saturating_sub(1);
-            (from[i], to[i]) = if row < rows { (row * staging.row_step + col, row * cols + col) } else { (from[last], to[last]) };
+            (from[i], to[i]) =
+                if row < rows { (row * staging.row_step + col, row * cols + col) } else { (from[last], to[last]) };
             (row, col) = if col + lanes < cols { (row, col + lanes) } else { (row + 1, 0) };
         }
         let mut totals = [splat(simd, bias); AT_ONCE];
@@ -122,7 +130,9 @@ unsafe fn correlate<S: Simd, C: Real>(simd: S, staging: &Staging, tap: *const C,
             let (mut sum, mut other) = (zero, zero);
             for row in band..rows.min(band + RUN) {
                 // SAFETY: both vectors start within their rows.
-                let (x, y) = unsafe { (load(simd, tap.add(row * staging.row_step + col)), load(simd, outputs.add(row * cols + col))) };
+                let (x, y) = unsafe {
+                    (load(simd, tap.add(row * staging.row_step + col)), load(simd, outputs.add(row * cols + col)))
+                };
                 (sum, other) = (other, x.mul_add(y, sum));
             }
             let inside = lane.simd_lt(splat(simd, C::from_f64((cols - col) as f64)));

@@ -33,7 +33,11 @@ impl<'a> Patches<'a> {
     /// The images have the sizes of `job`, none 0.
     unsafe fn new(job: &'a Convolution) -> Result<Self> {
         let geometry = job.geometry;
-        if geometry.taps() == 1 && geometry.stride == [1, 1] && geometry.origin == [0, 0] && geometry.input == geometry.output {
+        if geometry.taps() == 1
+            && geometry.stride == [1, 1]
+            && geometry.origin == [0, 0]
+            && geometry.input == geometry.output
+        {
             return Ok(Self { job, staged: None });
         }
         let (staging, planes) = (Staging::new(geometry), job.batch * job.groups * job.inputs);
@@ -80,7 +84,14 @@ impl<'a> Patches<'a> {
 /// # Safety
 /// That of [`Patches::gather`], and `staged` is the planes with their slack.
 #[inline(always)]
-unsafe fn copy_runs<S: Simd, C: Real>(simd: S, staging: &Staging, staged: *const C, terms: Range<usize>, runs: &[Run], to: Tile) {
+unsafe fn copy_runs<S: Simd, C: Real>(
+    simd: S,
+    staging: &Staging,
+    staged: *const C,
+    terms: Range<usize>,
+    runs: &[Run],
+    to: Tile,
+) {
     let (mut channel, mut tap) = (terms.start / staging.taps.len(), terms.start % staging.taps.len());
     for row in 0..terms.len() {
         let (source, target) = (staged.wrapping_add(channel * staging.len + staging.taps[tap]), to.at::<C>(row, 0));
@@ -100,11 +111,22 @@ unsafe fn copy_runs<S: Simd, C: Real>(simd: S, staging: &Staging, staged: *const
 /// Copies some `channels` of a group, at `positions` that may span images, to a row each of `to`.
 /// # Safety
 /// `planes` has `per_group` planes of the output's size for each group of each image. `to` has room for the part.
-unsafe fn gather_planes(job: &Convolution, planes: Tile, per_group: usize, group: usize, channels: Range<usize>, positions: Range<usize>, to: Tile) {
+unsafe fn gather_planes(
+    job: &Convolution,
+    planes: Tile,
+    per_group: usize,
+    group: usize,
+    channels: Range<usize>,
+    positions: Range<usize>,
+    to: Tile,
+) {
     let (len, mut at) = (job.geometry.output_len(), positions.start);
     while at < positions.end {
         let from = planes.from((at / len * job.groups + group) * per_group + channels.start, at % len);
-        let (to, extent) = (to.from(0, at - positions.start), Extent { rows: channels.len(), cols: (len - at % len).min(positions.end - at) });
+        let (to, extent) = (
+            to.from(0, at - positions.start),
+            Extent { rows: channels.len(), cols: (len - at % len).min(positions.end - at) },
+        );
         // SAFETY: this is the part within one image.
         unsafe {
             match to.col {
@@ -157,14 +179,24 @@ pub(super) unsafe fn write_results(job: &Convolution) -> Result<()> {
     let (micro, len, channels) = (job.micro, job.geometry.output_len(), job.groups * job.outputs);
     // Small planes would each waste part of a vector, and each read all the filters.
     let images = if len < 128 { job.batch } else { 1 };
-    let room = (images > 1).then(|| Scratch::new((channels * images * len).saturating_mul(micro.kind.size()))).transpose()?;
+    let room =
+        (images > 1).then(|| Scratch::new((channels * images * len).saturating_mul(micro.kind.size()))).transpose()?;
     let out = room.as_ref().map_or(job.results, |room| Tile::dense(room.address(), micro.kind, images * len));
-    let sizes = Sizes { batches: job.batch / images * job.groups, out: Extent { rows: job.outputs, cols: images * len }, terms: job.terms() };
+    let sizes = Sizes {
+        batches: job.batch / images * job.groups,
+        out: Extent { rows: job.outputs, cols: images * len },
+        terms: job.terms(),
+    };
     // SAFETY: the factors have these sizes, and the room has all the results.
     unsafe {
         blocked::run(micro, job.threads, sizes, &Forward { patches: Patches::new(job)?, images, out })?;
         for image in 0..if images > 1 { images } else { 0 } {
-            copy(micro.level, out.from(0, image * len), job.results.from(image * channels, 0), Extent { rows: channels, cols: len });
+            copy(
+                micro.level,
+                out.from(0, image * len),
+                job.results.from(image * channels, 0),
+                Extent { rows: channels, cols: len },
+            );
         }
     }
     Ok(())
@@ -204,7 +236,17 @@ impl Factors for FilterGradient<'_> {
     unsafe fn pack(&self, batch: usize, terms: Range<usize>, cols: Range<usize>, panel: Tile) {
         let job = self.patches.job;
         // SAFETY: the contract is this method's own.
-        unsafe { gather_planes(job, job.results, job.outputs, batch % job.groups, cols, self.within(batch, terms), panel.transposed()) }
+        unsafe {
+            gather_planes(
+                job,
+                job.results,
+                job.outputs,
+                batch % job.groups,
+                cols,
+                self.within(batch, terms),
+                panel.transposed(),
+            )
+        }
     }
 
     fn out(&self, batch: usize) -> Tile {

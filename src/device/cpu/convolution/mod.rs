@@ -40,7 +40,13 @@ struct Convolution {
 
 /// # Safety
 /// That of [`LayerKernels::convolve`](crate::device::layers::LayerKernels::convolve).
-pub(super) unsafe fn run(cpu: &Kernels, sliding: Sliding, [images, filters, results]: [&Array; 3], bias: Option<&Array>, wanted: Role) -> Result<bool> {
+pub(super) unsafe fn run(
+    cpu: &Kernels,
+    sliding: Sliding,
+    [images, filters, results]: [&Array; 3],
+    bias: Option<&Array>,
+    wanted: Role,
+) -> Result<bool> {
     let (kind, geometry) = (images.kind(), Geometry::new(sliding, images.dims(), results.dims()));
     let (inputs, groups) = (filters.dims()[1], images.dims()[1] / filters.dims()[1]);
     let job = Convolution {
@@ -135,7 +141,10 @@ impl Partials {
         team::split(job.threads, job.groups * bands, (self.parts + 2) * BAND.min(terms) * job.outputs, |units| {
             let (partials, job) = *shared.get();
             for (group, term) in units.map(|unit| (unit / bands, unit % bands * BAND)) {
-                let (sums, band) = (partials.of(job, 0, group).from(term, 0), Extent { rows: BAND.min(terms - term), cols: job.outputs });
+                let (sums, band) = (
+                    partials.of(job, 0, group).from(term, 0),
+                    Extent { rows: BAND.min(terms - term), cols: job.outputs },
+                );
                 let each_part = Tile::dense(sums.address, kind, job.groups * terms * job.outputs);
                 // SAFETY: a column is read before its total is written, and the band lies within the group.
                 unsafe {

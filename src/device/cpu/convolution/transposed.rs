@@ -27,7 +27,9 @@ fn phases(geometry: &Geometry, side: usize) -> Vec<Phase> {
     let (stride, size) = (geometry.stride[side] as isize, geometry.input[side]);
     let pixel = |tap: usize| geometry.origin[side] + (tap * geometry.dilation[side]) as isize;
     let mut by_first = BTreeMap::<usize, Vec<usize>>::new();
-    (0..geometry.kernel[side]).rev().for_each(|tap| by_first.entry(pixel(tap).rem_euclid(stride) as usize).or_default().push(tap));
+    (0..geometry.kernel[side])
+        .rev()
+        .for_each(|tap| by_first.entry(pixel(tap).rem_euclid(stride) as usize).or_default().push(tap));
     let phase = |(first, taps): (usize, Vec<usize>)| Phase {
         first,
         len: (size - first).div_ceil(stride as usize),
@@ -58,7 +60,8 @@ pub(super) unsafe fn write_images(job: &Convolution) -> Result<bool> {
     let largest = [0, 1].map(|side| geometry.input[side].div_ceil(geometry.stride[side]));
     let room = is_strided.then(|| Scratch::new(planes * largest[0] * largest[1] * kind.size())).transpose()?;
     for (down, across) in down.iter().flat_map(|down| across.iter().map(move |across| (down, across))) {
-        let taps: Vec<_> = down.taps.iter().flat_map(|y| across.taps.iter().map(move |x| y * geometry.kernel[1] + x)).collect();
+        let taps: Vec<_> =
+            down.taps.iter().flat_map(|y| across.taps.iter().map(move |x| y * geometry.kernel[1] + x)).collect();
         let phase = Convolution {
             geometry: Geometry {
                 kernel: [down.taps.len(), across.taps.len()],
@@ -72,7 +75,11 @@ pub(super) unsafe fn write_images(job: &Convolution) -> Result<bool> {
             outputs: inputs,
             images: job.results,
             filters: Tile::dense(filters.address(), kind, outputs * taps.len()),
-            results: Tile::dense(room.as_ref().map_or(job.images.address, Scratch::address), kind, down.len * across.len),
+            results: Tile::dense(
+                room.as_ref().map_or(job.images.address, Scratch::address),
+                kind,
+                down.len * across.len,
+            ),
             bias: None,
             ..*job
         };
@@ -122,7 +129,8 @@ unsafe fn interleave(job: &Convolution, phase: &Convolution, first: usize) {
         let (job, phase) = *shared.get();
         for plane in planes {
             let from = Tile::dense(phase.results.from(plane, 0).address, job.micro.kind, cols);
-            let to = Tile { row: (stride[0] * input[1]) as isize, col: stride[1] as isize, ..job.images.from(plane, first) };
+            let to =
+                Tile { row: (stride[0] * input[1]) as isize, col: stride[1] as isize, ..job.images.from(plane, first) };
             // SAFETY: the phase has these pixels.
             unsafe { copy(job.micro.level, from, to, Extent { rows, cols }) };
         }

@@ -2,9 +2,9 @@
 //! and runs the rows of the left factor past it. Matrix products and convolutions differ only in their [`Factors`].
 use super::micro::{Micro, Panels, ROWS};
 use crate::device::cpu::copy::copy;
+use crate::device::cpu::team;
 use crate::device::cpu::tile::{Extent, Shared, Tile};
 use crate::device::cpu::vector::LINE;
-use crate::device::cpu::team;
 use crate::error::Result;
 use std::ops::Range;
 
@@ -62,11 +62,17 @@ struct Rooms {
 
 /// # Safety
 /// `factors` has these sizes, none 0, and the type of `micro`. Its outputs are ours to write, and apart from the rest.
-pub(in crate::device::cpu) unsafe fn run(micro: Micro, threads: usize, sizes: Sizes, factors: &dyn Factors) -> Result<()> {
+pub(in crate::device::cpu) unsafe fn run(
+    micro: Micro,
+    threads: usize,
+    sizes: Sizes,
+    factors: &dyn Factors,
+) -> Result<()> {
     let (Sizes { batches, out, terms }, size) = (sizes, micro.kind.size());
     let slabs = terms.div_ceil(SLAB);
     let slab = terms.div_ceil(slabs);
-    let per_batch = (out.len().saturating_mul(slab) / PRODUCTS_PER_ELEMENT).max((out.rows + out.cols) * slab / 4).max(256);
+    let per_batch =
+        (out.len().saturating_mul(slab) / PRODUCTS_PER_ELEMENT).max((out.rows + out.cols) * slab / 4).max(256);
     let tasks = team::task_count(per_batch.saturating_mul(batches));
     let threads = threads.min(tasks);
     let cols = block_width(micro, threads, sizes, slab);
@@ -77,7 +83,8 @@ pub(in crate::device::cpu) unsafe fn run(micro: Micro, threads: usize, sizes: Si
     let (units, padded) = (batches * blocks * chunks, cols.next_multiple_of(job.panel_width));
     let tasks = tasks.min(units);
 
-    let [packed, left, staged] = [slab * padded * size + LINE, rows * (slab * size + LINE), rows * padded * size].map(|bytes| bytes.next_multiple_of(LINE));
+    let [packed, left, staged] = [slab * padded * size + LINE, rows * (slab * size + LINE), rows * padded * size]
+        .map(|bytes| bytes.next_multiple_of(LINE));
     // SAFETY: units write disjoint parts of the outputs.
     let shared = unsafe { Shared::new(&job) };
     for slab in 0..slabs {
@@ -120,7 +127,8 @@ impl Job<'_> {
     unsafe fn run_unit(&self, batch: usize, slab: usize, [row, col]: [usize; 2], rooms: &Rooms, is_packed: bool) {
         let Self { micro, factors, panel_width: width, .. } = *self;
         let terms = team::part(factors.terms(batch), self.slabs, slab);
-        let extent = Extent { rows: self.unit.rows.min(self.out.rows - row), cols: self.unit.cols.min(self.out.cols - col) };
+        let extent =
+            Extent { rows: self.unit.rows.min(self.out.rows - row), cols: self.unit.cols.min(self.out.cols - col) };
         let panels = Panels { first: Tile::dense(rooms.packed, micro.kind, width), width, step: terms.len() * width };
         let (out, bias) = (factors.out(batch).from(row, col), factors.bias(batch).map(|bias| bias.from(row, col)));
         // SAFETY: the parts exist, and each room has space for what goes in it.
@@ -130,7 +138,14 @@ impl Job<'_> {
             }
             let left = factors.left(batch, row..row + extent.rows, terms.clone(), rooms.left);
             if out.col == 1 {
-                return micro.multiply(left, panels, out, if slab == 0 { bias } else { Some(out) }, extent, terms.len());
+                return micro.multiply(
+                    left,
+                    panels,
+                    out,
+                    if slab == 0 { bias } else { Some(out) },
+                    extent,
+                    terms.len(),
+                );
             }
             // In a room with whole vectors there is no edge, unless a bias ends there.
             let whole = Extent { cols: extent.cols.next_multiple_of(micro.lanes), ..extent };
@@ -155,7 +170,9 @@ impl Job<'_> {
             // SAFETY: the part exists, and each row of a panel is whole vectors.
             unsafe {
                 self.factors.pack(batch, terms.clone(), start..start + len, panel);
-                panel.from(0, len).zero(Extent { rows: terms.len(), cols: len.next_multiple_of(self.micro.lanes) - len });
+                panel
+                    .from(0, len)
+                    .zero(Extent { rows: terms.len(), cols: len.next_multiple_of(self.micro.lanes) - len });
             }
             panel = panel.from(0, panels.step);
         }

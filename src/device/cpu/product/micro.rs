@@ -70,14 +70,30 @@ impl Micro {
     /// # Safety
     /// All have this type, and the sizes of `extent` and `terms`, none 0. `out` has contiguous rows, is ours to write,
     /// and is apart from `a` and `b`. `addend` has a column stride of 0 or 1, and is `out` or apart from it.
-    pub(in crate::device::cpu) unsafe fn multiply(&self, a: Tile, b: Panels, out: Tile, addend: Option<Tile>, extent: Extent, terms: usize) {
+    pub(in crate::device::cpu) unsafe fn multiply(
+        &self,
+        a: Tile,
+        b: Panels,
+        out: Tile,
+        addend: Option<Tile>,
+        extent: Extent,
+        terms: usize,
+    ) {
         // SAFETY: the contract is this method's own.
         with_real!(self.kind, C => unsafe { self.multiply_as::<C>(a, b, out, addend, extent, terms) })
     }
 
     /// # Safety
     /// That of [`multiply`](Self::multiply), and `C` is this type.
-    unsafe fn multiply_as<C: Real>(&self, a: Tile, b: Panels, out: Tile, addend: Option<Tile>, extent: Extent, terms: usize) {
+    unsafe fn multiply_as<C: Real>(
+        &self,
+        a: Tile,
+        b: Panels,
+        out: Tile,
+        addend: Option<Tile>,
+        extent: Extent,
+        terms: usize,
+    ) {
         let mut edge = MaybeUninit::<[[u64; MAX_VECTORS * LINE / 8]; ROWS]>::uninit();
         let edge = Tile::dense(edge.as_mut_ptr().cast(), self.kind, self.width);
         for row in (0..extent.rows).step_by(ROWS) {

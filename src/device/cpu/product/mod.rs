@@ -139,20 +139,24 @@ impl Matrices<'_> {
         let run = rank.checked_sub(3).map_or(1, |axis| self.out.array.dims()[axis]);
         let steps = all.map(|x| x.array.layout().strides[rank.saturating_sub(3)] * x.array.kind().size() as isize);
         let (mut tiles, mut left) = (all.map(|x| x.at(0)), 0);
-        batches.map(#[inline(always)] move |batch| {
-            if left == 0 {
-                (tiles, left) = (all.map(|x| x.at(batch)), run - batch % run);
-            }
-            let these = tiles;
-            (0..3).for_each(|i| tiles[i].address = tiles[i].address.wrapping_offset(steps[i]));
-            left -= 1;
-            these
-        })
+        batches.map(
+            #[inline(always)]
+            move |batch| {
+                if left == 0 {
+                    (tiles, left) = (all.map(|x| x.at(batch)), run - batch % run);
+                }
+                let these = tiles;
+                (0..3).for_each(|i| tiles[i].address = tiles[i].address.wrapping_offset(steps[i]));
+                left -= 1;
+                these
+            },
+        )
     }
 
     /// A guess at the time of [`blocked::run`], in vector multiply-adds.
     fn cost(&self) -> f64 {
-        let (Extent { rows, cols }, terms, Micro { lanes, kind, .. }) = (self.sizes.out, self.sizes.terms as f64, self.micro);
+        let (Extent { rows, cols }, terms, Micro { lanes, kind, .. }) =
+            (self.sizes.out, self.sizes.terms as f64, self.micro);
         let (a, b, out) = (self.a.at(0), self.b.at(0), self.out.at(0));
         let staging = if a.col == 1 && a.kind == kind { 0.0 } else { 0.3 * (rows * cols.div_ceil(256)) as f64 };
         let packing = cols as f64 * if b.col == 1 { 0.4 } else { 1.0 };
@@ -182,7 +186,15 @@ impl Matrices<'_> {
             few = Batch::of(copied.get_or_init(|| array));
         }
         let scales = self.scales.map(Tile::transposed);
-        let skinny = |batch| Skinny { few: few.at(batch), many: self.b.at(batch), scales, bias: self.bias, out: self.out.at(batch), extent, terms };
+        let skinny = |batch| Skinny {
+            few: few.at(batch),
+            many: self.b.at(batch),
+            scales,
+            bias: self.bias,
+            out: self.out.at(batch),
+            extent,
+            terms,
+        };
         let by_columns = self.b.at(0).row == 1 && terms >= 32;
         let tasks = team::task_count((batches * extent.cols).saturating_mul(terms * (1 + extent.rows / FEW)) / 2);
         if !by_columns && batches == 1 && tasks > 1 && extent.cols <= MAX_WIDTH && terms >= 2 * MIN_TERMS {
@@ -198,7 +210,8 @@ impl Matrices<'_> {
         team::split(cpu.threads(), batches * pieces, width.min(extent.cols) * terms / 2, |units| {
             for unit in units {
                 let col = unit % pieces * width;
-                let part = shared.get()(unit / pieces).part([0, col], Extent { cols: width.min(extent.cols - col), ..extent });
+                let part =
+                    shared.get()(unit / pieces).part([0, col], Extent { cols: width.min(extent.cols - col), ..extent });
                 // SAFETY: the part lies within the whole, whose layout chose the kernel.
                 unsafe { if by_columns { part.by_columns(cpu.level) } else { part.by_rows(cpu.level) } }
             }
@@ -226,7 +239,8 @@ unsafe fn sum_of_rows(cpu: &Kernels, whole: Skinny, tasks: usize) -> Result<()> 
         for part in tasks {
             let ((whole, partials), terms) = (*shared.get(), team::part(terms, parts, part));
             let (few, many) = (whole.few.from(0, terms.start), whole.many.from(terms.start, 0));
-            let (out, bias) = (Tile::dense(partials.from(part, 0).address, kind, extent.cols), whole.bias.filter(|_| part == 0));
+            let (out, bias) =
+                (Tile::dense(partials.from(part, 0).address, kind, extent.cols), whole.bias.filter(|_| part == 0));
             // SAFETY: these terms lie within both factors, and the room has this row.
             unsafe { Skinny { few, many, out, bias, terms: terms.len(), ..whole }.by_rows(cpu.level) };
         }
@@ -243,16 +257,28 @@ impl Factors for Matrices<'_> {
 
     unsafe fn left(&self, batch: usize, rows: Range<usize>, terms: Range<usize>, room: *mut u8) -> Tile {
         let Micro { level, kind, .. } = self.micro;
-        let (part, extent) = (self.a.at(batch).from(rows.start, terms.start), Extent { rows: rows.len(), cols: terms.len() });
+        let (part, extent) =
+            (self.a.at(batch).from(rows.start, terms.start), Extent { rows: rows.len(), cols: terms.len() });
         if part.kind == kind && (part.col == 1 || part.col.unsigned_abs() * kind.size() <= 256) {
             return part;
         }
         // A transposed factor stays so. It is only brought together, since its rows may all fall in one set of the cache.
-        let staged = if part.row == 1 && part.col != 1 { Tile::dense(room, kind, extent.rows).transposed() } else { Tile::dense(room, kind, extent.cols) };
+        let staged = if part.row == 1 && part.col != 1 {
+            Tile::dense(room, kind, extent.rows).transposed()
+        } else {
+            Tile::dense(room, kind, extent.cols)
+        };
         // SAFETY: the part exists, and the room has space for it.
         unsafe {
             match self.scales {
-                Some(scales) => skinny::dequantize(level, part, scales.from(rows.start, 0), terms.start, Tile::dense(room, kind, extent.cols), extent),
+                Some(scales) => skinny::dequantize(
+                    level,
+                    part,
+                    scales.from(rows.start, 0),
+                    terms.start,
+                    Tile::dense(room, kind, extent.cols),
+                    extent,
+                ),
                 None if staged.col == 1 => fetch(level, part, staged, extent),
                 None => fetch(level, part.transposed(), staged.transposed(), extent.transposed()),
             }

@@ -24,7 +24,9 @@ pub(super) unsafe fn tiny(cpu: &Kernels, job: &Matrices) {
     // SAFETY: tasks write different matrices.
     let shared = unsafe { Shared::new(job) };
     // SAFETY: the batches exist, and the kernel was chosen for these sizes.
-    team::split(cpu.threads(), job.sizes.batches, 8 + extent.len() * terms, |batches| unsafe { run(shared.get(), batches) });
+    team::split(cpu.threads(), job.sizes.batches, 8 + extent.len() * terms, |batches| unsafe {
+        run(shared.get(), batches)
+    });
 }
 
 /// # Safety
@@ -34,7 +36,8 @@ unsafe fn squares<C: Arith, const N: usize>(job: &Matrices, batches: std::ops::R
         // SAFETY: the contract is this function's own.
         unsafe {
             let [a, b] = [a, b].map(|matrix| matrix.address.cast::<[[C; N]; N]>().read());
-            let entry = |row: [C; N], col: usize| (0..N).fold(C::ZERO, |sum, term| sum.add(row[term].mul(b[term][col])));
+            let entry =
+                |row: [C; N], col: usize| (0..N).fold(C::ZERO, |sum, term| sum.add(row[term].mul(b[term][col])));
             out.address.cast::<[[C; N]; N]>().write(a.map(|row| std::array::from_fn(|col| entry(row, col))));
         }
     }

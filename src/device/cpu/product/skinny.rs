@@ -107,7 +107,8 @@ unsafe fn dot_tile<S: Simd, W: Stored, const M: usize, const N: usize>(simd: S, 
                     let mut group = zero;
                     for at in 0..run / lanes {
                         let at = start + at * lanes;
-                        group = W::load(simd, weights[n].add(at)).mul_add(load(simd, job.few.at::<W::Wide>(0, 0).add(at)), group);
+                        group = W::load(simd, weights[n].add(at))
+                            .mul_add(load(simd, job.few.at::<W::Wide>(0, 0).add(at)), group);
                     }
                     sums[n][0] = group.mul_add(splat(simd, scale(start, n)), sums[n][0]);
                 }
@@ -173,11 +174,13 @@ unsafe fn sum_rows<S: Simd, W: Stored>(simd: S, job: &Skinny) {
 #[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
 unsafe fn add_rows<S: Simd, W: Stored, const T: usize>(simd: S, job: &Skinny, first: usize) {
     let lanes = Vector::<S, W::Wide>::LEN;
-    let (whole, rows): (_, [_; T]) = (job.extent.cols / lanes * lanes, std::array::from_fn(|t| job.many.at::<W>(first + t, 0)));
+    let (whole, rows): (_, [_; T]) =
+        (job.extent.cols / lanes * lanes, std::array::from_fn(|t| job.many.at::<W>(first + t, 0)));
     for m in 0..job.extent.rows {
         // SAFETY: the contract is this function's own, and each vector ends within `whole`.
         unsafe {
-            let (factors, out) = (job.few.at::<W::Wide>(m, first).cast::<[W::Wide; T]>().read(), job.out.at::<W::Wide>(m, 0));
+            let (factors, out) =
+                (job.few.at::<W::Wide>(m, first).cast::<[W::Wide; T]>().read(), job.out.at::<W::Wide>(m, 0));
             for col in (0..whole).step_by(lanes) {
                 let mut sum = load(simd, out.add(col));
                 for t in 0..T {

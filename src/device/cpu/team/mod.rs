@@ -94,7 +94,12 @@ pub(super) fn split(threads: usize, items: usize, cost: usize, work: impl Fn(Ran
 }
 
 /// [`share`], where each thread also gets `bytes` of its own, uninitialized, that start on a cache line.
-pub(super) fn share_with_rooms(threads: usize, tasks: usize, bytes: usize, worker: &(dyn Fn(&mut Tasks, *mut u8) + Sync)) -> Result<()> {
+pub(super) fn share_with_rooms(
+    threads: usize,
+    tasks: usize,
+    bytes: usize,
+    worker: &(dyn Fn(&mut Tasks, *mut u8) + Sync),
+) -> Result<()> {
     let bytes = bytes.checked_next_multiple_of(64).unwrap_or(usize::MAX);
     let scratch = Scratch::new(bytes.saturating_mul(threads.min(tasks)).saturating_add(64))?;
     let rooms = AtomicPtr::new(scratch.aligned());
@@ -106,7 +111,13 @@ pub(super) fn share_with_rooms(threads: usize, tasks: usize, bytes: usize, worke
 }
 
 /// [`split`], with a room as in [`share_with_rooms`].
-pub(super) fn split_with_rooms(threads: usize, items: usize, cost: usize, bytes: usize, work: impl Fn(Range<usize>, *mut u8) + Sync) -> Result<()> {
+pub(super) fn split_with_rooms(
+    threads: usize,
+    items: usize,
+    cost: usize,
+    bytes: usize,
+    work: impl Fn(Range<usize>, *mut u8) + Sync,
+) -> Result<()> {
     let tasks = task_count(items.saturating_mul(cost)).min(items);
     share_with_rooms(threads, tasks, bytes, &|mine, room| mine.for_each(|task| work(part(items, tasks, task), room)))
 }

@@ -22,7 +22,8 @@ const CHANNELS: usize = 64;
 /// Whether the products that it saves outweigh the transforms.
 pub(super) fn suits(job: &Convolution) -> bool {
     let geometry = &job.geometry;
-    (geometry.kernel, geometry.stride, geometry.dilation, job.groups, job.micro.kind) == ([3, 3], [1, 1], [1, 1], 1, Kind::F32)
+    (geometry.kernel, geometry.stride, geometry.dilation, job.groups, job.micro.kind)
+        == ([3, 3], [1, 1], [1, 1], 1, Kind::F32)
         && job.inputs.min(job.outputs) >= 16
         && geometry.output.iter().all(|&size| size >= 4)
         && Tiles::of(job).count >= 12
@@ -56,7 +57,8 @@ impl ChannelsLast {
         team::split(job.threads, job.batch * bands, 2 * len / bands * channels, |units| {
             for (image, pixels) in units.map(|unit| (unit / bands, team::part(len, bands, unit % bands))) {
                 let (own, planes) = *shared.get();
-                let (own, planes) = (own.from(image * len + pixels.start, 0), planes.from(image * channels, pixels.start));
+                let (own, planes) =
+                    (own.from(image * len + pixels.start, 0), planes.from(image * channels, pixels.start));
                 let extent = Extent { rows: pixels.len(), cols: channels };
                 // SAFETY: both have these pixels, and a row here has room up to whole vectors.
                 unsafe {
@@ -96,7 +98,13 @@ pub(super) unsafe fn write_results(job: &Convolution) -> Result<bool> {
     let results = ChannelsLast::new(job, job.outputs, job.geometry.output_len())?;
     let (panels, chunks) = (job.outputs.div_ceil(CHANNELS), inputs.div_ceil(CHANNELS));
     // Each block of tiles reads all the filters, and its own points should stay in the cache meanwhile.
-    let per_block = if tiles.count <= 64 { tiles.count } else if inputs <= 128 { 24 } else { 48 };
+    let per_block = if tiles.count <= 64 {
+        tiles.count
+    } else if inputs <= 128 {
+        24
+    } else {
+        48
+    };
     let blocks = tiles.count.div_ceil(per_block);
 
     // Filters that several blocks need are transformed ahead. Otherwise they never leave the cache.
@@ -105,7 +113,11 @@ pub(super) unsafe fn write_results(job: &Convolution) -> Result<bool> {
     // SAFETY: tasks write different filters, and then different tiles or channels of the results.
     let shared = unsafe { Shared::new((job, images.tile(), results.tile(), ahead.address())) };
     let filters_at = |room: *mut u8, panel: usize| {
-        Points::new(room, CHANNELS.min(inputs), run_of(job.outputs, CHANNELS, panel).len().next_multiple_of(micro.lanes))
+        Points::new(
+            room,
+            CHANNELS.min(inputs),
+            run_of(job.outputs, CHANNELS, panel).len().next_multiple_of(micro.lanes),
+        )
     };
     // SAFETY: the closure only reads.
     let filters_at = unsafe { Shared::new(filters_at) };
@@ -116,7 +128,9 @@ pub(super) unsafe fn write_results(job: &Convolution) -> Result<bool> {
             for (unit, panel, chunk) in units.map(|unit| (unit, unit / chunks, unit % chunks)) {
                 let points = filters_at.get()(ahead.wrapping_add(unit * filter_bytes), panel);
                 // SAFETY: these channels exist, and the scratch has their room.
-                unsafe { transforms::filters(job, run_of(outputs, CHANNELS, panel), run_of(inputs, CHANNELS, chunk), points) };
+                unsafe {
+                    transforms::filters(job, run_of(outputs, CHANNELS, panel), run_of(inputs, CHANNELS, chunk), points)
+                };
             }
         });
     }
@@ -127,7 +141,8 @@ pub(super) unsafe fn write_results(job: &Convolution) -> Result<bool> {
     let tasks = team::task_count(tiles.count.saturating_mul(inputs * outputs)).min(units);
     team::share_with_rooms(threads, tasks, patch_bytes + sum_bytes + filter_bytes, &|mine, room| {
         let ((job, images, results, ahead), mut in_room) = (*shared.get(), None);
-        let (patches, sums) = (Points::new(room, per_block, wide), Points::new(room.wrapping_add(patch_bytes), per_block, CHANNELS));
+        let (patches, sums) =
+            (Points::new(room, per_block, wide), Points::new(room.wrapping_add(patch_bytes), per_block, CHANNELS));
         for unit in mine.flat_map(|task| team::part(units, tasks, task)) {
             let (block, panel) = (unit / panels, unit % panels);
             let (some, channels) = (run_of(tiles.count, per_block, block), run_of(outputs, CHANNELS, panel));
@@ -139,13 +154,21 @@ pub(super) unsafe fn write_results(job: &Convolution) -> Result<bool> {
                 }
                 for chunk in 0..chunks {
                     let terms = run_of(inputs, CHANNELS, chunk);
-                    let own = if blocks > 1 { ahead.add((panel * chunks + chunk) * filter_bytes) } else { room.add(patch_bytes + sum_bytes) };
+                    let own = if blocks > 1 {
+                        ahead.add((panel * chunks + chunk) * filter_bytes)
+                    } else {
+                        room.add(patch_bytes + sum_bytes)
+                    };
                     let filters = filters_at.get()(own, panel);
                     if blocks == 1 {
                         transforms::filters(job, channels.clone(), terms.clone(), filters);
                     }
                     for point in 0..16 {
-                        let (a, b, out) = (patches.at(point).from(0, terms.start), micro.unpacked(filters.at(point), extent.cols), sums.at(point));
+                        let (a, b, out) = (
+                            patches.at(point).from(0, terms.start),
+                            micro.unpacked(filters.at(point), extent.cols),
+                            sums.at(point),
+                        );
                         micro.multiply(a, b, out, (chunk > 0).then_some(out), extent, terms.len());
                     }
                 }
@@ -172,41 +195,69 @@ pub(super) unsafe fn write_filters(job: &Convolution) -> Result<bool> {
     let (micro, tiles, inputs, outputs) = (job.micro, Tiles::of(job), job.inputs, job.outputs);
     // SAFETY: both have these sizes.
     let (images, gradient) = unsafe {
-        (ChannelsLast::of(job, job.images, inputs, job.geometry.input_len())?, ChannelsLast::of(job, job.results, outputs, job.geometry.output_len())?)
+        (
+            ChannelsLast::of(job, job.images, inputs, job.geometry.input_len())?,
+            ChannelsLast::of(job, job.results, outputs, job.geometry.output_len())?,
+        )
     };
     let partials = Partials::new(job, tiles.count, 4 * TILES)?;
     let (panels, chunks, parts) = (outputs.div_ceil(CHANNELS), inputs.div_ceil(CHANNELS), partials.parts);
     // SAFETY: tasks write different channels, or different parts.
     let shared = unsafe { Shared::new((job, images.tile(), gradient.tile(), &partials)) };
     let (bytes, finite) = (Points::bytes(TILES.max(CHANNELS), CHANNELS), AtomicBool::new(true));
-    team::split_with_rooms(job.threads, parts * chunks * panels, tiles.count / parts * inputs.min(CHANNELS) * outputs.min(CHANNELS), 3 * bytes, |units, room| {
-        let (job, images, gradient, partials) = *shared.get();
-        for unit in units {
-            let (part, ins, outs) = (unit / panels / chunks, run_of(inputs, CHANNELS, unit / panels % chunks), run_of(outputs, CHANNELS, unit % panels));
-            let [in_width, out_width] = [&ins, &outs].map(|channels| channels.len().next_multiple_of(micro.lanes));
-            let patches = Points::new(room, TILES, in_width);
-            let (spread, sums) = (Points::new(room.wrapping_add(bytes), TILES, out_width), Points::new(room.wrapping_add(2 * bytes), ins.len(), out_width));
-            let own = team::part(tiles.count, parts, part);
-            let blocks = own.len().div_ceil(TILES);
-            // SAFETY: these tiles and channels exist, each room holds the most, and block 0 writes the sums.
-            unsafe {
-                for block in 0..blocks {
-                    let some = team::part(own.len(), blocks, block);
-                    let some = own.start + some.start..own.start + some.end;
-                    tiles.patches(some.clone(), images.from(0, ins.start), in_width, patches);
-                    tiles.gradients(some.clone(), gradient.from(0, outs.start), out_width, spread);
-                    for point in 0..16 {
-                        let (b, out) = (micro.unpacked(spread.at(point), out_width), sums.at(point));
-                        micro.multiply(patches.at(point).transposed(), b, out, (block > 0).then_some(out), Extent { rows: ins.len(), cols: out_width }, some.len());
+    team::split_with_rooms(
+        job.threads,
+        parts * chunks * panels,
+        tiles.count / parts * inputs.min(CHANNELS) * outputs.min(CHANNELS),
+        3 * bytes,
+        |units, room| {
+            let (job, images, gradient, partials) = *shared.get();
+            for unit in units {
+                let (part, ins, outs) = (
+                    unit / panels / chunks,
+                    run_of(inputs, CHANNELS, unit / panels % chunks),
+                    run_of(outputs, CHANNELS, unit % panels),
+                );
+                let [in_width, out_width] = [&ins, &outs].map(|channels| channels.len().next_multiple_of(micro.lanes));
+                let patches = Points::new(room, TILES, in_width);
+                let (spread, sums) = (
+                    Points::new(room.wrapping_add(bytes), TILES, out_width),
+                    Points::new(room.wrapping_add(2 * bytes), ins.len(), out_width),
+                );
+                let own = team::part(tiles.count, parts, part);
+                let blocks = own.len().div_ceil(TILES);
+                // SAFETY: these tiles and channels exist, each room holds the most, and block 0 writes the sums.
+                unsafe {
+                    for block in 0..blocks {
+                        let some = team::part(own.len(), blocks, block);
+                        let some = own.start + some.start..own.start + some.end;
+                        tiles.patches(some.clone(), images.from(0, ins.start), in_width, patches);
+                        tiles.gradients(some.clone(), gradient.from(0, outs.start), out_width, spread);
+                        for point in 0..16 {
+                            let (b, out) = (micro.unpacked(spread.at(point), out_width), sums.at(point));
+                            micro.multiply(
+                                patches.at(point).transposed(),
+                                b,
+                                out,
+                                (block > 0).then_some(out),
+                                Extent { rows: ins.len(), cols: out_width },
+                                some.len(),
+                            );
+                        }
+                    }
+                    let to = partials.of(job, part, 0).from(9 * ins.start, outs.start);
+                    if !transforms::filter_gradients(
+                        micro.level,
+                        sums,
+                        Extent { rows: ins.len(), cols: outs.len() },
+                        to,
+                    ) {
+                        finite.store(false, Relaxed);
                     }
                 }
-                let to = partials.of(job, part, 0).from(9 * ins.start, outs.start);
-                if !transforms::filter_gradients(micro.level, sums, Extent { rows: ins.len(), cols: outs.len() }, to) {
-                    finite.store(false, Relaxed);
-                }
             }
-        }
-    })?;
+        },
+    )?;
     let finite = finite.into_inner();
     if finite {
         // SAFETY: every part is written.

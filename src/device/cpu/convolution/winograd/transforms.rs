@@ -37,7 +37,11 @@ impl Points {
     unsafe fn load<S: Simd>(&self, simd: S, row: usize, col: usize) -> [[S::f32s; 4]; 4] {
         let first = self.first.at::<f32>(row, col);
         // SAFETY: the contract is this method's own.
-        grid(simd, #[inline(always)] |y, x| unsafe { load::<S, f32>(simd, first.add((4 * y + x) * self.step)) })
+        grid(
+            simd,
+            #[inline(always)]
+            |y, x| unsafe { load::<S, f32>(simd, first.add((4 * y + x) * self.step)) },
+        )
     }
 
     /// # Safety
@@ -67,7 +71,10 @@ fn grid<S: Simd, const N: usize>(simd: S, at: impl Fn(usize, usize) -> S::f32s) 
 /// Applies `rule` to each column of `tile`, and then to each row.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
-fn both_ways<V: Copy, const N: usize, const M: usize>(tile: [[V; N]; N], rule: impl Fn([V; N]) -> [V; M]) -> [[V; M]; M] {
+fn both_ways<V: Copy, const N: usize, const M: usize>(
+    tile: [[V; N]; N],
+    rule: impl Fn([V; N]) -> [V; M],
+) -> [[V; M]; M] {
     let (mut halfway, mut done) = ([tile[0]; M], [[tile[0][0]; M]; M]);
     for x in 0..N {
         let mut column = tile[0];
@@ -98,13 +105,24 @@ impl Tiles {
 
     /// The row of `pixels` for each pixel of a square, which is `origin` from the tile. It is null outside the image.
     #[inline(always)]
-    fn square<const N: usize>(&self, tile: usize, pixels: Tile, [height, width]: [usize; 2], origin: [isize; 2]) -> [[*mut f32; N]; N] {
+    fn square<const N: usize>(
+        &self,
+        tile: usize,
+        pixels: Tile,
+        [height, width]: [usize; 2],
+        origin: [isize; 2],
+    ) -> [[*mut f32; N]; N] {
         let (row, col) = (tile / self.per_side[1], tile % self.per_side[1]);
         let (image, row) = (row / self.per_side[0], row % self.per_side[0]);
         std::array::from_fn(|y| {
             std::array::from_fn(|x| {
-                let (y, x) = ((2 * row + y).wrapping_add_signed(origin[0]), (2 * col + x).wrapping_add_signed(origin[1]));
-                if y < height && x < width { pixels.at((image * height + y) * width + x, 0) } else { std::ptr::null_mut() }
+                let (y, x) =
+                    ((2 * row + y).wrapping_add_signed(origin[0]), (2 * col + x).wrapping_add_signed(origin[1]));
+                if y < height && x < width {
+                    pixels.at((image * height + y) * width + x, 0)
+                } else {
+                    std::ptr::null_mut()
+                }
             })
         })
     }
@@ -142,7 +160,14 @@ impl Tiles {
         /// # Safety
         /// That of the method.
         #[inline(always)]
-        unsafe fn at<S: Simd>(simd: S, all: &Tiles, tiles: Range<usize>, points: Points, bias: &[f32], results: Tile) -> bool {
+        unsafe fn at<S: Simd>(
+            simd: S,
+            all: &Tiles,
+            tiles: Range<usize>,
+            points: Points,
+            bias: &[f32],
+            results: Tile,
+        ) -> bool {
             let zero = splat::<S, f32>(simd, 0.0);
             let mut spoiled = zero;
             for (row, tile) in tiles.enumerate() {
@@ -150,7 +175,11 @@ impl Tiles {
                 for col in (0..bias.len()).step_by(S::f32s::LEN) {
                     // SAFETY: all three have this vector.
                     unsafe {
-                        let sums = both_ways(points.load(simd, row, col), #[inline(always)] |[a, b, c, d]| [a + b + c, b - c - d]);
+                        let sums = both_ways(
+                            points.load(simd, row, col),
+                            #[inline(always)]
+                            |[a, b, c, d]| [a + b + c, b - c - d],
+                        );
                         spoiled = ((sums[0][0] + sums[0][1]) + (sums[1][0] + sums[1][1])).mul_add(zero, spoiled);
                         for (&sum, &pixel) in sums.as_flattened().iter().zip(square.as_flattened()) {
                             if !pixel.is_null() {
@@ -184,7 +213,11 @@ unsafe fn spread<S: Simd, const N: usize>(
         // SAFETY: the contract is this function's own, and no vector is longer than the zeros.
         unsafe {
             let source = |pixel: *mut f32| if pixel.is_null() { ZEROS.as_ptr() } else { pixel.add(col).cast_const() };
-            let tile = grid(simd, #[inline(always)] |y, x| load::<S, f32>(simd, source(square[y][x])));
+            let tile = grid(
+                simd,
+                #[inline(always)]
+                |y, x| load::<S, f32>(simd, source(square[y][x])),
+            );
             points.store::<S>(both_ways(tile, rule), row, col);
         }
     }
@@ -197,13 +230,19 @@ pub(super) unsafe fn filters(job: &Convolution, outputs: Range<usize>, inputs: R
     const BAND: usize = 8;
     let (level, lanes) = (job.micro.level, job.micro.lanes);
     let mut room = MaybeUninit::<[[f32; super::CHANNELS]; 9 * BAND]>::uninit();
-    let (taps, width) = (Tile::dense(room.as_mut_ptr().cast(), Kind::F32, super::CHANNELS), outputs.len().next_multiple_of(lanes));
+    let (taps, width) =
+        (Tile::dense(room.as_mut_ptr().cast(), Kind::F32, super::CHANNELS), outputs.len().next_multiple_of(lanes));
     // SAFETY: the room has nine rows for each input of a band, and each is written up to `width`.
     unsafe {
         taps.from(0, outputs.len()).zero(Extent { rows: 9 * BAND, cols: width - outputs.len() });
         for first in inputs.clone().step_by(BAND) {
             let band = BAND.min(inputs.end - first);
-            copy(level, job.filters.from(outputs.start, 9 * first).transposed(), taps, Extent { rows: 9 * band, cols: outputs.len() });
+            copy(
+                level,
+                job.filters.from(outputs.start, 9 * first).transposed(),
+                taps,
+                Extent { rows: 9 * band, cols: outputs.len() },
+            );
             dispatch!(level, simd => for input in 0..band {
                 for col in (0..width).step_by(lanes) {
                     filter(simd, taps.from(9 * input, col), points, first - inputs.start + input, col);
@@ -219,8 +258,20 @@ pub(super) unsafe fn filters(job: &Convolution, outputs: Range<usize>, inputs: R
 unsafe fn filter<S: Simd>(simd: S, taps: Tile, points: Points, row: usize, col: usize) {
     // SAFETY: the contract is this function's own.
     unsafe {
-        let filter = grid::<S, 3>(simd, #[inline(always)] |y, x| load::<S, f32>(simd, taps.at(3 * y + x, 0)));
-        points.store::<S>(both_ways(filter, #[inline(always)] |[a, b, c]| [a, (a + c + b) * 0.5, (a + c - b) * 0.5, c]), row, col);
+        let filter = grid::<S, 3>(
+            simd,
+            #[inline(always)]
+            |y, x| load::<S, f32>(simd, taps.at(3 * y + x, 0)),
+        );
+        points.store::<S>(
+            both_ways(
+                filter,
+                #[inline(always)]
+                |[a, b, c]| [a, (a + c + b) * 0.5, (a + c - b) * 0.5, c],
+            ),
+            row,
+            col,
+        );
     }
 }
 
@@ -238,7 +289,11 @@ pub(super) unsafe fn filter_gradients(level: Level, points: Points, extent: Exte
             for col in (0..extent.cols).step_by(S::f32s::LEN) {
                 // SAFETY: the contract is this function's own.
                 unsafe {
-                    let taps = both_ways(points.load(simd, row, col), #[inline(always)] |[a, b, c, d]| [a + (b + c) * 0.5, (b - c) * 0.5, (b + c) * 0.5 + d]);
+                    let taps = both_ways(
+                        points.load(simd, row, col),
+                        #[inline(always)]
+                        |[a, b, c, d]| [a + (b + c) * 0.5, (b - c) * 0.5, (b + c) * 0.5 + d],
+                    );
                     let mut all = zero;
                     for (tap, &value) in taps.as_flattened().iter().enumerate() {
                         all += value;
