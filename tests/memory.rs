@@ -1,5 +1,7 @@
 //! What ops allocate, seen through a counting allocator. One test runs them in turn, since the counts are global.
 #![allow(unsafe_code, reason = "an allocator cannot be written without it")]
+use shapewise::nn::{Linear, QuantizedLinear};
+use shapewise::ops::{AttentionOptions, Conv2dOptions, Pool2dOptions};
 use shapewise::prelude::*;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -59,6 +61,14 @@ fn memory_is_what_the_job_needs() {
     checkpoints_cut_the_peak(&dev);
     shuffled_batches_copy_a_strided_view_once(&dev);
     a_loop_over_parts_has_one_whole_gradient(&dev);
+    // Each thread has scratch memory of its own.
+    let dev = Cpu::builder().threads(2).build().unwrap();
+    attention_stores_no_scores(&dev);
+    windows_are_not_stored(&dev);
+    a_broadcast_factor_has_one_gradient(&dev);
+    narrow_weights_are_never_widened_whole(&dev);
+    mixed_precision_halves_what_a_pass_keeps(&dev);
+    loading_converts_as_it_reads(&dev);
 }
 
 fn a_growing_tensor_leaves_little_in_the_pool(dev: &Cpu) {
@@ -143,4 +153,67 @@ fn a_loop_over_parts_has_one_whole_gradient(dev: &Cpu) {
     let (allocations, gradient) = large_allocations(|| loss.backward().get(&table));
     // It is widened once, when its shares become many, and rounded once.
     assert_eq!((allocations, gradient.min().item(), gradient.max().item()), (3, 2.0, 2.0));
+}
+
+fn filled(dev: &Cpu, dims: &[usize]) -> Tensor<DynShape, f32, Cpu, Traced> {
+    dev.ones_of(DynShape::new(dims)).traced()
+}
+
+#[track_caller]
+fn assert_peak_below(bytes: usize, run: impl FnOnce()) {
+    let peak = peak_growth(run);
+    assert!(peak < bytes, "{peak} bytes, where {bytes} should do");
+}
+
+fn attention_stores_no_scores(dev: &Cpu) {
+    let (x, scores) = (filled(dev, &[2, 1024, 8]), 2 * 1024 * 1024 * 4);
+    let options = AttentionOptions::causal().dropout(0.1).mask(&dev.ones::<Rank1<1024>, bool>());
+    assert_peak_below(scores / 8, || drop(x.attention(&x, &x, &options).sum().backward()));
+}
+
+fn windows_are_not_stored(dev: &Cpu) {
+    let (image, pooling) = (filled(dev, &[1, 3, 128, 128]), Pool2dOptions::square(15).stride([1, 1]));
+    assert_peak_below(8 * 4 * image.len(), || drop(image.avg_pool2d(pooling).sum().backward()));
+    assert_peak_below(8 * 4 * image.len(), || drop(image.max_pool2d(pooling).sum().backward()));
+    for channels in [1, 2] {
+        let (signal, filter) = (filled(dev, &[1, channels, 1, 100_000]), filled(dev, &[1, channels, 1, 64]));
+        let run = || drop(signal.conv2d(&filter, Conv2dOptions::default()).sum().backward());
+        assert_peak_below(8 * 4 * signal.len(), run);
+    }
+}
+
+fn a_broadcast_factor_has_one_gradient(dev: &Cpu) {
+    let (rows, weight) = (filled(dev, &[64, 1, 256]).detach(), filled(dev, &[1, 256, 256]));
+    assert_peak_below(5 * 4 * weight.len(), || drop(rows.matmul(&weight).sum().backward()));
+    assert_peak_below(5 * 4 * weight.len(), || drop(weight.matmul(&rows.t()).sum().backward()));
+}
+
+fn narrow_weights_are_never_widened_whole(dev: &Cpu) {
+    let mut half = Linear::<_, _, bf16>::typed(dev, 2048, 1024);
+    half.freeze();
+    let small = QuantizedLinear::of(&half);
+    for rows in [1, 9] {
+        let x = filled(dev, &[rows, 2048]);
+        assert_peak_below(2 * 2048 * 1024, || drop(half.forward(&x).sum().backward()));
+        assert_peak_below(2 * 2048 * 1024, || drop(small.forward(&x).sum().backward()));
+    }
+}
+
+fn mixed_precision_halves_what_a_pass_keeps(dev: &Cpu) {
+    fn kept<E: Float>(dev: &Cpu) -> usize {
+        let block = |_| (shapewise::nn::LayerNorm::new(dev, 64), Linear::new(dev, 64, 64), shapewise::nn::Gelu);
+        let (model, x) =
+            ((0..4).map(block).collect::<Vec<_>>(), dev.normal_of::<_, f32>((1024, 64)).to_dtype::<E>().traced());
+        let before = LIVE.load(Relaxed);
+        let _result = model.forward(x);
+        LIVE.load(Relaxed) - before
+    }
+    let (full, mixed) = (kept::<f32>(dev), kept::<bf16>(dev));
+    assert!(10 * mixed < 6 * full, "{mixed} bytes in bf16, and {full} in f32");
+}
+
+fn loading_converts_as_it_reads(dev: &Cpu) {
+    let file = tempfile::NamedTempFile::with_suffix(".safetensors").unwrap();
+    Linear::<_, _, bf16>::typed(dev, 2048, 2048).save(file.path()).unwrap();
+    assert_peak_below(4 * 2048 * 2048 * 115 / 100, || Linear::new(dev, 2048, 2048).load(file.path()).unwrap());
 }

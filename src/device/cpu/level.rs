@@ -15,7 +15,7 @@ pub enum SimdLevel {
     Sse4,
     /// AVX2 with FMA and F16C.
     Avx2,
-    /// AVX-512 as on Ice Lake, Zen 4 and later.
+    /// AVX-512. Before Ice Lake and Zen 4, only products and convolutions use it, and the rest use AVX2.
     Avx512,
 }
 
@@ -44,7 +44,10 @@ impl SimdLevel {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => Level::new().as_avx2().map(Level::Avx2),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => Level::new().as_avx512().map(Level::Avx512),
+            Self::Avx512 => {
+                let on_older_xeons = || super::registers::Avx512F::detect().and(Self::Avx2.token());
+                Level::new().as_avx512().map(Level::Avx512).or_else(on_older_xeons)
+            }
             #[cfg(not(target_arch = "x86_64"))]
             _ => None,
         }

@@ -19,7 +19,9 @@ mod planes;
 mod pool;
 mod product;
 mod reduce;
+mod registers;
 mod rows;
+mod scan;
 mod sparse;
 mod team;
 mod tile;
@@ -268,7 +270,7 @@ impl Primitives for Kernels {
 
     unsafe fn cumsum(&self, x: &Array, around: Around, out: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
-        unsafe { rows::cumsum(self, x, around, out) };
+        unsafe { scan::cumsum(self, x, around, out) };
         Ok(())
     }
 

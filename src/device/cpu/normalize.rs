@@ -5,6 +5,7 @@ use super::vector::{Vector, load, splat, with_real};
 use super::{Kernels, team};
 use crate::device::Array;
 use crate::device::layers::{Normalization, Parameters};
+use crate::dtype::cast::Cast;
 use fearless_simd::{Select, Simd, SimdBase, dispatch};
 use std::mem::MaybeUninit;
 use std::slice;
@@ -36,7 +37,6 @@ fn starts(how: Normalization, set: usize) -> impl Iterator<Item = usize> {
 
 /// The sums over a set of `terms(start of the run, place in it)`, each for a vector that lies within the run.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
 fn sums<S: Simd, C: Real, const N: usize>(
     simd: S,
     how: Normalization,
@@ -81,10 +81,12 @@ fn sums<S: Simd, C: Real, const N: usize>(
 #[inline(always)]
 unsafe fn moments<S: Simd, C: Real>(simd: S, how: Normalization, x: *const C, set: usize) -> Option<Moments<C>> {
     let count = (how.runs * how.len) as f64;
-    // SAFETY: `sums` asks only for vectors within the set.
     let at = {
         #[inline(always)]
-        |start: usize, at: usize| unsafe { load(simd, x.add(start + at)) }
+        |start: usize, at: usize| {
+            // SAFETY: `sums` asks only for vectors within the set.
+            unsafe { load(simd, x.add(start + at)) }
+        }
     };
     let (mut rough, mut rest) = (C::ZERO, C::ZERO);
     if how.centered {
@@ -169,7 +171,7 @@ pub(super) unsafe fn forward(
             let (x, [weight, bias]) = (elements::<C>(x), parameters.map(|given| given.map(|array| elements::<C>(array))));
             for set in sets {
                 let Some(own) = moments(simd, how, x.as_ptr(), set) else { return usable.store(false, Relaxed) };
-                recorded.get().add(set).write(own.rough as f64 + own.rest as f64);
+                recorded.get().add(set).write(own.rough.cast::<f64>() + own.rest.cast::<f64>());
                 recorded.get().add(how.sets + set).write(own.squares);
                 let Some(out) = out else { continue };
                 for start in starts(how, set) {

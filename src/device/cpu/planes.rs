@@ -79,20 +79,24 @@ impl Staging {
         self.len.saturating_mul(planes).saturating_add(Self::SLACK).saturating_mul(size_of::<C>())
     }
 
+    /// Readies a room for any number of planes, one after another.
     /// # Safety
-    /// `plane` is a dense input, and `staged` has room for [`len`](Self::len) elements, apart from it.
+    /// `staged` has room for [`len`](Self::len) elements and `slack` more.
     #[inline(always)]
-    pub(super) unsafe fn stage<C: Real>(&self, plane: *const C, staged: *mut C, padding: C) {
+    pub(super) unsafe fn pad<C: Real>(&self, staged: *mut C, slack: usize, padding: C) {
+        // SAFETY: the contract is this method's own.
+        (0..self.len + slack).for_each(|at| unsafe { staged.add(at).write(padding) });
+    }
+
+    /// # Safety
+    /// `plane` is a dense input, and `staged` is [padded](Self::pad), and apart from it.
+    #[inline(always)]
+    pub(super) unsafe fn stage<C: Real>(&self, plane: *const C, staged: *mut C) {
         let Geometry { stride, origin, input: [height, width], .. } = self.geometry;
         let row = self.steps[1] * self.run;
-        // SAFETY: the contract is this method's own, and any bytes are a valid `MaybeUninit`.
-        let (plane, staged) = unsafe {
-            (
-                slice::from_raw_parts(plane, height * width),
-                slice::from_raw_parts_mut(staged.cast::<std::mem::MaybeUninit<C>>(), self.len),
-            )
-        };
-        staged.fill(std::mem::MaybeUninit::new(padding));
+        // SAFETY: the contract is this method's own.
+        let (plane, staged) =
+            unsafe { (slice::from_raw_parts(plane, height * width), slice::from_raw_parts_mut(staged, self.len)) };
         for remainder in 0..self.steps[1] {
             let first = origin[1] + remainder as isize;
             let reaching = |x: isize| ((x - first).max(0) as usize).div_ceil(stride[1]).min(self.run);
@@ -111,12 +115,12 @@ impl Staging {
                 let from = &plane[y * width + skipped..][..(end - start - 1) * stride[1] + 1];
                 let to = &mut staged[remainder * self.run..][start..end];
                 match stride[1] {
-                    1 => _ = to.write_copy_of_slice(from),
+                    1 => to.copy_from_slice(from),
                     2 => {
-                        to.iter_mut().zip(from.as_chunks::<2>().0).for_each(|(to, pair)| _ = to.write(pair[0]));
-                        to[end - start - 1].write(from[from.len() - 1]);
+                        to.iter_mut().zip(from.as_chunks::<2>().0).for_each(|(to, pair)| *to = pair[0]);
+                        to[end - start - 1] = from[from.len() - 1];
                     }
-                    step => to.iter_mut().zip(from.iter().step_by(step)).for_each(|(to, &value)| _ = to.write(value)),
+                    step => to.iter_mut().zip(from.iter().step_by(step)).for_each(|(to, &value)| *to = value),
                 }
             }
         }

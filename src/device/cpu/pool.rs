@@ -36,6 +36,9 @@ pub(super) unsafe fn max_pool(
             // SAFETY: all three are dense, this task alone has these planes, and the room was made for the staging.
             dispatch!(cpu.level, simd => unsafe {
                 let images = slice::from_raw_parts(x.address().cast::<C>(), x.len());
+                if let Some(staging) = &staging {
+                    staging.pad(room.cast(), Staging::SLACK, C::LOWEST);
+                }
                 for plane in planes.clone() {
                     let out = Out { maxima: maxima.address().cast::<C>().add(plane * len), places: places.address().cast::<i64>().add(plane * len) };
                     let image = &images[plane * geometry.input_len()..];
@@ -94,7 +97,7 @@ unsafe fn by_windows<C: Arith>(geometry: &Geometry, image: &[C], out: &Out<C>, h
 }
 
 /// # Safety
-/// `image` starts with a plane, `staged` has room for one with its slack, and `out` is ours to write.
+/// `image` starts with a plane, `staged` is padded with its slack, and `out` is ours to write.
 #[inline(always)]
 unsafe fn by_vectors<S: Simd, C: Real>(simd: S, staging: &Staging, image: &[C], staged: *mut C, out: &Out<C>) {
     let (geometry, lanes) = (&staging.geometry, Vector::<S, C>::LEN);
@@ -102,8 +105,7 @@ unsafe fn by_vectors<S: Simd, C: Real>(simd: S, staging: &Staging, image: &[C], 
     let lane = Vector::<S, C>::from_fn(simd, number);
     // SAFETY: each vector starts within a row. What it stores past the row's end, a later one overwrites.
     unsafe {
-        staging.stage(image.as_ptr(), staged, C::LOWEST);
-        staged.add(staging.len).write_bytes(0, Staging::SLACK);
+        staging.stage(image.as_ptr(), staged);
         for row in 0..rows {
             let (down, top) = (covered(geometry, 0, row), geometry.origin[0] + (row * geometry.stride[0]) as isize);
             let taps = &staging.taps[(down.start as isize - top) as usize * geometry.kernel[1]..];

@@ -1,10 +1,9 @@
-//! Kernels that need a whole axis at once: softmax, the position of an extreme, running sums.
+//! Kernels that need a whole axis at once: softmax, and the position of an extreme.
 use super::arith::{Arith, with_compute};
 use super::math::{self, Real};
 use super::reduce::{Max, Min, reduce_slice};
 use super::tile::LANES;
 use super::{Kernels, team};
-use crate::device::primitives::Around;
 use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use fearless_simd::{Select, Simd, SimdBase, SimdMask, dispatch};
@@ -142,52 +141,4 @@ fn first_extreme<C: Arith>(values: &[C], extreme: ReduceOp) -> usize {
     let blocks = values.as_chunks::<LANES>().0.iter();
     let start = LANES * blocks.take_while(|block| !block.iter().fold(false, |any, value| any | is_best(value))).count();
     start + values[start..].iter().position(is_best).expect("the extreme is one of the values")
-}
-
-/// # Safety
-/// That of [`Primitives::cumsum`](crate::device::primitives::Primitives::cumsum).
-pub(super) unsafe fn cumsum(cpu: &Kernels, x: &Array, around: Around, out: &Array) {
-    const COLUMNS: usize = 256;
-    let Around { outer, len, inner } = around;
-    let strips = inner.div_ceil(COLUMNS);
-    team::split(cpu.threads(), outer * strips, len * (inner.min(COLUMNS) + 8), |tasks| {
-        with_compute!(x.kind(), C => dispatch!(cpu.level, _simd => {
-            let (mut sums, mut lost) = ([C::ZERO; COLUMNS], [C::ZERO; COLUMNS]);
-            for task in tasks {
-                let first_col = task % strips * COLUMNS;
-                let (start, cols) = (task / strips * len * inner + first_col, COLUMNS.min(inner - first_col));
-                let (x, out) = (x.address().cast::<C>().wrapping_add(start), out.address().cast::<C>().wrapping_add(start));
-                // SAFETY: this strip lies within both arrays, and no other task writes it.
-                unsafe {
-                    if inner == 1 {
-                        running_sums(x, out, len, 1, &mut [C::ZERO], &mut [C::ZERO]);
-                    } else {
-                        running_sums(x, out, len, inner, &mut sums[..cols], &mut lost[..cols]);
-                    }
-                }
-            }
-        }))
-    });
-}
-
-/// Running sums down as many columns as `sums` has.
-/// # Safety
-/// `x` and `out` have `len` rows of those columns, `stride` apart, and no other thread uses these elements of `out`.
-#[inline(always)]
-unsafe fn running_sums<C: Arith>(x: *const C, out: *mut C, len: usize, stride: usize, sums: &mut [C], lost: &mut [C]) {
-    sums.fill(C::ZERO);
-    lost.fill(C::ZERO);
-    for row in 0..len {
-        for (col, (sum, lost)) in sums.iter_mut().zip(lost.iter_mut()).enumerate() {
-            // SAFETY: both have `len` rows, `stride` apart, of as many columns as there are sums.
-            sum.add_exactly(lost, unsafe { x.add(row * stride + col).read() });
-            // Moving the error back keeps it small, or over millions of terms it would round in its turn.
-            if row % 1024 == 1023 && lost.is_finite() {
-                let error = std::mem::replace(lost, C::ZERO);
-                sum.add_exactly(lost, error);
-            }
-            // SAFETY: as above.
-            unsafe { out.add(row * stride + col).write(sum.restore(*lost)) };
-        }
-    }
 }

@@ -2,7 +2,6 @@
 use super::math::Real;
 use crate::dtype::Kind;
 use fearless_simd::{Level, Simd, SimdBase, SimdFloatElement, dispatch};
-use half::{bf16, f16};
 use std::slice;
 
 /// The widest vector of `C` at the level `S`.
@@ -18,14 +17,6 @@ macro_rules! with_real {
     };
 }
 pub(super) use with_real;
-
-/// The elements of type `kind` in a vector.
-pub(super) fn lanes(level: Level, kind: Kind) -> usize {
-    fn bytes<S: Simd>(_: S) -> usize {
-        S::u8s::LEN
-    }
-    dispatch!(level, simd => bytes(simd)) / kind.size()
-}
 
 #[inline(always)]
 pub(super) fn splat<S: Simd, C: Real>(simd: S, value: C) -> Vector<S, C> {
@@ -84,79 +75,4 @@ pub(super) unsafe fn all_finite(level: Level, kind: Kind, address: *const u8, le
         let values = unsafe { slice::from_raw_parts(address.cast::<C>(), len) };
         dispatch!(level, _simd => values.iter().fold(true, |all, value| all & value.is_finite()))
     })
-}
-
-/// How a weight is stored. It is widened in registers, so that only its own bytes cross the memory.
-pub(super) trait Stored: Copy {
-    type Wide: Real;
-    fn widen(self) -> Self::Wide;
-
-    /// # Safety
-    /// As many elements as the vector has are readable at `from`.
-    #[inline(always)]
-    unsafe fn load<S: Simd>(simd: S, from: *const Self) -> Vector<S, Self::Wide> {
-        // SAFETY: the contract is this method's own.
-        Vector::<S, Self::Wide>::from_fn(
-            simd,
-            #[inline(always)]
-            |lane| unsafe { from.add(lane).read() }.widen(),
-        )
-    }
-}
-
-macro_rules! as_they_are {
-    ($($C:ty)*) => {$(
-        impl Stored for $C {
-            type Wide = Self;
-            #[inline(always)]
-            fn widen(self) -> Self {
-                self
-            }
-            #[inline(always)]
-            unsafe fn load<S: Simd>(simd: S, from: *const Self) -> Vector<S, Self> {
-                // SAFETY: the contract is this method's own.
-                unsafe { load(simd, from) }
-            }
-        }
-    )*};
-}
-as_they_are!(f32 f64);
-
-/// Each row is a type, how one element widens, and how a vector does with AVX2 and with AVX-512.
-macro_rules! narrow {
-    ($($Stored:ty: |$x:ident| $one:expr, |$from:ident| $avx2:expr, $avx512:expr;)*) => {$(
-        impl Stored for $Stored {
-            type Wide = f32;
-            #[inline(always)]
-            fn widen(self) -> f32 {
-                let $x = self;
-                $one
-            }
-
-            #[cfg(target_arch = "x86_64")]
-            #[inline(always)]
-            unsafe fn load<S: Simd>(simd: S, $from: *const Self) -> S::f32s {
-                use std::arch::x86_64::*;
-                // SAFETY: a vector this wide proves its level, and AVX2 comes with F16C. Each arm reads its lanes.
-                unsafe {
-                    match S::f32s::LEN {
-                        8 => load(simd, std::ptr::from_ref(&$avx2).cast::<f32>()),
-                        16 => load(simd, std::ptr::from_ref(&$avx512).cast::<f32>()),
-                        _ => S::f32s::from_fn(simd, #[inline(always)] |lane| $from.add(lane).read().widen()),
-                    }
-                }
-            }
-        }
-    )*};
-}
-narrow! {
-    bf16: |x| f32::from_bits(u32::from(x.to_bits()) << 16), |from|
-        _mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))),
-        _mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())));
-    f16: |x| x.to_f32(), |from|
-        _mm256_cvtph_ps(_mm_loadu_si128(from.cast())),
-        _mm512_cvtph_ps(_mm256_loadu_si256(from.cast()));
-    i8: |x| x.into(), |from|
-        _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast()))),
-        _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())));
 }

@@ -77,7 +77,7 @@ pub(in crate::device::cpu) unsafe fn backward(
 unsafe fn block<S: Simd, C: Real>(simd: S, head: &Head, queries: &Range<usize>, mut room: Room, all: &Gradients) {
     let (Sizes { width, value_width, .. }, micro, lanes) = (head.sizes, head.micro, Vector::<S, C>::LEN);
     let (count, scale, cols) =
-        (queries.len(), C::from_f64(head.attention.scale), queries.len().next_multiple_of(lanes));
+        (queries.len(), C::from_f64(head.attention.scale), queries.len().next_multiple_of(micro.lanes));
     // The queries and the incoming gradient are each needed both ways round.
     let [query_columns, gradient_columns, sums] = [width, value_width, width].map(|rows| room.take::<C>(rows, QUERIES));
     let [query_rows, gradient_rows] =

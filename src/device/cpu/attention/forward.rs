@@ -67,7 +67,7 @@ unsafe fn block<S: Simd, C: Real>(
     let (Sizes { width, value_width, .. }, lanes) = (head.sizes, Vector::<S, C>::LEN);
     let [packed, sums, scores, factors] = [width, value_width, KEYS, KEYS].map(|rows| room.take::<C>(rows, QUERIES));
     let (zero, lowest) = (splat(simd, C::ZERO), splat(simd, C::LOWEST));
-    let extent = Extent { rows: value_width, cols: queries.len().next_multiple_of(lanes) };
+    let extent = Extent { rows: value_width, cols: queries.len().next_multiple_of(head.micro.lanes) };
     let (mut maxima, mut totals) = ([C::LOWEST; QUERIES], [C::ZERO; QUERIES]);
     // SAFETY: each tile has `QUERIES` columns, of which those of `extent` are written before they are read.
     unsafe {
@@ -127,7 +127,7 @@ unsafe fn finish<C: Real>(row: *mut C, len: usize, max: C, total: C, softmax: *m
 /// That of [`block`], for one query, with contiguous keys and values, and no dropout.
 #[inline(always)]
 unsafe fn single<S: Simd, C: Real>(simd: S, head: &Head, query: usize, mut room: Room, mixed: Tile, softmax: Tile) {
-    let (Sizes { width, value_width, .. }, seen, level) = (head.sizes, head.seen_by(query), head.micro.level);
+    let (Sizes { width, value_width, .. }, seen) = (head.sizes, head.seen_by(query));
     let (scaled, scores) =
         (room.take::<C>(1, width.next_multiple_of(LANES)), room.take::<C>(1, seen.next_multiple_of(LANES)));
     let product = |few, many, out, cols, terms| Skinny {
@@ -144,7 +144,7 @@ unsafe fn single<S: Simd, C: Real>(simd: S, head: &Head, query: usize, mut room:
         let scale = C::from_f64(head.attention.scale);
         (0..width).for_each(|col| scaled.at::<C>(0, col).write(*head.queries.at::<C>(query, col) * scale));
         if seen > 0 {
-            product(scaled, head.keys.transposed(), scores, seen, width).by_columns(level);
+            product(scaled, head.keys.transposed(), scores, seen, width).by_columns(&head.micro);
         }
         (seen..scores.row as usize).for_each(|key| scores.at::<C>(0, key).write(C::LOWEST));
         let row = slice::from_raw_parts_mut(scores.at::<C>(0, 0), scores.row as usize);
@@ -157,7 +157,7 @@ unsafe fn single<S: Simd, C: Real>(simd: S, head: &Head, query: usize, mut room:
             exp_of_gap(Vector::<S, C>::from_slice(simd, vector) - shift).store_slice(vector);
         }
         let total = reduce_slice::<C, Sum>(row);
-        product(scores, head.values, mixed, value_width, seen).by_rows(level);
+        product(scores, head.values, mixed, value_width, seen).by_rows(&head.micro);
         finish(mixed.at(0, 0), value_width, max, total, softmax.at(0, 0));
     }
 }

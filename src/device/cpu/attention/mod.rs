@@ -74,7 +74,7 @@ impl<'a> Head<'a> {
         let matrix = |array| Tile::matrix(array, batch);
         Self {
             attention,
-            micro: Micro::new(cpu.level, attention.queries.kind()),
+            micro: Micro::new(cpu, attention.queries.kind()),
             batch,
             queries: matrix(attention.queries),
             keys: matrix(attention.keys),

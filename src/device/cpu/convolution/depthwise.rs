@@ -1,57 +1,129 @@
 //! Convolution in which each output reads one channel. A plane is staged, and used while it is in the cache.
 use super::Convolution;
 use crate::device::cpu::math::Real;
-use crate::device::cpu::planes::Staging;
+use crate::device::cpu::planes::{Geometry, Staging};
+use crate::device::cpu::product::micro::Micro;
+use crate::device::cpu::registers::{Register, Registers, with_registers};
 use crate::device::cpu::team;
 use crate::device::cpu::tile::{LANES, Shared};
-use crate::device::cpu::vector::{Vector, load, splat, store_within, with_real};
+use crate::device::cpu::vector::{prefetch, with_real};
 use crate::error::Result;
-use fearless_simd::{Select, Simd, SimdBase, SimdFloat, dispatch};
+use fearless_simd::dispatch;
+use std::ops::Range;
 use std::slice;
 
 /// The most terms that are summed one by one.
 const RUN: usize = 64;
+
+/// The rows of results that share their loads. The planes of most image models have a multiple of it.
+const BAND: usize = 7;
+
+/// One plane of results.
+struct Plane<'a, C> {
+    staging: &'a Staging,
+    /// With its slack.
+    staged: *const C,
+    filter: &'a [C],
+    bias: C,
+    out: *mut C,
+    /// The input that comes next, to be fetched meanwhile. It need not exist.
+    next: *const C,
+}
 
 /// # Safety
 /// That of [`Convolution::write_results`], with one input channel in a group.
 pub(super) unsafe fn write_results(job: &Convolution) -> Result<()> {
     let (staging, len, taps) = (Staging::new(job.geometry), job.geometry.output_len(), job.geometry.taps());
     let cost = (job.outputs * len).saturating_mul(taps) / 4 + staging.len / 2 + 64;
+    let Geometry { kernel, stride, dilation, output, .. } = job.geometry;
+    let by_bands = stride[0] == 1 && dilation[0] == 1 && output[0] >= BAND && taps <= RUN;
     // SAFETY: tasks write different planes.
     let shared = unsafe { Shared::new(job) };
-    with_real!(job.micro.kind, C => team::split_with_rooms(job.threads, job.batch * job.groups, cost, staging.bytes::<C>(1), |planes, room| {
-        let (job, staged) = (*shared.get(), room.cast::<C>());
-        // SAFETY: the room holds a plane and the slack, and each plane has its filters and results.
-        dispatch!(job.micro.level, simd => unsafe {
-            staged.add(staging.len).write_bytes(0, Staging::SLACK);
-            for plane in planes {
-                staging.stage(job.images.at::<C>(plane, 0), staged, 0.0);
-                for output in 0..job.outputs {
-                    let channel = plane % job.groups * job.outputs + output;
-                    let filter = slice::from_raw_parts(job.filters.at::<C>(channel, 0), taps);
-                    let bias = job.bias.map_or(0.0, |bias| *bias.at::<C>(channel, 0));
-                    convolve_plane(simd, &staging, staged, filter, bias, job.results.at(plane * job.outputs + output, 0));
+    with_real!(job.micro.kind, C => {
+        let convolve = match kernel[0] {
+            3 if by_bands => in_bands::<C, 3>,
+            5 if by_bands => in_bands::<C, 5>,
+            7 if by_bands => in_bands::<C, 7>,
+            _ => tap_by_tap::<C>,
+        };
+        team::split_with_rooms(job.threads, job.batch * job.groups, cost, staging.bytes::<C>(1), |planes, room| {
+            let (job, staged) = (*shared.get(), room.cast::<C>());
+            // SAFETY: the room holds a plane and the slack, each plane has its filters and results, and the kernel was
+            // chosen for this geometry.
+            dispatch!(job.micro.level, _simd => unsafe {
+                staging.pad(staged, Staging::SLACK, 0.0);
+                for plane in planes {
+                    staging.stage(job.images.at::<C>(plane, 0), staged);
+                    for output in 0..job.outputs {
+                        let channel = plane % job.groups * job.outputs + output;
+                        let filter = slice::from_raw_parts(job.filters.at::<C>(channel, 0), taps);
+                        let bias = job.bias.map_or(0.0, |bias| *bias.at::<C>(channel, 0));
+                        let (out, next) = (job.results.at(plane * job.outputs + output, 0), job.images.at(plane + 1, 0));
+                        convolve(&job.micro, &Plane { staging: &staging, staged, filter, bias, out, next });
+                    }
                 }
-            }
+            })
         })
-    }))
+    })
 }
 
 /// # Safety
-/// `staged` is a plane of `staging` with its slack, `filter` has its taps, and `out` is a plane to write.
+/// That of [`tap_by_tap`], for a filter of `HEIGHT` adjacent rows that moves down by one, and [`BAND`] rows or more.
+unsafe fn in_bands<C: Real, const HEIGHT: usize>(micro: &Micro, plane: &Plane<C>) {
+    let [rows, cols] = plane.staging.geometry.output;
+    let last = (cols - 1) / micro.lanes * micro.lanes;
+    with_registers!(micro, simd => for row in (0..rows).step_by(BAND) {
+        // The last vector goes first, so that what it stores past the end of a row is overwritten.
+        for col in (0..=last).step_by(micro.lanes) {
+            let col = col.checked_sub(micro.lanes).unwrap_or(last);
+            // SAFETY: the vector starts within these rows. The last band overlaps the one before.
+            unsafe { band::<_, C, HEIGHT>(simd, plane, row.min(rows - BAND), col) };
+        }
+    })
+}
+
+/// A vector of results in each of [`BAND`] rows.
+/// # Safety
+/// That of [`in_bands`], and these rows and this column exist.
 #[inline(always)]
-unsafe fn convolve_plane<S: Simd, C: Real>(
-    simd: S,
-    staging: &Staging,
-    staged: *const C,
-    filter: &[C],
-    bias: C,
-    out: *mut C,
-) {
+#[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
+unsafe fn band<S: Registers, C: Real, const HEIGHT: usize>(simd: S, plane: &Plane<C>, row: usize, col: usize) {
+    let Plane { staging, staged, filter, bias, out, next } = *plane;
+    let ([rows, cols], width) = (staging.geometry.output, staging.geometry.kernel[1]);
+    let mut sums = [simd.splat(bias); BAND];
+    // SAFETY: each load starts at a tap of a window that exists, and each store within the plane.
+    unsafe {
+        for (across, &tap) in staging.taps[..width].iter().enumerate() {
+            let mut weights = [sums[0]; HEIGHT];
+            for down in 0..HEIGHT {
+                weights[down] = simd.splat(*filter.as_ptr().add(down * width + across));
+            }
+            let top = staged.add(row * staging.row_step + col + tap);
+            for y in 0..BAND + HEIGHT - 1 {
+                let input = simd.load(top.add(y * staging.row_step));
+                for down in 0..HEIGHT {
+                    if y.wrapping_sub(down) < BAND {
+                        sums[y - down] = input.mul_add(weights[down], sums[y - down]);
+                    }
+                }
+            }
+        }
+        for y in 0..BAND {
+            let at = (row + y) * cols + col;
+            prefetch(next.wrapping_add(at));
+            prefetch(out.wrapping_add(at + BAND * cols));
+            sums[y].store_within(out.add(at), rows * cols - at);
+        }
+    }
+}
+
+/// # Safety
+/// `plane` has the sizes of its staging, and its results are ours to write.
+unsafe fn tap_by_tap<C: Real>(micro: &Micro, plane: &Plane<C>) {
     const AT_ONCE: usize = 4;
-    let ([rows, cols], lanes) = (staging.geometry.output, Vector::<S, C>::LEN);
+    let (staging, [rows, cols], lanes) = (plane.staging, plane.staging.geometry.output, micro.lanes);
     let (mut row, mut col) = (0, 0);
-    while row < rows {
+    with_registers!(micro, simd => while row < rows {
         // Several vectors, along a row or down the rows, so that each sum need not wait for its last term.
         let (mut from, mut to) = ([0; AT_ONCE], [0; AT_ONCE]);
         for i in 0..AT_ONCE {
@@ -60,84 +132,64 @@ unsafe fn convolve_plane<S: Simd, C: Real>(
                 if row < rows { (row * staging.row_step + col, row * cols + col) } else { (from[last], to[last]) };
             (row, col) = if col + lanes < cols { (row, col + lanes) } else { (row + 1, 0) };
         }
-        let mut totals = [splat(simd, bias); AT_ONCE];
         // SAFETY: each vector starts within a row. What it stores past the row's end, a later one overwrites.
         unsafe {
-            for (taps, weights) in staging.taps.chunks(RUN).zip(filter.chunks(RUN)) {
-                let mut sums = [splat(simd, C::ZERO); AT_ONCE];
-                for (&tap, &weight) in taps.iter().zip(weights) {
-                    for i in 0..AT_ONCE {
-                        sums[i] = load(simd, staged.add(tap + from[i])).mul_add(splat(simd, weight), sums[i]);
-                    }
-                }
-                for i in 0..AT_ONCE {
-                    totals[i] += sums[i];
-                }
-            }
+            let sums = match staging.taps.len() {
+                taps @ ..=RUN => sum_taps(simd, plane, from, 0..taps, plane.bias),
+                _ => sum_many_taps(simd, plane, from),
+            };
             for i in 0..AT_ONCE {
-                store_within::<S, C>(totals[i], out.add(to[i]), rows * cols - to[i]);
+                sums[i].store_within(plane.out.add(to[i]), rows * cols - to[i]);
             }
         }
-    }
-}
-
-/// # Safety
-/// That of [`Convolution::write_filters`], with one input channel in a group.
-pub(super) unsafe fn write_filters(job: &Convolution) -> Result<()> {
-    let (staging, len, taps) = (Staging::new(job.geometry), job.geometry.output_len(), job.geometry.taps());
-    let cost = (job.batch * job.outputs * len).saturating_mul(taps) / 4 + job.batch * 64;
-    // SAFETY: tasks write the filters of different groups.
-    let shared = unsafe { Shared::new(job) };
-    with_real!(job.micro.kind, C => {
-        let bytes = staging.bytes::<C>(1).saturating_add((len + LANES) * size_of::<C>());
-        team::split_with_rooms(job.threads, job.groups, cost, bytes, |groups, room| {
-            let (job, staged) = (*shared.get(), room.cast::<C>());
-            let mut totals = vec![0.0; job.outputs * taps];
-            // SAFETY: the room holds a staged plane and a plane of the gradient, each with its slack.
-            dispatch!(job.micro.level, simd => unsafe {
-                let gradient = staged.add(staging.len + Staging::SLACK);
-                staged.add(staging.len).write_bytes(0, Staging::SLACK);
-                gradient.add(len).write_bytes(0, LANES);
-                for group in groups {
-                    totals.fill(0.0);
-                    for plane in (0..job.batch).map(|image| image * job.groups + group) {
-                        staging.stage(job.images.at::<C>(plane, 0), staged, 0.0);
-                        for (output, totals) in totals.chunks_exact_mut(taps).enumerate() {
-                            gradient.copy_from_nonoverlapping(job.results.at(plane * job.outputs + output, 0), len);
-                            for (total, &tap) in totals.iter_mut().zip(&staging.taps) {
-                                *total += correlate(simd, &staging, staged.add(tap), gradient);
-                            }
-                        }
-                    }
-                    let filters = job.filters.at::<C>(group * job.outputs, 0);
-                    totals.iter().enumerate().for_each(|(i, &total)| filters.add(i).write(total as C));
-                }
-            })
-        })
     })
 }
 
-/// The sum of the products of a plane of outputs with what one tap reads for them.
+/// `start`, and the terms of some `taps`, for the vectors of windows that begin at `from`.
 /// # Safety
-/// `tap` is that of the first window in a staged plane, and `outputs` is dense. Both have their slack.
+/// That of [`tap_by_tap`], and the first window of each vector exists.
 #[inline(always)]
-unsafe fn correlate<S: Simd, C: Real>(simd: S, staging: &Staging, tap: *const C, outputs: *const C) -> f64 {
-    let ([rows, cols], lanes, zero) = (staging.geometry.output, Vector::<S, C>::LEN, splat(simd, C::ZERO));
-    let lane = Vector::<S, C>::from_fn(simd, |lane| C::from_f64(lane as f64));
-    let mut total = 0.0;
-    for band in (0..rows).step_by(RUN) {
-        for col in (0..cols).step_by(lanes) {
-            let (mut sum, mut other) = (zero, zero);
-            for row in band..rows.min(band + RUN) {
-                // SAFETY: both vectors start within their rows.
-                let (x, y) = unsafe {
-                    (load(simd, tap.add(row * staging.row_step + col)), load(simd, outputs.add(row * cols + col)))
-                };
-                (sum, other) = (other, x.mul_add(y, sum));
-            }
-            let inside = lane.simd_lt(splat(simd, C::from_f64((cols - col) as f64)));
-            total += inside.select(sum + other, zero).reduce_sum().cast::<f64>();
+unsafe fn sum_taps<S: Registers, C: Real, const N: usize>(
+    simd: S,
+    plane: &Plane<C>,
+    from: [usize; N],
+    taps: Range<usize>,
+    start: C,
+) -> [S::Of<C>; N] {
+    let mut sums = [simd.splat(start); N];
+    for (&tap, &weight) in plane.staging.taps[taps.clone()].iter().zip(&plane.filter[taps]) {
+        for i in 0..N {
+            // SAFETY: the vector starts within the plane, and so ends within its slack.
+            sums[i] = unsafe { simd.load(plane.staged.add(tap + from[i])) }.mul_add(simd.splat(weight), sums[i]);
         }
     }
-    total
+    sums
+}
+
+/// Short runs are added up in `f64`, so that a long filter loses no small term.
+/// # Safety
+/// That of [`sum_taps`].
+#[inline(always)]
+unsafe fn sum_many_taps<S: Registers, C: Real, const N: usize>(
+    simd: S,
+    plane: &Plane<C>,
+    from: [usize; N],
+) -> [S::Of<C>; N] {
+    const SHORT_RUN: usize = 16;
+    let (mut totals, mut lanes) = ([[plane.bias.cast::<f64>(); LANES]; N], [C::ZERO; LANES]);
+    let (mut sums, taps) = ([simd.splat(C::ZERO); N], plane.filter.len());
+    // SAFETY: the contract is this function's own, and no vector has more lanes than the array.
+    unsafe {
+        for first in (0..taps).step_by(SHORT_RUN) {
+            sums = sum_taps(simd, plane, from, first..taps.min(first + SHORT_RUN), C::ZERO);
+            for i in 0..N {
+                sums[i].store(lanes.as_mut_ptr());
+                (0..S::Of::<C>::LEN).for_each(|lane| totals[i][lane] += lanes[lane].cast::<f64>());
+            }
+        }
+        for i in 0..N {
+            sums[i] = simd.load(totals[i].map(C::from_f64).as_ptr());
+        }
+    }
+    sums
 }

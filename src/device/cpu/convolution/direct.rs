@@ -49,7 +49,13 @@ impl<'a> Patches<'a> {
             team::split(job.threads, planes, 2 * staging.len + 64, |planes| {
                 let (job, all) = *shared.get();
                 // SAFETY: the room has space for each plane.
-                dispatch!(job.micro.level, _simd => for plane in planes { unsafe { staging.stage(job.images.at::<C>(plane, 0), all.add(plane * staging.len), 0.0) } })
+                dispatch!(job.micro.level, _simd => unsafe {
+                    for plane in planes {
+                        let staged = all.add(plane * staging.len);
+                        staging.pad(staged, 0, 0.0);
+                        staging.stage(job.images.at::<C>(plane, 0), staged);
+                    }
+                })
             });
             // SAFETY: the room ends with the slack.
             unsafe { all.add(planes * staging.len).write_bytes(0, Staging::SLACK) };

@@ -1,5 +1,6 @@
 //! Convolution and its two gradients: choosing a kernel for the sizes.
 mod depthwise;
+mod depthwise_filters;
 mod direct;
 mod transposed;
 mod winograd;
@@ -50,7 +51,7 @@ pub(super) unsafe fn run(
     let (kind, geometry) = (images.kind(), Geometry::new(sliding, images.dims(), results.dims()));
     let (inputs, groups) = (filters.dims()[1], images.dims()[1] / filters.dims()[1]);
     let job = Convolution {
-        micro: Micro::new(cpu.level, kind),
+        micro: Micro::new(cpu, kind),
         threads: cpu.threads(),
         geometry,
         batch: images.dims()[0],
@@ -102,7 +103,7 @@ impl Convolution {
         // SAFETY: the contract is this method's own.
         unsafe {
             match () {
-                _ if self.is_depthwise() => depthwise::write_filters(self),
+                _ if self.is_depthwise() => depthwise_filters::write_filters(self),
                 _ if winograd::suits(self) && winograd::write_filters(self)? => Ok(()),
                 _ => direct::write_filters(self),
             }

@@ -1,6 +1,7 @@
 //! Large products, a block of columns at a time. A thread packs the block so that it stays in its second-level cache,
 //! and runs the rows of the left factor past it. Matrix products and convolutions differ only in their [`Factors`].
 use super::micro::{Micro, Panels, ROWS};
+use super::skinny::{FEW, Skinny};
 use crate::device::cpu::copy::copy;
 use crate::device::cpu::team;
 use crate::device::cpu::tile::{Extent, Shared, Tile};
@@ -51,11 +52,15 @@ struct Job<'a> {
     /// The largest unit. The units of one block of columns are consecutive.
     unit: Extent,
     panel_width: usize,
+    /// The last columns, if they are too few to be worth a vector. They are computed as dot products.
+    leftover: usize,
 }
 
 /// One thread's memory.
 struct Rooms {
     packed: *mut u8,
+    /// A row for each of the [`Job::leftover`] columns.
+    leftover: *mut u8,
     left: *mut u8,
     out: *mut u8,
 }
@@ -78,19 +83,24 @@ pub(in crate::device::cpu) unsafe fn run(
     let cols = block_width(micro, threads, sizes, slab);
     let blocks = out.cols.div_ceil(cols);
     let rows = out.rows.div_ceil((4 * threads).div_ceil(batches * blocks)).next_multiple_of(2 * ROWS).min(CHUNK);
-    let job = Job { micro, factors, out, slabs, unit: Extent { rows, cols }, panel_width: micro.panel_width(cols) };
+    let leftover = Some(out.cols % micro.lanes).filter(|&cols| cols <= micro.lanes / 4 && slab >= 128).unwrap_or(0);
+    let (unit, panel_width) = (Extent { rows, cols }, micro.panel_width(cols));
+    let job = Job { micro, factors, out, slabs, unit, panel_width, leftover };
     let chunks = out.rows.div_ceil(rows);
     let (units, padded) = (batches * blocks * chunks, cols.next_multiple_of(job.panel_width));
     let tasks = tasks.min(units);
 
-    let [packed, left, staged] = [slab * padded * size + LINE, rows * (slab * size + LINE), rows * padded * size]
-        .map(|bytes| bytes.next_multiple_of(LINE));
+    let row_bytes = slab * size + LINE;
+    let [packed, left, staged, dots] =
+        [slab * padded * size + LINE, rows * row_bytes, rows * padded * size, FEW * row_bytes]
+            .map(|bytes| bytes.next_multiple_of(LINE));
     // SAFETY: units write disjoint parts of the outputs.
     let shared = unsafe { Shared::new(&job) };
     for slab in 0..slabs {
-        team::share_with_rooms(threads, tasks, packed + left + staged, &|mine, own| {
+        team::share_with_rooms(threads, tasks, packed + left + staged + dots, &|mine, own| {
             let job = *shared.get();
-            let rooms = Rooms { packed: own, left: own.wrapping_add(packed), out: own.wrapping_add(packed + left) };
+            let [left, out, leftover] = [packed, packed + left, packed + left + staged].map(|at| own.wrapping_add(at));
+            let rooms = Rooms { packed: own, leftover, left, out };
             let mut in_room = None;
             for unit in mine.flat_map(|task| team::part(units, tasks, task)) {
                 let (block, row) = (unit / chunks, unit % chunks * rows);
@@ -131,33 +141,44 @@ impl Job<'_> {
             Extent { rows: self.unit.rows.min(self.out.rows - row), cols: self.unit.cols.min(self.out.cols - col) };
         let panels = Panels { first: Tile::dense(rooms.packed, micro.kind, width), width, step: terms.len() * width };
         let (out, bias) = (factors.out(batch).from(row, col), factors.bias(batch).map(|bias| bias.from(row, col)));
+        let leftover = if col + extent.cols == self.out.cols { self.leftover } else { 0 };
+        let (few, in_vectors) = (
+            Tile::dense(rooms.leftover, micro.kind, terms.len().next_multiple_of(micro.lanes)),
+            extent.cols - leftover,
+        );
         // SAFETY: the parts exist, and each room has space for what goes in it.
         unsafe {
             if !is_packed {
                 self.pack(batch, &terms, col..col + extent.cols, panels);
+                let last = panels.first.from(0, in_vectors / width * panels.step + in_vectors % width);
+                copy(micro.level, last.transposed(), few, Extent { rows: leftover, cols: terms.len() });
             }
             let left = factors.left(batch, row..row + extent.rows, terms.clone(), rooms.left);
+            let by_dots = leftover > 0 && left.col == 1;
+            let addend = if slab == 0 { bias } else { Some(out) };
+            let part = Extent { cols: if by_dots { in_vectors } else { extent.cols }, ..extent };
             if out.col == 1 {
-                return micro.multiply(
-                    left,
-                    panels,
-                    out,
-                    if slab == 0 { bias } else { Some(out) },
-                    extent,
-                    terms.len(),
-                );
-            }
-            // In a room with whole vectors there is no edge, unless a bias ends there.
-            let whole = Extent { cols: extent.cols.next_multiple_of(micro.lanes), ..extent };
-            let staged = Tile::dense(rooms.out, micro.kind, whole.cols);
-            if slab == 0 {
-                let extent = if bias.is_some_and(|bias| bias.col != 0) { extent } else { whole };
-                micro.multiply(left, panels, staged, bias, extent, terms.len());
+                micro.multiply(left, panels, out, addend, part, terms.len());
             } else {
-                copy(micro.level, out, staged, extent);
-                micro.multiply(left, panels, staged, Some(staged), extent, terms.len());
+                // In a room with whole vectors there is no edge, unless an addend ends there.
+                let whole = Extent { cols: part.cols.next_multiple_of(micro.lanes), ..part };
+                let staged = Tile::dense(rooms.out, micro.kind, whole.cols);
+                if slab == 0 {
+                    let extent = if bias.is_some_and(|bias| bias.col != 0) { part } else { whole };
+                    micro.multiply(left, panels, staged, bias, extent, terms.len());
+                } else {
+                    copy(micro.level, out, staged, part);
+                    micro.multiply(left, panels, staged, Some(staged), part, terms.len());
+                }
+                copy(micro.level, staged.transposed(), out.transposed(), part.transposed());
             }
-            copy(micro.level, staged.transposed(), out.transposed(), extent.transposed());
+            if by_dots {
+                let turned = |tile: Tile| tile.from(0, in_vectors).transposed();
+                let (bias, out) = (addend.map(turned), turned(out));
+                let extent = Extent { rows: leftover, cols: extent.rows };
+                Skinny { few, many: left.transposed(), scales: None, bias, out, extent, terms: terms.len() }
+                    .by_columns(&micro);
+            }
         }
     }
 

@@ -2,11 +2,15 @@
 //!
 //! The left factor is read an element at a time, so it can stay where and as it is. Only the right one needs rows of
 //! whole vectors.
+use crate::device::cpu::Kernels;
 use crate::device::cpu::math::Real;
+use crate::device::cpu::registers::{Register, Registers, with_registers};
 use crate::device::cpu::tile::{Extent, Tile};
-use crate::device::cpu::vector::{self, LINE, Vector, load, prefetch, splat, store, with_real};
+use crate::device::cpu::vector::{LINE, prefetch, with_real};
+#[cfg(target_arch = "x86_64")]
+use crate::device::cpu::{SimdLevel, registers::Avx512F};
 use crate::dtype::Kind;
-use fearless_simd::{Level, Simd, SimdBase, SimdFloat, dispatch};
+use fearless_simd::{Level, dispatch};
 use std::mem::MaybeUninit;
 
 /// With more rows, a power-of-two stride would overfill a set of the first-level cache.
@@ -32,6 +36,8 @@ pub(in crate::device::cpu) struct Panels {
 #[derive(Clone, Copy)]
 pub(in crate::device::cpu) struct Micro {
     pub(in crate::device::cpu) level: Level,
+    #[cfg(target_arch = "x86_64")]
+    pub(in crate::device::cpu) avx512: Option<Avx512F>,
     pub(in crate::device::cpu) kind: Kind,
     pub(in crate::device::cpu) lanes: usize,
     /// The columns of a whole tile.
@@ -50,9 +56,21 @@ struct Step {
 }
 
 impl Micro {
-    pub(in crate::device::cpu) fn new(level: Level, kind: Kind) -> Self {
-        let lanes = vector::lanes(level, kind);
-        Self { level, kind, lanes, width: lanes * vectors_for(lanes * kind.size()) }
+    pub(in crate::device::cpu) fn new(cpu: &Kernels, kind: Kind) -> Self {
+        fn bytes_of<R: Registers>(_: R) -> usize {
+            R::BYTES
+        }
+        let without_sizes = Self {
+            level: cpu.level,
+            #[cfg(target_arch = "x86_64")]
+            avx512: Avx512F::detect().filter(|_| cpu.simd == SimdLevel::Avx512),
+            kind,
+            lanes: 0,
+            width: 0,
+        };
+        let bytes = with_registers!(without_sizes, registers => bytes_of(registers));
+        let lanes = bytes / kind.size();
+        Self { lanes, width: lanes * vectors_for(bytes), ..without_sizes }
     }
 
     /// The width of equal panels that cover `cols`.
@@ -68,7 +86,7 @@ impl Micro {
 
     /// `out = a b + addend`. Each element is the sum of its terms in order, however the work is cut.
     /// # Safety
-    /// All have this type, and the sizes of `extent` and `terms`, none 0. `out` has contiguous rows, is ours to write,
+    /// All have this type, and the sizes of `extent` and `terms`. `out` has contiguous rows, is ours to write,
     /// and is apart from `a` and `b`. `addend` has a column stride of 0 or 1, and is `out` or apart from it.
     pub(in crate::device::cpu) unsafe fn multiply(
         &self,
@@ -107,9 +125,9 @@ impl Micro {
                 // SAFETY: the tile lies within the extent. If its last vector does not, it goes to `edge` first.
                 unsafe {
                     if cols & (self.lanes - 1) == 0 {
-                        run(self.level, &step);
+                        run(self, &step);
                     } else {
-                        run(self.level, &Step { out: edge, addend: None, ..step });
+                        run(self, &Step { out: edge, addend: None, ..step });
                         finish_edge::<C>(self.level, edge, out, addend, Extent { rows, cols });
                     }
                 }
@@ -136,7 +154,7 @@ unsafe fn finish_edge<C: Real>(level: Level, sums: Tile, out: Tile, addend: Opti
 }
 
 /// By rows and by vectors, each from 1.
-fn tiles<C: Real>() -> &'static [[unsafe fn(Level, &Step); MAX_VECTORS]; ROWS] {
+fn tiles<C: Real>() -> &'static [[unsafe fn(&Micro, &Step); MAX_VECTORS]; ROWS] {
     macro_rules! table {
         ($($rows:literal)*) => { [$([tile::<C, $rows, 1>, tile::<C, $rows, 2>, tile::<C, $rows, 3>, tile::<C, $rows, 4>]),*] };
     }
@@ -145,21 +163,21 @@ fn tiles<C: Real>() -> &'static [[unsafe fn(Level, &Step); MAX_VECTORS]; ROWS] {
 
 /// # Safety
 /// That of [`Micro::multiply`], for `R` rows of `V` whole vectors.
-unsafe fn tile<C: Real, const R: usize, const V: usize>(level: Level, step: &Step) {
+unsafe fn tile<C: Real, const R: usize, const V: usize>(micro: &Micro, step: &Step) {
     // SAFETY: the contract is this function's own.
-    dispatch!(level, simd => unsafe { tile_at::<_, C, R, V>(simd, step) })
+    with_registers!(micro, registers => unsafe { tile_at::<_, C, R, V>(registers, step) })
 }
 
 /// # Safety
 /// That of [`tile`].
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
-unsafe fn tile_at<S: Simd, C: Real, const R: usize, const V: usize>(simd: S, step: &Step) {
-    if const { V > vectors_for(S::u8s::LEN) } {
+unsafe fn tile_at<S: Registers, C: Real, const R: usize, const V: usize>(simd: S, step: &Step) {
+    if const { V > vectors_for(S::BYTES) } {
         unreachable!("no panel is this wide at this level");
     }
-    let (Step { a, b, out, addend, terms, ahead }, lanes) = (step, Vector::<S, C>::LEN);
-    let (mut sums, mut right) = ([[splat(simd, C::ZERO); V]; R], [splat(simd, C::ZERO); V]);
+    let (Step { a, b, out, addend, terms, ahead }, lanes) = (step, S::Of::<C>::LEN);
+    let (mut sums, mut right) = ([[simd.splat(C::ZERO); V]; R], [simd.splat(C::ZERO); V]);
     let (mut a_at, mut b_at, mut left) = (a.at::<C>(0, 0), b.at::<C>(0, 0), *terms);
     // SAFETY: every access is to one of the `R` rows, `terms` terms and `V` vectors that the caller vouches for.
     unsafe {
@@ -170,10 +188,10 @@ unsafe fn tile_at<S: Simd, C: Real, const R: usize, const V: usize>(simd: S, ste
             }
             for _ in 0..run {
                 for v in 0..V {
-                    right[v] = load(simd, b_at.add(v * lanes));
+                    right[v] = simd.load(b_at.add(v * lanes));
                 }
                 for r in 0..R {
-                    let factor = splat(simd, *a_at.offset(r as isize * a.row));
+                    let factor = simd.splat(*a_at.offset(r as isize * a.row));
                     for v in 0..V {
                         sums[r][v] = factor.mul_add(right[v], sums[r][v]);
                     }
@@ -186,10 +204,10 @@ unsafe fn tile_at<S: Simd, C: Real, const R: usize, const V: usize>(simd: S, ste
             for v in 0..V {
                 let sum = match addend {
                     None => sums[r][v],
-                    Some(same) if same.col == 0 => sums[r][v] + splat(simd, *same.at::<C>(r, 0)),
-                    Some(each) => sums[r][v] + load::<S, C>(simd, each.at::<C>(r, 0).add(v * lanes)),
+                    Some(same) if same.col == 0 => sums[r][v].add(simd.splat(*same.at::<C>(r, 0))),
+                    Some(each) => sums[r][v].add(simd.load(each.at::<C>(r, 0).add(v * lanes))),
                 };
-                store::<S, C>(sum, out.at::<C>(r, 0).add(v * lanes));
+                sum.store(out.at::<C>(r, 0).add(v * lanes));
             }
         }
     }

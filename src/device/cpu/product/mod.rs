@@ -67,7 +67,7 @@ pub(super) unsafe fn run(cpu: &Kernels, product: Affine) -> Result<()> {
     let (rank, kind) = (out.dims().len(), out.kind());
     let (extent, terms) = (Extent { rows: out.dims()[rank - 2], cols: out.dims()[rank - 1] }, a.dims()[rank - 1]);
     let job = Matrices {
-        micro: Micro::new(cpu.level, kind),
+        micro: Micro::new(cpu, kind),
         sizes: Sizes { batches: out.len() / extent.len(), out: extent, terms },
         a: Batch::of(a),
         b: Batch::of(b),
@@ -185,7 +185,7 @@ impl Matrices<'_> {
             let array = array.copied_as("matmul", kind)?;
             few = Batch::of(copied.get_or_init(|| array));
         }
-        let scales = self.scales.map(Tile::transposed);
+        let (micro, scales) = (self.micro, self.scales.map(Tile::transposed));
         let skinny = |batch| Skinny {
             few: few.at(batch),
             many: self.b.at(batch),
@@ -213,7 +213,7 @@ impl Matrices<'_> {
                 let part =
                     shared.get()(unit / pieces).part([0, col], Extent { cols: width.min(extent.cols - col), ..extent });
                 // SAFETY: the part lies within the whole, whose layout chose the kernel.
-                unsafe { if by_columns { part.by_columns(cpu.level) } else { part.by_rows(cpu.level) } }
+                unsafe { if by_columns { part.by_columns(&micro) } else { part.by_rows(&micro) } }
             }
         });
         Ok(())
@@ -230,7 +230,7 @@ const MAX_WIDTH: usize = 1 << 14;
 /// That of [`Skinny::by_rows`], with a dense `out` and at least [`MIN_TERMS`] terms.
 unsafe fn sum_of_rows(cpu: &Kernels, whole: Skinny, tasks: usize) -> Result<()> {
     let (Skinny { extent, terms, .. }, kind) = (whole, whole.out.kind);
-    let parts = tasks.min(terms / MIN_TERMS).min(32);
+    let (micro, parts) = (Micro::new(cpu, kind), tasks.min(terms / MIN_TERMS).min(32));
     let room = Scratch::new(parts * extent.len() * kind.size())?;
     let partials = Tile::dense(room.address(), kind, extent.len());
     // SAFETY: each task writes its own row of the partial sums.
@@ -242,7 +242,7 @@ unsafe fn sum_of_rows(cpu: &Kernels, whole: Skinny, tasks: usize) -> Result<()> 
             let (out, bias) =
                 (Tile::dense(partials.from(part, 0).address, kind, extent.cols), whole.bias.filter(|_| part == 0));
             // SAFETY: these terms lie within both factors, and the room has this row.
-            unsafe { Skinny { few, many, out, bias, terms: terms.len(), ..whole }.by_rows(cpu.level) };
+            unsafe { Skinny { few, many, out, bias, terms: terms.len(), ..whole }.by_rows(&micro) };
         }
     });
     // SAFETY: every row of the room is written, and `out` is one such row.

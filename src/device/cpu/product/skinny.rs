@@ -1,11 +1,13 @@
 //! Products in which one factor has only a few rows. The other is then read once, as it is stored, and its bytes set
 //! the speed.
+use super::micro::Micro;
 use crate::device::QUANTIZED_GROUP;
 use crate::device::cpu::arith::Arith;
+use crate::device::cpu::registers::{Register, Registers, Stored, with_registers};
 use crate::device::cpu::tile::{Extent, Tile};
-use crate::device::cpu::vector::{Stored, Vector, load, prefetch, splat, store};
+use crate::device::cpu::vector::prefetch;
 use crate::dtype::Kind;
-use fearless_simd::{Level, Simd, SimdBase, SimdFloat, dispatch};
+use fearless_simd::{Level, dispatch};
 use half::{bf16, f16};
 
 /// The most rows that one pass takes.
@@ -35,8 +37,9 @@ macro_rules! with_stored {
 impl Skinny {
     /// By dot products.
     /// # Safety
-    /// The tiles have these sizes, and the columns of `many` are contiguous. `out` is ours to write, and apart.
-    pub(in crate::device::cpu) unsafe fn by_columns(&self, level: Level) {
+    /// The tiles have these sizes, and the columns of `many` are contiguous. `out` is ours to write, and apart
+    /// from all but the bias, which it may be.
+    pub(in crate::device::cpu) unsafe fn by_columns(&self, micro: &Micro) {
         // A second pass finds these columns in the cache.
         let piece = if self.extent.rows > FEW { 12 } else { self.extent.cols };
         for col in (0..self.extent.cols).step_by(piece) {
@@ -44,7 +47,7 @@ impl Skinny {
                 let extent = Extent { rows: FEW.min(self.extent.rows - row), cols: piece.min(self.extent.cols - col) };
                 let run = with_stored!(self.many.kind, W => [dots::<W, 1, 4>, dots::<W, 2, 4>, dots::<W, 3, 3>, dots::<W, 4, 3>]; I8 i8);
                 // SAFETY: the part lies within the whole, and has as many rows as its kernel.
-                unsafe { run[extent.rows - 1](level, &self.part([row, col], extent)) };
+                unsafe { run[extent.rows - 1](micro, &self.part([row, col], extent)) };
             }
         }
     }
@@ -53,9 +56,9 @@ impl Skinny {
     /// # Safety
     /// The tiles have these sizes, the rows of `many` and `out` are contiguous, and there are no scales. `out` is ours
     /// to write, and apart.
-    pub(in crate::device::cpu) unsafe fn by_rows(&self, level: Level) {
+    pub(in crate::device::cpu) unsafe fn by_rows(&self, micro: &Micro) {
         // SAFETY: the contract is this method's own.
-        with_stored!(self.many.kind, W => dispatch!(level, simd => unsafe { sum_rows::<_, W>(simd, self) }))
+        with_stored!(self.many.kind, W => with_registers!(micro, simd => unsafe { sum_rows::<_, W>(simd, self) }))
     }
 
     pub(super) fn part(&self, [row, col]: [usize; 2], extent: Extent) -> Self {
@@ -73,23 +76,23 @@ impl Skinny {
 
 /// # Safety
 /// That of [`Skinny::by_columns`], for `M` rows and weights of type `W`.
-unsafe fn dots<W: Stored, const M: usize, const N: usize>(level: Level, job: &Skinny) {
+unsafe fn dots<W: Stored, const M: usize, const N: usize>(micro: &Micro, job: &Skinny) {
     // Columns far apart make `N` long streams through memory, which the processor fetches ahead in.
     let apart = job.extent.cols.div_ceil(N);
-    dispatch!(level, simd => for first in 0..apart {
-        let cols = std::array::from_fn(|n| (first + n * apart).min(job.extent.cols - 1));
-        // SAFETY: these columns exist. One that repeats is written twice, alike.
+    with_registers!(micro, simd => for first in 0..apart {
+        let cols = std::array::from_fn(|n| Some(first + n * apart).filter(|&col| col < job.extent.cols).unwrap_or(first));
+        // SAFETY: these columns exist.
         unsafe { dot_tile::<_, W, M, N>(simd, job, cols) };
     })
 }
 
 /// # Safety
-/// That of [`dots`], and `cols` exist.
+/// That of [`dots`], and `cols` exist. Those that repeat the first only fill the tile.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
-unsafe fn dot_tile<S: Simd, W: Stored, const M: usize, const N: usize>(simd: S, job: &Skinny, cols: [usize; N]) {
+unsafe fn dot_tile<S: Registers, W: Stored, const M: usize, const N: usize>(simd: S, job: &Skinny, cols: [usize; N]) {
     const AHEAD_BYTES: usize = 1024;
-    let (lanes, zero) = (Vector::<S, W::Wide>::LEN, splat(simd, W::Wide::ZERO));
+    let (lanes, zero) = (S::Of::<W::Wide>::LEN, simd.splat(W::Wide::ZERO));
     let (weights, is_scaled) = (cols.map(|col| job.many.at::<W>(0, col)), size_of::<W>() == 1);
     // A cache line of weights, or a group of them.
     let run = if is_scaled { QUANTIZED_GROUP } else { 64 / size_of::<W>() };
@@ -108,9 +111,9 @@ unsafe fn dot_tile<S: Simd, W: Stored, const M: usize, const N: usize>(simd: S, 
                     for at in 0..run / lanes {
                         let at = start + at * lanes;
                         group = W::load(simd, weights[n].add(at))
-                            .mul_add(load(simd, job.few.at::<W::Wide>(0, 0).add(at)), group);
+                            .mul_add(simd.load(job.few.at::<W::Wide>(0, 0).add(at)), group);
                     }
-                    sums[n][0] = group.mul_add(splat(simd, scale(start, n)), sums[n][0]);
+                    sums[n][0] = group.mul_add(simd.splat(scale(start, n)), sums[n][0]);
                 }
                 continue;
             }
@@ -118,10 +121,10 @@ unsafe fn dot_tile<S: Simd, W: Stored, const M: usize, const N: usize>(simd: S, 
                 let (at, mut loaded) = (start + at * lanes, [zero; N]);
                 for n in 0..N {
                     let weight = W::load(simd, weights[n].add(at));
-                    loaded[n] = if is_scaled { weight * scale(start, n) } else { weight };
+                    loaded[n] = if is_scaled { weight.mul(simd.splat(scale(start, n))) } else { weight };
                 }
                 for m in 0..M {
-                    let input = load(simd, job.few.at::<W::Wide>(m, 0).add(at));
+                    let input = simd.load(job.few.at::<W::Wide>(m, 0).add(at));
                     for n in 0..N {
                         sums[n][m] = loaded[n].mul_add(input, sums[n][m]);
                     }
@@ -131,10 +134,10 @@ unsafe fn dot_tile<S: Simd, W: Stored, const M: usize, const N: usize>(simd: S, 
         let mut totals = [[W::Wide::ZERO; M]; N];
         for n in 0..N {
             for m in 0..M {
-                totals[n][m] = sums[n][m].reduce_sum();
+                totals[n][m] = sums[n][m].sum();
             }
         }
-        for (n, totals) in totals.into_iter().enumerate() {
+        for (n, totals) in totals.into_iter().enumerate().filter(|&(n, _)| n == 0 || cols[n] != cols[0]) {
             for (m, mut total) in totals.into_iter().enumerate() {
                 for term in whole..job.terms {
                     let weight = weights[n].add(term).read().widen();
@@ -149,7 +152,7 @@ unsafe fn dot_tile<S: Simd, W: Stored, const M: usize, const N: usize>(simd: S, 
 /// # Safety
 /// That of [`Skinny::by_rows`], for weights of type `W`.
 #[inline(always)]
-unsafe fn sum_rows<S: Simd, W: Stored>(simd: S, job: &Skinny) {
+unsafe fn sum_rows<S: Registers, W: Stored>(simd: S, job: &Skinny) {
     const AT_ONCE: usize = 8;
     let whole = job.terms / AT_ONCE * AT_ONCE;
     // SAFETY: the terms exist, and `out` is written before anything is added to it.
@@ -171,9 +174,8 @@ unsafe fn sum_rows<S: Simd, W: Stored>(simd: S, job: &Skinny) {
 /// # Safety
 /// That of [`sum_rows`]. `T` terms from `first` exist, and `out` is initialized.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
-unsafe fn add_rows<S: Simd, W: Stored, const T: usize>(simd: S, job: &Skinny, first: usize) {
-    let lanes = Vector::<S, W::Wide>::LEN;
+unsafe fn add_rows<S: Registers, W: Stored, const T: usize>(simd: S, job: &Skinny, first: usize) {
+    let lanes = S::Of::<W::Wide>::LEN;
     let (whole, rows): (_, [_; T]) =
         (job.extent.cols / lanes * lanes, std::array::from_fn(|t| job.many.at::<W>(first + t, 0)));
     for m in 0..job.extent.rows {
@@ -182,12 +184,12 @@ unsafe fn add_rows<S: Simd, W: Stored, const T: usize>(simd: S, job: &Skinny, fi
             let (factors, out) =
                 (job.few.at::<W::Wide>(m, first).cast::<[W::Wide; T]>().read(), job.out.at::<W::Wide>(m, 0));
             for col in (0..whole).step_by(lanes) {
-                let mut sum = load(simd, out.add(col));
+                let mut sum = simd.load(out.add(col));
                 for t in 0..T {
                     prefetch(rows[t].wrapping_add(col).wrapping_offset(T as isize * job.many.row));
-                    sum = W::load(simd, rows[t].add(col)).mul_add(splat(simd, factors[t]), sum);
+                    sum = W::load(simd, rows[t].add(col)).mul_add(simd.splat(factors[t]), sum);
                 }
-                store::<S, W::Wide>(sum, out.add(col));
+                sum.store(out.add(col));
             }
             for col in whole..job.extent.cols {
                 (0..T).for_each(|t| *out.add(col) += rows[t].add(col).read().widen() * factors[t]);

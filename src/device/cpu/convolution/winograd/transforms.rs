@@ -70,7 +70,6 @@ fn grid<S: Simd, const N: usize>(simd: S, at: impl Fn(usize, usize) -> S::f32s) 
 
 /// Applies `rule` to each column of `tile`, and then to each row.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
 fn both_ways<V: Copy, const N: usize, const M: usize>(
     tile: [[V; N]; N],
     rule: impl Fn([V; N]) -> [V; M],
@@ -244,34 +243,31 @@ pub(super) unsafe fn filters(job: &Convolution, outputs: Range<usize>, inputs: R
                 Extent { rows: 9 * band, cols: outputs.len() },
             );
             dispatch!(level, simd => for input in 0..band {
-                for col in (0..width).step_by(lanes) {
-                    filter(simd, taps.from(9 * input, col), points, first - inputs.start + input, col);
-                }
+                filter(simd, taps.from(9 * input, 0), width, points, first - inputs.start + input);
             });
         }
     }
 }
 
 /// # Safety
-/// `taps` has nine rows of a vector, and `points` has room at this place.
+/// `taps` has nine rows of `width` in whole vectors, and `points` has room for as much in this row.
 #[inline(always)]
-unsafe fn filter<S: Simd>(simd: S, taps: Tile, points: Points, row: usize, col: usize) {
-    // SAFETY: the contract is this function's own.
-    unsafe {
-        let filter = grid::<S, 3>(
-            simd,
-            #[inline(always)]
-            |y, x| load::<S, f32>(simd, taps.at(3 * y + x, 0)),
-        );
-        points.store::<S>(
-            both_ways(
+unsafe fn filter<S: Simd>(simd: S, taps: Tile, width: usize, points: Points, row: usize) {
+    for col in (0..width).step_by(S::f32s::LEN) {
+        // SAFETY: the contract is this function's own.
+        unsafe {
+            let filter = grid::<S, 3>(
+                simd,
+                #[inline(always)]
+                |y, x| load::<S, f32>(simd, taps.at(3 * y + x, col)),
+            );
+            let spread = both_ways(
                 filter,
                 #[inline(always)]
                 |[a, b, c]| [a, (a + c + b) * 0.5, (a + c - b) * 0.5, c],
-            ),
-            row,
-            col,
-        );
+            );
+            points.store::<S>(spread, row, col);
+        }
     }
 }
 
