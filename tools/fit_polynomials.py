@@ -4,6 +4,7 @@ Run from the repository root, with mpmath installed: python tools/fit_polynomial
 """
 
 import struct
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
@@ -47,6 +48,11 @@ def normal_tail(u: mpf) -> mpf:
     return mp.ncdf(-x) * (x + 4) * mp.exp(x**2 / 2)
 
 
+def normal_piece(piece: int) -> list[mpf]:
+    """The normal distribution's upper tail, by the distance from `piece` quarters."""
+    return fit(lambda distance: mp.ncdf(-mpf(piece) / 4 - distance), -0.125, 0.125, 9)
+
+
 def tables(single: bool) -> dict[str, list[mpf]]:
     def pick(for_f32: int, for_f64: int) -> int:
         return for_f32 if single else for_f64
@@ -76,6 +82,12 @@ def main() -> None:
         for name, values in tables(rust_type == "f32").items():
             lines.append(f"const {name}: &[Self] = &[{', '.join(literal(value, rust_type) for value in values)}];")
         lines.append("}")
+    lines += ["", "/// A row per power, and a column per piece.", '#[cfg(target_arch = "x86_64")]', "#[rustfmt::skip]"]
+    lines.append("pub(in crate::device::cpu) static NORMAL_PIECES: [[f32; 32]; 9] = [")
+    for row in zip(*map(normal_piece, range(32)), strict=True):
+        text = f"[{', '.join(literal(value, 'f32') for value in row)}],"
+        lines += textwrap.wrap(text, 120, initial_indent="    ", subsequent_indent="     ", break_on_hyphens=False)
+    lines.append("];")
     Path("src/device/cpu/math/tables.rs").write_text("\n".join(lines) + "\n")
 
 

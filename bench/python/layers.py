@@ -39,7 +39,9 @@ def describe(workload: str, rows: int, cols: int) -> Layer | None:
 
     match workload.removesuffix("_grad"):
         case "matmul":
-            return Layer("matmul", [numbers(rows * cols, 0).reshape(rows, cols), numbers(rows * cols, 1).reshape(cols, rows)])
+            return Layer(
+                "matmul", [numbers(rows * cols, 0).reshape(rows, cols), numbers(rows * cols, 1).reshape(cols, rows)]
+            )
         case "linear_bf16":
             return Layer("linear", [centered((1, 768), 0)], parameters(32000, 768), bf16=True)
         case name if name.startswith("linear_"):
@@ -56,7 +58,9 @@ def describe(workload: str, rows: int, cols: int) -> Layer | None:
         case "attention":
             return with_gradient(Layer("attention", [centered((1, 8, 1536, 64), salt) for salt in range(3)]))
         case "layer_norm":
-            return with_gradient(Layer("layer_norm", [centered((4096, 512), 0)], [centered((512,), salt) for salt in (1, 2)]))
+            return with_gradient(
+                Layer("layer_norm", [centered((4096, 512), 0)], [centered((512,), salt) for salt in (1, 2)])
+            )
         case "gelu":
             return Layer("gelu", [centered((rows, cols), 0) * np.float32(8)])
         case "var_axis1" | "cumsum_axis1":

@@ -85,7 +85,9 @@ class Transformer(nn.Module):
         return logits.flatten(0, 1)
 
 
-def training(library: str, model: nn.Module, optimizer: torch.optim.Optimizer, batch: Callable[[int], tuple[Tensor, Tensor]]) -> Case:
+def training(
+    library: str, model: nn.Module, optimizer: torch.optim.Optimizer, batch: Callable[[int], tuple[Tensor, Tensor]]
+) -> Case:
     def loss_of(x: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(model(x), labels)
 
@@ -123,5 +125,7 @@ def setup(library: str, workload: str, rows: int, cols: int) -> Case | None:
         case "gpt_step" if library != "onnxruntime":
             model = Transformer()
             adamw = torch.optim.AdamW(model.parameters(), lr=1e-4, weight_decay=0.01, fused=True)
-            return training(library, model, adamw, lambda salt: (numbers((8, 128), 2048, salt), numbers((1024,), 2048, salt + 1)))
+            return training(
+                library, model, adamw, lambda salt: (numbers((8, 128), 2048, salt), numbers((1024,), 2048, salt + 1))
+            )
     return None

@@ -23,6 +23,7 @@ pub enum Prim {
     Sigmoid,
     Erf,
     NormalCdf,
+    Gelu,
     Add,
     Sub,
     Mul,
@@ -42,7 +43,7 @@ impl Prim {
     pub(crate) const ALL: [Self; Self::Choose as usize + 1] = {
         use Prim::*;
         [
-            Neg, Abs, Sqrt, Floor, Ceil, Round, Exp, Expm1, Ln, Ln1p, Sin, Cos, Tanh, Sigmoid, Erf, NormalCdf,
+            Neg, Abs, Sqrt, Floor, Ceil, Round, Exp, Expm1, Ln, Ln1p, Sin, Cos, Tanh, Sigmoid, Erf, NormalCdf, Gelu,
             Add, Sub, Mul, Div, Pow, Maximum, Minimum, Equal, NotEqual, Less, LessEqual, Choose,
         ]
     };

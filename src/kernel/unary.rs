@@ -85,6 +85,11 @@ primitives! {
     SigmoidOp sigmoid Sigmoid: |x, _| x.apply(SigmoidSlope);
     /// The error function.
     ErfOp erf Erf: |x, _| (-unsaturated(x).square()).exp() * FRAC_2_SQRT_PI;
+    /// `x` times the standard normal distribution function of `x`.
+    GeluOp gelu Gelu: |x, _| {
+        let x = unsaturated(x);
+        normal_cdf(x) + x * normal_density(x)
+    };
 }
 
 composites! {
@@ -98,12 +103,6 @@ composites! {
     SignOp sign: |x| x.greater(0).choose(1, x.less(0).choose(-1, x)), |x, _| x.constant(0);
     /// `max(x, 0)`. Its derivative at 0 is 0.
     ReluOp relu: |x| x.maximum(0), |x, _| x.less_equal(0).choose(0, 1);
-    /// `x` times the standard normal distribution function of `x`.
-    // Not x (1 + erf(x / sqrt(2))) / 2, which cancels for negative x.
-    GeluOp gelu: |x| x.maximum(-SATURATED) * normal_cdf(x), |x, _| {
-        let x = unsaturated(x);
-        normal_cdf(x) + x * normal_density(x)
-    };
     /// The tanh approximation of `gelu`.
     // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
     GeluTanhOp gelu_tanh: |x| x.maximum(-SATURATED) * gelu_logit(x).sigmoid(), |x, _| {

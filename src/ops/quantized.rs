@@ -101,9 +101,15 @@ impl Op for QuantizedAffine {
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        /// The outputs whose weights are widened at a time.
+        const BAND: usize = 256;
         if pass.wants(0) {
-            let weights = dequantize(pass.name, &pass.operand(1), &pass.operand(2))?;
-            pass.give(0, gradient.matmul(pass.name, &weights, gradient.kind())?)?;
+            let (op, weights, scales) = (pass.name, pass.operand(1), pass.operand(2));
+            for first in (0..weights.dims()[0]).step_by(BAND) {
+                let band = |x: &Value, axis| x.narrowed(op, axis, first, BAND.min(weights.dims()[0] - first));
+                let widened = dequantize(op, &band(&weights, 0), &band(&scales, 0))?;
+                pass.give(0, band(&gradient, 1).matmul(op, &widened, gradient.kind())?)?;
+            }
         }
         give_summed(pass, 3, &gradient)
     }

@@ -79,7 +79,7 @@ impl Case {
         let mut scores = q.matmul(&k.index_select::<0, _>(&owners).t()) / (self.queries.dims[2] as f64).sqrt();
         let bias = self.bias.as_ref().map(|bias| bias.on::<f64>(&dev));
         if let Some(bias) = &bias {
-            scores = scores + bias;
+            scores += bias;
         }
         let visible = self.visible(&dev).to_dtype::<f64>();
         let weights = (scores + (&visible - 1.0) * 1e4).softmax::<2>() * visible * self.dropout_factors();

@@ -1,7 +1,8 @@
 //! Moving a tile between layouts.
 use super::arith::with_width;
 use super::tile::{Extent, Tile};
-use fearless_simd::Level;
+use super::vector::{LINE, prefetch};
+use fearless_simd::{Level, dispatch};
 
 /// An output this large would only push other data out of the last-level cache.
 pub(super) const STREAM_FROM_BYTES: usize = 16 << 20;
@@ -27,6 +28,10 @@ unsafe fn copy_words<W: Copy>(level: Level, from: Tile, to: Tile, extent: Extent
                     copy_short(from.at::<W>(r, 0).cast(), to.at::<W>(r, 0).cast(), cols * size_of::<W>())
                 });
             }
+            (1, 1) if rows >= 8 && (LINE..=4 * LINE).contains(&(cols * size_of::<W>())) => {
+                let bytes = |tile: Tile| Tile { row: tile.row * size_of::<W>() as isize, ..tile };
+                copy_panel(level, bytes(from), bytes(to), Extent { rows, cols: cols * size_of::<W>() });
+            }
             (1, 1) if cols >= 8 => {
                 (0..rows).for_each(|r| to.at::<W>(r, 0).copy_from_nonoverlapping(from.at(r, 0), cols))
             }
@@ -38,6 +43,22 @@ unsafe fn copy_words<W: Copy>(level: Level, from: Tile, to: Tile, extent: Extent
             _ => copy_each::<W>(from, to, Extent { rows, cols }),
         }
     }
+}
+
+/// Rows of a few cache lines, which lie too far apart for the processor to fetch them ahead by itself.
+/// # Safety
+/// That of [`copy`], with strides and columns in bytes, and contiguous rows of one to four lines.
+unsafe fn copy_panel(level: Level, from: Tile, to: Tile, Extent { rows, cols }: Extent) {
+    const AHEAD: usize = 8;
+    let lines = [0, LINE, 2 * LINE, 3 * LINE].map(|at| at.min(cols - LINE));
+    dispatch!(level, _simd => for row in 0..rows {
+        let (source, target) = (from.at::<u8>(row, 0), to.at::<u8>(row, 0));
+        for at in lines {
+            prefetch(from.at::<u8>(row + AHEAD, 0).wrapping_add(at));
+            // SAFETY: the line ends within the row.
+            unsafe { target.add(at).cast::<[u8; LINE]>().write(source.add(at).cast::<[u8; LINE]>().read()) };
+        }
+    })
 }
 
 /// 16 bytes or more, in moves of which the last may overlap. Calling `memcpy` would cost more than the copy.

@@ -2,10 +2,10 @@
 use super::arith::Arith;
 use super::math::{self, Real};
 use super::tile::{Block, Extent, LANES, Tile};
-use super::{halves, pairs};
+use super::{SimdLevel, halves, pairs};
 use crate::dtype::Kind;
 use crate::kernel::{Instruction, Prim};
-use fearless_simd::{Level, Simd, SimdBase, SimdFloat, dispatch};
+use fearless_simd::{Level, Simd, SimdBase, SimdFloat, dispatch, f32x16};
 
 /// Covers whole blocks of [`LANES`] elements: `(a, b, c, out, blocks, uniform)`. All six travel in registers. Where
 /// its bit of `uniform` is set, an argument is one block of one number.
@@ -28,11 +28,13 @@ pub(super) struct Call {
 }
 
 impl Table {
-    pub(super) fn new(level: Level) -> Self {
-        dispatch!(level, simd => Self::of(simd))
+    /// `level` is the token of `chosen`.
+    pub(super) fn new(chosen: SimdLevel, level: Level) -> Self {
+        dispatch!(level, simd => Self::of(simd, chosen))
     }
 
-    fn of<S: Simd>(simd: S) -> Self {
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    fn of<S: Simd>(simd: S, chosen: SimdLevel) -> Self {
         let mut single = [[None; Prim::ALL.len()]; 12];
         for prim in Prim::ALL {
             let kernels = [
@@ -45,6 +47,12 @@ impl Table {
                 (Kind::F64, float_kernel::<S, f64>(prim)),
             ];
             kernels.into_iter().for_each(|(kind, kernel)| single[kind as usize][prim as usize] = kernel);
+        }
+        #[cfg(target_arch = "x86_64")]
+        if chosen == SimdLevel::Avx512 {
+            for (prim, kernel) in super::avx512::kernels::<S>() {
+                single[Kind::F32 as usize][prim as usize] = Some(kernel);
+            }
         }
         Self { single, pairs: pairs::kernels::<S>() }
     }
@@ -248,7 +256,17 @@ macro_rules! vectorwise {
     };
 }
 
-fn float_kernel<S: Simd, C: Real>(prim: Prim) -> Option<Kernel> {
+/// [`vectorwise`] for `f32`, and for a long chain of steps. With a whole block at once, several chains run side by side.
+macro_rules! blockwise {
+    (|$x:ident| $formula:expr) => {
+        kernel!(f32, |simd, [$x, ..], out| {
+            let $x = f32x16::load_array(simd, $x.cast::<[f32; LANES]>().read());
+            out.cast::<[f32; LANES]>().write($formula.to_array());
+        })
+    };
+}
+
+pub(super) fn float_kernel<S: Simd, C: Real>(prim: Prim) -> Option<Kernel> {
     Some(match prim {
         Prim::Sqrt => vectorwise!(|x| x.sqrt()),
         Prim::Floor => vectorwise!(|x| x.floor()),
@@ -263,7 +281,10 @@ fn float_kernel<S: Simd, C: Real>(prim: Prim) -> Option<Kernel> {
         Prim::Tanh => vectorwise!(|x| math::tanh(x)),
         Prim::Sigmoid => vectorwise!(|x| math::sigmoid(x)),
         Prim::Erf => vectorwise!(|x| math::erf(x)),
+        Prim::NormalCdf if C::KIND == Kind::F32 => blockwise!(|x| math::normal_cdf(x)),
         Prim::NormalCdf => vectorwise!(|x| math::normal_cdf(x)),
+        Prim::Gelu if C::KIND == Kind::F32 => blockwise!(|x| math::gelu(x)),
+        Prim::Gelu => vectorwise!(|x| math::gelu(x)),
         Prim::Div => lanewise!(C, |a, b| a / b),
         Prim::Pow => power::<S, C>,
         _ => return common_kernel::<S, C>(prim),
@@ -331,7 +352,7 @@ fn integer_power<C: Arith>(mut base: C, exponent: C) -> C {
 pub(super) fn cost(prim: Prim) -> usize {
     match prim {
         Prim::Pow => 32,
-        Prim::Ln1p | Prim::Sin | Prim::Cos | Prim::Erf | Prim::NormalCdf => 8,
+        Prim::Ln1p | Prim::Sin | Prim::Cos | Prim::Erf | Prim::NormalCdf | Prim::Gelu => 8,
         Prim::Exp | Prim::Expm1 | Prim::Ln | Prim::Tanh | Prim::Sigmoid => 4,
         Prim::Div | Prim::Sqrt => 2,
         _ => 1,

@@ -15,7 +15,7 @@ pub enum SimdLevel {
     Sse4,
     /// AVX2 with FMA and F16C.
     Avx2,
-    /// AVX-512. Before Ice Lake and Zen 4, only products and convolutions use it, and the rest use AVX2.
+    /// AVX-512. Before Ice Lake and Zen 4, only products, convolutions and a few functions use it, and the rest use AVX2.
     Avx512,
 }
 

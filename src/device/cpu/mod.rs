@@ -1,6 +1,8 @@
 //! The CPU device.
 mod arith;
 mod attention;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 mod convert;
 mod convolution;
 mod copy;
@@ -183,7 +185,7 @@ impl CpuBuilder {
         let lacking = || Error::argument("Cpu", format!("this processor lacks {simd}; it has {}", SimdLevel::widest()));
         let level = simd.token().ok_or_else(lacking)?;
         static TABLES: [OnceLock<kernels::Table>; 4] = [const { OnceLock::new() }; 4];
-        let table = TABLES[simd as usize].get_or_init(|| kernels::Table::new(level));
+        let table = TABLES[simd as usize].get_or_init(|| kernels::Table::new(simd, level));
         Ok(Cpu(Backend::new(Kernels { threads, chosen: chosen.is_some(), simd, level, table }, self.seed)))
     }
 }

@@ -1,7 +1,7 @@
 //! Normalizing a set of elements while it is in the cache, and the gradient of that.
 use super::math::Real;
 use super::tile::Shared;
-use super::vector::{Vector, load, splat, with_real};
+use super::vector::{Vector, load, prefetch, splat, with_real};
 use super::{Kernels, team};
 use crate::device::Array;
 use crate::device::layers::{Normalization, Parameters};
@@ -106,6 +106,8 @@ unsafe fn moments<S: Simd, C: Real>(simd: S, how: Normalization, x: *const C, se
         set,
         #[inline(always)]
         |start, i| {
+            // Memory would be idle in this pass.
+            prefetch(x.wrapping_add(start + how.len + i));
             let gap = at(start, i) - rough;
             [gap, gap * gap]
         },
@@ -276,6 +278,8 @@ unsafe fn set_gradient<S: Simd, C: Real>(
         set,
         #[inline(always)]
         |start, at| unsafe {
+            prefetch(gradient.as_ptr().wrapping_add(start + how.len + at));
+            prefetch(share.address().cast::<C>().wrapping_add(start + at));
             let mut slope = load(simd, gradient.as_ptr().add(start + at));
             if let Some(weight) = each {
                 slope *= load(simd, weight.as_ptr().add(at));

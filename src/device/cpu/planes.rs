@@ -46,10 +46,7 @@ impl Geometry {
 /// The layout of a staged plane. All sizes are in elements.
 pub(super) struct Staging {
     pub(super) geometry: Geometry,
-    /// Rows and columns that a stride steps over are left out, so these steps are at most the window's span.
-    steps: [usize; 2],
-    /// The columns with one remainder.
-    run: usize,
+    pieces: Vec<Piece>,
     /// From a row of outputs to the next.
     pub(super) row_step: usize,
     pub(super) len: usize,
@@ -57,13 +54,22 @@ pub(super) struct Staging {
     pub(super) taps: Vec<usize>,
 }
 
+/// The columns of one row of the input that share a remainder.
+struct Piece {
+    from: usize,
+    to: usize,
+    len: usize,
+}
+
 impl Staging {
     /// How far past the last plane a vector may read. That much must be initialized.
     pub(super) const SLACK: usize = LANES;
 
     pub(super) fn new(geometry: Geometry) -> Self {
-        let Geometry { kernel, stride, dilation, output, .. } = geometry;
+        let Geometry { kernel, stride, dilation, origin, input: [height, width], output } = geometry;
+        // Rows and columns that a stride steps over are left out, so these steps are at most the window's span.
         let steps = [0, 1].map(|side| stride[side].min(geometry.span(side)));
+        // The columns with one remainder.
         let run = output[1] + (geometry.span(1) - 1) / stride[1];
         let (row, rows) = (steps[1].saturating_mul(run), ((output[0] - 1) * steps[0]).saturating_add(geometry.span(0)));
         let tap = |tap: usize| {
@@ -71,7 +77,29 @@ impl Staging {
             down.wrapping_mul(row).wrapping_add(across % stride[1] * run + across / stride[1])
         };
         let taps = (0..geometry.taps()).map(tap).collect();
-        Self { geometry, steps, run, row_step: steps[0].saturating_mul(row), len: rows.saturating_mul(row), taps }
+        let mut pieces = Vec::new();
+        for y in 0..height {
+            let Some(down) = (y as isize).checked_sub(origin[0]).and_then(|down| usize::try_from(down).ok()) else {
+                continue;
+            };
+            let staged_row = down / stride[0] * steps[0] + down % stride[0];
+            if down % stride[0] >= steps[0] || staged_row >= rows {
+                continue;
+            }
+            for x in origin[1].max(0) as usize..width.min((origin[1].max(0) as usize).saturating_add(stride[1])) {
+                let across = x.wrapping_sub(origin[1].cast_unsigned());
+                let (remainder, start) = (across % stride[1], across / stride[1]);
+                if remainder < steps[1] && start < run {
+                    let to = staged_row.wrapping_mul(row).wrapping_add(remainder.wrapping_mul(run)).wrapping_add(start);
+                    pieces.push(Piece {
+                        from: y * width + x,
+                        to,
+                        len: (width - x).div_ceil(stride[1]).min(run - start),
+                    });
+                }
+            }
+        }
+        Self { geometry, pieces, row_step: steps[0].saturating_mul(row), len: rows.saturating_mul(row), taps }
     }
 
     /// The bytes of so many planes of `C`, with the slack.
@@ -92,36 +120,20 @@ impl Staging {
     /// `plane` is a dense input, and `staged` is [padded](Self::pad), and apart from it.
     #[inline(always)]
     pub(super) unsafe fn stage<C: Real>(&self, plane: *const C, staged: *mut C) {
-        let Geometry { stride, origin, input: [height, width], .. } = self.geometry;
-        let row = self.steps[1] * self.run;
         // SAFETY: the contract is this method's own.
-        let (plane, staged) =
-            unsafe { (slice::from_raw_parts(plane, height * width), slice::from_raw_parts_mut(staged, self.len)) };
-        for remainder in 0..self.steps[1] {
-            let first = origin[1] + remainder as isize;
-            let reaching = |x: isize| ((x - first).max(0) as usize).div_ceil(stride[1]).min(self.run);
-            let (start, end) = (reaching(0), reaching(width as isize));
-            if start >= end {
-                continue;
-            }
-            let skipped = (first + (start * stride[1]) as isize) as usize;
-            for (i, staged) in staged.chunks_exact_mut(row).enumerate() {
-                let down =
-                    if self.steps[0] == stride[0] { i } else { i / self.steps[0] * stride[0] + i % self.steps[0] };
-                let y = (origin[0] + down as isize).cast_unsigned();
-                if y >= height {
-                    continue;
+        let (plane, staged) = unsafe {
+            (slice::from_raw_parts(plane, self.geometry.input_len()), slice::from_raw_parts_mut(staged, self.len))
+        };
+        let step = self.geometry.stride[1];
+        for piece in &self.pieces {
+            let (from, to) = (&plane[piece.from..][..(piece.len - 1) * step + 1], &mut staged[piece.to..][..piece.len]);
+            match step {
+                1 => to.copy_from_slice(from),
+                2 => {
+                    to.iter_mut().zip(from.as_chunks::<2>().0).for_each(|(to, pair)| *to = pair[0]);
+                    to[piece.len - 1] = from[from.len() - 1];
                 }
-                let from = &plane[y * width + skipped..][..(end - start - 1) * stride[1] + 1];
-                let to = &mut staged[remainder * self.run..][start..end];
-                match stride[1] {
-                    1 => to.copy_from_slice(from),
-                    2 => {
-                        to.iter_mut().zip(from.as_chunks::<2>().0).for_each(|(to, pair)| *to = pair[0]);
-                        to[end - start - 1] = from[from.len() - 1];
-                    }
-                    step => to.iter_mut().zip(from.iter().step_by(step)).for_each(|(to, &value)| *to = value),
-                }
+                _ => to.iter_mut().zip(from.iter().step_by(step)).for_each(|(to, &value)| *to = value),
             }
         }
     }

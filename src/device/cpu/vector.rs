@@ -66,6 +66,17 @@ pub(super) fn prefetch<X>(address: *const X) {
     }
 }
 
+/// [`prefetch`], into the second-level cache alone.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(super) fn prefetch_far<X>(address: *const X) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+}
+
 /// Whether none of `len` floats of the compute type `kind` is infinite or NaN.
 /// # Safety
 /// They are readable at `address`.

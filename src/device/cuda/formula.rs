@@ -149,7 +149,7 @@ fn arity(prim: Prim) -> usize {
     use Prim::*;
     match prim {
         Neg | Abs | Sqrt | Floor | Ceil | Round | Exp | Expm1 | Ln | Ln1p | Sin | Cos | Tanh | Sigmoid | Erf
-        | NormalCdf => 1,
+        | NormalCdf | Gelu => 1,
         Add | Sub | Mul | Div | Pow | Maximum | Minimum | Equal | NotEqual | Less | LessEqual => 2,
         Choose => 3,
     }

@@ -64,7 +64,7 @@ fn tails_and_their_derivatives_do_not_cancel() {
 #[test]
 fn gelu_keeps_its_digits_down_to_the_smallest_floats() {
     for dev in every_device() {
-        let x = vector::<f32>(&dev, &(0..2000).map(|i| 7.0 - f64::from(i) * 0.00995).collect::<Vec<_>>());
+        let x = vector::<f32>(&dev, &(0..22_000).map(|i| 9.0 - f64::from(i) * 0.000995).collect::<Vec<_>>());
         let want: Vec<_> = numbers(&x).into_iter().map(|x| x * libm::erfc(-x * FRAC_1_SQRT_2) / 2.0).collect();
         assert_within("gelu", &x.gelu(), &want, 6.0);
         // From mpmath, since `x / sqrt(2)` rounded to `f64` would be too coarse.

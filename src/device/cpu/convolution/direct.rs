@@ -5,11 +5,12 @@ use crate::device::cpu::math::Real;
 use crate::device::cpu::memory::Scratch;
 use crate::device::cpu::planes::Staging;
 use crate::device::cpu::product::blocked::{self, Factors, Sizes};
+use crate::device::cpu::registers::{Register, Registers, with_registers};
 use crate::device::cpu::team;
 use crate::device::cpu::tile::{Extent, Shared, Tile};
-use crate::device::cpu::vector::{LINE, Vector, load, store, with_real};
+use crate::device::cpu::vector::{LINE, with_real};
 use crate::error::Result;
-use fearless_simd::{Simd, SimdBase, dispatch};
+use fearless_simd::dispatch;
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -20,12 +21,11 @@ struct Patches<'a> {
     staged: Option<(Staging, Scratch)>,
 }
 
-/// Positions that are neighbours in a row of outputs.
-struct Run {
+/// The first of a vector of positions that are neighbours in a row of outputs.
+struct Start {
     /// In the first plane of its group, from the first tap.
     from: usize,
     to: usize,
-    len: usize,
 }
 
 impl<'a> Patches<'a> {
@@ -72,43 +72,39 @@ impl<'a> Patches<'a> {
             // SAFETY: the contract is this method's own.
             return unsafe { gather_planes(self.job, images, inputs, group, terms, positions, to) };
         };
-        let (mut runs, mut at) = (SmallVec::<[Run; 16]>::new(), positions.start);
+        let (mut starts, mut at) = (SmallVec::<[Start; 32]>::new(), positions.start);
         while at < positions.end {
             let (image, within) = (at / geometry.output_len(), at % geometry.output_len());
             let (row, col) = (within / geometry.output[1], within % geometry.output[1]);
             let len = (geometry.output[1] - col).min(positions.end - at);
             let from = (image * groups + group) * inputs * staging.len + row * staging.row_step + col;
-            runs.push(Run { from, to: at - positions.start, len });
+            starts
+                .extend((0..len).step_by(micro.lanes).map(|i| Start { from: from + i, to: at - positions.start + i }));
             at += len;
         }
-        // SAFETY: the runs are those of the part.
-        with_real!(micro.kind, C => dispatch!(micro.level, simd => unsafe { copy_runs::<_, C>(simd, staging, room.address().cast(), terms, &runs, to) }))
+        // SAFETY: the vectors are those of the part.
+        with_real!(micro.kind, C => with_registers!(micro, simd => unsafe { copy_vectors::<_, C>(simd, staging, room.address().cast(), terms, &starts, to) }))
     }
 }
 
-/// Copies whole vectors. What passes the end of a run is overwritten by the next, or falls on the spare line.
+/// Copies whole vectors. What passes the end of a row of outputs is overwritten by the next, or falls on the spare line.
 /// # Safety
 /// That of [`Patches::gather`], and `staged` is the planes with their slack.
 #[inline(always)]
-unsafe fn copy_runs<S: Simd, C: Real>(
+unsafe fn copy_vectors<S: Registers, C: Real>(
     simd: S,
     staging: &Staging,
     staged: *const C,
     terms: Range<usize>,
-    runs: &[Run],
+    starts: &[Start],
     to: Tile,
 ) {
     let (mut channel, mut tap) = (terms.start / staging.taps.len(), terms.start % staging.taps.len());
     for row in 0..terms.len() {
         let (source, target) = (staged.wrapping_add(channel * staging.len + staging.taps[tap]), to.at::<C>(row, 0));
-        for run in runs {
-            let mut at = 0;
-            while at < run.len {
-                // SAFETY: the vector starts within the run, so it ends within the slack on either side.
-                unsafe { store::<S, C>(load(simd, source.add(run.from + at)), target.add(run.to + at)) };
-                // Or else the loop would become a call of `memcpy`, which costs more than a run.
-                at = std::hint::black_box(at) + Vector::<S, C>::LEN;
-            }
+        for start in starts {
+            // SAFETY: the vector starts within a row, so it ends within the slack on either side.
+            unsafe { simd.load(source.add(start.from)).store(target.add(start.to)) };
         }
         (channel, tap) = if tap + 1 == staging.taps.len() { (channel + 1, 0) } else { (channel, tap + 1) };
     }

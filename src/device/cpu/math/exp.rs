@@ -95,3 +95,10 @@ pub(in crate::device::cpu) fn normal_cdf<S: Simd, V: Vector<S>>(x: V) -> V {
     let tail = ratio.mul_add(m, ratio) * (n + x.of(64.0)).power_of_two() * x.of(-64.0).power_of_two();
     x.simd_lt(x.of(0.0)).select(tail, x.of(1.0) - tail)
 }
+
+/// Not `x (1 + erf(x / sqrt(2))) / 2`, which cancels for negative `x`.
+#[inline(always)]
+pub(in crate::device::cpu) fn gelu<S: Simd, V: Vector<S>>(x: V) -> V {
+    // `-inf` times 0 would be NaN.
+    x.max(x.of(-40.0)) * normal_cdf(x)
+}

@@ -7,8 +7,10 @@ mod ln;
 mod tables;
 mod trig;
 
-pub(super) use exp::{erf, exp, exp_of_gap, expm1, normal_cdf, sigmoid, tanh};
+pub(super) use exp::{erf, exp, exp_of_gap, expm1, gelu, normal_cdf, sigmoid, tanh};
 pub(super) use ln::{ln, ln_1p};
+#[cfg(target_arch = "x86_64")]
+pub(super) use tables::NORMAL_PIECES;
 pub(super) use trig::{cos, sin};
 
 use super::arith::Arith;

@@ -6,7 +6,7 @@ use crate::device::cpu::Kernels;
 use crate::device::cpu::math::Real;
 use crate::device::cpu::registers::{Register, Registers, with_registers};
 use crate::device::cpu::tile::{Extent, Tile};
-use crate::device::cpu::vector::{LINE, prefetch, with_real};
+use crate::device::cpu::vector::{LINE, prefetch_far, with_real};
 #[cfg(target_arch = "x86_64")]
 use crate::device::cpu::{SimdLevel, registers::Avx512F};
 use crate::dtype::Kind;
@@ -177,28 +177,35 @@ unsafe fn tile_at<S: Registers, C: Real, const R: usize, const V: usize>(simd: S
         unreachable!("no panel is this wide at this level");
     }
     let (Step { a, b, out, addend, terms, ahead }, lanes) = (step, S::Of::<C>::LEN);
-    let (mut sums, mut right) = ([[simd.splat(C::ZERO); V]; R], [simd.splat(C::ZERO); V]);
+    let mut sums = [[simd.splat(C::ZERO); V]; R];
     let (mut a_at, mut b_at, mut left) = (a.at::<C>(0, 0), b.at::<C>(0, 0), *terms);
     // SAFETY: every access is to one of the `R` rows, `terms` terms and `V` vectors that the caller vouches for.
     unsafe {
-        while left > 0 {
-            let run = left.min(LINE / size_of::<C>());
-            for r in 0..R {
-                prefetch(a_at.wrapping_offset(r as isize * a.row + ahead));
-            }
-            for _ in 0..run {
-                for v in 0..V {
-                    right[v] = simd.load(b_at.add(v * lanes));
-                }
+        // Stepping addresses would take as long as the products. With a stride of 1 they are constants in the code.
+        let line = LINE / size_of::<C>();
+        if R == ROWS && a.col == 1 {
+            while left >= line {
                 for r in 0..R {
-                    let factor = simd.splat(*a_at.offset(r as isize * a.row));
-                    for v in 0..V {
-                        sums[r][v] = factor.mul_add(right[v], sums[r][v]);
-                    }
+                    prefetch_far(a_at.wrapping_offset(r as isize * a.row + ahead));
                 }
+                for _ in 0..line / 4 {
+                    for i in 0..4 {
+                        add_term(simd, &mut sums, a_at.add(i), a.row, b_at);
+                        b_at = b_at.wrapping_offset(b.row);
+                    }
+                    a_at = a_at.add(4);
+                }
+                left -= line;
+            }
+        } else if R == ROWS && a.row == 1 {
+            for _ in 0..std::mem::take(&mut left) {
+                add_term(simd, &mut sums, a_at, 1, b_at);
                 (a_at, b_at) = (a_at.wrapping_offset(a.col), b_at.wrapping_offset(b.row));
             }
-            left -= run;
+        }
+        for _ in 0..left {
+            add_term(simd, &mut sums, a_at, a.row, b_at);
+            (a_at, b_at) = (a_at.wrapping_offset(a.col), b_at.wrapping_offset(b.row));
         }
         for r in 0..R {
             for v in 0..V {
@@ -208,6 +215,32 @@ unsafe fn tile_at<S: Registers, C: Real, const R: usize, const V: usize>(simd: S
                     Some(each) => sums[r][v].add(simd.load(each.at::<C>(r, 0).add(v * lanes))),
                 };
                 sum.store(out.at::<C>(r, 0).add(v * lanes));
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `column` has `R` elements, `stride` apart, and `row` has `V` vectors.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
+unsafe fn add_term<S: Registers, C: Real, const R: usize, const V: usize>(
+    simd: S,
+    sums: &mut [[S::Of<C>; V]; R],
+    column: *const C,
+    stride: isize,
+    row: *const C,
+) {
+    let mut right = sums[0];
+    // SAFETY: the contract is this function's own.
+    unsafe {
+        for v in 0..V {
+            right[v] = simd.load(row.add(v * S::Of::<C>::LEN));
+        }
+        for r in 0..R {
+            let factor = simd.splat(*column.offset(r as isize * stride));
+            for v in 0..V {
+                sums[r][v] = factor.mul_add(right[v], sums[r][v]);
             }
         }
     }

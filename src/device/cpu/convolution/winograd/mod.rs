@@ -10,6 +10,7 @@ use crate::device::cpu::copy::copy;
 use crate::device::cpu::memory::Scratch;
 use crate::device::cpu::team;
 use crate::device::cpu::tile::{Extent, Shared, Tile};
+use crate::device::cpu::vector::prefetch_far;
 use crate::dtype::Kind;
 use crate::error::Result;
 use std::ops::Range;
@@ -88,6 +89,16 @@ fn run_of(len: usize, per_run: usize, index: usize) -> Range<usize> {
     index * per_run..len.min((index + 1) * per_run)
 }
 
+/// Asks for a 16th of the filters that are transformed next, which would otherwise cross memory in short hops.
+fn fetch_filters(job: &Convolution, first_output: usize, first_input: usize) {
+    let (output, input) =
+        if first_input < job.inputs { (first_output, first_input) } else { (first_output + CHANNELS, 0) };
+    for output in output..output + CHANNELS / 16 {
+        let row = job.filters.at::<f32>(output, 9 * input);
+        (0..9 * CHANNELS).step_by(16).for_each(|at| prefetch_far(row.wrapping_add(at)));
+    }
+}
+
 /// Returns whether all results are finite. If not, they are not to be used.
 /// # Safety
 /// That of [`Convolution::write_results`], and it [suits].
@@ -164,6 +175,9 @@ pub(super) unsafe fn write_results(job: &Convolution) -> Result<bool> {
                         transforms::filters(job, channels.clone(), terms.clone(), filters);
                     }
                     for point in 0..16 {
+                        if blocks == 1 {
+                            fetch_filters(job, channels.start + point * CHANNELS / 16, terms.end);
+                        }
                         let (a, b, out) = (
                             patches.at(point).from(0, terms.start),
                             micro.unpacked(filters.at(point), extent.cols),
