@@ -12,8 +12,6 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from huggingface_hub import hf_hub_download
-
 BENCH = Path(__file__).resolve().parent.parent
 OURS = "shapewise"
 RUST_PEERS = ["candle", "dfdx", "ndarray", "ndarray+rayon", "limit"]
@@ -152,7 +150,8 @@ def print_limits(workers: dict[str, Worker], cores: int) -> None:
     if limit := workers.get("limit"):
         peak, bandwidth = cores * 2**25 / best_time(limit, "peak", 20), 2**29 / best_time(limit, "bandwidth", 1)
         print(f"The machine: {peak / 1e3:.0f} GFLOP/s in f32, and {bandwidth / 1e3:.0f} GB/s read from memory.")
-    pairs = [[best_time(workers[OURS], f"{form}_attention", 5) for form in ("einsum", "matmul")] for _ in range(2)]
+    # Many short turns, since the host's other load changes by the second.
+    pairs = [[best_time(workers[OURS], f"{form}_attention", 1) for form in ("einsum", "matmul")] for _ in range(20)]
     einsum, matmul = map(min, zip(*pairs, strict=True))
     print(f"Attention's two products take {einsum / matmul:.2f} times as long by einsum! as by matmul.")
 
@@ -196,6 +195,9 @@ def read_targets() -> dict[str, Target]:
 
 
 def fetch_models(workloads: list[str]) -> None:
+    # gpu.py imports this module on machines that have no packages.
+    from huggingface_hub import hf_hub_download
+
     for variable, model, prefix in MODELS:
         if variable not in os.environ and any(workload.startswith(prefix) for workload in workloads):
             files = [hf_hub_download(model, name) for name in ["config.json", "model.safetensors"]]

@@ -8,6 +8,7 @@ mod foreign_files;
 mod fusion;
 mod graphs;
 mod indexing;
+mod integers;
 mod numbers;
 mod pitfalls;
 mod printing;

@@ -156,3 +156,15 @@ fn a_pytorch_checkpoint_gives_pytorchs_output() {
     let run = NamedTensors::load_safetensors(&dev, stored("pytorch-run.safetensors")).unwrap();
     assert_close!(model.forward(run.get::<DynShape, f32>("x").unwrap()), run.get::<DynShape, f32>("y").unwrap());
 }
+
+#[test]
+fn a_quantized_layer_is_saved_in_a_quarter_of_the_bytes_and_loads_whole() {
+    use shapewise::nn::QuantizedLinear;
+    let (dev, file) = (Cpu::default(), tempfile::NamedTempFile::with_suffix(".safetensors").unwrap());
+    let small = QuantizedLinear::of(&Linear::new(&dev, 200, 300));
+    small.save(file.path()).unwrap();
+    assert!(std::fs::read(file.path()).unwrap().len() < 200 * 300 * 4 * 3 / 10);
+    let (mut loaded, x) = (QuantizedLinear::new(&dev, 200, 300), dev.normal_of::<_, f32>((3, 200)));
+    loaded.load(file.path()).unwrap();
+    assert_eq!(loaded.forward(&x), small.forward(&x));
+}

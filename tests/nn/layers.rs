@@ -144,3 +144,16 @@ fn gradients_reach_earlier_positions_through_a_cache() {
     let whole = layer.attend(&x, &causal).slice((4.., ..));
     assert_close!(last.sum().backward().get(&x), whole.sum().backward().get(&x));
 }
+
+#[test]
+fn a_cache_appends_truncates_and_leaves_earlier_views_alone() {
+    let (dev, mut cache) = (Cpu::default(), shapewise::nn::KvCache::new());
+    let append = |cache: &mut shapewise::nn::KvCache, x: f32| cache.append(&dev.tensor([[x]]), &dev.tensor([[-x]]));
+    let views: Vec<_> = [1.0, 2.0, 3.0].map(|x| append(&mut cache, x)).into();
+    cache.truncate(1);
+    let (keys, values) = append(&mut cache, 9.0);
+    assert_eq!((keys.to_vec(), values.to_vec()), (vec![1.0, 9.0], vec![-1.0, -9.0]));
+    assert_eq!(views[2].0.to_vec(), [1.0, 2.0, 3.0]);
+    assert!(cache.try_append(&dev.tensor([[1.0f32, 2.0]]), &dev.tensor([[1.0]])).is_err());
+    assert_eq!(cache.len(), 2);
+}
