@@ -11,6 +11,7 @@ pub mod distributed;
 pub mod dtype;
 mod error;
 mod fallible;
+mod interop;
 pub mod io;
 mod journal;
 pub mod kernel;
@@ -33,7 +34,7 @@ pub use ops::{add, div, mul, pow, sub};
 // The compiler prints the shortest public path, so errors say `shapewise::Const<2>`.
 pub use {shape::Const, tensor::Tensor};
 // Their traits appear in this crate's signatures, so users need these very versions.
-pub use {approx, rand_distr};
+pub use {approx, num_traits, rand_distr};
 
 /// What most programs need: `use shapewise::prelude::*`.
 pub mod prelude {
@@ -42,7 +43,7 @@ pub mod prelude {
     pub use crate::dtype::{Dtype, Float, Num, Promote, bf16, f16};
     pub use crate::kernel::{BinaryOp, Cond, UnaryOp, Var};
     pub use crate::nn::{Derivatives, Forward, Module, ToDevice};
-    pub use crate::ops::{TryAdd, TryDiv, TryMul, TrySub, add, div, fuse, mul, pow, sub, try_fuse, try_pow};
+    pub use crate::ops::{TryAdd, TryDiv, TryMul, TryRem, TrySub, add, div, fuse, mul, pow, sub, try_fuse, try_pow};
     pub use crate::ops::{checkpoint, custom_gradient, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
     pub use crate::ops::{hessian_typed, jacobian_typed};
     pub use crate::optim::Optimizer;
@@ -62,6 +63,7 @@ mod manual {
     }
     pages! {
         shapes "shapes.md"
+        indexing "indexing.md"
         element_types "element-types.md"
         gradients "gradients.md"
         fusion "fusion.md"
@@ -69,6 +71,8 @@ mod manual {
         files "files.md"
         performance "performance.md"
     }
+    #[cfg(all(feature = "ndarray", feature = "nalgebra", feature = "serde"))]
+    pages! { other_crates "other-crates.md" }
     #[cfg(feature = "cuda")]
     pages! { cuda "cuda.md" }
     #[cfg(feature = "mpi")]

@@ -65,6 +65,7 @@ def tables(single: bool) -> dict[str, list[mpf]]:
         "LN": fit(lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z, 0, 0.0295, pick(3, 7)),
         "SIN": fit(lambda z: (mp.sin(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.62, pick(4, 7)),
         "COS": fit(lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, 0, 0.62, pick(4, 7)),
+        "ATAN": fit(lambda z: (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, 0.1717, pick(5, 11)),
         "ERF_NEAR": fit(lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, 0, 1, pick(7, 13)),
         "ERF_FAR": fit(lambda t: mp.ln(mp.erfc(t + 1)), 0, erf_limit - 1, pick(10, 27)),
         "NORMAL_TAIL": fit(normal_tail, -1, 0.6 if single else 0.82, pick(10, 23)),

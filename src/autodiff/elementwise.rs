@@ -52,8 +52,10 @@ impl Elementwise {
         if dims != *out.dims() {
             return Err(Error::incompatible(self.name, &dims, out.dims(), "the output must have the result's shape"));
         }
-        [*out] = Call { name: self.name, args, out: Some(&mut out.array) }.run(self)?;
-        Ok(())
+        out.rewrite(self.name, |out| {
+            [*out] = Call { name: self.name, args, out: Some(&mut out.array) }.run(self)?;
+            Ok(())
+        })
     }
 
     /// `target = formula(target, rhs)`, which must keep its sizes. A failure leaves it as it was.

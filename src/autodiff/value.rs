@@ -1,7 +1,7 @@
 //! The erased tensor. `ops/value.rs` adds the ops that other ops are built from.
 use super::broadcast::{BroadcastTo, SumTo};
 use super::cast::Cast;
-use super::{Leaf, Link, Spec, apply_in};
+use super::{Leaf, Link, Refusal, Spec, Untraced, apply_in};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
@@ -102,6 +102,27 @@ impl Value {
             return self.clone();
         }
         apply_in(op, BroadcastTo { to: *dims }, [self]).expect("a view cannot fail")
+    }
+
+    /// Lets `write` replace this value for a user, who is warned if it is a temporary view.
+    #[inline]
+    pub(crate) fn rewrite(&mut self, op: &'static str, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let is_view = self.array.is_view_of_another();
+        write(self)?;
+        if is_view {
+            self.array.warn_unless_read(op);
+        }
+        Ok(())
+    }
+
+    /// This constant as an untraced result that `op`, which has no derivative, made from `source`. If a model's gradient
+    /// turns out to need that derivative, its pass fails.
+    pub(crate) fn computed_outside(self, op: &'static str, source: &Self) -> Self {
+        if !(source.is_traced() && self.kind().is_float()) {
+            return self;
+        }
+        let reason = "it has none at all; use ops such as `assign` and `fuse`, or `detach` its operand";
+        Untraced::refusing([&source.link], Refusal { op, reason }).hand_out(self)
     }
 
     pub(crate) fn require_scalar(&self, op: &'static str) -> Result<()> {

@@ -128,6 +128,20 @@ pub trait Primitives: Any + Debug + Send + Sync {
     /// Running sums along the middle axis. Both are dense, of one compute type.
     unsafe fn cumsum(&self, x: &Array, around: Around, out: &Array) -> Result<()>;
 
+    /// `out[i] = factors[i] * out[i - 1] + terms[i]` along the middle axis, from `out[0] = terms[0]`. All are dense, and
+    /// all `i64`, `f32` or `f64`.
+    unsafe fn recurrence(&self, factors: &Array, terms: &Array, around: Around, out: &Array) -> Result<()>;
+
+    /// The first positions of each row of `len` once it is stably sorted, with NaN the largest. `x` is dense `i32`, `i64`,
+    /// `f32` or `f64`, with more bits in an element than in `len`. `out` is dense `i64`, with a row of at most `len`.
+    unsafe fn argsort(&self, x: &Array, len: usize, descending: bool, out: &Array) -> Result<()>;
+
+    /// The elements in the order of [`argsort`](Self::argsort), if the device has a faster way to them than through
+    /// their positions. Returns whether it has. `out` is like `x`.
+    unsafe fn sort(&self, _x: &Array, _len: usize, _descending: bool, _out: &Array) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The softmax of each row of `len`, or its logarithm. Both are dense, and both `f32` or both `f64`.
     unsafe fn softmax(&self, x: &Array, len: usize, log: bool, out: &Array) -> Result<()>;
 
@@ -139,6 +153,9 @@ pub trait Primitives: Any + Debug + Send + Sync {
 
     /// `out[o, index, j] += x[o, i, j]`, in the order of `i`. Both are dense, initialized, of one compute type.
     unsafe fn scatter_add(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()>;
+
+    /// As [`scatter_add`](Self::scatter_add), with the maximum, or a NaN, in place of the sum.
+    unsafe fn scatter_max(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()>;
 }
 
 /// Kernels on dense images `[n, c, h, w]` of a compute type.

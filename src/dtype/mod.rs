@@ -14,7 +14,9 @@ pub use scalar::{Scalar, Weak};
 use crate::sealed::Sealed;
 use crate::tape::{Carries, NoTape, Tape};
 use cast::Cast;
+use num_traits::{NumAssignOps, NumOps};
 use std::fmt::{Debug, Display};
+use std::ops::Neg;
 
 /// What a tensor can hold.
 #[diagnostic::on_unimplemented(
@@ -32,7 +34,7 @@ pub trait Dtype:
 
 /// The element types with arithmetic: all but `bool`.
 #[diagnostic::on_unimplemented(message = "`{Self}` tensors have no arithmetic", label = "convert with `to_dtype`")]
-pub trait Num: Dtype + Scalar + Promote<Self, Output = Self> + Promote<Weak<Self>, Output = Self> {
+pub trait Num: Dtype + Scalar + Promote<Self, Output = Self> + Promote<Weak<Self>, Output = Self> + NumOps + NumAssignOps {
     /// What `/` and `mean` give: `f32` for the integers.
     type Real: Float;
 }
@@ -42,7 +44,25 @@ pub trait Num: Dtype + Scalar + Promote<Self, Output = Self> + Promote<Weak<Self
     message = "this needs a float tensor, but the elements are `{Self}`",
     label = "convert with `to_dtype::<f32>()`"
 )]
-pub trait Float: Num<Real = Self> + Dtype<Sum = Self> {}
+pub trait Float: Num<Real = Self> + Dtype<Sum = Self> + Neg<Output = Self> {}
+
+/// A [`Float`] with the methods of [`num_traits::Float`] too, for generic code that computes with single numbers.
+/// `Float` itself has only the operators, since those methods would clash with names that a program's other bounds bring.
+/// ```
+/// use shapewise::{dtype::FloatScalar, prelude::*};
+///
+/// fn diffused<E: FloatScalar>(x: &Tensor<Rank1<2>, E>, dt: E) -> Tensor<Rank1<2>, E> {
+///     x * (E::from_f64(2.0) * dt).sqrt()
+/// }
+/// assert_eq!(diffused(&Cpu::default().tensor([1.0f32, 2.0]), 2.0).array(), [2.0, 4.0]);
+/// ```
+pub trait FloatScalar: Float + num_traits::Float + num_traits::FloatConst + std::iter::Sum {}
+
+impl<E: Float + num_traits::Float + num_traits::FloatConst + std::iter::Sum> FloatScalar for E {}
+
+/// The element types with operations on their bits: `u8` to `u32`, and `i8` to `i64`.
+#[diagnostic::on_unimplemented(message = "this needs integers, but the elements are `{Self}`")]
+pub trait Integer: Num {}
 
 impl Sealed for bool {}
 
@@ -52,7 +72,7 @@ impl Dtype for bool {
 }
 
 macro_rules! numbers {
-    ($($e:ty: $kind:ident, sum $sum:ty, real $real:ty $(, $float:ident)?;)*) => {$(
+    ($($e:ty: $kind:ident, sum $sum:ty, real $real:ty, $Class:ident;)*) => {$(
         impl Dtype for $e {
             const KIND: Kind = Kind::$kind;
             type Sum = $sum;
@@ -60,17 +80,17 @@ macro_rules! numbers {
         impl Num for $e {
             type Real = $real;
         }
-        $(impl $float for $e {})?
+        impl $Class for $e {}
     )*};
 }
 numbers! {
-    u8: U8, sum i64, real f32;
-    u16: U16, sum i64, real f32;
-    u32: U32, sum i64, real f32;
-    i8: I8, sum i64, real f32;
-    i16: I16, sum i64, real f32;
-    i32: I32, sum i64, real f32;
-    i64: I64, sum i64, real f32;
+    u8: U8, sum i64, real f32, Integer;
+    u16: U16, sum i64, real f32, Integer;
+    u32: U32, sum i64, real f32, Integer;
+    i8: I8, sum i64, real f32, Integer;
+    i16: I16, sum i64, real f32, Integer;
+    i32: I32, sum i64, real f32, Integer;
+    i64: I64, sum i64, real f32, Integer;
     f16: F16, sum f16, real f16, Float;
     bf16: BF16, sum bf16, real bf16, Float;
     f32: F32, sum f32, real f32, Float;

@@ -52,6 +52,17 @@ primitives! {
         let vanishes = ((a.abs() - 1.0) * b).equal(f64::NEG_INFINITY);
         [b * flat_in_a.choose(1, a).pow(b - 1.0), y * flat_in_b.choose(1, a).ln()].map(|slope| vanishes.choose(0, slope))
     };
+    /// `a - b * floor_div(a, b)`, which has the sign of `b`, as in Python.
+    RemOp rem Rem: |a, b, y| [y.constant(1), -a.floor_div(b)];
+    /// The floor of the exact quotient.
+    FloorDivOp floor_div FloorDiv: |_, _, y| [y.constant(0); 2];
+    /// The angle of the point `(b, a)`, from -π to π. Its gradient at the origin is 0.
+    Atan2Op atan2 Atan2: |a, b, _| {
+        let radius = a.hypot(b);
+        [b, -a].map(|side| (radius.equal(0) | radius.is_inf()).choose(0, side / radius / radius))
+    };
+    /// `sqrt(a^2 + b^2)`, which overflows only if the result does. Its gradient at the origin is 0.
+    HypotOp hypot Hypot: |a, b, y| [a, b].map(|side| (y.equal(0) | side.is_inf()).choose(side.sign(), side / y));
     /// The larger, or NaN if either is. A tie splits the gradient evenly.
     MaximumOp maximum Maximum: |a, b, _| [share_unless_below(a, b), share_unless_below(b, a)];
     /// The smaller, or NaN if either is. A tie splits the gradient evenly.
@@ -81,7 +92,43 @@ binary_op!(
     |x, max, _| [x.less_equal(max).choose(1, 0), x.greater(max).choose(1, 0)]
 );
 
+binary_op!(
+    /// `ln(e^a + e^b)`, which does not overflow.
+    LogAddExpOp logaddexp: |a, b| a.maximum(b) + (-gap(a, b).abs()).exp().ln_1p(),
+    |a, b, _| [gap(a, b).sigmoid(), (-gap(a, b)).sigmoid()]
+);
+
+/// `a - b`, which is 0 for equal infinities too.
+fn gap<'g>(a: Var<'g>, b: Var<'g>) -> Var<'g> {
+    (a.equal(b) & a.is_inf()).choose(0, a - b)
+}
+
 impl<'g> Var<'g> {
+    /// See [`FloorDivOp`].
+    pub fn floor_div(self, rhs: impl Term<'g>) -> Self {
+        FloorDivOp.formula(self, rhs.beside(self))
+    }
+
+    /// See [`Atan2Op`].
+    pub fn atan2(self, x: impl Term<'g>) -> Self {
+        Atan2Op.formula(self, x.beside(self))
+    }
+
+    /// See [`HypotOp`].
+    pub fn hypot(self, rhs: impl Term<'g>) -> Self {
+        HypotOp.formula(self, rhs.beside(self))
+    }
+
+    /// See [`LogAddExpOp`].
+    pub fn logaddexp(self, rhs: impl Term<'g>) -> Self {
+        self.apply_with(rhs, LogAddExpOp)
+    }
+
+    /// This value, with NaN, `inf` and `-inf` replaced.
+    pub fn nan_to_num(self, nan: impl Term<'g>, posinf: impl Term<'g>, neginf: impl Term<'g>) -> Self {
+        self.is_finite().choose(self, self.is_nan().choose(nan, self.greater(0).choose(posinf, neginf)))
+    }
+
     /// See [`PowOp`].
     pub fn pow(self, exponent: impl Term<'g>) -> Self {
         PowOp.formula(self, exponent.beside(self))

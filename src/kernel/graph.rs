@@ -24,11 +24,23 @@ pub enum Prim {
     Erf,
     NormalCdf,
     Gelu,
+    Exp2,
+    Log2,
+    Log10,
+    Erfc,
     Add,
     Sub,
     Mul,
     Div,
     Pow,
+    Rem,
+    FloorDiv,
+    Atan2,
+    Hypot,
+    /// These three are on the bits of integers.
+    BitAnd,
+    BitOr,
+    BitXor,
     Maximum,
     Minimum,
     Equal,
@@ -44,7 +56,8 @@ impl Prim {
         use Prim::*;
         [
             Neg, Abs, Sqrt, Floor, Ceil, Round, Exp, Expm1, Ln, Ln1p, Sin, Cos, Tanh, Sigmoid, Erf, NormalCdf, Gelu,
-            Add, Sub, Mul, Div, Pow, Maximum, Minimum, Equal, NotEqual, Less, LessEqual, Choose,
+            Exp2, Log2, Log10, Erfc, Add, Sub, Mul, Div, Pow, Rem, FloorDiv, Atan2, Hypot, BitAnd, BitOr, BitXor,
+            Maximum, Minimum, Equal, NotEqual, Less, LessEqual, Choose,
         ]
     };
 }

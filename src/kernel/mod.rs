@@ -8,6 +8,7 @@ mod expr;
 mod graph;
 mod op;
 mod program;
+mod special;
 mod unary;
 mod var;
 
@@ -16,5 +17,6 @@ pub(crate) use expr::{Expr, SharedExpr, expr};
 pub(crate) use graph::Prim;
 pub use op::{BinaryOp, UnaryOp};
 pub(crate) use program::{Instruction, Program};
+pub use special::*;
 pub use unary::*;
 pub use var::{Cond, Term, Var};

@@ -1,6 +1,6 @@
 //! The built-in kernel ops of one argument.
 use super::{Prim, UnaryOp, Var};
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, LOG10_E};
 
 macro_rules! unary_op {
     ($(#[$doc:meta])* $Op:ident $name:ident: |$x:ident| $formula:expr $(, |$dx:pat_param, $dy:pat_param| $slope:expr)?) => {
@@ -50,6 +50,7 @@ macro_rules! composites {
         }
     };
 }
+pub(super) use {composites, unary_op};
 
 unary_op!(
     /// `-x`.
@@ -85,6 +86,14 @@ primitives! {
     SigmoidOp sigmoid Sigmoid: |x, _| x.apply(SigmoidSlope);
     /// The error function.
     ErfOp erf Erf: |x, _| (-unsaturated(x).square()).exp() * FRAC_2_SQRT_PI;
+    /// `1 - erf(x)`, accurate where that is small.
+    ErfcOp erfc Erfc: |x, y| -ErfOp.derivative(x, y);
+    /// `2^x`.
+    Exp2Op exp2 Exp2: |_, y| y * LN_2;
+    /// The logarithm to base 2.
+    Log2Op log2 Log2: |x, _| LOG2_E / x;
+    /// The logarithm to base 10.
+    Log10Op log10 Log10: |x, _| LOG10_E / x;
     /// `x` times the standard normal distribution function of `x`.
     GeluOp gelu Gelu: |x, _| {
         let x = unsaturated(x);
@@ -101,6 +110,8 @@ composites! {
     RsqrtOp rsqrt: |x| 1.0 / x.sqrt(), |_, y| y * -0.5 * y * y;
     /// -1, 0 or 1, and NaN for NaN.
     SignOp sign: |x| x.greater(0).choose(1, x.less(0).choose(-1, x)), |x, _| x.constant(0);
+    /// The nearest whole number that is no further from 0.
+    TruncOp trunc: |x| x.less(0).choose(x.ceil(), x.floor()), |x, _| x.constant(0);
     /// `max(x, 0)`. Its derivative at 0 is 0.
     ReluOp relu: |x| x.maximum(0), |x, _| x.less_equal(0).choose(0, 1);
     /// The tanh approximation of `gelu`.

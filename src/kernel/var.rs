@@ -5,7 +5,7 @@ use crate::sealed::Sealed;
 use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, DivAssign, Mul, MulAssign, Neg, Not, Sub, SubAssign};
+use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, DivAssign, Mul, MulAssign, Neg, Not, Rem, RemAssign, Sub, SubAssign};
 
 /// One value in the formula being built. It is `Copy`, so reuse needs no `&`; `'g` keeps it inside its formula.
 #[derive(Clone, Copy)]
@@ -66,7 +66,7 @@ impl<'g> Var<'g> {
         self.intern(Node::Apply(prim, [self.id; 3]))
     }
 
-    pub(super) fn binary(self, prim: Prim, rhs: Self) -> Self {
+    pub(crate) fn binary(self, prim: Prim, rhs: Self) -> Self {
         self.intern(Node::Apply(prim, [self.id, rhs.id, rhs.id]))
     }
 
@@ -112,6 +112,11 @@ impl<'g> Var<'g> {
     /// Whether this is NaN.
     pub fn is_nan(self) -> Cond<'g> {
         self.not_equal(self)
+    }
+
+    /// Whether this is `inf` or `-inf`.
+    pub fn is_inf(self) -> Cond<'g> {
+        self.abs().equal(f64::INFINITY)
     }
 
     /// Whether this is neither infinite nor NaN.
@@ -190,5 +195,6 @@ macro_rules! operators {
     };
 }
 operators!(
-    Add add AddAssign add_assign, Sub sub SubAssign sub_assign, Mul mul MulAssign mul_assign, Div div DivAssign div_assign
+    Add add AddAssign add_assign, Sub sub SubAssign sub_assign, Mul mul MulAssign mul_assign, Div div DivAssign div_assign,
+    Rem rem RemAssign rem_assign
 );

@@ -1,12 +1,12 @@
-//! `+ - * /`, negation and powers, in each of their forms.
+//! `+ - * / %`, negation and powers, in each of their forms.
 use super::zip::{Keeps, Real, Same, Zip, Zipped, ZippedReal};
 use super::{Arg, Elementwise};
 use crate::dtype::{Dtype, Kind, Num, Scalar};
 use crate::error::{Result, or_panic};
-use crate::kernel::{AddOp, BinaryOp, DivOp, MulOp, PowOp, SubOp, Term, Var, expr};
+use crate::kernel::{AddOp, BinaryOp, DivOp, MulOp, PowOp, RemOp, SubOp, Term, Var, expr};
 use crate::sealed::Sealed;
 use crate::tensor::{Tensor, example, twins};
-use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
+use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Rem, RemAssign, Sub, SubAssign};
 
 /// The one implementation behind every form of an op.
 pub(crate) mod formulas {
@@ -20,7 +20,7 @@ pub(crate) mod formulas {
             }
         )*};
     }
-    formulas!(add AddOp, sub SubOp, mul MulOp, div DivOp, pow PowOp);
+    formulas!(add AddOp, sub SubOp, mul MulOp, div DivOp, rem RemOp, pow PowOp);
 
     pub fn neg(kind: Kind) -> Elementwise {
         Elementwise::new("neg", expr!(|x| -x), kind)
@@ -78,7 +78,7 @@ macro_rules! arithmetic {
         }
 
         #[doc = concat!("`lhs ", stringify!($sign), " rhs`, as a function.")]
-        #[doc = example!(concat!("assert_eq!(", stringify!($op), "(dev.tensor([6.0, 3.0]), 2).array(), ", $gives, ");"))]
+        #[doc = example!(concat!("assert_eq!(shapewise::ops::", stringify!($op), "(dev.tensor([6.0, 3.0]), 2).array(), ", $gives, ");"))]
         #[track_caller]
         pub fn $op<L: $Op<R>, R>(lhs: L, rhs: R) -> L::Output {
             lhs $sign rhs
@@ -131,7 +131,8 @@ macro_rules! arithmetic {
                 Self: Zip<R, Shape: Keeps<S>, Tape: Keeps<T>>,
                 $Elem<<Self as Zip<R>>::Elem>: Keeps<E>,
             {
-                formulas::$op(self.value.kind()).assign(&mut self.value, <Self as Zip<R>>::arg(&mut rhs))
+                let (formula, rhs) = (formulas::$op(self.value.kind()), <Self as Zip<R>>::arg(&mut rhs));
+                self.value.rewrite(stringify!($assign), |target| formula.assign(target, rhs))
             }
         }
 
@@ -248,6 +249,18 @@ arithmetic! {
     into: div_into | try_div_into,
     output: ZippedReal of Real,
     example: "[3.0, 1.5]",
+}
+
+arithmetic! {
+    /// The result has the sign of the divisor, as in Python and NumPy, and unlike Rust's own `%`. An integer divisor of
+    /// 0 gives 0.
+    #[doc = example!("assert_eq!(dev.tensor([7i32, -7]).try_rem(3).unwrap().array(), [1, 2]);")]
+    operator: Rem::rem as %,
+    fallible: TryRem::try_rem,
+    in_place: RemAssign::rem_assign | try_rem_assign,
+    into: rem_into | try_rem_into,
+    output: Zipped of Same,
+    example: "[0.0, 1.0]",
 }
 
 into!(op: pow, methods: pow_into | try_pow_into, output: Zipped of Same, example: "[36.0, 9.0]");

@@ -44,6 +44,12 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             Elementwise::mask("is_nan", expr!(|x| x.is_nan().0), E::KIND).of([&self.value])
         }
 
+        /// Where an element is `inf` or `-inf`.
+        #[doc = example!("assert_eq!(dev.tensor([f32::NAN, f32::INFINITY]).is_inf().array(), [false, true]);")]
+        fn is_inf | try_is_inf(&self) -> Tensor<S, bool, D> where [E: Float] {
+            Elementwise::mask("is_inf", expr!(|x| x.is_inf().0), E::KIND).of([&self.value])
+        }
+
         /// Where an element is neither infinite nor NaN.
         #[doc = example!("assert_eq!(dev.tensor([1.0, f32::INFINITY]).is_finite().array(), [true, false]);")]
         fn is_finite | try_is_finite(&self) -> Tensor<S, bool, D> where [E: Float] {

@@ -1,5 +1,5 @@
 //! Named elementwise functions. Their formulas and derivatives are the kernel ops of the same names.
-use super::zip::{Real, Zip, Zipped, ZippedReal};
+use super::zip::{Real, Same, Zip, Zipped, ZippedReal};
 use super::{Arg, Elementwise};
 use crate::device::Device;
 use crate::dtype::{Dtype, Fits, Float, Num, Scalar};
@@ -18,6 +18,22 @@ macro_rules! unary {
             ))]
             fn $name | $try(&self) -> Self where [E: $Bound] {
                 Elementwise::new(stringify!($name), expr!(|x| x.$name()), E::KIND).of([&self.value])
+            }
+        )*}
+    };
+}
+
+/// Likewise for two operands, each row with its output and how that gets its element type.
+macro_rules! binary {
+    ($($(#[$doc:meta])* $Out:ident $Elem:ident $name:ident | $try:ident: $lhs:literal, $rhs:literal => $output:literal;)*) => {
+        twins! {$(
+            $(#[$doc])*
+            #[doc = example!(concat!(
+                "assert_eq!(format!(\"{:.3}\", dev.tensor(", $lhs, ").", stringify!($name), "(", $rhs, ")), \"", $output, "\");"
+            ))]
+            fn $name | $try[R](&self, mut rhs: R) -> $Out<Self, R, D> where [Self: Zip<R>] {
+                Elementwise::new(stringify!($name), expr!(|a, b| a.$name(b)), <$Elem<<Self as Zip<R>>::Elem>>::KIND)
+                    .run(&mut [Arg::Shared(&self.value), Self::arg(&mut rhs)])
             }
         )*}
     };
@@ -71,6 +87,47 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         Float ceil | try_ceil: "[0.2, 2.0]" => "[1.000, 2.000]";
         /// The nearest whole number; a half goes to the even one. Its gradient is 0.
         Float round | try_round: "[1.5, 2.5]" => "[2.000, 2.000]";
+        /// The tangent of radians.
+        Float tan | try_tan: "[0.0, 1.0]" => "[0.000, 1.557]";
+        /// The inverse sine, in radians.
+        Float asin | try_asin: "[0.0, 1.0]" => "[0.000, 1.571]";
+        /// The inverse cosine, in radians.
+        Float acos | try_acos: "[0.0, 1.0]" => "[1.571, 0.000]";
+        /// The inverse tangent, in radians.
+        Float atan | try_atan: "[0.0, 1.0]" => "[0.000, 0.785]";
+        /// The hyperbolic sine.
+        Float sinh | try_sinh: "[0.0, 1.0]" => "[0.000, 1.175]";
+        /// The hyperbolic cosine.
+        Float cosh | try_cosh: "[0.0, 1.0]" => "[1.000, 1.543]";
+        /// The inverse hyperbolic sine.
+        Float asinh | try_asinh: "[0.0, 1.0]" => "[0.000, 0.881]";
+        /// The inverse hyperbolic cosine.
+        Float acosh | try_acosh: "[1.0, 2.0]" => "[0.000, 1.317]";
+        /// The inverse hyperbolic tangent.
+        Float atanh | try_atanh: "[0.0, 0.5]" => "[0.000, 0.549]";
+        /// `2^x`.
+        Float exp2 | try_exp2: "[0.5, 3.0]" => "[1.414, 8.000]";
+        /// The logarithm to base 2.
+        Float log2 | try_log2: "[3.0, 8.0]" => "[1.585, 3.000]";
+        /// The logarithm to base 10.
+        Float log10 | try_log10: "[2.0, 100.0]" => "[0.301, 2.000]";
+        /// `1 - erf(x)`, accurate where that is small.
+        Float erfc | try_erfc: "[0.0, 1.0]" => "[1.000, 0.157]";
+        /// `ln |Γ(x)|`. Near its zeros the error is absolute, not relative.
+        Float lgamma | try_lgamma: "[1.0, 5.0]" => "[0.000, 3.178]";
+        /// The nearest whole number that is no further from 0. Its gradient is 0.
+        Float trunc | try_trunc: "[1.7, 2.0]" => "[1.000, 2.000]";
+    }
+
+    binary! {
+        /// The floor of the exact quotient, as Python's `//`. Integers keep their type, and give 0 for a divisor of 0.
+        Zipped Same floor_div | try_floor_div: "[7.0, -7.0]", "2.0" => "[3.000, -4.000]";
+        /// The angle of the point `(rhs, self)`, from -π to π.
+        ZippedReal Real atan2 | try_atan2: "[1.0, 0.0]", "-1.0" => "[2.356, 3.142]";
+        /// `sqrt(self^2 + rhs^2)`, which overflows only if the result does.
+        ZippedReal Real hypot | try_hypot: "[3.0, 0.0]", "4.0" => "[5.000, 4.000]";
+        /// `ln(e^self + e^rhs)`, which does not overflow.
+        ZippedReal Real logaddexp | try_logaddexp: "[0.0, 900.0]", "0.0" => "[0.693, 900.000]";
     }
 
     twins! {
@@ -79,6 +136,14 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn leaky_relu | try_leaky_relu(&self, slope: impl Scalar) -> Self where [E: Float] {
             Elementwise::new("leaky_relu", expr!(|x, slope| x.leaky_relu(slope)), E::KIND)
                 .run(&mut [Arg::Shared(&self.value), Arg::Number(slope.number())])
+        }
+
+        /// Replaces NaN, `inf` and `-inf`, which then have no gradient. NumPy's defaults are 0, `MAX` and `MIN`.
+        #[doc = example!("assert_eq!(dev.tensor([f32::NAN, 1.0, f32::INFINITY]).nan_to_num(0, 9, -9).array(), [0.0, 1.0, 9.0]);")]
+        fn nan_to_num | try_nan_to_num(&self, nan: impl Scalar, posinf: impl Scalar, neginf: impl Scalar) -> Self where [E: Float] {
+            let [nan, posinf, neginf] = [nan.number(), posinf.number(), neginf.number()].map(Arg::Number);
+            Elementwise::new("nan_to_num", expr!(|x, nan, posinf, neginf| x.nan_to_num(nan, posinf, neginf)), E::KIND)
+                .run(&mut [Arg::Shared(&self.value), nan, posinf, neginf])
         }
 
         /// Limits to `min..=max`, and gives `max` if they are reversed. NaN stays NaN, and the gradient passes at

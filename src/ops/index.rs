@@ -1,7 +1,7 @@
 //! Picking elements by index or by position. Gathering and scattering are each other's gradient.
 use super::compare::choice;
 use super::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value};
-use crate::device::{Array, Backend, Device};
+use crate::device::{Array, Backend, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
@@ -63,7 +63,7 @@ impl Op for ScatterAdd {
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let (name, index, source) = (call.name, call.operand(1).array.clone(), call.operand(2).array.clone());
-        Ok(Some([call.changed(0, |target| target.scatter_add(name, self.axis, &index, &source))?]))
+        Ok(Some([call.changed(0, |target| target.scatter(name, self.axis, &index, &source, ReduceOp::Sum))?]))
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -108,12 +108,18 @@ fn gather(x: &Value, axis: isize, index: &Value) -> Result<Value> {
     x.gathered("gather", indexed_axis("gather", x, axis, index)?, &index.array)
 }
 
-fn checked_scatter_add(x: &Value, axis: isize, index: &Value, source: &Value) -> Result<Value> {
-    let (op, axis) = ("scatter_add", indexed_axis("scatter_add", x, axis, index)?);
+/// The position of `axis`, if `index` and `source` fit `x` as a scatter needs.
+pub(super) fn scattered_axis(op: &'static str, x: &Value, axis: isize, index: &Value, source: &Value) -> Result<usize> {
+    let axis = indexed_axis(op, x, axis, index)?;
     if source.dims() != index.dims() {
         return Err(Error::incompatible(op, index.dims(), source.dims(), "the source must have the index's shape"));
     }
-    scatter_add(op, axis, x.into(), index, source)
+    Ok(axis)
+}
+
+fn checked_scatter_add(x: &Value, axis: isize, index: &Value, source: &Value) -> Result<Value> {
+    let op = "scatter_add";
+    scatter_add(op, scattered_axis(op, x, axis, index, source)?, x.into(), index, source)
 }
 
 /// A `[rows, cols]` mask of where `col - row <= diagonal`.

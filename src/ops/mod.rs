@@ -33,6 +33,17 @@ mod spread;
 mod value;
 mod variables;
 mod view;
+mod bits;
+mod cross;
+mod cumprod;
+mod diagonal;
+mod elements;
+mod scatter;
+mod search;
+mod sort;
+mod split;
+mod tile;
+mod write;
 mod zip;
 
 // What an op is written with. The folders above take it from here too, and never from `autodiff`.
@@ -41,7 +52,7 @@ pub(crate) use crate::autodiff::{Arg, Backward, Call, Elementwise, Leaf, Op, Sav
 pub(crate) use crate::autodiff::{ByLeaf, LeafGradient, Scope, Untraced, Watch, next_id};
 
 pub(crate) use arithmetic::formulas;
-pub use arithmetic::{Pow, TryAdd, TryDiv, TryMul, TrySub, add, div, mul, pow, sub, try_pow};
+pub use arithmetic::{Pow, TryAdd, TryDiv, TryMul, TryRem, TrySub, add, div, mul, pow, rem, sub, try_pow};
 pub use attention::AttentionOptions;
 pub use checkpoint::checkpoint;
 pub use conv::Conv2dOptions;
@@ -65,4 +76,10 @@ pub(crate) use quantized::{dequantize, quantize, quantized_affine, scale_count};
 pub(crate) use reduction::Reduction;
 use spread::Center;
 pub(crate) use variables::Variables;
+pub use elements::Elements;
+pub use search::{Side, Unique};
+pub use sort::Order;
+pub use split::SplitSizes;
+pub use tile::{GridAxes, PadMode, meshgrid, try_meshgrid};
+pub use write::Region;
 pub use zip::{Compare, Keeps, Mask, Zip, Zipped, ZippedReal};

@@ -1,19 +1,20 @@
 //! Slicing and padding.
-use super::{Arg, Backward, Call, Op, Spec, Value, apply, apply_in};
+use super::write::WriteSlice;
+use super::{Backward, Call, Op, Spec, Value, apply, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Number};
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, AxisSet, Dims, PerAxis};
 use crate::shape::layout::Layout;
-use crate::shape::{Axis, Bounds, Const, Dim, DividedBy, DynShape, HasAxes, HasAxis, PickAxes, PickAxis, Plus};
-use crate::shape::{Quotient, Shape, Slice, SliceRange, Spans, Sum};
+use crate::shape::{Axis, Const, Dim, DividedBy, DynShape, HasAxes, HasAxis, PickAxes, PickAxis, Plus};
+use crate::shape::{Quotient, Shape, Slice, SliceRange, Spans, Stepped, Sum};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use std::fmt;
 
 /// `len` positions along an axis, `step` apart.
 #[derive(Clone, Copy, Default)]
-struct Run {
+pub(super) struct Run {
     start: usize,
     len: usize,
     step: usize,
@@ -28,7 +29,7 @@ impl fmt::Debug for Run {
 }
 
 impl Run {
-    fn checked(op: &'static str, dims: &[usize], axis: usize, (start, stop): Bounds, step: usize) -> Result<Self> {
+    fn checked(op: &'static str, dims: &[usize], axis: usize, Stepped { start, stop, step }: Stepped) -> Result<Self> {
         let stop = stop.unwrap_or(dims[axis]);
         if start > stop || stop > dims[axis] || step == 0 {
             return Err(Error::InvalidRange { op, start, stop, step, axis, shape: dims.into() });
@@ -37,19 +38,36 @@ impl Run {
     }
 }
 
-type Region = PerAxis<Run>;
+pub(super) type Runs = PerAxis<Run>;
 
-fn whole(dims: &[usize]) -> Region {
+/// One of `ranges` for each axis of `dims`.
+pub(super) fn runs(op: &'static str, dims: &[usize], ranges: &[Stepped]) -> Result<Runs> {
+    if ranges.len() != dims.len() {
+        return Err(Error::invalid_shape(op, dims, format!("give one range per axis, not {}", ranges.len())));
+    }
+    ranges.iter().enumerate().map(|(axis, &range)| Run::checked(op, dims, axis, range)).collect()
+}
+
+/// One range along `axis`, and all of the other axes.
+pub(super) fn runs_along(op: &'static str, dims: &[usize], axis: usize, range: Stepped) -> Result<Runs> {
+    Ok(whole(dims).with(axis, Run::checked(op, dims, axis, range)?))
+}
+
+pub(super) fn sizes_of(runs: &Runs) -> Dims {
+    runs.iter().map(|run| run.len).collect()
+}
+
+fn whole(dims: &[usize]) -> Runs {
     dims.iter().map(|&len| Run { start: 0, len, step: 1 }).collect()
 }
 
-fn through(region: &Region, layout: Layout) -> Layout {
+pub(super) fn through(region: &Runs, layout: Layout) -> Layout {
     region.iter().enumerate().fold(layout, |layout, (axis, run)| layout.sliced(axis, run.start, run.len, run.step))
 }
 
 #[derive(Debug)]
 pub(super) struct TakeSlice {
-    region: Region,
+    pub(super) region: Runs,
 }
 
 impl TakeSlice {
@@ -65,7 +83,7 @@ impl Op for TakeSlice {
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
-        Ok([call.operand(0).spec().with_dims(self.region.iter().map(|run| run.len).collect())])
+        Ok([call.operand(0).spec().with_dims(sizes_of(&self.region))])
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
@@ -78,41 +96,8 @@ impl Op for TakeSlice {
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        let name = pass.name;
-        pass.give_part(0, &gradient, |total, part| {
-            let [sum] = Call::new(name, &mut [Arg::Spare(total), part.into()]).run(AddSlice { region: self.region })?;
-            Ok(sum)
-        })
-    }
-}
-
-/// The first operand, with the second added at a slice of it.
-#[derive(Debug)]
-struct AddSlice {
-    region: Region,
-}
-
-impl Op for AddSlice {
-    fn name(&self) -> &'static str {
-        "add_slice"
-    }
-
-    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
-        Ok([call.operand(0).spec()])
-    }
-
-    fn kernel(&self, call: &mut Call, [sum]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (name, part) = (call.name, call.operand(1).array.clone());
-        let region = through(&self.region, Layout::dense(&sum.dims));
-        Ok(Some([call.changed(0, |total| total.add_at(name, region, &part))?]))
-    }
-
-    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        if pass.wants(1) {
-            let part = apply_in(pass.name, TakeSlice { region: self.region }, [&gradient])?;
-            pass.give(1, part.cast(pass.name, pass.gradient_spec(1).kind)?)?;
-        }
-        pass.give(0, gradient)
+        let (name, add) = (pass.name, WriteSlice { region: self.region, adds: true });
+        pass.give_part(0, &gradient, |total, part| add.on(name, total, part))
     }
 }
 
@@ -125,7 +110,7 @@ pub(super) struct Pad {
 
 impl Pad {
     /// Where an operand of these sizes lies in the result.
-    fn region(&self, dims: &Dims) -> Region {
+    fn region(&self, dims: &Dims) -> Runs {
         dims.iter().zip(&self.pads).map(|(&len, &[start, _])| Run { start, len, step: 1 }).collect()
     }
 }
@@ -163,23 +148,16 @@ impl Op for Pad {
     }
 }
 
-fn slice(x: &Value, ranges: &[Bounds]) -> Result<Value> {
-    if ranges.len() != x.rank() {
-        let rule = format!("give one range per axis, not {}", ranges.len());
-        return Err(Error::invalid_shape("slice", x.dims(), rule));
-    }
-    let runs = ranges.iter().enumerate().map(|(axis, &range)| Run::checked("slice", x.dims(), axis, range, 1));
-    apply(TakeSlice { region: runs.collect::<Result<_>>()? }, [x])
+fn slice(x: &Value, ranges: &[Stepped]) -> Result<Value> {
+    apply(TakeSlice { region: runs("slice", x.dims(), ranges)? }, [x])
 }
 
-fn slice_along(x: &Value, axis: isize, range: Bounds, step: usize) -> Result<Value> {
-    let axis = dims::axis("slice", x.dims(), axis)?;
-    let run = Run::checked("slice", x.dims(), axis, range, step)?;
-    apply(TakeSlice { region: whole(x.dims()).with(axis, run) }, [x])
+fn slice_along(x: &Value, axis: isize, range: Stepped) -> Result<Value> {
+    apply(TakeSlice { region: runs_along("slice", x.dims(), dims::axis("slice", x.dims(), axis)?, range)? }, [x])
 }
 
 /// A position along each of `axes`, without those axes.
-fn select(x: &Value, axes: &[isize], indices: &[usize]) -> Result<Value> {
+pub(super) fn select(x: &Value, axes: &[isize], indices: &[usize]) -> Result<Value> {
     let (op, shape) = ("select", x.dims());
     if indices.len() != axes.len() {
         return Err(Error::invalid_shape(
@@ -201,7 +179,7 @@ fn select(x: &Value, axes: &[isize], indices: &[usize]) -> Result<Value> {
 
 fn narrow(x: &Value, axis: isize, start: usize, len: usize) -> Result<Value> {
     let (op, axis) = ("narrow", dims::axis("narrow", x.dims(), axis)?);
-    Run::checked(op, x.dims(), axis, (start, Some(start.saturating_add(len))), 1)?;
+    Run::checked(op, x.dims(), axis, Stepped::new(start..start.saturating_add(len), 1))?;
     Ok(x.narrowed(op, axis, start, len))
 }
 
@@ -228,13 +206,13 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         #[doc = example!("assert_eq!(dev.tensor([0, 1, 2, 3, 4]).slice_axis::<0>(1.., 2).to_vec(), [1, 3]);")]
         fn slice_axis | try_slice_axis[const A: isize](&self, range: impl SliceRange, step: usize)
             -> Tensor<S::Resized<usize>, E, D, T> where [S: Axis<A>] {
-            slice_along(&self.value, A, range.bounds(), step)
+            slice_along(&self.value, A, Stepped::new(range, step))
         }
 
         /// [`slice_axis`](Self::slice_axis) along an axis chosen at run time.
         #[doc = example!("assert_eq!(dev.tensor([[0, 1, 2]]).slice_along(-1, ..2, 1).to_vec(), [0, 1]);")]
         fn slice_along | try_slice_along(&self, axis: isize, range: impl SliceRange, step: usize) -> Tensor<S::Loose, E, D, T> {
-            slice_along(&self.value, axis, range.bounds(), step)
+            slice_along(&self.value, axis, Stepped::new(range, step))
         }
 
         /// A view of `len` positions from `start` along an [axis](PickAxis), whose size then has the type of `len`.

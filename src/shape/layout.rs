@@ -35,6 +35,13 @@ impl Layout {
         })
     }
 
+    /// Where in the buffer the element at `indices` lies, which must exist.
+    #[inline]
+    pub(crate) fn offset_of(&self, indices: &[usize]) -> usize {
+        let steps = indices.iter().zip(self.strides.iter()).map(|(&index, stride)| index as isize * stride);
+        self.offset.wrapping_add_signed(steps.sum())
+    }
+
     /// Whether every element lies inside a buffer of `len` elements.
     pub(crate) fn fits(&self, len: usize) -> bool {
         let reaches = self.dims.iter().zip(self.strides.iter()).map(|(&size, &s)| (size as i128 - 1) * s as i128);

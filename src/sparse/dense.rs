@@ -84,7 +84,7 @@ impl Op for ToDense {
         let offsets = offsets(op, &self.pattern.indices, &layout.strides, 0)?;
         let flat = Dims::filled(1, layout.dims.elements());
         let mut dense = Array::full(op, values.backend(), &flat, self.kind, Number::Int(0))?;
-        dense.scatter_add(op, 0, &offsets, values)?;
+        dense.scatter(op, 0, &offsets, values, crate::device::ReduceOp::Sum)?;
         Ok(Some([dense.view(layout)]))
     }
 

@@ -2,11 +2,12 @@
 use super::{Nested, Tensor, example, random, twins};
 use crate::device::{Array, Backend, Device};
 use crate::dtype::cast::Cast;
-use crate::dtype::{Dtype, Float, Kind, Num, Number, with_kind};
+use crate::dtype::{Dtype, Float, Integer, Kind, Num, Number, with_kind};
 use crate::error::{Error, Result};
 use crate::shape::dims::Dims;
-use crate::shape::{ConstShape, Dim, Shape};
-use rand_distr::Distribution;
+use crate::shape::{ConstShape, Dim, HasRank, Shape};
+use rand_distr::{Bernoulli, Distribution, Uniform};
+use std::ops::Range;
 
 /// Creation, for every device. A plain name takes its shape from the type; the `_of` form takes it as a value.
 pub trait Create: Device {
@@ -18,16 +19,24 @@ pub trait Create: Device {
             Array::from_slice("tensor", self.backend(), &sizes(A::Shape::VALUE), data.elements())
         }
 
-        /// A tensor of row-major `data`, which must have as many elements as `shape`.
+        /// A tensor of row-major `data`, which must have as many elements as `shape`. On the CPU nothing is copied.
         #[doc = example!("assert_eq!(dev.tensor_from_vec(vec![1, 2, 3, 4], (2, Const::<2>)).dims(), [2, 2]);")]
         fn tensor_from_vec | try_tensor_from_vec[S: Shape, E: Dtype](&self, data: Vec<E>, shape: S) -> Tensor<S, E, Self> {
-            Array::from_slice("tensor_from_vec", self.backend(), &sizes(shape), &data)
+            Array::from_vec("tensor_from_vec", self.backend(), &sizes(shape), data)
         }
 
         /// A tensor of a copy of row-major `data`, which must have as many elements as `shape`.
         #[doc = example!("assert_eq!(dev.tensor_from_slice(&[1, 2, 3], (3,)).to_vec(), [1, 2, 3]);")]
         fn tensor_from_slice | try_tensor_from_slice[S: Shape, E: Dtype](&self, data: &[E], shape: S) -> Tensor<S, E, Self> {
             Array::from_slice("tensor_from_slice", self.backend(), &sizes(shape), data)
+        }
+
+        /// A tensor of what `element` gives for each position, in row-major order.
+        #[doc(alias = "from_fn")]
+        #[doc = example!("assert_eq!(dev.tensor_from_fn((2, 2), |[row, col]| (10 * row + col) as i32).to_vec(), [0, 1, 10, 11]);")]
+        fn tensor_from_fn | try_tensor_from_fn[S: HasRank<N>, E: Dtype, const N: usize](&self, shape: S, element: impl FnMut([usize; N]) -> E)
+            -> Tensor<S, E, Self> {
+            from_fn(self.backend(), &sizes(shape), element)
         }
 
         /// Zeros.
@@ -131,6 +140,18 @@ pub trait Create: Device {
             sample(self.backend(), &sizes(shape), distribution)
         }
 
+        /// Draws `shape` evenly from the whole numbers in `range`, which must have some.
+        #[doc = example!("assert_eq!(dev.randint_of((100,), 1..7i32).max().item(), 6);")]
+        fn randint_of | try_randint_of[S: Shape, E: Integer](&self, shape: S, range: Range<E>) -> Tensor<S, E, Self> {
+            randint(self.backend(), &sizes(shape), E::KIND, range.start.cast()..range.end.cast())
+        }
+
+        /// A mask of `shape`, each element of which is true with this `probability`.
+        #[doc = example!("assert!((200..300).contains(&dev.bernoulli_of((1000,), 0.25).sum().item()));")]
+        fn bernoulli_of | try_bernoulli_of[S: Shape](&self, shape: S, probability: f64) -> Tensor<S, bool, Self> {
+            bernoulli(self.backend(), &sizes(shape), probability)
+        }
+
         /// The numbers below `len`, in a random order.
         #[doc = example!("assert_eq!(dev.permutation(5).sum().item(), 10);")]
         fn permutation | try_permutation[N: Dim](&self, len: N) -> Tensor<(N,), i64, Self> {
@@ -221,6 +242,35 @@ fn linspace(backend: &Backend, kind: Kind, start: f64, stop: f64, count: usize) 
 
 fn sample<E: Dtype>(backend: &Backend, dims: &Dims, distribution: impl Distribution<E>) -> Result<Array> {
     backend.with_generator(|generator| Array::from_fn("sample", backend, dims, || distribution.sample(generator)))
+}
+
+fn from_fn<E: Dtype, const N: usize>(backend: &Backend, dims: &Dims, mut element: impl FnMut([usize; N]) -> E) -> Result<Array> {
+    let (op, mut position) = ("tensor_from_fn", [0; N]);
+    if dims.len() != N {
+        return Err(Error::invalid_shape(op, dims, format!("the closure takes {N} indices")));
+    }
+    // The closure may use the device, so it must not run while a GPU's staging buffers are held.
+    let mut all = crate::fallible::room(op, Array::bytes_for(op, dims, E::KIND)? / size_of::<E>())?;
+    for _ in 0..dims.elements() {
+        all.push(element(position));
+        for (index, &size) in position.iter_mut().zip(dims.iter()).rev() {
+            *index = if *index + 1 == size { 0 } else { *index + 1 };
+            if *index != 0 {
+                break;
+            }
+        }
+    }
+    Array::from_vec(op, backend, dims, all)
+}
+
+fn randint(backend: &Backend, dims: &Dims, kind: Kind, range: Range<i64>) -> Result<Array> {
+    let empty = |_| Error::argument("randint_of", format!("the range {range:?} is empty"));
+    sample(backend, dims, Uniform::new(range.start, range.end).map_err(empty)?)?.dense_as("randint_of", kind)
+}
+
+fn bernoulli(backend: &Backend, dims: &Dims, probability: f64) -> Result<Array> {
+    let outside = |_| Error::argument("bernoulli_of", format!("the probability {probability} is not from 0 to 1"));
+    sample(backend, dims, Bernoulli::new(probability).map_err(outside)?)
 }
 
 fn normal(backend: &Backend, dims: &Dims, kind: Kind) -> Result<Array> {

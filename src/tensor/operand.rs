@@ -1,12 +1,12 @@
 //! What can stand on the other side of an op.
 use super::Tensor;
 use crate::autodiff::{Arg, Value};
-use crate::dtype::{Scalar, Weak};
+use crate::dtype::{Number, Scalar, Weak};
 use crate::sealed::{Dense, Sealed};
 use crate::shape::{Rank0, Shape};
 use crate::tape::{NoTape, Tape};
 
-/// The other side of an elementwise op on device `D`: a tensor, a borrowed tensor or a scalar.
+/// The other side of an elementwise op on device `D`: a tensor, a borrowed tensor, a scalar or a `bool`.
 #[diagnostic::on_unimplemented(message = "`{Self}` is neither a number nor a tensor on `{D}`")]
 pub trait Operand<D>: Dense {
     /// Its shape; that of a scalar is `()`.
@@ -37,6 +37,18 @@ impl<X: Scalar, D> Operand<D> for X {
     #[inline]
     fn arg(&mut self) -> Arg<'_> {
         Arg::Number(self.number())
+    }
+}
+
+impl Dense for bool {}
+
+#[diagnostic::do_not_recommend]
+impl<D> Operand<D> for bool {
+    type Shape = Rank0;
+    type Elem = bool;
+    type Tape = NoTape;
+    fn arg(&mut self) -> Arg<'_> {
+        Arg::Number(Number::Int((*self).into()))
     }
 }
 

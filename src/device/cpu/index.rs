@@ -1,4 +1,4 @@
-//! Reading and adding at indexed positions.
+//! Reading and combining at indexed positions.
 use super::arith::{Arith, with_compute, with_width};
 use super::{Kernels, team};
 use crate::device::Array;
@@ -42,6 +42,21 @@ pub(super) unsafe fn scatter_add(cpu: &Kernels, x: &Array, picks: &Picks, out: &
         _ = done.map_err(|error| failure.set(error));
     });
     failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// # Safety
+/// That of [`Primitives::scatter_max`](crate::device::primitives::Primitives::scatter_max).
+pub(super) unsafe fn scatter_max(cpu: &Kernels, x: &Array, picks: &Picks, out: &Array) {
+    let Around { outer, inner, .. } = picks.table;
+    team::split(cpu.threads(), outer, picks.count * (inner + 8), |blocks| {
+        with_compute!(out.kind(), C => {
+            let (x, out) = (x.address().cast::<C>(), out.address().cast::<C>());
+            // SAFETY: the runs lie within `x`, and within this task's blocks of `out`.
+            unsafe { each_run(picks, blocks.start * picks.count..blocks.end * picks.count, 0..inner, |at, row, len| {
+                (0..len).for_each(|j| *out.add(at + j) = Arith::maximum(*out.add(at + j), *x.add(row + j)));
+            }) }
+        })
+    });
 }
 
 /// Adds the columns `cols` of `x[block]` to `out[block]`, with compensated sums.

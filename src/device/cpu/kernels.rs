@@ -6,6 +6,7 @@ use super::{SimdLevel, halves, pairs};
 use crate::dtype::Kind;
 use crate::kernel::{Instruction, Prim};
 use fearless_simd::{Level, Simd, SimdBase, SimdFloat, dispatch, f32x16};
+use std::ops::{BitAnd, BitOr, BitXor};
 
 /// Covers whole blocks of [`LANES`] elements: `(a, b, c, out, blocks, uniform)`. All six travel in registers. Where
 /// its bit of `uniform` is set, an argument is one block of one number.
@@ -57,7 +58,7 @@ impl Table {
         Self { single, pairs: pairs::kernels::<S>() }
     }
 
-    /// Floats of a compute type have every primitive, and integers all that are defined on them.
+    /// A compute type has every primitive that is defined on it.
     #[inline]
     pub(super) fn get(&self, kind: Kind, prim: Prim) -> Option<Kernel> {
         self.single[kind as usize][prim as usize]
@@ -285,6 +286,14 @@ pub(super) fn float_kernel<S: Simd, C: Real>(prim: Prim) -> Option<Kernel> {
         Prim::NormalCdf => vectorwise!(|x| math::normal_cdf(x)),
         Prim::Gelu if C::KIND == Kind::F32 => blockwise!(|x| math::gelu(x)),
         Prim::Gelu => vectorwise!(|x| math::gelu(x)),
+        Prim::Exp2 => vectorwise!(|x| math::exp2(x)),
+        Prim::Log2 => vectorwise!(|x| math::log2(x)),
+        Prim::Log10 => vectorwise!(|x| math::log10(x)),
+        Prim::Erfc => vectorwise!(|x| math::erfc(x)),
+        Prim::Rem => vectorwise!(|a, b| math::rem(a, b)),
+        Prim::FloorDiv => vectorwise!(|a, b| math::floor_div(a, b)),
+        Prim::Atan2 => vectorwise!(|y, x| math::atan2(y, x)),
+        Prim::Hypot => vectorwise!(|x, y| math::hypot(x, y)),
         Prim::Div => lanewise!(C, |a, b| a / b),
         Prim::Pow => power::<S, C>,
         _ => return common_kernel::<S, C>(prim),
@@ -306,9 +315,14 @@ unsafe fn power<S: Simd, C: Real>(a: *const u8, b: *const u8, c: *const u8, out:
     unsafe { kernel(a, b, c, out, blocks, uniform) }
 }
 
-fn integer_kernel<S: Simd, C: Arith>(prim: Prim) -> Option<Kernel> {
+fn integer_kernel<S: Simd, C: Arith + BitAnd<Output = C> + BitOr<Output = C> + BitXor<Output = C>>(prim: Prim) -> Option<Kernel> {
     match prim {
         Prim::Pow => Some(lanewise!(C, |a, b| integer_power(a, b))),
+        Prim::FloorDiv => Some(lanewise!(C, |a, b| floored(a, b).0)),
+        Prim::Rem => Some(lanewise!(C, |a, b| floored(a, b).1)),
+        Prim::BitAnd => Some(lanewise!(C, |a, b| a & b)),
+        Prim::BitOr => Some(lanewise!(C, |a, b| a | b)),
+        Prim::BitXor => Some(lanewise!(C, |a, b| a ^ b)),
         _ => common_kernel::<S, C>(prim),
     }
 }
@@ -348,11 +362,22 @@ fn integer_power<C: Arith>(mut base: C, exponent: C) -> C {
     power
 }
 
+/// The quotient rounded down, which wraps, and its remainder. Both are 0 for a divisor of 0.
+#[inline(never)]
+fn floored<C: Arith>(a: C, b: C) -> (C, C) {
+    let (a, b): (i64, i64) = (a.cast(), b.cast());
+    let (quotient, rest) = if b == 0 { (0, 0) } else { (a.wrapping_div(b), a.wrapping_rem(b)) };
+    let is_lower = rest != 0 && (rest < 0) != (b < 0);
+    (C::from_i64(quotient - i64::from(is_lower)), C::from_i64(if is_lower { rest + b } else { rest }))
+}
+
 /// Roughly how many times the cheapest primitive this one costs.
 pub(super) fn cost(prim: Prim) -> usize {
     match prim {
         Prim::Pow => 32,
         Prim::Ln1p | Prim::Sin | Prim::Cos | Prim::Erf | Prim::NormalCdf | Prim::Gelu => 8,
+        Prim::Erfc | Prim::Rem | Prim::FloorDiv | Prim::Atan2 => 8,
+        Prim::Exp2 | Prim::Log2 | Prim::Log10 | Prim::Hypot => 4,
         Prim::Exp | Prim::Expm1 | Prim::Ln | Prim::Tanh | Prim::Sigmoid => 4,
         Prim::Div | Prim::Sqrt => 2,
         _ => 1,

@@ -24,6 +24,7 @@ mod reduce;
 mod registers;
 mod rows;
 mod scan;
+mod sort;
 mod sparse;
 mod team;
 mod tile;
@@ -273,6 +274,28 @@ impl Primitives for Kernels {
     unsafe fn cumsum(&self, x: &Array, around: Around, out: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
         unsafe { scan::cumsum(self, x, around, out) };
+        Ok(())
+    }
+
+    unsafe fn recurrence(&self, factors: &Array, terms: &Array, around: Around, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { scan::recurrence(self, factors, terms, around, out) };
+        Ok(())
+    }
+
+    unsafe fn argsort(&self, x: &Array, len: usize, descending: bool, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { sort::argsort(self, x, len, descending, out) }
+    }
+
+    unsafe fn sort(&self, x: &Array, len: usize, descending: bool, out: &Array) -> Result<bool> {
+        // SAFETY: the contract is this method's own.
+        unsafe { sort::sort(self, x, len, descending, out) }.map(|()| true)
+    }
+
+    unsafe fn scatter_max(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { index::scatter_max(self, x, picks, out) };
         Ok(())
     }
 

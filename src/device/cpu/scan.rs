@@ -1,4 +1,4 @@
-//! Running sums. Each waits for the one before, so the lanes of a vector are different sums.
+//! Running sums and linear recurrences. Each step waits for the one before, so the lanes of a vector are different runs.
 use super::arith::{Arith, with_compute};
 use super::copy::copy;
 use super::tile::{Extent, LANES, Tile};
@@ -103,4 +103,31 @@ fn add_row<C: Arith>(x: &[C], out: &mut [MaybeUninit<C>], sums: &mut [C], lost: 
         sum.add_exactly(lost, x);
         out.write(sum.restore(*lost));
     }
+}
+
+/// # Safety
+/// That of [`Primitives::recurrence`](crate::device::primitives::Primitives::recurrence).
+pub(super) unsafe fn recurrence(cpu: &Kernels, factors: &Array, terms: &Array, around: Around, out: &Array) {
+    let (Around { outer, len, inner }, strips) = (around, around.inner.div_ceil(STRIP));
+    team::split(cpu.threads(), outer * strips, len * (inner.min(STRIP) + 8), |tasks| {
+        with_compute!(@ out.kind(), C, dispatch!(cpu.level, _simd => for task in tasks {
+            let (start, cols) = (task / strips * len * inner + task % strips * STRIP, STRIP.min(inner - task % strips * STRIP));
+            let [factors, terms, out] = [factors, terms, out].map(|array| array.address().cast::<C>().wrapping_add(start));
+            // SAFETY: this strip lies within all three, no other task writes it, and a row is written before it is read.
+            unsafe {
+                out.copy_from_nonoverlapping(terms, cols);
+                let next = |before: C, at: usize| before.mul(*factors.add(at)).add(*terms.add(at));
+                if inner == 1 {
+                    (1..len).fold(*out, |before, at| {
+                        out.add(at).write(next(before, at));
+                        *out.add(at)
+                    });
+                    continue;
+                }
+                for first in (1..len).map(|row| row * inner) {
+                    (first..first + cols).for_each(|at| out.add(at).write(next(*out.add(at - inner), at)));
+                }
+            }
+        }); I64 i64, F32 f32, F64 f64)
+    });
 }

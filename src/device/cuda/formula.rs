@@ -149,8 +149,8 @@ fn arity(prim: Prim) -> usize {
     use Prim::*;
     match prim {
         Neg | Abs | Sqrt | Floor | Ceil | Round | Exp | Expm1 | Ln | Ln1p | Sin | Cos | Tanh | Sigmoid | Erf
-        | NormalCdf | Gelu => 1,
-        Add | Sub | Mul | Div | Pow | Maximum | Minimum | Equal | NotEqual | Less | LessEqual => 2,
+        | NormalCdf | Gelu | Exp2 | Log2 | Log10 | Erfc => 1,
+        Add | Sub | Mul | Div | Pow | Rem | FloorDiv | Atan2 | Hypot | BitAnd | BitOr | BitXor | Maximum | Minimum | Equal | NotEqual | Less | LessEqual => 2,
         Choose => 3,
     }
 }

@@ -1,7 +1,7 @@
-//! Reading and adding at indexed positions.
+//! Reading and combining at indexed positions.
 use super::gpu::{Args, Gpu, is_wide, words};
 use super::source::{Kernel, THREADS};
-use crate::device::Array;
+use crate::device::{Array, ReduceOp};
 use crate::device::primitives::{Around, Picks};
 use crate::dtype::Kind;
 use crate::error::Result;
@@ -32,9 +32,9 @@ pub(super) unsafe fn gather(gpu: &Gpu, table: &Array, picks: &Picks, out: &Array
 
 /// # Safety
 /// That of [`Primitives::scatter_add`](crate::device::primitives::Primitives::scatter_add).
-pub(super) unsafe fn scatter_add(gpu: &Gpu, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
+pub(super) unsafe fn scatter(gpu: &Gpu, x: &Array, picks: &Picks, by: ReduceOp, out: &Array) -> Result<()> {
     let (wide, columns) = (is_wide(x.len(), &[out]), picks.table.outer * picks.table.inner);
-    let &[by_columns, make_keys, by_runs] = gpu.load(Kernel::Scatter(x.kind()), wide)? else { unreachable!() };
+    let &[by_columns, make_keys, by_runs] = gpu.load(Kernel::Scatter(x.kind(), by), wide)? else { unreachable!() };
     // Loaded even if it is not needed, so that a larger size later compiles nothing.
     let sort = gpu.load(Kernel::Sort, wide)?[0];
     let launch = |function, threads, keys: u64| {
@@ -54,14 +54,10 @@ pub(super) unsafe fn scatter_add(gpu: &Gpu, x: &Array, picks: &Picks, out: &Arra
     let keys = Array::uninit("scatter_add", x.backend(), &Dims::filled(1, len), Kind::I64)?;
     let address = gpu.address(&keys)?;
     launch(make_keys, len, address)?;
-    let pairs = (len.next_power_of_two() / 2).max(THREADS);
-    let mut steps = (1..=len.next_power_of_two().ilog2())
-        .flat_map(|merge| (0..merge).rev().map(move |bit| (1usize << merge, 1usize << bit)))
-        .peekable();
-    while let Some((run, distance)) = steps.next() {
-        let more = std::iter::from_fn(|| steps.next_if(|&(_, next)| distance.max(next) <= THREADS)).count();
+    super::sort::each_launch(1, len, |threads, mut args| {
+        args.push(address);
         // SAFETY: these are the `SortArgs` of the `len` keys.
-        unsafe { gpu.launch(sort, gpu.grid(pairs), &words![address, len, pairs, run, distance, 1 + more])? };
-    }
+        unsafe { gpu.launch(sort, gpu.grid(threads), &args) }
+    })?;
     launch(by_runs, x.len(), address)
 }

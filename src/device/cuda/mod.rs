@@ -11,6 +11,7 @@ mod matmul;
 mod plan;
 mod random;
 mod rows;
+mod sort;
 mod source;
 mod transfer;
 
@@ -201,6 +202,21 @@ impl Primitives for Kernels {
 
     unsafe fn scatter_add(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
-        unsafe { index::scatter_add(self.0, x, picks, out) }
+        unsafe { index::scatter(self.0, x, picks, ReduceOp::Sum, out) }
+    }
+
+    unsafe fn scatter_max(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { index::scatter(self.0, x, picks, ReduceOp::Max, out) }
+    }
+
+    unsafe fn recurrence(&self, factors: &Array, terms: &Array, around: Around, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { rows::recurrence(self.0, factors, terms, around, out) }
+    }
+
+    unsafe fn argsort(&self, x: &Array, len: usize, descending: bool, out: &Array) -> Result<()> {
+        // SAFETY: the contract is this method's own.
+        unsafe { sort::argsort(self.0, x, len, descending, out) }
     }
 }

@@ -1,4 +1,4 @@
-//! Kernels that need a whole axis at once: softmax, the position of an extreme, running sums.
+//! Kernels that need a whole axis at once: softmax, the position of an extreme, running sums, recurrences.
 use super::gpu::{Gpu, Grid, is_wide, words};
 use super::source::{Kernel, THREADS, WARP};
 use crate::device::primitives::Around;
@@ -67,4 +67,13 @@ pub(super) unsafe fn cumsum(gpu: &Gpu, x: &Array, around: Around, out: &Array) -
     // SAFETY: both are dense `[outer, parts, inner]`, and `before` is new.
     unsafe { cumsum(gpu, &totals, Around { len: parts, ..around }, &before)? };
     pass(out, gpu.address(&before)?, false)
+}
+
+/// # Safety
+/// That of [`Primitives::recurrence`](crate::device::primitives::Primitives::recurrence).
+pub(super) unsafe fn recurrence(gpu: &Gpu, factors: &Array, terms: &Array, around: Around, out: &Array) -> Result<()> {
+    let (columns, function) = (out.len() / around.len, gpu.load(Kernel::Recurrence(out.kind()), is_wide(out.len(), &[]))?[0]);
+    let args = words![gpu.address(factors)?, gpu.address(terms)?, gpu.address(out)?, columns, around.len, around.inner];
+    // SAFETY: `args` is a `RecurrenceArgs`, and all three arrays have these columns.
+    unsafe { gpu.launch(function, gpu.grid(columns), &args) }
 }

@@ -17,8 +17,10 @@ pub(super) enum Kernel {
     Position(Kind),
     Cumsum(Kind),
     Gather,
-    Scatter(Kind),
+    Recurrence(Kind),
+    Scatter(Kind, ReduceOp),
     Sort,
+    Argsort(Kind),
     Matmul(Kind),
     Sparse(Kind),
     Images(Kind),
@@ -38,7 +40,9 @@ impl Kernel {
             Self::Position(_) => &[c"position"],
             Self::Cumsum(_) => &[c"cumsum"],
             Self::Gather => &[c"gather"],
-            Self::Scatter(_) => &[c"scatter_columns", c"scatter_keys", c"scatter_runs"],
+            Self::Recurrence(_) => &[c"recurrence"],
+            Self::Argsort(_) => &[c"argsort", c"copy_positions"],
+            Self::Scatter(..) => &[c"scatter_columns", c"scatter_keys", c"scatter_runs"],
             Self::Sort => &[c"sort"],
             Self::Matmul(_) => &[c"matmul"],
             Self::Sparse(_) => &[c"sparse"],
@@ -68,8 +72,13 @@ impl Kernel {
             Self::Position(kind) => typed(kind, files!("prims" "totals" "position")),
             Self::Cumsum(kind) => typed(kind, files!("prims" "totals" "cumsum")),
             Self::Gather => files!("picks" "gather").into(),
-            Self::Scatter(kind) => typed(kind, files!("prims" "totals" "picks" "scatter")),
-            Self::Sort => files!("sort").into(),
+            Self::Recurrence(kind) => typed(kind, files!("prims" "recurrence")),
+            Self::Scatter(kind, reduce_op) => {
+                let reducer = format!("template <class T> using Reducer = {reduce_op:?}<T>;\n");
+                typed(kind, files!("prims" "totals" "picks")) + &reducer + files!("scatter")
+            }
+            Self::Argsort(kind) => typed(kind, files!("network" "argsort")),
+            Self::Sort => files!("network" "sort").into(),
             Self::Matmul(kind) => typed(kind, files!("prims" "totals" "matmul")),
             Self::Sparse(kind) => typed(kind, files!("prims" "totals" "sparse")),
             Self::Images(kind) => typed(kind, files!("prims" "totals" "images")),

@@ -59,7 +59,8 @@ impl Array {
     }
 
     /// Replaces this array by a dense copy, unless it is dense and nobody else holds its memory.
-    pub(super) fn make_overwritable(&mut self, op: &'static str) -> Result<()> {
+    #[inline]
+    pub(in crate::device) fn make_overwritable(&mut self, op: &'static str) -> Result<()> {
         let (dims, kind) = (*self.dims(), self.kind());
         if !self.is_overwritable(&dims, kind) {
             *self = self.copied_as(op, kind)?;
@@ -79,6 +80,14 @@ impl Array {
         // SAFETY: `out` is new, and `window` checks that the addresses are distinct.
         unsafe { out.window(window).assign(op, Source::Array(self))? };
         Ok(out)
+    }
+
+    /// Writes `part`, which broadcasts, at `window`, a part of this array's dense layout. It costs the window alone if
+    /// nobody else holds this array.
+    pub(crate) fn write_at(&mut self, op: &'static str, window: Layout, part: &Self) -> Result<()> {
+        self.make_overwritable(op)?;
+        // SAFETY: nobody else holds this memory, so `part` does not. `window` checks that the addresses are distinct.
+        unsafe { self.window(window).assign(op, Source::Array(part)) }
     }
 
     /// Adds `part` at `window`, a part of this array's dense layout. It costs the window alone if nobody else holds

@@ -1,4 +1,4 @@
-//! Reading and adding at indexed positions. Every index is checked first.
+//! Reading and combining at indexed positions. Every index is checked first.
 use super::{around, launch};
 use crate::device::primitives::Picks;
 use crate::device::{Array, ReduceOp};
@@ -16,13 +16,13 @@ impl Array {
         launch(op, [&table, &index], &dims, self.kind(), |kernels, out| unsafe { kernels.gather(&table, &picks, out) })
     }
 
-    /// Adds `x` where [`gather`](Self::gather) would have taken it from. It costs `x` alone if nobody else holds this
-    /// array and it has a compute type.
-    pub(crate) fn scatter_add(&mut self, op: &'static str, axis: usize, index: &Self, x: &Self) -> Result<()> {
+    /// Combines `x` with the elements that [`gather`](Self::gather) would have taken, by their sum or maximum. It costs
+    /// `x` alone if nobody else holds this array and it has a compute type.
+    pub(crate) fn scatter(&mut self, op: &'static str, axis: usize, index: &Self, x: &Self, by: ReduceOp) -> Result<()> {
         let kind = self.kind();
         if kind != kind.compute() {
             let mut wide = self.copied_as(op, kind.compute())?;
-            wide.scatter_add(op, axis, index, x)?;
+            wide.scatter(op, axis, index, x, by)?;
             *self = wide.copied_as(op, kind)?;
             return Ok(());
         }
@@ -36,7 +36,13 @@ impl Array {
         }
         // SAFETY: `picks` checked every index, and `x` has the size that they imply. This array is dense, and nobody
         // else holds its memory.
-        unsafe { kernels.scatter_add(&x, &picks, self) }
+        unsafe {
+            match by {
+                ReduceOp::Sum => kernels.scatter_add(&x, &picks, self),
+                ReduceOp::Max => kernels.scatter_max(&x, &picks, self),
+                ReduceOp::Min => unreachable!("no op scatters by the minimum"),
+            }
+        }
     }
 
     /// An element that is not in `0..len`, if this integer array has one.

@@ -26,11 +26,13 @@ float stand_in_widen(unsigned short bits);
     inline float name(float x) { return __builtin_##name##f(x); } \
     inline double name(double x) { return __builtin_##name(x); }
 MATH(fabs) MATH(sqrt) MATH(floor) MATH(ceil) MATH(rint) MATH(exp) MATH(expm1)
-MATH(log) MATH(log1p) MATH(sin) MATH(cos) MATH(tanh) MATH(erf)
+MATH(log) MATH(log1p) MATH(sin) MATH(cos) MATH(tanh) MATH(erf) MATH(erfc) MATH(exp2) MATH(log2) MATH(log10)
+#define MATH_OF_TWO(name) \
+    inline float name(float x, float y) { return __builtin_##name##f(x, y); } \
+    inline double name(double x, double y) { return __builtin_##name(x, y); }
+MATH_OF_TWO(pow) MATH_OF_TWO(atan2) MATH_OF_TWO(hypot) MATH_OF_TWO(fmod) MATH_OF_TWO(copysign)
 inline double normcdf(double x) { return __builtin_erfcl(x * -0.707106781186547524401L) / 2; }
 inline float normcdff(float x) { return normcdf(x); }
-inline float pow(float x, float y) { return __builtin_powf(x, y); }
-inline double pow(double x, double y) { return __builtin_pow(x, y); }
 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }

@@ -1,7 +1,7 @@
 //! `exp`, and the functions built on it.
 use super::{Real, Tables, Vector};
 use fearless_simd::{Select, Simd, SimdMask};
-use std::f64::consts::LOG2_E;
+use std::f64::consts::{LN_2, LOG2_E, SQRT_2};
 
 /// `(n, m)` with `e^x = 2^n (1 + m)`.
 #[inline(always)]
@@ -35,6 +35,14 @@ pub(in crate::device::cpu) fn exp<S: Simd, V: Vector<S>>(x: V) -> V {
     let (n, m) = split(clamp(vanishes.select(x.of(0.0), x), f64::NEG_INFINITY, V::Element::pick(89.0, 710.0)));
     let half = n.mul_add(x.of(0.5), x.rounder()) - x.rounder();
     vanishes.select(x.of(0.0), (m + x.of(1.0)) * half.power_of_two() * (n - half).power_of_two())
+}
+
+/// Exact at whole numbers.
+#[inline(always)]
+pub(in crate::device::cpu) fn exp2<S: Simd, V: Vector<S>>(x: V) -> V {
+    let x = clamp(x, V::Element::pick(-160.0, -1100.0), V::Element::pick(129.0, 1025.0));
+    let (n, half) = ((x + x.rounder()) - x.rounder(), x.mul_add(x.of(0.5), x.rounder()) - x.rounder());
+    (small_expm1((x - n) * x.of(LN_2)) + x.of(1.0)) * half.power_of_two() * (n - half).power_of_two()
 }
 
 /// `exp` of a score less the largest, with no branch. A power too small to be normal is 0.
@@ -82,18 +90,31 @@ pub(in crate::device::cpu) fn erf<S: Simd, V: Vector<S>>(x: V) -> V {
 pub(in crate::device::cpu) fn normal_cdf<S: Simd, V: Vector<S>>(x: V) -> V {
     // The result is 0 below the first bound, and 1 above the second.
     let size = clamp(x, V::Element::pick(-14.5, -38.7), 9.0).abs();
+    let tail = normal_tail(size, size, 0.5, 1.0);
+    x.simd_lt(x.of(0.0)).select(tail, x.of(1.0) - tail)
+}
+
+#[inline(always)]
+pub(in crate::device::cpu) fn erfc<S: Simd, V: Vector<S>>(x: V) -> V {
+    let size = clamp(x, -6.5, V::Element::pick(10.25, 27.36)).abs();
+    let tail = normal_tail(size * x.of(SQRT_2), size, 1.0, 2.0);
+    x.simd_lt(x.of(0.0)).select(x.of(2.0) - tail, tail)
+}
+
+/// `times` the normal distribution's tail beyond `size`, where `size^2 / 2` is exactly `factor * x^2`.
+#[inline(always)]
+fn normal_tail<S: Simd, V: Vector<S>>(size: V, x: V, factor: f64, times: f64) -> V {
     // An error in x^2 would be as large in its exponential. So x is cut into a head, whose square is exact, and a rest.
     let to_128ths = x.rounder() * x.of(1.0 / 128.0);
-    let head = (size + to_128ths) - to_128ths;
-    let (exponent, rest) = (head * head * x.of(-0.5), (head - size) * (head + size) * x.of(0.5));
+    let head = (x + to_128ths) - to_128ths;
+    let (exponent, rest) = (head * head * x.of(-factor), (head - x) * (head + x) * x.of(factor));
     let n = (exponent + rest).mul_add(x.of(LOG2_E), x.rounder()) - x.rounder();
     let m = small_expm1(exponent.minus_multiple(n, V::Element::LN_2_PARTS) + rest);
 
     let inverse = x.of(1.0) / (size + x.of(4.0));
     let ratio = size.mul_add(inverse + inverse, x.of(-1.0)).polynomial(V::Element::NORMAL_TAIL) * inverse;
     // In two factors, since 2^n may be subnormal.
-    let tail = ratio.mul_add(m, ratio) * (n + x.of(64.0)).power_of_two() * x.of(-64.0).power_of_two();
-    x.simd_lt(x.of(0.0)).select(tail, x.of(1.0) - tail)
+    ratio.mul_add(m, ratio) * (n + x.of(64.0)).power_of_two() * (x.of(-64.0).power_of_two() * x.of(times))
 }
 
 /// Not `x (1 + erf(x / sqrt(2))) / 2`, which cancels for negative `x`.

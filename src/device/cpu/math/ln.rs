@@ -1,11 +1,18 @@
 //! `ln`, and the functions built on it.
 use super::{Real, Tables, Vector, exp};
 use fearless_simd::{Select, Simd, SimdBase, SimdFloat, SimdMask, SimdNarrow, SimdWiden};
-use std::f64::consts::FRAC_1_SQRT_2;
+use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E, LOG10_E};
 
-/// `ln(x) - shift * ln(2)`, for positive normal `x`.
+#[derive(Clone, Copy)]
+enum Base {
+    E,
+    Two,
+    Ten,
+}
+
+/// The logarithm of `x / 2^shift`, for positive normal `x`.
 #[inline(always)]
-fn ln_of_normal<S: Simd, V: Vector<S>>(x: V, shift: V) -> V {
+fn log_of_normal<S: Simd, V: Vector<S>>(x: V, shift: V, base: Base) -> V {
     // x = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
     let (one, bits) = (x.of(1.0), V::Element::FRACTION_BITS);
     let biased = (x.to_bits() + (one.to_bits() - x.of(FRAC_1_SQRT_2).to_bits())) >> bits;
@@ -16,18 +23,38 @@ fn ln_of_normal<S: Simd, V: Vector<S>>(x: V, shift: V) -> V {
     let z = s * s;
     let correction = s * z.mul_add(z.polynomial(V::Element::LN), -f);
     let [high, low] = [0, 1].map(|part| V::Element::LN_2_PARTS[part]);
-    n * high + (f + (n * low + correction))
+    // The first part of the logarithm of 2 is short, so its multiples are exact, and so are the powers of the base.
+    match base {
+        Base::E => n * high + (f + (n * low + correction)),
+        Base::Two => (f + correction).mul_add(x.of(LOG2_E), n),
+        Base::Ten => n * x.of(0.301025390625) + (f + correction).mul_add(x.of(LOG10_E), n * x.of(4.605038981195214e-6)),
+    }
 }
 
 #[inline(always)]
 pub(in crate::device::cpu) fn ln<S: Simd, V: Vector<S>>(x: V) -> V {
+    log(x, Base::E)
+}
+
+#[inline(always)]
+pub(in crate::device::cpu) fn log2<S: Simd, V: Vector<S>>(x: V) -> V {
+    log(x, Base::Two)
+}
+
+#[inline(always)]
+pub(in crate::device::cpu) fn log10<S: Simd, V: Vector<S>>(x: V) -> V {
+    log(x, Base::Ten)
+}
+
+#[inline(always)]
+fn log<S: Simd, V: Vector<S>>(x: V, base: Base) -> V {
     let (zero, infinity) = (x.of(0.0), x.of(f64::INFINITY));
     let normal = x.simd_ge(x.of(V::Element::pick(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE)));
     if (normal & x.simd_lt(infinity)).all_true() {
-        return ln_of_normal(x, zero);
+        return log_of_normal(x, zero, base);
     }
     let shift = normal.select(zero, x.of(60.0));
-    let y = ln_of_normal(x * shift.power_of_two(), shift);
+    let y = log_of_normal(x * shift.power_of_two(), shift, base);
     let y = x.simd_lt(infinity).select(y, x);
     x.simd_le(zero).select(x.simd_eq(zero).select(-infinity, x.of(f64::NAN)), y)
 }

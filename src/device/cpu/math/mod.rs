@@ -1,17 +1,19 @@
 //! Vector functions, each written once for `f32` and `f64` at any width. They are within 3.5 ULP (`normal_cdf`
-//! within 8), and a lane's result never depends on its neighbours.
+//! and `erfc` within 8), and a lane's result never depends on its neighbours.
 //!
 //! Everything is `inline(always)`, so that it is compiled with the instructions of the loop that calls it.
+mod divide;
 mod exp;
 mod ln;
 mod tables;
 mod trig;
 
-pub(super) use exp::{erf, exp, exp_of_gap, expm1, gelu, normal_cdf, sigmoid, tanh};
-pub(super) use ln::{ln, ln_1p};
+pub(super) use divide::{floor_div, rem};
+pub(super) use exp::{erf, erfc, exp, exp2, exp_of_gap, expm1, gelu, normal_cdf, sigmoid, tanh};
+pub(super) use ln::{ln, ln_1p, log2, log10};
 #[cfg(target_arch = "x86_64")]
 pub(super) use tables::NORMAL_PIECES;
-pub(super) use trig::{cos, sin};
+pub(super) use trig::{atan2, cos, hypot, sin};
 
 use super::arith::Arith;
 use fearless_simd::{Simd, SimdBase, SimdFloat, SimdFloatElement};
@@ -24,6 +26,7 @@ pub(super) trait Tables: Sized + 'static {
     const LN: &[Self];
     const SIN: &[Self];
     const COS: &[Self];
+    const ATAN: &[Self];
     const ERF_NEAR: &[Self];
     const ERF_FAR: &[Self];
     const NORMAL_TAIL: &[Self];

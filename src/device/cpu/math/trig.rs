@@ -1,8 +1,8 @@
-//! Sine and cosine.
+//! Sine and cosine, and from a point back to its angle and radius.
 use super::{Real, Tables, Vector};
 use crate::dtype::cast::Cast;
 use fearless_simd::{Select, Simd, SimdBase, SimdMask};
-use std::f64::consts::FRAC_2_PI;
+use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_4, PI, SQRT_2};
 
 #[inline(always)]
 pub(in crate::device::cpu) fn sin<S: Simd, V: Vector<S>>(x: V) -> V {
@@ -37,4 +37,29 @@ fn shifted_sine<S: Simd, V: Vector<S>>(x: V, quarters: f64, exact: fn(f64) -> f6
         }
     }
     y
+}
+
+/// With the special values of C.
+#[inline(always)]
+pub(in crate::device::cpu) fn atan2<S: Simd, V: Vector<S>>(y: V, x: V) -> V {
+    let (zero, one, is_steep) = (x.of(0.0), x.of(1.0), y.abs().simd_gt(x.abs()));
+    let (short, long) = (is_steep.select(x, y).abs(), is_steep.select(y, x).abs());
+    let slope = short.simd_eq(long).select(long.simd_eq(zero).select(zero, one), short / long);
+    // Past an eighth of pi, the angle is measured from the diagonal.
+    let is_far = slope.simd_gt(x.of(SQRT_2 - 1.0));
+    let t = is_far.select((slope - one) / (slope + one), slope);
+    let angle = (t * t * t).mul_add((t * t).polynomial(V::Element::ATAN), t) + is_far.select(x.of(FRAC_PI_4), zero);
+    let angle = is_steep.select(x.of(FRAC_PI_2) - angle, angle);
+    one.copysign(x).simd_lt(zero).select(x.of(PI) - angle, angle).copysign(y)
+}
+
+/// Sides whose squares could leave the range are first scaled by a power of two.
+#[inline(always)]
+pub(in crate::device::cpu) fn hypot<S: Simd, V: Vector<S>>(x: V, y: V) -> V {
+    let (x, y, infinity) = (x.abs(), y.abs(), x.of(f64::INFINITY));
+    let (limit, shift) = (x.of(V::Element::pick(40.0, 400.0)), x.of(V::Element::pick(90.0, 700.0)));
+    let is_large = x.max(y).simd_gt(limit.power_of_two());
+    let shift = is_large.select(-shift, x.max(y).simd_lt((-limit).power_of_two()).select(shift, x.of(0.0)));
+    let (a, b) = (x * shift.power_of_two(), y * shift.power_of_two());
+    (x.simd_eq(infinity) | y.simd_eq(infinity)).select(infinity, a.mul_add(a, b * b).sqrt() * (-shift).power_of_two())
 }

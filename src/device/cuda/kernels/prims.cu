@@ -24,6 +24,15 @@ UNARY(Tanh, tanh(a))
 UNARY(Erf, erf(a))
 UNARY(NormalCdf, (SAME<C, F32> ? normcdff(F32(a)) : normcdf(F64(a))))
 UNARY(Gelu, (a < -800 ? C(-800) : a) * (SAME<C, F32> ? normcdff(F32(a)) : normcdf(F64(a))))
+UNARY(Exp2, exp2(a))
+UNARY(Log2, log2(a))
+UNARY(Log10, log10(a))
+UNARY(Erfc, erfc(a))
+BINARY(Atan2, atan2(a, b))
+BINARY(Hypot, hypot(a, b))
+BINARY(BitAnd, a & b)
+BINARY(BitOr, a | b)
+BINARY(BitXor, a ^ b)
 BINARY(Add, wrapping(a) + wrapping(b))
 BINARY(Sub, wrapping(a) - wrapping(b))
 BINARY(Mul, wrapping(a) * wrapping(b))
@@ -45,6 +54,28 @@ template <class C> INLINE C Abs(C a) {
 template <class C> INLINE C Sigmoid(C a) {
     const C small = exp(-fabs(a));
     return (a < 0 ? small : C(1)) / (small + 1);
+}
+
+// The remainder of a quotient that is rounded towards 0. An integer's is 0 where `%` would be undefined.
+template <class C> INLINE C truncated_rem(C a, C b) {
+    if constexpr (FLOAT<C>) return fmod(a, b);
+    else return b == 0 || I64(b) == -1 ? 0 : a % b;
+}
+
+template <class C> INLINE bool floor_is_lower(C rest, C b) { return rest != 0 && (widen(rest) < 0) != (widen(b) < 0); }
+
+template <class C> INLINE C Rem(C a, C b) {
+    const C rest = truncated_rem(a, b);
+    if constexpr (FLOAT<C>) if (rest == 0) return copysign(C(0), b);
+    return floor_is_lower(rest, b) ? Add(rest, b) : rest;
+}
+
+template <class C> INLINE C FloorDiv(C a, C b) {
+    const C rest = truncated_rem(a, b);
+    if constexpr (FLOAT<C>) {
+        const C nearly = (a - rest) / b - floor_is_lower(rest, b), below = floor(nearly);
+        return b == 0 ? a / b : nearly == 0 ? copysign(C(0), a / b) : below + (nearly - below > C(0.5));
+    } else return b == 0 ? 0 : I64(b) == -1 ? Neg(a) : C(a / b - floor_is_lower(rest, b));
 }
 
 // One copy for all lanes: it is several hundred instructions.

@@ -1,4 +1,5 @@
-// Each element of the table has one writer, which adds its terms in order. Atomics would give a different sum each time.
+// Each element of the table has one writer, whose `Reducer` takes its terms in order.
+// Atomics would give a different sum each time.
 struct ScatterArgs {
     Picks picks;
     const C* x;
@@ -18,8 +19,7 @@ KERNEL scatter_columns(ARGS(ScatterArgs)) {
             Index other = FLOAT<C> ? 0 : pick;
             while (args.picks.in_table(first + other * inner) != to) other++;
             if (other < pick) continue;
-            Sum<C> total;
-            total.sum = args.out[to];
+            Reducer<C> total = {args.out[to]};
             for (; other < (FLOAT<C> ? count : pick + 1); other++) {
                 if (args.picks.in_table(first + other * inner) == to) total.add(args.x[first + other * inner]);
             }
@@ -47,8 +47,7 @@ KERNEL scatter_runs(ARGS(ScatterArgs)) {
         if (key > 0 && args.keys[key - 1] >= least) continue;
         const Index to = picks.shared ? (i / inner / count * len + Index(target)) * inner + i % inner : Index(target);
         const Index column = to / inner / len * count * inner + to % inner;
-        Sum<C> total;
-        total.sum = args.out[to];
+        Reducer<C> total = {args.out[to]};
         for (; key < keys && args.keys[key] - least < count; key++) {
             total.add(args.x[column + Index(args.keys[key] - least) * inner]);
         }

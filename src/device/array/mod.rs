@@ -1,4 +1,7 @@
 //! A view of a buffer on some device, with its shape and element type as run-time values.
+mod host;
+mod unread;
+
 use super::Backend;
 use super::primitives::Primitives;
 use super::recent;
@@ -6,6 +9,7 @@ use crate::dtype::{Dtype, Kind, with_kind};
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, Dims};
 use crate::shape::layout::Layout;
+use std::any::Any;
 use std::cell::UnsafeCell;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::NonNull;
@@ -40,6 +44,10 @@ enum Memory {
     /// The view shares the buffer of this array, which owns it. If the view was moved to another device that uses the
     /// same memory, such as a `Cpu` with other settings, the second field is that device.
     Of(Array, Option<Backend>),
+    /// The view owns the buffer of a user's `Vec` of its elements.
+    Vec { backend: Backend, vec: Box<dyn Any + Send + Sync> },
+    /// As `Of`, and it warns if it is dropped before its first use.
+    Unread(Box<unread::Unread>),
 }
 
 // SAFETY: a view owns or shares its memory, which any thread may free.
@@ -174,10 +182,7 @@ impl Array {
     }
 
     pub(crate) fn from_slice<E: Dtype>(op: &'static str, backend: &Backend, dims: &Dims, data: &[E]) -> Result<Self> {
-        if dims::count(op, dims)? != data.len() {
-            let rule = format!("it has {} elements, and the data has {}", dims.elements(), data.len());
-            return Err(Error::invalid_shape(op, dims, rule));
-        }
+        require_len(op, dims, data.len())?;
         let mut rest: &[u8] = bytemuck::cast_slice(data);
         Self::from_bytes(op, backend, dims, E::KIND, &mut |bytes| Ok(std::io::Read::read_exact(&mut rest, bytes)?))
     }
@@ -230,21 +235,38 @@ impl Array {
 
     fn view_on(&self, layout: Layout, lent_to: Option<Backend>) -> Self {
         let owner = self.owner();
-        assert!(layout.fits(owner.len()), "a view must lie within its buffer");
+        owner.sharing(layout, Memory::Of(owner.clone(), lent_to))
+    }
+
+    /// A view of the buffer that this array owns, and that `memory` holds on to.
+    #[inline]
+    fn sharing(&self, layout: Layout, memory: Memory) -> Self {
+        assert!(layout.fits(self.len()), "a view must lie within its buffer");
+        Self::at(self.address().wrapping_add(layout.offset * self.kind().size()), layout, self.kind(), memory)
+    }
+
+    #[inline]
+    fn at(address: *mut u8, layout: Layout, kind: Kind, memory: Memory) -> Self {
         let (len, dense, inline) = (layout.dims.elements(), layout.is_dense(), UnsafeCell::new(MaybeUninit::uninit()));
-        let memory = Memory::Of(owner.clone(), lent_to);
-        let (kind, address) = (self.kind(), owner.address().wrapping_add(layout.offset * self.kind().size()));
         Self(ManuallyDrop::new(Arc::new(View { layout, kind, len, dense, small: false, address, memory, inline })))
+    }
+
+    pub(crate) fn shares_buffer_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.owner().0, &other.owner().0)
     }
 
     #[inline]
     fn owner(&self) -> &Self {
-        if let Memory::Of(owner, _) = &self.0.memory { owner } else { self }
+        match &self.0.memory {
+            Memory::Own { .. } | Memory::Vec { .. } => self,
+            Memory::Of(owner, _) => owner,
+            Memory::Unread(unread) => unread.owner(),
+        }
     }
 
     /// Whether the two show the same memory in the same way, and so are equal without a look at the elements.
     pub(crate) fn is_same_view(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.owner().0, &other.owner().0) && self.layout() == other.layout() && self.kind() == other.kind()
+        self.shares_buffer_with(other) && self.layout() == other.layout() && self.kind() == other.kind()
     }
 
     /// Whether a result of these sizes and this type may be written over this array: it is exactly such an array,
@@ -293,8 +315,9 @@ impl Array {
         let mut array = self;
         loop {
             match &array.0.memory {
-                Memory::Own { backend, .. } | Memory::Of(_, Some(backend)) => return backend,
+                Memory::Own { backend, .. } | Memory::Vec { backend, .. } | Memory::Of(_, Some(backend)) => return backend,
                 Memory::Of(owner, None) => array = owner,
+                Memory::Unread(unread) => array = unread.owner(),
             }
         }
     }
@@ -307,5 +330,12 @@ impl Array {
     #[inline]
     pub(super) fn address(&self) -> *mut u8 {
         self.0.address
+    }
+}
+
+fn require_len(op: &'static str, dims: &Dims, len: usize) -> Result<()> {
+    match dims::count(op, dims)? {
+        count if count == len => Ok(()),
+        count => Err(Error::invalid_shape(op, dims, format!("it has {count} elements, and the data has {len}"))),
     }
 }

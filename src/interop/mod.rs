@@ -1,0 +1,8 @@
+//! Tensors and the types of the standard library and of other crates. What has no device lands on `Cpu::default()`.
+#[cfg(feature = "nalgebra")]
+mod nalgebra;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+#[cfg(feature = "serde")]
+mod serde;
+mod standard;

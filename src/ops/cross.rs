@@ -1,0 +1,37 @@
+//! The cross product.
+use super::{Elementwise, Value};
+use crate::device::Device;
+use crate::dtype::{Dtype, Num};
+use crate::error::{Error, Result};
+use crate::kernel::expr;
+use crate::shape::{Axis, Broadcast, Broadcasted, Const, SameDim, Shape};
+use crate::tape::{Merge, Merged, Tape};
+use crate::tensor::{Tensor, example, twins};
+
+const OP: &str = "cross";
+
+fn cross(a: &Value, b: &Value) -> Result<Value> {
+    if [a, b].iter().any(|x| x.dims().last() != Some(&3)) {
+        return Err(Error::incompatible(OP, a.dims(), b.dims(), "the last size of both must be 3"));
+    }
+    crate::shape::dims::broadcast(OP, a.dims(), b.dims())?;
+    // Both are widened first, so that the two shares of each element's gradient are rounded once.
+    let (kind, a, b) = (a.kind(), a.widened(OP)?, b.widened(OP)?);
+    let part = |x: &Value, at: usize| x.narrowed(OP, x.rank() - 1, at % 3, 1);
+    let [x, y, z] = [1, 2, 3].map(|next| {
+        let factors = [part(&a, next), part(&b, next + 1), part(&a, next + 1), part(&b, next)];
+        Elementwise::new(OP, expr!(|a, b, c, d| a * b - c * d), kind).of(factors.each_ref())
+    });
+    Value::concat(OP, &[&x?, &y?, &z?], -1)
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    twins! {
+        /// The cross product of vectors of three, on the last axis. The other axes broadcast.
+        #[doc = example!("assert_eq!(dev.tensor([1, 0, 0]).cross(&dev.tensor([0, 1, 0])).array(), [0, 0, 1]);")]
+        fn cross | try_cross[R: Axis<-1, Dim: SameDim<Const<3>>>, U](&self, rhs: &Tensor<R, E, D, U>) -> Tensor<Broadcasted<S, R>, E, D, Merged<T, U>>
+        where [S: Axis<-1, Dim: SameDim<Const<3>>> + Broadcast<R>, E: Num, T: Merge<U>] {
+            cross(&self.value, &rhs.value)
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Sorting along an axis, and what follows from it: top-k and quantiles.
+use super::reduction::Reduction;
+use super::{Call, Elementwise, Op, Spec, Value, apply};
+use crate::device::{Array, Device};
+use crate::dtype::{Dtype, Float, Kind};
+use crate::error::{Error, Result};
+use crate::kernel::expr;
+use crate::shape::dims::{self, AxisSet, Dims};
+use crate::shape::{Const, Dim, DynShape, HasAxes, HasAxis, PickAxis, Rank0, ReduceAxes, Reduced, Shape, Spans};
+use crate::tape::Tape;
+use crate::tensor::{Tensor, example, twins};
+
+/// The direction of a sort. Either way it is stable, NaN counts as the largest, and the two zeros as equal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Order {
+    /// Smallest first.
+    Ascending,
+    /// Largest first.
+    Descending,
+}
+
+/// The first `count` positions along `axis` once it is sorted.
+#[derive(Debug)]
+struct ArgSort {
+    axis: usize,
+    count: usize,
+    order: Order,
+}
+
+impl Op for ArgSort {
+    fn name(&self) -> &'static str {
+        "argsort"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let (dims, axis) = (call.operand(0).dims(), self.axis);
+        if self.count > dims[axis] {
+            return Err(Error::invalid_shape(call.name, dims, format!("axis {axis} has fewer than {} elements", self.count)));
+        }
+        Ok([Spec { dims: dims.with(axis, self.count), kind: Kind::I64 }])
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (x, last) = (call.operand(0).detached(), call.operand(0).rank() - 1);
+        let positions = x.swapped(self.axis, last).array.argsort(call.name, self.count, self.order == Order::Descending)?;
+        Ok(Some([Value::from(positions).swapped(self.axis, last).array]))
+    }
+}
+
+#[derive(Debug)]
+struct Sort {
+    axis: usize,
+    order: Order,
+}
+
+impl Op for Sort {
+    const COMPOSITE: bool = true;
+
+    fn name(&self) -> &'static str {
+        "sort"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([call.operand(0).spec()])
+    }
+
+    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
+        let [values, _] = first_sorted(call.name, call.operand(0), self.axis as isize, None, self.order)?;
+        Ok(Some([values]))
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (x, last) = (call.operand(0).detached(), call.operand(0).rank() - 1);
+        let sorted = x.swapped(self.axis, last).array.sorted(call.name, self.order == Order::Descending)?;
+        Ok(sorted.map(|sorted| [Value::from(sorted).swapped(self.axis, last).array]))
+    }
+}
+
+fn sort(x: &Value, axis: isize, order: Order) -> Result<Value> {
+    apply(Sort { axis: dims::axis("sort", x.dims(), axis)?, order }, [x])
+}
+
+/// The first `count` positions, or all.
+fn argsort(op: &'static str, x: &Value, axis: isize, count: Option<usize>, order: Order) -> Result<Value> {
+    let axis = dims::axis(op, x.dims(), axis)?;
+    super::apply_in(op, ArgSort { axis, count: count.unwrap_or(x.dims()[axis]), order }, [x])
+}
+
+/// The first `count` values, or all, and their positions.
+pub(super) fn first_sorted(op: &'static str, x: &Value, axis: isize, count: Option<usize>, order: Order) -> Result<[Value; 2]> {
+    let positions = argsort(op, x, axis, count, order)?;
+    Ok([x.gathered(op, dims::axis(op, x.dims(), axis)?, &positions.array)?, positions])
+}
+
+fn quantile(op: &'static str, x: &Value, axes: Option<&[isize]>, keep: bool, q: f64) -> Result<Value> {
+    if !(0.0..=1.0).contains(&q) {
+        return Err(Error::argument(op, format!("q is {q}; it must be from 0 to 1")));
+    }
+    let axes = AxisSet::of(op, x.dims(), axes)?;
+    Reduction { op, x, axes }.require_elements()?;
+    let (others, len) = (x.dims().without(axes), x.dims().elements_along(axes));
+    let order: Dims = (0..x.rank()).filter(|&axis| !axes.contains(axis)).chain(axes.iter()).collect();
+    let sorted = sort(&x.permuted(&order).reshape(op, &[others.elements(), len])?, 1, Order::Ascending)?;
+
+    let place = q * (len - 1) as f64;
+    let [low, high, last] = [place.floor(), place.ceil(), (len - 1) as f64].map(|at| sorted.narrowed(op, 1, at as usize, 1));
+    // A share of 0 must not meet an infinity, and the distance between the two may overflow.
+    let between = expr!(|low, high, last, share| {
+        last.is_nan().choose(last, share.equal(0).choose(low, low * (1.0 - share) + high * share))
+    });
+    let args = &mut [(&low).into(), (&high).into(), (&last).into(), place.fract().into()];
+    let result = Elementwise::new(op, between, Kind::F64).run(args)?.cast(op, x.kind())?;
+    result.reshape(op, &if keep { x.dims().reduced(axes) } else { others })
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    twins! {
+        /// The elements in [order](Order) along an [axis](PickAxis). The gradient returns to where each came from.
+        #[doc = example!("assert_eq!(dev.tensor([2, 3, 1]).sort(At::<0>, shapewise::ops::Order::Ascending).array(), [1, 2, 3]);")]
+        fn sort | try_sort[P: PickAxis, const A: isize](&self, _axis: P, order: Order) -> Self where [S: HasAxis<P::Key, A>] {
+            sort(&self.value, A, order)
+        }
+
+        /// [`sort`](Self::sort) along an axis chosen at run time.
+        #[doc = example!("assert_eq!(dev.tensor([2, 3]).sort_along(-1, shapewise::ops::Order::Descending).array(), [3, 2]);")]
+        fn sort_along | try_sort_along(&self, axis: isize, order: Order) -> Self {
+            sort(&self.value, axis, order)
+        }
+
+        /// The positions that [`sort`](Self::sort) takes its elements from, as [`gather`](Self::gather) takes them.
+        #[doc = example!("assert_eq!(dev.tensor([2, 3, 2]).argsort(At::<0>, shapewise::ops::Order::Descending).array(), [1, 0, 2]);")]
+        fn argsort | try_argsort[P: PickAxis, const A: isize](&self, _axis: P, order: Order) -> Tensor<S, i64, D>
+        where [S: HasAxis<P::Key, A>] {
+            argsort("argsort", &self.value, A, None, order)
+        }
+
+        /// [`argsort`](Self::argsort) along an axis chosen at run time.
+        #[doc = example!("assert_eq!(dev.tensor([3, 2]).argsort_along(0, shapewise::ops::Order::Ascending).array(), [1, 0]);")]
+        fn argsort_along | try_argsort_along(&self, axis: isize, order: Order) -> Tensor<S, i64, D> {
+            argsort("argsort", &self.value, axis, None, order)
+        }
+
+        /// The value that a share `q` of the elements lies below, between two neighbours by linear interpolation. It is
+        /// NaN if any element is. An empty tensor is an error.
+        #[doc = example!("assert_eq!(dev.tensor([4.0, 0.0, 8.0]).quantile(0.25).item(), 2.0);")]
+        fn quantile | try_quantile(&self, q: f64) -> Tensor<Rank0, E, D, T> where [E: Float] {
+            quantile("quantile", &self.value, None, false, q)
+        }
+
+        /// [`quantile`](Self::quantile) over [axes](ReduceAxes) picked by name or position.
+        #[doc = example!("assert_eq!(dev.tensor([[4.0, 0.0]]).quantile_over(At::<1>, 0.25).array(), [1.0]);")]
+        fn quantile_over | try_quantile_over[A: ReduceAxes, Places](&self, _axes: A, q: f64) -> Tensor<Reduced<S, A, Places>, E, D, T>
+        where [S: HasAxes<A::Key, Places>, E: Float] {
+            quantile("quantile", &self.value, Some(&S::picked(self.value.rank())), A::KEEP, q)
+        }
+
+        /// [`quantile`](Self::quantile) over axes chosen at run time, which are removed.
+        #[doc = example!("assert_eq!(dev.tensor([[4.0, 0.0]]).quantile_axes(&[1], 1.0).to_vec(), [4.0]);")]
+        fn quantile_axes | try_quantile_axes(&self, axes: &[isize], q: f64) -> Tensor<DynShape, E, D, T> where [E: Float] {
+            quantile("quantile", &self.value, Some(axes), false, q)
+        }
+
+        /// The [`quantile`](Self::quantile) of 0.5. As in NumPy, and unlike PyTorch, it averages the middle two.
+        #[doc = example!("assert_eq!(dev.tensor([9.0, 1.0, 2.0, 3.0]).median().item(), 2.5);")]
+        fn median | try_median(&self) -> Tensor<Rank0, E, D, T> where [E: Float] {
+            quantile("median", &self.value, None, false, 0.5)
+        }
+
+        /// [`median`](Self::median) over [axes](ReduceAxes) picked by name or position.
+        #[doc = example!("assert_eq!(dev.tensor([[9.0, 1.0, 2.0]]).median_over(At::<1>).array(), [2.0]);")]
+        fn median_over | try_median_over[A: ReduceAxes, Places](&self, _axes: A) -> Tensor<Reduced<S, A, Places>, E, D, T>
+        where [S: HasAxes<A::Key, Places>, E: Float] {
+            quantile("median", &self.value, Some(&S::picked(self.value.rank())), A::KEEP, 0.5)
+        }
+    }
+
+    twins! {
+        typed:
+        /// The first `k` of [`sort`](Self::sort) and of [`argsort`](Self::argsort): the largest, if the order is
+        /// descending. The axis then has the type of `k`. On the CPU a small `k` costs about one reading of the tensor.
+        #[doc = example!(
+            "let (values, places) = dev.tensor([5, 9, 7]).topk(At::<0>, Const::<2>, shapewise::ops::Order::Descending);"
+            "assert_eq!((values.array(), places.array()), ([9, 7], [1, 2]));"
+        )]
+        fn topk | try_topk[P: PickAxis, K: Dim, const A: isize](&self, _axis: P, k: K, order: Order)
+            -> (Tensor<S::Resized<K>, E, D, T>, Tensor<S::Resized<K>, i64, D>)
+        where [S: HasAxis<P::Key, A>, S::Dim: Spans<Const<0>, K>] {
+            let [values, positions] = first_sorted("topk", &self.value, A, Some(k.size()), order)?;
+            Ok((Tensor::new(values), Tensor::new(positions)))
+        }
+
+        /// [`topk`](Self::topk) along an axis chosen at run time.
+        #[doc = example!("assert_eq!(dev.tensor([5, 3]).topk_along(0, 1, shapewise::ops::Order::Ascending).0.to_vec(), [3]);")]
+        fn topk_along | try_topk_along(&self, axis: isize, k: usize, order: Order)
+            -> (Tensor<S::Loose, E, D, T>, Tensor<S::Loose, i64, D>) {
+            let [values, positions] = first_sorted("topk", &self.value, axis, Some(k), order)?;
+            Ok((Tensor::new(values), Tensor::new(positions)))
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! Writing to a part of a tensor. It is in place if nothing else holds the tensor's memory, in the backward pass too.
+use super::slice::{Runs, TakeSlice, runs, sizes_of, through};
+use super::zip::Keeps;
+use super::{Arg, Backward, Call, Elementwise, Op, Spec, Value, apply_in};
+use crate::device::{Array, Device};
+use crate::dtype::{Common, Dtype, Num};
+use crate::error::{Error, Result};
+use crate::kernel::{Cond, expr};
+use crate::sealed::Sealed;
+use crate::shape::dims::Dims;
+use crate::shape::layout::Layout;
+use crate::shape::{Broadcast, Shape, Slice, SliceRange, Stepped};
+use crate::tape::{Merge, Merged, Tape};
+use crate::tensor::{Operand, Tensor, example, twins};
+use std::ops::Range;
+
+/// The first operand, with the second written or added at a slice of it.
+#[derive(Debug)]
+pub(super) struct WriteSlice {
+    pub(super) region: Runs,
+    pub(super) adds: bool,
+}
+
+impl WriteSlice {
+    /// `part` has the sizes of the slice. The caller replaces `target` with the result, or drops it.
+    pub(super) fn on(self, op: &'static str, target: &mut Value, part: &Value) -> Result<Value> {
+        Call::new(op, &mut [Arg::Spare(target), part.into()]).run(self).map(|[written]| written)
+    }
+}
+
+impl Op for WriteSlice {
+    fn name(&self) -> &'static str {
+        "write_slice"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([call.operand(0).spec()])
+    }
+
+    fn kernel(&self, call: &mut Call, [whole]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (name, part) = (call.name, call.operand(1).array.clone());
+        let window = through(&self.region, Layout::dense(&whole.dims));
+        let write = if self.adds { Array::add_at } else { Array::write_at };
+        Ok(Some([call.changed(0, |target| write(target, name, window, &part))?]))
+    }
+
+    fn vjp(&self, pass: &mut Backward, [mut gradient]: [Value; 1]) -> Result<()> {
+        let (name, region) = (pass.name, self.region);
+        if pass.wants(1) {
+            // A copy, since a view would keep the whole from being written in place.
+            let part = apply_in(name, TakeSlice { region }, [&gradient])?;
+            pass.give(1, Elementwise::new(name, expr!(|x| x), pass.gradient_spec(1).kind).of([&part])?)?;
+        }
+        if !self.adds && pass.wants(0) {
+            let zeros = gradient.full_of(name, &Dims::default(), 0)?.stretched(name, &sizes_of(&region));
+            gradient = Self { region, adds: false }.on(name, &mut gradient, &zeros)?;
+        }
+        pass.give(0, gradient)
+    }
+}
+
+/// A [`Region`] without its types.
+pub enum Part<'a> {
+    Ranges(&'a [Stepped]),
+    Mask(&'a Value),
+}
+
+/// A part of a tensor of shape `S` on device `D`: what [`slice`](Tensor::slice) takes, or a mask.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a part of a tensor of shape `{S}`",
+    label = "expected a tuple with one range per axis, or a `bool` tensor"
+)]
+pub trait Region<S, D>: Sealed {
+    /// What a source must broadcast to: the shape of the slice, or under a mask that of the whole tensor.
+    type Shape: Shape;
+    #[doc(hidden)]
+    fn with_part(self, write: impl FnOnce(Part) -> Result<()>) -> Result<()>;
+}
+
+macro_rules! regions {
+    (ranges: $([$($B:ident)*] $ranges:ty),*) => {$(
+        impl<S: Slice<Self>, D, $($B: SliceRange),*> Region<S, D> for $ranges {
+            type Shape = S::Output;
+            fn with_part(self, write: impl FnOnce(Part) -> Result<()>) -> Result<()> {
+                write(Part::Ranges(S::bounds(self).as_ref()))
+            }
+        }
+    )*};
+    (masks: $($mask:ty),*) => {$(
+        impl<S: Shape + Broadcast<M>, M: Shape, D> Region<S, D> for $mask {
+            type Shape = S;
+            fn with_part(self, write: impl FnOnce(Part) -> Result<()>) -> Result<()> {
+                write(Part::Mask(&self.value))
+            }
+        }
+    )*};
+}
+impl Sealed for &[Range<usize>] {}
+impl Sealed for &[Stepped] {}
+
+regions! {
+    ranges: [] &[Range<usize>], [] &[Stepped], [A] (A,), [A B] (A, B), [A B C] (A, B, C), [A B C E] (A, B, C, E),
+    [A B C E F] (A, B, C, E, F), [A B C E F G] (A, B, C, E, F, G)
+}
+regions!(masks: Tensor<M, bool, D>, &Tensor<M, bool, D>);
+
+/// An error unless `operand`, a `what`, broadcasts to `dims`.
+pub(super) fn require_stretch(op: &'static str, dims: &Dims, operand: &Value, what: &str) -> Result<()> {
+    match operand.array.layout().stretches_to(dims) {
+        true => Ok(()),
+        false => Err(Error::incompatible(op, dims, operand.dims(), format!("the {what} must broadcast to the first"))),
+    }
+}
+
+/// A failure leaves `target` as it was.
+pub(super) fn write(op: &'static str, target: &mut Value, part: Part, source: Arg, adds: bool) -> Result<()> {
+    match part {
+        Part::Ranges(ranges) => write_slice(op, target, runs(op, target.dims(), ranges)?, source, adds),
+        Part::Mask(mask) => {
+            require_stretch(op, target.dims(), mask, "mask")?;
+            source.value().map_or(Ok(()), |source| require_stretch(op, target.dims(), source, "source"))?;
+            let formula = match adds {
+                true => expr!(|x, mask, source| Cond(mask).choose(x + source, x)),
+                false => expr!(|x, mask, source| Cond(mask).choose(source, x)),
+            };
+            let formula = Elementwise::new(op, formula, target.kind());
+            target.rewrite(op, |target| {
+                *target = formula.run(&mut [Arg::Spare(target), mask.into(), source.shared()])?;
+                Ok(())
+            })
+        }
+    }
+}
+
+fn write_slice(op: &'static str, target: &mut Value, region: Runs, mut source: Arg, adds: bool) -> Result<()> {
+    if let Arg::Spare(view) = &mut source
+        && view.array.shares_buffer_with(&target.array)
+    {
+        // Copying the part spares a copy of the whole.
+        view.array = view.array.copied_as(op, view.kind())?;
+    }
+    let source = match source {
+        Arg::Shared(value) => value.cast(op, target.kind())?,
+        Arg::Spare(value) => value.cast(op, target.kind())?,
+        Arg::Number(number) => {
+            let kind = if adds { target.kind().compute() } else { target.kind() };
+            Array::full(op, target.backend(), &Dims::default(), kind, number)?.into()
+        }
+    };
+    require_stretch(op, &sizes_of(&region), &source, "source")?;
+    let part = source.stretched(op, &sizes_of(&region));
+    target.rewrite(op, |target| {
+        *target = WriteSlice { region, adds }.on(op, target, &part)?;
+        Ok(())
+    })
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    twins! {
+        effects:
+        /// Writes `source`, a number or a tensor that broadcasts, to a [region](Region): NumPy's `x[region] = source`.
+        /// Under a mask, each element takes its own of the source, as with `np.copyto(x, source, where=mask)`.
+        ///
+        /// If nothing else holds this tensor's memory, writing a slice costs the slice. Otherwise the tensor is copied
+        /// first, so no clone, view or gradient sees the write. An error leaves it as it was.
+        #[doc(alias = "fill", alias = "masked_fill", alias = "slice_assign")]
+        #[doc = example!(
+            "let mut x = dev.zeros::<Rank2<2, 3>, f32>();"
+            "x.assign((.., 1..), dev.tensor([1.0f32, 2.0]));"
+            "x.assign(x.greater(1), -1);"
+            "assert_eq!(x.array(), [[0.0, 1.0, -1.0]; 2]);"
+        )]
+        fn assign | try_assign[P: Region<S, D>, R: Operand<D>](&mut self, region: P, mut source: R) -> ()
+        where [P::Shape: Broadcast<R::Shape>, E: Common<R::Elem, Output: Keeps<E>>, T: Merge<R::Tape>, Merged<T, R::Tape>: Keeps<T>] {
+            region.with_part(|part| write("assign", &mut self.value, part, source.arg(), false))
+        }
+
+        /// As [`assign`](Self::assign), but adds: NumPy's `x[region] += source`.
+        #[doc = example!(
+            "let mut x = dev.tensor([1, 2, 3i32]);"
+            "x.add_at((1..,), 10);"
+            "assert_eq!(x.array(), [1, 12, 13]);"
+        )]
+        fn add_at | try_add_at[P: Region<S, D>, R: Operand<D>](&mut self, region: P, mut source: R) -> ()
+        where [P::Shape: Broadcast<R::Shape>, E: Num + Common<R::Elem, Output: Keeps<E>>, T: Merge<R::Tape>, Merged<T, R::Tape>: Keeps<T>] {
+            region.with_part(|part| write("add_at", &mut self.value, part, source.arg(), true))
+        }
+    }
+}
