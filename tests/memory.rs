@@ -13,12 +13,15 @@ static PEAK: AtomicUsize = AtomicUsize::new(0);
 /// Allocations of a quarter of `LEN` floats, or more.
 static LARGE: AtomicUsize = AtomicUsize::new(0);
 
+static ALL: AtomicUsize = AtomicUsize::new(0);
+
 struct Counting;
 
 // SAFETY: it passes every call on to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
+        ALL.fetch_add(1, Relaxed);
         LARGE.fetch_add(usize::from(layout.size() >= LEN), Relaxed);
         // SAFETY: the contract is this method's own.
         unsafe { System.alloc(layout) }
@@ -69,6 +72,8 @@ fn memory_is_what_the_job_needs() {
     narrow_weights_are_never_widened_whole(&dev);
     mixed_precision_halves_what_a_pass_keeps(&dev);
     loading_converts_as_it_reads(&dev);
+    a_vec_goes_in_and_out_with_no_copy(&dev);
+    a_write_costs_its_part(&dev);
 }
 
 fn a_growing_tensor_leaves_little_in_the_pool(dev: &Cpu) {
@@ -216,4 +221,36 @@ fn loading_converts_as_it_reads(dev: &Cpu) {
     let file = tempfile::NamedTempFile::with_suffix(".safetensors").unwrap();
     Linear::<_, _, bf16>::typed(dev, 2048, 2048).save(file.path()).unwrap();
     assert_peak_below(4 * 2048 * 2048 * 115 / 100, || Linear::new(dev, 2048, 2048).load(file.path()).unwrap());
+}
+
+fn a_vec_goes_in_and_out_with_no_copy(dev: &Cpu) {
+    let data = vec![1.0f32; LEN];
+    let address = data.as_ptr();
+    let (copies, back) = large_allocations(|| {
+        let square = dev.tensor_from_vec(data, (LEN,)).view((1024, ..));
+        (square * 2.0).into_vec()
+    });
+    assert_eq!((copies, back.as_ptr(), back[LEN - 1]), (0, address, 2.0));
+
+    let shared = Tensor::from(back);
+    assert_eq!((large_allocations(|| shared.clone().into_vec()).0, shared[0]), (1, 2.0));
+}
+
+fn a_write_costs_its_part(dev: &Cpu) {
+    let mut x = dev.zeros_of::<_, f64>((100, 1000));
+    let before = ALL.load(Relaxed);
+    x.set([3, 4], 1.0);
+    x[[5, 6]] += x[[3, 4]];
+    assert_eq!((ALL.load(Relaxed) - before, x.sum().item()), (0, 2.0));
+
+    let (mut table, row) = (filled(dev, &[200, LEN / 512]), filled(dev, &[LEN / 512]));
+    let (forward, ()) = large_allocations(|| {
+        for at in 1..200 {
+            table.assign((at..=at, ..), table.slice((at - 1..at, ..)));
+            table.add_at((at..=at, ..), &row);
+        }
+    });
+    let (backward, gradient) = large_allocations(|| table.sum().backward().get(&row));
+    assert_eq!((forward, gradient.max().item()), (0, 199.0 * 100.0));
+    assert!(backward <= 3, "{backward} copies of the whole gradient");
 }

@@ -125,7 +125,9 @@ def print_tables(results: dict[str, Timings], targets: dict[str, Target]) -> Non
     groups: dict[str, dict[str, float]] = defaultdict(dict)
     for workload, timings in results.items():
         best, target = {library: min(samples) for library, samples in timings.items()}, targets[workload]
-        rows.append([workload, microseconds(best[OURS]), microseconds(statistics.median(timings[OURS])), "", "", "", ""])
+        rows.append(
+            [workload, microseconds(best[OURS]), microseconds(statistics.median(timings[OURS])), "", "", "", ""]
+        )
         if peer := fastest_peer(workload, best):
             ratio = groups[target.group][workload] = best[peer] / best[OURS]
             verdict = f"{target.ratio:g}{'' if ratio >= target.ratio else ' missed'}"
@@ -137,7 +139,10 @@ def print_tables(results: dict[str, Timings], targets: dict[str, Target]) -> Non
         middles = (statistics.median(ratios.values()), statistics.geometric_mean(ratios.values()))
         return [str(len(ratios)), *(f"{middle:.2f}" for middle in middles), f"{ratios[worst]:.2f} ({worst})"]
 
-    print_rows(["group", "rows", "median", "geometric mean", "worst"], [[name, *summary(ratios)] for name, ratios in groups.items()])
+    print_rows(
+        ["group", "rows", "median", "geometric mean", "worst"],
+        [[name, *summary(ratios)] for name, ratios in groups.items()],
+    )
     print("Microseconds, best sample. A ratio is the fastest peer's time over ours.")
 
 
@@ -191,7 +196,9 @@ def arguments(workloads: list[str]) -> argparse.Namespace:
 
 def read_targets() -> dict[str, Target]:
     with (BENCH / "targets.tsv").open() as file:
-        return {row["workload"]: Target(float(row["target"]), row["group"]) for row in csv.DictReader(file, delimiter="\t")}
+        return {
+            row["workload"]: Target(float(row["target"]), row["group"]) for row in csv.DictReader(file, delimiter="\t")
+        }
 
 
 def fetch_models(workloads: list[str]) -> None:

@@ -33,6 +33,8 @@ OPS: dict[str, Callable[..., Array]] = {
     "gelu": partial(jax.nn.gelu, approximate=False),
     "var": partial(jnp.var, axis=1, ddof=1),
     "cumsum": partial(jnp.cumsum, axis=1),
+    "sort": jnp.sort,
+    "topk": lambda x: jax.lax.top_k(x, 50)[0],
 }
 # From our order of axes to JAX's.
 ACTIVATIONS = {"conv": (0, 2, 3, 1), "attention": (0, 2, 1, 3)}

@@ -63,6 +63,8 @@ def describe(workload: str, rows: int, cols: int) -> Layer | None:
             )
         case "gelu":
             return Layer("gelu", [centered((rows, cols), 0) * np.float32(8)])
-        case "var_axis1" | "cumsum_axis1":
+        case "topk":
+            return Layer("topk", [centered((64, 50_000), 0)])
+        case "var_axis1" | "cumsum_axis1" | "sort":
             return Layer(workload.removesuffix("_axis1"), [centered((rows, cols), 0)])
     return None

@@ -13,6 +13,8 @@ OPS: dict[str, Callable[..., Any]] = {
     "linear": lambda x, weight, bias: x @ weight.T + bias,
     "var": partial(np.var, axis=1, ddof=1),
     "cumsum": partial(np.cumsum, axis=1),
+    "sort": np.sort,
+    "topk": lambda x: np.sort(np.partition(x, -50)[:, -50:])[:, ::-1],
 }
 
 

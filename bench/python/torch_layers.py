@@ -19,6 +19,8 @@ OPS: dict[str, Callable[..., Tensor]] = {
     "gelu": functional.gelu,
     "var": partial(torch.var, dim=1),
     "cumsum": partial(torch.cumsum, dim=1),
+    "sort": lambda x: x.sort().values,
+    "topk": lambda x: x.topk(50).values,
 }
 
 

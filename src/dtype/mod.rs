@@ -34,7 +34,9 @@ pub trait Dtype:
 
 /// The element types with arithmetic: all but `bool`.
 #[diagnostic::on_unimplemented(message = "`{Self}` tensors have no arithmetic", label = "convert with `to_dtype`")]
-pub trait Num: Dtype + Scalar + Promote<Self, Output = Self> + Promote<Weak<Self>, Output = Self> + NumOps + NumAssignOps {
+pub trait Num:
+    Dtype + Scalar + Promote<Self, Output = Self> + Promote<Weak<Self>, Output = Self> + NumOps + NumAssignOps
+{
     /// What `/` and `mean` give: `f32` for the integers.
     type Real: Float;
 }

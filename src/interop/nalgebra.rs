@@ -18,7 +18,9 @@ impl<E: Dtype, const R: usize, const C: usize> From<SMatrix<E, R, C>> for Tensor
     }
 }
 
-impl<E: Dtype, D: Device, const R: usize, const C: usize> From<Tensor<(Const<R>, Const<C>), E, D>> for SMatrix<E, R, C> {
+impl<E: Dtype, D: Device, const R: usize, const C: usize> From<Tensor<(Const<R>, Const<C>), E, D>>
+    for SMatrix<E, R, C>
+{
     #[track_caller]
     fn from(tensor: Tensor<(Const<R>, Const<C>), E, D>) -> Self {
         Self::from_data(ArrayStorage(tensor.t().array()))

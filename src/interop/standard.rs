@@ -82,11 +82,14 @@ impl<S: Shape, E: Num, D: Device, T: Tape> Sum for Tensor<S, E, D, T> {
     fn sum<I: Iterator<Item = Self>>(mut tensors: I) -> Self {
         let Some(mut total) = tensors.next() else {
             let cpu = Cpu::default();
-            let dev = (&cpu as &dyn Any).downcast_ref::<D>().expect("sum: there are no tensors, and so no GPU to put zeros on");
+            let dev = (&cpu as &dyn Any)
+                .downcast_ref::<D>()
+                .expect("sum: there are no tensors, and so no GPU to put zeros on");
             return Tensor::new(zeros::<S, E, T>(dev, 1).value);
         };
         for tensor in tensors {
-            total.value = or_panic(formulas::add(E::KIND).run(&mut [Arg::Spare(&mut total.value), Arg::Shared(&tensor.value)]));
+            total.value =
+                or_panic(formulas::add(E::KIND).run(&mut [Arg::Spare(&mut total.value), Arg::Shared(&tensor.value)]));
         }
         total
     }

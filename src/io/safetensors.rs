@@ -5,7 +5,7 @@ use super::{NamedTensors, file};
 use crate::device::{Array, Backend, Device};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
-use crate::shape::dims;
+use crate::shape::dims::{self, Dims};
 use safetensors::Dtype as Code;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::json;
@@ -61,12 +61,24 @@ fn read_header(reader: &mut (impl Read + Seek)) -> Result<Metadata> {
     Ok(header)
 }
 
-/// Reads the tensor that starts at the reader's position.
-fn read_tensor(backend: &Backend, info: &TensorInfo, reader: &mut dyn Read) -> Result<Array> {
+/// Reads the tensor that starts at the reader's position. Floats take the type `floats_as`, if there is one.
+fn read_tensor(backend: &Backend, info: &TensorInfo, floats_as: Option<Kind>, reader: &mut dyn Read) -> Result<Array> {
     let known = CODES.iter().find(|(_, code)| *code == info.dtype);
-    let (element, _) = known.ok_or_else(|| Error::UnsupportedDtype { found: info.dtype.to_string() })?;
+    let &(element, _) = known.ok_or_else(|| Error::UnsupportedDtype { found: info.dtype.to_string() })?;
     let dims = dims::checked("load", &info.shape)?;
-    element.read(backend, &dims, cfg!(target_endian = "big"), &mut |bytes| Ok(reader.read_exact(bytes)?))
+    let mut read = |dims: &Dims| {
+        element.read(backend, dims, cfg!(target_endian = "big"), &mut |bytes| Ok(reader.read_exact(bytes)?))
+    };
+    match (element, floats_as) {
+        // A piece at a time, so that the tensor is never held in both types.
+        (Same(stored), Some(kind)) if stored.is_float() && stored != kind => {
+            Array::from_bytes("load", backend, &dims, kind, &mut |mut piece| {
+                let converted = read(&Dims::filled(1, piece.len() / kind.size()))?.dense_as("load", kind)?;
+                converted.read("load", &mut |bytes| Ok(piece.write_all(bytes)?))
+            })
+        }
+        _ => read(&dims),
+    }
 }
 
 impl<D: Device> NamedTensors<D> {
@@ -78,33 +90,32 @@ impl<D: Device> NamedTensors<D> {
 
     /// Reads the bytes of a `.safetensors` file.
     pub fn read_safetensors(dev: &D, reader: impl Read + Seek) -> Result<Self> {
-        Self::read_safetensors_with(dev, reader, &|_, array| Ok(array))
+        Self::read_safetensors_with(dev, reader, &|_| None)
     }
 
-    /// [`load_safetensors`](Self::load_safetensors), where each member goes through `convert` before the next is read.
+    /// [`load_safetensors`](Self::load_safetensors), where `floats_as` may give a member of floats another type.
     pub(crate) fn load_safetensors_with(
         dev: &D,
         path: &Path,
-        convert: &dyn Fn(&str, Array) -> Result<Array>,
+        floats_as: &dyn Fn(&str) -> Option<Kind>,
     ) -> Result<Self> {
-        file::load(path, |reader| Self::read_safetensors_with(dev, reader, convert))
+        file::load(path, |reader| Self::read_safetensors_with(dev, reader, floats_as))
     }
 
     fn read_safetensors_with(
         dev: &D,
         mut reader: impl Read + Seek,
-        convert: &dyn Fn(&str, Array) -> Result<Array>,
+        floats_as: &dyn Fn(&str) -> Option<Kind>,
     ) -> Result<Self> {
         let header = read_header(&mut reader)?;
         let (data_start, mut all) = (reader.stream_position()?, Self::new());
         all.metadata_mut().extend(header.metadata().clone().unwrap_or_default());
         for name in header.offset_keys() {
             let info = header.info(&name).expect("the header listed this name");
-            let array = read_tensor(dev.backend(), info, &mut reader);
+            let array = read_tensor(dev.backend(), info, floats_as(&name), &mut reader);
             if array.is_err() {
                 reader.seek(SeekFrom::Start(data_start + info.data_offsets.1 as u64))?;
             }
-            let array = array.and_then(|array| convert(&name, array));
             all.insert_read(name, array)?;
         }
         Ok(all)

@@ -64,7 +64,8 @@ const BERNOULLI: [f64; 8] =
 
 /// The sum of `B(n) * step^(n - 2) / divisor(n)` over even `n`.
 fn stirling<'g>(step: Var<'g>, divisor: impl Fn(f64) -> f64) -> Var<'g> {
-    let terms = BERNOULLI.iter().enumerate().rev().map(|(i, number)| step.constant(number / divisor(2.0 * i as f64 + 2.0)));
+    let terms =
+        BERNOULLI.iter().enumerate().rev().map(|(i, number)| step.constant(number / divisor(2.0 * i as f64 + 2.0)));
     terms.reduce(|sum, term| sum * (step * step) + term).expect("there are terms")
 }
 

@@ -5,7 +5,9 @@ use crate::sealed::Sealed;
 use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, DivAssign, Mul, MulAssign, Neg, Not, Rem, RemAssign, Sub, SubAssign};
+use std::ops::{
+    Add, AddAssign, BitAnd, BitOr, Div, DivAssign, Mul, MulAssign, Neg, Not, Rem, RemAssign, Sub, SubAssign,
+};
 
 /// One value in the formula being built. It is `Copy`, so reuse needs no `&`; `'g` keeps it inside its formula.
 #[derive(Clone, Copy)]

@@ -29,10 +29,8 @@ pub(super) fn read_for(parts: Parts, path: &Path) -> Result<NamedTensors> {
     let distinct = parts.distinct();
     let specs: HashMap<_, _> =
         distinct.iter().flat_map(|tied| tied.names().map(|name| (name, tied.slot().spec()))).collect();
-    NamedTensors::load_safetensors_with(&Cpu::builder().build()?, path, &|name, array| match specs.get(name) {
-        Some(spec) if misfit(name, &array, &spec.dims, spec.kind).is_none() => array.dense_as("load", spec.kind),
-        _ => Ok(array),
-    })
+    let floats_as = |name: &str| specs.get(name).map(|spec| spec.kind).filter(|kind| kind.is_float());
+    NamedTensors::load_safetensors_with(&Cpu::builder().build()?, path, &floats_as)
 }
 
 /// The half-precision buffers that have been updated, as they were before rounding.

@@ -36,13 +36,18 @@ impl Op for ScatterMax {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let (op, kind) = (pass.name, gradient.kind());
-        let ([target, index, source], maxima) = ([0, 1, 2].map(|i| pass.operand(i).detached()), pass.result(0).detached());
+        let ([target, index, source], maxima) =
+            ([0, 1, 2].map(|i| pass.operand(i).detached()), pass.result(0).detached());
         let is_max = || Elementwise::new(op, expr!(|x, max| (x.equal(max) | x.is_nan()).0), kind.compute());
-        let (own, sent) = (is_max().of([&target, &maxima])?, is_max().of([&source, &maxima.gathered(op, self.axis, &index.array)?])?);
+        let (own, sent) =
+            (is_max().of([&target, &maxima])?, is_max().of([&source, &maxima.gathered(op, self.axis, &index.array)?])?);
         let ties = scatter_add(op, self.axis, (&own).into(), &index, &sent)?;
         let share = Elementwise::new(op, expr!(|gradient, ties| gradient / ties), kind).of([&gradient, &ties])?;
         for (operand, hits, share) in [(2, sent, share.gathered(op, self.axis, &index.array)?), (0, own, share)] {
-            pass.give(operand, Elementwise::new(op, expr!(|hits, share| Cond(hits).choose(share, 0)), kind).of([&hits, &share])?)?;
+            pass.give(
+                operand,
+                Elementwise::new(op, expr!(|hits, share| Cond(hits).choose(share, 0)), kind).of([&hits, &share])?,
+            )?;
         }
         Ok(())
     }
@@ -71,7 +76,9 @@ fn index_add(x: &Value, axis: isize, index: &Value, source: &Value) -> Result<Va
     let (op, axis) = ("index_add", dims::axis("index_add", x.dims(), axis)?);
     let count = index.require_vector(op)?.array.len();
     if *source.dims() != x.dims().with(axis, count) {
-        let rule = format!("the source must have {count}, the index's length, on axis {axis}, and the tensor's sizes on the others");
+        let rule = format!(
+            "the source must have {count}, the index's length, on axis {axis}, and the tensor's sizes on the others"
+        );
         return Err(Error::incompatible(op, x.dims(), source.dims(), rule));
     }
     scatter_add(op, axis, x.into(), index, source)

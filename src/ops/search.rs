@@ -50,7 +50,9 @@ impl SearchSorted {
         let [all, wanted] = [&sorted, &values].map(|array| array.as_slice::<E>().expect("it is dense"));
         let is_nan = |x: &E| x.partial_cmp(x).is_none();
         let is_less = |a: &E, b: &E| a < b || (is_nan(b) && !is_nan(a));
-        let place = |value| all.partition_point(|x| if self.side == Side::Left { is_less(x, value) } else { !is_less(value, x) });
+        let place = |value| {
+            all.partition_point(|x| if self.side == Side::Left { is_less(x, value) } else { !is_less(value, x) })
+        };
         let places = fallible::listed(op, wanted.iter().map(|value| place(value) as i64))?;
         Array::from_vec(op, sorted.backend(), values.dims(), places)
     }
@@ -105,7 +107,8 @@ fn counts(op: &'static str, index: &Value, len: usize) -> Result<Value> {
 
 fn bincount(x: &Value, min_length: usize) -> Result<Value> {
     let op = "bincount";
-    let largest = x.require_vector(op)?.array.reduced(op, AxisSet::one(0), ReduceOp::Max, Kind::I64)?.to_vec::<i64>(op)?[0];
+    let largest =
+        x.require_vector(op)?.array.reduced(op, AxisSet::one(0), ReduceOp::Max, Kind::I64)?.to_vec::<i64>(op)?[0];
     counts(op, x, usize::try_from(largest).map_or(0, |largest| largest.saturating_add(1)).max(min_length))
 }
 
@@ -132,7 +135,8 @@ fn one_hot(x: &Value, classes: usize) -> Result<Value> {
     if let Some(index) = x.array.find_outside(op, classes)? {
         return Err(Error::IndexOutOfRange { op, index: index.into(), axis: x.rank(), shape: shape.to_vec() });
     }
-    Elementwise::new(op, expr!(|x, class| x.equal(class).0), Kind::I64).of([&column, &Array::positions(op, x.backend(), classes)?.into()])
+    Elementwise::new(op, expr!(|x, class| x.equal(class).0), Kind::I64)
+        .of([&column, &Array::positions(op, x.backend(), classes)?.into()])
 }
 
 /// What [`Tensor::unique`] finds in a tensor of shape `S`.

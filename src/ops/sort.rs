@@ -35,14 +35,19 @@ impl Op for ArgSort {
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
         let (dims, axis) = (call.operand(0).dims(), self.axis);
         if self.count > dims[axis] {
-            return Err(Error::invalid_shape(call.name, dims, format!("axis {axis} has fewer than {} elements", self.count)));
+            return Err(Error::invalid_shape(
+                call.name,
+                dims,
+                format!("axis {axis} has fewer than {} elements", self.count),
+            ));
         }
         Ok([Spec { dims: dims.with(axis, self.count), kind: Kind::I64 }])
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let (x, last) = (call.operand(0).detached(), call.operand(0).rank() - 1);
-        let positions = x.swapped(self.axis, last).array.argsort(call.name, self.count, self.order == Order::Descending)?;
+        let positions =
+            x.swapped(self.axis, last).array.argsort(call.name, self.count, self.order == Order::Descending)?;
         Ok(Some([Value::from(positions).swapped(self.axis, last).array]))
     }
 }
@@ -87,7 +92,13 @@ fn argsort(op: &'static str, x: &Value, axis: isize, count: Option<usize>, order
 }
 
 /// The first `count` values, or all, and their positions.
-pub(super) fn first_sorted(op: &'static str, x: &Value, axis: isize, count: Option<usize>, order: Order) -> Result<[Value; 2]> {
+pub(super) fn first_sorted(
+    op: &'static str,
+    x: &Value,
+    axis: isize,
+    count: Option<usize>,
+    order: Order,
+) -> Result<[Value; 2]> {
     let positions = argsort(op, x, axis, count, order)?;
     Ok([x.gathered(op, dims::axis(op, x.dims(), axis)?, &positions.array)?, positions])
 }
@@ -103,7 +114,8 @@ fn quantile(op: &'static str, x: &Value, axes: Option<&[isize]>, keep: bool, q: 
     let sorted = sort(&x.permuted(&order).reshape(op, &[others.elements(), len])?, 1, Order::Ascending)?;
 
     let place = q * (len - 1) as f64;
-    let [low, high, last] = [place.floor(), place.ceil(), (len - 1) as f64].map(|at| sorted.narrowed(op, 1, at as usize, 1));
+    let [low, high, last] =
+        [place.floor(), place.ceil(), (len - 1) as f64].map(|at| sorted.narrowed(op, 1, at as usize, 1));
     // A share of 0 must not meet an infinity, and the distance between the two may overflow.
     let between = expr!(|low, high, last, share| {
         last.is_nan().choose(last, share.equal(0).choose(low, low * (1.0 - share) + high * share))

@@ -10,7 +10,10 @@ use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
 /// The sizes that [`split`](Tensor::split) takes: a tuple of one to six.
-#[diagnostic::on_unimplemented(message = "`{Self}` is not a tuple of sizes", label = "expected, say, `(Const::<2>, n)`")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tuple of sizes",
+    label = "expected, say, `(Const::<2>, n)`"
+)]
 pub trait SplitSizes: Shape {
     /// Their sum, without a name.
     type Total: Dim;
@@ -45,7 +48,11 @@ split_sizes!(X0 X1 X2 X3 X4 X5);
 fn split<'a>(x: &'a Value, axis: isize, sizes: &'a [usize]) -> Result<impl ExactSizeIterator<Item = Value>> {
     let (op, axis, mut end) = ("split", dims::axis("split", x.dims(), axis)?, 0);
     if sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size)) != Some(x.dims()[axis]) {
-        return Err(Error::invalid_shape(op, x.dims(), format!("the sizes {sizes:?} must add up to that of axis {axis}")));
+        return Err(Error::invalid_shape(
+            op,
+            x.dims(),
+            format!("the sizes {sizes:?} must add up to that of axis {axis}"),
+        ));
     }
     Ok(sizes.iter().map(move |&size| {
         end += size;

@@ -244,7 +244,11 @@ fn sample<E: Dtype>(backend: &Backend, dims: &Dims, distribution: impl Distribut
     backend.with_generator(|generator| Array::from_fn("sample", backend, dims, || distribution.sample(generator)))
 }
 
-fn from_fn<E: Dtype, const N: usize>(backend: &Backend, dims: &Dims, mut element: impl FnMut([usize; N]) -> E) -> Result<Array> {
+fn from_fn<E: Dtype, const N: usize>(
+    backend: &Backend,
+    dims: &Dims,
+    mut element: impl FnMut([usize; N]) -> E,
+) -> Result<Array> {
     let (op, mut position) = ("tensor_from_fn", [0; N]);
     if dims.len() != N {
         return Err(Error::invalid_shape(op, dims, format!("the closure takes {N} indices")));

@@ -68,9 +68,30 @@ pub fn tensor(what: &str, got: &AnyTensor<Dev>, want: &Json, case: &Json) -> Out
 pub fn result_and_gradients(dev: &Dev, case: &Json, result: &Any, stored: &[Option<Any>]) -> Outcome {
     let Some(expected) = case.get("expected") else { return Ok(()) };
     tensor("the result", &erased(result), expected, case)?;
-    let Some(wanted) = expected["grads"].as_array() else { return Ok(()) };
-    let seed = parse::tensor(dev, &case["seed"]);
-    let gradients = each!(float result, y => y.try_backward_with(&seed.like(y).detach()))?;
+    gradients(dev, case, &[(result, &case["seed"])], stored)
+}
+
+pub fn results_and_gradients(dev: &Dev, case: &Json, results: &[Any], stored: &[Option<Any>]) -> Outcome {
+    let Some(expected) = case.get("expected") else { return Ok(()) };
+    equal("the number of results", results.len(), parse::list(&expected["results"]).len())?;
+    for (i, result) in results.iter().enumerate() {
+        tensor(&format!("result {i}"), &erased(result), &expected["results"][i], case)?;
+    }
+    let seeded = results.iter().zip(case["seeds"].as_array().into_iter().flatten()).filter(|(_, seed)| !seed.is_null());
+    gradients(dev, case, &seeded.collect::<Vec<_>>(), stored)
+}
+
+/// `seeded` has each result that is differentiated, with its cotangent.
+fn gradients(dev: &Dev, case: &Json, seeded: &[(&Any, &Json)], stored: &[Option<Any>]) -> Outcome {
+    let Some(wanted) = case["expected"]["grads"].as_array() else { return Ok(()) };
+    let seeds: Vec<_> = seeded.iter().map(|(_, seed)| parse::tensor(dev, seed)).collect();
+    let gradients = each!(float seeded[0].0, y => match seeded {
+        [_] => y.try_backward_with(&seeds[0].like(y).detach()),
+        _ => {
+            let terms = seeded.iter().zip(&seeds).map(|((result, _), seed)| (result.like(y) * seed.like(y).detach()).sum());
+            terms.sum::<Tensor<_, _, _, _>>().try_backward()
+        }
+    })?;
     for (i, want) in wanted.iter().enumerate().filter(|(_, want)| !want.is_null()) {
         let got: AnyTensor<Dev> = each!(float stored[i].as_ref().unwrap(), x => (&gradients.try_get(x)?).into());
         tensor(&format!("gradient {i}"), &got, want, case)?;

@@ -7,8 +7,18 @@ use shapewise::ops::{try_einsum, try_rearrange};
 use shapewise::prelude::*;
 
 pub fn apply(op: &str, inputs: &[Input], attrs: &Json) -> Result<Any> {
-    let families =
-        [binary, unary, reduce, movement, linalg, patterns, layers, crate::nn::stateless, crate::spatial::apply];
+    let families = [
+        binary,
+        unary,
+        reduce,
+        movement,
+        linalg,
+        patterns,
+        layers,
+        crate::nn::stateless,
+        crate::spatial::apply,
+        crate::everyday::apply,
+    ];
     families.iter().find_map(|family| family(op, inputs, attrs)).unwrap_or_else(|| panic!("there is no op {op}"))
 }
 

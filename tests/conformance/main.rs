@@ -6,6 +6,7 @@ mod compare;
 mod dense;
 #[cfg_attr(on_cuda, path = "../cuda/conformance_device.rs")]
 mod device;
+mod everyday;
 mod files;
 mod labelled;
 mod nn;
@@ -79,6 +80,9 @@ fn run(dev: &Dev, case: &Json) -> Outcome {
         "program" if case["tangents"].is_array() => programs::second_order(dev, case),
         op => {
             let (stored, operands) = parse::inputs(dev, case)?;
+            if let Some(results) = everyday::several(op, &operands, &case["attrs"]) {
+                return compare::results_and_gradients(dev, case, &results?, &stored);
+            }
             let result = match op {
                 "program" => programs::fused(&operands, &case["attrs"]["steps"])?,
                 _ => dense::apply(op, &operands, &case["attrs"])?,

@@ -27,3 +27,35 @@ fn a_mixed_result_is_the_narrowest_that_holds_both() {
     assert_eq!((dev.tensor(1u8) + dev.tensor(300u16)).item(), 301u16);
     assert!(dev.tensor(-1i32).less(dev.tensor(u32::MAX)).item());
 }
+
+#[test]
+fn they_sort_divide_and_mask_at_their_own_width() {
+    let dev = Cpu::default();
+    assert_eq!(dev.tensor([u32::MAX, 7]).sort(At::<0>, shapewise::ops::Order::Ascending).array(), [7, u32::MAX]);
+    assert_eq!(
+        (dev.tensor([i8::MIN, -7]).floor_div(-1).array(), (dev.tensor([-7i16]) % 3).array()),
+        ([i8::MIN, 7], [2])
+    );
+    assert_eq!((!dev.tensor([1u16]) & dev.tensor([-1i8])).array(), [65_534i32]);
+}
+
+#[test]
+fn they_come_back_from_every_file_format() {
+    use shapewise::io::NamedTensors;
+    let (dev, folder) = (Cpu::default(), tempfile::tempdir().unwrap());
+    let path = |name: &str| folder.path().join(name);
+    macro_rules! check {
+        ($($E:ty)*) => {$(
+            let (x, mut named) = (dev.tensor([<$E>::MIN, 1, <$E>::MAX]), NamedTensors::new());
+            named.insert("x", &x);
+            x.save_npy(path("x.npy")).unwrap();
+            named.save_npz(path("x.npz")).unwrap();
+            named.save_safetensors(path("x.safetensors")).unwrap();
+            assert_eq!(Tensor::<Rank1<3>, $E>::load_npy(&dev, path("x.npy")).unwrap(), x);
+            for loaded in [NamedTensors::load_npz(&dev, path("x.npz")), NamedTensors::load_safetensors(&dev, path("x.safetensors"))] {
+                assert_eq!(loaded.unwrap().get::<Rank1<3>, $E>("x").unwrap(), x);
+            }
+        )*};
+    }
+    check!(i8 i16 u16 u32);
+}

@@ -2,6 +2,7 @@
 mod bad_input;
 mod creation;
 mod derivatives;
+mod everyday;
 mod extremes;
 mod files;
 mod foreign_files;
@@ -16,6 +17,7 @@ mod threads;
 mod typed_sizes;
 mod vector_math;
 mod windows;
+mod writes;
 
 use every_simd_level as every_device;
 use proptest::test_runner::{Config, RngSeed};

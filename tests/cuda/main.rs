@@ -1,5 +1,6 @@
 //! What the conformance cases leave out. `run` runs these on the stand-in driver, or on a GPU.
 mod devices;
+mod everyday;
 mod host;
 mod models;
 #[path = "../core/numbers/mod.rs"]

@@ -7,6 +7,7 @@ mod elementwise;
 mod guard_pages;
 mod normalization;
 mod products;
+mod sorting;
 
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;

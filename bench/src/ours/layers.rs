@@ -2,6 +2,7 @@
 use super::{centered, with_weights};
 use crate::case::{Case, Square};
 use shapewise::nn::{AttentionOptions, Conv2d, Conv2dOptions, Linear};
+use shapewise::ops::Order;
 use shapewise::prelude::*;
 
 pub fn setup<D: Device>(dev: &D, workload: &str, square: Square) -> Option<Case> {
@@ -60,6 +61,8 @@ pub fn setup<D: Device>(dev: &D, workload: &str, square: Square) -> Option<Case>
         "gelu" => case!(x = a_square() * 8.0 => x.gelu()),
         "var_axis1" => case!(x = a_square() => x.var_axis::<1>(1)),
         "cumsum_axis1" => case!(x = a_square() => x.cumsum::<1>()),
+        "sort" => case!(x = a_square() => x.sort(At::<1>, Order::Ascending)),
+        "topk" => case!(x = filled(&[64, 50_000], 0) => x.topk(At::<1>, 50, Order::Descending).0),
         "einsum_attention" => {
             case!([q, k, v] = [0, 1, 2].map(|salt| filled(&[4, 8, 256, 64], salt).with_shape::<Rank4<4, 8, 256, 64>>()) => {
                 einsum!("bhqk,bhkd->bhqd", einsum!("bhqd,bhkd->bhqk", q, k), v)

@@ -10,13 +10,23 @@ use std::sync::Arc;
 
 impl Array {
     /// On the host, it takes over the memory of `data`.
-    pub(crate) fn from_vec<E: Dtype>(op: &'static str, backend: &Backend, dims: &Dims, mut data: Vec<E>) -> Result<Self> {
+    pub(crate) fn from_vec<E: Dtype>(
+        op: &'static str,
+        backend: &Backend,
+        dims: &Dims,
+        mut data: Vec<E>,
+    ) -> Result<Self> {
         if !backend.is_host() {
             return Self::from_slice(op, backend, dims, &data);
         }
         require_len(op, dims, data.len())?;
         let address = data.as_mut_ptr().cast();
-        Ok(Self::at(address, Layout::dense(dims), E::KIND, Memory::Vec { backend: backend.clone(), vec: Box::new(data) }))
+        Ok(Self::at(
+            address,
+            Layout::dense(dims),
+            E::KIND,
+            Memory::Vec { backend: backend.clone(), vec: Box::new(data) },
+        ))
     }
 
     /// The elements in row-major order. It is the `Vec` that the array was made from, if nobody else holds that.

@@ -315,7 +315,9 @@ impl Array {
         let mut array = self;
         loop {
             match &array.0.memory {
-                Memory::Own { backend, .. } | Memory::Vec { backend, .. } | Memory::Of(_, Some(backend)) => return backend,
+                Memory::Own { backend, .. } | Memory::Vec { backend, .. } | Memory::Of(_, Some(backend)) => {
+                    return backend;
+                }
                 Memory::Of(owner, None) => array = owner,
                 Memory::Unread(unread) => array = unread.owner(),
             }

@@ -102,7 +102,8 @@ unsafe fn normal<S: Simd, const TIMES_X: bool>(x: __m512) -> __m512 {
     if is_far_or_nan == 0 {
         return result;
     }
-    let portable = float_kernel::<S, f32>(if TIMES_X { Prim::Gelu } else { Prim::NormalCdf }).expect("it is defined on floats");
+    let portable =
+        float_kernel::<S, f32>(if TIMES_X { Prim::Gelu } else { Prim::NormalCdf }).expect("it is defined on floats");
     let mut block = [0.0; LANES];
     let at = block.as_mut_ptr();
     // SAFETY: the kernel is of level `S`, and works on the one block in place.

@@ -315,7 +315,9 @@ unsafe fn power<S: Simd, C: Real>(a: *const u8, b: *const u8, c: *const u8, out:
     unsafe { kernel(a, b, c, out, blocks, uniform) }
 }
 
-fn integer_kernel<S: Simd, C: Arith + BitAnd<Output = C> + BitOr<Output = C> + BitXor<Output = C>>(prim: Prim) -> Option<Kernel> {
+fn integer_kernel<S: Simd, C: Arith + BitAnd<Output = C> + BitOr<Output = C> + BitXor<Output = C>>(
+    prim: Prim,
+) -> Option<Kernel> {
     match prim {
         Prim::Pow => Some(lanewise!(C, |a, b| integer_power(a, b))),
         Prim::FloorDiv => Some(lanewise!(C, |a, b| floored(a, b).0)),

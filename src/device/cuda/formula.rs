@@ -150,7 +150,8 @@ fn arity(prim: Prim) -> usize {
     match prim {
         Neg | Abs | Sqrt | Floor | Ceil | Round | Exp | Expm1 | Ln | Ln1p | Sin | Cos | Tanh | Sigmoid | Erf
         | NormalCdf | Gelu | Exp2 | Log2 | Log10 | Erfc => 1,
-        Add | Sub | Mul | Div | Pow | Rem | FloorDiv | Atan2 | Hypot | BitAnd | BitOr | BitXor | Maximum | Minimum | Equal | NotEqual | Less | LessEqual => 2,
+        Add | Sub | Mul | Div | Pow | Rem | FloorDiv | Atan2 | Hypot | BitAnd | BitOr | BitXor | Maximum | Minimum
+        | Equal | NotEqual | Less | LessEqual => 2,
         Choose => 3,
     }
 }

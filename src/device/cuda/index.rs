@@ -1,8 +1,8 @@
 //! Reading and combining at indexed positions.
 use super::gpu::{Args, Gpu, is_wide, words};
 use super::source::{Kernel, THREADS};
-use crate::device::{Array, ReduceOp};
 use crate::device::primitives::{Around, Picks};
+use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::shape::dims::Dims;

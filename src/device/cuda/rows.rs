@@ -72,7 +72,8 @@ pub(super) unsafe fn cumsum(gpu: &Gpu, x: &Array, around: Around, out: &Array) -
 /// # Safety
 /// That of [`Primitives::recurrence`](crate::device::primitives::Primitives::recurrence).
 pub(super) unsafe fn recurrence(gpu: &Gpu, factors: &Array, terms: &Array, around: Around, out: &Array) -> Result<()> {
-    let (columns, function) = (out.len() / around.len, gpu.load(Kernel::Recurrence(out.kind()), is_wide(out.len(), &[]))?[0]);
+    let (columns, function) =
+        (out.len() / around.len, gpu.load(Kernel::Recurrence(out.kind()), is_wide(out.len(), &[]))?[0]);
     let args = words![gpu.address(factors)?, gpu.address(terms)?, gpu.address(out)?, columns, around.len, around.inner];
     // SAFETY: `args` is a `RecurrenceArgs`, and all three arrays have these columns.
     unsafe { gpu.launch(function, gpu.grid(columns), &args) }

@@ -18,7 +18,14 @@ impl Array {
 
     /// Combines `x` with the elements that [`gather`](Self::gather) would have taken, by their sum or maximum. It costs
     /// `x` alone if nobody else holds this array and it has a compute type.
-    pub(crate) fn scatter(&mut self, op: &'static str, axis: usize, index: &Self, x: &Self, by: ReduceOp) -> Result<()> {
+    pub(crate) fn scatter(
+        &mut self,
+        op: &'static str,
+        axis: usize,
+        index: &Self,
+        x: &Self,
+        by: ReduceOp,
+    ) -> Result<()> {
         let kind = self.kind();
         if kind != kind.compute() {
             let mut wide = self.copied_as(op, kind.compute())?;

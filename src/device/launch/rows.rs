@@ -15,7 +15,8 @@ impl Array {
     /// `y[i] = self[i] * y[i - 1] + terms[i]` along `axis`, from `y[0] = terms[0]`. Both are `i64`, `f32` or `f64`.
     pub(crate) fn recurrence(&self, op: &'static str, terms: &Self, axis: usize) -> Result<Self> {
         assert!(matches!(self.kind(), Kind::I64 | Kind::F32 | Kind::F64) && self.dims() == terms.dims());
-        let (a, b, around) = (self.dense_as(op, self.kind())?, terms.dense_as(op, self.kind())?, around(self.dims(), axis));
+        let (a, b, around) =
+            (self.dense_as(op, self.kind())?, terms.dense_as(op, self.kind())?, around(self.dims(), axis));
         // SAFETY: both and the new `out` are dense, of one size and one of those types.
         launch(op, [&a, &b], a.dims(), a.kind(), |kernels, out| unsafe { kernels.recurrence(&a, &b, around, out) })
     }
@@ -26,7 +27,13 @@ impl Array {
         let kind = match (self.kind().compute(), u32::try_from(len).is_ok()) {
             (Kind::F32, true) => Kind::F32,
             (Kind::U8 | Kind::I32, true) => Kind::I32,
-            (kind, _) => if kind.is_float() { Kind::F64 } else { Kind::I64 },
+            (kind, _) => {
+                if kind.is_float() {
+                    Kind::F64
+                } else {
+                    Kind::I64
+                }
+            }
         };
         Ok((self.dense_as(op, kind)?, len))
     }

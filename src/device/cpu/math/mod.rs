@@ -9,7 +9,7 @@ mod tables;
 mod trig;
 
 pub(super) use divide::{floor_div, rem};
-pub(super) use exp::{erf, erfc, exp, exp2, exp_of_gap, expm1, gelu, normal_cdf, sigmoid, tanh};
+pub(super) use exp::{erf, erfc, exp, exp_of_gap, exp2, expm1, gelu, normal_cdf, sigmoid, tanh};
 pub(super) use ln::{ln, ln_1p, log2, log10};
 #[cfg(target_arch = "x86_64")]
 pub(super) use tables::NORMAL_PIECES;

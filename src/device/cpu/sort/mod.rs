@@ -81,15 +81,21 @@ unsafe fn room<'a, X>(address: *mut X, len: usize) -> &'a mut [MaybeUninit<X>] {
 /// That of [`Primitives::sort`](crate::device::primitives::Primitives::sort).
 pub(super) unsafe fn sort(cpu: &Kernels, x: &Array, len: usize, descending: bool, out: &Array) -> Result<()> {
     let spare = network::room_for(len);
-    team::split_with_rooms(cpu.threads(), x.len() / len, len.saturating_mul(24), spare * size_of::<i32>(), |rows, own| {
-        // SAFETY: both arrays have these rows, which no other task writes. A key is as large as an element.
-        with_sortable!(x.kind(), C => unsafe {
-            for row in rows {
-                let [x, out] = [x, out].map(|array| array.address().cast::<C>().add(row * len));
-                sort_row(cpu.level, slice::from_raw_parts(x, len), descending, out, room(own.cast(), spare));
-            }
-        })
-    })
+    team::split_with_rooms(
+        cpu.threads(),
+        x.len() / len,
+        len.saturating_mul(24),
+        spare * size_of::<i32>(),
+        |rows, own| {
+            // SAFETY: both arrays have these rows, which no other task writes. A key is as large as an element.
+            with_sortable!(x.kind(), C => unsafe {
+                for row in rows {
+                    let [x, out] = [x, out].map(|array| array.address().cast::<C>().add(row * len));
+                    sort_row(cpu.level, slice::from_raw_parts(x, len), descending, out, room(own.cast(), spare));
+                }
+            })
+        },
+    )
 }
 
 /// # Safety

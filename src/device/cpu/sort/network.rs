@@ -118,13 +118,22 @@ fn finish_merges<S: Simd>(simd: S, vectors: &mut [Keys], mut run: usize) {
 /// Lane `i` of the result is lane `i ^ mask`.
 #[inline(always)]
 fn swapped<S: Simd>(simd: S, keys: i32x8<S>, mask: usize) -> i32x8<S> {
-    i32x8::from_fn(simd, #[inline(always)] |lane| keys[lane ^ mask])
+    i32x8::from_fn(
+        simd,
+        #[inline(always)]
+        |lane| keys[lane ^ mask],
+    )
 }
 
 /// `a` and `b` in order, but the other way round in the lanes that have `bit` set.
 #[inline(always)]
 fn ordered<S: Simd>(simd: S, a: i32x8<S>, b: i32x8<S>, bit: usize) -> [i32x8<S>; 2] {
-    let is_early = i32x8::from_fn(simd, #[inline(always)] |lane| (lane & bit) as i32).simd_eq(i32x8::splat(simd, 0));
+    let is_early = i32x8::from_fn(
+        simd,
+        #[inline(always)]
+        |lane| (lane & bit) as i32,
+    )
+    .simd_eq(i32x8::splat(simd, 0));
     [is_early.select(a.min(b), a.max(b)), is_early.select(a.max(b), a.min(b))]
 }
 

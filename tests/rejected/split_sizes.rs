@@ -1,0 +1,7 @@
+// error: the size `Const<3>` does not fit the size `Const<4>`
+use shapewise::prelude::*;
+
+fn main() {
+    let x: Tensor<Rank2<2, 3>> = Cpu::default().zeros();
+    let _ = x.split(At::<1>, (Const::<2>, Const::<2>)); // rejected
+}
