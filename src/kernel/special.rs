@@ -28,10 +28,10 @@ composites! {
         half * 0.5 * half + 0.5 / (half * half)
     }, |x, _| x.sinh();
     /// The inverse hyperbolic sine.
-    AsinhOp asinh: |x| odd(x, |size| log_of_sum(size, size * size / ((size * size + 1.0).sqrt() + 1.0))),
+    AsinhOp asinh: |x| odd(x, |size| log_of_double(size, size + size * size / ((size * size + 1.0).sqrt() + 1.0))),
         |x, _| 1.0 / x.hypot(1);
     /// The inverse hyperbolic cosine.
-    AcoshOp acosh: |x| x.less(1).choose(f64::NAN, log_of_sum(x - 1.0, ((x - 1.0) * (x + 1.0)).sqrt())),
+    AcoshOp acosh: |x| x.less(1).choose(f64::NAN, log_of_double(x, x - 1.0 + ((x - 1.0) * (x + 1.0)).sqrt())),
         |x, _| 1.0 / ((x - 1.0).sqrt() * (x + 1.0).sqrt());
     /// The inverse hyperbolic tangent.
     AtanhOp atanh: |x| odd(x, |size| ((size + size) / (1.0 - size)).ln_1p() * 0.5), |x, _| 1.0 / ((1.0 - x) * (1.0 + x));
@@ -50,10 +50,10 @@ fn odd<'g>(x: Var<'g>, of_size: impl FnOnce(Var<'g>) -> Var<'g>) -> Var<'g> {
     x.abs().less(1.0 / LARGE).choose(x, x.less(0).choose(-y, y))
 }
 
-/// `ln(1 + x + twin)`, where `twin` comes to equal `x`, and may then have overflowed.
-fn log_of_sum<'g>(x: Var<'g>, twin: Var<'g>) -> Var<'g> {
+/// `ln(1 + excess)`, where for large `x` that sum is `2 x`, and `excess` may have overflowed.
+fn log_of_double<'g>(x: Var<'g>, excess: Var<'g>) -> Var<'g> {
     let is_large = x.greater(LARGE);
-    is_large.choose(x, x + twin).ln_1p() + is_large.choose(LN_2, 0)
+    is_large.choose(x - 1.0, excess).ln_1p() + is_large.choose(LN_2, 0)
 }
 
 /// Stirling's series is taken this far above `|x|`, where its terms below reach the last digit of an `f64`.

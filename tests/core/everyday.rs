@@ -36,7 +36,7 @@ fn second_derivatives_match_finite_differences() {
         ("growth", &|x| x.tan() * x.sinh() + x.cosh() * x.exp2() + x.erfc()),
         ("logarithms", &|x| (&x + 1.0).log2() * (&x + 1.0).log10() + (x * 9.0).lgamma()),
         ("pairs", &|x| x.atan2(x.cos()) + x.hypot(x.flip::<0>()) + x.logaddexp(x.square()) + x.exp() % (&x + 0.1)),
-        ("fused", &|x| fuse((&x,), |(x,)| x.sinh().hypot(x.lgamma()) % 0.7 + x.trunc())),
+        ("fused", &|x| fuse(&x, |x| x.sinh().hypot(x.lgamma()) % 0.7 + x.trunc())),
         ("cumprod", &|x| (x - 0.3).cumprod_over(At::<1>)),
         ("sort", &|x| x.sort(At::<1>, Order::Descending) * x.quantile(0.3)),
         ("scatter", &|x| x.scatter(At::<1>, &index, &x.exp()) * x.scatter_max(At::<1>, &index, &x.square())),

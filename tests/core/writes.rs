@@ -168,7 +168,7 @@ fn plain_rust_code_within_a_models_gradient_is_an_error_and_set_is_not() {
             change(&mut y);
             y.sum()
         });
-        all.map(|all| model.weight.gradient(&all).to_vec())
+        all.map(|all| model.weight.gradient(&all).unwrap().to_vec())
     };
     assert_eq!(gradient(&|y| y.set(0, 7.0)).unwrap(), [0.0, 1.0]);
     assert_eq!(gradient(&|y| y.assign((1..,), 7.0)).unwrap(), [1.0, 0.0]);

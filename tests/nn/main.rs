@@ -8,6 +8,7 @@ mod images;
 mod layers;
 mod precision;
 mod random_models;
+mod resnet;
 mod training;
 
 use shapewise::nn::Param;

@@ -1,5 +1,4 @@
 //! Whole programs, written as a user would write them. They must need no annotation or bound beyond those shown.
 mod generic;
 mod physics;
-mod resnet;
 mod transformer;

@@ -79,8 +79,7 @@ fn exchange<S: Simd, const N: usize, const STEPS: usize>(simd: S, vectors: [&mut
     for i in 0..N {
         held[i] = i32x8::load_array(simd, *vectors[i]);
     }
-    for step in 0..STEPS {
-        let [a, b] = pairs[step];
+    for &[a, b] in &pairs {
         (held[a], held[b]) = (held[a].min(held[b]), held[a].max(held[b]));
     }
     for i in 0..N {
