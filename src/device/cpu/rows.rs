@@ -3,12 +3,12 @@ use super::arith::{Arith, with_compute};
 use super::math::{self, Real};
 use super::reduce::{Max, Min, reduce_slice};
 use super::tile::LANES;
+use super::vector::store_within;
 use super::{Kernels, team};
 use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use fearless_simd::{Select, Simd, SimdBase, SimdMask, dispatch};
 use std::mem::MaybeUninit;
-use std::ops::Range;
 use std::slice;
 
 /// # Safety
@@ -71,8 +71,8 @@ unsafe fn softmax_row<S: Simd, C: Real>(simd: S, x: &[C], log: bool, out: *mut C
             max,
             #[inline(always)]
             |_, powers, at| {
-                // SAFETY: `at` lies within `x`, and so within `out`, and is no longer than a vector.
-                unsafe { to.add(at.start).copy_from_nonoverlapping(powers.as_slice().as_ptr(), at.len()) };
+                // SAFETY: `out` is as long as `x`.
+                unsafe { store_within::<S, C>(powers, to.add(at), x.len() - at) };
                 powers
             },
         );
@@ -84,13 +84,13 @@ unsafe fn softmax_row<S: Simd, C: Real>(simd: S, x: &[C], log: bool, out: *mut C
     }
 }
 
-/// The sum of `term(x - max, e^(x - max), positions)` over the vectors of `x`. The last is padded with `-inf`.
+/// The sum of `term(x - max, e^(x - max), first position)` over the vectors of `x`. The last is padded with `-inf`.
 #[inline(always)]
 fn sum_of_powers<S: Simd, C: Real>(
     simd: S,
     x: &[C],
     max: C,
-    mut term: impl FnMut(C::Native<S>, C::Native<S>, Range<usize>) -> C::Native<S>,
+    mut term: impl FnMut(C::Native<S>, C::Native<S>, usize) -> C::Native<S>,
 ) -> f64 {
     let (width, mut total, mut at) = (C::Native::<S>::LEN, 0.0, 0);
     // A short run is summed in lanes and the runs in `f64`, so that a long row loses nothing.
@@ -98,14 +98,16 @@ fn sum_of_powers<S: Simd, C: Real>(
         let (mut sums, mut vectors) = (C::Native::<S>::splat(simd, C::ZERO), run.chunks_exact(width));
         for vector in &mut vectors {
             let gaps = C::Native::<S>::from_slice(simd, vector) - max;
-            sums += term(gaps, math::exp(gaps), at..at + width);
+            // SAFETY: the vector lies within `x`. Knowing so, `term` needs no test for a short one.
+            unsafe { std::hint::assert_unchecked(x.len() - at >= width) };
+            sums += term(gaps, math::exp(gaps), at);
             at += width;
         }
         if let rest @ [_, ..] = vectors.remainder() {
             let mut padded = [C::LOWEST; LANES];
             padded[..rest.len()].copy_from_slice(rest);
             let gaps = C::Native::<S>::from_slice(simd, &padded[..width]) - max;
-            sums += term(gaps, math::exp(gaps), at..at + rest.len());
+            sums += term(gaps, math::exp(gaps), at);
         }
         total += sums.reduce_sum().cast::<f64>();
     }
