@@ -90,11 +90,15 @@ fn multiply_adds() -> Case {
     fn chains() {
         // As many as the registers hold.
         const CHAINS: usize = if cfg!(target_feature = "avx512f") { 16 } else { 4 };
-        let (factor, mut sums) = (black_box(f32x16::splat(0.5)), black_box([f32x16::splat(1.0); CHAINS]));
+        let factor = black_box(f32x16::splat(0.5));
+        // Hidden one by one, since an array whose address is seen would stay in memory.
+        let mut sums = [1.0; CHAINS].map(|start| black_box(f32x16::splat(start)));
         for _ in 0..(1 << 20) / CHAINS {
-            sums = sums.map(|sum| sum.mul_add(factor, factor));
+            for sum in &mut sums {
+                *sum = sum.mul_add(factor, factor);
+            }
         }
-        black_box(sums);
+        black_box(sums.into_iter().reduce(|a, b| a + b));
     }
     let run = |count| {
         thread::scope(|scope| {
