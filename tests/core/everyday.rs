@@ -10,8 +10,7 @@ dims!(Batch, Time);
 fn sizes_and_names_stay_in_types() {
     let dev = Cpu::default();
     let x = dev.normal_of::<_, f32>((Batch(2), Const::<6>));
-    let (top, places): (Tensor<(Batch, Const<2>)>, Tensor<(Batch, Const<2>), i64>) =
-        x.topk(At::<1>, Const, Order::Descending);
+    let (top, places): (Tensor<(Batch, Const<2>)>, _) = x.topk(At::<1>, Const, Order::Descending);
     assert_eq!(top, x.gather_over(At::<1>, &places));
     let (head, middle, tail) = x.split(At::<-1>, (Const::<1>, Time(3), Const::<2>));
     assert_eq!(
