@@ -44,12 +44,12 @@ fn main() -> Result<(), Error> {
     // A function can be generic over all four parameters, with no where-clause.
     println!("unit rows\n{:.2}\n", unit_rows(&table));
 
-    // Files are NumPy's, and a load checks the shape and the element type.
-    let path = std::env::temp_dir().join(format!("shapewise-tour-{}.npy", std::process::id()));
-    table.t().save_npy(&path)?;
-    let loaded: Tensor<Rank2<3, 2>> = Tensor::load_npy(&dev, &path)?;
+    // Files are NumPy's, and a load checks the shape and the element type. `save_npy` and `load_npy` take a path.
+    let mut file = Vec::new();
+    table.t().write_npy(&mut file)?;
+    let loaded: Tensor<Rank2<3, 2>> =
+        shapewise::io::AnyTensor::read_npy(&dev, std::io::Cursor::new(file))?.downcast()?;
     println!("loaded\n{loaded}");
-    std::fs::remove_file(path)?;
     Ok(())
 }
 
