@@ -2,6 +2,7 @@
 //!
 //! - `setup WORKLOAD` answers `unsupported`, or numbers that sum up the result, for comparing between libraries.
 //! - `time COUNT` runs that workload so many times, and answers the microseconds per run.
+#![allow(clippy::type_complexity, reason = "a model's type lists its layers")]
 #[cfg(feature = "cuda")]
 mod bare;
 #[cfg(feature = "burn")]
