@@ -1,54 +1,13 @@
 //! What ops allocate, seen through a counting allocator. One test runs them in turn, since the counts are global.
-#![allow(unsafe_code, reason = "an allocator cannot be written without it")]
+mod counting;
+
+use counting::{ALL, LIVE, large_allocations, peak_growth};
 use shapewise::nn::{Linear, QuantizedLinear};
 use shapewise::ops::{AttentionOptions, Conv2dOptions, Pool2dOptions};
 use shapewise::prelude::*;
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 const LEN: usize = 1 << 20;
-
-static LIVE: AtomicUsize = AtomicUsize::new(0);
-static PEAK: AtomicUsize = AtomicUsize::new(0);
-/// Allocations of a quarter of `LEN` floats, or more.
-static LARGE: AtomicUsize = AtomicUsize::new(0);
-
-static ALL: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: it passes every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
-        ALL.fetch_add(1, Relaxed);
-        LARGE.fetch_add(usize::from(layout.size() >= LEN), Relaxed);
-        // SAFETY: the contract is this method's own.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
-        LIVE.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the contract is this method's own.
-        unsafe { System.dealloc(address, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-fn large_allocations<R>(run: impl FnOnce() -> R) -> (usize, R) {
-    let before = LARGE.load(Relaxed);
-    let result = run();
-    (LARGE.load(Relaxed) - before, result)
-}
-
-fn peak_growth(run: impl FnOnce()) -> usize {
-    let before = LIVE.load(Relaxed);
-    PEAK.store(before, Relaxed);
-    run();
-    PEAK.load(Relaxed) - before
-}
 
 #[test]
 fn memory_is_what_the_job_needs() {

@@ -67,6 +67,9 @@ def check_agreement(workload: str, summaries: dict[str, list[float]]) -> None:
         # Peers round a narrow model's activations too, and llama.cpp keeps its keys and values in f16.
         if workload.startswith("llama_token"):
             tolerance = 0.15
+        # In a long chain of bf16 layers, each library rounds at other steps.
+        elif workload.startswith("large_") and workload.endswith("bf16"):
+            tolerance = 0.1
         elif workload.endswith("bf16") or library == "llama.cpp":
             tolerance = 2e-2
         else:

@@ -8,6 +8,7 @@ from case import Case, fastest
 from layers import Layer, describe
 from torch import Tensor, nn
 from torch.nn import functional
+from torch_dense import DEVICE
 from torch_runtimes import inference
 
 OPS: dict[str, Callable[..., Tensor]] = {
@@ -39,16 +40,17 @@ def setup(library: str, workload: str, rows: int, cols: int) -> Case | None:
     # ONNX Runtime has no gradients, and no products of bf16 on the CPU.
     if not layer or (library == "onnxruntime" and (layer.bf16 or layer.cotangent is not None)):
         return None
-    inputs, weights = ([torch.from_numpy(x).clone() for x in arrays] for arrays in (layer.inputs, layer.weights))
+    inputs, weights = ([torch.from_numpy(x).to(DEVICE, copy=True) for x in arrays] for arrays in (layer.inputs, layer.weights))
     if layer.bf16:
         inputs, weights = ([x.bfloat16() for x in tensors] for tensors in (inputs, weights))
     module = Wrapped(layer, weights)
     if layer.cotangent is not None:
-        leaves, cotangent = [*(x.requires_grad_() for x in inputs), *module.weights], torch.from_numpy(layer.cotangent)
+        leaves = [*(x.requires_grad_() for x in inputs), *module.weights]
+        cotangent = torch.from_numpy(layer.cotangent).to(DEVICE)
         forward = torch.compile(module, dynamic=False) if library == "torch.compile" else module
         return Case(
             lambda: torch.autograd.grad(forward(*inputs), leaves, cotangent),
-            lambda gradients: torch.cat([gradient.ravel() for gradient in gradients]),
+            lambda gradients: torch.cat([gradient.ravel() for gradient in gradients]).cpu(),
         )
     forms = [inference(library, module, inputs)]
     if layer.op == "conv" and library != "onnxruntime":

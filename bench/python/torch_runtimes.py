@@ -21,7 +21,7 @@ def inference(library: str, module: nn.Module, inputs: list[Tensor]) -> Case:
             result: Tensor = forward(*inputs)
         return result
 
-    return Case(run, lambda result: result.float().numpy())
+    return Case(run, lambda result: result.float().cpu().numpy())
 
 
 def exported(module: nn.Module, inputs: list[Tensor]) -> Case:

@@ -18,12 +18,13 @@ MODULES = {
     "scipy": ["sparse_peers"],
     "torch.compile": ["torch_dense", "torch_layers", "torch_published"],
 }
+ON_GPU = ["torch_large", "torch_dense", "torch_layers"]
 
 
 def main() -> None:
     library, rows, cols = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
     on_gpu = os.environ.get("BENCH_DEVICE") == "cuda"
-    modules = [importlib.import_module(name) for name in (["torch_dense"] if on_gpu else MODULES[library])]
+    modules = [importlib.import_module(name) for name in (ON_GPU if on_gpu else MODULES[library])]
     case: Case | None = None
     for line in sys.stdin:
         command, argument = line.split()

@@ -1,5 +1,6 @@
 //! Kernels that a device may have for whole layers. Where it has none, the op runs its definition.
 use super::Array;
+use crate::dtype::Kind;
 use crate::error::Result;
 use crate::shape::sliding::{Role, Sliding};
 
@@ -9,7 +10,7 @@ pub(crate) const QUANTIZED_GROUP: usize = 64;
 /// `out = a b + bias`, for `a` of `[batch.., m, k]` and `b` of `[batch.., k, n]`.
 #[derive(Clone, Copy)]
 pub struct Affine<'a> {
-    /// Of a float type that is computed in the type of `out`.
+    /// Of a float type with the compute type of `out`.
     pub(super) a: &'a Array,
     /// The same, or else a matrix of `i8` with contiguous columns.
     pub(super) b: &'a Array,
@@ -17,7 +18,7 @@ pub struct Affine<'a> {
     pub(super) scales: Option<&'a Array>,
     /// Dense `[n]`, of the type of `out`.
     pub(super) bias: Option<&'a Array>,
-    /// Dense, of a compute type.
+    /// Dense, of that compute type, or of the storage type of both factors.
     pub(super) out: &'a Array,
 }
 
@@ -42,7 +43,13 @@ impl Dropping {
     pub(crate) fn keeps(self, row_key: u32, col: usize) -> bool {
         let z = row_key ^ (col as u32).wrapping_mul(0x9e37_79b9);
         let z = (z ^ z >> 16).wrapping_mul(0x85eb_ca6b);
-        (z ^ z >> 13).wrapping_mul(0xc2b2_ae35) >> 8 >= (self.probability * f64::from(1 << 24)) as u32
+        (z ^ z >> 13).wrapping_mul(0xc2b2_ae35) >> 8 >= self.threshold()
+    }
+
+    /// The least hash of a weight that stays.
+    #[inline(always)]
+    pub(super) fn threshold(self) -> u32 {
+        (self.probability * f64::from(1 << 24)) as u32
     }
 
     /// What a weight that stays is multiplied by.
@@ -52,7 +59,7 @@ impl Dropping {
 }
 
 /// `softmax(scale queries keys^T + bias) values`. For a kernel, all have the same batch axes, and the floats one
-/// compute type.
+/// storage type.
 #[derive(Clone, Copy)]
 pub struct Attention<'a> {
     /// `[batch.., l, d]`.
@@ -76,7 +83,7 @@ pub struct Attention<'a> {
 pub struct Attended<'a> {
     /// `[batch.., l, e]`.
     pub(super) mixed: &'a Array,
-    /// `[batch.., l, 2]`: for each query its largest score, and what its powers are multiplied by.
+    /// `[batch.., l, 2]` of the compute type: for each query its largest score, and what its powers are multiplied by.
     pub(super) softmax: &'a Array,
 }
 
@@ -105,13 +112,40 @@ impl Normalization {
     pub(crate) const MIN_LEN: usize = 16;
 }
 
-/// Arrays are dense and of one float compute type, unless they say otherwise. A method that gives `false` has met
-/// values that only the definition handles, and its outputs are not to be used.
+/// The arrays of a normalization's backward pass.
+#[derive(Clone, Copy)]
+pub struct NormalizationGradients<'a> {
+    pub(super) x: &'a Array,
+    pub(super) weight: Option<&'a Array>,
+    /// What [`LayerKernels::normalize`] wrote, unless it declined. A device whose kernel may do so must not read them.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub(super) moments: &'a Array,
+    pub(super) gradient: &'a Array,
+    /// For the gradient of `x`.
+    pub(super) share: &'a Array,
+    /// `[parts, 2, parameters]` of the compute type, whose parts add up to the gradients of the weight and the bias.
+    /// There are at most as many parts as sets, and with parameters per set there is one.
+    pub(super) sums: &'a Array,
+}
+
+/// Arrays are dense and of one float type that is its own [`storage`](super::primitives::Primitives::storage), unless
+/// they say otherwise. A method that gives `false` has met sizes or values that only the definition handles, and its
+/// outputs are not to be used.
 ///
 /// # Safety
 /// As for [`Primitives`](super::primitives::Primitives).
 pub trait LayerKernels {
-    unsafe fn affine(&self, product: Affine) -> Result<()>;
+    /// Whether it has kernels for an attention of these widths and options, once its operands have the type `kind`.
+    fn attends(&self, _attention: &Attention, _kind: Kind) -> bool {
+        true
+    }
+
+    /// Whether it has kernels that normalize this type.
+    fn normalizes(&self, _kind: Kind) -> bool {
+        true
+    }
+
+    unsafe fn affine(&self, product: Affine) -> Result<bool>;
 
     /// Writes the array in the role `wanted` from the other two: the outputs, or the gradient that the outputs give.
     /// The arrays are in the order of [`Role`], with sizes that fit together. Only the outputs take a `bias`. No
@@ -127,6 +161,7 @@ pub trait LayerKernels {
     unsafe fn attend(&self, attention: &Attention, results: Attended) -> Result<bool>;
 
     /// From the `gradient` of the mixed values, in any layout, to those of the queries, keys and values, and the scores.
+    /// The last are of the compute type, and start as zeros.
     unsafe fn attention_gradients(
         &self,
         attention: &Attention,
@@ -137,7 +172,7 @@ pub trait LayerKernels {
     ) -> Result<bool>;
 
     /// Writes `moments`, which is `[2, sets]` of `f64`: the means, and the sums of squared deviations. With `out`,
-    /// it also writes the normalized `x`, times the weight and plus the bias.
+    /// it also writes the normalized `x`, times the weight and plus the bias. These two may share another storage type.
     unsafe fn normalize(
         &self,
         how: Normalization,
@@ -147,15 +182,5 @@ pub trait LayerKernels {
         out: Option<&Array>,
     ) -> Result<bool>;
 
-    /// Writes the gradient of `x` to `share`. `sums` is `[parts, 2, parameters]`, and its parts add up to the gradients
-    /// of the weight and the bias. There are at most as many parts as sets, and with parameters per set there is one.
-    unsafe fn normalization_gradients(
-        &self,
-        how: Normalization,
-        x: &Array,
-        weight: Option<&Array>,
-        gradient: &Array,
-        share: &Array,
-        sums: &Array,
-    ) -> Result<bool>;
+    unsafe fn normalization_gradients(&self, how: Normalization, arrays: NormalizationGradients) -> Result<bool>;
 }

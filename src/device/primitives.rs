@@ -10,6 +10,7 @@ use crate::shape::sliding::Sliding;
 use rand::Rng;
 use std::any::Any;
 use std::fmt::Debug;
+use std::ops::RangeInclusive;
 use std::ptr::NonNull;
 
 /// An input of a program.
@@ -88,6 +89,19 @@ pub trait Primitives: Any + Debug + Send + Sync {
         None
     }
 
+    /// The type in which those kernels for images and layers take arrays of `kind`: its compute type, or else itself.
+    fn storage(&self, kind: Kind) -> Kind {
+        kind.compute()
+    }
+
+    /// A range that holds every element of the integer `x`, if the device keeps track, to spare the host a wait.
+    fn known_bounds(&self, _x: &Array) -> Option<RangeInclusive<i64>> {
+        None
+    }
+
+    /// Tells such a device that every element of the dense `x` is within `bounds`.
+    fn note_bounds(&self, _x: &Array, _bounds: RangeInclusive<i64>) {}
+
     /// Uninitialized memory, aligned for any element.
     fn allocate(&self, bytes: usize) -> Option<NonNull<u8>>;
 
@@ -158,7 +172,7 @@ pub trait Primitives: Any + Debug + Send + Sync {
     unsafe fn scatter_max(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()>;
 }
 
-/// Kernels on dense images `[n, c, h, w]` of a compute type.
+/// Kernels on dense images `[n, c, h, w]`, of a type that is its own [`storage`](Primitives::storage).
 ///
 /// # Safety
 /// As for [`Primitives`].
@@ -166,6 +180,12 @@ pub trait ImagePrimitives {
     /// The maximum, or a NaN, of each window, and as an `i64` where in its plane it first is. There is no dilation,
     /// and no window is all padding.
     unsafe fn max_pool(&self, x: &Array, sliding: Sliding, maxima: &Array, places: &Array) -> Result<()>;
+
+    /// Each element of `images` as the sum of `gradient` over the windows whose `places` name it, if the device has a
+    /// faster way to that than a scatter. Returns whether it has.
+    unsafe fn max_pool_gradient(&self, _gradient: &Array, _sliding: Sliding, _places: &Array, _images: &Array) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Each element of `images` as the sum of its places in `patches`. There is no padding.
     unsafe fn col2im(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()>;

@@ -179,7 +179,7 @@ impl Op for Convolution {
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let (op, given, bias) =
             (call.name, [0, 1].map(|i| &call.operand(i).array), call.optional(2).map(|bias| &bias.array));
-        let result = Array::convolved(op, self.sliding, &self.dims, self.wanted, given, bias, self.kind.compute())?;
+        let result = Array::convolved(op, self.sliding, &self.dims, self.wanted, given, bias, self.kind)?;
         result.map(|result| Ok([result.dense_as(op, self.kind)?])).transpose()
     }
 

@@ -120,7 +120,7 @@ impl Op for BatchedMatMul {
 
     fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let (a, b, bias) = (&call.operand(0).array, &call.operand(1).array, call.optional(2).map(|bias| &bias.array));
-        Ok(Some([a.matmul(call.name, b, bias, &result.dims, self.kind.compute())?.dense_as(call.name, self.kind)?]))
+        Ok(Some([a.matmul(call.name, b, bias, &result.dims, self.kind)?.dense_as(call.name, self.kind)?]))
     }
 
     fn saves(&self, call: &Call) -> Saves {

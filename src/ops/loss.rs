@@ -91,8 +91,7 @@ impl Op for CrossEntropy {
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
         let (op, logits, classes) = (call.name, call.operand(0), call.operand(1));
-        let log_p = logits.widened(op)?.softmax(op, -1, true)?;
-        let picked = log_p.gathered(op, classes.rank(), &classes.unsqueeze(op, -1)?.array)?;
+        let picked = super::log_probability::log_probability(op, logits, &classes.unsqueeze(op, -1)?)?;
         let all = Reduction { op, x: &picked, axes: (0..picked.rank()).collect() };
         let mean = all.mean_of_terms(|kind, factor| {
             let losses = Elementwise::new(op, expr!(|log_p, factor| -log_p * factor), kind);

@@ -21,6 +21,7 @@ mod im2col;
 mod index;
 mod join;
 mod linalg;
+mod log_probability;
 mod loss;
 mod normalize;
 mod pool;

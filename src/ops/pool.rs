@@ -160,6 +160,11 @@ impl Op<2> for MaxPool {
 
     fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
         let (op, images) = (pass.name, pass.gradient_spec(0).dims);
+        if !pass.scope.traced
+            && let Some(share) = gradient.array.max_pool_gradient(op, self.sliding, &pass.result(1).array, &images)?
+        {
+            return pass.give(0, share.into());
+        }
         let planes = |dims: &Dims| Dims::from(&[dims[0], dims[1], dims[2] * dims[3]][..]);
         let flat = |x: &Value| x.reshape(op, &planes(x.dims()));
         let spread = flat(&gradient)?.scattered(op, 2, &flat(&pass.result(1))?.array, &planes(&images))?;

@@ -1,5 +1,6 @@
 //! What is done to gradients between the backward pass and the step.
 use crate::device::Device;
+use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::expr;
@@ -78,11 +79,7 @@ impl<D: Device> Gradients<D> {
 
         /// The Euclidean norm of the gradients of a model's parameters, taken together. It is summed in `f64`.
         fn norm | try_norm(&self, model: &impl Module) -> f64 {
-            self.of(model).try_fold(0.0, |norm: f64, (_, gradient)| {
-                let all = Reduction { op: "norm", x: &gradient.value.detached(), axes: (0..gradient.value.rank()).collect() };
-                let own = all.unrounded_norm()?.array.to_vec::<f64>("norm")?[0];
-                Ok(if norm.is_nan() || own.is_nan() { f64::NAN } else { norm.hypot(own) })
-            })
+            total_norm(self.of(model).map(|(_, gradient)| &gradient.value))
         }
 
         /// Scales the gradients of a model's parameters down to a [`norm`](Self::norm) of `max`, if it is larger,
@@ -107,6 +104,30 @@ impl<D: Device> Gradients<D> {
             Ok(norm)
         }
     }
+}
+
+/// Every sum is queued before any is read, and each device's are read at once, so that a GPU is waited for once.
+fn total_norm<'a>(gradients: impl Iterator<Item = &'a Value>) -> Result<f64> {
+    let (op, mut by_memory) = ("norm", BTreeMap::<_, Vec<(Value, bool)>>::new());
+    for gradient in gradients {
+        let all = Reduction { op, x: &gradient.detached(), axes: (0..gradient.rank()).collect() };
+        // The squares of a narrower type cannot leave the range of `f64`, so they need no scaling and no root.
+        let is_squared = gradient.kind() != Kind::F64;
+        let own = match is_squared {
+            true => Elementwise::new(op, expr!(|x| x.square()), Kind::F64).summed(&[all.x.into()], all.axes)?,
+            false => all.unrounded_norm()?,
+        };
+        by_memory.entry(gradient.backend().memory_name()).or_default().push((own.reshape(op, &[1])?, is_squared));
+    }
+    let mut total = 0f64;
+    for all in by_memory.values() {
+        let joined = Value::concat(op, &all.iter().map(|(own, _)| own).collect::<Vec<_>>(), 0)?;
+        for (own, &(_, is_squared)) in joined.array.to_vec::<f64>(op)?.into_iter().zip(all) {
+            let own = if is_squared { own.sqrt() } else { own };
+            total = if total.is_nan() || own.is_nan() { f64::NAN } else { total.hypot(own) };
+        }
+    }
+    Ok(total)
 }
 
 /// A half type becomes `f32`, or undoing a loss scale would flush the very gradients that it saved.

@@ -1,6 +1,6 @@
 //! Making tensors.
 use super::{Nested, Tensor, example, random, twins};
-use crate::device::{Array, Backend, Device};
+use crate::device::{Array, Backend, Cpu, Device};
 use crate::dtype::cast::Cast;
 use crate::dtype::{Dtype, Float, Integer, Kind, Num, Number, with_kind};
 use crate::error::{Error, Result};
@@ -287,7 +287,7 @@ fn uniform(backend: &Backend, dims: &Dims, kind: Kind) -> Result<Array> {
 
 fn permutation(backend: &Backend, len: usize) -> Result<Array> {
     use rand::seq::SliceRandom;
-    let mut order = Array::positions("permutation", backend, len)?.to_vec::<i64>("permutation")?;
+    let mut order = Array::positions("permutation", Cpu::default().backend(), len)?.to_vec::<i64>("permutation")?;
     backend.with_generator(|generator| order.shuffle(generator));
     Array::from_slice("permutation", backend, &sizes((len,)), &order)
 }

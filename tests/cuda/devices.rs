@@ -5,10 +5,11 @@ use shapewise::prelude::*;
 #[test]
 fn the_libraries_that_are_loaded_are_reported() {
     let dev = gpu();
-    assert_eq!(dev.tensor([2.0f32]).matmul(&dev.tensor([3.0f32])).item(), 6.0);
+    let ones = dev.ones::<Rank2<3, 3>, f32>();
+    assert_eq!(ones.matmul(&ones).to_vec(), [3.0; 9]);
     println!("{dev}");
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-    for library in ["/libcuda.so", "/libnvrtc.so", "/libcublas.so"] {
+    for library in ["/libcuda.so", "/libnvrtc.so", "/libcublasLt.so"] {
         let line = maps.lines().find(|line| line.contains(library)).unwrap_or_else(|| panic!("no {library}"));
         println!("{}", &line[line.find('/').unwrap()..]);
     }

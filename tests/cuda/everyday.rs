@@ -32,3 +32,32 @@ fn elements_are_read_and_written_on_the_gpu() {
     assert_eq!(x.t().map(|x| -x).iter().collect::<Vec<_>>(), [0, -10, -101, -11, -102, -7]);
     assert_eq!(x.into_vec(), [0, 101, 102, 10, 11, 7]);
 }
+
+#[test]
+fn a_bad_index_is_an_error_however_it_came_about() {
+    let dev = gpu();
+    let (table, good) = (dev.tensor([10, 20, 30]), dev.tensor_from_slice(&[0i64, 2, 1], (3,)));
+    let mut written = good.clone() + 0;
+    written.assign((1..2,), &dev.tensor([3i64]));
+    let cases = [
+        ("uploaded", dev.tensor_from_slice(&[0i64, 3], (2,)), 3),
+        ("shifted", &good + 1, 3),
+        ("negated", -&good, -2),
+        ("wrapped", (&good * 100).to_dtype::<i8>().to_dtype(), -56),
+        ("from floats", (good.to_dtype::<f32>() * 1.5).to_dtype(), 3),
+        ("written over", written, 3),
+        ("scattered into", (good.clone() + 0).scatter_add_along(0, &good, &good), 3),
+        ("summed", good.cumsum::<0>(), 3),
+        ("gathered", (&good * 2).index_select::<0, _>(&good), 4),
+    ];
+    for (case, index, bad) in cases {
+        // The second time, the host knows the bounds.
+        for _ in 0..2 {
+            let error = table.try_index_select::<0, _>(&index).unwrap_err();
+            assert!(matches!(error.cause(), Error::IndexOutOfRange { index, .. } if *index == bad), "{case}: {error}");
+        }
+    }
+    let (all, doubled) = (dev.tensor_from_slice(&[7i64, 1, 0], (3,)), &good * 2);
+    assert_eq!(table.index_select::<0, _>(&all.narrow(At::<0>, 1, 2)).to_vec(), [20, 10]);
+    assert_eq!(table.index_select::<0, _>(&(doubled - &good)).to_vec(), [10, 30, 20]);
+}

@@ -1,43 +1,13 @@
 //! What the host code asks of the libraries, and what it says when one is missing.
+use crate::trace::{counts, in_new_process};
 use crate::{gpu, scrambled, whole};
 use shapewise::prelude::*;
 use std::process::Command;
-use std::{env, fs, thread};
+use std::{env, fs};
 
 fn stand_in(libraries: &[&str]) -> String {
     let root = env::var("STAND_IN").expect("`run stand-in` sets this");
     libraries.iter().map(|library| format!("{root}/{library}")).collect::<Vec<_>>().join(":")
-}
-
-/// Runs `body` in a new process with these variables, since libraries and kernels are loaded once in each.
-fn in_new_process(step: &str, variables: &[(&str, &str)], body: impl FnOnce()) {
-    if let Ok(chosen) = env::var("STEP") {
-        if chosen == step {
-            body();
-            println!("the step ran");
-            std::process::exit(0);
-        }
-        return;
-    }
-    let trace = tempfile::NamedTempFile::new().unwrap();
-    let output = Command::new(env::current_exe().unwrap())
-        .args(["--exact", thread::current().name().unwrap(), "--ignored", "--nocapture"])
-        .env("STEP", step)
-        .env("STAND_IN_TRACE", trace.path())
-        .envs(variables.iter().copied())
-        .output()
-        .unwrap();
-    let ran = String::from_utf8_lossy(&output.stdout).contains("the step ran");
-    assert!(ran, "{step}: {}\n{}", output.status, String::from_utf8_lossy(&output.stderr));
-}
-
-/// How often the stand-in saw each of `events` during `work`.
-fn counts<const N: usize>(events: [&str; N], work: impl FnOnce()) -> [usize; N] {
-    let path = env::var("STAND_IN_TRACE").unwrap();
-    fs::write(&path, "").unwrap();
-    work();
-    let trace = fs::read_to_string(path).unwrap();
-    events.map(|event| trace.lines().filter(|line| *line == event).count())
 }
 
 fn is_installed(library: &str) -> bool {
@@ -53,18 +23,40 @@ fn what_is_missing_is_named_with_its_remedy() {
     let path = |libraries| ("LD_LIBRARY_PATH", stand_in(libraries));
     let cases = [
         (Some("libcuda.so"), path(&["nvrtc", "cublas"]), "driver (libcuda) was not found; install it"),
-        (Some("libnvrtc.so"), path(&["driver", "cublas"]), "NVRTC, the kernel compiler, was not found; install"),
-        (Some("libcublas.so"), path(&["driver", "nvrtc"]), "need cuBLAS, and it was not found; install"),
+        (Some("libnvrtc.so"), path(&["driver", "cublas"]), "compiler, was found (libnvrtc.so.13: cannot open shared"),
+        (Some("libcublasLt.so"), path(&["driver", "nvrtc"]), "package nvidia-cublas, and put the folder of libcublasLt.so.13"),
         (None, ("STAND_IN_GPUS", "0".into()), "check that `nvidia-smi` lists a GPU"),
-        (None, ("STAND_IN_DRIVER", "12080".into()), "for CUDA 12.8, too old for NVRTC 13; update the driver"),
-        (None, ("STAND_IN_SM", "61".into()), "it is sm_61, and NVRTC 13.0 compiles these kernels only for [75, "),
+        (None, ("STAND_IN_DRIVER", "11080".into()), "for CUDA 11.8, and 12.1 is the oldest that serves; update it"),
+        (Some("libnvrtc.so"), ("STAND_IN_DRIVER", "12080".into()), "toolkit or the Python package nvidia-cuda-nvrtc-cu12"),
+        (Some("libnvrtc.so"), ("STAND_IN_NVRTC", "123".into()), "/nvrtc/libnvrtc.so.13: version 12.3 is older than 12.4"),
+        (Some("libnvrtc.so"), ("STAND_IN_SM", "61".into()), "the GPU is sm_61, and version 13.0 knows only [75, "),
     ];
     // A library that the system has cannot be hidden.
     for (_, (name, value), message) in cases.iter().filter(|(hidden, ..)| !hidden.is_some_and(is_installed)) {
         in_new_process(message, &[(name, value)], || {
-            let error =
-                Cuda::new(0).and_then(|dev| dev.tensor([1.0f32]).try_matmul(&dev.tensor([1.0f32]))).unwrap_err();
+            let ones = Cuda::new(0).map(|dev| dev.ones::<Rank2<3, 3>, f32>());
+            let error = ones.and_then(|ones| ones.try_matmul(&ones)).unwrap_err();
             assert!(matches!(error, Error::Gpu { ordinal: 0, .. }) && error.to_string().contains(message), "{error}");
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs the stand-in"]
+fn of_several_versions_the_one_that_suits_the_driver_is_loaded() {
+    // The unversioned names lead to a library that is no NVRTC or cuBLAS at all.
+    let others = tempfile::tempdir().unwrap();
+    for (folder, name) in [("nvrtc", "libnvrtc.so"), ("cublas", "libcublasLt.so")] {
+        fs::copy(format!("{}/{name}.13", stand_in(&[folder])), others.path().join(format!("{name}.12"))).unwrap();
+        fs::copy(format!("{}/libcuda.so.1", stand_in(&["driver"])), others.path().join(name)).unwrap();
+    }
+    let path = format!("{}:{}", others.path().display(), stand_in(&["driver", "nvrtc", "cublas"]));
+    for (driver, major) in [("13000", 13), ("12080", 12), ("14000", 13)] {
+        in_new_process(driver, &[("LD_LIBRARY_PATH", &path), ("STAND_IN_DRIVER", driver)], || {
+            let ones = gpu().ones::<Rank2<3, 3>, f32>();
+            assert_eq!(ones.matmul(&ones).to_vec(), [3.0; 9]);
+            let maps = fs::read_to_string("/proc/self/maps").unwrap();
+            assert!(["libnvrtc", "libcublasLt"].iter().all(|name| maps.contains(&format!("/{name}.so.{major}\n"))));
         });
     }
 }

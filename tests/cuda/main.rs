@@ -1,11 +1,25 @@
 //! What the conformance cases leave out. `run` runs these on the stand-in driver, or on a GPU.
+#[path = "../kernels/attention.rs"]
+mod attention;
+#[path = "../kernels/convolution.rs"]
+mod convolution;
+mod costs;
+#[path = "../counting/mod.rs"]
+mod counting;
 mod devices;
+#[path = "../kernels/draw.rs"]
+mod draw;
 mod everyday;
 mod host;
 mod models;
+#[path = "../kernels/normalization.rs"]
+mod normalization;
 #[path = "../core/numbers/mod.rs"]
 mod numbers;
+#[path = "../kernels/products.rs"]
+mod products;
 mod sizes;
+mod trace;
 
 use shapewise::prelude::*;
 
@@ -17,6 +31,11 @@ type Dev = Cuda;
 
 fn every_device() -> impl Iterator<Item = Cuda> {
     std::iter::once(gpu())
+}
+
+/// A kernel gives the same bits on every run.
+fn twin_devices() -> impl Iterator<Item = (String, [Cuda; 2])> {
+    std::iter::once(("cuda".into(), [gpu(), gpu()]))
 }
 
 /// Whole numbers from -8 to 8, whose sums are exact in any order.

@@ -1,5 +1,6 @@
 //! Attention by blocks, against products and a softmax of all the scores.
-use crate::{Draw, Dyn, F32, F64, Operand, cases, check, with_gradients};
+use crate::Dev;
+use crate::draw::{BF16, Draw, Dyn, F16, F32, F64, Operand, cases, check, with_gradients};
 use shapewise::ops::AttentionOptions;
 use shapewise::prelude::*;
 
@@ -37,13 +38,13 @@ impl Case {
         }
     }
 
-    fn run<E: Float>(&self, dev: &Cpu) -> Vec<Vec<f64>> {
+    fn run<E: Float>(&self, dev: &Dev) -> Vec<Vec<f64>> {
         let mut options =
             AttentionOptions::default().grouped_heads().dropout(self.dropout).offset(self.offset.unwrap_or(0));
         options.causal = self.offset.is_some();
-        options.mask = self.mask.as_ref().map(|mask| mask.on::<f64>(dev).detach().greater(-0.5));
-        let [q, k, v] = [&self.queries, &self.keys, &self.values].map(|operand| operand.on::<E>(dev));
-        match self.bias.as_ref().map(|bias| bias.on::<E>(dev)) {
+        options.mask = self.mask.as_ref().map(|mask| mask.on::<f64, _>(dev).detach().greater(-0.5));
+        let [q, k, v] = [&self.queries, &self.keys, &self.values].map(|operand| operand.on::<E, _>(dev));
+        match self.bias.as_ref().map(|bias| bias.on::<E, _>(dev)) {
             Some(bias) => {
                 with_gradients(&q.attention_biased(&k, &v, &bias, &options), &self.incoming, &[&q, &k, &v, &bias])
             }
@@ -60,7 +61,7 @@ impl Case {
             (0..2 * HEADS * rows * cols).map(is_early).collect(),
             DynShape::new(&[2 * HEADS, rows, cols]),
         );
-        self.mask.as_ref().map_or(causal.clone(), |mask| &causal & mask.on::<f64>(dev).detach().greater(-0.5))
+        self.mask.as_ref().map_or(causal.clone(), |mask| &causal & mask.on::<f64, _>(dev).detach().greater(-0.5))
     }
 
     /// What dropout multiplies each weight by on a new device: equal weights, mixed from the rows of an identity.
@@ -74,10 +75,10 @@ impl Case {
 
     fn by_definition(&self) -> Vec<Vec<f64>> {
         let dev = Cpu::default();
-        let [q, k, v] = [&self.queries, &self.keys, &self.values].map(|operand| operand.on::<f64>(&dev));
+        let [q, k, v] = [&self.queries, &self.keys, &self.values].map(|operand| operand.on::<f64, _>(&dev));
         let owners = dev.tensor([0, 0, 1, 1].map(|head| head % self.keys.dims[0] as i64));
         let mut scores = q.matmul(&k.index_select::<0, _>(&owners).t()) / (self.queries.dims[2] as f64).sqrt();
-        let bias = self.bias.as_ref().map(|bias| bias.on::<f64>(&dev));
+        let bias = self.bias.as_ref().map(|bias| bias.on::<f64, _>(&dev));
         if let Some(bias) = &bias {
             scores += bias;
         }
@@ -99,6 +100,55 @@ fn with_every_option() {
     cases(8, |draw| attend::<f64>(draw, F64));
 }
 
+// The gradients of a half type start from its rounded result, so they get the 4 ULP of `tests/reference`.
+#[test]
+fn in_bf16() {
+    cases(8, |draw| attend::<bf16>(draw, 2.0 * BF16));
+}
+
+#[test]
+fn in_f16() {
+    cases(4, |draw| attend::<f16>(draw, 2.0 * F16));
+}
+
+/// With nothing but the causal rule, as in most models, whose kernels skip the checks for the rest.
+fn plain<E: Float>(draw: &mut Draw, tolerance: f64) {
+    let (rows, width) = (draw.near(&[2, 64, 130]), draw.one_of(&[64, 64, 80, 128]));
+    let cols = rows + draw.one_of(&[0, 70, 260]);
+    let [queries, incoming] = [(); 2].map(|()| draw.operand::<E>(&[2 * HEADS, rows, width]));
+    let [keys, values] = [(); 2].map(|()| draw.operand::<E>(&[HEADS, cols, width]));
+    let offset = draw.one_of(&[None, Some((cols - rows) as isize)]);
+    let case = Case { queries, keys, values, bias: None, mask: None, offset, dropout: 0.0, incoming };
+    check(&case.by_definition(), tolerance, |dev| case.run::<E>(dev));
+}
+
+#[test]
+fn with_wide_heads() {
+    cases(2, |draw| plain::<f32>(draw, F32));
+}
+
+#[test]
+fn with_wide_heads_in_bf16() {
+    cases(2, |draw| plain::<bf16>(draw, BF16));
+}
+
+#[test]
+fn what_is_hidden_reaches_no_gradient() {
+    cases(4, |draw| {
+        let mut case = Case::draw::<f32>(draw);
+        let cols = case.keys.dims[1];
+        let (mut mask, key) = (draw.operand::<f32>(&[1, 1, cols]), draw.one_of(&[0, cols / 2, cols - 1]));
+        mask.values[key] = -1.0;
+        case.mask = Some(mask);
+        let want = case.by_definition();
+        for operand in [&mut case.keys, &mut case.values] {
+            let width = operand.dims[2];
+            operand.values.chunks_mut(cols * width).for_each(|head| head[key * width] = f64::NAN);
+        }
+        check(&want, F32, |dev| case.run::<f32>(dev));
+    });
+}
+
 #[test]
 fn a_value_that_is_not_finite_reaches_only_the_queries_that_see_it() {
     cases(8, |draw| {
@@ -115,7 +165,7 @@ fn a_value_that_is_not_finite_reaches_only_the_queries_that_see_it() {
 
 #[test]
 fn dropout_keeps_its_share_of_every_row_and_column_and_draws_anew() {
-    let dev = Cpu::default();
+    let dev = crate::twin_devices().next().unwrap().1[0].clone();
     let (zeros, identity) = (dev.zeros::<Rank2<400, 1>, f32>(), dev.eye::<_, f32>(Const::<400>));
     let draw =
         || zeros.attention(&zeros, &identity, &AttentionOptions::default().dropout(0.25)).greater(0).to_dtype::<f32>();

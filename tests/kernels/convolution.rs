@@ -1,5 +1,5 @@
 //! Convolution and pooling, against a loop over the taps of each window.
-use crate::{Draw, F32, F64, cases, check, with_gradients};
+use crate::draw::{BF16, Draw, F16, F32, F64, cases, check, with_gradients};
 use shapewise::ops::{Conv2dOptions, Pool2dOptions};
 use shapewise::prelude::*;
 
@@ -72,7 +72,7 @@ fn convolve<E: Float>(draw: &mut Draw, windows: &Windows, [batch, inputs, output
         }
     }
     check(&[out, of_x, of_weight, of_bias], tolerance, |dev| {
-        let [x, weight, bias] = [&x, &weight, &bias].map(|operand| operand.on::<E>(dev));
+        let [x, weight, bias] = [&x, &weight, &bias].map(|operand| operand.on::<E, _>(dev));
         let result = x.conv2d_biased(&weight, &bias.with_shape(), options).to_dyn();
         with_gradients(&result, &incoming, &[&x, &weight, &bias])
     });
@@ -101,6 +101,8 @@ fn direct<E: Float>(draw: &mut Draw, tolerance: f64) {
 fn by_products_of_patches() {
     cases(36, |draw| direct::<f32>(draw, F32));
     cases(10, |draw| direct::<f64>(draw, F64));
+    cases(6, |draw| direct::<bf16>(draw, BF16));
+    cases(3, |draw| direct::<f16>(draw, F16));
     // More terms than a slab, on a plane with one position past its whole vectors.
     let strided = Windows::new([14, 14], [3, 3], Conv2dOptions::padded(1).stride([2, 2]));
     cases(1, |draw| convolve::<f32>(draw, &strided, [1, 131, 13], F32));
@@ -133,6 +135,7 @@ fn depthwise<E: Float>(draw: &mut Draw, tolerance: f64) {
 fn depthwise_by_planes() {
     cases(40, |draw| depthwise::<f32>(draw, F32));
     cases(12, |draw| depthwise::<f64>(draw, F64));
+    cases(4, |draw| depthwise::<bf16>(draw, BF16));
 }
 
 fn pool<E: Float>(draw: &mut Draw, tolerance: f64) {
@@ -159,7 +162,7 @@ fn pool<E: Float>(draw: &mut Draw, tolerance: f64) {
         }
     }
     check(&[maxima, of_maxima, means, of_means], tolerance, |dev| {
-        let (x, options) = (x.on::<E>(dev), Pool2dOptions::new(kernel).stride(stride).padding(padding));
+        let (x, options) = (x.on::<E, _>(dev), Pool2dOptions::new(kernel).stride(stride).padding(padding));
         [x.max_pool2d(options), x.avg_pool2d(options)]
             .map(|result| with_gradients(&result.to_dyn(), &incoming, &[&x]))
             .concat()
@@ -170,4 +173,5 @@ fn pool<E: Float>(draw: &mut Draw, tolerance: f64) {
 fn pooling() {
     cases(40, |draw| pool::<f32>(draw, F32));
     cases(12, |draw| pool::<f64>(draw, F64));
+    cases(4, |draw| pool::<bf16>(draw, BF16));
 }

@@ -1,5 +1,5 @@
 //! Matrix products, against three loops.
-use crate::{Draw, F32, F64, Operand, cases, check, with_gradients};
+use crate::draw::{BF16, Draw, F32, F64, Operand, cases, check, with_gradients};
 use shapewise::nn::{Linear, QuantizedLinear};
 use shapewise::prelude::*;
 
@@ -40,7 +40,7 @@ fn matmul<E: Float>(draw: &mut Draw, tolerance: f64) {
         [[batch, rows, terms], [batch_of_b, terms, cols], [batch, rows, cols]].map(|dims| draw.operand::<E>(&dims));
     draw.poison(&mut [&mut a, &mut b, &mut incoming]);
     check(&by_loops(&a, &b, &incoming, sizes), tolerance, |dev| {
-        let (a, b) = (a.on::<E>(dev), b.on::<E>(dev));
+        let (a, b) = (a.on::<E, _>(dev), b.on::<E, _>(dev));
         with_gradients(&a.matmul(&b), &incoming, &[&a, &b])
     });
 }
@@ -68,8 +68,8 @@ impl Layer {
         Self { sizes, x, weight: draw.operand::<W>(&[terms, cols]), bias: draw.operand::<W>(&[cols]), incoming }
     }
 
-    fn on<W: Float>(&self, dev: &Cpu) -> Linear<usize, usize, W> {
-        let (weight, bias) = (self.weight.on::<W>(dev).detach().t(), self.bias.on::<W>(dev).detach());
+    fn on<W: Float, D: Device>(&self, dev: &D) -> Linear<usize, usize, W, D> {
+        let (weight, bias) = (self.weight.on::<W, _>(dev).detach().t(), self.bias.on::<W, _>(dev).detach());
         Linear { weight: weight.with_shape().into(), bias: Some(bias.with_shape().into()) }
     }
 
@@ -85,8 +85,8 @@ fn linear<W: Float>(draw: &mut Draw) {
     let mut layer = Layer::draw::<W>(draw);
     draw.poison(&mut [&mut layer.x, &mut layer.weight, &mut layer.bias]);
     check(&layer.by_loops(), F32, |dev| {
-        let x = layer.x.on::<f32>(dev);
-        with_gradients(&layer.on::<W>(dev).forward(&x), &layer.incoming, &[&x])
+        let x = layer.x.on::<f32, _>(dev);
+        with_gradients(&layer.on::<W, _>(dev).forward(&x), &layer.incoming, &[&x])
     });
 }
 
@@ -98,12 +98,24 @@ fn linear_with_weights_as_they_are_stored() {
 }
 
 #[test]
+fn linear_in_a_half_type() {
+    cases(10, |draw| {
+        let mut layer = Layer::draw::<bf16>(draw);
+        [layer.x, layer.incoming] = [&layer.x, &layer.incoming].map(|like| draw.operand::<bf16>(&like.dims));
+        check(&layer.by_loops(), BF16, |dev| {
+            let x = layer.x.on::<bf16, _>(dev);
+            with_gradients(&layer.on::<bf16, _>(dev).forward(&x), &layer.incoming, &[&x])
+        });
+    });
+}
+
+#[test]
 fn quantized_linear_is_the_product_with_its_rounded_weights() {
     cases(24, |draw| {
         let mut layer = Layer::draw::<f32>(draw);
         draw.poison(&mut [&mut layer.x]);
         let (dev, [_, terms, cols]) = (Cpu::default(), layer.sizes);
-        let small = QuantizedLinear::of(&layer.on::<f32>(&dev));
+        let small = QuantizedLinear::of(&layer.on::<f32, _>(&dev));
         let (weights, scales) = (small.weight.tensor().to_vec(), small.scale.tensor().to_vec());
         for (at, exact) in layer.weight.values.iter_mut().enumerate() {
             let (term, col) = (at / cols, at % cols);
@@ -113,7 +125,7 @@ fn quantized_linear_is_the_product_with_its_rounded_weights() {
             *exact = rounded;
         }
         check(&layer.by_loops(), F32, |dev| {
-            let x = layer.x.on::<f32>(dev);
+            let x = layer.x.on::<f32, _>(dev);
             with_gradients(&small.to_device(dev).forward(&x), &layer.incoming, &[&x])
         });
     });

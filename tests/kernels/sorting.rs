@@ -1,5 +1,5 @@
 //! Sorting and top-k, against the standard library's stable sort.
-use crate::{Draw, cases, check};
+use crate::draw::{Draw, cases, check};
 use shapewise::ops::Order;
 use shapewise::prelude::*;
 
@@ -33,7 +33,7 @@ fn sorts<E: Float>(draw: &mut Draw, len: usize) {
         top.extend(sorted[..k].iter().map(|&at| at as f64));
     }
     check(&[with_signs(values), [places, top]].concat(), 0.0, |dev| {
-        let x = x.on::<E>(dev).detach();
+        let x = x.on::<E, _>(dev).detach();
         let places = [x.argsort_along(1, order), x.topk_along(1, k, order).1].map(|places| places.to_dtype().to_vec());
         [with_signs(x.sort_along(1, order).to_dtype().to_vec()), places].concat()
     });

@@ -1,6 +1,8 @@
 //! The workloads in shapewise, a file per family.
 mod dense;
 mod labelled;
+#[cfg(feature = "cuda")]
+mod large;
 mod layers;
 mod models;
 mod published;
@@ -18,7 +20,7 @@ pub fn setup(workload: &str, square: Square) -> Option<Case> {
 #[cfg(feature = "cuda")]
 pub fn setup(workload: &str, square: Square) -> Option<Case> {
     let dev = Cuda::new(0).unwrap_or_else(|error| panic!("{error}"));
-    let Case { mut run, result } = on(dev.clone(), workload, square)?;
+    let Case { mut run, result } = large::setup(&dev, workload).or_else(|| on(dev.clone(), workload, square))?;
     let run = move |count| {
         run(count);
         dev.synchronize().unwrap_or_else(|error| panic!("{error}"));
@@ -48,9 +50,10 @@ fn whole<S: Shape, D: Device>(dev: &D, shape: S, limit: i64, salt: u32) -> Tenso
 
 /// Gives each parameter, in the order of `names`, the values that the peers give theirs.
 fn with_weights<M: Module, D: Device>(dev: &D, mut model: M, names: Vec<String>) -> M {
-    let (drawn, mut weights) = (model.state().unwrap(), shapewise::io::NamedTensors::new());
+    let mut weights = model.state().unwrap();
     for (salt, name) in (1..).zip(names) {
-        weights.insert(&name, &(centered(dev, drawn.any(&name).unwrap().dims(), salt) * 0.125));
+        let values = centered(dev, weights.any(&name).unwrap().dims(), salt) * 0.125;
+        weights.insert(&name, &values.to_device(&Cpu::default()));
     }
     model.load_state(&weights).unwrap();
     model

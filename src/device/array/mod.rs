@@ -255,8 +255,9 @@ impl Array {
         Arc::ptr_eq(&self.owner().0, &other.owner().0)
     }
 
+    /// The array that owns the buffer, and shows all of it.
     #[inline]
-    fn owner(&self) -> &Self {
+    pub(super) fn owner(&self) -> &Self {
         match &self.0.memory {
             Memory::Own { .. } | Memory::Vec { .. } => self,
             Memory::Of(owner, _) => owner,

@@ -33,7 +33,7 @@ mod vector;
 
 pub use level::SimdLevel;
 
-use super::layers::{Affine, Attended, Attention, LayerKernels, Normalization};
+use super::layers::{Affine, Attended, Attention, LayerKernels, Normalization, NormalizationGradients};
 use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives};
 use super::{Array, Backend, CompressedRows, Device, ReduceOp};
 use crate::error::{Error, Result, or_panic};
@@ -324,9 +324,9 @@ impl Primitives for Kernels {
 }
 
 impl LayerKernels for Kernels {
-    unsafe fn affine(&self, product: Affine) -> Result<()> {
+    unsafe fn affine(&self, product: Affine) -> Result<bool> {
         // SAFETY: the contract is this method's own.
-        unsafe { product::run(self, product) }
+        unsafe { product::run(self, product) }.map(|()| true)
     }
 
     unsafe fn convolve(
@@ -369,15 +369,8 @@ impl LayerKernels for Kernels {
         Ok(unsafe { normalize::forward(self, how, x, parameters, moments, out) })
     }
 
-    unsafe fn normalization_gradients(
-        &self,
-        how: Normalization,
-        x: &Array,
-        weight: Option<&Array>,
-        gradient: &Array,
-        share: &Array,
-        sums: &Array,
-    ) -> Result<bool> {
+    unsafe fn normalization_gradients(&self, how: Normalization, arrays: NormalizationGradients) -> Result<bool> {
+        let NormalizationGradients { x, weight, gradient, share, sums, .. } = arrays;
         // SAFETY: the contract is this method's own.
         Ok(unsafe { normalize::backward(self, how, x, weight, gradient, share, sums) })
     }

@@ -1,5 +1,6 @@
 //! What a process keeps for each GPU: a context, one stream for all work, a memory pool and the loaded kernels.
 use super::blas::Blas;
+use super::bounds::Known;
 use super::compiler::Compiler;
 use super::source::{Kernel, THREADS, WARP};
 use super::transfer::Stages;
@@ -28,7 +29,19 @@ pub(super) struct Grid {
     pub(super) blocks: usize,
     pub(super) rows: usize,
     pub(super) threads: usize,
+    /// The size of each block's `shared_room`.
+    pub(super) shared_bytes: usize,
 }
+
+impl Grid {
+    /// For a kernel that has a block for each task, and no loop over them.
+    pub(super) fn exactly(blocks: usize, threads: usize) -> Self {
+        Self { blocks, rows: 1, threads, shared_bytes: 0 }
+    }
+}
+
+/// What a kernel may declare of shared memory besides its `shared_room`.
+const STATIC_SHARED_BYTES: usize = 8 << 10;
 
 /// Whether a kernel over `len` positions of `arrays` needs 64-bit indices. Below this, a counter that runs a whole
 /// grid past its end still fits in 32 bits.
@@ -46,6 +59,9 @@ pub(super) struct Gpu {
     pub(super) driver: (i32, i32),
     pub(super) compiler: Compiler,
     pub(super) stages: Stages,
+    pub(super) bounds: Known,
+    /// The largest `shared_room` of a block.
+    pub(super) dynamic_shared_bytes: usize,
     processors: usize,
     context: sys::CUcontext,
     stream: sys::CUstream,
@@ -120,19 +136,17 @@ impl Gpu {
         let device = result::device::get(ordinal as i32).map_err(explain)?;
         // SAFETY: the driver gave this device.
         let attribute = |attribute| unsafe { result::device::get_attribute(device, attribute) }.map_err(explain);
-        let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let compiler = Compiler::new(10 * major + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)?;
-
         let mut version = 0;
         // SAFETY: the pointer is to an `i32`.
         unsafe { sys::cuDriverGetVersion(&mut version) }.result().map_err(explain)?;
-        let (driver, nvrtc) = ((version / 1000, version % 1000 / 10), compiler.version.0);
-        if driver < (nvrtc, 0).max((12, 1)) {
-            let (major, minor) = driver;
-            return Err(format!(
-                "the driver is for CUDA {major}.{minor}, too old for NVRTC {nvrtc}; update the driver"
-            ));
+        let driver @ (major, minor) = (version / 1000, version % 1000 / 10);
+        if driver < (12, 1) {
+            return Err(format!("the driver is for CUDA {major}.{minor}, and 12.1 is the oldest that serves; update it"));
         }
+        let architecture = 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+            + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let compiler = Compiler::new(architecture, major)?;
+        let shared_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize;
         if attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0 {
             return Err("it has no stream-ordered memory pools; use another GPU, or another mode of its driver".into());
         }
@@ -143,6 +157,8 @@ impl Gpu {
             driver,
             compiler,
             stages: Stages::default(),
+            bounds: Known::default(),
+            dynamic_shared_bytes: shared_bytes.saturating_sub(STATIC_SHARED_BYTES),
             processors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
             context,
             stream,
@@ -209,6 +225,10 @@ impl Gpu {
         }
     }
 
+    pub(super) fn address_or_null(&self, x: Option<&Array>) -> Result<u64> {
+        x.map_or(Ok(0), |x| self.address(x))
+    }
+
     /// Memory for all later work of the stream.
     pub(super) fn allocate(&self, bytes: usize) -> Option<NonNull<u8>> {
         if bytes == 0 {
@@ -225,6 +245,7 @@ impl Gpu {
     /// # Safety
     /// `allocate(bytes)` gave this address, and no later work uses it. Earlier work still may.
     pub(super) unsafe fn release(&self, address: NonNull<u8>, bytes: usize) {
+        self.bounds.forget(address.as_ptr());
         // A failure here means that the context is lost, which the next op reports.
         if bytes > 0
             && let Ok(_entered) = self.enter()
@@ -260,6 +281,10 @@ impl Gpu {
             self.check(sys::cuModuleLoadData(&mut module, cubin.as_ptr().cast()))?;
             for (function, name) in functions.iter_mut().zip(key.0.entries()) {
                 self.check(sys::cuModuleGetFunction(function, module, name.as_ptr()))?;
+                if let bytes @ 1.. = key.0.shared_bytes() {
+                    let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                    self.check(sys::cuFuncSetAttribute(*function, most, bytes as i32))?;
+                }
             }
         }
         Ok(kernels.entry(key).or_insert(functions.leak()))
@@ -270,9 +295,9 @@ impl Gpu {
         self.processors * 2048 / THREADS
     }
 
-    /// At most `blocks` blocks. Every kernel loops over what its grid leaves out.
+    /// At most `blocks` blocks, for a kernel that loops over what its grid leaves out.
     pub(super) fn blocks(&self, blocks: usize, threads: usize) -> Grid {
-        Grid { blocks: blocks.min(4 * self.resident_blocks()), rows: 1, threads }
+        Grid::exactly(blocks.min(4 * self.resident_blocks()), threads)
     }
 
     /// A grid for work that `threads` threads could share.
@@ -294,7 +319,7 @@ impl Gpu {
         // CU_LAUNCH_PARAM_BUFFER_POINTER, _BUFFER_SIZE and _END, which are macros that the bindings lack.
         let [buffer, buffer_size, end] = [1, 2, 0].map(ptr::without_provenance_mut::<c_void>);
         let mut extra = [buffer, args.as_ptr().cast_mut().cast(), buffer_size, (&raw mut size).cast(), end];
-        let [blocks, rows, threads] = [grid.blocks, grid.rows, grid.threads].map(|count| count as u32);
+        let [blocks, rows, threads, shared_bytes] = [grid.blocks, grid.rows, grid.threads, grid.shared_bytes].map(|count| count as u32);
         let (_entered, stream) = (self.enter()?, self.stream);
         // SAFETY: the caller vouches for the kernel, and the driver copies `args` before it returns.
         self.check(unsafe {
@@ -306,7 +331,7 @@ impl Gpu {
                 threads,
                 1,
                 1,
-                0,
+                shared_bytes,
                 stream,
                 ptr::null_mut(),
                 extra.as_mut_ptr(),

@@ -1,4 +1,4 @@
-//! Max pooling, and summing patches back into images.
+//! Max pooling and its gradient, and summing patches back into images.
 use super::Kernels;
 use super::gpu::{Args, is_wide, words};
 use super::source::Kernel;
@@ -7,13 +7,21 @@ use crate::device::primitives::ImagePrimitives;
 use crate::error::Result;
 use crate::shape::sliding::Sliding;
 
+/// A kernel of `images.cu`, as its position in `Kernel::entries`.
+#[derive(Clone, Copy, PartialEq)]
+enum Work {
+    MaxPool,
+    MaxPoolGradient,
+    Col2Im,
+}
+
 impl Kernels {
-    /// Launches a thread for each element of `out`. `winners` makes it a pooling.
+    /// Launches a thread for each element of `out`.
     /// # Safety
     /// That of the method of [`ImagePrimitives`] that has these arrays.
-    unsafe fn slide(&self, x: &Array, sliding: Sliding, out: &Array, winners: Option<&Array>) -> Result<()> {
-        let (gpu, (images, windows)) = (self.0, if winners.is_some() { (x, out) } else { (out, x) });
-        let address = winners.map_or(Ok(0), |winners| gpu.address(winners))?;
+    unsafe fn slide(&self, work: Work, x: &Array, sliding: Sliding, out: &Array, winners: Option<&Array>) -> Result<()> {
+        let (gpu, (images, windows)) = (self.0, if work == Work::MaxPool { (x, out) } else { (out, x) });
+        let address = gpu.address_or_null(winners)?;
         let mut args = Args::from_slice(&words![gpu.address(x)?, gpu.address(out)?, address, out.len()]);
         let Sliding { kernel, stride, padding, dilation } = sliding;
         for side in 0..2 {
@@ -22,20 +30,26 @@ impl Kernels {
             let stride = if places == 1 { 1 } else { stride[side] };
             args.extend(words![size, places, kernel[side], stride, padding[side], dilation[side]]);
         }
-        let functions = gpu.load(Kernel::Images(x.kind()), is_wide(x.len(), &[out]))?;
+        let longest = x.len().max(kernel[0].max(kernel[1]).saturating_mul(2));
+        let functions = gpu.load(Kernel::Images(x.kind()), is_wide(longest, &[out]))?;
         // SAFETY: `args` is an `ImagesArgs` of these dense arrays.
-        unsafe { gpu.launch(functions[usize::from(winners.is_none())], gpu.grid(out.len()), &args) }
+        unsafe { gpu.launch(functions[work as usize], gpu.grid(out.len()), &args) }
     }
 }
 
 impl ImagePrimitives for Kernels {
     unsafe fn max_pool(&self, x: &Array, sliding: Sliding, maxima: &Array, places: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
-        unsafe { self.slide(x, sliding, maxima, Some(places)) }
+        unsafe { self.slide(Work::MaxPool, x, sliding, maxima, Some(places)) }
+    }
+
+    unsafe fn max_pool_gradient(&self, gradient: &Array, sliding: Sliding, places: &Array, images: &Array) -> Result<bool> {
+        // SAFETY: the contract is this method's own.
+        unsafe { self.slide(Work::MaxPoolGradient, gradient, sliding, images, Some(places)) }.map(|()| true)
     }
 
     unsafe fn col2im(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
-        unsafe { self.slide(patches, sliding, images, None) }
+        unsafe { self.slide(Work::Col2Im, patches, sliding, images, None) }
     }
 }

@@ -33,6 +33,7 @@ pub(super) unsafe fn gather(gpu: &Gpu, table: &Array, picks: &Picks, out: &Array
 /// # Safety
 /// That of [`Primitives::scatter_add`](crate::device::primitives::Primitives::scatter_add).
 pub(super) unsafe fn scatter(gpu: &Gpu, x: &Array, picks: &Picks, by: ReduceOp, out: &Array) -> Result<()> {
+    gpu.bounds.forget(out.owner().address());
     let (wide, columns) = (is_wide(x.len(), &[out]), picks.table.outer * picks.table.inner);
     let &[by_columns, make_keys, by_runs] = gpu.load(Kernel::Scatter(x.kind(), by), wide)? else { unreachable!() };
     // Loaded even if it is not needed, so that a larger size later compiles nothing.

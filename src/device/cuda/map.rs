@@ -65,7 +65,7 @@ unsafe fn reduce(
     let parts = if may_split { gpu.parts(blocks, reduced / depth / 8) } else { 1 };
     let partial = (parts > 1).then(|| Array::uninit("sum", out.backend(), &[parts, out.len()][..].into(), compute));
     let partial = partial.transpose()?;
-    let address = partial.as_ref().map_or(Ok(0), |partial| gpu.address(partial))?;
+    let address = gpu.address_or_null(partial.as_ref())?;
     args.extend(words![lanes_reduce, if lanes_reduce { depth } else { width }, address, out.len()]);
     check_size(gpu, &args)?;
 
@@ -73,11 +73,18 @@ unsafe fn reduce(
     // SAFETY: `args` is a `ReduceArgs`, whose walks stay within each array, and `partial` has a row per grid row.
     unsafe { gpu.launch(function, Grid { rows: parts, ..gpu.blocks(blocks, width * depth) }, &args)? };
 
-    let formula = Formula::identity(compute, out.kind());
-    let Some(partial) = &partial else {
+    match &partial {
+        // SAFETY: each row of the grid has written a row of `partial`.
+        Some(partial) => unsafe { combine_rows(gpu, partial, reduce_op, out) },
         // Loaded all the same, so that a larger size later compiles nothing.
-        return gpu.load(Kernel::Reduce(formula, reduce_op), false).map(drop);
-    };
+        None => gpu.load(Kernel::Reduce(Formula::identity(compute, out.kind()), reduce_op), false).map(drop),
+    }
+}
+
+/// # Safety
+/// `partial` is dense and of a compute type, with rows as long as the dense `out`, which is ours to write.
+pub(super) unsafe fn combine_rows(gpu: &Gpu, partial: &Array, reduce_op: ReduceOp, out: &Array) -> Result<()> {
+    let formula = Formula::identity(partial.kind(), out.kind());
     let flat = out.view(out.layout().reshaped(&Dims::filled(1, out.len())).expect("it is dense"));
     let bound = Bound { formula, arrays: smallvec![partial], numbers: smallvec![] };
     // SAFETY: `flat` is `out` as one row of `partial`.

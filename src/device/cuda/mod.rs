@@ -1,13 +1,19 @@
 //! The CUDA device.
+mod attention;
 mod blas;
+mod bounds;
 mod cache;
 mod compiler;
+mod convolution;
 mod formula;
 mod gpu;
 mod images;
 mod index;
+mod layers;
+mod library;
 mod map;
 mod matmul;
+mod normalize;
 mod plan;
 mod random;
 mod rows;
@@ -15,17 +21,21 @@ mod sort;
 mod source;
 mod transfer;
 
+use super::layers::LayerKernels;
 use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives};
 use super::{Array, Backend, CompressedRows, Device, Generator, ReduceOp};
+use crate::dtype::Kind;
 use crate::error::Result;
 use crate::sealed::Sealed;
+use bounds::Bounds;
 use bytemuck::TransparentWrapper;
 use gpu::Gpu;
 use std::any::Any;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::ptr::NonNull;
 
-/// An NVIDIA GPU. It needs the feature `cuda`, and has not yet run on hardware: see `docs/cuda.md`.
+/// An NVIDIA GPU. It needs the feature `cuda`: see `docs/cuda.md`.
 ///
 /// An op returns as soon as its work is queued, and reading a value waits for it. All `Cuda`s of one GPU share one
 /// queue, one pool of memory and the compiled kernels, so their tensors mix, and only the first is slow to make.
@@ -141,6 +151,23 @@ impl Primitives for Kernels {
         Some(self)
     }
 
+    fn layers(&self) -> Option<&dyn LayerKernels> {
+        Some(self)
+    }
+
+    fn storage(&self, kind: Kind) -> Kind {
+        // Earlier GPUs lack the instructions of `tiles.cu`.
+        if kind.is_float() && self.0.compiler.architecture >= 80 { kind } else { kind.compute() }
+    }
+
+    fn known_bounds(&self, x: &Array) -> Option<RangeInclusive<i64>> {
+        Some(self.0.bounds.of(x).range())
+    }
+
+    fn note_bounds(&self, x: &Array, bounds: RangeInclusive<i64>) {
+        self.0.bounds.set(x, bounds.into());
+    }
+
     fn allocate(&self, bytes: usize) -> Option<NonNull<u8>> {
         self.0.allocate(bytes)
     }
@@ -151,8 +178,18 @@ impl Primitives for Kernels {
     }
 
     unsafe fn write(&self, out: &Array, fill: &mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<()> {
+        let (kind, mut seen) = (out.kind(), Bounds::EMPTY);
+        let mut fill_and_look = |bytes: &mut [u8]| {
+            fill(bytes)?;
+            if bounds::is_tracked(kind) {
+                seen = seen.or(Bounds::of_bytes(kind, bytes));
+            }
+            Ok(())
+        };
         // SAFETY: the contract is this method's own.
-        unsafe { self.0.stages.write(self.0, out, fill) }
+        unsafe { self.0.stages.write(self.0, out, &mut fill_and_look)? };
+        self.0.bounds.set(out, seen);
+        Ok(())
     }
 
     unsafe fn read(&self, x: &Array, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
@@ -166,6 +203,7 @@ impl Primitives for Kernels {
     }
 
     unsafe fn map(&self, map: &Map) -> Result<()> {
+        self.0.bounds.follow(map);
         // SAFETY: the contract is this method's own.
         unsafe { map::run(self.0, map) }
     }
@@ -191,11 +229,13 @@ impl Primitives for Kernels {
     }
 
     unsafe fn arg_extreme(&self, x: &Array, len: usize, extreme: ReduceOp, out: &Array) -> Result<()> {
+        self.0.bounds.set(out, Bounds::below(len));
         // SAFETY: the contract is this method's own.
         unsafe { rows::arg_extreme(self.0, x, len, extreme, out) }
     }
 
     unsafe fn gather(&self, table: &Array, picks: &Picks, out: &Array) -> Result<()> {
+        self.0.bounds.set(out, self.0.bounds.of(table));
         // SAFETY: the contract is this method's own.
         unsafe { index::gather(self.0, table, picks, out) }
     }
@@ -216,6 +256,7 @@ impl Primitives for Kernels {
     }
 
     unsafe fn argsort(&self, x: &Array, len: usize, descending: bool, out: &Array) -> Result<()> {
+        self.0.bounds.set(out, Bounds::below(len));
         // SAFETY: the contract is this method's own.
         unsafe { sort::argsort(self.0, x, len, descending, out) }
     }

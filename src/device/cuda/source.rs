@@ -1,12 +1,16 @@
 //! Every kind of kernel, and the CUDA source of each.
 use super::formula::Formula;
-use crate::device::ReduceOp;
+use super::matmul::SKINNY_ROWS;
+use super::{attention, convolution};
+use crate::device::{QUANTIZED_GROUP, ReduceOp};
 use crate::dtype::Kind;
 use std::ffi::CStr;
 
 /// The most threads of a block. A block is always a power of two of whole warps.
 pub(super) const THREADS: usize = 256;
 pub(super) const WARP: usize = 32;
+/// The threads of a block that works on tiles.
+pub(super) const TILE_THREADS: usize = 4 * WARP;
 
 /// One unit of compilation, with the element types that it is for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +29,10 @@ pub(super) enum Kernel {
     Sparse(Kind),
     Images(Kind),
     Uniform(Kind),
+    Skinny { x: Kind, weights: Kind, out: Kind },
+    Normalize { x: Kind, parameters: Kind },
+    Attention(attention::Variant),
+    Convolution(Kind),
 }
 
 macro_rules! files {
@@ -46,8 +54,21 @@ impl Kernel {
             Self::Sort => &[c"sort"],
             Self::Matmul(_) => &[c"matmul"],
             Self::Sparse(_) => &[c"sparse"],
-            Self::Images(_) => &[c"max_pool", c"col2im"],
+            Self::Images(_) => &[c"max_pool", c"max_pool_gradient", c"col2im"],
             Self::Uniform(_) => &[c"uniform"],
+            Self::Skinny { .. } => &[c"skinny"],
+            Self::Normalize { .. } => &[c"forward", c"backward", c"parameter_sums"],
+            Self::Attention(_) => &[c"by_rows", c"by_tiles"],
+            Self::Convolution(_) => &[c"by_tiles", c"by_threads", c"by_blocks"],
+        }
+    }
+
+    /// The size of its `shared_room`.
+    pub(super) fn shared_bytes(&self) -> usize {
+        match self {
+            Self::Attention(variant) => variant.shared_bytes(),
+            Self::Convolution(kind) => convolution::shared_bytes(*kind),
+            _ => 0,
         }
     }
 
@@ -58,6 +79,15 @@ impl Kernel {
         let evaluation = |formula: &Formula, reduced| {
             let operands = formula.counts() + files!("prims" "operands");
             typed(&formula.compute, &(lanes(formula.lanes(reduced)) + &operands + &formula.evaluation()))
+        };
+        // For arrays of `T`, which may be a half type.
+        let stored = |kind: &Kind| {
+            typed(&kind.compute(), &format!("typedef {kind:?} T;\n{}", files!("prims" "totals"))) + &lanes(16 / kind.size())
+        };
+        let tiled = |kind: &Kind, bands: usize, resident: usize| {
+            let (is_half, bytes) = (u8::from(*kind != kind.compute()), self.shared_bytes());
+            let constants = format!("#define TENSOR_CORES {is_half}\nconstexpr int BANDS = {bands}, RESIDENT = {resident}, SHARED_BYTES = {bytes};\n");
+            stored(kind) + &constants + files!("tiles")
         };
         let body = match self {
             Self::Map(formula) => evaluation(formula, false) + &formula.writing() + files!("map"),
@@ -81,7 +111,18 @@ impl Kernel {
             Self::Sort => files!("network" "sort").into(),
             Self::Matmul(kind) => typed(kind, files!("prims" "totals" "matmul")),
             Self::Sparse(kind) => typed(kind, files!("prims" "totals" "sparse")),
-            Self::Images(kind) => typed(kind, files!("prims" "totals" "images")),
+            Self::Images(kind) => stored(kind) + files!("images"),
+            Self::Skinny { x, weights, out } => format!(
+                "{}typedef {x:?} A;\ntypedef {out:?} Out;\n\
+                 constexpr int MAX_ROWS = {SKINNY_ROWS}, GROUP = {QUANTIZED_GROUP};\n{}",
+                stored(weights),
+                files!("skinny")
+            ),
+            Self::Normalize { x, parameters } => stored(x) + &format!("typedef {parameters:?} P;\n") + files!("normalize"),
+            Self::Attention(variant) => {
+                tiled(&variant.kind, variant.bands, std::env::var("TUNE_RES").map_or(2, |x| x.parse().unwrap())) + &variant.constants() + files!("attention" "attention_rows" "attention_tiles")
+            }
+            Self::Convolution(kind) => tiled(kind, 2, if *kind == Kind::F64 { 2 } else { std::env::var("TUNE_RES").map_or(3, |x| x.parse().unwrap()) }) + &convolution::constants() + files!("convolution"),
             Self::Uniform(kind) => typed(&kind.compute(), &format!("typedef {kind:?} Out;\n{}", files!("uniform"))),
         };
         let offset = if wide { "long long" } else { "int" };

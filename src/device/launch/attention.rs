@@ -1,11 +1,20 @@
 //! Attention in one kernel. Each method gives `None` where the definition must run.
 use crate::device::Array;
 use crate::device::layers::{Attended, Attention, LayerKernels};
-use crate::dtype::Kind;
+use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::shape::dims::Dims;
 
 impl Attention<'_> {
+    fn storage(&self) -> Kind {
+        self.queries.storage_with([self.keys, self.values].into_iter().chain(self.bias))
+    }
+
+    /// Whether its device has kernels for it. The keys and values must be matrices.
+    pub(crate) fn has_kernel(&self) -> bool {
+        self.queries.backend().primitives().layers().is_some_and(|kernels| kernels.attends(self, self.storage()))
+    }
+
     /// Gives `run` this attention as a kernel needs it, for mixed values of sizes `dims`.
     fn prepared<R>(
         &self,
@@ -13,10 +22,10 @@ impl Attention<'_> {
         dims: &Dims,
         run: impl FnOnce(&dyn LayerKernels, &Attention) -> Result<Option<R>>,
     ) -> Result<Option<R>> {
-        let (kind, rank) = (self.queries.kind().compute(), dims.len());
+        let (kind, rank) = (self.storage(), dims.len());
         let operands = [self.queries, self.keys, self.values].into_iter().chain(self.mask).chain(self.bias);
         let kernels = self.queries.backend().kernels(op, operands.clone())?.layers();
-        let Some(kernels) = kernels.filter(|_| !operands.clone().any(Array::is_empty)) else { return Ok(None) };
+        let Some(kernels) = kernels.filter(|_| self.has_kernel() && !operands.clone().any(Array::is_empty)) else { return Ok(None) };
         let &[.., keys, width] = &self.keys.dims()[..] else { panic!("the keys are matrices") };
         let (queries, value_width) = (dims[rank - 2], dims[rank - 1]);
         let stretched = |x: &Array, rows: usize, cols: usize, kind: Kind| -> Result<Array> {
@@ -42,11 +51,12 @@ impl Attention<'_> {
         run(kernels, &prepared)
     }
 
-    /// The mixed values, of sizes `dims`, and what the gradient needs of the softmax. Both are in the compute type.
+    /// The mixed values, of sizes `dims`, and what the gradient needs of the softmax. Both may be of a wider type.
     pub(crate) fn run(&self, op: &'static str, dims: &Dims) -> Result<Option<[Array; 2]>> {
         self.prepared(op, dims, |kernels, attention| {
-            let new = |dims: &Dims| Array::uninit(op, self.queries.backend(), dims, attention.queries.kind());
-            let (mixed, softmax) = (new(dims)?, new(&dims.with(dims.len() - 1, 2))?);
+            let (backend, kind) = (self.queries.backend(), attention.queries.kind());
+            let mixed = Array::uninit(op, backend, dims, kind)?;
+            let softmax = Array::uninit(op, backend, &dims.with(dims.len() - 1, 2), kind.compute())?;
             // SAFETY: the operands are prepared, and the results are new.
             Ok(unsafe { kernels.attend(attention, Attended { mixed: &mixed, softmax: &softmax })? }
                 .then_some([mixed, softmax]))
@@ -69,8 +79,10 @@ impl Attention<'_> {
             backend.require_reachable(op, [mixed, softmax, gradient])?;
             let new = |dims: &Dims| Array::uninit(op, backend, dims, kind);
             let shares = [new(attention.queries.dims())?, new(attention.keys.dims())?, new(attention.values.dims())?];
-            let scores = of_scores.then(|| new(&dims.with(last, attention.keys.dims()[last - 1]))).transpose()?;
-            let results = Attended { mixed: &mixed.dense_as(op, kind)?, softmax: &softmax.dense_as(op, kind)? };
+            let per_score = dims.with(last, attention.keys.dims()[last - 1]);
+            let scores = of_scores.then(|| Array::full(op, backend, &per_score, kind.compute(), Number::Int(0)));
+            let scores = scores.transpose()?;
+            let results = Attended { mixed: &mixed.dense_as(op, kind)?, softmax: &softmax.dense_as(op, kind.compute())? };
             let gradient = if gradient.kind() == kind { gradient.clone() } else { gradient.copied_as(op, kind)? };
             // SAFETY: the operands are prepared, the results and the gradient have their sizes, and the rest is new.
             let usable = unsafe {
@@ -78,12 +90,5 @@ impl Attention<'_> {
             };
             Ok(usable.then_some((shares, scores)))
         })
-    }
-}
-
-impl Array {
-    /// Whether its device has kernels for whole layers.
-    pub(crate) fn has_layer_kernels(&self) -> bool {
-        self.backend().primitives().layers().is_some()
     }
 }

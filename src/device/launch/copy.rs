@@ -127,6 +127,12 @@ impl Array {
             unsafe { out.view(out.layout().sliced(axis, start, len, 1)).assign(op, Source::Array(part))? };
             start += len;
         }
+        // A device that keeps track of bounds has seen only writes to parts of `out`.
+        let kernels = out.backend().primitives();
+        let known = parts.iter().filter(|part| !part.is_empty()).map(|part| kernels.known_bounds(part).filter(|_| part.kind() == kind));
+        if let Some(Some(all)) = known.reduce(|a, b| a.zip(b).map(|(a, b)| *a.start().min(b.start())..=*a.end().max(b.end()))) {
+            kernels.note_bounds(&out, all);
+        }
         Ok(out)
     }
 }

@@ -14,12 +14,27 @@ impl Array {
         let Some(kernels) = self.backend().kernels(op, [self])?.images().filter(|_| has_kernel) else {
             return Ok(None);
         };
-        let x = self.dense_as(op, self.kind().compute())?;
+        let x = self.dense_as(op, self.storage_with([]))?;
         let (maxima, places) =
             (Self::uninit(op, x.backend(), &dims, x.kind())?, Self::uninit(op, x.backend(), &dims, Kind::I64)?);
-        // SAFETY: `x` is dense and of a compute type, no window is all padding, and the outputs are new.
+        // SAFETY: `x` is dense and of a storage type, no window is all padding, and the outputs are new.
         unsafe { kernels.max_pool(&x, sliding, &maxima, &places)? };
         Ok(Some((maxima.dense_as(op, self.kind())?, places)))
+    }
+
+    /// From this gradient of the maxima that [`max_pool`](Self::max_pool) found at `places`, to that of its images.
+    pub(crate) fn max_pool_gradient(&self, op: &'static str, sliding: Sliding, places: &Self, images: &Dims) -> Result<Option<Self>> {
+        assert!(*self.dims() == sliding.checked(op, images)?.without([2, 3].into_iter().collect()) && places.dims() == self.dims());
+        // The host's scatter is as fast as a kernel would be.
+        let is_worth_it = !self.backend().is_host() && !self.is_empty() && sliding.dilation == [1; 2];
+        let Some(kernels) = self.backend().kernels(op, [places])?.images().filter(|_| is_worth_it) else {
+            return Ok(None);
+        };
+        let (gradient, places) = (self.dense_as(op, self.storage_with([]))?, places.dense_as(op, Kind::I64)?);
+        let out = Self::uninit(op, self.backend(), images, gradient.kind())?;
+        // SAFETY: both are dense, with an element for each window of the new `out`. The places are only compared.
+        let is_written = unsafe { kernels.max_pool_gradient(&gradient, sliding, &places, &out)? };
+        is_written.then(|| out.dense_as(op, self.kind())).transpose()
     }
 
     /// Images with no padding, each element the sum of its places in these patches.
@@ -35,7 +50,7 @@ impl Array {
         out.dense_as(op, self.kind()).map(Some)
     }
 
-    /// The array in the role `wanted`, from the other two, in the compute type `kind`. `dims` holds the sizes of all
+    /// The array in the role `wanted`, from the other two, in `kind` or its compute type. `dims` holds the sizes of all
     /// three, by role. Only the outputs take a `bias`.
     pub(crate) fn convolved(
         op: &'static str,
@@ -54,7 +69,8 @@ impl Array {
         };
         let [images, filters, outputs] = dims;
         let patches = sliding.checked(op, images)?;
-        assert!(kind.is_float() && kind == kind.compute());
+        assert!(kind.is_float());
+        let kind = if kind == given[0].kind() { given[0].storage_with(bias.into_iter().chain([given[1]])) } else { kind.compute() };
         assert!(
             filters[2..] == sliding.kernel && images[1] % filters[1] == 0 && filters[0] % (images[1] / filters[1]) == 0
         );

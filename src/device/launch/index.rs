@@ -54,13 +54,18 @@ impl Array {
 
     /// An element that is not in `0..len`, if this integer array has one.
     pub(crate) fn find_outside(&self, op: &'static str, len: usize) -> Result<Option<i64>> {
-        let extreme =
-            |reduce_op| self.reduced(op, (0..self.dims().len()).collect(), reduce_op, Kind::I64)?.to_vec::<i64>(op);
-        if self.is_empty() {
+        let (kernels, is_inside) = (self.backend().primitives(), |end: &i64| usize::try_from(*end).is_ok_and(|end| end < len));
+        if self.is_empty() || kernels.known_bounds(self).is_some_and(|known| is_inside(known.start()) && is_inside(known.end())) {
             return Ok(None);
         }
-        let ends = [extreme(ReduceOp::Min)?[0], extreme(ReduceOp::Max)?[0]];
-        Ok(ends.into_iter().find(|&end| !usize::try_from(end).is_ok_and(|end| end < len)))
+        let extreme = |reduce_op| self.reduced(op, (0..self.dims().len()).collect(), reduce_op, Kind::I64);
+        // Both are queued before either is read, so that a GPU is idle only once.
+        let (least, most) = (extreme(ReduceOp::Min)?, extreme(ReduceOp::Max)?);
+        let ends = [least.to_vec::<i64>(op)?[0], most.to_vec::<i64>(op)?[0]];
+        if self.is_dense() {
+            kernels.note_bounds(self, ends[0]..=ends[1]);
+        }
+        Ok(ends.into_iter().find(|end| !is_inside(end)))
     }
 }
 

@@ -42,3 +42,11 @@ fn launch<const N: usize>(
 fn around(dims: &[usize], axis: usize) -> Around {
     Around { outer: dims[..axis].iter().product(), len: dims[axis], inner: dims[axis + 1..].iter().product() }
 }
+
+impl Array {
+    /// The one type in which the kernels for images and layers take this array and `others`, of one compute type.
+    fn storage_with<'a>(&self, others: impl IntoIterator<Item = &'a Self>) -> Kind {
+        let agree = others.into_iter().all(|other| other.kind() == self.kind());
+        if agree { self.backend().primitives().storage(self.kind()) } else { self.kind().compute() }
+    }
+}

@@ -1,5 +1,5 @@
 //! Normalization in one kernel. Each method gives `None` where the definition must run.
-use crate::device::layers::{LayerKernels, Normalization, Parameters};
+use crate::device::layers::{LayerKernels, Normalization, NormalizationGradients, Parameters};
 use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;
@@ -8,7 +8,8 @@ use crate::shape::dims::{AxisSet, Dims};
 impl Normalization {
     /// Whether the device of `x` has a kernel for these sizes.
     pub(crate) fn has_kernel(&self, x: &Array) -> bool {
-        self.len >= Self::MIN_LEN && !x.is_empty() && x.has_layer_kernels()
+        let kernels = x.backend().primitives().layers();
+        self.len >= Self::MIN_LEN && !x.is_empty() && kernels.is_some_and(|kernels| kernels.normalizes(x.kind()))
     }
 
     fn parameter_count(&self) -> usize {
@@ -32,7 +33,7 @@ impl Normalization {
         let Some(kernels) = self.kernels(op, x, &[])? else { return Ok(None) };
         let moments = Array::uninit(op, x.backend(), &[2, self.sets][..].into(), Kind::F64)?;
         // SAFETY: the sizes are checked, `x` is made dense, and the moments are new.
-        Ok(unsafe { kernels.normalize(self, &x.dense_as(op, x.kind().compute())?, [None; 2], &moments, None)? }
+        Ok(unsafe { kernels.normalize(self, &x.dense_as(op, x.storage_with([]))?, [None; 2], &moments, None)? }
             .then_some(moments))
     }
 
@@ -44,43 +45,56 @@ impl Normalization {
         [weight, bias]: [Option<&Array>; 2],
     ) -> Result<Option<[Array; 2]>> {
         let Some(kernels) = self.kernels(op, x, &[weight, bias])? else { return Ok(None) };
-        let dense = |array: &Array| array.dense_as(op, x.kind().compute());
-        let (wide, weight, bias) = (dense(x)?, weight.map(dense).transpose()?, bias.map(dense).transpose()?);
+        let (wide, [weight, bias]) = (x.dense_as(op, x.storage_with([]))?, stored(op, x, [weight, bias])?);
         let (out, moments) = (
             wide.uninit_like(op, x.backend())?,
             Array::uninit(op, x.backend(), &[2, self.sets][..].into(), Kind::F64)?,
         );
-        // SAFETY: the sizes are checked, all is dense and of one type, and the results are new.
+        // SAFETY: the sizes are checked, all is dense and of a storage type, and the results are new.
         let usable = unsafe { kernels.normalize(self, &wide, [weight.as_ref(), bias.as_ref()], &moments, Some(&out))? };
         usable.then(|| Ok([out.dense_as(op, x.kind())?, moments])).transpose()
     }
 
-    /// The gradient of `x`, and `[1, 2, parameters]` with those of the weight and the bias, in the compute type.
+    /// The gradient of `x`, and `[1, 2, parameters]` with those of the weight and the bias. Both may be wider.
     pub(crate) fn gradients(
         self,
         op: &'static str,
         x: &Array,
         weight: Option<&Array>,
+        moments: &Array,
         gradient: &Array,
     ) -> Result<Option<[Array; 2]>> {
         let Some(kernels) = self.kernels(op, x, &[weight])? else { return Ok(None) };
-        x.backend().require_reachable(op, [gradient])?;
-        assert!(gradient.dims() == x.dims());
-        let (backend, kind) = (x.backend(), x.kind().compute());
-        let dense = |array: &Array| array.dense_as(op, kind);
-        let (x, weight, gradient) = (dense(x)?, weight.map(dense).transpose()?, dense(gradient)?);
+        x.backend().require_reachable(op, [moments, gradient])?;
+        assert!(gradient.dims() == x.dims() && moments.dims()[..] == [2, self.sets] && moments.kind() == Kind::F64);
+        let (backend, kind, storage) = (x.backend(), x.kind().compute(), x.storage_with([gradient]));
+        let ([weight], moments) = (stored(op, x, [weight])?, &moments.dense_as(op, Kind::F64)?);
+        let (x, gradient) = (x.dense_as(op, storage)?, gradient.dense_as(op, storage)?);
         // Few enough sets in a part that its plain sums do not drift.
         let parts = if self.parameters == Parameters::PerSet { 1 } else { self.sets.div_ceil(64) };
         let (share, sums) = (
             x.uninit_like(op, backend)?,
             Array::uninit(op, backend, &Dims::from(&[parts, 2, self.parameter_count()][..]), kind)?,
         );
-        // SAFETY: the sizes are checked, all is dense and of one type, and the results are new.
-        let usable = unsafe { kernels.normalization_gradients(self, &x, weight.as_ref(), &gradient, &share, &sums)? };
+        let arrays = NormalizationGradients { x: &x, weight: weight.as_ref(), moments, gradient: &gradient, share: &share, sums: &sums };
+        // SAFETY: the sizes are checked, all is dense and of a storage type, and the results are new.
+        let usable = unsafe { kernels.normalization_gradients(self, arrays)? };
         usable
             .then(|| {
                 Ok([share, if parts == 1 { sums } else { sums.reduced(op, AxisSet::one(0), ReduceOp::Sum, kind)? }])
             })
             .transpose()
     }
+}
+
+/// The parameters of a normalization of `x`, dense and in one storage type with its compute type.
+fn stored<const N: usize>(op: &'static str, x: &Array, parameters: [Option<&Array>; N]) -> Result<[Option<Array>; N]> {
+    let given = parameters.into_iter().flatten();
+    let own = given.clone().next().map(|first| first.storage_with(given));
+    let kind = own.filter(|kind| kind.compute() == x.kind().compute()).unwrap_or(x.kind().compute());
+    let mut all = [const { None }; N];
+    for (slot, parameter) in all.iter_mut().zip(parameters) {
+        *slot = parameter.map(|parameter| parameter.dense_as(op, kind)).transpose()?;
+    }
+    Ok(all)
 }

@@ -69,8 +69,12 @@ impl Steps {
     }
 }
 
-/// Whether all squares are finite. If so, whatever is masked out becomes 0 when it is multiplied by 0.
+/// Whether all squares are finite. If so, whatever is masked out becomes 0 when it is multiplied by 0. On a GPU it
+/// would wait for the device, so there it says no.
 fn are_moderate(operands: [&Value; 3]) -> Result<bool> {
+    if !operands[0].backend().is_host() {
+        return Ok(false);
+    }
     let mut total = 0.0;
     for x in operands {
         let squares = Elementwise::new(OP, expr!(|x| x.square()), x.kind().compute());

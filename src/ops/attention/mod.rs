@@ -133,8 +133,8 @@ fn heads(x: &Value) -> usize {
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
         /// `softmax(self * keys^T * scale) * values`, for queries `[.., l, d]`, keys `[.., s, d]` and values
-        /// `[.., s, e]`, whose batch axes broadcast to those of the queries. On the CPU no scores are stored, in either
-        /// pass, except for a second derivative or where an operand is not finite.
+        /// `[.., s, e]`, whose batch axes broadcast to those of the queries. No scores are stored, in either pass, except
+        /// for a second derivative, on the CPU where an operand is not finite, and on a GPU for `f64` or widths above 128.
         #[doc = example!(
             "let (zeros, values) = (dev.zeros::<Rank2<2, 4>, f32>(), dev.tensor([[2.0], [6.0]]));"
             "let causal = shapewise::ops::AttentionOptions::causal();"

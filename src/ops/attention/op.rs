@@ -34,7 +34,8 @@ impl Attend {
 
 impl Op<2> for Attend {
     fn is_composite(&self, call: &Call) -> bool {
-        !call.operand(0).array.has_layer_kernels()
+        let are_matrices = (1..3).all(|i| call.operand(i).rank() >= 2);
+        !(are_matrices && self.for_kernel(|i| call.optional(i)).has_kernel())
     }
 
     fn name(&self) -> &'static str {

@@ -2,7 +2,7 @@
 CXXFLAGS = -std=c++17 -O2 -Wall -Wextra -Werror -isystem $(CUDA)/include
 LIBRARY = mkdir -p $(@D) && $(CXX) $(CXXFLAGS) -shared -fPIC -Wl,-z,nodelete,-soname,$(@F) -o $@ $(filter-out %.h,$^)
 DRIVER = $(OUT)/driver/libcuda.so.1
-LIBRARIES = $(DRIVER) $(OUT)/nvrtc/libnvrtc.so.13 $(OUT)/cublas/libcublas.so.13
+LIBRARIES = $(DRIVER) $(OUT)/nvrtc/libnvrtc.so.13 $(OUT)/cublas/libcublasLt.so.13
 
 all: $(OUT)/refusals
 
@@ -13,7 +13,7 @@ $(DRIVER): driver.cpp memory.cpp threads.cpp stand_in.h device.h
 $(OUT)/nvrtc/libnvrtc.so.13: nvrtc.cpp stand_in.h device.h
 	$(LIBRARY) -DDEVICE_HEADER='"$(CURDIR)/device.h"' && ln -sf $(@F) $(basename $@)
 
-$(OUT)/cublas/libcublas.so.13: cublas.cpp cublas.h stand_in.h $(DRIVER)
+$(OUT)/cublas/libcublasLt.so.13: cublas.cpp cublas.h stand_in.h $(DRIVER)
 	$(LIBRARY) && ln -sf $(@F) $(basename $@)
 
 $(OUT)/refusals: refusals.cpp $(LIBRARIES)

@@ -36,6 +36,7 @@ struct CUmod_st {
 struct CUfunc_st {
     CUcontext context;
     const Entry* entry;
+    size_t max_shared_bytes = 48 << 10;
 };
 
 namespace {
@@ -148,6 +149,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return *value = setting("STAND_IN_SM", 90) % 10, CUDA_SUCCESS;
         case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return *value = 1, CUDA_SUCCESS;
         case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return *value = PROCESSORS, CUDA_SUCCESS;
+        case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return *value = MAX_SHARED_BYTES, CUDA_SUCCESS;
         default: return CUDA_ERROR_INVALID_VALUE;
     }
 }
@@ -233,7 +235,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* result, size_t bytes, CUmemoryPool
     ON(stream);
     REQUIRE(bytes > 0 && pool && pool->gpu == current()->gpu, INVALID_VALUE);
     REQUIRE(bytes <= MEMORY - current()->allocated, OUT_OF_MEMORY);
-    trace("alloc");
+    trace("alloc " + std::to_string(bytes));
     const CUdeviceptr address = *result = reserve(bytes);
     current()->allocated += bytes;
     allocations[address] = {bytes, current()};
@@ -257,7 +259,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     ON(stream);
     const auto found = allocations.find(address);
     REQUIRE(found != allocations.end() && found->second.second == current(), INVALID_VALUE);
-    trace("free");
+    trace("free " + std::to_string(found->second.first));
     current()->allocated -= found->second.first;
     allocations.erase(found);
     return stream->queue.push_back([=] { end_life(address); }), CUDA_SUCCESS;
@@ -305,13 +307,20 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
     return *function = new CUfunc_st{current(), static_cast<const Entry*>(entry)}, CUDA_SUCCESS;
 }
 
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int bytes) {
+    IN_CONTEXT;
+    REQUIRE(function && function->context == current(), INVALID_HANDLE);
+    REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && size_t(bytes) <= MAX_SHARED_BYTES, INVALID_VALUE);
+    return function->max_shared_bytes = bytes, CUDA_SUCCESS;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                         unsigned shared_bytes, CUstream stream, void** parameters, void** extra) {
     ON(stream);
     REQUIRE(function && function->context == current(), INVALID_HANDLE);
     REQUIRE(gx >= 1 && gx <= 0x7fffffff && gy >= 1 && gy <= 65535 && gz >= 1 && gz <= 65535, INVALID_VALUE);
     REQUIRE(bx >= 1 && bx <= 1024 && by >= 1 && by <= 1024 && bz >= 1 && bz <= 64 && bx * by * bz <= 1024, INVALID_VALUE);
-    REQUIRE(shared_bytes <= 48 << 10 && !parameters != !extra, INVALID_VALUE);
+    REQUIRE(shared_bytes <= function->max_shared_bytes && !parameters != !extra, INVALID_VALUE);
     const Entry* entry = function->entry;
     REQUIRE(entry, NOT_SUPPORTED);
     REQUIRE(bx * by * bz <= entry->max_threads, INVALID_VALUE);
@@ -325,6 +334,6 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
     }
     REQUIRE(bytes && size == entry->args_bytes && size <= 32764, INVALID_VALUE);
     trace("launch");
-    stream->queue.push_back([=, args = std::vector(bytes, bytes + size)] { run_grid(*entry, args.data(), {gx, gy, gz}, {bx, by, bz}); });
+    stream->queue.push_back([=, args = std::vector(bytes, bytes + size)] { run_grid(*entry, args.data(), {gx, gy, gz}, {bx, by, bz}, shared_bytes); });
     return CUDA_SUCCESS;
 }

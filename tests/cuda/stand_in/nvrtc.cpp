@@ -22,31 +22,43 @@ constexpr char COMMAND[] =
 
 std::string contents(const std::string& path) { return (std::ostringstream() << std::ifstream(path).rdbuf()).str(); }
 
-std::string between(const std::string& text, const char* open, const char* close, size_t from = 0) {
-    const size_t start = text.find(open, from) + std::string(open).size();
+std::string between(const std::string& text, const char* open, const char* close) {
+    const size_t start = text.find(open) + std::string(open).size();
     return text.substr(start, text.find(close, start) - start);
 }
 
-// Turns `asm("a.b %0, %1;" : "=f"(x) : "h"(y));` into `ptx_a_b(x, y);`, and adds an `Entry` for each kernel.
+// Turns `asm("a.b %0, %1;" : "=f"(x) : "h"(y));` into `ptx_a_b(x, y);`.
+std::string as_call(const std::string& line) {
+    const size_t start = line.find("(\"") + 2;
+    std::string call = "ptx_" + line.substr(start, line.find_first_of(" ;", start) - start), operands;
+    std::replace(call.begin(), call.end(), '.', '_');
+    for (size_t open = line.find("\"("); open != line.npos; open = line.find("\"(", open + 1)) {
+        size_t end = open + 2;
+        for (int depth = 1; depth > 0; end++) depth += (line[end] == '(') - (line[end] == ')');
+        operands += (operands.empty() ? "" : ", ") + line.substr(open + 1, end - open - 1);
+    }
+    return call + "(" + operands + ");";
+}
+
+// Replaces the assembly, and adds an `Entry` for each kernel.
 std::string for_the_host(const std::string& source) {
     std::istringstream lines(source);
     std::string body, entries = "struct Entry { void (*run)(const void*); unsigned long args_bytes, max_threads; };\n";
     for (std::string line; getline(lines, line); body += line + "\n") {
-        if (line.find("asm(\"") != line.npos) {
-            std::string instruction = between(line, "asm(\"", " ");
-            std::replace(instruction.begin(), instruction.end(), '.', '_');
-            line = "ptx_" + instruction + "(" + between(line, "\"(", ")") + ", " + between(line, "\"(", ")", line.rfind("\"(")) + ");";
-        } else if (line.rfind("KERNEL ", 0) == 0) {
-            const std::string name = between(line, "KERNEL ", "("), args = between(line, "ARGS(", ")");
+        const bool is_tiled = line.rfind("TILED ", 0) == 0;
+        if (line.find("asm(\"") != line.npos || line.find("asm volatile(\"") != line.npos) line = as_call(line);
+        else if (line.rfind("extern __shared__", 0) == 0) line.clear();
+        else if (is_tiled || line.rfind("KERNEL ", 0) == 0) {
+            const std::string name = between(line, " ", "("), args = between(line, "ARGS(", ")");
             entries += "[[gnu::visibility(\"default\")]] Entry stand_in_" + name + " = {[](const void* args) { " + name +
-                       "(*static_cast<const " + args + "*>(args)); }, sizeof(" + args + "), THREADS};\n";
+                       "(*static_cast<const " + args + "*>(args)); }, sizeof(" + args + "), " + (is_tiled ? "32 * WARPS" : "THREADS") + "};\n";
         }
     }
     return body + entries;
 }
 }  // namespace
 
-nvrtcResult nvrtcVersion(int* major, int* minor) { return *major = 13, *minor = 0, NVRTC_SUCCESS; }
+nvrtcResult nvrtcVersion(int* major, int* minor) { return *major = setting("STAND_IN_NVRTC", 130) / 10, *minor = setting("STAND_IN_NVRTC", 130) % 10, NVRTC_SUCCESS; }
 nvrtcResult nvrtcGetNumSupportedArchs(int* count) { return *count = std::size(ARCHITECTURES), NVRTC_SUCCESS; }
 nvrtcResult nvrtcGetSupportedArchs(int* all) { return std::copy_n(ARCHITECTURES, std::size(ARCHITECTURES), all), NVRTC_SUCCESS; }
 
@@ -77,7 +89,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
     trace("compile");
     std::string folder = std::filesystem::temp_directory_path() / "stand-in-XXXXXX";
     if (!mkdtemp(folder.data())) return NVRTC_ERROR_INTERNAL_ERROR;
-    std::ofstream(folder + "/kernel.cpp") << for_the_host(program->source);
+    std::ofstream(folder + "/kernel.cpp") << "#define __CUDA_ARCH__ " << 10 * architecture << "\n" << for_the_host(program->source);
     const bool failed = system(("cd '" + folder + "' && exec " + COMMAND + " kernel.cpp -o kernel.so 2>log").c_str());
     const std::string library = contents(folder + "/kernel.so");
     program->log = contents(folder + "/log");

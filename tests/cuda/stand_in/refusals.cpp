@@ -129,12 +129,15 @@ int main() {
     EXPECT(faults([&] { launch({memory, 0, 2}); }), true);
 
     Handle* handle;
-    cublasCreate_v2(&handle);
-    cublasSetStream_v2(handle, stream);
-    const float one = 1;
-    float* x = reinterpret_cast<float*>(memory);
-    const auto gemm = [&](Operation op_a, int m, int lda, int ldb, int ldc, int stride_c, int count) {
-        return cublasSgemmStridedBatched(handle, op_a, AS_IT_IS, m, 1, 3, &one, x, lda, 0, x, ldb, 0, &one, x + 12, ldc, stride_c, count);
+    cublasLtCreate(&handle);
+    enum { AS_IT_IS, TRANSPOSED };
+    const auto gemm = [&](int op_a, int m, int lda, int ldb, int ldc, int stride_c, int count) {
+        const float one = 1, zero = 0;
+        const Operation operation = {COMPUTE_32F, {op_a, AS_IT_IS}};
+        const Layout a = {CUDA_R_32F, op_a ? 3 : m, op_a ? m : 3, lda, 0, count}, b = {CUDA_R_32F, 3, 1, ldb, 0, count};
+        const Layout c = {CUDA_R_32F, m, 1, ldc, stride_c, count};
+        const Algorithm any = {};
+        return cublasLtMatmul(handle, &operation, &one, memory, &a, memory, &b, &zero, memory + 48, &c, memory + 48, &c, &any, 0, 0, stream);
     };
     EXPECT(gemm(AS_IT_IS, 2, 2, 3, 2, 2, 2), SUCCESS);
     EXPECT(gemm(TRANSPOSED, 2, 2, 3, 2, 2, 2), INVALID_VALUE);

@@ -3,8 +3,10 @@
 //
 //   STAND_IN_GPUS     how many GPUs there are (2)
 //   STAND_IN_DRIVER   what cuDriverGetVersion gives (13000)
+//   STAND_IN_NVRTC    ten times the version that NVRTC reports (130)
 //   STAND_IN_SM       their architecture (90)
-//   STAND_IN_TRACE    a file that gets a line for each compile, launch, gemm, upload, wait, alloc and free
+//   STAND_IN_TRACE    a file that gets a line for each compile, launch, gemm, upload, wait, alloc and free,
+//                     the last two with their bytes
 //   STAND_IN_SOURCES  a folder that gets the source of each kernel that is loaded
 #pragma once
 #include "device.h"
@@ -32,10 +34,10 @@ inline int setting(const char* name, int otherwise) {
     return text ? atoi(text) : otherwise;
 }
 
-inline void trace(const char* event) {
+inline void trace(const std::string& event) {
     const char* path = getenv("STAND_IN_TRACE");
     if (FILE* file = path ? fopen(path, "a") : nullptr) {
-        fprintf(file, "%s\n", event);
+        fprintf(file, "%s\n", event.c_str());
         fclose(file);
     }
 }
@@ -44,10 +46,13 @@ inline void trace(const char* event) {
 [[noreturn]] void fault(const std::string& what);
 
 // threads.cpp
-void run_grid(const Entry& entry, const void* args, Coordinates grid, Coordinates block);
+void run_grid(const Entry& entry, const void* args, Coordinates grid, Coordinates block, size_t shared_bytes);
 
 // memory.cpp. An address is never used twice, so any use after a free is caught.
 extern int running_gpu;
+// What sm_90 gives a block, and how much of `shared_room` the running kernel has.
+constexpr size_t MAX_SHARED_BYTES = 227 << 10;
+extern size_t running_shared_bytes;
 CUdeviceptr reserve(size_t bytes);
 void begin_life(CUdeviceptr address, size_t bytes);
 void end_life(CUdeviceptr address);

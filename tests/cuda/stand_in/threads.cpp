@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csetjmp>
+#include <cstring>
 #include <ucontext.h>
 
 Coordinates threadIdx, blockIdx, blockDim, gridDim;
@@ -17,6 +18,8 @@ struct Fiber {
     State state;
     unsigned long long shown, received;
     unsigned source;
+    // For an instruction of the whole warp. They take turns, since a lane may reach the next before another has read.
+    unsigned operands[2][6], turn;
 };
 
 constexpr size_t STACK = 512 << 10;
@@ -82,6 +85,14 @@ void run_block(unsigned threads) {
         if (waiting != threads) fault("a barrier that some threads of the block do not reach");
     }
 }
+
+// Shows `count` operands to the warp and waits for its other lanes. Gives a function from a lane to its operands.
+auto meet(const unsigned* operands, size_t count) {
+    const unsigned turn = current->turn ^= 1;
+    std::copy_n(operands, count, current->operands[turn]);
+    stand_in_shuffle(0xffffffff, 0, 0);
+    return [turn, warp = current - (current - fibers) % 32](unsigned lane) { return warp[lane].operands[turn]; };
+}
 }  // namespace
 
 void fault(const std::string& what) {
@@ -107,12 +118,48 @@ using Half = _Float16;
 unsigned short stand_in_narrow(float x) { return __builtin_bit_cast(unsigned short, Half(x)); }
 float stand_in_widen(unsigned short bits) { return __builtin_bit_cast(Half, bits); }
 
-void run_grid(const Entry& entry, const void* args, Coordinates grid, Coordinates block) {
+unsigned short stand_in_narrow_bf16(float x) {
+    const unsigned bits = __builtin_bit_cast(unsigned, x);
+    return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+// The layouts are those of the PTX manual, "Matrix Fragments for mma.m16n8k16" and "ldmatrix".
+void stand_in_ldmatrix(bool transposed, unsigned address, unsigned* results) {
+    if (address % 16 || address + 16 > running_shared_bytes) fault("a bad row for ldmatrix");
+    const auto shown = meet(&address, 1);
+    const unsigned lane = (current - fibers) % 32;
+    for (unsigned matrix = 0; matrix < 4; matrix++) {
+        unsigned short pair[2];
+        for (unsigned i = 0; i < 2; i++) {
+            const unsigned row = lane / 4, col = lane % 4 * 2 + i;
+            memcpy(&pair[i], shared_room + *shown(8 * matrix + (transposed ? col : row)) + 2 * (transposed ? row : col), 2);
+        }
+        memcpy(&results[matrix], pair, 4);
+    }
+}
+
+void stand_in_mma(bool bf16, float* sums, const unsigned* factors) {
+    const auto shown = meet(factors, 6);
+    const unsigned lane = (current - fibers) % 32;
+    const auto element = [&](unsigned line, unsigned term, unsigned operand) {
+        const unsigned short bits = shown(4 * line + term % 8 / 2)[operand] >> 16 * (term % 2);
+        return bf16 ? __builtin_bit_cast(float, unsigned(bits) << 16) : stand_in_widen(bits);
+    };
+    for (unsigned i = 0; i < 4; i++) {
+        for (unsigned term = 0; term < 16; term++) {
+            sums[i] += element(lane / 4, term, i / 2 + term / 8 * 2) * element(lane % 4 * 2 + i % 2, term, 4 + term / 8);
+        }
+    }
+}
+
+void run_grid(const Entry& entry, const void* args, Coordinates grid, Coordinates block, size_t shared_bytes) {
     kernel = &entry, kernel_args = args, gridDim = grid, blockDim = block, backwards = !backwards;
+    running_shared_bytes = shared_bytes;
     const size_t blocks = size_t(grid.x) * grid.y * grid.z;
     for (size_t i = 0; i < blocks; i++) {
         const size_t at = in_turn(i, blocks);
         blockIdx = {unsigned(at % grid.x), unsigned(at / grid.x % grid.y), unsigned(at / grid.x / grid.y)};
+        memset(shared_room, 0xff, shared_bytes);
         run_block(block.x * block.y * block.z);
     }
 }

@@ -52,11 +52,7 @@ pub(in crate::device::cpu) unsafe fn backward(
             let written = [(of_queries, queries * width), (of_keys, keys * width), (of_values, keys * value_width)];
             // SAFETY: no other task has this head, whose shares are dense, and the room was made for a block.
             unsafe {
-                written[1..]
-                    .iter()
-                    .copied()
-                    .chain(of_scores.map(|tile| (tile, queries * keys)))
-                    .for_each(|(tile, len)| tile.zero(Extent::row(len)));
+                written[1..].iter().for_each(|&(tile, len)| tile.zero(Extent::row(len)));
                 for first in (0..queries).step_by(QUERIES) {
                     let own = first..queries.min(first + QUERIES);
                     with_real!(kind, C => dispatch!(cpu.level, simd => block::<_, C>(simd, &head, &own, Room(room), &all)));

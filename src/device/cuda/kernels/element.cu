@@ -71,9 +71,15 @@ template <class To, class From> INLINE To cast(From from) {
             asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(odd));
             return {bits};
         } else if constexpr (SAME<To, BF16>) {
-            // By hand, since the instruction needs sm_80.
-            const U32 bits = __float_as_uint(to_odd(x));
+            const F32 odd = to_odd(x);
+#if __CUDA_ARCH__ >= 800
+            U16 bits;
+            asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(odd));
+            return {bits};
+#else
+            const U32 bits = __float_as_uint(odd);
             return {U16(x != x ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+#endif
         } else if constexpr (FLOAT<Wide> && !FLOAT<To>) {
             return x != x ? 0 : x <= Wide(lowest<To>()) ? lowest<To>() : x >= Wide(highest<To>()) ? highest<To>() : To(x);
         } else return To(x);

@@ -31,7 +31,7 @@ KERNEL scatter_columns(ARGS(ScatterArgs)) {
 KERNEL scatter_keys(ARGS(ScatterArgs)) {
     const Picks& picks = args.picks;
     EACH(i, picks.shared ? picks.count : picks.outer * picks.count * picks.inner) {
-        if (picks.shared) args.keys[i] = picks.index[i] * U64(picks.count) + i;
+        if (picks.shared) args.keys[i] = picks.picked(i) * U64(picks.count) + i;
         else args.keys[i] = picks.in_table(i) * U64(picks.count) + i / Index(picks.inner) % Index(picks.count);
     }
 }
