@@ -82,11 +82,14 @@ impl Kernel {
         };
         // For arrays of `T`, which may be a half type.
         let stored = |kind: &Kind| {
-            typed(&kind.compute(), &format!("typedef {kind:?} T;\n{}", files!("prims" "totals"))) + &lanes(16 / kind.size())
+            typed(&kind.compute(), &format!("typedef {kind:?} T;\n{}", files!("prims" "totals")))
+                + &lanes(16 / kind.size())
         };
         let tiled = |kind: &Kind, bands: usize, resident: usize| {
             let (is_half, bytes) = (u8::from(*kind != kind.compute()), self.shared_bytes());
-            let constants = format!("#define TENSOR_CORES {is_half}\nconstexpr int BANDS = {bands}, RESIDENT = {resident}, SHARED_BYTES = {bytes};\n");
+            let constants = format!(
+                "#define TENSOR_CORES {is_half}\nconstexpr int BANDS = {bands}, RESIDENT = {resident}, SHARED_BYTES = {bytes};\n"
+            );
             stored(kind) + &constants + files!("tiles")
         };
         let body = match self {
@@ -118,11 +121,22 @@ impl Kernel {
                 stored(weights),
                 files!("skinny")
             ),
-            Self::Normalize { x, parameters } => stored(x) + &format!("typedef {parameters:?} P;\n") + files!("normalize"),
-            Self::Attention(variant) => {
-                tiled(&variant.kind, variant.bands, std::env::var("TUNE_RES").map_or(2, |x| x.parse().unwrap())) + &variant.constants() + files!("attention" "attention_rows" "attention_tiles")
+            Self::Normalize { x, parameters } => {
+                stored(x) + &format!("typedef {parameters:?} P;\n") + files!("normalize")
             }
-            Self::Convolution(kind) => tiled(kind, 2, if *kind == Kind::F64 { 2 } else { std::env::var("TUNE_RES").map_or(3, |x| x.parse().unwrap()) }) + &convolution::constants() + files!("convolution"),
+            Self::Attention(variant) => {
+                tiled(&variant.kind, variant.bands, std::env::var("TUNE_RES").map_or(2, |x| x.parse().unwrap()))
+                    + &variant.constants()
+                    + files!("attention" "attention_rows" "attention_tiles")
+            }
+            Self::Convolution(kind) => {
+                tiled(
+                    kind,
+                    2,
+                    if *kind == Kind::F64 { 2 } else { std::env::var("TUNE_RES").map_or(3, |x| x.parse().unwrap()) },
+                ) + &convolution::constants()
+                    + files!("convolution")
+            }
             Self::Uniform(kind) => typed(&kind.compute(), &format!("typedef {kind:?} Out;\n{}", files!("uniform"))),
         };
         let offset = if wide { "long long" } else { "int" };
