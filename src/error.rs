@@ -25,6 +25,14 @@ pub enum Error {
     #[error("{op}: shape {shape:?} is too large; its size overflows")]
     SizeOverflow { op: &'static str, shape: Vec<usize> },
 
+    /// The op needs the elements of a tensor that has none, because [`compile`](crate::transform::compile) or
+    /// [`vmap`](crate::transform::vmap) is recording, or was when the tensor was made.
+    #[error(
+        "{op}: it needs the values of a tensor, and those made inside `compile` or `vmap` have none; \
+         return the tensor and do this outside, or use an op such as `choose` that keeps the sizes"
+    )]
+    NeedsValues { op: &'static str },
+
     /// The allocator refused.
     #[error(
         "{op}: out of memory; cannot allocate {bytes} bytes for shape {shape:?}; use smaller tensors, or drop some"

@@ -28,6 +28,7 @@ thread_local! {
     /// The length of `FRAMES`. Having no destructor, it is quicker to reach, and is there while a thread ends.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
     static OWN_EFFECTS: Cell<u64> = const { Cell::new(0) };
+    static OWN_DRAWS: Cell<u64> = const { Cell::new(0) };
 }
 
 static ALL_EFFECTS: AtomicU64 = AtomicU64::new(0);
@@ -36,6 +37,21 @@ static ALL_EFFECTS: AtomicU64 = AtomicU64::new(0);
 pub(crate) fn count_effect() {
     ALL_EFFECTS.fetch_add(1, Relaxed);
     OWN_EFFECTS.set(OWN_EFFECTS.get() + 1);
+}
+
+/// Notes that this thread used a device's random generator.
+pub(crate) fn count_draw() {
+    OWN_DRAWS.set(OWN_DRAWS.get() + 1);
+}
+
+pub(crate) fn own_draws() -> u64 {
+    OWN_DRAWS.get()
+}
+
+/// Whether this thread is inside a closure that is being recorded or replayed.
+#[inline]
+pub(crate) fn is_open() -> bool {
+    DEPTH.get() > 0
 }
 
 fn effects_of_other_threads() -> u64 {

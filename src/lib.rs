@@ -25,6 +25,7 @@ pub mod sparse;
 pub mod tape;
 pub mod tensor;
 pub mod testing;
+pub mod transform;
 
 #[cfg(feature = "cuda")]
 pub use device::Cuda;
@@ -52,6 +53,7 @@ pub mod prelude {
     pub use crate::shape::{Window, Window1, Window2, Window3};
     pub use crate::tape::{Merge, NoTape, Tape, Traced};
     pub use crate::tensor::{Create, Gradients, Tensor};
+    pub use crate::transform::{compile, compile_module, vmap};
     pub use crate::{Cpu, Device, Error, dims, einsum, rearrange};
 }
 

@@ -90,6 +90,11 @@ impl<'g> Backward<'_, 'g> {
         (0..self.edges().len()).map(saved).collect()
     }
 
+    #[inline]
+    pub(super) fn saves_a_placeholder(&self) -> bool {
+        self.edges().iter().any(|edge| matches!(&edge.saved, Saved::Array(array) if array.is_placeholder()))
+    }
+
     /// A result that the op [saves](super::Op::saves), with its history if the pass is recorded.
     pub(crate) fn result(&self, result: usize) -> Value {
         let saved = self.results.get(result).cloned().flatten();
@@ -97,7 +102,7 @@ impl<'g> Backward<'_, 'g> {
     }
 
     /// This node as a value, given its elements.
-    pub(crate) fn own_result(&self, saved: &Array) -> Value {
+    pub(super) fn own_result(&self, saved: &Array) -> Value {
         self.with_history(self.link, saved)
     }
 
@@ -126,7 +131,7 @@ impl<'g> Backward<'_, 'g> {
     ) -> Result<()> {
         let link = &self.edges()[operand].link;
         let Some(node) = self.scope.wanted(link) else { return Ok(()) };
-        let total = self.pending.open(link, node, part.backend())?;
+        let total = self.pending.open(link, node, part)?;
         *total = self.scope.admit(add(total, part)?);
         Ok(())
     }

@@ -1,8 +1,9 @@
 //! Broadcasting, and summing back. Each is the other's gradient.
-use super::{Backward, Call, Op, Spec, Value};
+use super::{Backward, Batch, Call, Elementwise, Form, Op, Spec, Value};
 use crate::device::{Array, ReduceOp};
 use crate::error::Result;
 use crate::shape::dims::Dims;
+use crate::shape::layout::Layout;
 
 /// A view that repeats its operand up to the sizes `to`.
 #[derive(Debug)]
@@ -32,6 +33,18 @@ impl Op for BroadcastTo {
         let (dims, kind) = pass.gradient_parts(0);
         pass.give(0, gradient.sum_to(pass.name, dims, kind)?)
     }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run(Self { to: batch.dims(&self.to)? }, |i| batch.aligned(i, self.to.len()))
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::View
+    }
+
+    fn view(&self, operand: &Layout) -> Option<Layout> {
+        Some(operand.broadcast(&self.to))
+    }
 }
 
 /// The sum over every axis along which the sizes `to` would broadcast to those of the operand.
@@ -56,5 +69,14 @@ impl Op for SumTo {
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let (dims, kind) = pass.gradient_parts(0);
         pass.give(0, gradient.cast(pass.name, kind)?.stretched(pass.name, dims))
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { to: self.to.with_dims(batch.padded(&self.to.dims, batch.sample_dims(0).len())?) })
+    }
+
+    fn form(&self, call: &Call) -> Form {
+        let formula = Elementwise::copy(call.name, self.to.kind.compute(), self.to.kind);
+        Form::Formula { formula, over: *call.operand(0).dims(), reduce_op: ReduceOp::Sum }
     }
 }

@@ -1,7 +1,8 @@
 //! The one way into an op: check the devices, find the sizes, launch, and record.
+use super::erased::exactly;
 use super::graph::Edges;
-use super::record::record;
-use super::{Edge, Op, Saves, Spec, Value};
+use super::record::{record, record_erased};
+use super::{Edge, Form, Op, PerResult, Purpose, Recording, Saves, SharedOp, Spec, Trace, Value, erase};
 use crate::device::{Array, Backend, Cpu, Device, Input, Source};
 use crate::dtype::Number;
 use crate::error::Result;
@@ -54,7 +55,7 @@ impl Arg<'_> {
     }
 
     #[inline]
-    pub(super) fn source(&self) -> Source<'_> {
+    pub(crate) fn source(&self) -> Source<'_> {
         match self {
             Self::Shared(value) => Source::Array(&value.array),
             Self::Spare(value) => Source::Array(&value.array),
@@ -63,7 +64,7 @@ impl Arg<'_> {
     }
 
     #[inline]
-    pub(super) fn input(&mut self) -> Input<'_> {
+    pub(crate) fn input(&mut self) -> Input<'_> {
         match self {
             Self::Shared(value) => Input::Shared(&value.array),
             Self::Spare(value) => Input::Spare(&mut value.array),
@@ -85,7 +86,7 @@ impl Arg<'_> {
 pub(crate) struct Call<'a, 'v> {
     /// The op that the user called, for errors. Pass it on to the steps of a definition.
     pub(crate) name: &'static str,
-    pub(super) args: &'a mut [Arg<'v>],
+    pub(crate) args: &'a mut [Arg<'v>],
     /// An array that the caller replaces with the result, so a kernel may write there.
     pub(super) out: Option<&'a mut Array>,
 }
@@ -124,14 +125,19 @@ impl<'a, 'v> Call<'a, 'v> {
     }
 
     #[inline]
-    fn backend(&self) -> &Backend {
+    pub(super) fn backend(&self) -> &Backend {
         self.operands().next().expect("one operand is a value").backend()
     }
 
     /// Runs `op`. Every op passes through here.
     #[inline(always)]
     pub(crate) fn run<O: Op<N>, const N: usize>(mut self, op: O) -> Result<[Value; N]> {
-        Backend::require_one_memory(self.name, self.operands().map(|operand| &operand.array))?;
+        if self.operands().any(|operand| operand.array.is_placeholder()) || O::RANDOM && Recording::is_open() {
+            return self.run_as_erased(op);
+        }
+        if !O::SPANS_DEVICES {
+            Backend::require_one_memory(self.name, self.operands().map(|operand| &operand.array))?;
+        }
         let specs = op.sizes(&self)?;
         let traced = self.operands().any(Value::is_traced) && specs.iter().any(|spec| spec.kind.is_float());
         if !traced {
@@ -145,6 +151,41 @@ impl<'a, 'v> Call<'a, 'v> {
         let (edges, wide) = (self.edges(saves), op.takes_wide_gradient(&self));
         let arrays = self.launch(&op, &specs)?;
         Ok(record(self.name, op, edges, saves, wide, arrays))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn run_as_erased<const N: usize>(self, op: impl Op<N>) -> Result<[Value; N]> {
+        self.run_erased(&erase(op)).map(exactly)
+    }
+
+    /// [`run`](Self::run) for an op without its type. If an operand is a placeholder, the op joins its trace in place
+    /// of being launched.
+    pub(crate) fn run_erased(mut self, op: &SharedOp) -> Result<PerResult<Value>> {
+        Backend::require_one_memory(self.name, self.operands().map(|operand| &operand.array))?;
+        let specs = op.sizes(&self)?;
+        let trace = Trace::innermost(&self, op.rules().is_some_and(|rules| rules.is_random()))?;
+        let traced = self.operands().any(Value::is_traced) && specs.iter().any(|spec| spec.kind.is_float());
+        let mut history = None;
+        if let Some(rules) = op.rules() {
+            // A composite op has no batching rule, and its steps may fuse with their neighbours.
+            let is_taken_apart =
+                |trace: &Trace| trace.purpose == Purpose::Vmap || !matches!(rules.form(&self), Form::Pure);
+            if rules.is_composite(&self) && (traced || trace.as_deref().is_some_and(is_taken_apart)) {
+                return Ok(rules.definition(&self)?.expect("a composite op has a definition"));
+            }
+            history = traced
+                .then(|| rules.saves(&self))
+                .map(|saves| (self.edges(saves), saves, rules.takes_wide_gradient(&self)));
+        }
+        let arrays = match trace {
+            Some(trace) => trace.push(&self, op, &specs)?,
+            None => op.launch(&mut self, &specs)?,
+        };
+        Ok(match history {
+            Some((edges, saves, wide)) => record_erased(self.name, op.clone(), &edges, saves, wide, arrays),
+            None => arrays.into_iter().map(Value::from).collect(),
+        })
     }
 
     #[inline(always)]
@@ -161,7 +202,7 @@ impl<'a, 'v> Call<'a, 'v> {
     }
 
     #[inline(always)]
-    fn launch<O: Op<N>, const N: usize>(&mut self, op: &O, specs: &[Spec; N]) -> Result<[Array; N]> {
+    pub(super) fn launch<O: Op<N>, const N: usize>(&mut self, op: &O, specs: &[Spec; N]) -> Result<[Array; N]> {
         let from_kernel = if O::HOST_ONLY && !self.backend().is_host() { None } else { op.kernel(self, specs)? };
         let arrays = match from_kernel {
             Some(arrays) => arrays,

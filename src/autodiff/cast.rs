@@ -1,6 +1,6 @@
 //! Converting elements. The backward pass needs this op itself, so it is here and not in `ops`.
-use super::{Backward, Call, Op, Spec, Value};
-use crate::device::Array;
+use super::{Backward, Batch, Call, Elementwise, Form, Op, Spec, Value};
+use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;
 
@@ -24,5 +24,20 @@ impl Op for Cast {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         pass.give(0, gradient.cast(pass.name, pass.gradient_spec(0).kind)?)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { to: self.to })
+    }
+
+    fn form(&self, call: &Call) -> Form {
+        let (x, fuses) = (call.operand(0), |kind| matches!(kind, Kind::F32 | Kind::F64));
+        // Either way it converts once. A formula joins only those that compute in the same type.
+        let compute = if fuses(self.to) && !fuses(x.kind()) { self.to } else { x.kind() };
+        Form::Formula {
+            formula: Elementwise::copy(call.name, compute, self.to),
+            over: *x.dims(),
+            reduce_op: ReduceOp::Sum,
+        }
     }
 }

@@ -1,20 +1,21 @@
 //! A formula over values that broadcast. Every elementwise op is one, and so is a formula summed as it is computed.
 use super::elementwise_vjp::{mask, vjp};
-use super::{Arg, Backward, Call, Op, Saves, Spec, Value};
+use super::{Arg, Backward, Batch, Call, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, MapKernel, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
-use crate::kernel::SharedExpr;
+use crate::kernel::{SharedExpr, expr};
 use crate::shape::dims::{self, AxisSet, Dims};
 use smallvec::SmallVec;
 use std::fmt;
 
 /// A formula with the element type of its result.
+#[derive(Clone)]
 pub struct Elementwise {
-    pub(super) name: &'static str,
-    pub(super) expr: SharedExpr,
-    pub(super) compute: Kind,
-    pub(super) kind: Kind,
+    pub(crate) name: &'static str,
+    pub(crate) expr: SharedExpr,
+    pub(crate) compute: Kind,
+    pub(crate) kind: Kind,
 }
 
 /// Its name and its operands say all that a printed graph needs.
@@ -34,6 +35,11 @@ impl Elementwise {
     #[inline]
     pub(crate) fn mask(name: &'static str, expr: SharedExpr, operands: Kind) -> Self {
         Self { name, expr, compute: operands.compute(), kind: Kind::Bool }
+    }
+
+    /// The formula that only converts: to `compute` as it reads, and to `kind` as it writes.
+    pub(crate) fn copy(name: &'static str, compute: Kind, kind: Kind) -> Self {
+        Self { name, expr: expr!(|x| x), compute, kind }
     }
 
     /// The result at every position that `args` broadcast to.
@@ -76,7 +82,7 @@ impl Elementwise {
     }
 
     #[inline]
-    fn kernel_over<'a>(&'a self, dims: &'a Dims) -> MapKernel<'a> {
+    pub(crate) fn kernel_over<'a>(&'a self, dims: &'a Dims) -> MapKernel<'a> {
         MapKernel { op: self.name, program: &self.expr.program, compute: self.compute, dims }
     }
 }
@@ -117,6 +123,15 @@ impl Op for Elementwise {
     #[inline]
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         vjp(self, &pass.node.spec.dims, pass, gradient)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run(self.clone(), |i| batch.aligned(i, batch.results[0].dims.len()))
+    }
+
+    fn form(&self, call: &Call) -> Form {
+        let over = broadcast(self.name, call.args).expect("`sizes` has checked it");
+        Form::Formula { formula: self.clone(), over, reduce_op: ReduceOp::Sum }
     }
 }
 
@@ -159,5 +174,15 @@ impl Op for SumOf {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         vjp(&self.formula, &self.over, pass, gradient)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        let (rank, over) = (self.over.len(), batch.dims(&self.over)?);
+        let sum = Self { formula: self.formula.clone(), over, to: batch.padded(&self.to, rank)? };
+        batch.run(sum, |i| batch.aligned(i, rank))
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Formula { formula: self.formula.clone(), over: self.over, reduce_op: ReduceOp::Sum }
     }
 }

@@ -33,7 +33,9 @@ pub(super) fn vjp(formula: &Elementwise, over: &Dims, pass: &mut Backward, gradi
     }
     match wanted {
         0 => Ok(()),
-        _ if pass.scope.traced => bits(wanted).try_for_each(|i| recorded(formula, over, pass, &gradient, i)),
+        _ if pass.scope.traced || gradient.array.is_placeholder() || pass.saves_a_placeholder() => {
+            bits(wanted).try_for_each(|i| recorded(formula, over, pass, &gradient, i))
+        }
         _ => in_one_pass(formula, over, pass, gradient, wanted),
     }
 }
@@ -76,7 +78,7 @@ fn in_one_pass(
     kernel.sum_each(inputs, outputs, |share: Array| pass.give(operands.next().expect("one per output"), share.into()))
 }
 
-/// The gradient of one operand, as a formula that is itself recorded.
+/// The gradient of one operand, as an op of its own, which a graph or a trace can hold.
 fn recorded(formula: &Elementwise, over: &Dims, pass: &mut Backward, gradient: &Value, operand: usize) -> Result<()> {
     let edges = pass.edges();
     // Each order adds the gradient to the operands, and one more order must still fit in a set.

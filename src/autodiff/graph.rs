@@ -22,6 +22,16 @@ pub(crate) trait Rule: Debug + Send + Sync + 'static {
     fn as_leaf(&self) -> Option<&LeafRule> {
         None
     }
+
+    /// For a rule of `sample`, the history of `all`, which is its batch. That of an op is what the batched op gave.
+    fn link_of_batch(&self, _sample: &Link, all: &Value) -> Link {
+        all.link.clone()
+    }
+
+    /// Whether a pass through it runs a user's closure, which may read values.
+    fn calls_user_code(&self) -> bool {
+        false
+    }
 }
 
 /// One traced value: a leaf, or a result of an op.
@@ -178,6 +188,19 @@ impl Link {
     /// Whether this is the only holder of its node.
     pub(super) fn is_unique(&self) -> bool {
         self.0.as_ref().is_some_and(|node| Arc::strong_count(node) == 1)
+    }
+
+    /// Whether a pass from here that stays among the nodes from `start` on may run a user's closure.
+    pub(crate) fn calls_user_code(&self, start: u64) -> bool {
+        let (mut seen, mut waiting) = (foldhash::HashSet::default(), vec![self]);
+        while let Some(link) = waiting.pop() {
+            let Some(node) = link.node().filter(|node| node.id >= start && seen.insert(node.id)) else { continue };
+            if node.rule.calls_user_code() {
+                return true;
+            }
+            waiting.extend(node.edges.iter().map(|edge| &edge.link));
+        }
+        false
     }
 
     /// Walks the nodes from `start` on that this one reaches.

@@ -88,6 +88,12 @@ impl Leaf {
         self.0.id().expect("a leaf has a node")
     }
 
+    /// Whether a model's derivative is being taken, of which this leaf is a parameter.
+    #[inline]
+    pub(crate) fn is_watched(&self) -> bool {
+        self.rule().watchers.load(Relaxed) > 0
+    }
+
     #[inline]
     pub(super) fn place(&self) -> Place {
         Place { line: self.rule().descent.map_or(self.id(), |descent| descent.line), id: self.id() }
@@ -132,5 +138,10 @@ impl Rule for LeafRule {
 
     fn as_leaf(&self) -> Option<&LeafRule> {
         Some(self)
+    }
+
+    /// A leaf that was made for one sample is known only inside the function.
+    fn link_of_batch(&self, _: &Link, _: &Value) -> Link {
+        Link::default()
     }
 }

@@ -1,9 +1,10 @@
 //! What an op is. docs/architecture.md adds one, step by step.
-use super::{Backward, Call, Value};
-use crate::device::Array;
+use super::{Backward, Batch, Call, Elementwise, Value};
+use crate::device::{Array, Backend, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::shape::dims::Dims;
+use crate::shape::layout::Layout;
 use std::fmt::{self, Debug};
 
 /// An operation with `N` results, as a value. Its fields are its attributes, such as an axis or a stride, and a
@@ -19,6 +20,20 @@ pub(crate) trait Op<const N: usize = 1>: Debug + Send + Sync + Sized + 'static {
     /// Whether the kernel needs its operands in the host's memory. On a GPU, an op with no definition then has its
     /// operands copied to the CPU and its results copied back.
     const HOST_ONLY: bool = false;
+
+    /// Whether it draws random numbers. It then runs on every call of a compiled function, and for every sample of a
+    /// batch, even if its operands are constants.
+    const RANDOM: bool = false;
+
+    /// Whether [`vjp`](Self::vjp), in a pass that is not recorded, launches a kernel or reads elements by itself and
+    /// not through ops. Inside `compile` or `vmap` the whole rule is then one step.
+    const VJP_NEEDS_VALUES: bool = false;
+
+    /// Whether [`vjp`](Self::vjp) runs a user's closure.
+    const VJP_CALLS_USER_CODE: bool = false;
+
+    /// Whether its operands may be in the memories of different devices, because it launches nothing.
+    const SPANS_DEVICES: bool = false;
 
     /// [`COMPOSITE`](Self::COMPOSITE), for an op whose gradient rule is of use only where it has a kernel.
     fn is_composite(&self, _call: &Call) -> bool {
@@ -60,12 +75,48 @@ pub(crate) trait Op<const N: usize = 1>: Debug + Send + Sync + Sized + 'static {
         false
     }
 
-    /// The results for a whole batch at once, where each operand marked in `batched` has one more leading axis.
-    /// `None` if the op must be run once per sample.
-    #[expect(dead_code, reason = "no transform batches a function yet")]
-    fn batch(&self, _call: &Call, _batched: &[bool]) -> Result<Option<[Value; N]>> {
+    /// The results for a whole batch at once, each with the elements of one sample after another. `None` if the op must
+    /// be run once per sample.
+    fn batch(&self, _batch: &Batch) -> Result<Option<[Value; N]>> {
         Ok(None)
     }
+
+    /// What `compile` may know of this op.
+    fn form(&self, _call: &Call) -> Form {
+        Form::Opaque
+    }
+
+    /// For a [`Form::View`], where its result lies if its operand has this layout. `None` if it needs a copy.
+    fn view(&self, _operand: &Layout) -> Option<Layout> {
+        None
+    }
+
+    /// The device of its results, if that is not its first operand's.
+    fn destination(&self) -> Option<&Backend> {
+        None
+    }
+}
+
+/// What a plan can do with an op, besides running it.
+#[derive(Clone)]
+pub(crate) enum Form {
+    /// Nothing. A composite op is replaced by its steps.
+    Opaque,
+    /// Its `Debug` shows every attribute, so two calls that print alike and have the same operands are one. A composite
+    /// op with this form stays whole unless it is traced.
+    Pure,
+    /// It has no use but to fail, and so is kept though nothing reads its result.
+    Check,
+    /// Its result is this operand.
+    Alias(usize),
+    /// Its result has the elements of its operand, where [`Op::view`] says.
+    View,
+    /// The formula at every position of `over`, reduced to the sizes of the result.
+    Formula { formula: Elementwise, over: Dims, reduce_op: ReduceOp },
+    /// As `Pure`: a matrix product, plus an optional bias.
+    Product,
+    /// As `Pure`: its operands end to end.
+    Concat { axis: usize },
 }
 
 /// The sizes and element type of a value. It prints as `f32[2, 3]`.
@@ -108,6 +159,8 @@ pub(crate) struct Saves {
 
 impl Saves {
     pub(crate) const NOTHING: Self = Self { operands: 0, results: 0 };
+    /// However many they are.
+    pub(crate) const ALL_OPERANDS: Self = Self { operands: u64::MAX, results: 0 };
 
     pub(crate) fn operand(self, operand: usize) -> Self {
         Self { operands: self.operands | 1 << operand, ..self }
@@ -124,7 +177,7 @@ impl Saves {
 
     #[inline]
     pub(super) fn has_operand(self, operand: usize) -> bool {
-        operand < u64::BITS as usize && self.operands >> operand & 1 == 1
+        self.operands >> operand.min(u64::BITS as usize - 1) & 1 == 1
     }
 
     #[inline]

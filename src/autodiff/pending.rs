@@ -1,8 +1,7 @@
 //! The gradients that a backward pass has gathered for nodes that it has not reached yet.
 use super::graph::Node;
-use super::{Arg, Elementwise, Link, Value};
-use crate::device::{Array, Backend};
-use crate::dtype::{Kind, Number};
+use super::{Arg, Elementwise, Link, Spec, Value};
+use crate::dtype::Kind;
 use crate::error::Result;
 use crate::kernel::expr;
 use std::collections::BTreeMap;
@@ -77,11 +76,11 @@ impl<'g> Pending<'g> {
         Ok(())
     }
 
-    /// The gradient of `node` so far, for adding one more share to a part of it. It starts as zeros on `backend`.
-    pub(super) fn open(&mut self, link: &'g Link, node: &'g Node, backend: &Backend) -> Result<&mut Value> {
+    /// The gradient of `node` so far, for adding `part` to a part of it. It starts as zeros.
+    pub(super) fn open(&mut self, link: &'g Link, node: &'g Node, part: &Value) -> Result<&mut Value> {
         if self.find(node.id).is_none() {
-            let zeros = Array::full(OP, backend, &node.spec.dims, node.gradient_kind(), Number::Int(0))?;
-            self.insert(Total { link, node, sum: zeros.into(), shares: 0 });
+            let zeros = part.filled(OP, Spec { kind: node.gradient_kind(), ..node.spec }, 0)?;
+            self.insert(Total { link, node, sum: zeros, shares: 0 });
         }
         let total = self.find(node.id).expect("it was just inserted");
         let kind = total.next_kind();

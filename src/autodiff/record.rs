@@ -1,6 +1,8 @@
 //! Putting a call of an op into the graph: a node for each of its results.
+use super::deferred::defer_vjp;
+use super::erased::exactly;
 use super::graph::{Edges, Node, next_ids};
-use super::{Backward, Link, Op, Rule, Saves, Spec, Value};
+use super::{Backward, Link, Op, PerResult, Rule, Saves, SharedOp, Spec, Value, erase};
 use crate::device::Array;
 use crate::dtype::Number;
 use crate::error::Result;
@@ -19,17 +21,35 @@ pub(super) fn record<O: Op<N>, const N: usize>(
     takes_wide_gradient: bool,
     results: [Array; N],
 ) -> [Value; N] {
-    let saved = array::from_fn(|i| saves.has_result(i).then(|| results[i].clone()));
-    let first = next_ids(N);
-    if const { N == 1 } {
-        let (spec, rule) = (Spec::of(&results[0]), OnlyResult { op, saved });
-        let mut link = Link::new(Node::new(first, name, spec, takes_wide_gradient, edges, rule));
-        return results.map(|array| Value { array, link: std::mem::take(&mut link) });
+    if const { N > 1 || O::VJP_NEEDS_VALUES } {
+        return exactly(record_erased(
+            name,
+            erase(op),
+            &edges,
+            saves,
+            takes_wide_gradient,
+            results.into_iter().collect(),
+        ));
     }
-    let specs = results.each_ref().map(Spec::of);
+    let saved = array::from_fn(|i| saves.has_result(i).then(|| results[i].clone()));
+    let (spec, rule) = (Spec::of(&results[0]), OnlyResult { op, saved });
+    let mut link = Link::new(Node::new(next_ids(1), name, spec, takes_wide_gradient, edges, rule));
+    results.map(|array| Value { array, link: std::mem::take(&mut link) })
+}
+
+/// [`record`] for an op without its type.
+pub(super) fn record_erased(
+    name: &'static str,
+    op: SharedOp,
+    edges: &Edges,
+    saves: Saves,
+    takes_wide_gradient: bool,
+    results: PerResult<Array>,
+) -> PerResult<Value> {
+    let saved = results.iter().enumerate().map(|(i, result)| saves.has_result(i).then(|| result.clone())).collect();
+    let (specs, first) = (results.iter().map(Spec::of).collect(), next_ids(results.len()));
     let call = Arc::new(SeveralResults { op, saved, specs, first, name, takes_wide_gradient });
-    let mut links = (0..N).map(|index| call.link(index, &edges));
-    results.map(|array| Value { array, link: links.next().expect("there are N links") })
+    results.into_iter().enumerate().map(|(index, array)| Value { array, link: call.link(index, edges) }).collect()
 }
 
 /// The rule of an op with one result, so `N` is 1.
@@ -49,6 +69,10 @@ impl<O: Op<N>, const N: usize> Rule for OnlyResult<O, N> {
         self.op.name()
     }
 
+    fn calls_user_code(&self) -> bool {
+        O::VJP_CALLS_USER_CODE
+    }
+
     fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()> {
         if let Some(saved) = &self.saved[0] {
             pass.results.push(Some(pass.own_result(saved)));
@@ -60,19 +84,19 @@ impl<O: Op<N>, const N: usize> Rule for OnlyResult<O, N> {
 
 /// What the nodes of an op's several results share. Their ids are consecutive from `first`, so all of their users are
 /// newer than each of them, and their gradients are all complete when a pass reaches any one.
-struct SeveralResults<O, const N: usize> {
-    op: O,
-    saved: [Option<Array>; N],
-    specs: [Spec; N],
-    first: u64,
-    name: &'static str,
-    takes_wide_gradient: bool,
+pub(super) struct SeveralResults {
+    pub(super) op: SharedOp,
+    pub(super) saved: PerResult<Option<Array>>,
+    pub(super) specs: PerResult<Spec>,
+    pub(super) first: u64,
+    pub(super) name: &'static str,
+    pub(super) takes_wide_gradient: bool,
 }
 
-impl<O: Op<N>, const N: usize> SeveralResults<O, N> {
+impl SeveralResults {
     /// A node is known by its id, so one that is made again is the same node. That spares the results from holding
     /// each other, which would be a cycle.
-    fn link(self: &Arc<Self>, index: usize, edges: &Edges) -> Link {
+    pub(super) fn link(self: &Arc<Self>, index: usize, edges: &Edges) -> Link {
         let Self { first, name, takes_wide_gradient, .. } = **self;
         let (id, spec, rule) = (first + index as u64, self.specs[index], OneOfSeveral { call: self.clone(), index });
         if !spec.kind.is_float() {
@@ -82,39 +106,52 @@ impl<O: Op<N>, const N: usize> SeveralResults<O, N> {
     }
 }
 
-struct OneOfSeveral<O, const N: usize> {
-    call: Arc<SeveralResults<O, N>>,
+struct OneOfSeveral {
+    call: Arc<SeveralResults>,
     index: usize,
 }
 
-impl<O: Debug, const N: usize> Debug for OneOfSeveral<O, N> {
+impl Debug for OneOfSeveral {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:?} result {}", self.call.op, self.index)
+        match self.call.specs.len() {
+            1 => self.call.op.fmt(f),
+            _ => write!(f, "{:?} result {}", self.call.op, self.index),
+        }
     }
 }
 
-impl<O: Op<N>, const N: usize> Rule for OneOfSeveral<O, N> {
+impl Rule for OneOfSeveral {
     fn name(&self) -> &'static str {
         self.call.op.name()
     }
 
+    fn calls_user_code(&self) -> bool {
+        self.call.op.rules().is_some_and(|rules| rules.vjp_calls_user_code())
+    }
+
     fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()> {
-        let call = &self.call;
-        let mut gradients: [Value; N] = array::from_fn(|_| gradient.clone());
-        for (index, Spec { dims, kind }) in call.specs.iter().enumerate().filter(|&(index, _)| index != self.index) {
-            gradients[index] = match pass.take_gradient(call.first + index as u64)? {
+        let (call, backend) = (&self.call, gradient.backend().clone());
+        let rules = call.op.rules().expect("an op with no rules is not recorded");
+        let (mut own, mut gradients) = (Some(gradient), PerResult::new());
+        for (index, Spec { dims, kind }) in call.specs.iter().enumerate() {
+            let given = if index == self.index { own.take() } else { pass.take_gradient(call.first + index as u64)? };
+            gradients.push(match given {
                 Some(given) => given,
                 None => {
-                    let zero = Array::full(call.name, gradient.backend(), &Dims::default(), *kind, Number::Int(0))?;
+                    let zero = Array::full(call.name, &backend, &Dims::default(), *kind, Number::Int(0))?;
                     Value::from(zero).stretched(call.name, dims)
                 }
-            };
+            });
         }
-        drop(gradient);
+        let arrays = gradients.iter().map(|gradient| &gradient.array).chain(call.saved.iter().flatten());
+        let lacks_values = pass.saves_a_placeholder() || { arrays }.any(Array::is_placeholder);
+        if lacks_values && rules.vjp_needs_values() && !pass.scope.traced {
+            return defer_vjp(call, pass, &gradients);
+        }
         for (index, saved) in call.saved.iter().enumerate() {
             let link = if pass.scope.traced { call.link(index, pass.edges()) } else { Link::default() };
             pass.results.push(saved.clone().map(|array| Value { array, link }));
         }
-        call.op.vjp(pass, gradients)
+        rules.vjp(pass, gradients)
     }
 }

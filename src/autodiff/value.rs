@@ -70,7 +70,15 @@ impl Value {
 
     /// A constant of these sizes, on this value's device and of its element type.
     pub(crate) fn full_of(&self, op: &'static str, dims: &Dims, number: i64) -> Result<Self> {
-        Array::full(op, self.backend(), dims, self.kind(), Number::Int(number)).map(Self::from)
+        self.filled(op, self.spec().with_dims(*dims), number)
+    }
+
+    /// A constant on this value's device.
+    pub(super) fn filled(&self, op: &'static str, Spec { dims, kind }: Spec, number: i64) -> Result<Self> {
+        // A plan keeps its constants, so there one element stands for all.
+        let stored = if self.array.is_placeholder() { Dims::default() } else { dims };
+        Array::bytes_for(op, &dims, kind)?;
+        Ok(Self::from(Array::full(op, self.backend(), &stored, kind, Number::Int(number))?).stretched(op, &dims))
     }
 
     pub(crate) fn full_like(&self, op: &'static str, number: i64) -> Result<Self> {

@@ -148,6 +148,11 @@ impl Rule for Gate {
     fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()> {
         pass.give(0, gradient)
     }
+
+    fn link_of_batch(&self, sample: &Link, all: &Value) -> Link {
+        let behind = &sample.node().expect("it has this rule").edges[0].link;
+        Untraced::Gated { stamp: sample.reach() }.hand_out(behind.transferred_to(all)).link
+    }
 }
 
 /// Stands for a value whose derivative is unknown, so that asking for it is an error and not a silent zero.
@@ -170,5 +175,9 @@ impl Rule for Refusal {
 
     fn backward(&self, _: &mut Backward, _: Value) -> Result<()> {
         Err(Error::NoDerivative { op: self.op, reason: self.reason })
+    }
+
+    fn link_of_batch(&self, sample: &Link, all: &Value) -> Link {
+        Link::with_reach(sample.reach(), *self, all.spec(), sample.node().expect("it has this rule").edges.clone())
     }
 }

@@ -43,7 +43,7 @@ impl Backend {
 
     /// Whether the two are clones of one device.
     #[inline]
-    pub(super) fn is(&self, other: &Self) -> bool {
+    pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
@@ -62,21 +62,23 @@ impl Backend {
         self.require_reachable(op, operands).map(|()| self.primitives())
     }
 
-    /// Refuses an operand in memory that this device cannot reach. Types cannot tell two GPUs apart, and one set of
-    /// gradients may span the CPU and a GPU.
+    /// Refuses an operand that has no memory, or memory that this device cannot reach.
     #[inline]
     pub(super) fn require_reachable<'a>(
         &self,
         op: &'static str,
         operands: impl IntoIterator<Item = &'a Array>,
     ) -> Result<()> {
-        if !SEVERAL_MEMORIES {
+        operands.into_iter().try_for_each(|operand| self.require_same_memory(op, operand.require_values(op)?))
+    }
+
+    /// Types cannot tell two GPUs apart, and one set of gradients may span the CPU and a GPU.
+    #[inline]
+    fn require_same_memory(&self, op: &'static str, operand: &Array) -> Result<()> {
+        if !SEVERAL_MEMORIES || self.shares_memory_with(operand.backend()) {
             return Ok(());
         }
-        match operands.into_iter().map(Array::backend).find(|other| !self.shares_memory_with(other)) {
-            Some(other) => Err(Error::DeviceMismatch { op, lhs: self.memory_name(), rhs: other.memory_name() }),
-            None => Ok(()),
-        }
+        Err(Error::DeviceMismatch { op, lhs: self.memory_name(), rhs: operand.backend().memory_name() })
     }
 
     /// `the CPU` or `GPU 0`.
@@ -93,7 +95,8 @@ impl Backend {
         if !SEVERAL_MEMORIES {
             return Ok(());
         }
-        operands.next().map_or(Ok(()), |first| first.backend().require_reachable(op, operands))
+        let Some(first) = operands.next() else { return Ok(()) };
+        operands.try_for_each(|operand| first.backend().require_same_memory(op, operand))
     }
 
     #[inline]
@@ -103,6 +106,7 @@ impl Backend {
 
     /// Gives `draw` the generator. In a replay it gets a copy, as the generator stood at this draw of the first run.
     pub(crate) fn with_generator<R>(&self, draw: impl FnOnce(&mut Generator) -> R) -> R {
+        journal::count_draw();
         let mut shared = None;
         let state = journal::observe(|| {
             journal::count_effect();
@@ -113,6 +117,11 @@ impl Backend {
             Some(generator) => draw(generator),
             None => draw(&mut state.generator()),
         }
+    }
+
+    /// Where the generator stands. Unlike [`random_state`](Self::random_state), it counts as no use of it.
+    pub(crate) fn peek_random_state(&self) -> RandomState {
+        RandomState(self.0.generator.lock().unwrap_or_else(PoisonError::into_inner).state())
     }
 
     pub(crate) fn random_state(&self) -> RandomState {

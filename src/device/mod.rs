@@ -15,6 +15,7 @@ pub(crate) use array::Array;
 #[doc(hidden)]
 pub use backend::Backend;
 pub use cpu::{Cpu, CpuBuilder, SimdLevel};
+pub(crate) use cpu::{Sequence, SequenceBuilder, Term};
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;
 pub(crate) use launch::{CompressedRows, Input, MapKernel};

@@ -1,7 +1,7 @@
 //! A finished formula: ready to run, and able to give its gradient as another.
 use super::derive::vjp;
 use super::graph::{Graph, Id, Node};
-use super::{Program, Var};
+use super::{Instruction, Program, Var};
 use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
@@ -58,6 +58,18 @@ impl Expr {
             }
             link = &known.next;
         }
+    }
+
+    /// This formula's one output as a part of another, with `inputs` in place of its own. It keeps no stated derivative.
+    pub(crate) fn inlined<'g>(&self, beside: Var<'g>, inputs: impl IntoIterator<Item = Var<'g>>) -> Var<'g> {
+        let program = &self.program;
+        let mut slots: Vec<_> =
+            inputs.into_iter().chain(program.constants.iter().map(|&x| beside.constant(x))).collect();
+        slots.resize(program.first_register() + program.registers, beside);
+        for Instruction { prim, args, result, .. } in &program.instructions {
+            slots[*result] = beside.intern(Node::Apply(*prim, args.map(|arg| slots[arg].id)));
+        }
+        slots[program.outputs[0]]
     }
 
     fn derive(&self, wanted: u64) -> Self {

@@ -1,10 +1,11 @@
 //! Changing a buffer: under its lock, once per checkpointed run, and with small changes kept.
-use super::slot::{Content, Role, Slot, State, lock};
+use super::slot::{Content, Role, Slot, State};
+use super::stand_in::Shared;
 use crate::device::Array;
 use crate::error::Result;
 use crate::journal;
 use crate::ops::Value;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 const OP: &str = "Buffer";
 
@@ -15,13 +16,19 @@ pub(super) struct BufferState {
     pub(super) unrounded: Option<Array>,
     /// How often this holder itself has been changed.
     changes: u64,
+    /// Whether it has been changed at all, by itself or through a clone.
+    pub(super) was_written: bool,
     /// The holder that this one is a clone of, and its count of changes then.
-    original: Option<(Weak<Mutex<State>>, u64)>,
+    original: Option<(Weak<Shared>, u64)>,
 }
 
 impl BufferState {
-    pub(super) fn for_clone_of(&self, original: &Arc<Mutex<State>>) -> Self {
-        Self { unrounded: self.unrounded.clone(), changes: 0, original: Some((Arc::downgrade(original), self.changes)) }
+    pub(super) fn for_clone_of(&self, original: &Arc<Shared>) -> Self {
+        Self {
+            unrounded: self.unrounded.clone(),
+            original: Some((Arc::downgrade(original), self.changes)),
+            ..Self::default()
+        }
     }
 
     /// Makes it no clone of anything.
@@ -37,7 +44,8 @@ impl State {
 
     fn put(&mut self, (array, unrounded): Values) {
         self.content = Content::Ready(array);
-        self.buffer().expect("it is a buffer's").unrounded = unrounded;
+        let buffer = self.buffer().expect("it is a buffer's");
+        (buffer.unrounded, buffer.was_written) = (unrounded, true);
     }
 }
 
@@ -46,8 +54,8 @@ type Values = (Array, Option<Array>);
 
 impl Slot {
     /// Gives a buffer these values.
-    pub(super) fn set_buffer(&self, array: Array) {
-        self.change_buffer(|_| Ok((array.clone(), None))).expect("nothing is computed");
+    pub(super) fn set_buffer(&self, array: Array, unrounded: Option<Array>) {
+        self.change_buffer(|_| Ok((array.clone(), unrounded.clone()))).expect("nothing is computed");
     }
 
     /// Replaces a buffer's values with `formula` of them, so that no change by another thread is lost. A half type
@@ -60,6 +68,7 @@ impl Slot {
                 None => self.array_in(state)?.clone().into(),
             };
             let new = formula(&old)?.detached();
+            state.require_storable(OP, &new.array)?;
             Ok((new.cast(OP, self.kind)?.array, (new.kind() != self.kind).then_some(new.array)))
         })
     }
@@ -80,7 +89,7 @@ impl Slot {
         // A checkpoint's closure must own its layers, so it has clones, which stand in for their originals.
         let Some(start) = journal::outermost_start() else { return Ok(()) };
         while let Some((Some(holder), changes)) = original.take().map(|(holder, changes)| (holder.upgrade(), changes)) {
-            let mut state = lock(&holder);
+            let mut state = holder.lock();
             let buffer = state.buffer().expect("a buffer is the clone of a buffer");
             if buffer.changes != changes {
                 break;

@@ -40,8 +40,7 @@ impl Dropout {
             return Ok(x);
         }
         // Uniform numbers, because a GPU draws those itself.
-        let draws =
-            x.backend().with_generator(|generator| random::uniform(generator, x.backend(), x.dims(), Kind::F32))?;
+        let draws = random::draw_uniform(x.backend(), x.dims(), Kind::F32)?;
         let dropped = Elementwise::mask(op, expr!(|draw, p| draw.less(p).0), Kind::F32)
             .run(&mut [(&Value::from(draws)).into(), p.into()])?;
         let scale = if p < 1.0 { (1.0 - p).recip() } else { 0.0 };

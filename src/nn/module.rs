@@ -7,6 +7,7 @@ use crate::error::{Error, Result, or_panic};
 use crate::io::NamedTensors;
 use crate::tensor::example;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A computation on an `X`. A tuple of layers, an array or a `Vec` runs them in order. The layers of this
@@ -162,7 +163,7 @@ pub trait Module {
 
 /// A field that [`Module::train`] and [`Module::eval`] switch, for a layer that behaves differently in each.
 #[derive(Debug)]
-pub struct Mode(AtomicBool);
+pub struct Mode(pub(super) Arc<AtomicBool>);
 
 impl Mode {
     /// Whether the module is in training mode.
@@ -174,13 +175,13 @@ impl Mode {
 /// Training mode.
 impl Default for Mode {
     fn default() -> Self {
-        Self(AtomicBool::new(true))
+        Self(Arc::new(AtomicBool::new(true)))
     }
 }
 
 impl Clone for Mode {
     fn clone(&self) -> Self {
-        Self(AtomicBool::new(self.is_training()))
+        Self(Arc::new(AtomicBool::new(self.is_training())))
     }
 }
 

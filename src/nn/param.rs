@@ -99,7 +99,8 @@ fn replace(holder: &impl Module, value: &Value) -> Result<()> {
     if *value.dims() != slot.dims {
         return Err(Error::incompatible("set", &slot.dims, value.dims(), "new values must have the same shape"));
     }
-    tied.set(value.array.on("set", &slot.backend)?);
+    slot.lock().require_storable("set", &value.array)?;
+    tied.set(if value.array.is_placeholder() { value.array.clone() } else { value.array.on("set", &slot.backend)? });
     Ok(())
 }
 

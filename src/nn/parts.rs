@@ -107,7 +107,7 @@ impl<'m> Tied<'m> {
             if let Role::Parameter(version) = &self.slot().lock().role { Some(version.clone()) } else { None };
         match version {
             Some(version) => version.replace(&self.slots().collect::<SmallVec<[_; 2]>>(), array, stepped),
-            None => self.slot().set_buffer(array),
+            None => self.slot().set_buffer(array, None),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The erased state behind a parameter or a buffer.
 use super::Init;
 use super::buffer::BufferState;
+use super::stand_in::{Locked, Shared};
 use super::version::Version;
 use crate::device::{Array, Backend, RandomState};
 use crate::dtype::Kind;
@@ -20,7 +21,7 @@ pub(crate) struct Slot {
     /// Whether a stored state may lack it.
     pub(super) optional: bool,
     /// Not shared with clones. They only refer to it weakly.
-    pub(super) state: Arc<Mutex<State>>,
+    pub(super) state: Arc<Shared>,
 }
 
 pub(crate) struct State {
@@ -73,7 +74,7 @@ impl State {
 impl Slot {
     fn new(backend: Backend, spec: Spec, content: Content, trained: bool) -> Self {
         let role = if trained { Role::Parameter(Version::first(spec)) } else { Role::Buffer(BufferState::default()) };
-        let state = Arc::new(Mutex::new(State { content, role, frozen: false, cloned_at: 0 }));
+        let state = Shared::new(State { content, role, frozen: false, cloned_at: 0 });
         Self { backend, dims: spec.dims, kind: spec.kind, optional: false, state }
     }
 
@@ -90,8 +91,8 @@ impl Slot {
         Spec { dims: self.dims, kind: self.kind }
     }
 
-    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+    pub(crate) fn lock(&self) -> Locked<'_> {
+        self.state.lock()
     }
 
     /// The values in `state`, which is this slot's or a clone's. Whoever changes a parameter's through this reference
@@ -132,6 +133,6 @@ impl Clone for Slot {
             Role::Buffer(buffer) => Role::Buffer(buffer.for_clone_of(&self.state)),
         };
         let state = State { content: own.content.clone(), role, frozen: own.frozen, cloned_at: next_id() };
-        Self { backend: self.backend.clone(), state: Arc::new(Mutex::new(state)), ..*self }
+        Self { backend: self.backend.clone(), state: Shared::new(state), ..*self }
     }
 }

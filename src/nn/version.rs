@@ -1,5 +1,6 @@
 //! Which clones of a parameter are one leaf: those that hold the same values.
-use super::slot::{Content, Role, Slot, State, lock};
+use super::slot::{Content, Role, Slot, lock};
+use super::stand_in::Shared;
 use crate::device::Array;
 use crate::ops::{Leaf, Spec, Value};
 use std::sync::{Arc, Mutex, Weak};
@@ -14,7 +15,7 @@ pub(super) struct Version {
 
 #[derive(Clone)]
 struct Departure {
-    holder: Weak<Mutex<State>>,
+    holder: Weak<Shared>,
     to: Weak<Version>,
 }
 
@@ -22,7 +23,7 @@ impl Departure {
     /// The version that the clone went to, and its values, if it is still there.
     fn destination(&self) -> Option<(Arc<Version>, Array)> {
         let (holder, to) = (self.holder.upgrade()?, self.to.upgrade()?);
-        let state = lock(&holder);
+        let state = holder.lock();
         let array = state.ready().filter(|_| state.leaf().map(Leaf::id) == Some(to.leaf.id()))?.clone();
         Some((to, array))
     }

@@ -1,6 +1,6 @@
 //! Drawing classes from logits.
 use super::reduction::Reduction;
-use super::{Call, Elementwise, Op, Spec, Value, apply};
+use super::{Batch, Call, Elementwise, Op, Spec, Value, apply};
 use crate::device::{Device, ReduceOp};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
@@ -16,6 +16,8 @@ const OP: &str = "categorical";
 struct Categorical;
 
 impl Op for Categorical {
+    const RANDOM: bool = true;
+
     fn name(&self) -> &'static str {
         OP
     }
@@ -39,6 +41,10 @@ impl Op for Categorical {
         let noisy = expr!(|x, max, draw| x - max - (-draw.maximum(f64::MIN_POSITIVE).ln()).ln());
         let noisy = Elementwise::new(OP, noisy, Kind::F64).of([x, &max.into(), &draws.into()])?;
         Ok(Some([noisy.array.arg_extreme(OP, ReduceOp::Max)?.into()]))
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self)
     }
 }
 

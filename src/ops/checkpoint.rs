@@ -2,6 +2,7 @@
 use super::Primals;
 use super::{Backward, Value};
 use crate::autodiff::{Edge, Link, Rule, Scope, next_id, propagate};
+use crate::autodiff::{Purpose, Trace};
 use crate::error::{Error, Result};
 use crate::journal::{self, Journal};
 use crate::tensor::{Tensor, example};
@@ -32,6 +33,10 @@ type Closure = Box<dyn Fn(Vec<Value>) -> Value + Send + Sync>;
 fn recomputed(inputs: Vec<Value>, f: Closure) -> Value {
     let start = next_id();
     let (output, journal) = journal::record(start, || f(inputs.clone()));
+    if Trace::of(&output.array).is_some_and(|trace| trace.purpose == Purpose::Vmap) {
+        // The history that will be kept is that of the batched ops.
+        return output;
+    }
     let recorded = output.link.since(start);
     if recorded.sources.is_empty() {
         return output.detached();
@@ -41,7 +46,7 @@ fn recomputed(inputs: Vec<Value>, f: Closure) -> Value {
         return output;
     }
     let source_ids = recorded.sources.iter().map(Link::id).collect();
-    let expected = journal.may_be_incomplete.then(|| output.detached());
+    let expected = (journal.may_be_incomplete && !output.array.is_placeholder()).then(|| output.detached());
     let rule = Checkpoint { inputs, f, journal, expected, source_ids };
     // What the closure read from outside takes the place of all that it recorded.
     let link = Link::with_reach(output.link.reach(), rule, output.spec(), recorded.sources.into_iter().map(Edge::from));
@@ -67,6 +72,10 @@ impl fmt::Debug for Checkpoint {
 impl Rule for Checkpoint {
     fn name(&self) -> &'static str {
         "checkpoint"
+    }
+
+    fn calls_user_code(&self) -> bool {
+        true
     }
 
     fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()> {

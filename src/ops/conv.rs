@@ -1,6 +1,6 @@
 //! Convolution of images.
 use super::im2col::{col2im, im2col};
-use super::{Backward, Call, Op, Saves, Spec, Value};
+use super::{Backward, Batch, Call, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
@@ -206,6 +206,22 @@ impl Op for Convolution {
             )?;
         }
         Ok(())
+    }
+
+    /// With shared filters, the samples are simply more images.
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        let filters = self.wanted.others().iter().position(|&role| role == Role::Filters);
+        let Some(filters) = filters.filter(|&filters| !batch.is_per_sample(filters) && !batch.is_per_sample(2)) else {
+            return Ok(None);
+        };
+        let [images, kernel, outputs] = self.dims;
+        let count = images[0] * batch.size;
+        let all = Self { dims: [images.with(0, count), kernel, outputs.with(0, count)], ..*self };
+        batch.run(all, |i| if i == 1 - filters { batch.merged(i) } else { Ok(batch.operand(i).clone()) })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 

@@ -1,9 +1,10 @@
 //! The same values in another element type, layout or device.
-use super::{Backward, Call, Op, Spec, Value};
+use super::{Backward, Batch, Call, Form, Op, Spec, Value};
 use crate::device::{Array, Backend, Device};
 use crate::dtype::Dtype;
 use crate::error::Result;
 use crate::shape::Shape;
+use crate::shape::layout::Layout;
 use crate::tape::{Carries, Tape};
 use crate::tensor::{Tensor, example, twins};
 use std::fmt;
@@ -31,6 +32,18 @@ impl Op for Contiguous {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         pass.give(0, gradient)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self)
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::View
+    }
+
+    fn view(&self, operand: &Layout) -> Option<Layout> {
+        operand.is_dense().then_some(*operand)
     }
 }
 
@@ -61,6 +74,14 @@ impl Op for ToDevice {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         pass.give(0, gradient.sent_to(pass.name, &self.from)?)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { from: self.from.clone(), to: self.to.clone() })
+    }
+
+    fn destination(&self) -> Option<&Backend> {
+        Some(&self.to)
     }
 }
 

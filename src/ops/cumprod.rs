@@ -1,5 +1,5 @@
 //! Running products. They are a linear recurrence, whose gradient is another, so nothing is ever divided by a zero.
-use super::{Backward, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
+use super::{Backward, Batch, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Number};
 use crate::error::Result;
@@ -43,6 +43,10 @@ impl Op for Recurrence {
         let of_factors = Elementwise::new(op, expr!(|a, b| a * b), gradient.kind()).of(pairs.each_ref())?;
         pass.give(0, padded(&of_factors, axis, [1, 0])?)?;
         pass.give(1, of_terms)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { axis: self.axis + 1 })
     }
 }
 

@@ -1,14 +1,15 @@
 //! An op with a gradient rule of the user's own.
 use super::Primals;
-use super::{Backward, Value};
-use crate::autodiff::{Edge, Link, Refusal, Rule, Untraced};
+use super::{Arg, Backward, Batch, Call, Form, Op, Saves, Spec, Value, vectorized};
+use crate::autodiff::{Edge, Link, Refusal, Untraced};
 use crate::device::Array;
 use crate::dtype::Float;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, or_panic};
 use crate::shape::Shape;
 use crate::tape::{NoTape, Tape, Traced};
 use crate::tensor::{Tensor, example};
 use std::fmt;
+use std::sync::Arc;
 
 /// Runs `forward` unrecorded, and gives the result the gradient rule `pull_back(inputs, output, cotangent)`, which
 /// returns the cotangent times the Jacobian, one tensor per input. For an elementwise op, write a
@@ -40,30 +41,19 @@ pub fn custom_gradient<I: Primals, R: Shape, F: Float, G: Tape>(
         return Tensor::new(output);
     }
     let (typed, erased) = (I::typed::<Traced> as fn(_) -> _, I::erased::<G> as fn(_) -> _);
-    let pull_back = Box::new(move |inputs, output, cotangent| {
-        erased(pull_back(typed(inputs), Tensor::new(output), Tensor::new(cotangent)))
+    let pull_back = Arc::new(move |inputs, output, cotangent| {
+        Ok(erased(pull_back(typed(inputs), Tensor::new(output), Tensor::new(cotangent))))
     });
-    let rule = CustomGradient {
-        name,
-        inputs: inputs.len(),
-        uses_parameter: output.is_traced(),
-        output: output.array.clone(),
-        pull_back,
-        traced: G::TRACED,
-    };
-    let refusal = output.is_traced().then(|| Edge::to(&output, false));
-    let operands = inputs.iter().map(|input| Edge::to(input, true)).chain(refusal);
-    let link = Link::made_by(rule, output.spec(), operands);
-    Tensor::new(Value { array: output.array, link })
+    let mut args: Vec<Arg> = inputs.iter().chain([&output]).map(Arg::from).collect();
+    let [output] = or_panic(Call::new(name, &mut args).run(CustomGradient { name, pull_back, traced: G::TRACED }));
+    Tensor::new(output)
 }
 
+/// Its operands are the inputs and then the output, which is its result too. That has a history only if the forward
+/// closure used a parameter, and then one that refuses a gradient.
 struct CustomGradient {
     name: &'static str,
-    inputs: usize,
-    /// Whether a [`Refusal`] follows the inputs, as one more operand.
-    uses_parameter: bool,
-    output: Array,
-    pull_back: Box<dyn Fn(Vec<Value>, Value, Value) -> Vec<Value> + Send + Sync>,
+    pull_back: Arc<dyn Fn(Vec<Value>, Value, Value) -> Result<Vec<Value>> + Send + Sync>,
     /// Whether `pull_back` returns traced tensors.
     traced: bool,
 }
@@ -74,19 +64,49 @@ impl fmt::Debug for CustomGradient {
     }
 }
 
-impl Rule for CustomGradient {
+impl Op for CustomGradient {
+    const VJP_CALLS_USER_CODE: bool = true;
+    const SPANS_DEVICES: bool = true;
+
     fn name(&self) -> &'static str {
         self.name
     }
 
-    fn backward(&self, pass: &mut Backward, cotangent: Value) -> Result<()> {
-        let name = self.name;
-        if self.uses_parameter {
-            pass.give(self.inputs, cotangent.clone())?;
-        }
-        let inputs: Vec<_> = (0..self.inputs).map(|i| pass.operand(i)).collect();
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([call.operand(call.args.len() - 1).spec()])
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        Ok(Some([call.operand(call.args.len() - 1).array.clone()]))
+    }
+
+    fn saves(&self, _: &Call) -> Saves {
+        Saves::ALL_OPERANDS.result(0)
+    }
+
+    fn form(&self, call: &Call) -> Form {
+        Form::Alias(call.args.len() - 1)
+    }
+
+    /// The rule of the batch is the user's, for each sample.
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        let (name, of_sample) = (self.name, self.pull_back.clone());
+        let pull_back = Arc::new(move |mut all: Vec<Value>, output, cotangent| {
+            all.extend([output, cotangent]);
+            vectorized(name, &all, |mut inputs| {
+                let (cotangent, output) = (inputs.remove(inputs.len() - 1), inputs.remove(inputs.len() - 1));
+                of_sample(inputs, output, cotangent)
+            })
+        });
+        batch.run_leading(Self { pull_back, ..*self })
+    }
+
+    fn vjp(&self, pass: &mut Backward, [cotangent]: [Value; 1]) -> Result<()> {
+        let (name, mut inputs) = (self.name, Vec::from_iter(pass.saved_operands().into_iter().flatten()));
+        inputs.pop();
+        pass.give(inputs.len(), cotangent.clone())?;
         let history: Vec<_> = inputs.iter().chain([&cotangent]).map(|value| Edge::to(value, false)).collect();
-        let gradients = (self.pull_back)(inputs.clone(), pass.own_result(&self.output), cotangent);
+        let gradients = (self.pull_back)(inputs.clone(), pass.result(0), cotangent)?;
         if gradients.len() != inputs.len() {
             let reason = format!("its rule gave {} gradients for {} inputs", gradients.len(), inputs.len());
             return Err(Error::argument(name, reason));

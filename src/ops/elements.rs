@@ -28,7 +28,7 @@ fn require_element(op: &'static str, dims: &Dims, indices: &[usize]) -> Result<(
 
 #[inline]
 fn element<'a, E: Dtype>(x: &'a Array, indices: &[usize]) -> Result<&'a E> {
-    require_element("get", x.dims(), indices)?;
+    require_element("get", x.require_values("get")?.dims(), indices)?;
     Ok(&x.buffer()[x.layout().offset_of(indices)])
 }
 
@@ -70,6 +70,7 @@ pub struct Elements<E> {
 
 impl<E: Dtype> Elements<E> {
     fn of(op: &'static str, x: &Array) -> Result<Self> {
+        x.require_values(op)?;
         let array = if x.backend().is_host() { x.clone() } else { x.sent_to(op, Cpu::builder().build()?.backend())? };
         Ok(Self { left: 0..array.len(), array, elements: PhantomData })
     }

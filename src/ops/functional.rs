@@ -135,14 +135,14 @@ derivatives! {
     }
 
     /// For each input, the derivative of every output element by every element of it, shaped as the output followed
-    /// by that input. It takes one backward pass per output element.
+    /// by that input. It takes one backward pass per output element, in batches as by [`vmap`](crate::transform::vmap).
     #[doc = example!("assert_eq!(jacobian(&dev.tensor([1.0, 2.0]), |x| x.square()).to_vec(), [2.0, 0.0, 0.0, 4.0]);")]
     fn jacobian | try_jacobian[I, R: Shape, F]() -> Blocks<I, F> where |x, y, _, results| {
         results.blocks::<F>(x.jacobian(&y, results.traced())?)
     }
 
     /// For each pair of inputs, the second derivatives of a scalar function, shaped as the first followed by the
-    /// second. It takes one backward pass per input element.
+    /// second. It takes one backward pass per input element, in batches.
     #[doc = example!("assert_eq!(hessian(&dev.tensor([2.0, 3.0]), |x| x.prod()).to_vec(), [0.0, 1.0, 1.0, 0.0]);")]
     fn hessian | try_hessian[I, R: MaybeScalar, F]() -> I::Each<Blocks<I, F>> where |x, y, _, results| {
         I::each(second_derivatives::<F>(&x, &y, results.traced())?.into_iter().map(|row| results.blocks::<F>(row)).collect())

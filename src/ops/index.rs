@@ -1,11 +1,12 @@
 //! Picking elements by index or by position. Gathering and scattering are each other's gradient.
 use super::compare::choice;
-use super::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value};
+use super::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, Backend, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims;
+use crate::shape::dims::Dims;
 use crate::shape::{Axis, HasAxis, Matrices, MaybeVector, PickAxis, SameShape, Shape, proofs};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
@@ -40,6 +41,25 @@ impl Op for Gather {
         let (name, index) = (pass.name, pass.operand(1));
         pass.give_part(0, &gradient, |total, part| scatter_add(name, self.axis, Arg::Spare(total), &index, part))
     }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        let (op, axis) = (batch.name, self.axis);
+        if !batch.is_per_sample(0) && batch.sample_dims(1).len() == 1 {
+            // An embedding: one lookup of all the indices, so that the table is never repeated.
+            let (count, index) = (batch.sample_dims(1)[0], batch.merged(1)?);
+            let picked = batch.operand(0).gathered(op, axis, &index.array)?;
+            let split = picked.reshape(op, &picked.dims().with(axis, count).inserted(axis, batch.size))?;
+            let mut order: Dims = (0..split.rank()).collect();
+            order[..=axis].rotate_right(1);
+            return Ok(Some([split.permuted(&order)]));
+        }
+        let index = index_of_batch(batch, axis, &batch.results[0].dims)?;
+        Ok(Some([batch.leading(0)?.gathered(op, axis + 1, &index.array)?]))
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
+    }
 }
 
 /// `target`, with `source` added where [`Gather`] would take it from.
@@ -50,6 +70,23 @@ pub(super) fn scatter_add(op: &'static str, axis: usize, target: Arg, index: &Va
 #[derive(Debug)]
 struct ScatterAdd {
     axis: usize,
+}
+
+/// Operand 1 of `batch`, an index along `axis` that picks values of the sizes `picked`, as an index into the batch.
+fn index_of_batch(batch: &Batch, axis: usize, picked: &Dims) -> Result<Value> {
+    match (batch.sample_dims(1).len(), batch.is_per_sample(1)) {
+        (1, false) => Ok(batch.operand(1).clone()),
+        (1, true) => {
+            let along = batch.dims(&Dims::filled(picked.len(), 1).with(axis, picked[axis]))?;
+            batch.operand(1).reshape(batch.name, &along)?.broadcast_to(batch.name, &batch.dims(picked)?)
+        }
+        _ => batch.leading(1),
+    }
+}
+
+/// The batching rule of a scatter along `axis`, given as `op` along the next one.
+pub(super) fn scatter_in_batch(batch: &Batch, op: impl Op, axis: usize) -> Result<Option<[Value; 1]>> {
+    batch.run(op, |i| if i == 1 { index_of_batch(batch, axis, &batch.sample_dims(2)) } else { batch.leading(i) })
 }
 
 impl Op for ScatterAdd {
@@ -76,6 +113,10 @@ impl Op for ScatterAdd {
             pass.give(2, picked.cast(pass.name, pass.gradient_spec(2).kind)?)?;
         }
         pass.give(0, gradient)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        scatter_in_batch(batch, Self { axis: self.axis + 1 }, self.axis)
     }
 }
 

@@ -1,5 +1,5 @@
 //! Joining tensors along an axis.
-use super::{Backward, Call, Op, Spec, Value};
+use super::{Backward, Batch, Call, Form, Op, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
@@ -9,10 +9,10 @@ use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, TensorRef, example, twins};
 
 #[derive(Debug)]
-pub(super) struct Concat {
-    pub(super) axis: usize,
+pub(crate) struct Concat {
+    pub(crate) axis: usize,
     /// The size of each operand along `axis`.
-    pub(super) lens: Vec<usize>,
+    pub(crate) lens: Vec<usize>,
 }
 
 impl Op for Concat {
@@ -49,6 +49,14 @@ impl Op for Concat {
             start += len;
         }
         Ok(())
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { axis: self.axis + 1, lens: self.lens.clone() })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Concat { axis: self.axis }
     }
 }
 

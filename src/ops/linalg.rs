@@ -1,6 +1,6 @@
 //! Products of vectors and matrices.
 use super::variables::give_summed;
-use super::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value};
+use super::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Kind, Promote, Promoted};
 use crate::error::{Error, Result};
@@ -142,6 +142,26 @@ impl Op for BatchedMatMul {
             )?;
         }
         give_summed(pass, 2, &gradient)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        let (op, rank) = (batch.name, batch.results[0].dims.len());
+        let [a, b] = [batch.aligned(0, rank)?, batch.aligned(1, rank)?];
+        if batch.is_per_sample(2) {
+            let product = affine(op, &a, &b, None, self.kind.compute())?;
+            let sum = Elementwise::new(op, expr!(|y, bias| y + bias), self.kind);
+            return Ok(Some([sum.of([&product, &batch.aligned(2, rank)?])?]));
+        }
+        let bias = batch.optional(2);
+        Ok(Some([match (batch.is_per_sample(0), &batch.sample_dims(1)[..], bias) {
+            // One matrix times a vector for each sample is one product of matrices.
+            (false, &[terms, 1], None) => affine(op, &b.reshape(op, &[batch.size, terms])?, &a.t(), None, self.kind)?,
+            _ => affine(op, &a, &b, bias, self.kind)?,
+        }]))
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Product
     }
 }
 

@@ -48,9 +48,15 @@ mod write;
 mod zip;
 
 // What an op is written with. The folders above take it from here too, and never from `autodiff`.
-pub(crate) use crate::autodiff::{Arg, Backward, Call, Elementwise, Leaf, Op, Saves, Spec, Value, apply, apply_in};
+pub(crate) use crate::autodiff::{
+    Arg, Backward, Batch, Call, Elementwise, Form, Leaf, Op, Saves, Spec, Value, apply, apply_in,
+};
 // What the derivatives of a model are made of.
 pub(crate) use crate::autodiff::{ByLeaf, LeafGradient, Scope, Untraced, Watch, next_id};
+// What `compile` and `vmap` are made of.
+pub(crate) use crate::autodiff::{
+    AnyOp, Operand, PerResult, Purpose, Recorded, Recording, SharedOp, Step, Trace, erase, vectorized,
+};
 
 pub(crate) use arithmetic::formulas;
 pub use arithmetic::{Pow, TryAdd, TryDiv, TryMul, TryRem, TrySub, add, div, mul, pow, rem, sub, try_pow};
@@ -69,6 +75,7 @@ pub use functional::{hessian_typed, jacobian_typed, try_hessian_typed, try_jacob
 pub use functional::{try_grad, try_hessian, try_hvp, try_jacobian, try_jvp, try_value_and_grad, try_vjp};
 pub use fuse::{Formula, Fused, Fusible, Inputs, Join, fuse, try_fuse};
 pub(crate) use index::embedding;
+pub(crate) use join::Concat;
 pub(crate) use linalg::{MatMulSizes, affine, kron_dims};
 pub(crate) use normalize::{batch_norm, layer_norm, rms_norm};
 pub use pool::Pool2dOptions;

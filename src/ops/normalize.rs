@@ -1,7 +1,7 @@
 //! Layer, RMS and batch normalization. Half types compute in `f32` and round once.
 use super::reduction::Reduction;
 use super::variables::{give_summed, through_definition};
-use super::{Arg, Backward, Call, Center, Elementwise, Op, Saves, Spec, Value};
+use super::{Arg, Backward, Batch, Call, Center, Elementwise, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, Device, Normalization, Parameters};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
@@ -71,6 +71,8 @@ impl Normalize {
 }
 
 impl Op<2> for Normalize {
+    const VJP_NEEDS_VALUES: bool = true;
+
     fn is_composite(&self, call: &Call) -> bool {
         !self.for_kernel(call.operand(0)).has_kernel(&call.operand(0).array)
     }
@@ -165,6 +167,19 @@ impl Op<2> for Normalize {
         give_summed(pass, 0, &share.into())?;
         let sums = Value::from(sums);
         (1..=2).try_for_each(|operand| give_summed(pass, operand, &sums.narrowed(op, 1, operand - 1, 1)))
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 2]>> {
+        if matches!(self.over, Over::AllButChannels) || batch.is_per_sample(1) || batch.is_per_sample(2) {
+            return Ok(None);
+        }
+        let [y, moments] = self.of(batch.operand(0), batch.optional(1), batch.optional(2))?;
+        let moments = moments.reshape(batch.name, &[2, batch.size, batch.results[1].dims[1]])?;
+        Ok(Some([y, moments.swapped(0, 1)]))
+    }
+
+    fn form(&self, call: &Call) -> Form {
+        if self.is_composite(call) { Form::Opaque } else { Form::Pure }
     }
 }
 

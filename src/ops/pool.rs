@@ -2,7 +2,7 @@
 use super::conv::spread;
 use super::im2col::im2col;
 use super::reduction::Reduction;
-use super::{Backward, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
+use super::{Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device, MapKernel, ReduceOp, Source};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
@@ -125,6 +125,14 @@ impl Op for AvgPool {
         }
         pass.give(0, shares.cast(op, kind)?)
     }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run(Self { sliding: self.sliding }, |i| batch.merged(i))
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
+    }
 }
 
 /// Its results are the maximum of each window, and the first position of that maximum within its plane.
@@ -134,6 +142,8 @@ struct MaxPool {
 }
 
 impl Op<2> for MaxPool {
+    const VJP_NEEDS_VALUES: bool = true;
+
     fn name(&self) -> &'static str {
         "max_pool2d"
     }
@@ -169,6 +179,14 @@ impl Op<2> for MaxPool {
         let flat = |x: &Value| x.reshape(op, &planes(x.dims()));
         let spread = flat(&gradient)?.scattered(op, 2, &flat(&pass.result(1))?.array, &planes(&images))?;
         pass.give(0, spread.reshape(op, &images)?)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 2]>> {
+        batch.run(Self { sliding: self.sliding }, |i| batch.merged(i))
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 

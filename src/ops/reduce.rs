@@ -1,5 +1,5 @@
 //! Reductions. Half types accumulate in `f32` and round once.
-use super::{Call, Op, Reduction, Spec, Value, apply};
+use super::{Call, Form, Op, Reduction, Spec, Value, apply};
 use crate::device::{Device, ReduceOp};
 use crate::dtype::{Dtype, Float, Kind, Num};
 use crate::error::Result;
@@ -95,6 +95,11 @@ impl Op for Reduce {
         };
         let dims = self.dims(x);
         Ok(Some([if *kept.dims() == dims { kept } else { kept.reshape(op, &dims)? }]))
+    }
+
+    /// The variance has a kernel that its steps could not match.
+    fn form(&self, _: &Call) -> Form {
+        if matches!(self.reducer, Reducer::Var { .. } | Reducer::Std { .. }) { Form::Pure } else { Form::Opaque }
     }
 }
 

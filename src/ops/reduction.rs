@@ -1,5 +1,6 @@
 //! The steps that reductions, losses and normalizations are defined by. Those on squares are in `spread.rs`.
-use super::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
+use super::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
+use crate::autodiff::{Purpose, Trace};
 use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
@@ -19,16 +20,48 @@ pub(super) const FINITE: RangeInclusive<f64> = f64::MIN..=f64::MAX;
 
 impl Value {
     /// Whether every element is in `range`, and none is NaN. It is for choosing between a quick formula and a careful
-    /// one that is right for all inputs. On a GPU it would wait for the device, so there it says no.
+    /// one that is right for all inputs. On a GPU it would wait for the device, so there it says no. So it
+    /// does in `vmap`. In `compile` it says yes, and the plan checks that on each call.
     pub(crate) fn is_known_within(&self, op: &'static str, range: RangeInclusive<f64>) -> Result<bool> {
         if !self.backend().is_host() {
             return Ok(false);
         }
         let constant = self.detached();
+        if self.array.is_placeholder() {
+            let assumes = Trace::of(&self.array).is_some_and(|trace| trace.purpose == Purpose::Compile);
+            return if assumes { apply_in(op, AssumeWithin { range }, [&constant]).map(|_| true) } else { Ok(false) };
+        }
         let outside = expr!(|x, least, most| (!(x.greater_equal(least) & x.less_equal(most))).0);
         let args = [(&constant).into(), (*range.start()).into(), (*range.end()).into()];
         let count = Elementwise::new(op, outside, Kind::F64).summed(&args, (0..self.rank()).collect())?;
         Ok(count.array.to_vec::<f64>(op)?[0] == 0.0)
+    }
+}
+
+/// Fails with [`Error::NeedsValues`] unless its operand is in range, and then a compiled function runs op by op.
+#[derive(Debug)]
+struct AssumeWithin {
+    range: RangeInclusive<f64>,
+}
+
+impl Op for AssumeWithin {
+    fn name(&self) -> &'static str {
+        "check_range"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([call.operand(0).spec()])
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        match call.operand(0).is_known_within(call.name, self.range.clone())? {
+            true => Ok(Some([call.operand(0).array.clone()])),
+            false => Err(Error::NeedsValues { op: call.name }),
+        }
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Check
     }
 }
 
@@ -167,5 +200,18 @@ impl Op for Extreme {
         let ties = Reduction { op, x: &hits, axes: self.axes }.sum_as(x.kind().compute())?;
         let share = expr!(|hit, gradient, ties| hit.not_equal(0).choose(gradient / ties, 0));
         pass.give(0, Elementwise::new(op, share, x.kind()).of([&hits, &gradient, &ties])?)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { axes: batch.axes(self.axes), ..*self })
+    }
+
+    fn form(&self, call: &Call) -> Form {
+        let (x, reduce_op) = (call.operand(0), self.reduce_op);
+        Form::Formula {
+            formula: Elementwise::copy(call.name, x.kind().compute(), x.kind()),
+            over: *x.dims(),
+            reduce_op,
+        }
     }
 }

@@ -1,5 +1,5 @@
 //! The same elements in row-major order under other sizes. A view wherever strides can express that.
-use super::{Backward, Call, Op, Spec, Value};
+use super::{Backward, Batch, Call, Form, Op, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
@@ -46,6 +46,18 @@ impl Op for Reshape {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         pass.give(0, gradient.reshape(pass.name, &pass.gradient_spec(0).dims)?)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { to: batch.dims(&self.to)? })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::View
+    }
+
+    fn view(&self, operand: &Layout) -> Option<Layout> {
+        operand.reshaped(&self.to)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Ops that walk along one axis: running sums, argmax and argmin.
 use super::reduction::Reduction;
-use super::{Backward, Call, Op, Spec, Value, apply};
+use super::{Backward, Batch, Call, Form, Op, Spec, Value, apply};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num};
 use crate::error::Result;
@@ -31,6 +31,14 @@ impl Op for CumSum {
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let axes = AxisSet::one(self.axis);
         pass.give(0, apply(Self { axis: self.axis }, [&gradient.flipped(axes)])?.flipped(axes))
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { axis: self.axis + 1 })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 
@@ -63,6 +71,14 @@ impl Op for ArgExtreme {
         let order: Dims = (0..x.rank()).filter(|&axis| !axes.contains(axis)).chain(axes.iter()).collect();
         let rows = x.permuted(&order).reshape(op, &[result.dims.elements(), x.dims().elements_along(axes)])?;
         Ok(Some([Value::from(rows.array.arg_extreme(op, self.reduce_op)?).reshape(op, &result.dims)?.array]))
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { axes: batch.axes(self.axes), ..*self })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 

@@ -1,6 +1,6 @@
 //! The ways to write at indexed positions, besides `scatter_add`.
 use super::index::{scatter_add, scattered_axis};
-use super::{Backward, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
+use super::{Backward, Batch, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num, Number};
 use crate::error::{Error, Result};
@@ -50,6 +50,10 @@ impl Op for ScatterMax {
             )?;
         }
         Ok(())
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        super::index::scatter_in_batch(batch, Self { axis: self.axis + 1 }, self.axis)
     }
 }
 

@@ -1,12 +1,13 @@
 //! Finding and counting elements. Where a result's size depends on the values, a GPU is waited for.
 use super::sort::{Order, first_sorted};
 use super::write::require_stretch;
-use super::{Call, Elementwise, Op, Spec, Value, apply};
+use super::{Batch, Call, Elementwise, Op, Spec, Value, apply};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Number, with_kind};
 use crate::error::{Error, Result};
 use crate::fallible;
 use crate::kernel::expr;
+use crate::shape::dims;
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::{Broadcast, Dim, MaybeVector, Shape};
 use crate::tape::Tape;
@@ -128,15 +129,40 @@ fn unique(x: &Value) -> Result<[Value; 3]> {
     Ok([values, inverse, counts])
 }
 
-fn one_hot(x: &Value, classes: usize) -> Result<Value> {
-    let (op, column) = ("one_hot", x.unsqueeze("one_hot", -1)?);
-    let shape = column.dims().with(x.rank(), classes);
-    Array::bytes_for(op, &shape, Kind::I64)?;
-    if let Some(index) = x.array.find_outside(op, classes)? {
-        return Err(Error::IndexOutOfRange { op, index: index.into(), axis: x.rank(), shape: shape.to_vec() });
+#[derive(Debug)]
+struct OneHot {
+    classes: usize,
+}
+
+impl Op for OneHot {
+    fn name(&self) -> &'static str {
+        "one_hot"
     }
-    Elementwise::new(op, expr!(|x, class| x.equal(class).0), Kind::I64)
-        .of([&column, &Array::positions(op, x.backend(), classes)?.into()])
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let x = call.operand(0);
+        let dims = x.dims().inserted(dims::new_axis(call.name, x.dims(), -1)?, self.classes);
+        Array::bytes_for(call.name, &dims, Kind::I64)?;
+        Ok([Spec { dims, kind: Kind::I64 }])
+    }
+
+    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
+        let (op, x) = (call.name, call.operand(0));
+        if let Some(index) = x.array.find_outside(op, self.classes)? {
+            let shape = x.dims().inserted(x.rank(), self.classes).to_vec();
+            return Err(Error::IndexOutOfRange { op, index: index.into(), axis: x.rank(), shape });
+        }
+        let (column, classes) = (x.unsqueeze(op, -1)?, Array::positions(op, x.backend(), self.classes)?.into());
+        Ok(Some([Elementwise::new(op, expr!(|x, class| x.equal(class).0), Kind::I64).of([&column, &classes])?]))
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { classes: self.classes })
+    }
+}
+
+fn one_hot(x: &Value, classes: usize) -> Result<Value> {
+    apply(OneHot { classes }, [x])
 }
 
 /// What [`Tensor::unique`] finds in a tensor of shape `S`.

@@ -1,6 +1,6 @@
 //! Slicing and padding.
 use super::write::WriteSlice;
-use super::{Backward, Call, Op, Spec, Value, apply, apply_in};
+use super::{Backward, Batch, Call, Form, Op, Spec, Value, apply, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Number};
 use crate::error::{Error, Result};
@@ -57,6 +57,11 @@ pub(super) fn sizes_of(runs: &Runs) -> Dims {
     runs.iter().map(|run| run.len).collect()
 }
 
+/// These runs in each sample of `batch`.
+pub(super) fn in_each_sample(batch: &Batch, runs: &Runs) -> Runs {
+    runs.inserted(0, Run { start: 0, len: batch.size, step: 1 })
+}
+
 fn whole(dims: &[usize]) -> Runs {
     dims.iter().map(|&len| Run { start: 0, len, step: 1 }).collect()
 }
@@ -98,6 +103,18 @@ impl Op for TakeSlice {
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let (name, add) = (pass.name, WriteSlice { region: self.region, adds: true });
         pass.give_part(0, &gradient, |total, part| add.on(name, total, part))
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { region: in_each_sample(batch, &self.region) })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::View
+    }
+
+    fn view(&self, operand: &Layout) -> Option<Layout> {
+        Some(through(&self.region, *operand))
     }
 }
 
@@ -145,6 +162,14 @@ impl Op for Pad {
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let region = self.region(&pass.gradient_spec(0).dims);
         pass.give(0, apply_in(pass.name, TakeSlice { region }, [&gradient])?)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { pads: [&[[0, 0]], &self.pads[..]].concat(), fill: self.fill })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 

@@ -1,6 +1,6 @@
 //! Softmax and its logarithm. Half types compute in `f32` and round once.
 use super::reduction::Reduction;
-use super::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
+use super::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::Result;
@@ -59,6 +59,14 @@ impl Op for Softmax {
         };
         let args = &mut [Arg::Spare(&mut gradient), (&y).into(), (&total).into()];
         pass.give(0, Elementwise::new(op, formula, kind).run(args)?)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { log: self.log })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 

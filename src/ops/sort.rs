@@ -1,6 +1,6 @@
 //! Sorting along an axis, and what follows from it: top-k and quantiles.
 use super::reduction::Reduction;
-use super::{Call, Elementwise, Op, Spec, Value, apply};
+use super::{Batch, Call, Elementwise, Form, Op, Spec, Value, apply};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
@@ -50,6 +50,14 @@ impl Op for ArgSort {
             x.swapped(self.axis, last).array.argsort(call.name, self.count, self.order == Order::Descending)?;
         Ok(Some([Value::from(positions).swapped(self.axis, last).array]))
     }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { axis: self.axis + 1, ..*self })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
+    }
 }
 
 #[derive(Debug)]
@@ -78,6 +86,10 @@ impl Op for Sort {
         let (x, last) = (call.operand(0).detached(), call.operand(0).rank() - 1);
         let sorted = x.swapped(self.axis, last).array.sorted(call.name, self.order == Order::Descending)?;
         Ok(sorted.map(|sorted| [Value::from(sorted).swapped(self.axis, last).array]))
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 

@@ -88,7 +88,7 @@ impl Reduction<'_> {
         let (Self { op, x, axes }, len) = (self, self.x.dims().elements_along(self.axes));
         let are_last = axes.iter().eq(x.rank() - axes.iter().count()..x.rank());
         // One long row is for all threads to share.
-        if x.is_traced() || !are_last || !x.array.is_dense() || len == 0 || len > 1 << 16 {
+        if x.is_traced() || x.array.is_placeholder() || !are_last || !x.array.is_dense() || len == 0 || len > 1 << 16 {
             return Ok(None);
         }
         let rows = Normalization {

@@ -1,8 +1,10 @@
 //! Derivatives by chosen values, of which `grad`, `jvp` and the rest are made.
-use super::{Arg, Backward, Call, Op, Spec, Value, apply};
-use crate::autodiff::{Scope, next_id, propagate};
+use super::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Spec, Value, apply};
+use crate::autodiff::{PerSample, Scope, next_id, propagate};
 use crate::device::Array;
+use crate::dtype::Kind;
 use crate::error::{Error, Result};
+use crate::kernel::expr;
 use crate::tensor::seed;
 
 /// The same value as a node of its own.
@@ -24,6 +26,14 @@ impl Op for Identity {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         pass.give(0, gradient)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        Ok(Some([batch.operand(0).clone()]))
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Alias(0)
     }
 }
 
@@ -76,27 +86,53 @@ impl Variables {
         Ok(cotangent.pull(&pulled, tangents, traced)?.remove(0))
     }
 
-    /// One backward pass per element of `y`.
+    /// For each variable, the derivative of every element of `y` by every element of it.
     pub(crate) fn jacobian(&self, y: &Value, traced: bool) -> Result<Vec<Value>> {
-        let (op, len) = (self.op, y.array.len());
+        let op = self.op;
         let shapes: Vec<_> = self.values.iter().map(|x| [&y.dims()[..], x.dims()].concat()).collect();
         // A result that cannot be held is refused before any of the work.
         for shape in &shapes {
             Array::reserve(op, y.backend(), shape, y.kind())?;
         }
-        let (mut rows, one) = (vec![Vec::new(); shapes.len()], y.full_of(op, &[1][..].into(), 1)?);
-        for at in 0..len {
-            let unit = one.pad(op, &[[at, len - 1 - at]], crate::dtype::Number::Int(0))?.reshape(op, y.dims())?;
-            rows.iter_mut().zip(self.gradient(y, Some(&unit), traced)?).for_each(|(rows, row)| rows.push(row));
-        }
-        let block = |(rows, shape): (Vec<Value>, Vec<usize>)| {
-            if rows.is_empty() {
+        let bands = self.bands_of_rows(y, traced)?;
+        let block = |(variable, shape): (usize, &Vec<usize>)| {
+            if bands.is_empty() {
                 return y.full_of(op, &shape[..].into(), 0);
             }
-            let rows = rows.iter().map(|row| row.reshape(op, &[row.array.len()])).collect::<Result<Vec<_>>>()?;
-            Value::concat(op, &rows.iter().collect::<Vec<_>>(), 0)?.reshape(op, &shape)?.cast(op, y.kind())
+            let bands: Vec<_> = bands.iter().map(|band| &band[variable]).collect();
+            let all = if let [only] = bands[..] { only.contiguous(op)? } else { Value::concat(op, &bands, 0)? };
+            all.reshape(op, shape)?.cast(op, y.kind())
         };
-        rows.into_iter().zip(shapes).map(block).collect()
+        shapes.iter().enumerate().map(block).collect()
+    }
+
+    /// The rows of the Jacobians, from one batched backward pass per band of them.
+    fn bands_of_rows(&self, y: &Value, traced: bool) -> Result<Vec<Vec<Value>>> {
+        /// The most elements of a value in the pass of one band, unless a single row has more.
+        const BAND: usize = 1 << 20;
+        let (op, len) = (self.op, y.array.len());
+        let positions = Value::from(Array::positions(op, y.backend(), len)?);
+        // These rows of the identity matrix, each shaped like `y`.
+        let units = |first: usize, count: usize| {
+            let rows = positions.narrowed(op, 0, first, count).unsqueeze(op, 1)?;
+            let units = Elementwise::mask(op, expr!(|row, col| row.equal(col).0), Kind::I64).of([&rows, &positions])?;
+            units.cast(op, y.kind())
+        };
+        let row = |unit: &Value| {
+            let row = self.gradient(y, Some(&unit.reshape(op, y.dims())?), traced)?;
+            row.iter().map(|part| part.reshape(op, &[part.array.len()])).collect::<Result<Vec<_>>>()
+        };
+        if len > 1 && !y.link.calls_user_code(self.scope.ignore_below) {
+            let batched = PerSample::record(op, &[units(0, 1)?], |unit| row(&unit[0])).and_then(|pass| {
+                let count = (BAND / pass.largest_value().max(1)).max(1);
+                (0..len).step_by(count).map(|first| pass.run(&[units(first, count.min(len - first))?])).collect()
+            });
+            // A rule that reads values, or a value with no room for one more axis, still works row by row.
+            if !matches!(batched, Err(Error::NeedsValues { .. } | Error::InvalidShape { .. })) {
+                return batched;
+            }
+        }
+        (0..len).map(|at| row(&units(at, 1)?)?.iter().map(|part| part.unsqueeze(op, 0)).collect()).collect()
     }
 }
 

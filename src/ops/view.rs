@@ -1,9 +1,10 @@
 //! Views that reorder or repeat axes. They copy nothing.
-use super::{Backward, Call, Op, Spec, Value};
+use super::{Backward, Batch, Call, Form, Op, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
 use crate::shape::dims::{self, AxisSet, Dims};
+use crate::shape::layout::Layout;
 use crate::shape::{Axis, Broadcast, Dim, DynShape, HasAxes, Matrices, PickAxes, Shape, Stacked, proofs};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -36,6 +37,18 @@ impl Op for Permute {
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         pass.give(0, gradient.permuted(&self.order.inverse()))
     }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { order: [0].into_iter().chain(self.order.iter().map(|axis| axis + 1)).collect() })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::View
+    }
+
+    fn view(&self, operand: &Layout) -> Option<Layout> {
+        Some(operand.permuted(&self.order))
+    }
 }
 
 #[derive(Debug)]
@@ -63,6 +76,18 @@ impl Op for Flip {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         pass.give(0, gradient.flipped(self.axes))
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { axes: batch.axes(self.axes) })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::View
+    }
+
+    fn view(&self, operand: &Layout) -> Option<Layout> {
+        Some(operand.flipped(self.axes))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Writing to a part of a tensor. It is in place if nothing else holds the tensor's memory, in the backward pass too.
-use super::slice::{Runs, TakeSlice, runs, sizes_of, through};
+use super::slice::{Runs, TakeSlice, in_each_sample, runs, sizes_of, through};
 use super::zip::Keeps;
-use super::{Arg, Backward, Call, Elementwise, Op, Spec, Value, apply_in};
+use super::{Arg, Backward, Batch, Call, Elementwise, Op, Spec, Value, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Common, Dtype, Num};
 use crate::error::{Error, Result};
@@ -56,6 +56,11 @@ impl Op for WriteSlice {
             gradient = Self { region, adds: false }.on(name, &mut gradient, &zeros)?;
         }
         pass.give(0, gradient)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        let write = Self { region: in_each_sample(batch, &self.region), ..*self };
+        batch.run(write, |i| if i == 0 { batch.leading(i) } else { batch.aligned(i, self.region.len()) })
     }
 }
 
@@ -135,6 +140,7 @@ pub(super) fn write(op: &'static str, target: &mut Value, part: Part, source: Ar
 fn write_slice(op: &'static str, target: &mut Value, region: Runs, mut source: Arg, adds: bool) -> Result<()> {
     if let Arg::Spare(view) = &mut source
         && view.array.shares_buffer_with(&target.array)
+        && !view.array.is_placeholder()
     {
         // Copying the part spares a copy of the whole.
         view.array = view.array.copied_as(op, view.kind())?;

@@ -1,5 +1,6 @@
 //! Making tensors.
 use super::{Nested, Tensor, example, random, twins};
+use crate::autodiff::Spec;
 use crate::device::{Array, Backend, Cpu, Device};
 use crate::dtype::cast::Cast;
 use crate::dtype::{Dtype, Float, Integer, Kind, Num, Number, with_kind};
@@ -112,13 +113,13 @@ pub trait Create: Device {
         /// Draws evenly from 0 up to, and never reaching, 1.
         #[doc = example!("assert!(dev.uniform::<Rank1<10000>, f16>().less(1.0).all().item());")]
         fn uniform | try_uniform[S: ConstShape, E: Float](&self) -> Tensor<S, E, Self> {
-            uniform(self.backend(), &sizes(S::VALUE), E::KIND)
+            random::draw_uniform(self.backend(), &sizes(S::VALUE), E::KIND)
         }
 
         /// Draws `shape` evenly from 0 up to, and never reaching, 1.
         #[doc = example!("assert_eq!(dev.uniform_of::<_, f32>((2, 3)).dims(), [2, 3]);")]
         fn uniform_of | try_uniform_of[S: Shape, E: Float](&self, shape: S) -> Tensor<S, E, Self> {
-            uniform(self.backend(), &sizes(shape), E::KIND)
+            random::draw_uniform(self.backend(), &sizes(shape), E::KIND)
         }
 
         /// Draws from any distribution of [`rand_distr`].
@@ -267,27 +268,43 @@ fn from_fn<E: Dtype, const N: usize>(
     Array::from_vec(op, backend, dims, all)
 }
 
+/// [`sample`] for a distribution that a plan can keep.
+fn draw<E: Dtype>(
+    op: &'static str,
+    backend: &Backend,
+    spec: Spec,
+    distribution: impl Distribution<E> + Send + Sync + 'static,
+) -> Result<Array> {
+    random::draw(op, backend, spec, move |generator, backend, dims| {
+        Array::from_fn(op, backend, dims, || distribution.sample(generator))?.dense_as(op, spec.kind)
+    })
+}
+
 fn randint(backend: &Backend, dims: &Dims, kind: Kind, range: Range<i64>) -> Result<Array> {
     let empty = |_| Error::argument("randint_of", format!("the range {range:?} is empty"));
-    sample(backend, dims, Uniform::new(range.start, range.end).map_err(empty)?)?.dense_as("randint_of", kind)
+    draw("randint_of", backend, Spec { dims: *dims, kind }, Uniform::new(range.start, range.end).map_err(empty)?)
 }
 
 fn bernoulli(backend: &Backend, dims: &Dims, probability: f64) -> Result<Array> {
     let outside = |_| Error::argument("bernoulli_of", format!("the probability {probability} is not from 0 to 1"));
-    sample(backend, dims, Bernoulli::new(probability).map_err(outside)?)
+    let coin = Bernoulli::new(probability).map_err(outside)?;
+    draw("bernoulli_of", backend, Spec { dims: *dims, kind: Kind::Bool }, coin)
 }
 
 fn normal(backend: &Backend, dims: &Dims, kind: Kind) -> Result<Array> {
-    backend.with_generator(|generator| random::normal(generator, backend, dims, kind))
-}
-
-fn uniform(backend: &Backend, dims: &Dims, kind: Kind) -> Result<Array> {
-    backend.with_generator(|generator| random::uniform(generator, backend, dims, kind))
+    let spec = Spec { dims: *dims, kind };
+    random::draw("normal", backend, spec, move |generator, backend, dims| {
+        random::normal(generator, backend, dims, kind)
+    })
 }
 
 fn permutation(backend: &Backend, len: usize) -> Result<Array> {
     use rand::seq::SliceRandom;
-    let mut order = Array::positions("permutation", Cpu::default().backend(), len)?.to_vec::<i64>("permutation")?;
-    backend.with_generator(|generator| order.shuffle(generator));
-    Array::from_slice("permutation", backend, &sizes((len,)), &order)
+    let (op, spec) = ("permutation", Spec { dims: sizes((len,)), kind: Kind::I64 });
+    random::draw(op, backend, spec, move |generator, backend, dims| {
+        let positions = Array::positions(op, Cpu::builder().build()?.backend(), len)?;
+        let mut orders = positions.view(positions.layout().broadcast(dims)).to_vec::<i64>(op)?;
+        orders.chunks_mut(len.max(1)).for_each(|order| order.shuffle(generator));
+        Array::from_slice(op, backend, dims, &orders)
+    })
 }

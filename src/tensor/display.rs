@@ -35,6 +35,9 @@ enum Entry {
 }
 
 fn print(array: &Array, elide: bool, f: &mut fmt::Formatter) -> fmt::Result {
+    if array.is_placeholder() {
+        return f.write_str("(no values: it was made inside `compile` or `vmap`)");
+    }
     if array.is_empty() {
         return f.write_str("[]");
     }

@@ -43,7 +43,7 @@ impl Array {
         match &mut Arc::get_mut(&mut self.0)?.memory {
             Memory::Vec { vec, .. } => vec.downcast_mut(),
             Memory::Of(owner, _) => owner.own_vec(),
-            Memory::Own { .. } | Memory::Unread(_) => None,
+            Memory::Own { .. } | Memory::Unread(_) | Memory::Placeholder { .. } => None,
         }
     }
 
@@ -51,7 +51,7 @@ impl Array {
     #[inline]
     pub(crate) fn buffer<E: Dtype>(&self) -> &[E] {
         let owner = self.owner();
-        assert!(owner.backend().is_host() && owner.kind() == E::KIND);
+        assert!(owner.backend().is_host() && owner.kind() == E::KIND && !owner.is_placeholder());
         // SAFETY: an owner is dense and initialized, and nobody writes to the memory of an array that is borrowed.
         unsafe { slice::from_raw_parts(owner.address().cast(), owner.len()) }
     }
@@ -60,7 +60,7 @@ impl Array {
     #[inline]
     pub(crate) fn as_slice<E: Dtype>(&self) -> Option<&[E]> {
         let start = if self.is_empty() { 0 } else { self.layout().offset };
-        (self.is_dense() || self.is_empty()).then(|| &self.buffer()[start..][..self.len()])
+        (!self.is_placeholder() && (self.is_dense() || self.is_empty())).then(|| &self.buffer()[start..][..self.len()])
     }
 
     /// The elements, after a copy if they are not dense or are shared. They must be on the host, and of type `E`.

@@ -1,5 +1,6 @@
 //! A view of a buffer on some device, with its shape and element type as run-time values.
 mod host;
+mod placeholder;
 mod unread;
 
 use super::Backend;
@@ -29,6 +30,8 @@ pub(super) struct View {
     dense: bool,
     /// Whether it owns few enough bytes on the host to be [kept](recent) once it is dropped.
     small: bool,
+    /// Whether it has no memory, being a [placeholder](placeholder) or a view of one.
+    is_placeholder: bool,
     /// The address of the first element.
     address: *mut u8,
     memory: Memory,
@@ -48,6 +51,8 @@ enum Memory {
     Vec { backend: Backend, vec: Box<dyn Any + Send + Sync> },
     /// As `Of`, and it warns if it is dropped before its first use.
     Unread(Box<unread::Unread>),
+    /// There is no buffer. The view is value number `index` of a recording.
+    Placeholder { backend: Backend, recording: Arc<dyn Any + Send + Sync>, index: usize },
 }
 
 // SAFETY: a view owns or shares its memory, which any thread may free.
@@ -79,6 +84,7 @@ impl View {
             len: 0,
             dense: true,
             small: bytes <= recent::MAX_BYTES && backend.is_host(),
+            is_placeholder: false,
             address: std::ptr::null_mut(),
             memory: Memory::Own { backend: backend.clone(), address, bytes },
             inline: UnsafeCell::new(MaybeUninit::uninit()),
@@ -189,7 +195,7 @@ impl Array {
 
     /// Shows `take` the row-major bytes in order, in aligned pieces of whole elements.
     pub(crate) fn read(&self, op: &'static str, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        if self.is_empty() {
+        if self.require_values(op)?.is_empty() {
             return Ok(());
         }
         // SAFETY: the array is dense, not empty, and on this device.
@@ -218,6 +224,11 @@ impl Array {
         self.view_on(layout, if let Memory::Of(_, lent_to) = &self.0.memory { lent_to.clone() } else { None })
     }
 
+    /// As [`view`](Self::view), with an offset that counts from this array's own, and may have wrapped below 0.
+    pub(crate) fn relative_view(&self, layout: &Layout) -> Self {
+        self.view(Layout { offset: self.layout().offset.wrapping_add(layout.offset), ..*layout })
+    }
+
     /// A view with the last two axes swapped.
     pub(super) fn t(&self) -> Self {
         let rank = self.dims().len();
@@ -241,14 +252,29 @@ impl Array {
     /// A view of the buffer that this array owns, and that `memory` holds on to.
     #[inline]
     fn sharing(&self, layout: Layout, memory: Memory) -> Self {
-        assert!(layout.fits(self.len()), "a view must lie within its buffer");
-        Self::at(self.address().wrapping_add(layout.offset * self.kind().size()), layout, self.kind(), memory)
+        assert!(self.is_placeholder() || layout.fits(self.len()), "a view must lie within its buffer");
+        Self::at(
+            self.address().wrapping_add(layout.offset.wrapping_mul(self.kind().size())),
+            layout,
+            self.kind(),
+            memory,
+        )
     }
 
     #[inline]
     fn at(address: *mut u8, layout: Layout, kind: Kind, memory: Memory) -> Self {
         let (len, dense, inline) = (layout.dims.elements(), layout.is_dense(), UnsafeCell::new(MaybeUninit::uninit()));
-        Self(ManuallyDrop::new(Arc::new(View { layout, kind, len, dense, small: false, address, memory, inline })))
+        let is_placeholder = match &memory {
+            Memory::Of(owner, _) => owner.is_placeholder(),
+            memory => matches!(memory, Memory::Placeholder { .. }),
+        };
+        let view = View { layout, kind, len, dense, small: false, is_placeholder, address, memory, inline };
+        Self(ManuallyDrop::new(Arc::new(view)))
+    }
+
+    /// A number that its clones share, and no other array that is alive.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
     }
 
     pub(crate) fn shares_buffer_with(&self, other: &Self) -> bool {
@@ -259,7 +285,7 @@ impl Array {
     #[inline]
     pub(super) fn owner(&self) -> &Self {
         match &self.0.memory {
-            Memory::Own { .. } | Memory::Vec { .. } => self,
+            Memory::Own { .. } | Memory::Vec { .. } | Memory::Placeholder { .. } => self,
             Memory::Of(owner, _) => owner,
             Memory::Unread(unread) => unread.owner(),
         }
@@ -274,7 +300,8 @@ impl Array {
     /// and nobody else holds its memory. That stays true for as long as the exclusive borrow lasts.
     #[inline]
     pub(super) fn is_overwritable(&mut self, dims: &Dims, kind: Kind) -> bool {
-        let alone = Arc::strong_count(&self.0) == 1 && Arc::strong_count(&self.owner().0) == 1;
+        let alone =
+            !self.is_placeholder() && Arc::strong_count(&self.0) == 1 && Arc::strong_count(&self.owner().0) == 1;
         // What the last other holder read, it read before we write.
         fence(Ordering::Acquire);
         alone && self.kind() == kind && self.is_dense() && self.len() == self.owner().len() && self.dims() == dims
@@ -316,7 +343,10 @@ impl Array {
         let mut array = self;
         loop {
             match &array.0.memory {
-                Memory::Own { backend, .. } | Memory::Vec { backend, .. } | Memory::Of(_, Some(backend)) => {
+                Memory::Own { backend, .. }
+                | Memory::Vec { backend, .. }
+                | Memory::Placeholder { backend, .. }
+                | Memory::Of(_, Some(backend)) => {
                     return backend;
                 }
                 Memory::Of(owner, None) => array = owner,

@@ -24,6 +24,7 @@ mod reduce;
 mod registers;
 mod rows;
 mod scan;
+mod sequence;
 mod sort;
 mod sparse;
 mod team;
@@ -32,6 +33,8 @@ mod tiled;
 mod vector;
 
 pub use level::SimdLevel;
+
+pub(crate) use sequence::{Sequence, SequenceBuilder, Term};
 
 use super::layers::{Affine, Attended, Attention, LayerKernels, Normalization, NormalizationGradients};
 use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives};

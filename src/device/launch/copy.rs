@@ -107,7 +107,7 @@ impl Array {
     pub(crate) fn overwrite(&mut self, op: &'static str, axis: usize, start: usize, part: &Self) -> Result<bool> {
         let (own, Some(&len)) = (*self.dims(), part.dims().get(axis)) else { return Ok(false) };
         let fits = own.with(axis, len) == *part.dims() && start.saturating_add(len) <= own[axis];
-        if !(fits && self.is_overwritable(&own, part.kind())) {
+        if !(fits && !part.is_placeholder() && self.is_overwritable(&own, part.kind())) {
             return Ok(false);
         }
         // SAFETY: this array is dense, so a slice of it has distinct addresses. Nobody else holds its memory, so

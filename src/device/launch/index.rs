@@ -54,6 +54,7 @@ impl Array {
 
     /// An element that is not in `0..len`, if this integer array has one.
     pub(crate) fn find_outside(&self, op: &'static str, len: usize) -> Result<Option<i64>> {
+        self.require_values(op)?;
         let (kernels, is_inside) =
             (self.backend().primitives(), |end: &i64| usize::try_from(*end).is_ok_and(|end| end < len));
         if self.is_empty()

@@ -1,24 +1,31 @@
 //! Attention as products and a softmax, which stores the scores. It runs on any device and any values, to any order.
 use super::OP;
 use super::op::{Attend, matrices};
-use crate::device::{Array, ReduceOp};
+use crate::device::{Array, Backend, Dropping, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::kernel::{Cond, expr};
 use crate::ops::compare::choice;
 use crate::ops::index::lower_mask;
-use crate::ops::{Arg, Call, Elementwise, Value};
+use crate::ops::reduction::FINITE;
+use crate::ops::{Arg, Call, Elementwise, Reduction, Spec, Value};
 use crate::shape::dims::{AxisSet, Dims};
+use crate::tensor::random;
+use rand::Rng;
 
-/// The mixed values, of sizes `dims`.
-pub(super) fn attend(op: &Attend, call: &Call, dims: &Dims) -> Result<Value> {
+/// The mixed values, of sizes `dims`. With `draws_seed`, the seed of the dropout is a new one and not the op's.
+pub(super) fn attend(op: &Attend, call: &Call, dims: &Dims, draws_seed: bool) -> Result<Value> {
     let [queries, keys, values] = [0, 1, 2].map(|i| call.operand(i));
     let ((_, rows, _), (_, cols, _), wide) = (matrices(queries)?, matrices(keys)?, queries.kind().compute());
     let dropout = op.dropping.map(|dropping| {
-        let mut places = (0..).flat_map(|row| (0..cols).map(move |col| (dropping.row_key(row), col)));
-        let mut keeps = || places.next().is_some_and(|(row_key, col)| dropping.keeps(row_key, col));
-        Array::from_fn(OP, queries.backend(), &dims.with(dims.len() - 1, cols), &mut keeps)
-            .map(|kept| (kept.into(), dropping.factor()))
+        let (backend, spec) = (queries.backend(), Spec { dims: dims.with(dims.len() - 1, cols), kind: Kind::Bool });
+        let kept = match draws_seed {
+            true => random::draw(OP, backend, spec, move |generator, backend, dims| {
+                kept_weights(Dropping { seed: generator.next_u64(), ..dropping }, backend, dims)
+            }),
+            false => kept_weights(dropping, backend, &spec.dims),
+        };
+        kept.map(|kept| (kept.into(), dropping.factor()))
     });
     let steps = Steps { scale: op.scale, bias: call.optional(4).cloned(), dropout: dropout.transpose()?, wide };
 
@@ -35,7 +42,7 @@ pub(super) fn attend(op: &Attend, call: &Call, dims: &Dims) -> Result<Value> {
         .try_fold(first, |a, b| Elementwise::mask(OP, expr!(|a, b| (Cond(a) & Cond(b)).0), Kind::Bool).of([&a, &b]))?;
 
     let keys_axis = mask.rank().checked_sub(1).map(AxisSet::one).unwrap_or_default();
-    let sees = Value::from(mask.array.reduced(OP, keys_axis, ReduceOp::Max, Kind::Bool)?);
+    let sees = Reduction { op: OP, x: &mask, axes: keys_axis }.extreme(ReduceOp::Max)?;
     let masked = Masked { mask, sees, steps };
     let mut mixed = if are_moderate([queries, keys, values])? {
         masked.weights(queries.matmul(OP, &keys.t(), wide)?)?.matmul(OP, values, wide)?
@@ -43,6 +50,13 @@ pub(super) fn attend(op: &Attend, call: &Call, dims: &Dims) -> Result<Value> {
         masked.mix_carefully(queries, keys, values)?
     };
     choice(OP, queries.kind()).run(&mut [(&masked.sees).into(), Arg::Spare(&mut mixed), 0.0.into()])
+}
+
+/// Which of the weights, of sizes `dims`, stay.
+fn kept_weights(dropping: Dropping, backend: &Backend, dims: &Dims) -> Result<Array> {
+    let cols = dims[dims.len() - 1];
+    let mut places = (0..).flat_map(|row| (0..cols).map(move |col| (dropping.row_key(row), col)));
+    Array::from_fn(OP, backend, dims, || places.next().is_some_and(|(row_key, col)| dropping.keeps(row_key, col)))
 }
 
 /// From products to weights.
@@ -75,13 +89,13 @@ fn are_moderate(operands: [&Value; 3]) -> Result<bool> {
     if !operands[0].backend().is_host() {
         return Ok(false);
     }
-    let mut total = 0.0;
     for x in operands {
         let squares = Elementwise::new(OP, expr!(|x| x.square()), x.kind().compute());
-        let squares = squares.summed(&[(&x.detached()).into()], (0..x.rank()).collect())?;
-        total += squares.cast(OP, Kind::F64)?.array.to_vec::<f64>(OP)?[0];
+        if !squares.summed(&[(&x.detached()).into()], (0..x.rank()).collect())?.is_known_within(OP, FINITE)? {
+            return Ok(false);
+        }
     }
-    Ok(total.is_finite())
+    Ok(true)
 }
 
 /// The steps of attention under a mask.

@@ -6,6 +6,7 @@ use super::{Call, Value};
 use crate::device::{Cpu, Device, Dropping};
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result};
+use crate::ops::{Op, Recording};
 use crate::shape::{DynShape, Matrices, SameDim, Shape, Stacked};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
@@ -82,7 +83,9 @@ impl<D: Device> AttentionOptions<D> {
             return Err(Error::argument(OP, format!("the dropout {} is not from 0 to 1", self.dropout)));
         }
         let (_, rows, width) = matrices(queries)?;
-        let seed = || queries.backend().with_generator(Rng::next_u64);
+        // An op's attributes are the same on every call of a plan, so there the definition draws the seed.
+        let draws_later = self.dropout > 0.0 && Recording::is_open();
+        let seed = || if draws_later { 0 } else { queries.backend().with_generator(Rng::next_u64) };
         let attend = Attend {
             diagonal: self.causal.then(|| self.offset.saturating_add_unsigned(earlier).max(-(rows as isize))),
             scale: self.scale.unwrap_or((width.max(1) as f64).sqrt().recip()),
@@ -90,7 +93,13 @@ impl<D: Device> AttentionOptions<D> {
         };
         let operands = [Some(queries), Some(keys), Some(values), self.mask.as_ref().map(|mask| &mask.value), bias];
         let run = |operands: [Option<&Value>; 5]| {
-            Call::new(OP, &mut operands.map(Into::into)).run(attend).map(|[mixed, _]| mixed)
+            let args = &mut operands.map(Into::into);
+            let call = Call::new(OP, args);
+            if draws_later {
+                let [mixed, _] = attend.sizes(&call)?;
+                return definition::attend(&attend, &call, &mixed.dims, true);
+            }
+            call.run(attend).map(|[mixed, _]| mixed)
         };
         let (all, shared) = (heads(queries), heads(keys).max(heads(values)));
         if !self.grouped_heads || shared == 1 || shared == all {

@@ -4,7 +4,7 @@ use crate::device::{Array, Attention, Dropping};
 use crate::dtype::Number;
 use crate::error::{Error, Result};
 use crate::ops::variables::{give_summed, through_definition};
-use crate::ops::{Backward, Call, Op, Saves, Spec, Value};
+use crate::ops::{Backward, Batch, Call, Op, Saves, Spec, Value};
 use crate::shape::dims::{self, Dims};
 
 /// Its operands are the queries, the keys, the values, an optional mask and an optional bias. Its results are the
@@ -33,6 +33,8 @@ impl Attend {
 }
 
 impl Op<2> for Attend {
+    const VJP_NEEDS_VALUES: bool = true;
+
     fn is_composite(&self, call: &Call) -> bool {
         let are_matrices = (1..3).all(|i| call.operand(i).rank() >= 2);
         !(are_matrices && self.for_kernel(|i| call.optional(i)).has_kernel())
@@ -81,7 +83,10 @@ impl Op<2> for Attend {
         let [mixed, softmax] = self.sizes(call)?;
         let unknown =
             Array::full(OP, call.operand(0).backend(), &Dims::default(), softmax.kind, Number::Float(f64::NAN))?;
-        Ok(Some([definition::attend(self, call, &mixed.dims)?, Value::from(unknown).stretched(OP, &softmax.dims)]))
+        Ok(Some([
+            definition::attend(self, call, &mixed.dims, false)?,
+            Value::from(unknown).stretched(OP, &softmax.dims),
+        ]))
     }
 
     fn kernel(&self, call: &mut Call, [spec, _]: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
@@ -103,5 +108,12 @@ impl Op<2> for Attend {
         };
         let mut all = shares.into_iter().enumerate().chain(scores.map(|scores| (4, scores)));
         all.try_for_each(|(operand, share)| give_summed(pass, operand, &share.into()))
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 2]>> {
+        let rank = batch.results[0].dims.len();
+        // A mask may not have batch axes that the scores lack.
+        let queries = || batch.leading(0)?.reshape(OP, &batch.padded(&batch.sample_dims(0), rank)?);
+        batch.run(Self { ..*self }, |i| if i == 0 { queries() } else { batch.aligned(i, rank) })
     }
 }

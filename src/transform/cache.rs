@@ -1,0 +1,220 @@
+//! Calling a compiled function: finding its plan or recording one, replaying it, or else running it op by op.
+use super::plan::{Plan, Steps};
+use super::tensors::{Flat, Mark};
+use super::{fuse, lower, small};
+use crate::device::Backend;
+use crate::dtype::Kind;
+use crate::error::{Error, Result};
+use crate::journal;
+use crate::nn::{Change, Held, Setting, Snapshot};
+use crate::ops::{Leaf, Purpose, Recording, Value};
+use crate::shape::layout::Layout;
+use foldhash::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+const OP: &str = "compile";
+/// The plans that are kept for one function, or for one module.
+const MAX_PLANS: usize = 16;
+
+/// A closure without its types.
+pub(super) struct Function<'a> {
+    /// Tells it from the others that share its cache.
+    pub(super) identity: usize,
+    pub(super) body: &'a dyn Fn(Flat) -> Result<Flat>,
+    /// The module that it reads.
+    pub(super) module: Option<&'a Held>,
+}
+
+/// The plans of a function, the most recently used first.
+#[derive(Default)]
+pub(super) struct Cache(Mutex<Vec<Arc<Entry>>>);
+
+/// All that a recording depends on, and what came of it.
+struct Entry {
+    function: usize,
+    lens: Vec<usize>,
+    inputs: Vec<(Layout, Kind, Backend)>,
+    settings: Vec<Setting>,
+    /// `None` if the outputs have a history, which only running op by op gives them.
+    replay: Option<Replay>,
+}
+
+struct Replay {
+    /// Its outputs are the function's, and then the new values of the `changes`.
+    plan: Plan,
+    outputs: usize,
+    marks: Vec<Mark>,
+    changes: Vec<Change>,
+    /// The module's slot for the id of each leaf that stood in for its own.
+    slot_of_leaf: HashMap<u64, usize>,
+}
+
+/// The inputs of one call. The arguments come first, and then the module's arrays.
+struct Inputs {
+    flat: Flat,
+    arguments: usize,
+    module: Snapshot,
+}
+
+impl Inputs {
+    #[inline]
+    fn new(function: &Function, mut flat: Flat) -> Result<Self> {
+        let arguments = flat.values.len();
+        let module = function.module.map(|module| module.read(|array| flat.values.push(array.into()))).transpose()?;
+        Ok(Self { flat, arguments, module: module.unwrap_or_default() })
+    }
+
+    fn lens(&self) -> impl Iterator<Item = usize> {
+        self.flat.marks.iter().filter_map(|mark| if let Mark::Len(len) = mark { Some(*len) } else { None })
+    }
+
+    /// Whether something outside may ask for a gradient through this call.
+    fn need_history(&self) -> bool {
+        self.flat.values.iter().any(Value::is_traced) || self.module.leaves.iter().flatten().any(Leaf::is_watched)
+    }
+
+    fn into_arguments(mut self) -> Flat {
+        self.flat.values.truncate(self.arguments);
+        self.flat
+    }
+}
+
+impl Entry {
+    fn is_for(&self, function: &Function, inputs: &Inputs) -> bool {
+        let is_alike = |((layout, kind, backend), value): (&(Layout, Kind, Backend), &Value)| {
+            let own = value.array.layout();
+            *kind == value.kind()
+                && layout.dims == own.dims
+                && layout.strides == own.strides
+                && backend.is(value.backend())
+        };
+        self.function == function.identity
+            && self.inputs.len() == inputs.flat.values.len()
+            && self.inputs.iter().zip(&inputs.flat.values).all(is_alike)
+            && self.settings[..] == inputs.module.settings[..]
+            && self.lens.iter().copied().eq(inputs.lens())
+    }
+}
+
+impl Cache {
+    pub(super) fn call(&self, function: &Function, arguments: Flat) -> Result<Flat> {
+        // Inside another transform its ops join that one's, and a checkpoint must see the same ops on both of its runs.
+        if Recording::is_open()
+            || journal::is_open()
+            || arguments.values.iter().any(|value| value.array.is_placeholder())
+        {
+            return (function.body)(arguments);
+        }
+        let turn = function.module.and_then(Held::turn);
+        let inputs = Inputs::new(function, arguments)?;
+        if !inputs.need_history()
+            && let Some(entry) = self.entry(function, &inputs)?
+            && let Some(replay) = &entry.replay
+        {
+            match replay.run(function, &inputs) {
+                // A value has left the range of a quick formula.
+                Err(Error::NeedsValues { .. }) => {}
+                outputs => return outputs,
+            }
+        }
+        drop(turn);
+        (function.body)(inputs.into_arguments())
+    }
+
+    pub(super) fn plan(&self, function: &Function, arguments: Flat) -> Result<Plan> {
+        let inputs = Inputs::new(function, arguments)?;
+        let is_nested = Recording::is_open() || journal::is_open();
+        let entry = if is_nested || inputs.need_history() { None } else { self.entry(function, &inputs)? };
+        entry.and_then(|entry| Some(entry.replay.as_ref()?.plan.clone())).ok_or_else(|| {
+            let reason = "this call has no plan, and runs op by op: a gradient is taken through it from outside, it \
+                          is inside another transform or a checkpoint, or another thread used its module or device";
+            Error::argument(OP, reason)
+        })
+    }
+
+    /// `None` if the function could not be recorded this time.
+    #[inline]
+    fn entry(&self, function: &Function, inputs: &Inputs) -> Result<Option<Arc<Entry>>> {
+        let entries = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        {
+            let mut entries = entries();
+            if let Some(at) = entries.iter().position(|entry| entry.is_for(function, inputs)) {
+                entries[..=at].rotate_right(1);
+                return Ok(Some(entries[0].clone()));
+            }
+        }
+        let Some(entry) = record(function, inputs)?.map(Arc::new) else { return Ok(None) };
+        let mut entries = entries();
+        // Another thread may have recorded the same meanwhile.
+        entries.retain(|other| !other.is_for(function, inputs));
+        entries.insert(0, entry.clone());
+        entries.truncate(MAX_PLANS);
+        Ok(Some(entry))
+    }
+}
+
+/// `None` if another thread used the module or a generator meanwhile. It may have worked for the function, and what it
+/// computed would be frozen in the plan.
+#[cold]
+fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
+    let Inputs { flat, arguments, module } = inputs;
+    let random_states = || flat.values.iter().map(|value| value.backend().peek_random_state()).collect::<Vec<_>>();
+    let (random_before, recording) = (random_states(), Recording::begin(Purpose::Compile));
+    let placeholder = |value: &Value| recording.input(value.backend(), *value.array.layout(), value.kind());
+    let mut placeholders = flat.values.iter().map(placeholder).collect::<Vec<_>>().into_iter();
+    let values = placeholders.by_ref().take(*arguments).map(Value::from).collect();
+    let stand_ins = function.module.map(|held| held.stand_in(&module.settings, placeholders));
+    let leaves = stand_ins.iter().flat_map(|stand_ins| stand_ins.leaves.iter().enumerate());
+    let slot_of_leaf = leaves.filter_map(|(slot, &leaf)| Some((leaf?, slot))).collect();
+
+    let Flat { mut values, marks } = (function.body)(Flat { values, marks: flat.marks.clone() })?;
+    let effects = stand_ins.map(|stand_ins| stand_ins.end()).unwrap_or_default();
+    let is_older =
+        |mark: &Mark| matches!(mark, Mark::Leaves(leaves) if leaves.iter().any(|leaf| leaf.id() < recording.start()));
+    let (has_history, outputs) = (values.iter().any(Value::is_traced) || marks.iter().any(is_older), values.len());
+    values.extend(effects.new_values);
+    let (recorded, all_outputs) = recording.end(OP, &values)?;
+    if effects.was_bypassed || random_states() != random_before {
+        return Ok(None);
+    }
+    let mut replay = None;
+    if !has_history {
+        let graph = small::join_small(fuse::fuse(lower::lower(recorded, flat.values.len(), &all_outputs)?));
+        replay = Some(Replay {
+            plan: Plan(Arc::new(Steps::new(graph))),
+            outputs,
+            marks,
+            changes: effects.changes,
+            slot_of_leaf,
+        });
+    }
+    Ok(Some(Entry {
+        function: function.identity,
+        lens: inputs.lens().collect(),
+        inputs: flat
+            .values
+            .iter()
+            .map(|value| (*value.array.layout(), value.kind(), value.backend().clone()))
+            .collect(),
+        settings: module.settings.to_vec(),
+        replay,
+    }))
+}
+
+impl Replay {
+    #[inline]
+    fn run(&self, function: &Function, inputs: &Inputs) -> Result<Flat> {
+        let (mut values, mut marks) = (self.plan.0.run(&inputs.flat.values)?, self.marks.clone());
+        if let Some(module) = function.module {
+            module.write(&self.changes, values.drain(self.outputs..));
+        }
+        for mark in &mut marks {
+            let Mark::Leaves(leaves) = mark else { continue };
+            for leaf in leaves {
+                let present = self.slot_of_leaf.get(&leaf.id()).and_then(|&slot| inputs.module.leaves[slot].clone());
+                present.into_iter().for_each(|present| *leaf = present);
+            }
+        }
+        Ok(Flat { values, marks })
+    }
+}

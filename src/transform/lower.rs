@@ -1,0 +1,229 @@
+//! From a recording to a [`Graph`]. Views become layouts, repeated work is done once, and short axes are unrolled.
+use super::graph::{Buffer, Graph, Node, Pass, Restride, Source, View, Work};
+use crate::device::{Array, Backend, ReduceOp};
+use crate::dtype::{Kind, Number};
+use crate::error::Result;
+use crate::kernel::{Expr, Var};
+use crate::ops::{Concat, Elementwise, Form, Operand, Recorded, SharedOp, Spec, Step, erase};
+use crate::shape::dims::Dims;
+use foldhash::HashMap;
+
+/// The longest axis that is unrolled. It is for coordinates and colours, which are too few to fill a vector.
+const SHORT: usize = 4;
+
+pub(super) fn lower(recorded: Recorded, inputs: usize, outputs: &[Operand]) -> Result<Graph> {
+    let Recorded { variables, steps } = recorded;
+    let buffers = variables[..inputs].iter().map(|input| Buffer {
+        layout: input.layout,
+        kind: input.kind,
+        backend: input.backend.clone(),
+        constant: None,
+    });
+    let graph = Graph { buffers: buffers.collect(), inputs, nodes: Vec::new(), outputs: Vec::new() };
+    let views = (0..inputs).map(|input| graph.whole(input)).collect();
+    let mut lowering =
+        Lowering { graph, views, constants: HashMap::default(), known: HashMap::default(), is_recomputed: false };
+    for step in &steps {
+        let results = &variables[step.results.clone()];
+        let specs: Vec<_> = results.iter().map(|result| result.spec()).collect();
+        let views = lowering.step(step, &specs, &results[0].backend)?;
+        lowering.views.extend(views);
+    }
+    let outputs = outputs.iter().filter_map(|output| lowering.source(output).view().cloned()).collect();
+    Ok(Graph { outputs, ..lowering.graph })
+}
+
+struct Lowering {
+    graph: Graph,
+    /// What each variable of the recording has become.
+    views: Vec<View>,
+    /// The buffer of each constant, by [`Array::identity`].
+    constants: HashMap<usize, usize>,
+    /// The results of each node so far, by all that they depend on.
+    known: HashMap<Vec<u64>, Vec<usize>>,
+    /// That of the step at hand.
+    is_recomputed: bool,
+}
+
+impl Lowering {
+    fn source(&mut self, operand: &Operand) -> Source {
+        match operand {
+            Operand::Variable(index, _) => Source::View(self.views[*index].clone()),
+            Operand::Constant(value) => {
+                let buffer = self.constants.entry(value.array.identity());
+                let buffer = *buffer.or_insert_with(|| self.graph.add_constant(value.array.clone()));
+                Source::View(self.graph.whole(buffer))
+            }
+            Operand::Number(number) => Source::Number(*number),
+        }
+    }
+
+    fn step(&mut self, step: &Step, results: &[Spec], backend: &Backend) -> Result<Vec<View>> {
+        let sources: Vec<_> = step.operands.iter().map(|operand| self.source(operand)).collect();
+        let operand = |i: usize| sources[i].view().expect("this operand is a value");
+        self.is_recomputed = step.is_recomputed;
+        let view = match &step.form {
+            Form::Alias(i) => operand(*i).clone(),
+            Form::View => {
+                let restride = Restride::Op(step.op.clone());
+                match operand(0).then(&restride) {
+                    Some(view) => view,
+                    None => {
+                        let (kind, over) = (results[0].kind, operand(0).layout.dims);
+                        let formula = Elementwise::copy(step.name, kind, kind);
+                        let copy = Pass { formula, over, reduce_op: ReduceOp::Sum, names: vec!["copy"] };
+                        self.pass(copy, sources, &over, backend)?
+                            .then(&restride)
+                            .expect("any view of a copy is possible")
+                    }
+                }
+            }
+            Form::Formula { formula, over, reduce_op } => {
+                let formula = Elementwise { name: step.name, ..formula.clone() };
+                let pass = Pass { formula, over: *over, reduce_op: *reduce_op, names: vec![step.name] };
+                self.formula(pass, sources, &results[0].dims, backend)?
+            }
+            form => {
+                let form = if step.is_random() { Form::Check } else { form.clone() };
+                return Ok(self.op(step.name, step.op.clone(), form, sources, results, backend));
+            }
+        };
+        Ok(vec![view])
+    }
+
+    fn op(
+        &mut self,
+        name: &'static str,
+        op: SharedOp,
+        form: Form,
+        sources: Vec<Source>,
+        results: &[Spec],
+        backend: &Backend,
+    ) -> Vec<View> {
+        let is_pure = matches!(form, Form::Pure | Form::Product | Form::Concat { .. });
+        let identity = is_pure.then(|| format!("{op:?}").bytes().map(u64::from).collect());
+        self.node(Node { name, work: Work::Op { op, form }, sources, results: Vec::new() }, identity, results, backend)
+    }
+
+    /// The results of `node`, which is added unless one like it is there. `identity` tells its work from all other.
+    fn node(&mut self, mut node: Node, identity: Option<Vec<u64>>, results: &[Spec], backend: &Backend) -> Vec<View> {
+        let key = identity.map(|mut key| {
+            key.push(key.len() as u64);
+            key.extend([u64::from(self.is_recomputed), u64::from(matches!(node.work, Work::Formula(_)))]);
+            for source in &node.sources {
+                match source {
+                    Source::Number(Number::Int(number)) => key.extend([0, *number as u64]),
+                    Source::Number(Number::Float(number)) => key.extend([1, number.to_bits()]),
+                    Source::View(View { buffer, layout, .. }) => {
+                        key.extend([2, *buffer as u64, layout.offset as u64]);
+                        key.extend(words(&layout.dims).chain(layout.strides.iter().map(|&stride| stride as u64)));
+                    }
+                }
+            }
+            key.extend(results.iter().flat_map(|spec| [3, spec.kind as u64].into_iter().chain(words(&spec.dims))));
+            key
+        });
+        let buffers = key.as_ref().and_then(|key| self.known.get(key)).cloned().unwrap_or_else(|| {
+            node.results = results.iter().map(|&spec| self.graph.add_buffer(spec, backend)).collect();
+            self.known.extend(key.map(|key| (key, node.results.clone())));
+            self.graph.nodes.push(node);
+            self.graph.nodes[self.graph.nodes.len() - 1].results.clone()
+        });
+        buffers.into_iter().map(|buffer| self.graph.whole(buffer)).collect()
+    }
+
+    /// A node for `pass`, as it is.
+    fn pass(&mut self, pass: Pass, mut sources: Vec<Source>, dims: &Dims, backend: &Backend) -> Result<View> {
+        let Elementwise { name, expr, compute, kind } = pass.formula.clone();
+        let program = &expr.program;
+        for (_, source) in sources.iter_mut().enumerate().filter(|(i, _)| !program.reads_input(*i)) {
+            *source = Source::Number(Number::Int(0));
+        }
+        if sources.iter().all(|source| source.view().is_none()) {
+            // A kernel finds its device through an array.
+            let Source::Number(first) = sources[0] else { unreachable!("all are numbers") };
+            let first = self.graph.add_constant(Array::full(name, backend, &Dims::default(), compute, first)?);
+            sources[0] = Source::View(self.graph.whole(first));
+        }
+        let mut identity =
+            vec![compute as u64, pass.reduce_op as u64, program.outputs[0] as u64, program.constants.len() as u64];
+        identity.extend(words(&pass.over).chain(program.constants.iter().map(|constant| constant.to_bits())));
+        for instruction in &program.instructions {
+            identity.extend(
+                [instruction.prim as usize, instruction.result]
+                    .into_iter()
+                    .chain(instruction.args)
+                    .map(|word| word as u64),
+            );
+        }
+        let node = Node { name, work: Work::Formula(pass), sources, results: Vec::new() };
+        Ok(self
+            .node(node, program.missing.is_none().then_some(identity), &[Spec { dims: *dims, kind }], backend)
+            .remove(0))
+    }
+
+    /// The nodes for `pass`. Along a short axis, each position gets a formula of its own that runs along the long ones.
+    fn formula(&mut self, pass: Pass, sources: Vec<Source>, dims: &Dims, backend: &Backend) -> Result<View> {
+        let (over, rank) = (pass.over, pass.over.len());
+        let kept: Dims = std::iter::repeat_n(1, rank - dims.len()).chain(dims.iter().copied()).collect();
+        let reduced: Vec<_> = (0..rank).filter(|&axis| kept[axis] != over[axis]).collect();
+        let picked = |axis, at| {
+            let pick = move |view: &View| {
+                view.stretched(&over).then(&Restride::Pick { axis, at }).expect("a slice needs no copy")
+            };
+            sources.iter().map(move |source| source.view().map_or(source.clone(), |view| Source::View(pick(view))))
+        };
+        let may_unroll = pass.is_exact() && pass.formula.kind != Kind::Bool && over.elements() > super::small::ELEMENTS;
+        let result = match reduced[..] {
+            [] => self.pass(pass, sources, &over, backend)?,
+            [axis] if may_unroll && over[axis] <= SHORT && sources.len() <= 8 => {
+                let sources: Vec<_> = (0..over[axis]).flat_map(|at| picked(axis, at)).collect();
+                let formula = Elementwise { expr: unrolled(&pass, over[axis]).into(), ..pass.formula };
+                self.pass(Pass { formula, over: kept, ..pass }, sources, &kept, backend)?
+            }
+            _ if may_unroll
+                && backend.is_host()
+                && (2..=SHORT).contains(&kept[rank - 1])
+                && over.elements() >= 1 << 14 =>
+            {
+                let (axis, spec) = (rank - 1, Spec { dims: kept, kind: pass.formula.kind });
+                let mut parts = Vec::new();
+                for at in 0..over[axis] {
+                    let part = Pass { over: over.with(axis, 1), ..pass.clone() };
+                    parts.push(Source::View(self.pass(
+                        part,
+                        picked(axis, at).collect(),
+                        &kept.with(axis, 1),
+                        backend,
+                    )?));
+                }
+                let concat = erase(Concat { axis, lens: vec![1; parts.len()] });
+                self.op(pass.formula.name, concat, Form::Concat { axis }, parts, &[spec], backend).remove(0)
+            }
+            _ => self.pass(pass, sources, dims, backend)?,
+        };
+        Ok(if result.layout.dims == *dims {
+            result
+        } else {
+            result.then(&Restride::Reshape(*dims)).expect("it is dense")
+        })
+    }
+}
+
+fn words(dims: &Dims) -> impl Iterator<Item = u64> {
+    [dims.len()].into_iter().chain(dims.iter().copied()).map(|word| word as u64)
+}
+
+/// The formula of `pass` for each of `count` sets of inputs, combined by its reduction.
+fn unrolled(pass: &Pass, count: usize) -> Expr {
+    let expr = &pass.formula.expr;
+    Expr::new(count * expr.program.inputs, |inputs| {
+        let terms = inputs.chunks(expr.program.inputs).map(|own| expr.inlined(own[0], own.iter().copied()));
+        let combined = terms.reduce(|a: Var, b| match pass.reduce_op {
+            ReduceOp::Sum => a + b,
+            ReduceOp::Max => a.maximum(b),
+            ReduceOp::Min => a.minimum(b),
+        });
+        combined.expect("the axis is not empty")
+    })
+}

@@ -1,0 +1,208 @@
+//! The steps that a compiled function replays. Each value is dropped at its last use, and its memory goes to the result
+//! of that very step where it can, or else to the pool for a later one.
+use super::graph::{Graph, Node, Pass, Source, View, Work};
+use crate::device::Array;
+use crate::dtype::Number;
+use crate::error::Result;
+use crate::ops::{AnyOp, Arg, Call, PerResult, SharedOp, Spec, Value};
+use crate::shape::layout::Layout;
+use smallvec::SmallVec;
+use std::fmt::{self, Write};
+use std::sync::Arc;
+
+pub(super) type Values = SmallVec<[Value; 8]>;
+
+/// What a compiled function does for one set of sizes. It prints with a line for each step, such as
+/// `%3: f32[1024] = fused(%0, %1, %2) { mul, add }`.
+#[derive(Clone)]
+pub struct Plan(pub(super) Arc<Steps>);
+
+pub(super) struct Steps {
+    inputs: Vec<Spec>,
+    steps: Vec<Step>,
+    outputs: Vec<Operand>,
+    /// The most values that are alive at once. The inputs start in the first slots.
+    slots: usize,
+}
+
+struct Step {
+    name: &'static str,
+    op: SharedOp,
+    operands: Vec<Operand>,
+    /// The slots that nothing reads after this step.
+    frees: Vec<usize>,
+    specs: Vec<Spec>,
+    /// The slot of each result that is used.
+    results: Vec<Option<usize>>,
+}
+
+enum Operand {
+    Slot(usize),
+    /// Its offset counts from that of the slot's array.
+    View(usize, Box<Layout>),
+    Constant(Value),
+    Number(Number),
+}
+
+impl Steps {
+    pub(super) fn new(graph: Graph) -> Self {
+        let last_readers = graph.last_readers();
+        let mut slot_of: Vec<usize> = (0..graph.buffers.len()).collect();
+        let (mut free, mut slots) = (Vec::new(), graph.inputs);
+        let operand =
+            |view: &View, slot_of: &[usize]| match (&graph.buffers[view.buffer].constant, graph.is_whole(view)) {
+                (Some(constant), true) => Operand::Constant(constant.clone().into()),
+                (Some(constant), false) => Operand::Constant(constant.relative_view(&view.layout).into()),
+                (None, true) => Operand::Slot(slot_of[view.buffer]),
+                (None, false) => Operand::View(slot_of[view.buffer], Box::new(view.layout)),
+            };
+        let mut steps = Vec::with_capacity(graph.nodes.len());
+        for (at, node @ Node { name, work, sources, results }) in graph.nodes.iter().enumerate() {
+            let source = |source: &Source| match source {
+                Source::View(view) => operand(view, &slot_of),
+                Source::Number(number) => Operand::Number(*number),
+            };
+            let operands = sources.iter().map(source).collect();
+            let is_spent =
+                |view: &&View| last_readers[view.buffer] == Some(at) && graph.buffers[view.buffer].constant.is_none();
+            let mut frees: Vec<_> = node.views().filter(is_spent).map(|view| slot_of[view.buffer]).collect();
+            frees.sort_unstable();
+            frees.dedup();
+            free.extend(&frees);
+            let specs = results.iter().map(|&result| graph.buffers[result].spec()).collect();
+            let place = |&result: &usize| {
+                last_readers[result]?;
+                slot_of[result] = free.pop().unwrap_or(slots);
+                slots = slots.max(slot_of[result] + 1);
+                Some(slot_of[result])
+            };
+            let op: SharedOp = match work {
+                Work::Formula(pass) => Arc::new(pass.clone()),
+                Work::Op { op, .. } => op.clone(),
+            };
+            steps.push(Step { name, op, operands, frees, specs, results: results.iter().map(place).collect() });
+        }
+        let inputs = graph.buffers[..graph.inputs].iter().map(|input| input.spec()).collect();
+        Self { inputs, steps, outputs: graph.outputs.iter().map(|view| operand(view, &slot_of)).collect(), slots }
+    }
+
+    /// The outputs for `inputs`, which have the layouts that it was recorded with.
+    pub(super) fn run(&self, inputs: &[Value]) -> Result<Values> {
+        // The inputs are only borrowed: on a few elements, counting references would be much of the cost.
+        let mut slots = SmallVec::<[Slot; 16]>::with_capacity(self.slots);
+        slots.extend(inputs.iter().map(Slot::Borrowed));
+        slots.resize_with(self.slots, || Slot::Empty);
+        for step in &self.steps {
+            let mut held = SmallVec::<[Slot; 12]>::with_capacity(step.operands.len());
+            held.extend(step.operands.iter().map(|operand| operand.in_slots(&slots)));
+            step.frees.iter().for_each(|&slot| slots[slot] = Slot::Empty);
+            let args = held.iter_mut().zip(&step.operands).map(|pair| match pair {
+                (Slot::Borrowed(value), _) => Arg::Shared(value),
+                (Slot::Owned(value), _) => Arg::Spare(value),
+                (_, Operand::Number(number)) => Arg::Number(*number),
+                _ => unreachable!("a value is made before it is read"),
+            });
+            let results =
+                step.op.launch(&mut Call::new(step.name, &mut SmallVec::<[_; 12]>::from_iter(args)), &step.specs)?;
+            for (result, slot) in results.into_iter().zip(&step.results) {
+                let Some(slot) = *slot else { continue };
+                let dense = if result.is_dense() { result } else { result.copied_as(step.name, result.kind())? };
+                slots[slot] = Slot::Owned(dense.into());
+            }
+        }
+        Ok(self.outputs.iter().filter_map(|output| output.in_slots(&slots).value().cloned()).collect())
+    }
+}
+
+#[derive(Clone)]
+enum Slot<'a> {
+    Empty,
+    Borrowed(&'a Value),
+    Owned(Value),
+}
+
+impl Slot<'_> {
+    fn value(&self) -> Option<&Value> {
+        match self {
+            Self::Empty => None,
+            Self::Borrowed(value) => Some(value),
+            Self::Owned(value) => Some(value),
+        }
+    }
+}
+
+impl Operand {
+    #[inline]
+    fn in_slots<'a>(&'a self, slots: &[Slot<'a>]) -> Slot<'a> {
+        match self {
+            Self::Slot(slot) => slots[*slot].clone(),
+            Self::View(slot, layout) => {
+                let whole = slots[*slot].value().expect("a value is made before it is read");
+                Slot::Owned(whole.array.relative_view(layout).into())
+            }
+            Self::Constant(value) => Slot::Borrowed(value),
+            Self::Number(_) => Slot::Empty,
+        }
+    }
+}
+
+impl fmt::Debug for Pass {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.names.len() > 1 { write!(f, "Pass {{ {} }}", self.names.join(", ")) } else { f.write_str("Pass") }
+    }
+}
+
+impl AnyOp for Pass {
+    fn name(&self) -> &'static str {
+        if let [only] = self.names[..] { only } else { "fused" }
+    }
+
+    fn launch(&self, call: &mut Call, results: &[Spec]) -> Result<PerResult<Array>> {
+        let (kernel, Spec { dims, kind }) = (self.formula.kernel_over(&self.over), &results[0]);
+        let result = if *dims == self.over {
+            kernel.run(call.args.iter_mut().map(Arg::input), *kind, None)?
+        } else {
+            let inputs: SmallVec<[_; 8]> = call.args.iter().map(Arg::source).collect();
+            kernel.reduce(&inputs, dims, *kind, self.reduce_op)?
+        };
+        Ok([result].into_iter().collect())
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Steps { inputs, steps, outputs, slots } = &*self.0;
+        // Slots are used again, so values are numbered afresh.
+        let (mut numbers, mut next): (Vec<usize>, _) = ((0..*slots).collect(), inputs.len());
+        let listed = |operands: &[Operand], numbers: &[usize]| {
+            let operand = |operand: &Operand| match operand {
+                Operand::Slot(slot) => format!("%{}", numbers[*slot]),
+                Operand::View(slot, layout) => format!("%{} as {:?}", numbers[*slot], layout.dims),
+                Operand::Constant(value) => format!("{:?}", value.spec()),
+                Operand::Number(Number::Int(number)) => number.to_string(),
+                Operand::Number(Number::Float(number)) => format!("{number:?}"),
+            };
+            operands.iter().map(operand).collect::<Vec<_>>().join(", ")
+        };
+        inputs.iter().enumerate().try_for_each(|(i, spec)| writeln!(f, "%{i}: {spec:?} = input"))?;
+        for step in steps {
+            let (operands, mut line) = (listed(&step.operands, &numbers), String::new());
+            for (spec, slot) in step.specs.iter().zip(&step.results).filter_map(|(spec, slot)| Some((spec, (*slot)?))) {
+                write!(line, "{}%{next}: {spec:?}", if line.is_empty() { "" } else { ", " })?;
+                (numbers[slot], next) = (next, next + 1);
+            }
+            let debug = format!("{:?}", step.op);
+            let attributes = debug.find(" {").map_or("", |start| &debug[start..]);
+            write!(line, "{}{}({operands}){attributes}", if line.is_empty() { "" } else { " = " }, step.op.name())?;
+            // A line break in a user's name for an op must not look like another step.
+            writeln!(f, "{}", line.replace(char::is_control, " "))?;
+        }
+        write!(f, "return {}", listed(outputs, &numbers))
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,278 @@
+//! What goes into and comes out of a transformed function: tensors, in tuples and lists.
+use super::plan::Values;
+use crate::device::Device;
+use crate::error::Result;
+use crate::io::{AnyTensor, NamedTensors};
+use crate::ops::{Leaf, LeafGradient, Value};
+use crate::tensor::{Gradients, Tensor};
+use std::collections::BTreeMap;
+
+/// Tensors without their types, and what else is needed to put them together again.
+#[doc(hidden)]
+#[derive(Clone, Default)]
+pub struct Flat {
+    pub(super) values: Values,
+    pub(super) marks: Vec<Mark>,
+}
+
+#[derive(Clone)]
+pub(super) enum Mark {
+    /// The length of a list or an option.
+    Len(usize),
+    /// The names of [`NamedTensors`], and its metadata.
+    Names(Vec<String>, BTreeMap<String, String>),
+    /// The leaves of [`Gradients`].
+    Leaves(Vec<Leaf>),
+}
+
+/// The rest of a [`Flat`].
+#[doc(hidden)]
+pub struct Reader {
+    values: smallvec::IntoIter<[Value; 8]>,
+    marks: std::vec::IntoIter<Mark>,
+}
+
+const MATCHES: &str = "it is rebuilt as the type that it was";
+
+impl Flat {
+    #[inline]
+    pub(super) fn of(arguments: &impl Arguments) -> Self {
+        let mut flat = Self::default();
+        arguments.flatten(&mut flat);
+        flat
+    }
+
+    pub(super) fn of_outcome(outcome: impl Outcome) -> Result<Self> {
+        let mut flat = Self::default();
+        outcome.into_result()?.flatten(&mut flat);
+        Ok(flat)
+    }
+
+    #[inline]
+    pub(super) fn rebuilt<X: Tensors>(self) -> X {
+        X::rebuild(&mut Reader { values: self.values.into_iter(), marks: self.marks.into_iter() })
+    }
+}
+
+impl Reader {
+    #[inline]
+    fn value(&mut self) -> Value {
+        self.values.next().expect(MATCHES)
+    }
+
+    fn len(&mut self) -> usize {
+        let Some(Mark::Len(len)) = self.marks.next() else { unreachable!("{MATCHES}") };
+        len
+    }
+}
+
+pub(super) mod sealed {
+    pub trait Tensors {}
+    pub trait Arguments {}
+    pub trait Outcome {}
+}
+
+/// What a transformed function takes and returns: a tensor, or a tuple, `Vec` or `Option` of such. It may also return
+/// [`Gradients`] and [`NamedTensors`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tensor, or a tuple, `Vec` or `Option` of tensors",
+    note = "a number that is computed from tensors must stay a tensor; read it outside the function"
+)]
+pub trait Tensors: sealed::Tensors + Sized {
+    #[doc(hidden)]
+    fn flatten(&self, flat: &mut Flat);
+    #[doc(hidden)]
+    fn rebuild(reader: &mut Reader) -> Self;
+}
+
+/// What a transformed function is called with: a borrowed tensor, a slice of tensors, or a tuple or `Option` of such.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a borrowed tensor, or a tuple, slice or `Option` of them",
+    note = "pass `&x`, or `(&x, &y)`; a number that changes between calls goes in as a tensor"
+)]
+pub trait Arguments: sealed::Arguments {
+    /// What the function gets: the same tensors, owned. A slice becomes a `Vec`.
+    type Owned: Tensors;
+
+    #[doc(hidden)]
+    fn flatten(&self, flat: &mut Flat);
+}
+
+/// What the closure of a transformed function returns: [`Tensors`], or a [`Result`] of them.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tensor, a tuple, `Vec` or `Option` of tensors, or a `Result` of one of those",
+    note = "a number that is computed from tensors must stay a tensor; read it outside the function"
+)]
+pub trait Outcome: sealed::Outcome {
+    /// The tensors.
+    type Output: Tensors;
+
+    #[doc(hidden)]
+    fn into_result(self) -> Result<Self::Output>;
+}
+
+impl<X: Tensors> sealed::Outcome for X {}
+
+#[diagnostic::do_not_recommend]
+impl<X: Tensors> Outcome for X {
+    type Output = X;
+
+    fn into_result(self) -> Result<X> {
+        Ok(self)
+    }
+}
+
+impl<X: Tensors> sealed::Outcome for Result<X> {}
+
+impl<X: Tensors> Outcome for Result<X> {
+    type Output = X;
+
+    fn into_result(self) -> Self {
+        self
+    }
+}
+
+impl<S, E, D, T> sealed::Tensors for Tensor<S, E, D, T> {}
+
+impl<S, E, D, T> Tensors for Tensor<S, E, D, T> {
+    #[inline]
+    fn flatten(&self, flat: &mut Flat) {
+        flat.values.push(self.value.clone());
+    }
+
+    #[inline]
+    fn rebuild(reader: &mut Reader) -> Self {
+        Self::new(reader.value())
+    }
+}
+
+impl<S, E, D, T> sealed::Arguments for &Tensor<S, E, D, T> {}
+
+impl<S, E, D, T> Arguments for &Tensor<S, E, D, T> {
+    type Owned = Tensor<S, E, D, T>;
+
+    #[inline]
+    fn flatten(&self, flat: &mut Flat) {
+        Tensors::flatten(*self, flat);
+    }
+}
+
+impl<X> sealed::Tensors for Vec<X> {}
+
+impl<X: Tensors> Tensors for Vec<X> {
+    fn flatten(&self, flat: &mut Flat) {
+        flat.marks.push(Mark::Len(self.len()));
+        self.iter().for_each(|item| item.flatten(flat));
+    }
+
+    fn rebuild(reader: &mut Reader) -> Self {
+        (0..reader.len()).map(|_| X::rebuild(reader)).collect()
+    }
+}
+
+impl<S, E, D, T> sealed::Arguments for &[Tensor<S, E, D, T>] {}
+
+impl<S, E, D, T> Arguments for &[Tensor<S, E, D, T>] {
+    type Owned = Vec<Tensor<S, E, D, T>>;
+
+    fn flatten(&self, flat: &mut Flat) {
+        flat.marks.push(Mark::Len(self.len()));
+        self.iter().for_each(|item| Tensors::flatten(item, flat));
+    }
+}
+
+impl<X> sealed::Tensors for Option<X> {}
+
+impl<X: Tensors> Tensors for Option<X> {
+    fn flatten(&self, flat: &mut Flat) {
+        flat.marks.push(Mark::Len(self.iter().len()));
+        self.iter().for_each(|item| item.flatten(flat));
+    }
+
+    fn rebuild(reader: &mut Reader) -> Self {
+        (reader.len() == 1).then(|| X::rebuild(reader))
+    }
+}
+
+impl<A> sealed::Arguments for Option<A> {}
+
+impl<A: Arguments> Arguments for Option<A> {
+    type Owned = Option<A::Owned>;
+
+    fn flatten(&self, flat: &mut Flat) {
+        flat.marks.push(Mark::Len(self.iter().len()));
+        self.iter().for_each(|item| item.flatten(flat));
+    }
+}
+
+impl<D, G> sealed::Tensors for Gradients<D, G> {}
+
+impl<D: Device, G: crate::tape::Tape> Tensors for Gradients<D, G> {
+    fn flatten(&self, flat: &mut Flat) {
+        flat.marks.push(Mark::Leaves(self.by_leaf.iter().map(|gradient| gradient.leaf.clone()).collect()));
+        flat.values.extend(self.by_leaf.iter().map(|gradient| gradient.value.clone()));
+    }
+
+    fn rebuild(reader: &mut Reader) -> Self {
+        let Some(Mark::Leaves(leaves)) = reader.marks.next() else { unreachable!("{MATCHES}") };
+        Self::new(leaves.into_iter().map(|leaf| LeafGradient::new(leaf, reader.value())).collect())
+    }
+}
+
+impl<D> sealed::Tensors for NamedTensors<D> {}
+
+impl<D: Device> Tensors for NamedTensors<D> {
+    fn flatten(&self, flat: &mut Flat) {
+        flat.marks.push(Mark::Names(self.iter().map(|(name, _)| name.into()).collect(), self.metadata().clone()));
+        flat.values.extend(self.iter().map(|(_, tensor)| tensor.array.clone().into()));
+    }
+
+    fn rebuild(reader: &mut Reader) -> Self {
+        let Some(Mark::Names(names, metadata)) = reader.marks.next() else { unreachable!("{MATCHES}") };
+        let mut all: Self = names.into_iter().map(|name| (name, AnyTensor::new(reader.value().array))).collect();
+        *all.metadata_mut() = metadata;
+        all
+    }
+}
+
+macro_rules! tuples {
+    ($($($X:ident $at:tt)*;)*) => {$(
+        impl<$($X),*> sealed::Tensors for ($($X,)*) {}
+
+        impl<$($X: Tensors),*> Tensors for ($($X,)*) {
+            #[inline]
+            fn flatten(&self, _flat: &mut Flat) {
+                $(self.$at.flatten(_flat);)*
+            }
+
+            #[inline]
+            #[allow(clippy::unused_unit, reason = "one macro serves every length")]
+            fn rebuild(_reader: &mut Reader) -> Self {
+                ($($X::rebuild(_reader),)*)
+            }
+        }
+
+        impl<$($X),*> sealed::Arguments for ($($X,)*) {}
+
+        impl<$($X: Arguments),*> Arguments for ($($X,)*) {
+            type Owned = ($($X::Owned,)*);
+
+            #[inline]
+            fn flatten(&self, _flat: &mut Flat) {
+                $(self.$at.flatten(_flat);)*
+            }
+        }
+    )*};
+}
+
+tuples! {
+    ;
+    X0 0;
+    X0 0 X1 1;
+    X0 0 X1 1 X2 2;
+    X0 0 X1 1 X2 2 X3 3;
+    X0 0 X1 1 X2 2 X3 3 X4 4;
+    X0 0 X1 1 X2 2 X3 3 X4 4 X5 5;
+    X0 0 X1 1 X2 2 X3 3 X4 4 X5 5 X6 6;
+    X0 0 X1 1 X2 2 X3 3 X4 4 X5 5 X6 6 X7 7;
+}
