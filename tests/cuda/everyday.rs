@@ -5,10 +5,16 @@ use shapewise::prelude::*;
 
 #[test]
 fn sorts_are_stable_across_blocks() {
-    for (dims, order) in [([70, 5], Order::Ascending), ([3, 513], Order::Descending), ([1, 2100], Order::Ascending)] {
+    for (dims, order) in [([70, 5], Order::Ascending), ([3, 513], Order::Descending), ([2, 8300], Order::Ascending)] {
         same!(dims, |dev| whole::<f32, _>(dev, &dims, 1).argsort_along(1, order));
         same!(dims, |dev| whole::<i64, _>(dev, &dims, 2).sort_along(0, order));
         same!(dims, |dev| whole::<f16, _>(dev, &dims, 3).topk_along(1, 3, order).1);
+        same!(dims, |dev| whole::<f64, _>(dev, &dims, 4).topk_along(1, 3, order).1);
+        same!(dims, |dev| whole::<i32, _>(dev, &dims, 5).topk_along(1, dims[1] / 40, order).1);
+    }
+    let special = [f32::NAN, 0.0, f32::INFINITY, -0.0, -f32::NAN, -1e-40, f32::NEG_INFINITY, 0.0, 1e-40];
+    for order in [Order::Ascending, Order::Descending] {
+        same!("zeros and NaNs tie", |dev| dev.tensor(special).argsort_along(0, order));
     }
 }
 

@@ -204,6 +204,26 @@ fn images_take_any_window() {
     }
 }
 
+/// Each has enough channels and images that all three of its products work on packs.
+#[test]
+fn convolutions_fill_their_last_pack_with_zeros() {
+    macro_rules! each_type {
+        ($($e:ty)*) => {$(
+            for case @ (groups, stride, side) in [(1, 1, 5), (2, 2, 4)] {
+                same!((stringify!($e), case), |dev| {
+                    let x = whole::<$e, _>(dev, &[7, groups * 17, side, side], 1).traced();
+                    let weight = whole::<$e, _>(dev, &[groups * 19, 17, 3, 2], 2).traced();
+                    let y = x.conv2d(&weight, Conv2dOptions::padded(1).stride([stride; 2]).groups(groups)).to_dyn();
+                    let gradients = y.backward_with(&whole::<$e, _>(dev, y.dims(), 3));
+                    let all = [y.detach(), gradients.get(&x), gradients.get(&weight)].map(|x| x.to_vec()).concat();
+                    dev.tensor_from_slice(&all, (all.len(),))
+                });
+            }
+        )*};
+    }
+    each_type!(bf16 f32 f64);
+}
+
 #[test]
 fn casts_saturate_and_round_once() {
     let tie = 1.0 + 2f64.powi(-11) + 2f64.powi(-40);

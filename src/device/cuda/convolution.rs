@@ -1,170 +1,60 @@
-//! A convolution and its two gradients, each described as the gathered product of `convolution.cu`.
+//! Choosing and launching the kernels of a convolution and of its two gradients.
 use super::gpu::{Args, Gpu, Grid, is_wide, words};
+use super::implicit_gemm::{Product, Sizes, Step, count};
 use super::map;
 use super::source::{Kernel, THREADS, TILE_THREADS};
-use crate::device::Array;
+use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::shape::sliding::{Role, Sliding};
 
-/// A tile of the product. Its rows are one per thread.
+const OP: &str = "conv2d";
+/// The columns of a tile.
 const COLS: usize = 64;
-const TERMS: usize = 32;
 /// The rows that share a block where a group has few columns: one 3 x 3 filter.
 const TAPS: usize = 9;
 const FEW_COLS: usize = 2;
+/// With fewer columns, too little is done with an element to pay for repacking it.
+const PACKED_COLS: usize = 16;
 /// Each phase of a strided convolution's gradient is a launch.
 const MAX_PHASES: usize = 64;
 
-pub(super) fn constants() -> String {
-    format!("constexpr int COLS = {COLS}, TERMS = {TERMS}, TAPS = {TAPS};\n")
+/// What the kernels are compiled for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Variant {
+    pub(super) kind: Kind,
+    /// Whether both factors are first copied, so that each term is a pack of 16 bytes.
+    pub(super) packed: bool,
 }
 
-/// Enough for `Room`, whose places take at most 48 bytes.
-pub(super) fn shared_bytes(kind: Kind) -> usize {
-    (TILE_THREADS + COLS) * (TERMS * kind.size() + 16) + (TILE_THREADS + COLS + TERMS) * 48
-}
-
-/// A move in each of the three arrays, and within a plane of the gathered one.
-#[derive(Clone, Copy, Default)]
-struct Step {
-    gathered: isize,
-    y: isize,
-    x: isize,
-    dense: isize,
-    out: isize,
-}
-
-impl Step {
-    fn words(self) -> [u64; 5] {
-        words![self.gathered, self.y, self.x, self.dense, self.out]
-    }
-}
-
-/// Three axes, fastest first, each a size and its step.
-type Space = [(isize, Step); 3];
-
-fn count(space: &Space) -> usize {
-    space.iter().map(|&(size, _)| size as usize).product()
-}
-
-struct Product {
-    rows: Space,
-    cols: (isize, Step),
-    terms: Space,
-    origin: Step,
-    group: Step,
-}
-
-/// The sizes of a convolution. `inputs` and `outputs` are the channels of one group.
-struct Sizes {
-    batch: isize,
-    groups: isize,
-    inputs: isize,
-    outputs: isize,
-    image: [isize; 2],
-    places: [isize; 2],
-    kernel: [isize; 2],
-    stride: [isize; 2],
-    padding: [isize; 2],
-    dilation: [isize; 2],
-}
-
-/// Along one side, the pixels whose positions agree modulo the stride. The same taps reach all of them.
-#[derive(Clone, Copy)]
-struct Phase {
-    first_pixel: isize,
-    pixels: isize,
-    first_tap: isize,
-    taps: isize,
-    tap_step: isize,
-    /// The place from which the first tap reaches the first pixel, and how far back that of each further tap lies.
-    first_place: isize,
-    place_step: isize,
-}
-
-impl Sizes {
-    fn new(sliding: Sliding, arrays: [&Array; 3]) -> Self {
-        let [images, filters, outputs] = arrays.map(|x| [0, 1, 2, 3].map(|axis| x.dims()[axis] as isize));
-        let [kernel, stride, padding, dilation] =
-            [sliding.kernel, sliding.stride, sliding.padding, sliding.dilation].map(|pair| pair.map(|x| x as isize));
-        let (groups, image, places) = (images[1] / filters[1], [images[2], images[3]], [outputs[2], outputs[3]]);
-        let (batch, inputs, outputs) = (images[0], filters[1], filters[0] / groups);
-        Self { batch, groups, inputs, outputs, image, places, kernel, stride, padding, dilation }
+impl Variant {
+    /// The numbers of a term.
+    fn lanes(self) -> usize {
+        if self.packed { 16 / self.kind.size() } else { 1 }
     }
 
-    /// The outputs, or else the gradient of the filters. Both gather from the images, and swap their rows and terms.
-    fn over_images(&self, wanted: Role) -> Product {
-        let Self { batch, groups, inputs, outputs, image: [h, w], places, kernel, stride, padding, dilation } = *self;
-        let (plane, taps) = (places[0] * places[1], kernel[0] * kernel[1]);
-        let in_images = |planes: isize, y, x| Step { gathered: (planes * h + y) * w + x, y, x, ..Step::default() };
-        let step = |images: Step, in_filters, in_outputs| match wanted {
-            Role::Outputs => Step { dense: in_filters, out: in_outputs, ..images },
-            _ => Step { dense: in_outputs, out: in_filters, ..images },
-        };
-        let windows = [
-            (places[1], step(in_images(0, 0, stride[1]), 0, 1)),
-            (places[0], step(in_images(0, stride[0], 0), 0, places[1])),
-            (batch, step(in_images(groups * inputs, 0, 0), 0, groups * outputs * plane)),
-        ];
-        let patch = [
-            (kernel[1], step(in_images(0, 0, dilation[1]), 1, 0)),
-            (kernel[0], step(in_images(0, dilation[0], 0), kernel[1], 0)),
-            (inputs, step(in_images(1, 0, 0), taps, 0)),
-        ];
-        let (rows, terms) = if wanted == Role::Outputs { (windows, patch) } else { (patch, windows) };
-        Product {
-            rows,
-            cols: (outputs, step(Step::default(), inputs * taps, plane)),
-            terms,
-            origin: in_images(0, -padding[0], -padding[1]),
-            group: step(in_images(inputs, 0, 0), outputs * inputs * taps, outputs * plane),
-        }
+    /// The terms of a tile.
+    fn terms(self) -> usize {
+        if self.packed { 8 } else { 32 }
     }
 
-    fn phases(&self, side: usize) -> impl Iterator<Item = Phase> {
-        let [size, kernel, stride, padding, dilation] =
-            [self.image, self.kernel, self.stride, self.padding, self.dilation].map(|pair| pair[side]);
-        (0..stride.min(size)).map(move |first_pixel| {
-            let taps: Vec<_> = (0..kernel).filter(|tap| (first_pixel + padding - tap * dilation) % stride == 0).collect();
-            let (first_tap, tap_step) = match taps[..] {
-                [first, second, ..] => (first, second - first),
-                _ => (taps.first().copied().unwrap_or(0), 0),
-            };
-            Phase {
-                first_pixel,
-                pixels: (size - first_pixel + stride - 1) / stride,
-                first_tap,
-                taps: taps.len() as isize,
-                tap_step,
-                first_place: (first_pixel + padding - first_tap * dilation) / stride,
-                place_step: tap_step * dilation / stride,
-            }
-        })
+    /// The bands of 16 rows that each warp keeps.
+    pub(super) fn bands(self) -> usize {
+        if self.packed { std::env::var("TUNE_BANDS").map_or(2, |x| x.parse().unwrap()) } else { 2 }
     }
 
-    /// The gradient of the pixels of one phase, which gathers from that of the outputs.
-    fn over_outputs(&self, down: Phase, across: Phase) -> Product {
-        let Self { batch, groups, inputs, outputs, image: [h, w], places, kernel, stride, .. } = *self;
-        let taps = kernel[0] * kernel[1];
-        let step = |planes: isize, y, x, dense, out| Step { gathered: (planes * places[0] + y) * places[1] + x, y, x, dense, out };
-        let (first_tap, first_pixel) =
-            (down.first_tap * kernel[1] + across.first_tap, down.first_pixel * w + across.first_pixel);
-        Product {
-            rows: [
-                (across.pixels, step(0, 0, 1, 0, stride[1])),
-                (down.pixels, step(0, 1, 0, 0, stride[0] * w)),
-                (batch, step(groups * outputs, 0, 0, 0, groups * inputs * h * w)),
-            ],
-            cols: (inputs, step(0, 0, 0, taps, h * w)),
-            terms: [
-                (across.taps, step(0, 0, -across.place_step, across.tap_step, 0)),
-                (down.taps, step(0, -down.place_step, 0, down.tap_step * kernel[1], 0)),
-                (outputs, step(1, 0, 0, inputs * taps, 0)),
-            ],
-            origin: step(0, down.first_place, across.first_place, first_tap, first_pixel),
-            group: step(outputs, 0, 0, outputs * inputs * taps, inputs * h * w),
-        }
+    fn rows(self) -> usize {
+        TILE_THREADS / 2 * self.bands()
+    }
+
+    /// Enough for `Room`, whose places take at most 48 bytes.
+    pub(super) fn shared_bytes(self) -> usize {
+        let (stages, lines) = (if self.packed { 2 } else { 1 }, self.rows() + COLS);
+        stages * lines * (self.terms() * self.lanes() * self.kind.size() + 16) + (lines + self.terms()) * 48
+    }
+
+    pub(super) fn constants(self) -> String {
+        format!("constexpr int COLS = {COLS}, TERMS = {}, DEPTH = {}, TAPS = {TAPS};\n", self.terms(), self.lanes())
     }
 }
 
@@ -174,6 +64,17 @@ enum Method {
     Tiles,
     Threads,
     Blocks,
+}
+
+/// The dense `x`, seen as `[_, depth, inner]`, with packs along its middle axis.
+fn repacked(gpu: &Gpu, variant: Variant, x: &Array, depth: usize, inner: usize) -> Result<Array> {
+    let packs = depth.div_ceil(variant.lanes());
+    let len = x.len() / depth * packs;
+    let out = Array::uninit(OP, x.backend(), &[len, variant.lanes()][..].into(), x.kind())?;
+    let function = gpu.load(Kernel::Convolution(variant), is_wide(out.len(), &[]))?[1];
+    let args = words![gpu.address(x)?, gpu.address(&out)?, len, depth, packs, inner];
+    // SAFETY: `args` is a `RepackArgs`, and `out` is new, so it is aligned.
+    unsafe { gpu.launch(function, gpu.grid(len), &args) }.map(|()| out)
 }
 
 /// # Safety
@@ -186,19 +87,28 @@ pub(super) unsafe fn run(
     wanted: Role,
 ) -> Result<bool> {
     let (sizes, kind) = (Sizes::new(sliding, arrays), images.kind());
-    let phases: isize = (0..2).map(|side| sizes.stride[side].min(sizes.image[side])).product();
-    if (wanted == Role::Images && phases as usize > MAX_PHASES) || shared_bytes(kind) > gpu.dynamic_shared_bytes {
+    let [gathered, dense, out] = match wanted {
+        Role::Outputs => arrays,
+        Role::Filters => [images, outputs, filters],
+        Role::Images => [outputs, filters, images],
+    };
+    let (groups, depth) = (sizes.groups as usize, sizes.depth(wanted));
+    let cols = if wanted == Role::Images { images } else { outputs }.dims()[1] / groups;
+    let packed = Variant { kind, packed: true };
+    // The zeros that fill a pack cost memory. Three colours are small beside the next layer's channels, but a batch is not.
+    let most_depth = if wanted == Role::Filters { depth * 3 / 2 } else { depth * 3 };
+    let pays = cols >= PACKED_COLS && depth.next_multiple_of(packed.lanes()) <= most_depth && std::env::var("TUNE_DIRECT").is_err();
+    let variant = Variant { kind, packed: pays && packed.shared_bytes() <= gpu.dynamic_shared_bytes };
+    if (wanted == Role::Images && sizes.phase_count() > MAX_PHASES) || variant.shared_bytes() > gpu.dynamic_shared_bytes {
         return Ok(false);
     }
-    let ([gathered, dense, out], products) = match wanted {
-        Role::Outputs => (arrays, vec![sizes.over_images(wanted)]),
-        Role::Filters => ([images, outputs, filters], vec![sizes.over_images(wanted)]),
-        Role::Images => {
-            let pairs = sizes.phases(0).flat_map(|down| sizes.phases(1).map(move |across| (down, across)));
-            ([outputs, filters, images], pairs.map(|(down, across)| sizes.over_outputs(down, across)).collect())
-        }
-    };
-    let (groups, cols) = (sizes.groups as usize, products[0].cols.0 as usize);
+    let [height, width] = [gathered.dims()[2], gathered.dims()[3]];
+    let [gathered, dense] = std::array::from_fn(|i| match ([gathered, dense][i], variant.packed) {
+        (factor, true) => repacked(gpu, variant, factor, depth, sizes.depth_strides(wanted)[i]),
+        (factor, false) => Ok(factor.clone()),
+    });
+    let (gathered, dense, products) = (&gathered?, &dense?, sizes.products(wanted, variant.lanes()));
+
     let method = match (cols <= FEW_COLS, wanted) {
         (false, _) => Method::Tiles,
         (true, Role::Filters) => Method::Blocks,
@@ -206,8 +116,8 @@ pub(super) unsafe fn run(
     };
     let grid = |product: &Product| match (method, count(&product.rows)) {
         (Method::Tiles, rows) => {
-            let grid = Grid::exactly(groups * rows.div_ceil(TILE_THREADS) * cols.div_ceil(COLS), TILE_THREADS);
-            Grid { shared_bytes: shared_bytes(kind), ..grid }
+            let grid = Grid::exactly(groups * rows.div_ceil(variant.rows()) * cols.div_ceil(COLS), TILE_THREADS);
+            Grid { shared_bytes: variant.shared_bytes(), ..grid }
         }
         (Method::Threads, rows) => gpu.grid(groups * rows * cols),
         (Method::Blocks, rows) => Grid::exactly(groups * rows.div_ceil(TAPS) * cols, THREADS),
@@ -215,16 +125,17 @@ pub(super) unsafe fn run(
     // Where there are too few results to fill the GPU, as for filters, their sums are cut into parts.
     let (blocks, terms) = (grid(&products[0]).blocks, count(&products[0].terms));
     let parts = match method {
-        Method::Tiles => gpu.parts(blocks, terms / (8 * TERMS)),
-        Method::Threads => 1,
+        // A processor holds three tiles at once, where it would hold eight other blocks. This makes two rounds.
+        Method::Tiles if products.len() == 1 => gpu.parts((blocks * std::env::var("TUNE_PARTS").map_or(4, |x| x.parse().unwrap())).div_ceil(3), terms / (8 * variant.terms())),
+        Method::Tiles | Method::Threads => 1,
         Method::Blocks => gpu.parts(blocks.div_ceil(2), terms / (8 * THREADS)),
     };
-    let partial = (parts > 1).then(|| Array::uninit("conv2d", out.backend(), &[parts, out.len()][..].into(), kind.compute()));
+    let partial = (parts > 1).then(|| Array::uninit(OP, out.backend(), &[parts, out.len()][..].into(), kind.compute()));
     let partial = partial.transpose()?;
 
     // A position outside every plane is marked by a quarter of the range of an index.
-    let longest_side = sizes.image.into_iter().chain(sizes.places).fold(0, isize::max) as usize;
-    let function = gpu.load(Kernel::Convolution(kind), is_wide(8 * longest_side, &arrays))?[method as usize];
+    let longest_side = images.dims()[2..].iter().chain(&outputs.dims()[2..]).fold(0, |most, &side| side.max(most));
+    let function = gpu.load(Kernel::Convolution(variant), is_wide(8 * longest_side, &[gathered, dense, out]))?[method as usize];
     for product @ Product { rows, cols, terms, origin, group } in &products {
         let arrays = [Some(gathered), Some(dense), bias, Some(out), partial.as_ref()];
         let mut args = arrays.into_iter().map(|x| gpu.address_or_null(x)).collect::<Result<Args>>()?;
@@ -233,14 +144,13 @@ pub(super) unsafe fn run(
             space.iter().for_each(|&(size, step)| args.extend([size as u64].into_iter().chain(step.words())));
         }
         args.extend([origin, group].into_iter().flat_map(|step| step.words()));
-        let span = count(terms).div_ceil(parts).next_multiple_of(TERMS);
-        args.extend(words![groups, gathered.dims()[2], gathered.dims()[3], span, out.len()]);
-        args.extend(words![wanted == Role::Filters, wanted == Role::Images]);
+        let span = count(terms).div_ceil(parts).next_multiple_of(variant.terms());
+        args.extend(words![groups, height, width, span, out.len(), wanted == Role::Filters, wanted == Role::Images]);
         // SAFETY: `args` is a `ConvolutionArgs`. The kernels gather only within a plane, the products' results are
         // distinct and cover `out`, and `partial` has a row for each row of the grid.
         unsafe { gpu.launch(function, Grid { rows: parts, ..grid(product) }, &args)? };
     }
     // SAFETY: `partial` has rows as long as `out`, all written.
-    partial.map_or(Ok(()), |partial| unsafe { map::combine_rows(gpu, &partial, crate::device::ReduceOp::Sum, out) })?;
+    partial.map_or(Ok(()), |partial| unsafe { map::combine_rows(gpu, &partial, ReduceOp::Sum, out) })?;
     Ok(true)
 }

@@ -55,10 +55,10 @@ pub(super) unsafe fn scatter(gpu: &Gpu, x: &Array, picks: &Picks, by: ReduceOp, 
     let keys = Array::uninit("scatter_add", x.backend(), &Dims::filled(1, len), Kind::I64)?;
     let address = gpu.address(&keys)?;
     launch(make_keys, len, address)?;
-    super::sort::each_launch(1, len, |threads, mut args| {
+    super::sort::each_launch(gpu, 1, len, |grid, mut args| {
         args.push(address);
         // SAFETY: these are the `SortArgs` of the `len` keys.
-        unsafe { gpu.launch(sort, gpu.grid(threads), &args) }
+        unsafe { gpu.launch(sort, grid, &args) }
     })?;
     launch(by_runs, x.len(), address)
 }

@@ -8,6 +8,7 @@ mod convolution;
 mod formula;
 mod gpu;
 mod images;
+mod implicit_gemm;
 mod index;
 mod layers;
 mod library;

@@ -1,7 +1,7 @@
 //! Every kind of kernel, and the CUDA source of each.
 use super::formula::Formula;
 use super::matmul::SKINNY_ROWS;
-use super::{attention, convolution};
+use super::{attention, convolution, sort};
 use crate::device::{QUANTIZED_GROUP, ReduceOp};
 use crate::dtype::Kind;
 use std::ffi::CStr;
@@ -32,7 +32,7 @@ pub(super) enum Kernel {
     Skinny { x: Kind, weights: Kind, out: Kind },
     Normalize { x: Kind, parameters: Kind },
     Attention(attention::Variant),
-    Convolution(Kind),
+    Convolution(convolution::Variant),
 }
 
 macro_rules! files {
@@ -49,7 +49,7 @@ impl Kernel {
             Self::Cumsum(_) => &[c"cumsum"],
             Self::Gather => &[c"gather"],
             Self::Recurrence(_) => &[c"recurrence"],
-            Self::Argsort(_) => &[c"argsort", c"copy_positions"],
+            Self::Argsort(_) => &[c"make_keys", c"argsort", c"first_keys"],
             Self::Scatter(..) => &[c"scatter_columns", c"scatter_keys", c"scatter_runs"],
             Self::Sort => &[c"sort"],
             Self::Matmul(_) => &[c"matmul"],
@@ -59,6 +59,7 @@ impl Kernel {
             Self::Skinny { .. } => &[c"skinny"],
             Self::Normalize { .. } => &[c"forward", c"backward", c"parameter_sums"],
             Self::Attention(_) => &[c"by_rows", c"by_tiles"],
+            Self::Convolution(variant) if variant.packed => &[c"by_tiles", c"repack"],
             Self::Convolution(_) => &[c"by_tiles", c"by_threads", c"by_blocks"],
         }
     }
@@ -67,7 +68,7 @@ impl Kernel {
     pub(super) fn shared_bytes(&self) -> usize {
         match self {
             Self::Attention(variant) => variant.shared_bytes(),
-            Self::Convolution(kind) => convolution::shared_bytes(*kind),
+            Self::Convolution(variant) => variant.shared_bytes(),
             _ => 0,
         }
     }
@@ -89,6 +90,7 @@ impl Kernel {
             let constants = format!("#define TENSOR_CORES {is_half}\nconstexpr int BANDS = {bands}, RESIDENT = {resident}, SHARED_BYTES = {bytes};\n");
             stored(kind) + &constants + files!("tiles")
         };
+        let network = || format!("constexpr int CHUNK = {};\n{}", sort::CHUNK, files!("network"));
         let body = match self {
             Self::Map(formula) => evaluation(formula, false) + &formula.writing() + files!("map"),
             Self::Reduce(formula, reduce_op) => format!(
@@ -107,8 +109,8 @@ impl Kernel {
                 let reducer = format!("template <class T> using Reducer = {reduce_op:?}<T>;\n");
                 typed(kind, files!("prims" "totals" "picks")) + &reducer + files!("scatter")
             }
-            Self::Argsort(kind) => typed(kind, files!("network" "argsort")),
-            Self::Sort => files!("network" "sort").into(),
+            Self::Argsort(kind) => network() + &typed(kind, files!("argsort")),
+            Self::Sort => network() + files!("sort"),
             Self::Matmul(kind) => typed(kind, files!("prims" "totals" "matmul")),
             Self::Sparse(kind) => typed(kind, files!("prims" "totals" "sparse")),
             Self::Images(kind) => stored(kind) + files!("images"),
@@ -122,7 +124,11 @@ impl Kernel {
             Self::Attention(variant) => {
                 tiled(&variant.kind, variant.bands, std::env::var("TUNE_RES").map_or(2, |x| x.parse().unwrap())) + &variant.constants() + files!("attention" "attention_rows" "attention_tiles")
             }
-            Self::Convolution(kind) => tiled(kind, 2, if *kind == Kind::F64 { 2 } else { std::env::var("TUNE_RES").map_or(3, |x| x.parse().unwrap()) }) + &convolution::constants() + files!("convolution"),
+            Self::Convolution(variant) => {
+                let resident = if variant.kind == Kind::F64 { 2 } else { std::env::var("TUNE_CRES").map_or(3, |x| x.parse().unwrap()) };
+                let kernels = if variant.packed { files!("convolution_packed") } else { files!("convolution_direct") };
+                tiled(&variant.kind, variant.bands(), resident) + &variant.constants() + files!("convolution") + kernels
+            }
             Self::Uniform(kind) => typed(&kind.compute(), &format!("typedef {kind:?} Out;\n{}", files!("uniform"))),
         };
         let offset = if wide { "long long" } else { "int" };

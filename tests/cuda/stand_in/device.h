@@ -70,6 +70,7 @@ template <class T> T __shfl_up_sync(unsigned mask, T x, unsigned back) {
 // The copy happens at once, so a missing wait does not show.
 struct alignas(16) StandInCopied { unsigned long long low, high; };
 #define ptx_cp_async_cg_shared_global(to, from) *(StandInCopied*)(shared_room + (to)) = *(const StandInCopied*)(from)
+#define ptx_cp_async_ca_shared_global(to, from, bytes) *(StandInCopied*)(shared_room + (to)) = (bytes) ? *(const StandInCopied*)(from) : StandInCopied()
 #define ptx_cp_async_wait_all()
 inline unsigned long __cvta_generic_to_shared(const void* address) { return (const unsigned char*)address - shared_room; }
 

@@ -13,21 +13,6 @@ struct Room {
 
 static_assert(sizeof(Room) == SHARED_BYTES);
 
-INLINE void start_copy(void* to, const void* from) {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(U32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
-#else
-    *static_cast<Pack<T>*>(to) = *static_cast<const Pack<T>*>(from);
-#endif
-}
-
-INLINE void await_copies() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-    __syncthreads();
-}
-
 // Starts to fill a tile with ROWS rows from `first`. It has zeros where the matrix ends.
 template <int ROWS> INLINE void fetch(T* tile, const Matrix<T>& from, Index first, Word rows, Word width) {
     constexpr int PACKS = WIDTH / LANES;

@@ -23,6 +23,31 @@ INLINE int warp_row() { return threadIdx.x / 32 * WARP_ROWS; }
 INLINE int row_of(int r) { return 8 * r + lane() / 4; }
 INLINE int col_of(int c) { return c / 2 * 8 + lane() % 4 * 2 + c % 2; }
 
+// Copies a pack to shared memory, where it may be read after `await_copies`.
+INLINE void start_copy(void* to, const void* from) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(U32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+#else
+    *static_cast<Pack<T>*>(to) = *static_cast<const Pack<T>*>(from);
+#endif
+}
+
+// By way of the processor's cache, for what is read again soon. It writes zeros unless `exists`.
+INLINE void start_cached_copy(void* to, const void* from, bool exists) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" :: "r"(U32(__cvta_generic_to_shared(to))), "l"(from), "r"(exists ? 16 : 0) : "memory");
+#else
+    *static_cast<Pack<T>*>(to) = exists ? *static_cast<const Pack<T>*>(from) : Pack<T>();
+#endif
+}
+
+INLINE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+    __syncthreads();
+}
+
 #if TENSOR_CORES
 struct Fragment { U32 a, b, c, d; };
 

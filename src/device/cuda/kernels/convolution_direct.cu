@@ -1,0 +1,87 @@
+// The kernels that read the factors of a convolution as they are stored.
+struct Room {
+    T left[BLOCK_ROWS * PITCH<TERMS>], right[COLS * PITCH<TERMS>];
+    Place rows[BLOCK_ROWS], cols[COLS], terms[TERMS];
+};
+
+static_assert(sizeof(Room) <= SHARED_BYTES && BLOCK_ROWS == 32 * WARPS && TERMS == 32);
+
+TILED by_tiles(ARGS(ConvolutionArgs)) {
+    Room& room = *reinterpret_cast<Room*>(shared_room);
+    const Tile tile = {args, room.rows, room.cols};
+    const Index end = args.end_term();
+    tile.note_places();
+    const Place own_row = room.rows[threadIdx.x];
+    if (threadIdx.x < TERMS) room.terms[threadIdx.x] = args.terms.at(args.first_term() + threadIdx.x, end);
+
+    Sums<COLS> sums;
+    for (Index first = args.first_term(); first < end; first += TERMS) {
+        __syncthreads();
+        // Neighbouring threads read neighbours in memory. All loads come before the stores, so that they overlap.
+        const Place own_term = room.terms[lane()];
+        const int own_cols = threadIdx.x / 32 * (COLS / WARPS);
+        T left[TERMS], right[COLS / WARPS];
+        UNROLLED(i, COLS / WARPS) {
+            const Place& col = room.cols[own_cols + i];
+            right[i] = col.y != NO_PLANE && first + lane() < end ? args.dense[col.dense + own_term.dense] : T();
+        }
+        if (tile.has_rows && args.along_terms) {
+            UNROLLED(i, 32) left[i] = args.gather(room.rows[warp_row() + i], own_term);
+            UNROLLED(i, 32) room.left[(warp_row() + i) * PITCH<TERMS> + lane()] = left[i];
+        } else if (tile.has_rows) {
+            UNROLLED(i, TERMS) left[i] = args.gather(own_row, room.terms[i]);
+            UNROLLED(i, TERMS / LANES) {
+                Pack<T> pack;
+                EACH_LANE(j) pack.lane[j] = left[i * LANES + j];
+                *reinterpret_cast<Pack<T>*>(room.left + threadIdx.x * PITCH<TERMS> + i * LANES) = pack;
+            }
+        }
+        UNROLLED(i, COLS / WARPS) room.right[(own_cols + i) * PITCH<TERMS> + lane()] = right[i];
+        __syncthreads();
+        if (threadIdx.x < TERMS) room.terms[threadIdx.x] = args.terms.at(first + TERMS + threadIdx.x, end);
+        if (tile.has_rows) add_dot_products<TERMS>(sums, room.left + warp_row() * PITCH<TERMS>, room.right);
+    }
+    __syncthreads();
+    tile.write(sums);
+}
+
+// For groups of so few columns that a tile would be nearly empty, as in a depthwise convolution: a thread for each result.
+KERNEL by_threads(ARGS(ConvolutionArgs)) {
+    const Space& terms = args.terms;
+    EACH(i, args.groups * args.cols.count * args.rows.count) {
+        const Index plane = i / Index(args.rows.count), group = plane / Index(args.cols.count), col = plane % Index(args.cols.count);
+        const Place of_row = args.row(group, i - plane * Index(args.rows.count)), of_col = args.col(group, col);
+        C sum = 0;
+        Place outer = {};
+        for (Index c = 0; c < Index(terms.axis[2].size); c++, terms.step(outer, 2, 1)) {
+            Place middle = outer;
+            C of_plane = 0;
+            for (Index y = 0; y < Index(terms.axis[1].size); y++, terms.step(middle, 1, 1)) {
+                Place term = middle;
+#pragma unroll 1
+                for (Index x = 0; x < Index(terms.axis[0].size); x++, terms.step(term, 0, 1)) of_plane += args.product(of_row, of_col, term);
+            }
+            sum += of_plane;
+        }
+        args.write(group, of_row, col, sum);
+    }
+}
+
+// The gradient of such filters, whose sums are long: a block for each TAPS results, which share the places of their terms.
+KERNEL by_blocks(ARGS(ConvolutionArgs)) {
+    const Index down = (Index(args.rows.count) + TAPS - 1) / TAPS, plane = blockIdx.x / down, first_row = blockIdx.x % down * TAPS;
+    const Index group = plane / Index(args.cols.count), col = plane % Index(args.cols.count), end = args.end_term();
+    const Place of_col = args.col(group, col);
+    Place rows[TAPS];
+    UNROLLED(r, TAPS) rows[r] = args.row(group, first_row + r);
+    C sums[TAPS] = {};
+    for (Index i = args.first_term() + threadIdx.x; i < end; i += blockDim.x) {
+        const Place term = args.terms.at(i, end);
+        const C weight = cast<C>(args.dense[of_col.dense + term.dense]);
+        UNROLLED(r, TAPS) sums[r] = fma(cast<C>(args.gather(rows[r], term)), weight, sums[r]);
+    }
+    UNROLLED(r, TAPS) {
+        const C sum = across<Sum<C>>(sums[r], blockDim.x - 1);
+        if (threadIdx.x == 0 && first_row + r < Index(args.rows.count)) args.write(group, rows[r], col, sum);
+    }
+}
