@@ -13,6 +13,8 @@ const OP: &str = "conv2d";
 const COLS: usize = 64;
 /// The rows that share a block where a group has few columns: one 3 x 3 filter.
 const TAPS: usize = 9;
+/// The images that share a thread there.
+const IMAGES: usize = 8;
 const FEW_COLS: usize = 2;
 /// With fewer columns, too little is done with an element to pay for repacking it.
 const PACKED_COLS: usize = 16;
@@ -54,7 +56,8 @@ impl Variant {
     }
 
     pub(super) fn constants(self) -> String {
-        format!("constexpr int COLS = {COLS}, TERMS = {}, DEPTH = {}, TAPS = {TAPS};\n", self.terms(), self.lanes())
+        let direct = if self.packed { String::new() } else { format!(", TAPS = {TAPS}, IMAGES = {IMAGES}") };
+        format!("constexpr int COLS = {COLS}, TERMS = {}, DEPTH = {}{direct};\n", self.terms(), self.lanes())
     }
 }
 
@@ -92,7 +95,7 @@ pub(super) unsafe fn run(
         Role::Filters => [images, outputs, filters],
         Role::Images => [outputs, filters, images],
     };
-    let (groups, depth) = (sizes.groups as usize, sizes.depth(wanted));
+    let (batch, groups, depth) = (images.dims()[0], sizes.groups as usize, sizes.depth(wanted));
     let cols = if wanted == Role::Images { images } else { outputs }.dims()[1] / groups;
     let packed = Variant { kind, packed: true };
     // The zeros that fill a pack cost memory. Three colours are small beside the next layer's channels, but a batch is not.
@@ -119,7 +122,7 @@ pub(super) unsafe fn run(
             let grid = Grid::exactly(groups * rows.div_ceil(variant.rows()) * cols.div_ceil(COLS), TILE_THREADS);
             Grid { shared_bytes: variant.shared_bytes(), ..grid }
         }
-        (Method::Threads, rows) => gpu.grid(groups * rows * cols),
+        (Method::Threads, rows) => gpu.grid(groups * cols * (rows / batch) * batch.div_ceil(IMAGES)),
         (Method::Blocks, rows) => Grid::exactly(groups * rows.div_ceil(TAPS) * cols, THREADS),
     };
     // Where there are too few results to fill the GPU, as for filters, their sums are cut into parts.

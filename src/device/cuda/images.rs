@@ -7,6 +7,9 @@ use crate::device::primitives::ImagePrimitives;
 use crate::error::Result;
 use crate::shape::sliding::Sliding;
 
+/// The planes that share a thread in pooling.
+pub(super) const PLANES: usize = 4;
+
 /// A kernel of `images.cu`, as its position in `Kernel::entries`.
 #[derive(Clone, Copy, PartialEq)]
 enum Work {
@@ -16,13 +19,15 @@ enum Work {
 }
 
 impl Kernels {
-    /// Launches a thread for each element of `out`.
+    /// Computes every element of `out`.
     /// # Safety
     /// That of the method of [`ImagePrimitives`] that has these arrays.
     unsafe fn slide(&self, work: Work, x: &Array, sliding: Sliding, out: &Array, winners: Option<&Array>) -> Result<()> {
         let (gpu, (images, windows)) = (self.0, if work == Work::MaxPool { (x, out) } else { (out, x) });
         let address = gpu.address_or_null(winners)?;
-        let mut args = Args::from_slice(&words![gpu.address(x)?, gpu.address(out)?, address, out.len()]);
+        let planes = images.dims()[0] * images.dims()[1];
+        let threads = if work == Work::Col2Im { out.len() } else { out.len() / planes * planes.div_ceil(PLANES) };
+        let mut args = Args::from_slice(&words![gpu.address(x)?, gpu.address(out)?, address, threads, planes]);
         let Sliding { kernel, stride, padding, dilation } = sliding;
         for side in 0..2 {
             let (size, places) = (images.dims()[2 + side], windows.dims()[windows.dims().len() - 2 + side]);
@@ -33,7 +38,7 @@ impl Kernels {
         let longest = x.len().max(kernel[0].max(kernel[1]).saturating_mul(2));
         let functions = gpu.load(Kernel::Images(x.kind()), is_wide(longest, &[out]))?;
         // SAFETY: `args` is an `ImagesArgs` of these dense arrays.
-        unsafe { gpu.launch(functions[work as usize], gpu.grid(out.len()), &args) }
+        unsafe { gpu.launch(functions[work as usize], gpu.grid(threads), &args) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Every kind of kernel, and the CUDA source of each.
 use super::formula::Formula;
 use super::matmul::SKINNY_ROWS;
-use super::{attention, convolution, sort};
+use super::{attention, convolution, images, sort};
 use crate::device::{QUANTIZED_GROUP, ReduceOp};
 use crate::dtype::Kind;
 use std::ffi::CStr;
@@ -113,7 +113,7 @@ impl Kernel {
             Self::Sort => network() + files!("sort"),
             Self::Matmul(kind) => typed(kind, files!("prims" "totals" "matmul")),
             Self::Sparse(kind) => typed(kind, files!("prims" "totals" "sparse")),
-            Self::Images(kind) => stored(kind) + files!("images"),
+            Self::Images(kind) => stored(kind) + &format!("constexpr int PLANES = {};\n", images::PLANES) + files!("images"),
             Self::Skinny { x, weights, out } => format!(
                 "{}typedef {x:?} A;\ntypedef {out:?} Out;\n\
                  constexpr int MAX_ROWS = {SKINNY_ROWS}, GROUP = {QUANTIZED_GROUP};\n{}",

@@ -45,25 +45,38 @@ TILED by_tiles(ARGS(ConvolutionArgs)) {
     tile.write(sums);
 }
 
-// For groups of so few columns that a tile would be nearly empty, as in a depthwise convolution: a thread for each result.
+// For groups of so few columns that a tile would be nearly empty, as in a depthwise convolution. A thread has the same
+// result in IMAGES images, which share its weights and the places of its terms.
 KERNEL by_threads(ARGS(ConvolutionArgs)) {
-    const Space& terms = args.terms;
-    EACH(i, args.groups * args.cols.count * args.rows.count) {
-        const Index plane = i / Index(args.rows.count), group = plane / Index(args.cols.count), col = plane % Index(args.cols.count);
-        const Place of_row = args.row(group, i - plane * Index(args.rows.count)), of_col = args.col(group, col);
-        C sum = 0;
-        Place outer = {};
+    const Space &rows = args.rows, &terms = args.terms;
+    const Index pixels = Index(rows.axis[0].size * rows.axis[1].size), images = Index(rows.axis[2].size);
+    const Index channels = Index(args.groups * args.cols.count);
+    EACH(i, (images + IMAGES - 1) / IMAGES * channels * pixels) {
+        const Index plane = i / pixels, first = plane / channels * IMAGES, channel = plane % channels;
+        const Index group = channel / Index(args.cols.count), col = channel % Index(args.cols.count);
+        Place of_row = args.row(group, first * pixels + i - plane * pixels), outer = {};
+        const Place of_col = args.col(group, col);
+        Index starts[IMAGES];
+        UNROLLED(n, IMAGES) starts[n] = of_row.gathered + (first + n < images ? n : 0) * Index(rows.axis[2].gathered);
+        C sums[IMAGES] = {};
         for (Index c = 0; c < Index(terms.axis[2].size); c++, terms.step(outer, 2, 1)) {
             Place middle = outer;
-            C of_plane = 0;
+            C of_plane[IMAGES] = {};
             for (Index y = 0; y < Index(terms.axis[1].size); y++, terms.step(middle, 1, 1)) {
                 Place term = middle;
 #pragma unroll 1
-                for (Index x = 0; x < Index(terms.axis[0].size); x++, terms.step(term, 0, 1)) of_plane += args.product(of_row, of_col, term);
+                for (Index x = 0; x < Index(terms.axis[0].size); x++, terms.step(term, 0, 1)) {
+                    const bool is_inside = args.is_inside(of_row, term);
+                    const C weight = is_inside || !args.skips_outside ? cast<C>(args.dense[of_col.dense + term.dense]) : 0;
+                    UNROLLED(n, IMAGES) of_plane[n] = fma(is_inside ? cast<C>(args.gathered[starts[n] + term.gathered]) : 0, weight, of_plane[n]);
+                }
             }
-            sum += of_plane;
+            UNROLLED(n, IMAGES) sums[n] += of_plane[n];
         }
-        args.write(group, of_row, col, sum);
+        UNROLLED(n, IMAGES) {
+            if (first + n < images) args.write(group, of_row, col, sums[n]);
+            rows.step(of_row, 2, 1);
+        }
     }
 }
 

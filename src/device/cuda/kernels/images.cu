@@ -1,4 +1,5 @@
-// A kernel that slides over the planes of dense images. A thread computes one element of the result.
+// A kernel that slides over the planes of dense images. A thread computes one element of the result, and in pooling
+// that of PLANES planes, which share the arithmetic of positions.
 struct Side { Word size, places, kernel, stride, padding, dilation; };
 
 struct ImagesArgs {
@@ -6,7 +7,7 @@ struct ImagesArgs {
     T* out;
     // For max pooling: where in its plane each maximum first is.
     I64* winners;
-    Word len;
+    Word len, planes;
     Side down, across;
 };
 
@@ -18,22 +19,40 @@ INLINE Range covered(const Side& side, Index place) {
     return {Index(start < 0 ? 0 : start), Index(end < side.size ? end : side.size)};
 }
 
+#define EACH_PLANE(n) _Pragma("unroll") for (int n = 0; n < PLANES; n++)
+
+// A thread's position in planes of `height` by `width`. Planes past the last repeat the first.
+struct Spot {
+    Index at, y, x, plane[PLANES];
+
+    INLINE Spot(const ImagesArgs& args, Index i, Index height, Index width) : at(i % (height * width)), y(at / width), x(at % width) {
+        const Index first = i / (height * width) * PLANES;
+        EACH_PLANE(n) plane[n] = first + (first + n < Index(args.planes) ? n : 0);
+    }
+};
+
 KERNEL max_pool(ARGS(ImagesArgs)) {
-    const Index width = Index(args.across.size), rows = Index(args.down.places), cols = Index(args.across.places);
+    const Index width = Index(args.across.size), pixels = Index(args.down.size) * width;
+    const Index rows = Index(args.down.places), cols = Index(args.across.places);
     EACH(i, args.len) {
-        const T* plane = args.x + i / cols / rows * Index(args.down.size) * width;
-        const Range down = covered(args.down, i / cols % rows), across = covered(args.across, i % cols);
-        Index winner = down.start * width + across.start;
-        C best = cast<C>(plane[winner]);
+        const Spot spot(args, i, rows, cols);
+        const Range down = covered(args.down, spot.y), across = covered(args.across, spot.x);
+        Index winner[PLANES];
+        C best[PLANES];
+        EACH_PLANE(n) winner[n] = down.start * width + across.start, best[n] = lowest<C>();
         for (Index row = down.start; row < down.end; row++) {
 #pragma unroll 1
             for (Index at = row * width + across.start; at < row * width + across.end; at++) {
-                const C x = cast<C>(plane[at]);
-                if (!(best >= x) && best == best) best = x, winner = at;
+                EACH_PLANE(n) {
+                    const C x = cast<C>(args.x[spot.plane[n] * pixels + at]);
+                    if (!(best[n] >= x) && best[n] == best[n]) best[n] = x, winner[n] = at;
+                }
             }
         }
-        args.out[i] = cast<T>(best);
-        args.winners[i] = winner;
+        EACH_PLANE(n) {
+            const Index to = spot.plane[n] * rows * cols + spot.at;
+            args.out[to] = cast<T>(best[n]), args.winners[to] = winner[n];
+        }
     }
 }
 
@@ -46,18 +65,25 @@ INLINE Range covering(const Side& side, Index at) {
 
 // Each pixel collects from the windows that it won, so no two threads write to one.
 KERNEL max_pool_gradient(ARGS(ImagesArgs)) {
-    const Index width = Index(args.across.size), pixels = Index(args.down.size) * width, cols = Index(args.across.places);
+    const Index height = Index(args.down.size), width = Index(args.across.size);
+    const Index cols = Index(args.across.places), places = Index(args.down.places) * cols;
     EACH(i, args.len) {
-        const Index plane = i / pixels, pixel = i - plane * pixels, y = pixel / width, first = plane * Index(args.down.places) * cols;
-        const Range down = covering(args.down, y), across = covering(args.across, pixel - y * width);
-        Sum<C> sum;
+        const Spot spot(args, i, height, width);
+        const Range down = covering(args.down, spot.y), across = covering(args.across, spot.x);
+        C sums[PLANES] = {};
         for (Index row = down.start; row < down.end; row++) {
+            // Summed by rows, so that no chain of roundings is longer than a window's side.
+            C of_row[PLANES] = {};
 #pragma unroll 1
-            for (Index at = first + row * cols + across.start; at < first + row * cols + across.end; at++) {
-                if (args.winners[at] == pixel) sum.add(cast<C>(args.x[at]));
+            for (Index at = row * cols + across.start; at < row * cols + across.end; at++) {
+                EACH_PLANE(n) {
+                    const C share = cast<C>(args.x[spot.plane[n] * places + at]);
+                    if (args.winners[spot.plane[n] * places + at] == spot.at) of_row[n] = Add(of_row[n], share);
+                }
             }
+            EACH_PLANE(n) sums[n] = Add(sums[n], of_row[n]);
         }
-        args.out[i] = cast<T>(sum.value());
+        EACH_PLANE(n) args.out[spot.plane[n] * height * width + spot.at] = cast<T>(sums[n]);
     }
 }
 
