@@ -8,8 +8,8 @@ import sys
 from compare import OURS, Worker, measure, microseconds
 
 # Those of the CPU's benchmark that a larger square or the weights alone make large enough.
-SHARED = "mul_16 mul_1m mul_row mul_transposed mul_f16 exp gelu softmax sum_axis0 sum_axis1 var_axis1 cumsum_axis1 sort \
-topk chain_fused chain_grad matmul linear_1 linear_bf16"
+SHARED = """mul_16 mul_1m mul_row mul_transposed mul_f16 exp gelu softmax sum_axis0 sum_axis1 var_axis1 cumsum_axis1
+sort topk chain_fused chain_grad matmul linear_1 linear_bf16"""
 LARGE = "layer_norm attention conv depthwise max_pool gpt2_token gpt2_step resnet18_step"
 WORKLOADS = [*SHARED.split(), *(f"large_{name}_{dtype}" for name in LARGE.split() for dtype in ["f32", "bf16"])]
 # The arrays of `side * side` floats that each reads or writes. It must reach this share of the copy's bandwidth.

@@ -40,7 +40,9 @@ def setup(library: str, workload: str, rows: int, cols: int) -> Case | None:
     # ONNX Runtime has no gradients, and no products of bf16 on the CPU.
     if not layer or (library == "onnxruntime" and (layer.bf16 or layer.cotangent is not None)):
         return None
-    inputs, weights = ([torch.from_numpy(x).to(DEVICE, copy=True) for x in arrays] for arrays in (layer.inputs, layer.weights))
+    inputs, weights = (
+        [torch.from_numpy(x).to(DEVICE, copy=True) for x in arrays] for arrays in (layer.inputs, layer.weights)
+    )
     if layer.bf16:
         inputs, weights = ([x.bfloat16() for x in tensors] for tensors in (inputs, weights))
     module = Wrapped(layer, weights)

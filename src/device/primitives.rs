@@ -183,7 +183,13 @@ pub trait ImagePrimitives {
 
     /// Each element of `images` as the sum of `gradient` over the windows whose `places` name it, if the device has a
     /// faster way to that than a scatter. Returns whether it has.
-    unsafe fn max_pool_gradient(&self, _gradient: &Array, _sliding: Sliding, _places: &Array, _images: &Array) -> Result<bool> {
+    unsafe fn max_pool_gradient(
+        &self,
+        _gradient: &Array,
+        _sliding: Sliding,
+        _places: &Array,
+        _images: &Array,
+    ) -> Result<bool> {
         Ok(false)
     }
 

@@ -32,7 +32,9 @@ impl Op<4> for LogProbability {
     /// A GPU is bound by memory, so there it pays to store no probabilities, and to compute each power twice.
     fn is_composite(&self, call: &Call) -> bool {
         let logits = call.operand(0);
-        logits.backend().is_host() || logits.array.is_empty() || logits.dims()[logits.rank() - 1] > 1 << f32::MANTISSA_DIGITS
+        logits.backend().is_host()
+            || logits.array.is_empty()
+            || logits.dims()[logits.rank() - 1] > 1 << f32::MANTISSA_DIGITS
     }
 
     fn name(&self) -> &'static str {
@@ -82,7 +84,8 @@ impl Op<4> for LogProbability {
         }
         let (op, x, [max, power, others]) = (pass.name, pass.operand(0), [1, 2, 3].map(|i| pass.result(i)));
         let factor = Elementwise::new(op, expr!(|gradient, power, others| gradient / (power + others)), max.kind());
-        let (factor, [position, class]) = (factor.of([&gradient, &power, &others])?, positions(op, &x, &pass.operand(1))?);
+        let (factor, [position, class]) =
+            (factor.of([&gradient, &power, &others])?, positions(op, &x, &pass.operand(1))?);
         let share = expr!(|x, max, position, class, others, factor| {
             position.equal(class).choose(others, -gap(x, max).exp()) * factor
         });

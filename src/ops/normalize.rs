@@ -151,7 +151,13 @@ impl Op<2> for Normalize {
     fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
         let (op, x, weight) = (pass.name, pass.operand(0), pass.saved_operands().swap_remove(1));
         let by_kernel = || {
-            self.for_kernel(&x).gradients(op, &x.array, weight.as_ref().map(|weight| &weight.array), &pass.result(1).array, &gradient.array)
+            self.for_kernel(&x).gradients(
+                op,
+                &x.array,
+                weight.as_ref().map(|weight| &weight.array),
+                &pass.result(1).array,
+                &gradient.array,
+            )
         };
         let Some([share, sums]) = (if pass.scope.traced { None } else { by_kernel()? }) else {
             return through_definition(self, pass, &gradient);

@@ -24,11 +24,23 @@ fn what_is_missing_is_named_with_its_remedy() {
     let cases = [
         (Some("libcuda.so"), path(&["nvrtc", "cublas"]), "driver (libcuda) was not found; install it"),
         (Some("libnvrtc.so"), path(&["driver", "cublas"]), "compiler, was found (libnvrtc.so.13: cannot open shared"),
-        (Some("libcublasLt.so"), path(&["driver", "nvrtc"]), "package nvidia-cublas, and put the folder of libcublasLt.so.13"),
+        (
+            Some("libcublasLt.so"),
+            path(&["driver", "nvrtc"]),
+            "package nvidia-cublas, and put the folder of libcublasLt.so.13",
+        ),
         (None, ("STAND_IN_GPUS", "0".into()), "check that `nvidia-smi` lists a GPU"),
         (None, ("STAND_IN_DRIVER", "11080".into()), "for CUDA 11.8, and 12.1 is the oldest that serves; update it"),
-        (Some("libnvrtc.so"), ("STAND_IN_DRIVER", "12080".into()), "toolkit or the Python package nvidia-cuda-nvrtc-cu12"),
-        (Some("libnvrtc.so"), ("STAND_IN_NVRTC", "123".into()), "/nvrtc/libnvrtc.so.13: version 12.3 is older than 12.4"),
+        (
+            Some("libnvrtc.so"),
+            ("STAND_IN_DRIVER", "12080".into()),
+            "toolkit or the Python package nvidia-cuda-nvrtc-cu12",
+        ),
+        (
+            Some("libnvrtc.so"),
+            ("STAND_IN_NVRTC", "123".into()),
+            "/nvrtc/libnvrtc.so.13: version 12.3 is older than 12.4",
+        ),
         (Some("libnvrtc.so"), ("STAND_IN_SM", "61".into()), "the GPU is sm_61, and version 13.0 knows only [75, "),
     ];
     // A library that the system has cannot be hidden.

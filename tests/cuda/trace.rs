@@ -45,5 +45,6 @@ pub fn peak_bytes(work: impl FnOnce()) -> usize {
         Some(("free", bytes)) => -bytes.parse::<isize>().unwrap(),
         _ => 0,
     };
-    events(work).lines().map(change).fold((0, 0), |(held, peak), change| (held + change, peak.max(held + change))).1 as usize
+    events(work).lines().map(change).fold((0, 0), |(held, peak), change| (held + change, peak.max(held + change))).1
+        as usize
 }

@@ -88,7 +88,11 @@ impl Operand {
 }
 
 /// The values of `result`, and then the gradient of each operand.
-pub fn with_gradients<E: Float, D: Device>(result: &Dyn<E, Traced, D>, incoming: &Operand, operands: &[&Dyn<E, Traced, D>]) -> Vec<Vec<f64>> {
+pub fn with_gradients<E: Float, D: Device>(
+    result: &Dyn<E, Traced, D>,
+    incoming: &Operand,
+    operands: &[&Dyn<E, Traced, D>],
+) -> Vec<Vec<f64>> {
     let gradients = result.backward_with(&incoming.on::<E, _>(result.device()).detach());
     let all = [result.detach()].into_iter().chain(operands.iter().map(|x| gradients.get_or_zeros(x)));
     all.map(|x| x.to_dtype::<f64>().to_vec()).collect()

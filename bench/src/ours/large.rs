@@ -174,5 +174,8 @@ fn resnet18<E: Float, D: Device>(dev: &D) -> ResNet<E, D> {
         shortcut: (inputs != outputs).then(|| unit(inputs, outputs, 1, 2)),
     };
     let blocks = [64, 64, 64, 128, 128, 256, 256, 512, 512].array_windows().map(block).collect();
-    seeded(dev, ResNet { stem: (unit(3, 64, 7, 2), Relu, MaxPool2d(pool())), blocks, head: Linear::typed(dev, 512, 1000) })
+    seeded(
+        dev,
+        ResNet { stem: (unit(3, 64, 7, 2), Relu, MaxPool2d(pool())), blocks, head: Linear::typed(dev, 512, 1000) },
+    )
 }

@@ -105,7 +105,8 @@ fn args(gpu: &Gpu, attention: &Attention, results: Attended, gradients: Option<G
     for x in [Some(queries), Some(keys), Some(values), mask, bias, gradients.map(|all| all.of_mixed)] {
         let (address, stride) = (gpu.address_or_null(x)?, |axis| x.map_or(0, |x| x.layout().stride_within(rank, axis)));
         let size = x.map_or(1, |x| x.kind().size() as isize);
-        let is_packed = stride(rank - 1) == 1 && address % 16 == 0 && (0..rank - 1).all(|axis| stride(axis) * size % 16 == 0);
+        let is_packed =
+            stride(rank - 1) == 1 && address % 16 == 0 && (0..rank - 1).all(|axis| stride(axis) * size % 16 == 0);
         args.extend(words![address, stride(rank - 2), stride(rank - 1), is_packed]);
         per_batch_axis(&mut args, &|axis| stride(axis) as u64);
     }
@@ -134,13 +135,15 @@ unsafe fn run(
     passes: &[Pass],
 ) -> Result<bool> {
     let Attention { queries, keys, values, mask, bias, .. } = *attention;
-    let (batches, args) = (queries.len() / (last(queries, 1) * last(queries, 0)), args(gpu, attention, results, gradients)?);
+    let (batches, args) =
+        (queries.len() / (last(queries, 1) * last(queries, 0)), args(gpu, attention, results, gradients)?);
     if batches * last(queries, 1).max(last(keys, 1)) > i32::MAX as usize {
         return Ok(false);
     }
     let of_backward = [gradients.map(|all| all.of_mixed), gradients.and_then(|all| all.of_scores)];
     let arrays = [queries, keys, values, results.mixed, results.softmax].map(Some).into_iter().chain([mask, bias]);
-    let wide = is_wide(keys.len().max(values.len()).max(queries.len()), &Vec::from_iter(arrays.chain(of_backward).flatten()));
+    let wide =
+        is_wide(keys.len().max(values.len()).max(queries.len()), &Vec::from_iter(arrays.chain(of_backward).flatten()));
     for &pass in passes {
         let variant = Variant::new(gpu, attention, queries.kind(), pass).expect("there are kernels");
         let &[by_rows, by_tiles] = gpu.load(Kernel::Attention(variant), wide)? else { unreachable!() };

@@ -87,7 +87,8 @@ fn order(x: &Array) -> Option<(bool, [usize; 3])> {
     let (dims, strides) = (x.dims(), x.layout().strides);
     [(false, 2, 1), (true, 1, 2)].into_iter().find_map(|(transposed, along, apart)| {
         let leading = if dims[apart] == 1 { dims[along] as isize } else { strides[apart] };
-        let fits = (dims[along] == 1 || strides[along] == 1) && (dims[along] as isize..=i32::MAX as isize).contains(&leading);
+        let fits =
+            (dims[along] == 1 || strides[along] == 1) && (dims[along] as isize..=i32::MAX as isize).contains(&leading);
         fits.then_some((transposed, [dims[along], dims[apart], leading as usize]))
     })
 }
@@ -96,7 +97,13 @@ impl Operand {
     fn new(gpu: &Gpu, x: &Array, first_batch: usize) -> Result<Self> {
         let ((transposed, lines), kind) = (order(x).expect("cuBLAS takes this layout"), x.kind());
         let stride = x.layout().stride_within(3, 0) as usize;
-        Ok(Self { address: gpu.address(x)? + (first_batch * stride * kind.size()) as u64, kind, transposed, lines, stride })
+        Ok(Self {
+            address: gpu.address(x)? + (first_batch * stride * kind.size()) as u64,
+            kind,
+            transposed,
+            lines,
+            stride,
+        })
     }
 
     /// That of the start of every matrix.
@@ -193,14 +200,16 @@ impl Blas {
                 set!(set_operation, operation, OfOperation::CUBLASLT_MATMUL_DESC_BIAS_POINTER, address);
                 result_alignment = result_alignment.min(Operand { address, stride: 0, ..result }.alignment());
             }
-            let [of_left, of_right, of_result] = operands.map(|Operand { kind, lines: [len, count, apart], stride, .. }| {
-                let layout = describe!(new_layout(data_type(kind), len as u64, count as u64, apart as i64), drop_layout);
-                if batches > 1 {
-                    set!(set_layout, layout, OfLayout::CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batches as i32);
-                    set!(set_layout, layout, OfLayout::CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stride as i64);
-                }
-                Ok::<_, crate::Error>(layout)
-            });
+            let [of_left, of_right, of_result] =
+                operands.map(|Operand { kind, lines: [len, count, apart], stride, .. }| {
+                    let layout =
+                        describe!(new_layout(data_type(kind), len as u64, count as u64, apart as i64), drop_layout);
+                    if batches > 1 {
+                        set!(set_layout, layout, OfLayout::CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batches as i32);
+                        set!(set_layout, layout, OfLayout::CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stride as i64);
+                    }
+                    Ok::<_, crate::Error>(layout)
+                });
             let (of_left, of_right, of_result) = (of_left?, of_right?, of_result?);
 
             let preference = describe!(new_preference(), drop_preference);
@@ -208,12 +217,33 @@ impl Blas {
             // The other schemes round the parts of a long sum to the result's type.
             let scheme = sys::cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
             set!(set_preference, preference, OfPreference::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, scheme as u32);
-            set!(set_preference, preference, OfPreference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, left.alignment());
-            set!(set_preference, preference, OfPreference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, right.alignment());
-            set!(set_preference, preference, OfPreference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, result_alignment);
-            set!(set_preference, preference, OfPreference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result_alignment);
+            set!(
+                set_preference,
+                preference,
+                OfPreference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+                left.alignment()
+            );
+            set!(
+                set_preference,
+                preference,
+                OfPreference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+                right.alignment()
+            );
+            set!(
+                set_preference,
+                preference,
+                OfPreference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+                result_alignment
+            );
+            set!(
+                set_preference,
+                preference,
+                OfPreference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
+                result_alignment
+            );
 
-            let (a, b, c, mut choice, mut found) = (of_left.0, of_right.0, of_result.0, std::mem::zeroed::<Choice>(), 0);
+            let (a, b, c, mut choice, mut found) =
+                (of_left.0, of_right.0, of_result.0, std::mem::zeroed::<Choice>(), 0);
             match (lt.choose)(self.handle, operation.0, a, b, c, c, preference.0, 1, &mut choice, &mut found) {
                 Status::CUBLAS_STATUS_NOT_SUPPORTED => return Ok(false),
                 Status::CUBLAS_STATUS_SUCCESS if found == 0 => return Ok(false),
@@ -222,11 +252,29 @@ impl Blas {
             let workspace = Array::uninit("matmul", out.backend(), &[choice.workspaceSize][..].into(), Kind::U8)?;
             let room = if workspace.is_empty() { 0 } else { gpu.address(&workspace)? };
             let (single, double) = ([1f32, 0.0], [1f64, 0.0]);
-            let [one, zero]: [Bytes; 2] =
-                [0, 1].map(|i| if compute == Kind::F32 { (&raw const single[i]).cast() } else { (&raw const double[i]).cast() });
+            let [one, zero]: [Bytes; 2] = [0, 1].map(|i| {
+                if compute == Kind::F32 { (&raw const single[i]).cast() } else { (&raw const double[i]).cast() }
+            });
             let (Self { handle, .. }, to, stream) = (self, result.address, gpu.stream().cast());
             let (x, y, algorithm, bytes) = (left.address, right.address, &choice.algo, workspace.len());
-            check((lt.multiply)(*handle, operation.0, one, x, a, y, b, zero, to, c, to, c, algorithm, room, bytes, stream))?;
+            check((lt.multiply)(
+                *handle,
+                operation.0,
+                one,
+                x,
+                a,
+                y,
+                b,
+                zero,
+                to,
+                c,
+                to,
+                c,
+                algorithm,
+                room,
+                bytes,
+                stream,
+            ))?;
         }
         Ok(true)
     }

@@ -100,9 +100,12 @@ pub(super) unsafe fn run(
     let packed = Variant { kind, packed: true };
     // The zeros that fill a pack cost memory. Three colours are small beside the next layer's channels, but a batch is not.
     let most_depth = if wanted == Role::Filters { depth * 3 / 2 } else { depth * 3 };
-    let pays = cols >= PACKED_COLS && depth.next_multiple_of(packed.lanes()) <= most_depth && std::env::var("TUNE_DIRECT").is_err();
+    let pays = cols >= PACKED_COLS
+        && depth.next_multiple_of(packed.lanes()) <= most_depth
+        && std::env::var("TUNE_DIRECT").is_err();
     let variant = Variant { kind, packed: pays && packed.shared_bytes() <= gpu.dynamic_shared_bytes };
-    if (wanted == Role::Images && sizes.phase_count() > MAX_PHASES) || variant.shared_bytes() > gpu.dynamic_shared_bytes {
+    if (wanted == Role::Images && sizes.phase_count() > MAX_PHASES) || variant.shared_bytes() > gpu.dynamic_shared_bytes
+    {
         return Ok(false);
     }
     let [height, width] = [gathered.dims()[2], gathered.dims()[3]];
@@ -129,7 +132,10 @@ pub(super) unsafe fn run(
     let (blocks, terms) = (grid(&products[0]).blocks, count(&products[0].terms));
     let parts = match method {
         // A processor holds three tiles at once, where it would hold eight other blocks. This makes two rounds.
-        Method::Tiles if products.len() == 1 => gpu.parts((blocks * std::env::var("TUNE_PARTS").map_or(4, |x| x.parse().unwrap())).div_ceil(3), terms / (8 * variant.terms())),
+        Method::Tiles if products.len() == 1 => gpu.parts(
+            (blocks * std::env::var("TUNE_PARTS").map_or(4, |x| x.parse().unwrap())).div_ceil(3),
+            terms / (8 * variant.terms()),
+        ),
         Method::Tiles | Method::Threads => 1,
         Method::Blocks => gpu.parts(blocks.div_ceil(2), terms / (8 * THREADS)),
     };
@@ -138,7 +144,8 @@ pub(super) unsafe fn run(
 
     // A position outside every plane is marked by a quarter of the range of an index.
     let longest_side = images.dims()[2..].iter().chain(&outputs.dims()[2..]).fold(0, |most, &side| side.max(most));
-    let function = gpu.load(Kernel::Convolution(variant), is_wide(8 * longest_side, &[gathered, dense, out]))?[method as usize];
+    let function =
+        gpu.load(Kernel::Convolution(variant), is_wide(8 * longest_side, &[gathered, dense, out]))?[method as usize];
     for product @ Product { rows, cols, terms, origin, group } in &products {
         let arrays = [Some(gathered), Some(dense), bias, Some(out), partial.as_ref()];
         let mut args = arrays.into_iter().map(|x| gpu.address_or_null(x)).collect::<Result<Args>>()?;

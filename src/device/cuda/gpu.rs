@@ -141,7 +141,9 @@ impl Gpu {
         unsafe { sys::cuDriverGetVersion(&mut version) }.result().map_err(explain)?;
         let driver @ (major, minor) = (version / 1000, version % 1000 / 10);
         if driver < (12, 1) {
-            return Err(format!("the driver is for CUDA {major}.{minor}, and 12.1 is the oldest that serves; update it"));
+            return Err(format!(
+                "the driver is for CUDA {major}.{minor}, and 12.1 is the oldest that serves; update it"
+            ));
         }
         let architecture = 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
             + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
@@ -319,7 +321,8 @@ impl Gpu {
         // CU_LAUNCH_PARAM_BUFFER_POINTER, _BUFFER_SIZE and _END, which are macros that the bindings lack.
         let [buffer, buffer_size, end] = [1, 2, 0].map(ptr::without_provenance_mut::<c_void>);
         let mut extra = [buffer, args.as_ptr().cast_mut().cast(), buffer_size, (&raw mut size).cast(), end];
-        let [blocks, rows, threads, shared_bytes] = [grid.blocks, grid.rows, grid.threads, grid.shared_bytes].map(|count| count as u32);
+        let [blocks, rows, threads, shared_bytes] =
+            [grid.blocks, grid.rows, grid.threads, grid.shared_bytes].map(|count| count as u32);
         let (_entered, stream) = (self.enter()?, self.stream);
         // SAFETY: the caller vouches for the kernel, and the driver copies `args` before it returns.
         self.check(unsafe {

@@ -22,7 +22,14 @@ impl Kernels {
     /// Computes every element of `out`.
     /// # Safety
     /// That of the method of [`ImagePrimitives`] that has these arrays.
-    unsafe fn slide(&self, work: Work, x: &Array, sliding: Sliding, out: &Array, winners: Option<&Array>) -> Result<()> {
+    unsafe fn slide(
+        &self,
+        work: Work,
+        x: &Array,
+        sliding: Sliding,
+        out: &Array,
+        winners: Option<&Array>,
+    ) -> Result<()> {
         let (gpu, (images, windows)) = (self.0, if work == Work::MaxPool { (x, out) } else { (out, x) });
         let address = gpu.address_or_null(winners)?;
         let planes = images.dims()[0] * images.dims()[1];
@@ -48,7 +55,13 @@ impl ImagePrimitives for Kernels {
         unsafe { self.slide(Work::MaxPool, x, sliding, maxima, Some(places)) }
     }
 
-    unsafe fn max_pool_gradient(&self, gradient: &Array, sliding: Sliding, places: &Array, images: &Array) -> Result<bool> {
+    unsafe fn max_pool_gradient(
+        &self,
+        gradient: &Array,
+        sliding: Sliding,
+        places: &Array,
+        images: &Array,
+    ) -> Result<bool> {
         // SAFETY: the contract is this method's own.
         unsafe { self.slide(Work::MaxPoolGradient, gradient, sliding, images, Some(places)) }.map(|()| true)
     }

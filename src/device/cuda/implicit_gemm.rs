@@ -1,7 +1,7 @@
 //! A convolution and its two gradients, each described as the gathered product of `convolution.cu`.
+use super::gpu::words;
 use crate::device::Array;
 use crate::shape::sliding::{Role, Sliding};
-use super::gpu::words;
 
 /// A move in each of the three arrays, and within a plane of the gathered one.
 #[derive(Clone, Copy, Default)]
@@ -143,7 +143,8 @@ impl Sizes {
         let [size, kernel, stride, padding, dilation] =
             [self.image, self.kernel, self.stride, self.padding, self.dilation].map(|pair| pair[side]);
         (0..stride.min(size)).map(move |first_pixel| {
-            let taps: Vec<_> = (0..kernel).filter(|tap| (first_pixel + padding - tap * dilation) % stride == 0).collect();
+            let taps: Vec<_> =
+                (0..kernel).filter(|tap| (first_pixel + padding - tap * dilation) % stride == 0).collect();
             let (first_tap, tap_step) = match taps[..] {
                 [first, second, ..] => (first, second - first),
                 _ => (taps.first().copied().unwrap_or(0), 0),
@@ -164,7 +165,13 @@ impl Sizes {
     fn over_outputs(&self, down: Phase, across: Phase) -> Product {
         let Self { batch, groups, inputs, outputs, image: [h, w], places, kernel, stride, .. } = *self;
         let taps = kernel[0] * kernel[1];
-        let step = |planes: isize, y, x, dense, out| Step { gathered: (planes * places[0] + y) * places[1] + x, y, x, dense, out };
+        let step = |planes: isize, y, x, dense, out| Step {
+            gathered: (planes * places[0] + y) * places[1] + x,
+            y,
+            x,
+            dense,
+            out,
+        };
         let (first_tap, first_pixel) =
             (down.first_tap * kernel[1] + across.first_tap, down.first_pixel * w + across.first_pixel);
         Product {

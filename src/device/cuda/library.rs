@@ -81,7 +81,8 @@ fn path_of(address: *const c_void) -> Option<String> {
     // SAFETY: zeros are a valid `Dl_info`, whose name, once it is filled in, lasts while the file is loaded.
     unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address, &mut info) != 0).then(|| std::ffi::CStr::from_ptr(info.dli_fname).to_string_lossy().into())
+        (libc::dladdr(address, &mut info) != 0)
+            .then(|| std::ffi::CStr::from_ptr(info.dli_fname).to_string_lossy().into())
     }
 }
 

@@ -56,7 +56,18 @@ impl<'a> Job<'a> {
         let arrays = [Some(self.x), gradient, weight, bias, out, moments, self.partial.as_ref(), standardizers, sums];
         let mut args = arrays.into_iter().map(|x| self.gpu.address_or_null(x)).collect::<Result<Args>>()?;
         let (per_set, row_parts) = (parameters == Parameters::PerSet, sums.map_or(0, |sums| sums.dims()[0]));
-        args.extend(words![runs, sets, len, self.parts, self.span, self.team, centered, per_set, is_first_launch, row_parts]);
+        args.extend(words![
+            runs,
+            sets,
+            len,
+            self.parts,
+            self.span,
+            self.team,
+            centered,
+            per_set,
+            is_first_launch,
+            row_parts
+        ]);
         args.extend([eps, ((runs * len) as f64).recip()].map(f64::to_bits));
         Ok(args)
     }

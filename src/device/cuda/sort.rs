@@ -17,7 +17,8 @@ pub(super) fn each_launch(
 ) -> Result<()> {
     let bits = len.next_power_of_two().ilog2();
     let positions = rows << bits;
-    let mut steps = (1..=bits).flat_map(|merge| (0..merge).rev().map(move |bit| (1usize << merge, 1usize << bit))).peekable();
+    let mut steps =
+        (1..=bits).flat_map(|merge| (0..merge).rev().map(move |bit| (1usize << merge, 1usize << bit))).peekable();
     while let Some((run, distance)) = steps.next() {
         let more = std::iter::from_fn(|| steps.next_if(|&(_, next)| distance.max(next) < CHUNK)).count();
         let grid = match gpu.grid(positions / 2) {

@@ -83,11 +83,14 @@ impl Kernel {
         };
         // For arrays of `T`, which may be a half type.
         let stored = |kind: &Kind| {
-            typed(&kind.compute(), &format!("typedef {kind:?} T;\n{}", files!("prims" "totals"))) + &lanes(16 / kind.size())
+            typed(&kind.compute(), &format!("typedef {kind:?} T;\n{}", files!("prims" "totals")))
+                + &lanes(16 / kind.size())
         };
         let tiled = |kind: &Kind, bands: usize, resident: usize| {
             let (is_half, bytes) = (u8::from(*kind != kind.compute()), self.shared_bytes());
-            let constants = format!("#define TENSOR_CORES {is_half}\nconstexpr int BANDS = {bands}, RESIDENT = {resident}, SHARED_BYTES = {bytes};\n");
+            let constants = format!(
+                "#define TENSOR_CORES {is_half}\nconstexpr int BANDS = {bands}, RESIDENT = {resident}, SHARED_BYTES = {bytes};\n"
+            );
             stored(kind) + &constants + files!("tiles")
         };
         let network = || format!("constexpr int CHUNK = {};\n{}", sort::CHUNK, files!("network"));
@@ -113,19 +116,29 @@ impl Kernel {
             Self::Sort => network() + files!("sort"),
             Self::Matmul(kind) => typed(kind, files!("prims" "totals" "matmul")),
             Self::Sparse(kind) => typed(kind, files!("prims" "totals" "sparse")),
-            Self::Images(kind) => stored(kind) + &format!("constexpr int PLANES = {};\n", images::PLANES) + files!("images"),
+            Self::Images(kind) => {
+                stored(kind) + &format!("constexpr int PLANES = {};\n", images::PLANES) + files!("images")
+            }
             Self::Skinny { x, weights, out } => format!(
                 "{}typedef {x:?} A;\ntypedef {out:?} Out;\n\
                  constexpr int MAX_ROWS = {SKINNY_ROWS}, GROUP = {QUANTIZED_GROUP};\n{}",
                 stored(weights),
                 files!("skinny")
             ),
-            Self::Normalize { x, parameters } => stored(x) + &format!("typedef {parameters:?} P;\n") + files!("normalize"),
+            Self::Normalize { x, parameters } => {
+                stored(x) + &format!("typedef {parameters:?} P;\n") + files!("normalize")
+            }
             Self::Attention(variant) => {
-                tiled(&variant.kind, variant.bands, std::env::var("TUNE_RES").map_or(2, |x| x.parse().unwrap())) + &variant.constants() + files!("attention" "attention_rows" "attention_tiles")
+                tiled(&variant.kind, variant.bands, std::env::var("TUNE_RES").map_or(2, |x| x.parse().unwrap()))
+                    + &variant.constants()
+                    + files!("attention" "attention_rows" "attention_tiles")
             }
             Self::Convolution(variant) => {
-                let resident = if variant.kind == Kind::F64 { 2 } else { std::env::var("TUNE_CRES").map_or(3, |x| x.parse().unwrap()) };
+                let resident = if variant.kind == Kind::F64 {
+                    2
+                } else {
+                    std::env::var("TUNE_CRES").map_or(3, |x| x.parse().unwrap())
+                };
                 let kernels = if variant.packed { files!("convolution_packed") } else { files!("convolution_direct") };
                 tiled(&variant.kind, variant.bands(), resident) + &variant.constants() + files!("convolution") + kernels
             }

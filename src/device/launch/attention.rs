@@ -25,7 +25,9 @@ impl Attention<'_> {
         let (kind, rank) = (self.storage(), dims.len());
         let operands = [self.queries, self.keys, self.values].into_iter().chain(self.mask).chain(self.bias);
         let kernels = self.queries.backend().kernels(op, operands.clone())?.layers();
-        let Some(kernels) = kernels.filter(|_| self.has_kernel() && !operands.clone().any(Array::is_empty)) else { return Ok(None) };
+        let Some(kernels) = kernels.filter(|_| self.has_kernel() && !operands.clone().any(Array::is_empty)) else {
+            return Ok(None);
+        };
         let &[.., keys, width] = &self.keys.dims()[..] else { panic!("the keys are matrices") };
         let (queries, value_width) = (dims[rank - 2], dims[rank - 1]);
         let stretched = |x: &Array, rows: usize, cols: usize, kind: Kind| -> Result<Array> {
@@ -82,7 +84,8 @@ impl Attention<'_> {
             let per_score = dims.with(last, attention.keys.dims()[last - 1]);
             let scores = of_scores.then(|| Array::full(op, backend, &per_score, kind.compute(), Number::Int(0)));
             let scores = scores.transpose()?;
-            let results = Attended { mixed: &mixed.dense_as(op, kind)?, softmax: &softmax.dense_as(op, kind.compute())? };
+            let results =
+                Attended { mixed: &mixed.dense_as(op, kind)?, softmax: &softmax.dense_as(op, kind.compute())? };
             let gradient = if gradient.kind() == kind { gradient.clone() } else { gradient.copied_as(op, kind)? };
             // SAFETY: the operands are prepared, the results and the gradient have their sizes, and the rest is new.
             let usable = unsafe {

@@ -129,8 +129,13 @@ impl Array {
         }
         // A device that keeps track of bounds has seen only writes to parts of `out`.
         let kernels = out.backend().primitives();
-        let known = parts.iter().filter(|part| !part.is_empty()).map(|part| kernels.known_bounds(part).filter(|_| part.kind() == kind));
-        if let Some(Some(all)) = known.reduce(|a, b| a.zip(b).map(|(a, b)| *a.start().min(b.start())..=*a.end().max(b.end()))) {
+        let known = parts
+            .iter()
+            .filter(|part| !part.is_empty())
+            .map(|part| kernels.known_bounds(part).filter(|_| part.kind() == kind));
+        if let Some(Some(all)) =
+            known.reduce(|a, b| a.zip(b).map(|(a, b)| *a.start().min(b.start())..=*a.end().max(b.end())))
+        {
             kernels.note_bounds(&out, all);
         }
         Ok(out)

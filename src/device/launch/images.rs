@@ -23,8 +23,17 @@ impl Array {
     }
 
     /// From this gradient of the maxima that [`max_pool`](Self::max_pool) found at `places`, to that of its images.
-    pub(crate) fn max_pool_gradient(&self, op: &'static str, sliding: Sliding, places: &Self, images: &Dims) -> Result<Option<Self>> {
-        assert!(*self.dims() == sliding.checked(op, images)?.without([2, 3].into_iter().collect()) && places.dims() == self.dims());
+    pub(crate) fn max_pool_gradient(
+        &self,
+        op: &'static str,
+        sliding: Sliding,
+        places: &Self,
+        images: &Dims,
+    ) -> Result<Option<Self>> {
+        assert!(
+            *self.dims() == sliding.checked(op, images)?.without([2, 3].into_iter().collect())
+                && places.dims() == self.dims()
+        );
         // The host's scatter is as fast as a kernel would be.
         let is_worth_it = !self.backend().is_host() && !self.is_empty() && sliding.dilation == [1; 2];
         let Some(kernels) = self.backend().kernels(op, [places])?.images().filter(|_| is_worth_it) else {
@@ -70,7 +79,11 @@ impl Array {
         let [images, filters, outputs] = dims;
         let patches = sliding.checked(op, images)?;
         assert!(kind.is_float());
-        let kind = if kind == given[0].kind() { given[0].storage_with(bias.into_iter().chain([given[1]])) } else { kind.compute() };
+        let kind = if kind == given[0].kind() {
+            given[0].storage_with(bias.into_iter().chain([given[1]]))
+        } else {
+            kind.compute()
+        };
         assert!(
             filters[2..] == sliding.kernel && images[1] % filters[1] == 0 && filters[0] % (images[1] / filters[1]) == 0
         );

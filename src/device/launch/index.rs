@@ -54,8 +54,11 @@ impl Array {
 
     /// An element that is not in `0..len`, if this integer array has one.
     pub(crate) fn find_outside(&self, op: &'static str, len: usize) -> Result<Option<i64>> {
-        let (kernels, is_inside) = (self.backend().primitives(), |end: &i64| usize::try_from(*end).is_ok_and(|end| end < len));
-        if self.is_empty() || kernels.known_bounds(self).is_some_and(|known| is_inside(known.start()) && is_inside(known.end())) {
+        let (kernels, is_inside) =
+            (self.backend().primitives(), |end: &i64| usize::try_from(*end).is_ok_and(|end| end < len));
+        if self.is_empty()
+            || kernels.known_bounds(self).is_some_and(|known| is_inside(known.start()) && is_inside(known.end()))
+        {
             return Ok(None);
         }
         let extreme = |reduce_op| self.reduced(op, (0..self.dims().len()).collect(), reduce_op, Kind::I64);

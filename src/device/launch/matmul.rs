@@ -39,7 +39,9 @@ impl Array {
             let bias = bias.map(|bias| bias.dense_as(op, written)).transpose()?;
             let out = Self::uninit(op, self.backend(), dims, written)?;
             // SAFETY: sizes and types are checked above, none of `m`, `k` and `n` is 0, and `out` is new.
-            if out.is_empty() || unsafe { layers.affine(Affine { a, b, scales: None, bias: bias.as_ref(), out: &out })? } {
+            if out.is_empty()
+                || unsafe { layers.affine(Affine { a, b, scales: None, bias: bias.as_ref(), out: &out })? }
+            {
                 return Ok(out);
             }
         }

@@ -76,7 +76,14 @@ impl Normalization {
             x.uninit_like(op, backend)?,
             Array::uninit(op, backend, &Dims::from(&[parts, 2, self.parameter_count()][..]), kind)?,
         );
-        let arrays = NormalizationGradients { x: &x, weight: weight.as_ref(), moments, gradient: &gradient, share: &share, sums: &sums };
+        let arrays = NormalizationGradients {
+            x: &x,
+            weight: weight.as_ref(),
+            moments,
+            gradient: &gradient,
+            share: &share,
+            sums: &sums,
+        };
         // SAFETY: the sizes are checked, all is dense and of a storage type, and the results are new.
         let usable = unsafe { kernels.normalization_gradients(self, arrays)? };
         usable
