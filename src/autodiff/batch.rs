@@ -24,10 +24,6 @@ pub(crate) struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    pub(crate) fn operand_count(&self) -> usize {
-        self.operands.len()
-    }
-
     pub(crate) fn is_per_sample(&self, i: usize) -> bool {
         matches!(self.operands[i], BatchOperand::PerSample(_))
     }

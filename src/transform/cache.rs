@@ -32,7 +32,7 @@ pub(super) struct Cache(Mutex<Vec<Arc<Entry>>>);
 /// All that a recording depends on, and what came of it.
 struct Entry {
     function: usize,
-    lens: Vec<usize>,
+    marks: Vec<Mark>,
     inputs: Vec<(Layout, Kind, Backend)>,
     settings: Vec<Setting>,
     /// `None` if the outputs have a history, which only running op by op gives them.
@@ -64,10 +64,6 @@ impl Inputs {
         Ok(Self { flat, arguments, module: module.unwrap_or_default() })
     }
 
-    fn lens(&self) -> impl Iterator<Item = usize> {
-        self.flat.marks.iter().filter_map(|mark| if let Mark::Len(len) = mark { Some(*len) } else { None })
-    }
-
     /// Whether something outside may ask for a gradient through this call.
     fn need_history(&self) -> bool {
         self.flat.values.iter().any(Value::is_traced) || self.module.leaves.iter().flatten().any(Leaf::is_watched)
@@ -92,7 +88,7 @@ impl Entry {
             && self.inputs.len() == inputs.flat.values.len()
             && self.inputs.iter().zip(&inputs.flat.values).all(is_alike)
             && self.settings[..] == inputs.module.settings[..]
-            && self.lens.iter().copied().eq(inputs.lens())
+            && self.marks == inputs.flat.marks
     }
 }
 
@@ -190,7 +186,7 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
     }
     Ok(Some(Entry {
         function: function.identity,
-        lens: inputs.lens().collect(),
+        marks: flat.marks.clone(),
         inputs: flat
             .values
             .iter()

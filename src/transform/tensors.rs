@@ -25,6 +25,17 @@ pub(super) enum Mark {
     Leaves(Vec<Leaf>),
 }
 
+/// Only those of arguments are compared, and they have no leaves.
+impl PartialEq for Mark {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Len(a), Self::Len(b)) => a == b,
+            (Self::Names(a, a_metadata), Self::Names(b, b_metadata)) => a == b && a_metadata == b_metadata,
+            _ => false,
+        }
+    }
+}
+
 /// The rest of a [`Flat`].
 #[doc(hidden)]
 pub struct Reader {
@@ -72,8 +83,8 @@ pub(super) mod sealed {
     pub trait Outcome {}
 }
 
-/// What a transformed function takes and returns: a tensor, or a tuple, `Vec` or `Option` of such. It may also return
-/// [`Gradients`] and [`NamedTensors`].
+/// What a transformed function takes and returns: a tensor, [`NamedTensors`], or a tuple, `Vec` or `Option` of such. It
+/// may also return [`Gradients`].
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a tensor, or a tuple, `Vec` or `Option` of tensors",
     note = "a number that is computed from tensors must stay a tensor; read it outside the function"
@@ -85,7 +96,8 @@ pub trait Tensors: sealed::Tensors + Sized {
     fn rebuild(reader: &mut Reader) -> Self;
 }
 
-/// What a transformed function is called with: a borrowed tensor, a slice of tensors, or a tuple or `Option` of such.
+/// What a transformed function is called with: a borrowed tensor or [`NamedTensors`], a slice of tensors, or a tuple or
+/// `Option` of such.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a borrowed tensor, or a tuple, slice or `Option` of them",
     note = "pass `&x`, or `(&x, &y)`; a number that changes between calls goes in as a tensor"
@@ -232,6 +244,16 @@ impl<D: Device> Tensors for NamedTensors<D> {
         let mut all: Self = names.into_iter().map(|name| (name, AnyTensor::new(reader.value().array))).collect();
         *all.metadata_mut() = metadata;
         all
+    }
+}
+
+impl<D> sealed::Arguments for &NamedTensors<D> {}
+
+impl<D: Device> Arguments for &NamedTensors<D> {
+    type Owned = NamedTensors<D>;
+
+    fn flatten(&self, flat: &mut Flat) {
+        Tensors::flatten(*self, flat);
     }
 }
 

@@ -7,7 +7,8 @@ use crate::ops::vectorized;
 use crate::shape::{Axis, Dim, Joined, SameDim, Shape};
 use crate::tensor::{Tensor, example, twins};
 
-/// What [`vmap`] maps over: a borrowed tensor, a slice of tensors, or a tuple of such, each with the samples on axis 0.
+/// What [`vmap`] maps over: a borrowed tensor or [`NamedTensors`], a slice of tensors, or a tuple of such, each with the
+/// samples on axis 0.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a borrowed tensor with a first axis, or a tuple or slice of such with the same first size",
     note = "what all samples share is no argument; let the closure capture it"
@@ -67,6 +68,11 @@ impl<S: Axis<0>, E, D, T> Batched for &Tensor<S, E, D, T> {
 impl<S: Axis<0>, E, D, T> Batched for &[Tensor<S, E, D, T>] {
     type Size = S::Dim;
     type Sample = Vec<Tensor<S::Removed, E, D, T>>;
+}
+
+impl<D: Device> Batched for &NamedTensors<D> {
+    type Size = usize;
+    type Sample = NamedTensors<D>;
 }
 
 impl<S: Shape, E, D, T> Stackable for Tensor<S, E, D, T> {

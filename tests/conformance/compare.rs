@@ -81,9 +81,20 @@ pub fn results_and_gradients(dev: &Dev, case: &Json, results: &[Any], stored: &[
     gradients(dev, case, &seeded.collect::<Vec<_>>(), stored)
 }
 
-/// `seeded` has each result that is differentiated, with its cotangent.
 fn gradients(dev: &Dev, case: &Json, seeded: &[(&Any, &Json)], stored: &[Option<Any>]) -> Outcome {
-    let Some(wanted) = case["expected"]["grads"].as_array() else { return Ok(()) };
+    let judge = |(i, got)| tensor(&format!("gradient {i}"), &got, &case["expected"]["grads"][i], case);
+    gradients_of(dev, case, seeded, stored)?.into_iter().try_for_each(judge)
+}
+
+/// Each gradient that the case expects, with its number. `seeded` has each result that is differentiated, with its
+/// cotangent.
+pub fn gradients_of(
+    dev: &Dev,
+    case: &Json,
+    seeded: &[(&Any, &Json)],
+    stored: &[Option<Any>],
+) -> shapewise::Result<Vec<(usize, AnyTensor<Dev>)>> {
+    let Some(wanted) = case["expected"]["grads"].as_array() else { return Ok(Vec::new()) };
     let seeds: Vec<_> = seeded.iter().map(|(_, seed)| parse::tensor(dev, seed)).collect();
     let gradients = each!(float seeded[0].0, y => match seeded {
         [_] => y.try_backward_with(&seeds[0].like(y).detach()),
@@ -92,9 +103,6 @@ fn gradients(dev: &Dev, case: &Json, seeded: &[(&Any, &Json)], stored: &[Option<
             terms.sum::<Tensor<_, _, _, _>>().try_backward()
         }
     })?;
-    for (i, want) in wanted.iter().enumerate().filter(|(_, want)| !want.is_null()) {
-        let got: AnyTensor<Dev> = each!(float stored[i].as_ref().unwrap(), x => (&gradients.try_get(x)?).into());
-        tensor(&format!("gradient {i}"), &got, want, case)?;
-    }
-    Ok(())
+    let gradient = |i: usize| Ok((i, each!(float stored[i].as_ref().unwrap(), x => (&gradients.try_get(x)?).into())));
+    (0..wanted.len()).filter(|&i| !wanted[i].is_null()).map(gradient).collect()
 }

@@ -1,4 +1,5 @@
-//! Runs the cases of `tests/reference` through the public API, at every SIMD level of this machine.
+//! Runs the cases of `tests/reference` through the public API, at every SIMD level of this machine. Those of one
+//! op on dense tensors also run inside `compile`, and under `vmap`.
 //!
 //! `SHAPEWISE_CASES=DIR` runs every case of every family file in `DIR` instead, and `SHAPEWISE_SIMD` picks one level.
 mod any;
@@ -14,14 +15,19 @@ mod parse;
 mod programs;
 mod sparse;
 mod spatial;
+mod transformed;
 
+use any::{Any, Input};
 use compare::{Failure, Outcome};
 use device::Dev;
 use serde_json::Value as Json;
-use std::panic::catch_unwind;
+use std::panic::{UnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::{env, fs, iter, thread};
+use transformed::Transform;
+
+const STATEFUL: [&str; 4] = ["batch_norm", "sgd", "adam", "adamw"];
 
 #[test]
 fn every_case_passes() {
@@ -44,8 +50,15 @@ fn run_family(file: &Path, devices: &[(String, Dev)]) -> usize {
     let text = fs::read_to_string(file).unwrap();
     let lines = Mutex::new(text.lines().filter(|line| !line.trim().is_empty()));
     let passes = |line: &str| {
-        let case: Json = serde_json::from_str(line).unwrap();
-        let failure = devices.iter().find_map(|(name, dev)| Some((name, judge(dev, &case).err()?)));
+        // A compiled closure may borrow only what lasts for ever.
+        let case: &Json = Box::leak(Box::new(serde_json::from_str(line).unwrap()));
+        let eagerly = devices.iter().find_map(|(name, dev)| Some((name.clone(), judge(case, || run(dev, case)).err()?)));
+        let transformed = || {
+            let (_, dev) = devices.last().filter(|_| is_one_dense_op(case))?;
+            let failure = |transform| judge(case, || transformed::run(transform, dev, case, results)).err();
+            [Transform::Compile, Transform::Vmap].into_iter().find_map(|each| Some((format!("{each:?}"), failure(each)?)))
+        };
+        let failure = eagerly.or_else(transformed);
         failure.map(|(level, why)| println!("FAILED {} at {level}: {why}", parse::text(&case["id"]))).is_none()
     };
     // On a GPU most of the time goes to compiling kernels, which threads can share.
@@ -61,8 +74,8 @@ fn run_family(file: &Path, devices: &[(String, Dev)]) -> usize {
     failed
 }
 
-fn judge(dev: &Dev, case: &Json) -> Result<(), String> {
-    match (catch_unwind(|| run(dev, case)).map_err(|_| "panicked")?, case["error"].as_str()) {
+fn judge(case: &Json, run: impl FnOnce() -> Outcome + UnwindSafe) -> Result<(), String> {
+    match (catch_unwind(run).map_err(|_| "panicked")?, case["error"].as_str()) {
         (Ok(()), None) => Ok(()),
         (Err(Failure::Refused(error)), Some(kind)) if compare::kind_of(&error) == kind => Ok(()),
         (Err(Failure::Refused(error)), kind) => Err(format!("expected {}, got: {error}", kind.unwrap_or("a result"))),
@@ -76,18 +89,32 @@ fn run(dev: &Dev, case: &Json) -> Outcome {
         op if op.starts_with("read_") => files::run(dev, op, case),
         op if let Some(op) = op.strip_prefix("sparse_") => sparse::run(dev, op, case),
         op if let Some(op) = op.strip_prefix("labelled_") => labelled::run(dev, op, case),
-        op @ ("batch_norm" | "sgd" | "adam" | "adamw") => nn::run(dev, op, case),
+        op if STATEFUL.contains(&op) => nn::run(dev, op, case),
         "program" if case["tangents"].is_array() => programs::second_order(dev, case),
-        op => {
+        _ => {
             let (stored, operands) = parse::inputs(dev, case)?;
-            if let Some(results) = everyday::several(op, &operands, &case["attrs"]) {
-                return compare::results_and_gradients(dev, case, &results?, &stored);
+            match &results(case, &operands)?[..] {
+                [result] if case["expected"]["results"].is_null() => compare::result_and_gradients(dev, case, result, &stored),
+                results => compare::results_and_gradients(dev, case, results, &stored),
             }
-            let result = match op {
-                "program" => programs::fused(&operands, &case["attrs"]["steps"])?,
-                _ => dense::apply(op, &operands, &case["attrs"])?,
-            };
-            compare::result_and_gradients(dev, case, &result, &stored)
         }
     }
+}
+
+/// The others read files, hold state, or take tensors that a transform does not.
+fn is_one_dense_op(case: &Json) -> bool {
+    let op = parse::text(&case["op"]);
+    !(["read_", "sparse_", "labelled_"].iter().any(|prefix| op.starts_with(prefix)) || STATEFUL.contains(&op))
+}
+
+fn results(case: &Json, operands: &[Input]) -> shapewise::Result<Vec<Any>> {
+    let (op, attrs) = (parse::text(&case["op"]), &case["attrs"]);
+    if let Some(results) = everyday::several(op, operands, attrs) {
+        return results;
+    }
+    Ok(vec![match op {
+        "program" if case["tangents"].is_array() => programs::by_operators(case, operands.to_vec())?,
+        "program" => programs::fused(operands, &attrs["steps"])?,
+        _ => dense::apply(op, operands, attrs)?,
+    }])
 }

@@ -58,13 +58,17 @@ fn formula<'g>(mut values: Vec<Var<'g>>, steps: &Json) -> Var<'g> {
 
 /// The steps one by one, on the stored inputs.
 fn stepwise(case: &Json, stored: Vec<Any>) -> Any {
-    let mut values = parse::operands(case, &stored.into_iter().map(Some).collect::<Vec<_>>()).unwrap();
+    let operands = parse::operands(case, &stored.into_iter().map(Some).collect::<Vec<_>>()).unwrap();
+    by_operators(case, operands).unwrap()
+}
+
+pub fn by_operators(case: &Json, mut values: Vec<Input>) -> Result<Any> {
     for step in list(&case["attrs"]["steps"]) {
         let arg = |arg: &Json| if arg.is_u64() { values[size(arg)].clone() } else { parse::scalar(arg) };
         let args: Vec<_> = list(&step["args"]).iter().map(arg).collect();
-        values.push(Input::Tensor(dense::apply(text(&step["op"]), &args, &step["attrs"]).unwrap()));
+        values.push(Input::Tensor(dense::apply(text(&step["op"]), &args, &step["attrs"])?));
     }
-    values[values.len() - 1].tensor().clone()
+    Ok(values[values.len() - 1].tensor().clone())
 }
 
 pub fn second_order(dev: &Dev, case: &Json) -> Outcome {
