@@ -12,7 +12,7 @@ use shapewise::transform::try_vmap;
 type Named = NamedTensors<Dev>;
 
 /// The ops whose sizes depend on values. A transform must refuse each by name.
-const SIZED_BY_VALUES: [&str; 4] = ["nonzero", "masked_select", "unique", "bincount"];
+const SIZED_BY_VALUES: [&str; 4] = ["nonzero", "mask_select", "unique", "bincount"];
 const COPIES: usize = 2;
 
 /// The results of a case's op, from its operands.

@@ -27,10 +27,10 @@ fn rules_take_any_mix_of_shared_operands() {
         (&[4, 5], &[5], |a, b| a.matmul(&b)),
         (&[5], &[2, 5, 4], |a, b| a.matmul(&b)),
         (&[2, 1, 4, 5], &[3, 5, 2], |a, b| a.matmul(&b)),
-        (&[4, 5], &[6], |a, b| a.index_select::<1>(&positions(&b, 5))),
-        (&[4, 5], &[4, 2], |a, b| a.gather::<1>(&positions(&b, 5))),
+        (&[4, 5], &[6], |a, b| a.index_select_along(1, &positions(&b, 5))),
+        (&[4, 5], &[4, 2], |a, b| a.gather_along(1, &positions(&b, 5))),
         (&[4, 5], &[2, 3], |a, b| grad(&a, |a| a.embedding(&positions(&b, 4)).sin().sum())),
-        (&[4, 5], &[4, 2], |a, b| grad(&a, |a| a.gather::<1>(&positions(&b, 5)).sin().sum())),
+        (&[4, 5], &[4, 2], |a, b| grad(&a, |a| a.gather_along(1, &positions(&b, 5)).sin().sum())),
         (&[4, 5], &[5], |mut a, b| {
             a.assign((1..3, ..), &b);
             a
@@ -55,7 +55,7 @@ fn rules_take_any_mix_of_shared_operands() {
             assert_near(&at(&second, i), &function(at(&a, 0), at(&b, i)), 1e-12);
             assert_near(&at(&both, i), &function(at(&a, i), at(&b, i)), 1e-12);
         }
-        let none = a.slice_along(0, 0..0);
+        let none = a.slice_along(0, 0..0, 1);
         assert_eq!(vmap(&none, |a| function(a, at(&b, 0))).dims(), [&[0], &first.dims()[1..]].concat());
     }
 }

@@ -161,8 +161,8 @@ impl Reader {
         Self {
             words: Embedding::typed(dev, 11, 32),
             norm: LayerNorm::typed(dev, 32),
-            attention: MultiHeadAttention::typed(dev, 32, 2),
-            conv: Conv2d::typed(dev, 1, 2, 3),
+            attention: MultiHeadAttention::try_typed(dev, 32, 2).unwrap(),
+            conv: Conv2d::try_typed(dev, 1, 2, [3, 3], Default::default()).unwrap(),
             head: Linear::typed(dev, 60, 11),
         }
     }
@@ -171,7 +171,7 @@ impl Reader {
         self.grad(|model| {
             let x = model.words.forward(&words);
             let image = (model.attention.forward(model.norm.forward(&x)) + x).unsqueeze::<1>();
-            let features = MaxPool2d::new(2).forward(model.conv.forward(image).gelu());
+            let features = MaxPool2d::square(2).forward(model.conv.forward(image).gelu());
             model.head.forward(features.reshape_to((words.dims()[0], 60))).cross_entropy(&words.select::<1>(0))
         })
     }

@@ -73,7 +73,7 @@ fn inputs_and_constants_are_never_overwritten() {
     let x: Square = Cpu::default().ones();
     let compiled = compile(|mut x: Square| {
         let (kept, mut zeros) = (x.clone(), x.device().zeros::<Rank2<40, 40>, f32>());
-        zeros.add_assign_at((0..1, ..), x.slice((0..1, ..)));
+        zeros.add_at((0..1, ..), x.slice((0..1, ..)));
         x += 1.0;
         (kept, x, zeros)
     });
@@ -132,7 +132,7 @@ fn what_needs_values_is_refused_by_name() {
         ("iter", |x| Ok(&x * x.try_iter()?.sum::<f32>())),
         ("map", |x| x.try_map(|x| x + 1.0)),
         ("as_mut_slice", |mut x| x.try_as_mut_slice().map(drop).map(|()| x)),
-        ("masked_select", |x| x.try_masked_select(&x.greater(0))),
+        ("mask_select", |x| x.try_mask_select(&x.greater(0))),
         ("nonzero", |x| x.try_nonzero().map(|_| x)),
         ("unique", |x| x.try_unique().map(|_| x)),
     ];
