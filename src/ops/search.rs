@@ -115,7 +115,7 @@ fn bincount(x: &Value, min_length: usize) -> Result<Value> {
 
 /// The distinct values, each element's place among them, and their counts.
 fn unique(x: &Value) -> Result<[Value; 3]> {
-    let (op, len) = ("unique", x.array.len());
+    let (op, len) = ("unique", x.array.require_values("unique")?.len());
     let [sorted, order] = first_sorted(op, &flat("unique", &x.detached())?, 0, None, Order::Ascending)?;
     if len == 0 {
         return Ok([sorted, order.reshape(op, x.dims())?, order]);

@@ -28,6 +28,9 @@ enum Fate {
     Stored,
 }
 
+/// For a buffer that is inlined, its node and its reads.
+type Inlined = Option<(usize, Vec<Read>)>;
+
 /// What has become part of a root's pass so far.
 #[derive(Default)]
 struct Group {
@@ -41,8 +44,7 @@ pub(super) fn fuse(mut graph: Graph) -> Graph {
     let cheap = cheap_buffers(&graph);
     let mut fates: Vec<_> = graph.buffers.iter().map(|_| Fate::Read(Vec::new())).collect();
     let mut groups: Vec<Group> = graph.nodes.iter().map(|_| Group::default()).collect();
-    // For each buffer that is inlined, its node.
-    let mut inlined = vec![None; graph.buffers.len()];
+    let mut inlined: Vec<Inlined> = graph.buffers.iter().map(|_| None).collect();
     let mut is_kept = vec![false; graph.nodes.len()];
     graph.outputs.iter().for_each(|output| fates[output.buffer] = Fate::Stored);
 
@@ -61,12 +63,12 @@ pub(super) fn fuse(mut graph: Graph) -> Graph {
         let joins = |reads: &[Read]| may_inline(&graph, node, pass, reads, cheap[result], &groups);
         match std::mem::replace(&mut fates[result], Fate::Stored) {
             Fate::Read(reads) if joins(&reads) => {
-                inlined[result] = Some(at);
-                for read in reads {
+                for read in &reads {
                     groups[read.root].inputs.retain(|input| !input.is_same(&read.view));
                     let views = node.views().map(|view| as_read(view, pass, &read.view).expect("it was tried"));
                     join(at, pass, views, read.root, &mut groups[read.root], &mut fates);
                 }
+                inlined[result] = Some((at, reads));
             }
             _ => {
                 is_kept[at] = true;
@@ -146,12 +148,12 @@ fn cheap_buffers(graph: &Graph) -> Vec<bool> {
 }
 
 /// The node of a whole group.
-fn build(graph: &Graph, group: &Group, inlined: &[Option<usize>]) -> Node {
+fn build(graph: &Graph, group: &Group, inlined: &[Inlined]) -> Node {
     let root = &graph.nodes[group.members[0]];
     let Work::Formula(pass) = &root.work else { unreachable!("a root is a formula") };
     let expr = Expr::new(group.inputs.len(), |inputs| {
         let known = group.inputs.iter().cloned().zip(inputs.iter().copied()).collect();
-        Inliner { graph, inlined, known }.formula(root, &|view, pass| view.stretched(&pass.over))
+        Inliner { graph, inlined, root: group.members[0], known }.formula(root, &|view, pass| view.stretched(&pass.over))
     });
     let mut members = group.members.clone();
     members.dedup();
@@ -171,7 +173,8 @@ fn build(graph: &Graph, group: &Group, inlined: &[Option<usize>]) -> Node {
 
 struct Inliner<'a, 'g> {
     graph: &'a Graph,
-    inlined: &'a [Option<usize>],
+    inlined: &'a [Inlined],
+    root: usize,
     /// The inputs of the pass, and the reads that have been built.
     known: Vec<(View, Var<'g>)>,
 }
@@ -193,8 +196,11 @@ impl<'g> Inliner<'_, 'g> {
         if let Some((_, value)) = self.known.iter().find(|(known, _)| known.is_same(&view)) {
             return *value;
         }
-        let node = &self.graph.nodes[self.inlined[view.buffer].expect("what is no input is inlined")];
-        let mut value = self.formula(node, &|operand, pass| as_read(operand, pass, &view).expect("it was tried"));
+        let (node, reads) = self.inlined[view.buffer].as_ref().expect("what is no input is inlined");
+        // Of the routes to this view, only the first was tried on the node's operands.
+        let read = reads.iter().find(|read| read.root == self.root && read.view.is_same(&view)).expect("it was noted");
+        let node = &self.graph.nodes[*node];
+        let mut value = self.formula(node, &|operand, pass| as_read(operand, pass, &read.view).expect("it was tried"));
         if let Work::Formula(pass) = &node.work
             && pass.formula.kind == Kind::Bool
             && !ends_in_comparison(pass)

@@ -196,7 +196,7 @@ fn custom_rules_and_checkpoints_compile() {
     let function = |x: Square| {
         grad(&x, |x| {
             let rounded = custom_gradient("straight_through", &x, |x| x.round(), |_, _, cotangent| cotangent * 2.0);
-            checkpoint(&rounded, |x| shapewise::nn::Dropout::new(0.5).forward(x.matmul(&x)).square()).sum()
+            checkpoint(&rounded, |x| shapewise::nn::Dropout::new(0.5).forward(x.matmul(&x)).square()).square().sum()
         })
     };
     let (dev, compiled) = (Cpu::default(), compile(function));
