@@ -70,6 +70,21 @@ pub enum Error {
     #[error("{op}: {reason}")]
     InvalidArgument { op: &'static str, reason: String },
 
+    /// A matrix is singular, or is not positive definite. `index` is its place along the batch axes.
+    #[error("{op}: the matrix{} {reason}", in_batch(index))]
+    #[non_exhaustive]
+    Singular { op: &'static str, index: Vec<usize>, reason: &'static str },
+
+    /// An operand of a solver holds NaN or an infinity.
+    #[error("{op}: the {operand}{} holds NaN or an infinity", in_batch(index))]
+    #[non_exhaustive]
+    NotFinite { op: &'static str, operand: &'static str, index: Vec<usize> },
+
+    /// An iteration did not reach its tolerance.
+    #[error("{op}: no convergence{}; {reason}", in_batch(index))]
+    #[non_exhaustive]
+    NotConverged { op: &'static str, index: Vec<usize>, reason: String },
+
     /// Stored data has another element type than the one asked for.
     #[error("{op}: the elements are {found}, not {expected}")]
     DtypeMismatch { op: &'static str, found: &'static str, expected: &'static str },
@@ -126,6 +141,10 @@ pub enum Error {
 
 fn listed(label: &str, items: &[String]) -> String {
     if items.is_empty() { String::new() } else { format!("\n  {label}: {}", items.join("; ")) }
+}
+
+fn in_batch(index: &[usize]) -> String {
+    if index.is_empty() { String::new() } else { format!(" at {index:?} of the batch") }
 }
 
 fn in_block(key: &Option<String>) -> String {

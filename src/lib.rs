@@ -5,6 +5,7 @@
 extern crate self as shapewise;
 
 mod autodiff;
+pub mod complex;
 pub mod device;
 #[cfg(feature = "mpi")]
 pub mod distributed;
@@ -16,6 +17,8 @@ pub mod io;
 mod journal;
 pub mod kernel;
 pub mod labelled;
+#[cfg(feature = "linalg")]
+pub mod linalg;
 pub mod nn;
 pub mod ops;
 pub mod optim;
@@ -34,7 +37,7 @@ pub use ops::{add, div, mul, pow, sub};
 // The compiler prints the shortest public path, so errors say `shapewise::Const<2>`.
 pub use {shape::Const, tensor::Tensor};
 // Their traits appear in this crate's signatures, so users need these very versions.
-pub use {approx, num_traits, rand_distr};
+pub use {approx, num_complex, num_traits, rand_distr};
 
 /// What most programs need: `use shapewise::prelude::*`.
 pub mod prelude {
@@ -73,6 +76,8 @@ mod manual {
     }
     #[cfg(all(feature = "ndarray", feature = "nalgebra", feature = "serde"))]
     pages! { other_crates "other-crates.md" }
+    #[cfg(all(feature = "linalg", feature = "fft"))]
+    pages! { linear_algebra "linear-algebra.md" }
     #[cfg(feature = "cuda")]
     pages! { cuda "cuda.md" }
     #[cfg(feature = "mpi")]

@@ -14,6 +14,10 @@ mod recent;
 pub(crate) use array::Array;
 #[doc(hidden)]
 pub use backend::Backend;
+#[cfg(any(feature = "linalg", feature = "fft"))]
+pub(crate) use cpu::parallel::fill_in_parallel;
+#[cfg(feature = "linalg")]
+pub(crate) use cpu::parallel::in_parallel;
 pub use cpu::{Cpu, CpuBuilder, SimdLevel};
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;

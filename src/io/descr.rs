@@ -35,7 +35,28 @@ pub(crate) fn parse(descr: &str) -> Result<(StoredType, bool)> {
     let Some(&(stored, _)) = SPELLINGS.iter().find(|(_, spellings)| spellings.contains(&sized)) else {
         return Err(Error::UnsupportedDtype { found: format!("{descr:?}{}", meaning(spelling)) });
     };
-    Ok((stored, descr.starts_with(['<', '>']) && !descr.starts_with(NATIVE_ORDER)))
+    Ok((stored, is_swapped(descr)))
+}
+
+fn is_swapped(descr: &str) -> bool {
+    descr.starts_with(['<', '>']) && !descr.starts_with(NATIVE_ORDER)
+}
+
+/// As [`parse`], for the parts of a complex type.
+pub(crate) fn parse_complex(descr: &str) -> Result<(StoredType, bool)> {
+    match descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr) {
+        "c8" | "F" | "complex64" | "csingle" => Ok((Same(Kind::F32), is_swapped(descr))),
+        "c16" | "D" | "complex128" | "cdouble" | "complex" => Ok((Same(Kind::F64), is_swapped(descr))),
+        _ => Err(Error::DtypeMismatch { op: "load", found: parse(descr)?.0.loaded_as().name(), expected: "complex" }),
+    }
+}
+
+/// As [`of`], for complex numbers with parts of `kind`.
+pub(crate) fn of_complex(kind: Kind) -> Result<String> {
+    match kind {
+        Kind::F32 | Kind::F64 => Ok(format!("{NATIVE_ORDER}c{}", 2 * kind.size())),
+        _ => Err(Error::argument("save", format!("NumPy has no complex {kind}; convert the parts to `f32`"))),
+    }
 }
 
 /// What the code of an unsupported type stands for, since few users know the codes.
@@ -43,7 +64,7 @@ fn meaning(code: &str) -> &'static str {
     match code.as_bytes() {
         [b'U' | b'S', ..] => " (text)",
         [b'O', ..] => " (pickled Python objects)",
-        [b'c', b'0'..=b'9', ..] => " (complex numbers)",
+        [b'c', b'0'..=b'9', ..] => " (complex numbers, which `ComplexTensor::load_npy` reads)",
         [b'M' | b'm', ..] => " (dates or durations)",
         b"V2" => " (raw bytes, as NumPy stores bfloat16; safetensors keeps that type)",
         [b'V', ..] => " (raw bytes)",

@@ -19,7 +19,7 @@ impl StoredType {
         self.loaded_as().size()
     }
 
-    fn loaded_as(self) -> Kind {
+    pub(super) fn loaded_as(self) -> Kind {
         match self {
             Self::Same(kind) => kind,
             Self::U64 => Kind::I64,

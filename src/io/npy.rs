@@ -1,4 +1,5 @@
 //! One tensor in NumPy's `.npy` format.
+use super::element::StoredType;
 use super::header::{self, Descr, Header};
 use super::identify::{self, Container};
 use super::{AnyTensor, descr, file};
@@ -19,16 +20,44 @@ pub(crate) fn read(backend: &Backend, reader: &mut dyn Read, len: u64) -> Result
         Descr::Plain(descr) => descr::parse(descr)?,
         Descr::Record(fields) => return Err(Error::UnsupportedDtype { found: format!("of records {fields:?}") }),
     };
-    header.data_len(element.size())?;
-    let mut dims = dims::checked("load", &header.shape)?;
+    elements(backend, reader, &header, (element, swapped), false)
+}
+
+/// Reads complex numbers, as an array with a last axis for the two parts.
+pub(crate) fn read_complex(backend: &Backend, reader: &mut (impl Read + Seek)) -> Result<Array> {
+    identify::require(Container::Npy, "npy", reader)?;
+    let len = file::remaining(reader)?;
+    let header = Header::read(reader, len)?;
+    let Descr::Plain(descr) = &header.descr else {
+        return Err(Error::DtypeMismatch { op: "load", found: "records", expected: "complex" });
+    };
+    elements(backend, reader, &header, descr::parse_complex(descr)?, true)
+}
+
+/// The data after a header. `swapped` is as from [`descr::parse`], and with `in_pairs` each element is two numbers.
+fn elements(
+    backend: &Backend,
+    reader: &mut dyn Read,
+    header: &Header,
+    (element, swapped): (StoredType, bool),
+    in_pairs: bool,
+) -> Result<Array> {
+    header.data_len(element.size() * if in_pairs { 2 } else { 1 })?;
+    let mut dims = dims::checked("load", &[&header.shape[..], if in_pairs { &[2] } else { &[] }].concat())?;
     let mut order: Dims = (0..dims.len()).collect();
     if header.fortran_order {
-        dims.reverse();
-        order.reverse();
+        dims[..header.shape.len()].reverse();
+        order[..header.shape.len()].reverse();
     }
     let stored =
         element.read(backend, &dims, swapped, &mut |bytes| reader.read_exact(bytes).map_err(header::read_error))?;
     Ok(stored.view(stored.layout().permuted(&order)))
+}
+
+/// Writes an array whose last axis holds the two parts of complex numbers.
+pub(crate) fn write_complex(pairs: &Array, writer: &mut dyn Write) -> Result<()> {
+    header::write(writer, &format!("'{}'", descr::of_complex(pairs.kind())?), &pairs.dims()[..pairs.dims().len() - 1])?;
+    pairs.read("save", &mut |bytes| Ok(writer.write_all(bytes)?))
 }
 
 pub(crate) fn write(array: &Array, writer: &mut dyn Write) -> Result<()> {

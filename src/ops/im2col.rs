@@ -9,14 +9,14 @@ use crate::shape::layout::Layout;
 use crate::shape::sliding::Sliding;
 
 /// A view `[n, c, kernel height, kernel width, rows, columns]` of the patches of `images`, padded with `fill`.
-pub(super) fn im2col(op: &'static str, images: &Value, sliding: Sliding, fill: f64) -> Result<Value> {
+pub(crate) fn im2col(op: &'static str, images: &Value, sliding: Sliding, fill: f64) -> Result<Value> {
     sliding.checked(op, images.dims())?;
     let (padded, sliding) = padded(op, images, sliding, fill)?;
     apply_in(op, Im2Col { sliding }, [&padded])
 }
 
 /// Images of these sizes, each element the sum of its places in `patches`. There is no padding.
-pub(super) fn col2im(op: &'static str, patches: &Value, sliding: Sliding, images: &Dims) -> Result<Value> {
+pub(crate) fn col2im(op: &'static str, patches: &Value, sliding: Sliding, images: &Dims) -> Result<Value> {
     apply_in(op, Col2Im { sliding, images: *images }, [patches])
 }
 

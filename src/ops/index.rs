@@ -130,7 +130,7 @@ pub(super) fn lower_mask(op: &'static str, on: &Backend, rows: usize, cols: usiz
     below.run(&mut [Arg::Shared(&row), Arg::Shared(&col), Arg::Number(Number::Int(diagonal))])
 }
 
-fn triangle(x: &Value, op: &'static str, diagonal: isize, lower: bool) -> Result<Value> {
+pub(crate) fn triangle(x: &Value, op: &'static str, diagonal: isize, lower: bool) -> Result<Value> {
     let &[.., rows, cols] = &x.require_matrices(op)?.dims()[..] else { unreachable!("there are two axes") };
     if x.array.is_empty() {
         return Ok(x.clone());

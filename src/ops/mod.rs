@@ -5,6 +5,7 @@ mod bits;
 mod categorical;
 mod checkpoint;
 mod compare;
+mod conjugate_gradient;
 mod conv;
 mod conv_nd;
 mod convert;
@@ -55,6 +56,8 @@ pub(crate) use arithmetic::formulas;
 pub use arithmetic::{Pow, TryAdd, TryDiv, TryMul, TryRem, TrySub, add, div, mul, pow, rem, sub, try_pow};
 pub use attention::AttentionOptions;
 pub use checkpoint::checkpoint;
+pub(crate) use conjugate_gradient::ConjugateGradient;
+pub use conjugate_gradient::{ConjugateGradientOptions, conjugate_gradient, try_conjugate_gradient};
 pub use conv::Conv2dOptions;
 pub(crate) use conv::conv2d;
 pub(crate) use conv_nd::{conv, conv_transpose};
@@ -83,3 +86,7 @@ pub use tile::{GridAxes, PadMode, meshgrid, try_meshgrid};
 pub(crate) use variables::Variables;
 pub use write::Region;
 pub use zip::{Compare, Keeps, Mask, Zip, Zipped, ZippedReal};
+#[cfg(feature = "linalg")]
+pub(crate) use {diagonal::diagonal, index::triangle, variables::give_summed};
+#[cfg(feature = "fft")]
+pub(crate) use {im2col::col2im, im2col::im2col, tile::pad_with};

@@ -62,7 +62,7 @@ impl PadMode {
     }
 }
 
-fn pad_with(x: &Value, pads: &[[usize; 2]], mode: PadMode) -> Result<Value> {
+pub(crate) fn pad_with(x: &Value, pads: &[[usize; 2]], mode: PadMode) -> Result<Value> {
     let op = "pad_with";
     require_one_per_axis(op, x, "[before, after] pair", pads.len())?;
     let padded = |(size, [before, after]): (&usize, &[usize; 2])| size.saturating_add(*before).saturating_add(*after);

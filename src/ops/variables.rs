@@ -114,7 +114,7 @@ pub(super) fn through_definition<const N: usize>(op: &impl Op<N>, pass: &mut Bac
 }
 
 /// Gives `operand` a `share` that has more batch axes than it, or a wider type, if it is wanted.
-pub(super) fn give_summed(pass: &mut Backward, operand: usize, share: &Value) -> Result<()> {
+pub(crate) fn give_summed(pass: &mut Backward, operand: usize, share: &Value) -> Result<()> {
     if !pass.wants(operand) {
         return Ok(());
     }

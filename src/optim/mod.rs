@@ -2,6 +2,8 @@
 mod adam;
 mod gradients;
 mod groups;
+mod lbfgs;
+mod line_search;
 mod moments;
 mod scaler;
 mod schedule;
@@ -11,6 +13,7 @@ mod stepper;
 
 pub use adam::Adam;
 pub use groups::ParamGroup;
+pub use lbfgs::{Lbfgs, Minimum};
 pub use scaler::LossScaler;
 pub use schedule::Schedule;
 pub use sgd::Sgd;

@@ -1,5 +1,5 @@
 //! Sums, differences, products and exact quotients of sizes, in types.
-use super::Dim;
+use super::{Const, Dim};
 use super::formula::{Add, Compute, Computed, Decide, Div, Mul, Not, Sub};
 use super::formula::{condition, named_formula, when_not_computable};
 use crate::error::{Error, Result, or_panic};
@@ -7,7 +7,7 @@ use crate::error::{Error, Result, or_panic};
 /// The items of the trait for one operation. `checked` is the operation at run time, and `failure` says why it fails.
 macro_rules! operation {
     ($Trait:ident, $name:ident | $try:ident, sign: $sign:literal, checked: $checked:path, failure: $failure:literal) => {
-        /// A [`Const`](super::Const) if both sizes are constants, named or not, and else `usize`.
+        /// A [`Const`] if both sizes are constants, named or not, and else `usize`.
         type Output: Dim;
 
         #[doc = concat!("`self ", $sign, " rhs`.")]
@@ -125,6 +125,45 @@ condition!(
     message = "`{R}` does not divide the size `{L}`",
     label = "the parts must be equal, with nothing left over"
 );
+
+when_not_computable! {
+    "cannot compare the sizes `{Self}` and `{R}`",
+    "generic code states each size that it computes: `where {Self}: SmallerOf<{R}>`",
+    /// A size that can be compared with `R`.
+    pub trait SmallerOf<R: Dim>: Dim {
+        /// A [`Const`] if both sizes are constants, named or not, and else `usize`.
+        type Output: Dim;
+    }
+}
+
+/// The smaller of the sizes `L` and `R`. Generic code asks for it with `L: `[`SmallerOf`]`<R>`.
+pub type Smaller<L, R> = <L as SmallerOf<R>>::Output;
+
+#[diagnostic::do_not_recommend]
+impl<L: Dim, R: Dim> SmallerOf<R> for L
+where
+    Sub<L, Sub<L, R>>: Compute,
+{
+    type Output = Computed<Sub<L, Sub<L, R>>>;
+}
+
+when_not_computable! {
+    "cannot compute the number of bins of a real signal of `{Self}`",
+    "`rfft_along` takes any length, and generic code states `where {Self}: SignalLength`",
+    /// The length of a real signal.
+    pub trait SignalLength: Dim {
+        /// The size of its Fourier transform: half of it, rounded down, and 1.
+        type Bins: Dim;
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<N: Dim> SignalLength for N
+where
+    Add<Div<N, Const<2>>, Const<1>>: Compute,
+{
+    type Bins = Computed<Add<Div<N, Const<2>>, Const<1>>>;
+}
 
 /// A size that has `Len` positions from position `Start` on.
 pub trait Spans<Start: Dim, Len: Dim>: Dim {}

@@ -28,6 +28,13 @@ pub trait Matrices: Shape {
     type Cols: Dim;
 }
 
+/// Matrices that are, or may turn out to be, square.
+#[diagnostic::on_unimplemented(message = "this needs square matrices, but the tensor has shape `{Self}`")]
+pub trait Square: Matrices {}
+
+#[diagnostic::do_not_recommend]
+impl<S: Matrices<Rows: SameDim<<S as Matrices>::Cols>>> Square for S {}
+
 /// The shape of a batch of matrices.
 pub type Stacked<Batch, Rows, Cols> = <<Batch as Shape>::Push<Rows> as Shape>::Push<Cols>;
 

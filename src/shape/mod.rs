@@ -26,7 +26,7 @@ mod window_shapes;
 mod window_size;
 pub(crate) mod window_spec;
 
-pub use arithmetic::{Difference, DividedBy, Minus, Plus, Product, Quotient, Spans, Sum, Times};
+pub use arithmetic::{Difference, DividedBy, Minus, Plus, Product, Quotient, SignalLength, Smaller, SmallerOf, Spans, Sum, Times};
 pub use axis::{Axis, NewAxis};
 pub use broadcast::{Broadcast, BroadcastDim, Broadcasted, NotOne};
 pub use classes::Logits;
@@ -35,7 +35,7 @@ pub use dims::MAX_RANK;
 pub(crate) use has_axes::Several;
 pub use has_axes::{HasAxes, HasAxis};
 pub use images::Images;
-pub use matrices::{MatMul, Matrices, MaybeVector, Stacked};
+pub use matrices::{MatMul, Matrices, MaybeVector, Square, Stacked};
 pub use names::Named;
 pub use pick::{At, Keep, PickAxes, PickAxis, ReduceAxes, Reduced};
 pub use position::{HasRank, Position};

@@ -10,7 +10,8 @@ use shapewise_derive::size_table;
 use std::ops::{Add, BitAnd, Shl, Shr};
 use typenum::{And, Min, Minimum, Shleft, Shright, Sum, U6, U12, U63, U64};
 
-size_table!(InTable for 0..=2048, 2048..=8192 step 8, 8192..=65536 step 32, 65536..=261120 step 1024);
+// The last run is the bins of long real transforms.
+size_table!(InTable for 0..=2048, 2048..=8192 step 8, 8192..=65536 step 32, 65536..=261120 step 1024, 2049..=65537 step 2048);
 
 when_not_computable! {
     "cannot compute with the size `{Self}`",

@@ -4,14 +4,15 @@ use super::entries::Entries;
 use super::host;
 use super::pattern::{Pattern, offsets, once};
 use crate::device::{Array, CompressedRows, Device};
-use crate::dtype::{Dtype, Kind, Promote, Promoted};
-use crate::error::Result;
+use crate::dtype::{Dtype, Float, Kind, Promote, Promoted};
+use crate::error::{Error, Result};
 use crate::fallible;
 use crate::kernel::expr;
+use crate::ops::{ConjugateGradient, ConjugateGradientOptions};
 use crate::ops::{Arg, Backward, Call, Elementwise, MatMulSizes, Op, Saves, Spec, Value, apply_in};
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::layout::Layout;
-use crate::shape::{MatMul, Shape};
+use crate::shape::{MatMul, Shape, Square};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, twins};
 use std::fmt;
@@ -201,6 +202,16 @@ impl Entries {
         let product = product.reshape(OP, &order.iter().map(|&axis| sizes[axis]).collect::<Dims>())?;
         product.permuted(&back).reshape(OP, &out)?.cast(OP, kind)
     }
+
+    fn conjugate_gradient(&self, b: &Value, options: ConjugateGradientOptions) -> Result<Value> {
+        let op = "conjugate_gradient";
+        if !matches!((&self.dims()[..], &b.dims()[..]), (&[m, n], &[rows] | &[rows, _]) if m == n && n == rows) {
+            return Err(Error::incompatible(op, self.dims(), b.dims(), "it needs a square matrix, and a vector or a matrix of as many rows"));
+        }
+        let Self { pattern, values } = self.summed(op)?;
+        let operator = move |values: &[Value], x: &Value| Self { pattern: pattern.clone(), values: values[0].clone() }.matmul(x, x.kind());
+        ConjugateGradient { operator: Arc::new(operator), options }.of(&[values], b)
+    }
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
@@ -224,6 +235,17 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
             -> Tensor<<S as MatMul<R>>::Output, Promoted<E, F>, D, Merged<T, U>>
         where [S: MatMul<R>, E: Promote<F>, T: Merge<U>] {
             self.entries.matmul(&rhs.value, Promoted::<E, F>::KIND)
+        }
+
+        /// The `x` with `self.matmul(x) = b`, for a symmetric positive definite matrix, as by
+        /// [`conjugate_gradient`](crate::ops::conjugate_gradient). The columns of a matrix `b` are solved for together.
+        #[doc = example!(
+            "let x = dev.tensor([[2.0, 1.0], [1.0, 2.0]]).to_sparse().conjugate_gradient(&dev.tensor([4.0, 5.0]), Default::default());"
+            "shapewise::testing::assert_close!(x, dev.tensor([1.0, 2.0]));"
+        )]
+        fn conjugate_gradient | try_conjugate_gradient[R, U](&self, b: &Tensor<R, E, D, U>, options: ConjugateGradientOptions)
+            -> Tensor<R, E, D, Merged<T, U>> where [S: Square + MatMul<R>, E: Float, T: Merge<U>] {
+            self.entries.conjugate_gradient(&b.value, options)
         }
     }
 }

@@ -16,6 +16,8 @@ mod math;
 mod memory;
 mod normalize;
 mod pairs;
+#[cfg(any(feature = "linalg", feature = "fft"))]
+pub(super) mod parallel;
 mod plan;
 mod planes;
 mod pool;

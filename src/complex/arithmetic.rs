@@ -1,0 +1,230 @@
+//! Complex arithmetic, as formulas of the parts. So it runs on every device, with derivatives of any order.
+use super::{Complex, ComplexTensor, Parts, each_part};
+use crate::device::{Array, Device};
+use crate::dtype::{Float, Kind, Number};
+use crate::error::{Result, or_panic};
+use crate::kernel::{SharedExpr, Var, expr};
+use crate::ops::{Elementwise, TryAdd, TryDiv, TryMul, TrySub, Value};
+use crate::shape::dims::{self, Dims};
+use crate::shape::{Broadcast, Broadcasted, MatMul, Rank0, Shape};
+use crate::tape::{Merge, Merged, NoTape, Tape};
+use crate::tensor::{Tensor, Typed, example, twins};
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+/// A real operand has no imaginary part, rather than one of 0, which an infinity would turn into NaN.
+pub struct Operand {
+    re: Value,
+    im: Option<Value>,
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// What a [`ComplexTensor`] has arithmetic with: a complex or a real tensor of its element type, owned or borrowed, a
+/// [`Complex`] number, or an `f64`.
+pub trait ComplexOperand<E, D>: sealed::Sealed {
+    /// Its shape.
+    type Shape: Shape;
+    /// Its tape.
+    type Tape: Tape;
+    #[doc(hidden)]
+    fn operand(&self, op: &'static str, beside: &Value) -> Result<Operand>;
+}
+
+fn number(op: &'static str, beside: &Value, number: f64) -> Result<Value> {
+    Array::full(op, beside.backend(), &Dims::default(), beside.kind().compute(), Number::Float(number)).map(Value::from)
+}
+
+impl<S, E, D, T> sealed::Sealed for ComplexTensor<S, E, D, T> {}
+impl<S: Shape, E, D, T: Tape> ComplexOperand<E, D> for ComplexTensor<S, E, D, T> {
+    type Shape = S;
+    type Tape = T;
+    fn operand(&self, _: &'static str, _: &Value) -> Result<Operand> {
+        Ok(Operand { re: self.re.value.clone(), im: Some(self.im.value.clone()) })
+    }
+}
+
+impl<S, E, D, T> sealed::Sealed for Tensor<S, E, D, T> {}
+impl<S: Shape, E, D, T: Tape> ComplexOperand<E, D> for Tensor<S, E, D, T> {
+    type Shape = S;
+    type Tape = T;
+    fn operand(&self, _: &'static str, _: &Value) -> Result<Operand> {
+        Ok(Operand { re: self.value.clone(), im: None })
+    }
+}
+
+impl<X: sealed::Sealed> sealed::Sealed for &X {}
+impl<X: ComplexOperand<E, D>, E, D> ComplexOperand<E, D> for &X {
+    type Shape = X::Shape;
+    type Tape = X::Tape;
+    fn operand(&self, op: &'static str, beside: &Value) -> Result<Operand> {
+        X::operand(self, op, beside)
+    }
+}
+
+// Only `f64`, so that the type of a literal is never in doubt.
+impl sealed::Sealed for f64 {}
+impl<E, D> ComplexOperand<E, D> for f64 {
+    type Shape = Rank0;
+    type Tape = NoTape;
+    fn operand(&self, op: &'static str, beside: &Value) -> Result<Operand> {
+        Ok(Operand { re: number(op, beside, *self)?, im: None })
+    }
+}
+
+impl<E> sealed::Sealed for Complex<E> {}
+impl<E: Float, D> ComplexOperand<E, D> for Complex<E> {
+    type Shape = Rank0;
+    type Tape = NoTape;
+    fn operand(&self, op: &'static str, beside: &Value) -> Result<Operand> {
+        Ok(Operand { re: number(op, beside, self.re.cast())?, im: Some(number(op, beside, self.im.cast())?) })
+    }
+}
+
+/// One formula for each part of the result.
+fn both<const N: usize>(op: &'static str, kind: Kind, [re, im]: [SharedExpr; 2], operands: [&Value; N]) -> Result<Parts> {
+    Ok([Elementwise::new(op, re, kind).of(operands)?, Elementwise::new(op, im, kind).of(operands)?])
+}
+
+/// For a formula that is applied to the real parts, and then to the imaginary ones.
+fn part_by_part(op: &'static str, formula: fn() -> SharedExpr, [re, im]: &Parts, rhs: Operand) -> Result<Parts> {
+    let apply = |a: &Value, b: &Value| Elementwise::new(op, formula(), a.kind()).of([a, b]);
+    let re = apply(re, &rhs.re)?;
+    let im = rhs.im.map_or_else(|| Ok(im.stretched(op, re.dims())), |other| apply(im, &other))?;
+    Ok([re, im])
+}
+
+fn add(op: &'static str, lhs: &Parts, rhs: Operand) -> Result<Parts> {
+    part_by_part(op, || expr!(|a, b| a + b), lhs, rhs)
+}
+
+fn sub(op: &'static str, lhs: &Parts, rhs: Operand) -> Result<Parts> {
+    part_by_part(op, || expr!(|a, b| a - b), lhs, rhs)
+}
+
+fn mul(op: &'static str, lhs @ [a, b]: &Parts, Operand { re: c, im: d }: Operand) -> Result<Parts> {
+    let Some(d) = d else { return each_part(lhs, |x| Elementwise::new(op, expr!(|x, c| x * c), x.kind()).of([x, &c])) };
+    both(op, a.kind(), [expr!(|a, b, c, d| a * c - b * d), expr!(|a, b, c, d| a * d + b * c)], [a, b, &c, &d])
+}
+
+fn div(op: &'static str, lhs @ [a, b]: &Parts, Operand { re: c, im: d }: Operand) -> Result<Parts> {
+    let Some(d) = d else { return each_part(lhs, |x| Elementwise::new(op, expr!(|x, c| x / c), x.kind()).of([x, &c])) };
+    /// The real part of `(a + i b) / (c + i d)`. The divisor is measured in a constant `unit`, so that its square
+    /// neither overflows nor underflows.
+    fn real_part<'g>([a, b, c, d, unit]: [Var<'g>; 5]) -> Var<'g> {
+        let (c, d) = (c / unit, d / unit);
+        (a * c + b * d) / (c * c + d * d) / unit
+    }
+    dims::broadcast(op, a.dims(), c.dims())?;
+    let unit = Elementwise::new(op, expr!(|c, d| c.abs().maximum(d.abs())), c.kind()).of([&c.detached(), &d.detached()])?;
+    let formulas = [expr!(|a, b, c, d, unit| real_part([a, b, c, d, unit])), expr!(|a, b, c, d, unit| real_part([b, -a, c, d, unit]))];
+    both(op, a.kind(), formulas, [a, b, &c, &d, &unit])
+}
+
+macro_rules! operators {
+    ($($Op:ident::$op:ident, $Try:ident::$try:ident;)*) => {$(
+        impl<S, E: Float, D: Device, T, R: ComplexOperand<E, D>> $Try<R> for ComplexTensor<S, E, D, T>
+        where
+            S: Broadcast<R::Shape>,
+            T: Merge<R::Tape>,
+        {
+            type Output = ComplexTensor<Broadcasted<S, R::Shape>, E, D, Merged<T, R::Tape>>;
+            fn $try(&self, rhs: R) -> Result<Self::Output> {
+                $op(stringify!($op), &self.parts(), rhs.operand(stringify!($op), &self.re.value)?).map(Typed::typed)
+            }
+        }
+
+        operators!(@for $Op::$op, $Try::$try, ComplexTensor<S, E, D, T>);
+        operators!(@for $Op::$op, $Try::$try, &ComplexTensor<S, E, D, T>);
+    )*};
+    (@for $Op:ident::$op:ident, $Try:ident::$try:ident, $Self:ty) => {
+        impl<S, E: Float, D: Device, T, R: ComplexOperand<E, D>> $Op<R> for $Self
+        where
+            S: Broadcast<R::Shape>,
+            T: Merge<R::Tape>,
+        {
+            type Output = ComplexTensor<Broadcasted<S, R::Shape>, E, D, Merged<T, R::Tape>>;
+            #[track_caller]
+            fn $op(self, rhs: R) -> Self::Output {
+                or_panic(self.$try(rhs))
+            }
+        }
+    };
+}
+operators! {
+    Add::add, TryAdd::try_add;
+    Sub::sub, TrySub::try_sub;
+    Mul::mul, TryMul::try_mul;
+    Div::div, TryDiv::try_div;
+}
+
+impl<S: Shape, E: Float, D: Device, T: Tape> Neg for &ComplexTensor<S, E, D, T> {
+    type Output = ComplexTensor<S, E, D, T>;
+    #[track_caller]
+    fn neg(self) -> Self::Output {
+        ComplexTensor { re: -&self.re, im: -&self.im }
+    }
+}
+
+impl<S: Shape, E: Float, D: Device, T: Tape> Neg for ComplexTensor<S, E, D, T> {
+    type Output = Self;
+    #[track_caller]
+    fn neg(self) -> Self {
+        -&self
+    }
+}
+
+fn matmul([a, b]: &Parts, Operand { re: c, im: d }: Operand) -> Result<Parts> {
+    let (op, kind) = ("matmul", a.kind());
+    let Some(d) = d else { return Ok([a.matmul(op, &c, kind)?, b.matmul(op, &c, kind)?]) };
+    let combined = |formula, first: &Value, second: &Value| {
+        Elementwise::new(op, formula, kind).of([&a.matmul(op, first, kind.compute())?, &b.matmul(op, second, kind.compute())?])
+    };
+    Ok([combined(expr!(|ac, bd| ac - bd), &c, &d)?, combined(expr!(|ad, bc| ad + bc), &d, &c)?])
+}
+
+impl<S: Shape, E: Float, D: Device, T: Tape> ComplexTensor<S, E, D, T> {
+    twins! {
+        /// The complex conjugate.
+        fn conj | try_conj(&self) -> Self {
+            Elementwise::new("conj", expr!(|im| -im), E::KIND).of([&self.im.value]).map(|im| [self.re.value.clone(), im])
+        }
+
+        /// The modulus. Its gradient at 0 is 0.
+        fn abs | try_abs(&self) -> Tensor<S, E, D, T> {
+            Elementwise::new("abs", expr!(|re, im| re.hypot(im)), E::KIND).of([&self.re.value, &self.im.value])
+        }
+
+        /// The angle from the positive real axis, from `-pi` to `pi`.
+        fn angle | try_angle(&self) -> Tensor<S, E, D, T> {
+            Elementwise::new("angle", expr!(|re, im| im.atan2(re)), E::KIND).of([&self.re.value, &self.im.value])
+        }
+
+        /// `e^re (cos im + i sin im)`.
+        #[doc = example!(
+            "let half_turn = shapewise::complex::ComplexTensor::new(&dev.tensor(0.0), &dev.tensor(std::f64::consts::PI));"
+            "assert_eq!(half_turn.exp().item().re, -1.0);"
+        )]
+        fn exp | try_exp(&self) -> Self {
+            /// `e^re` may overflow where its product with a sine or a cosine does not.
+            fn grown<'g>(re: Var<'g>, wave: Var<'g>) -> Var<'g> {
+                let root = (re * 0.5).exp();
+                root * wave * root
+            }
+            let formulas = [expr!(|re, im| grown(re, im.cos())), expr!(|re, im| grown(re, im.sin()))];
+            both("exp", E::KIND, formulas, [&self.re.value, &self.im.value])
+        }
+
+        /// The sum of all elements. [`map_parts`](Self::map_parts) sums over some axes.
+        fn sum | try_sum(&self) -> ComplexTensor<Rank0, E, D, T> {
+            each_part(&self.parts(), |part| part.sum_to("sum", &Dims::default(), E::KIND))
+        }
+
+        /// As [`Tensor::matmul`], with a complex or a real tensor. Nothing is conjugated.
+        fn matmul | try_matmul[R: ComplexOperand<E, D>](&self, rhs: R)
+            -> ComplexTensor<<S as MatMul<R::Shape>>::Output, E, D, Merged<T, R::Tape>> where [S: MatMul<R::Shape>, T: Merge<R::Tape>] {
+            rhs.operand("matmul", &self.re.value).and_then(|rhs| matmul(&self.parts(), rhs))
+        }
+    }
+}

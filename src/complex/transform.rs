@@ -1,0 +1,228 @@
+//! Discrete Fourier transforms along the last axis, of `f32` or `f64`. Each is linear, and its gradient is another.
+use super::Parts;
+use crate::device::{Array, fill_in_parallel};
+use crate::dtype::{Dtype, Kind, Number};
+use crate::error::Result;
+use crate::ops::{Backward, Call, Op, Spec, Value, apply_in};
+use num_complex::Complex;
+use realfft::RealFftPlanner;
+use rustfft::{FftDirection, FftNum, FftPlanner};
+use std::collections::HashSet;
+use std::sync::{Mutex, PoisonError};
+
+/// The planners keep every plan, so they start afresh after this many lengths.
+const MAX_LENGTHS: usize = 64;
+
+struct Planners<T: FftNum> {
+    complex: FftPlanner<T>,
+    real: RealFftPlanner<T>,
+    lengths: HashSet<usize>,
+}
+
+trait Real: Dtype + FftNum {
+    fn planners() -> &'static Mutex<Option<Planners<Self>>>;
+
+    fn plan<Plan>(len: usize, make: impl FnOnce(&mut Planners<Self>) -> Plan) -> Plan {
+        let mut kept = Self::planners().lock().unwrap_or_else(PoisonError::into_inner);
+        kept.take_if(|all| all.lengths.len() >= MAX_LENGTHS && !all.lengths.contains(&len));
+        let all = kept.get_or_insert_with(|| Planners { complex: FftPlanner::new(), real: RealFftPlanner::new(), lengths: HashSet::new() });
+        all.lengths.insert(len);
+        make(all)
+    }
+
+    fn of(number: f64) -> Self {
+        num_traits::FromPrimitive::from_f64(number).expect("floats convert")
+    }
+}
+
+macro_rules! real {
+    ($($type:ty),*) => {$(
+        impl Real for $type {
+            fn planners() -> &'static Mutex<Option<Planners<Self>>> {
+                static PLANNERS: Mutex<Option<Planners<$type>>> = Mutex::new(None);
+                &PLANNERS
+            }
+        }
+    )*};
+}
+real!(f32, f64);
+
+/// A transform of each row of the operands. `Room` is scratch memory that many rows share.
+fn by_rows<T: Real, Room, const I: usize, const N: usize>(
+    call: &Call,
+    results: &[Spec; N],
+    new_room: impl Fn() -> Room + Sync,
+    transform: impl Fn([&[T]; I], [&mut [T]; N], &mut Room) + Sync,
+) -> Result<[Array; N]> {
+    let (op, first) = (call.name, call.operand(0));
+    let inputs = call.operands().map(|x| x.array.dense_as(op, T::KIND)).collect::<Result<Vec<_>>>()?;
+    let zeros = results.iter().map(|spec| Array::full(op, first.backend(), &spec.dims, T::KIND, Number::Int(0)));
+    let Ok(mut outputs) = <[Array; N]>::try_from(zeros.collect::<Result<Vec<_>>>()?) else { unreachable!("there are N") };
+    let (len, all): (_, [&[T]; I]) = (first.dims()[first.rank() - 1], std::array::from_fn(|i| inputs[i].as_slice().expect("it is dense")));
+    let slices = outputs.each_mut().map(|out| out.as_mut_slice::<T>(op).expect("it is dense, and not shared"));
+    fill_in_parallel(first.backend(), first.array.len() / len, 8 * len, slices, |rows| {
+        let mut room = new_room();
+        rows.for_each(|(row, own)| transform(all.map(|x| &x[row * len..][..len]), own, &mut room));
+    });
+    Ok(outputs)
+}
+
+fn zeros<T: Real>(len: usize) -> Vec<Complex<T>> {
+    vec![Complex::new(T::of(0.0), T::of(0.0)); len]
+}
+
+fn join<T: Real>([re, im]: [&[T]; 2], factor: T, to: &mut [Complex<T>]) {
+    to.iter_mut().zip(re.iter().zip(im)).for_each(|(z, (&re, &im))| *z = Complex::new(re * factor, im * factor));
+}
+
+fn split<T: Real>(from: &[Complex<T>], factor: T, [re, im]: [&mut [T]; 2]) {
+    from.iter().zip(re.iter_mut().zip(im)).for_each(|(z, (re, im))| (*re, *im) = (z.re * factor, z.im * factor));
+}
+
+/// From complex to complex, times `scale`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Fft {
+    pub(super) direction: FftDirection,
+    pub(super) scale: f64,
+}
+
+impl Fft {
+    pub(super) fn of(self, op: &'static str, [re, im]: &Parts) -> Result<Parts> {
+        Call::new(op, &mut [re.into(), im.into()]).run(self)
+    }
+
+    fn rows<T: Real>(&self, call: &Call, results: &[Spec; 2]) -> Result<[Array; 2]> {
+        let len = results[0].dims[results[0].dims.len() - 1];
+        let plan = T::plan(len, |planners| planners.complex.plan_fft(len, self.direction));
+        by_rows::<T, _, 2, 2>(call, results, || (zeros(len), zeros(plan.get_inplace_scratch_len())), |x, y, (row, scratch)| {
+            join(x, T::of(self.scale), row);
+            plan.process_with_scratch(row, scratch);
+            split(row, T::of(1.0), y);
+        })
+    }
+}
+
+impl Op<2> for Fft {
+    const HOST_ONLY: bool = true;
+
+    fn name(&self) -> &'static str {
+        "fft"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 2]> {
+        Ok([call.operand(0).spec(); 2])
+    }
+
+    fn kernel(&self, call: &mut Call, results: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
+        if results[0].kind == Kind::F32 { self.rows::<f32>(call, results) } else { self.rows::<f64>(call, results) }.map(Some)
+    }
+
+    fn vjp(&self, pass: &mut Backward, gradients: Parts) -> Result<()> {
+        give_both(pass, Self { direction: self.direction.opposite_direction(), ..*self }.of(pass.name, &gradients)?)
+    }
+}
+
+fn give_both(pass: &mut Backward, [re, im]: Parts) -> Result<()> {
+    pass.give(0, re)?;
+    pass.give(1, im)
+}
+
+/// The weights of the `len / 2 + 1` bins of a real signal of `len`. An inner bin stands for its mirror image too, and the
+/// first bin, and for an even length the last, only for themselves.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bins {
+    pub(super) len: usize,
+    pub(super) ends: f64,
+    pub(super) inner: f64,
+}
+
+impl Bins {
+    /// The forward transform, with each bin times its weight.
+    pub(super) fn analyse(self, op: &'static str, signal: &Value) -> Result<Parts> {
+        Call::new(op, &mut [signal.into()]).run(Analysis(self))
+    }
+
+    /// Its transpose: the real part of the sum of the bins' waves, each times its weight.
+    pub(super) fn synthesize(self, op: &'static str, [re, im]: &Parts) -> Result<Value> {
+        apply_in(op, Synthesis(self), [re, im])
+    }
+
+    fn end_bins(self) -> impl Iterator<Item = usize> {
+        std::iter::once(0).chain(self.len.is_multiple_of(2).then_some(self.len / 2))
+    }
+}
+
+#[derive(Debug)]
+struct Analysis(Bins);
+
+impl Analysis {
+    fn rows<T: Real>(&self, call: &Call, results: &[Spec; 2]) -> Result<[Array; 2]> {
+        let Self(bins @ Bins { len, ends, inner }) = *self;
+        let plan = T::plan(len, |planners| planners.real.plan_fft_forward(len));
+        let new_room = || (plan.make_input_vec(), plan.make_output_vec(), plan.make_scratch_vec());
+        by_rows::<T, _, 1, 2>(call, results, new_room, |[signal], [re, im], (copy, spectrum, scratch)| {
+            copy.copy_from_slice(signal);
+            plan.process_with_scratch(copy, spectrum, scratch).expect("the plan made these buffers");
+            split(spectrum, T::of(inner), [re, im]);
+            bins.end_bins().for_each(|bin| (re[bin], im[bin]) = (spectrum[bin].re * T::of(ends), T::of(0.0)));
+        })
+    }
+}
+
+impl Op<2> for Analysis {
+    const HOST_ONLY: bool = true;
+
+    fn name(&self) -> &'static str {
+        "rfft"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 2]> {
+        let x = call.operand(0);
+        Ok([x.spec().with_dims(x.dims().with(x.rank() - 1, self.0.len / 2 + 1)); 2])
+    }
+
+    fn kernel(&self, call: &mut Call, results: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
+        if results[0].kind == Kind::F32 { self.rows::<f32>(call, results) } else { self.rows::<f64>(call, results) }.map(Some)
+    }
+
+    fn vjp(&self, pass: &mut Backward, gradients: Parts) -> Result<()> {
+        pass.give(0, self.0.synthesize(pass.name, &gradients)?)
+    }
+}
+
+#[derive(Debug)]
+struct Synthesis(Bins);
+
+impl Synthesis {
+    fn rows<T: Real>(&self, call: &Call, results: &[Spec; 1]) -> Result<[Array; 1]> {
+        let Self(bins @ Bins { len, ends, inner }) = *self;
+        let plan = T::plan(len, |planners| planners.real.plan_fft_inverse(len));
+        by_rows::<T, _, 2, 1>(call, results, || (plan.make_input_vec(), plan.make_scratch_vec()), |[re, im], [signal], (spectrum, scratch)| {
+            // The plan adds the mirror images itself.
+            join([re, im], T::of(inner / 2.0), spectrum);
+            bins.end_bins().for_each(|bin| spectrum[bin] = Complex::new(re[bin] * T::of(ends), T::of(0.0)));
+            plan.process_with_scratch(spectrum, signal, scratch).expect("the plan made these buffers, whose ends are real");
+        })
+    }
+}
+
+impl Op for Synthesis {
+    const HOST_ONLY: bool = true;
+
+    fn name(&self) -> &'static str {
+        "irfft"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let re = call.operand(0);
+        Ok([re.spec().with_dims(re.dims().with(re.rank() - 1, self.0.len))])
+    }
+
+    fn kernel(&self, call: &mut Call, results: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        if results[0].kind == Kind::F32 { self.rows::<f32>(call, results) } else { self.rows::<f64>(call, results) }.map(Some)
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        give_both(pass, self.0.analyse(pass.name, &gradient)?)
+    }
+}

@@ -1,0 +1,150 @@
+//! Running a kernel on each matrix of a batch, across threads, and saying which one failed.
+use crate::device::{Array, Backend, fill_in_parallel};
+use crate::dtype::{Dtype, Kind, Number};
+use crate::error::{Error, Result};
+use crate::ops::{Spec, Value};
+use crate::shape::dims::{self, Dims};
+use crate::shape::layout::Layout;
+use faer::MatRef;
+use faer::dyn_stack::{MemBuffer, StackReq};
+use std::sync::{Mutex, PoisonError};
+
+/// `f32` or `f64`.
+pub(super) trait Real: Dtype + faer::traits::RealField + num_traits::Float {}
+impl Real for f32 {}
+impl Real for f64 {}
+
+/// Why one matrix has no result.
+#[derive(Clone, Copy)]
+pub(super) enum Fault {
+    NotFinite,
+    /// With what the matrix is.
+    Singular(&'static str),
+    NotConverged,
+    OutOfMemory(usize),
+}
+
+pub(super) const SINGULAR: Fault = Fault::Singular("is singular");
+
+/// The sizes of a batch of matrices.
+#[derive(Clone, Copy)]
+pub(super) struct Batch {
+    pub(super) op: &'static str,
+    pub(super) axes: Dims,
+    pub(super) rows: usize,
+    pub(super) cols: usize,
+}
+
+impl Batch {
+    pub(super) fn of(op: &'static str, x: &Value) -> Result<Self> {
+        let &[ref axes @ .., rows, cols] = &x.require_matrices(op)?.dims()[..] else { unreachable!("it has two axes") };
+        Ok(Self { op, axes: axes.into(), rows, cols })
+    }
+
+    pub(super) fn of_squares(op: &'static str, x: &Value) -> Result<Self> {
+        match Self::of(op, x)? {
+            batch if batch.rows == batch.cols => Ok(batch),
+            _ => Err(Error::invalid_shape(op, x.dims(), "the matrices must be square")),
+        }
+    }
+
+    /// That of the solutions, for the matrices `a` and the right sides `b`.
+    pub(super) fn of_solutions(op: &'static str, a: &Value, b: &Value) -> Result<Self> {
+        let (left, right) = (Self::of(op, a)?, Self::of(op, b)?);
+        let axes = dims::broadcast(op, &left.axes, &right.axes)
+            .map_err(|_| Error::incompatible(op, a.dims(), b.dims(), "their batch axes must broadcast"))?;
+        Ok(Self { op, axes, rows: left.cols, cols: right.cols })
+    }
+
+    /// An array with these batch axes, and then `rest`.
+    pub(super) fn spec(&self, rest: &[usize], kind: Kind) -> Spec {
+        Spec { dims: self.axes.iter().chain(rest).copied().collect(), kind }
+    }
+
+    /// From the number of a matrix of this batch to that of its fellow in `other`, whose axes broadcast to these.
+    pub(super) fn position_in(&self, other: &Self) -> impl Fn(usize) -> usize + Sync + use<> {
+        let (axes, strides) = (self.axes, Layout::dense(&other.axes).broadcast(&self.axes).strides);
+        move |number| {
+            let step = |(rest, at): (usize, usize), axis: usize| (rest / axes[axis], at + rest % axes[axis] * strides[axis] as usize);
+            (0..axes.len()).rev().fold((number, 0), step).1
+        }
+    }
+
+    pub(super) fn error(&self, number: usize, fault: Fault) -> Error {
+        let (op, index) = (self.op, self.axes.unravel(number));
+        match fault {
+            Fault::NotFinite => Error::NotFinite { op, operand: "matrix", index },
+            Fault::Singular(reason) => Error::Singular { op, index, reason },
+            Fault::NotConverged => Error::NotConverged { op, index, reason: "it used up its iterations".into() },
+            Fault::OutOfMemory(bytes) => Error::OutOfMemory { op, shape: vec![self.rows, self.cols], bytes },
+        }
+    }
+
+    /// Gives `work` the number of each matrix, its part of each of the dense `outputs`, and a `Room` that many matrices
+    /// share. The error is that of the first matrix that fails.
+    pub(super) fn each<T: Real, Room, const N: usize>(
+        &self,
+        outputs: [&mut Array; N],
+        new_room: impl Fn() -> Result<Room, Fault> + Sync,
+        work: impl Fn(usize, [&mut [T]; N], &mut Room) -> Result<(), Fault> + Sync,
+    ) -> Result<()> {
+        if outputs.iter().all(|out| out.is_empty()) {
+            return Ok(());
+        }
+        let (backend, first_fault) = (outputs[0].backend().clone(), Mutex::new(None::<(usize, Fault)>));
+        let outputs = outputs.map(|out| out.as_mut_slice::<T>(self.op).expect("an output is dense, and not shared"));
+        let cost = (self.rows * self.cols).saturating_mul(self.rows + 8) + 64;
+        fill_in_parallel(&backend, self.axes.elements(), cost, outputs, |matrices| {
+            let run = || {
+                let mut room = new_room().map_err(|fault| (0, fault))?;
+                matrices.into_iter().try_for_each(|(number, own)| work(number, own, &mut room).map_err(|fault| (number, fault)))
+            };
+            if let Err(failure) = run() {
+                let mut first = first_fault.lock().unwrap_or_else(PoisonError::into_inner);
+                *first = first.filter(|earlier| earlier.0 < failure.0).or(Some(failure));
+            }
+        });
+        let first = first_fault.into_inner().unwrap_or_else(PoisonError::into_inner);
+        first.map_or(Ok(()), |(number, fault)| Err(self.error(number, fault)))
+    }
+}
+
+pub(super) fn zeros(op: &'static str, backend: &Backend, spec: Spec) -> Result<Array> {
+    Array::full(op, backend, &spec.dims, spec.kind, Number::Int(0))
+}
+
+pub(super) fn scratch(request: StackReq) -> Result<MemBuffer, Fault> {
+    MemBuffer::try_new(request).map_err(|_| Fault::OutOfMemory(request.size_bytes()))
+}
+
+pub(super) fn require_finite<T: Real>(elements: &[T]) -> Result<(), Fault> {
+    // With no early exit, the loop runs in vectors.
+    let all_are = elements.iter().fold(true, |all, &x| all & num_traits::Float::is_finite(x));
+    if all_are { Ok(()) } else { Err(Fault::NotFinite) }
+}
+
+/// Matrices on the host as faer reads them, with no copy if they are dense by rows or by columns.
+pub(super) struct Stack {
+    dense: Array,
+    by_columns: bool,
+}
+
+impl Stack {
+    pub(super) fn of(op: &'static str, x: &Value) -> Result<Self> {
+        let transposed = x.detached().t().array;
+        let by_columns = transposed.is_dense() && !x.array.is_dense();
+        Ok(Self { dense: if by_columns { transposed } else { x.array.dense_as(op, x.kind())? }, by_columns })
+    }
+
+    /// The elements of one matrix, in either order.
+    pub(super) fn elements<T: Real>(&self, number: usize) -> &[T] {
+        let len = self.dense.dims().iter().rev().take(2).product();
+        &self.dense.as_slice().expect("it is dense")[number * len..][..len]
+    }
+
+    pub(super) fn matrix<T: Real>(&self, number: usize) -> MatRef<'_, T> {
+        let &[.., lines, len] = &self.dense.dims()[..] else { unreachable!("it has two axes") };
+        let by_rows = MatRef::from_row_major_slice(self.elements(number), lines, len);
+        if self.by_columns { by_rows.transpose() } else { by_rows }
+    }
+}

@@ -1,0 +1,118 @@
+//! The Cholesky factor of positive definite matrices.
+use super::batch::{Batch, Fault, Real, require_finite, scratch};
+use super::steps::{for_right_side, formula, identity, lower, product, symmetric_part};
+use super::triangular::{Triangle, substitute};
+use crate::device::{Array, Device};
+use crate::dtype::{Dtype, Float, Kind};
+use crate::error::Result;
+use crate::kernel::expr;
+use crate::ops::{Backward, Call, Op, Saves, Spec, Value, apply};
+use crate::shape::{MatMul, Shape, Square};
+use crate::tape::{Merge, Merged, Tape};
+use crate::tensor::{Tensor, example, twins};
+use faer::dyn_stack::MemStack;
+use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
+use faer::{MatMut, Par};
+
+/// Up to this size, plain loops beat the calls into faer.
+const SMALL: usize = 16;
+const NOT_POSITIVE: Fault = Fault::Singular("is not positive definite");
+
+#[derive(Debug)]
+struct Cholesky;
+
+fn factor<T: Real>(op: &'static str, a: &Value) -> Result<Array> {
+    let (batch @ Batch { rows: n, .. }, mut factors) = (Batch::of(op, a)?, a.array.copied_as(op, T::KIND)?);
+    let (zero, half): (T, T) = (num_traits::zero(), num_traits::cast(0.5).expect("it is a float"));
+    let new_room = || scratch(cholesky_in_place_scratch::<T>(n, Par::Seq, Default::default()));
+    batch.each::<T, _, 1>([&mut factors], new_room, |_, [matrix], room| {
+        require_finite(matrix)?;
+        let below_diagonal = || (0..n).flat_map(|row| (0..row).map(move |col| (row * n + col, col * n + row)));
+        if n <= SMALL {
+            below_diagonal().for_each(|(own, mirror)| {
+                (matrix[own], matrix[mirror]) = (matrix[own] * half + matrix[mirror] * half, zero);
+            });
+            return by_rows(matrix, n);
+        }
+        // faer is fastest on columns, which are our rows, so it works in the upper triangle.
+        below_diagonal().for_each(|(own, mirror)| matrix[mirror] = matrix[own] * half + matrix[mirror] * half);
+        let columns = MatMut::from_column_major_slice_mut(matrix, n, n);
+        cholesky_in_place(columns, Default::default(), Par::Seq, MemStack::new(room), Default::default()).map_err(|_| NOT_POSITIVE)?;
+        below_diagonal().for_each(|(own, mirror)| (matrix[own], matrix[mirror]) = (matrix[mirror], zero));
+        Ok(())
+    })?;
+    Ok(factors)
+}
+
+fn by_rows<T: Real>(matrix: &mut [T], n: usize) -> Result<(), Fault> {
+    let less_products = |x: T, a: &[T], b: &[T]| a.iter().zip(b).fold(x, |x, (&a, &b)| x - a * b);
+    for i in 0..n {
+        let (done, rest) = matrix.split_at_mut(i * n);
+        let row = &mut rest[..=i];
+        for (j, earlier) in done.chunks_exact(n).enumerate() {
+            row[j] = less_products(row[j], &row[..j], earlier) / earlier[j];
+        }
+        let pivot = Some(less_products(row[i], &row[..i], row)).filter(|&pivot| pivot > num_traits::zero());
+        row[i] = num_traits::Float::sqrt(pivot.ok_or(NOT_POSITIVE)?);
+    }
+    Ok(())
+}
+
+impl Op for Cholesky {
+    const HOST_ONLY: bool = true;
+
+    fn name(&self) -> &'static str {
+        "cholesky"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Batch::of_squares(call.name, call.operand(0)).map(|_| [call.operand(0).spec()])
+    }
+
+    fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let factor = if result.kind == Kind::F32 { factor::<f32> } else { factor::<f64> };
+        Ok(Some([factor(call.name, call.operand(0))?]))
+    }
+
+    fn saves(&self, _: &Call) -> Saves {
+        Saves::NOTHING.result(0)
+    }
+
+    /// `l^-T p l^-1`, where `p` is the lower triangle of `l^T gradient` with its diagonal halved.
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let (op, upper) = (pass.name, pass.result(0).t());
+        let p = lower(op, &product(op, [&upper, &lower(op, &gradient, 0)?])?, 0)?;
+        let on_diagonal = identity(op, &p, p.dims()[p.rank() - 1])?;
+        let p = formula(op, expr!(|p, on_diagonal| p * (1.0 - on_diagonal * 0.5)), [&p, &on_diagonal])?;
+        let left = substitute(op, &upper, Triangle::Upper, &p)?;
+        pass.give(0, symmetric_part(op, &substitute(op, &upper, Triangle::Upper, &left.t())?)?)
+    }
+}
+
+fn cholesky_solve(factor: &Value, b: &Value) -> Result<Value> {
+    let op = "cholesky_solve";
+    let factor = factor.widened(op)?;
+    for_right_side(op, &factor, b, |b| substitute(op, &factor.t(), Triangle::Upper, &substitute(op, &factor, Triangle::Lower, b)?))
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    twins! {
+        /// The lower triangular `l`, with a positive diagonal, for which `l l^T` is the symmetric part of each matrix.
+        #[doc = example!("assert_eq!(dev.tensor([[4.0, 2.0], [2.0, 10.0]]).cholesky().array(), [[2.0, 0.0], [1.0, 3.0]]);")]
+        /// # Errors
+        /// [`Error::Singular`](crate::Error::Singular) if a matrix is not positive definite.
+        fn cholesky | try_cholesky(&self) -> Self where [S: Square, E: Float] {
+            self.value.widened("cholesky").and_then(|a| apply(Cholesky, [&a])?.cast("cholesky", E::KIND))
+        }
+
+        /// As [`solve`](Self::solve), for the matrices of which this is the [`cholesky`](Self::cholesky) factor.
+        #[doc = example!(
+            "let factor = dev.tensor([[4.0, 2.0], [2.0, 5.0]]).cholesky();"
+            "assert_eq!(factor.cholesky_solve(&dev.tensor([8.0, 12.0])).array(), [1.0, 2.0]);"
+        )]
+        fn cholesky_solve | try_cholesky_solve[R, U](&self, b: &Tensor<R, E, D, U>)
+            -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>> where [S: Square + MatMul<R>, E: Float, T: Merge<U>] {
+            cholesky_solve(&self.value, &b.value)
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Determinants and their logarithms, from the LU factorization.
+use super::batch::{Real, zeros};
+use super::cofactors::cofactors;
+use super::lu::{Factored, Factors, Lu};
+use super::steps::{formula, per_matrix};
+use super::triangular::has_zero_on_diagonal;
+use crate::device::{Array, Device};
+use crate::dtype::{Dtype, Float, Kind};
+use crate::error::Result;
+use crate::kernel::expr;
+use crate::ops::{Backward, Call, Op, Saves, Spec, Value};
+use crate::shape::{Shape, Square};
+use crate::tape::Tape;
+use crate::tensor::{Tensor, example, twins};
+use std::ops::Mul;
+use std::sync::Arc;
+
+/// `fraction * 2^exponent`, for a product whose partial products may leave the range of `f64`.
+#[derive(Clone, Copy)]
+pub(super) struct Unbounded {
+    fraction: f64,
+    exponent: i64,
+}
+
+impl Unbounded {
+    const STEP: i32 = 256;
+
+    pub(super) fn new(fraction: f64) -> Self {
+        let (mut all, step) = (Self { fraction, exponent: 0 }, 2f64.powi(Self::STEP));
+        while all.fraction.is_finite() && all.fraction.abs() > step {
+            all = Self { fraction: all.fraction / step, exponent: all.exponent + i64::from(Self::STEP) };
+        }
+        while all.fraction != 0.0 && all.fraction.abs() < step.recip() {
+            all = Self { fraction: all.fraction * step, exponent: all.exponent - i64::from(Self::STEP) };
+        }
+        all
+    }
+
+    pub(super) fn value(self) -> f64 {
+        // In two steps, since the whole power of two may be out of range where the value is not.
+        let half = 2f64.powi((self.exponent / 2).clamp(-1000, 1000) as i32);
+        self.fraction * half * half
+    }
+
+    fn ln_of_size(self) -> f64 {
+        self.fraction.abs().ln() + self.exponent as f64 * std::f64::consts::LN_2
+    }
+}
+
+impl Mul for Unbounded {
+    type Output = Self;
+    fn mul(self, rhs: Self) -> Self {
+        let product = Self::new(self.fraction * rhs.fraction);
+        Self { exponent: product.exponent + self.exponent + rhs.exponent, ..product }
+    }
+}
+
+impl Factors {
+    pub(super) fn determinant<T: Real>(&self, number: usize) -> Unbounded {
+        let (both, wide) = (self.both.matrix::<T>(number), |x: &T| Unbounded::new(num_traits::cast(*x).expect("it is a float")));
+        if has_zero_on_diagonal(both) {
+            return Unbounded::new(0.0);
+        }
+        let sign = wide(&self.signs.as_slice().expect("it is dense")[number]);
+        both.diagonal().column_vector().iter().map(wide).fold(sign, Mul::mul)
+    }
+}
+
+/// Its operand is the matrices that were factored. Its results are the determinant, or with `log` the logarithm of its
+/// size, and then its sign.
+#[derive(Debug)]
+struct Determinant {
+    factors: Arc<Factors>,
+    log: bool,
+}
+
+impl Determinant {
+    fn on_host<T: Real>(&self, op: &'static str, spec: Spec) -> Result<[Array; 2]> {
+        let host = self.factors.signs.backend();
+        let (mut values, mut signs) = (zeros(op, host, spec)?, zeros(op, host, spec)?);
+        self.factors.batch.each::<T, _, 2>([&mut values, &mut signs], || Ok(()), |number, [value, sign], ()| {
+            let whole = self.factors.determinant::<T>(number);
+            let own_sign = if whole.fraction == 0.0 { 0.0 } else { whole.fraction.signum() };
+            let both = [if self.log { whole.ln_of_size() } else { whole.value() }, own_sign];
+            [value[0], sign[0]] = both.map(|x| num_traits::cast(x).expect("floats convert"));
+            Ok(())
+        })?;
+        Ok([values, signs])
+    }
+}
+
+impl Op<2> for Determinant {
+    fn name(&self) -> &'static str {
+        if self.log { "slogdet" } else { "det" }
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 2]> {
+        Ok([self.factors.batch.spec(&[], call.operand(0).kind()); 2])
+    }
+
+    fn kernel(&self, call: &mut Call, &[spec, _]: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
+        let (op, backend) = (call.name, call.operand(0).backend());
+        let [values, signs] = if spec.kind == Kind::F32 { self.on_host::<f32>(op, spec)? } else { self.on_host::<f64>(op, spec)? };
+        Ok(Some([values.on(op, backend)?, signs.on(op, backend)?]))
+    }
+
+    fn saves(&self, _: &Call) -> Saves {
+        Saves::NOTHING.operand(0)
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
+        let (op, factored) = (pass.name, Factored { matrices: pass.operand(0), factors: self.factors.clone() });
+        let slopes = if self.log { factored.inverse(op)?.t() } else { cofactors(op, &factored.matrices)? };
+        pass.give(0, formula(op, expr!(|slope, gradient| slope * gradient), [&slopes, &per_matrix(op, &gradient)?])?)
+    }
+}
+
+impl Factored {
+    fn run(&self, log: bool, kind: Kind) -> Result<[Value; 2]> {
+        let determinant = Determinant { factors: self.factors.clone(), log };
+        let op = determinant.name();
+        let [value, sign] = Call::new(op, &mut [(&self.matrices).into()]).run(determinant)?;
+        Ok([value.cast(op, kind)?, sign.detached().cast(op, kind)?])
+    }
+
+    pub(super) fn det(&self, kind: Kind) -> Result<Value> {
+        self.run(false, kind).map(|[value, _]| value)
+    }
+
+    fn slogdet<S, E: Dtype, D, T>(&self) -> Result<(Tensor<S, E, D>, Tensor<S, E, D, T>)> {
+        self.run(true, E::KIND).map(|[log, sign]| (Tensor::new(sign), Tensor::new(log)))
+    }
+}
+
+impl<S: Square, E: Float, D: Device, T: Tape> Lu<S, E, D, T> {
+    twins! {
+        /// As [`Tensor::det`].
+        fn det | try_det(&self) -> Tensor<S::Batch, E, D, T> {
+            self.factored.det(E::KIND)
+        }
+    }
+
+    twins! {
+        typed:
+        /// As [`Tensor::slogdet`].
+        fn slogdet | try_slogdet(&self) -> (Tensor<S::Batch, E, D>, Tensor<S::Batch, E, D, T>) {
+            self.factored.slogdet()
+        }
+    }
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    twins! {
+        /// The determinant of each matrix. Its first two derivatives are right at a singular matrix too.
+        #[doc = example!(
+            "let a = dev.tensor([[1.0, 2.0], [2.0, 4.0]]).traced();"
+            "assert_eq!(a.det().item(), 0.0);"
+            "shapewise::testing::assert_close!(a.det().backward().get(&a), dev.tensor([[4.0, -2.0], [-2.0, 1.0]]));"
+        )]
+        fn det | try_det(&self) -> Tensor<S::Batch, E, D, T> where [S: Square, E: Float] {
+            Factored::new("det", &self.value).and_then(|factored| factored.det(E::KIND))
+        }
+    }
+
+    twins! {
+        typed:
+        /// The sign of each determinant and the logarithm of its size, also where the determinant is out of range. A
+        /// singular matrix gives 0 and `-inf`, and its gradient is an error.
+        #[doc = example!(
+            "let (sign, log) = dev.tensor([[0.0, 1.0], [1.0, 0.0]]).slogdet();"
+            "assert_eq!((sign.item(), log.item()), (-1.0, 0.0));"
+        )]
+        fn slogdet | try_slogdet(&self) -> (Tensor<S::Batch, E, D>, Tensor<S::Batch, E, D, T>) where [S: Square, E: Float] {
+            Factored::new("slogdet", &self.value)?.slogdet()
+        }
+    }
+}

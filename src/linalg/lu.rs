@@ -1,0 +1,234 @@
+//! The LU factorization, and the solves and inverses that it gives.
+use super::batch::{Batch, Real, SINGULAR, Stack, require_finite, zeros};
+use super::factor_lu::factor;
+use super::steps::{for_right_side, identity, negated, product};
+use super::triangular::{has_zero_on_diagonal, in_column_blocks};
+use crate::device::{Array, Cpu, Device};
+use crate::dtype::{Dtype, Float, Kind};
+use crate::error::Result;
+use crate::ops::{Backward, Call, Op, Saves, Spec, Value, apply_in, give_summed};
+use crate::shape::{MatMul, Shape, Square};
+use crate::tape::{Merge, Merged, NoTape, Tape};
+use crate::tensor::{Tensor, Typed, example, twins};
+use faer::linalg::triangular_solve as faer_solve;
+use faer::reborrow::ReborrowMut;
+use faer::{MatMut, Par};
+use num_traits::cast;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+/// Square matrices, factored by [`Tensor::lu`], so that each further solve costs only `n^2` for a vector. Gradients
+/// flow back to the matrices.
+#[derive(Clone)]
+pub struct Lu<S, E = f32, D = Cpu, T = NoTape> {
+    pub(super) factored: Factored,
+    types: PhantomData<fn() -> (S, E, D, T)>,
+}
+
+impl<S, E, D, T> Typed for Lu<S, E, D, T> {
+    type Erased = Factored;
+    fn typed(factored: Factored) -> Self {
+        Self { factored, types: PhantomData }
+    }
+}
+
+impl<S, E, D, T> fmt::Debug for Lu<S, E, D, T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Lu").field(&self.factored.matrices.spec()).finish()
+    }
+}
+
+/// Matrices of a compute type, with their history, and their factors.
+#[derive(Clone)]
+pub struct Factored {
+    pub(super) matrices: Value,
+    pub(super) factors: Arc<Factors>,
+}
+
+/// They stay on the host, wherever the matrices are.
+pub(super) struct Factors {
+    pub(super) batch: Batch,
+    /// The upper factor, and below its diagonal the lower one, whose own diagonal is ones.
+    pub(super) both: Stack,
+    /// `[.., n]`: the original number of each row. They are floats, which hold any size that can be factored.
+    order: Array,
+    /// `[..]`: the determinant of that order.
+    pub(super) signs: Array,
+}
+
+impl fmt::Debug for Factors {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Factors")
+    }
+}
+
+impl Factors {
+    fn of<T: Real>(batch: Batch, matrices: &Value) -> Result<Self> {
+        let (Batch { op, rows: n, .. }, host) = (batch, matrices.backend());
+        let mut columns = matrices.t().array.copied_as(op, T::KIND)?;
+        let (mut order, mut signs) = (zeros(op, host, batch.spec(&[n], T::KIND))?, zeros(op, host, batch.spec(&[], T::KIND))?);
+        batch.each::<T, _, 3>([&mut columns, &mut order, &mut signs], || Ok(vec![0; n]), |_, [matrix, order, sign], rows| {
+            require_finite(matrix)?;
+            sign[0] = cast(if factor(host, matrix, rows)? { -1 } else { 1 }).expect("it is small");
+            order.iter_mut().zip(rows).for_each(|(number, row)| *number = cast(*row).expect("it is small"));
+            Ok(())
+        })?;
+        Ok(Self { batch, both: Stack::of(op, &Value::from(columns).t())?, order, signs })
+    }
+
+    /// `b` is on the host.
+    fn solve<T: Real>(&self, batch: Batch, b: &Value, transposed: bool) -> Result<Array> {
+        let (Batch { op, rows: n, cols, .. }, host) = (batch, b.backend());
+        let mut x = b.stretched(op, &batch.spec(&[n, cols], T::KIND).dims).array.copied_as(op, T::KIND)?;
+        let (position, orders) = (batch.position_in(&self.batch), self.order.as_slice::<T>().expect("it is dense"));
+        batch.each::<T, _, 1>([&mut x], || Ok(Vec::new()), |number, [x], copy| {
+            let (both, order) = (self.both.matrix::<T>(position(number)), &orders[position(number) * n..][..n]);
+            if has_zero_on_diagonal(both) {
+                return Err(SINGULAR);
+            }
+            let mut permute = |x: &mut [T]| {
+                x.clone_into(copy);
+                for (row, &original) in order.iter().enumerate() {
+                    let original: usize = cast(original).expect("it is a row");
+                    let (to, from) = if transposed { (original, row) } else { (row, original) };
+                    x[to * cols..][..cols].copy_from_slice(&copy[from * cols..][..cols]);
+                }
+            };
+            if !transposed {
+                permute(x);
+            }
+            in_column_blocks(host, MatMut::from_row_major_slice_mut(x, n, cols), |mut x| {
+                if transposed {
+                    faer_solve::solve_lower_triangular_in_place(both.transpose(), x.rb_mut(), Par::Seq);
+                    faer_solve::solve_unit_upper_triangular_in_place(both.transpose(), x, Par::Seq);
+                } else {
+                    faer_solve::solve_unit_lower_triangular_in_place(both, x.rb_mut(), Par::Seq);
+                    faer_solve::solve_upper_triangular_in_place(both, x, Par::Seq);
+                }
+            });
+            if transposed {
+                permute(x);
+            }
+            Ok(())
+        })?;
+        Ok(x)
+    }
+}
+
+impl Factored {
+    pub(super) fn new(op: &'static str, a: &Value) -> Result<Self> {
+        let (batch, matrices) = (Batch::of_squares(op, a)?, a.widened(op)?);
+        let on_host = Value::from(matrices.array.on_host(op)?);
+        let factors = if on_host.kind() == Kind::F32 { Factors::of::<f32>(batch, &on_host) } else { Factors::of::<f64>(batch, &on_host) };
+        Ok(Self { matrices, factors: Arc::new(factors?) })
+    }
+
+    /// The matrices `x` with `a x = b`, or with `a^T x = b`.
+    pub(super) fn solve(&self, op: &'static str, b: &Value, transposed: bool) -> Result<Value> {
+        apply_in(op, Solve { factors: self.factors.clone(), transposed }, [&self.matrices, b])
+    }
+
+    pub(super) fn inverse(&self, op: &'static str) -> Result<Value> {
+        self.solve(op, &identity(op, &self.matrices, self.factors.batch.rows)?, false)
+    }
+
+    fn solve_for_user(&self, b: &Value) -> Result<Value> {
+        for_right_side("solve", &self.matrices, b, |b| self.solve("solve", b, false))
+    }
+}
+
+/// Its operands are the matrices that were factored, and the right sides.
+#[derive(Debug)]
+struct Solve {
+    factors: Arc<Factors>,
+    transposed: bool,
+}
+
+impl Op for Solve {
+    fn name(&self) -> &'static str {
+        "solve"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let batch = Batch::of_solutions(call.name, call.operand(0), call.operand(1))?;
+        Ok([batch.spec(&[batch.rows, batch.cols], call.operand(1).kind())])
+    }
+
+    /// The matrices are not read, so only the right sides go to the host.
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (op, b) = (call.name, call.operand(1));
+        let (batch, on_host) = (Batch::of_solutions(op, call.operand(0), b)?, Value::from(b.array.on_host(op)?));
+        let solve = if b.kind() == Kind::F32 { Factors::solve::<f32> } else { Factors::solve::<f64> };
+        Ok(Some([solve(&self.factors, batch, &on_host, self.transposed)?.on(op, b.backend())?]))
+    }
+
+    fn saves(&self, _: &Call) -> Saves {
+        Saves::NOTHING.operand(0).result(0)
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let (op, factored) = (pass.name, Factored { matrices: pass.operand(0), factors: self.factors.clone() });
+        let of_b = factored.solve(op, &gradient, !self.transposed)?;
+        if pass.wants(0) {
+            let of_a = product(op, [&negated(op, &of_b)?, &pass.result(0).t()])?;
+            give_summed(pass, 0, &if self.transposed { of_a.t() } else { of_a })?;
+        }
+        give_summed(pass, 1, &of_b)
+    }
+}
+
+impl<S: Square, E: Float, D: Device, T: Tape> Lu<S, E, D, T> {
+    twins! {
+        /// As [`Tensor::solve`].
+        fn solve | try_solve[R, U](&self, b: &Tensor<R, E, D, U>) -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>>
+        where [S: MatMul<R>, T: Merge<U>] {
+            self.factored.solve_for_user(&b.value)
+        }
+
+        /// As [`Tensor::inverse`].
+        fn inverse | try_inverse(&self) -> Tensor<S, E, D, T> {
+            self.factored.inverse("inverse").and_then(|x| x.cast("inverse", E::KIND))
+        }
+    }
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    twins! {
+        /// The `x` with `self.matmul(x) = b`. A `b` of one axis is one vector for the whole batch, and any other is
+        /// matrices, whose batch axes broadcast. It needs the feature `linalg`, as do all its kin.
+        #[doc = example!(
+            "let (a, b) = (dev.tensor([[2.0, 0.0], [1.0, 4.0]]), dev.tensor([2.0, 9.0]).traced());"
+            "assert_eq!(a.solve(&b).array(), [1.0, 2.0]);"
+            "assert_eq!(a.solve(&b).sum().backward().get(&b).array(), [0.375, 0.25]);"
+        )]
+        /// The matrices must be square:
+        /// ```compile_fail
+        /// # use shapewise::prelude::*;
+        /// let dev = Cpu::default();
+        /// let _ = dev.ones::<Rank2<3, 2>, f32>().solve(&dev.ones::<Rank1<2>, f32>());
+        /// ```
+        /// # Errors
+        /// [`Error::Singular`](crate::Error::Singular) if a pivot is exactly 0, and
+        /// [`Error::NotFinite`](crate::Error::NotFinite) for NaN or an infinity.
+        fn solve | try_solve[R, U](&self, b: &Tensor<R, E, D, U>) -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>>
+        where [S: Square + MatMul<R>, E: Float, T: Merge<U>] {
+            Factored::new("solve", &self.value).and_then(|factored| factored.solve_for_user(&b.value))
+        }
+
+        /// The inverse of each matrix. To multiply by it, [`solve`](Self::solve) is faster and more accurate.
+        #[doc = example!("assert_eq!(dev.tensor([[2.0, 0.0], [1.0, 4.0]]).inverse().array(), [[0.5, 0.0], [-0.125, 0.25]]);")]
+        fn inverse | try_inverse(&self) -> Self where [S: Square, E: Float] {
+            Factored::new("inverse", &self.value).and_then(|factored| factored.inverse("inverse")?.cast("inverse", E::KIND))
+        }
+
+        /// The factorization with partial pivoting, to keep for several solves. A singular matrix has one too.
+        #[doc = example!(
+            "let lu = dev.tensor([[2.0, 0.0], [1.0, 4.0]]).lu();"
+            "assert_eq!((lu.solve(&dev.tensor([2.0, 9.0])).array(), lu.det().item()), ([1.0, 2.0], 8.0));"
+        )]
+        fn lu | try_lu(&self) -> Lu<S, E, D, T> where [S: Square, E: Float] {
+            Factored::new("lu", &self.value)
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The Moore-Penrose inverse. It has a gradient rule of its own, which holds where singular values are equal.
+use super::Transposed;
+use super::batch::Batch;
+use super::steps::{epsilon, formula, product};
+use super::svd::decomposed;
+use crate::device::Device;
+use crate::dtype::{Dtype, Float, Kind};
+use crate::error::Result;
+use crate::kernel::expr;
+use crate::ops::{Backward, Call, Elementwise, Op, Saves, Spec, Value};
+use crate::shape::{Matrices, Shape};
+use crate::tape::Tape;
+use crate::tensor::{Tensor, example, twins};
+
+/// Of `f64` matrices that are neither wide nor empty. Its second result, `[.., 1, 1]`, is 1 for a matrix of full rank and
+/// else NaN: the least change can raise the rank, and the inverse then leaps.
+#[derive(Debug)]
+struct PseudoInverse {
+    /// A singular value up to this share of the largest counts as 0.
+    cutoff: f64,
+}
+
+impl Op<2> for PseudoInverse {
+    fn name(&self) -> &'static str {
+        "pinv"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 2]> {
+        let batch = Batch::of(call.name, call.operand(0))?;
+        Ok([[batch.cols, batch.rows], [1, 1]].map(|sizes| batch.spec(&sizes, Kind::F64)))
+    }
+
+    fn definition(&self, call: &Call) -> Result<Option<[Value; 2]>> {
+        let (op, [u, values, vt]) = (call.name, decomposed(call.name, call.operand(0), self.cutoff)?);
+        let (row, last) = (values.unsqueeze(op, -2)?, values.rank());
+        let inverse = Elementwise::new(op, expr!(|value, top, cutoff| value.greater(top * cutoff).choose(value.recip(), 0)), Kind::F64);
+        let inverses = inverse.run(&mut [(&row).into(), (&row.narrowed(op, last, 0, 1)).into(), self.cutoff.into()])?;
+        let of_least = inverses.narrowed(op, last, row.dims()[last] - 1, 1);
+        let scaled = formula(op, expr!(|v, inverse| v * inverse), [&vt.t(), &inverses])?;
+        Ok(Some([product(op, [&scaled, &u.t()])?, formula(op, expr!(|x| x.equal(0).choose(f64::NAN, 1)), [&of_least])?]))
+    }
+
+    fn saves(&self, _: &Call) -> Saves {
+        Saves::NOTHING.operand(0).result(0).result(1)
+    }
+
+    /// `(1 - a p) g^T p p^T - p^T g p^T`, in an order that forms no square of the longer side.
+    fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
+        let (op, a, p) = (pass.name, pass.operand(0), pass.result(0));
+        let outward = product(op, [&gradient.t(), &product(op, [&p, &p.t()])?])?;
+        let kept = product(op, [&a, &product(op, [&p, &outward])?])?;
+        let within = product(op, [&p.t(), &product(op, [&gradient, &p.t()])?])?;
+        let share = expr!(|outward, kept, within, exists| (outward - kept - within) * exists);
+        pass.give(0, formula(op, share, [&outward, &kept, &within, &pass.result(1).detached()])?)
+    }
+}
+
+fn pinv(a: &Value) -> Result<Value> {
+    let op = "pinv";
+    let Batch { rows, cols, .. } = Batch::of(op, a)?;
+    if a.array.is_empty() {
+        return Ok(a.t());
+    }
+    if rows < cols {
+        return Ok(pinv(&a.t())?.t());
+    }
+    let inverse = PseudoInverse { cutoff: rows as f64 * epsilon(a.kind()) };
+    let [inverse, _] = Call::new(op, &mut [(&a.cast(op, Kind::F64)?).into()]).run(inverse)?;
+    inverse.cast(op, a.kind())
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    twins! {
+        /// The pseudo-inverse of each matrix. A singular value counts as 0 up to the largest times the longer side times
+        /// the type's epsilon. If one does, there is no derivative, and the gradient is NaN.
+        #[doc = example!("assert_eq!(dev.tensor([[2.0, 0.0], [0.0, 0.0]]).pinv().array(), [[0.5, 0.0], [0.0, 0.0]]);")]
+        fn pinv | try_pinv(&self) -> Tensor<Transposed<S>, E, D, T> where [S: Matrices, E: Float] {
+            pinv(&self.value)
+        }
+    }
+}

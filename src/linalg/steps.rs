@@ -1,0 +1,81 @@
+//! What the definitions and gradient rules of this module are written with.
+use super::batch::{Batch, Fault};
+use crate::device::{Array, ReduceOp};
+use crate::dtype::Kind;
+use crate::error::{Error, Result};
+use crate::kernel::{SharedExpr, expr};
+use crate::ops::{Elementwise, Value, triangle};
+use crate::shape::dims::AxisSet;
+
+/// A formula in the type of its first operand.
+pub(super) fn formula<const N: usize>(op: &'static str, expr: SharedExpr, operands: [&Value; N]) -> Result<Value> {
+    Elementwise::new(op, expr, operands[0].kind()).of(operands)
+}
+
+/// The matrix product, from the left.
+pub(super) fn product<const N: usize>(op: &'static str, factors: [&Value; N]) -> Result<Value> {
+    factors[1..].iter().try_fold(factors[0].clone(), |left, right| left.matmul(op, right, left.kind()))
+}
+
+pub(super) fn negated(op: &'static str, x: &Value) -> Result<Value> {
+    formula(op, expr!(|x| -x), [x])
+}
+
+/// `(x + x^T) / 2`, which cannot overflow.
+pub(super) fn symmetric_part(op: &'static str, x: &Value) -> Result<Value> {
+    formula(op, expr!(|x, mirrored| x * 0.5 + mirrored * 0.5), [x, &x.t()])
+}
+
+/// Zeros above a diagonal, of which 0 is the main one.
+pub(super) fn lower(op: &'static str, x: &Value, diagonal: isize) -> Result<Value> {
+    triangle(x, op, diagonal, true)
+}
+
+/// One identity matrix, on the device and of the type of `like`.
+pub(super) fn identity(op: &'static str, like: &Value, size: usize) -> Result<Value> {
+    let cols = Value::from(Array::positions(op, like.backend(), size)?);
+    let ones = Elementwise::mask(op, expr!(|row, col| row.equal(col).0), Kind::I64);
+    ones.of([&cols.reshape(op, &[size, 1])?, &cols])?.cast(op, like.kind())
+}
+
+/// A number per matrix, ready to broadcast against the matrices.
+pub(super) fn per_matrix(op: &'static str, x: &Value) -> Result<Value> {
+    x.unsqueeze(op, -1)?.unsqueeze(op, -1)
+}
+
+/// Refuses matrices that hold NaN or an infinity. `operand` says what they are.
+pub(super) fn require_finite(op: &'static str, operand: &'static str, x: &Value) -> Result<()> {
+    let flaws = Elementwise::mask(op, expr!(|x| (!x.is_finite()).0), x.kind()).of([x])?.array;
+    let flawed = flaws.reduced(op, [x.rank() - 2, x.rank() - 1].into_iter().collect(), ReduceOp::Max, Kind::Bool)?;
+    match flawed.to_vec::<bool>(op)?.into_iter().position(|is_flawed| is_flawed) {
+        Some(number) if !x.array.is_empty() => Err(Error::NotFinite { op, operand, index: Batch::of(op, x)?.axes.unravel(number) }),
+        _ => Ok(()),
+    }
+}
+
+/// Refuses the first matrix of `batch` that has a true element in `flags`, which has one axis after those of the batch.
+pub(super) fn refuse_flagged(batch: &Batch, flags: &Value, fault: Fault) -> Result<()> {
+    match flags.array.to_vec::<bool>(batch.op)?.into_iter().position(|flag| flag) {
+        Some(at) => Err(batch.error(at / flags.dims()[flags.rank() - 1], fault)),
+        None => Ok(()),
+    }
+}
+
+/// Gives `solve` a user's right side `b` as finite matrices of the compute type, and gives its result the form of `b`.
+/// A `b` of one axis is one vector for the whole batch.
+pub(super) fn for_right_side(op: &'static str, a: &Value, b: &Value, solve: impl FnOnce(&Value) -> Result<Value>) -> Result<Value> {
+    let (rows, is_vector) = (Batch::of(op, a)?.rows, b.rank() == 1);
+    let columns = if is_vector { b.unsqueeze(op, -1)? } else { b.clone() };
+    if b.rank() == 0 || columns.dims()[columns.rank() - 2] != rows {
+        return Err(Error::incompatible(op, a.dims(), b.dims(), format!("the right side must have {rows} rows")));
+    }
+    Batch::of_solutions(op, a, &columns)?;
+    require_finite(op, "right side", &columns)?;
+    let x = solve(&columns.widened(op)?)?.cast(op, b.kind())?;
+    if is_vector { x.without(op, AxisSet::one(x.rank() - 1)) } else { Ok(x) }
+}
+
+/// The relative rounding error of the type that `kind` is computed in.
+pub(super) fn epsilon(kind: Kind) -> f64 {
+    if kind == Kind::F64 { f64::EPSILON } else { f32::EPSILON.into() }
+}

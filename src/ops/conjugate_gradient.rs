@@ -1,0 +1,197 @@
+//! Solving `A x = b` by conjugate gradients, where `A` is known only by what it does to a vector.
+use super::reduction::Reduction;
+use super::{Arg, Backward, Call, Elementwise, Op, Primals, Saves, Spec, Value, Variables};
+use crate::device::Array;
+use crate::dtype::{Float, Kind};
+use crate::error::{Error, Result};
+use crate::kernel::expr;
+use crate::shape::Shape;
+use crate::tape::{Merge, Merged, Traced};
+use crate::tensor::{Tensor, example, twins};
+use std::fmt;
+use std::sync::Arc;
+
+const OP: &str = "conjugate_gradient";
+
+/// When [`conjugate_gradient`] stops. The solves of its gradients use the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+#[must_use]
+pub struct ConjugateGradientOptions {
+    /// The norm of the residual that is small enough, over that of `b`. By default 1e-10 for `f64`, and else 1e-5.
+    pub tolerance: Option<f64>,
+    /// By default 10 for each element of `b`.
+    pub max_iterations: Option<usize>,
+}
+
+impl ConjugateGradientOptions {
+    /// With this [`tolerance`](Self#structfield.tolerance).
+    pub fn tolerance(self, tolerance: f64) -> Self {
+        Self { tolerance: Some(tolerance), ..self }
+    }
+
+    /// With this [`max_iterations`](Self#structfield.max_iterations).
+    pub fn max_iterations(self, max_iterations: usize) -> Self {
+        Self { max_iterations: Some(max_iterations), ..self }
+    }
+}
+
+/// Its operands are `b`, and then the inputs that `A` depends on.
+#[derive(Clone)]
+pub(crate) struct ConjugateGradient {
+    /// From those inputs and `x` to `A x`.
+    pub(crate) operator: Arc<dyn Fn(&[Value], &Value) -> Result<Value> + Send + Sync>,
+    pub(crate) options: ConjugateGradientOptions,
+}
+
+impl fmt::Debug for ConjugateGradient {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.options.fmt(f)
+    }
+}
+
+fn number(x: &Value) -> Result<f64> {
+    Ok(x.array.to_vec::<f64>(OP)?[0])
+}
+
+fn dot(a: &Value, b: &Value) -> Result<f64> {
+    number(&Elementwise::new(OP, expr!(|a, b| a * b), Kind::F64).summed(&[a.into(), b.into()], (0..a.rank()).collect())?)
+}
+
+fn norm(x: &Value) -> Result<f64> {
+    number(&Reduction { op: OP, x: &x.detached(), axes: (0..x.rank()).collect() }.unrounded_norm()?)
+}
+
+/// `own * x + other * y`, in the memory of `x`.
+fn combined(own: f64, mut x: Value, other: f64, y: &Value) -> Result<Value> {
+    let sum = Elementwise::new(OP, expr!(|x, own, y, other| own * x + other * y), x.kind().compute());
+    sum.run(&mut [Arg::Spare(&mut x), own.into(), y.into(), other.into()])
+}
+
+impl ConjugateGradient {
+    pub(crate) fn of(&self, inputs: &[Value], b: &Value) -> Result<Value> {
+        let mut args: Vec<_> = [b].into_iter().chain(inputs).map(Arg::Shared).collect();
+        Call::new(OP, &mut args).run(self.clone()).map(|[x]| x)
+    }
+
+    fn applied(&self, inputs: &[Value], x: &Value) -> Result<Value> {
+        match (self.operator)(inputs, x)? {
+            image if image.dims() == x.dims() => Ok(image),
+            image => Err(Error::incompatible(OP, x.dims(), image.dims(), "the operator must keep the shape of its argument")),
+        }
+    }
+
+    /// All are constants.
+    fn iterate(&self, inputs: &[Value], b: &Value) -> Result<Value> {
+        let tolerance = self.options.tolerance.unwrap_or(if b.kind() == Kind::F64 { 1e-10 } else { 1e-5 });
+        Error::require_not_negative(OP, "tolerance", tolerance)?;
+        let (size, limit) = (norm(b)?, self.options.max_iterations.unwrap_or(b.array.len().saturating_mul(10)));
+        if !size.is_finite() {
+            return Err(Error::NotFinite { op: OP, operand: "right side", index: Vec::new() });
+        }
+        // The work is for a `b` of length 1, so that no square leaves the range.
+        let divide = Elementwise::new(OP, expr!(|b, size| size.equal(0).choose(0, b / size)), b.kind().compute());
+        let mut residual = divide.run(&mut [b.into(), size.into()])?;
+        let (mut x, mut direction, mut squares) = (residual.full_like(OP, 0)?, residual.clone(), dot(&residual, &residual)?);
+        for done in 0.. {
+            if squares.sqrt() <= tolerance {
+                break;
+            }
+            if done == limit {
+                let reason = format!("after {limit} iterations the residual is {:.1e} of the right side", squares.sqrt());
+                return Err(Error::NotConverged { op: OP, index: Vec::new(), reason });
+            }
+            let image = self.applied(inputs, &direction.cast(OP, b.kind())?)?;
+            if image.is_traced() {
+                let reason = "its operator holds a traced tensor or a parameter; pass that as an input, or `detach` it";
+                return Err(Error::argument(OP, reason));
+            }
+            let step = match dot(&direction, &image)? {
+                curvature if !curvature.is_finite() => return Err(Error::NotFinite { op: OP, operand: "matrix", index: Vec::new() }),
+                ..=0.0 => return Err(Error::Singular { op: OP, index: Vec::new(), reason: "is not positive definite" }),
+                curvature => squares / curvature,
+            };
+            x = combined(1.0, x, step, &direction)?;
+            residual = combined(1.0, residual, -step, &image)?;
+            let old = std::mem::replace(&mut squares, dot(&residual, &residual)?);
+            direction = combined(squares / old, direction, 1.0, &residual)?;
+        }
+        Elementwise::new(OP, expr!(|x, size| x * size), b.kind()).run(&mut [Arg::Spare(&mut x), size.into()])
+    }
+
+    /// The gradient solves with `A` in place of its transpose. The iteration may converge all the same where the two
+    /// differ, so this checks that `solution` solves both.
+    fn require_symmetry(&self, inputs: &[Value], solution: &Value, b: &Value) -> Result<()> {
+        let (inputs, solution) = (inputs.iter().map(Value::detached).collect::<Vec<_>>(), solution.detached());
+        let probe = Variables::new(OP, std::slice::from_ref(&solution));
+        let image = self.applied(&inputs, &probe.values[0])?;
+        let by_transpose = probe.gradient(&image, Some(&solution), false)?.remove(0);
+        let [own, other] = [image.detached(), by_transpose].map(|x| norm(&combined(1.0, x, -1.0, &b.detached())?));
+        let rounding = if b.kind() == Kind::F64 { 1e-8 } else { 1e-4 };
+        if other? > 10.0 * own? + rounding * norm(b)? {
+            return Err(Error::NoDerivative { op: OP, reason: "its matrix is not symmetric" });
+        }
+        Ok(())
+    }
+}
+
+impl Op for ConjugateGradient {
+    fn name(&self) -> &'static str {
+        OP
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        match call.operands().count() - 1 {
+            ..64 => Ok([call.operand(0).spec()]),
+            inputs => Err(Error::argument(OP, format!("it has {inputs} inputs, and takes at most 63; stack some of them"))),
+        }
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let all: Vec<_> = call.operands().map(Value::detached).collect();
+        Ok(Some([self.iterate(&all[1..], &all[0])?.array]))
+    }
+
+    fn saves(&self, call: &Call) -> Saves {
+        (1..call.operands().count()).fold(Saves::NOTHING.result(0), Saves::operand)
+    }
+
+    /// By the implicit rule, which needs one more solve, and none of the iterations.
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let inputs: Vec<_> = pass.saved_operands().into_iter().skip(1).flatten().collect();
+        let of_b = self.of(&inputs, &gradient)?;
+        self.require_symmetry(&inputs, &of_b, &gradient)?;
+        if (1..=inputs.len()).any(|operand| pass.wants(operand)) {
+            // The solution is older than the stand-ins, so this pass stops there, and a later one does not.
+            let (x, variables) = (pass.result(0), Variables::new(OP, &inputs));
+            let against = Elementwise::new(OP, expr!(|x| -x), of_b.kind()).of([&of_b])?;
+            let shares = variables.gradient(&self.applied(&variables.values, &x)?, Some(&against), pass.scope.traced)?;
+            (1..).zip(shares).try_for_each(|(operand, share)| pass.give(operand, share))?;
+        }
+        pass.give(0, of_b)
+    }
+}
+
+twins! {
+    functions:
+    /// The `x` with `operator(inputs, x) = b`, for an operator that is linear in `x`, symmetric and positive definite. `x`
+    /// may have any shape. Gradients of any order flow to `b` and to `inputs`, so pass there every tensor that needs one.
+    #[doc = example!(
+        "let (weights, b) = (dev.tensor([2.0, 4.0]).traced(), dev.tensor([2.0, 2.0]));"
+        "let x = shapewise::ops::conjugate_gradient(&weights, |weights, x| weights * x, &b, Default::default());"
+        "shapewise::testing::assert_close!(x.sum().backward().get(&weights), dev.tensor([-0.5, -0.125]));"
+    )]
+    /// # Errors
+    /// [`Error::Singular`] if the operator turns out not to be positive definite, [`Error::NotConverged`], and
+    /// [`Error::NotFinite`].
+    fn conjugate_gradient | try_conjugate_gradient[I: Primals<Tape: Merge<T>>, S: Shape, E: Float, T](
+        inputs: I,
+        operator: impl Fn(I::On<Traced>, Tensor<S, E, I::Device, Traced>) -> Tensor<S, E, I::Device, Traced> + Send + Sync + 'static,
+        b: &Tensor<S, E, I::Device, T>,
+        options: ConjugateGradientOptions,
+    ) -> Tensor<S, E, I::Device, Merged<I::Tape, T>> {
+        let (typed, operator) = (I::typed::<Traced> as fn(_) -> _, operator);
+        let erased = move |inputs: &[Value], x: &Value| Ok(operator(typed(inputs.to_vec()), Tensor::new(x.clone())).value);
+        ConjugateGradient { operator: Arc::new(erased), options }.of(&inputs.values(), &b.value).map(Tensor::new)
+    }
+}
