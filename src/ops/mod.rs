@@ -22,6 +22,7 @@ mod im2col;
 mod index;
 mod join;
 mod linalg;
+mod log_probability;
 mod loss;
 mod normalize;
 mod pool;
