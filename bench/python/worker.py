@@ -9,13 +9,13 @@ from case import Case
 
 # The modules that may have a workload for each library. Each has `setup(library, workload, rows, cols)`.
 MODULES = {
-    "jax": ["jax_layers"],
+    "jax": ["jax_layers", "numerics"],
     "llama.cpp": ["llama_cpp"],
     "metatensor": ["metatensor_labelled"],
-    "numpy": ["numpy_layers"],
+    "numpy": ["numpy_layers", "numerics"],
     "onnxruntime": ["torch_layers", "torch_published"],
-    "pytorch": ["torch_dense", "torch_layers", "torch_models", "torch_published", "sparse_peers"],
-    "scipy": ["sparse_peers"],
+    "pytorch": ["torch_dense", "torch_layers", "torch_models", "torch_published", "sparse_peers", "numerics"],
+    "scipy": ["sparse_peers", "numerics"],
     "torch.compile": ["torch_dense", "torch_layers", "torch_published"],
 }
 ON_GPU = ["torch_large", "torch_dense", "torch_layers"]

@@ -5,7 +5,7 @@ use crate::device::Device;
 use crate::dtype::{Dtype, Float, Kind, Number};
 use crate::error::{Error, Result};
 use crate::ops::Value;
-use crate::shape::{Dim, HasAxis, Matrices, PickAxis, SameDim, Shape, SignalLength, dims};
+use crate::shape::{HasAxis, Matrices, PickAxis, SameDim, Shape, SignalLength, dims};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use rustfft::FftDirection::{self, Forward, Inverse};

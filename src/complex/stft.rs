@@ -5,8 +5,8 @@ use crate::device::Device;
 use crate::dtype::{Dtype, Float, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Elementwise, PadMode, Value, col2im, im2col, pad_with};
-use crate::shape::dims::{self, Dims};
+use crate::ops::{Elementwise, PadMode, Reduction, Value, col2im, im2col, pad_with, unless_flagged};
+use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::sliding::Sliding;
 use crate::shape::{Axis, Dim, Matrices, MaybeVector, SameDim, Shape, SignalLength, Stacked};
 use crate::tape::{Merge, Merged, Tape};
@@ -80,12 +80,12 @@ fn istft(z: &Parts, window: &Value, options: StftOptions, len: usize) -> Result<
     let kept = len.min(covered - margin);
     let summed = |frames: &Value| Ok::<_, Error>(overlap_add(op, frames, sliding, covered)?.narrowed(op, 1, margin, kept));
     let (sums, weights) = (summed(&times(&frames, &column)?)?, summed(&squares)?);
-    let all = weights.array.to_vec::<f64>(op)?;
-    let least = 1e-11 * all.iter().copied().fold(0.0, f64::max);
-    if let Some(at) = all.iter().position(|&weight| weight <= least) {
-        let reason = format!("every window is 0 at sample {at}, so it is lost; use a smaller hop, or centered frames");
-        return Err(Error::argument(op, reason));
-    }
+    let total = Reduction { op, x: &squares.detached().narrowed(op, 2, 0, 1), axes: AxisSet::one(1) }.sum_as(kind.compute())?;
+    let is_lost = Elementwise::mask(op, expr!(|weight, total| weight.less_equal(total * 1e-14).0), kind.compute());
+    let weights = unless_flagged(op, &weights, &is_lost.of([&weights.detached(), &total])?, |op, index| {
+        let at = index[index.len() - 1];
+        Error::argument(op, format!("every window is 0 at sample {at}, so it is lost; use a smaller hop, or centered frames"))
+    })?;
     let signal = Elementwise::new(op, expr!(|sum, weight| sum / weight), kind).of([&sums, &weights])?;
     signal.pad(op, &[[0, 0], [0, len - kept]], Number::Int(0))?.reshape(op, &[batch, &[len]].concat())
 }

@@ -18,7 +18,7 @@ impl Real for f64 {}
 #[derive(Clone, Copy)]
 pub(super) enum Fault {
     NotFinite,
-    /// With what the matrix is.
+    /// With the end of the message.
     Singular(&'static str),
     NotConverged,
     OutOfMemory(usize),
@@ -48,7 +48,7 @@ impl Batch {
         }
     }
 
-    /// That of the solutions, for the matrices `a` and the right sides `b`.
+    /// The batch of the solutions, for the matrices `a` and the right sides `b`.
     pub(super) fn of_solutions(op: &'static str, a: &Value, b: &Value) -> Result<Self> {
         let (left, right) = (Self::of(op, a)?, Self::of(op, b)?);
         let axes = dims::broadcast(op, &left.axes, &right.axes)
@@ -70,7 +70,7 @@ impl Batch {
         }
     }
 
-    pub(super) fn error(&self, number: usize, fault: Fault) -> Error {
+    fn error(&self, number: usize, fault: Fault) -> Error {
         let (op, index) = (self.op, self.axes.unravel(number));
         match fault {
             Fault::NotFinite => Error::NotFinite { op, operand: "matrix", index },
@@ -109,6 +109,15 @@ impl Batch {
     }
 }
 
+/// `error`, with its index moved from a batch of solutions to that of the matrices `a`, which was broadcast to it.
+pub(super) fn blaming(a: &Value, mut error: Error) -> Error {
+    if let Error::Singular { index, .. } | Error::NotFinite { index, .. } = &mut error {
+        // The first solution to fail is at 0 on each axis that `a` was stretched along.
+        index.drain(..index.len() + 2 - a.rank());
+    }
+    error
+}
+
 pub(super) fn zeros(op: &'static str, backend: &Backend, spec: Spec) -> Result<Array> {
     Array::full(op, backend, &spec.dims, spec.kind, Number::Int(0))
 }
@@ -137,7 +146,7 @@ impl Stack {
     }
 
     /// The elements of one matrix, in either order.
-    pub(super) fn elements<T: Real>(&self, number: usize) -> &[T] {
+    fn elements<T: Real>(&self, number: usize) -> &[T] {
         let len = self.dense.dims().iter().rev().take(2).product();
         &self.dense.as_slice().expect("it is dense")[number * len..][..len]
     }

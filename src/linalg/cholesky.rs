@@ -23,37 +23,47 @@ struct Cholesky;
 
 fn factor<T: Real>(op: &'static str, a: &Value) -> Result<Array> {
     let (batch @ Batch { rows: n, .. }, mut factors) = (Batch::of(op, a)?, a.array.copied_as(op, T::KIND)?);
-    let (zero, half): (T, T) = (num_traits::zero(), num_traits::cast(0.5).expect("it is a float"));
     let new_room = || scratch(cholesky_in_place_scratch::<T>(n, Par::Seq, Default::default()));
     batch.each::<T, _, 1>([&mut factors], new_room, |_, [matrix], room| {
-        require_finite(matrix)?;
-        let below_diagonal = || (0..n).flat_map(|row| (0..row).map(move |col| (row * n + col, col * n + row)));
-        if n <= SMALL {
-            below_diagonal().for_each(|(own, mirror)| {
-                (matrix[own], matrix[mirror]) = (matrix[own] * half + matrix[mirror] * half, zero);
-            });
-            return by_rows(matrix, n);
+        // With the size as a constant the loops unroll, and the divisions of one column overlap.
+        match n {
+            2 => return by_columns(matrix, 2),
+            3 => return by_columns(matrix, 3),
+            4 => return by_columns(matrix, 4),
+            6 => return by_columns(matrix, 6),
+            ..=SMALL => return by_columns(matrix, n),
+            _ => require_finite(matrix)?,
         }
+        let below_diagonal = || (0..n).flat_map(|row| (0..row).map(move |col| (row * n + col, col * n + row)));
         // faer is fastest on columns, which are our rows, so it works in the upper triangle.
-        below_diagonal().for_each(|(own, mirror)| matrix[mirror] = matrix[own] * half + matrix[mirror] * half);
+        below_diagonal().for_each(|(own, mirror)| matrix[mirror] = mean(matrix[own], matrix[mirror]));
         let columns = MatMut::from_column_major_slice_mut(matrix, n, n);
         cholesky_in_place(columns, Default::default(), Par::Seq, MemStack::new(room), Default::default()).map_err(|_| NOT_POSITIVE)?;
-        below_diagonal().for_each(|(own, mirror)| (matrix[own], matrix[mirror]) = (matrix[mirror], zero));
+        below_diagonal().for_each(|(own, mirror)| (matrix[own], matrix[mirror]) = (matrix[mirror], num_traits::zero()));
         Ok(())
     })?;
     Ok(factors)
 }
 
-fn by_rows<T: Real>(matrix: &mut [T], n: usize) -> Result<(), Fault> {
-    let less_products = |x: T, a: &[T], b: &[T]| a.iter().zip(b).fold(x, |x, (&a, &b)| x - a * b);
-    for i in 0..n {
-        let (done, rest) = matrix.split_at_mut(i * n);
-        let row = &mut rest[..=i];
-        for (j, earlier) in done.chunks_exact(n).enumerate() {
-            row[j] = less_products(row[j], &row[..j], earlier) / earlier[j];
+/// It cannot overflow.
+fn mean<T: Real>(a: T, b: T) -> T {
+    let half: T = num_traits::cast(0.5).expect("it is a float");
+    a * half + b * half
+}
+
+#[inline(always)]
+fn by_columns<T: Real>(matrix: &mut [T], n: usize) -> Result<(), Fault> {
+    let matrix = &mut matrix[..n * n];
+    require_finite(matrix)?;
+    for col in 0..n {
+        let rest = |matrix: &[T], row: usize, x: T| (0..col).fold(x, |x, k| x - matrix[row * n + k] * matrix[col * n + k]);
+        let pivot = Some(rest(matrix, col, matrix[col * n + col])).filter(|&pivot| pivot > num_traits::zero());
+        let root = num_traits::Float::sqrt(pivot.ok_or(NOT_POSITIVE)?);
+        matrix[col * n + col] = root;
+        for row in col + 1..n {
+            let mirrored = std::mem::replace(&mut matrix[col * n + row], num_traits::zero());
+            matrix[row * n + col] = rest(matrix, row, mean(matrix[row * n + col], mirrored)) / root;
         }
-        let pivot = Some(less_products(row[i], &row[..i], row)).filter(|&pivot| pivot > num_traits::zero());
-        row[i] = num_traits::Float::sqrt(pivot.ok_or(NOT_POSITIVE)?);
     }
     Ok(())
 }

@@ -5,13 +5,13 @@
 use super::batch::{Batch, zeros};
 use super::determinant::Unbounded;
 use super::lu::Factored;
-use super::steps::{formula, identity, per_matrix, product};
+use super::steps::{formula, identity, largest, per_matrix, product};
 use super::svd::decomposed;
-
+use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Backward, Call, Elementwise, Op, Saves, Spec, Value, Variables, apply_in};
+use crate::ops::{Backward, Call, Elementwise, Op, Saves, Spec, Value, Variables, apply_in, unless_flagged};
 use crate::shape::dims::AxisSet;
 
 /// The gradient of the determinant of each matrix.
@@ -24,7 +24,7 @@ fn determinants(op: &'static str, factored: &Factored) -> Result<Value> {
     per_matrix(op, &factored.det(Kind::F64)?)
 }
 
-/// Constant matrices as `sign * u diag(values) vt`, where `u` and `vt` have one determinant.
+/// Constant matrices on the host, as `sign * u diag(values) vt`, where `u` and `vt` have one determinant.
 struct Diagonalized {
     u: Value,
     values: Vec<f64>,
@@ -44,7 +44,7 @@ impl Diagonalized {
     /// At `[i, j]`, the product of all singular values but those two, or but that one on the diagonal.
     fn products_of_others(&self) -> Result<Value> {
         let (Batch { op, rows: n, .. }, backend) = (self.batch, self.u.backend());
-        let mut all = zeros(op, backend, self.u.spec())?.on_host(op)?;
+        let mut all = zeros(op, backend, self.u.spec())?;
         let one = Unbounded::new(1.0);
         self.batch.each::<f64, _, 1>([&mut all], || Ok(vec![one; n]), |number, [all], after| {
             for (i, row) in all.chunks_exact_mut(n).enumerate() {
@@ -58,7 +58,7 @@ impl Diagonalized {
             }
             Ok(())
         })?;
-        Ok(all.on(op, backend)?.into())
+        Ok(all.into())
     }
 
     /// From the bases of the singular vectors back to those of the matrices.
@@ -72,6 +72,8 @@ impl Diagonalized {
 struct Cofactors;
 
 impl Op for Cofactors {
+    const HOST_ONLY: bool = true;
+
     fn name(&self) -> &'static str {
         "cofactors"
     }
@@ -80,18 +82,18 @@ impl Op for Cofactors {
         Ok([call.operand(0).spec()])
     }
 
-    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
-        let (op, a) = (call.name, call.operand(0));
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (op, a) = (call.name, &call.operand(0).detached());
         let factored = Factored::new(op, a)?;
         let whole = determinants(op, &factored)?;
         // However ill-conditioned a matrix is, the errors of the two factors cancel, as they come from one factorization.
         if whole.array.to_vec::<f64>(op)?.iter().all(|x| x.is_normal()) {
-            return Ok(Some([formula(op, expr!(|inverse, whole| inverse * whole), [&factored.inverse(op)?.t(), &whole])?]));
+            return Ok(Some([formula(op, expr!(|inverse, whole| inverse * whole), [&factored.inverse(op)?.t(), &whole])?.array]));
         }
         let parts = Diagonalized::new(op, a)?;
         let on_diagonal = identity(op, a, parts.batch.rows)?;
         let diagonal = formula(op, expr!(|others, on| on.equal(1).choose(others, 0)), [&parts.products_of_others()?, &on_diagonal])?;
-        Ok(Some([parts.restored(&diagonal)?]))
+        Ok(Some([parts.restored(&diagonal)?.array]))
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -108,6 +110,8 @@ impl Op for Cofactors {
 struct Curvature;
 
 impl Op for Curvature {
+    const HOST_ONLY: bool = true;
+
     fn name(&self) -> &'static str {
         "det_curvature"
     }
@@ -116,15 +120,15 @@ impl Op for Curvature {
         Ok([call.operand(0).spec()])
     }
 
-    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
-        let (op, parts) = (call.name, Diagonalized::new(call.name, call.operand(0))?);
-        let direction = product(op, [&parts.u.t(), call.operand(1), &parts.vt.t()])?;
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (op, parts) = (call.name, Diagonalized::new(call.name, &call.operand(0).detached())?);
+        let direction = product(op, [&parts.u.t(), &call.operand(1).detached(), &parts.vt.t()])?;
         let (on_diagonal, last) = (identity(op, &direction, parts.batch.rows)?, AxisSet::one(direction.rank() - 1));
         let others = formula(op, expr!(|others, on| on.equal(1).choose(0, others)), [&parts.products_of_others()?, &on_diagonal])?;
         let diagonal = Elementwise::new(op, expr!(|x, on| on.equal(1).choose(x, 0)), Kind::F64);
         let sums = product(op, [&others, &diagonal.summed(&[(&direction).into(), (&on_diagonal).into()], last)?])?;
         let curvature = expr!(|others, mirrored, sum, on| on.equal(1).choose(sum, -others * mirrored));
-        Ok(Some([parts.restored(&formula(op, curvature, [&others, &direction.t(), &sums, &on_diagonal])?)?]))
+        Ok(Some([parts.restored(&formula(op, curvature, [&others, &direction.t(), &sums, &on_diagonal])?)?.array]))
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -140,10 +144,13 @@ impl Op for Curvature {
             return Ok(());
         }
         // The third derivative does go through the inverse.
-        let Diagonalized { values, batch, .. } = Diagonalized::new(op, &a.detached())?;
-        if values.chunks(batch.rows.max(1)).any(|all| all[all.len() - 1] <= 1e-5 * all[0]) {
-            return Err(Error::NoDerivative { op, reason: "above the second, it would lose its digits near a singular matrix" });
-        }
+        let ([_, values, _], batch) = (decomposed(op, &a.detached(), f64::EPSILON)?, Batch::of(op, &a)?);
+        let top = largest(op, &values, AxisSet::one(batch.axes.len()))?;
+        let is_small = Elementwise::mask(op, expr!(|value, top| value.less_equal(top * 1e-5).0), Kind::F64).of([&values, &top])?;
+        let a = unless_flagged(op, &a, &is_small, |op, _| Error::NoDerivative {
+            op,
+            reason: "above the second, it would lose its digits near a singular matrix",
+        })?;
         let variables = Variables::new(op, &[a]);
         let factored = Factored::new(op, &variables.values[0])?;
         let (inverse, axes) = (factored.inverse(op)?.t(), [batch.axes.len(), batch.axes.len() + 1].into_iter().collect());

@@ -1,7 +1,7 @@
 //! Determinants and their logarithms, from the LU factorization.
-use super::batch::{Real, zeros};
+use super::batch::{Batch, Real, Stack, zeros};
 use super::cofactors::cofactors;
-use super::lu::{Factored, Factors, Lu};
+use super::lu::{Factored, Lu};
 use super::steps::{formula, per_matrix};
 use super::triangular::has_zero_on_diagonal;
 use crate::device::{Array, Device};
@@ -13,7 +13,6 @@ use crate::shape::{Shape, Square};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use std::ops::Mul;
-use std::sync::Arc;
 
 /// `fraction * 2^exponent`, for a product whose partial products may leave the range of `f64`.
 #[derive(Clone, Copy)]
@@ -55,34 +54,26 @@ impl Mul for Unbounded {
     }
 }
 
-impl Factors {
-    pub(super) fn determinant<T: Real>(&self, number: usize) -> Unbounded {
-        let (both, wide) = (self.both.matrix::<T>(number), |x: &T| Unbounded::new(num_traits::cast(*x).expect("it is a float")));
-        if has_zero_on_diagonal(both) {
-            return Unbounded::new(0.0);
-        }
-        let sign = wide(&self.signs.as_slice().expect("it is dense")[number]);
-        both.diagonal().column_vector().iter().map(wide).fold(sign, Mul::mul)
-    }
-}
-
-/// Its operand is the matrices that were factored. Its results are the determinant, or with `log` the logarithm of its
-/// size, and then its sign.
+/// Its operands are the [parts](Factored::parts) of a factorization. Its results are the determinant, or with `log` the
+/// logarithm of its size, and then its sign.
 #[derive(Debug)]
 struct Determinant {
-    factors: Arc<Factors>,
     log: bool,
 }
 
 impl Determinant {
-    fn on_host<T: Real>(&self, op: &'static str, spec: Spec) -> Result<[Array; 2]> {
-        let host = self.factors.signs.backend();
-        let (mut values, mut signs) = (zeros(op, host, spec)?, zeros(op, host, spec)?);
-        self.factors.batch.each::<T, _, 2>([&mut values, &mut signs], || Ok(()), |number, [value, sign], ()| {
-            let whole = self.factors.determinant::<T>(number);
+    fn of_all<T: Real>(&self, op: &'static str, lu: &Factored, spec: Spec) -> Result<[Array; 2]> {
+        let (factors, wide) = (Stack::of(op, &lu.both)?, |x: &T| Unbounded::new(num_traits::cast(*x).expect("it is a float")));
+        let (mut values, mut signs) = (zeros(op, lu.both.backend(), spec)?, lu.signs.array.copied_as(op, T::KIND)?);
+        Batch::of(op, &lu.both)?.each::<T, _, 2>([&mut values, &mut signs], || Ok(()), |number, [value, sign], ()| {
+            let both = factors.matrix::<T>(number);
+            let whole = match has_zero_on_diagonal(both) {
+                true => Unbounded::new(0.0),
+                false => both.diagonal().column_vector().iter().map(wide).fold(wide(&sign[0]), Mul::mul),
+            };
             let own_sign = if whole.fraction == 0.0 { 0.0 } else { whole.fraction.signum() };
-            let both = [if self.log { whole.ln_of_size() } else { whole.value() }, own_sign];
-            [value[0], sign[0]] = both.map(|x| num_traits::cast(x).expect("floats convert"));
+            let results = [if self.log { whole.ln_of_size() } else { whole.value() }, own_sign];
+            [value[0], sign[0]] = results.map(|x| num_traits::cast(x).expect("floats convert"));
             Ok(())
         })?;
         Ok([values, signs])
@@ -90,26 +81,27 @@ impl Determinant {
 }
 
 impl Op<2> for Determinant {
+    const HOST_ONLY: bool = true;
+
     fn name(&self) -> &'static str {
         if self.log { "slogdet" } else { "det" }
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 2]> {
-        Ok([self.factors.batch.spec(&[], call.operand(0).kind()); 2])
+        Ok([Batch::of(call.name, call.operand(0))?.spec(&[], call.operand(0).kind()); 2])
     }
 
     fn kernel(&self, call: &mut Call, &[spec, _]: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
-        let (op, backend) = (call.name, call.operand(0).backend());
-        let [values, signs] = if spec.kind == Kind::F32 { self.on_host::<f32>(op, spec)? } else { self.on_host::<f64>(op, spec)? };
-        Ok(Some([values.on(op, backend)?, signs.on(op, backend)?]))
+        let of_all = if spec.kind == Kind::F32 { Self::of_all::<f32> } else { Self::of_all::<f64> };
+        of_all(self, call.name, &Factored::from_parts(|i| call.operand(i).clone()), spec).map(Some)
     }
 
     fn saves(&self, _: &Call) -> Saves {
-        Saves::NOTHING.operand(0)
+        Factored::saves()
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
-        let (op, factored) = (pass.name, Factored { matrices: pass.operand(0), factors: self.factors.clone() });
+        let (op, factored) = (pass.name, Factored::from_parts(|i| pass.operand(i)));
         let slopes = if self.log { factored.inverse(op)?.t() } else { cofactors(op, &factored.matrices)? };
         pass.give(0, formula(op, expr!(|slope, gradient| slope * gradient), [&slopes, &per_matrix(op, &gradient)?])?)
     }
@@ -117,9 +109,9 @@ impl Op<2> for Determinant {
 
 impl Factored {
     fn run(&self, log: bool, kind: Kind) -> Result<[Value; 2]> {
-        let determinant = Determinant { factors: self.factors.clone(), log };
+        let determinant = Determinant { log };
         let op = determinant.name();
-        let [value, sign] = Call::new(op, &mut [(&self.matrices).into()]).run(determinant)?;
+        let [value, sign] = Call::new(op, &mut self.parts().map(Into::into)).run(determinant)?;
         Ok([value.cast(op, kind)?, sign.detached().cast(op, kind)?])
     }
 

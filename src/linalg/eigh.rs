@@ -20,7 +20,7 @@ use faer::{ColMut, MatMut, MatRef, Par};
 #[derive(Debug)]
 struct Eigh {
     vectors: bool,
-    /// That of the user's type.
+    /// The relative rounding error of the user's type.
     epsilon: f64,
 }
 

@@ -1,5 +1,5 @@
 //! The LU factorization, and the solves and inverses that it gives.
-use super::batch::{Batch, Real, SINGULAR, Stack, require_finite, zeros};
+use super::batch::{Batch, Real, SINGULAR, Stack, blaming, require_finite, zeros};
 use super::factor_lu::factor;
 use super::steps::{for_right_side, identity, negated, product};
 use super::triangular::{has_zero_on_diagonal, in_column_blocks};
@@ -16,7 +16,6 @@ use faer::{MatMut, Par};
 use num_traits::cast;
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 /// Square matrices, factored by [`Tensor::lu`], so that each further solve costs only `n^2` for a vector. Gradients
 /// flow back to the matrices.
@@ -39,98 +38,85 @@ impl<S, E, D, T> fmt::Debug for Lu<S, E, D, T> {
     }
 }
 
-/// Matrices of a compute type, with their history, and their factors.
+/// Matrices of a compute type, with their history, and their factors, which are constants.
 #[derive(Clone)]
 pub struct Factored {
     pub(super) matrices: Value,
-    pub(super) factors: Arc<Factors>,
-}
-
-/// They stay on the host, wherever the matrices are.
-pub(super) struct Factors {
-    pub(super) batch: Batch,
     /// The upper factor, and below its diagonal the lower one, whose own diagonal is ones.
-    pub(super) both: Stack,
+    pub(super) both: Value,
     /// `[.., n]`: the original number of each row. They are floats, which hold any size that can be factored.
-    order: Array,
+    order: Value,
     /// `[..]`: the determinant of that order.
-    pub(super) signs: Array,
+    pub(super) signs: Value,
 }
 
-impl fmt::Debug for Factors {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Factors")
-    }
+/// From constant matrices to the other three fields of [`Factored`].
+#[derive(Debug)]
+struct Factor;
+
+fn factor_all<T: Real>(op: &'static str, a: &Value, [_, order, signs]: [Spec; 3]) -> Result<[Array; 3]> {
+    let (batch, host) = (Batch::of(op, a)?, a.backend());
+    let mut columns = a.t().array.copied_as(op, T::KIND)?;
+    let (mut order, mut signs) = (zeros(op, host, order)?, zeros(op, host, signs)?);
+    let new_room = || Ok(vec![0; batch.rows]);
+    batch.each::<T, _, 3>([&mut columns, &mut order, &mut signs], new_room, |_, [matrix, order, sign], rows| {
+        require_finite(matrix)?;
+        sign[0] = cast(if factor(host, matrix, rows)? { -1 } else { 1 }).expect("it is small");
+        order.iter_mut().zip(rows).for_each(|(number, row)| *number = cast(*row).expect("it is small"));
+        Ok(())
+    })?;
+    Ok([Value::from(columns).t().array, order, signs])
 }
 
-impl Factors {
-    fn of<T: Real>(batch: Batch, matrices: &Value) -> Result<Self> {
-        let (Batch { op, rows: n, .. }, host) = (batch, matrices.backend());
-        let mut columns = matrices.t().array.copied_as(op, T::KIND)?;
-        let (mut order, mut signs) = (zeros(op, host, batch.spec(&[n], T::KIND))?, zeros(op, host, batch.spec(&[], T::KIND))?);
-        batch.each::<T, _, 3>([&mut columns, &mut order, &mut signs], || Ok(vec![0; n]), |_, [matrix, order, sign], rows| {
-            require_finite(matrix)?;
-            sign[0] = cast(if factor(host, matrix, rows)? { -1 } else { 1 }).expect("it is small");
-            order.iter_mut().zip(rows).for_each(|(number, row)| *number = cast(*row).expect("it is small"));
-            Ok(())
-        })?;
-        Ok(Self { batch, both: Stack::of(op, &Value::from(columns).t())?, order, signs })
+impl Op<3> for Factor {
+    const HOST_ONLY: bool = true;
+
+    fn name(&self) -> &'static str {
+        "lu"
     }
 
-    /// `b` is on the host.
-    fn solve<T: Real>(&self, batch: Batch, b: &Value, transposed: bool) -> Result<Array> {
-        let (Batch { op, rows: n, cols, .. }, host) = (batch, b.backend());
-        let mut x = b.stretched(op, &batch.spec(&[n, cols], T::KIND).dims).array.copied_as(op, T::KIND)?;
-        let (position, orders) = (batch.position_in(&self.batch), self.order.as_slice::<T>().expect("it is dense"));
-        batch.each::<T, _, 1>([&mut x], || Ok(Vec::new()), |number, [x], copy| {
-            let (both, order) = (self.both.matrix::<T>(position(number)), &orders[position(number) * n..][..n]);
-            if has_zero_on_diagonal(both) {
-                return Err(SINGULAR);
-            }
-            let mut permute = |x: &mut [T]| {
-                x.clone_into(copy);
-                for (row, &original) in order.iter().enumerate() {
-                    let original: usize = cast(original).expect("it is a row");
-                    let (to, from) = if transposed { (original, row) } else { (row, original) };
-                    x[to * cols..][..cols].copy_from_slice(&copy[from * cols..][..cols]);
-                }
-            };
-            if !transposed {
-                permute(x);
-            }
-            in_column_blocks(host, MatMut::from_row_major_slice_mut(x, n, cols), |mut x| {
-                if transposed {
-                    faer_solve::solve_lower_triangular_in_place(both.transpose(), x.rb_mut(), Par::Seq);
-                    faer_solve::solve_unit_upper_triangular_in_place(both.transpose(), x, Par::Seq);
-                } else {
-                    faer_solve::solve_unit_lower_triangular_in_place(both, x.rb_mut(), Par::Seq);
-                    faer_solve::solve_upper_triangular_in_place(both, x, Par::Seq);
-                }
-            });
-            if transposed {
-                permute(x);
-            }
-            Ok(())
-        })?;
-        Ok(x)
+    fn sizes(&self, call: &Call) -> Result<[Spec; 3]> {
+        let batch @ Batch { rows: n, .. } = Batch::of_squares(call.name, call.operand(0))?;
+        Ok([&[n, n][..], &[n], &[]].map(|sizes| batch.spec(sizes, call.operand(0).kind())))
+    }
+
+    fn kernel(&self, call: &mut Call, results: &[Spec; 3]) -> Result<Option<[Array; 3]>> {
+        let factor_all = if results[0].kind == Kind::F32 { factor_all::<f32> } else { factor_all::<f64> };
+        factor_all(call.name, call.operand(0), *results).map(Some)
     }
 }
 
 impl Factored {
+    /// What an op saves whose first operands are [`parts`](Self::parts).
+    pub(super) fn saves() -> Saves {
+        (0..4).fold(Saves::NOTHING, Saves::operand)
+    }
+
     pub(super) fn new(op: &'static str, a: &Value) -> Result<Self> {
-        let (batch, matrices) = (Batch::of_squares(op, a)?, a.widened(op)?);
-        let on_host = Value::from(matrices.array.on_host(op)?);
-        let factors = if on_host.kind() == Kind::F32 { Factors::of::<f32>(batch, &on_host) } else { Factors::of::<f64>(batch, &on_host) };
-        Ok(Self { matrices, factors: Arc::new(factors?) })
+        let matrices = a.widened(op)?;
+        let [both, order, signs] = Call::new(op, &mut [(&matrices.detached()).into()]).run(Factor)?;
+        Ok(Self { matrices, both, order, signs })
+    }
+
+    /// The first operands of an op that works from the factors. Its gradient goes to the first alone.
+    pub(super) fn parts(&self) -> [&Value; 4] {
+        [&self.matrices, &self.both, &self.order, &self.signs]
+    }
+
+    /// From the first operands of such an op.
+    pub(super) fn from_parts(operand: impl FnMut(usize) -> Value) -> Self {
+        let [matrices, both, order, signs] = std::array::from_fn(operand);
+        Self { matrices, both, order, signs }
     }
 
     /// The matrices `x` with `a x = b`, or with `a^T x = b`.
     pub(super) fn solve(&self, op: &'static str, b: &Value, transposed: bool) -> Result<Value> {
-        apply_in(op, Solve { factors: self.factors.clone(), transposed }, [&self.matrices, b])
+        let [matrices, both, order, signs] = self.parts();
+        apply_in(op, Solve { transposed }, [matrices, both, order, signs, b])
     }
 
     pub(super) fn inverse(&self, op: &'static str) -> Result<Value> {
-        self.solve(op, &identity(op, &self.matrices, self.factors.batch.rows)?, false)
+        self.solve(op, &identity(op, &self.matrices, Batch::of(op, &self.matrices)?.rows)?, false)
     }
 
     fn solve_for_user(&self, b: &Value) -> Result<Value> {
@@ -138,43 +124,85 @@ impl Factored {
     }
 }
 
-/// Its operands are the matrices that were factored, and the right sides.
+/// Its operands are the [parts](Factored::parts) of a factorization, and then the right sides.
 #[derive(Debug)]
 struct Solve {
-    factors: Arc<Factors>,
     transposed: bool,
 }
 
+const RIGHT_SIDES: usize = 4;
+
+impl Solve {
+    fn substitute<T: Real>(&self, op: &'static str, lu: &Factored, b: &Value) -> Result<Array> {
+        let (batch @ Batch { rows: n, cols, .. }, host) = (Batch::of_solutions(op, &lu.both, b)?, b.backend());
+        let mut x = b.detached().stretched(op, &batch.spec(&[n, cols], T::KIND).dims).array.copied_as(op, T::KIND)?;
+        let (position, factors) = (batch.position_in(&Batch::of(op, &lu.both)?), Stack::of(op, &lu.both)?);
+        let orders = lu.order.array.dense_as(op, T::KIND)?;
+        let orders = orders.as_slice::<T>().expect("it is dense");
+        batch.each::<T, _, 1>([&mut x], || Ok(Vec::new()), |number, [x], copy| {
+            let (both, order) = (factors.matrix::<T>(position(number)), &orders[position(number) * n..][..n]);
+            if has_zero_on_diagonal(both) {
+                return Err(SINGULAR);
+            }
+            let mut permute = |x: &mut [T]| {
+                x.clone_into(copy);
+                for (row, &original) in order.iter().enumerate() {
+                    let original: usize = cast(original).expect("it is a row");
+                    let (to, from) = if self.transposed { (original, row) } else { (row, original) };
+                    x[to * cols..][..cols].copy_from_slice(&copy[from * cols..][..cols]);
+                }
+            };
+            if !self.transposed {
+                permute(x);
+            }
+            in_column_blocks(host, MatMut::from_row_major_slice_mut(x, n, cols), |mut x| {
+                if self.transposed {
+                    faer_solve::solve_lower_triangular_in_place(both.transpose(), x.rb_mut(), Par::Seq);
+                    faer_solve::solve_unit_upper_triangular_in_place(both.transpose(), x, Par::Seq);
+                } else {
+                    faer_solve::solve_unit_lower_triangular_in_place(both, x.rb_mut(), Par::Seq);
+                    faer_solve::solve_upper_triangular_in_place(both, x, Par::Seq);
+                }
+            });
+            if self.transposed {
+                permute(x);
+            }
+            Ok(())
+        }).map_err(|error| blaming(&lu.both, error))?;
+        Ok(x)
+    }
+}
+
 impl Op for Solve {
+    const HOST_ONLY: bool = true;
+
     fn name(&self) -> &'static str {
         "solve"
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
-        let batch = Batch::of_solutions(call.name, call.operand(0), call.operand(1))?;
-        Ok([batch.spec(&[batch.rows, batch.cols], call.operand(1).kind())])
+        let batch = Batch::of_solutions(call.name, call.operand(0), call.operand(RIGHT_SIDES))?;
+        Ok([batch.spec(&[batch.rows, batch.cols], call.operand(0).kind())])
     }
 
-    /// The matrices are not read, so only the right sides go to the host.
-    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (op, b) = (call.name, call.operand(1));
-        let (batch, on_host) = (Batch::of_solutions(op, call.operand(0), b)?, Value::from(b.array.on_host(op)?));
-        let solve = if b.kind() == Kind::F32 { Factors::solve::<f32> } else { Factors::solve::<f64> };
-        Ok(Some([solve(&self.factors, batch, &on_host, self.transposed)?.on(op, b.backend())?]))
+    fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let substitute = if result.kind == Kind::F32 { Self::substitute::<f32> } else { Self::substitute::<f64> };
+        let lu = Factored::from_parts(|i| call.operand(i).clone());
+        Ok(Some([substitute(self, call.name, &lu, call.operand(RIGHT_SIDES))?]))
     }
 
     fn saves(&self, _: &Call) -> Saves {
-        Saves::NOTHING.operand(0).result(0)
+        Factored::saves().result(0)
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        let (op, factored) = (pass.name, Factored { matrices: pass.operand(0), factors: self.factors.clone() });
-        let of_b = factored.solve(op, &gradient, !self.transposed)?;
+        let op = pass.name;
+        let of_b = Factored::from_parts(|i| pass.operand(i)).solve(op, &gradient, !self.transposed)?;
         if pass.wants(0) {
             let of_a = product(op, [&negated(op, &of_b)?, &pass.result(0).t()])?;
             give_summed(pass, 0, &if self.transposed { of_a.t() } else { of_a })?;
         }
-        give_summed(pass, 1, &of_b)
+        give_summed(pass, RIGHT_SIDES, &of_b)
     }
 }
 

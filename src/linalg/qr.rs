@@ -1,14 +1,13 @@
 //! The QR decomposition, and least squares by it.
-use super::batch::{Batch, Fault, require_finite, scratch, zeros};
-use super::steps::{self, epsilon, for_right_side, formula, identity, lower, product, refuse_flagged};
+use super::batch::{Batch, require_finite, scratch, zeros};
+use super::steps::{epsilon, finite_matrices, for_right_side, formula, identity, lower, product};
 use super::triangular::{Triangle, substitute};
 use super::{ShortSide, Transposed};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Backward, Call, Elementwise, Op, Reduction, Saves, Spec, Value, diagonal};
-use crate::shape::dims::AxisSet;
+use crate::ops::{Backward, Call, Op, Saves, Spec, Value, unless_flagged};
 use crate::shape::{MatMul, Matrices, Shape, SmallerOf, Stacked};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
@@ -21,49 +20,46 @@ use faer::linalg::qr::no_pivoting::factor::{qr_in_place, qr_in_place_scratch, re
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Conj, Mat, MatMut, Par};
 
-const DEPENDENT: Fault = Fault::Singular("has columns that are not independent");
-
 /// Of `f64` matrices that are not wide. faer drops what is within `16 rows epsilon` of a column, too much for `f32`.
+/// Its results are `q`, `r`, and for each matrix 1 if the own part of some column is lost in that column's rounding.
 #[derive(Debug)]
 struct Qr {
-    /// That of the user's type.
+    /// The relative rounding error of the user's type.
     epsilon: f64,
 }
 
-impl Qr {
-    /// Refuses an `r` in which a column's own part is lost in its rounding.
-    fn require_full_rank(&self, op: &'static str, r: &Value, rows: usize) -> Result<()> {
-        let (r, axes) = (&r.detached(), AxisSet::one(r.rank() - 2));
-        let lengths = Reduction { op, x: r, axes }.unrounded_norm()?.without(op, axes)?;
-        let is_lost = Elementwise::mask(op, expr!(|own, length, least| own.less_equal(length * least).0), Kind::F64);
-        let least = (4.0 * self.epsilon).max(rows as f64 * f64::EPSILON);
-        let is_lost = is_lost.run(&mut [(&diagonal(op, r, 0)?).into(), (&lengths).into(), least.into()])?;
-        refuse_flagged(&Batch::of(op, r)?, &is_lost, DEPENDENT)
-    }
+/// `r`, unless a matrix is `dependent`.
+fn of_full_rank(op: &'static str, r: &Value, dependent: &Value) -> Result<Value> {
+    unless_flagged(op, r, dependent, |op, index| Error::Singular { op, index, reason: "has columns that are not independent" })
 }
 
-impl Op<2> for Qr {
+impl Op<3> for Qr {
     const HOST_ONLY: bool = true;
 
     fn name(&self) -> &'static str {
         "qr"
     }
 
-    fn sizes(&self, call: &Call) -> Result<[Spec; 2]> {
+    fn sizes(&self, call: &Call) -> Result<[Spec; 3]> {
         let batch = Batch::of(call.name, call.operand(0))?;
-        Ok([call.operand(0).spec(), batch.spec(&[batch.cols; 2], Kind::F64)])
+        Ok([call.operand(0).spec(), batch.spec(&[batch.cols; 2], Kind::F64), batch.spec(&[], Kind::F64)])
     }
 
-    fn kernel(&self, call: &mut Call, &[_, of_r]: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
+    fn kernel(&self, call: &mut Call, &[_, of_r, of_flags]: &[Spec; 3]) -> Result<Option<[Array; 3]>> {
         let (op, a) = (call.name, &call.operand(0).detached());
         let batch @ Batch { rows: m, cols: n, .. } = Batch::of(op, a)?;
         let (mut reflectors, mut q, mut r) =
             (a.t().array.copied_as(op, Kind::F64)?, zeros(op, a.backend(), a.t().spec())?, zeros(op, a.backend(), of_r)?);
+        let (mut dependent, least) = (zeros(op, a.backend(), of_flags)?, (4.0 * self.epsilon).max(16.0 * m as f64 * f64::EPSILON));
         let block = recommended_block_size::<f64>(m, n);
         let request = qr_in_place_scratch::<f64>(m, n, block, Par::Seq, Default::default()).or(reflect_scratch::<f64>(m, block, n));
         let new_room = || Ok((scratch(request)?, Mat::<f64>::zeros(block, n)));
-        batch.each::<f64, _, 3>([&mut reflectors, &mut q, &mut r], new_room, |_, [reflectors, q, r], (room, coefficients)| {
+        let outputs = [&mut reflectors, &mut q, &mut r, &mut dependent];
+        batch.each::<f64, _, 4>(outputs, new_room, |_, [reflectors, q, r, dependent], (room, coefficients)| {
             require_finite(reflectors)?;
+            if n == 0 {
+                return Ok(());
+            }
             let [mut reflectors, mut q] = [reflectors, q].map(|all| MatMut::from_column_major_slice_mut(all, m, n));
             coefficients.fill(0.0);
             qr_in_place(reflectors.rb_mut(), coefficients.as_mut(), Par::Seq, MemStack::new(room), Default::default());
@@ -71,22 +67,24 @@ impl Op<2> for Qr {
                 // The sign of a row of `r` moves to the column of `q`.
                 q[(i, i)] = if reflectors[(i, i)] < 0.0 { -1.0 } else { 1.0 };
                 (i..n).for_each(|j| row[j] = reflectors[(i, j)] * q[(i, i)]);
+                if row[i] <= least * reflectors.rb().get(..i + 1, i).norm_l2() {
+                    dependent[0] = 1.0;
+                }
             }
             reflect(reflectors.rb(), coefficients.as_ref(), Conj::No, q, Par::Seq, MemStack::new(room));
             Ok(())
         })?;
-        Ok(Some([Value::from(q).t().array, r]))
+        Ok(Some([Value::from(q).t().array, r, dependent]))
     }
 
     fn saves(&self, _: &Call) -> Saves {
-        Saves::NOTHING.result(0).result(1)
+        Saves::NOTHING.result(0).result(1).result(2)
     }
 
     /// `(of_q + q m) r^-T`, where `m` is symmetric, with the lower triangle of `r of_r^T - of_q^T q`.
-    fn vjp(&self, pass: &mut Backward, [of_q, of_r]: [Value; 2]) -> Result<()> {
-        let (op, q, r) = (pass.name, pass.result(0), pass.result(1));
+    fn vjp(&self, pass: &mut Backward, [of_q, of_r, _]: [Value; 3]) -> Result<()> {
+        let (op, q, r) = (pass.name, pass.result(0), of_full_rank(pass.name, &pass.result(1), &pass.result(2))?);
         let batch = Batch::of(op, &q)?;
-        self.require_full_rank(op, &r, batch.rows)?;
         let (first, second) = (product(op, [&r, &lower(op, &of_r.t(), 0)?])?, product(op, [&of_q.t(), &q])?);
         let half = lower(op, &formula(op, expr!(|a, b| a - b), [&first, &second])?, 0)?;
         let mirror = expr!(|own, mirrored, on_diagonal| on_diagonal.equal(1).choose(own, own + mirrored));
@@ -100,10 +98,9 @@ fn qr(a: &Value) -> Result<[Value; 2]> {
     let (op, kind) = ("qr", a.kind());
     let (Batch { rows, cols, .. }, a) = (Batch::of(op, a)?, a.cast(op, Kind::F64)?);
     let columns = |first, count| a.narrowed(op, a.rank() - 1, first, count);
-    let [q, mut r] = Call::new(op, &mut [(&columns(0, rows.min(cols))).into()]).run(Qr { epsilon: epsilon(kind) })?;
+    let [q, mut r, _] = Call::new(op, &mut [(&columns(0, rows.min(cols))).into()]).run(Qr { epsilon: epsilon(kind) })?;
     if cols > rows {
-        let rest = columns(rows, cols - rows);
-        steps::require_finite(op, "matrix", &rest)?;
+        let rest = finite_matrices(op, &columns(rows, cols - rows))?;
         r = Value::concat(op, &[&r, &product(op, [&q.t(), &rest])?], -1)?;
     }
     Ok([q.cast(op, kind)?, r.cast(op, kind)?])
@@ -116,9 +113,8 @@ fn lstsq(a: &Value, b: &Value) -> Result<Value> {
         return Err(Error::invalid_shape(op, a.dims(), "it needs at least as many rows as columns; `pinv` takes any"));
     }
     for_right_side(op, a, b, |b| {
-        let [q, r] = Call::new(op, &mut [(&a.cast(op, Kind::F64)?).into()]).run(Qr { epsilon })?;
-        Qr { epsilon }.require_full_rank(op, &r, rows)?;
-        substitute(op, &r, Triangle::Upper, &product(op, [&q.t(), b])?)
+        let [q, r, dependent] = Call::new(op, &mut [(&a.cast(op, Kind::F64)?).into()]).run(Qr { epsilon })?;
+        substitute(op, &of_full_rank(op, &r, &dependent)?, Triangle::Upper, &product(op, [&q.t(), b])?)
     })
 }
 

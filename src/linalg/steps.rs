@@ -1,10 +1,10 @@
 //! What the definitions and gradient rules of this module are written with.
-use super::batch::{Batch, Fault};
+use super::batch::Batch;
 use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::{SharedExpr, expr};
-use crate::ops::{Elementwise, Value, triangle};
+use crate::ops::{Elementwise, Reduction, Value, triangle, unless_flagged};
 use crate::shape::dims::AxisSet;
 
 /// A formula in the type of its first operand.
@@ -43,22 +43,25 @@ pub(super) fn per_matrix(op: &'static str, x: &Value) -> Result<Value> {
     x.unsqueeze(op, -1)?.unsqueeze(op, -1)
 }
 
-/// Refuses matrices that hold NaN or an infinity. `operand` says what they are.
-pub(super) fn require_finite(op: &'static str, operand: &'static str, x: &Value) -> Result<()> {
-    let flaws = Elementwise::mask(op, expr!(|x| (!x.is_finite()).0), x.kind()).of([x])?.array;
-    let flawed = flaws.reduced(op, [x.rank() - 2, x.rank() - 1].into_iter().collect(), ReduceOp::Max, Kind::Bool)?;
-    match flawed.to_vec::<bool>(op)?.into_iter().position(|is_flawed| is_flawed) {
-        Some(number) if !x.array.is_empty() => Err(Error::NotFinite { op, operand, index: Batch::of(op, x)?.axes.unravel(number) }),
-        _ => Ok(()),
-    }
+/// True where `x` is NaN or an infinity.
+fn flaws(op: &'static str, x: &Value) -> Result<Value> {
+    Elementwise::mask(op, expr!(|x| (!x.is_finite()).0), x.kind()).of([&x.detached()])
 }
 
-/// Refuses the first matrix of `batch` that has a true element in `flags`, which has one axis after those of the batch.
-pub(super) fn refuse_flagged(batch: &Batch, flags: &Value, fault: Fault) -> Result<()> {
-    match flags.array.to_vec::<bool>(batch.op)?.into_iter().position(|flag| flag) {
-        Some(at) => Err(batch.error(at / flags.dims()[flags.rank() - 1], fault)),
-        None => Ok(()),
-    }
+/// The error for the matrix that holds this `element`.
+fn not_finite(op: &'static str, operand: &'static str, element: &[usize]) -> Error {
+    Error::NotFinite { op, operand, index: element[..element.len() - 2].to_vec() }
+}
+
+/// The matrices `a`, unless one holds NaN or an infinity.
+pub(super) fn finite_matrices(op: &'static str, a: &Value) -> Result<Value> {
+    unless_flagged(op, a, &flaws(op, a)?, |op, element| not_finite(op, "matrix", &element))
+}
+
+/// The largest size along `axes`, as a constant. It is NaN if an element is, and 0 if there is none.
+pub(super) fn largest(op: &'static str, x: &Value, axes: AxisSet) -> Result<Value> {
+    let sizes = Reduction { op, x: &formula(op, expr!(|x| x.abs()), [&x.detached()])?, axes };
+    if x.array.is_empty() { sizes.sum_as(x.kind()) } else { sizes.extreme(ReduceOp::Max) }
 }
 
 /// Gives `solve` a user's right side `b` as finite matrices of the compute type, and gives its result the form of `b`.
@@ -70,7 +73,8 @@ pub(super) fn for_right_side(op: &'static str, a: &Value, b: &Value, solve: impl
         return Err(Error::incompatible(op, a.dims(), b.dims(), format!("the right side must have {rows} rows")));
     }
     Batch::of_solutions(op, a, &columns)?;
-    require_finite(op, "right side", &columns)?;
+    let refusal = |op, element: Vec<usize>| not_finite(op, "right side", &element);
+    let columns = unless_flagged(op, &columns, &flaws(op, &columns)?, refusal)?;
     let x = solve(&columns.widened(op)?)?.cast(op, b.kind())?;
     if is_vector { x.without(op, AxisSet::one(x.rank() - 1)) } else { Ok(x) }
 }

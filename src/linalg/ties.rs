@@ -1,8 +1,7 @@
 //! Where eigenvalues or singular values are equal, their vectors are not unique, and most derivatives do not exist.
 //!
 //! Those become NaN. A loss that leaves such vectors alone, and treats their values alike, keeps its gradient.
-use super::steps::formula;
-use crate::device::ReduceOp;
+use super::steps::{formula, largest};
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::kernel::expr;
@@ -23,23 +22,17 @@ pub(super) struct Ties {
     pub(super) used: Value,
 }
 
-/// The largest size along one axis, as a constant.
-fn largest(op: &'static str, x: &Value, axis: usize) -> Result<Value> {
-    let sizes = formula(op, expr!(|x| x.abs()), [&x.detached()])?;
-    Ok(sizes.array.reduced(op, AxisSet::one(axis), ReduceOp::Max, Kind::F64)?.into())
-}
-
 impl Ties {
     /// For `values` of `[.., k]`, which are accurate to `epsilon`, and gradients with a column for each one's vectors.
     pub(super) fn new(op: &'static str, values: &Value, epsilon: f64, of_vectors: &[&Value]) -> Result<Self> {
         let (down, across, last) = (values.unsqueeze(op, -1)?, values.unsqueeze(op, -2)?, values.rank());
         let share = 8.0 * epsilon.max(across.dims()[last] as f64 * f64::EPSILON);
         let noise = Elementwise::new(op, expr!(|top, share| top * share), Kind::F64);
-        let noise = noise.run(&mut [(&largest(op, &across, last)?).into(), share.into()])?;
+        let noise = noise.run(&mut [(&largest(op, &across, AxisSet::one(last))?).into(), share.into()])?;
         // A gradient with a history may be zero only by chance, as in the first pass of a `jvp`.
         let mut used = across.full_like(op, of_vectors.iter().any(|gradient| gradient.is_traced()).into())?;
         for gradient in of_vectors {
-            used = formula(op, expr!(|used, size| size.equal(0).choose(used, 1)), [&used, &largest(op, gradient, last - 1)?])?;
+            used = formula(op, expr!(|used, size| size.equal(0).choose(used, 1)), [&used, &largest(op, gradient, AxisSet::one(last - 1))?])?;
         }
         Ok(Self { op, down, across, noise, used })
     }
@@ -63,7 +56,7 @@ impl Ties {
         let (op, row) = (self.op, of_values.unsqueeze(self.op, -2)?);
         let [down, across, own] = [&self.down, &self.across, &row].map(Value::detached);
         let allowed = Elementwise::new(op, expr!(|top, share, is_traced| is_traced.equal(1).choose(-1, top * share)), Kind::F64);
-        let top = largest(op, &own, own.rank() - 1)?;
+        let top = largest(op, &own, AxisSet::one(own.rank() - 1))?;
         let allowed = allowed.run(&mut [(&top).into(), ALIKE.into(), f64::from(of_values.is_traced()).into()])?;
         let flaws = expr!(|value, other_value, own, other, noise, allowed, on_diagonal, kinked| {
             let is_tied = (value - other_value).abs().less_equal(noise) & on_diagonal.equal(0);

@@ -1,5 +1,5 @@
 //! Solving by substitution.
-use super::batch::{Batch, Fault, Real, Stack};
+use super::batch::{Batch, Fault, Real, Stack, blaming};
 use super::steps::{for_right_side, lower, negated, product};
 use crate::device::{Array, Backend, Device, in_parallel};
 use crate::dtype::{Dtype, Float, Kind};
@@ -72,7 +72,7 @@ impl SolveTriangular {
             }
             in_column_blocks(b.backend(), x, |x| solve_lower_triangular_in_place(a, x, Par::Seq));
             Ok(())
-        })?;
+        }).map_err(|error| blaming(a, error))?;
         Ok(x)
     }
 }

@@ -36,12 +36,16 @@ impl ConjugateGradientOptions {
     }
 }
 
+/// From the inputs that `A` depends on, and `x`, to `A x`.
+type Operator = dyn Fn(&[Value], &Value) -> Result<Value> + Send + Sync;
+
 /// Its operands are `b`, and then the inputs that `A` depends on.
 #[derive(Clone)]
 pub(crate) struct ConjugateGradient {
-    /// From those inputs and `x` to `A x`.
-    pub(crate) operator: Arc<dyn Fn(&[Value], &Value) -> Result<Value> + Send + Sync>,
-    pub(crate) options: ConjugateGradientOptions,
+    operator: Arc<Operator>,
+    options: ConjugateGradientOptions,
+    /// Whether this solve stands in for one with the transpose of `A`, as that of a gradient does.
+    for_transpose: bool,
 }
 
 impl fmt::Debug for ConjugateGradient {
@@ -69,6 +73,10 @@ fn combined(own: f64, mut x: Value, other: f64, y: &Value) -> Result<Value> {
 }
 
 impl ConjugateGradient {
+    pub(crate) fn new(operator: Arc<Operator>, options: ConjugateGradientOptions) -> Self {
+        Self { operator, options, for_transpose: false }
+    }
+
     pub(crate) fn of(&self, inputs: &[Value], b: &Value) -> Result<Value> {
         let mut args: Vec<_> = [b].into_iter().chain(inputs).map(Arg::Shared).collect();
         Call::new(OP, &mut args).run(self.clone()).map(|[x]| x)
@@ -119,14 +127,12 @@ impl ConjugateGradient {
         Elementwise::new(OP, expr!(|x, size| x * size), b.kind()).run(&mut [Arg::Spare(&mut x), size.into()])
     }
 
-    /// The gradient solves with `A` in place of its transpose. The iteration may converge all the same where the two
-    /// differ, so this checks that `solution` solves both.
+    /// The iteration may converge even where `A` differs from its transpose, so this checks that `solution` solves both.
     fn require_symmetry(&self, inputs: &[Value], solution: &Value, b: &Value) -> Result<()> {
-        let (inputs, solution) = (inputs.iter().map(Value::detached).collect::<Vec<_>>(), solution.detached());
-        let probe = Variables::new(OP, std::slice::from_ref(&solution));
-        let image = self.applied(&inputs, &probe.values[0])?;
-        let by_transpose = probe.gradient(&image, Some(&solution), false)?.remove(0);
-        let [own, other] = [image.detached(), by_transpose].map(|x| norm(&combined(1.0, x, -1.0, &b.detached())?));
+        let probe = Variables::new(OP, std::slice::from_ref(solution));
+        let image = self.applied(inputs, &probe.values[0])?;
+        let by_transpose = probe.gradient(&image, Some(solution), false)?.remove(0);
+        let [own, other] = [image.detached(), by_transpose].map(|x| norm(&combined(1.0, x, -1.0, b)?));
         let rounding = if b.kind() == Kind::F64 { 1e-8 } else { 1e-4 };
         if other? > 10.0 * own? + rounding * norm(b)? {
             return Err(Error::NoDerivative { op: OP, reason: "its matrix is not symmetric" });
@@ -149,7 +155,11 @@ impl Op for ConjugateGradient {
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let all: Vec<_> = call.operands().map(Value::detached).collect();
-        Ok(Some([self.iterate(&all[1..], &all[0])?.array]))
+        let x = self.iterate(&all[1..], &all[0])?;
+        if self.for_transpose {
+            self.require_symmetry(&all[1..], &x, &all[0])?;
+        }
+        Ok(Some([x.array]))
     }
 
     fn saves(&self, call: &Call) -> Saves {
@@ -159,8 +169,7 @@ impl Op for ConjugateGradient {
     /// By the implicit rule, which needs one more solve, and none of the iterations.
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let inputs: Vec<_> = pass.saved_operands().into_iter().skip(1).flatten().collect();
-        let of_b = self.of(&inputs, &gradient)?;
-        self.require_symmetry(&inputs, &of_b, &gradient)?;
+        let of_b = Self { for_transpose: true, ..self.clone() }.of(&inputs, &gradient)?;
         if (1..=inputs.len()).any(|operand| pass.wants(operand)) {
             // The solution is older than the stand-ins, so this pass stops there, and a later one does not.
             let (x, variables) = (pass.result(0), Variables::new(OP, &inputs));
@@ -192,6 +201,6 @@ twins! {
     ) -> Tensor<S, E, I::Device, Merged<I::Tape, T>> {
         let (typed, operator) = (I::typed::<Traced> as fn(_) -> _, operator);
         let erased = move |inputs: &[Value], x: &Value| Ok(operator(typed(inputs.to_vec()), Tensor::new(x.clone())).value);
-        ConjugateGradient { operator: Arc::new(erased), options }.of(&inputs.values(), &b.value).map(Tensor::new)
+        ConjugateGradient::new(Arc::new(erased), options).of(&inputs.values(), &b.value).map(Tensor::new)
     }
 }

@@ -23,7 +23,7 @@ fn flattened(op: &'static str, matrices: &[usize], offset: isize) -> Result<(Dim
     Ok((flat, runs_along(op, &flat, batch.len(), Stepped::new(range, cols + 1))?))
 }
 
-pub(crate) fn diagonal(op: &'static str, x: &Value, offset: isize) -> Result<Value> {
+fn diagonal(op: &'static str, x: &Value, offset: isize) -> Result<Value> {
     // Transposed matrices too are flattened with no copy.
     if x.require_matrices(op)?.array.layout().strides[x.rank() - 2..].is_sorted_by(|row, col| row.abs() < col.abs()) {
         return diagonal(op, &x.t(), offset.saturating_neg());

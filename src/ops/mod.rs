@@ -18,6 +18,8 @@ mod elements;
 mod elementwise;
 mod functional;
 mod fuse;
+#[cfg(any(feature = "linalg", feature = "fft"))]
+mod guard;
 mod im2col;
 mod index;
 mod join;
@@ -87,7 +89,9 @@ pub use tile::{GridAxes, PadMode, meshgrid, try_meshgrid};
 pub(crate) use variables::Variables;
 pub use write::Region;
 pub use zip::{Compare, Keeps, Mask, Zip, Zipped, ZippedReal};
+#[cfg(any(feature = "linalg", feature = "fft"))]
+pub(crate) use guard::unless_flagged;
 #[cfg(feature = "linalg")]
-pub(crate) use {diagonal::diagonal, index::triangle, variables::give_summed};
+pub(crate) use {index::triangle, variables::give_summed};
 #[cfg(feature = "fft")]
 pub(crate) use {im2col::col2im, im2col::im2col, tile::pad_with};

@@ -89,7 +89,7 @@ impl Reduction<'_> {
         }
     }
 
-    pub(super) fn extreme(self, reduce_op: ReduceOp) -> Result<Value> {
+    pub(crate) fn extreme(self, reduce_op: ReduceOp) -> Result<Value> {
         apply_in(self.op, Extreme { reduce_op, axes: self.axes }, [self.x])
     }
 

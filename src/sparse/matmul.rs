@@ -208,9 +208,9 @@ impl Entries {
         if !matches!((&self.dims()[..], &b.dims()[..]), (&[m, n], &[rows] | &[rows, _]) if m == n && n == rows) {
             return Err(Error::incompatible(op, self.dims(), b.dims(), "it needs a square matrix, and a vector or a matrix of as many rows"));
         }
-        let Self { pattern, values } = self.summed(op)?;
-        let operator = move |values: &[Value], x: &Value| Self { pattern: pattern.clone(), values: values[0].clone() }.matmul(x, x.kind());
-        ConjugateGradient { operator: Arc::new(operator), options }.of(&[values], b)
+        let Self { pattern, values, .. } = self.summed(op)?;
+        let operator = move |values: &[Value], x: &Value| Self::new(pattern.clone(), values[0].clone()).matmul(x, x.kind());
+        ConjugateGradient::new(Arc::new(operator), options).of(&[values], b)
     }
 }
 

@@ -28,6 +28,7 @@ pub fn kind_of(error: &Error) -> &'static str {
         Error::LabelMismatch { .. } | Error::InvalidLabels { .. } => "metadata",
         Error::Format { .. } => "format",
         Error::UnsupportedDtype { .. } => "dtype",
+        Error::Singular { .. } => "singular",
         _ => "other",
     }
 }

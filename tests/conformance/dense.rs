@@ -18,6 +18,10 @@ pub fn apply(op: &str, inputs: &[Input], attrs: &Json) -> Result<Any> {
         crate::nn::stateless,
         crate::spatial::apply,
         crate::everyday::apply,
+        #[cfg(feature = "linalg")]
+        crate::algebra::apply,
+        #[cfg(feature = "fft")]
+        crate::spectral::apply,
     ];
     families.iter().find_map(|family| family(op, inputs, attrs)).unwrap_or_else(|| panic!("there is no op {op}"))
 }

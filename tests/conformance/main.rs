@@ -1,6 +1,8 @@
 //! Runs the cases of `tests/reference` through the public API, at every SIMD level of this machine.
 //!
 //! `SHAPEWISE_CASES=DIR` runs every case of every family file in `DIR` instead, and `SHAPEWISE_SIMD` picks one level.
+#[cfg(feature = "linalg")]
+mod algebra;
 mod any;
 mod compare;
 mod dense;
@@ -14,7 +16,10 @@ mod parse;
 mod programs;
 mod sparse;
 mod spatial;
+#[cfg(feature = "fft")]
+mod spectral;
 
+use any::{Any, Input};
 use compare::{Failure, Outcome};
 use device::Dev;
 use serde_json::Value as Json;
@@ -22,6 +27,22 @@ use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::{env, fs, iter, thread};
+
+/// Each family that needs a feature, that feature, and whether this build has it.
+const OPTIONAL: [(&str, &str, bool); 2] =
+    [("algebra", "linalg", cfg!(feature = "linalg")), ("spectral", "fft", cfg!(feature = "fft"))];
+
+/// Runs an op on its inputs and attributes, if it is one of this family.
+type Family<Results> = fn(&str, &[Input], &Json) -> Option<shapewise::Result<Results>>;
+
+/// For each family, its ops with several results.
+const SEVERAL: &[Family<Vec<Any>>] = &[
+    everyday::several,
+    #[cfg(feature = "linalg")]
+    algebra::several,
+    #[cfg(feature = "fft")]
+    spectral::several,
+];
 
 #[test]
 fn every_case_passes() {
@@ -41,6 +62,11 @@ fn every_case_passes() {
 }
 
 fn run_family(file: &Path, devices: &[(String, Dev)]) -> usize {
+    let family = file.file_stem().unwrap();
+    if let Some((_, feature, _)) = OPTIONAL.iter().find(|&&(name, _, is_on)| family == name && !is_on) {
+        println!("{}: not run; it needs `--features {feature}`", family.display());
+        return 0;
+    }
     let text = fs::read_to_string(file).unwrap();
     let lines = Mutex::new(text.lines().filter(|line| !line.trim().is_empty()));
     let passes = |line: &str| {
@@ -57,7 +83,7 @@ fn run_family(file: &Path, devices: &[(String, Dev)]) -> usize {
     });
     let passed = verdicts.iter().filter(|&&passed| passed).count();
     let failed = verdicts.len() - passed;
-    println!("{}: {passed} passed, {failed} failed", file.file_stem().unwrap().display());
+    println!("{}: {passed} passed, {failed} failed", family.display());
     failed
 }
 
@@ -80,7 +106,7 @@ fn run(dev: &Dev, case: &Json) -> Outcome {
         "program" if case["tangents"].is_array() => programs::second_order(dev, case),
         op => {
             let (stored, operands) = parse::inputs(dev, case)?;
-            if let Some(results) = everyday::several(op, &operands, &case["attrs"]) {
+            if let Some(results) = SEVERAL.iter().find_map(|family| family(op, &operands, &case["attrs"])) {
                 return compare::results_and_gradients(dev, case, &results?, &stored);
             }
             let result = match op {

@@ -5,6 +5,8 @@ mod labelled;
 mod large;
 mod layers;
 mod models;
+#[cfg(feature = "numerics")]
+mod numerics;
 mod published;
 mod sparse;
 
@@ -29,6 +31,10 @@ pub fn setup(workload: &str, square: Square) -> Option<Case> {
 }
 
 fn on<D: Device>(dev: D, workload: &str, square: Square) -> Option<Case> {
+    #[cfg(feature = "numerics")]
+    if let Some(case) = numerics::setup(&dev, workload) {
+        return Some(case);
+    }
     dense::setup(&dev, workload, square)
         .or_else(|| labelled::setup(&dev, workload))
         .or_else(|| models::setup(&dev, workload))

@@ -29,13 +29,6 @@ impl Array {
         ))
     }
 
-    /// These elements, copied to the CPU if they are on a GPU.
-    #[cfg(feature = "linalg")]
-    pub(crate) fn on_host(&self, op: &'static str) -> Result<Self> {
-        use crate::device::{Cpu, Device};
-        if self.backend().is_host() { Ok(self.clone()) } else { self.sent_to(op, Cpu::builder().build()?.backend()) }
-    }
-
     /// The elements in row-major order. It is the `Vec` that the array was made from, if nobody else holds that.
     pub(crate) fn into_vec<E: Dtype>(mut self, op: &'static str) -> Result<Vec<E>> {
         let is_whole = self.is_dense() && self.len() == self.owner().len();

@@ -1,0 +1,43 @@
+//! Refusing values from inside an op, so that the check runs wherever and whenever the op does.
+use super::{Backward, Call, Op, Spec, Value, apply_in};
+use crate::device::Array;
+use crate::error::{Error, Result};
+use std::fmt;
+
+/// From the op that the user called, and the index of the first flag that is set, to the error.
+pub(crate) type Refusal = fn(&'static str, Vec<usize>) -> Error;
+
+/// `x`, unless some element of `flags` is not 0.
+pub(crate) fn unless_flagged(op: &'static str, x: &Value, flags: &Value, refusal: Refusal) -> Result<Value> {
+    apply_in(op, Guard(refusal), [x, &flags.detached()])
+}
+
+struct Guard(Refusal);
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Guard")
+    }
+}
+
+impl Op for Guard {
+    fn name(&self) -> &'static str {
+        "guard"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([call.operand(0).spec()])
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let flags = call.operand(1);
+        match flags.array.to_vec::<bool>(call.name)?.into_iter().position(|flag| flag) {
+            Some(at) => Err(self.0(call.name, flags.dims().unravel(at))),
+            None => Ok(Some([call.operand(0).array.clone()])),
+        }
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        pass.give(0, gradient)
+    }
+}
