@@ -22,7 +22,7 @@ mod sealed {
 }
 
 /// What a [`ComplexTensor`] has arithmetic with: a complex or a real tensor of its element type, owned or borrowed, a
-/// [`Complex`] number, or an `f64`.
+/// [`Complex`] number, or an `f64`. The numbers may also stand on the left.
 pub trait ComplexOperand<E, D>: sealed::Sealed {
     /// Its shape.
     type Shape: Shape;
@@ -122,6 +122,21 @@ fn div(op: &'static str, lhs @ [a, b]: &Parts, Operand { re: c, im: d }: Operand
     both(op, a.kind(), formulas, [a, b, &c, &d, &unit])
 }
 
+/// `number op z`.
+fn number_first(op: &'static str, number: Operand, z: Parts) -> Result<Parts> {
+    let kind = z[0].kind();
+    match op {
+        "add" => add(op, &z, number),
+        "mul" => mul(op, &z, number),
+        "sub" => add(op, &each_part(&z, |part| Elementwise::new(op, expr!(|x| -x), kind).of([part]))?, number),
+        _ => {
+            let [re, im] = z;
+            let lhs = [number.re.clone(), number.im.map_or_else(|| number.re.full_like(op, 0), Ok)?];
+            each_part(&div(op, &lhs, Operand { re, im: Some(im) })?, |part| part.cast(op, kind))
+        }
+    }
+}
+
 macro_rules! operators {
     ($($Op:ident::$op:ident, $Try:ident::$try:ident;)*) => {$(
         impl<S, E: Float, D: Device, T, R: ComplexOperand<E, D>> $Try<R> for ComplexTensor<S, E, D, T>
@@ -137,7 +152,21 @@ macro_rules! operators {
 
         operators!(@for $Op::$op, $Try::$try, ComplexTensor<S, E, D, T>);
         operators!(@for $Op::$op, $Try::$try, &ComplexTensor<S, E, D, T>);
+        operators!(@number $Op::$op, f64, ComplexTensor<S, E, D, T>);
+        operators!(@number $Op::$op, f64, &ComplexTensor<S, E, D, T>);
+        operators!(@number $Op::$op, Complex<E>, ComplexTensor<S, E, D, T>);
+        operators!(@number $Op::$op, Complex<E>, &ComplexTensor<S, E, D, T>);
     )*};
+    (@number $Op:ident::$op:ident, $Number:ty, $Rhs:ty) => {
+        impl<S: Shape, E: Float, D: Device, T: Tape> $Op<$Rhs> for $Number {
+            type Output = ComplexTensor<S, E, D, T>;
+            #[track_caller]
+            fn $op(self, rhs: $Rhs) -> Self::Output {
+                let lhs = ComplexOperand::<E, D>::operand(&self, stringify!($op), &rhs.re.value);
+                Typed::typed(or_panic(lhs.and_then(|lhs| number_first(stringify!($op), lhs, rhs.parts()))))
+            }
+        }
+    };
     (@for $Op:ident::$op:ident, $Try:ident::$try:ident, $Self:ty) => {
         impl<S, E: Float, D: Device, T, R: ComplexOperand<E, D>> $Op<R> for $Self
         where

@@ -1,7 +1,8 @@
-//! An allocator that counts. The counts are those of the whole process.
+//! An allocator that counts. The static counts are those of the whole process.
 #![allow(unsafe_code, reason = "an allocator cannot be written without it")]
 #![allow(dead_code, reason = "each test program uses some of the counts")]
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub static LIVE: AtomicUsize = AtomicUsize::new(0);
@@ -11,6 +12,8 @@ pub static LARGE: AtomicUsize = AtomicUsize::new(0);
 
 pub static ALL: AtomicUsize = AtomicUsize::new(0);
 
+thread_local!(static ON_THIS_THREAD: Cell<usize> = const { Cell::new(0) });
+
 struct Counting;
 
 // SAFETY: it passes every call on to the system's allocator.
@@ -18,6 +21,7 @@ unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
         ALL.fetch_add(1, Relaxed);
+        ON_THIS_THREAD.set(ON_THIS_THREAD.get() + 1);
         LARGE.fetch_add(usize::from(layout.size() >= 1 << 20), Relaxed);
         // SAFETY: the contract is this method's own.
         unsafe { System.alloc(layout) }
@@ -37,6 +41,12 @@ pub fn large_allocations<R>(run: impl FnOnce() -> R) -> (usize, R) {
     let before = LARGE.load(Relaxed);
     let result = run();
     (LARGE.load(Relaxed) - before, result)
+}
+
+pub fn allocations_on_this_thread(run: impl FnOnce()) -> usize {
+    let before = ON_THIS_THREAD.get();
+    run();
+    ON_THIS_THREAD.get() - before
 }
 
 pub fn peak_growth(run: impl FnOnce()) -> usize {

@@ -1,0 +1,106 @@
+//! Conjugate gradients and L-BFGS.
+use crate::{Plain, Taped, assert_near, message, normal, positive_definite};
+use shapewise::nn::Param;
+use shapewise::ops::{ConjugateGradientOptions, try_conjugate_gradient};
+use shapewise::optim::Lbfgs;
+use shapewise::prelude::*;
+use shapewise::testing::gradcheck;
+
+fn tight() -> ConjugateGradientOptions {
+    ConjugateGradientOptions::default().tolerance(1e-14)
+}
+
+fn by_closure(a: &Plain, b: &Plain, options: ConjugateGradientOptions) -> Result<Plain, Error> {
+    try_conjugate_gradient(a, |a, x| a.matmul(&x), b, options)
+}
+
+#[test]
+fn conjugate_gradients_give_what_a_direct_solve_does() {
+    let dev = Cpu::seeded(1);
+    let a = positive_definite(&dev, &[12, 12]);
+    for (case, b) in [("vector", normal(&dev, &[12])), ("columns", normal(&dev, &[12, 3])), ("huge", normal(&dev, &[12]) * 1e200)] {
+        assert_near(&by_closure(&a, &b, tight()).unwrap(), &a.solve(&b), case);
+        assert_near(&a.to_sparse().conjugate_gradient(&b, tight()), &a.solve(&b), case);
+    }
+    let zeros = normal(&dev, &[12]) * 0.0;
+    assert_eq!(by_closure(&a, &zeros, tight()).unwrap(), zeros);
+}
+
+#[test]
+fn conjugate_gradients_have_two_derivatives() {
+    let dev = Cpu::seeded(2);
+    let (root, b) = (normal(&dev, &[3, 3]), normal(&dev, &[3]));
+    let operator = |root: Taped, x: Taped| root.matmul(&root.t().matmul(&x)) + x;
+    gradcheck((&root, &b), |(root, b)| try_conjugate_gradient(&root, operator, &b, tight()).unwrap().sin()).unwrap();
+    let a = positive_definite(&dev, &[3, 3]);
+    gradcheck((&a, &b), |(a, b)| (&a + a.t()).to_sparse().conjugate_gradient(&b, tight()).sin()).unwrap();
+}
+
+#[test]
+fn conjugate_gradients_say_why_they_fail() {
+    let dev = Cpu::seeded(3);
+    let (a, b) = (positive_definite(&dev, &[6, 6]), normal(&dev, &[6]));
+    let cases = [
+        (by_closure(&a, &b, tight().max_iterations(2)), "no convergence; after 2 iterations"),
+        (by_closure(&-&a, &b, tight()), "the matrix is not positive definite"),
+        (by_closure(&(&a * 0.0), &b, tight()), "the matrix is not positive definite"),
+        (by_closure(&(&a * f64::NAN), &b, tight()), "the matrix holds NaN"),
+        (by_closure(&a, &(&b * f64::INFINITY), tight()), "the right side holds NaN"),
+        (by_closure(&a, &b, tight().tolerance(f64::NAN)), "tolerance"),
+        (by_closure(&normal(&dev, &[5, 6]), &b, tight()), "must keep the shape"),
+        (a.to_sparse().try_conjugate_gradient(&normal(&dev, &[5]), tight()), "as many rows"),
+    ];
+    for (result, want) in cases {
+        let said = message(result);
+        assert!(said.starts_with("conjugate_gradient: ") && said.contains(want), "{said}");
+    }
+    let held = a.traced();
+    assert!(message(try_conjugate_gradient(&b, move |_, x| held.matmul(&x), &b, tight())).contains("pass that as an input"));
+
+    let (skewed, b) = (&a + normal(&dev, &[6, 6]) * 0.01, b.traced());
+    let x = try_conjugate_gradient(&skewed, |a, x| a.matmul(&x), &b, Default::default()).unwrap();
+    assert!(message(x.sum().try_backward()).contains("not symmetric"));
+}
+
+type Point = Param<DynShape, f64>;
+
+fn rosenbrock(point: &Point) -> Tensor<(), f64> {
+    let (all, len) = (point.tensor::<NoTape>(), point.dims()[0]);
+    let (x, next) = (all.slice_along(0, 0..len - 1, 1), all.slice_along(0, 1..len, 1));
+    ((1.0 - &x).square() + (next - x.square()).square() * 100.0).sum()
+}
+
+#[test]
+fn lbfgs_finds_known_minima() {
+    let dev = Cpu::seeded(4);
+    let mut point = Point::from(dev.zeros_of(DynShape::new(&[6])));
+    let found = Lbfgs::default().minimize(&mut point, rosenbrock);
+    assert!(found.iterations < 80 && found.gradient <= 1e-7, "{found:?}");
+    assert!((point.tensor::<NoTape>() - 1.0).abs().max().item() < 1e-6);
+
+    // The loss is NaN below 0, where a whole first step would land.
+    let mut point = Point::from(dev.tensor([0.5]).to_dyn());
+    let _ = Lbfgs::default().minimize(&mut point, |x| (x.tensor::<NoTape>() * 10.0 - x.tensor::<NoTape>().ln()).sum());
+    assert!((point.tensor::<NoTape>().sum().item() - 0.1).abs() < 1e-7);
+
+    // In `f32`, rounding ends the descent before the tolerance does.
+    let (x, y) = (dev.normal::<Rank2<20, 3>, f32>(), dev.normal::<Rank1<20>, f32>());
+    let mut weights = Param::from(dev.zeros::<Rank1<3>, f32>());
+    let _ = Lbfgs::default().minimize(&mut weights, |w| x.matmul(&w.tensor::<NoTape>()).mse(&y));
+    assert!((weights.tensor::<NoTape>() - x.lstsq(&y)).abs().max().item() < 1e-3);
+}
+
+#[test]
+fn lbfgs_says_why_it_fails_and_can_go_on() {
+    let dev = Cpu::default();
+    let mut point = Point::from(dev.tensor([-1.2, 1.0]).to_dyn());
+    let start = rosenbrock(&point).item();
+    assert!(message(Lbfgs::default().max_iterations(3).try_minimize(&mut point, rosenbrock)).contains("no convergence; after 3"));
+    assert!(rosenbrock(&point).item() < start);
+    assert!(Lbfgs::default().minimize(&mut point, rosenbrock).loss < 1e-12);
+
+    assert!(message(Lbfgs::default().try_minimize(&mut point, |x| rosenbrock(x) * f64::NAN)).contains("NaN"));
+    assert!(message(Lbfgs::default().try_minimize(&mut point, |_| dev.tensor(1.0))).contains("no parameter has a gradient"));
+    let unbounded = Lbfgs::default().max_iterations(20).try_minimize(&mut point, |x| x.tensor::<NoTape>().sum());
+    assert!(matches!(unbounded, Err(Error::NotConverged { .. })), "{unbounded:?}");
+}
