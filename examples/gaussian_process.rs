@@ -34,7 +34,7 @@ fn value(logarithm: &Param<Rank0, f64>) -> Tensor<Rank0, f64> {
 impl Process {
     /// The covariance of the function's values at the data `x` with those at `other`.
     fn covariance<const N: usize>(&self, x: &Vector<POINTS>, other: &Vector<N>) -> Tensor<Rank2<POINTS, N>, f64> {
-        let distances = (x.broadcast::<Rank2<N, POINTS>>().t() - other) / value(&self.length);
+        let distances = (x.unsqueeze::<1>() - other) / value(&self.length);
         (distances.square() * -0.5).exp() * value(&self.height).square()
     }
 
@@ -46,7 +46,7 @@ impl Process {
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (options, dev) = (Options::parse(), Cpu::seeded(0));
-    let x: Vector<POINTS> = dev.uniform::<_, f64>() * 8.0 + 1.0;
+    let x = dev.uniform::<Rank1<POINTS>, f64>() * 8.0 + 1.0;
     let y = x.sin() + dev.normal::<Rank1<POINTS>, f64>() * NOISE;
 
     let [length, height, noise] = [0.0; 3].map(|start| Param::from(dev.tensor(start)));
@@ -56,7 +56,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         y.dot(&factor.cholesky_solve(&y)) * 0.5 + factor.diagonal(0).ln().sum()
     })?;
     let [length, height, noise] = [&process.length, &process.height, &process.noise].map(|log| value(log).item());
-    println!("after {} steps: length {length:.2}, height {height:.2}, noise {noise:.2} (truly {NOISE})", found.iterations);
+    println!(
+        "after {} steps: length {length:.2}, height {height:.2}, noise {noise:.2} (truly {NOISE})",
+        found.iterations
+    );
 
     let grid = dev.linspace(0.0, 10.0, Const::<200>);
     let (factor, across) = (process.factor(&x), process.covariance(&x, &grid));
@@ -66,7 +69,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let is_covered = (&mean - grid.sin()).abs().less(&margin);
     println!("{} of 200 true values are within two standard deviations", is_covered.sum());
 
-    let band = [pixels(&grid, &(&mean + &margin)), pixels(&grid, &(&mean - &margin)).into_iter().rev().collect()].concat();
+    let band =
+        [pixels(&grid, &(&mean + &margin)), pixels(&grid, &(&mean - &margin)).into_iter().rev().collect()].concat();
     let dot = |at: &String| format!("<path d='M{at}h0' stroke='black' stroke-width='6' stroke-linecap='round'/>");
     let svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 800 400'><polygon points='{}' fill='lightblue'/>\

@@ -83,7 +83,12 @@ impl<E: Float, D> ComplexOperand<E, D> for Complex<E> {
 }
 
 /// One formula for each part of the result.
-fn both<const N: usize>(op: &'static str, kind: Kind, [re, im]: [SharedExpr; 2], operands: [&Value; N]) -> Result<Parts> {
+fn both<const N: usize>(
+    op: &'static str,
+    kind: Kind,
+    [re, im]: [SharedExpr; 2],
+    operands: [&Value; N],
+) -> Result<Parts> {
     Ok([Elementwise::new(op, re, kind).of(operands)?, Elementwise::new(op, im, kind).of(operands)?])
 }
 
@@ -117,8 +122,12 @@ fn div(op: &'static str, lhs @ [a, b]: &Parts, Operand { re: c, im: d }: Operand
         (a * c + b * d) / (c * c + d * d) / unit
     }
     dims::broadcast(op, a.dims(), c.dims())?;
-    let unit = Elementwise::new(op, expr!(|c, d| c.abs().maximum(d.abs())), c.kind()).of([&c.detached(), &d.detached()])?;
-    let formulas = [expr!(|a, b, c, d, unit| real_part([a, b, c, d, unit])), expr!(|a, b, c, d, unit| real_part([b, -a, c, d, unit]))];
+    let unit =
+        Elementwise::new(op, expr!(|c, d| c.abs().maximum(d.abs())), c.kind()).of([&c.detached(), &d.detached()])?;
+    let formulas = [
+        expr!(|a, b, c, d, unit| real_part([a, b, c, d, unit])),
+        expr!(|a, b, c, d, unit| real_part([b, -a, c, d, unit])),
+    ];
     both(op, a.kind(), formulas, [a, b, &c, &d, &unit])
 }
 
@@ -208,7 +217,8 @@ fn matmul([a, b]: &Parts, Operand { re: c, im: d }: Operand) -> Result<Parts> {
     let (op, kind) = ("matmul", a.kind());
     let Some(d) = d else { return Ok([a.matmul(op, &c, kind)?, b.matmul(op, &c, kind)?]) };
     let combined = |formula, first: &Value, second: &Value| {
-        Elementwise::new(op, formula, kind).of([&a.matmul(op, first, kind.compute())?, &b.matmul(op, second, kind.compute())?])
+        Elementwise::new(op, formula, kind)
+            .of([&a.matmul(op, first, kind.compute())?, &b.matmul(op, second, kind.compute())?])
     };
     Ok([combined(expr!(|ac, bd| ac - bd), &c, &d)?, combined(expr!(|ad, bc| ad + bc), &d, &c)?])
 }

@@ -27,7 +27,8 @@ impl<S: Shape, E: Float, D: Device> ComplexTensor<S, E, D> {
     /// Loads a `.npy` file of `complex64` as `f32`, or of `complex128` as `f64`, in either order and either endianness.
     /// It fails if the file's shape or element type is not the one asked for.
     pub fn load_npy(dev: &D, path: impl AsRef<Path>) -> Result<Self> {
-        file::load(path.as_ref(), |reader| split(&npy::read_complex(dev.backend(), reader)?.into(), E::KIND, S::SIZES)).map(Self::typed)
+        file::load(path.as_ref(), |reader| split(&npy::read_complex(dev.backend(), reader)?.into(), E::KIND, S::SIZES))
+            .map(Self::typed)
     }
 }
 

@@ -48,11 +48,13 @@ impl StftOptions {
 fn stft(signal: &Value, window: &Value, options: StftOptions) -> Result<Parts> {
     let (op, size) = ("stft", window.require_vector("stft")?.dims()[0]);
     let (sliding, margin) = options.framing(op, size)?;
-    let too_short = || Error::incompatible(op, signal.dims(), window.dims(), "the signal must fill a window, of 1 or more");
+    let too_short =
+        || Error::incompatible(op, signal.dims(), window.dims(), "the signal must fill a window, of 1 or more");
     let fits = |&(&len, _): &(&usize, _)| len > 0 && (1..=len + 2 * margin).contains(&size);
     let (&len, batch) = signal.dims().split_last().filter(fits).ok_or_else(too_short)?;
     let rows = signal.widened(op)?.reshape(op, &[dims::count(op, batch)?, 1, 1, len])?;
-    let patches = im2col(op, &pad_with(&rows, &[[0; 2], [0; 2], [0; 2], [margin; 2]], PadMode::Reflect)?, sliding, 0.0)?;
+    let patches =
+        im2col(op, &pad_with(&rows, &[[0; 2], [0; 2], [0; 2], [margin; 2]], PadMode::Reflect)?, sliding, 0.0)?;
     let frames = patches.reshape(op, &[batch, &[size, patches.dims()[5]]].concat())?.t();
     let windowed = Elementwise::new(op, expr!(|x, window| x * window), frames.kind()).of([&frames, window])?;
     each_part(&rfft(op, &windowed, -1, None)?, |part| part.t().cast(op, signal.kind()))
@@ -73,18 +75,24 @@ fn istft(z: &Parts, window: &Value, options: StftOptions, len: usize) -> Result<
     let covered = count.checked_sub(1).and_then(|hops| hops.checked_mul(options.hop)?.checked_add(size));
     let covered = covered.ok_or_else(|| Error::invalid_shape(op, z[0].dims(), "it needs one frame or more"))?;
     let frames = exact_irfft(op, &each_part(z, |part| part.widened(op))?, -2, size)?;
-    let (frames, column) = (frames.reshape(op, &[dims::count(op, batch)?, size, count])?, window.reshape(op, &[1, size, 1])?);
+    let (frames, column) =
+        (frames.reshape(op, &[dims::count(op, batch)?, size, count])?, window.reshape(op, &[1, size, 1])?);
     let times = |a: &Value, b: &Value| Elementwise::new(op, expr!(|a, b| a * b), kind.compute()).of([a, b]);
     let squares = times(&column, &column)?.stretched(op, &frames.dims().with(0, 1));
 
     let kept = len.min(covered - margin);
-    let summed = |frames: &Value| Ok::<_, Error>(overlap_add(op, frames, sliding, covered)?.narrowed(op, 1, margin, kept));
+    let summed =
+        |frames: &Value| Ok::<_, Error>(overlap_add(op, frames, sliding, covered)?.narrowed(op, 1, margin, kept));
     let (sums, weights) = (summed(&times(&frames, &column)?)?, summed(&squares)?);
-    let total = Reduction { op, x: &squares.detached().narrowed(op, 2, 0, 1), axes: AxisSet::one(1) }.sum_as(kind.compute())?;
+    let total =
+        Reduction { op, x: &squares.detached().narrowed(op, 2, 0, 1), axes: AxisSet::one(1) }.sum_as(kind.compute())?;
     let is_lost = Elementwise::mask(op, expr!(|weight, total| weight.less_equal(total * 1e-14).0), kind.compute());
     let weights = unless_flagged(op, &weights, &is_lost.of([&weights.detached(), &total])?, |op, index| {
         let at = index[index.len() - 1];
-        Error::argument(op, format!("every window is 0 at sample {at}, so it is lost; use a smaller hop, or centered frames"))
+        Error::argument(
+            op,
+            format!("every window is 0 at sample {at}, so it is lost; use a smaller hop, or centered frames"),
+        )
     })?;
     let signal = Elementwise::new(op, expr!(|sum, weight| sum / weight), kind).of([&sums, &weights])?;
     signal.pad(op, &[[0, 0], [0, len - kept]], Number::Int(0))?.reshape(op, &[batch, &[len]].concat())

@@ -25,7 +25,11 @@ trait Real: Dtype + FftNum {
     fn plan<Plan>(len: usize, make: impl FnOnce(&mut Planners<Self>) -> Plan) -> Plan {
         let mut kept = Self::planners().lock().unwrap_or_else(PoisonError::into_inner);
         kept.take_if(|all| all.lengths.len() >= MAX_LENGTHS && !all.lengths.contains(&len));
-        let all = kept.get_or_insert_with(|| Planners { complex: FftPlanner::new(), real: RealFftPlanner::new(), lengths: HashSet::new() });
+        let all = kept.get_or_insert_with(|| Planners {
+            complex: FftPlanner::new(),
+            real: RealFftPlanner::new(),
+            lengths: HashSet::new(),
+        });
         all.lengths.insert(len);
         make(all)
     }
@@ -57,8 +61,11 @@ fn by_rows<T: Real, Room, const I: usize, const N: usize>(
     let (op, first) = (call.name, call.operand(0));
     let inputs = call.operands().map(|x| x.array.dense_as(op, T::KIND)).collect::<Result<Vec<_>>>()?;
     let zeros = results.iter().map(|spec| Array::full(op, first.backend(), &spec.dims, T::KIND, Number::Int(0)));
-    let Ok(mut outputs) = <[Array; N]>::try_from(zeros.collect::<Result<Vec<_>>>()?) else { unreachable!("there are N") };
-    let (len, all): (_, [&[T]; I]) = (first.dims()[first.rank() - 1], std::array::from_fn(|i| inputs[i].as_slice().expect("it is dense")));
+    let Ok(mut outputs) = <[Array; N]>::try_from(zeros.collect::<Result<Vec<_>>>()?) else {
+        unreachable!("there are N")
+    };
+    let (len, all): (_, [&[T]; I]) =
+        (first.dims()[first.rank() - 1], std::array::from_fn(|i| inputs[i].as_slice().expect("it is dense")));
     let slices = outputs.each_mut().map(|out| out.as_mut_slice::<T>(op).expect("it is dense, and not shared"));
     fill_in_parallel(first.backend(), first.array.len() / len, 8 * len, slices, |rows| {
         let mut room = new_room();
@@ -94,11 +101,16 @@ impl Fft {
     fn rows<T: Real>(&self, call: &Call, results: &[Spec; 2]) -> Result<[Array; 2]> {
         let len = results[0].dims[results[0].dims.len() - 1];
         let plan = T::plan(len, |planners| planners.complex.plan_fft(len, self.direction));
-        by_rows::<T, _, 2, 2>(call, results, || (zeros(len), zeros(plan.get_inplace_scratch_len())), |x, y, (row, scratch)| {
-            join(x, T::of(self.scale), row);
-            plan.process_with_scratch(row, scratch);
-            split(row, T::of(1.0), y);
-        })
+        by_rows::<T, _, 2, 2>(
+            call,
+            results,
+            || (zeros(len), zeros(plan.get_inplace_scratch_len())),
+            |x, y, (row, scratch)| {
+                join(x, T::of(self.scale), row);
+                plan.process_with_scratch(row, scratch);
+                split(row, T::of(1.0), y);
+            },
+        )
     }
 }
 
@@ -114,7 +126,8 @@ impl Op<2> for Fft {
     }
 
     fn kernel(&self, call: &mut Call, results: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
-        if results[0].kind == Kind::F32 { self.rows::<f32>(call, results) } else { self.rows::<f64>(call, results) }.map(Some)
+        if results[0].kind == Kind::F32 { self.rows::<f32>(call, results) } else { self.rows::<f64>(call, results) }
+            .map(Some)
     }
 
     fn vjp(&self, pass: &mut Backward, gradients: Parts) -> Result<()> {
@@ -182,7 +195,8 @@ impl Op<2> for Analysis {
     }
 
     fn kernel(&self, call: &mut Call, results: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
-        if results[0].kind == Kind::F32 { self.rows::<f32>(call, results) } else { self.rows::<f64>(call, results) }.map(Some)
+        if results[0].kind == Kind::F32 { self.rows::<f32>(call, results) } else { self.rows::<f64>(call, results) }
+            .map(Some)
     }
 
     fn vjp(&self, pass: &mut Backward, gradients: Parts) -> Result<()> {
@@ -197,12 +211,18 @@ impl Synthesis {
     fn rows<T: Real>(&self, call: &Call, results: &[Spec; 1]) -> Result<[Array; 1]> {
         let Self(bins @ Bins { len, ends, inner }) = *self;
         let plan = T::plan(len, |planners| planners.real.plan_fft_inverse(len));
-        by_rows::<T, _, 2, 1>(call, results, || (plan.make_input_vec(), plan.make_scratch_vec()), |[re, im], [signal], (spectrum, scratch)| {
-            // The plan adds the mirror images itself.
-            join([re, im], T::of(inner / 2.0), spectrum);
-            bins.end_bins().for_each(|bin| spectrum[bin] = Complex::new(re[bin] * T::of(ends), T::of(0.0)));
-            plan.process_with_scratch(spectrum, signal, scratch).expect("the plan made these buffers, whose ends are real");
-        })
+        by_rows::<T, _, 2, 1>(
+            call,
+            results,
+            || (plan.make_input_vec(), plan.make_scratch_vec()),
+            |[re, im], [signal], (spectrum, scratch)| {
+                // The plan adds the mirror images itself.
+                join([re, im], T::of(inner / 2.0), spectrum);
+                bins.end_bins().for_each(|bin| spectrum[bin] = Complex::new(re[bin] * T::of(ends), T::of(0.0)));
+                plan.process_with_scratch(spectrum, signal, scratch)
+                    .expect("the plan made these buffers, whose ends are real");
+            },
+        )
     }
 }
 
@@ -219,7 +239,8 @@ impl Op for Synthesis {
     }
 
     fn kernel(&self, call: &mut Call, results: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        if results[0].kind == Kind::F32 { self.rows::<f32>(call, results) } else { self.rows::<f64>(call, results) }.map(Some)
+        if results[0].kind == Kind::F32 { self.rows::<f32>(call, results) } else { self.rows::<f64>(call, results) }
+            .map(Some)
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {

@@ -65,7 +65,9 @@ impl Batch {
     pub(super) fn position_in(&self, other: &Self) -> impl Fn(usize) -> usize + Sync + use<> {
         let (axes, strides) = (self.axes, Layout::dense(&other.axes).broadcast(&self.axes).strides);
         move |number| {
-            let step = |(rest, at): (usize, usize), axis: usize| (rest / axes[axis], at + rest % axes[axis] * strides[axis] as usize);
+            let step = |(rest, at): (usize, usize), axis: usize| {
+                (rest / axes[axis], at + rest % axes[axis] * strides[axis] as usize)
+            };
             (0..axes.len()).rev().fold((number, 0), step).1
         }
     }
@@ -97,7 +99,9 @@ impl Batch {
         fill_in_parallel(&backend, self.axes.elements(), cost, outputs, |matrices| {
             let run = || {
                 let mut room = new_room().map_err(|fault| (0, fault))?;
-                matrices.into_iter().try_for_each(|(number, own)| work(number, own, &mut room).map_err(|fault| (number, fault)))
+                matrices
+                    .into_iter()
+                    .try_for_each(|(number, own)| work(number, own, &mut room).map_err(|fault| (number, fault)))
             };
             if let Err(failure) = run() {
                 let mut first = first_fault.lock().unwrap_or_else(PoisonError::into_inner);

@@ -38,7 +38,8 @@ fn factor<T: Real>(op: &'static str, a: &Value) -> Result<Array> {
         // faer is fastest on columns, which are our rows, so it works in the upper triangle.
         below_diagonal().for_each(|(own, mirror)| matrix[mirror] = mean(matrix[own], matrix[mirror]));
         let columns = MatMut::from_column_major_slice_mut(matrix, n, n);
-        cholesky_in_place(columns, Default::default(), Par::Seq, MemStack::new(room), Default::default()).map_err(|_| NOT_POSITIVE)?;
+        cholesky_in_place(columns, Default::default(), Par::Seq, MemStack::new(room), Default::default())
+            .map_err(|_| NOT_POSITIVE)?;
         below_diagonal().for_each(|(own, mirror)| (matrix[own], matrix[mirror]) = (matrix[mirror], num_traits::zero()));
         Ok(())
     })?;
@@ -56,7 +57,8 @@ fn by_columns<T: Real>(matrix: &mut [T], n: usize) -> Result<(), Fault> {
     let matrix = &mut matrix[..n * n];
     require_finite(matrix)?;
     for col in 0..n {
-        let rest = |matrix: &[T], row: usize, x: T| (0..col).fold(x, |x, k| x - matrix[row * n + k] * matrix[col * n + k]);
+        let rest =
+            |matrix: &[T], row: usize, x: T| (0..col).fold(x, |x, k| x - matrix[row * n + k] * matrix[col * n + k]);
         let pivot = Some(rest(matrix, col, matrix[col * n + col])).filter(|&pivot| pivot > num_traits::zero());
         let root = num_traits::Float::sqrt(pivot.ok_or(NOT_POSITIVE)?);
         matrix[col * n + col] = root;
@@ -102,7 +104,9 @@ impl Op for Cholesky {
 fn cholesky_solve(factor: &Value, b: &Value) -> Result<Value> {
     let op = "cholesky_solve";
     let factor = factor.widened(op)?;
-    for_right_side(op, &factor, b, |b| substitute(op, &factor.t(), Triangle::Upper, &substitute(op, &factor, Triangle::Lower, b)?))
+    for_right_side(op, &factor, b, |b| {
+        substitute(op, &factor.t(), Triangle::Upper, &substitute(op, &factor, Triangle::Lower, b)?)
+    })
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {

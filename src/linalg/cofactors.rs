@@ -46,18 +46,22 @@ impl Diagonalized {
         let (Batch { op, rows: n, .. }, backend) = (self.batch, self.u.backend());
         let mut all = zeros(op, backend, self.u.spec())?;
         let one = Unbounded::new(1.0);
-        self.batch.each::<f64, _, 1>([&mut all], || Ok(vec![one; n]), |number, [all], after| {
-            for (i, row) in all.chunks_exact_mut(n).enumerate() {
-                let value = |j: usize| if j == i { one } else { Unbounded::new(self.values[number * n + j]) };
-                (1..n).rev().for_each(|j| after[j - 1] = after[j] * value(j));
-                let mut before = one;
-                for (j, product) in row.iter_mut().enumerate() {
-                    *product = (before * after[j]).value();
-                    before = before * value(j);
+        self.batch.each::<f64, _, 1>(
+            [&mut all],
+            || Ok(vec![one; n]),
+            |number, [all], after| {
+                for (i, row) in all.chunks_exact_mut(n).enumerate() {
+                    let value = |j: usize| if j == i { one } else { Unbounded::new(self.values[number * n + j]) };
+                    (1..n).rev().for_each(|j| after[j - 1] = after[j] * value(j));
+                    let mut before = one;
+                    for (j, product) in row.iter_mut().enumerate() {
+                        *product = (before * after[j]).value();
+                        before = before * value(j);
+                    }
                 }
-            }
-            Ok(())
-        })?;
+                Ok(())
+            },
+        )?;
         Ok(all.into())
     }
 
@@ -88,11 +92,20 @@ impl Op for Cofactors {
         let whole = determinants(op, &factored)?;
         // However ill-conditioned a matrix is, the errors of the two factors cancel, as they come from one factorization.
         if whole.array.to_vec::<f64>(op)?.iter().all(|x| x.is_normal()) {
-            return Ok(Some([formula(op, expr!(|inverse, whole| inverse * whole), [&factored.inverse(op)?.t(), &whole])?.array]));
+            return Ok(Some([formula(
+                op,
+                expr!(|inverse, whole| inverse * whole),
+                [&factored.inverse(op)?.t(), &whole],
+            )?
+            .array]));
         }
         let parts = Diagonalized::new(op, a)?;
         let on_diagonal = identity(op, a, parts.batch.rows)?;
-        let diagonal = formula(op, expr!(|others, on| on.equal(1).choose(others, 0)), [&parts.products_of_others()?, &on_diagonal])?;
+        let diagonal = formula(
+            op,
+            expr!(|others, on| on.equal(1).choose(others, 0)),
+            [&parts.products_of_others()?, &on_diagonal],
+        )?;
         Ok(Some([parts.restored(&diagonal)?.array]))
     }
 
@@ -124,7 +137,11 @@ impl Op for Curvature {
         let (op, parts) = (call.name, Diagonalized::new(call.name, &call.operand(0).detached())?);
         let direction = product(op, [&parts.u.t(), &call.operand(1).detached(), &parts.vt.t()])?;
         let (on_diagonal, last) = (identity(op, &direction, parts.batch.rows)?, AxisSet::one(direction.rank() - 1));
-        let others = formula(op, expr!(|others, on| on.equal(1).choose(0, others)), [&parts.products_of_others()?, &on_diagonal])?;
+        let others = formula(
+            op,
+            expr!(|others, on| on.equal(1).choose(0, others)),
+            [&parts.products_of_others()?, &on_diagonal],
+        )?;
         let diagonal = Elementwise::new(op, expr!(|x, on| on.equal(1).choose(x, 0)), Kind::F64);
         let sums = product(op, [&others, &diagonal.summed(&[(&direction).into(), (&on_diagonal).into()], last)?])?;
         let curvature = expr!(|others, mirrored, sum, on| on.equal(1).choose(sum, -others * mirrored));
@@ -146,15 +163,18 @@ impl Op for Curvature {
         // The third derivative does go through the inverse.
         let ([_, values, _], batch) = (decomposed(op, &a.detached(), f64::EPSILON)?, Batch::of(op, &a)?);
         let top = largest(op, &values, AxisSet::one(batch.axes.len()))?;
-        let is_small = Elementwise::mask(op, expr!(|value, top| value.less_equal(top * 1e-5).0), Kind::F64).of([&values, &top])?;
+        let is_small =
+            Elementwise::mask(op, expr!(|value, top| value.less_equal(top * 1e-5).0), Kind::F64).of([&values, &top])?;
         let a = unless_flagged(op, &a, &is_small, |op, _| Error::NoDerivative {
             op,
             reason: "above the second, it would lose its digits near a singular matrix",
         })?;
         let variables = Variables::new(op, &[a]);
         let factored = Factored::new(op, &variables.values[0])?;
-        let (inverse, axes) = (factored.inverse(op)?.t(), [batch.axes.len(), batch.axes.len() + 1].into_iter().collect());
-        let trace = Elementwise::new(op, expr!(|a, b| a * b), Kind::F64).summed(&[(&inverse).into(), (&direction).into()], axes)?;
+        let (inverse, axes) =
+            (factored.inverse(op)?.t(), [batch.axes.len(), batch.axes.len() + 1].into_iter().collect());
+        let trace = Elementwise::new(op, expr!(|a, b| a * b), Kind::F64)
+            .summed(&[(&inverse).into(), (&direction).into()], axes)?;
         let (sandwich, whole) = (product(op, [&inverse, &direction.t(), &inverse])?, determinants(op, &factored)?);
         let curvature = expr!(|inverse, trace, sandwich, whole| (inverse * trace - sandwich) * whole);
         let curvature = formula(op, curvature, [&inverse, &trace, &sandwich, &whole])?;

@@ -63,19 +63,24 @@ struct Determinant {
 
 impl Determinant {
     fn of_all<T: Real>(&self, op: &'static str, lu: &Factored, spec: Spec) -> Result<[Array; 2]> {
-        let (factors, wide) = (Stack::of(op, &lu.both)?, |x: &T| Unbounded::new(num_traits::cast(*x).expect("it is a float")));
+        let (factors, wide) =
+            (Stack::of(op, &lu.both)?, |x: &T| Unbounded::new(num_traits::cast(*x).expect("it is a float")));
         let (mut values, mut signs) = (zeros(op, lu.both.backend(), spec)?, lu.signs.array.copied_as(op, T::KIND)?);
-        Batch::of(op, &lu.both)?.each::<T, _, 2>([&mut values, &mut signs], || Ok(()), |number, [value, sign], ()| {
-            let both = factors.matrix::<T>(number);
-            let whole = match has_zero_on_diagonal(both) {
-                true => Unbounded::new(0.0),
-                false => both.diagonal().column_vector().iter().map(wide).fold(wide(&sign[0]), Mul::mul),
-            };
-            let own_sign = if whole.fraction == 0.0 { 0.0 } else { whole.fraction.signum() };
-            let results = [if self.log { whole.ln_of_size() } else { whole.value() }, own_sign];
-            [value[0], sign[0]] = results.map(|x| num_traits::cast(x).expect("floats convert"));
-            Ok(())
-        })?;
+        Batch::of(op, &lu.both)?.each::<T, _, 2>(
+            [&mut values, &mut signs],
+            || Ok(()),
+            |number, [value, sign], ()| {
+                let both = factors.matrix::<T>(number);
+                let whole = match has_zero_on_diagonal(both) {
+                    true => Unbounded::new(0.0),
+                    false => both.diagonal().column_vector().iter().map(wide).fold(wide(&sign[0]), Mul::mul),
+                };
+                let own_sign = if whole.fraction == 0.0 { 0.0 } else { whole.fraction.signum() };
+                let results = [if self.log { whole.ln_of_size() } else { whole.value() }, own_sign];
+                [value[0], sign[0]] = results.map(|x| num_traits::cast(x).expect("floats convert"));
+                Ok(())
+            },
+        )?;
         Ok([values, signs])
     }
 }

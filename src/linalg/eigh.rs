@@ -42,20 +42,25 @@ impl Op<2> for Eigh {
         let (mut values, mut vectors) = (zeros(op, a.backend(), of_values)?, zeros(op, a.backend(), of_vectors)?);
         let wanted = if self.vectors { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No };
         let new_room = || scratch(self_adjoint_evd_scratch::<f64>(n, wanted, Par::Seq, Default::default()));
-        batch.each::<f64, _, 3>([&mut symmetric, &mut values, &mut vectors], new_room, |_, [matrix, values, vectors], room| {
-            require_finite(matrix)?;
-            let unit = scale_to_unit(matrix);
-            let (matrix, diagonal) = (MatRef::from_column_major_slice(matrix, n, n), ColMut::from_slice_mut(values).as_diagonal_mut());
-            let columns = self.vectors.then(|| MatMut::from_column_major_slice_mut(vectors, n, n));
-            self_adjoint_evd(matrix, diagonal, columns, Par::Seq, MemStack::new(room), Default::default())
-                .map_err(|_| Fault::NotConverged)?;
-            values.iter_mut().for_each(|value| *value *= unit);
-            for vector in vectors.chunks_exact_mut(n) {
-                let sign = leading_sign(vector);
-                vector.iter_mut().for_each(|x| *x *= sign);
-            }
-            Ok(())
-        })?;
+        batch.each::<f64, _, 3>(
+            [&mut symmetric, &mut values, &mut vectors],
+            new_room,
+            |_, [matrix, values, vectors], room| {
+                require_finite(matrix)?;
+                let unit = scale_to_unit(matrix);
+                let (matrix, diagonal) =
+                    (MatRef::from_column_major_slice(matrix, n, n), ColMut::from_slice_mut(values).as_diagonal_mut());
+                let columns = self.vectors.then(|| MatMut::from_column_major_slice_mut(vectors, n, n));
+                self_adjoint_evd(matrix, diagonal, columns, Par::Seq, MemStack::new(room), Default::default())
+                    .map_err(|_| Fault::NotConverged)?;
+                values.iter_mut().for_each(|value| *value *= unit);
+                for vector in vectors.chunks_exact_mut(n) {
+                    let sign = leading_sign(vector);
+                    vector.iter_mut().for_each(|x| *x *= sign);
+                }
+                Ok(())
+            },
+        )?;
         Ok(Some([values, Value::from(vectors).t().array]))
     }
 

@@ -31,7 +31,8 @@ fn pade(a: &Value, size: usize) -> Result<Value> {
     let mixed = |first: Arg, weights: [f64; 4]| {
         let sum = expr!(|first, second, fourth, sixth, a, b, c, d| first * a + second * b + fourth * c + sixth * d);
         let powers = [first, (&second).into(), (&fourth).into(), (&sixth).into()];
-        Elementwise::new(OP, sum, Kind::F64).run(&mut powers.into_iter().chain(weights.map(Arg::from)).collect::<Vec<_>>())
+        Elementwise::new(OP, sum, Kind::F64)
+            .run(&mut powers.into_iter().chain(weights.map(Arg::from)).collect::<Vec<_>>())
     };
     // Every other coefficient from the `first`, times the even powers.
     let polynomial = |first: usize| {
@@ -53,7 +54,8 @@ fn scale_and_square(a: &Value) -> Result<Value> {
     let sizes = Elementwise::new(OP, expr!(|x| x.abs() * 0.5f64.powi(32)), Kind::F64);
     let sums = sizes.summed(&[a.into()], AxisSet::one(a.rank() - 2))?;
     let norms = sums.array.reduced(OP, AxisSet::one(a.rank() - 1), ReduceOp::Max, Kind::F64)?;
-    let halvings = norms.to_vec::<f64>(OP)?.into_iter().map(|norm| ((norm / LARGEST_NORM).log2() + 32.0).ceil().max(0.0));
+    let halvings =
+        norms.to_vec::<f64>(OP)?.into_iter().map(|norm| ((norm / LARGEST_NORM).log2() + 32.0).ceil().max(0.0));
     let halvings: Vec<_> = halvings.collect();
     let each = |numbers: Vec<f64>| Array::from_vec(OP, a.backend(), norms.dims(), numbers).map(Value::from);
 
@@ -61,7 +63,11 @@ fn scale_and_square(a: &Value) -> Result<Value> {
     let mut power = pade(&formula(OP, expr!(|x, factor| x * factor), [a, &factors])?, Batch::of(OP, a)?.rows)?;
     let (most, halvings) = (halvings.iter().copied().fold(0.0, f64::max), each(halvings)?);
     for done in 0..most as usize {
-        let choose = Elementwise::new(OP, expr!(|square, old, halvings, done| halvings.greater(done).choose(square, old)), Kind::F64);
+        let choose = Elementwise::new(
+            OP,
+            expr!(|square, old, halvings, done| halvings.greater(done).choose(square, old)),
+            Kind::F64,
+        );
         let square = product(OP, [&power, &power])?;
         power = choose.run(&mut [(&square).into(), (&power).into(), (&halvings).into(), (done as f64).into()])?;
     }

@@ -58,7 +58,8 @@ impl Pivots {
         let (mut from, mut to) = (vec![0usize; n - first], vec![0; n - first]);
         let mut room = scratch(lu_in_place_scratch::<usize, T>(n - first, BLOCK, Par::Seq, Default::default()))?;
         let (info, _) = lu_in_place(panel, &mut from, &mut to, Par::Seq, MemStack::new(&mut room), Default::default());
-        let moves = from.iter().enumerate().filter(|&(to, &from)| to != from).map(|(to, from)| (first + to, first + from));
+        let moves =
+            from.iter().enumerate().filter(|&(to, &from)| to != from).map(|(to, from)| (first + to, first + from));
         Ok(Self { moves: moves.collect(), is_odd: info.transposition_count % 2 == 1 })
     }
 
@@ -76,12 +77,14 @@ fn by_blocks<T: Real>(backend: &Backend, matrix: &mut [T], order: &mut [usize]) 
     let mut all = vec![Pivots::of_block(&mut matrix[..n * n.min(BLOCK)], n, 0)?];
     for end in (BLOCK..n).step_by(BLOCK) {
         let ((done, rest), first) = (matrix.split_at_mut(end * n), end - BLOCK);
-        let (diagonal, below) = MatRef::from_column_major_slice(&done[first * n..], n, BLOCK).get(first.., ..).split_at_row(BLOCK);
+        let (diagonal, below) =
+            MatRef::from_column_major_slice(&done[first * n..], n, BLOCK).get(first.., ..).split_at_row(BLOCK);
         let (pivots, next) = (&all[all.len() - 1], OnceLock::new());
         in_parallel(backend, rest.chunks_mut(BLOCK * n).enumerate(), |(number, block)| {
             pivots.apply(block, n);
             let cols = block.len() / n;
-            let (mut top, bottom) = MatMut::from_column_major_slice_mut(block, n, cols).get_mut(first.., ..).split_at_row_mut(BLOCK);
+            let (mut top, bottom) =
+                MatMut::from_column_major_slice_mut(block, n, cols).get_mut(first.., ..).split_at_row_mut(BLOCK);
             solve_unit_lower_triangular_in_place(diagonal, top.rb_mut(), Par::Seq);
             matmul(bottom, Accum::Add, below, top.rb(), -<T as num_traits::One>::one(), Par::Seq);
             // One thread factors the next block while the others are still updating theirs.

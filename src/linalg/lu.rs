@@ -139,36 +139,42 @@ impl Solve {
         let (position, factors) = (batch.position_in(&Batch::of(op, &lu.both)?), Stack::of(op, &lu.both)?);
         let orders = lu.order.array.dense_as(op, T::KIND)?;
         let orders = orders.as_slice::<T>().expect("it is dense");
-        batch.each::<T, _, 1>([&mut x], || Ok(Vec::new()), |number, [x], copy| {
-            let (both, order) = (factors.matrix::<T>(position(number)), &orders[position(number) * n..][..n]);
-            if has_zero_on_diagonal(both) {
-                return Err(SINGULAR);
-            }
-            let mut permute = |x: &mut [T]| {
-                x.clone_into(copy);
-                for (row, &original) in order.iter().enumerate() {
-                    let original: usize = cast(original).expect("it is a row");
-                    let (to, from) = if self.transposed { (original, row) } else { (row, original) };
-                    x[to * cols..][..cols].copy_from_slice(&copy[from * cols..][..cols]);
-                }
-            };
-            if !self.transposed {
-                permute(x);
-            }
-            in_column_blocks(host, MatMut::from_row_major_slice_mut(x, n, cols), |mut x| {
-                if self.transposed {
-                    faer_solve::solve_lower_triangular_in_place(both.transpose(), x.rb_mut(), Par::Seq);
-                    faer_solve::solve_unit_upper_triangular_in_place(both.transpose(), x, Par::Seq);
-                } else {
-                    faer_solve::solve_unit_lower_triangular_in_place(both, x.rb_mut(), Par::Seq);
-                    faer_solve::solve_upper_triangular_in_place(both, x, Par::Seq);
-                }
-            });
-            if self.transposed {
-                permute(x);
-            }
-            Ok(())
-        }).map_err(|error| blaming(&lu.both, error))?;
+        batch
+            .each::<T, _, 1>(
+                [&mut x],
+                || Ok(Vec::new()),
+                |number, [x], copy| {
+                    let (both, order) = (factors.matrix::<T>(position(number)), &orders[position(number) * n..][..n]);
+                    if has_zero_on_diagonal(both) {
+                        return Err(SINGULAR);
+                    }
+                    let mut permute = |x: &mut [T]| {
+                        x.clone_into(copy);
+                        for (row, &original) in order.iter().enumerate() {
+                            let original: usize = cast(original).expect("it is a row");
+                            let (to, from) = if self.transposed { (original, row) } else { (row, original) };
+                            x[to * cols..][..cols].copy_from_slice(&copy[from * cols..][..cols]);
+                        }
+                    };
+                    if !self.transposed {
+                        permute(x);
+                    }
+                    in_column_blocks(host, MatMut::from_row_major_slice_mut(x, n, cols), |mut x| {
+                        if self.transposed {
+                            faer_solve::solve_lower_triangular_in_place(both.transpose(), x.rb_mut(), Par::Seq);
+                            faer_solve::solve_unit_upper_triangular_in_place(both.transpose(), x, Par::Seq);
+                        } else {
+                            faer_solve::solve_unit_lower_triangular_in_place(both, x.rb_mut(), Par::Seq);
+                            faer_solve::solve_upper_triangular_in_place(both, x, Par::Seq);
+                        }
+                    });
+                    if self.transposed {
+                        permute(x);
+                    }
+                    Ok(())
+                },
+            )
+            .map_err(|error| blaming(&lu.both, error))?;
         Ok(x)
     }
 }

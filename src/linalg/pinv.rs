@@ -33,11 +33,18 @@ impl Op<2> for PseudoInverse {
     fn definition(&self, call: &Call) -> Result<Option<[Value; 2]>> {
         let (op, [u, values, vt]) = (call.name, decomposed(call.name, call.operand(0), self.cutoff)?);
         let (row, last) = (values.unsqueeze(op, -2)?, values.rank());
-        let inverse = Elementwise::new(op, expr!(|value, top, cutoff| value.greater(top * cutoff).choose(value.recip(), 0)), Kind::F64);
+        let inverse = Elementwise::new(
+            op,
+            expr!(|value, top, cutoff| value.greater(top * cutoff).choose(value.recip(), 0)),
+            Kind::F64,
+        );
         let inverses = inverse.run(&mut [(&row).into(), (&row.narrowed(op, last, 0, 1)).into(), self.cutoff.into()])?;
         let of_least = inverses.narrowed(op, last, row.dims()[last] - 1, 1);
         let scaled = formula(op, expr!(|v, inverse| v * inverse), [&vt.t(), &inverses])?;
-        Ok(Some([product(op, [&scaled, &u.t()])?, formula(op, expr!(|x| x.equal(0).choose(f64::NAN, 1)), [&of_least])?]))
+        Ok(Some([
+            product(op, [&scaled, &u.t()])?,
+            formula(op, expr!(|x| x.equal(0).choose(f64::NAN, 1)), [&of_least])?,
+        ]))
     }
 
     fn saves(&self, _: &Call) -> Saves {

@@ -30,7 +30,11 @@ struct Qr {
 
 /// `r`, unless a matrix is `dependent`.
 fn of_full_rank(op: &'static str, r: &Value, dependent: &Value) -> Result<Value> {
-    unless_flagged(op, r, dependent, |op, index| Error::Singular { op, index, reason: "has columns that are not independent" })
+    unless_flagged(op, r, dependent, |op, index| Error::Singular {
+        op,
+        index,
+        reason: "has columns that are not independent",
+    })
 }
 
 impl Op<3> for Qr {
@@ -48,11 +52,16 @@ impl Op<3> for Qr {
     fn kernel(&self, call: &mut Call, &[_, of_r, of_flags]: &[Spec; 3]) -> Result<Option<[Array; 3]>> {
         let (op, a) = (call.name, &call.operand(0).detached());
         let batch @ Batch { rows: m, cols: n, .. } = Batch::of(op, a)?;
-        let (mut reflectors, mut q, mut r) =
-            (a.t().array.copied_as(op, Kind::F64)?, zeros(op, a.backend(), a.t().spec())?, zeros(op, a.backend(), of_r)?);
-        let (mut dependent, least) = (zeros(op, a.backend(), of_flags)?, (4.0 * self.epsilon).max(16.0 * m as f64 * f64::EPSILON));
+        let (mut reflectors, mut q, mut r) = (
+            a.t().array.copied_as(op, Kind::F64)?,
+            zeros(op, a.backend(), a.t().spec())?,
+            zeros(op, a.backend(), of_r)?,
+        );
+        let (mut dependent, least) =
+            (zeros(op, a.backend(), of_flags)?, (4.0 * self.epsilon).max(16.0 * m as f64 * f64::EPSILON));
         let block = recommended_block_size::<f64>(m, n);
-        let request = qr_in_place_scratch::<f64>(m, n, block, Par::Seq, Default::default()).or(reflect_scratch::<f64>(m, block, n));
+        let request = qr_in_place_scratch::<f64>(m, n, block, Par::Seq, Default::default())
+            .or(reflect_scratch::<f64>(m, block, n));
         let new_room = || Ok((scratch(request)?, Mat::<f64>::zeros(block, n)));
         let outputs = [&mut reflectors, &mut q, &mut r, &mut dependent];
         batch.each::<f64, _, 4>(outputs, new_room, |_, [reflectors, q, r, dependent], (room, coefficients)| {
@@ -98,7 +107,8 @@ fn qr(a: &Value) -> Result<[Value; 2]> {
     let (op, kind) = ("qr", a.kind());
     let (Batch { rows, cols, .. }, a) = (Batch::of(op, a)?, a.cast(op, Kind::F64)?);
     let columns = |first, count| a.narrowed(op, a.rank() - 1, first, count);
-    let [q, mut r, _] = Call::new(op, &mut [(&columns(0, rows.min(cols))).into()]).run(Qr { epsilon: epsilon(kind) })?;
+    let [q, mut r, _] =
+        Call::new(op, &mut [(&columns(0, rows.min(cols))).into()]).run(Qr { epsilon: epsilon(kind) })?;
     if cols > rows {
         let rest = finite_matrices(op, &columns(rows, cols - rows))?;
         r = Value::concat(op, &[&r, &product(op, [&q.t(), &rest])?], -1)?;

@@ -66,7 +66,12 @@ pub(super) fn largest(op: &'static str, x: &Value, axes: AxisSet) -> Result<Valu
 
 /// Gives `solve` a user's right side `b` as finite matrices of the compute type, and gives its result the form of `b`.
 /// A `b` of one axis is one vector for the whole batch.
-pub(super) fn for_right_side(op: &'static str, a: &Value, b: &Value, solve: impl FnOnce(&Value) -> Result<Value>) -> Result<Value> {
+pub(super) fn for_right_side(
+    op: &'static str,
+    a: &Value,
+    b: &Value,
+    solve: impl FnOnce(&Value) -> Result<Value>,
+) -> Result<Value> {
     let (rows, is_vector) = (Batch::of(op, a)?.rows, b.rank() == 1);
     let columns = if is_vector { b.unsqueeze(op, -1)? } else { b.clone() };
     if b.rank() == 0 || columns.dims()[columns.rank() - 2] != rows {

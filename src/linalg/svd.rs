@@ -54,23 +54,31 @@ impl Op<3> for Svd {
 
     fn kernel(&self, call: &mut Call, &[_, of_values, of_vt]: &[Spec; 3]) -> Result<Option<[Array; 3]>> {
         let (op, a) = (call.name, &call.operand(0).detached());
-        let (batch @ Batch { rows: m, cols: n, .. }, mut columns) = (Batch::of(op, a)?, a.t().array.copied_as(op, Kind::F64)?);
+        let (batch @ Batch { rows: m, cols: n, .. }, mut columns) =
+            (Batch::of(op, a)?, a.t().array.copied_as(op, Kind::F64)?);
         let (k, new) = (m.min(n), |spec| zeros(op, a.backend(), spec));
         let (mut ut, mut values, mut vt) = (new(batch.spec(&[k, m], Kind::F64))?, new(of_values)?, new(of_vt)?);
         let new_room = || scratch(svd_scratch::<f64>(m, n, Thin, Thin, Par::Seq, Default::default()));
-        batch.each::<f64, _, 4>([&mut columns, &mut ut, &mut values, &mut vt], new_room, |_, [matrix, ut, values, vt], room| {
-            require_finite(matrix)?;
-            let unit = scale_to_unit(matrix);
-            let (matrix, diagonal) = (MatRef::from_column_major_slice(matrix, m, n), ColMut::from_slice_mut(values).as_diagonal_mut());
-            let (u, v) = (MatMut::from_column_major_slice_mut(ut, m, k), MatMut::from_column_major_slice_mut(vt, n, k));
-            svd(matrix, diagonal, Some(u), Some(v), Par::Seq, MemStack::new(room), Default::default()).map_err(|_| Fault::NotConverged)?;
-            values.iter_mut().for_each(|value| *value *= unit);
-            for (left, right) in ut.chunks_exact_mut(m).zip(vt.chunks_exact_mut(n)) {
-                let sign = leading_sign(left);
-                left.iter_mut().chain(right).for_each(|x| *x *= sign);
-            }
-            Ok(())
-        })?;
+        batch.each::<f64, _, 4>(
+            [&mut columns, &mut ut, &mut values, &mut vt],
+            new_room,
+            |_, [matrix, ut, values, vt], room| {
+                require_finite(matrix)?;
+                let unit = scale_to_unit(matrix);
+                let (matrix, diagonal) =
+                    (MatRef::from_column_major_slice(matrix, m, n), ColMut::from_slice_mut(values).as_diagonal_mut());
+                let (u, v) =
+                    (MatMut::from_column_major_slice_mut(ut, m, k), MatMut::from_column_major_slice_mut(vt, n, k));
+                svd(matrix, diagonal, Some(u), Some(v), Par::Seq, MemStack::new(room), Default::default())
+                    .map_err(|_| Fault::NotConverged)?;
+                values.iter_mut().for_each(|value| *value *= unit);
+                for (left, right) in ut.chunks_exact_mut(m).zip(vt.chunks_exact_mut(n)) {
+                    let sign = leading_sign(left);
+                    left.iter_mut().chain(right).for_each(|x| *x *= sign);
+                }
+                Ok(())
+            },
+        )?;
         Ok(Some([Value::from(ut).t().array, values, vt]))
     }
 
@@ -81,7 +89,8 @@ impl Op<3> for Svd {
     fn vjp(&self, pass: &mut Backward, [of_u, of_values, of_vt]: [Value; 3]) -> Result<()> {
         let (op, u, v, of_v) = (pass.name, pass.result(0), pass.result(2).t(), of_vt.t());
         let (ties, k) = (Ties::new(op, &pass.result(1), self.epsilon, &[&of_u, &of_v])?, u.dims()[u.rank() - 1]);
-        let (on_diagonal, left, right) = (identity(op, &u, k)?, product(op, [&u.t(), &of_u])?, product(op, [&v.t(), &of_v])?);
+        let (on_diagonal, left, right) =
+            (identity(op, &u, k)?, product(op, [&u.t(), &of_u])?, product(op, [&v.t(), &of_v])?);
         let inverse = expr!(|value, noise, used| {
             let is_zero = value.less_equal(noise);
             is_zero.choose(used.equal(0).choose(0, f64::NAN), is_zero.choose(1, value).recip())
@@ -89,13 +98,17 @@ impl Op<3> for Svd {
         let inverses = formula(op, inverse, [&ties.across, &ties.noise, &ties.used])?;
 
         // The vectors turn among themselves. Split by differences and sums of the values, that needs none of their squares.
-        let [left_turn, right_turn] = [&left, &right].map(|x| formula(op, expr!(|x, mirrored| x - mirrored), [x, &x.t()]));
+        let [left_turn, right_turn] =
+            [&left, &right].map(|x| formula(op, expr!(|x, mirrored| x - mirrored), [x, &x.t()]));
         let (gaps, sums) = (ties.inverse_gaps(-1.0, &on_diagonal)?, ties.inverse_gaps(1.0, &on_diagonal)?);
         let turns = expr!(|left, right, gap, sum| ((left + right) * gap + (left - right) * sum) * 0.5);
         let turns = formula(op, turns, [&left_turn?, &right_turn?, &gaps, &sums])?;
         // The vectors of a value of 0 have no sign, so the NaN of its inverse holds for a square matrix too.
-        let inner = expr!(|turn, own, inverse, on_diagonal| on_diagonal.equal(1).choose(own * inverse.is_nan().choose(inverse, 1), turn));
-        let inner = formula(op, inner, [&turns, &ties.checked(&of_values, true, &on_diagonal)?, &inverses, &on_diagonal])?;
+        let inner = expr!(|turn, own, inverse, on_diagonal| on_diagonal
+            .equal(1)
+            .choose(own * inverse.is_nan().choose(inverse, 1), turn));
+        let inner =
+            formula(op, inner, [&turns, &ties.checked(&of_values, true, &on_diagonal)?, &inverses, &on_diagonal])?;
 
         // Those of the longer side can also leave their span.
         let with_rest = |vectors: &Value, inner: &Value, gradient: &Value, within: &Value| {

@@ -32,7 +32,11 @@ impl Ties {
         // A gradient with a history may be zero only by chance, as in the first pass of a `jvp`.
         let mut used = across.full_like(op, of_vectors.iter().any(|gradient| gradient.is_traced()).into())?;
         for gradient in of_vectors {
-            used = formula(op, expr!(|used, size| size.equal(0).choose(used, 1)), [&used, &largest(op, gradient, AxisSet::one(last - 1))?])?;
+            used = formula(
+                op,
+                expr!(|used, size| size.equal(0).choose(used, 1)),
+                [&used, &largest(op, gradient, AxisSet::one(last - 1))?],
+            )?;
         }
         Ok(Self { op, down, across, noise, used })
     }
@@ -46,7 +50,15 @@ impl Ties {
         });
         let Self { op, down, across, noise, used } = self;
         let other_used = used.t();
-        let args = &mut [across.into(), down.into(), sign.into(), noise.into(), used.into(), (&other_used).into(), on_diagonal.into()];
+        let args = &mut [
+            across.into(),
+            down.into(),
+            sign.into(),
+            noise.into(),
+            used.into(),
+            (&other_used).into(),
+            on_diagonal.into(),
+        ];
         Elementwise::new(op, inverse, Kind::F64).run(args)
     }
 
@@ -55,7 +67,8 @@ impl Ties {
     pub(super) fn checked(&self, of_values: &Value, kinked: bool, on_diagonal: &Value) -> Result<Value> {
         let (op, row) = (self.op, of_values.unsqueeze(self.op, -2)?);
         let [down, across, own] = [&self.down, &self.across, &row].map(Value::detached);
-        let allowed = Elementwise::new(op, expr!(|top, share, is_traced| is_traced.equal(1).choose(-1, top * share)), Kind::F64);
+        let allowed =
+            Elementwise::new(op, expr!(|top, share, is_traced| is_traced.equal(1).choose(-1, top * share)), Kind::F64);
         let top = largest(op, &own, AxisSet::one(own.rank() - 1))?;
         let allowed = allowed.run(&mut [(&top).into(), ALIKE.into(), f64::from(of_values.is_traced()).into()])?;
         let flaws = expr!(|value, other_value, own, other, noise, allowed, on_diagonal, kinked| {

@@ -54,25 +54,35 @@ struct SolveTriangular {
 impl SolveTriangular {
     fn solve<T: Real>(&self, op: &'static str, a: &Value, b: &Value, result: Spec) -> Result<Array> {
         let (batch @ Batch { rows: n, cols, .. }, matrices) = (Batch::of_solutions(op, a, b)?, Stack::of(op, a)?);
-        let (mut x, position) = (b.array.view(b.array.layout().broadcast(&result.dims)).copied_as(op, T::KIND)?, batch.position_in(&Batch::of(op, a)?));
-        batch.each::<T, _, 1>([&mut x], || Ok(()), |number, [x], ()| {
-            let (mut a, mut x) = (matrices.matrix::<T>(position(number)), MatMut::from_row_major_slice_mut(x, n, cols));
-            // Backwards, an upper triangle is a lower one.
-            if self.triangle == Triangle::Upper {
-                (a, x) = (a.reverse_rows_and_cols(), x.reverse_rows_mut());
-            }
-            let is_finite = |x: &T| num_traits::Float::is_finite(*x);
-            let by_rows = a.col_stride().abs() == 1;
-            let line = |i: usize| if by_rows { a.get(i, ..i + 1).transpose() } else { a.get(i.., i) };
-            if !(0..n).all(|i| line(i).iter().all(is_finite)) {
-                return Err(Fault::NotFinite);
-            }
-            if has_zero_on_diagonal(a) {
-                return Err(Fault::Singular("is singular, with a 0 on its diagonal"));
-            }
-            in_column_blocks(b.backend(), x, |x| solve_lower_triangular_in_place(a, x, Par::Seq));
-            Ok(())
-        }).map_err(|error| blaming(a, error))?;
+        let (mut x, position) = (
+            b.array.view(b.array.layout().broadcast(&result.dims)).copied_as(op, T::KIND)?,
+            batch.position_in(&Batch::of(op, a)?),
+        );
+        batch
+            .each::<T, _, 1>(
+                [&mut x],
+                || Ok(()),
+                |number, [x], ()| {
+                    let (mut a, mut x) =
+                        (matrices.matrix::<T>(position(number)), MatMut::from_row_major_slice_mut(x, n, cols));
+                    // Backwards, an upper triangle is a lower one.
+                    if self.triangle == Triangle::Upper {
+                        (a, x) = (a.reverse_rows_and_cols(), x.reverse_rows_mut());
+                    }
+                    let is_finite = |x: &T| num_traits::Float::is_finite(*x);
+                    let by_rows = a.col_stride().abs() == 1;
+                    let line = |i: usize| if by_rows { a.get(i, ..i + 1).transpose() } else { a.get(i.., i) };
+                    if !(0..n).all(|i| line(i).iter().all(is_finite)) {
+                        return Err(Fault::NotFinite);
+                    }
+                    if has_zero_on_diagonal(a) {
+                        return Err(Fault::Singular("is singular, with a 0 on its diagonal"));
+                    }
+                    in_column_blocks(b.backend(), x, |x| solve_lower_triangular_in_place(a, x, Par::Seq));
+                    Ok(())
+                },
+            )
+            .map_err(|error| blaming(a, error))?;
         Ok(x)
     }
 }
@@ -101,7 +111,8 @@ impl Op for SolveTriangular {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let (op, is_lower) = (pass.name, self.triangle == Triangle::Lower);
-        let of_b = substitute(op, &pass.operand(0).t(), if is_lower { Triangle::Upper } else { Triangle::Lower }, &gradient)?;
+        let of_b =
+            substitute(op, &pass.operand(0).t(), if is_lower { Triangle::Upper } else { Triangle::Lower }, &gradient)?;
         if pass.wants(0) {
             let of_a = product(op, [&negated(op, &of_b)?, &pass.result(0).t()])?;
             give_summed(pass, 0, &if is_lower { lower(op, &of_a, 0)? } else { lower(op, &of_a.t(), 0)?.t() })?;

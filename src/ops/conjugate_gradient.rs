@@ -59,7 +59,9 @@ fn number(x: &Value) -> Result<f64> {
 }
 
 fn dot(a: &Value, b: &Value) -> Result<f64> {
-    number(&Elementwise::new(OP, expr!(|a, b| a * b), Kind::F64).summed(&[a.into(), b.into()], (0..a.rank()).collect())?)
+    number(
+        &Elementwise::new(OP, expr!(|a, b| a * b), Kind::F64).summed(&[a.into(), b.into()], (0..a.rank()).collect())?,
+    )
 }
 
 fn norm(x: &Value) -> Result<f64> {
@@ -85,7 +87,9 @@ impl ConjugateGradient {
     fn applied(&self, inputs: &[Value], x: &Value) -> Result<Value> {
         match (self.operator)(inputs, x)? {
             image if image.dims() == x.dims() => Ok(image),
-            image => Err(Error::incompatible(OP, x.dims(), image.dims(), "the operator must keep the shape of its argument")),
+            image => {
+                Err(Error::incompatible(OP, x.dims(), image.dims(), "the operator must keep the shape of its argument"))
+            }
         }
     }
 
@@ -100,13 +104,15 @@ impl ConjugateGradient {
         // The work is for a `b` of length 1, so that no square leaves the range.
         let divide = Elementwise::new(OP, expr!(|b, size| size.equal(0).choose(0, b / size)), b.kind().compute());
         let mut residual = divide.run(&mut [b.into(), size.into()])?;
-        let (mut x, mut direction, mut squares) = (residual.full_like(OP, 0)?, residual.clone(), dot(&residual, &residual)?);
+        let (mut x, mut direction, mut squares) =
+            (residual.full_like(OP, 0)?, residual.clone(), dot(&residual, &residual)?);
         for done in 0.. {
             if squares.sqrt() <= tolerance {
                 break;
             }
             if done == limit {
-                let reason = format!("after {limit} iterations the residual is {:.1e} of the right side", squares.sqrt());
+                let reason =
+                    format!("after {limit} iterations the residual is {:.1e} of the right side", squares.sqrt());
                 return Err(Error::NotConverged { op: OP, index: Vec::new(), reason });
             }
             let image = self.applied(inputs, &direction.cast(OP, b.kind())?)?;
@@ -115,8 +121,12 @@ impl ConjugateGradient {
                 return Err(Error::argument(OP, reason));
             }
             let step = match dot(&direction, &image)? {
-                curvature if !curvature.is_finite() => return Err(Error::NotFinite { op: OP, operand: "matrix", index: Vec::new() }),
-                ..=0.0 => return Err(Error::Singular { op: OP, index: Vec::new(), reason: "is not positive definite" }),
+                curvature if !curvature.is_finite() => {
+                    return Err(Error::NotFinite { op: OP, operand: "matrix", index: Vec::new() });
+                }
+                ..=0.0 => {
+                    return Err(Error::Singular { op: OP, index: Vec::new(), reason: "is not positive definite" });
+                }
                 curvature => squares / curvature,
             };
             x = combined(1.0, x, step, &direction)?;
@@ -149,7 +159,9 @@ impl Op for ConjugateGradient {
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
         match call.operands().count() - 1 {
             ..64 => Ok([call.operand(0).spec()]),
-            inputs => Err(Error::argument(OP, format!("it has {inputs} inputs, and takes at most 63; stack some of them"))),
+            inputs => {
+                Err(Error::argument(OP, format!("it has {inputs} inputs, and takes at most 63; stack some of them")))
+            }
         }
     }
 
@@ -174,7 +186,8 @@ impl Op for ConjugateGradient {
             // The solution is older than the stand-ins, so this pass stops there, and a later one does not.
             let (x, variables) = (pass.result(0), Variables::new(OP, &inputs));
             let against = Elementwise::new(OP, expr!(|x| -x), of_b.kind()).of([&of_b])?;
-            let shares = variables.gradient(&self.applied(&variables.values, &x)?, Some(&against), pass.scope.traced)?;
+            let shares =
+                variables.gradient(&self.applied(&variables.values, &x)?, Some(&against), pass.scope.traced)?;
             (1..).zip(shares).try_for_each(|(operand, share)| pass.give(operand, share))?;
         }
         pass.give(0, of_b)

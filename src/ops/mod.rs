@@ -73,6 +73,8 @@ pub use functional::{grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
 pub use functional::{hessian_typed, jacobian_typed, try_hessian_typed, try_jacobian_typed};
 pub use functional::{try_grad, try_hessian, try_hvp, try_jacobian, try_jvp, try_value_and_grad, try_vjp};
 pub use fuse::{Formula, Fused, Fusible, Inputs, Join, fuse, try_fuse};
+#[cfg(any(feature = "linalg", feature = "fft"))]
+pub(crate) use guard::unless_flagged;
 pub(crate) use index::embedding;
 pub(crate) use linalg::{MatMulSizes, affine, kron_dims};
 pub(crate) use normalize::{batch_norm, layer_norm, rms_norm};
@@ -89,9 +91,7 @@ pub use tile::{GridAxes, PadMode, meshgrid, try_meshgrid};
 pub(crate) use variables::Variables;
 pub use write::Region;
 pub use zip::{Compare, Keeps, Mask, Zip, Zipped, ZippedReal};
-#[cfg(any(feature = "linalg", feature = "fft"))]
-pub(crate) use guard::unless_flagged;
-#[cfg(feature = "linalg")]
-pub(crate) use {index::triangle, variables::give_summed};
 #[cfg(feature = "fft")]
 pub(crate) use {im2col::col2im, im2col::im2col, tile::pad_with};
+#[cfg(feature = "linalg")]
+pub(crate) use {index::triangle, variables::give_summed};

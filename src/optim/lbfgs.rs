@@ -78,7 +78,9 @@ fn direction(gradient: &[f64], history: &VecDeque<Curvature>) -> Vec<f64> {
         direction = plus(&direction, -shares[shares.len() - 1], change);
     }
     // With nothing known of the curvature, the first step is of length 1 at most.
-    let scale = history.back().map_or(dot(gradient, gradient).sqrt().max(1.0).recip(), |last| last.product / dot(&last.change, &last.change));
+    let scale = history
+        .back()
+        .map_or(dot(gradient, gradient).sqrt().max(1.0).recip(), |last| last.product / dot(&last.change, &last.change));
     direction.iter_mut().for_each(|x| *x *= scale);
     for (Curvature { step, change, product }, share) in history.iter().zip(shares.iter().rev()) {
         direction = plus(&direction, share - dot(change, &direction) / product, step);
@@ -95,7 +97,8 @@ fn parameters(model: &impl Module) -> Result<Vec<f64>> {
 
 fn set_parameters(model: &impl Module, mut values: &[f64]) -> Result<()> {
     for tied in Parts::of(model).trainable() {
-        let (slot, own) = (tied.slot(), values.split_off(..tied.slot().dims.elements()).expect("there is one for each"));
+        let (slot, own) =
+            (tied.slot(), values.split_off(..tied.slot().dims.elements()).expect("there is one for each"));
         tied.set(Array::from_slice(OP, &slot.backend, &slot.dims, own)?.dense_as(OP, slot.kind)?);
     }
     Ok(())
@@ -163,7 +166,10 @@ impl Lbfgs {
                 return Ok(here);
             }
             if iterations == self.max_iterations {
-                let reason = format!("after {iterations} iterations the loss is {:.6e}, with a gradient of {gradient:.1e}", here.loss);
+                let reason = format!(
+                    "after {iterations} iterations the loss is {:.6e}, with a gradient of {gradient:.1e}",
+                    here.loss
+                );
                 return Err(Error::NotConverged { op: OP, index: Vec::new(), reason });
             }
             let direction = direction(&point.gradient, &history);

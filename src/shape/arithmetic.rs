@@ -1,7 +1,7 @@
 //! Sums, differences, products and exact quotients of sizes, in types.
-use super::{Const, Dim};
 use super::formula::{Add, Compute, Computed, Decide, Div, Mul, Not, Sub};
 use super::formula::{condition, named_formula, when_not_computable};
+use super::{Const, Dim};
 use crate::error::{Error, Result, or_panic};
 
 /// The items of the trait for one operation. `checked` is the operation at run time, and `failure` says why it fails.

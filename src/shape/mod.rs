@@ -26,7 +26,9 @@ mod window_shapes;
 mod window_size;
 pub(crate) mod window_spec;
 
-pub use arithmetic::{Difference, DividedBy, Minus, Plus, Product, Quotient, SignalLength, Smaller, SmallerOf, Spans, Sum, Times};
+pub use arithmetic::{
+    Difference, DividedBy, Minus, Plus, Product, Quotient, SignalLength, Smaller, SmallerOf, Spans, Sum, Times,
+};
 pub use axis::{Axis, NewAxis};
 pub use broadcast::{Broadcast, BroadcastDim, Broadcasted, NotOne};
 pub use classes::Logits;

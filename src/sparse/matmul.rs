@@ -8,8 +8,8 @@ use crate::dtype::{Dtype, Float, Kind, Promote, Promoted};
 use crate::error::{Error, Result};
 use crate::fallible;
 use crate::kernel::expr;
-use crate::ops::{ConjugateGradient, ConjugateGradientOptions};
 use crate::ops::{Arg, Backward, Call, Elementwise, MatMulSizes, Op, Saves, Spec, Value, apply_in};
+use crate::ops::{ConjugateGradient, ConjugateGradientOptions};
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::layout::Layout;
 use crate::shape::{MatMul, Shape, Square};
@@ -206,10 +206,16 @@ impl Entries {
     fn conjugate_gradient(&self, b: &Value, options: ConjugateGradientOptions) -> Result<Value> {
         let op = "conjugate_gradient";
         if !matches!((&self.dims()[..], &b.dims()[..]), (&[m, n], &[rows] | &[rows, _]) if m == n && n == rows) {
-            return Err(Error::incompatible(op, self.dims(), b.dims(), "it needs a square matrix, and a vector or a matrix of as many rows"));
+            return Err(Error::incompatible(
+                op,
+                self.dims(),
+                b.dims(),
+                "it needs a square matrix, and a vector or a matrix of as many rows",
+            ));
         }
         let Self { pattern, values, .. } = self.summed(op)?;
-        let operator = move |values: &[Value], x: &Value| Self::new(pattern.clone(), values[0].clone()).matmul(x, x.kind());
+        let operator =
+            move |values: &[Value], x: &Value| Self::new(pattern.clone(), values[0].clone()).matmul(x, x.kind());
         ConjugateGradient::new(Arc::new(operator), options).of(&[values], b)
     }
 }

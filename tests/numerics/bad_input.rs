@@ -50,17 +50,30 @@ fn nan_and_infinity_are_refused_with_the_first_such_matrix() {
 
 #[test]
 fn a_singular_matrix_is_refused_with_its_place() {
-    let reasons = ["is singular", "is singular, with a 0", "is singular", "has columns that", "is singular", "is not positive definite"];
+    let reasons = [
+        "is singular",
+        "is singular, with a 0",
+        "is singular",
+        "has columns that",
+        "is singular",
+        "is not positive definite",
+    ];
     for size in [1, 3, 30] {
         for ((op, call), reason) in OPS.into_iter().zip(reasons) {
             let said = message(call(&spoiled(size, 0.0)));
-            assert!(said.starts_with(&format!("{op}: the matrix at [1, 0] of the batch {reason}")), "size {size}: {said}");
+            assert!(
+                said.starts_with(&format!("{op}: the matrix at [1, 0] of the batch {reason}")),
+                "size {size}: {said}"
+            );
         }
     }
     let dev = Cpu::default();
     let (a, b) = (dev.tensor([[[1.0]], [[0.0]]]), dev.ones::<Rank4<3, 2, 1, 1>, f64>());
     assert!(matches!(a.try_solve(&b), Err(Error::Singular { index, .. }) if index == [1]), "the index is into `a`");
-    assert_eq!(message(dev.tensor([[1.0, 2.0], [2.0, 1.0]]).try_cholesky()), "cholesky: the matrix is not positive definite");
+    assert_eq!(
+        message(dev.tensor([[1.0, 2.0], [2.0, 1.0]]).try_cholesky()),
+        "cholesky: the matrix is not positive definite"
+    );
 }
 
 #[test]
@@ -93,7 +106,8 @@ fn empty_matrices_and_batches_have_results_and_gradients() {
         }
         let b = ones_for(&a);
         let all = |a: Taped| {
-            let solves = a.solve(&b).sum() + a.lstsq(&b).sum() + a.cholesky().sum() + a.pinv().sum() + a.matrix_exp().sum();
+            let solves =
+                a.solve(&b).sum() + a.lstsq(&b).sum() + a.cholesky().sum() + a.pinv().sum() + a.matrix_exp().sum();
             solves + a.det().sum() + a.slogdet().1.sum() + a.qr().0.sum() + a.eigh().1.sum() + a.svd().0.sum()
         };
         assert_eq!(grad(&a, all).dims(), dims);
@@ -120,8 +134,11 @@ fn where_there_is_no_derivative_there_is_no_finite_gradient() {
     let (left, right) = (normal(&dev, &[3, 3]).qr().0, normal(&dev, &[3, 3]).qr().0);
     // Equal only up to rounding.
     let with_values = |values: [f64; 3], right: &Plain| (&left * dev.tensor(values)).matmul(&right.t());
-    let (tied, tied_singular, flat) =
-        (with_values([1.0, 1.0, 3.0], &left), with_values([2.0, 2.0, 1.0], &right), with_values([2.0, 1.0, 0.0], &right));
+    let (tied, tied_singular, flat) = (
+        with_values([1.0, 1.0, 3.0], &left),
+        with_values([2.0, 2.0, 1.0], &right),
+        with_values([2.0, 1.0, 0.0], &right),
+    );
     let cases: [(&str, &Plain, fn(&Taped) -> Taped); _] = [
         ("eigenvectors of equal values", &tied, |a| a.eigh().1),
         ("one of two equal eigenvalues", &tied, |a| a.eigvalsh().slice_along(0, 0..1, 1)),
@@ -138,7 +155,9 @@ fn where_there_is_no_derivative_there_is_no_finite_gradient() {
         let a = a.traced();
         let y = f(&a);
         match y.try_backward_with(&normal(&dev, y.dims())) {
-            Ok(gradients) => assert!(gradients.get(&a).to_vec().iter().all(|x| x.is_nan()), "{case}: {:?}", gradients.get(&a)),
+            Ok(gradients) => {
+                assert!(gradients.get(&a).to_vec().iter().all(|x| x.is_nan()), "{case}: {:?}", gradients.get(&a))
+            }
             Err(error) => assert!(matches!(error.cause(), Error::Singular { .. }), "{case}: {error}"),
         }
     }
@@ -146,7 +165,8 @@ fn where_there_is_no_derivative_there_is_no_finite_gradient() {
 
 #[test]
 fn a_second_derivative_at_equal_values_is_right_or_nan() {
-    let (a, direction) = (Cpu::default().eye::<_, f64>(2), Cpu::default().tensor([[1.0, 2.0], [2.0, -1.0]]).with_shape());
+    let (a, direction) =
+        (Cpu::default().eye::<_, f64>(2), Cpu::default().tensor([[1.0, 2.0], [2.0, -1.0]]).with_shape());
     // Each loss is the sum of the squares of the elements.
     let by_eigenvalues = hvp(&a, &direction, |a| a.eigvalsh().square().sum());
     for found in [by_eigenvalues, hvp(&a, &direction, |a| a.svd().1.square().sum())] {
@@ -175,7 +195,7 @@ fn matrices_below_full_rank_still_decompose() {
 fn the_ends_of_the_range_neither_overflow_nor_hang() {
     let dev = Cpu::seeded(7);
     let a = positive_definite(&dev, &[5, 5]);
-    for scale in [1e-300, 1e300] {
+    for scale in [1e-300f64, 1e300] {
         let scaled = &a * scale;
         assert_near(&(scaled.eigvalsh() / scale), &a.eigvalsh(), "eigvalsh");
         assert_near(&(scaled.svd().1 / scale), &a.svd().1, "svd");

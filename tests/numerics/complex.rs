@@ -80,7 +80,8 @@ fn transforms_stay_right_past_the_number_of_kept_plans() {
 #[test]
 fn istft_undoes_stft() {
     let dev = Cpu::seeded(3);
-    let hann = |len: usize| dev.tensor_from_fn((len,), |[i]| (i as f64 * std::f64::consts::PI / len as f64).sin().powi(2));
+    let hann =
+        |len: usize| dev.tensor_from_fn((len,), |[i]| (i as f64 * std::f64::consts::PI / len as f64).sin().powi(2));
     let signal = normal(&dev, &[2, 41]);
     let cases = [
         ("even", hann(8), StftOptions::new(2)),

@@ -68,7 +68,9 @@ fn decompositions_have_two_derivatives() {
     }
     let cases: [Case; _] = [
         ("det", vec![any(&[2, 3, 3])], |x| x[0].det()),
-        ("det, rank 2 of 3", vec![dev.tensor([[1.0, 2.0, 3.0], [2.0, 4.0, 6.0], [1.0, 0.0, 1.0]]).to_dyn()], |x| x[0].det()),
+        ("det, rank 2 of 3", vec![dev.tensor([[1.0, 2.0, 3.0], [2.0, 4.0, 6.0], [1.0, 0.0, 1.0]]).to_dyn()], |x| {
+            x[0].det()
+        }),
         ("det, rank 1 of 3", vec![dev.ones_of(DynShape::new(&[3, 3]))], |x| x[0].det()),
         ("slogdet", vec![any(&[3, 3])], |x| x[0].slogdet().1),
         ("cholesky", vec![positive_definite(&dev, &[2, 3, 3])], |x| x[0].cholesky()),

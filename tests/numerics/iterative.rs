@@ -18,7 +18,9 @@ fn by_closure(a: &Plain, b: &Plain, options: ConjugateGradientOptions) -> Result
 fn conjugate_gradients_give_what_a_direct_solve_does() {
     let dev = Cpu::seeded(1);
     let a = positive_definite(&dev, &[12, 12]);
-    for (case, b) in [("vector", normal(&dev, &[12])), ("columns", normal(&dev, &[12, 3])), ("huge", normal(&dev, &[12]) * 1e200)] {
+    for (case, b) in
+        [("vector", normal(&dev, &[12])), ("columns", normal(&dev, &[12, 3])), ("huge", normal(&dev, &[12]) * 1e200)]
+    {
         assert_near(&by_closure(&a, &b, tight()).unwrap(), &a.solve(&b), case);
         assert_near(&a.to_sparse().conjugate_gradient(&b, tight()), &a.solve(&b), case);
     }
@@ -55,7 +57,9 @@ fn conjugate_gradients_say_why_they_fail() {
         assert!(said.starts_with("conjugate_gradient: ") && said.contains(want), "{said}");
     }
     let held = a.traced();
-    assert!(message(try_conjugate_gradient(&b, move |_, x| held.matmul(&x), &b, tight())).contains("pass that as an input"));
+    assert!(
+        message(try_conjugate_gradient(&b, move |_, x| held.matmul(&x), &b, tight())).contains("pass that as an input")
+    );
 
     let (skewed, b) = (&a + normal(&dev, &[6, 6]) * 0.01, b.traced());
     let x = try_conjugate_gradient(&skewed, |a, x| a.matmul(&x), &b, Default::default()).unwrap();
@@ -95,12 +99,17 @@ fn lbfgs_says_why_it_fails_and_can_go_on() {
     let dev = Cpu::default();
     let mut point = Point::from(dev.tensor([-1.2, 1.0]).to_dyn());
     let start = rosenbrock(&point).item();
-    assert!(message(Lbfgs::default().max_iterations(3).try_minimize(&mut point, rosenbrock)).contains("no convergence; after 3"));
+    assert!(
+        message(Lbfgs::default().max_iterations(3).try_minimize(&mut point, rosenbrock))
+            .contains("no convergence; after 3")
+    );
     assert!(rosenbrock(&point).item() < start);
     assert!(Lbfgs::default().minimize(&mut point, rosenbrock).loss < 1e-12);
 
     assert!(message(Lbfgs::default().try_minimize(&mut point, |x| rosenbrock(x) * f64::NAN)).contains("NaN"));
-    assert!(message(Lbfgs::default().try_minimize(&mut point, |_| dev.tensor(1.0))).contains("no parameter has a gradient"));
+    assert!(
+        message(Lbfgs::default().try_minimize(&mut point, |_| dev.tensor(1.0))).contains("no parameter has a gradient")
+    );
     let unbounded = Lbfgs::default().max_iterations(20).try_minimize(&mut point, |x| x.tensor::<NoTape>().sum());
     assert!(matches!(unbounded, Err(Error::NotConverged { .. })), "{unbounded:?}");
 }

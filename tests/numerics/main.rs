@@ -23,7 +23,11 @@ fn positive_definite(dev: &Cpu, dims: &[usize]) -> Plain {
 }
 
 #[track_caller]
-fn assert_near<S: Shape, R: Shape, T: Tape, U: Tape>(got: &Tensor<S, f64, Cpu, T>, want: &Tensor<R, f64, Cpu, U>, case: &str) {
+fn assert_near<S: Shape, R: Shape, T: Tape, U: Tape>(
+    got: &Tensor<S, f64, Cpu, T>,
+    want: &Tensor<R, f64, Cpu, U>,
+    case: &str,
+) {
     assert_eq!(got.dims(), want.dims(), "{case}");
     let scale = want.to_vec().iter().fold(f64::MIN_POSITIVE, |top, x| x.abs().max(top));
     for (got, want) in got.to_vec().into_iter().zip(want.to_vec()) {

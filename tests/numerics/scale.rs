@@ -52,7 +52,8 @@ fn a_batch_allocates_nothing_per_matrix() {
 fn factors_multiply_back_at_each_size_where_the_method_changes() {
     let dev = Cpu::seeded(3);
     for size in [2, 3, 4, 5, 6, 16, 17, 24, 25, 96, 97, 195] {
-        let (a, good, case) = (normal(&dev, &[size, size]), positive_definite(&dev, &[size, size]), format!("size {size}"));
+        let (a, good, case) =
+            (normal(&dev, &[size, size]), positive_definite(&dev, &[size, size]), format!("size {size}"));
         let (b, traced) = (normal(&dev, &[size, 2]), normal(&dev, &[size, 2]).traced());
         let lu = a.lu();
         assert_near(&a.matmul(&lu.solve(&b)), &b, &case);

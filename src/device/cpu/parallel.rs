@@ -27,7 +27,8 @@ impl<'a, T, const N: usize> Items<'a, T, N> {
     fn split_off(&mut self, count: usize) -> Self {
         let first = self.numbers.start;
         self.numbers.start += count;
-        let outputs = std::array::from_fn(|i| self.outputs[i].split_off_mut(..count * self.lens[i]).expect("it has them"));
+        let outputs =
+            std::array::from_fn(|i| self.outputs[i].split_off_mut(..count * self.lens[i]).expect("it has them"));
         Self { numbers: first..first + count, outputs, lens: self.lens }
     }
 }
@@ -50,6 +51,7 @@ pub(crate) fn fill_in_parallel<T: Send, const N: usize>(
     work: impl Fn(Items<T, N>) + Sync,
 ) {
     let lens = outputs.each_ref().map(|out| out.len() / count.max(1));
-    let (mut all, tasks) = (Items { numbers: 0..count, outputs, lens }, team::task_count(count.saturating_mul(cost)).min(count));
+    let (mut all, tasks) =
+        (Items { numbers: 0..count, outputs, lens }, team::task_count(count.saturating_mul(cost)).min(count));
     in_parallel(backend, (0..tasks).map(|task| all.split_off(team::part(count, tasks, task).len())), work);
 }
