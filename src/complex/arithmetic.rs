@@ -262,7 +262,8 @@ impl<S: Shape, E: Float, D: Device, T: Tape> ComplexTensor<S, E, D, T> {
 
         /// As [`Tensor::matmul`], with a complex or a real tensor. Nothing is conjugated.
         fn matmul | try_matmul[R: ComplexOperand<E, D>](&self, rhs: R)
-            -> ComplexTensor<<S as MatMul<R::Shape>>::Output, E, D, Merged<T, R::Tape>> where [S: MatMul<R::Shape>, T: Merge<R::Tape>] {
+            -> ComplexTensor<<S as MatMul<R::Shape>>::Output, E, D, Merged<T, R::Tape>>
+        where [S: MatMul<R::Shape>, T: Merge<R::Tape>] {
             rhs.operand("matmul", &self.re.value).and_then(|rhs| matmul(&self.parts(), rhs))
         }
     }

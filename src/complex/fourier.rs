@@ -79,7 +79,8 @@ pub(super) fn exact_irfft(op: &'static str, z: &Parts, axis: isize, len: usize) 
 
 impl<S: Shape, E: Float, D: Device, T: Tape> ComplexTensor<S, E, D, T> {
     twins! {
-        /// `y[k] = sum of x[j] e^(-2 pi i j k / n)` along an [axis](PickAxis). It needs the feature `fft`, as do its kin.
+        /// `y[k] = sum of x[j] e^(-2 pi i j k / n)` along an [axis](PickAxis). It needs the feature `fft`, as do its
+        /// kin.
         #[doc = example!(
             "let z = shapewise::complex::ComplexTensor::from(&dev.tensor([0.0, 1.0, 0.0, 0.0]));"
             "assert_eq!(z.fft(At::<0>).im().array(), [0.0, -1.0, 0.0, 1.0]);"
@@ -114,15 +115,16 @@ impl<S: Shape, E: Float, D: Device, T: Tape> ComplexTensor<S, E, D, T> {
             fft2("ifft2", &self.parts(), Inverse)
         }
 
-        /// The inverse of [`Tensor::rfft`], for a signal of `len`, since an even length and the next odd one have as many
-        /// bins. The imaginary part of the first bin is ignored, and for an even length that of the last.
-        fn irfft | try_irfft[P: PickAxis, N: SignalLength, const A: isize](&self, _axis: P, len: N) -> Tensor<S::Resized<N>, E, D, T>
+        /// The inverse of [`Tensor::rfft`], for a signal of `len`, since an even length and the next odd one have as
+        /// many bins. The imaginary part of the first bin is ignored, and for an even length that of the last.
+        fn irfft | try_irfft[P: PickAxis, N: SignalLength, const A: isize](&self, _axis: P, len: N)
+            -> Tensor<S::Resized<N>, E, D, T>
         where [S: HasAxis<P::Key, A, Dim: SameDim<N::Bins>>] {
             exact_irfft("irfft", &self.parts(), A, len.size())
         }
 
-        /// [`irfft`](Self::irfft) along an axis chosen at run time, which is first cut or padded to `len / 2 + 1` bins. The
-        /// default is the even length that has just these bins.
+        /// [`irfft`](Self::irfft) along an axis chosen at run time, which is first cut or padded to `len / 2 + 1` bins.
+        /// The default is the even length that has just these bins.
         fn irfft_along | try_irfft_along(&self, axis: isize, len: Option<usize>) -> Tensor<S::Loose, E, D, T> {
             irfft("irfft", &self.parts(), axis, len)
         }
@@ -151,7 +153,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         }
 
         /// [`rfft`](Self::rfft) along an axis chosen at run time, which is first cut or padded with zeros to `len`.
-        fn rfft_along | try_rfft_along(&self, axis: isize, len: Option<usize>) -> ComplexTensor<S::Loose, E, D, T> where [E: Float] {
+        fn rfft_along | try_rfft_along(&self, axis: isize, len: Option<usize>) -> ComplexTensor<S::Loose, E, D, T>
+        where [E: Float] {
             rfft("rfft", &self.value, axis, len)
         }
     }

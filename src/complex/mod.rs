@@ -104,7 +104,8 @@ impl<S: Shape, E: Float, D: Device> ComplexTensor<S, E, D> {
 impl<S: Shape, E: Float, D: Device, T: Tape> ComplexTensor<S, E, D, T> {
     twins! {
         /// `re + i im`. The two must have one shape.
-        fn new | try_new[U](re: &Tensor<S, E, D, T>, im: &Tensor<S, E, D, U>) -> ComplexTensor<S, E, D, Merged<T, U>> where [T: Merge<U>] {
+        fn new | try_new[U](re: &Tensor<S, E, D, T>, im: &Tensor<S, E, D, U>) -> ComplexTensor<S, E, D, Merged<T, U>>
+        where [T: Merge<U>] {
             paired("complex", &re.value, &im.value)
         }
 

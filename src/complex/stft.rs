@@ -19,8 +19,8 @@ use crate::tensor::{Tensor, example, twins};
 pub struct StftOptions {
     /// The step from one frame to the next.
     pub hop: usize,
-    /// Whether the signal is first reflected by half a window at each end, so that frame `t` is centered on `t * hop`. By
-    /// default it is, as in PyTorch.
+    /// Whether the signal is first reflected by half a window at each end, so that frame `t` is centered on `t * hop`.
+    /// By default it is, as in PyTorch.
     pub center: bool,
 }
 
@@ -100,8 +100,8 @@ fn istft(z: &Parts, window: &Value, options: StftOptions, len: usize) -> Result<
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
-        /// The [`rfft`](Self::rfft) of each whole frame of these signals times `window`, as `[.., bins, frames]`. It needs
-        /// the feature `fft`.
+        /// The [`rfft`](Self::rfft) of each whole frame of these signals times `window`, as `[.., bins, frames]`. It
+        /// needs the feature `fft`.
         #[doc = example!(
             "let (signal, options) = (dev.normal::<Rank1<40>, f64>(), shapewise::complex::StftOptions::new(4));"
             "let hann = (dev.arange(0.0, 16.0, 1.0) * std::f64::consts::PI / 16.0).sin().square().with_shape::<Rank1<16>>();"

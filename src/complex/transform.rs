@@ -140,8 +140,8 @@ fn give_both(pass: &mut Backward, [re, im]: Parts) -> Result<()> {
     pass.give(1, im)
 }
 
-/// The weights of the `len / 2 + 1` bins of a real signal of `len`. An inner bin stands for its mirror image too, and the
-/// first bin, and for an even length the last, only for themselves.
+/// The weights of the `len / 2 + 1` bins of a real signal of `len`. An inner bin stands for its mirror image too, and
+/// the first bin, and for an even length the last, only for themselves.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Bins {
     pub(super) len: usize,

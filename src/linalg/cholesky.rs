@@ -125,7 +125,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "assert_eq!(factor.cholesky_solve(&dev.tensor([8.0, 12.0])).array(), [1.0, 2.0]);"
         )]
         fn cholesky_solve | try_cholesky_solve[R, U](&self, b: &Tensor<R, E, D, U>)
-            -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>> where [S: Square + MatMul<R>, E: Float, T: Merge<U>] {
+            -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>>
+        where [S: Square + MatMul<R>, E: Float, T: Merge<U>] {
             cholesky_solve(&self.value, &b.value)
         }
     }

@@ -90,7 +90,8 @@ impl Op for Cofactors {
         let (op, a) = (call.name, &call.operand(0).detached());
         let factored = Factored::new(op, a)?;
         let whole = determinants(op, &factored)?;
-        // However ill-conditioned a matrix is, the errors of the two factors cancel, as they come from one factorization.
+        // However ill-conditioned a matrix is, the errors of the two factors cancel, as they come from one
+        // factorization.
         if whole.array.to_vec::<f64>(op)?.iter().all(|x| x.is_normal()) {
             return Ok(Some([formula(
                 op,

@@ -167,7 +167,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "let (sign, log) = dev.tensor([[0.0, 1.0], [1.0, 0.0]]).slogdet();"
             "assert_eq!((sign.item(), log.item()), (-1.0, 0.0));"
         )]
-        fn slogdet | try_slogdet(&self) -> (Tensor<S::Batch, E, D>, Tensor<S::Batch, E, D, T>) where [S: Square, E: Float] {
+        fn slogdet | try_slogdet(&self) -> (Tensor<S::Batch, E, D>, Tensor<S::Batch, E, D, T>)
+        where [S: Square, E: Float] {
             Factored::new("slogdet", &self.value)?.slogdet()
         }
     }

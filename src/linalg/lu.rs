@@ -215,7 +215,8 @@ impl Op for Solve {
 impl<S: Square, E: Float, D: Device, T: Tape> Lu<S, E, D, T> {
     twins! {
         /// As [`Tensor::solve`].
-        fn solve | try_solve[R, U](&self, b: &Tensor<R, E, D, U>) -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>>
+        fn solve | try_solve[R, U](&self, b: &Tensor<R, E, D, U>)
+            -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>>
         where [S: MatMul<R>, T: Merge<U>] {
             self.factored.solve_for_user(&b.value)
         }
@@ -245,7 +246,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// # Errors
         /// [`Error::Singular`](crate::Error::Singular) if a pivot is exactly 0, and
         /// [`Error::NotFinite`](crate::Error::NotFinite) for NaN or an infinity.
-        fn solve | try_solve[R, U](&self, b: &Tensor<R, E, D, U>) -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>>
+        fn solve | try_solve[R, U](&self, b: &Tensor<R, E, D, U>)
+            -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>>
         where [S: Square + MatMul<R>, E: Float, T: Merge<U>] {
             Factored::new("solve", &self.value).and_then(|factored| factored.solve_for_user(&b.value))
         }

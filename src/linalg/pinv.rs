@@ -12,8 +12,8 @@ use crate::shape::{Matrices, Shape};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
-/// Of `f64` matrices that are neither wide nor empty. Its second result, `[.., 1, 1]`, is 1 for a matrix of full rank and
-/// else NaN: the least change can raise the rank, and the inverse then leaps.
+/// Of `f64` matrices that are neither wide nor empty. Its second result, `[.., 1, 1]`, is 1 for a matrix of full rank
+/// and else NaN: the least change can raise the rank, and the inverse then leaps.
 #[derive(Debug)]
 struct PseudoInverse {
     /// A singular value up to this share of the largest counts as 0.
@@ -78,8 +78,8 @@ fn pinv(a: &Value) -> Result<Value> {
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
-        /// The pseudo-inverse of each matrix. A singular value counts as 0 up to the largest times the longer side times
-        /// the type's epsilon. If one does, there is no derivative, and the gradient is NaN.
+        /// The pseudo-inverse of each matrix. A singular value counts as 0 up to the largest times the longer side
+        /// times the type's epsilon. If one does, there is no derivative, and the gradient is NaN.
         #[doc = example!("assert_eq!(dev.tensor([[2.0, 0.0], [0.0, 0.0]]).pinv().array(), [[0.5, 0.0], [0.0, 0.0]]);")]
         fn pinv | try_pinv(&self) -> Tensor<Transposed<S>, E, D, T> where [S: Matrices, E: Float] {
             pinv(&self.value)

@@ -153,7 +153,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         )]
         /// # Errors
         /// [`Error::Singular`] unless the columns are independent. [`pinv`](Self::pinv) takes any matrix.
-        fn lstsq | try_lstsq[R, U](&self, b: &Tensor<R, E, D, U>) -> Tensor<<Transposed<S> as MatMul<R>>::Output, E, D, Merged<T, U>>
+        fn lstsq | try_lstsq[R, U](&self, b: &Tensor<R, E, D, U>)
+            -> Tensor<<Transposed<S> as MatMul<R>>::Output, E, D, Merged<T, U>>
         where [S: Matrices, Transposed<S>: MatMul<R>, E: Float, T: Merge<U>] {
             lstsq(&self.value, &b.value)
         }

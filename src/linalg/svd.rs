@@ -97,7 +97,8 @@ impl Op<3> for Svd {
         });
         let inverses = formula(op, inverse, [&ties.across, &ties.noise, &ties.used])?;
 
-        // The vectors turn among themselves. Split by differences and sums of the values, that needs none of their squares.
+        // The vectors turn among themselves. Split by differences and sums of the values, that needs none of their
+        // squares.
         let [left_turn, right_turn] =
             [&left, &right].map(|x| formula(op, expr!(|x, mirrored| x - mirrored), [x, &x.t()]));
         let (gaps, sums) = (ties.inverse_gaps(-1.0, &on_diagonal)?, ties.inverse_gaps(1.0, &on_diagonal)?);
@@ -128,8 +129,8 @@ impl Op<3> for Svd {
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
         typed:
-        /// `(u, s, vt)`, with `u diag(s) vt` each matrix. `s` descends, and the largest component of each column of `u` is
-        /// positive. A gradient through the vectors of singular values that are equal, or 0, is NaN.
+        /// `(u, s, vt)`, with `u diag(s) vt` each matrix. `s` descends, and the largest component of each column of `u`
+        /// is positive. A gradient through the vectors of singular values that are equal, or 0, is NaN.
         #[doc = example!(
             "let (u, s, vt) = dev.tensor([[0.0, 2.0, 0.0], [-3.0, 0.0, 0.0]]).svd();"
             "assert_eq!((s.array(), vt.array()[0]), ([3.0, 2.0], [-1.0, 0.0, 0.0]));"

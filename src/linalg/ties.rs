@@ -41,7 +41,8 @@ impl Ties {
         Ok(Self { op, down, across, noise, used })
     }
 
-    /// At `[i, j]`, `1 / (values[j] + sign * values[i])`. It is 0 on the diagonal, and between equal ones that are unused.
+    /// At `[i, j]`, `1 / (values[j] + sign * values[i])`. It is 0 on the diagonal, and between equal ones that are
+    /// unused.
     pub(super) fn inverse_gaps(&self, sign: f64, on_diagonal: &Value) -> Result<Value> {
         let inverse = expr!(|own, other, sign, noise, used, other_used, on_diagonal| {
             let is_tied = (own + sign * other).abs().less_equal(noise) | on_diagonal.equal(1);
@@ -62,8 +63,8 @@ impl Ties {
         Elementwise::new(op, inverse, Kind::F64).run(args)
     }
 
-    /// The gradient of the values as a row, with NaN where equal values have different ones. With `kinked`, a value of 0
-    /// is a kink too, like that of `abs`.
+    /// The gradient of the values as a row, with NaN where equal values have different ones. With `kinked`, a value of
+    /// 0 is a kink too, like that of `abs`.
     pub(super) fn checked(&self, of_values: &Value, kinked: bool, on_diagonal: &Value) -> Result<Value> {
         let (op, row) = (self.op, of_values.unsqueeze(self.op, -2)?);
         let [down, across, own] = [&self.down, &self.across, &row].map(Value::detached);

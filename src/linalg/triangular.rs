@@ -129,7 +129,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "assert_eq!(a.solve_triangular(shapewise::linalg::Triangle::Lower, &dev.tensor([2.0, 9.0])).array(), [1.0, 2.0]);"
         )]
         fn solve_triangular | try_solve_triangular[R, U](&self, triangle: Triangle, b: &Tensor<R, E, D, U>)
-            -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>> where [S: Square + MatMul<R>, E: Float, T: Merge<U>] {
+            -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>>
+        where [S: Square + MatMul<R>, E: Float, T: Merge<U>] {
             let op = "solve_triangular";
             for_right_side(op, &self.value, &b.value, |b| substitute(op, &self.value.widened(op)?, triangle, b))
         }

@@ -137,7 +137,8 @@ impl ConjugateGradient {
         Elementwise::new(OP, expr!(|x, size| x * size), b.kind()).run(&mut [Arg::Spare(&mut x), size.into()])
     }
 
-    /// The iteration may converge even where `A` differs from its transpose, so this checks that `solution` solves both.
+    /// The iteration may converge even where `A` differs from its transpose, so this checks that `solution` solves
+    /// both.
     fn require_symmetry(&self, inputs: &[Value], solution: &Value, b: &Value) -> Result<()> {
         let probe = Variables::new(OP, std::slice::from_ref(solution));
         let image = self.applied(inputs, &probe.values[0])?;
@@ -196,8 +197,9 @@ impl Op for ConjugateGradient {
 
 twins! {
     functions:
-    /// The `x` with `operator(inputs, x) = b`, for an operator that is linear in `x`, symmetric and positive definite. `x`
-    /// may have any shape. Gradients of any order flow to `b` and to `inputs`, so pass there every tensor that needs one.
+    /// The `x` with `operator(inputs, x) = b`, for an operator that is linear in `x`, symmetric and positive definite.
+    /// `x` may have any shape. Gradients of any order flow to `b` and to `inputs`, so pass there every tensor that
+    /// needs one.
     #[doc = example!(
         "let (weights, b) = (dev.tensor([2.0, 4.0]).traced(), dev.tensor([2.0, 2.0]));"
         "let x = shapewise::ops::conjugate_gradient(&weights, |weights, x| weights * x, &b, Default::default());"

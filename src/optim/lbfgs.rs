@@ -11,8 +11,9 @@ use std::collections::VecDeque;
 
 const OP: &str = "Lbfgs";
 
-/// A quasi-Newton method for a smooth loss that is the same at every call, such as a likelihood. It needs far fewer steps
-/// than [`Adam`](super::Adam), and no learning rate. It calls the loss itself, so it is no [`Optimizer`](super::Optimizer).
+/// A quasi-Newton method for a smooth loss that is the same at every call, such as a likelihood. It needs far fewer
+/// steps than [`Adam`](super::Adam), and no learning rate. It calls the loss itself, so it is no
+/// [`Optimizer`](super::Optimizer).
 #[doc = example!(
     "let mut point = shapewise::nn::Param::from(dev.tensor([-1.2, 1.0]));"
     "let found = shapewise::optim::Lbfgs::default().minimize(&mut point, |point| {"
@@ -122,8 +123,8 @@ impl Lbfgs {
 
     twins! {
         effects:
-        /// Moves the parameters that are not frozen to a local minimum of `loss`. A step to where the loss is not finite
-        /// is shortened. After an error they are at the best point so far, from which another call can go on.
+        /// Moves the parameters that are not frozen to a local minimum of `loss`. A step to where the loss is not
+        /// finite is shortened. After an error they are at the best point so far, from which another call can go on.
         /// # Errors
         /// [`Error::NotConverged`] once the iterations are used up, and [`Error::NotFinite`] for the loss at the start.
         fn minimize | try_minimize[M: Module, S: MaybeScalar, E: Float, D: Device, T: Tape](

@@ -23,7 +23,8 @@ fn between(a: Trial, b: Trial) -> f64 {
     a.step + width * if share.is_finite() { share.clamp(0.1, 0.9) } else { 0.5 }
 }
 
-/// What `evaluate` gave at a step that meets the strong Wolfe conditions, or else at the best step that lowered the loss.
+/// What `evaluate` gave at a step that meets the strong Wolfe conditions, or else at the best step that lowered the
+/// loss.
 pub(super) fn strong_wolfe<Found>(
     loss: f64,
     slope: f64,
