@@ -35,10 +35,10 @@ fn by_columns<T: Real>(matrix: &mut [T], order: &mut [usize]) -> bool {
         let (done, rest) = matrix.split_at_mut((k + 1) * n);
         let (&mut pivot, multipliers) = done[k * n + k..].split_first_mut().expect("the pivot exists");
         // A division, and no reciprocal, so that equal rows cancel exactly.
-        multipliers.iter_mut().for_each(|x| *x = *x / pivot);
+        multipliers.iter_mut().for_each(|x| *x /= pivot);
         for column in rest.chunks_exact_mut(n) {
             let top = column[k];
-            column[k + 1..].iter_mut().zip(&*multipliers).for_each(|(x, &multiplier)| *x = *x - multiplier * top);
+            column[k + 1..].iter_mut().zip(&*multipliers).for_each(|(x, &multiplier)| *x -= multiplier * top);
         }
     }
     is_odd

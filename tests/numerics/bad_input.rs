@@ -139,7 +139,8 @@ fn where_there_is_no_derivative_there_is_no_finite_gradient() {
         with_values([2.0, 2.0, 1.0], &right),
         with_values([2.0, 1.0, 0.0], &right),
     );
-    let cases: [(&str, &Plain, fn(&Taped) -> Taped); _] = [
+    type Case<'a> = (&'a str, &'a Plain, fn(&Taped) -> Taped);
+    let cases: [Case; _] = [
         ("eigenvectors of equal values", &tied, |a| a.eigh().1),
         ("one of two equal eigenvalues", &tied, |a| a.eigvalsh().slice_along(0, 0..1, 1)),
         ("left vectors of equal values", &tied_singular, |a| a.svd().0),

@@ -5,7 +5,9 @@ use shapewise::complex::ComplexTensor;
 use shapewise::linalg::Triangle;
 use shapewise::prelude::*;
 
-const OPS: [(&str, fn(&Plain) -> Plain); 13] = [
+type Call = fn(&Plain) -> Plain;
+
+const OPS: [(&str, Call); 13] = [
     ("solve", |a| a.flip_axes(&[-2]).solve(a)),
     ("solve_triangular", |a| a.solve_triangular(Triangle::Upper, a)),
     ("det", |a| a.det()),
