@@ -5,6 +5,7 @@ mod bits;
 mod categorical;
 mod checkpoint;
 mod compare;
+mod conjugate_gradient;
 mod conv;
 mod conv_nd;
 mod convert;
@@ -17,6 +18,8 @@ mod elements;
 mod elementwise;
 mod functional;
 mod fuse;
+#[cfg(any(feature = "linalg", feature = "fft"))]
+mod guard;
 mod im2col;
 mod index;
 mod join;
@@ -62,6 +65,8 @@ pub(crate) use arithmetic::formulas;
 pub use arithmetic::{Pow, TryAdd, TryDiv, TryMul, TryRem, TrySub, add, div, mul, pow, rem, sub, try_pow};
 pub use attention::AttentionOptions;
 pub use checkpoint::checkpoint;
+pub(crate) use conjugate_gradient::ConjugateGradient;
+pub use conjugate_gradient::{ConjugateGradientOptions, conjugate_gradient, try_conjugate_gradient};
 pub use conv::Conv2dOptions;
 pub(crate) use conv::conv2d;
 pub(crate) use conv_nd::{conv, conv_transpose};
@@ -74,6 +79,8 @@ pub use functional::{grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
 pub use functional::{hessian_typed, jacobian_typed, try_hessian_typed, try_jacobian_typed};
 pub use functional::{try_grad, try_hessian, try_hvp, try_jacobian, try_jvp, try_value_and_grad, try_vjp};
 pub use fuse::{Formula, Fused, Fusible, Inputs, Join, fuse, try_fuse};
+#[cfg(any(feature = "linalg", feature = "fft"))]
+pub(crate) use guard::unless_flagged;
 pub(crate) use index::embedding;
 pub(crate) use join::Concat;
 pub(crate) use linalg::{MatMulSizes, affine, kron_dims};
@@ -91,3 +98,7 @@ pub use tile::{GridAxes, PadMode, meshgrid, try_meshgrid};
 pub(crate) use variables::Variables;
 pub use write::Region;
 pub use zip::{Compare, Keeps, Mask, Zip, Zipped, ZippedReal};
+#[cfg(feature = "fft")]
+pub(crate) use {im2col::col2im, im2col::im2col, tile::pad_with};
+#[cfg(feature = "linalg")]
+pub(crate) use {index::triangle, variables::give_summed};

@@ -2,6 +2,8 @@
 //! op on dense tensors also run inside `compile`, and under `vmap`.
 //!
 //! `SHAPEWISE_CASES=DIR` runs every case of every family file in `DIR` instead, and `SHAPEWISE_SIMD` picks one level.
+#[cfg(feature = "linalg")]
+mod algebra;
 mod any;
 mod compare;
 mod dense;
@@ -10,11 +12,14 @@ mod device;
 mod everyday;
 mod files;
 mod labelled;
+mod layers;
 mod nn;
 mod parse;
 mod programs;
 mod sparse;
 mod spatial;
+#[cfg(feature = "fft")]
+mod spectral;
 mod transformed;
 
 use any::{Any, Input};
@@ -27,7 +32,24 @@ use std::sync::Mutex;
 use std::{env, fs, iter, thread};
 use transformed::Transform;
 
-const STATEFUL: [&str; 4] = ["batch_norm", "sgd", "adam", "adamw"];
+/// Each family that needs a feature, that feature, and whether this build has it.
+const OPTIONAL: [(&str, &str, bool); 2] =
+    [("algebra", "linalg", cfg!(feature = "linalg")), ("spectral", "fft", cfg!(feature = "fft"))];
+
+/// Runs an op on its inputs and attributes, if it is one of this family.
+type Family<Results> = fn(&str, &[Input], &Json) -> Option<shapewise::Result<Results>>;
+
+/// For each family, its ops with several results.
+const SEVERAL: &[Family<Vec<Any>>] = &[
+    everyday::several,
+    layers::several,
+    #[cfg(feature = "linalg")]
+    algebra::several,
+    #[cfg(feature = "fft")]
+    spectral::several,
+];
+
+const STATEFUL: [&str; 5] = ["batch_norm", "sgd", "adam", "adamw", "rmsprop"];
 
 #[test]
 fn every_case_passes() {
@@ -47,6 +69,11 @@ fn every_case_passes() {
 }
 
 fn run_family(file: &Path, devices: &[(String, Dev)]) -> usize {
+    let family = file.file_stem().unwrap();
+    if let Some((_, feature, _)) = OPTIONAL.iter().find(|&&(name, _, is_on)| family == name && !is_on) {
+        println!("{}: not run; it needs `--features {feature}`", family.display());
+        return 0;
+    }
     let text = fs::read_to_string(file).unwrap();
     let lines = Mutex::new(text.lines().filter(|line| !line.trim().is_empty()));
     let passes = |line: &str| {
@@ -70,7 +97,7 @@ fn run_family(file: &Path, devices: &[(String, Dev)]) -> usize {
     });
     let passed = verdicts.iter().filter(|&&passed| passed).count();
     let failed = verdicts.len() - passed;
-    println!("{}: {passed} passed, {failed} failed", file.file_stem().unwrap().display());
+    println!("{}: {passed} passed, {failed} failed", family.display());
     failed
 }
 
@@ -109,7 +136,7 @@ fn is_one_dense_op(case: &Json) -> bool {
 
 fn results(case: &Json, operands: &[Input]) -> shapewise::Result<Vec<Any>> {
     let (op, attrs) = (parse::text(&case["op"]), &case["attrs"]);
-    if let Some(results) = everyday::several(op, operands, attrs) {
+    if let Some(results) = SEVERAL.iter().find_map(|family| family(op, operands, attrs)) {
         return results;
     }
     Ok(vec![match op {
