@@ -1,7 +1,7 @@
 //! The procedural macros of shapewise. Use them through that crate.
 mod einsum;
+mod retyped;
 mod size_table;
-mod to_device;
 
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
@@ -20,7 +20,13 @@ pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream 
 /// Implements `ToDevice` for a struct: a field whose type mentions the device is moved, and any other is cloned.
 #[proc_macro_derive(ToDevice)]
 pub fn derive_to_device(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
-    to_device::expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+    retyped::expand(parse_macro_input!(input), &retyped::TO_DEVICE).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Implements `ToDtype` for a struct: a field whose type mentions the element type is converted, and any other is cloned.
+#[proc_macro_derive(ToDtype)]
+pub fn derive_to_dtype(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    retyped::expand(parse_macro_input!(input), &retyped::TO_DTYPE).unwrap_or_else(Error::into_compile_error).into()
 }
 
 /// Implements a trait of `shapewise::shape` for each of a list of sizes. It is of no use outside that module.

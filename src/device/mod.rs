@@ -10,6 +10,7 @@ mod launch;
 mod layers;
 mod primitives;
 mod recent;
+mod recurrent;
 
 pub(crate) use array::Array;
 #[doc(hidden)]
@@ -20,6 +21,7 @@ pub use cuda::Cuda;
 pub(crate) use launch::{CompressedRows, Input, MapKernel};
 pub(crate) use layers::{Attention, Dropping, Normalization, Parameters, QUANTIZED_GROUP};
 pub(crate) use primitives::{ReduceOp, Source};
+pub(crate) use recurrent::{Cell, Unrolled};
 
 use crate::sealed::Sealed;
 use rand::SeedableRng;

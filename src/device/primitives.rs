@@ -88,6 +88,11 @@ pub trait Primitives: Any + Debug + Send + Sync {
         None
     }
 
+    /// Its kernels for the steps of recurrent layers, if it has any.
+    fn recurrent(&self) -> Option<&dyn super::recurrent::RecurrentKernels> {
+        None
+    }
+
     /// Uninitialized memory, aligned for any element.
     fn allocate(&self, bytes: usize) -> Option<NonNull<u8>>;
 

@@ -129,7 +129,7 @@ fn text(start: &[u8]) -> Option<String> {
     let beginning: String = text.chars().take(60).collect();
     Some(match text.chars().next() {
         Some('{') if text.contains("\"weight_map\"") => {
-            "the JSON index of a sharded checkpoint; load each file that its \"weight_map\" names".into()
+            "the JSON index of a sharded checkpoint; open it with `io::Checkpoint`".into()
         }
         Some('{') => format!("JSON text, which begins {beginning:?}"),
         Some('<') if ["<html", "<!doctype html"].iter().any(|tag| text.to_lowercase().contains(tag)) => {

@@ -3,6 +3,7 @@
 //! A load checks what a header claims against the size of the file before it allocates. A save writes a temporary
 //! file and renames it, so a failed save leaves the old file whole.
 mod any;
+mod checkpoint;
 pub(crate) mod descr;
 pub(crate) mod element;
 pub(crate) mod file;
@@ -17,4 +18,5 @@ pub(crate) mod zip_reader;
 pub(crate) mod zip_writer;
 
 pub use any::AnyTensor;
+pub use checkpoint::Checkpoint;
 pub use named::NamedTensors;

@@ -36,7 +36,7 @@ fn damaged(reason: impl Into<String>) -> Error {
 }
 
 /// Deserializing it checks that the tensors lie end to end, each as long as its shape needs.
-fn read_header(reader: &mut (impl Read + Seek)) -> Result<Metadata> {
+pub(super) fn read_header(reader: &mut (impl Read + Seek)) -> Result<Metadata> {
     identify::require(Container::Safetensors, "safetensors", reader)?;
     let rest = file::remaining(reader)?.checked_sub(8).ok_or_else(|| damaged("it ends early"))?;
     let mut len = [0; 8];
@@ -90,35 +90,35 @@ impl<D: Device> NamedTensors<D> {
 
     /// Reads the bytes of a `.safetensors` file.
     pub fn read_safetensors(dev: &D, reader: impl Read + Seek) -> Result<Self> {
-        Self::read_safetensors_with(dev, reader, &|_| None)
+        let mut all = Self::new();
+        all.read_members(dev, reader, &mut |name| Some((name.into(), None)))?;
+        Ok(all)
     }
 
-    /// [`load_safetensors`](Self::load_safetensors), where `floats_as` may give a member of floats another type.
-    pub(crate) fn load_safetensors_with(
-        dev: &D,
-        path: &Path,
-        floats_as: &dyn Fn(&str) -> Option<Kind>,
-    ) -> Result<Self> {
-        file::load(path, |reader| Self::read_safetensors_with(dev, reader, floats_as))
-    }
-
-    fn read_safetensors_with(
+    /// Adds the metadata of a file, and each member for which `wanted` gives a name. It may give floats another type too.
+    pub(super) fn read_members(
+        &mut self,
         dev: &D,
         mut reader: impl Read + Seek,
-        floats_as: &dyn Fn(&str) -> Option<Kind>,
-    ) -> Result<Self> {
+        wanted: &mut dyn FnMut(&str) -> Option<(String, Option<Kind>)>,
+    ) -> Result<()> {
         let header = read_header(&mut reader)?;
-        let (data_start, mut all) = (reader.stream_position()?, Self::new());
-        all.metadata_mut().extend(header.metadata().clone().unwrap_or_default());
-        for name in header.offset_keys() {
-            let info = header.info(&name).expect("the header listed this name");
-            let array = read_tensor(dev.backend(), info, floats_as(&name), &mut reader);
-            if array.is_err() {
-                reader.seek(SeekFrom::Start(data_start + info.data_offsets.1 as u64))?;
+        let (data_start, mut is_in_place) = (reader.stream_position()?, true);
+        self.metadata_mut().extend(header.metadata().clone().unwrap_or_default());
+        for stored in header.offset_keys() {
+            let Some((name, floats_as)) = wanted(&stored) else {
+                is_in_place = false;
+                continue;
+            };
+            let info = header.info(&stored).expect("the header listed this name");
+            if !is_in_place {
+                reader.seek(SeekFrom::Start(data_start + info.data_offsets.0 as u64))?;
             }
-            all.insert_read(name, array)?;
+            let array = read_tensor(dev.backend(), info, floats_as, &mut reader);
+            is_in_place = array.is_ok();
+            self.insert_read(name, array)?;
         }
-        Ok(all)
+        Ok(())
     }
 
     /// Saves a `.safetensors` file, with the metadata.

@@ -149,6 +149,13 @@ impl<'g> Var<'g> {
         self.apply_with(slope, LeakyReluOp)
     }
 
+    /// `self` where it is positive, and `alpha * (e^self - 1)` elsewhere.
+    pub fn elu(self, alpha: impl Term<'g>) -> Self {
+        // The side that is not chosen must not overflow, or its gradient would be `0 * inf`.
+        let positive = self.greater(0);
+        positive.choose(self, positive.choose(0, self).expm1() * alpha)
+    }
+
     /// See [`ClampMinOp`].
     pub fn clamp_min(self, min: impl Term<'g>) -> Self {
         self.apply_with(min, ClampMinOp)

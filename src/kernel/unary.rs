@@ -128,6 +128,16 @@ composites! {
     };
     /// `ln(1 + e^x)`, which does not overflow.
     SoftplusOp softplus: |x| x.maximum(0) + (-x.abs()).exp().ln_1p(), |x, _| x.sigmoid();
+    /// `x * clamp(x + 3, 0, 6) / 6`. Its derivative is 0 at -3, and 1 at 3.
+    HardswishOp hardswish: |x| {
+        let low = x.maximum(-3);
+        x.greater_equal(3).choose(x, low * (low + 3.0) / 6.0)
+    }, |x, _| x.less_equal(-3).choose(0, x.greater_equal(3).choose(1, x / 3.0 + 0.5));
+    /// `x * tanh(softplus(x))`.
+    MishOp mish: |x| x.maximum(-SATURATED) * x.softplus().tanh(), |x, _| {
+        let x = unsaturated(x);
+        x.softplus().tanh() + x * x.sigmoid() * (x.softplus() * 2.0).apply(SigmoidSlope) * 4.0
+    };
 }
 
 const SQRT_8_OVER_PI: f64 = FRAC_2_SQRT_PI / FRAC_1_SQRT_2;

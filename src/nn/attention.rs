@@ -1,6 +1,6 @@
 //! Multi-head attention.
 use super::param::optional;
-use super::{AttentionOptions, Forward, Init, KvCache, Linear, Module, Param, ToDevice};
+use super::{AttentionOptions, Forward, Init, KvCache, Linear, Module, Param, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result, or_panic};
@@ -23,7 +23,7 @@ const OP: &str = "MultiHeadAttention";
     "let last = attention.attend_cached(&x.slice((4.., ..)), &mut cache, &causal);"
     "shapewise::testing::assert_close!(last, attention.attend(&x, &causal).slice((4.., ..)));"
 )]
-#[derive(Clone, Debug, Module, ToDevice)]
+#[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct MultiHeadAttention<W, E = f32, D = Cpu> {
     /// The projections to queries, keys and values, one below the other.
     pub in_proj_weight: Param<(usize, W), E, D>,

@@ -1,5 +1,5 @@
 //! Normalizing each channel over a batch.
-use super::{Buffer, Forward, Init, Mode, Module, Param, ToDevice};
+use super::{Buffer, Forward, Init, Mode, Module, Param, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
@@ -21,7 +21,7 @@ const OP: &str = "BatchNorm";
     "norm.eval();"
     "assert_eq!(norm.forward(dev.tensor([[3.0f32]])).array(), [[0.0]]);"
 )]
-#[derive(Clone, Debug, Module, ToDevice)]
+#[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct BatchNorm<C, E = f32, D = Cpu> {
     /// It starts as ones.
     pub weight: Param<(C,), E, D>,

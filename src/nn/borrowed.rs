@@ -1,7 +1,5 @@
 //! Every layer takes `&x` as well as `x`. A blanket impl would clash with those that users write for their own layers.
-use super::{AvgPool, Conv, ConvTranspose, FlattenFrom, MaxPool, QuantizedLinear};
-use super::{AvgPool2d, BatchNorm, Conv2d, Dropout, Embedding, Flatten, Forward, Gelu, GeluTanh, LayerNorm, LeakyRelu};
-use super::{Linear, LogSoftmax, MaxPool2d, MultiHeadAttention, Relu, RmsNorm, Sigmoid, Silu, Softmax, Softplus, Tanh};
+use super::*;
 use crate::error::Result;
 use crate::shape::Filters;
 use crate::tensor::Tensor;
@@ -32,7 +30,13 @@ take_borrowed! {
     [W, E, D] MultiHeadAttention<W, E, D>, BatchNorm<W, E, D>, LayerNorm<W, E, D>, RmsNorm<W, E, D>;
     [I, O, D] QuantizedLinear<I, O, D>;
     [W] MaxPool<W>, AvgPool<W>;
+    [I, H, W, E, D] Lstm<I, H, W, E, D>, Gru<I, H, W, E, D>;
+    [W, E, D] GroupNorm<W, E, D>, PRelu<W, E, D>, TransformerEncoderLayer<W, E, D>;
+    [Size] Resize<Size>, Upsample<Size>, AdaptiveAvgPool<Size>, AdaptiveMaxPool<Size>;
+    [M] Residual<M>;
+    [L: Adaptable] Lora<L>;
+    [D] Rotary<D>;
     [const A: isize] FlattenFrom<A>;
     [] MaxPool2d, AvgPool2d, Dropout, Flatten;
-    [] Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh, Softplus, Softmax, LogSoftmax;
+    [] Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh, Softplus, Softmax, LogSoftmax, Elu, Hardswish, Mish, Glu;
 }

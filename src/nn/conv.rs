@@ -1,6 +1,6 @@
 //! Convolutions as layers, with their sizes in types.
 use super::param::optional;
-use super::{Forward, Init, Module, Param, ToDevice};
+use super::{Forward, Init, Module, Param, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result, or_panic};
@@ -15,7 +15,7 @@ use std::marker::PhantomData;
     "let conv = shapewise::nn::Conv::new(&dev, Const::<3>, Const::<8>, Window2::<3, 2, 1>::default());"
     "let _: Tensor<Rank4<2, 8, 14, 14>> = conv.forward(dev.ones::<Rank4<2, 3, 28, 28>, f32>());"
 )]
-#[derive(Clone, Debug, Module, ToDevice)]
+#[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct Conv<I, O, W: Filters<I, O>, E = f32, D = Cpu> {
     /// `[outputs, inputs / groups, kernel..]`.
     pub weight: Param<<W as Filters<I, O>>::Weight, E, D>,
@@ -32,7 +32,7 @@ pub struct Conv<I, O, W: Filters<I, O>, E = f32, D = Cpu> {
     "let up = shapewise::nn::ConvTranspose::new(&dev, Const::<8>, Const::<3>, Window2::<4, 2, 1>::default());"
     "let _: Tensor<Rank4<2, 3, 28, 28>> = up.forward(dev.ones::<Rank4<2, 8, 14, 14>, f32>());"
 )]
-#[derive(Clone, Debug, Module, ToDevice)]
+#[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct ConvTranspose<I, O, W: Filters<O, I>, E = f32, D = Cpu> {
     /// `[inputs, outputs / groups, kernel..]`.
     pub weight: Param<<W as Filters<O, I>>::Weight, E, D>,

@@ -1,6 +1,6 @@
 //! Layers on images whose height and width are known at run time.
 use super::param::optional;
-use super::{Conv2dOptions, Forward, Init, Module, Param, Pool2dOptions, ToDevice};
+use super::{Conv2dOptions, Forward, Init, Module, Param, Pool2dOptions, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result, or_panic};
@@ -15,7 +15,7 @@ use crate::tensor::{Tensor, example};
     "let conv = Conv2d::new(&dev, Const::<3>, Const::<8>, [3, 3], Conv2dOptions::padded(1));"
     "assert_eq!(conv.forward(dev.ones::<Rank4<2, 3, 5, 5>, f32>()).dims(), [2, 8, 5, 5]);"
 )]
-#[derive(Clone, Debug, Module, ToDevice)]
+#[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct Conv2d<I, O, E = f32, D = Cpu> {
     /// `[outputs, inputs / groups, kernel height, kernel width]`.
     pub weight: Param<(O, usize, usize, usize), E, D>,
@@ -72,7 +72,7 @@ where
 macro_rules! pools {
     ($($Layer:ident $name:ident),*) => {$(
         #[doc = concat!("[`Tensor::", stringify!($name), "`] as a layer.")]
-        #[derive(Clone, Copy, Debug, Module, ToDevice)]
+        #[derive(Clone, Copy, Debug, Module, ToDevice, ToDtype)]
         pub struct $Layer(#[module(skip)] pub Pool2dOptions);
 
         impl $Layer {

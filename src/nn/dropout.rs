@@ -1,5 +1,5 @@
 //! Zeroing elements at random.
-use super::{Forward, Mode, Module, ToDevice};
+use super::{Forward, Mode, Module, ToDevice, ToDtype};
 use crate::device::Device;
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
@@ -18,7 +18,7 @@ use crate::tensor::{Tensor, example, random};
     "dropout.eval();"
     "assert_eq!(dropout.forward(x.clone()), x);"
 )]
-#[derive(Clone, Debug, Module, ToDevice)]
+#[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct Dropout {
     /// From 0 to 1.
     pub probability: f64,
@@ -31,7 +31,12 @@ impl Dropout {
         Self { probability, mode: Mode::default() }
     }
 
-    fn drop_from(&self, mut x: Value) -> Result<Value> {
+    /// The probability in training mode, and otherwise 0.
+    pub(super) fn in_effect(&self) -> f64 {
+        if self.mode.is_training() { self.probability } else { 0.0 }
+    }
+
+    pub(super) fn drop_from(&self, mut x: Value) -> Result<Value> {
         let (op, p) = ("Dropout", self.probability);
         if !(0.0..=1.0).contains(&p) {
             return Err(Error::argument(op, format!("the probability {p} is not from 0 to 1")));

@@ -1,5 +1,5 @@
 //! A table of vectors.
-use super::{Forward, Init, Module, Param, ToDevice};
+use super::{Forward, Init, Module, Param, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::Result;
@@ -17,7 +17,7 @@ use crate::tensor::{Tensor, example, twins};
     "let gradients = table.grad(|table| table.forward(&indices).sum());"
     "assert_eq!(table.weight.gradient(&gradients).unwrap().select::<0>(7).array(), [2.0; 4]);"
 )]
-#[derive(Clone, Debug, Module, ToDevice)]
+#[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct Embedding<N, W, E = f32, D = Cpu> {
     /// A row per index.
     pub weight: Param<(N, W), E, D>,

@@ -1,6 +1,6 @@
 //! The fully connected layer.
 use super::param::optional;
-use super::{Forward, Init, Module, Param, ToDevice};
+use super::{Forward, Init, Module, Param, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
@@ -15,7 +15,7 @@ use crate::tensor::{Tensor, example};
     "let y: Tensor<(usize, Const<2>)> = layer.forward(dev.ones_of((5, Const::<3>)));"
     "assert_eq!(y.dims(), [5, 2]);"
 )]
-#[derive(Clone, Debug, Module, ToDevice)]
+#[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct Linear<I, O, E = f32, D = Cpu> {
     /// A row per output.
     pub weight: Param<(O, I), E, D>,

@@ -1,10 +1,10 @@
 //! The two traits of a layer: what it holds, and what it computes.
-use super::state::read_for;
-use super::state::{self, LoadReport, Loading};
-use super::{Parts, Tied};
+use super::state::{self, LoadReport, Loading, Tolerated};
+use super::{Converter, Parts, Summary, Tied, ToDtype};
 use crate::device::Device;
-use crate::error::{Error, Result, or_panic};
-use crate::io::NamedTensors;
+use crate::dtype::Float;
+use crate::error::{Result, or_panic};
+use crate::io::{Checkpoint, NamedTensors};
 use crate::tensor::example;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -63,6 +63,11 @@ pub trait Module {
         Parts::of(self).parameters().map(len).fold(0, usize::saturating_add)
     }
 
+    /// A table of its parts, with their shapes and their counts of parameters. Print it.
+    fn summary(&self) -> Summary {
+        Summary::of(Parts::of(self))
+    }
+
     /// Puts it in training mode, as a new module is: dropout drops, and batch norm uses the batch's statistics.
     fn train(&mut self) {
         Parts::of(self).modes.iter().for_each(|mode| mode.0.store(true, Relaxed));
@@ -94,20 +99,47 @@ pub trait Module {
         copy
     }
 
+    /// A copy whose parameters and float buffers have the type `F`, as [`ToDtype`] shows. Tied weights stay tied, and
+    /// frozen ones frozen. To load a file in another type, build the model in that type instead.
+    /// # Panics
+    /// If it has parameters of another type, and its own type lets none of them change.
+    #[must_use]
+    #[track_caller]
+    fn to_dtype<F: Float>(&self) -> <Self as ToDtype<F>>::Output
+    where
+        Self: ToDtype<F> + Sized,
+    {
+        or_panic(Converter::convert(self))
+    }
+
+    /// [`to_dtype`](Self::to_dtype), with an error in place of the panic.
+    fn try_to_dtype<F: Float>(&self) -> Result<<Self as ToDtype<F>>::Output>
+    where
+        Self: ToDtype<F> + Sized,
+    {
+        Converter::convert(self)
+    }
+
     /// Its parameters and buffers, on the CPU, where they share its storage. A tied one has its first name.
     fn state(&self) -> Result<NamedTensors> {
-        state::collect(Parts::of(self), 1)
+        state::collect(Parts::of(self).distinct(), 1)
     }
 
     /// [`state`](Self::state) with a tied weight under each of its names, as PyTorch's strict `load_state_dict` wants.
     fn state_with_all_names(&self) -> Result<NamedTensors> {
-        state::collect(Parts::of(self), usize::MAX)
+        state::collect(Parts::of(self).distinct(), usize::MAX)
+    }
+
+    /// The parameters of its [`state`](Self::state) that are not frozen, such as the [adapters](super::Lora) on a frozen
+    /// model. [`load_partial`](Self::load_partial) takes a file of them.
+    fn trainable_state(&self) -> Result<NamedTensors> {
+        state::collect(Parts::of(self).trainable(), 1)
     }
 
     /// Takes every parameter and buffer from `tensors`, converting between float types, and between devices. A tied
     /// weight may have any of its names.
     /// # Errors
-    /// [`Error::StateMismatch`] lists every name that is missing, extra or misshapen, and the module is untouched.
+    /// [`Error::StateMismatch`](crate::Error::StateMismatch) lists every name that is missing, extra or misshapen, and the module is untouched.
     fn load_state<D: Device>(&mut self, tensors: &NamedTensors<D>) -> Result<()>
     where
         Self: Sized,
@@ -141,22 +173,33 @@ pub trait Module {
         self.state()?.save_safetensors(path)
     }
 
-    /// [`load_state`](Self::load_state) from a `.safetensors` file.
+    /// [`load_state`](Self::load_state) from a `.safetensors` file, or whatever else [`Checkpoint::open`] takes.
     fn load(&mut self, path: impl AsRef<Path>) -> Result<()>
     where
         Self: Sized,
     {
-        let tensors = read_for(Parts::of(self), path.as_ref())?;
-        self.load_state(&tensors).map_err(|error: Error| error.in_file(path.as_ref()))
+        state::load(Parts::of(self), &Checkpoint::open(path)?, Tolerated::Nothing).map(drop)
     }
 
-    /// [`load_state_partial`](Self::load_state_partial) from a `.safetensors` file.
+    /// [`load_state_partial`](Self::load_state_partial) from the same files as [`load`](Self::load). Tensors for which
+    /// it has no part are not read.
     fn load_partial(&mut self, path: impl AsRef<Path>) -> Result<LoadReport>
     where
         Self: Sized,
     {
-        let tensors = read_for(Parts::of(self), path.as_ref())?;
-        self.load_state_partial(&tensors).map_err(|error: Error| error.in_file(path.as_ref()))
+        state::load(Parts::of(self), &Checkpoint::open(path)?, Tolerated::Anything)
+    }
+
+    /// Takes every parameter and buffer from a published [`Checkpoint`], which may have more, such as a head for another
+    /// task. Those tensors are not read, and their names are returned.
+    /// # Errors
+    /// [`Error::StateMismatch`](crate::Error::StateMismatch) lists every name that is missing or misshapen, and the
+    /// module is untouched.
+    fn load_checkpoint(&mut self, checkpoint: &Checkpoint) -> Result<Vec<String>>
+    where
+        Self: Sized,
+    {
+        state::load(Parts::of(self), checkpoint, Tolerated::Extra).map(|report| report.extra)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Normalizing each sample over its last axis.
 use super::param::optional;
-use super::{Forward, Init, Module, Param, ToDevice};
+use super::{Forward, Init, Module, Param, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::Result;
@@ -13,7 +13,7 @@ use crate::tensor::{Tensor, example};
     "let norm = shapewise::nn::LayerNorm { eps: 0.0, ..shapewise::nn::LayerNorm::new(&dev, Const::<2>) };"
     "assert_eq!(norm.forward(dev.tensor([1.0f32, 5.0])).array(), [-1.0, 1.0]);"
 )]
-#[derive(Clone, Debug, Module, ToDevice)]
+#[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct LayerNorm<W, E = f32, D = Cpu> {
     /// It starts as ones.
     pub weight: Param<(W,), E, D>,
@@ -28,7 +28,7 @@ pub struct LayerNorm<W, E = f32, D = Cpu> {
     "let norm = shapewise::nn::RmsNorm { eps: 0.0, ..shapewise::nn::RmsNorm::new(&dev, Const::<2>) };"
     "assert_eq!(norm.forward(dev.tensor([-4.0f32, 4.0])).array(), [-1.0, 1.0]);"
 )]
-#[derive(Clone, Debug, Module, ToDevice)]
+#[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct RmsNorm<W, E = f32, D = Cpu> {
     /// It starts as ones.
     pub weight: Param<(W,), E, D>,

@@ -1,6 +1,6 @@
 //! What a module holds: parameters, which are trained, and buffers, which are not.
 use super::slot::Slot;
-use super::{Init, Module, Mover, Parts, ToDevice};
+use super::{Converter, Init, Module, Mover, Parts, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result, or_panic};
@@ -78,6 +78,13 @@ macro_rules! holders {
             type Output = $Holder<S, E, To>;
             fn moved(&self, mover: &mut Mover<To>) -> Result<Self::Output> {
                 Ok($Holder { slot: mover.slot(&self.slot)?, types: PhantomData })
+            }
+        }
+
+        impl<S, E: Float, D, To: Float> ToDtype<To> for $Holder<S, E, D> {
+            type Output = $Holder<S, To, D>;
+            fn converted(&self, converter: &mut Converter<To>) -> Result<Self::Output> {
+                Ok($Holder { slot: converter.slot(&self.slot)?, types: PhantomData })
             }
         }
 

@@ -1,5 +1,5 @@
 //! Pooling as layers, with their sizes in types.
-use super::{Forward, Module, ToDevice};
+use super::{Forward, Module, ToDevice, ToDtype};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::Result;
@@ -12,7 +12,7 @@ use crate::tensor::{Tensor, example};
     "let pool = shapewise::nn::MaxPool(Window2::<2, 2>::default());"
     "let _: Tensor<Rank4<1, 3, 14, 14>> = pool.forward(dev.ones::<Rank4<1, 3, 28, 28>, f32>());"
 )]
-#[derive(Clone, Copy, Debug, Default, Module, ToDevice)]
+#[derive(Clone, Copy, Debug, Default, Module, ToDevice, ToDtype)]
 pub struct MaxPool<W>(#[module(skip)] pub W);
 
 /// [`Tensor::avg_pool`] as a layer.
@@ -20,7 +20,7 @@ pub struct MaxPool<W>(#[module(skip)] pub W);
     "let pool = shapewise::nn::AvgPool::new(Window1::<2, 2>::default());"
     "assert_eq!(pool.forward(dev.tensor([[[1.0f32, 3.0]]])).array(), [[[2.0]]]);"
 )]
-#[derive(Clone, Copy, Debug, Module, ToDevice)]
+#[derive(Clone, Copy, Debug, Module, ToDevice, ToDtype)]
 pub struct AvgPool<W> {
     /// What each mean is taken over.
     #[module(skip)]

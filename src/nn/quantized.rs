@@ -1,6 +1,6 @@
 //! The fully connected layer, with 8-bit weights.
 use super::param::optional;
-use super::{Buffer, Forward, Init, Linear, Module, Param, ToDevice};
+use super::{Buffer, Forward, Init, Linear, Module, Param, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Float, Kind};
 use crate::error::{Result, or_panic};
@@ -26,7 +26,7 @@ const OP: &str = "QuantizedLinear";
     "loaded.load_state(&small.state().unwrap()).unwrap();"
     "assert_eq!(loaded.forward(&x), small.forward(&x));"
 )]
-#[derive(Clone, Debug, Module, ToDevice)]
+#[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct QuantizedLinear<I, O, D = Cpu> {
     /// A row per output.
     pub weight: Buffer<(O, I), i8, D>,

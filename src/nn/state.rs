@@ -3,17 +3,16 @@ use super::{Parts, Tied};
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
-use crate::io::{AnyTensor, NamedTensors};
+use crate::io::{AnyTensor, Checkpoint, NamedTensors};
 use crate::ops::Value;
 use foldhash::HashMap;
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::Path;
 
 /// Each part under its first `names_each` names.
-pub(super) fn collect(parts: Parts, names_each: usize) -> Result<NamedTensors> {
+pub(super) fn collect<'m>(parts: impl IntoIterator<Item = Tied<'m>>, names_each: usize) -> Result<NamedTensors> {
     let (host, mut all) = (Cpu::builder().build()?, NamedTensors::new());
-    for tied in parts.distinct() {
+    for tied in parts {
         let tensor = AnyTensor::new(tied.slot().array()?.on("state", host.backend())?);
         if let Some(name) = tied.names().take(names_each).find(|&name| all.insert(name, tensor.clone()).is_some()) {
             return Err(Error::argument("state", format!("two parts of the module are named {name:?}")));
@@ -24,13 +23,23 @@ pub(super) fn collect(parts: Parts, names_each: usize) -> Result<NamedTensors> {
     Ok(all)
 }
 
-/// Reads a file for `parts`. Each member takes its part's float type at once, so the file is never held in both types.
-pub(super) fn read_for(parts: Parts, path: &Path) -> Result<NamedTensors> {
-    let distinct = parts.distinct();
-    let specs: HashMap<_, _> =
-        distinct.iter().flat_map(|tied| tied.names().map(|name| (name, tied.slot().spec()))).collect();
-    let floats_as = |name: &str| specs.get(name).map(|spec| spec.kind).filter(|kind| kind.is_float());
-    NamedTensors::load_safetensors_with(&Cpu::builder().build()?, path, &floats_as)
+/// What a load may leave out.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Tolerated {
+    Nothing,
+    /// Tensors for which the module has no part.
+    Extra,
+    Anything,
+}
+
+/// Reads only what `parts` has. Each tensor takes its part's float type at once, so it is never held in both types.
+pub(super) fn load(parts: Parts, checkpoint: &Checkpoint, tolerated: Tolerated) -> Result<LoadReport> {
+    let kinds: HashMap<_, _> = parts.slots.iter().map(|(name, slot)| (name.clone(), slot.kind)).collect();
+    let floats_as = |name: &str| kinds.get(name).copied().filter(|kind| kind.is_float());
+    let tensors = checkpoint.read_some(&Cpu::builder().build()?, &|name| kinds.contains_key(name), &floats_as)?;
+    let unread = checkpoint.names().filter(|&name| !kinds.contains_key(name));
+    let loading = Loading::tolerating(parts, &tensors, unread, tolerated);
+    loading.map(Loading::commit).map_err(|error| error.in_file(checkpoint.path()))
 }
 
 /// The half-precision buffers that have been updated, as they were before rounding.
@@ -100,7 +109,23 @@ struct NewValues<'m> {
 impl<'m> Loading<'m> {
     /// If `strict`, anything that would be left out is an error.
     pub(crate) fn prepare<D: Device>(parts: Parts<'m>, given: &NamedTensors<D>, strict: bool) -> Result<Self> {
-        let mut unclaimed: BTreeSet<&str> = given.iter().map(|(name, _)| name).chain(given.unreadable()).collect();
+        Self::tolerating(
+            parts,
+            given,
+            std::iter::empty(),
+            if strict { Tolerated::Nothing } else { Tolerated::Anything },
+        )
+    }
+
+    /// `unread` are the names of further tensors, for which there is no part.
+    fn tolerating<'g, D: Device>(
+        parts: Parts<'m>,
+        given: &'g NamedTensors<D>,
+        unread: impl Iterator<Item = &'g str>,
+        tolerated: Tolerated,
+    ) -> Result<Self> {
+        let mut unclaimed: BTreeSet<&str> =
+            given.iter().map(|(name, _)| name).chain(given.unreadable()).chain(unread).collect();
         let (mut report, mut found) = (LoadReport::default(), Vec::new());
         for tied in parts.distinct() {
             let names: Vec<_> = tied.names().filter_map(|name| unclaimed.take(name)).collect();
@@ -110,7 +135,12 @@ impl<'m> Loading<'m> {
             found.extend(fitting(&tied, &names, given, &mut report)?.map(|array| (tied, array)));
         }
         report.extra = unclaimed.into_iter().map(String::from).collect();
-        if strict && !report.is_complete() {
+        let is_refused = match tolerated {
+            Tolerated::Nothing => !report.is_complete(),
+            Tolerated::Extra => !(report.missing.is_empty() && report.misshapen.is_empty()),
+            Tolerated::Anything => false,
+        };
+        if is_refused {
             let LoadReport { missing, extra, reasons, .. } = report;
             return Err(Error::StateMismatch { missing, extra, misshapen: reasons });
         }

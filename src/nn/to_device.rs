@@ -1,13 +1,12 @@
 //! Copying a module to another device, which changes its type.
+use super::copies::{Copies, copy_containers};
 use super::slot::Slot;
 use crate::device::Device;
 use crate::dtype::Dtype;
 use crate::error::{Result, or_panic};
-use crate::ops::Leaf;
 use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example};
-use std::collections::HashMap;
 
 /// A module that can be copied to a device of type `To`. The layers have it, and so do tuples and lists of them.
 ///
@@ -46,15 +45,14 @@ pub trait ToDevice<To: Device> {
 
     /// [`to_device`](Self::to_device), with an error in place of the panic.
     fn try_to_device(&self, device: &To) -> Result<Self::Output> {
-        self.moved(&mut Mover { device: device.clone(), copies: HashMap::new() })
+        self.moved(&mut Mover { device: device.clone(), copies: Copies::default() })
     }
 }
 
 /// One move of a module: where it goes, and the parameters that have gone so far.
 pub struct Mover<To> {
     device: To,
-    /// By the id of the original's leaf.
-    copies: HashMap<u64, Slot>,
+    copies: Copies,
 }
 
 impl<To: Device> Mover<To> {
@@ -64,18 +62,7 @@ impl<To: Device> Mover<To> {
     }
 
     pub(super) fn slot(&mut self, slot: &Slot) -> Result<Slot> {
-        let (id, frozen) = {
-            let state = slot.lock();
-            (state.leaf().map(Leaf::id), state.frozen)
-        };
-        let mut copy = match id.and_then(|id| self.copies.get(&id)) {
-            Some(tied) => tied.clone(),
-            None => Slot::of(slot.array()?.on("to_device", self.device.backend())?, id.is_some()),
-        };
-        copy.optional = slot.optional;
-        copy.lock().frozen = frozen;
-        self.copies.extend(id.map(|id| (id, copy.clone())));
-        Ok(copy)
+        self.copies.of(slot, |array| array.on("to_device", self.device.backend()))
     }
 }
 
@@ -86,37 +73,4 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape, To: Device> ToDevice<To> for Tensor
     }
 }
 
-macro_rules! containers {
-    ($([$($generics:tt)*] $from:ty => $to:ty, |$this:ident, $mover:ident| $body:expr;)*) => {$(
-        impl<M: ToDevice<To>, To: Device, $($generics)*> ToDevice<To> for $from {
-            type Output = $to;
-            fn moved(&self, $mover: &mut Mover<To>) -> Result<$to> {
-                let $this = self;
-                $body
-            }
-        }
-    )*};
-}
-containers! {
-    [] [M] => Vec<M::Output>, |all, mover| all.iter().map(|each| each.moved(mover)).collect();
-    [] Vec<M> => Vec<M::Output>, |all, mover| all[..].moved(mover);
-    [const N: usize] [M; N] => [M::Output; N], |all, mover| {
-        all[..].moved(mover).map(|all| all.try_into().ok().expect("the length is kept"))
-    };
-    [] Option<M> => Option<M::Output>, |one, mover| one.as_ref().map(|one| one.moved(mover)).transpose();
-    [] Box<M> => Box<M::Output>, |one, mover| (**one).moved(mover).map(Box::new);
-}
-
-macro_rules! tuples {
-    ([$($M:ident $at:tt)*]) => {};
-    ([$($M:ident $at:tt)*] $Next:ident $next:tt $($rest:tt)*) => {
-        impl<To: Device, $($M: ToDevice<To>,)* $Next: ToDevice<To>> ToDevice<To> for ($($M,)* $Next,) {
-            type Output = ($($M::Output,)* $Next::Output,);
-            fn moved(&self, mover: &mut Mover<To>) -> Result<Self::Output> {
-                Ok(($(self.$at.moved(mover)?,)* self.$next.moved(mover)?,))
-            }
-        }
-        tuples!([$($M $at)* $Next $next] $($rest)*);
-    };
-}
-tuples!([] A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7 I 8 J 9 K 10 L 11);
+copy_containers!(ToDevice<Device>::moved(Mover));

@@ -81,6 +81,10 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         Float silu | try_silu: "[0.0, 1.0]" => "[0.000, 0.731]";
         /// `ln(1 + e^x)`, which does not overflow.
         Float softplus | try_softplus: "[0.0, 9.0]" => "[0.693, 9.000]";
+        /// `x * clamp(x + 3, 0, 6) / 6`, as in MobileNetV3.
+        Float hardswish | try_hardswish: "[1.0, 4.0]" => "[0.667, 4.000]";
+        /// `x * tanh(softplus(x))`.
+        Float mish | try_mish: "[0.0, 1.0]" => "[0.000, 0.865]";
         /// The largest whole number not above `x`. Its gradient is 0.
         Float floor | try_floor: "[0.7, 2.0]" => "[0.000, 2.000]";
         /// The smallest whole number not below `x`. Its gradient is 0.

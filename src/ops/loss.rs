@@ -1,12 +1,12 @@
 //! Losses. Each is a mean, and none broadcasts: a target of another shape is a mistake far more often than not.
 use super::reduction::Reduction;
-use super::{Call, Elementwise, Op, Spec, Value, apply};
+use super::{Arg, Call, Elementwise, Op, Spec, Value, apply};
 use crate::device::Device;
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result};
 use crate::kernel::{BinaryOp, Var, expr};
-use crate::shape::dims::Dims;
-use crate::shape::{Broadcast, Logits, Rank0, Shape, proofs};
+use crate::shape::dims::{self, Dims};
+use crate::shape::{Axis, Broadcast, Logits, Rank0, Shape, proofs};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
@@ -32,6 +32,17 @@ impl BinaryOp for BinaryCrossEntropy {
 enum MeanLoss {
     Mse,
     BceWithLogits,
+    L1,
+    Huber { delta: f64 },
+    KlDiv,
+    SoftCrossEntropy,
+}
+
+impl MeanLoss {
+    /// Whether the terms of a row, along the last axis, are summed before the mean is taken.
+    fn sums_rows(&self) -> bool {
+        matches!(self, Self::KlDiv | Self::SoftCrossEntropy)
+    }
 }
 
 impl Op for MeanLoss {
@@ -41,6 +52,10 @@ impl Op for MeanLoss {
         match self {
             Self::Mse => "mse",
             Self::BceWithLogits => "bce_with_logits",
+            Self::L1 => "l1",
+            Self::Huber { .. } => "huber",
+            Self::KlDiv => "kl_div",
+            Self::SoftCrossEntropy => "soft_cross_entropy",
         }
     }
 
@@ -49,24 +64,65 @@ impl Op for MeanLoss {
         if x.dims() != target.dims() {
             return Err(Error::incompatible(call.name, x.dims(), target.dims(), "the target must have the same shape"));
         }
+        if self.sums_rows() {
+            dims::axis(call.name, x.dims(), -1)?;
+        }
+        if let Self::Huber { delta } = *self
+            && !(delta > 0.0 && delta.is_finite())
+        {
+            return Err(Error::argument(call.name, format!("delta is {delta}; it must be positive and finite")));
+        }
         Ok([x.spec().with_dims(Dims::default())])
     }
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
         let (op, x, target) = (call.name, call.operand(0), call.operand(1));
-        let all = Reduction { op, x, axes: (0..x.rank()).collect() };
-        let mean = all.mean_of_terms(|kind, factor| {
-            let (formula, factor) = match self {
+        let kind = x.kind();
+        let x = &if let Self::SoftCrossEntropy = self { x.widened(op)?.softmax(op, -1, true)? } else { x.clone() };
+        let counted = Reduction { op, x, axes: (0..x.rank() - usize::from(self.sums_rows())).collect() };
+        let mean = counted.mean_of_terms(|kind, factor| {
+            let (formula, numbers) = match *self {
                 // The factor comes before the square, which may overflow where the mean does not.
-                Self::Mse => (expr!(|x, target, factor| ((x - target) * factor).square()), factor.sqrt()),
+                Self::Mse => (expr!(|x, target, factor| ((x - target) * factor).square()), vec![factor.sqrt()]),
                 Self::BceWithLogits => {
-                    (expr!(|x, target, factor| x.apply_with(target, BinaryCrossEntropy) * factor), factor)
+                    (expr!(|x, target, factor| x.apply_with(target, BinaryCrossEntropy) * factor), vec![factor])
                 }
+                Self::L1 => (expr!(|x, target, factor| (x - target).abs() * factor), vec![factor]),
+                Self::Huber { delta } => {
+                    (expr!(|x, target, factor, delta| huber(x - target, delta) * factor), vec![factor, delta])
+                }
+                Self::KlDiv => (expr!(|log_q, p, factor| divergence(log_q, p) * factor), vec![factor]),
+                Self::SoftCrossEntropy => (expr!(|log_q, p, factor| surprise(log_q, p) * factor), vec![factor]),
             };
-            Elementwise::new(op, formula, kind).summed(&[x.into(), target.into(), factor.into()], all.axes)
+            let args: Vec<Arg> =
+                [x.into(), target.into()].into_iter().chain(numbers.into_iter().map(Arg::from)).collect();
+            Elementwise::new(op, formula, kind).summed(&args, (0..x.rank()).collect())
         })?;
-        Ok(Some([mean.reshape(op, &[])?]))
+        Ok(Some([mean.reshape(op, &[])?.cast(op, kind)?]))
     }
+}
+
+fn huber<'g>(error: Var<'g>, delta: Var<'g>) -> Var<'g> {
+    let is_far = error.abs().greater(delta);
+    is_far.choose(delta * (error.abs() - delta * 0.5), is_far.choose(0, error).square() * 0.5)
+}
+
+/// `-p ln q`. A class that cannot occur adds nothing, even where `q` is 0 too.
+fn surprise<'g>(log_q: Var<'g>, p: Var<'g>) -> Var<'g> {
+    -p * (p.equal(0) & log_q.is_inf()).choose(0, log_q)
+}
+
+/// `p ln(p / q)`, which is 0 where `p` is.
+fn divergence<'g>(log_q: Var<'g>, p: Var<'g>) -> Var<'g> {
+    let is_absent = p.equal(0);
+    p * (is_absent.choose(1, p).ln() - is_absent.choose(0, log_q))
+}
+
+pub(super) fn require_a_class_per_row(op: &'static str, logits: &Value, classes: &Value) -> Result<()> {
+    if logits.dims().split_last().is_none_or(|(_, rows)| *rows != classes.dims()[..]) {
+        return Err(Error::incompatible(op, logits.dims(), classes.dims(), "it needs logits [.., c] and classes [..]"));
+    }
+    Ok(())
 }
 
 /// Its operands are logits `[.., c]` and classes `[..]`.
@@ -82,10 +138,7 @@ impl Op for CrossEntropy {
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
         let (logits, classes) = (call.operand(0), call.operand(1));
-        if logits.dims().split_last().is_none_or(|(_, rows)| *rows != classes.dims()[..]) {
-            let rule = "it needs logits [.., c] and classes [..]";
-            return Err(Error::incompatible(call.name, logits.dims(), classes.dims(), rule));
-        }
+        require_a_class_per_row(call.name, logits, classes)?;
         Ok([logits.spec().with_dims(Dims::default())])
     }
 
@@ -106,6 +159,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
         /// The mean loss of these logits, `[.., c]`, against one class per row, `[..]`. The classes lie along the
         /// last axis, as in `[batch, length, vocabulary]`; PyTorch wants them along axis 1.
+        /// [`cross_entropy_with`](Self::cross_entropy_with) can ignore padding, weigh classes and smooth labels.
         #[doc = example!(
             "let logits = dev.tensor([[0.0, 0.0]]).traced();"
             "let loss = logits.cross_entropy(&dev.tensor([1i64]));"
@@ -132,6 +186,42 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         where [S: Broadcast<R>, E: Float, T: Merge<U>] {
             const { assert!(proofs::may_agree(S::SIZES, R::SIZES, None), "the target must have the same shape") };
             apply(MeanLoss::BceWithLogits, [&self.value, &target.value])
+        }
+
+        /// The mean absolute difference from a target of the same sizes.
+        #[doc(alias = "mae")]
+        #[doc = example!("assert_eq!(dev.tensor([1.0, 2.0]).l1(&dev.tensor([1.0, 5.0])).item(), 1.5);")]
+        fn l1 | try_l1[R: Shape, U](&self, target: &Tensor<R, E, D, U>) -> Tensor<Rank0, E, D, Merged<T, U>>
+        where [S: Broadcast<R>, E: Float, T: Merge<U>] {
+            const { assert!(proofs::may_agree(S::SIZES, R::SIZES, None), "the target must have the same shape") };
+            apply(MeanLoss::L1, [&self.value, &target.value])
+        }
+
+        /// The mean Huber loss: half the squared difference up to `delta`, and a straight line beyond. Divided by
+        /// `delta`, it is PyTorch's `smooth_l1_loss`.
+        #[doc(alias = "smooth_l1")]
+        #[doc = example!("assert_eq!(dev.tensor([0.0, 0.0]).huber(&dev.tensor([1.0, 4.0]), 2.0).item(), (0.5 + 6.0) / 2.0);")]
+        fn huber | try_huber[R: Shape, U](&self, target: &Tensor<R, E, D, U>, delta: f64) -> Tensor<Rank0, E, D, Merged<T, U>>
+        where [S: Broadcast<R>, E: Float, T: Merge<U>] {
+            const { assert!(proofs::may_agree(S::SIZES, R::SIZES, None), "the target must have the same shape") };
+            apply(MeanLoss::Huber { delta }, [&self.value, &target.value])
+        }
+
+        /// The Kullback-Leibler divergence of these log-probabilities from target probabilities: the mean over rows of
+        /// `sum(target * (ln(target) - self))` along the last axis. For a matrix that is PyTorch's `batchmean`.
+        #[doc = example!("assert_eq!(dev.tensor([[0.5, 0.5]]).ln().kl_div(&dev.tensor([[1.0, 0.0]])).item(), std::f64::consts::LN_2);")]
+        fn kl_div | try_kl_div[R: Shape, U](&self, target: &Tensor<R, E, D, U>) -> Tensor<Rank0, E, D, Merged<T, U>>
+        where [S: Broadcast<R> + Axis<-1>, E: Float, T: Merge<U>] {
+            const { assert!(proofs::may_agree(S::SIZES, R::SIZES, None), "the target must have the same shape") };
+            apply(MeanLoss::KlDiv, [&self.value, &target.value])
+        }
+
+        /// [`cross_entropy`](Self::cross_entropy) against a probability for each class, as for mixup or distillation.
+        #[doc = example!("assert_eq!(dev.tensor([[0.0, 900.0]]).soft_cross_entropy(&dev.tensor([[0.5, 0.5]])).item(), 450.0);")]
+        fn soft_cross_entropy | try_soft_cross_entropy[R: Shape, U](&self, target: &Tensor<R, E, D, U>) -> Tensor<Rank0, E, D, Merged<T, U>>
+        where [S: Broadcast<R> + Axis<-1>, E: Float, T: Merge<U>] {
+            const { assert!(proofs::may_agree(S::SIZES, R::SIZES, None), "the target must have the same shape") };
+            apply(MeanLoss::SoftCrossEntropy, [&self.value, &target.value])
         }
     }
 }

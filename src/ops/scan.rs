@@ -34,7 +34,7 @@ impl Op for CumSum {
     }
 }
 
-fn cumsum(x: &Value, axis: isize) -> Result<Value> {
+pub(super) fn cumsum(x: &Value, axis: isize) -> Result<Value> {
     apply(CumSum { axis: dims::axis("cumsum", x.dims(), axis)? }, [x])
 }
 

@@ -103,13 +103,22 @@ impl Variables {
 /// The gradient of the first result of `op`, by running its definition again and differentiating that. It serves a
 /// kernel's rule where the pass is recorded, or the kernel declines. The op must save all of its operands.
 pub(super) fn through_definition<const N: usize>(op: &impl Op<N>, pass: &mut Backward, gradient: &Value) -> Result<()> {
+    results_through_definition(op, pass, std::slice::from_ref(gradient))
+}
+
+/// [`through_definition`] for as many of the first results as there are `gradients`.
+pub(super) fn results_through_definition<const N: usize>(
+    op: &impl Op<N>,
+    pass: &mut Backward,
+    gradients: &[Value],
+) -> Result<()> {
     let mut operands = pass.saved_operands();
     let wanted: Vec<_> = (0..operands.len()).filter(|&operand| pass.wants(operand)).collect();
     let variables = Variables::new(pass.name, &wanted.iter().map(|&operand| pass.operand(operand)).collect::<Vec<_>>());
     wanted.iter().zip(&variables.values).for_each(|(&operand, variable)| operands[operand] = Some(variable.clone()));
     let mut args: Vec<Arg> = operands.iter().map(|operand| operand.as_ref().into()).collect();
     let results = op.definition(&Call::new(pass.name, &mut args))?.expect("it has a definition");
-    let shares = variables.gradient(&results[0], Some(gradient), pass.scope.traced)?;
+    let shares = variables.pull(&results[..gradients.len()], gradients, pass.scope.traced)?;
     wanted.into_iter().zip(shares).try_for_each(|(operand, share)| pass.give(operand, share))
 }
 

@@ -3,6 +3,7 @@ mod adam;
 mod gradients;
 mod groups;
 mod moments;
+mod rmsprop;
 mod scaler;
 mod schedule;
 mod sgd;
@@ -11,6 +12,7 @@ mod stepper;
 
 pub use adam::Adam;
 pub use groups::ParamGroup;
+pub use rmsprop::RmsProp;
 pub use scaler::LossScaler;
 pub use schedule::Schedule;
 pub use sgd::Sgd;

@@ -70,6 +70,13 @@ impl Stepper {
         Self { op, names, by_parameter: BTreeMap::new(), groups: Groups::default() }
     }
 
+    /// Takes other moments from now on. Those that have been gathered stay as far as their names agree.
+    pub(super) fn set_moments(&mut self, names: &'static [&'static str]) {
+        let kept = self.names.iter().zip(names).take_while(|(old, new)| old == new).count();
+        self.by_parameter.values_mut().for_each(|moments| moments.arrays.truncate(kept));
+        self.names = names;
+    }
+
     pub(super) fn add_group(&mut self, group: ParamGroup) {
         self.groups.add(group);
     }

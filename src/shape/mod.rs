@@ -20,6 +20,7 @@ mod regroup;
 mod same;
 mod slice;
 pub(crate) mod sliding;
+mod spatial;
 mod table;
 mod window;
 mod window_shapes;
@@ -43,6 +44,7 @@ pub use rank::{ConstShape, DynShape, Joined, MaybeScalar, Rank0, Rank1, Rank2, R
 pub use regroup::{Flat, Flattened, Sizes, SplitsInto, Unflattened, Viewed, ViewsAs};
 pub use same::SameShape;
 pub use slice::{Slice, SliceRange, Stepped};
+pub use spatial::WithSpatial;
 pub use window::{AnyWindow, Grouped, OutputPadding, Spatial, Window, Window1, Window2, Window3};
 pub use window_shapes::{Filters, FitsWeight, Slide, SlideTransposed, Ungroup};
 pub use window_size::{Ceil, Floor, Rounding, Slides, SlidesTransposed};

@@ -14,6 +14,7 @@ pub fn apply(op: &str, inputs: &[Input], attrs: &Json) -> Result<Any> {
         movement,
         linalg,
         patterns,
+        crate::layers::apply,
         layers,
         crate::nn::stateless,
         crate::spatial::apply,

@@ -9,6 +9,7 @@ mod device;
 mod everyday;
 mod files;
 mod labelled;
+mod layers;
 mod nn;
 mod parse;
 mod programs;
@@ -76,11 +77,13 @@ fn run(dev: &Dev, case: &Json) -> Outcome {
         op if op.starts_with("read_") => files::run(dev, op, case),
         op if let Some(op) = op.strip_prefix("sparse_") => sparse::run(dev, op, case),
         op if let Some(op) = op.strip_prefix("labelled_") => labelled::run(dev, op, case),
-        op @ ("batch_norm" | "sgd" | "adam" | "adamw") => nn::run(dev, op, case),
+        op @ ("batch_norm" | "sgd" | "adam" | "adamw" | "rmsprop") => nn::run(dev, op, case),
         "program" if case["tangents"].is_array() => programs::second_order(dev, case),
         op => {
             let (stored, operands) = parse::inputs(dev, case)?;
-            if let Some(results) = everyday::several(op, &operands, &case["attrs"]) {
+            let with_several_results = [everyday::several, layers::several];
+            if let Some(results) = with_several_results.iter().find_map(|family| family(op, &operands, &case["attrs"]))
+            {
                 return compare::results_and_gradients(dev, case, &results?, &stored);
             }
             let result = match op {

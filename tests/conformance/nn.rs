@@ -7,7 +7,7 @@ use crate::parse::{self, float, size, sizes};
 use serde_json::Value as Json;
 use shapewise::Result;
 use shapewise::nn::{AttentionOptions, BatchNorm, Conv2dOptions, Param, Pool2dOptions};
-use shapewise::optim::{Adam, Sgd};
+use shapewise::optim::{Adam, RmsProp, Sgd};
 use shapewise::prelude::*;
 
 pub fn stateless(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>> {
@@ -95,6 +95,11 @@ fn optimize<E: Float + Held<Tape = Traced>>(
     if op == "sgd" {
         let sgd = Sgd::new(rate).momentum(float(&attrs["momentum"])).nesterov(attrs["nesterov"] == true);
         return steps(sgd.weight_decay(decay), start, gradients);
+    }
+    if op == "rmsprop" {
+        let rmsprop = RmsProp::new(rate).alpha(float(&attrs["alpha"])).eps(float(&attrs["eps"]));
+        let rmsprop = rmsprop.momentum(float(&attrs["momentum"])).centered(attrs["centered"] == true);
+        return steps(rmsprop.weight_decay(decay), start, gradients);
     }
     let adam = if op == "adam" { Adam::new(rate) } else { Adam::adamw(rate) };
     let adam = adam.betas(float(&attrs["betas"][0]), float(&attrs["betas"][1])).eps(float(&attrs["eps"]));

@@ -7,6 +7,7 @@ mod elementwise;
 mod guard_pages;
 mod normalization;
 mod products;
+mod recurrent;
 mod sorting;
 
 use rand::{RngExt, SeedableRng};

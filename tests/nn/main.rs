@@ -1,14 +1,19 @@
 //! Layers, optimizers and their files, through the public API.
 mod checkpoints;
 mod clones;
+mod composition;
 mod derivatives;
 mod files;
 mod groups;
 mod images;
 mod layers;
+mod like_pytorch;
 mod precision;
 mod random_models;
 mod resnet;
+mod sampling;
+mod sequences;
+mod shards;
 mod training;
 
 use shapewise::nn::Param;

@@ -20,6 +20,7 @@ mod plan;
 mod planes;
 mod pool;
 mod product;
+mod recurrent;
 mod reduce;
 mod registers;
 mod rows;
@@ -224,6 +225,10 @@ impl Primitives for Kernels {
     }
 
     fn layers(&self) -> Option<&dyn LayerKernels> {
+        Some(self)
+    }
+
+    fn recurrent(&self) -> Option<&dyn super::recurrent::RecurrentKernels> {
         Some(self)
     }
 

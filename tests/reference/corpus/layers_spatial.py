@@ -4,8 +4,12 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+import torch
+
+from .layers_ops import LAYERS
 from .layers_record import mismatch, record
-from .sampling import FLOAT_MIX, SIMD_LENGTHS, cycle
+from .sampling import FLOAT_MIX, SIMD_LENGTHS, WIDE_MIX, cycle
 from .suite import Suite
 from .tensor import Json, Shape, Tensor
 from .tolerance import Grade
@@ -220,9 +224,98 @@ def _pool(s: Suite, op: str) -> None:
         mismatch(s, op, [(1, 1, *_each(axes, "size"))], _pool_attrs(op, axes, False))
 
 
+def _adaptive_pool(s: Suite) -> None:
+    op = "adaptive_avg_pool"
+    tags = ("uneven", "uneven", "up", "global")
+    for i, (tag, rank) in enumerate(itertools.product(tags, (1, 2, 3))):
+        while True:
+            sizes = [s.integer(2, LONGEST[rank]) for _ in range(rank)]
+            out = [s.integer(1, n + 2 * (tag == "up")) for n in sizes]
+            if tag == "global":
+                out = [1] * rank
+            shape = (s.integer(1, 2), s.integer(1, 2), *sizes)
+            if max(math.prod(shape), math.prod(shape[:2]) * math.prod(out)) <= 60 and any(
+                {"uneven": n % m > 0, "up": m > n, "global": True}[tag] for n, m in zip(sizes, out, strict=True)
+            ):
+                break
+        record(s, op, tag, [s.operand(cycle(FLOAT_MIX, i), shape)], {"size": out})
+    record(s, op, "empty", [s.tensor("f32", (0, 2, 5))], {"size": [3]})
+    mismatch(s, op, [(1, 2, 3)], {"size": [2, 2, 2]})
+
+
+def _nearest_is_exact(size: int, out: int) -> bool:
+    """Whether PyTorch's rounded source positions are `floor(i * size / out)`."""
+    exact = [i * size // out for i in range(out)]
+    ramps = (torch.arange(size, dtype=kind) for kind in (torch.float32, torch.float64))
+    return all(LAYERS["resize"](ramp[None, None], [out], "nearest", False)[0, 0].tolist() == exact for ramp in ramps)
+
+
+def _resized_axis(s: Suite, tag: str, mode: str, longest: int) -> tuple[int, int]:
+    """The size of an axis before and after."""
+    while True:
+        short = s.integer(2, longest - 1)
+        long = s.integer(short + 1, longest)
+        size, out = {
+            "up": (short, long),
+            "down": (long, short),
+            "same": (short, short),
+            "double": (short, 2 * short),
+            "to_one": (long, 1),
+            "from_one": (1, short),
+        }[tag]
+        if mode != "nearest" or _nearest_is_exact(size, out):
+            return size, out
+
+
+def _resize(s: Suite) -> None:
+    lines = [("up", ["up"]), ("down", ["down"])]
+    planes = [
+        ("up", ["up", "up"]),
+        ("down", ["down", "down"]),
+        ("mixed", ["up", "down"]),
+        ("double", ["double", "same"]),
+        ("single", ["to_one", "from_one"]),
+    ]
+    kinds = [("nearest", False), *itertools.product(("linear", "cubic"), (False, True))]
+    for i, (mode, align_corners) in enumerate(kinds):
+        for j, (tag, moves) in enumerate(planes if mode == "cubic" else lines + planes):
+            longest = 13 if len(moves) == 1 else 6
+            pairs = [_resized_axis(s, move, mode, longest) for move in s.shuffled(moves)]
+            sizes, out = zip(*pairs, strict=True)
+            shape = (*s.pick([(1, 2), (2, 1)]), *sizes)
+            attrs = {"size": list(out), "mode": mode, "align_corners": align_corners}
+            record(
+                s,
+                "resize",
+                f"{mode}_{tag}",
+                [s.operand(cycle(FLOAT_MIX, 2 * i + j), shape)],
+                attrs,
+                grade=Grade.EXACT if mode == "nearest" else Grade.COMPOSITE,
+                floor=max(4, *sizes),  # A source position is rounded at this size.
+                slack=1,
+            )
+    for dtype, mode in zip(WIDE_MIX, ("nearest", "nearest", "linear"), strict=True):
+        size, out = _resized_axis(s, s.pick(("up", "down")), mode, 40)
+        record(
+            s,
+            "resize",
+            f"{mode}_long",
+            [s.distinct(dtype, (1, 1, size))],
+            {"size": [out], "mode": mode, "align_corners": False},
+            grade=Grade.EXACT if mode == "nearest" else Grade.COMPOSITE,
+            floor=max(4, size),
+        )
+    attrs = {"size": [3], "mode": "linear", "align_corners": False}
+    record(s, "resize", "empty", [Tensor("f32", np.zeros((0, 2, 2)))], attrs)
+    mismatch(s, "resize", [(1, 2, 3)], attrs | {"size": [2, 2]})
+    mismatch(s, "resize", [(1, 2, 0)], attrs)
+
+
 def build(s: Suite) -> None:
     _conv(s, "conv")
     _conv(s, "conv_transpose")
     _conv_errors(s)
     _pool(s, "max_pool")
     _pool(s, "avg_pool")
+    _adaptive_pool(s)
+    _resize(s)

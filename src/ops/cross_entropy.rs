@@ -1,0 +1,201 @@
+//! Cross-entropy with PyTorch's options.
+use super::loss::require_a_class_per_row;
+use super::reduction::Reduction;
+use super::{Arg, Elementwise, Value};
+use crate::device::{Cpu, Device};
+use crate::dtype::{Float, Kind, Number};
+use crate::error::{Error, Result};
+use crate::kernel::{Cond, expr};
+use crate::sealed::Sealed;
+use crate::shape::dims::{AxisSet, Dims};
+use crate::shape::{Logits, MaybeVector, Rank0, Shape};
+use crate::tape::Tape;
+use crate::tensor::{Tensor, example, twins};
+use std::fmt;
+use std::marker::PhantomData;
+
+const OP: &str = "cross_entropy";
+
+/// Whether a loss is one number, [`Total`], or has one for each row, [`PerRow`].
+pub trait LossShape: Sealed {
+    /// The shape of the loss, where the rows have the shape `Rows`.
+    type Of<Rows: Shape>: Shape;
+}
+
+/// A loss that is a mean or a sum.
+#[derive(Clone, Copy, Debug)]
+pub struct Total;
+
+/// A loss that is not reduced.
+#[derive(Clone, Copy, Debug)]
+pub struct PerRow;
+
+impl Sealed for Total {}
+impl Sealed for PerRow {}
+
+impl LossShape for Total {
+    type Of<Rows: Shape> = Rank0;
+}
+
+impl LossShape for PerRow {
+    type Of<Rows: Shape> = Rows;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Reduce {
+    Mean,
+    Sum,
+    Not,
+}
+
+/// The settings of [`Tensor::cross_entropy_with`]. By default it is the plain mean.
+#[derive(Clone)]
+#[must_use]
+pub struct CrossEntropyOptions<D = Cpu, L = Total> {
+    ignore_index: Option<i64>,
+    label_smoothing: f64,
+    weight: Option<Value>,
+    reduce: Reduce,
+    types: PhantomData<(D, L)>,
+}
+
+impl<D: Device> Default for CrossEntropyOptions<D> {
+    fn default() -> Self {
+        Self { ignore_index: None, label_smoothing: 0.0, weight: None, reduce: Reduce::Mean, types: PhantomData }
+    }
+}
+
+impl<D, L> fmt::Debug for CrossEntropyOptions<D, L> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("CrossEntropyOptions")
+            .field("ignore_index", &self.ignore_index)
+            .field("label_smoothing", &self.label_smoothing)
+            .field("weight", &self.weight.as_ref().map(Value::spec))
+            .field("reduce", &self.reduce)
+            .finish()
+    }
+}
+
+impl<D: Device, L: LossShape> CrossEntropyOptions<D, L> {
+    /// Rows of this class, such as padding, have no loss and no gradient, and do not count in the mean. If all are
+    /// ignored the mean is 0, where PyTorch's is NaN. Unlike in PyTorch, -100 is not ignored unless it is given here.
+    pub fn ignore_index(self, class: i64) -> Self {
+        Self { ignore_index: Some(class), ..self }
+    }
+
+    /// Spreads this share of each target, from 0 to 1, evenly over all the classes.
+    pub fn label_smoothing(self, label_smoothing: f64) -> Self {
+        Self { label_smoothing, ..self }
+    }
+
+    /// A constant factor for each class. The mean then divides by the total weight of the rows' classes.
+    pub fn weight<S: MaybeVector, E: Float>(self, weight: &Tensor<S, E, D>) -> Self {
+        Self { weight: Some(weight.value.detached()), ..self }
+    }
+
+    /// The sum of the rows' losses, in place of their mean.
+    pub fn sum(self) -> CrossEntropyOptions<D, Total> {
+        self.reduced(Reduce::Sum)
+    }
+
+    /// The loss of each row, which is PyTorch's `reduction="none"`.
+    pub fn per_row(self) -> CrossEntropyOptions<D, PerRow> {
+        self.reduced(Reduce::Not)
+    }
+
+    fn reduced<To>(self, reduce: Reduce) -> CrossEntropyOptions<D, To> {
+        let Self { ignore_index, label_smoothing, weight, .. } = self;
+        CrossEntropyOptions { ignore_index, label_smoothing, weight, reduce, types: PhantomData }
+    }
+
+    fn check(&self, logits: &Value, classes: &Value) -> Result<()> {
+        require_a_class_per_row(OP, logits, classes)?;
+        if !(0.0..=1.0).contains(&self.label_smoothing) {
+            return Err(Error::argument(
+                OP,
+                format!("the label smoothing {} is not from 0 to 1", self.label_smoothing),
+            ));
+        }
+        match &self.weight {
+            Some(weight) if weight.dims()[..] != logits.dims()[classes.rank()..] => {
+                Err(Error::incompatible(OP, logits.dims(), weight.dims(), "the weight needs one element per class"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Which rows are ignored, and the classes with 0 in those rows.
+    fn without_ignored(&self, classes: &Value) -> Result<[Value; 2]> {
+        let Some(class) = self.ignore_index else {
+            return Ok([classes.full_of(OP, &Dims::default(), 0)?.stretched(OP, classes.dims()), classes.clone()]);
+        };
+        let ignored = Elementwise::mask(OP, expr!(|own, class| own.equal(class).0), Kind::I64)
+            .run(&mut [classes.into(), Arg::Number(Number::Int(class))])?;
+        let valid = Elementwise::new(OP, expr!(|class, ignored| Cond(ignored).choose(0, class)), Kind::I64);
+        let valid = valid.of([classes, &ignored])?;
+        Ok([ignored, valid])
+    }
+
+    fn loss(&self, logits: &Value, classes: &Value) -> Result<Value> {
+        self.check(logits, classes)?;
+        let (last, kind, smoothing) = (classes.rank(), logits.kind().compute(), self.label_smoothing);
+        let [ignored, valid] = self.without_ignored(&classes.unsqueeze(OP, -1)?)?;
+        let log_p = logits.widened(OP)?.softmax(OP, -1, true)?;
+        let picked = log_p.gathered(OP, last, &valid.array)?;
+        let weight = match &self.weight {
+            Some(weight) => {
+                weight.gathered(OP, 0, &valid.reshape(OP, &[valid.array.len()])?.array)?.reshape(OP, valid.dims())?
+            }
+            None => log_p.full_of(OP, &Dims::default(), 1)?,
+        };
+        // Without smoothing, a logit of -inf in another class must stay out of the loss.
+        let over_all_classes = (smoothing > 0.0).then(|| {
+            let args = [(&log_p).into(), self.weight.as_ref().map_or(1.0.into(), Arg::Shared)];
+            Elementwise::new(OP, expr!(|log_p, weight| log_p * weight), kind).summed(&args, AxisSet::one(last))
+        });
+        let over_all_classes = over_all_classes.transpose()?;
+        let formula = expr!(|ignored, picked, weight, all, own_share, each_share| {
+            Cond(ignored).choose(0, -(picked * weight * own_share + all * each_share))
+        });
+        let rows = Elementwise::new(OP, formula, kind).run(&mut [
+            (&ignored).into(),
+            (&picked).into(),
+            (&weight).into(),
+            over_all_classes.as_ref().into(),
+            (1.0 - smoothing).into(),
+            (smoothing / logits.dims()[last].max(1) as f64).into(),
+        ])?;
+        if self.reduce == Reduce::Not {
+            return rows.reshape(OP, classes.dims())?.cast(OP, logits.kind());
+        }
+
+        let axes = (0..=last).collect();
+        let mut total = Reduction { op: OP, x: &rows, axes }.sum_as(Kind::F64)?;
+        if self.reduce == Reduce::Mean {
+            let counted = Elementwise::new(OP, expr!(|ignored, weight| Cond(ignored).choose(0, weight)), Kind::F64);
+            let count = counted.summed(&[(&ignored).into(), (&weight).into()], axes)?;
+            let mean = expr!(|total, count| total / count.equal(0).choose(1, count));
+            total = Elementwise::new(OP, mean, Kind::F64).of([&total, &count])?;
+        }
+        total.reshape(OP, &[])?.cast(OP, logits.kind())
+    }
+}
+
+impl<S: Shape, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
+    twins! {
+        /// [`cross_entropy`](Self::cross_entropy) with a class to ignore, weights, label smoothing or another reduction.
+        #[doc = example!(
+            "use shapewise::ops::CrossEntropyOptions;"
+            ""
+            "let (logits, classes) = (dev.tensor([[0.0, 900.0], [0.0, 900.0]]), dev.tensor([0, -100]));"
+            "let padded = CrossEntropyOptions::default().ignore_index(-100);"
+            "assert_eq!(logits.cross_entropy_with(&classes, &padded).item(), 900.0);"
+            "assert_eq!(logits.cross_entropy_with(&classes, &padded.per_row()).array(), [900.0, 0.0]);"
+        )]
+        fn cross_entropy_with | try_cross_entropy_with[R: Shape, L: LossShape](
+            &self, classes: &Tensor<R, i64, D>, options: &CrossEntropyOptions<D, L>,
+        ) -> Tensor<L::Of<R>, E, D, T> where [S: Logits<R>] {
+            options.loss(&self.value, &classes.value)
+        }
+    }
+}

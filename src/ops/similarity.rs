@@ -1,0 +1,48 @@
+//! The cosine of the angle between vectors.
+use super::reduction::Reduction;
+use super::{Elementwise, Value};
+use crate::device::Device;
+use crate::dtype::{Float, Kind};
+use crate::error::{Error, Result};
+use crate::kernel::expr;
+use crate::shape::dims::{self, AxisSet};
+use crate::shape::{Axis, Broadcast, Broadcasted, Shape};
+use crate::tape::{Merge, Merged, Tape};
+use crate::tensor::{Tensor, example, twins};
+
+const OP: &str = "cosine_similarity";
+
+/// Each vector is scaled before the product, which could otherwise overflow.
+fn unit_vectors(x: &Value, eps: f64) -> Result<Value> {
+    let x = x.widened(OP)?;
+    let norm = Reduction { op: OP, x: &x, axes: AxisSet::one(x.rank() - 1) }.unrounded_norm()?;
+    let scaled = Elementwise::new(OP, expr!(|x, norm, eps| x / norm.clamp_min(eps)), Kind::F64);
+    scaled.run(&mut [(&x).into(), (&norm).into(), eps.into()])?.cast(OP, x.kind())
+}
+
+fn cosine_similarity(a: &Value, b: &Value, eps: f64) -> Result<Value> {
+    Error::require_not_negative(OP, "eps", eps)?;
+    if a.rank() == 0 || a.dims().last() != b.dims().last() {
+        return Err(Error::incompatible(OP, a.dims(), b.dims(), "both need a last axis of one size"));
+    }
+    let last = AxisSet::one(dims::broadcast(OP, a.dims(), b.dims())?.len() - 1);
+    let (kind, a, b) = (a.kind(), unit_vectors(a, eps)?, unit_vectors(b, eps)?);
+    let products = Elementwise::new(OP, expr!(|a, b| a * b), a.kind());
+    products.summed(&[(&a).into(), (&b).into()], last)?.without(OP, last)?.cast(OP, kind)
+}
+
+impl<S: Shape, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
+    twins! {
+        /// `sum(a * b) / (max(norm(a), eps) * max(norm(b), eps))` along the last axis. The other axes broadcast.
+        /// PyTorch's default `eps` is 1e-8.
+        #[doc = example!(
+            "let rows = dev.tensor([[3.0, 0.0], [0.0, -2.0]]);"
+            "assert_eq!(rows.cosine_similarity(&dev.tensor([0.0, 5.0]), 1e-8).array(), [0.0, -1.0]);"
+        )]
+        fn cosine_similarity | try_cosine_similarity[R: Shape, U](&self, other: &Tensor<R, E, D, U>, eps: f64)
+            -> Tensor<<Broadcasted<S, R> as Axis<-1>>::Removed, E, D, Merged<T, U>>
+        where [S: Broadcast<R>, Broadcasted<S, R>: Axis<-1>, T: Merge<U>] {
+            cosine_similarity(&self.value, &other.value, eps)
+        }
+    }
+}
