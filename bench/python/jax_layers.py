@@ -24,12 +24,24 @@ def layer_norm(x: Array, weight: Array, bias: Array) -> Array:
     return jax.nn.standardize(x, epsilon=1e-5) * weight + bias
 
 
+def lstm(x: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array) -> Array:
+    def step(state: tuple[Array, Array], from_input: Array) -> tuple[tuple[Array, Array], Array]:
+        i, f, g, o = jnp.split(from_input + state[0] @ w_hh.T, 4, axis=1)
+        c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+        h = jax.nn.sigmoid(o) * jnp.tanh(c)
+        return (h, c), h
+
+    zeros = jnp.zeros((len(x), w_hh.shape[1]), x.dtype)
+    return jax.lax.scan(step, (zeros, zeros), x.swapaxes(0, 1) @ w_ih.T + b_ih + b_hh)[1].swapaxes(0, 1)
+
+
 OPS: dict[str, Callable[..., Array]] = {
     "matmul": jnp.matmul,
     "linear": lambda x, weight, bias: x @ weight + bias,
     "conv": conv,
     "attention": partial(jax.nn.dot_product_attention, is_causal=True),
     "layer_norm": layer_norm,
+    "lstm": lstm,
     "gelu": partial(jax.nn.gelu, approximate=False),
     "var": partial(jnp.var, axis=1, ddof=1),
     "cumsum": partial(jnp.cumsum, axis=1),

@@ -61,6 +61,10 @@ def describe(workload: str, rows: int, cols: int) -> Layer | None:
             return with_gradient(
                 Layer("layer_norm", [centered((4096, 512), 0)], [centered((512,), salt) for salt in (1, 2)])
             )
+        case "lstm_step":
+            shapes = [(1024, 256), (1024, 256), (1024,), (1024,)]
+            weights = [centered(shape, salt) * np.float32(0.125) for salt, shape in enumerate(shapes, 1)]
+            return Layer("lstm", [centered((32, 100, 256), 0)], weights, cotangent=centered((32, 100, 256), 3))
         case "gelu":
             return Layer("gelu", [centered((rows, cols), 0) * np.float32(8)])
         case "topk":

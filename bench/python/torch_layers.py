@@ -10,12 +10,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch_runtimes import inference
 
+
+def lstm(x: Tensor, *weights: Tensor) -> Tensor:
+    """What `nn.LSTM(batch_first=True)` calls, from a state of zeros."""
+    zeros = x.new_zeros(1, len(x), weights[1].shape[1])
+    return torch.lstm(x, (zeros, zeros), weights, True, 1, 0.0, True, False, True)[0]
+
+
 OPS: dict[str, Callable[..., Tensor]] = {
     "matmul": torch.matmul,
     "linear": functional.linear,
     "conv": functional.conv2d,
     "attention": partial(functional.scaled_dot_product_attention, is_causal=True),
     "layer_norm": lambda x, weight, bias: functional.layer_norm(x, weight.shape, weight, bias),
+    "lstm": lstm,
     "gelu": functional.gelu,
     "var": partial(torch.var, dim=1),
     "cumsum": partial(torch.cumsum, dim=1),

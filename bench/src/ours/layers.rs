@@ -2,7 +2,7 @@
 use super::{centered, with_weights};
 use crate::case::{Case, Square};
 use shapewise::nn::{AttentionOptions, Conv2d, Conv2dOptions, Linear};
-use shapewise::ops::Order;
+use shapewise::ops::{Direction, Order};
 use shapewise::prelude::*;
 
 pub fn setup<D: Device>(dev: &D, workload: &str, square: Square) -> Option<Case> {
@@ -57,6 +57,25 @@ pub fn setup<D: Device>(dev: &D, workload: &str, square: Square) -> Option<Case>
         "layer_norm" => case!([x, weight, bias] = normed() => x.layer_norm_affine(&weight, &bias, 1e-5)),
         "layer_norm_grad" => {
             gradients!(normed(), filled(&[4096, 512], 3), |[x, weight, bias]| x.layer_norm_affine(weight, bias, 1e-5))
+        }
+        "lstm_step" => {
+            let weight = |dims: &[usize], salt| filled(dims, salt) * 0.125;
+            let ([w_ih, w_hh], [b_ih, b_hh]) =
+                ([1, 2].map(|salt| weight(&[1024, 256], salt)), [3, 4].map(|salt| weight(&[1024], salt)));
+            let zeros = dev.zeros_of::<_, f32>((32, 256)).to_dyn().with_tape::<Traced>();
+            gradients!(
+                [filled(&[32, 100, 256], 0), w_ih, w_hh, b_ih, b_hh],
+                filled(&[32, 100, 256], 3),
+                |[x, w_ih, w_hh, b_ih, b_hh]| {
+                    x.lstm(
+                        (&zeros, &zeros),
+                        (w_ih, w_hh),
+                        Some((&b_ih.with_shape(), &b_hh.with_shape())),
+                        Direction::Forward,
+                    )
+                    .0
+                }
+            )
         }
         "gelu" => case!(x = a_square() * 8.0 => x.gelu()),
         "var_axis1" => case!(x = a_square() => x.var_axis::<1>(1)),

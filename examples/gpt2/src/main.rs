@@ -1,10 +1,10 @@
 //! Continues a text with GPT-2. Standard output is the prompt and its continuation, and nothing else.
 use clap::Parser;
 use gpt2::{Config, Context, Gpt2, Result};
-use hf_hub::api::sync::ApiBuilder;
+use models::hub::ModelFiles;
+use shapewise::ops::SamplingOptions;
 use shapewise::prelude::*;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 use tokenizers::Tokenizer;
@@ -39,28 +39,13 @@ enum Target {
     Cuda,
 }
 
-fn fetch(model: &str, file: &str) -> Result<PathBuf> {
-    if Path::new(model).is_dir() {
-        return Ok(Path::new(model).join(file));
-    }
-    let downloaded = ApiBuilder::from_env().build()?.model(model.into()).get(file);
-    Ok(downloaded.map_err(|error| format!("{model} is not a folder, and the hub did not give its {file}: {error}"))?)
-}
-
-fn pick<D: Device>(logits: Tensor<(usize,), f32, D>, temperature: f64) -> Result<i64> {
-    if temperature == 0.0 {
-        return Ok(logits.argmax().item());
-    }
-    // With the largest at 0, no temperature is small enough to overflow.
-    Ok(((&logits - logits.max()).to_dtype::<f64>() / temperature).try_categorical()?.item())
-}
-
 fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
     if !(0.0..f64::INFINITY).contains(&args.temperature) {
         return Err(format!("the temperature is {}; it must be 0 or more", args.temperature).into());
     }
-    let config = Config::load(&fetch(&args.model, "config.json")?)?;
-    let path = fetch(&args.model, "tokenizer.json")?;
+    let files = ModelFiles::open(&args.model)?;
+    let config = Config::load(&files.file("config.json")?)?;
+    let path = files.file("tokenizer.json")?;
     let tokenizer = Tokenizer::from_file(&path).map_err(|error| format!("{}: {error}", path.display()))?;
     let mut unread: Vec<i64> =
         tokenizer.encode(args.prompt.as_str(), false)?.get_ids().iter().map(|&id| id.into()).collect();
@@ -76,14 +61,15 @@ fn run<D: Device>(dev: &D, args: &Args) -> Result<()> {
         )
         .into());
     }
-    let model = Gpt2::load(dev, &config, &fetch(&args.model, "model.safetensors")?)?;
+    let model = Gpt2::load(dev, &config, &files.file("model.safetensors")?)?;
 
+    let sampling = SamplingOptions::default().temperature(args.temperature);
     let mut out = io::stdout().lock();
     write!(out, "{}", args.prompt)?;
     let (mut context, mut unprinted, mut count, start) = (Context::default(), Vec::new(), 0, Instant::now());
     while count < args.tokens {
         out.flush()?;
-        unread = vec![pick(model.read(dev, &unread, &mut context)?, args.temperature)?];
+        unread = vec![model.read(dev, &unread, &mut context)?.try_categorical_with(sampling)?.item()];
         if Some(unread[0]) == config.eos_token_id {
             break;
         }

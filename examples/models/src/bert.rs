@@ -1,5 +1,6 @@
 //! A BERT encoder, such as sentence-transformers/all-MiniLM-L6-v2.
 use crate::{Result, load_weights, read_config};
+use shapewise::io::Checkpoint;
 use shapewise::nn::{AttentionOptions, Embedding, LayerNorm, Linear};
 use shapewise::prelude::*;
 use std::path::Path;
@@ -9,15 +10,24 @@ dims!(pub Batch, pub Time, pub Width, Inner, Head);
 type States<D> = Tensor<(Batch, Time, Width), f32, D>;
 
 #[derive(serde::Deserialize)]
-struct Config {
-    vocab_size: usize,
-    max_position_embeddings: usize,
+pub struct Config {
+    pub vocab_size: usize,
+    /// The longest text, in tokens.
+    pub max_position_embeddings: usize,
     type_vocab_size: usize,
-    hidden_size: usize,
+    pub hidden_size: usize,
     intermediate_size: usize,
     num_hidden_layers: usize,
     num_attention_heads: usize,
     layer_norm_eps: f64,
+}
+
+impl Config {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let supported =
+            serde_json::json!({ "hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": false });
+        read_config(folder, "bert", &supported)
+    }
 }
 
 /// A projection back to the width, added to the shortcut and normalized.
@@ -60,9 +70,7 @@ pub struct Bert<D = Cpu> {
 
 impl<D: Device> Bert<D> {
     pub fn load(dev: &D, folder: &Path) -> Result<Self> {
-        let supported =
-            serde_json::json!({ "model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute" });
-        let config: Config = read_config(folder, &supported)?;
+        let config = Config::read(folder)?;
         let (width, inner) = (Width(config.hidden_size), Inner(config.intermediate_size));
         let (norm, square) = (
             || LayerNorm { eps: config.layer_norm_eps, ..LayerNorm::new(dev, width) },
@@ -84,7 +92,9 @@ impl<D: Device> Bert<D> {
             layers: (0..config.num_hidden_layers).map(layer).collect(),
             heads: Head(config.num_attention_heads),
         };
-        load_weights(&mut model, folder)?;
+        // A checkpoint with a head has the encoder under `bert.`, and an old one has TensorFlow's names for the norms.
+        let ours = |name: &str| name.trim_start_matches("bert.").replace(".gamma", ".weight").replace(".beta", ".bias");
+        load_weights(&mut model, &Checkpoint::open(folder)?.renamed(|name| Some(ours(name)))?)?;
         Ok(model)
     }
 

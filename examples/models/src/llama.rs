@@ -1,55 +1,52 @@
 //! A Llama language model, such as HuggingFaceTB/SmolLM2-135M-Instruct. Activations are `f32` whatever the weights are.
-use crate::{Result, load_weights, read_config};
-use shapewise::nn::{AttentionOptions, KvCache, Linear, QuantizedLinear, RmsNorm};
+pub use crate::weights::Weights;
+use crate::weights::{AdapterSize, Int8, Projection};
+use crate::{Result, in_file, load_weights, read_config};
+use serde_json::{Value as Json, json};
+use shapewise::io::Checkpoint;
+use shapewise::nn::{AttentionOptions, KvCache, Linear, QuantizedLinear, RmsNorm, Rotary};
 use shapewise::prelude::*;
 use std::path::Path;
 
-dims!(pub Time, pub Vocab, pub Width, Inner, Head, HeadWidth);
+dims!(pub Time, pub Vocab, pub Width, Inner, HeadWidth);
 
 #[derive(Clone, serde::Deserialize)]
 pub struct Config {
-    vocab_size: usize,
-    hidden_size: usize,
+    pub vocab_size: usize,
+    pub hidden_size: usize,
     intermediate_size: usize,
     num_hidden_layers: usize,
-    num_attention_heads: usize,
-    num_key_value_heads: usize,
+    num_attention_heads: std::num::NonZero<usize>,
+    num_key_value_heads: Option<usize>,
+    head_dim: Option<usize>,
     rms_norm_eps: f64,
-    rope_theta: f64,
+    rope_theta: Option<f64>,
+    /// Where transformers 5 keeps `rope_theta`.
+    #[serde(default)]
+    rope_parameters: Json,
+    #[serde(default)]
+    tie_word_embeddings: bool,
     /// The longest text, in tokens.
     pub max_position_embeddings: usize,
 }
 
-/// How the matrices are stored: as `f32`, `bf16` or `i8`.
-pub trait Weights<D: Device>: Sized {
-    type Matrix<I: Dim, O: Dim>: Module + Forward<Tensor<(Time, I), f32, D>, Output = Tensor<(Time, O), f32, D>>;
-    /// The rows of a matrix, as an embedding.
-    fn rows(
-        matrix: &Self::Matrix<Width, Vocab>,
-        tokens: &Tensor<(Time,), i64, D>,
-    ) -> shapewise::Result<Tensor<(Time, Width), f32, D>>;
-}
-
-impl<E: Float, D: Device> Weights<D> for E {
-    type Matrix<I: Dim, O: Dim> = Linear<I, O, E, D>;
-    fn rows(
-        matrix: &Self::Matrix<Width, Vocab>,
-        tokens: &Tensor<(Time,), i64, D>,
-    ) -> shapewise::Result<Tensor<(Time, Width), f32, D>> {
-        matrix.weight.try_tensor::<NoTape>()?.try_embedding(tokens)?.try_to_dtype()
+impl Config {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let supported =
+            json!({ "hidden_act": "silu", "attention_bias": false, "mlp_bias": false, "rope_scaling": null });
+        let config: Self = read_config(folder, "llama", &supported)?;
+        match config.rope_parameters["rope_type"].as_str() {
+            None | Some("default") => Ok(config),
+            Some(other) => Err(in_file(folder)(format!("rope_type is {other}, and only default is supported"))),
+        }
     }
-}
 
-/// Weights of 8 bits, with a scale per group.
-pub struct Int8;
+    fn head_width(&self) -> HeadWidth {
+        HeadWidth(self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads))
+    }
 
-impl<D: Device> Weights<D> for Int8 {
-    type Matrix<I: Dim, O: Dim> = QuantizedLinear<I, O, D>;
-    fn rows(
-        matrix: &Self::Matrix<Width, Vocab>,
-        tokens: &Tensor<(Time,), i64, D>,
-    ) -> shapewise::Result<Tensor<(Time, Width), f32, D>> {
-        matrix.try_rows(tokens)
+    fn rope_base(&self) -> f64 {
+        self.rope_parameters["rope_theta"].as_f64().or(self.rope_theta).unwrap_or(10_000.0)
     }
 }
 
@@ -57,31 +54,49 @@ impl<D: Device> Weights<D> for Int8 {
 struct Layer<W: Weights<D>, D: Device> {
     input_layernorm: RmsNorm<Width, f32, D>,
     #[module(rename = "self_attn.q_proj")]
-    queries: W::Matrix<Width, usize>,
+    queries: Projection<W, Width, usize, D>,
     #[module(rename = "self_attn.k_proj")]
-    keys: W::Matrix<Width, usize>,
+    keys: Projection<W, Width, usize, D>,
     #[module(rename = "self_attn.v_proj")]
-    values: W::Matrix<Width, usize>,
+    values: Projection<W, Width, usize, D>,
     #[module(rename = "self_attn.o_proj")]
-    merge: W::Matrix<usize, Width>,
+    merge: Projection<W, usize, Width, D>,
     post_attention_layernorm: RmsNorm<Width, f32, D>,
     #[module(rename = "mlp.gate_proj")]
-    gate: W::Matrix<Width, Inner>,
+    gate: Projection<W, Width, Inner, D>,
     #[module(rename = "mlp.up_proj")]
-    up: W::Matrix<Width, Inner>,
+    up: Projection<W, Width, Inner, D>,
     #[module(rename = "mlp.down_proj")]
-    down: W::Matrix<Inner, Width>,
+    down: Projection<W, Inner, Width, D>,
+}
+
+/// The same layer, with this method called on each projection.
+macro_rules! each_projection {
+    ($layer:ident.$method:ident($($argument:expr)?)) => {
+        Ok(Layer {
+            input_layernorm: $layer.input_layernorm,
+            queries: $layer.queries.$method($($argument)?)?,
+            keys: $layer.keys.$method($($argument)?)?,
+            values: $layer.values.$method($($argument)?)?,
+            merge: $layer.merge.$method($($argument)?)?,
+            post_attention_layernorm: $layer.post_attention_layernorm,
+            gate: $layer.gate.$method($($argument)?)?,
+            up: $layer.up.$method($($argument)?)?,
+            down: $layer.down.$method($($argument)?)?,
+        })
+    };
 }
 
 #[derive(Module)]
 pub struct Llama<W: Weights<D>, D: Device = Cpu> {
-    /// The embedding, which is also the output layer.
     #[module(rename = "model.embed_tokens")]
     tokens: W::Matrix<Width, Vocab>,
     #[module(rename = "model.layers")]
     layers: Vec<Layer<W, D>>,
     #[module(rename = "model.norm")]
     norm: RmsNorm<Width, f32, D>,
+    /// `None` if the embedding is also the output layer.
+    lm_head: Option<W::Matrix<Width, Vocab>>,
     #[module(skip)]
     pub config: Config,
 }
@@ -99,81 +114,48 @@ impl Context {
 
 impl<E: Float, D: Device> Llama<E, D> {
     pub fn load(dev: &D, folder: &Path) -> Result<Self> {
-        let supported = serde_json::json!({
-            "model_type": "llama", "hidden_act": "silu", "tie_word_embeddings": true,
-            "attention_bias": false, "mlp_bias": false, "rope_scaling": null,
-        });
-        let config: Config = read_config(folder, &supported)?;
-        let (width, inner) = (Width(config.hidden_size), Inner(config.intermediate_size));
-        let shared = width.0.checked_div(config.num_attention_heads).ok_or("the model has no heads")?
-            * config.num_key_value_heads;
+        let config = Config::read(folder)?;
+        let (width, inner, heads) =
+            (Width(config.hidden_size), Inner(config.intermediate_size), config.num_attention_heads.get());
+        let [all, shared] =
+            [heads, config.num_key_value_heads.unwrap_or(heads)].map(|heads| heads * config.head_width().0);
         let norm = || RmsNorm { eps: config.rms_norm_eps, ..RmsNorm::new(dev, width) };
         let layer = |_| Layer {
             input_layernorm: norm(),
-            queries: Linear::typed(dev, width, width.0).without_bias(),
-            keys: Linear::typed(dev, width, shared).without_bias(),
-            values: Linear::typed(dev, width, shared).without_bias(),
-            merge: Linear::typed(dev, width.0, width).without_bias(),
+            queries: Projection::new(dev, width, all),
+            keys: Projection::new(dev, width, shared),
+            values: Projection::new(dev, width, shared),
+            merge: Projection::new(dev, all, width),
             post_attention_layernorm: norm(),
-            gate: Linear::typed(dev, width, inner).without_bias(),
-            up: Linear::typed(dev, width, inner).without_bias(),
-            down: Linear::typed(dev, inner, width).without_bias(),
+            gate: Projection::new(dev, width, inner),
+            up: Projection::new(dev, width, inner),
+            down: Projection::new(dev, inner, width),
         };
-        let tokens = Linear::typed(dev, width, Vocab(config.vocab_size)).without_bias();
-        let mut model =
-            Self { tokens, layers: (0..config.num_hidden_layers).map(layer).collect(), norm: norm(), config };
-        load_weights(&mut model, folder)?;
+        let table = || Linear::typed(dev, width, Vocab(config.vocab_size)).without_bias();
+        let (layers, lm_head) =
+            ((0..config.num_hidden_layers).map(layer).collect(), (!config.tie_word_embeddings).then(table));
+        let mut model = Self { tokens: table(), layers, norm: norm(), lm_head, config };
+        load_weights(&mut model, &Checkpoint::open(folder)?)?;
         Ok(model)
     }
 
     pub fn quantized(self) -> Result<Llama<Int8, D>> {
-        let layer = |old: Layer<E, D>| {
-            Ok(Layer {
-                input_layernorm: old.input_layernorm,
-                queries: QuantizedLinear::try_of(&old.queries)?,
-                keys: QuantizedLinear::try_of(&old.keys)?,
-                values: QuantizedLinear::try_of(&old.values)?,
-                merge: QuantizedLinear::try_of(&old.merge)?,
-                post_attention_layernorm: old.post_attention_layernorm,
-                gate: QuantizedLinear::try_of(&old.gate)?,
-                up: QuantizedLinear::try_of(&old.up)?,
-                down: QuantizedLinear::try_of(&old.down)?,
-            })
-        };
-        let layers = self.layers.into_iter().map(layer).collect::<Result<_>>()?;
-        Ok(Llama { tokens: QuantizedLinear::try_of(&self.tokens)?, layers, norm: self.norm, config: self.config })
-    }
-}
-
-/// The rotary embedding, which turns element `i` of a head's first half with element `i` of its second.
-struct Rotation<D> {
-    cos: Tensor<(Time, One, Const<2>, usize), f32, D>,
-    /// Negative for the first half.
-    sin: Tensor<(Time, One, Const<2>, usize), f32, D>,
-}
-
-impl<D: Device> Rotation<D> {
-    fn new(dev: &D, config: &Config, first: usize, time: Time) -> Self {
-        let half = config.hidden_size / config.num_attention_heads / 2;
-        let angle =
-            |at: usize| (first + at / (2 * half)) as f64 * config.rope_theta.powf(-((at % half) as f64) / half as f64);
-        let angles = dev.tensor_from_vec((0..time.0 * 2 * half).map(angle).collect(), (time, One, Const::<2>, half));
-        Self {
-            cos: angles.cos().to_dtype(),
-            sin: (angles.sin() * dev.tensor([[-1.0], [1.0]]).with_shape::<(Const<2>, One)>()).to_dtype(),
-        }
-    }
-
-    fn heads(&self, x: &Tensor<(Time, usize), f32, D>) -> Tensor<(Head, Time, HeadWidth), f32, D> {
-        let halves = x.unflatten(At::<1>, (.., Const::<2>, self.cos.dim(At::<3>)));
-        let turned = fuse((&halves, &halves.flip_over(At::<2>), &self.cos, &self.sin), |(x, other, cos, sin)| {
-            x * cos + other * sin
-        });
-        rearrange!("t h half d -> h t (half d)", turned).with_shape()
+        let layers = self.layers.into_iter().map(|layer| each_projection!(layer.quantized())).collect::<Result<_>>()?;
+        let (tokens, lm_head) =
+            (QuantizedLinear::try_of(&self.tokens)?, self.lm_head.as_ref().map(QuantizedLinear::try_of));
+        Ok(Llama { tokens, layers, norm: self.norm, lm_head: lm_head.transpose()?, config: self.config })
     }
 }
 
 impl<W: Weights<D>, D: Device> Llama<W, D> {
+    /// Freezes the model, and gives each projection of its layers a new adapter.
+    pub fn adapted(mut self, size: AdapterSize) -> Result<Self> {
+        self.freeze();
+        let layers =
+            self.layers.into_iter().map(|layer| each_projection!(layer.adapted(size))).collect::<Result<_>>()?;
+        Ok(Self { layers, ..self })
+    }
+
     /// Reads further tokens, and gives the final state of each.
     pub fn states(
         &self,
@@ -181,47 +163,45 @@ impl<W: Weights<D>, D: Device> Llama<W, D> {
         context: &mut Context,
     ) -> Result<Tensor<(Time, Width), f32, D>> {
         context.0.resize(self.layers.len(), KvCache::new());
-        let (earlier, time) = (context.0.first().map_or(0, KvCache::len), tokens.dim(Time));
-        if earlier + time.0 > self.config.max_position_embeddings {
-            return Err(format!(
-                "the text passes the model's context of {} tokens",
-                self.config.max_position_embeddings
-            )
-            .into());
+        let (earlier, most) = (context.0.first().map_or(0, KvCache::len), self.config.max_position_embeddings);
+        let (positions, head_width) = (earlier..earlier + tokens.len(), self.config.head_width());
+        if positions.end > most {
+            return Err(format!("the text passes the model's context of {most} tokens").into());
         }
-        let rotation = Rotation::new(tokens.device(), &self.config, earlier, time);
+        let rotary = Rotary::try_new(tokens.device(), positions, head_width, self.config.rope_base())?;
         let options = AttentionOptions::causal().offset(earlier.try_into()?).grouped_heads();
         let mut x = W::rows(&self.tokens, tokens)?;
         for (layer, cache) in self.layers.iter().zip(&mut context.0) {
             let normed = layer.input_layernorm.forward(&x);
-            let (queries, keys) = (
-                rotation.heads(&layer.queries.forward(normed.clone())),
-                rotation.heads(&layer.keys.forward(normed.clone())),
-            );
-            let values = rearrange!(
-                "t (h d) -> h t d",
-                layer.values.forward(normed),
-                h = keys.dim(Head),
-                d = keys.dim(HeadWidth)
-            );
-            let (keys, values) = cache.try_append(&keys, &values)?;
-            x += layer.merge.forward(rearrange!("h t d -> t (h d)", queries.attention(&keys, &values, &options)));
+            let [queries, keys, values] = [&layer.queries, &layer.keys, &layer.values]
+                .map(|projection| rearrange!("t (h d) -> h t d", projection.forward(&normed), d = head_width));
+            let (keys, values) = cache.try_append(&keys.rope(&rotary), &values)?;
+            let mixed = queries.rope(&rotary).try_attention(&keys, &values, &options)?;
+            x += layer.merge.forward(&rearrange!("h t d -> t (h d)", mixed));
 
             let normed = layer.post_attention_layernorm.forward(&x);
-            let (gate, up) = (layer.gate.forward(normed.clone()), layer.up.forward(normed));
-            x += layer.down.forward(fuse((&gate, &up), |(gate, up)| gate.silu() * up));
+            let (gate, up) = (layer.gate.forward(&normed), layer.up.forward(&normed));
+            x += layer.down.forward(&fuse((&gate, &up), |(gate, up)| gate.silu() * up));
         }
         Ok(self.norm.forward(x))
     }
 
     /// For each state, the logits of the next token.
     pub fn logits(&self, states: Tensor<(Time, Width), f32, D>) -> Tensor<(Time, Vocab), f32, D> {
-        self.tokens.forward(states)
+        self.lm_head.as_ref().unwrap_or(&self.tokens).forward(states)
     }
 
     /// Reads one or more further tokens, and gives the logits of the next one.
     pub fn read(&self, tokens: &Tensor<(Time,), i64, D>, context: &mut Context) -> Result<Tensor<(Vocab,), f32, D>> {
         let last = tokens.dim(Time).0.checked_sub(1).ok_or("there is no token to read")?;
         Ok(self.logits(self.states(tokens, context)?.narrow(Time, last, Time(1))).select_over(Time, 0))
+    }
+
+    /// The mean cross-entropy of each token but the first, given those before it.
+    pub fn loss(&self, tokens: &Tensor<(Time,), i64, D>) -> Result<Tensor<Rank0, f32, D>> {
+        let len =
+            Time(tokens.len().checked_sub(1).filter(|&len| len > 0).ok_or("the text must have two tokens or more")?);
+        let states = self.states(&tokens.narrow(Time, 0, len), &mut Context::default())?;
+        Ok(self.logits(states).try_cross_entropy(&tokens.narrow(Time, 1, len))?)
     }
 }

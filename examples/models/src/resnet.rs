@@ -1,13 +1,28 @@
 //! ResNet-18, as timm/resnet18.a1_in1k has it, for images of any size.
 use crate::{Result, load_weights, read_config};
+use shapewise::io::Checkpoint;
 use shapewise::nn::{BatchNorm, Conv, Linear, MaxPool};
 use shapewise::prelude::*;
 use shapewise::shape::Slide;
 use std::path::Path;
 
-dims!(pub Batch, pub Height, pub Width, pub Class = 1000);
+dims!(pub Batch, pub Height, pub Width, pub Class);
 
 pub type Maps<const C: usize, D> = Tensor<(Batch, Const<C>, Height, Width), f32, D>;
+
+#[derive(serde::Deserialize)]
+pub struct Config {
+    num_classes: usize,
+    /// How an image is prepared.
+    #[serde(default)]
+    pub pretrained_cfg: serde_json::Value,
+}
+
+impl Config {
+    pub fn read(folder: &Path) -> Result<Self> {
+        read_config(folder, "resnet18", &serde_json::json!({ "global_pool": "avg" }))
+    }
+}
 
 /// From `I` channels to `O`, with stride `S`.
 #[derive(Module)]
@@ -78,7 +93,7 @@ impl<const I: usize, const O: usize, D: Device> Stage<I, O, D> {
 impl<D: Device> ResNet18<D> {
     /// The model, in evaluation mode.
     pub fn load(dev: &D, folder: &Path) -> Result<Self> {
-        read_config::<serde_json::Value>(folder, &serde_json::json!({ "architecture": "resnet18" }))?;
+        let config = Config::read(folder)?;
         let mut model = Self {
             conv1: Conv::new(dev, Const, Const, Window::default()).without_bias(),
             bn1: BatchNorm::new(dev, Const),
@@ -86,9 +101,9 @@ impl<D: Device> ResNet18<D> {
             layer2: Stage::new(dev),
             layer3: Stage::new(dev),
             layer4: Stage::new(dev),
-            fc: Linear::new(dev, Const, Class),
+            fc: Linear::new(dev, Const, Class(config.num_classes)),
         };
-        load_weights(&mut model, folder)?;
+        load_weights(&mut model, &Checkpoint::open(folder)?)?;
         model.eval();
         Ok(model)
     }

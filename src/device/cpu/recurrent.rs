@@ -9,7 +9,7 @@ use super::memory::Scratch;
 use super::product::blocked::PRODUCTS_PER_ELEMENT;
 use super::product::micro::{Micro, ROWS};
 use super::tile::{Extent, LANES, Shared, Tile};
-use super::vector::{LINE, Vector, load, prefetch_far, splat, store_within, with_real};
+use super::vector::{LINE, Vector, load, splat, store_within, with_real};
 use super::{Kernels, team};
 use crate::device::Array;
 use crate::device::recurrent::{Cell, RecurrentKernels, Unrolled, UnrolledGradients};
@@ -120,14 +120,6 @@ impl<'a> Layer<'a> {
         // SAFETY: the contract is this method's own, and both the panels and the sums have whole vectors.
         unsafe { self.micro.multiply(left.from(task.row, 0), panels, out, None, extent, terms) }
     }
-
-    /// Asks for the task's part of `count` gates in `tile`, so that it arrives during the product.
-    fn prefetch(&self, task: Task, tile: Tile, count: usize) {
-        for (row, gate) in (0..task.extent.rows).flat_map(|row| (0..count).map(move |gate| (row, gate))) {
-            let start = tile.from(row, gate * self.hidden).address;
-            (0..task.extent.cols * tile.kind.size()).step_by(LINE).for_each(|at| prefetch_far(start.wrapping_add(at)));
-        }
-    }
 }
 
 /// One vector of units in one row of a task. The last one of a row may be short.
@@ -194,8 +186,6 @@ unsafe fn advance<S: Simd, C: Real>(
     let [old_h, new_h] = [step, step + 1].map(|step| task.of(&saved.hidden, step));
     let [old_c, new_c] = [step, step + 1].map(|step| task.of(&saved.cells, step));
     let bias = bias.map(|bias| bias.from(0, task.unit));
-    layer.prefetch(task, gates, cell.gates());
-    [new_h, new_c].into_iter().for_each(|state| layer.prefetch(task, state, 1));
     // SAFETY: each tile is the task's own part of an array with these sizes. Other tasks only read the old `h`.
     unsafe {
         for gate in 0..cell.gates() {
@@ -253,8 +243,6 @@ unsafe fn go_back<S: Simd, C: Real>(simd: S, layer: &Layer, task: Task, next: us
         [&saved.gates, all.of_outputs, &shares.from_inputs, &shares.from_hidden, &saved.hidden, &saved.cells]
             .map(|array| task.of(array, step));
     let (new_c, carried) = (task.of(&saved.cells, step + 1), task.of(&shares.carried, 0));
-    [gates, from_inputs].into_iter().for_each(|tile| layer.prefetch(task, tile, cell.gates()));
-    [of_output, old_c].into_iter().for_each(|tile| layer.prefetch(task, tile, 1));
     // SAFETY: each tile is the task's own part of an array with these sizes. Step `next` is complete, and only read.
     unsafe {
         if next == layer.steps {

@@ -3,7 +3,7 @@ use crate::device::{Array, Cell, Unrolled};
 use crate::error::Result;
 use crate::kernel::expr;
 use crate::ops::variables::{give_summed, results_through_definition};
-use crate::ops::{Backward, Call, Elementwise, Op, Saves, Spec, Value, affine};
+use crate::ops::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value, affine};
 use crate::shape::dims::{self, Dims};
 
 // The operands, all of one compute type.
@@ -65,6 +65,21 @@ impl Unroll {
             }
         }
     }
+}
+
+/// `shares^T inputs`, where both have a row for each step of each sequence. In one product, the shares would be read from
+/// memory again for every few columns of the inputs; a part of the inputs stays in the cache whole.
+fn weight_gradient(op: &'static str, shares: &Value, inputs: &Value) -> Result<Value> {
+    const MAX_TERMS: usize = 512;
+    let (terms, kind) = (shares.dims()[0], shares.kind());
+    let len = terms.div_ceil(terms.div_ceil(MAX_TERMS));
+    let part = |start: usize| {
+        let [shares, inputs] = [shares, inputs].map(|all| all.narrowed(op, 0, start, len.min(terms - start)));
+        shares.t().matmul(op, &inputs, kind)
+    };
+    (len..terms).step_by(len).try_fold(part(0)?, |mut total, start| {
+        Elementwise::new(op, expr!(|a, b| a + b), kind).run(&mut [Arg::Spare(&mut total), (&part(start)?).into()])
+    })
 }
 
 impl Op<5> for Unroll {
@@ -146,7 +161,7 @@ impl Op<5> for Unroll {
             [(WEIGHT_IH, &from_inputs, pass.operand(X)), (WEIGHT_HH, &from_hidden, earlier_h)]
         {
             if pass.wants(weight) {
-                pass.give(weight, as_rows(share.clone())?.t().matmul(op, &as_rows(factor)?, kind)?)?;
+                pass.give(weight, weight_gradient(op, &as_rows(share.clone())?, &as_rows(factor)?)?)?;
             }
         }
         // An LSTM adds its two biases, so they have one gradient.
