@@ -1,4 +1,5 @@
 //! Cross-entropy with PyTorch's options.
+use super::log_probability::log_probability;
 use super::loss::require_a_class_per_row;
 use super::reduction::Reduction;
 use super::{Arg, Elementwise, Value};
@@ -126,34 +127,39 @@ impl<D: Device, L: LossShape> CrossEntropyOptions<D, L> {
 
     /// Which rows are ignored, and the classes with 0 in those rows.
     fn without_ignored(&self, classes: &Value) -> Result<[Value; 2]> {
-        let Some(class) = self.ignore_index else {
+        let Some(mark) = self.ignore_index else {
             return Ok([classes.full_of(OP, &Dims::default(), 0)?.stretched(OP, classes.dims()), classes.clone()]);
         };
-        let ignored = Elementwise::mask(OP, expr!(|own, class| own.equal(class).0), Kind::I64)
-            .run(&mut [classes.into(), Arg::Number(Number::Int(class))])?;
-        let valid = Elementwise::new(OP, expr!(|class, ignored| Cond(ignored).choose(0, class)), Kind::I64);
-        let valid = valid.of([classes, &ignored])?;
-        Ok([ignored, valid])
+        let args = || [classes.into(), Arg::Number(Number::Int(mark))];
+        let ignored = Elementwise::mask(OP, expr!(|class, mark| class.equal(mark).0), Kind::I64);
+        // Not from `ignored`: in this form a GPU's host sees that the mark is gone, and need not wait to check the classes.
+        let valid = Elementwise::new(OP, expr!(|class, mark| class.equal(mark).choose(0, class)), Kind::I64);
+        Ok([ignored.run(&mut args())?, valid.run(&mut args())?])
+    }
+
+    /// That of each row's class and, for smoothing, the weighted sum of those of all the classes.
+    fn log_probabilities(&self, logits: &Value, classes: &Value) -> Result<(Value, Option<Value>)> {
+        // Without smoothing, a logit of -inf in another class must stay out of the loss.
+        if self.label_smoothing == 0.0 {
+            return Ok((log_probability(OP, logits, classes)?, None));
+        }
+        let (log_p, last) = (logits.widened(OP)?.softmax(OP, -1, true)?, logits.rank() - 1);
+        let args = [(&log_p).into(), self.weight.as_ref().map_or(1.0.into(), Arg::Shared)];
+        let terms = Elementwise::new(OP, expr!(|log_p, weight| log_p * weight), log_p.kind());
+        Ok((log_p.gathered(OP, last, &classes.array)?, Some(terms.summed(&args, AxisSet::one(last))?)))
     }
 
     fn loss(&self, logits: &Value, classes: &Value) -> Result<Value> {
         self.check(logits, classes)?;
         let (last, kind, smoothing) = (classes.rank(), logits.kind().compute(), self.label_smoothing);
         let [ignored, valid] = self.without_ignored(&classes.unsqueeze(OP, -1)?)?;
-        let log_p = logits.widened(OP)?.softmax(OP, -1, true)?;
-        let picked = log_p.gathered(OP, last, &valid.array)?;
+        let (picked, over_all_classes) = self.log_probabilities(logits, &valid)?;
         let weight = match &self.weight {
             Some(weight) => {
                 weight.gathered(OP, 0, &valid.reshape(OP, &[valid.array.len()])?.array)?.reshape(OP, valid.dims())?
             }
-            None => log_p.full_of(OP, &Dims::default(), 1)?,
+            None => picked.full_of(OP, &Dims::default(), 1)?,
         };
-        // Without smoothing, a logit of -inf in another class must stay out of the loss.
-        let over_all_classes = (smoothing > 0.0).then(|| {
-            let args = [(&log_p).into(), self.weight.as_ref().map_or(1.0.into(), Arg::Shared)];
-            Elementwise::new(OP, expr!(|log_p, weight| log_p * weight), kind).summed(&args, AxisSet::one(last))
-        });
-        let over_all_classes = over_all_classes.transpose()?;
         let formula = expr!(|ignored, picked, weight, all, own_share, each_share| {
             Cond(ignored).choose(0, -(picked * weight * own_share + all * each_share))
         });

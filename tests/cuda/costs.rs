@@ -4,6 +4,7 @@ use crate::trace::{counts, in_new_process, peak_bytes};
 use crate::{gpu, scrambled};
 use shapewise::nn::{AttentionOptions, BatchNorm, Conv2d, Conv2dOptions, Embedding, Flatten, KvCache, LayerNorm, Linear};
 use shapewise::nn::{MaxPool2d, MultiHeadAttention, Pool2dOptions, Relu};
+use shapewise::ops::CrossEntropyOptions;
 use shapewise::optim::{Adam, LossScaler, Sgd};
 use shapewise::prelude::*;
 
@@ -115,6 +116,14 @@ fn a_training_step_waits_only_for_what_it_returns() {
             assert!(scaler.step(&mut Sgd::new(0.1), &mut model, gradients));
         };
         assert_eq!(waits(&mut scaled_step), [1]);
+
+        let layer = Linear::new(&dev, 3, Const::<5>);
+        let padded = CrossEntropyOptions::default().ignore_index(-100).weight(&dev.ones::<Rank1<5>, f32>());
+        for options in [padded.clone(), padded.label_smoothing(0.1)] {
+            let (x, classes) = (dev.ones::<Rank2<4, 3>, f32>(), dev.tensor([4, -100, 0, -100]));
+            let mut padded_step = || _ = layer.grad(|layer| layer.forward(&x).cross_entropy_with(&classes, &options));
+            assert_eq!(waits(&mut padded_step), [0]);
+        }
     });
 }
 
