@@ -27,7 +27,6 @@ const OP: &str = "rope";
     "shapewise::testing::assert_close!(score(5, 2), score(103, 100));"
 )]
 #[derive(Clone)]
-#[must_use]
 pub struct Rotary<D = Cpu> {
     /// The cosines and the signed sines, each `[.., positions, 2, pairs]`, in `f32` and then in `f64`.
     tables: [[Value; 2]; 2],
@@ -77,6 +76,7 @@ impl<D: Device> Rotary<D> {
     }
 
     /// The same angles for the pairs of neighbours, `2 i` and `2 i + 1`, as in GPT-J and Meta's Llama code.
+    #[must_use]
     pub fn interleaved(self) -> Self {
         Self { interleaved: true, ..self }
     }

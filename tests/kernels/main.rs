@@ -19,5 +19,5 @@ type Dev = Cpu;
 /// Pairs of new devices that must give the same bits, each with its name.
 fn twin_devices() -> impl Iterator<Item = (String, [Cpu; 2])> {
     let on = |level| [1, 3].map(|threads| Cpu::builder().simd(level).threads(threads).build().unwrap());
-    SimdLevel::available().into_iter().map(move |level| (level.to_string(), on(level)))
+    SimdLevel::available().map(move |level| (level.to_string(), on(level)))
 }

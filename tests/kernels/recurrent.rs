@@ -1,5 +1,5 @@
 //! LSTM and GRU against a loop of plain ops.
-use crate::{Draw, Dyn, F32, F64, Operand, cases, check, with_gradients};
+use crate::draw::{Draw, Dyn, F32, F64, Operand, cases, check, with_gradients};
 use shapewise::ops::Direction;
 use shapewise::prelude::*;
 
@@ -51,9 +51,9 @@ fn layer<E: Float>(draw: &mut Draw, tolerance: f64) {
     operands[4].values.iter_mut().for_each(|weight| *weight /= 8.0);
     let incoming = draw.operand::<E>(&[rows, steps, hidden]);
 
-    let wide = operands.each_ref().map(|operand| operand.on::<f64>(&Cpu::default()));
+    let wide = operands.each_ref().map(|operand| operand.on::<f64, _>(&Cpu::default()));
     check(&with_gradients(&by_loop(&wide, is_lstm), &incoming, &wide.each_ref()), tolerance, |dev| {
-        let all = operands.each_ref().map(|operand: &Operand| operand.on::<E>(dev));
+        let all = operands.each_ref().map(|operand: &Operand| operand.on::<E, _>(dev));
         with_gradients(&by_kernel(&all, is_lstm), &incoming, &all.each_ref())
     });
 }
