@@ -38,7 +38,7 @@ impl<D: Device> Weights<D> for Int8 {
 /// A matrix that may have an adapter.
 pub(crate) enum Projection<W: Weights<D>, I: Dim, O: Dim, D: Device> {
     Plain(W::Matrix<I, O>),
-    Adapted(Lora<W::Matrix<I, O>>),
+    Adapted(Box<Lora<W::Matrix<I, O>>>),
 }
 
 impl<W: Weights<D>, I: Dim, O: Dim, D: Device> Module for Projection<W, I, O, D> {
@@ -60,7 +60,7 @@ impl<W: Weights<D>, I: Dim, O: Dim, D: Device> Projection<W, I, O, D> {
 
     pub(crate) fn adapted(self, size: AdapterSize) -> Result<Self> {
         let Self::Plain(matrix) = self else { return Err("the model has adapters already".into()) };
-        Ok(Self::Adapted(Lora::try_new(matrix, size.rank, size.alpha)?))
+        Ok(Self::Adapted(Box::new(Lora::try_new(matrix, size.rank, size.alpha)?)))
     }
 }
 
