@@ -33,6 +33,9 @@ fn memory_is_what_the_job_needs() {
     loading_converts_as_it_reads(&dev);
     a_vec_goes_in_and_out_with_no_copy(&dev);
     a_write_costs_its_part(&dev);
+    a_small_plan_allocates_nothing(&dev);
+    a_compiled_step_peaks_no_higher(&dev);
+    a_shared_weight_has_one_gradient_under_vmap(&dev);
 }
 
 fn a_growing_tensor_leaves_little_in_the_pool(dev: &Cpu) {
@@ -212,4 +215,40 @@ fn a_write_costs_its_part(dev: &Cpu) {
     let (backward, gradient) = large_allocations(|| table.sum().backward().get(&row));
     assert_eq!((forward, gradient.max().item()), (0, 199.0 * 100.0));
     assert!(backward <= 3, "{backward} copies of the whole gradient");
+}
+
+fn a_small_plan_allocates_nothing(dev: &Cpu) {
+    let model = compile_module((Linear::new(dev, 4, 16), shapewise::nn::Tanh, Linear::new(dev, 16, 2)));
+    let step = compile(|(f, p): (Tensor<Rank2<4, 4>>, Tensor<Rank2<4, 4>>)| {
+        (f.matmul(&p).matmul(&f.t()) + p * 0.5).softplus()
+    });
+    let (x, f) = (dev.ones_of::<_, f32>((4,)), dev.ones());
+    let calls = |count| (0..count).for_each(|_| drop((model.forward(&x), step.call((&f, &f)))));
+    calls(2);
+    let before = ALL.load(Relaxed);
+    calls(100);
+    // Even a result takes over the memory of the one before it.
+    assert_eq!(ALL.load(Relaxed), before);
+}
+
+fn a_compiled_step_peaks_no_higher(dev: &Cpu) {
+    use shapewise::nn::{Embedding, Gelu, LayerNorm, MultiHeadAttention, Residual};
+    let block = |()| {
+        let mlp = (LayerNorm::new(dev, 96), Linear::new(dev, 96, 384), Gelu, Linear::new(dev, 384, 96));
+        (Residual((LayerNorm::new(dev, 96), MultiHeadAttention::new(dev, 96, 3))), Residual(mlp))
+    };
+    let model = compile_module((Embedding::new(dev, 512, 96), [(); 2].map(block), Linear::new(dev, 96, 512)));
+    let words = dev.randint_of((4, 64), 0..512i64);
+    let eager = || drop(model.grad(|model| (**model).forward(words.clone()).cross_entropy(&words)));
+    let compiled = || {
+        drop(model.call(&words, |model, words| model.grad(|model| model.forward(words.clone()).cross_entropy(&words))))
+    };
+    compiled();
+    assert!(peak_growth(compiled) <= peak_growth(eager));
+}
+
+fn a_shared_weight_has_one_gradient_under_vmap(dev: &Cpu) {
+    let (weight, rows) = (dev.ones_of::<_, f32>((256, 256)), dev.ones_of::<_, f32>((64, 256)));
+    let gradient = || drop(grad(&weight, |weight| vmap(&rows, |row| weight.matmul(&row).square().sum()).sum()));
+    assert!(peak_growth(gradient) < 8 * 4 * weight.len());
 }

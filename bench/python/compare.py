@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 BENCH = Path(__file__).resolve().parent.parent
 OURS = "shapewise"
-RUST_PEERS = ["candle", "dfdx", "ndarray", "ndarray+rayon", "limit"]
+RUST_PEERS = ["candle", "dfdx", "ndarray", "ndarray+rayon", "nalgebra", "limit"]
 PYTHON_PEERS = ["pytorch", "scipy", "metatensor", "torch.compile", "onnxruntime", "numpy", "jax", "llama.cpp"]
-# The variable that names each model's folder, its name on the hub, and how its workloads begin.
+# The variable that names each model's folder, its name on the hub, and what the names of its workloads contain.
 MODELS = [
     ("BENCH_GPT2", "distilbert/distilgpt2", "gpt2"),
     ("BENCH_LLAMA", "HuggingFaceTB/SmolLM2-135M-Instruct", "llama"),
@@ -209,7 +209,7 @@ def fetch_models(workloads: list[str]) -> None:
     from huggingface_hub import hf_hub_download
 
     for variable, model, prefix in MODELS:
-        if variable not in os.environ and any(workload.startswith(prefix) for workload in workloads):
+        if variable not in os.environ and any(prefix in workload for workload in workloads):
             files = [hf_hub_download(model, name) for name in ["config.json", "model.safetensors"]]
             os.environ[variable] = str(Path(files[0]).parent)
 

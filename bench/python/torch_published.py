@@ -112,10 +112,10 @@ def setup(library: str, workload: str, rows: int, cols: int) -> Case | None:
     match workload:
         case "llama_prefill" | "llama_token_bf16" if library == "pytorch":
             return llama(workload)
-        case "resnet18" if library != "torch.compile":
-            forms = [resnet(1, channels_last) for channels_last in ([False, True] if library == "pytorch" else [False])]
+        case "resnet18" | "compiled_resnet18" if (library, workload) != ("torch.compile", "resnet18"):
+            forms = [resnet(1, channels_last) for channels_last in ([False] if library == "onnxruntime" else [False, True])]
             return fastest([inference(library, model, [image]) for model, image in forms])
-        case "minilm":
+        case "minilm" | "compiled_minilm":
             tokens = numbers((32, 64), 30_000, 0)
             return inference(library, Sentences(), [tokens, torch.ones_like(tokens)])
         case "resnet18_step" if library != "onnxruntime":

@@ -2,7 +2,7 @@
 use super::erased::exactly;
 use super::graph::Edges;
 use super::record::{record, record_erased};
-use super::{Edge, Form, Op, PerResult, Purpose, Recording, Saves, SharedOp, Spec, Trace, Value, erase};
+use super::{Edge, Op, PerResult, Purpose, Recording, Saves, SharedOp, Spec, Trace, Value, erase};
 use crate::device::{Array, Backend, Cpu, Device, Input, Source};
 use crate::dtype::Number;
 use crate::error::Result;
@@ -169,8 +169,7 @@ impl<'a, 'v> Call<'a, 'v> {
         let mut history = None;
         if let Some(rules) = op.rules() {
             // A composite op has no batching rule, and its steps may fuse with their neighbours.
-            let is_taken_apart =
-                |trace: &Trace| trace.purpose == Purpose::Vmap || !matches!(rules.form(&self), Form::Pure);
+            let is_taken_apart = |trace: &Trace| trace.purpose == Purpose::Vmap || !rules.form(&self).is_pure();
             if rules.is_composite(&self) && (traced || trace.as_deref().is_some_and(is_taken_apart)) {
                 return Ok(rules.definition(&self)?.expect("a composite op has a definition"));
             }

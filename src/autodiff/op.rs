@@ -115,8 +115,17 @@ pub(crate) enum Form {
     Formula { formula: Elementwise, over: Dims, reduce_op: ReduceOp },
     /// As `Pure`: a matrix product, plus an optional bias.
     Product,
+    /// As `Pure`: the solution of one square system, or with no right side the inverse.
+    #[cfg_attr(not(feature = "linalg"), expect(dead_code))]
+    Solve,
     /// As `Pure`: its operands end to end.
     Concat { axis: usize },
+}
+
+impl Form {
+    pub(crate) fn is_pure(&self) -> bool {
+        matches!(self, Self::Pure | Self::Product | Self::Solve | Self::Concat { .. })
+    }
 }
 
 /// The sizes and element type of a value. It prints as `f32[2, 3]`.

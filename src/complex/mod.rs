@@ -48,7 +48,7 @@ impl<S, E, D, T> Typed for ComplexTensor<S, E, D, T> {
 }
 
 impl<S, E, D, T> ComplexTensor<S, E, D, T> {
-    fn parts(&self) -> Parts {
+    pub(crate) fn parts(&self) -> Parts {
         [self.re.value.clone(), self.im.value.clone()]
     }
 }

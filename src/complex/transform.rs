@@ -4,6 +4,7 @@ use crate::device::{Array, fill_in_parallel};
 use crate::dtype::{Dtype, Kind, Number};
 use crate::error::Result;
 use crate::ops::{Backward, Call, Op, Spec, Value, apply_in};
+use crate::ops::{Batch, Form};
 use num_complex::Complex;
 use realfft::RealFftPlanner;
 use rustfft::{FftDirection, FftNum, FftPlanner};
@@ -133,6 +134,14 @@ impl Op<2> for Fft {
     fn vjp(&self, pass: &mut Backward, gradients: Parts) -> Result<()> {
         give_both(pass, Self { direction: self.direction.opposite_direction(), ..*self }.of(pass.name, &gradients)?)
     }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 2]>> {
+        batch.run_leading(*self)
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
+    }
 }
 
 fn give_both(pass: &mut Backward, [re, im]: Parts) -> Result<()> {
@@ -202,6 +211,14 @@ impl Op<2> for Analysis {
     fn vjp(&self, pass: &mut Backward, gradients: Parts) -> Result<()> {
         pass.give(0, self.0.synthesize(pass.name, &gradients)?)
     }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 2]>> {
+        batch.run_leading(Self(self.0))
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
+    }
 }
 
 #[derive(Debug)]
@@ -245,5 +262,13 @@ impl Op for Synthesis {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         give_both(pass, self.0.analyse(pass.name, &gradient)?)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self(self.0))
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }

@@ -89,6 +89,11 @@ pub trait Primitives: Any + Debug + Send + Sync {
         None
     }
 
+    /// Its kernels for the steps of recurrent layers, if it has any.
+    fn recurrent(&self) -> Option<&dyn super::recurrent::RecurrentKernels> {
+        None
+    }
+
     /// The type in which those kernels for images and layers take arrays of `kind`: its compute type, or else itself.
     fn storage(&self, kind: Kind) -> Kind {
         kind.compute()

@@ -7,6 +7,7 @@ use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::kernel::expr;
 use crate::ops::{Backward, Call, Op, Saves, Spec, Value, apply};
+use crate::ops::{Batch as Samples, Form};
 use crate::shape::{MatMul, Shape, Square};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
@@ -98,6 +99,14 @@ impl Op for Cholesky {
         let p = formula(op, expr!(|p, on_diagonal| p * (1.0 - on_diagonal * 0.5)), [&p, &on_diagonal])?;
         let left = substitute(op, &upper, Triangle::Upper, &p)?;
         pass.give(0, symmetric_part(op, &substitute(op, &upper, Triangle::Upper, &left.t())?)?)
+    }
+
+    fn batch(&self, batch: &Samples) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self)
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 

@@ -12,6 +12,7 @@ use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::ops::{Backward, Call, Elementwise, Op, Saves, Spec, Value, Variables, apply_in, unless_flagged};
+use crate::ops::{Batch as Samples, Form};
 use crate::shape::dims::AxisSet;
 
 /// The gradient of the determinant of each matrix.
@@ -117,6 +118,14 @@ impl Op for Cofactors {
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         pass.give(0, apply_in(pass.name, Curvature, [&pass.operand(0), &gradient])?)
     }
+
+    fn batch(&self, batch: &Samples) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self)
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
+    }
 }
 
 /// The Hessian of the determinant at the first operand, times the second.
@@ -180,5 +189,9 @@ impl Op for Curvature {
         let curvature = expr!(|inverse, trace, sandwich, whole| (inverse * trace - sandwich) * whole);
         let curvature = formula(op, curvature, [&inverse, &trace, &sandwich, &whole])?;
         pass.give(0, variables.gradient(&curvature, Some(&gradient), pass.scope.traced)?.remove(0))
+    }
+
+    fn batch(&self, batch: &Samples) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self)
     }
 }

@@ -9,6 +9,7 @@ use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::kernel::expr;
 use crate::ops::{Backward, Call, Op, Saves, Spec, Value};
+use crate::ops::{Batch as Samples, Form};
 use crate::shape::{Shape, Square};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -109,6 +110,14 @@ impl Op<2> for Determinant {
         let (op, factored) = (pass.name, Factored::from_parts(|i| pass.operand(i)));
         let slopes = if self.log { factored.inverse(op)?.t() } else { cofactors(op, &factored.matrices)? };
         pass.give(0, formula(op, expr!(|slope, gradient| slope * gradient), [&slopes, &per_matrix(op, &gradient)?])?)
+    }
+
+    fn batch(&self, batch: &Samples) -> Result<Option<[Value; 2]>> {
+        batch.run_leading(Self { ..*self })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 

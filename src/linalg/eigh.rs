@@ -9,6 +9,7 @@ use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::kernel::expr;
 use crate::ops::{Backward, Call, Op, Saves, Spec, Value};
+use crate::ops::{Batch as Samples, Form};
 use crate::shape::{Shape, Square};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -76,6 +77,14 @@ impl Op<2> for Eigh {
         let inner = expr!(|turn, gap, own, on_diagonal| on_diagonal.equal(1).choose(own, turn * gap));
         let inner = formula(op, inner, [&turns, &gaps, &ties.checked(&of_values, false, &on_diagonal)?, &on_diagonal])?;
         pass.give(0, symmetric_part(op, &product(op, [&vectors, &inner, &vectors.t()])?)?)
+    }
+
+    fn batch(&self, batch: &Samples) -> Result<Option<[Value; 2]>> {
+        batch.run_leading(Self { ..*self })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 

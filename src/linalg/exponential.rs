@@ -7,6 +7,7 @@ use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::kernel::expr;
 use crate::ops::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value, apply};
+use crate::ops::{Batch as Samples, Form};
 use crate::shape::dims::AxisSet;
 use crate::shape::{Shape, Square};
 use crate::tape::Tape;
@@ -107,6 +108,14 @@ impl Op for Exponential {
         let (whole, n) = (apply(Self, [&Value::concat(OP, &[&upper, &lower], -2)?])?, a.dims()[rank - 1]);
         let block = whole.narrowed(OP, rank - 2, 0, n).narrowed(OP, rank - 1, n, n);
         pass.give(0, formula(OP, expr!(|x, unit| x * unit), [&block, &unit])?)
+    }
+
+    fn batch(&self, batch: &Samples) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self)
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 

@@ -1,12 +1,14 @@
 //! The LU factorization, and the solves and inverses that it gives.
 use super::batch::{Batch, Real, SINGULAR, Stack, blaming, require_finite, zeros};
 use super::factor_lu::factor;
+use super::solve_once::solve_once;
 use super::steps::{for_right_side, identity, negated, product};
 use super::triangular::{has_zero_on_diagonal, in_column_blocks};
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::ops::{Backward, Call, Op, Saves, Spec, Value, apply_in, give_summed};
+use crate::ops::{Batch as Samples, Form};
 use crate::shape::{MatMul, Shape, Square};
 use crate::tape::{Merge, Merged, NoTape, Tape};
 use crate::tensor::{Tensor, Typed, example, twins};
@@ -84,6 +86,14 @@ impl Op<3> for Factor {
         let factor_all = if results[0].kind == Kind::F32 { factor_all::<f32> } else { factor_all::<f64> };
         factor_all(call.name, call.operand(0), *results).map(Some)
     }
+
+    fn batch(&self, batch: &Samples) -> Result<Option<[Value; 3]>> {
+        batch.run_leading(Self)
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
+    }
 }
 
 impl Factored {
@@ -119,7 +129,7 @@ impl Factored {
         self.solve(op, &identity(op, &self.matrices, Batch::of(op, &self.matrices)?.rows)?, false)
     }
 
-    fn solve_for_user(&self, b: &Value) -> Result<Value> {
+    pub(super) fn solve_for_user(&self, b: &Value) -> Result<Value> {
         for_right_side("solve", &self.matrices, b, |b| self.solve("solve", b, false))
     }
 }
@@ -210,6 +220,17 @@ impl Op for Solve {
         }
         give_summed(pass, RIGHT_SIDES, &of_b)
     }
+
+    fn batch(&self, batch: &Samples) -> Result<Option<[Value; 1]>> {
+        // The parts have the batch axes of the matrices, and then others of their own.
+        let lacking = |i: usize| batch.results[0].dims.len() - batch.sample_dims(i).len();
+        let rank = |i: usize| batch.sample_dims(i).len() + lacking(if i == RIGHT_SIDES { i } else { 0 });
+        batch.run(Self { ..*self }, |i| batch.aligned(i, rank(i)))
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
+    }
 }
 
 impl<S: Square, E: Float, D: Device, T: Tape> Lu<S, E, D, T> {
@@ -249,13 +270,13 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn solve | try_solve[R, U](&self, b: &Tensor<R, E, D, U>)
             -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>>
         where [S: Square + MatMul<R>, E: Float, T: Merge<U>] {
-            Factored::new("solve", &self.value).and_then(|factored| factored.solve_for_user(&b.value))
+            solve_once("solve", &self.value, Some(&b.value))
         }
 
         /// The inverse of each matrix. To multiply by it, [`solve`](Self::solve) is faster and more accurate.
         #[doc = example!("assert_eq!(dev.tensor([[2.0, 0.0], [1.0, 4.0]]).inverse().array(), [[0.5, 0.0], [-0.125, 0.25]]);")]
         fn inverse | try_inverse(&self) -> Self where [S: Square, E: Float] {
-            Factored::new("inverse", &self.value).and_then(|factored| factored.inverse("inverse")?.cast("inverse", E::KIND))
+            solve_once("inverse", &self.value, None)
         }
 
         /// The factorization with partial pivoting, to keep for several solves. A singular matrix has one too.

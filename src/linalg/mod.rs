@@ -12,6 +12,7 @@ mod factor_lu;
 mod lu;
 mod pinv;
 mod qr;
+mod solve_once;
 mod steps;
 mod svd;
 mod ties;

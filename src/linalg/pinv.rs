@@ -8,6 +8,7 @@ use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::kernel::expr;
 use crate::ops::{Backward, Call, Elementwise, Op, Saves, Spec, Value};
+use crate::ops::{Batch as Samples, Form};
 use crate::shape::{Matrices, Shape};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -59,6 +60,14 @@ impl Op<2> for PseudoInverse {
         let within = product(op, [&p.t(), &product(op, [&gradient, &p.t()])?])?;
         let share = expr!(|outward, kept, within, exists| (outward - kept - within) * exists);
         pass.give(0, formula(op, share, [&outward, &kept, &within, &pass.result(1).detached()])?)
+    }
+
+    fn batch(&self, batch: &Samples) -> Result<Option<[Value; 2]>> {
+        batch.run_leading(Self { ..*self })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 

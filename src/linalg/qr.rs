@@ -8,6 +8,7 @@ use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::ops::{Backward, Call, Op, Saves, Spec, Value, unless_flagged};
+use crate::ops::{Batch as Samples, Form};
 use crate::shape::{MatMul, Matrices, Shape, SmallerOf, Stacked};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
@@ -100,6 +101,14 @@ impl Op<3> for Qr {
         let m = formula(op, mirror, [&half, &half.t(), &identity(op, &r, batch.cols)?])?;
         let sum = formula(op, expr!(|a, b| a + b), [&of_q, &product(op, [&q, &m])?])?;
         pass.give(0, substitute(op, &r, Triangle::Upper, &sum.t())?.t())
+    }
+
+    fn batch(&self, batch: &Samples) -> Result<Option<[Value; 3]>> {
+        batch.run_leading(Self { ..*self })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 

@@ -8,6 +8,7 @@ use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::kernel::expr;
 use crate::ops::{Backward, Call, Op, Saves, Spec, Value};
+use crate::ops::{Batch as Samples, Form};
 use crate::shape::{Matrices, Shape, SmallerOf, Stacked};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -123,6 +124,14 @@ impl Op<3> for Svd {
             _ => product(op, [&u, &inner, &v.t()])?,
         };
         pass.give(0, share)
+    }
+
+    fn batch(&self, batch: &Samples) -> Result<Option<[Value; 3]>> {
+        batch.run_leading(Self { ..*self })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 

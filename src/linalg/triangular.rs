@@ -5,6 +5,7 @@ use crate::device::{Array, Backend, Device, in_parallel};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::ops::{Backward, Call, Op, Saves, Spec, Value, apply_in, give_summed};
+use crate::ops::{Batch as Samples, Form};
 use crate::shape::{MatMul, Shape, Square};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
@@ -118,6 +119,14 @@ impl Op for SolveTriangular {
             give_summed(pass, 0, &if is_lower { lower(op, &of_a, 0)? } else { lower(op, &of_a.t(), 0)?.t() })?;
         }
         give_summed(pass, 1, &of_b)
+    }
+
+    fn batch(&self, batch: &Samples) -> Result<Option<[Value; 1]>> {
+        batch.run(Self { ..*self }, |i| batch.aligned(i, batch.results[0].dims.len()))
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Pure
     }
 }
 

@@ -153,6 +153,8 @@ impl ConjugateGradient {
 }
 
 impl Op for ConjugateGradient {
+    const VJP_CALLS_USER_CODE: bool = true;
+
     fn name(&self) -> &'static str {
         OP
     }

@@ -1,4 +1,5 @@
 //! The ops, a file per family, each with its gradient rule. Most are methods of [`Tensor`](crate::Tensor).
+mod activation;
 mod arithmetic;
 mod attention;
 mod bits;
@@ -10,6 +11,7 @@ mod conv;
 mod conv_nd;
 mod convert;
 mod cross;
+mod cross_entropy;
 mod cumprod;
 mod custom;
 mod diagonal;
@@ -18,6 +20,7 @@ mod elements;
 mod elementwise;
 mod functional;
 mod fuse;
+mod group_norm;
 #[cfg(any(feature = "linalg", feature = "fft"))]
 mod guard;
 mod im2col;
@@ -31,13 +34,17 @@ mod pool;
 mod pool_nd;
 mod primals;
 mod quantized;
+mod recurrent;
 mod reduce;
 mod reduction;
 mod reshape;
+mod resize;
 mod roll;
+mod rope;
 mod scan;
 mod scatter;
 mod search;
+mod similarity;
 mod slice;
 mod softmax;
 mod sort;
@@ -61,15 +68,18 @@ pub(crate) use crate::autodiff::{
     AnyOp, Operand, PerResult, Purpose, Recorded, Recording, SharedOp, Step, Trace, erase, vectorized,
 };
 
+pub(crate) use activation::prelu;
 pub(crate) use arithmetic::formulas;
 pub use arithmetic::{Pow, TryAdd, TryDiv, TryMul, TryRem, TrySub, add, div, mul, pow, rem, sub, try_pow};
 pub use attention::AttentionOptions;
+pub use categorical::SamplingOptions;
 pub use checkpoint::checkpoint;
 pub(crate) use conjugate_gradient::ConjugateGradient;
 pub use conjugate_gradient::{ConjugateGradientOptions, conjugate_gradient, try_conjugate_gradient};
 pub use conv::Conv2dOptions;
 pub(crate) use conv::conv2d;
 pub(crate) use conv_nd::{conv, conv_transpose};
+pub use cross_entropy::{CrossEntropyOptions, LossShape, PerRow, Total};
 pub use custom::custom_gradient;
 #[doc(hidden)]
 pub use einsum::__einsum;
@@ -79,6 +89,7 @@ pub use functional::{grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
 pub use functional::{hessian_typed, jacobian_typed, try_hessian_typed, try_jacobian_typed};
 pub use functional::{try_grad, try_hessian, try_hvp, try_jacobian, try_jvp, try_value_and_grad, try_vjp};
 pub use fuse::{Formula, Fused, Fusible, Inputs, Join, fuse, try_fuse};
+pub(crate) use group_norm::group_norm;
 #[cfg(any(feature = "linalg", feature = "fft"))]
 pub(crate) use guard::unless_flagged;
 pub(crate) use index::embedding;
@@ -89,7 +100,11 @@ pub use pool::Pool2dOptions;
 pub(crate) use pool::{avg_pool2d, max_pool2d};
 pub use primals::Primals;
 pub(crate) use quantized::{dequantize, quantize, quantized_affine, scale_count};
+pub use recurrent::Direction;
+pub(crate) use recurrent::{Cell, Recurrence};
 pub(crate) use reduction::Reduction;
+pub use resize::ResizeOptions;
+pub use rope::Rotary;
 pub use search::{Side, Unique};
 pub use sort::Order;
 pub use split::SplitSizes;

@@ -108,7 +108,7 @@ impl Cache {
             && let Some(replay) = &entry.replay
         {
             match replay.run(function, &inputs) {
-                // A value has left the range of a quick formula.
+                // A step has met values that its quick form does not handle.
                 Err(Error::NeedsValues { .. }) => {}
                 outputs => return outputs,
             }

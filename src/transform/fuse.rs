@@ -153,7 +153,8 @@ fn build(graph: &Graph, group: &Group, inlined: &[Inlined]) -> Node {
     let Work::Formula(pass) = &root.work else { unreachable!("a root is a formula") };
     let expr = Expr::new(group.inputs.len(), |inputs| {
         let known = group.inputs.iter().cloned().zip(inputs.iter().copied()).collect();
-        Inliner { graph, inlined, root: group.members[0], known }.formula(root, &|view, pass| view.stretched(&pass.over))
+        Inliner { graph, inlined, root: group.members[0], known }
+            .formula(root, &|view, pass| view.stretched(&pass.over))
     });
     let mut members = group.members.clone();
     members.dedup();

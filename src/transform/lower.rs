@@ -100,8 +100,7 @@ impl Lowering {
         results: &[Spec],
         backend: &Backend,
     ) -> Vec<View> {
-        let is_pure = matches!(form, Form::Pure | Form::Product | Form::Concat { .. });
-        let identity = is_pure.then(|| format!("{op:?}").bytes().map(u64::from).collect());
+        let identity = form.is_pure().then(|| format!("{op:?}").bytes().map(u64::from).collect());
         self.node(Node { name, work: Work::Op { op, form }, sources, results: Vec::new() }, identity, results, backend)
     }
 

@@ -1,4 +1,4 @@
-//! Functions of functions: [`compile`] makes one faster, and [`vmap`] runs one on a whole batch.
+//! Functions of functions: [`compile`] makes one faster, and [`vmap`](vmap()) runs one on a whole batch.
 //!
 #![doc = include_str!("../../docs/compile.md")]
 mod cache;

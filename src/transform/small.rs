@@ -41,7 +41,7 @@ fn is_small(graph: &Graph, node: &Node) -> bool {
     let has_step = match &node.work {
         Work::Formula(pass) => pass.is_exact() && is_few(pass.over.elements()),
         Work::Op { form: Form::Product, .. } => result.layout.dims.len() == 2,
-        Work::Op { form, .. } => matches!(form, Form::Concat { .. }),
+        Work::Op { form, .. } => matches!(form, Form::Concat { .. } | Form::Solve),
     };
     let fits = |view: &View| graph.buffers[view.buffer].kind == result.kind && is_few(view.layout.dims.elements());
     has_step && is_few(result.layout.dims.elements()) && node.views().all(fits)
@@ -83,6 +83,7 @@ fn sequence(graph: &Graph, mut builder: SequenceBuilder, run: &[Node], needed_la
                 names.push(op.name());
                 match form {
                     Form::Concat { axis } => builder.concat(&values, *axis, dims),
+                    Form::Solve => builder.solve(&values[0], values.get(1)),
                     _ => builder.product(&values[0], &values[1], values.get(2)),
                 }
             }

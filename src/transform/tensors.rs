@@ -1,10 +1,11 @@
 //! What goes into and comes out of a transformed function: tensors, in tuples and lists.
 use super::plan::Values;
+use crate::complex::ComplexTensor;
 use crate::device::Device;
 use crate::error::Result;
 use crate::io::{AnyTensor, NamedTensors};
 use crate::ops::{Leaf, LeafGradient, Value};
-use crate::tensor::{Gradients, Tensor};
+use crate::tensor::{Gradients, Tensor, Typed};
 use std::collections::BTreeMap;
 
 /// Tensors without their types, and what else is needed to put them together again.
@@ -164,6 +165,28 @@ impl<S, E, D, T> Arguments for &Tensor<S, E, D, T> {
     type Owned = Tensor<S, E, D, T>;
 
     #[inline]
+    fn flatten(&self, flat: &mut Flat) {
+        Tensors::flatten(*self, flat);
+    }
+}
+
+impl<S, E, D, T> sealed::Tensors for ComplexTensor<S, E, D, T> {}
+
+impl<S, E, D, T> Tensors for ComplexTensor<S, E, D, T> {
+    fn flatten(&self, flat: &mut Flat) {
+        flat.values.extend(self.parts());
+    }
+
+    fn rebuild(reader: &mut Reader) -> Self {
+        Self::typed([reader.value(), reader.value()])
+    }
+}
+
+impl<S, E, D, T> sealed::Arguments for &ComplexTensor<S, E, D, T> {}
+
+impl<S, E, D, T> Arguments for &ComplexTensor<S, E, D, T> {
+    type Owned = ComplexTensor<S, E, D, T>;
+
     fn flatten(&self, flat: &mut Flat) {
         Tensors::flatten(*self, flat);
     }

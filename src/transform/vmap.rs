@@ -1,6 +1,7 @@
 //! A function of one sample, for a whole batch.
 use super::tensors::Flat;
 use super::{Arguments, Outcome, Tensors};
+use crate::complex::ComplexTensor;
 use crate::device::Device;
 use crate::io::NamedTensors;
 use crate::ops::vectorized;
@@ -70,6 +71,11 @@ impl<S: Axis<0>, E, D, T> Batched for &[Tensor<S, E, D, T>] {
     type Sample = Vec<Tensor<S::Removed, E, D, T>>;
 }
 
+impl<S: Axis<0>, E, D, T> Batched for &ComplexTensor<S, E, D, T> {
+    type Size = S::Dim;
+    type Sample = ComplexTensor<S::Removed, E, D, T>;
+}
+
 impl<D: Device> Batched for &NamedTensors<D> {
     type Size = usize;
     type Sample = NamedTensors<D>;
@@ -77,6 +83,10 @@ impl<D: Device> Batched for &NamedTensors<D> {
 
 impl<S: Shape, E, D, T> Stackable for Tensor<S, E, D, T> {
     type Stacked<N: Dim> = Tensor<Joined<(N,), S>, E, D, T>;
+}
+
+impl<S: Shape, E, D, T> Stackable for ComplexTensor<S, E, D, T> {
+    type Stacked<N: Dim> = ComplexTensor<Joined<(N,), S>, E, D, T>;
 }
 
 impl<D: Device> Stackable for NamedTensors<D> {

@@ -79,11 +79,14 @@ fn run_family(file: &Path, devices: &[(String, Dev)]) -> usize {
     let passes = |line: &str| {
         // A compiled closure may borrow only what lasts for ever.
         let case: &Json = Box::leak(Box::new(serde_json::from_str(line).unwrap()));
-        let eagerly = devices.iter().find_map(|(name, dev)| Some((name.clone(), judge(case, || run(dev, case)).err()?)));
+        let eagerly =
+            devices.iter().find_map(|(name, dev)| Some((name.clone(), judge(case, || run(dev, case)).err()?)));
         let transformed = || {
             let (_, dev) = devices.last().filter(|_| is_one_dense_op(case))?;
             let failure = |transform| judge(case, || transformed::run(transform, dev, case, results)).err();
-            [Transform::Compile, Transform::Vmap].into_iter().find_map(|each| Some((format!("{each:?}"), failure(each)?)))
+            [Transform::Compile, Transform::Vmap]
+                .into_iter()
+                .find_map(|each| Some((format!("{each:?}"), failure(each)?)))
         };
         let failure = eagerly.or_else(transformed);
         failure.map(|(level, why)| println!("FAILED {} at {level}: {why}", parse::text(&case["id"]))).is_none()
@@ -121,7 +124,9 @@ fn run(dev: &Dev, case: &Json) -> Outcome {
         _ => {
             let (stored, operands) = parse::inputs(dev, case)?;
             match &results(case, &operands)?[..] {
-                [result] if case["expected"]["results"].is_null() => compare::result_and_gradients(dev, case, result, &stored),
+                [result] if case["expected"]["results"].is_null() => {
+                    compare::result_and_gradients(dev, case, result, &stored)
+                }
                 results => compare::results_and_gradients(dev, case, results, &stored),
             }
         }

@@ -39,7 +39,8 @@ pub fn run(transform: Transform, dev: &Dev, case: &'static Json, op: Op) -> Outc
             if rank_of(case) >= shapewise::shape::MAX_RANK {
                 return case.get("error").map_or(Ok(()), |_| function(inputs).map(drop).map_err(Failure::from));
             }
-            let stacked = changed(&inputs, |x| crate::any::map!(any x, x => Tensor::try_stack::<0>(&vec![x.clone(); COPIES])));
+            let stacked =
+                changed(&inputs, |x| crate::any::map!(any x, x => Tensor::try_stack::<0>(&vec![x.clone(); COPIES])));
             let sample = |all: &Named, at| changed(all, |x| crate::any::map!(any x, x => x.try_select::<0>(at)));
             try_vmap(&stacked, function).map(|all| (0..COPIES).map(|at| sample(&all, at)).collect())
         }
@@ -68,7 +69,9 @@ fn rank_of(json: &Json) -> usize {
 /// A float tensor is a leaf.
 fn typed(x: &AnyTensor<Dev>) -> Any {
     match x.kind().name() {
-        name if x.kind().is_float() => with_dtype!(name, E, x.downcast::<DynShape, E>().unwrap().traced().into(); f16 bf16 f32 f64),
+        name if x.kind().is_float() => {
+            with_dtype!(name, E, x.downcast::<DynShape, E>().unwrap().traced().into(); f16 bf16 f32 f64)
+        }
         name => with_dtype!(name, E, x.downcast::<DynShape, E>().unwrap().into(); bool u8 i32 i64),
     }
 }
@@ -80,7 +83,8 @@ fn changed(all: &Named, change: impl Fn(&Any) -> Result<Any>) -> Named {
 fn results_and_gradients(case: &Json, op: Op, inputs: &Named) -> Result<Named> {
     let stored: Vec<_> = (0..list(&case["inputs"]).len()).map(|i| inputs.any(&i.to_string()).ok().map(typed)).collect();
     let results = op(case, &parse::operands(case, &stored)?)?;
-    let mut outputs: Named = results.iter().enumerate().map(|(i, result)| (format!("result {i}"), compare::erased(result))).collect();
+    let mut outputs: Named =
+        results.iter().enumerate().map(|(i, result)| (format!("result {i}"), compare::erased(result))).collect();
     let seeds = case["seeds"].as_array().map_or(vec![&case["seed"]], |seeds| seeds.iter().collect());
     let seeded: Vec<_> = results.iter().zip(seeds).filter(|(_, seed)| !seed.is_null()).collect();
     let dev = each!(any &results[0], x => x.device());

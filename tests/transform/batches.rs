@@ -63,11 +63,17 @@ fn rules_take_any_mix_of_shared_operands() {
 #[test]
 fn a_model_has_per_sample_gradients_and_one_through_the_batch() {
     let dev = Cpu::default();
-    let model = (Linear::<_, _, f64>::typed(&dev, Const::<3>, Const::<4>), Tanh, Linear::<_, _, f64>::typed(&dev, Const::<4>, Const::<1>));
+    let model = (
+        Linear::<_, _, f64>::typed(&dev, Const::<3>, Const::<4>),
+        Tanh,
+        Linear::<_, _, f64>::typed(&dev, Const::<4>, Const::<1>),
+    );
     let x: Tensor<Rank2<5, 3>, f64> = dev.normal();
     let weight = |gradients: Gradients| model.0.weight.gradient(&gradients).unwrap();
     // A physics loss: it has a derivative by the input inside.
-    let loss = |x: &Tensor<Rank1<3>, f64>| grad(x, |x| model.forward(x).sum()).square().sum() + model.forward(x).sum().detach();
+    let loss = |x: &Tensor<Rank1<3>, f64>| {
+        grad(x, |x| model.forward(x).sum()).square().sum() + model.forward(x).sum().detach()
+    };
     let each: Tensor<Rank3<5, 4, 3>, f64> = vmap(&x, |x| weight(model.grad(|_| loss(&x))));
     for at in 0..5 {
         assert_near(&each.select::<0>(at), &weight(model.grad(|_| loss(&x.select::<0>(at)))), 1e-12);
@@ -121,7 +127,10 @@ fn misuse_is_an_error_that_changes_nothing() {
     let message = |error: Error| error.to_string();
     assert!(message(try_vmap((&x, &y), |(x, _)| x).unwrap_err()).contains("as many samples"));
     assert!(message(try_vmap(&y.sum().to_dyn(), |x| x).unwrap_err()).contains("first axis"));
-    assert!(message(try_vmap(&normal::<f32>(&dev, &[1; 8]), |x| x.unsqueeze::<0>()).unwrap_err()).contains("at most 8 axes"));
+    assert!(
+        message(try_vmap(&normal::<f32>(&dev, &[1; 8]), |x| x.unsqueeze::<0>()).unwrap_err())
+            .contains("at most 8 axes")
+    );
     let norm = BatchNorm::new(&dev, 2);
     assert!(message(try_vmap(&x, |x| norm.try_forward(x)).unwrap_err()).contains("eval()"));
     assert_eq!(norm.running_mean.tensor().to_vec(), [0.0; 2]);

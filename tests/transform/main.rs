@@ -18,7 +18,11 @@ fn steps(plan: &shapewise::transform::Plan) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_near<S: Shape, E: Float, T: Tape, U: Tape>(got: &Tensor<S, E, Cpu, T>, want: &Tensor<S, E, Cpu, U>, tolerance: f64) {
+fn assert_near<S: Shape, E: Float, T: Tape, U: Tape>(
+    got: &Tensor<S, E, Cpu, T>,
+    want: &Tensor<S, E, Cpu, U>,
+    tolerance: f64,
+) {
     assert_eq!(got.dims(), want.dims());
     let (got, want) = (got.detach().to_dtype::<f64>().to_vec(), want.detach().to_dtype::<f64>().to_vec());
     let scale = want.iter().fold(1.0, |scale: f64, x| scale.max(x.abs()));

@@ -157,7 +157,8 @@ fn a_tensor_that_escapes_has_no_values() {
 #[test]
 fn indices_are_checked_on_every_call() {
     let dev = Cpu::default();
-    let lookup = compile(|(table, at): (Tensor<Rank2<3, 2>>, Tensor<Rank1<2>, i64>)| (table.embedding(&at), at.one_hot(2)));
+    let lookup =
+        compile(|(table, at): (Tensor<Rank2<3, 2>>, Tensor<Rank1<2>, i64>)| (table.embedding(&at), at.one_hot(2)));
     assert!(lookup.try_call((&dev.ones(), &dev.tensor([0, 1]))).is_ok());
     for (at, name) in [([0, 3], "embedding"), ([2, 0], "one_hot")] {
         let error = lookup.try_call((&dev.ones(), &dev.tensor(at))).unwrap_err();
@@ -210,7 +211,23 @@ fn custom_rules_and_checkpoints_compile() {
 
 #[test]
 fn a_long_program_needs_no_deep_stack() {
-    let function = |x: Tensor<Rank1<300>, f64>| grad(&x, |x| (0..5000).fold(x, |x, _| (x.flip::<0>() * 1.0001).sin()).sum());
+    let function =
+        |x: Tensor<Rank1<300>, f64>| grad(&x, |x| (0..5000).fold(x, |x, _| (x.flip::<0>() * 1.0001).sin()).sum());
     let x = Cpu::default().normal();
     assert_near(&compile(function).call(&x), &function(x), 1e-12);
+}
+
+#[cfg(feature = "linalg")]
+#[test]
+fn a_small_solve_joins_its_neighbours_and_still_names_a_singular_matrix() {
+    type Matrix = Tensor<Rank2<3, 3>, f64>;
+    let function = |(a, b): (Matrix, Matrix)| Ok((a.try_solve(&b.t())? + a.t().try_inverse()?).matmul(&b));
+    let (dev, compiled) = (Cpu::default(), compile(function));
+    for _ in 0..20 {
+        let (a, b) = (dev.normal(), dev.normal());
+        assert_eq!(steps(&compiled.plan((&a, &b))).len(), 1);
+        assert_near(&compiled.call((&a, &b)), &function((a, b)).unwrap(), 1e-12);
+    }
+    assert!(matches!(compiled.try_call((&dev.ones(), &dev.ones())), Err(Error::Singular { .. })));
+    assert!(matches!(compiled.try_call((&dev.eye(Const), &dev.full(f64::NAN))), Err(Error::NotFinite { .. })));
 }

@@ -28,7 +28,10 @@ fn inputs<E: Float>(dev: &Cpu, seed: u64, batch: &[usize]) -> Vec<Dyn<E>> {
     let shapes: [&[usize]; 6] = [&[5], &[4, 4], &[2, 3, 7], &[37, 37], &[75, 80, 3], &[3, 20, 20]];
     let full = shapes[seed as usize % shapes.len()];
     let column: Vec<_> = full.iter().enumerate().map(|(axis, &size)| if axis == 0 { size } else { 1 }).collect();
-    let mut all: Vec<_> = [&full[full.len() - 1..], &column, &[], full, full].iter().map(|sizes| normal(dev, &[batch, sizes].concat())).collect();
+    let mut all: Vec<_> = [&full[full.len() - 1..], &column, &[], full, full]
+        .iter()
+        .map(|sizes| normal(dev, &[batch, sizes].concat()))
+        .collect();
     all[3] = all[3].flip::<-1>();
     all
 }
@@ -54,7 +57,11 @@ fn program<E: Float>(seed: u64, sums: bool, mut values: Vec<Dyn<E, Traced>>) -> 
         let (a, b) = (choices.pick(&values).clone(), choices.pick(&values).clone());
         // An operand that does not fit is replaced by a shifted copy of the other.
         let fits = a.dims().iter().rev().zip(b.dims().iter().rev()).all(|(a, b)| a == b || *a == 1 || *b == 1);
-        let b = if fits && a.len().min(b.len()) * 40 + 2000 > a.len() * b.len() / 8 || a.dims() == b.dims() { b } else { a.cos() };
+        let b = if fits && a.len().min(b.len()) * 40 + 2000 > a.len() * b.len() / 8 || a.dims() == b.dims() {
+            b
+        } else {
+            a.cos()
+        };
         let axis = choices.below(a.rank().max(1)) as isize;
         values.push(match choices.below(if sums && a.rank() > 0 { 20 } else { 14 }) {
             0 => a + b,
@@ -122,7 +129,11 @@ fn compiled_programs_with_sums_and_gradients_give_the_eager_results() {
     for seed in 0..PROGRAMS / 2 {
         let (compiled, inputs) = (compile(move |inputs| everything(seed, inputs)), inputs(&dev, seed, &[]));
         println!("program {seed}:\n{}", compiled.plan(&inputs[..]));
-        compiled.call(&inputs[..]).iter().zip(everything(seed, inputs)).for_each(|(got, want)| assert_near(got, &want, 1e-11));
+        compiled
+            .call(&inputs[..])
+            .iter()
+            .zip(everything(seed, inputs))
+            .for_each(|(got, want)| assert_near(got, &want, 1e-11));
     }
 }
 
@@ -140,12 +151,17 @@ fn a_batch_of_a_program_is_a_loop_over_it() {
         let function = |own: Vec<_>| everything(seed, [&shared[..2], &own].concat());
         let got = vmap(&batch[2..], function);
         for at in 0..3 {
-            sample(&got, at).iter().zip(function(sample(&batch[2..], at))).for_each(|(got, want)| assert_near(got, &want, 1e-11));
+            sample(&got, at)
+                .iter()
+                .zip(function(sample(&batch[2..], at)))
+                .for_each(|(got, want)| assert_near(got, &want, 1e-11));
         }
         // And from outside.
         let all = [&shared[..2], &batch[2..]].concat();
         let got = grad(&all[..], |x| vmap(&x[2..], |own| loss(seed, [&x[..2], &own].concat())).sum());
-        let want = grad(&all[..], |x| (0..3).map(|at| loss(seed, [&x[..2], &sample(&x[2..], at)].concat())).sum::<Tensor<_, _, _, _>>());
+        let want = grad(&all[..], |x| {
+            (0..3).map(|at| loss(seed, [&x[..2], &sample(&x[2..], at)].concat())).sum::<Tensor<_, _, _, _>>()
+        });
         got.iter().zip(want).for_each(|(got, want)| assert_near(got, &want, 1e-11));
     }
 }

@@ -1,4 +1,5 @@
 //! The workloads in shapewise, a file per family.
+mod compiled;
 mod dense;
 mod labelled;
 #[cfg(feature = "cuda")]
@@ -36,6 +37,7 @@ fn on<D: Device>(dev: D, workload: &str, square: Square) -> Option<Case> {
         return Some(case);
     }
     dense::setup(&dev, workload, square)
+        .or_else(|| compiled::setup(&dev, workload, square))
         .or_else(|| labelled::setup(&dev, workload))
         .or_else(|| models::setup(&dev, workload))
         .or_else(|| layers::setup(&dev, workload, square))

@@ -25,6 +25,11 @@ pub fn setup<D: Device>(dev: &D, workload: &str) -> Option<Case> {
             let (model, image) = (resnet::ResNet18::load(dev, &folder("BENCH_RESNET")?).unwrap(), images(1));
             Case::new(move || model.logits(&image), |logits| logits.to_vec())
         }
+        "compiled_resnet18" => {
+            let (model, image) =
+                (compile_module(resnet::ResNet18::load(dev, &folder("BENCH_RESNET")?).unwrap()), images(1));
+            Case::new(move || model.call(&image, |model, image| model.logits(&image)), |logits| logits.to_vec())
+        }
         "resnet18_step" => {
             let (mut model, images) = (resnet::ResNet18::load(dev, &folder("BENCH_RESNET")?).unwrap(), images(8));
             let labels: Vec<_> = (0..64).map(|salt| whole(dev, (resnet::Batch(8),), 1000, salt)).collect();
@@ -40,12 +45,18 @@ pub fn setup<D: Device>(dev: &D, workload: &str) -> Option<Case> {
             step();
             Case::new(step, |loss| loss.to_vec())
         }
-        "minilm" => {
+        "minilm" | "compiled_minilm" => {
             let (model, tokens) = (
                 bert::Bert::load(dev, &folder("BENCH_MINILM")?).unwrap(),
                 whole(dev, (bert::Batch(32), bert::Time(64)), 30_000, 0),
             );
             let mask = tokens.greater_equal(0);
+            if workload == "compiled_minilm" {
+                let model = compile_module(model);
+                let embed =
+                    move || model.call((&tokens, &mask), |model, (tokens, mask)| model.embed(&tokens, &mask).unwrap());
+                return Some(Case::new(embed, |vectors| vectors.to_vec()));
+            }
             Case::new(move || model.embed(&tokens, &mask).unwrap(), |vectors| vectors.to_vec())
         }
         _ => return None,

@@ -11,6 +11,7 @@ macro_rules! case {
 mod candle;
 mod dfdx;
 mod limit;
+mod nalgebra;
 mod ndarray;
 
 use crate::case::{Case, Square};
@@ -22,6 +23,7 @@ pub fn setup(library: &str, workload: &str, square: Square) -> Option<Case> {
         "dfdx" => dfdx::setup(workload, size),
         "ndarray" => ndarray::serial(workload, size),
         "ndarray+rayon" => ndarray::parallel(workload, size),
+        "nalgebra" => nalgebra::setup(workload),
         "limit" => limit::setup(workload, size),
         _ => panic!("this build has no library {library}"),
     }

@@ -22,6 +22,7 @@ mod plan;
 mod planes;
 mod pool;
 mod product;
+mod recurrent;
 mod reduce;
 mod registers;
 mod rows;
@@ -229,6 +230,10 @@ impl Primitives for Kernels {
     }
 
     fn layers(&self) -> Option<&dyn LayerKernels> {
+        Some(self)
+    }
+
+    fn recurrent(&self) -> Option<&dyn super::recurrent::RecurrentKernels> {
         Some(self)
     }
 

@@ -63,6 +63,12 @@ impl SequenceBuilder {
         value
     }
 
+    fn block_of(&mut self, number: Number) -> usize {
+        let place = self.place(&Dims::filled(1, LANES)).offset;
+        self.numbers.push((place, number));
+        place
+    }
+
     fn gather(&mut self, dims: &Dims, from: Vec<u32>) -> Layout {
         let value = self.place(dims);
         assert_eq!(from.len(), dims.elements());
@@ -103,11 +109,7 @@ impl SequenceBuilder {
         for (slot, term) in inputs.iter().copied().chain(constants).enumerate() {
             slots.push(match term {
                 _ if slot < program.inputs && !program.reads_input(slot) => (0, true),
-                Term::Number(number) => {
-                    let place = self.place(&block).offset;
-                    self.numbers.push((place, number));
-                    (place, true)
-                }
+                Term::Number(number) => (self.block_of(number), true),
                 Term::Value(value) => {
                     assert!(value.stretches_to(over));
                     let all = value.broadcast(over);
@@ -165,6 +167,23 @@ impl SequenceBuilder {
             terms,
             cols,
         }));
+        to
+    }
+
+    /// The `x` with `a x = b`, where `b` is a vector or a matrix, or else the identity.
+    pub(crate) fn solve(&mut self, a: &Layout, b: Option<&Layout>) -> Layout {
+        let size = a.dims[0];
+        assert!(a.dims[..] == [size, size] && b.is_none_or(|b| b.dims[0] == size));
+        // The step works in place, so both are copies.
+        let to = match b {
+            Some(b) => self.gather(&b.dims, self.offsets(b)),
+            None => {
+                let [zero, one] = [0, 1].map(|number| self.block_of(Number::Int(number)) as u32);
+                self.gather(&a.dims, (0..size * size).map(|at| if at % (size + 1) == 0 { one } else { zero }).collect())
+            }
+        };
+        let a = self.gather(&a.dims, self.offsets(a)).offset;
+        self.sequence.steps.push(Step::Solve { a, to: to.offset, size, cols: to.dims.elements() / size });
         to
     }
 

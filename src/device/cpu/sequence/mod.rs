@@ -1,6 +1,7 @@
 //! Many small ops as one call. Their values lie in one arena, at places that were fixed when the sequence was built,
 //! and so were their kernels. Running it checks no sizes between the steps, and allocates only its results.
 mod build;
+mod solve;
 
 pub(crate) use build::{SequenceBuilder, Term};
 
@@ -11,12 +12,17 @@ use super::tile::LANES;
 use super::vector::with_real;
 use crate::device::{Array, Backend, ReduceOp};
 use crate::dtype::Kind;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use fearless_simd::{Level, dispatch};
+use std::ops::Div;
 use std::slice;
 use std::sync::{Mutex, PoisonError};
+
+/// `f32` or `f64`.
+trait Element: Arith + Div<Output = Self> {}
+impl<C: Arith + Div<Output = C>> Element for C {}
 
 /// The columns of a product that are computed at once.
 const WIDTH: usize = 8;
@@ -45,6 +51,13 @@ enum Step {
         to: usize,
     },
     Product(Product),
+    /// Replaces the dense right sides at `to` with the solutions, and the dense `a` with anything.
+    Solve {
+        a: usize,
+        to: usize,
+        size: usize,
+        cols: usize,
+    },
 }
 
 /// `to = a b + bias`, where the rows of `b` and `to` are contiguous.
@@ -77,7 +90,8 @@ pub(crate) struct Sequence {
 }
 
 impl Sequence {
-    /// Gives `take` each output in turn.
+    /// Gives `take` each output in turn. A system that is singular or not finite is an [`Error::NeedsValues`], and
+    /// running its op by itself then tells why.
     pub(crate) fn run<'a>(
         &self,
         op: &'static str,
@@ -92,7 +106,7 @@ impl Sequence {
         ran
     }
 
-    fn run_in<'a, C: Arith>(
+    fn run_in<'a, C: Element>(
         &self,
         op: &'static str,
         arena: &mut [C],
@@ -112,7 +126,17 @@ impl Sequence {
         }
         let start = arena.as_mut_ptr();
         // SAFETY: the builder has placed everything that the steps touch within an arena like this one.
-        dispatch!(self.level, _simd => for step in &self.steps { unsafe { step.run(start) } });
+        let all_ran = dispatch!(self.level, _simd => 'steps: {
+            for step in &self.steps {
+                if !unsafe { step.run(start) } {
+                    break 'steps false;
+                }
+            }
+            true
+        });
+        if !all_ran {
+            return Err(Error::NeedsValues { op });
+        }
         for layout in &self.outputs {
             let out = Array::uninit(op, &self.backend, &layout.dims, self.kind)?;
             let elements = &arena[layout.offset..][..out.len()];
@@ -136,10 +160,11 @@ fn each_offset(layout: &Layout, visit: &mut impl FnMut(usize)) {
 }
 
 impl Step {
+    /// Returns whether it has a result.
     /// # Safety
     /// `arena` is initialized, ours alone, and as long as the builder of this step made it, with elements of its type.
     #[inline(always)]
-    unsafe fn run<C: Arith>(&self, arena: *mut C) {
+    unsafe fn run<C: Element>(&self, arena: *mut C) -> bool {
         // SAFETY: each place lies within the arena with its spare elements. A step writes only to a value of its own,
         // apart from all that it reads, or for a kernel to exactly an argument.
         unsafe {
@@ -162,8 +187,14 @@ impl Step {
                     }
                 }
                 Self::Product(ref product) => product.run(arena),
+                Self::Solve { a, to, size, cols } => {
+                    let [a, b] =
+                        [(a, size), (to, cols)].map(|(at, cols)| slice::from_raw_parts_mut(arena.add(at), size * cols));
+                    return solve::in_place(a, b, size, cols);
+                }
             }
         }
+        true
     }
 }
 
@@ -172,7 +203,7 @@ impl Product {
     /// # Safety
     /// That of [`Step::run`].
     #[inline(always)]
-    unsafe fn run<C: Arith>(&self, arena: *mut C) {
+    unsafe fn run<C: Element>(&self, arena: *mut C) {
         const { assert!(WIDTH <= LANES) };
         let add = |sums: [C; WIDTH], more: [C; WIDTH]| std::array::from_fn(|lane| sums[lane].add(more[lane]));
         // SAFETY: the contract is this method's own.
