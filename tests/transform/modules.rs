@@ -47,7 +47,7 @@ fn a_plan_follows_steps_modes_freezing_and_fields() {
             _ => ((), ()),
         };
         let (x, y) = (dev.normal_of((16, 5)), dev.normal_of((16, 3)));
-        compiled.plan((&x, &y), step);
+        assert!(compiled.try_plan((&x, &y), step).is_ok());
         let (got, want) = alike(&dev, || compiled.call((&x, &y), step), || step(&eager, (x.clone(), y.clone())));
         assert_near(&got.0, &want.0, 1e-12);
         first.step(&mut compiled, &got.1);

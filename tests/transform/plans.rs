@@ -104,7 +104,7 @@ fn random_numbers_are_those_of_eager_calls() {
     let (dev, compiled) = (Cpu::default(), compile(noise));
     let (x, start) = (dev.normal(), dev.random_state());
     let got = [compiled.call(&x), compiled.call(&x)];
-    compiled.plan(&x);
+    assert!(compiled.try_plan(&x).is_ok());
     dev.set_random_state(start);
     for (got, want) in got.concat().iter().zip([noise(x.clone()), noise(x)].concat()) {
         assert_near(got, &want, 1e-5);
