@@ -67,6 +67,7 @@ mod manual {
         ($($page:ident $file:literal)*) => { $(#[doc = include_str!(concat!("../docs/", $file))] mod $page {})* };
     }
     pages! {
+        tutorial "tutorial.md"
         shapes "shapes.md"
         indexing "indexing.md"
         element_types "element-types.md"
