@@ -31,6 +31,7 @@ pub enum Error {
         "{op}: it needs the values of a tensor, and those made inside `compile` or `vmap` have none; \
          return the tensor and do this outside, or use an op such as `choose` that keeps the sizes"
     )]
+    #[non_exhaustive]
     NeedsValues { op: &'static str },
 
     /// The allocator refused.
@@ -57,6 +58,7 @@ pub enum Error {
 
     /// The pattern of `einsum`, `rearrange`, `reduce` or `repeat` is malformed.
     #[error("{op}: {reason}")]
+    #[non_exhaustive]
     InvalidPattern { op: &'static str, reason: String },
 
     /// An index is negative or past the end of its axis.

@@ -53,6 +53,7 @@ impl<S: Axis<-1, Dim: DividedBy<Const<2>>>, E: Float, D: Device, T: Tape> Forwar
 /// [`Tensor::prelu`] as a layer, with `C` slopes: [`One`](crate::shape::One), or one for each channel along axis 1.
 #[doc = example!("assert_eq!(shapewise::nn::PRelu::new(&dev, One).forward(dev.tensor([-4.0f32, 2.0])).array(), [-1.0, 2.0]);")]
 #[derive(Clone, Debug, Module, ToDevice, ToDtype)]
+#[non_exhaustive]
 pub struct PRelu<C, E = f32, D = Cpu> {
     /// The slopes, which start as 0.25.
     pub weight: Param<(C,), E, D>,

@@ -21,6 +21,7 @@ pub struct MaxPool<W>(#[module(skip)] pub W);
     "assert_eq!(pool.forward(dev.tensor([[[1.0f32, 3.0]]])).array(), [[[2.0]]]);"
 )]
 #[derive(Clone, Copy, Debug, Module, ToDevice, ToDtype)]
+#[non_exhaustive]
 pub struct AvgPool<W> {
     /// What each mean is taken over.
     #[module(skip)]

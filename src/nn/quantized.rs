@@ -27,6 +27,7 @@ const OP: &str = "QuantizedLinear";
     "assert_eq!(loaded.forward(&x), small.forward(&x));"
 )]
 #[derive(Clone, Debug, Module, ToDevice, ToDtype)]
+#[non_exhaustive]
 pub struct QuantizedLinear<I, O, D = Cpu> {
     /// A row per output.
     pub weight: Buffer<(O, I), i8, D>,

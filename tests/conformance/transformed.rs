@@ -47,7 +47,7 @@ pub fn run(transform: Transform, dev: &Dev, case: &'static Json, op: Op) -> Outc
     };
     let name = parse::text(&case["op"]);
     match outputs {
-        Err(Error::NeedsValues { op }) if op == name && SIZED_BY_VALUES.contains(&op) => {
+        Err(Error::NeedsValues { op, .. }) if op == name && SIZED_BY_VALUES.contains(&op) => {
             case.get("error").map_or(Ok(()), |_| function(inputs).map(drop).map_err(Failure::from))
         }
         outputs => outputs?.iter().try_for_each(|outputs| judge(case, outputs)),

@@ -139,7 +139,7 @@ fn what_needs_values_is_refused_by_name() {
     let x = Cpu::default().ones_of((3,));
     for (name, function) in cases {
         let error = compile(function).try_call(&x).unwrap_err();
-        assert!(matches!(error, Error::NeedsValues { op } if op == name), "{name}: {error}");
+        assert!(matches!(error, Error::NeedsValues { op, .. } if op == name), "{name}: {error}");
     }
     let sampled = compile(|x: Vector| &x + x.device().sample_of((3,), shapewise::rand_distr::StandardNormal) as Vector);
     assert!(sampled.try_call(&x).unwrap_err().to_string().contains("`sample`"));
@@ -150,7 +150,7 @@ fn a_tensor_that_escapes_has_no_values() {
     let (x, mut escaped) = (Cpu::default().ones::<Rank2<2, 3>, f32>(), None);
     let _ = vmap(&x, |row| escaped.insert(row * 2.0).clone());
     let escaped = escaped.unwrap();
-    assert!(matches!(escaped.try_add(&escaped), Err(Error::NeedsValues { op: "add" })));
+    assert!(matches!(escaped.try_add(&escaped), Err(Error::NeedsValues { op: "add", .. })));
     assert!(escaped.try_to_vec().is_err() && escaped.as_slice().is_none() && escaped.to_string().contains("no values"));
 }
 
