@@ -39,7 +39,7 @@ impl Bounds {
     }
 
     /// All that a value of `kind` may be once it is an integer.
-    fn of_kind(kind: Kind) -> Self {
+    pub(super) fn of_kind(kind: Kind) -> Self {
         let bits = 8 * kind.size() as u32;
         match kind {
             Kind::Bool => Self::new(0, 1),
@@ -119,8 +119,13 @@ impl From<RangeInclusive<i64>> for Bounds {
 pub(super) struct Known(Mutex<HashMap<usize, Bounds, foldhash::fast::RandomState>>);
 
 /// Whether anything can be known of its elements that their type does not say.
-pub(super) fn is_tracked(kind: Kind) -> bool {
+fn is_tracked(kind: Kind) -> bool {
     !kind.is_float() && kind != Kind::Bool
+}
+
+/// Whether to find the bounds of an upload. So many bytes are pixels, and scanning them would cost more than the copy.
+pub(super) fn is_worth_scanning(x: &Array) -> bool {
+    is_tracked(x.kind()) && (x.kind().size() > 1 || x.len() <= 1 << 20)
 }
 
 impl Known {

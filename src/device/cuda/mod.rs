@@ -179,10 +179,11 @@ impl Primitives for Kernels {
     }
 
     unsafe fn write(&self, out: &Array, fill: &mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<()> {
-        let (kind, mut seen) = (out.kind(), Bounds::EMPTY);
+        let (kind, looks) = (out.kind(), bounds::is_worth_scanning(out));
+        let mut seen = if looks { Bounds::EMPTY } else { Bounds::of_kind(kind) };
         let mut fill_and_look = |bytes: &mut [u8]| {
             fill(bytes)?;
-            if bounds::is_tracked(kind) {
+            if looks {
                 seen = seen.or(Bounds::of_bytes(kind, bytes));
             }
             Ok(())

@@ -58,23 +58,22 @@ KERNEL by_threads(ARGS(ConvolutionArgs)) {
         const Place of_col = args.col(group, col);
         Index starts[IMAGES];
         UNROLLED(n, IMAGES) starts[n] = of_row.gathered + (first + n < images ? n : 0) * Index(rows.axis[2].gathered);
-        C sums[IMAGES] = {};
+        Tally<C, IMAGES> sums;
         for (Index c = 0; c < Index(terms.axis[2].size); c++, terms.step(outer, 2, 1)) {
             Place middle = outer;
-            C of_plane[IMAGES] = {};
             for (Index y = 0; y < Index(terms.axis[1].size); y++, terms.step(middle, 1, 1)) {
                 Place term = middle;
 #pragma unroll 1
                 for (Index x = 0; x < Index(terms.axis[0].size); x++, terms.step(term, 0, 1)) {
                     const bool is_inside = args.is_inside(of_row, term);
                     const C weight = is_inside || !args.skips_outside ? cast<C>(args.dense[of_col.dense + term.dense]) : 0;
-                    UNROLLED(n, IMAGES) of_plane[n] = fma(is_inside ? cast<C>(args.gathered[starts[n] + term.gathered]) : 0, weight, of_plane[n]);
+                    sums.next_term();
+                    UNROLLED(n, IMAGES) sums.run[n] = fma(is_inside ? cast<C>(args.gathered[starts[n] + term.gathered]) : 0, weight, sums.run[n]);
                 }
             }
-            UNROLLED(n, IMAGES) sums[n] += of_plane[n];
         }
         UNROLLED(n, IMAGES) {
-            if (first + n < images) args.write(group, of_row, col, sums[n]);
+            if (first + n < images) args.write(group, of_row, col, sums.value(n));
             rows.step(of_row, 2, 1);
         }
     }

@@ -70,20 +70,18 @@ KERNEL max_pool_gradient(ARGS(ImagesArgs)) {
     EACH(i, args.len) {
         const Spot spot(args, i, height, width);
         const Range down = covering(args.down, spot.y), across = covering(args.across, spot.x);
-        C sums[PLANES] = {};
+        Tally<C, PLANES> sums;
         for (Index row = down.start; row < down.end; row++) {
-            // Summed by rows, so that no chain of roundings is longer than a window's side.
-            C of_row[PLANES] = {};
 #pragma unroll 1
             for (Index at = row * cols + across.start; at < row * cols + across.end; at++) {
+                sums.next_term();
                 EACH_PLANE(n) {
                     const C share = cast<C>(args.x[spot.plane[n] * places + at]);
-                    if (args.winners[spot.plane[n] * places + at] == spot.at) of_row[n] = Add(of_row[n], share);
+                    if (args.winners[spot.plane[n] * places + at] == spot.at) sums.run[n] = Add(sums.run[n], share);
                 }
             }
-            EACH_PLANE(n) sums[n] = Add(sums[n], of_row[n]);
         }
-        EACH_PLANE(n) args.out[spot.plane[n] * height * width + spot.at] = cast<T>(sums[n]);
+        EACH_PLANE(n) args.out[spot.plane[n] * height * width + spot.at] = cast<T>(sums.value(n));
     }
 }
 

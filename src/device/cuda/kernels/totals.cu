@@ -20,6 +20,23 @@ template <class C> struct Sum {
     INLINE C value() const { return Add(sum, lost); }
 };
 
+// N sums of as many terms each. Runs of up to 9 terms, a 3 x 3 window, are summed plainly, and only the runs by `Sum`.
+template <class C, int N> struct Tally {
+    Sum<C> earlier[N];
+    C run[N] = {};
+    int terms = 0;
+
+    // Call it before adding a term to each `run`.
+    INLINE void next_term() {
+        if (terms++ < 9) return;
+        terms = 1;
+#pragma unroll
+        for (int n = 0; n < N; n++) earlier[n].add(run[n]), run[n] = 0;
+    }
+
+    INLINE C value(int n) const { return Add(earlier[n].sum, Add(earlier[n].lost, run[n])); }
+};
+
 #define EXTREME(Name, start, Prim) \
     template <class C> struct Name { \
         C best = start<C>(); \
