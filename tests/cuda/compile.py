@@ -16,8 +16,9 @@ ARCHITECTURES = [b"sm_80", b"sm_90"]
 NARROW = b"typedef int Offset;\ntypedef unsigned int Index;\n"
 WIDE = b"typedef long long Offset;\ntypedef unsigned long long Index;\n"
 ELF_MACHINE_CUDA = 190
-# What a formula's kernel instantiates: its template, primitives, the types that it reads and writes, and its reducer.
-PARTS = re.compile(rb"KERNEL \w+| = \w+\((?=cast<C>|all\.|v\d)|(?:read|write)<\w+>\(all|\w+ Out;|Reducer = \w+")
+# What sets a kernel apart from others of its template: types, constants, and a formula's primitives and accesses.
+PARTS = re.compile(rb"typedef \w+ \w+;|[A-Z_]{5,} = \w+|PASS = \d|Reducer = \w+|v\d+ = \w+|(?:read|write)<\w+>\(all")
+COUNTS = (b"ARRAYS", b"NUMBERS")
 
 nvrtc = ctypes.CDLL("libnvrtc.so.13")
 
@@ -44,26 +45,33 @@ def compile_to(cubin: Path, name: str, source: bytes) -> str:
     return ""
 
 
+def template(source: bytes) -> bytes:
+    return bytes(re.findall(rb"\n(?:KERNEL|TILED) .*", source)[-1])
+
+
+def parts_of(source: bytes) -> set[tuple[bytes, ...]]:
+    """A primitive is new in each compute type, and any other part in each template."""
+    own, compute = template(source), re.findall(rb"typedef (\w+) C;", source)
+    found = [part for part in PARTS.findall(source) if not part.startswith(COUNTS)]
+    return {(part.split()[-1], *compute) if part.startswith(b"v") else (part, own) for part in found}
+
+
 def covering(sources: list[bytes]) -> list[bytes]:
-    """Every kernel that is not generated from a formula, and a few formulas that have each part in each compute type."""
-    parts = {
-        source: {(part, *re.findall(rb"typedef (\w+) C;", source)) for part in PARTS.findall(source)}
-        for source in sources
-        if b"void evaluate(" in source
-    }
-    chosen, missing = [source for source in sources if source not in parts], set().union(*parts.values())
+    """A few of the sources, which together have every part of all."""
+    parts = {source: parts_of(source) for source in sources}
+    chosen, missing = [], set().union(*parts.values())
     while missing:
         chosen.append(max(parts, key=lambda source: len(parts[source] & missing)))
         missing -= parts[chosen[-1]]
     return chosen
 
 
-def kernels(folder: Path, every_formula: bool) -> dict[bytes, str]:
-    """Each source with its name, and one of each kind of kernel again with 64-bit indices, which few tests reach."""
+def kernels(folder: Path, every_one: bool) -> dict[bytes, str]:
+    """Each source with its name, and one of each template again with 64-bit indices, which few tests reach."""
     found = {path.read_bytes(): str(path) for path in sorted(folder.glob("*.cu"))}
-    if not every_formula:
+    if not every_one:
         found = {source: found[source] for source in covering(list(found))}
-    by_kind = {re.findall(rb"\n(?:KERNEL|TILED) .*", source)[-1]: source for source in found if NARROW in source}
+    by_kind = {template(source): source for source in found if NARROW in source}
     if not by_kind:
         sys.exit(f"{folder} has no kernels with 32-bit indices")
     found |= {source.replace(NARROW, WIDE): f"{found[source]} (64-bit)" for source in by_kind.values()}
@@ -78,7 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sources", type=Path)
     parser.add_argument("cubins", type=Path)
-    parser.add_argument("--all", action="store_true", help="compile every formula, and not only a covering set")
+    parser.add_argument("--all", action="store_true", help="compile every source, and not only a covering set")
     args = parser.parse_args()
     args.cubins.mkdir(exist_ok=True)
 
