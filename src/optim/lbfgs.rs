@@ -124,9 +124,11 @@ impl Lbfgs {
     twins! {
         effects:
         /// Moves the parameters that are not frozen to a local minimum of `loss`. A step to where the loss is not
-        /// finite is shortened. After an error they are at the best point so far, from which another call can go on.
+        /// finite is shortened. After an error they are where the last whole step ended, from which another call can go
+        /// on.
         /// # Errors
-        /// [`Error::NotConverged`] once the iterations are used up, and [`Error::NotFinite`] for the loss at the start.
+        /// [`Error::NotConverged`] once the iterations are used up or if the loss falls without end, and
+        /// [`Error::NotFinite`] for the loss at the start.
         fn minimize | try_minimize[M: Module, S: MaybeScalar, E: Float, D: Device, T: Tape](
             &self, model: &mut M, mut loss: impl FnMut(&M) -> Tensor<S, E, D, T>,
         ) -> Minimum {
@@ -174,7 +176,7 @@ impl Lbfgs {
                 return Err(Error::NotConverged { op: OP, index: Vec::new(), reason });
             }
             let direction = direction(&point.gradient, &history);
-            let found = strong_wolfe(point.loss, dot(&point.gradient, &direction), |step| {
+            let found = strong_wolfe(OP, point.loss, dot(&point.gradient, &direction), |step| {
                 let there = evaluate(&plus(&point.at, step, &direction))?;
                 Ok((Trial { step, loss: there.loss, slope: dot(&there.gradient, &direction) }, there))
             })?;

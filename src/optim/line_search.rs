@@ -1,5 +1,5 @@
 //! How far to go along a direction of descent (Nocedal and Wright, algorithms 3.5 and 3.6).
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The share of the slope's promise that a step must keep.
 const DECREASE: f64 = 1e-4;
@@ -26,6 +26,7 @@ fn between(a: Trial, b: Trial) -> f64 {
 /// What `evaluate` gave at a step that meets the strong Wolfe conditions, or else at the best step that lowered the
 /// loss.
 pub(super) fn strong_wolfe<Found>(
+    op: &'static str,
     loss: f64,
     slope: f64,
     mut evaluate: impl FnMut(f64) -> Result<(Trial, Found)>,
@@ -46,6 +47,10 @@ pub(super) fn strong_wolfe<Found>(
             other = Some(best);
         }
         (best, found) = (trial, Some(there));
+    }
+    if found.is_some() && other.is_none() {
+        let reason = format!("the loss falls to {:.1e} and on in one direction, so it may have no minimum", best.loss);
+        return Err(Error::NotConverged { op, index: Vec::new(), reason });
     }
     Ok(found)
 }
