@@ -13,6 +13,8 @@ const OP: &str = "conv2d";
 const COLS: usize = 64;
 /// The rows that share a block where a group has few columns: one 3 x 3 filter.
 const TAPS: usize = 9;
+/// The images that share a thread there.
+const IMAGES: usize = 8;
 const FEW_COLS: usize = 2;
 /// With fewer columns, too little is done with an element to pay for repacking it.
 const PACKED_COLS: usize = 16;
@@ -54,7 +56,8 @@ impl Variant {
     }
 
     pub(super) fn constants(self) -> String {
-        format!("constexpr int COLS = {COLS}, TERMS = {}, DEPTH = {}, TAPS = {TAPS};\n", self.terms(), self.lanes())
+        let direct = if self.packed { String::new() } else { format!(", TAPS = {TAPS}, IMAGES = {IMAGES}") };
+        format!("constexpr int COLS = {COLS}, TERMS = {}, DEPTH = {}{direct};\n", self.terms(), self.lanes())
     }
 }
 
@@ -92,14 +95,17 @@ pub(super) unsafe fn run(
         Role::Filters => [images, outputs, filters],
         Role::Images => [outputs, filters, images],
     };
-    let (groups, depth) = (sizes.groups as usize, sizes.depth(wanted));
+    let (batch, groups, depth) = (images.dims()[0], sizes.groups as usize, sizes.depth(wanted));
     let cols = if wanted == Role::Images { images } else { outputs }.dims()[1] / groups;
     let packed = Variant { kind, packed: true };
     // The zeros that fill a pack cost memory. Three colours are small beside the next layer's channels, but a batch is not.
     let most_depth = if wanted == Role::Filters { depth * 3 / 2 } else { depth * 3 };
-    let pays = cols >= PACKED_COLS && depth.next_multiple_of(packed.lanes()) <= most_depth && std::env::var("TUNE_DIRECT").is_err();
+    let pays = cols >= PACKED_COLS
+        && depth.next_multiple_of(packed.lanes()) <= most_depth
+        && std::env::var("TUNE_DIRECT").is_err();
     let variant = Variant { kind, packed: pays && packed.shared_bytes() <= gpu.dynamic_shared_bytes };
-    if (wanted == Role::Images && sizes.phase_count() > MAX_PHASES) || variant.shared_bytes() > gpu.dynamic_shared_bytes {
+    if (wanted == Role::Images && sizes.phase_count() > MAX_PHASES) || variant.shared_bytes() > gpu.dynamic_shared_bytes
+    {
         return Ok(false);
     }
     let [height, width] = [gathered.dims()[2], gathered.dims()[3]];
@@ -119,14 +125,17 @@ pub(super) unsafe fn run(
             let grid = Grid::exactly(groups * rows.div_ceil(variant.rows()) * cols.div_ceil(COLS), TILE_THREADS);
             Grid { shared_bytes: variant.shared_bytes(), ..grid }
         }
-        (Method::Threads, rows) => gpu.grid(groups * rows * cols),
+        (Method::Threads, rows) => gpu.grid(groups * cols * (rows / batch) * batch.div_ceil(IMAGES)),
         (Method::Blocks, rows) => Grid::exactly(groups * rows.div_ceil(TAPS) * cols, THREADS),
     };
     // Where there are too few results to fill the GPU, as for filters, their sums are cut into parts.
     let (blocks, terms) = (grid(&products[0]).blocks, count(&products[0].terms));
     let parts = match method {
         // A processor holds three tiles at once, where it would hold eight other blocks. This makes two rounds.
-        Method::Tiles if products.len() == 1 => gpu.parts((blocks * std::env::var("TUNE_PARTS").map_or(4, |x| x.parse().unwrap())).div_ceil(3), terms / (8 * variant.terms())),
+        Method::Tiles if products.len() == 1 => gpu.parts(
+            (blocks * std::env::var("TUNE_PARTS").map_or(4, |x| x.parse().unwrap())).div_ceil(3),
+            terms / (8 * variant.terms()),
+        ),
         Method::Tiles | Method::Threads => 1,
         Method::Blocks => gpu.parts(blocks.div_ceil(2), terms / (8 * THREADS)),
     };
@@ -135,7 +144,8 @@ pub(super) unsafe fn run(
 
     // A position outside every plane is marked by a quarter of the range of an index.
     let longest_side = images.dims()[2..].iter().chain(&outputs.dims()[2..]).fold(0, |most, &side| side.max(most));
-    let function = gpu.load(Kernel::Convolution(variant), is_wide(8 * longest_side, &[gathered, dense, out]))?[method as usize];
+    let function =
+        gpu.load(Kernel::Convolution(variant), is_wide(8 * longest_side, &[gathered, dense, out]))?[method as usize];
     for product @ Product { rows, cols, terms, origin, group } in &products {
         let arrays = [Some(gathered), Some(dense), bias, Some(out), partial.as_ref()];
         let mut args = arrays.into_iter().map(|x| gpu.address_or_null(x)).collect::<Result<Args>>()?;
