@@ -8,7 +8,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((choices, pattern)) = input.split_first_chunk::<4>() else { return };
     let (Ok(pattern), sizes) = (str::from_utf8(pattern), [("n", 2), ("m", 3)]) else { return };
     let [a, b] = [0, 2].map(|at| {
-        let dims: Vec<_> = (0..choices[at] % 5).map(|axis| [2, 3, 1, 0][usize::from(choices[at + 1] >> (2 * axis) & 3)]).collect();
+        let dims: Vec<_> =
+            (0..choices[at] % 5).map(|axis| [2, 3, 1, 0][usize::from(choices[at + 1] >> (2 * axis) & 3)]).collect();
         DEV.ones_of::<_, f32>(DynShape::new(&dims))
     });
     let sizes = &sizes[..usize::from(choices[0] / 5 % 3)];

@@ -17,7 +17,8 @@ static FOLDER: LazyLock<TempDir> = LazyLock::new(|| {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     std::fs::write(FOLDER.path().join("model.safetensors.index.json"), input).unwrap();
     let Ok(checkpoint) = Checkpoint::open(FOLDER.path()) else { return };
-    let stays_inside = |file: &&std::path::Path| file.starts_with(FOLDER.path()) && !file.iter().any(|part| part == "..");
+    let stays_inside =
+        |file: &&std::path::Path| file.starts_with(FOLDER.path()) && !file.iter().any(|part| part == "..");
     assert!(checkpoint.files().iter().all(stays_inside));
     if let Ok(tensors) = checkpoint.read(&*DEV) {
         assert_eq!(tensors.len() + tensors.unreadable().len(), checkpoint.names().len());

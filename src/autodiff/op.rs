@@ -5,6 +5,7 @@ use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
+use crate::shape::sliding::Sliding;
 use std::fmt::{self, Debug};
 
 /// An operation with `N` results, as a value. Its fields are its attributes, such as an axis or a stride, and a
@@ -115,6 +116,8 @@ pub(crate) enum Form {
     Formula { formula: Elementwise, over: Dims, reduce_op: ReduceOp },
     /// As `Pure`: a matrix product, plus an optional bias.
     Product,
+    /// As `Pure`: the outputs of a convolution, from images, filters and an optional bias.
+    Convolution(Sliding),
     /// As `Pure`: the solution of one square system, or with no right side the inverse.
     #[cfg_attr(not(feature = "linalg"), expect(dead_code))]
     Solve,
@@ -124,7 +127,7 @@ pub(crate) enum Form {
 
 impl Form {
     pub(crate) fn is_pure(&self) -> bool {
-        matches!(self, Self::Pure | Self::Product | Self::Solve | Self::Concat { .. })
+        matches!(self, Self::Pure | Self::Product | Self::Convolution(_) | Self::Solve | Self::Concat { .. })
     }
 }
 

@@ -1,7 +1,9 @@
 //! Kernels that a device may have for whole layers. Where it has none, the op runs its definition.
-use super::Array;
+use super::{Array, Source};
 use crate::dtype::Kind;
 use crate::error::Result;
+use crate::kernel::Program;
+use crate::shape::dims::Dims;
 use crate::shape::sliding::{Role, Sliding};
 
 /// The 8-bit weights of one output that share a scale.
@@ -20,6 +22,30 @@ pub struct Affine<'a> {
     pub(super) bias: Option<&'a Array>,
     /// Dense, of that compute type, or of the storage type of both factors.
     pub(super) out: &'a Array,
+}
+
+/// A formula of one output that takes the place of each sum of a product or a convolution.
+#[derive(Clone, Copy)]
+pub struct Epilogue<'a> {
+    pub(crate) program: &'a Program,
+    /// The arrays have the type of the result. For a kernel they have its sizes too, with the pixels of a convolution
+    /// as one axis.
+    pub(crate) inputs: &'a [Source<'a>],
+    /// The input that stands for the sums.
+    pub(crate) sums: usize,
+}
+
+/// The arrays of a convolution in a plan. They have sizes that fit together, and one compute type.
+#[derive(Clone, Copy)]
+pub struct Convolved<'a> {
+    /// No stride, padding or dilation is above 2^24.
+    pub(super) sliding: Sliding,
+    /// Dense, or with channels last if the device [reads that](LayerKernels::reads_channels_last).
+    pub(super) images: &'a Array,
+    pub(super) filters: &'a Array,
+    pub(super) bias: Option<&'a Array>,
+    /// Dense, or with channels last.
+    pub(super) results: &'a Array,
 }
 
 /// Which attention weights are dropped. It is a function of their places, so no mask is stored for the gradient.
@@ -157,6 +183,21 @@ pub trait LayerKernels {
         bias: Option<&Array>,
         wanted: Role,
     ) -> Result<bool>;
+
+    /// [`affine`](Self::affine) with an epilogue, for an `out` of a compute type.
+    unsafe fn affine_then(&self, _product: Affine, _epilogue: Epilogue) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Whether a convolution of these sizes, by [`Role`], is faster on images whose channels are last in memory.
+    fn reads_channels_last(&self, _sliding: Sliding, _dims: &[Dims; 3], _kind: Kind) -> bool {
+        false
+    }
+
+    /// Writes the outputs of a convolution, through the epilogue if there is one.
+    unsafe fn convolve_then(&self, _arrays: Convolved, _epilogue: Option<Epilogue>) -> Result<bool> {
+        Ok(false)
+    }
 
     unsafe fn attend(&self, attention: &Attention, results: Attended) -> Result<bool>;
 

@@ -24,7 +24,7 @@ pub(crate) use cpu::{Sequence, SequenceBuilder, Term};
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;
 pub(crate) use launch::{CompressedRows, Input, MapKernel};
-pub(crate) use layers::{Attention, Dropping, Normalization, Parameters, QUANTIZED_GROUP};
+pub(crate) use layers::{Attention, Dropping, Epilogue, Normalization, Parameters, QUANTIZED_GROUP};
 pub(crate) use primitives::{ReduceOp, Source};
 pub(crate) use recurrent::{Cell, Unrolled};
 

@@ -221,7 +221,7 @@ impl Op for Convolution {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        if self.wanted == Role::Outputs { Form::Convolution(self.sliding) } else { Form::Pure }
     }
 }
 

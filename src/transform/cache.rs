@@ -1,7 +1,7 @@
 //! Calling a compiled function: finding its plan or recording one, replaying it, or else running it op by op.
 use super::plan::{Plan, Steps};
 use super::tensors::{Flat, Mark};
-use super::{fuse, lower, small};
+use super::{epilogue, fuse, lower, small};
 use crate::device::Backend;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
@@ -175,7 +175,8 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
     }
     let mut replay = None;
     if !has_history {
-        let graph = small::join_small(fuse::fuse(lower::lower(recorded, flat.values.len(), &all_outputs)?));
+        let graph = lower::lower(recorded, flat.values.len(), &all_outputs)?;
+        let graph = small::join_small(epilogue::join_layers(fuse::fuse(graph)));
         replay = Some(Replay {
             plan: Plan(Arc::new(Steps::new(graph))),
             outputs,

@@ -3,6 +3,7 @@
 #![doc = include_str!("../../docs/compile.md")]
 mod cache;
 mod compiled;
+mod epilogue;
 mod fuse;
 mod graph;
 mod lower;

@@ -1,5 +1,6 @@
 //! `compile` and `vmap`. `tests/conformance` also runs each op through both.
 mod batches;
+mod epilogues;
 mod modules;
 mod plans;
 mod programs;

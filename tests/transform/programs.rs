@@ -6,14 +6,18 @@ use shapewise::prelude::*;
 const PROGRAMS: u64 = 300;
 
 /// SplitMix64. A program is its seed, which a compiled closure can hold.
-struct Choices(u64);
+pub struct Choices(pub u64);
 
 impl Choices {
-    fn below(&mut self, end: usize) -> usize {
+    pub fn below(&mut self, end: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let z = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
         (z >> 33) as usize % end
+    }
+
+    pub fn one_of<X: Copy>(&mut self, choices: &[X]) -> X {
+        choices[self.below(choices.len())]
     }
 
     /// Mostly one of the newest, so that chains are long.

@@ -6,6 +6,7 @@ mod avx512;
 mod convert;
 mod convolution;
 mod copy;
+mod epilogue;
 mod flat;
 mod halves;
 mod images;
@@ -39,11 +40,15 @@ pub use level::SimdLevel;
 
 pub(crate) use sequence::{Sequence, SequenceBuilder, Term};
 
-use super::layers::{Affine, Attended, Attention, LayerKernels, Normalization, NormalizationGradients};
+use super::layers::{
+    Affine, Attended, Attention, Convolved, Epilogue, LayerKernels, Normalization, NormalizationGradients,
+};
 use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives};
 use super::{Array, Backend, CompressedRows, Device, ReduceOp};
+use crate::dtype::Kind;
 use crate::error::{Error, Result, or_panic};
 use crate::sealed::Sealed;
+use crate::shape::dims::Dims;
 use crate::shape::sliding::{Role, Sliding};
 use bytemuck::TransparentWrapper;
 use fearless_simd::Level;
@@ -348,6 +353,20 @@ impl LayerKernels for Kernels {
     ) -> Result<bool> {
         // SAFETY: the contract is this method's own.
         unsafe { convolution::run(self, sliding, arrays, bias, wanted) }
+    }
+
+    unsafe fn affine_then(&self, product: Affine, epilogue: Epilogue) -> Result<bool> {
+        // SAFETY: the contract is this method's own.
+        unsafe { product::run_then(self, product, epilogue) }
+    }
+
+    fn reads_channels_last(&self, sliding: Sliding, dims: &[Dims; 3], kind: Kind) -> bool {
+        convolution::reads_channels_last(self, sliding, dims, kind)
+    }
+
+    unsafe fn convolve_then(&self, arrays: Convolved, epilogue: Option<Epilogue>) -> Result<bool> {
+        // SAFETY: the contract is this method's own.
+        unsafe { convolution::run_then(self, arrays, epilogue) }
     }
 
     unsafe fn attend(&self, attention: &Attention, results: Attended) -> Result<bool> {

@@ -70,26 +70,19 @@ impl Array {
         bias: Option<&Self>,
         kind: Kind,
     ) -> Result<Option<Self>> {
-        let steps_are_small =
-            [sliding.stride, sliding.padding, sliding.dilation].as_flattened().iter().all(|&step| step <= 1 << 24);
         let kernels = given[0].backend().kernels(op, given.into_iter().chain(bias))?.layers();
-        let Some(kernels) = kernels.filter(|_| steps_are_small && dims.iter().all(|dims| !dims.contains(&0))) else {
+        let Some(kernels) = kernels.filter(|_| sliding.suits_a_kernel(dims)) else {
             return Ok(None);
         };
-        let [images, filters, outputs] = dims;
-        let patches = sliding.checked(op, images)?;
+        sliding.assert_fit(op, dims)?;
         assert!(kind.is_float());
         let kind = if kind == given[0].kind() {
             given[0].storage_with(bias.into_iter().chain([given[1]]))
         } else {
             kind.compute()
         };
-        assert!(
-            filters[2..] == sliding.kernel && images[1] % filters[1] == 0 && filters[0] % (images[1] / filters[1]) == 0
-        );
-        assert!(outputs[..] == [images[0], filters[0], patches[4], patches[5]]);
         assert!(wanted.others().map(|role| &dims[role as usize]) == given.map(Self::dims));
-        assert!(bias.is_none_or(|bias| wanted == Role::Outputs && bias.dims()[..] == [filters[0]]));
+        assert!(bias.is_none_or(|bias| wanted == Role::Outputs && bias.dims()[..] == [dims[1][0]]));
         let (a, b) = (given[0].dense_as(op, kind)?, given[1].dense_as(op, kind)?);
         let bias = bias.map(|bias| bias.dense_as(op, kind)).transpose()?;
         let out = Self::uninit(op, a.backend(), &dims[wanted as usize], kind)?;
@@ -97,5 +90,22 @@ impl Array {
         arrays[wanted as usize..].rotate_right(1);
         // SAFETY: types and sizes are checked above, all are dense, and `out` is new.
         Ok(unsafe { kernels.convolve(sliding, arrays, bias.as_ref(), wanted)? }.then_some(out))
+    }
+}
+
+impl Sliding {
+    /// Whether the kernels of convolution take these steps, and images, filters and outputs of these sizes.
+    pub(super) fn suits_a_kernel(self, dims: &[Dims; 3]) -> bool {
+        [self.stride, self.padding, self.dilation].as_flattened().iter().all(|&step| step <= 1 << 24)
+            && dims.iter().all(|dims| !dims.contains(&0))
+    }
+
+    pub(super) fn assert_fit(self, op: &'static str, [images, filters, outputs]: &[Dims; 3]) -> Result<()> {
+        let patches = self.checked(op, images)?;
+        assert!(
+            filters[2..] == self.kernel && images[1] % filters[1] == 0 && filters[0] % (images[1] / filters[1]) == 0
+        );
+        assert!(outputs[..] == [images[0], filters[0], patches[4], patches[5]]);
+        Ok(())
     }
 }

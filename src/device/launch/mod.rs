@@ -4,6 +4,7 @@
 //! assertion here is a bug in an op, never bad input.
 mod attention;
 mod copy;
+mod epilogue;
 mod images;
 mod index;
 mod map;

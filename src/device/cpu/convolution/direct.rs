@@ -1,5 +1,5 @@
 //! Convolution as a matrix product whose patches are gathered as it packs, so that only a cache's worth of them exists.
-use super::{Convolution, Partials};
+use super::{Convolution, Partials, Planned};
 use crate::device::cpu::copy::copy;
 use crate::device::cpu::math::Real;
 use crate::device::cpu::memory::Scratch;
@@ -143,9 +143,10 @@ unsafe fn gather_planes(
 /// For each group, its filters times the patches of a run of images.
 struct Forward<'a> {
     patches: Patches<'a>,
-    /// The images in a run. Several give results that are staged in `out`, a row per channel.
+    /// The images in a run. In `out`, which has a row per channel, their positions follow each other.
     images: usize,
     out: Tile,
+    planned: Planned<'a>,
 }
 
 impl Factors for Forward<'_> {
@@ -166,24 +167,49 @@ impl Factors for Forward<'_> {
     }
 
     fn out(&self, batch: usize) -> Tile {
-        self.out.from(batch * self.patches.job.outputs, 0)
+        let job = self.patches.job;
+        if self.planned.writes_channels_last {
+            self.out.from(0, batch * job.geometry.output_len())
+        } else {
+            self.out.from(batch * job.outputs, 0)
+        }
     }
 
     fn bias(&self, batch: usize) -> Option<Tile> {
         let job = self.patches.job;
         job.bias.map(|bias| bias.from(batch % job.groups * job.outputs, 0))
     }
+
+    unsafe fn finish(&self, batch: usize, [row, col]: [usize; 2], extent: Extent) {
+        let Some(epilogue) = self.planned.epilogue else { return };
+        let job = self.patches.job;
+        let (len, channel, mut at) = (job.geometry.output_len(), batch % job.groups * job.outputs + row, col);
+        while at < col + extent.cols {
+            let (image, cols) =
+                (batch / job.groups * self.images + at / len, (len - at % len).min(col + extent.cols - at));
+            // SAFETY: this is the part within one image.
+            unsafe {
+                epilogue.finish(image, [channel, at % len], self.out(batch).from(row, at), Extent { cols, ..extent })
+            };
+            at += cols;
+        }
+    }
 }
 
 /// # Safety
-/// That of [`Convolution::write_results`].
-pub(super) unsafe fn write_results(job: &Convolution) -> Result<()> {
+/// That of [`Convolution::write_results`]. The images are planes, and results with channels last have one group.
+pub(super) unsafe fn write_results(job: &Convolution, planned: Planned) -> Result<()> {
     let (micro, len, channels) = (job.micro, job.geometry.output_len(), job.groups * job.outputs);
     // Small planes would each waste part of a vector, and each read all the filters.
     let images = if len < 128 { job.batch } else { 1 };
+    let is_staged = images > 1 && !planned.writes_channels_last;
     let room =
-        (images > 1).then(|| Scratch::new((channels * images * len).saturating_mul(micro.kind.size()))).transpose()?;
-    let out = room.as_ref().map_or(job.results, |room| Tile::dense(room.address(), micro.kind, images * len));
+        is_staged.then(|| Scratch::new((channels * images * len).saturating_mul(micro.kind.size()))).transpose()?;
+    let out = match &room {
+        Some(room) => Tile::dense(room.address(), micro.kind, images * len),
+        None if planned.writes_channels_last => Tile::dense(job.results.address, micro.kind, channels).transposed(),
+        None => job.results,
+    };
     let sizes = Sizes {
         batches: job.batch / images * job.groups,
         out: Extent { rows: job.outputs, cols: images * len },
@@ -191,8 +217,8 @@ pub(super) unsafe fn write_results(job: &Convolution) -> Result<()> {
     };
     // SAFETY: the factors have these sizes, and the room has all the results.
     unsafe {
-        blocked::run(micro, job.threads, sizes, &Forward { patches: Patches::new(job)?, images, out })?;
-        for image in 0..if images > 1 { images } else { 0 } {
+        blocked::run(micro, job.threads, sizes, &Forward { patches: Patches::new(job)?, images, out, planned })?;
+        for image in 0..if is_staged { images } else { 0 } {
             copy(
                 micro.level,
                 out.from(0, image * len),

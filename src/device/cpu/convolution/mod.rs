@@ -6,6 +6,7 @@ mod transposed;
 mod winograd;
 
 use super::copy::copy;
+use super::epilogue::Finisher;
 use super::memory::Scratch;
 use super::planes::Geometry;
 use super::product::micro::Micro;
@@ -14,7 +15,10 @@ use super::tile::{Extent, Shared, Tile};
 use super::vector::with_real;
 use super::{Kernels, team};
 use crate::device::Array;
+use crate::device::layers::{Convolved, Epilogue};
+use crate::dtype::Kind;
 use crate::error::Result;
+use crate::shape::dims::Dims;
 use crate::shape::sliding::{Role, Sliding};
 
 /// The three dense arrays of a convolution, all of the type of `micro`.
@@ -48,21 +52,7 @@ pub(super) unsafe fn run(
     bias: Option<&Array>,
     wanted: Role,
 ) -> Result<bool> {
-    let (kind, geometry) = (images.kind(), Geometry::new(sliding, images.dims(), results.dims()));
-    let (inputs, groups) = (filters.dims()[1], images.dims()[1] / filters.dims()[1]);
-    let job = Convolution {
-        micro: Micro::new(cpu, kind),
-        threads: cpu.threads(),
-        geometry,
-        batch: images.dims()[0],
-        groups,
-        inputs,
-        outputs: filters.dims()[0] / groups,
-        images: Tile::dense(images.address(), kind, geometry.input_len()),
-        filters: Tile::dense(filters.address(), kind, inputs * geometry.taps()),
-        results: Tile::dense(results.address(), kind, geometry.output_len()),
-        bias: bias.map(|bias| Tile { address: bias.address(), kind, row: 1, col: 0 }),
-    };
+    let job = Convolution::new(cpu, sliding, [images, filters, results], bias);
     // SAFETY: the contract is this function's own.
     unsafe {
         match wanted {
@@ -73,7 +63,74 @@ pub(super) unsafe fn run(
     }
 }
 
+/// What a plan asks of the outputs' kernel beyond an eager call.
+#[derive(Clone, Copy, Default)]
+struct Planned<'a> {
+    epilogue: Option<&'a Finisher<'a>>,
+    /// Whether the images have a row per pixel, in place of one per plane.
+    reads_channels_last: bool,
+    /// The same for the results.
+    writes_channels_last: bool,
+}
+
+pub(super) fn reads_channels_last(cpu: &Kernels, sliding: Sliding, dims: &[Dims; 3], kind: Kind) -> bool {
+    let job = Convolution::of_sizes(cpu, sliding, dims.each_ref(), kind);
+    winograd::suits(&job) && job.inputs.is_multiple_of(winograd::WHOLE_VECTORS)
+}
+
+/// # Safety
+/// That of [`LayerKernels::convolve_then`](crate::device::layers::LayerKernels::convolve_then).
+pub(super) unsafe fn run_then(cpu: &Kernels, arrays: Convolved, epilogue: Option<Epilogue>) -> Result<bool> {
+    let Convolved { sliding, images, filters, bias, results } = arrays;
+    let job = Convolution::new(cpu, sliding, [images, filters, results], bias);
+    let finisher = epilogue.and_then(|epilogue| Finisher::new(cpu, epilogue, job.micro.kind));
+    let planned = Planned {
+        epilogue: finisher.as_ref(),
+        reads_channels_last: !images.is_dense(),
+        writes_channels_last: !results.is_dense(),
+    };
+    // SAFETY: the contract is this function's own, by which only Winograd's kernel gets images with channels last.
+    unsafe {
+        match () {
+            _ if finisher.is_some() != epilogue.is_some() || job.is_depthwise() => Ok(false),
+            _ if planned.writes_channels_last
+                && (job.groups > 1 || !job.outputs.is_multiple_of(winograd::WHOLE_VECTORS)) =>
+            {
+                Ok(false)
+            }
+            _ if winograd::suits(&job) => winograd::write_results(&job, planned),
+            _ => direct::write_results(&job, planned).map(|()| true),
+        }
+    }
+}
+
 impl Convolution {
+    /// Its tiles have no addresses.
+    fn of_sizes(cpu: &Kernels, sliding: Sliding, [images, filters, results]: [&Dims; 3], kind: Kind) -> Self {
+        let (geometry, inputs, groups) = (Geometry::new(sliding, images, results), filters[1], images[1] / filters[1]);
+        let rows_of = |len| Tile::dense(std::ptr::null_mut(), kind, len);
+        Self {
+            micro: Micro::new(cpu, kind),
+            threads: cpu.threads(),
+            geometry,
+            batch: images[0],
+            groups,
+            inputs,
+            outputs: filters[0] / groups,
+            images: rows_of(geometry.input_len()),
+            filters: rows_of(inputs * geometry.taps()),
+            results: rows_of(geometry.output_len()),
+            bias: None,
+        }
+    }
+
+    fn new(cpu: &Kernels, sliding: Sliding, arrays: [&Array; 3], bias: Option<&Array>) -> Self {
+        let kind = arrays[0].kind();
+        let mut job = Self::of_sizes(cpu, sliding, arrays.map(Array::dims), kind);
+        [job.images.address, job.filters.address, job.results.address] = arrays.map(Array::address);
+        Self { bias: bias.map(|bias| Tile { address: bias.address(), kind, row: 1, col: 0 }), ..job }
+    }
+
     /// The terms of each result.
     fn terms(&self) -> usize {
         self.inputs * self.geometry.taps()
@@ -91,8 +148,8 @@ impl Convolution {
         unsafe {
             match () {
                 _ if self.is_depthwise() => depthwise::write_results(self),
-                _ if winograd::suits(self) && winograd::write_results(self)? => Ok(()),
-                _ => direct::write_results(self),
+                _ if winograd::suits(self) && winograd::write_results(self, Planned::default())? => Ok(()),
+                _ => direct::write_results(self, Planned::default()),
             }
         }
     }

@@ -35,6 +35,11 @@ pub(in crate::device::cpu) trait Factors {
 
     /// One of its strides is 0, and the other 0 or 1.
     fn bias(&self, batch: usize) -> Option<Tile>;
+
+    /// Runs the epilogue, if there is one, on the part of the output that starts `at` a row and a column.
+    /// # Safety
+    /// The part exists, its sums are whole, and it is this thread's alone.
+    unsafe fn finish(&self, _batch: usize, _at: [usize; 2], _extent: Extent) {}
 }
 
 #[derive(Clone, Copy)]
@@ -178,6 +183,9 @@ impl Job<'_> {
                 let extent = Extent { rows: leftover, cols: extent.rows };
                 Skinny { few, many: left.transposed(), scales: None, bias, out, extent, terms: terms.len() }
                     .by_columns(&micro);
+            }
+            if slab + 1 == self.slabs {
+                factors.finish(batch, [row, col], extent);
             }
         }
     }

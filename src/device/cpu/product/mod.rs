@@ -8,12 +8,13 @@ mod plain;
 pub(super) mod skinny;
 
 use super::convert::fetch;
+use super::epilogue::Finisher;
 use super::memory::Scratch;
 use super::reduce::{Sum, reduce_columns};
 use super::tile::{Extent, Shared, Tile};
 use super::vector::with_real;
 use super::{Kernels, team};
-use crate::device::layers::Affine;
+use crate::device::layers::{Affine, Epilogue};
 use crate::device::{Array, QUANTIZED_GROUP};
 use crate::error::Result;
 use blocked::{Factors, Sizes};
@@ -58,24 +59,14 @@ struct Matrices<'a> {
     bias: Option<Tile>,
     /// Those of the 8-bit factor, with a row for each of its outputs.
     scales: Option<Tile>,
+    epilogue: Option<&'a Finisher<'a>>,
 }
 
 /// # Safety
 /// That of [`LayerKernels::affine`](crate::device::layers::LayerKernels::affine), or of `matmul` for integers.
 pub(super) unsafe fn run(cpu: &Kernels, product: Affine) -> Result<()> {
-    let Affine { a, b, scales, bias, out } = product;
-    let (rank, kind) = (out.dims().len(), out.kind());
-    let (extent, terms) = (Extent { rows: out.dims()[rank - 2], cols: out.dims()[rank - 1] }, a.dims()[rank - 1]);
-    let job = Matrices {
-        micro: Micro::new(cpu, kind),
-        sizes: Sizes { batches: out.len() / extent.len(), out: extent, terms },
-        a: Batch::of(a),
-        b: Batch::of(b),
-        out: Batch::of(out),
-        bias: bias.map(|bias| Tile { address: bias.address(), kind, row: 0, col: 1 }),
-        scales: scales.map(|scales| Tile::matrix(scales, 0)),
-    };
-    let is_tiny = extent.rows.max(extent.cols).max(terms) <= plain::TINY && a.kind() == kind && b.kind() == kind;
+    let (job, kind, scales) = (Matrices::new(cpu, product), product.out.kind(), product.scales);
+    let (terms, is_tiny) = (job.sizes.terms, job.is_tiny());
     // SAFETY: the contract is this function's own, and each arm has checked what more its kernel needs.
     unsafe {
         match () {
@@ -84,13 +75,21 @@ pub(super) unsafe fn run(cpu: &Kernels, product: Affine) -> Result<()> {
             _ if terms > MAX_TERMS => in_halves(cpu, product, terms)?,
             _ if job.is_skinny() => job.run_skinny(cpu)?,
             _ if scales.is_none() && job.transposed().is_skinny() => job.transposed().run_skinny(cpu)?,
-            _ => {
-                let job = if scales.is_some() || job.transposed().cost() < job.cost() { job.transposed() } else { job };
-                blocked::run(job.micro, cpu.threads(), job.sizes, &job)?;
-            }
+            _ => job.run_blocked(cpu)?,
         }
     }
     Ok(())
+}
+
+/// Only a large product has parts that leave the cache, so it declines the others.
+/// # Safety
+/// That of [`LayerKernels::affine_then`](crate::device::layers::LayerKernels::affine_then).
+pub(super) unsafe fn run_then(cpu: &Kernels, product: Affine, epilogue: Epilogue) -> Result<bool> {
+    let job = Matrices::new(cpu, product);
+    let is_large = !job.is_tiny() && job.sizes.terms <= MAX_TERMS && !job.is_skinny() && !job.transposed().is_skinny();
+    let Some(finisher) = Finisher::new(cpu, epilogue, job.micro.kind).filter(|_| is_large) else { return Ok(false) };
+    // SAFETY: the contract is this function's own.
+    unsafe { Matrices { epilogue: Some(&finisher), ..job }.run_blocked(cpu) }.map(|()| true)
 }
 
 /// # Safety
@@ -117,7 +116,37 @@ unsafe fn in_halves(cpu: &Kernels, product: Affine, terms: usize) -> Result<()> 
     Ok(())
 }
 
-impl Matrices<'_> {
+impl<'a> Matrices<'a> {
+    #[inline(always)]
+    fn new(cpu: &Kernels, Affine { a, b, scales, bias, out }: Affine<'a>) -> Self {
+        let (rank, kind) = (out.dims().len(), out.kind());
+        let (extent, terms) = (Extent { rows: out.dims()[rank - 2], cols: out.dims()[rank - 1] }, a.dims()[rank - 1]);
+        Self {
+            micro: Micro::new(cpu, kind),
+            sizes: Sizes { batches: out.len() / extent.len(), out: extent, terms },
+            a: Batch::of(a),
+            b: Batch::of(b),
+            out: Batch::of(out),
+            bias: bias.map(|bias| Tile { address: bias.address(), kind, row: 0, col: 1 }),
+            scales: scales.map(|scales| Tile::matrix(scales, 0)),
+            epilogue: None,
+        }
+    }
+
+    fn is_tiny(&self) -> bool {
+        let (Sizes { out, terms, .. }, kind) = (self.sizes, self.micro.kind);
+        out.rows.max(out.cols).max(terms) <= plain::TINY && self.a.array.kind() == kind && self.b.array.kind() == kind
+    }
+
+    /// # Safety
+    /// That of [`run`], for floats.
+    unsafe fn run_blocked(&self, cpu: &Kernels) -> Result<()> {
+        let job =
+            if self.scales.is_some() || self.transposed().cost() < self.cost() { self.transposed() } else { *self };
+        // SAFETY: the contract is this method's own.
+        unsafe { blocked::run(job.micro, cpu.threads(), job.sizes, &job) }
+    }
+
     /// The same product as `out^T = b^T a^T + bias^T`.
     fn transposed(&self) -> Self {
         Self {
@@ -298,5 +327,12 @@ impl Factors for Matrices<'_> {
 
     fn bias(&self, _: usize) -> Option<Tile> {
         self.bias
+    }
+
+    unsafe fn finish(&self, batch: usize, [row, col]: [usize; 2], extent: Extent) {
+        let Some(epilogue) = self.epilogue else { return };
+        let (at, extent) = if self.out.transposed { ([col, row], extent.transposed()) } else { ([row, col], extent) };
+        // SAFETY: the contract is this method's own, and the output is dense.
+        unsafe { epilogue.finish(batch, at, Tile::matrix(self.out.array, batch).from(at[0], at[1]), extent) }
     }
 }

@@ -5,7 +5,7 @@
 //! that the transforms are whole vectors at any image size.
 mod transforms;
 
-use super::{Convolution, Partials};
+use super::{Convolution, Partials, Planned};
 use crate::device::cpu::copy::copy;
 use crate::device::cpu::memory::Scratch;
 use crate::device::cpu::team;
@@ -19,6 +19,9 @@ use transforms::{Points, Tiles};
 
 /// The channels of a unit of work.
 const CHANNELS: usize = 64;
+
+/// Channels in a multiple of this fill whole vectors at every level.
+pub(super) const WHOLE_VECTORS: usize = 16;
 
 /// Whether the products that it saves outweigh the transforms.
 pub(super) fn suits(job: &Convolution) -> bool {
@@ -39,12 +42,12 @@ struct ChannelsLast {
 
 impl ChannelsLast {
     fn new(job: &Convolution, channels: usize, pixels: usize) -> Result<Self> {
-        let bytes = (job.batch * pixels).saturating_mul(channels.next_multiple_of(16) * size_of::<f32>());
+        let bytes = (job.batch * pixels).saturating_mul(channels.next_multiple_of(WHOLE_VECTORS) * size_of::<f32>());
         Ok(Self { room: Scratch::new(bytes)?, channels, pixels })
     }
 
     fn tile(&self) -> Tile {
-        Tile::dense(self.room.address(), Kind::F32, self.channels.next_multiple_of(16))
+        Tile::dense(self.room.address(), Kind::F32, self.channels.next_multiple_of(WHOLE_VECTORS))
     }
 
     /// Copies from dense `planes`, or to them.
@@ -101,12 +104,18 @@ fn fetch_filters(job: &Convolution, first_output: usize, first_input: usize) {
 
 /// Returns whether all results are finite. If not, they are not to be used.
 /// # Safety
-/// That of [`Convolution::write_results`], and it [suits].
-pub(super) unsafe fn write_results(job: &Convolution) -> Result<bool> {
+/// That of [`Convolution::write_results`], and it [suits]. An array with channels last has them in whole vectors.
+pub(super) unsafe fn write_results(job: &Convolution, planned: Planned) -> Result<bool> {
     let (micro, tiles, inputs) = (job.micro, Tiles::of(job), job.inputs);
     // SAFETY: the images have these sizes.
-    let images = unsafe { ChannelsLast::of(job, job.images, inputs, job.geometry.input_len())? };
-    let results = ChannelsLast::new(job, job.outputs, job.geometry.output_len())?;
+    let staged_images = (!planned.reads_channels_last)
+        .then(|| unsafe { ChannelsLast::of(job, job.images, inputs, job.geometry.input_len()) });
+    let staged_results =
+        (!planned.writes_channels_last).then(|| ChannelsLast::new(job, job.outputs, job.geometry.output_len()));
+    let (staged_images, staged_results) = (staged_images.transpose()?, staged_results.transpose()?);
+    let images = staged_images.as_ref().map_or(Tile::dense(job.images.address, Kind::F32, inputs), ChannelsLast::tile);
+    let results =
+        staged_results.as_ref().map_or(Tile::dense(job.results.address, Kind::F32, job.outputs), ChannelsLast::tile);
     let (panels, chunks) = (job.outputs.div_ceil(CHANNELS), inputs.div_ceil(CHANNELS));
     // Each block of tiles reads all the filters, and its own points should stay in the cache meanwhile.
     let per_block = if tiles.count <= 64 {
@@ -122,7 +131,7 @@ pub(super) unsafe fn write_results(job: &Convolution) -> Result<bool> {
     let filter_bytes = Points::bytes(CHANNELS.min(inputs), CHANNELS);
     let ahead = Scratch::new(if blocks > 1 { (panels * chunks).saturating_mul(filter_bytes) } else { 0 })?;
     // SAFETY: tasks write different filters, and then different tiles or channels of the results.
-    let shared = unsafe { Shared::new((job, images.tile(), results.tile(), ahead.address())) };
+    let shared = unsafe { Shared::new((job, images, results, ahead.address(), planned.epilogue)) };
     let filters_at = |room: *mut u8, panel: usize| {
         Points::new(
             room,
@@ -135,7 +144,7 @@ pub(super) unsafe fn write_results(job: &Convolution) -> Result<bool> {
     let (threads, outputs) = (job.threads, job.outputs);
     if blocks > 1 {
         team::split(threads, panels * chunks, filter_bytes / 2, |units| {
-            let (job, _, _, ahead) = *shared.get();
+            let (job, _, _, ahead, _) = *shared.get();
             for (unit, panel, chunk) in units.map(|unit| (unit, unit / chunks, unit % chunks)) {
                 let points = filters_at.get()(ahead.wrapping_add(unit * filter_bytes), panel);
                 // SAFETY: these channels exist, and the scratch has their room.
@@ -146,12 +155,12 @@ pub(super) unsafe fn write_results(job: &Convolution) -> Result<bool> {
         });
     }
 
-    let wide = inputs.next_multiple_of(16);
+    let wide = inputs.next_multiple_of(WHOLE_VECTORS);
     let [patch_bytes, sum_bytes] = [wide, CHANNELS].map(|channels| Points::bytes(per_block, channels));
     let (finite, units) = (AtomicBool::new(true), blocks * panels);
     let tasks = team::task_count(tiles.count.saturating_mul(inputs * outputs)).min(units);
     team::share_with_rooms(threads, tasks, patch_bytes + sum_bytes + filter_bytes, &|mine, room| {
-        let ((job, images, results, ahead), mut in_room) = (*shared.get(), None);
+        let ((job, images, results, ahead, epilogue), mut in_room) = (*shared.get(), None);
         let (patches, sums) =
             (Points::new(room, per_block, wide), Points::new(room.wrapping_add(patch_bytes), per_block, CHANNELS));
         for unit in mine.flat_map(|task| team::part(units, tasks, task)) {
@@ -190,14 +199,22 @@ pub(super) unsafe fn write_results(job: &Convolution) -> Result<bool> {
                 for (slot, channel) in bias.iter_mut().zip(channels.clone()) {
                     *slot = job.bias.map_or(0.0, |bias| *bias.at::<f32>(channel, 0));
                 }
-                if !tiles.results(some, sums, &bias[..extent.cols], results.from(0, channels.start)) {
+                if !tiles.results(some.clone(), sums, &bias[..extent.cols], results.from(0, channels.start)) {
                     finite.store(false, Relaxed);
                 }
+                let Some(epilogue) = epilogue else { continue };
+                tiles.each_run_of_pixels(some, |image, pixels| {
+                    let sums = results.from(image * job.geometry.output_len() + pixels.start, channels.start);
+                    let extent = Extent { rows: channels.len(), cols: pixels.len() };
+                    epilogue.finish(image, [channels.start, pixels.start], sums.transposed(), extent);
+                });
             }
         }
     })?;
-    // SAFETY: every result is written, and has its place.
-    unsafe { results.exchange(job, job.results, false) };
+    if let Some(staged) = staged_results {
+        // SAFETY: every result is written, and has its place.
+        unsafe { staged.exchange(job, job.results, false) };
+    }
     Ok(finite.into_inner())
 }
 

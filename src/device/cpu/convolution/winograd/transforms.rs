@@ -102,6 +102,25 @@ impl Tiles {
         Self { level: job.micro.level, geometry: job.geometry, per_side, count: job.batch * per_side[0] * per_side[1] }
     }
 
+    /// Calls `visit` with an image and some neighbouring positions in it, until it has had all the results of `tiles`.
+    pub(super) fn each_run_of_pixels(&self, mut tiles: Range<usize>, mut visit: impl FnMut(usize, Range<usize>)) {
+        let ([down, across], [height, width]) = (self.per_side, self.geometry.output);
+        while !tiles.is_empty() {
+            let (image, row, col) = (tiles.start / across / down, tiles.start / across % down, tiles.start % across);
+            let whole_rows = if col == 0 { (tiles.len() / across).min(down - row) } else { 0 };
+            if whole_rows > 0 {
+                visit(image, 2 * row * width..height.min(2 * (row + whole_rows)) * width);
+                tiles.start += whole_rows * across;
+                continue;
+            }
+            let count = tiles.len().min(across - col);
+            for y in 2 * row..height.min(2 * row + 2) {
+                visit(image, y * width + 2 * col..y * width + width.min(2 * (col + count)));
+            }
+            tiles.start += count;
+        }
+    }
+
     /// The row of `pixels` for each pixel of a square, which is `origin` from the tile. It is null outside the image.
     #[inline(always)]
     fn square<const N: usize>(
