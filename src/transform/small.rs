@@ -3,6 +3,7 @@ use super::graph::{Graph, Node, Source, View, Work};
 use crate::device::{Array, Sequence, SequenceBuilder, Term};
 use crate::error::Result;
 use crate::ops::{AnyOp, Call, Form, PerResult, Spec};
+use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use foldhash::HashMap;
 use std::fmt;
@@ -15,6 +16,13 @@ const NODES: usize = 64;
 
 pub(super) fn join_small(mut graph: Graph) -> Graph {
     let last_readers = graph.last_readers();
+    // A result that is returned reshaped is made in those sizes, since a view of it would be an allocation.
+    let is_reshaped = |view: &&View| {
+        view.layout == Layout::dense(&view.layout.dims)
+            && view.layout.dims.elements() == graph.buffers[view.buffer].layout.dims.elements()
+    };
+    let returned: HashMap<_, _> =
+        graph.outputs.iter().filter(is_reshaped).map(|view| (view.buffer, view.layout.dims)).collect();
     let (mut nodes, mut joined) = (std::mem::take(&mut graph.nodes).into_iter().enumerate().peekable(), Vec::new());
     while let Some((mut at, first)) = nodes.next() {
         let own = &graph.buffers[first.results[0]];
@@ -31,7 +39,15 @@ pub(super) fn join_small(mut graph: Graph) -> Graph {
             at = next_at;
             run.push(next);
         }
-        joined.push(sequence(&graph, builder, &run, |buffer| last_readers[buffer] > Some(at)));
+        let kept_as = |buffer: usize| {
+            let dims = returned.get(&buffer).unwrap_or(&graph.buffers[buffer].layout.dims);
+            (last_readers[buffer] > Some(at)).then_some(*dims)
+        };
+        let node = sequence(&graph, builder, &run, kept_as);
+        for (&result, dims) in node.results.iter().filter_map(|result| Some((result, returned.get(result)?))) {
+            graph.buffers[result].layout = Layout::dense(dims);
+        }
+        joined.push(node);
     }
     Graph { nodes: joined, ..graph }
 }
@@ -47,8 +63,13 @@ fn is_small(graph: &Graph, node: &Node) -> bool {
     has_step && is_few(result.layout.dims.elements()) && node.views().all(fits)
 }
 
-/// The one node that does the work of `run`, and gives those of its results that are `needed_later`.
-fn sequence(graph: &Graph, mut builder: SequenceBuilder, run: &[Node], needed_later: impl Fn(usize) -> bool) -> Node {
+/// The one node that does the work of `run`, and gives the results that are `kept_as` some sizes.
+fn sequence(
+    graph: &Graph,
+    mut builder: SequenceBuilder,
+    run: &[Node],
+    kept_as: impl Fn(usize) -> Option<Dims>,
+) -> Node {
     // Where each buffer starts that lies in the arena whole.
     let mut starts = HashMap::<usize, usize>::default();
     let (mut sources, mut results, mut names) = (Vec::new(), Vec::new(), Vec::new());
@@ -89,8 +110,8 @@ fn sequence(graph: &Graph, mut builder: SequenceBuilder, run: &[Node], needed_la
             }
         };
         starts.insert(result, value.offset);
-        if needed_later(result) {
-            builder.output(&value);
+        if let Some(dims) = kept_as(result) {
+            builder.output(&Layout { offset: value.offset, ..Layout::dense(&dims) });
             results.push(result);
         }
     }
