@@ -1,128 +1,19 @@
 """Sorting, searching, more ways to move elements, and more elementwise functions."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import torch
-from torch.nn import functional
 
+from . import everyday_elementwise
+from .everyday_ops import add_case
 from .movement import DTYPE_MIX, Call, Make
-from .ops import Op
-from .sampling import FLOAT_MIX, SIMD_LENGTHS, Range, cycle, resized
-from .suite import Suite, array
-from .tensor import FLOATS, FORMATS, HALVES, INTS, STORAGE, Json, Operand, Shape, Tensor
+from .sampling import FLOAT_MIX, SIMD_LENGTHS, cycle, resized
+from .suite import Suite
+from .tensor import FLOATS, HALVES, INTS, Json, Shape, Tensor
 from .tolerance import Grade
 
 NUMERIC_MIX = ("f32", "f64", "i32", "f16", "u8", "bf16", "i64")
-
-
-def _sorted(x: torch.Tensor, axis: int, descending: bool) -> tuple[torch.Tensor, torch.Tensor]:
-    return tuple(x.sort(dim=axis, descending=descending, stable=True))
-
-
-def _topk(x: torch.Tensor, k: int, axis: int, largest: bool) -> tuple[torch.Tensor, ...]:
-    """Through a stable sort, because `torch.topk` leaves the order of ties open."""
-    return tuple(part.narrow(axis, 0, k) for part in _sorted(x, axis, largest))
-
-
-def _quantile(x: torch.Tensor, q: float, axis: int | None) -> torch.Tensor:
-    rows = (x.flatten() if axis is None else x.movedim(axis, -1)).sort().values
-    position = q * (rows.shape[-1] - 1)
-    low, high = rows[..., math.floor(position)], rows[..., math.ceil(position)]
-    return torch.where(rows[..., -1].isnan(), math.nan, low.lerp(high, position % 1))
-
-
-def _searchsorted(sequence: torch.Tensor, values: torch.Tensor, side: str) -> torch.Tensor:
-    return torch.tensor(np.searchsorted(array(sequence), array(values), side))
-
-
-def _unique(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    values, inverse, counts = np.unique(array(x), return_inverse=True, return_counts=True)
-    return tuple(map(torch.tensor, (values, inverse.reshape(x.shape), counts)))
-
-
-def _assign_slice(x: torch.Tensor, source: torch.Tensor, ranges: list[list[int]]) -> torch.Tensor:
-    out = x.clone()
-    out[tuple(slice(*bounds) for bounds in ranges)] = source
-    return out
-
-
-def _pad_mode(x: torch.Tensor, pads: list[list[int]], mode: str) -> torch.Tensor:
-    for axis, pair in enumerate(pads):
-        positions = np.pad(np.arange(x.shape[axis]), pair, mode)
-        x = x.index_select(axis, torch.tensor(positions))
-    return x
-
-
-def _valued_by(exact: Callable[..., np.ndarray], differentiable: Op) -> Op:
-    """NumPy's values with PyTorch's gradients, for functions whose edges PyTorch misses."""
-
-    def function(*operands: torch.Tensor) -> torch.Tensor:
-        values = torch.tensor(exact(*map(array, operands)))
-        if not values.is_floating_point():
-            return values
-        out = differentiable(*operands)
-        out.detach().copy_(values)
-        return out
-
-    return function
-
-
-def _nan_to_num(
-    x: torch.Tensor, nan: float, posinf: float | None, neginf: float | None, largest: float
-) -> torch.Tensor:
-    return x.nan_to_num(nan, largest if posinf is None else posinf, -largest if neginf is None else neginf)
-
-
-OPS: dict[str, Op] = {
-    **{
-        name: getattr(torch, name)
-        for name in (
-            *("tan", "asin", "acos", "atan", "asinh", "acosh", "atanh", "exp2"),
-            *("log2", "log10", "trunc", "erfc", "lgamma", "atan2", "hypot"),
-            *("logaddexp", "nonzero", "diag_embed"),
-        )
-    },
-    "sinh": _valued_by(np.sinh, torch.sinh),
-    "cosh": _valued_by(np.cosh, torch.cosh),
-    "is_inf": torch.isinf,
-    "nan_to_num": _nan_to_num,
-    "rem": _valued_by(np.remainder, torch.remainder),
-    "floor_div": _valued_by(np.floor_divide, partial(torch.div, rounding_mode="floor")),
-    "bit_and": torch.bitwise_and,
-    "bit_or": torch.bitwise_or,
-    "bit_xor": torch.bitwise_xor,
-    "sort": lambda x, **attrs: _sorted(x, **attrs)[0],
-    "argsort": lambda x, **attrs: _sorted(x, **attrs)[1],
-    "topk": _topk,
-    "median": partial(_quantile, q=0.5),
-    "quantile": _quantile,
-    "searchsorted": _searchsorted,
-    "unique": _unique,
-    "bincount": lambda x, min_length: x.bincount(minlength=min_length),
-    "cumprod": lambda x, axis: x.cumprod(axis),
-    "mask_select": torch.masked_select,
-    "assign_slice": _assign_slice,
-    "scatter": lambda x, index, source, axis: x.scatter(axis, index, source),
-    "scatter_max": lambda x, index, source, axis: x.scatter_reduce(axis, index, source, "amax"),
-    "index_add": lambda x, index, source, axis: x.index_add(axis, index, source),
-    "roll": lambda x, shift, axis: x.roll(shift, axis),
-    "tile": lambda x, reps: x.tile(reps),
-    "repeat": lambda x, repeats, axis: x.repeat_interleave(repeats, axis),
-    "diagonal": lambda x, offset: x.diagonal(offset, -2, -1),
-    "trace": lambda x: x.diagonal(0, -2, -1).sum(-1),
-    "one_hot": lambda index, classes: functional.one_hot(index, classes),
-    "split": lambda x, sizes, axis: tuple(x.split(sizes, axis)),
-    "pad_mode": _pad_mode,
-    "cross": lambda a, b: torch.linalg.cross(*torch.broadcast_tensors(a, b)),
-}
-
-
-def _case(s: Suite, op: str, tag: str, inputs: list[Operand], attrs: Json | None = None, **options: object) -> None:
-    options = {"grade": Grade.EXACT, "function": OPS[op]} | options
-    s.case(op, tag, inputs, attrs, **options)
 
 
 def _long_axis(s: Suite, shape: Shape) -> int:
@@ -138,7 +29,7 @@ def _sorting(s: Suite, op: str) -> None:
             attrs = {"k": k, "axis": axis, "largest": bool(down)}
         special = tag == "special"
         grad = not special and size < 18
-        _case(s, op, tag, [x], attrs, grad=grad, signed_zero=special)
+        add_case(s, op, tag, [x], attrs, grad=grad, signed_zero=special)
 
     for i, dtype in enumerate(NUMERIC_MIX[:4] if op == "argsort" else NUMERIC_MIX[:6]):
         shape = s.shape(1 + i % 4, 18)
@@ -158,7 +49,7 @@ def _sorting(s: Suite, op: str) -> None:
     case("empty", s.tensor("f32", (2, 0)), 0, 1, 0)
     x = s.tensor("f32", (2, 3))
     if op == "topk":
-        _case(s, op, "empty", [x], {"k": 0, "axis": 1, "largest": True})
+        add_case(s, op, "empty", [x], {"k": 0, "axis": 1, "largest": True})
         s.error(op, "shape", [x], k=4, axis=1, largest=True)
         s.error(op, "axis", [x], k=1, axis=2, largest=True)
     else:
@@ -172,7 +63,7 @@ def _quantiles(s: Suite, op: str) -> None:
         return {"q": s.real(0.02, 0.98) if q is None else q, "axis": axis}
 
     def case(tag: str, x: Tensor, attrs: Json, grad: bool = True) -> None:
-        _case(s, op, tag, [x], attrs, grade=Grade.COMPOSITE, grad=grad, slack=2.0)
+        add_case(s, op, tag, [x], attrs, grade=Grade.COMPOSITE, grad=grad, slack=2.0)
 
     for i, dtype in enumerate(FLOAT_MIX[:6]):
         shape = s.shape(1 + i % 3, 18) if i > 1 else (2 * s.integer(2, 4) + i,)
@@ -195,7 +86,7 @@ def _quantiles(s: Suite, op: str) -> None:
 
 def _searching(s: Suite) -> None:
     for i, side in enumerate(("left", "right")):
-        case, attrs = partial(_case, s, "searchsorted"), {"side": side}
+        case, attrs = partial(add_case, s, "searchsorted"), {"side": side}
         for rank, dtype in enumerate(("f32", s.pick(INTS), s.pick(FLOATS))):
             sequence = np.sort(s.rng.integers(1, 8, s.integer(5, 12)))
             values = s.rng.integers(0, 9, s.shape((rank + 1 + i) % 4, 12))
@@ -210,7 +101,7 @@ def _searching(s: Suite) -> None:
     inputs = [Tensor("f32", [[1, 2], [3, 4]]), s.tensor("f32", (3,))]
     s.error("searchsorted", "shape", inputs, side="left")
 
-    case = partial(_case, s, "unique", grad=False)
+    case = partial(add_case, s, "unique", grad=False)
     for rank, dtype in enumerate(("f64", "i64", "f32", s.pick(HALVES), "u8")):
         case("plain", [Tensor(dtype, s.rng.integers(0, 7, s.shape(rank)) * 3)])
     case("view", [s.viewed("i32", s.shape(2))])
@@ -220,11 +111,11 @@ def _searching(s: Suite) -> None:
 
     for length, least in ((9, 0), (33, 0), (6, 3), (5, 12), (0, 0), (0, 3)):
         tag, x = "plain" if length else "empty", s.indices((length,), 8)
-        _case(s, "bincount", tag, [x], {"min_length": least})
+        add_case(s, "bincount", tag, [x], {"min_length": least})
     s.error("bincount", "index", [Tensor("i64", [2, -1])], min_length=0)
     s.error("bincount", "shape", [s.indices((2, 2), 3)], min_length=0)
 
-    case = partial(_case, s, "nonzero")
+    case = partial(add_case, s, "nonzero")
     for i, dtype in enumerate(("bool", "f32", "i32", s.pick(HALVES))):
         shape = s.shape(1 + i)
         data = s.values(dtype, shape) * s.values("bool", shape)
@@ -237,14 +128,14 @@ def _searching(s: Suite) -> None:
     for rank in range(4):
         classes = s.integer(2, 5)
         index = s.indices(s.shape(rank, 8), classes)
-        _case(s, "one_hot", "plain", [index], {"classes": classes})
-    _case(s, "one_hot", "empty", [s.indices((0,), 3)], {"classes": 3})
+        add_case(s, "one_hot", "plain", [index], {"classes": classes})
+    add_case(s, "one_hot", "empty", [s.indices((0,), 3)], {"classes": 3})
     for bad in (3, -1):
         s.error("one_hot", "index", [Tensor("i64", [0, bad])], classes=3)
 
 
 def _products(s: Suite) -> None:
-    case = partial(_case, s, "cumprod", grade=Grade.ACCUMULATED)
+    case = partial(add_case, s, "cumprod", grade=Grade.ACCUMULATED)
     for i, dtype in enumerate(("f32", "f64", "f16", "bf16")):
         shape = s.shape(1 + i % 3, 12)
         x = (s.viewed if i == 1 else s.tensor)(dtype, shape, (-0.7, 0.7), gap=0.7)
@@ -260,7 +151,7 @@ def _products(s: Suite) -> None:
     case("empty", [s.tensor("f32", (2, 0))], {"axis": 1})
     s.error("cumprod", "axis", [s.tensor("f32", (2, 3))], axis=2)
 
-    case = partial(_case, s, "cross", grade=Grade.COMPOSITE, slack=3.0)
+    case = partial(add_case, s, "cross", grade=Grade.COMPOSITE, slack=3.0)
     for i, dtype in enumerate(("f32", "f64", "f32", s.pick(HALVES), "i32")):
         batches = s.broadcast_pair(s.shape(i % 3, 6))
         case("plain", [s.operand(dtype, (*batch, 3)) for batch in batches])
@@ -325,7 +216,7 @@ def _moving(s: Suite, op: str) -> None:
                 return Tensor(dtype, np.resize(s.specials(dtype), shape))
             return (s.viewed if tag == "view" else s.tensor)(dtype, shape)
 
-        _case(
+        add_case(
             s,
             op,
             tag,
@@ -357,11 +248,11 @@ def _padding(s: Suite) -> None:
                 most = max(1, min(shape[axis] - 1, 3 - i))
                 pads[axis] = s.shuffled([most, s.integer(0, most)])
             x = s.operand(cycle(DTYPE_MIX, 3 * i + j), shape)
-            _case(s, "pad_mode", mode, [x], {"pads": pads, "mode": mode})
+            add_case(s, "pad_mode", mode, [x], {"pads": pads, "mode": mode})
         attrs = {"pads": [[s.integer(4, 8), s.integer(4, 8)]], "mode": mode}
-        _case(s, "pad_mode", "wide", [s.tensor("f32", (3,))], attrs)
+        add_case(s, "pad_mode", "wide", [s.tensor("f32", (3,))], attrs)
     attrs = {"pads": [[0, 0], [1, 2]], "mode": "reflect"}
-    _case(s, "pad_mode", "empty", [s.tensor("f32", (0, 3))], attrs)
+    add_case(s, "pad_mode", "empty", [s.tensor("f32", (0, 3))], attrs)
     s.error("pad_mode", "shape", [s.tensor("f32", (2, 0))], **attrs)
     s.error("pad_mode", "shape", [s.tensor("f32", (3,))], **attrs)
 
@@ -372,17 +263,17 @@ def _moving_edges(s: Suite) -> None:
     for dtype in ("f32", "f64"):
         base, source = (Tensor(dtype, s.rng.integers(0, 2, (2, k))) for k in (3, 6))
         inputs = [base, s.indices((2, 6), 3), source]
-        _case(s, "scatter_max", "ties", inputs, {"axis": 1})
-    _case(s, "mask_select", "none", [x, Tensor("bool", np.zeros((m, n)))])
+        add_case(s, "scatter_max", "ties", inputs, {"axis": 1})
+    add_case(s, "mask_select", "none", [x, Tensor("bool", np.zeros((m, n)))])
     ranges = [[0, m, 1], [2, 2, 1]]
-    _case(s, "assign_slice", "no_elements", [x, Tensor("f32", 1)], {"ranges": ranges})
+    add_case(s, "assign_slice", "no_elements", [x, Tensor("f32", 1)], {"ranges": ranges})
     ranges = [[0, m, 1], [1, n, 2]]
-    _case(s, "assign_slice", "broadcast", [x, two], {"ranges": ranges})
-    _case(s, "tile", "zero", [x], {"reps": [2, 0]})
-    _case(s, "repeat", "zero", [x], {"repeats": 0, "axis": 1})
-    _case(s, "diagonal", "outside", [x], {"offset": s.pick((n, n + 2, -m, -m - 2))})
+    add_case(s, "assign_slice", "broadcast", [x, two], {"ranges": ranges})
+    add_case(s, "tile", "zero", [x], {"reps": [2, 0]})
+    add_case(s, "repeat", "zero", [x], {"repeats": 0, "axis": 1})
+    add_case(s, "diagonal", "outside", [x], {"offset": s.pick((n, n + 2, -m, -m - 2))})
     attrs = {"sizes": [1, 2, n - 3], "axis": 1}
-    _case(s, "split", "unused", [x], attrs, unseeded=[s.integer(0, 2)])
+    add_case(s, "split", "unused", [x], attrs, unseeded=[s.integer(0, 2)])
 
     s.error("mask_select", "shape", [x, s.tensor("bool", (m,))])
     for bounds in ([0, n + 1, 1], [3, 2, 1], [0, n, 0]):
@@ -405,164 +296,6 @@ def _moving_edges(s: Suite) -> None:
     s.error("split", "axis", [x], sizes=[1, 1], axis=2)
 
 
-# Where the usual formula of the derivative is well conditioned.
-DOMAINS: dict[str, Range] = {
-    "tan": (-1.4, 1.4),
-    **dict.fromkeys(("asin", "acos", "atanh"), (-0.9, 0.9)),
-    **dict.fromkeys(("atan", "sinh", "cosh", "asinh", "exp2", "trunc"), (-3.5, 3.5)),
-    "acosh": (1.2, 9),
-    **dict.fromkeys(("log2", "log10"), (0.1, 9)),
-    "erfc": (-2.5, 2.5),
-    "lgamma": (0.2, 9),
-}
-ODD = ("tan", "asin", "atan", "sinh", "asinh", "atanh", "trunc")
-
-
-def _ends(s: Suite, op: str, dtype: str) -> list[float]:
-    """Arguments near the ends of the domain, or near overflow and underflow of the result."""
-    form = FORMATS[dtype]
-    small = [s.real(1, 9) * 10.0**-power for power in (3, 6, 18)]
-    huge = [s.real(1, 9) * 1e4, s.real(1, 9) * 1e20, form.largest * s.real(0.6, 0.9)]
-    near = [form.eps * s.integer(1, 9), s.real(1, 9) * 1e-4]
-    top = math.log(form.largest)
-    match op:
-        case "tan":
-            values = [*small, math.pi / 2, math.pi, s.real(4, 9), s.real(100, 9000)]
-        case "asin" | "acos" | "atanh":
-            values = [*small, *(1 - d for d in near), 1.0, 1 + near[0]]
-        case "sinh" | "cosh":  # e^x alone overflows just before these do.
-            values = [*small, s.real(20, 80), top + s.real(0.1, 0.6), top + 1]
-        case "acosh":
-            return [*(1 + d for d in near), 1.0, 1 - near[0], *huge]
-        case "log2" | "log10":
-            powers = [2.0 ** s.integer(-99, 99), 10.0 ** s.integer(1, 9)]
-            return [*small, *huge, *powers, 1 + near[0], 1 - near[1]]
-        case "exp2":
-            high, low = form.max_exp, form.min_exp
-            inside = [high + s.real(0.1, 0.9), low + s.real(1, 5), s.integer(-99, 99)]
-            return [*small, *inside, high + 1, low - 60]
-        case "erfc":
-            last = 9 if dtype == "f32" else 26
-            return [*small, s.real(4, 6), s.real(last - 2, last), 30, -s.real(4, 30)]
-        case "lgamma":
-            return [*small, *huge[:2], form.largest, 1, 2, s.real(30, 200), -2, -7]
-        case "trunc":
-            values = [1 - form.eps / 2, s.integer(2, 99) + 0.5, 1 / form.eps + 1, *huge]
-        case _:
-            values = [*small, *huge]
-    return [sign * value for value in values for sign in (1, -1)]
-
-
-def _unary(s: Suite, op: str) -> None:
-    span = DOMAINS[op]
-    # The error is absolute near the zeros of lgamma, and in both of these derivatives.
-    slack = {"lgamma": 3.0, "erfc": 1.5}.get(op, 0.0)
-    grades = {"lgamma": Grade.ACCUMULATED, "trunc": Grade.EXACT}
-
-    def case(tag: str, x: Tensor, grad: bool = True) -> None:
-        _case(
-            s,
-            op,
-            tag,
-            [x],
-            grade=grades.get(op, Grade.ELEMENTARY),
-            grad=grad,
-            slack=slack,
-            pointwise=True,
-            signed_zero=op in ODD,
-        )
-
-    case("simd", s.tensor("f32", (s.pick(SIMD_LENGTHS[2:5]),), span))
-    case("view", s.scrambled("f64", s.values("f64", s.shape(2, 8), span)))
-    case("plain", s.tensor(s.pick(HALVES), s.shape(s.integer(0, 4), 8), span))
-    for dtype in ("f32", "f64"):
-        case("ends", Tensor(dtype, _ends(s, op, dtype)), grad=False)
-    for dtype in ("f32", s.pick(("f64", *HALVES))):
-        values = np.resize([*s.specials(dtype), 1.0, -1.0], 17)
-        case("special", Tensor(dtype, values), grad=False)
-    if op == "lgamma":
-        for dtype in ("f32", "f64"):
-            poles = s.rng.integers(1, 5, 6)
-            case("negative", Tensor(dtype, s.values(dtype, (6,), (0.3, 0.7)) - poles))
-
-
-def _non_finite(s: Suite) -> None:
-    for i, dtype in enumerate(FLOATS):
-        largest = FORMATS[dtype].largest
-        x = Tensor(dtype, np.resize([*s.specials(dtype), largest, -largest], 17))
-        _case(s, "is_inf", "special", [x])
-        given = {"nan": 0.5, "posinf": s.integer(1, 40) / 4, "neginf": -8.0}
-        default = {"nan": 0.0, "posinf": None, "neginf": None}
-        for attrs in (default, given)[: 1 + i % 2]:
-            _case(
-                s,
-                "nan_to_num",
-                "special",
-                [x],
-                attrs,
-                function=partial(_nan_to_num, largest=largest),
-                pointwise=True,
-                signed_zero=True,
-            )
-
-
-def _binary(s: Suite, op: str, grade: Grade) -> None:
-    divides = op in ("rem", "floor_div")
-    slack = 1.0 if op == "logaddexp" else 0.0
-    case = partial(_case, s, op, grade=grade, slack=slack)
-    for i, dtype in enumerate(("f32", "f64", "f16", "bf16")):
-        first, second = s.broadcast_pair(s.shape(1 + i, 12))
-        span = (-9, 9) if divides else (-2, 2)
-        inputs = [s.operand(dtype, first, span, 0.1), s.operand(dtype, second, gap=0.4)]
-        case("broadcast", inputs)
-    length = s.pick(SIMD_LENGTHS[:3])
-    case("simd", [s.tensor("f32", (length,), gap=0.3) for _ in range(2)])
-    for dtype in ("f32", s.pick(("f64", *HALVES))):
-        values = [0.0, -0.0, math.inf, -math.inf, math.nan]
-        column, row = (s.shuffled([*values, s.real(1.1, 3), -s.real(0.1, 0.9)]) for _ in range(2))
-        inputs = [Tensor(dtype, np.reshape(column, (-1, 1))), Tensor(dtype, row)]
-        case("special", inputs, grad=False, signed_zero=op != "logaddexp")
-    for dtype in ("f32", "f64"):
-        a, b = (s.values(dtype, (6,), gap=0.3) for _ in range(2))
-        if divides:
-            # The rounded quotient is whole, while the exact one may fall short of it.
-            b = np.array([0.1, 0.3, 0.7, -0.1, -0.3, 0.25, -0.5, 2])
-            a = np.round(b * s.rng.integers(3, 40, 8) * s.rng.choice([-1, 1], 8), 2)
-            inputs = [Tensor(dtype, a), Tensor(dtype, b)]
-            case("multiples", inputs, grad=False, signed_zero=True)
-        elif op == "logaddexp":  # The gradient inherits the rounding of the result.
-            shifts = [1000, -1000, 1000, -1000, 0, 0], [1000, -1000, 0, 0, 100, -100]
-            inputs = [Tensor(dtype, a + shifts[0]), Tensor(dtype, b + shifts[1])]
-            case("large", inputs, pointwise=True, slack=60.0)
-        else:  # The squares overflow or underflow.
-            big = 1e30 if dtype == "f32" else 1e250
-            both = [big, big, 1 / big, 1 / big]
-            sizes = [*both, big, 1], [*both, 1, big]
-            inputs = [Tensor(dtype, a * sizes[0]), Tensor(dtype, b * sizes[1])]
-            case("large", inputs, grad=False)
-    s.error(op, "shape", [s.tensor("f32", (2, 3)), s.tensor("f32", (2,), gap=1)])
-
-
-def _integers(s: Suite) -> None:
-    for op in ("rem", "floor_div"):
-        for dtype in INTS:
-            shapes = s.broadcast_pair(s.shape(2))
-            inputs = [s.extreme(dtype, shapes[0]), s.operand(dtype, shapes[1], gap=1)]
-            _case(s, op, "integer", inputs)
-            info, k = np.iinfo(STORAGE[dtype]), s.integer(2, 9)
-            values = [info.max, 0, 1, k, 3 * k + 1]
-            values += [] if dtype == "u8" else [info.min, -1, -k]
-            inputs = [Tensor(dtype, np.reshape(values, (-1, 1))), Tensor(dtype, values)]
-            _case(s, op, "integer_edges", inputs)
-    for op in ("bit_and", "bit_or", "bit_xor"):
-        for dtype in INTS:
-            shapes = s.broadcast_pair(s.shape(s.integer(1, 3)))
-            _case(s, op, "full_range", [s.extreme(dtype, shape) for shape in shapes])
-        shape = (2, s.pick(SIMD_LENGTHS[:3]))
-        _case(s, op, "view", [s.viewed("i32", shape), s.tensor("i32", shape[1:])])
-        s.error(op, "shape", [s.tensor("i32", (2, 3)), s.tensor("i32", (2,))])
-
-
 def build(s: Suite) -> None:
     for op in ("sort", "argsort", "topk"):
         _sorting(s, op)
@@ -577,15 +310,4 @@ def build(s: Suite) -> None:
         _moving(s, op)
     _padding(s)
     _moving_edges(s)
-    for op in DOMAINS:
-        _unary(s, op)
-    _non_finite(s)
-    for op, grade in (
-        ("atan2", Grade.ELEMENTARY),
-        ("hypot", Grade.ELEMENTARY),
-        ("logaddexp", Grade.ACCUMULATED),
-        ("rem", Grade.ROUNDED),
-        ("floor_div", Grade.EXACT),
-    ):
-        _binary(s, op, grade)
-    _integers(s)
+    everyday_elementwise.build(s)
