@@ -86,5 +86,5 @@ pub(super) fn for_right_side(
 
 /// The relative rounding error of the type that `kind` is computed in.
 pub(super) fn epsilon(kind: Kind) -> f64 {
-    if kind == Kind::F64 { f64::EPSILON } else { f32::EPSILON.into() }
+    kind.compute().epsilon()
 }

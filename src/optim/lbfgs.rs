@@ -151,12 +151,18 @@ impl Lbfgs {
                 Ok(Point { at: parameters(model)?, loss: value.value.array.to_vec::<f64>(OP)?[0], gradient })
             };
             let mut best = evaluate(&parameters(model)?)?;
-            let outcome = self.descend(&mut best, &mut evaluate);
+            let outcome = self.descend(&mut best, E::KIND.epsilon(), &mut evaluate);
             set_parameters(model, &best.at).and(outcome)
         }
     }
 
-    fn descend(&self, point: &mut Point, evaluate: &mut dyn FnMut(&[f64]) -> Result<Point>) -> Result<Minimum> {
+    /// `epsilon` is that of the loss's type.
+    fn descend(
+        &self,
+        point: &mut Point,
+        epsilon: f64,
+        evaluate: &mut dyn FnMut(&[f64]) -> Result<Point>,
+    ) -> Result<Minimum> {
         Error::require_not_negative(OP, "tolerance", self.tolerance)?;
         if !point.gradient.iter().chain([&point.loss]).all(|x| x.is_finite()) {
             return Err(Error::NotFinite { op: OP, operand: "first loss or its gradient", index: Vec::new() });
@@ -176,10 +182,11 @@ impl Lbfgs {
                 return Err(Error::NotConverged { op: OP, index: Vec::new(), reason });
             }
             let direction = direction(&point.gradient, &history);
-            let found = strong_wolfe(OP, point.loss, dot(&point.gradient, &direction), |step| {
-                let there = evaluate(&plus(&point.at, step, &direction))?;
-                Ok((Trial { step, loss: there.loss, slope: dot(&there.gradient, &direction) }, there))
-            })?;
+            let found =
+                strong_wolfe(OP, point.loss, dot(&point.gradient, &direction), epsilon * point.loss.abs(), |step| {
+                    let there = evaluate(&plus(&point.at, step, &direction))?;
+                    Ok((Trial { step, loss: there.loss, slope: dot(&there.gradient, &direction) }, there))
+                })?;
             let Some(next) = found else {
                 if history.is_empty() {
                     return Ok(here);

@@ -24,16 +24,20 @@ fn between(a: Trial, b: Trial) -> f64 {
 }
 
 /// What `evaluate` gave at a step that meets the strong Wolfe conditions, or else at the best step that lowered the
-/// loss.
+/// loss. Rounding hides a change of the loss below `resolution`.
 pub(super) fn strong_wolfe<Found>(
     op: &'static str,
     loss: f64,
     slope: f64,
+    resolution: f64,
     mut evaluate: impl FnMut(f64) -> Result<(Trial, Found)>,
 ) -> Result<Option<Found>> {
     // Once there is an `other`, a good step lies between it and the `best`.
     let (mut best, mut other, mut found) = (Trial { step: 0.0, loss, slope }, None, None);
     for _ in 0..if slope < 0.0 { MAX_TRIALS } else { 0 } {
+        if other.is_some_and(|other: Trial| (slope * (other.step - best.step)).abs() <= resolution) {
+            break;
+        }
         let (trial, there) = evaluate(other.map_or((4.0 * best.step).max(1.0), |other| between(best, other)))?;
         let is_finite = trial.loss.is_finite() && trial.slope.is_finite();
         if !is_finite || trial.loss >= best.loss || trial.loss > loss + DECREASE * trial.step * slope {

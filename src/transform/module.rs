@@ -45,6 +45,38 @@ impl<M: Module> CompiledModule<M> {
         self.module
     }
 
+    /// [`Forward::forward`], by its plan. A `forward` of the module's own, outside that trait, would run op by op
+    /// unnoticed, so it must go through [`call`](Self::call):
+    /// ```compile_fail,E0277
+    /// # use shapewise::prelude::*;
+    /// #[derive(Module)]
+    /// struct Net(shapewise::nn::Relu);
+    ///
+    /// impl Net {
+    ///     fn forward(&self, x: &Tensor<Rank0>) -> Tensor<Rank0> {
+    ///         self.0.forward(x)
+    ///     }
+    /// }
+    ///
+    /// compile_module(Net(shapewise::nn::Relu)).forward(&Cpu::default().tensor(1.0f32));
+    /// ```
+    // With the trait's `Output` as its result, method lookup would pass over it when the bound fails.
+    #[track_caller]
+    pub fn forward<X, Y>(&self, x: X) -> Y
+    where
+        Self: Forward<X, Output = Y>,
+    {
+        Forward::forward(self, x)
+    }
+
+    /// [`forward`](Self::forward), with an error in place of the panic.
+    pub fn try_forward<X, Y>(&self, x: X) -> Result<Y>
+    where
+        Self: Forward<X, Output = Y>,
+    {
+        Forward::try_forward(self, x)
+    }
+
     fn with_function<I: Tensors, R: Outcome, X>(
         &self,
         function: fn(&M, I) -> R,

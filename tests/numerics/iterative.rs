@@ -95,6 +95,16 @@ fn lbfgs_finds_known_minima() {
 }
 
 #[test]
+fn lbfgs_stops_soon_once_rounding_hides_the_descent() {
+    let (mut point, mut calls) = (Point::from(Cpu::default().zeros_of(DynShape::new(&[6]))), 0);
+    let found = Lbfgs::default().tolerance(0.0).minimize(&mut point, |point| {
+        calls += 1;
+        rosenbrock(point) + 1e4
+    });
+    assert!(found.loss - 1e4 < 1e-9 && calls < found.iterations * 3 / 2 + 10, "{calls} calls for {found:?}");
+}
+
+#[test]
 fn lbfgs_says_why_it_fails_and_can_go_on() {
     let dev = Cpu::default();
     let mut point = Point::from(dev.tensor([-1.2, 1.0]).to_dyn());
