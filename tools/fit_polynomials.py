@@ -84,7 +84,7 @@ def main() -> None:
             lines.append(f"const {name}: &[Self] = &[{', '.join(literal(value, rust_type) for value in values)}];")
         lines.append("}")
     lines += ["", "/// A row per power, and a column per piece.", '#[cfg(target_arch = "x86_64")]', "#[rustfmt::skip]"]
-    lines.append("pub(in crate::device::cpu) static NORMAL_PIECES: [[f32; 32]; 9] = [")
+    lines.append("pub(in crate::device::cpu) const NORMAL_PIECES: [[f32; 32]; 9] = [")
     for row in zip(*map(normal_piece, range(32)), strict=True):
         text = f"[{', '.join(literal(value, 'f32') for value in row)}],"
         lines += textwrap.wrap(text, 120, initial_indent="    ", subsequent_indent="     ", break_on_hyphens=False)

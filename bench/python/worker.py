@@ -29,6 +29,9 @@ def main() -> None:
     for line in sys.stdin:
         command, argument = line.split()
         if command == "setup":
+            # After a few variants of one function, torch.compile would give up and run it eagerly.
+            if library == "torch.compile":
+                importlib.import_module("torch").compiler.reset()
             case = next(filter(None, (module.setup(library, argument, rows, cols) for module in modules)), None)
             print(case.summary() if case else "unsupported", flush=True)
         elif case:

@@ -8,8 +8,9 @@ use crate::ops::{Batch, Form};
 use num_complex::Complex;
 use realfft::RealFftPlanner;
 use rustfft::{FftDirection, FftNum, FftPlanner};
-use std::collections::HashSet;
-use std::sync::{Mutex, PoisonError};
+use std::collections::{HashMap, HashSet};
+use std::f64::consts::PI;
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// The planners keep every plan, so they start afresh after this many lengths.
 const MAX_LENGTHS: usize = 64;
@@ -17,10 +18,11 @@ const MAX_LENGTHS: usize = 64;
 struct Planners<T: FftNum> {
     complex: FftPlanner<T>,
     real: RealFftPlanner<T>,
+    twiddles: HashMap<usize, Arc<[Vec<T>; 2]>>,
     lengths: HashSet<usize>,
 }
 
-trait Real: Dtype + FftNum {
+trait Real: Dtype + FftNum + bytemuck::Pod {
     fn planners() -> &'static Mutex<Option<Planners<Self>>>;
 
     fn plan<Plan>(len: usize, make: impl FnOnce(&mut Planners<Self>) -> Plan) -> Plan {
@@ -29,6 +31,7 @@ trait Real: Dtype + FftNum {
         let all = kept.get_or_insert_with(|| Planners {
             complex: FftPlanner::new(),
             real: RealFftPlanner::new(),
+            twiddles: HashMap::new(),
             lengths: HashSet::new(),
         });
         all.lengths.insert(len);
@@ -180,6 +183,9 @@ struct Analysis(Bins);
 impl Analysis {
     fn rows<T: Real>(&self, call: &Call, results: &[Spec; 2]) -> Result<[Array; 2]> {
         let Self(bins @ Bins { len, ends, inner }) = *self;
+        if len.is_multiple_of(2) {
+            return self.even_rows::<T>(call, results);
+        }
         let plan = T::plan(len, |planners| planners.real.plan_fft_forward(len));
         let new_room = || (plan.make_input_vec(), plan.make_output_vec(), plan.make_scratch_vec());
         by_rows::<T, _, 1, 2>(call, results, new_room, |[signal], [re, im], (copy, spectrum, scratch)| {
@@ -188,6 +194,42 @@ impl Analysis {
             split(spectrum, T::of(inner), [re, im]);
             bins.end_bins().for_each(|bin| (re[bin], im[bin]) = (spectrum[bin].re * T::of(ends), T::of(0.0)));
         })
+    }
+
+    /// Takes each two samples as one complex number, and then parts the spectra of the even and the odd ones. realfft
+    /// does so too, but on a copy, and one bin at a time.
+    fn even_rows<T: Real>(&self, call: &Call, results: &[Spec; 2]) -> Result<[Array; 2]> {
+        let Self(Bins { len, ends, inner }) = *self;
+        let (half, ends, weight) = (len / 2, T::of(ends), T::of(inner / 2.0));
+        let (plan, twiddles) = T::plan(len, |planners| {
+            let table =
+                |wave: fn(f64) -> f64| (1..half).map(|bin| T::of(wave(PI * bin as f64 / half as f64))).collect();
+            let twiddles = planners.twiddles.entry(len).or_insert_with(|| Arc::new([table(f64::cos), table(f64::sin)]));
+            (planners.complex.plan_fft_forward(half), twiddles.clone())
+        });
+        let new_room =
+            || (zeros::<T>(half), zeros(plan.get_immutable_scratch_len()), [(); 2].map(|()| vec![T::of(0.0); half]));
+        by_rows::<T, _, 1, 2>(call, results, new_room, |[signal], [re, im], (packed, scratch, [real, imaginary])| {
+            plan.process_immutable_with_scratch(bytemuck::cast_slice(signal), packed, scratch);
+            (re[0], re[half]) = ((packed[0].re + packed[0].im) * ends, (packed[0].re - packed[0].im) * ends);
+            split(packed, weight, [real, imaginary]);
+            let [cos, sin] = twiddles.each_ref().map(|table| &table[..]);
+            part_spectra(&real[1..], &imaginary[1..], [cos, sin], &mut re[1..half], &mut im[1..half]);
+        })
+    }
+}
+
+/// The inner bins of a real signal's spectrum, from those of its samples in pairs, which are already halved.
+#[inline(never)]
+fn part_spectra<T: Real>(real: &[T], imaginary: &[T], [cos, sin]: [&[T]; 2], re: &mut [T], im: &mut [T]) {
+    // With one length the loop has no bounds checks, and is vectorized.
+    let len = re.len();
+    let (real, imaginary, cos, sin, im) = (&real[..len], &imaginary[..len], &cos[..len], &sin[..len], &mut im[..len]);
+    for (bin, mirror) in (0..len).map(|bin| (bin, len - 1 - bin)) {
+        let even = Complex::new(real[bin] + real[mirror], imaginary[bin] - imaginary[mirror]);
+        let odd = Complex::new(imaginary[bin] + imaginary[mirror], real[mirror] - real[bin]);
+        re[bin] = even.re + (cos[bin] * odd.re + sin[bin] * odd.im);
+        im[bin] = even.im + (cos[bin] * odd.im - sin[bin] * odd.re);
     }
 }
 

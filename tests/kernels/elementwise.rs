@@ -71,3 +71,60 @@ fn every_level_stays_within_its_buffers_and_agrees_with_the_plainest() {
         }
     }
 }
+
+/// Every kind of step that a formula of plain arithmetic has, fused and as one op after another.
+#[allow(clippy::clone_on_copy, reason = "the formula is written once, for tensors too")]
+fn arithmetic<E: Float>(dev: &Cpu, (rows, cols): (usize, usize)) -> [Vec<Vec<f64>>; 2] {
+    macro_rules! formula {
+        ($x:ident, $y:ident, $z:ident) => {{
+            let sum = $x.clone() * $y.clone() + $z.clone();
+            let ratio = $z.clone() / (2.0 - (sum.clone() * sum.clone()).sqrt());
+            let twice = ratio.clone() + ratio;
+            -twice / $x.clone() - sum
+        }};
+    }
+    let new = |dims: &[usize]| dev.normal_of::<_, f32>(DynShape::new(dims)).to_dtype::<E>();
+    let (x, wide, row, column) = (new(&[rows, cols]), new(&[rows, cols + 3]), new(&[cols]), new(&[rows, 1]));
+    let (view, zeros) = (wide.slice_axis::<1>(3.., 1), x.zeros_like());
+    let operands = [[&x, &x.flip::<0>().contiguous(), &zeros], [&x, &view, &row], [&view, &column, &zeros.ln()]]
+        .map(|each| each.map(Clone::clone));
+    let bits = |x: Tensor<DynShape, E>| {
+        x.to_dtype::<f64>().to_vec().into_iter().map(|x| if x.is_nan() { 0.5 } else { x }).collect()
+    };
+    let fused = operands.iter().map(|[x, y, z]| bits(fuse((x, y, z), |(x, y, z)| formula!(x, y, z))));
+    [fused.collect(), operands.iter().map(|[x, y, z]| bits(formula!(x, y, z))).collect()]
+}
+
+#[test]
+fn a_fused_formula_of_arithmetic_has_the_bits_of_its_ops() {
+    for (name, devices) in crate::twin_devices() {
+        for (dev, sizes) in devices
+            .iter()
+            .flat_map(|dev| [(8, 127), (8, 128), (32, 129), (4, 391), (36, 1022), (2, 9002)].map(|sizes| (dev, sizes)))
+        {
+            for [fused, plain] in [arithmetic::<f32>(dev, sizes), arithmetic::<f64>(dev, sizes)] {
+                assert!(fused == plain, "{sizes:?} at {name}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_step_in_place_is_the_same_on_a_long_parameter_as_on_its_pieces() {
+    use shapewise::{nn::Param, optim::Adam};
+    let stepped = |start: Tensor<(usize,)>| {
+        let (mut param, mut adam) = (Param::from(start), Adam::adamw(0.1));
+        for _ in 0..2 {
+            let gradients = param.grad(|param| param.tensor::<NoTape>().square().sum());
+            adam.step(&mut param, &gradients);
+        }
+        param.tensor::<NoTape>().to_vec()
+    };
+    for (name, [dev, _]) in crate::twin_devices() {
+        for len in [1280, 1391, 4099] {
+            let values = dev.normal_of::<_, f32>((len,)).to_vec();
+            let step = |part: &[f32]| stepped(dev.tensor_from_slice(part, (part.len(),)));
+            assert_eq!(step(&values), values.chunks(100).flat_map(step).collect::<Vec<_>>(), "{len} at {name}");
+        }
+    }
+}

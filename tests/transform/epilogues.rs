@@ -17,7 +17,7 @@ fn poisoned<E: Float>(choices: &mut Choices, x: Dyn<E>) -> Dyn<E> {
     let mut values = x.to_dtype::<f64>().to_vec();
     let at = choices.below(values.len());
     values[at] = choices.one_of(&[values[at], values[at], values[at], values[at], f64::NAN, f64::INFINITY]);
-    x.device().tensor_from_vec(values, DynShape::new(&x.dims())).to_dtype()
+    x.device().tensor_from_vec(values, DynShape::new(x.dims())).to_dtype()
 }
 
 #[track_caller]

@@ -10,7 +10,8 @@ type Square = Tensor<Rank2<40, 40>>;
 #[test]
 fn chains_fuse_across_views_and_into_sums() {
     let x: Square = Cpu::default().normal();
-    let cases: [(&str, fn(Square) -> Dyn, usize); 7] = [
+    type Function = fn(Square) -> Dyn;
+    let cases: [(&str, Function, usize); 7] = [
         ("a chain", |x| ((&x * 2.0 + 1.0).tanh() * x).to_dyn(), 1),
         ("through a transpose and a slice", |x| ((x.exp() + 1.0).t().slice((1.., ..)).to_dyn() * 2.0).sin(), 1),
         ("into a sum", |x| (x.exp() * x).sum_axis::<0>().to_dyn(), 1),
@@ -125,7 +126,8 @@ fn a_draw_on_another_thread_is_not_frozen() {
 #[test]
 fn what_needs_values_is_refused_by_name() {
     type Vector = Tensor<(usize,)>;
-    let cases: [(&str, fn(Vector) -> Result<Vector>); 9] = [
+    type Function = fn(Vector) -> Result<Vector>;
+    let cases: [(&str, Function); 9] = [
         ("item", |x| Ok(&x * x.sum().try_item()?)),
         ("to_vec", |x| Ok(&x * x.try_to_vec()?[0])),
         ("get", |x| Ok(&x * x.try_get([0])?)),

@@ -6,6 +6,10 @@ use crate::kernel::Prim;
 use fearless_simd::Simd;
 use std::arch::x86_64::*;
 
+/// As vectors, so that no load crosses a cache line.
+// SAFETY: a row is two vectors.
+static PIECES: [[__m512; 2]; NORMAL_PIECES.len()] = unsafe { std::mem::transmute(NORMAL_PIECES) };
+
 /// They need AVX-512F, besides level `S`.
 pub(super) fn kernels<S: Simd>() -> [(Prim, Kernel); 4] {
     macro_rules! kernel {
@@ -85,13 +89,9 @@ unsafe fn normal<S: Simd, const TIMES_X: bool>(x: __m512) -> __m512 {
     let size = _mm512_min_ps(_mm512_abs_ps(x), _mm512_set1_ps(LAST));
     let piece = _mm512_add_ps(size, rounder);
     let distance = _mm512_sub_ps(size, _mm512_sub_ps(piece, rounder));
-    let coefficient = |row: &[f32; 32]| {
-        // SAFETY: a row is two vectors.
-        let [low, high] = unsafe { std::mem::transmute::<[f32; 32], [__m512; 2]>(*row) };
-        _mm512_permutex2var_ps(low, _mm512_castps_si512(piece), high)
-    };
-    let mut tail = coefficient(&NORMAL_PIECES[0]);
-    for row in &NORMAL_PIECES[1..] {
+    let coefficient = |&[low, high]: &[__m512; 2]| _mm512_permutex2var_ps(low, _mm512_castps_si512(piece), high);
+    let mut tail = coefficient(&PIECES[0]);
+    for row in &PIECES[1..] {
         tail = _mm512_fmadd_ps(tail, distance, coefficient(row));
     }
     let is_positive = _mm512_cmp_ps_mask::<_CMP_GT_OQ>(x, _mm512_setzero_ps());

@@ -1,6 +1,7 @@
 //! Running a program whose operands are each one run of memory, or one number. That is the common case, and it needs
 //! no plan: at a few elements planning is most of the cost, and in a long formula it delays every tile.
 use super::arith::with_compute;
+use super::chain::Chain;
 use super::copy::{STREAM_FROM_BYTES, copy, finish_streaming, stream};
 use super::kernels::{self, Call, Table};
 use super::reduce::{Sum, reduce_slice};
@@ -128,7 +129,7 @@ unsafe fn run_any(cpu: &Kernels, map: &Map) -> bool {
         {
             job.run_at_once(len);
         } else {
-            job.share(cpu.threads());
+            job.share(cpu);
         }
     }
     true
@@ -197,11 +198,11 @@ impl Job<'_> {
         }
     }
 
-    /// Runs the whole map, on up to `threads` threads.
+    /// Runs the whole map, on all threads.
     /// # Safety
     /// Each slot in `runs` has `map.len` elements, each in `uniform` has a block, and the outputs are ours to write.
     #[inline(never)]
-    unsafe fn share(mut self, threads: usize) {
+    unsafe fn share(mut self, cpu: &Kernels) {
         let Map { program, len, outputs, .. } = *self.map;
         let is_output =
             |input: &Source| matches!(input, Source::Array(array) if array.address() == outputs[0].address());
@@ -210,22 +211,24 @@ impl Job<'_> {
         // Tasks start on cache lines, whatever the element's size.
         const UNIT: usize = 4 * LANES;
         let cost = program.instructions.iter().map(|instruction| kernels::cost(instruction.prim)).sum::<usize>();
+        let chain = Chain::new(cpu.level, program, self.kind);
         // SAFETY: tasks write disjoint ranges of the outputs.
         let job = unsafe { Shared::new(&self) };
         // SAFETY: the range lies within `len`.
-        team::split(threads, len.div_ceil(UNIT), cost * UNIT, |units| unsafe {
-            job.get().run_range(units.start * UNIT..len.min(units.end * UNIT))
+        team::split(cpu.threads(), len.div_ceil(UNIT), cost * UNIT, |units| unsafe {
+            job.get().run_range(units.start * UNIT..len.min(units.end * UNIT), chain.as_ref())
         });
     }
 
     /// # Safety
     /// That of [`share`](Self::share). `range` lies within `map.len`, and no other thread has any of it.
-    unsafe fn run_range(&self, range: Range<usize>) {
+    unsafe fn run_range(&self, range: Range<usize>, chain: Option<&Chain>) {
         let (program, size) = (self.map.program, self.kind.size());
         let mut registers = MaybeUninit::<Registers>::uninit();
         let (registers, first) = (registers.as_mut_ptr().cast::<u8>(), program.first_register());
         let room = CHUNK_BYTES.min(REGISTER_BYTES / program.registers / (8 * LANES) * (8 * LANES));
-        let chunk = if program.instructions.len() == 1 && !self.streams { range.len() } else { room / size };
+        let needs_no_room = program.instructions.len() == 1 || chain.is_some();
+        let chunk = if needs_no_room && !self.streams { range.len() } else { room / size };
         // An output that is streamed goes to its register first.
         let runs = if self.streams { self.runs & ((1 << first) - 1) } else { self.runs };
         let mut starts = *self.slots;
@@ -234,10 +237,22 @@ impl Job<'_> {
         }
         for start in range.clone().step_by(chunk) {
             let len = chunk.min(range.end - start);
-            // SAFETY: every slot that an instruction uses is set. The chunk lies within each run, and fits a register.
+            // SAFETY: every slot that an instruction uses is set. The chunk lies within each run, and what the
+            // kernels take of it fits a register.
             unsafe {
                 let at = |slot: usize| starts[slot].assume_init().add(start * size * (runs >> slot & 1) as usize);
-                self.run_instructions(len, at);
+                let moves = |slot: usize| usize::from(self.uniform >> slot & 1 == 0);
+                let tile = |slot| Tile { address: at(slot), kind: self.kind, row: 0, col: moves(slot) as isize };
+                let done = chain.map_or(0, |chain| chain.run(Extent::row(len), tile));
+                // Of the registers, only an output has a part that is done.
+                let is_kept = |slot: usize| slot < first || program.outputs.contains(&slot);
+                match done {
+                    0 => self.run_instructions(len, at),
+                    _ if done == len => {}
+                    _ => self.run_instructions(len - done, |slot| {
+                        at(slot).add(done * size * moves(slot) * usize::from(is_kept(slot)))
+                    }),
+                }
                 if self.streams {
                     program.outputs.iter().for_each(|&slot| {
                         stream(at(slot), self.slots[slot].assume_init().add(start * size), len * size)

@@ -3,6 +3,7 @@ mod arith;
 mod attention;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod chain;
 mod convert;
 mod convolution;
 mod copy;

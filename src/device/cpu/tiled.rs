@@ -1,5 +1,6 @@
 //! Running a program on operands of any layout. It goes tile by tile with its temporaries in the first-level cache,
 //! so memory is crossed once.
+use super::chain::{BLOCK_BYTES, Chain};
 use super::convert::transfer;
 use super::copy::{STREAM_FROM_BYTES, finish_streaming, stream};
 use super::kernels::{self, Call, Table};
@@ -24,6 +25,7 @@ struct Job<'a> {
     level: Level,
     table: &'a Table,
     program: &'a Program,
+    chain: Option<&'a Chain<'a>>,
     compute: Kind,
     /// The arrays that the program reads, and the slot of each.
     inputs: &'a [Operand],
@@ -103,9 +105,11 @@ unsafe fn run_with(cpu: &Kernels, map: &Map, small_rooms: Option<*mut u8>) -> Re
     let in_place = inputs.iter().any(|input| input.address == outputs[0].address);
     let streams =
         largest_reduced.is_none() && !in_place && len.saturating_mul(outputs[0].kind.size()) >= STREAM_FROM_BYTES;
+    let has_long_rows = sizes[sizes.len() - 1].saturating_mul(compute.size()) >= BLOCK_BYTES;
+    let chain = has_long_rows.then(|| Chain::new(cpu.level, program, compute)).flatten();
     let (tile, threads) = match small_rooms {
         Some(_) => (Extent::row(sizes[sizes.len() - 1].min(NARROW)), 1),
-        None => (tile_extent(map, &sizes, inputs, outputs, reduced, streams), cpu.threads()),
+        None => (tile_extent(map, &sizes, inputs, outputs, reduced, streams, chain.is_some()), cpu.threads()),
     };
     let work = len.saturating_mul(
         program.instructions.iter().map(|instruction| kernels::cost(instruction.prim)).sum::<usize>().max(1),
@@ -129,6 +133,7 @@ unsafe fn run_with(cpu: &Kernels, map: &Map, small_rooms: Option<*mut u8>) -> Re
         level: cpu.level,
         table: cpu.table,
         program,
+        chain: chain.as_ref(),
         compute,
         inputs,
         input_slots: &input_slots,
@@ -168,18 +173,17 @@ fn tile_extent(
     outputs: &[Operand],
     reduced: AxisSet,
     streams: bool,
+    is_chain: bool,
 ) -> Extent {
     let (rows, cols) = (sizes[sizes.len() - 2], sizes[sizes.len() - 1]);
     let transposed = |x: &Operand| matches!(x.tile_strides(), (1, col) if col.abs() > 1);
     let in_memory = |x: &Operand| x.kind == map.compute && matches!(x.tile_strides().1, 0 | 1);
-    let needs_no_room = map.program.instructions.len() <= 1
-        && !streams
-        && cols >= NARROW
-        && inputs.iter().chain(outputs).all(in_memory);
+    let stages_nothing = !streams && cols >= NARROW && inputs.iter().chain(outputs).all(in_memory);
     // In elements: large if nothing is staged, else small enough that all rooms stay in the nearest caches.
     let (budget, mut widest) = match () {
         _ if rows >= 8 && inputs.iter().any(transposed) => (8192, 128.max(8192 / rows)),
-        _ if needs_no_room => (team::GRAIN, team::GRAIN),
+        _ if stages_nothing && map.program.instructions.len() <= 1 => (team::GRAIN, team::GRAIN),
+        _ if stages_nothing && is_chain && reduced == AxisSet::default() => (8192, 8192),
         _ => (1024, 1024),
     };
     let mut tallest = usize::MAX;
@@ -263,11 +267,17 @@ impl<'a> Worker<'a> {
         }
 
         let run = if packed { Extent::row(extent.len()) } else { extent };
-        let mut instructions = &program.instructions[..];
-        while let Some(Call { kernel, args, result }) = job.table.next_call(compute, &mut instructions) {
-            // SAFETY: each slot is a usable tile of an operand, a room, or blocks of one number. No instruction
-            // reads an input that is overwritten.
-            unsafe { kernels::apply_to_rows(kernel, args.map(|slot| &slots[slot]), &slots[result], run) };
+        // SAFETY: each slot is a usable tile of an operand, a room, or blocks of one number. No instruction reads an
+        // input that is overwritten.
+        unsafe {
+            let done = job.chain.map_or(0, |chain| chain.run(run, |slot| slots[slot]));
+            let (rest, mut instructions) = (Extent { cols: run.cols - done, ..run }, &program.instructions[..]);
+            while rest.cols > 0
+                && let Some(Call { kernel, args, result }) = job.table.next_call(compute, &mut instructions)
+            {
+                let [a, b, c, out] = [args[0], args[1], args[2], result].map(|slot| slots[slot].from(0, done));
+                kernels::apply_to_rows(kernel, [&a, &b, &c], &out, rest);
+            }
         }
 
         for ((output, &slot), totals) in outputs.iter().zip(&program.outputs).zip(job.totals) {

@@ -47,8 +47,6 @@ impl Variant {
             (_, true, _) | (Pass::Forward, ..) => (2, 32),
             (_, false, _) => (1, 32),
         };
-        let tuned = std::env::var(format!("TUNE_{pass:?}")).ok().map(|x| x.parse::<usize>().unwrap());
-        let (bands, streamed) = tuned.map_or((bands, streamed), |x| (x / 1000, x % 1000));
         let choices = [(bands, streamed), (1, 32), (1, 16)].into_iter().filter(|_| width <= MAX_WIDTH);
         choices
             .map(|(bands, streamed)| Self { kind, pass, width, extras, bands, streamed })

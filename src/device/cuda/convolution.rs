@@ -8,6 +8,8 @@ use crate::dtype::Kind;
 use crate::error::Result;
 use crate::shape::sliding::{Role, Sliding};
 
+/// The bands of 16 rows that each warp keeps.
+pub(super) const BANDS: usize = 2;
 const OP: &str = "conv2d";
 /// The columns of a tile.
 const COLS: usize = 64;
@@ -40,13 +42,8 @@ impl Variant {
         if self.packed { 8 } else { 32 }
     }
 
-    /// The bands of 16 rows that each warp keeps.
-    pub(super) fn bands(self) -> usize {
-        if self.packed { std::env::var("TUNE_BANDS").map_or(2, |x| x.parse().unwrap()) } else { 2 }
-    }
-
     fn rows(self) -> usize {
-        TILE_THREADS / 2 * self.bands()
+        TILE_THREADS / 2 * BANDS
     }
 
     /// Enough for `Room`, whose places take at most 48 bytes.
@@ -100,9 +97,7 @@ pub(super) unsafe fn run(
     let packed = Variant { kind, packed: true };
     // The zeros that fill a pack cost memory. Three colours are small beside the next layer's channels, but a batch is not.
     let most_depth = if wanted == Role::Filters { depth * 3 / 2 } else { depth * 3 };
-    let pays = cols >= PACKED_COLS
-        && depth.next_multiple_of(packed.lanes()) <= most_depth
-        && std::env::var("TUNE_DIRECT").is_err();
+    let pays = cols >= PACKED_COLS && depth.next_multiple_of(packed.lanes()) <= most_depth;
     let variant = Variant { kind, packed: pays && packed.shared_bytes() <= gpu.dynamic_shared_bytes };
     if (wanted == Role::Images && sizes.phase_count() > MAX_PHASES) || variant.shared_bytes() > gpu.dynamic_shared_bytes
     {
@@ -132,10 +127,7 @@ pub(super) unsafe fn run(
     let (blocks, terms) = (grid(&products[0]).blocks, count(&products[0].terms));
     let parts = match method {
         // A processor holds three tiles at once, where it would hold eight other blocks. This makes two rounds.
-        Method::Tiles if products.len() == 1 => gpu.parts(
-            (blocks * std::env::var("TUNE_PARTS").map_or(4, |x| x.parse().unwrap())).div_ceil(3),
-            terms / (8 * variant.terms()),
-        ),
+        Method::Tiles if products.len() == 1 => gpu.parts((blocks * 4).div_ceil(3), terms / (8 * variant.terms())),
         Method::Tiles | Method::Threads => 1,
         Method::Blocks => gpu.parts(blocks.div_ceil(2), terms / (8 * THREADS)),
     };

@@ -129,18 +129,17 @@ impl Kernel {
                 stored(x) + &format!("typedef {parameters:?} P;\n") + files!("normalize")
             }
             Self::Attention(variant) => {
-                tiled(&variant.kind, variant.bands, std::env::var("TUNE_RES").map_or(2, |x| x.parse().unwrap()))
+                tiled(&variant.kind, variant.bands, 2)
                     + &variant.constants()
                     + files!("attention" "attention_rows" "attention_tiles")
             }
             Self::Convolution(variant) => {
-                let resident = if variant.kind == Kind::F64 {
-                    2
-                } else {
-                    std::env::var("TUNE_CRES").map_or(3, |x| x.parse().unwrap())
-                };
+                let resident = if variant.kind == Kind::F64 { 2 } else { 3 };
                 let kernels = if variant.packed { files!("convolution_packed") } else { files!("convolution_direct") };
-                tiled(&variant.kind, variant.bands(), resident) + &variant.constants() + files!("convolution") + kernels
+                tiled(&variant.kind, super::convolution::BANDS, resident)
+                    + &variant.constants()
+                    + files!("convolution")
+                    + kernels
             }
             Self::Uniform(kind) => typed(&kind.compute(), &format!("typedef {kind:?} Out;\n{}", files!("uniform"))),
         };

@@ -38,10 +38,9 @@ impl Array {
             let (a, b) = (&stretched(self, rank - 1), &stretched(rhs, rank - 2));
             let bias = bias.map(|bias| bias.dense_as(op, written)).transpose()?;
             let out = Self::uninit(op, self.backend(), dims, written)?;
+            let product = Affine { a, b, scales: None, bias: bias.as_ref(), out: &out };
             // SAFETY: sizes and types are checked above, none of `m`, `k` and `n` is 0, and `out` is new.
-            if out.is_empty()
-                || unsafe { layers.affine(Affine { a, b, scales: None, bias: bias.as_ref(), out: &out })? }
-            {
+            if out.is_empty() || unsafe { layers.affine(product)? } {
                 return Ok(out);
             }
         }

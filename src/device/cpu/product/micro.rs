@@ -16,6 +16,8 @@ use std::mem::MaybeUninit;
 /// With more rows, a power-of-two stride would overfill a set of the first-level cache.
 pub(in crate::device::cpu) const ROWS: usize = 6;
 const MAX_VECTORS: usize = 4;
+/// The terms between prefetches. The compiler would unroll fewer whole, and then spill the sums.
+const STRETCH: usize = 16;
 
 /// The vectors across a tile: what 32 registers hold, or 16.
 const fn vectors_for(vector_bytes: usize) -> usize {
@@ -182,20 +184,21 @@ unsafe fn tile_at<S: Registers, C: Real, const R: usize, const V: usize>(simd: S
     // SAFETY: every access is to one of the `R` rows, `terms` terms and `V` vectors that the caller vouches for.
     unsafe {
         // Stepping addresses would take as long as the products. With a stride of 1 they are constants in the code.
-        let line = LINE / size_of::<C>();
         if R == ROWS && a.col == 1 {
-            while left >= line {
+            while left >= STRETCH {
                 for r in 0..R {
-                    prefetch_far(a_at.wrapping_offset(r as isize * a.row + ahead));
+                    for term in (0..STRETCH).step_by(LINE / size_of::<C>()) {
+                        prefetch_far(a_at.wrapping_add(term).wrapping_offset(r as isize * a.row + ahead));
+                    }
                 }
-                for _ in 0..line / 4 {
+                for _ in 0..STRETCH / 4 {
                     for i in 0..4 {
                         add_term(simd, &mut sums, a_at.add(i), a.row, b_at);
                         b_at = b_at.wrapping_offset(b.row);
                     }
                     a_at = a_at.add(4);
                 }
-                left -= line;
+                left -= STRETCH;
             }
         } else if R == ROWS && a.row == 1 {
             for _ in 0..std::mem::take(&mut left) {

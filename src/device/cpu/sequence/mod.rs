@@ -24,7 +24,8 @@ use std::sync::{Mutex, PoisonError};
 trait Element: Arith + Div<Output = Self> {}
 impl<C: Arith + Div<Output = C>> Element for C {}
 
-/// The columns of a product that are computed at once.
+/// The rows and the columns of a product that are computed at once.
+const ROWS: usize = 3;
 const WIDTH: usize = 8;
 
 /// Places are counted in elements from the start of the arena. Each value is followed by [`LANES`] spare elements or
@@ -125,9 +126,9 @@ impl Sequence {
             }
         }
         let start = arena.as_mut_ptr();
-        // SAFETY: the builder has placed everything that the steps touch within an arena like this one.
         let all_ran = dispatch!(self.level, _simd => 'steps: {
             for step in &self.steps {
+                // SAFETY: the builder has placed everything that the steps touch within an arena like this one.
                 if !unsafe { step.run(start) } {
                     break 'steps false;
                 }
@@ -199,30 +200,44 @@ impl Step {
 }
 
 impl Product {
-    /// What passes the end of a row is overwritten by the next row, or falls on the spare elements.
     /// # Safety
     /// That of [`Step::run`].
     #[inline(always)]
     unsafe fn run<C: Element>(&self, arena: *mut C) {
+        let grouped = self.rows / ROWS * ROWS;
+        // SAFETY: the contract is this method's own, and the rows exist.
+        unsafe {
+            for row in (0..grouped).step_by(ROWS) {
+                self.run_rows::<C, ROWS>(arena, row);
+            }
+            for row in grouped..self.rows {
+                self.run_rows::<C, 1>(arena, row);
+            }
+        }
+    }
+
+    /// The last columns go first, so that what passes the end of a row is overwritten by the next row, or falls on the
+    /// spare elements.
+    /// # Safety
+    /// That of [`Step::run`], and there are `R` rows from `first`.
+    #[inline(always)]
+    unsafe fn run_rows<C: Element, const R: usize>(&self, arena: *mut C, first: usize) {
         const { assert!(WIDTH <= LANES) };
         let add = |sums: [C; WIDTH], more: [C; WIDTH]| std::array::from_fn(|lane| sums[lane].add(more[lane]));
         // SAFETY: the contract is this method's own.
         unsafe {
             let vector = |at: *mut C| at.cast::<[C; WIDTH]>().read();
-            for row in 0..self.rows {
-                let a = arena.add(self.a).offset(row as isize * self.a_strides[0]);
-                for col in (0..self.cols).step_by(WIDTH) {
-                    let mut sums = [C::ZERO; WIDTH];
-                    for term in 0..self.terms as isize {
-                        let factor = *a.offset(term * self.a_strides[1]);
-                        sums = add(
-                            sums,
-                            vector(arena.add(self.b + col).offset(term * self.b_stride)).map(|b| factor.mul(b)),
-                        );
+            for col in (0..self.cols.div_ceil(WIDTH)).rev().map(|block| block * WIDTH) {
+                let mut sums = [[C::ZERO; WIDTH]; R];
+                for term in 0..self.terms as isize {
+                    let b = vector(arena.add(self.b + col).offset(term * self.b_stride));
+                    for (row, sums) in (first as isize..).zip(&mut sums) {
+                        let factor = *arena.add(self.a).offset(row * self.a_strides[0] + term * self.a_strides[1]);
+                        *sums = add(*sums, b.map(|b| factor.mul(b)));
                     }
-                    if let Some(bias) = self.bias {
-                        sums = add(sums, vector(arena.add(bias + col)));
-                    }
+                }
+                for (row, sums) in (first..).zip(sums) {
+                    let sums = self.bias.map_or(sums, |bias| add(sums, vector(arena.add(bias + col))));
                     arena.add(self.to + row * self.cols + col).cast::<[C; WIDTH]>().write(sums);
                 }
             }
