@@ -23,6 +23,7 @@
 mod buckets;
 mod collectives;
 mod cores;
+mod rivals;
 mod group;
 mod parallel;
 mod shards;

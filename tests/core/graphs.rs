@@ -23,7 +23,11 @@ fn a_users_name_for_an_op_stays_text() {
     let x = Cpu::default().tensor(1.0f32).traced();
     let graph = custom_gradient("a\"]; b\n\\N &lt;", &x, |x| x, |_, _, cotangent| cotangent).graph();
     assert_eq!(graph.to_string().lines().count(), 2);
-    assert!(graph.to_dot().contains(r#"  n1 [label="%1: f32[]\na\"]; b \\N &amp;lt;(%0, constant)"];"#), "{}", graph.to_dot());
+    assert!(
+        graph.to_dot().contains(r#"  n1 [label="%1: f32[]\na\"]; b \\N &amp;lt;(%0, constant)"];"#),
+        "{}",
+        graph.to_dot()
+    );
 }
 
 #[test]

@@ -2,6 +2,9 @@
 //! each rank. `tests/mpi/run` installs what it needs.
 mod collectives;
 mod failures;
+// Its test runs here, which spares a test build of the whole library with this feature.
+#[path = "../../src/distributed/rivals.rs"]
+mod rivals;
 mod training;
 
 use shapewise::distributed::Group;
