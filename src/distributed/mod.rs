@@ -23,9 +23,9 @@
 mod buckets;
 mod collectives;
 mod cores;
-mod rivals;
 mod group;
 mod parallel;
+mod rivals;
 mod shards;
 mod snapshots;
 mod wire;

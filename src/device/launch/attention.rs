@@ -84,6 +84,9 @@ impl Attention<'_> {
             let per_score = dims.with(last, attention.keys.dims()[last - 1]);
             let scores = of_scores.then(|| Array::full(op, backend, &per_score, kind.compute(), Number::Int(0)));
             let scores = scores.transpose()?;
+            // A bias is shared by many scores, whose errors from a rounded result would add up.
+            let unrounded = if of_scores && mixed.kind() != kind { self.run(op, dims)? } else { None };
+            let mixed = unrounded.as_ref().map_or(mixed, |[mixed, _]| mixed);
             let results =
                 Attended { mixed: &mixed.dense_as(op, kind)?, softmax: &softmax.dense_as(op, kind.compute())? };
             let gradient = if gradient.kind() == kind { gradient.clone() } else { gradient.copied_as(op, kind)? };
