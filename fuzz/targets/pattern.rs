@@ -19,6 +19,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Ok(sums) = try_reduce(pattern, &a, Tensor::try_sum_axes, sizes) {
         assert_eq!(sums.sum().item(), a.len() as f32);
     }
-    _ = (try_repeat(pattern, &a, sizes), try_einsum(pattern, &a), try_einsum(pattern, (&a, &b)));
+    // A pattern may well ask for a huge result, which is no fault of the parser's.
+    let counts = pattern.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<u64>().ok());
+    if counts.fold(1, |all: u64, count| all.saturating_mul(count.max(1))) <= 1 << 10 {
+        _ = try_repeat(pattern, &a, sizes);
+    }
+    _ = (try_einsum(pattern, &a), try_einsum(pattern, (&a, &b)));
     _ = try_einsum(pattern, (&a, &b, &a));
 });
