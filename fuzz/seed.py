@@ -31,7 +31,15 @@ for line in (TESTS / "reference/cases/files.jsonl").read_text().splitlines():
         add(case["op"].split("_")[1], base64.b64decode(case["inputs"][0]["base64"]))
 for path in (TESTS / "sparse/scipy").glob("*.npz"):
     add("scipy", path.read_bytes())
-for pattern in ["ij,jk->ik", "... i, i -> ...", "ii->i", "b (h n) -> b h n", "a b -> (b a) 1", "a -> a m", "(a n) -> a"]:
+for pattern in [
+    "ij,jk->ik",
+    "... i, i -> ...",
+    "ii->i",
+    "b (h n) -> b h n",
+    "a b -> (b a) 1",
+    "a -> a m",
+    "(a n) -> a",
+]:
     add("pattern", b"\x02\x00\x02\x00" + pattern.encode())
 add("shard_index", b'{"metadata": {"total_size": 8}, "weight_map": {"x": "a", "y": "./b"}}')
 for dtype, shape, data in [("i32", [2, 1], [1, 2]), ("f32", [1, 2], [0.5, 1e3]), ("bool", [], [True])]:

@@ -113,7 +113,9 @@ def setup(library: str, workload: str, rows: int, cols: int) -> Case | None:
         case "llama_prefill" | "llama_token_bf16" if library == "pytorch":
             return llama(workload)
         case "resnet18" | "compiled_resnet18" if (library, workload) != ("torch.compile", "resnet18"):
-            forms = [resnet(1, channels_last) for channels_last in ([False] if library == "onnxruntime" else [False, True])]
+            forms = [
+                resnet(1, channels_last) for channels_last in ([False] if library == "onnxruntime" else [False, True])
+            ]
             return fastest([inference(library, model, [image]) for model, image in forms])
         case "minilm" | "compiled_minilm":
             tokens = numbers((32, 64), 30_000, 0)
