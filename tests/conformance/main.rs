@@ -61,14 +61,13 @@ fn every_case_passes() {
     files.sort();
     assert!(!files.is_empty(), "{} has no .jsonl files", folder.display());
 
-    let devices = device::variants();
     // The harness may have left its own text on this line.
     println!();
-    let failed: usize = files.iter().map(|file| run_family(file, &devices)).sum();
+    let failed: usize = files.iter().map(|file| run_family(file)).sum();
     assert_eq!(failed, 0, "cases failed");
 }
 
-fn run_family(file: &Path, devices: &[(String, Dev)]) -> usize {
+fn run_family(file: &Path) -> usize {
     let family = file.file_stem().unwrap();
     if let Some((_, feature, _)) = OPTIONAL.iter().find(|&&(name, _, is_on)| family == name && !is_on) {
         println!("{}: not run; it needs `--features {feature}`", family.display());
@@ -76,7 +75,7 @@ fn run_family(file: &Path, devices: &[(String, Dev)]) -> usize {
     }
     let text = fs::read_to_string(file).unwrap();
     let lines = Mutex::new(text.lines().filter(|line| !line.trim().is_empty()));
-    let passes = |line: &str| {
+    let passes = |line: &str, devices: &[(String, Dev)]| {
         // A compiled closure may borrow only what lasts for ever.
         let case: &Json = Box::leak(Box::new(serde_json::from_str(line).unwrap()));
         let eagerly =
@@ -92,7 +91,11 @@ fn run_family(file: &Path, devices: &[(String, Dev)]) -> usize {
         failure.map(|(level, why)| println!("FAILED {} at {level}: {why}", parse::text(&case["id"]))).is_none()
     };
     // On a GPU most of the time goes to compiling kernels, which threads can share.
-    let share = || iter::from_fn(|| lines.lock().unwrap().next()).map(passes).collect::<Vec<_>>();
+    let share = || {
+        // Each has devices of its own: a draw by another thread would leave a recording without its plan.
+        let devices = device::variants();
+        iter::from_fn(|| lines.lock().unwrap().next()).map(|line| passes(line, &devices)).collect::<Vec<_>>()
+    };
     let verdicts: Vec<bool> = thread::scope(|scope| {
         let threads: Vec<_> =
             (0..thread::available_parallelism().map_or(1, usize::from)).map(|_| scope.spawn(share)).collect();
