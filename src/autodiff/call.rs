@@ -132,14 +132,14 @@ impl<'a, 'v> Call<'a, 'v> {
     /// Runs `op`. Every op passes through here.
     #[inline(always)]
     pub(crate) fn run<O: Op<N>, const N: usize>(mut self, op: O) -> Result<[Value; N]> {
-        if self.operands().any(|operand| operand.array.is_placeholder()) || O::RANDOM && Recording::is_open() {
+        if self.has_placeholder() || O::RANDOM && Recording::is_open() {
             return self.run_as_erased(op);
         }
         if !O::SPANS_DEVICES {
-            Backend::require_one_memory(self.name, self.operands().map(|operand| &operand.array))?;
+            self.require_one_memory()?;
         }
         let specs = op.sizes(&self)?;
-        let traced = self.operands().any(Value::is_traced) && specs.iter().any(|spec| spec.kind.is_float());
+        let traced = self.is_recorded(&specs);
         if !traced {
             return Ok(self.launch(&op, &specs)?.map(Value::from));
         }
@@ -162,10 +162,10 @@ impl<'a, 'v> Call<'a, 'v> {
     /// [`run`](Self::run) for an op without its type. If an operand is a placeholder, the op joins its trace in place
     /// of being launched.
     pub(crate) fn run_erased(mut self, op: &SharedOp) -> Result<PerResult<Value>> {
-        Backend::require_one_memory(self.name, self.operands().map(|operand| &operand.array))?;
+        self.require_one_memory()?;
         let specs = op.sizes(&self)?;
         let trace = Trace::innermost(&self, op.rules().is_some_and(|rules| rules.is_random()))?;
-        let traced = self.operands().any(Value::is_traced) && specs.iter().any(|spec| spec.kind.is_float());
+        let traced = self.is_recorded(&specs);
         let mut history = None;
         if let Some(rules) = op.rules() {
             // A composite op has no batching rule, and its steps may fuse with their neighbours.
@@ -187,7 +187,23 @@ impl<'a, 'v> Call<'a, 'v> {
         })
     }
 
-    #[inline(always)]
+    // A closure within `run` would be compiled again for each op, and these are not.
+    #[inline]
+    fn has_placeholder(&self) -> bool {
+        self.operands().any(|operand| operand.array.is_placeholder())
+    }
+
+    #[inline]
+    fn require_one_memory(&self) -> Result<()> {
+        Backend::require_one_memory(self.name, self.operands().map(|operand| &operand.array))
+    }
+
+    #[inline]
+    fn is_recorded(&self, results: &[Spec]) -> bool {
+        self.operands().any(Value::is_traced) && results.iter().any(|spec| spec.kind.is_float())
+    }
+
+    #[inline]
     fn edges(&self, saves: Saves) -> Edges {
         let mut edges = Edges::new();
         for (i, arg) in self.args.iter().enumerate() {
@@ -205,7 +221,9 @@ impl<'a, 'v> Call<'a, 'v> {
         let from_kernel = if O::HOST_ONLY && !self.backend().is_host() { None } else { op.kernel(self, specs)? };
         let arrays = match from_kernel {
             Some(arrays) => arrays,
-            None => self.without_kernel(op, specs)?,
+            None => exactly(self.without_kernel(&|call| Ok(op.definition(call)?.map(arrays_of)), &|call| {
+                Ok(op.kernel(call, specs)?.map(PerResult::from_iter))
+            })?),
         };
         debug_assert_eq!(arrays.each_ref().map(Spec::of), *specs, "the results of {op:?} differ from its `sizes`");
         Ok(arrays)
@@ -225,17 +243,18 @@ impl<'a, 'v> Call<'a, 'v> {
         }
     }
 
-    /// The definition, or else the kernel on the host.
-    #[inline(never)]
-    fn without_kernel<O: Op<N>, const N: usize>(&self, op: &O, specs: &[Spec; N]) -> Result<[Array; N]> {
+    /// The definition, or else the kernel on the host. The op has no type here, so that this is compiled once.
+    fn without_kernel(
+        &self,
+        definition: &dyn Fn(&mut Call) -> Result<Option<PerResult<Array>>>,
+        kernel: &dyn Fn(&mut Call) -> Result<Option<PerResult<Array>>>,
+    ) -> Result<PerResult<Array>> {
         // The op's own rule gives the gradient, so the steps of its definition need no record.
-        let detached = |operand: &Value| Ok(operand.detached());
-        if let Some(results) = self.with_operands(detached, |call| op.definition(call))? {
-            return Ok(results.map(|result| result.array));
+        if let Some(results) = self.with_operands(&|operand| Ok(operand.detached()), definition)? {
+            return Ok(results);
         }
         let (name, host) = (self.name, Cpu::builder().build()?);
-        let sent = |operand: &Value| operand.array.on(name, host.backend()).map(Value::from);
-        let results = self.with_operands(sent, |call| op.kernel(call, specs))?;
+        let results = self.with_operands(&|operand| operand.array.on(name, host.backend()).map(Value::from), kernel)?;
         let mut results = results.expect("an op has a definition, or a kernel on the host");
         for result in &mut results {
             *result = result.on(name, self.backend())?;
@@ -246,12 +265,15 @@ impl<'a, 'v> Call<'a, 'v> {
     /// Gives `run` this call with each value replaced.
     fn with_operands<R>(
         &self,
-        replace: impl Fn(&Value) -> Result<Value>,
-        run: impl FnOnce(&mut Call) -> Result<R>,
+        replace: &dyn Fn(&Value) -> Result<Value>,
+        run: &dyn Fn(&mut Call) -> Result<R>,
     ) -> Result<R> {
-        let values: Vec<_> =
-            self.args.iter().map(|arg| arg.value().map(&replace).transpose()).collect::<Result<_>>()?;
+        let values: Vec<_> = self.args.iter().map(|arg| arg.value().map(replace).transpose()).collect::<Result<_>>()?;
         let args = self.args.iter().zip(&values).map(|(old, new)| new.as_ref().map_or(old.shared(), Arg::Shared));
         run(&mut Call::new(self.name, &mut args.collect::<Vec<_>>()))
     }
+}
+
+fn arrays_of<const N: usize>(values: [Value; N]) -> PerResult<Array> {
+    values.into_iter().map(|value| value.array).collect()
 }

@@ -48,6 +48,7 @@ pub(crate) fn erase<const N: usize>(op: impl Op<N>) -> SharedOp {
     Arc::new(Erased(op))
 }
 
+#[inline(never)]
 pub(super) fn exactly<X, const N: usize>(items: PerResult<X>) -> [X; N] {
     let mut items = items.into_iter();
     std::array::from_fn(|_| items.next().expect("there is an item for each result"))

@@ -63,9 +63,13 @@ impl<R> Node<R> {
         edges: Edges,
         rule: R,
     ) -> Self {
-        let reach = edges.iter().map(|edge| edge.link.reach()).max().unwrap_or(ALWAYS);
-        Self { id, reach, thread: this_thread(), name, spec, takes_wide_gradient, edges, rule }
+        Self { id, reach: reach_of(&edges), thread: this_thread(), name, spec, takes_wide_gradient, edges, rule }
     }
+}
+
+#[inline]
+fn reach_of(edges: &[Edge]) -> u64 {
+    edges.iter().map(|edge| edge.link.reach()).max().unwrap_or(ALWAYS)
 }
 
 /// The reach of a leaf, and of each node that leads to one through no gate.

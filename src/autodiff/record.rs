@@ -31,10 +31,21 @@ pub(super) fn record<O: Op<N>, const N: usize>(
             results.into_iter().collect(),
         ));
     }
-    let saved = array::from_fn(|i| saves.has_result(i).then(|| results[i].clone()));
-    let (spec, rule) = (Spec::of(&results[0]), OnlyResult { op, saved });
-    let mut link = Link::new(Node::new(next_ids(1), name, spec, takes_wide_gradient, edges, rule));
+    let (spec, rule) =
+        (Spec::of(&results[0]), OnlyResult { op, saved: saves.has_result(0).then(|| results[0].clone()) });
+    with_link(results, Link::new(Node::new(next_ids(1), name, spec, takes_wide_gradient, edges, rule)))
+}
+
+/// `N` is 1. This and [`only`] stand apart from the op, so that they are compiled once and not for each.
+#[inline(always)]
+fn with_link<const N: usize>(results: [Array; N], mut link: Link) -> [Value; N] {
     results.map(|array| Value { array, link: std::mem::take(&mut link) })
+}
+
+#[inline(always)]
+fn only<const N: usize>(gradient: Value) -> [Value; N] {
+    let mut gradient = Some(gradient);
+    array::from_fn(|_| gradient.take().expect("there is one result"))
 }
 
 /// [`record`] for an op without its type.
@@ -55,7 +66,7 @@ pub(super) fn record_erased(
 /// The rule of an op with one result, so `N` is 1.
 struct OnlyResult<O, const N: usize> {
     op: O,
-    saved: [Option<Array>; N],
+    saved: Option<Array>,
 }
 
 impl<O: Debug, const N: usize> Debug for OnlyResult<O, N> {
@@ -74,11 +85,10 @@ impl<O: Op<N>, const N: usize> Rule for OnlyResult<O, N> {
     }
 
     fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()> {
-        if let Some(saved) = &self.saved[0] {
+        if let Some(saved) = &self.saved {
             pass.results.push(Some(pass.own_result(saved)));
         }
-        let mut gradient = Some(gradient);
-        self.op.vjp(pass, array::from_fn(|_| gradient.take().expect("there is one result")))
+        self.op.vjp(pass, only(gradient))
     }
 }
 

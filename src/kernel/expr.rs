@@ -30,7 +30,9 @@ impl Expr {
         Self::finish(graph.into_inner(), inputs, vec![output])
     }
 
-    pub(crate) fn of<const N: usize>(formula: impl for<'g> FnOnce([Var<'g>; N]) -> Var<'g>) -> Self {
+    /// It takes a pointer, so that the hundreds of built-in formulas do not each compile a copy of [`new`](Self::new).
+    #[inline(never)]
+    pub(crate) fn of<const N: usize>(formula: for<'g> fn([Var<'g>; N]) -> Var<'g>) -> Self {
         Self::new(N, |vars| formula(std::array::from_fn(|i| vars[i])))
     }
 

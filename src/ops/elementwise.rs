@@ -189,13 +189,13 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// Applies a kernel op. [`UnaryOp`] shows how to write one.
         #[doc = example!("assert_eq!(dev.tensor([4.0, 9.0]).apply(shapewise::kernel::SqrtOp).array(), [2.0, 3.0]);")]
         fn apply | try_apply[Op: UnaryOp](&self, op: Op) -> Self where [E: Float] {
-            Elementwise::new(Op::NAME, Expr::of(|[x]| x.apply(op)).into(), E::KIND).of([&self.value])
+            Elementwise::new(Op::NAME, Expr::new(1, |vars| vars[0].apply(op)).into(), E::KIND).of([&self.value])
         }
 
         /// Applies a kernel op of two arguments. [`BinaryOp`] shows how to write one.
         #[doc = example!("assert_eq!(dev.tensor([4.0, 9.0]).apply_with(1, shapewise::kernel::SubOp).array(), [3.0, 8.0]);")]
         fn apply_with | try_apply_with[R, Op: BinaryOp](&self, mut rhs: R, op: Op) -> ZippedReal<Self, R, D> where [Self: Zip<R>] {
-            Elementwise::new(Op::NAME, Expr::of(|[a, b]| a.apply_with(b, op)).into(), <Real<<Self as Zip<R>>::Elem>>::KIND)
+            Elementwise::new(Op::NAME, Expr::new(2, |vars| vars[0].apply_with(vars[1], op)).into(), <Real<<Self as Zip<R>>::Elem>>::KIND)
                 .run(&mut [Arg::Shared(&self.value), Self::arg(&mut rhs)])
         }
     }

@@ -1,12 +1,13 @@
 //! A formula of plain arithmetic, run on a few vectors at a time that stay in the processor's registers. A kernel for
 //! each instruction stores and loads every result, and fetches from one array at a time. Each step still rounds, so the
 //! bits are the same.
+use super::level::dispatch;
 use super::math::Real;
 use super::tile::{Extent, Tile};
 use super::vector::{LINE, Vector, load, splat, store, with_real};
 use crate::dtype::Kind;
 use crate::kernel::{Instruction, Prim, Program};
-use fearless_simd::{Level, Simd, SimdBase, SimdFloat, dispatch};
+use fearless_simd::{Level, Simd, SimdBase, SimdFloat};
 use smallvec::SmallVec;
 
 /// The vectors of a block. They are enough to hide the jump to each step, and half of AVX2's registers.

@@ -1,9 +1,10 @@
 //! Moving a tile between element types.
 use super::copy::copy;
+use super::level::dispatch;
 use super::tile::{Extent, Tile};
 use crate::dtype::cast::Cast;
 use crate::dtype::{Kind, with_kind};
-use fearless_simd::{Level, dispatch};
+use fearless_simd::Level;
 
 /// Copies a tile to any layout and element type.
 /// # Safety

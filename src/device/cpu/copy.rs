@@ -1,8 +1,9 @@
 //! Moving a tile between layouts.
 use super::arith::with_width;
+use super::level::dispatch;
 use super::tile::{Extent, Tile};
 use super::vector::{LINE, prefetch};
-use fearless_simd::{Level, dispatch};
+use fearless_simd::Level;
 
 /// An output this large would only push other data out of the last-level cache.
 pub(super) const STREAM_FROM_BYTES: usize = 16 << 20;

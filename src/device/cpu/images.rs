@@ -1,12 +1,12 @@
 //! Summing patches back into images, a plane at a time. Its rows are too short for the tiles of a map to pay.
 use super::arith::{Arith, with_compute};
+use super::level::dispatch;
 use super::tile::LANES;
 use super::{Kernels, team};
 use crate::device::Array;
 use crate::device::primitives::ImagePrimitives;
 use crate::error::Result;
 use crate::shape::sliding::Sliding;
-use fearless_simd::dispatch;
 use std::hint::select_unpredictable;
 use std::slice;
 

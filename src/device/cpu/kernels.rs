@@ -1,11 +1,12 @@
 //! The loop of each primitive, compiled once per compute type and SIMD level.
 use super::arith::Arith;
+use super::level::dispatch;
 use super::math::{self, Real};
 use super::tile::{Block, Extent, LANES, Tile};
 use super::{SimdLevel, halves, pairs};
 use crate::dtype::Kind;
 use crate::kernel::{Instruction, Prim};
-use fearless_simd::{Level, Simd, SimdBase, SimdFloat, dispatch, f32x16};
+use fearless_simd::{Level, Simd, SimdBase, SimdFloat, f32x16};
 use std::ops::{BitAnd, BitOr, BitXor};
 
 /// Covers whole blocks of [`LANES`] elements: `(a, b, c, out, blocks, uniform)`. All six travel in registers. Where
@@ -31,7 +32,25 @@ pub(super) struct Call {
 impl Table {
     /// `level` is the token of `chosen`.
     pub(super) fn new(chosen: SimdLevel, level: Level) -> Self {
-        dispatch!(level, simd => Self::of(simd, chosen))
+        let table = dispatch!(level, simd => Self::of(simd, chosen));
+        #[cfg(target_arch = "x86_64")]
+        if chosen == SimdLevel::Sse4 {
+            return table.with_rounding::<fearless_simd::Sse4_2>();
+        }
+        table
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn with_rounding<S: Simd>(mut self) -> Self {
+        for prim in Prim::ALL {
+            for (kind, kernel) in
+                [(Kind::F32, rounding_kernel::<S, f32>(prim)), (Kind::F64, rounding_kernel::<S, f64>(prim))]
+            {
+                let own = &mut self.single[kind as usize][prim as usize];
+                *own = kernel.or(*own);
+            }
+        }
+        self
     }
 
     #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
@@ -270,9 +289,6 @@ macro_rules! blockwise {
 pub(super) fn float_kernel<S: Simd, C: Real>(prim: Prim) -> Option<Kernel> {
     Some(match prim {
         Prim::Sqrt => vectorwise!(|x| x.sqrt()),
-        Prim::Floor => vectorwise!(|x| x.floor()),
-        Prim::Ceil => vectorwise!(|x| x.ceil()),
-        Prim::Round => vectorwise!(|x| x.round_ties_even()),
         Prim::Exp => vectorwise!(|x| math::exp(x)),
         Prim::Expm1 => vectorwise!(|x| math::expm1(x)),
         Prim::Ln => vectorwise!(|x| math::ln(x)),
@@ -290,13 +306,23 @@ pub(super) fn float_kernel<S: Simd, C: Real>(prim: Prim) -> Option<Kernel> {
         Prim::Log2 => vectorwise!(|x| math::log2(x)),
         Prim::Log10 => vectorwise!(|x| math::log10(x)),
         Prim::Erfc => vectorwise!(|x| math::erfc(x)),
-        Prim::Rem => vectorwise!(|a, b| math::rem(a, b)),
-        Prim::FloorDiv => vectorwise!(|a, b| math::floor_div(a, b)),
         Prim::Atan2 => vectorwise!(|y, x| math::atan2(y, x)),
         Prim::Hypot => vectorwise!(|x, y| math::hypot(x, y)),
         Prim::Div => lanewise!(C, |a, b| a / b),
+        _ => return rounding_kernel::<S, C>(prim).or_else(|| common_kernel::<S, C>(prim)),
+    })
+}
+
+/// Those that round to whole numbers, for which SSE2 has no instruction.
+fn rounding_kernel<S: Simd, C: Real>(prim: Prim) -> Option<Kernel> {
+    Some(match prim {
+        Prim::Floor => vectorwise!(|x| x.floor()),
+        Prim::Ceil => vectorwise!(|x| x.ceil()),
+        Prim::Round => vectorwise!(|x| x.round_ties_even()),
+        Prim::Rem => vectorwise!(|a, b| math::rem(a, b)),
+        Prim::FloorDiv => vectorwise!(|a, b| math::floor_div(a, b)),
         Prim::Pow => power::<S, C>,
-        _ => return common_kernel::<S, C>(prim),
+        _ => return None,
     })
 }
 

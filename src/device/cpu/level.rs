@@ -11,7 +11,7 @@ use std::str::FromStr;
 pub enum SimdLevel {
     /// What every processor of the target has: SSE2 on x86-64, NEON on AArch64.
     Baseline,
-    /// SSE 4.2.
+    /// SSE 4.2, for the functions that round. The rest use SSE2.
     Sse4,
     /// AVX2 with FMA and F16C.
     Avx2,
@@ -53,6 +53,25 @@ impl SimdLevel {
         }
     }
 }
+
+/// Evaluates `$body` with `$simd` naming the token of `$level`, and compiled with its instructions. Unlike the macro of
+/// `fearless_simd` it makes no copy for SSE 4.2, which would take as long to build and gain next to nothing.
+macro_rules! dispatch {
+    ($level:expr, $simd:pat => $body:expr) => {{
+        let level: fearless_simd::Level = $level;
+        #[cfg(target_arch = "x86_64")]
+        let result = match (level.as_avx512(), level.as_avx2(), level.as_sse2()) {
+            (Some(token @ $simd), ..) => fearless_simd::Simd::vectorize(token, #[inline(always)] || $body),
+            (_, Some(token @ $simd), _) => fearless_simd::Simd::vectorize(token, #[inline(always)] || $body),
+            (.., Some(token @ $simd)) => fearless_simd::Simd::vectorize(token, #[inline(always)] || $body),
+            _ => unreachable!("SSE2 is part of x86-64"),
+        };
+        #[cfg(not(target_arch = "x86_64"))]
+        let result = fearless_simd::dispatch!(level, $simd => $body);
+        result
+    }};
+}
+pub(super) use dispatch;
 
 impl fmt::Display for SimdLevel {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -1,4 +1,5 @@
 //! Normalizing a set of elements while it is in the cache, and the gradient of that.
+use super::level::dispatch;
 use super::math::Real;
 use super::tile::Shared;
 use super::vector::{Vector, load, prefetch, splat, with_real};
@@ -6,7 +7,7 @@ use super::{Kernels, team};
 use crate::device::Array;
 use crate::device::layers::{Normalization, Parameters};
 use crate::dtype::cast::Cast;
-use fearless_simd::{Select, Simd, SimdBase, dispatch};
+use fearless_simd::{Select, Simd, SimdBase};
 use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -1,5 +1,6 @@
 //! The maximum of each window, a plane at a time.
 use super::arith::Arith;
+use super::level::dispatch;
 use super::math::Real;
 use super::planes::{Geometry, Staging};
 use super::tile::LANES;
@@ -8,7 +9,7 @@ use super::{Kernels, team};
 use crate::device::Array;
 use crate::error::Result;
 use crate::shape::sliding::Sliding;
-use fearless_simd::{Select, Simd, SimdBase, dispatch};
+use fearless_simd::{Select, Simd, SimdBase};
 use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::slice;

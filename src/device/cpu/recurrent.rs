@@ -4,6 +4,7 @@
 //! block for some rows: it multiplies, and applies the gates while the sums are in the cache. A thread gets the same
 //! blocks in every step, so their weights stay in its cache too.
 use super::copy::copy;
+use super::level::dispatch;
 use super::math::{Real, sigmoid, tanh};
 use super::memory::Scratch;
 use super::product::blocked::PRODUCTS_PER_ELEMENT;
@@ -14,7 +15,7 @@ use super::{Kernels, team};
 use crate::device::Array;
 use crate::device::recurrent::{Cell, RecurrentKernels, Unrolled, UnrolledGradients};
 use crate::error::Result;
-use fearless_simd::{Simd, SimdBase, dispatch};
+use fearless_simd::{Simd, SimdBase};
 
 /// The rows of a task.
 const CHUNK: usize = 2 * ROWS;

@@ -2,12 +2,13 @@
 //! error of a sum does not grow with its length.
 use super::arith::{Arith, with_compute};
 use super::convert::transfer;
+use super::level::dispatch;
 use super::memory::Scratch;
 use super::tile::{Extent, Tile};
 use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;
-use fearless_simd::{Level, dispatch};
+use fearless_simd::Level;
 use std::slice;
 
 /// The most that a reduced tile may span. They keep the runs of plain additions to 64.

@@ -1,5 +1,6 @@
 //! Kernels that need a whole axis at once: softmax, and the position of an extreme.
 use super::arith::{Arith, with_compute};
+use super::level::dispatch;
 use super::math::{self, Real};
 use super::reduce::{Max, Min, reduce_slice};
 use super::tile::LANES;
@@ -7,7 +8,7 @@ use super::vector::store_within;
 use super::{Kernels, team};
 use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
-use fearless_simd::{Select, Simd, SimdBase, SimdMask, dispatch};
+use fearless_simd::{Select, Simd, SimdBase, SimdMask};
 use std::mem::MaybeUninit;
 use std::slice;
 

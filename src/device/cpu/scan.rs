@@ -1,11 +1,12 @@
 //! Running sums and linear recurrences. Each step waits for the one before, so the lanes of a vector are different runs.
 use super::arith::{Arith, with_compute};
 use super::copy::copy;
+use super::level::dispatch;
 use super::tile::{Extent, LANES, Tile};
 use super::{Kernels, team};
 use crate::device::Array;
 use crate::device::primitives::Around;
-use fearless_simd::{Level, dispatch};
+use fearless_simd::Level;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::slice;

@@ -1,9 +1,9 @@
 //! A sparse matrix times a dense one.
 use super::arith::{Arith, with_compute};
+use super::level::dispatch;
 use super::tile::Shared;
 use super::{Kernels, team};
 use crate::device::{Array, CompressedRows};
-use fearless_simd::dispatch;
 use std::ops::Range;
 use std::slice;
 

@@ -1,7 +1,8 @@
 //! Vectors of floats at raw addresses. All is `inline(always)`, to be compiled with its caller's instructions.
+use super::level::dispatch;
 use super::math::Real;
 use crate::dtype::Kind;
-use fearless_simd::{Level, Simd, SimdBase, SimdFloatElement, dispatch};
+use fearless_simd::{Level, Simd, SimdBase, SimdFloatElement};
 use std::slice;
 
 /// The widest vector of `C` at the level `S`.

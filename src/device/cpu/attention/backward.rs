@@ -3,6 +3,7 @@
 use super::{Head, KEYS, QUERIES, Room, Sizes};
 use crate::device::Array;
 use crate::device::cpu::copy::copy;
+use crate::device::cpu::level::dispatch;
 use crate::device::cpu::math::{Real, exp_of_gap};
 use crate::device::cpu::product::blocked::PRODUCTS_PER_ELEMENT;
 use crate::device::cpu::reduce::{Sum, reduce_slice};
@@ -11,7 +12,7 @@ use crate::device::cpu::vector::{Vector, all_finite, load, store, with_real};
 use crate::device::cpu::{Kernels, team};
 use crate::device::layers::{Attended, Attention};
 use crate::error::Result;
-use fearless_simd::{Simd, SimdBase, dispatch};
+use fearless_simd::{Simd, SimdBase};
 use std::ops::Range;
 use std::slice;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -1,6 +1,7 @@
 //! The forward pass, for a block of queries or for a single one.
 use super::{Head, KEYS, QUERIES, Room, Sizes};
 use crate::device::cpu::copy::copy;
+use crate::device::cpu::level::dispatch;
 use crate::device::cpu::math::{Real, exp_of_gap};
 use crate::device::cpu::product::blocked::PRODUCTS_PER_ELEMENT;
 use crate::device::cpu::product::skinny::Skinny;
@@ -10,7 +11,7 @@ use crate::device::cpu::vector::{Vector, all_finite, load, splat, store, with_re
 use crate::device::cpu::{Kernels, team};
 use crate::device::layers::{Attended, Attention};
 use crate::error::Result;
-use fearless_simd::{Select, Simd, SimdBase, dispatch};
+use fearless_simd::{Select, Simd, SimdBase};
 use std::ops::Range;
 use std::slice;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -1,5 +1,6 @@
 //! Convolution in which each output reads one channel. A plane is staged, and used while it is in the cache.
 use super::Convolution;
+use crate::device::cpu::level::dispatch;
 use crate::device::cpu::math::Real;
 use crate::device::cpu::planes::{Geometry, Staging};
 use crate::device::cpu::product::micro::Micro;
@@ -8,7 +9,6 @@ use crate::device::cpu::team;
 use crate::device::cpu::tile::{LANES, Shared};
 use crate::device::cpu::vector::{prefetch, with_real};
 use crate::error::Result;
-use fearless_simd::dispatch;
 use std::ops::Range;
 use std::slice;
 

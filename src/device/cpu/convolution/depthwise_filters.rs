@@ -1,12 +1,13 @@
 //! The gradient of the filters of a [depthwise](super::depthwise) convolution.
 use super::Convolution;
+use crate::device::cpu::level::dispatch;
 use crate::device::cpu::math::Real;
 use crate::device::cpu::planes::Staging;
 use crate::device::cpu::team;
 use crate::device::cpu::tile::{LANES, Shared};
 use crate::device::cpu::vector::{Vector, load, splat, with_real};
 use crate::error::Result;
-use fearless_simd::{Select, Simd, SimdBase, SimdFloat, dispatch};
+use fearless_simd::{Select, Simd, SimdBase, SimdFloat};
 
 /// The most terms that are summed one by one.
 const RUN: usize = 64;

@@ -1,6 +1,7 @@
 //! Convolution as a matrix product whose patches are gathered as it packs, so that only a cache's worth of them exists.
 use super::{Convolution, Partials, Planned};
 use crate::device::cpu::copy::copy;
+use crate::device::cpu::level::dispatch;
 use crate::device::cpu::math::Real;
 use crate::device::cpu::memory::Scratch;
 use crate::device::cpu::planes::Staging;
@@ -10,7 +11,6 @@ use crate::device::cpu::team;
 use crate::device::cpu::tile::{Extent, Shared, Tile};
 use crate::device::cpu::vector::{LINE, with_real};
 use crate::error::Result;
-use fearless_simd::dispatch;
 use smallvec::SmallVec;
 use std::ops::Range;
 

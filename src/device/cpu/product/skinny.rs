@@ -3,11 +3,12 @@
 use super::micro::Micro;
 use crate::device::QUANTIZED_GROUP;
 use crate::device::cpu::arith::Arith;
+use crate::device::cpu::level::dispatch;
 use crate::device::cpu::registers::{Register, Registers, Stored, with_registers};
 use crate::device::cpu::tile::{Extent, Tile};
 use crate::device::cpu::vector::prefetch;
 use crate::dtype::Kind;
-use fearless_simd::{Level, dispatch};
+use fearless_simd::Level;
 use half::{bf16, f16};
 
 /// The most rows that one pass takes.
@@ -80,10 +81,20 @@ unsafe fn dots<W: Stored, const M: usize, const N: usize>(micro: &Micro, job: &S
     // Columns far apart make `N` long streams through memory, which the processor fetches ahead in.
     let apart = job.extent.cols.div_ceil(N);
     with_registers!(micro, simd => for first in 0..apart {
-        let cols = std::array::from_fn(|n| Some(first + n * apart).filter(|&col| col < job.extent.cols).unwrap_or(first));
         // SAFETY: these columns exist.
-        unsafe { dot_tile::<_, W, M, N>(simd, job, cols) };
+        unsafe { dot_tile::<_, W, M, N>(simd, job, columns(first, apart, job.extent.cols)) };
     })
+}
+
+/// Those that would not be below `end` repeat the first.
+#[inline(always)]
+fn columns<const N: usize>(first: usize, apart: usize, end: usize) -> [usize; N] {
+    std::array::from_fn(|n| Some(first + n * apart).filter(|&col| col < end).unwrap_or(first))
+}
+
+#[inline(always)]
+fn column_starts<W, const N: usize>(matrix: Tile, cols: [usize; N]) -> [*mut W; N] {
+    cols.map(|col| matrix.at(0, col))
 }
 
 /// # Safety
@@ -93,7 +104,7 @@ unsafe fn dots<W: Stored, const M: usize, const N: usize>(micro: &Micro, job: &S
 unsafe fn dot_tile<S: Registers, W: Stored, const M: usize, const N: usize>(simd: S, job: &Skinny, cols: [usize; N]) {
     const AHEAD_BYTES: usize = 1024;
     let (lanes, zero) = (S::Of::<W::Wide>::LEN, simd.splat(W::Wide::ZERO));
-    let (weights, is_scaled) = (cols.map(|col| job.many.at::<W>(0, col)), size_of::<W>() == 1);
+    let (weights, is_scaled) = (column_starts::<W, N>(job.many, cols), size_of::<W>() == 1);
     // A cache line of weights, or a group of them.
     let run = if is_scaled { QUANTIZED_GROUP } else { 64 / size_of::<W>() };
     let (mut sums, whole) = ([[zero; M]; N], job.terms / run * run);
@@ -137,13 +148,36 @@ unsafe fn dot_tile<S: Registers, W: Stored, const M: usize, const N: usize>(simd
                 totals[n][m] = sums[n][m].sum();
             }
         }
-        for (n, totals) in totals.into_iter().enumerate().filter(|&(n, _)| n == 0 || cols[n] != cols[0]) {
-            for (m, mut total) in totals.into_iter().enumerate() {
-                for term in whole..job.terms {
-                    let weight = weights[n].add(term).read().widen();
-                    total += *job.few.at::<W::Wide>(m, term) * if is_scaled { weight * scale(term, n) } else { weight };
+        if whole < job.terms {
+            add_last_terms::<W>(job, &cols, totals.as_flattened_mut(), whole);
+        }
+        for n in 0..N {
+            // A repeated column would add its bias twice, where that is the output.
+            for m in 0..if n == 0 || cols[n] != cols[0] { M } else { 0 } {
+                *job.out.at(m, cols[n]) = match job.bias {
+                    Some(bias) => totals[n][m] + *bias.at::<W::Wide>(m, cols[n]),
+                    None => totals[n][m],
+                };
+            }
+        }
+    }
+}
+
+/// Adds the terms from `first` on, which fill no vector, to the `totals` of each column.
+/// # Safety
+/// That of [`dots`]. `cols` exist, and each has a total for each row.
+#[inline(never)]
+unsafe fn add_last_terms<W: Stored>(job: &Skinny, cols: &[usize], totals: &mut [W::Wide], first: usize) {
+    for (&col, totals) in cols.iter().zip(totals.chunks_exact_mut(job.extent.rows)) {
+        for term in first..job.terms {
+            // SAFETY: every access is to a term below `job.terms`, or to its scale, in a row or column that exists.
+            unsafe {
+                let stored = job.many.at::<W>(term, col).read().widen();
+                let scaled = |scales: Tile| stored * *scales.at::<W::Wide>(term / QUANTIZED_GROUP, col);
+                let weight = job.scales.map_or(stored, scaled);
+                for (row, total) in totals.iter_mut().enumerate() {
+                    *total += *job.few.at::<W::Wide>(row, term) * weight;
                 }
-                *job.out.at(m, cols[n]) = job.bias.map_or(total, |bias| total + *bias.at::<W::Wide>(m, cols[n]));
             }
         }
     }

@@ -4,8 +4,9 @@ mod network;
 use super::arith::{Arith, with_compute};
 use super::{Kernels, team};
 use crate::device::Array;
+use crate::device::cpu::level::dispatch;
 use crate::error::Result;
-use fearless_simd::{Level, dispatch};
+use fearless_simd::Level;
 use std::mem::MaybeUninit;
 use std::slice;
 

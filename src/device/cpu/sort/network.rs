@@ -3,9 +3,10 @@
 //! The keys are in order down the vectors and then across the lanes. So nearly every step compares whole vectors, and
 //! only the last three merges move anything between lanes.
 use crate::device::cpu::copy::copy;
+use crate::device::cpu::level::dispatch;
 use crate::device::cpu::tile::{Extent, Tile};
 use crate::dtype::Kind;
-use fearless_simd::{Level, Select, Simd, SimdBase, dispatch, i32x8};
+use fearless_simd::{Level, Select, Simd, SimdBase, i32x8};
 use std::mem::MaybeUninit;
 
 const LANES: usize = 8;

@@ -2,11 +2,12 @@
 //! on a vector of channels at a time.
 use crate::device::cpu::convolution::Convolution;
 use crate::device::cpu::copy::copy;
+use crate::device::cpu::level::dispatch;
 use crate::device::cpu::planes::Geometry;
 use crate::device::cpu::tile::{Extent, Tile};
 use crate::device::cpu::vector::{LINE, load, splat, store, store_within};
 use crate::dtype::Kind;
-use fearless_simd::{Level, Simd, SimdBase, SimdFloat, dispatch};
+use fearless_simd::{Level, Simd, SimdBase, SimdFloat};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
