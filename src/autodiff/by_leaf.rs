@@ -94,6 +94,12 @@ impl ByLeaf {
         }
     }
 
+    /// The gradient of the leaf that `link` is, if this very leaf has one. It spares a hold on the leaf.
+    #[inline]
+    pub(crate) fn get_exactly(&self, link: &Link) -> Option<&LeafGradient> {
+        self.position(Place::of(link)?).ok().map(|at| &self.0[at])
+    }
+
     /// The gradients of the leaves in the line of `leaf`, and in the line that it branched from, newest first.
     pub(crate) fn relatives(&self, leaf: &Leaf) -> impl Iterator<Item = &LeafGradient> {
         [Some(leaf.place()), leaf.branched_from()].into_iter().flatten().flat_map(|Place { line, .. }| {

@@ -62,7 +62,7 @@ impl AnyOp for DeferredVjp {
     /// Builds the graph of the one call, and runs a pass over it.
     fn launch(&self, call: &mut Call, shares: &[Spec]) -> Result<PerResult<Array>> {
         let (name, count) = (call.name, self.operands.len());
-        let end = |(spec, wide)| Link::new(Node::new(next_id(), name, spec, wide, Edges::new(), End));
+        let end = |(spec, wide)| Link::new(Node::new(next_id(), name, spec, wide, Edges::new(), Box::new(End)));
         let edge = |(operand, arg): (&Option<(Spec, bool)>, &Arg)| Edge {
             link: operand.map(end).unwrap_or_default(),
             saved: match arg {

@@ -15,8 +15,12 @@ pub(super) fn mask(len: usize, is_set: impl Fn(usize) -> bool) -> u64 {
     (0..len).fold(0, |mask, i| mask | u64::from(is_set(i)) << i)
 }
 
-fn bits(mask: u64) -> impl Iterator<Item = usize> {
-    (0..(u64::BITS - mask.leading_zeros()) as usize).filter(move |i| mask >> i & 1 == 1)
+fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (mask != 0).then(|| mask.trailing_zeros() as usize)?;
+        mask ^= 1 << lowest;
+        Some(lowest)
+    })
 }
 
 /// Gives each wanted operand of `formula`, which ran at every position of `over`, its gradient.
@@ -27,8 +31,11 @@ pub(super) fn vjp(formula: &Elementwise, over: &Dims, pass: &mut Backward, gradi
     for (i, &slot) in bits(wanted).zip(&formula.expr.gradient(wanted).program.outputs) {
         let own = || pass.edges()[i].link.node().map(|node| (&node.spec.dims, node.spec.kind));
         if slot == operands && gradient.dims() == over && own() == Some((over, gradient.kind())) {
-            pass.give(i, gradient.clone())?;
             wanted ^= 1 << i;
+            if wanted == 0 {
+                return pass.give(i, gradient);
+            }
+            pass.give(i, gradient.clone())?;
         }
     }
     match wanted {

@@ -35,7 +35,7 @@ pub(crate) trait Rule: Debug + Send + Sync + 'static {
 }
 
 /// One traced value: a leaf, or a result of an op.
-pub(super) struct Node<R: ?Sized = dyn Rule> {
+pub(super) struct Node {
     /// Larger than the id of every operand, so a backward pass can go in descending order.
     pub(super) id: u64,
     /// Which passes can reach a leaf from here: those whose [`gates_from`](super::Scope::gates_from) is at most this.
@@ -49,10 +49,11 @@ pub(super) struct Node<R: ?Sized = dyn Rule> {
     pub(super) takes_wide_gradient: bool,
     /// One per operand, and none for a leaf.
     pub(super) edges: Edges,
-    pub(super) rule: R,
+    /// In a box of its own, so that a [`Link`] is one word and a [`Value`] travels in two registers.
+    pub(super) rule: Box<dyn Rule>,
 }
 
-impl<R> Node<R> {
+impl Node {
     /// The node of an op, which reaches what its operands reach.
     #[inline(always)]
     pub(super) fn new(
@@ -61,15 +62,17 @@ impl<R> Node<R> {
         spec: Spec,
         takes_wide_gradient: bool,
         edges: Edges,
-        rule: R,
+        rule: Box<dyn Rule>,
     ) -> Self {
-        Self { id, reach: reach_of(&edges), thread: this_thread(), name, spec, takes_wide_gradient, edges, rule }
+        let reach = edges.iter().map(|edge| edge.link.reach()).max().unwrap_or(ALWAYS);
+        Self { id, reach, thread: this_thread(), name, spec, takes_wide_gradient, edges, rule }
     }
-}
 
-#[inline]
-fn reach_of(edges: &[Edge]) -> u64 {
-    edges.iter().map(|edge| edge.link.reach()).max().unwrap_or(ALWAYS)
+    /// The most exact element type in which this node takes its gradient.
+    #[inline]
+    pub(super) fn gradient_kind(&self) -> Kind {
+        if self.takes_wide_gradient { self.spec.kind.compute() } else { self.spec.kind }
+    }
 }
 
 /// The reach of a leaf, and of each node that leads to one through no gate.
@@ -79,14 +82,6 @@ pub(super) const ALWAYS: u64 = u64::MAX;
 fn this_thread() -> usize {
     thread_local! { static MARK: u8 = const { 0 }; }
     MARK.with(|mark| std::ptr::from_ref(mark).addr())
-}
-
-impl Node {
-    /// The most exact element type in which this node takes its gradient.
-    #[inline]
-    pub(super) fn gradient_kind(&self) -> Kind {
-        if self.takes_wide_gradient { self.spec.kind.compute() } else { self.spec.kind }
-    }
 }
 
 pub(super) type Edges = SmallVec<[Edge; 2]>;
@@ -152,13 +147,13 @@ pub(crate) struct Link(Option<Arc<Node>>);
 
 impl Link {
     #[inline(always)]
-    pub(super) fn new(node: Node<impl Rule>) -> Self {
+    pub(super) fn new(node: Node) -> Self {
         Self(Some(Arc::new(node)))
     }
 
     /// The history of a value that `rule` made from `operands`.
     pub(crate) fn made_by(rule: impl Rule, spec: Spec, operands: impl IntoIterator<Item = Edge>) -> Self {
-        Self::new(Node::new(next_id(), rule.name(), spec, false, operands.into_iter().collect(), rule))
+        Self::new(Node::new(next_id(), rule.name(), spec, false, operands.into_iter().collect(), Box::new(rule)))
     }
 
     /// [`made_by`](Self::made_by), with a reach that is not that of the operands.
@@ -170,7 +165,7 @@ impl Link {
     ) -> Self {
         Self::new(Node {
             reach,
-            ..Node::new(next_id(), rule.name(), spec, false, operands.into_iter().collect(), rule)
+            ..Node::new(next_id(), rule.name(), spec, false, operands.into_iter().collect(), Box::new(rule))
         })
     }
 
@@ -231,7 +226,7 @@ pub(crate) struct Subgraph {
 impl Drop for Link {
     #[inline]
     fn drop(&mut self) {
-        if let Some(node) = self.0.take().filter(|node| Arc::strong_count(node) == 1) {
+        if let Some(node) = self.0.take() {
             release(node);
         }
     }

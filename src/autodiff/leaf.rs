@@ -22,6 +22,15 @@ pub(super) struct Place {
     pub(super) id: u64,
 }
 
+impl Place {
+    /// `None` unless `link` is a leaf.
+    #[inline]
+    pub(super) fn of(link: &Link) -> Option<Self> {
+        let node = link.node()?;
+        Some(Self { line: node.rule.as_leaf()?.descent.map_or(node.id, |descent| descent.line), id: node.id })
+    }
+}
+
 pub(crate) struct LeafRule {
     /// `None` for the first leaf of a line that is no branch.
     descent: Option<Descent>,
@@ -96,7 +105,7 @@ impl Leaf {
 
     #[inline]
     pub(super) fn place(&self) -> Place {
-        Place { line: self.rule().descent.map_or(self.id(), |descent| descent.line), id: self.id() }
+        Place::of(&self.0).expect("it is a leaf")
     }
 
     pub(super) fn branched_from(&self) -> Option<Place> {

@@ -34,7 +34,7 @@ impl Total<'_> {
     }
 
     /// The finished gradient.
-    #[inline]
+    #[inline(always)]
     pub(super) fn rounded(self) -> Result<Value> {
         if self.shares <= Self::FEW { Ok(self.sum) } else { self.sum.cast(OP, self.node.gradient_kind()) }
     }
@@ -48,6 +48,7 @@ pub(super) struct Pending<'g> {
 }
 
 impl<'g> Pending<'g> {
+    /// So many fit the sizes that allocators serve fastest, which end at 1 KiB.
     const NEWEST: usize = 24;
 
     pub(super) fn new() -> Self {

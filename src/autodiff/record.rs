@@ -33,7 +33,7 @@ pub(super) fn record<O: Op<N>, const N: usize>(
     }
     let (spec, rule) =
         (Spec::of(&results[0]), OnlyResult { op, saved: saves.has_result(0).then(|| results[0].clone()) });
-    with_link(results, Link::new(Node::new(next_ids(1), name, spec, takes_wide_gradient, edges, rule)))
+    with_link(results, Link::new(Node::new(next_ids(1), name, spec, takes_wide_gradient, edges, Box::new(rule))))
 }
 
 /// `N` is 1. This and [`only`] stand apart from the op, so that they are compiled once and not for each.
@@ -112,7 +112,7 @@ impl SeveralResults {
         if !spec.kind.is_float() {
             return Link::default();
         }
-        Link::new(Node::new(id, name, spec, takes_wide_gradient, edges.clone(), rule))
+        Link::new(Node::new(id, name, spec, takes_wide_gradient, edges.clone(), Box::new(rule)))
     }
 }
 

@@ -15,8 +15,12 @@ thread_local! {
     static WAITING: RefCell<ManuallyDrop<Vec<Arc<Node>>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
-/// Drops the last reference to `node`.
+/// Drops a reference to `node`.
+#[inline(never)]
 pub(super) fn release(node: Arc<Node>) {
+    if Arc::strong_count(&node) > 1 {
+        return;
+    }
     let depth = DEPTH.get();
     if depth > MAX_DEPTH {
         return WAITING.with_borrow_mut(|waiting| waiting.push(node));

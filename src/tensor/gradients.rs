@@ -66,6 +66,9 @@ impl<D: Device, G: Tape> Gradients<D, G> {
 }
 
 fn find(by_leaf: &ByLeaf, tensor: &Value) -> Result<Option<Value>> {
+    if let Some(gradient) = by_leaf.get_exactly(&tensor.link) {
+        return gradient.rounded("get").map(Some);
+    }
     match Leaf::at(&tensor.link) {
         Some(leaf) => by_leaf.get(&leaf).map(|gradient| gradient.rounded("get")).transpose(),
         None if tensor.is_traced() => Err(no_gradient(
