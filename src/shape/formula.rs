@@ -56,7 +56,7 @@ pub trait Read {
 
 impl<const N: usize> Read for Const<N>
 where
-    Self: InTable,
+    Self: InTable<Digits: Join>,
 {
     type Number = <<Self as InTable>::Digits as Join>::Number;
 }

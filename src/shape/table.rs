@@ -18,7 +18,8 @@ when_not_computable! {
     "generic code states each size that it computes, as in `where W: DividedBy<H>`",
     /// A size that arithmetic can read.
     pub trait InTable {
-        type Digits: Join;
+        /// They [`Join`], but a bound here would be checked for each of thousands of entries.
+        type Digits;
     }
 }
 
