@@ -138,6 +138,22 @@ fn depthwise_by_planes() {
     cases(4, |draw| depthwise::<bf16>(draw, BF16));
 }
 
+/// Square filters that move by one read their planes in place, with any padding up to a limit.
+fn depthwise_in_place<E: Float>(draw: &mut Draw, tolerance: f64) {
+    let side = draw.one_of(&[3, 3, 5, 7]);
+    let padding = [draw.one_of(&[0, 1, side / 2, 9]), draw.one_of(&[0, 1, side / 2, side, 8, 9])];
+    let image = [draw.near(&[2, 7, 14, 20]), draw.near(&[2, 8, 16, 32, 49])];
+    let options = Conv2dOptions::default().padding(padding).groups(draw.one_of(&[1, 2, 7]));
+    let sizes = [draw.one_of(&[1, 3]), 1, draw.one_of(&[1, 1, 3])];
+    convolve::<E>(draw, &Windows::new(image, [side, side], options), sizes, tolerance);
+}
+
+#[test]
+fn depthwise_by_bands() {
+    cases(40, |draw| depthwise_in_place::<f32>(draw, F32));
+    cases(16, |draw| depthwise_in_place::<f64>(draw, F64));
+}
+
 fn pool<E: Float>(draw: &mut Draw, tolerance: f64) {
     let kernel = draw.one_of(&[[2, 2], [2, 2], [3, 3], [1, 4], [5, 2]]);
     let (stride, padding) =

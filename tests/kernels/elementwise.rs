@@ -1,4 +1,5 @@
 //! Maps, reductions and scans, on rows that end within a vector.
+use crate::draw::{cases, check};
 use shapewise::device::SimdLevel;
 use shapewise::ops::{Conv2dOptions, Pool2dOptions};
 use shapewise::prelude::*;
@@ -127,4 +128,14 @@ fn a_step_in_place_is_the_same_on_a_long_parameter_as_on_its_pieces() {
             assert_eq!(step(&values), values.chunks(100).flat_map(step).collect::<Vec<_>>(), "{len} at {name}");
         }
     }
+}
+
+#[test]
+fn a_transposed_copy_has_every_element_in_its_place() {
+    cases(40, |draw| {
+        let [rows, cols] = [(); 2].map(|()| draw.near(&[8, 16, 24, 33, 64, 256, 264]));
+        let x = draw.operand::<f32>(&[rows, cols]);
+        let want: Vec<_> = (0..rows * cols).map(|at| x.values[at % rows * cols + at / rows]).collect();
+        check(&[want], 0.0, |dev| vec![x.on::<f32, _>(dev).t().contiguous().to_dtype::<f64>().to_vec()]);
+    });
 }

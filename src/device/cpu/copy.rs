@@ -2,6 +2,7 @@
 use super::arith::with_width;
 use super::level::dispatch;
 use super::tile::{Extent, Tile};
+use super::transpose::transpose;
 use super::vector::{LINE, prefetch};
 use fearless_simd::Level;
 
@@ -91,46 +92,6 @@ unsafe fn copy_each<W: Copy>(from: Tile, to: Tile, Extent { rows, cols }: Extent
     }
 }
 
-/// `from` runs down its columns and `to` along its rows.
-/// # Safety
-/// That of [`copy_words`], and the row stride of `from` and the column stride of `to` are 1.
-unsafe fn transpose<W: Copy>(level: Level, from: Tile, to: Tile, Extent { rows, cols }: Extent) {
-    // Bands of rows keep what is being written in the cache. An edge is covered by squares that overlap the rest.
-    let spans = |len: usize, band: usize| {
-        let whole = len / 8 * 8;
-        (0..whole)
-            .step_by(band)
-            .map(move |start| (start, band.min(whole - start)))
-            .chain((whole < len).then(|| (len - 8, 8)))
-    };
-    for (row, rows) in spans(rows, if to.row.unsigned_abs() * size_of::<W>() > 256 { 16 } else { 64 }) {
-        for (col, cols) in spans(cols, cols) {
-            // SAFETY: these squares lie within the extent.
-            unsafe { transpose_squares::<W>(level, from.from(row, col), to.from(row, col), Extent { rows, cols }) };
-        }
-    }
-}
-
-/// # Safety
-/// That of [`transpose`], and both sides of `extent` are multiples of 8.
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-unsafe fn transpose_squares<W: Copy>(level: Level, from: Tile, to: Tile, extent: Extent) {
-    #[cfg(target_arch = "x86_64")]
-    if size_of::<W>() == 4 && level.as_avx2().is_some() {
-        // SAFETY: the level proves AVX2, and the elements are as wide as `f32`.
-        return unsafe { x86::transpose_squares(from, to, extent) };
-    }
-    for c in (0..extent.cols).step_by(8) {
-        for r in (0..extent.rows).step_by(8) {
-            // SAFETY: the extent is whole squares, and a column of `from` and a row of `to` are contiguous.
-            unsafe {
-                let square: [[W; 8]; 8] = std::array::from_fn(|j| from.at::<W>(r, c + j).cast::<[W; 8]>().read());
-                (0..8).for_each(|i| to.at::<W>(r + i, c).cast::<[W; 8]>().write(square.map(|column| column[i])));
-            }
-        }
-    }
-}
-
 /// Copies bytes that will not be read soon: past the caches, so that the target is not first fetched.
 /// [`finish_streaming`] must follow before anything else touches `to`.
 /// # Safety
@@ -155,32 +116,5 @@ pub(super) fn finish_streaming() {
     // SAFETY: SSE is part of x86-64.
     unsafe {
         std::arch::x86_64::_mm_sfence();
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-mod x86 {
-    use super::{Extent, Tile};
-    use std::arch::x86_64::*;
-
-    /// # Safety
-    /// That of [`transpose_squares`](super::transpose_squares) for elements of four bytes, on a processor with AVX2.
-    #[target_feature(enable = "avx2")]
-    pub(super) unsafe fn transpose_squares(from: Tile, to: Tile, extent: Extent) {
-        for c in (0..extent.cols).step_by(8) {
-            for r in (0..extent.rows).step_by(4) {
-                // SAFETY: four rows by eight columns lie within the extent, and no access here needs alignment.
-                unsafe {
-                    let [a, b, d, e] =
-                        [0, 1, 2, 3].map(|j| _mm256_loadu2_m128(from.at(r, c + j + 4), from.at(r, c + j)));
-                    let (low_ab, high_ab) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
-                    let (low_de, high_de) = (_mm256_unpacklo_ps(d, e), _mm256_unpackhi_ps(d, e));
-                    _mm256_storeu_ps(to.at(r, c), _mm256_shuffle_ps::<0x44>(low_ab, low_de));
-                    _mm256_storeu_ps(to.at(r + 1, c), _mm256_shuffle_ps::<0xee>(low_ab, low_de));
-                    _mm256_storeu_ps(to.at(r + 2, c), _mm256_shuffle_ps::<0x44>(high_ab, high_de));
-                    _mm256_storeu_ps(to.at(r + 3, c), _mm256_shuffle_ps::<0xee>(high_ab, high_de));
-                }
-            }
-        }
     }
 }

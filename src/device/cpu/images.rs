@@ -1,6 +1,6 @@
 //! Summing patches back into images, a plane at a time. Its rows are too short for the tiles of a map to pay.
 use super::arith::{Arith, with_compute};
-use super::level::dispatch;
+use super::level::dispatch_floats;
 use super::tile::LANES;
 use super::{Kernels, team};
 use crate::device::Array;
@@ -34,7 +34,7 @@ unsafe fn col2im(cpu: &Kernels, patches: &Array, sliding: Sliding, images: &Arra
     let (image, places) = (last_two(images), last_two(patches));
     let (per_image, per_plane) = (image[0] * image[1], sliding.kernel[0] * sliding.kernel[1] * places[0] * places[1]);
     team::split(cpu.threads(), images.len() / per_image, 2 * per_plane + per_image, |planes| {
-        with_compute!(images.kind(), C => dispatch!(cpu.level, _simd => for plane in planes {
+        with_compute!(images.kind(), C => dispatch_floats!(C, cpu.level, for plane in planes {
             // SAFETY: both arrays are dense, and this task alone has this plane, which is zeroed before it is borrowed.
             let (patches, sums) = unsafe {
                 let sums = images.address().cast::<C>().add(plane * per_image);
@@ -58,7 +58,7 @@ pub(super) fn col2im_plane<C: Arith>(
     w: usize,
 ) {
     let terms = |side: usize| sliding.kernel[side].min(places[side]);
-    if C::KIND.is_float() && terms(0) * terms(1) > MAX_PLAIN_TERMS {
+    if const { C::KIND.is_float() } && terms(0) * terms(1) > MAX_PLAIN_TERMS {
         compensated_plane(&patches[start..], sliding, places, sums, w);
     } else if sliding.stride == [1, 1] {
         collect_plane(patches, start, sliding, places, sums, w);
@@ -77,7 +77,7 @@ pub(super) fn col2im_plane<C: Arith>(
 const MAX_PLAIN_TERMS: usize = 256;
 
 /// A piece of a row at a time, so that its rounding errors fit on the stack.
-#[inline(always)]
+#[inline(never)]
 fn compensated_plane<C: Arith>(patches: &[C], sliding: Sliding, [rows, cols]: [usize; 2], sums: &mut [C], w: usize) {
     const PIECE: usize = 256;
     let Sliding { kernel, stride, dilation, .. } = sliding;

@@ -54,16 +54,27 @@ impl SimdLevel {
     }
 }
 
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(super) fn has_avx512(level: Level) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return level.as_avx512().is_some();
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// Evaluates `$body` with `$simd` naming the token of `$level`, and compiled with its instructions. Unlike the macro of
 /// `fearless_simd` it makes no copy for SSE 4.2, which would take as long to build and gain next to nothing.
+///
+/// What `$body` uses is moved into it. A borrowed variable might change with each store through a pointer, for all that
+/// the compiler knows, and a loop that reads it would stay scalar.
 macro_rules! dispatch {
     ($level:expr, $simd:pat => $body:expr) => {{
         let level: fearless_simd::Level = $level;
         #[cfg(target_arch = "x86_64")]
         let result = match (level.as_avx512(), level.as_avx2(), level.as_sse2()) {
-            (Some(token @ $simd), ..) => fearless_simd::Simd::vectorize(token, #[inline(always)] || $body),
-            (_, Some(token @ $simd), _) => fearless_simd::Simd::vectorize(token, #[inline(always)] || $body),
-            (.., Some(token @ $simd)) => fearless_simd::Simd::vectorize(token, #[inline(always)] || $body),
+            (Some(token @ $simd), ..) => fearless_simd::Simd::vectorize(token, #[inline(always)] move || $body),
+            (_, Some(token @ $simd), _) => fearless_simd::Simd::vectorize(token, #[inline(always)] move || $body),
+            (.., Some(token @ $simd)) => fearless_simd::Simd::vectorize(token, #[inline(always)] move || $body),
             _ => unreachable!("SSE2 is part of x86-64"),
         };
         #[cfg(not(target_arch = "x86_64"))]
@@ -72,6 +83,18 @@ macro_rules! dispatch {
     }};
 }
 pub(super) use dispatch;
+
+/// [`dispatch`] if `$C` is a float. For a loop that is seldom run on integers, which then get the baseline alone.
+macro_rules! dispatch_floats {
+    ($C:ty, $level:expr, $body:expr) => {
+        if const { <$C as $crate::dtype::Dtype>::KIND.is_float() } {
+            $crate::device::cpu::level::dispatch!($level, _simd => $body)
+        } else {
+            $body
+        }
+    };
+}
+pub(super) use dispatch_floats;
 
 impl fmt::Display for SimdLevel {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

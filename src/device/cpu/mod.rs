@@ -35,6 +35,7 @@ mod sparse;
 mod team;
 mod tile;
 mod tiled;
+mod transpose;
 mod vector;
 
 pub use level::SimdLevel;

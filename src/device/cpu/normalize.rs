@@ -165,7 +165,7 @@ pub(super) unsafe fn forward(
     all_moments: &Array,
     out: Option<&Array>,
 ) -> bool {
-    let usable = AtomicBool::new(true);
+    let usable = &AtomicBool::new(true);
     // SAFETY: tasks write the moments of different sets.
     let recorded = unsafe { Shared::new(all_moments.address().cast::<f64>()) };
     team::split(cpu.threads(), how.sets, how.runs * (how.len + 32), |sets| {
@@ -183,7 +183,7 @@ pub(super) unsafe fn forward(
             }
         }))
     });
-    usable.into_inner()
+    usable.load(Relaxed)
 }
 
 #[inline(always)]
@@ -227,7 +227,7 @@ pub(super) unsafe fn backward(
     share: &Array,
     all_sums: &Array,
 ) -> bool {
-    let (usable, per_set) = (AtomicBool::new(true), how.parameters == Parameters::PerSet);
+    let (usable, per_set) = (&AtomicBool::new(true), how.parameters == Parameters::PerSet);
     let units = if per_set { how.sets } else { all_sums.dims()[0] };
     team::split(cpu.threads(), units, 3 * how.sets / units * how.runs * (how.len + 32), |mine| {
         // SAFETY: the arrays have these sizes and this type, and no other task has these sets or their sums.
@@ -252,7 +252,7 @@ pub(super) unsafe fn backward(
             }
         }))
     });
-    usable.into_inner()
+    usable.load(Relaxed)
 }
 
 /// Writes the gradient of one set. Returns those of its weight and bias, if they are per set.

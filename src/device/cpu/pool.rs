@@ -29,7 +29,7 @@ pub(super) unsafe fn max_pool(
     let halves = (sliding.kernel, sliding.stride[1], sliding.padding) == ([2, 2], 2, [0, 0]);
     // Places are tracked as floats. With few windows in a row, most lanes would be empty.
     let in_vectors = !halves && geometry.output[1] >= 4 && geometry.input_len().max(geometry.taps()) < 1 << 22;
-    let staging = in_vectors.then(|| Staging::new(geometry));
+    let staging = &in_vectors.then(|| Staging::new(geometry));
     let cost = len.saturating_mul(geometry.taps().min(geometry.input_len()) * if in_vectors { 1 } else { 4 } + 4);
     with_real!(x.kind(), C => {
         let bytes = staging.as_ref().map_or(0, |staging| staging.bytes::<C>(1));
@@ -37,13 +37,13 @@ pub(super) unsafe fn max_pool(
             // SAFETY: all three are dense, this task alone has these planes, and the room was made for the staging.
             dispatch!(cpu.level, simd => unsafe {
                 let images = slice::from_raw_parts(x.address().cast::<C>(), x.len());
-                if let Some(staging) = &staging {
+                if let Some(staging) = staging {
                     staging.pad(room.cast(), Staging::SLACK, C::LOWEST);
                 }
                 for plane in planes.clone() {
                     let out = Out { maxima: maxima.address().cast::<C>().add(plane * len), places: places.address().cast::<i64>().add(plane * len) };
                     let image = &images[plane * geometry.input_len()..];
-                    match &staging {
+                    match staging {
                         Some(staging) => by_vectors(simd, staging, image, room.cast(), &out),
                         None => by_windows(&geometry, image, &out, halves.then_some((planes.end - plane) * len)),
                     }

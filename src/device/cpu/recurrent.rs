@@ -295,10 +295,10 @@ impl RecurrentKernels for Kernels {
         let bias = bias.map(|bias| Tile { address: bias.address(), kind: bias.kind(), row: 0, col: 1 });
         // SAFETY: the contract is this method's own. The steps run in order, and a task writes only its own units.
         unsafe {
-            let layer = Layer::new(self, cell, weight, &unrolled.gates, Tile::transposed)?;
+            let layer = &Layer::new(self, cell, weight, &unrolled.gates, Tile::transposed)?;
             (0..layer.steps).try_for_each(|step| {
                 layer.each_task(|task| {
-                    with_real!(weight.kind(), C => dispatch!(self.level, simd => advance::<_, C>(simd, &layer, task, step, bias, unrolled)))
+                    with_real!(weight.kind(), C => dispatch!(self.level, simd => advance::<_, C>(simd, layer, task, step, bias, unrolled)))
                 })
             })
         }
@@ -315,10 +315,10 @@ impl RecurrentKernels for Kernels {
         let all = Gradients { saved, of_outputs, shares };
         // SAFETY: the contract is this method's own. The steps run in reverse, and a task writes only its own units.
         unsafe {
-            let layer = Layer::new(self, cell, weight, &saved.gates, |square| square)?;
+            let layer = &Layer::new(self, cell, weight, &saved.gates, |square| square)?;
             (0..=layer.steps).rev().try_for_each(|next| {
                 layer.each_task(|task| {
-                    with_real!(weight.kind(), C => dispatch!(self.level, simd => go_back::<_, C>(simd, &layer, task, next, all)))
+                    with_real!(weight.kind(), C => dispatch!(self.level, simd => go_back::<_, C>(simd, layer, task, next, all)))
                 })
             })
         }

@@ -8,6 +8,7 @@ use super::tile::LANES;
 use super::vector::{self, Vector};
 use fearless_simd::{Simd, SimdBase, SimdFloat};
 use half::{bf16, f16};
+use std::mem::transmute_copy;
 
 /// Proof that the processor has a kind of vector register.
 pub(super) trait Registers: Copy {
@@ -28,6 +29,7 @@ pub(super) trait Register<C: Real>: Copy {
     fn mul(self, other: Self) -> Self;
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     fn sum(self) -> C;
+    fn bit_and(self, other: Self) -> Self;
 
     /// # Safety
     /// A whole vector is writable at `to`.
@@ -51,13 +53,14 @@ pub(super) trait Register<C: Real>: Copy {
 }
 
 /// Evaluates `$body` with `$registers` naming the [`Registers`] of a [`Micro`](super::product::micro::Micro).
+/// What it uses is moved into it, as by [`dispatch`](super::level::dispatch).
 macro_rules! with_registers {
     ($micro:expr, $registers:ident => $body:expr) => {{
         #[cfg(target_arch = "x86_64")]
         let result = match ($micro.avx512, $micro.level.as_avx2(), $micro.level.as_sse2()) {
-            (Some($registers), ..) => $registers.vectorize(#[inline(always)] || $body),
-            (_, Some($registers), _) => fearless_simd::Simd::vectorize($registers, #[inline(always)] || $body),
-            (.., Some($registers)) => fearless_simd::Simd::vectorize($registers, #[inline(always)] || $body),
+            (Some($registers), ..) => $registers.vectorize(#[inline(always)] move || $body),
+            (_, Some($registers), _) => fearless_simd::Simd::vectorize($registers, #[inline(always)] move || $body),
+            (.., Some($registers)) => fearless_simd::Simd::vectorize($registers, #[inline(always)] move || $body),
             _ => unreachable!("SSE2 is part of x86-64"),
         };
         #[cfg(not(target_arch = "x86_64"))]
@@ -70,7 +73,7 @@ pub(super) use with_registers;
 /// A vector of `fearless_simd`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(super) struct Portable<S: Simd, C: Real>(Vector<S, C>);
+pub(super) struct Portable<S: Simd, C: Real>(pub(super) Vector<S, C>);
 
 impl<S: Simd> Registers for S {
     const BYTES: usize = S::u8s::LEN;
@@ -107,6 +110,13 @@ impl<S: Simd, C: Real> Register<C> for Portable<S, C> {
     #[inline(always)]
     fn sum(self) -> C {
         self.0.reduce_sum()
+    }
+
+    #[inline(always)]
+    fn bit_and(self, other: Self) -> Self {
+        const { assert!(size_of::<Self>() == size_of::<S::u8s>()) };
+        // SAFETY: both are vectors of one width and level, for which any bits are valid.
+        unsafe { transmute_copy(&(transmute_copy::<Self, S::u8s>(&self) & transmute_copy::<Self, S::u8s>(&other))) }
     }
 
     #[inline(always)]
@@ -208,6 +218,15 @@ mod avx512 {
                     _mm512_reduce_add_pd(_mm512_castps_pd(self.0))
                 }
             })
+        }
+
+        #[inline(always)]
+        fn bit_and(self, other: Self) -> Self {
+            // SAFETY: `self` proves the feature.
+            let bits = unsafe {
+                _mm512_castsi512_ps(_mm512_and_si512(_mm512_castps_si512(self.0), _mm512_castps_si512(other.0)))
+            };
+            Self(bits, std::marker::PhantomData)
         }
 
         #[inline(always)]

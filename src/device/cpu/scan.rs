@@ -1,7 +1,7 @@
 //! Running sums and linear recurrences. Each step waits for the one before, so the lanes of a vector are different runs.
 use super::arith::{Arith, with_compute};
 use super::copy::copy;
-use super::level::dispatch;
+use super::level::dispatch_floats;
 use super::tile::{Extent, LANES, Tile};
 use super::{Kernels, team};
 use crate::device::Array;
@@ -21,7 +21,7 @@ pub(super) unsafe fn cumsum(cpu: &Kernels, x: &Array, around: Around, out: &Arra
     let tiles = |cols| [x, out].map(|array| Tile::dense(array.address(), x.kind(), cols));
     if inner == 1 {
         return team::split(cpu.threads(), outer.div_ceil(LANES), len * outer.min(LANES) * 4, |bands| {
-            with_compute!(x.kind(), C => dispatch!(cpu.level, _simd => for row in bands.map(|band| band * LANES) {
+            with_compute!(x.kind(), C => dispatch_floats!(C, cpu.level, for row in bands.map(|band| band * LANES) {
                 let extent = Extent { rows: LANES.min(outer - row), cols: len };
                 // SAFETY: these rows lie within both arrays, and no other task writes them.
                 unsafe { along_rows::<C>(cpu.level, tiles(len).map(|tile| tile.from(row, 0)), extent) };
@@ -30,7 +30,7 @@ pub(super) unsafe fn cumsum(cpu: &Kernels, x: &Array, around: Around, out: &Arra
     }
     let strips = inner.div_ceil(STRIP);
     team::split(cpu.threads(), outer * strips, len * (inner.min(STRIP) + 8), |tasks| {
-        with_compute!(x.kind(), C => dispatch!(cpu.level, _simd => {
+        with_compute!(x.kind(), C => dispatch_floats!(C, cpu.level, {
             let (mut sums, mut lost) = ([C::ZERO; STRIP], [C::ZERO; STRIP]);
             for (row, col) in tasks.map(|task| (task / strips * len, task % strips * STRIP)) {
                 let (sums, lost) = (&mut sums[..STRIP.min(inner - col)], &mut lost[..STRIP.min(inner - col)]);
@@ -111,7 +111,7 @@ fn add_row<C: Arith>(x: &[C], out: &mut [MaybeUninit<C>], sums: &mut [C], lost: 
 pub(super) unsafe fn recurrence(cpu: &Kernels, factors: &Array, terms: &Array, around: Around, out: &Array) {
     let (Around { outer, len, inner }, strips) = (around, around.inner.div_ceil(STRIP));
     team::split(cpu.threads(), outer * strips, len * (inner.min(STRIP) + 8), |tasks| {
-        with_compute!(@ out.kind(), C, dispatch!(cpu.level, _simd => for task in tasks {
+        with_compute!(@ out.kind(), C, dispatch_floats!(C, cpu.level, for task in tasks {
             let (start, cols) = (task / strips * len * inner + task % strips * STRIP, STRIP.min(inner - task % strips * STRIP));
             let [factors, terms, out] = [factors, terms, out].map(|array| array.address().cast::<C>().wrapping_add(start));
             // SAFETY: this strip lies within all three, no other task writes it, and a row is written before it is read.

@@ -1,7 +1,8 @@
 //! A sparse matrix times a dense one.
 use super::arith::{Arith, with_compute};
-use super::level::dispatch;
+use super::level::dispatch_floats;
 use super::tile::Shared;
+use super::vector::{LINE, prefetch};
 use super::{Kernels, team};
 use crate::device::{Array, CompressedRows};
 use std::ops::Range;
@@ -39,7 +40,7 @@ pub(super) unsafe fn matmul(cpu: &Kernels, rows: &CompressedRows, values: &Array
             let product = *shared.get();
             let rows = product.row_at(work.start)..product.row_at(work.end);
             // SAFETY: the ranges of work cover every row once.
-            dispatch!(cpu.level, _simd => unsafe { product.rows(rows) })
+            dispatch_floats!(C, cpu.level, unsafe { product.rows(rows) })
         });
     })
 }
@@ -89,17 +90,15 @@ impl<C: Arith> Product<'_, C> {
         // SAFETY: the runs lie within the row's entries, and the strip within the row of `out`.
         unsafe {
             let out = self.out.add(row * self.n + col).cast::<[C; W]>();
-            if end - start <= RUN {
+            if !const { C::KIND.is_float() } || end - start <= RUN {
                 return out.write(self.run(start..end, col));
             }
             let (mut sums, mut lost) = ([C::ZERO; W], [C::ZERO; W]);
             for first in (start..end).step_by(RUN) {
-                let run = self.run::<W>(first..end.min(first + RUN), col);
-                for j in 0..W {
-                    sums[j].add_exactly(&mut lost[j], run[j]);
-                }
+                add_run(&mut sums, &mut lost, &self.run::<W>(first..end.min(first + RUN), col));
             }
-            out.write(std::array::from_fn(|j| sums[j].restore(lost[j])));
+            restore(&mut sums, &lost);
+            out.write(sums);
         }
     }
 
@@ -112,7 +111,10 @@ impl<C: Arith> Product<'_, C> {
             // SAFETY: there is a column and a value per entry, and each column is a row of `x`.
             unsafe {
                 let strip_of = |entry: usize| self.x.add(*self.columns.get_unchecked(entry) as usize * self.n + col);
-                prefetch(strip_of((entry + AHEAD).min(self.columns.len() - 1)).cast(), size_of::<[C; W]>());
+                let ahead = strip_of((entry + AHEAD).min(self.columns.len() - 1));
+                for line in 0..size_of::<[C; W]>().div_ceil(LINE) {
+                    prefetch(ahead.wrapping_byte_add(line * LINE));
+                }
                 let (value, x) = (*self.values.get_unchecked(entry), &*strip_of(entry).cast::<[C; W]>());
                 for j in 0..W {
                     sums[j] = sums[j].add(value.mul(x[j]));
@@ -123,13 +125,13 @@ impl<C: Arith> Product<'_, C> {
     }
 }
 
-#[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "stable Rust has no prefetch elsewhere"))]
-fn prefetch(address: *const i8, bytes: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for line in 0..bytes.div_ceil(64) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.wrapping_add(64 * line)) };
-    }
+// These two run once in `RUN` entries, so they are not worth a copy for each width and level.
+#[inline(never)]
+fn add_run<C: Arith>(sums: &mut [C], lost: &mut [C], run: &[C]) {
+    sums.iter_mut().zip(lost).zip(run).for_each(|((sum, lost), &term)| sum.add_exactly(lost, term));
+}
+
+#[inline(never)]
+fn restore<C: Arith>(sums: &mut [C], lost: &[C]) {
+    sums.iter_mut().zip(lost).for_each(|(sum, &lost)| *sum = sum.restore(lost));
 }

@@ -1,6 +1,7 @@
 //! Vectors of floats at raw addresses. All is `inline(always)`, to be compiled with its caller's instructions.
 use super::level::dispatch;
 use super::math::Real;
+use super::registers::{Portable, Register};
 use crate::dtype::Kind;
 use fearless_simd::{Level, Simd, SimdBase, SimdFloatElement};
 use std::slice;
@@ -46,14 +47,7 @@ pub(super) unsafe fn store<S: Simd, C: Real>(vector: Vector<S, C>, to: *mut C) {
 #[inline(always)]
 pub(super) unsafe fn store_within<S: Simd, C: Real>(vector: Vector<S, C>, to: *mut C, room: usize) {
     // SAFETY: the contract is this function's own.
-    unsafe {
-        if room >= Vector::<S, C>::LEN {
-            store::<S, C>(vector, to);
-        } else {
-            let spilled = vector;
-            to.copy_from_nonoverlapping(spilled.as_slice().as_ptr(), room);
-        }
-    }
+    unsafe { Portable::<S, C>(vector).store_within(to, room) }
 }
 
 /// Asks for the cache line at `address`, which need not exist.

@@ -46,17 +46,17 @@ pub(in crate::device::cpu) unsafe fn backward(
     );
     team::split_with_rooms(cpu.threads(), batches, cost, room, |batches, room| {
         for batch in batches {
-            let (head, matrix) = (Head::new(cpu, attention, batch), |array| Tile::matrix(array, batch));
+            let (head, matrix) = (&Head::new(cpu, attention, batch), |array| Tile::matrix(array, batch));
             let ([of_queries, of_keys, of_values], of_scores) = (shares.map(matrix), scores.map(matrix));
             let (mixed, softmax, of_mixed) = (matrix(results.mixed), matrix(results.softmax), matrix(gradient));
-            let all = Gradients { mixed, softmax, of_mixed, of_queries, of_keys, of_values, of_scores };
+            let all = &Gradients { mixed, softmax, of_mixed, of_queries, of_keys, of_values, of_scores };
             let written = [(of_queries, queries * width), (of_keys, keys * width), (of_values, keys * value_width)];
             // SAFETY: no other task has this head, whose shares are dense, and the room was made for a block.
             unsafe {
                 written[1..].iter().for_each(|&(tile, len)| tile.zero(Extent::row(len)));
                 for first in (0..queries).step_by(QUERIES) {
                     let own = first..queries.min(first + QUERIES);
-                    with_real!(kind, C => dispatch!(cpu.level, simd => block::<_, C>(simd, &head, &own, Room(room), &all)));
+                    with_real!(kind, C => dispatch!(cpu.level, simd => block::<_, C>(simd, head, &own, Room(room), all)));
                 }
                 if !written.iter().all(|&(tile, len)| all_finite(cpu.level, kind, tile.address, len)) {
                     usable.store(false, Relaxed);

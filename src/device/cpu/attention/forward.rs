@@ -31,17 +31,17 @@ pub(in crate::device::cpu) unsafe fn forward(cpu: &Kernels, attention: &Attentio
     team::split_with_rooms(cpu.threads(), batches * blocks, cost, room * kind.size(), |units, room| {
         for unit in units {
             // Under a causal rule later blocks cost more, so early and late ones take turns.
-            let (head, turn) = (Head::new(cpu, attention, unit / blocks), unit % blocks);
+            let (head, turn) = (&Head::new(cpu, attention, unit / blocks), unit % blocks);
             let first = per_unit * if turn % 2 == 0 { turn / 2 } else { blocks - 1 - turn / 2 };
             let (own, [mixed, softmax]) = (
-                first..queries.min(first + per_unit),
+                &(first..queries.min(first + per_unit)),
                 [results.mixed, results.softmax].map(|all| Tile::matrix(all, head.batch).from(first, 0)),
             );
             // SAFETY: these queries exist, no other task has their results, and the room was made for their kernel.
             let is_usable = with_real!(kind, C => unsafe {
                 dispatch!(cpu.level, simd => match one_by_one {
-                    true => single::<_, C>(simd, &head, first, Room(room), mixed, softmax),
-                    false => block::<_, C>(simd, &head, &own, Room(room), mixed, softmax),
+                    true => single::<_, C>(simd, head, first, Room(room), mixed, softmax),
+                    false => block::<_, C>(simd, head, own, Room(room), mixed, softmax),
                 });
                 let is_honest = |query: usize| *softmax.at::<C>(query - first, 1) != 0.0 || !head.sees_a_key::<C>(query);
                 all_finite(cpu.level, kind, mixed.address, own.len() * value_width) && own.clone().all(is_honest)

@@ -2,21 +2,18 @@
 use super::Convolution;
 use crate::device::cpu::level::dispatch;
 use crate::device::cpu::math::Real;
-use crate::device::cpu::planes::{Geometry, Staging};
+use crate::device::cpu::planes::Staging;
 use crate::device::cpu::product::micro::Micro;
 use crate::device::cpu::registers::{Register, Registers, with_registers};
 use crate::device::cpu::team;
 use crate::device::cpu::tile::{LANES, Shared};
-use crate::device::cpu::vector::{prefetch, with_real};
+use crate::device::cpu::vector::with_real;
 use crate::error::Result;
 use std::ops::Range;
 use std::slice;
 
 /// The most terms that are summed one by one.
-const RUN: usize = 64;
-
-/// The rows of results that share their loads. The planes of most image models have a multiple of it.
-const BAND: usize = 7;
+pub(super) const RUN: usize = 64;
 
 /// One plane of results.
 struct Plane<'a, C> {
@@ -26,30 +23,19 @@ struct Plane<'a, C> {
     filter: &'a [C],
     bias: C,
     out: *mut C,
-    /// The input that comes next, to be fetched meanwhile. It need not exist.
-    next: *const C,
 }
 
 /// # Safety
 /// That of [`Convolution::write_results`], with one input channel in a group.
 pub(super) unsafe fn write_results(job: &Convolution) -> Result<()> {
-    let (staging, len, taps) = (Staging::new(job.geometry), job.geometry.output_len(), job.geometry.taps());
+    let (staging, len, taps) = (&Staging::new(job.geometry), job.geometry.output_len(), job.geometry.taps());
     let cost = (job.outputs * len).saturating_mul(taps) / 4 + staging.len / 2 + 64;
-    let Geometry { kernel, stride, dilation, output, .. } = job.geometry;
-    let by_bands = stride[0] == 1 && dilation[0] == 1 && output[0] >= BAND && taps <= RUN;
     // SAFETY: tasks write different planes.
     let shared = unsafe { Shared::new(job) };
     with_real!(job.micro.kind, C => {
-        let convolve = match kernel[0] {
-            3 if by_bands => in_bands::<C, 3>,
-            5 if by_bands => in_bands::<C, 5>,
-            7 if by_bands => in_bands::<C, 7>,
-            _ => tap_by_tap::<C>,
-        };
         team::split_with_rooms(job.threads, job.batch * job.groups, cost, staging.bytes::<C>(1), |planes, room| {
             let (job, staged) = (*shared.get(), room.cast::<C>());
-            // SAFETY: the room holds a plane and the slack, each plane has its filters and results, and the kernel was
-            // chosen for this geometry.
+            // SAFETY: the room holds a plane and the slack, and each plane has its filters and results.
             dispatch!(job.micro.level, _simd => unsafe {
                 staging.pad(staged, Staging::SLACK, 0.0);
                 for plane in planes {
@@ -58,63 +44,13 @@ pub(super) unsafe fn write_results(job: &Convolution) -> Result<()> {
                         let channel = plane % job.groups * job.outputs + output;
                         let filter = slice::from_raw_parts(job.filters.at::<C>(channel, 0), taps);
                         let bias = job.bias.map_or(0.0, |bias| *bias.at::<C>(channel, 0));
-                        let (out, next) = (job.results.at(plane * job.outputs + output, 0), job.images.at(plane + 1, 0));
-                        convolve(&job.micro, &Plane { staging: &staging, staged, filter, bias, out, next });
+                        let out = job.results.at(plane * job.outputs + output, 0);
+                        tap_by_tap(&job.micro, &Plane { staging, staged, filter, bias, out });
                     }
                 }
             })
         })
     })
-}
-
-/// # Safety
-/// That of [`tap_by_tap`], for a filter of `HEIGHT` adjacent rows that moves down by one, and [`BAND`] rows or more.
-unsafe fn in_bands<C: Real, const HEIGHT: usize>(micro: &Micro, plane: &Plane<C>) {
-    let [rows, cols] = plane.staging.geometry.output;
-    let last = (cols - 1) / micro.lanes * micro.lanes;
-    with_registers!(micro, simd => for row in (0..rows).step_by(BAND) {
-        // The last vector goes first, so that what it stores past the end of a row is overwritten.
-        for col in (0..=last).step_by(micro.lanes) {
-            let col = col.checked_sub(micro.lanes).unwrap_or(last);
-            // SAFETY: the vector starts within these rows. The last band overlaps the one before.
-            unsafe { band::<_, C, HEIGHT>(simd, plane, row.min(rows - BAND), col) };
-        }
-    })
-}
-
-/// A vector of results in each of [`BAND`] rows.
-/// # Safety
-/// That of [`in_bands`], and these rows and this column exist.
-#[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
-unsafe fn band<S: Registers, C: Real, const HEIGHT: usize>(simd: S, plane: &Plane<C>, row: usize, col: usize) {
-    let Plane { staging, staged, filter, bias, out, next } = *plane;
-    let ([rows, cols], width) = (staging.geometry.output, staging.geometry.kernel[1]);
-    let mut sums = [simd.splat(bias); BAND];
-    // SAFETY: each load starts at a tap of a window that exists, and each store within the plane.
-    unsafe {
-        for (across, &tap) in staging.taps[..width].iter().enumerate() {
-            let mut weights = [sums[0]; HEIGHT];
-            for down in 0..HEIGHT {
-                weights[down] = simd.splat(*filter.as_ptr().add(down * width + across));
-            }
-            let top = staged.add(row * staging.row_step + col + tap);
-            for y in 0..BAND + HEIGHT - 1 {
-                let input = simd.load(top.add(y * staging.row_step));
-                for down in 0..HEIGHT {
-                    if y.wrapping_sub(down) < BAND {
-                        sums[y - down] = input.mul_add(weights[down], sums[y - down]);
-                    }
-                }
-            }
-        }
-        for y in 0..BAND {
-            let at = (row + y) * cols + col;
-            prefetch(next.wrapping_add(at));
-            prefetch(out.wrapping_add(at + BAND * cols));
-            sums[y].store_within(out.add(at), rows * cols - at);
-        }
-    }
 }
 
 /// # Safety

@@ -1,5 +1,6 @@
 //! The gradient of the filters of a [depthwise](super::depthwise) convolution.
 use super::Convolution;
+use super::depthwise::RUN;
 use crate::device::cpu::level::dispatch;
 use crate::device::cpu::math::Real;
 use crate::device::cpu::planes::Staging;
@@ -9,13 +10,10 @@ use crate::device::cpu::vector::{Vector, load, splat, with_real};
 use crate::error::Result;
 use fearless_simd::{Select, Simd, SimdBase, SimdFloat};
 
-/// The most terms that are summed one by one.
-const RUN: usize = 64;
-
 /// # Safety
 /// That of [`Convolution::write_filters`], with one input channel in a group.
 pub(super) unsafe fn write_filters(job: &Convolution) -> Result<()> {
-    let (staging, len, taps) = (Staging::new(job.geometry), job.geometry.output_len(), job.geometry.taps());
+    let (staging, len, taps) = (&Staging::new(job.geometry), job.geometry.output_len(), job.geometry.taps());
     let cost = (job.batch * job.outputs * len).saturating_mul(taps) / 4 + job.batch * 64;
     // SAFETY: tasks write the filters of different groups.
     let shared = unsafe { Shared::new(job) };
@@ -36,7 +34,7 @@ pub(super) unsafe fn write_filters(job: &Convolution) -> Result<()> {
                         for (output, totals) in totals.chunks_exact_mut(taps).enumerate() {
                             gradient.copy_from_nonoverlapping(job.results.at(plane * job.outputs + output, 0), len);
                             for (total, &tap) in totals.iter_mut().zip(&staging.taps) {
-                                *total += correlate(simd, &staging, staged.add(tap), gradient);
+                                *total += correlate(simd, staging, staged.add(tap), gradient);
                             }
                         }
                     }

@@ -47,7 +47,7 @@ impl<'a> Patches<'a> {
             // SAFETY: tasks write different planes.
             let shared = unsafe { Shared::new((job, all)) };
             team::split(job.threads, planes, 2 * staging.len + 64, |planes| {
-                let (job, all) = *shared.get();
+                let ((job, all), staging) = (*shared.get(), &staging);
                 // SAFETY: the room has space for each plane.
                 dispatch!(job.micro.level, _simd => unsafe {
                     for plane in planes {

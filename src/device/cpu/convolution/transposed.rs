@@ -104,14 +104,24 @@ unsafe fn exchange_channels<C: Copy>(job: &Convolution, taps: &[usize], to: Tile
     // SAFETY: tasks write different rows.
     let shared = unsafe { Shared::new((job, to)) };
     team::split(job.threads, job.groups * bands, 4 * BAND.min(job.inputs) * job.outputs * taps.len(), |units| {
-        let (job, to) = *shared.get();
+        let (&job, to) = *shared.get();
+        // By far the commonest, and one shuffle.
+        let is_whole_3x3 = taps == [8, 7, 6, 5, 4, 3, 2, 1, 0];
         for (group, first) in units.map(|unit| (unit / bands, unit % bands * BAND)) {
             for output in 0..job.outputs {
                 for input in first..job.inputs.min(first + BAND) {
                     let from = job.filters.at::<C>(group * job.outputs + output, input * per_filter);
                     let to = to.at::<C>(group * job.inputs + input, output * taps.len());
                     // SAFETY: both filters exist, and have these taps.
-                    taps.iter().enumerate().for_each(|(i, &tap)| unsafe { to.add(i).write(from.add(tap).read()) });
+                    unsafe {
+                        if is_whole_3x3 {
+                            let mut filter = from.cast::<[C; 9]>().read();
+                            filter.reverse();
+                            to.cast::<[C; 9]>().write(filter);
+                        } else {
+                            taps.iter().enumerate().for_each(|(i, &tap)| to.add(i).write(from.add(tap).read()));
+                        }
+                    }
                 }
             }
         }

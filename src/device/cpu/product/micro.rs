@@ -117,14 +117,16 @@ impl Micro {
     ) {
         let mut edge = MaybeUninit::<[[u64; MAX_VECTORS * LINE / 8]; ROWS]>::uninit();
         let edge = Tile::dense(edge.as_mut_ptr().cast(), self.kind, self.width);
+        // As `Tile::from`, with the size of an element known. Over few terms this loop shows in the time.
+        let from = |tile: Tile, row, col| Tile { address: tile.at::<C>(row, col).cast(), ..tile };
         for row in (0..extent.rows).step_by(ROWS) {
             let (rows, mut panel, mut col) = (ROWS.min(extent.rows - row), b.first, 0);
             while col < extent.cols {
                 let cols = b.width.min(extent.cols - col);
                 let run = tiles::<C>()[rows - 1][(cols - 1) >> self.lanes.trailing_zeros()];
-                let (out, addend) = (out.from(row, col), addend.map(|addend| addend.from(row, col)));
+                let (out, addend) = (from(out, row, col), addend.map(|addend| from(addend, row, col)));
                 let ahead = if col == 0 && a.col == 1 { ROWS as isize * a.row } else { 0 };
-                let step = Step { a: a.from(row, 0), b: panel, out, addend, terms, ahead };
+                let step = Step { a: from(a, row, 0), b: panel, out, addend, terms, ahead };
                 // SAFETY: the tile lies within the extent. If its last vector does not, it goes to `edge` first.
                 unsafe {
                     if cols & (self.lanes - 1) == 0 {
@@ -134,7 +136,7 @@ impl Micro {
                         finish_edge::<C>(self.level, edge, out, addend, Extent { rows, cols });
                     }
                 }
-                (panel, col) = (panel.from(0, b.step), col + cols);
+                (panel, col) = (from(panel, 0, b.step), col + cols);
             }
         }
     }

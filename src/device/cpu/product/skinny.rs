@@ -10,6 +10,7 @@ use crate::device::cpu::vector::prefetch;
 use crate::dtype::Kind;
 use fearless_simd::Level;
 use half::{bf16, f16};
+use std::ops::Range;
 
 /// The most rows that one pass takes.
 pub(in crate::device::cpu) const FEW: usize = 4;
@@ -225,10 +226,21 @@ unsafe fn add_rows<S: Registers, W: Stored, const T: usize>(simd: S, job: &Skinn
                 }
                 sum.store(out.add(col));
             }
-            for col in whole..job.extent.cols {
-                (0..T).for_each(|t| *out.add(col) += rows[t].add(col).read().widen() * factors[t]);
+            if whole < job.extent.cols {
+                add_last_columns(&rows, &factors, out, whole..job.extent.cols);
             }
         }
+    }
+}
+
+/// The columns of [`add_rows`] that fill no vector.
+/// # Safety
+/// `out` and each of `rows` have `cols`.
+#[inline(never)]
+unsafe fn add_last_columns<W: Stored>(rows: &[*mut W], factors: &[W::Wide], out: *mut W::Wide, cols: Range<usize>) {
+    for (row, &factor) in rows.iter().zip(factors) {
+        // SAFETY: the contract is this function's own.
+        cols.clone().for_each(|col| unsafe { *out.add(col) += row.add(col).read().widen() * factor });
     }
 }
 

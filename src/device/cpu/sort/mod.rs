@@ -133,7 +133,8 @@ pub(super) unsafe fn argsort(cpu: &Kernels, x: &Array, len: usize, descending: b
             let candidates = candidates.assume_init_mut();
             for row in rows {
                 let (x, out) = (x.address().cast::<C>().add(row * len), out.address().cast::<i64>().add(row * wanted));
-                dispatch!(cpu.level, _simd => select(slice::from_raw_parts(x, len), descending, wanted, candidates));
+                let (x, room) = (slice::from_raw_parts(x, len), &mut *candidates);
+                dispatch!(cpu.level, _simd => select(x, descending, wanted, room));
                 candidates[..wanted].sort_unstable();
                 (0..wanted).for_each(|i| out.add(i).write(C::parts(candidates[i]).1 as i64));
             }

@@ -54,7 +54,8 @@ impl ChannelsLast {
     /// # Safety
     /// `planes` has these sizes. The source is initialized, and the target is ours to write.
     unsafe fn exchange(&self, job: &Convolution, planes: Tile, from_planes: bool) {
-        let bands = (self.pixels / 64).max(1);
+        // Long bands cross memory in long runs, but there must be enough for every thread.
+        let bands = (self.pixels / 384).max((2 * job.threads).div_ceil(job.batch)).min(self.pixels / 64).max(1);
         // SAFETY: tasks have different pixels.
         let shared = unsafe { Shared::new((self.tile(), planes)) };
         let (channels, len, level) = (self.channels, self.pixels, job.micro.level);
