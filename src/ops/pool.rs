@@ -2,13 +2,13 @@
 use super::conv::spread;
 use super::im2col::im2col;
 use super::reduction::Reduction;
-use super::{Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
+use super::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device, MapKernel, ReduceOp, Source};
-use crate::dtype::{Dtype, Float, Kind};
+use crate::dtype::{Dtype, Float, Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims::{AxisSet, Dims};
-use crate::shape::sliding::Sliding;
+use crate::shape::sliding::{Role, Sliding};
 use crate::shape::{Images, Shape};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -104,6 +104,28 @@ impl Op for AvgPool {
         let patches = im2col(op, &images.widened(op)?, self.sliding, 0.0)?;
         let means = Reduction { op, x: &patches, axes: kernel_axes() }.mean()?;
         Ok(Some([means.without(op, kernel_axes())?.cast(op, images.kind())?]))
+    }
+
+    /// A depthwise convolution. Its weight is a power of two, so it rounds nothing, and the sum cannot overflow.
+    fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (op, images, [height, width]) = (call.name, call.operand(0), self.sliding.kernel);
+        let (count, kind) = (height as f64 * width as f64, result.kind.compute());
+        // With few windows in a row, most lanes would be empty.
+        if !images.backend().is_host() || result.dims[3] < 4 || count > 1024.0 {
+            return Ok(None);
+        }
+        let (weight, sizes) =
+            (1.0 / (height * width).next_power_of_two() as f64, Dims::from(&[result.dims[1], 1, height, width][..]));
+        let filters = Array::full(op, images.backend(), &sizes, kind, Number::Float(weight))?;
+        let (dims, given) = ([*images.dims(), sizes, result.dims], [&images.array, &filters]);
+        let Some(sums) = Array::convolved(op, self.sliding, &dims, Role::Outputs, given, None, kind)? else {
+            return Ok(None);
+        };
+        if count * weight == 1.0 {
+            return Ok(Some([sums.dense_as(op, result.kind)?]));
+        }
+        let divide = Elementwise::new(op, expr!(|sum, share| sum / share), result.kind);
+        Ok(Some([divide.run(&mut [Arg::Spare(&mut sums.into()), (count * weight).into()])?.array]))
     }
 
     /// Each window gives its pixels an equal share: a transposed convolution by ones, along one side and then the other.

@@ -138,27 +138,28 @@ fn depthwise_by_planes() {
     cases(4, |draw| depthwise::<bf16>(draw, BF16));
 }
 
-/// Square filters that move by one read their planes in place, with any padding up to a limit.
+/// Square filters that move by one or two read their planes in place, with any padding up to a limit.
 fn depthwise_in_place<E: Float>(draw: &mut Draw, tolerance: f64) {
-    let side = draw.one_of(&[3, 3, 5, 7]);
+    let side = draw.one_of(&[2, 3, 3, 5, 7]);
     let padding = [draw.one_of(&[0, 1, side / 2, 9]), draw.one_of(&[0, 1, side / 2, side, 8, 9])];
-    let image = [draw.near(&[2, 7, 14, 20]), draw.near(&[2, 8, 16, 32, 49])];
-    let options = Conv2dOptions::default().padding(padding).groups(draw.one_of(&[1, 2, 7]));
+    let image = [draw.near(&[2, 7, 14, 20, 29]), draw.near(&[2, 8, 16, 32, 65])];
+    let options =
+        Conv2dOptions::default().stride([draw.one_of(&[1, 2]); 2]).padding(padding).groups(draw.one_of(&[1, 2, 5]));
     let sizes = [draw.one_of(&[1, 3]), 1, draw.one_of(&[1, 1, 3])];
     convolve::<E>(draw, &Windows::new(image, [side, side], options), sizes, tolerance);
 }
 
 #[test]
 fn depthwise_by_bands() {
-    cases(40, |draw| depthwise_in_place::<f32>(draw, F32));
-    cases(16, |draw| depthwise_in_place::<f64>(draw, F64));
+    cases(60, |draw| depthwise_in_place::<f32>(draw, F32));
+    cases(4, |draw| depthwise_in_place::<bf16>(draw, BF16));
 }
 
 fn pool<E: Float>(draw: &mut Draw, tolerance: f64) {
     let kernel = draw.one_of(&[[2, 2], [2, 2], [3, 3], [1, 4], [5, 2]]);
     let (stride, padding) =
         (draw.one_of(&[[2, 2], [2, 2], [1, 1], [3, 1], [1, 5]]), kernel.map(|size| draw.one_of(&[0, size / 2])));
-    let image = [draw.near(&[2, 9]), draw.near(&[4, 16, 32, 66])];
+    let image = [draw.near(&[2, 9, 15]), draw.near(&[4, 16, 32, 66])];
     let windows = Windows::new(image, kernel, Conv2dOptions::default().stride(stride).padding(padding));
     let ([h, w], [rows, cols], pixels) = (windows.image, windows.places(), windows.pixels());
     let (mut x, incoming) = (draw.operand::<E>(&[2, 3, h, w]), draw.operand::<E>(&[2, 3, rows, cols]));

@@ -16,6 +16,17 @@ impl ImagePrimitives for Kernels {
         unsafe { super::pool::max_pool(self, x, sliding, maxima, places) }
     }
 
+    unsafe fn max_pool_gradient(
+        &self,
+        gradient: &Array,
+        sliding: Sliding,
+        places: &Array,
+        images: &Array,
+    ) -> Result<bool> {
+        // SAFETY: the contract is this method's own.
+        Ok(unsafe { super::pool::max_pool_gradient(self, gradient, sliding, places, images) })
+    }
+
     unsafe fn col2im(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()> {
         // SAFETY: the contract is this method's own.
         unsafe { col2im(self, patches, sliding, images) };

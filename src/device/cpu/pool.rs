@@ -1,4 +1,4 @@
-//! The maximum of each window, a plane at a time.
+//! The maximum of each window, and its gradient, a plane at a time.
 use super::arith::Arith;
 use super::level::dispatch;
 use super::math::Real;
@@ -51,6 +51,41 @@ pub(super) unsafe fn max_pool(
             })
         })
     })
+}
+
+/// Declines windows that overlap so much that plain sums would drift.
+/// # Safety
+/// That of [`ImagePrimitives::max_pool_gradient`](crate::device::primitives::ImagePrimitives::max_pool_gradient).
+pub(super) unsafe fn max_pool_gradient(
+    cpu: &Kernels,
+    gradient: &Array,
+    sliding: Sliding,
+    places: &Array,
+    images: &Array,
+) -> bool {
+    const MAX_TERMS: usize = 32;
+    let [down, across] = [0, 1].map(|side| sliding.kernel[side].div_ceil(sliding.stride[side]));
+    if down.saturating_mul(across) > MAX_TERMS {
+        return false;
+    }
+    let geometry = Geometry::new(sliding, images.dims(), gradient.dims());
+    let (pixels, windows) = (geometry.input_len(), geometry.output_len());
+    team::split(cpu.threads(), gradient.len() / windows, 4 * windows + pixels / 2, |planes| {
+        with_real!(gradient.kind(), C => for plane in planes {
+            // SAFETY: all three are dense, and this task alone has this plane, which is zeroed before it is borrowed.
+            let (terms, places, sums) = unsafe {
+                let sums = images.address().cast::<C>().add(plane * pixels);
+                sums.write_bytes(0, pixels);
+                (
+                    slice::from_raw_parts(gradient.address().cast::<C>().add(plane * windows), windows),
+                    slice::from_raw_parts(places.address().cast::<i64>().add(plane * windows), windows),
+                    slice::from_raw_parts_mut(sums, pixels),
+                )
+            };
+            places.iter().zip(terms).for_each(|(&place, &term)| sums[place as usize] += term);
+        })
+    });
+    true
 }
 
 /// The results of a plane.

@@ -30,6 +30,8 @@ pub(super) trait Register<C: Real>: Copy {
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     fn sum(self) -> C;
     fn bit_and(self, other: Self) -> Self;
+    /// Those of `self`, and then those of `next`.
+    fn even_lanes(self, next: Self) -> Self;
 
     /// # Safety
     /// A whole vector is writable at `to`.
@@ -110,6 +112,11 @@ impl<S: Simd, C: Real> Register<C> for Portable<S, C> {
     #[inline(always)]
     fn sum(self) -> C {
         self.0.reduce_sum()
+    }
+
+    #[inline(always)]
+    fn even_lanes(self, next: Self) -> Self {
+        Self(self.0.unzip_low(next.0))
     }
 
     #[inline(always)]
@@ -218,6 +225,19 @@ mod avx512 {
                     _mm512_reduce_add_pd(_mm512_castps_pd(self.0))
                 }
             })
+        }
+
+        #[inline(always)]
+        fn even_lanes(self, next: Self) -> Self {
+            // SAFETY: `self` proves the feature.
+            let bits = unsafe {
+                let picks = match size_of::<C>() {
+                    4 => _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30),
+                    _ => _mm512_setr_epi32(0, 1, 4, 5, 8, 9, 12, 13, 16, 17, 20, 21, 24, 25, 28, 29),
+                };
+                _mm512_permutex2var_ps(self.0, picks, next.0)
+            };
+            Self(bits, std::marker::PhantomData)
         }
 
         #[inline(always)]

@@ -34,14 +34,13 @@ impl Array {
             *self.dims() == sliding.checked(op, images)?.without([2, 3].into_iter().collect())
                 && places.dims() == self.dims()
         );
-        // The host's scatter is as fast as a kernel would be.
-        let is_worth_it = !self.backend().is_host() && !self.is_empty() && sliding.dilation == [1; 2];
-        let Some(kernels) = self.backend().kernels(op, [places])?.images().filter(|_| is_worth_it) else {
+        let has_kernel = !self.is_empty() && sliding.dilation == [1; 2];
+        let Some(kernels) = self.backend().kernels(op, [places])?.images().filter(|_| has_kernel) else {
             return Ok(None);
         };
         let (gradient, places) = (self.dense_as(op, self.storage_with([]))?, places.dense_as(op, Kind::I64)?);
         let out = Self::uninit(op, self.backend(), images, gradient.kind())?;
-        // SAFETY: both are dense, with an element for each window of the new `out`. The places are only compared.
+        // SAFETY: both are dense, with an element for each window of the new `out`. No kernel trusts the places.
         let is_written = unsafe { kernels.max_pool_gradient(&gradient, sliding, &places, &out)? };
         is_written.then(|| out.dense_as(op, self.kind())).transpose()
     }

@@ -1,7 +1,5 @@
 //! Convolution and its two gradients: choosing a kernel for the sizes.
 mod depthwise;
-mod depthwise_bands;
-mod depthwise_filters;
 mod direct;
 mod transposed;
 mod winograd;
@@ -148,9 +146,6 @@ impl Convolution {
         // SAFETY: the contract is this method's own.
         unsafe {
             match () {
-                _ if self.is_depthwise() && depthwise_bands::suits(&self.geometry) => {
-                    depthwise_bands::write_results(self)
-                }
                 _ if self.is_depthwise() => depthwise::write_results(self),
                 _ if winograd::suits(self) && winograd::write_results(self, Planned::default())? => Ok(()),
                 _ => direct::write_results(self, Planned::default()),
@@ -164,7 +159,7 @@ impl Convolution {
         // SAFETY: the contract is this method's own.
         unsafe {
             match () {
-                _ if self.is_depthwise() => depthwise_filters::write_filters(self),
+                _ if self.is_depthwise() => depthwise::write_filters(self),
                 _ if winograd::suits(self) && winograd::write_filters(self)? => Ok(()),
                 _ => direct::write_filters(self),
             }

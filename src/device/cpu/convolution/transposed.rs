@@ -3,6 +3,7 @@
 //! The pixels that share a remainder by the stride are reached by the same taps. So each such phase is a convolution
 //! of the results, with stride 1, by those taps reversed.
 use super::Convolution;
+use super::depthwise::bands;
 use crate::device::cpu::copy::copy;
 use crate::device::cpu::memory::Scratch;
 use crate::device::cpu::planes::Geometry;
@@ -50,13 +51,22 @@ pub(super) unsafe fn write_images(job: &Convolution) -> Result<bool> {
     if !unsafe { all_finite(micro.level, kind, job.filters.address, weights) } {
         return Ok(false);
     }
+    let filters = Scratch::new(weights * kind.size())?;
+    if let Some(spread) = over_spread_results(job, filters.address()) {
+        let taps: Vec<_> = (0..geometry.taps()).rev().collect();
+        // SAFETY: the scratch has room for the filters, and `spread` suits and has the results at every other place.
+        return unsafe {
+            exchange_channels::<f32>(job, &taps, spread.filters);
+            bands::write_results(&spread, Some(job.results)).map(|()| true)
+        };
+    }
     let [down, across] = [0, 1].map(|side| phases(&geometry, side));
     let covered = |phases: &[Phase]| phases.iter().map(|phase| phase.len).sum::<usize>();
     if [covered(&down), covered(&across)] != geometry.input {
         // SAFETY: the images are dense.
         unsafe { job.images.zero(Extent::row(planes * geometry.input_len())) };
     }
-    let (filters, is_strided) = (Scratch::new(weights * kind.size())?, geometry.stride != [1, 1]);
+    let is_strided = geometry.stride != [1, 1];
     let largest = [0, 1].map(|side| geometry.input[side].div_ceil(geometry.stride[side]));
     let room = is_strided.then(|| Scratch::new(planes * largest[0] * largest[1] * kind.size())).transpose()?;
     for (down, across) in down.iter().flat_map(|down| across.iter().map(move |across| (down, across))) {
@@ -93,6 +103,22 @@ pub(super) unsafe fn write_images(job: &Convolution) -> Result<bool> {
         }
     }
     Ok(true)
+}
+
+/// With a stride of 2, the one convolution that gives the images from the results with zeros between them, if
+/// [`bands`] take it. It has four times the products of the phases, but needs no interleaving.
+fn over_spread_results(job: &Convolution, filters: *mut u8) -> Option<Convolution> {
+    let Geometry { kernel, stride, origin, input, output, .. } = job.geometry;
+    let geometry = Geometry {
+        stride: [1, 1],
+        origin: [0, 1].map(|side| 1 - kernel[side] as isize - origin[side]),
+        input: output.map(|size| 2 * size - 1),
+        output: input,
+        ..job.geometry
+    };
+    let filters = Tile { address: filters, ..job.filters };
+    let spread = Convolution { geometry, filters, results: job.images, bias: None, ..*job };
+    ((stride, job.outputs) == ([2, 2], 1) && bands::suits(&spread)).then_some(spread)
 }
 
 /// Writes `taps` of the filters to `to`, with the input and output channels of each group exchanged.

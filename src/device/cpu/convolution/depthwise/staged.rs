@@ -1,5 +1,5 @@
-//! Convolution in which each output reads one channel. A plane is staged, and used while it is in the cache.
-use super::Convolution;
+//! Any depthwise convolution. A plane is staged, and used while it is in the cache.
+use super::{Convolution, RUN};
 use crate::device::cpu::level::dispatch;
 use crate::device::cpu::math::Real;
 use crate::device::cpu::planes::Staging;
@@ -11,9 +11,6 @@ use crate::device::cpu::vector::with_real;
 use crate::error::Result;
 use std::ops::Range;
 use std::slice;
-
-/// The most terms that are summed one by one.
-pub(super) const RUN: usize = 64;
 
 /// One plane of results.
 struct Plane<'a, C> {

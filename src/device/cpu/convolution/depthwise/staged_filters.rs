@@ -1,6 +1,5 @@
-//! The gradient of the filters of a [depthwise](super::depthwise) convolution.
-use super::Convolution;
-use super::depthwise::RUN;
+//! The gradient of the filters of any depthwise convolution, from staged planes.
+use super::{Convolution, RUN};
 use crate::device::cpu::level::dispatch;
 use crate::device::cpu::math::Real;
 use crate::device::cpu::planes::Staging;

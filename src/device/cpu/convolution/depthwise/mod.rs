@@ -1,0 +1,32 @@
+//! Convolution in which each output reads one channel: by bands where the window is a common one, and else staged.
+pub(super) mod bands;
+mod bands_filters;
+mod in_place;
+mod staged;
+mod staged_filters;
+
+use super::Convolution;
+use crate::error::Result;
+
+/// The most terms that are summed one by one.
+const RUN: usize = 64;
+
+/// # Safety
+/// That of [`Convolution::write_results`], with one input channel in a group.
+pub(super) unsafe fn write_results(job: &Convolution) -> Result<()> {
+    // SAFETY: the contract is this function's own.
+    unsafe { if bands::suits(job) { bands::write_results(job, None) } else { staged::write_results(job) } }
+}
+
+/// # Safety
+/// That of [`Convolution::write_filters`], with one input channel in a group.
+pub(super) unsafe fn write_filters(job: &Convolution) -> Result<()> {
+    // SAFETY: the contract is this function's own.
+    unsafe {
+        if bands::suits(job) && bands_filters::write_filters(job)? {
+            Ok(())
+        } else {
+            staged_filters::write_filters(job)
+        }
+    }
+}
