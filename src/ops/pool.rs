@@ -128,14 +128,16 @@ impl Op for AvgPool {
         Ok(Some([divide.run(&mut [Arg::Spare(&mut sums.into()), (count * weight).into()])?.array]))
     }
 
-    /// Each window gives its pixels an equal share: a transposed convolution by ones, along one side and then the other.
+    /// Each window gives its pixels an equal share: a transposed convolution by ones. That of a large window goes along
+    /// one side and then the other.
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let (op, Spec { dims: images, kind }, Sliding { kernel, stride, padding, dilation }) =
             (pass.name, pass.gradient_spec(0), self.sliding);
         let divide = Elementwise::new(op, expr!(|gradient, count| gradient / count), kind.compute());
         let mut shares = divide.run(&mut [(&gradient).into(), (kernel[0] as f64 * kernel[1] as f64).into()])?;
-        for side in [1, 0] {
-            let only = |pair: [usize; 2], neutral| if side == 0 { [pair[0], neutral] } else { [neutral, pair[1]] };
+        let is_small = kernel.iter().all(|&size| size <= 5);
+        for sides in if is_small { &[[true, true]][..] } else { &[[false, true], [true, false]] } {
+            let only = |pair: [usize; 2], neutral| [0, 1].map(|side| if sides[side] { pair[side] } else { neutral });
             let sliding = Sliding {
                 kernel: only(kernel, 1),
                 stride: only(stride, 1),
@@ -143,7 +145,8 @@ impl Op for AvgPool {
                 dilation: only(dilation, 1),
             };
             let ones = shares.full_of(op, &[images[1], 1, sliding.kernel[0], sliding.kernel[1]][..].into(), 1)?;
-            shares = spread(op, &shares, &ones, sliding, shares.dims().with(2 + side, images[2 + side]))?;
+            let size = |side: usize| if sides[side] { images[2 + side] } else { shares.dims()[2 + side] };
+            shares = spread(op, &shares, &ones, sliding, images.with(2, size(0)).with(3, size(1)))?;
         }
         pass.give(0, shares.cast(op, kind)?)
     }

@@ -156,7 +156,7 @@ fn depthwise_by_bands() {
 }
 
 fn pool<E: Float>(draw: &mut Draw, tolerance: f64) {
-    let kernel = draw.one_of(&[[2, 2], [2, 2], [3, 3], [1, 4], [5, 2]]);
+    let kernel = draw.one_of(&[[2, 2], [2, 2], [3, 3], [1, 4], [5, 2], [2, 7]]);
     let (stride, padding) =
         (draw.one_of(&[[2, 2], [2, 2], [1, 1], [3, 1], [1, 5]]), kernel.map(|size| draw.one_of(&[0, size / 2])));
     let image = [draw.near(&[2, 9, 15]), draw.near(&[4, 16, 32, 66])];

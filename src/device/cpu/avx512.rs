@@ -10,35 +10,30 @@ use std::arch::x86_64::*;
 // SAFETY: a row is two vectors.
 static PIECES: [[__m512; 2]; NORMAL_PIECES.len()] = unsafe { std::mem::transmute(NORMAL_PIECES) };
 
+/// Where the last piece ends. Above it the normal distribution function is 1.
+const LAST: f32 = 7.87;
+
 /// They need AVX-512F, besides level `S`.
 pub(super) fn kernels<S: Simd>() -> [(Prim, Kernel); 4] {
     macro_rules! kernel {
         ($function:expr) => {{
             /// # Safety
-            /// That of a [`Kernel`] of level `S` and type `f32`, on a processor with AVX-512F.
+            /// That of a [`Kernel`] of type `f32`, on a processor with AVX-512F.
             #[target_feature(enable = "avx512f")]
-            #[allow(clippy::extra_unused_type_parameters, reason = "only some functions fall back on level `S`")]
-            unsafe fn kernel<S: Simd>(
-                a: *const u8,
-                b: *const u8,
-                c: *const u8,
-                out: *mut u8,
-                blocks: usize,
-                uniform: u32,
-            ) {
+            unsafe fn kernel(a: *const u8, b: *const u8, c: *const u8, out: *mut u8, blocks: usize, uniform: u32) {
                 // SAFETY: the contract is this function's own, and a block is one vector.
                 each_block::<f32>([a, b, c], out, blocks, uniform, |[x, ..], out| unsafe {
                     _mm512_storeu_ps(out, $function(_mm512_loadu_ps(x)))
                 });
             }
-            kernel::<S>
+            kernel
         }};
     }
     [
         (Prim::Exp, kernel!(exp)),
         (Prim::Tanh, kernel!(tanh)),
-        (Prim::NormalCdf, kernel!(normal::<S, false>)),
-        (Prim::Gelu, kernel!(normal::<S, true>)),
+        (Prim::NormalCdf, normal_kernel::<S, false>),
+        (Prim::Gelu, normal_kernel::<S, true>),
     ]
 }
 
@@ -75,15 +70,72 @@ fn tanh(x: __m512) -> __m512 {
     _mm512_castsi512_ps(_mm512_or_si512(_mm512_castps_si512(result), sign))
 }
 
-/// The normal distribution function, or GELU. A coefficient can be looked up among 32 in one step, so there is a short
-/// polynomial for each quarter of `|x|`.
+/// The normal distribution function, or GELU. Lanes below the pieces take the portable way.
 /// # Safety
-/// The processor has level `S`.
+/// That of a [`Kernel`] of level `S` and type `f32`, on a processor with AVX-512F.
+#[target_feature(enable = "avx512f")]
+unsafe fn normal_kernel<S: Simd, const TIMES_X: bool>(
+    x: *const u8,
+    _: *const u8,
+    _: *const u8,
+    out: *mut u8,
+    blocks: usize,
+    uniform: u32,
+) {
+    let portable =
+        float_kernel::<S, f32>(if TIMES_X { Prim::Gelu } else { Prim::NormalCdf }).expect("it is defined on floats");
+    let (step, mut done) = (if uniform & 1 == 1 { 0 } else { LANES }, 0);
+    let at = |block: usize| (x.cast::<f32>().wrapping_add(block * step), out.cast::<f32>().wrapping_add(block * LANES));
+    // SAFETY: the contract is this function's own. A block is one vector, and is loaded before it is written.
+    unsafe {
+        loop {
+            done += normal_until_far::<TIMES_X>(at(done), step, blocks - done);
+            if done == blocks {
+                return;
+            }
+            let (from, to) = at(done);
+            let x = _mm512_loadu_ps(from);
+            portable(from.cast(), from.cast(), from.cast(), to.cast(), 1, 0);
+            _mm512_mask_storeu_ps(to, !far_or_nan(x), normal::<TIMES_X>(x));
+            done += 1;
+        }
+    }
+}
+
+/// Stops at a block with a [far](far_or_nan) lane, and returns how many it did. A call in this loop would keep the
+/// pieces out of the registers, and their loads would then set the speed.
+/// # Safety
+/// `from` has `blocks` vectors, `step` elements apart, and `to` has room for them.
+#[inline(never)]
+#[target_feature(enable = "avx512f")]
+unsafe fn normal_until_far<const TIMES_X: bool>(
+    (from, to): (*const f32, *mut f32),
+    step: usize,
+    blocks: usize,
+) -> usize {
+    for block in 0..blocks {
+        // SAFETY: the contract is this function's own.
+        unsafe {
+            let x = _mm512_loadu_ps(from.add(block * step));
+            if far_or_nan(x) != 0 {
+                return block;
+            }
+            _mm512_storeu_ps(to.add(block * LANES), normal::<TIMES_X>(x));
+        }
+    }
+    blocks
+}
+
 #[inline]
 #[target_feature(enable = "avx512f")]
-unsafe fn normal<S: Simd, const TIMES_X: bool>(x: __m512) -> __m512 {
-    /// Where the last piece ends. Above it the distribution function is 1.
-    const LAST: f32 = 7.87;
+fn far_or_nan(x: __m512) -> __mmask16 {
+    _mm512_cmp_ps_mask::<_CMP_NGE_UQ>(x, _mm512_set1_ps(-LAST))
+}
+
+/// A coefficient can be looked up among 32 in one step, so there is a short polynomial for each quarter of `|x|`.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn normal<const TIMES_X: bool>(x: __m512) -> __m512 {
     // Adding this rounds to quarters, and leaves their number in the low bits.
     let rounder = _mm512_set1_ps((3 << 20) as f32);
     let size = _mm512_min_ps(_mm512_abs_ps(x), _mm512_set1_ps(LAST));
@@ -96,20 +148,5 @@ unsafe fn normal<S: Simd, const TIMES_X: bool>(x: __m512) -> __m512 {
     }
     let is_positive = _mm512_cmp_ps_mask::<_CMP_GT_OQ>(x, _mm512_setzero_ps());
     let below = _mm512_mask_sub_ps(tail, is_positive, _mm512_set1_ps(1.0), tail);
-    let result = if TIMES_X { _mm512_mul_ps(x, below) } else { below };
-
-    let is_far_or_nan = _mm512_cmp_ps_mask::<_CMP_NGE_UQ>(x, _mm512_set1_ps(-LAST));
-    if is_far_or_nan == 0 {
-        return result;
-    }
-    let portable =
-        float_kernel::<S, f32>(if TIMES_X { Prim::Gelu } else { Prim::NormalCdf }).expect("it is defined on floats");
-    let mut block = [0.0; LANES];
-    let at = block.as_mut_ptr();
-    // SAFETY: the kernel is of level `S`, and works on the one block in place.
-    unsafe {
-        _mm512_storeu_ps(at, x);
-        portable(at.cast(), at.cast(), at.cast(), at.cast(), 1, 0);
-        _mm512_mask_loadu_ps(result, is_far_or_nan, at)
-    }
+    if TIMES_X { _mm512_mul_ps(x, below) } else { below }
 }

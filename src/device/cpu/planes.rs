@@ -3,6 +3,7 @@
 //! The padding is filled in, and with a stride the columns are sorted by their remainder. Convolution and pooling then
 //! need no gathers and no tests for the edge.
 use super::math::Real;
+use super::registers::{Register, Registers};
 use super::tile::LANES;
 use crate::shape::sliding::Sliding;
 use std::slice;
@@ -46,6 +47,7 @@ impl Geometry {
 /// The layout of a staged plane. All sizes are in elements.
 pub(super) struct Staging {
     pub(super) geometry: Geometry,
+    /// In the order of their places.
     pieces: Vec<Piece>,
     /// From a row of outputs to the next.
     pub(super) row_step: usize,
@@ -77,7 +79,7 @@ impl Staging {
             down.wrapping_mul(row).wrapping_add(across % stride[1] * run + across / stride[1])
         };
         let taps = (0..geometry.taps()).map(tap).collect();
-        let mut pieces = Vec::new();
+        let mut pieces = Vec::<Piece>::new();
         for y in 0..height {
             let Some(down) = (y as isize).checked_sub(origin[0]).and_then(|down| usize::try_from(down).ok()) else {
                 continue;
@@ -86,6 +88,7 @@ impl Staging {
             if down % stride[0] >= steps[0] || staged_row >= rows {
                 continue;
             }
+            let first = pieces.len();
             for x in origin[1].max(0) as usize..width.min((origin[1].max(0) as usize).saturating_add(stride[1])) {
                 let across = x.wrapping_sub(origin[1].cast_unsigned());
                 let (remainder, start) = (across % stride[1], across / stride[1]);
@@ -98,6 +101,9 @@ impl Staging {
                     });
                 }
             }
+            // With padding, the first pixel's remainder need not be 0.
+            let wraps_at = pieces[first..].iter().take_while(|piece| piece.to >= pieces[first].to).count();
+            pieces[first..].rotate_left(wraps_at);
         }
         Self { geometry, pieces, row_step: steps[0].saturating_mul(row), len: rows.saturating_mul(row), taps }
     }
@@ -121,20 +127,55 @@ impl Staging {
     #[inline(always)]
     pub(super) unsafe fn stage<C: Real>(&self, plane: *const C, staged: *mut C) {
         // SAFETY: the contract is this method's own.
+        self.pieces.iter().for_each(|piece| unsafe { self.stage_piece(piece, plane, staged) });
+    }
+
+    /// [`stage`](Self::stage) by whole vectors, which short rows need. Past the end of a piece it stores zeros, which
+    /// are padding or are overwritten by the next piece.
+    /// # Safety
+    /// That of [`stage`](Self::stage), and the padding is zero.
+    #[inline(always)]
+    pub(super) unsafe fn stage_among_zeros<S: Registers, C: Real>(&self, simd: S, plane: *const C, staged: *mut C) {
+        /// A vector that ends in the second half is a mask of its first lanes.
+        static MASKS: [[u64; 8]; 2] = [[u64::MAX; 8], [0; 8]];
+        let (step, lanes, end_of_ones) =
+            (self.geometry.stride[1], S::Of::<C>::LEN, MASKS.as_ptr().wrapping_add(1).cast::<C>());
+        for piece in &self.pieces {
+            let whole = piece.len.next_multiple_of(lanes);
+            // SAFETY: the contract is this method's own, and vectors are used only where they end within both planes.
+            unsafe {
+                if step > 2 || piece.from + whole * step > self.geometry.input_len() || piece.to + whole > self.len {
+                    self.stage_piece(piece, plane, staged);
+                    continue;
+                }
+                for at in (0..whole).step_by(lanes) {
+                    let from = plane.add(piece.from + at * step);
+                    let first = simd.load(from);
+                    let pixels = if step == 1 { first } else { first.even_lanes(simd.load(from.add(lanes))) };
+                    let mask = simd.load(end_of_ones.sub(lanes.min(piece.len - at)));
+                    pixels.bit_and(mask).store(staged.add(piece.to + at));
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// That of [`stage`](Self::stage), and `piece` is one of this layout.
+    #[inline(always)]
+    unsafe fn stage_piece<C: Real>(&self, piece: &Piece, plane: *const C, staged: *mut C) {
+        let step = self.geometry.stride[1];
+        // SAFETY: the contract is this method's own.
         let (plane, staged) = unsafe {
             (slice::from_raw_parts(plane, self.geometry.input_len()), slice::from_raw_parts_mut(staged, self.len))
         };
-        let step = self.geometry.stride[1];
-        for piece in &self.pieces {
-            let (from, to) = (&plane[piece.from..][..(piece.len - 1) * step + 1], &mut staged[piece.to..][..piece.len]);
-            match step {
-                1 => to.copy_from_slice(from),
-                2 => {
-                    to.iter_mut().zip(from.as_chunks::<2>().0).for_each(|(to, pair)| *to = pair[0]);
-                    to[piece.len - 1] = from[from.len() - 1];
-                }
-                _ => to.iter_mut().zip(from.iter().step_by(step)).for_each(|(to, &value)| *to = value),
+        let (from, to) = (&plane[piece.from..][..(piece.len - 1) * step + 1], &mut staged[piece.to..][..piece.len]);
+        match step {
+            1 => to.copy_from_slice(from),
+            2 => {
+                to.iter_mut().zip(from.as_chunks::<2>().0).for_each(|(to, pair)| *to = pair[0]);
+                to[piece.len - 1] = from[from.len() - 1];
             }
+            _ => to.iter_mut().zip(from.iter().step_by(step)).for_each(|(to, &value)| *to = value),
         }
     }
 }

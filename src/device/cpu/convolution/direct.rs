@@ -1,7 +1,6 @@
 //! Convolution as a matrix product whose patches are gathered as it packs, so that only a cache's worth of them exists.
 use super::{Convolution, Partials, Planned};
 use crate::device::cpu::copy::copy;
-use crate::device::cpu::level::dispatch;
 use crate::device::cpu::math::Real;
 use crate::device::cpu::memory::Scratch;
 use crate::device::cpu::planes::Staging;
@@ -49,11 +48,11 @@ impl<'a> Patches<'a> {
             team::split(job.threads, planes, 2 * staging.len + 64, |planes| {
                 let ((job, all), staging) = (*shared.get(), &staging);
                 // SAFETY: the room has space for each plane.
-                dispatch!(job.micro.level, _simd => unsafe {
+                with_registers!(job.micro, simd => unsafe {
                     for plane in planes {
                         let staged = all.add(plane * staging.len);
                         staging.pad(staged, 0, 0.0);
-                        staging.stage(job.images.at::<C>(plane, 0), staged);
+                        staging.stage_among_zeros(simd, job.images.at::<C>(plane, 0), staged);
                     }
                 })
             });

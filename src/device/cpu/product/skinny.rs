@@ -103,7 +103,7 @@ fn column_starts<W, const N: usize>(matrix: Tile, cols: [usize; N]) -> [*mut W; 
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
 unsafe fn dot_tile<S: Registers, W: Stored, const M: usize, const N: usize>(simd: S, job: &Skinny, cols: [usize; N]) {
-    const AHEAD_BYTES: usize = 1024;
+    const AHEAD_BYTES: usize = 2048;
     let (lanes, zero) = (S::Of::<W::Wide>::LEN, simd.splat(W::Wide::ZERO));
     let (weights, is_scaled) = (column_starts::<W, N>(job.many, cols), size_of::<W>() == 1);
     // A cache line of weights, or a group of them.

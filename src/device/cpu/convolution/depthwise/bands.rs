@@ -19,6 +19,7 @@ pub(super) const MAX_ROWS: usize = 17;
 macro_rules! for_window {
     ($geometry:expr, $function:ident as $Pointer:ty) => {
         match ($geometry.kernel, $geometry.stride) {
+            ([2, 2], [1, 1]) => Some($function::<2, 1> as $Pointer),
             ([3, 3], [1, 1]) => Some($function::<3, 1> as $Pointer),
             ([5, 5], [1, 1]) => Some($function::<5, 1> as $Pointer),
             ([7, 7], [1, 1]) => Some($function::<7, 1> as $Pointer),

@@ -85,9 +85,9 @@ impl Reader {
         self.copy
     }
 
-    /// A plane with `pixels` at every other place of every other row. The rest is what the copy held, at first zeros.
+    /// A plane with `pixels` at every other place of every other row, and zeros between. It lasts until the next call.
     /// # Safety
-    /// `pixels` is a dense plane of half these sizes, rounded up. `is_first` is set in the first call.
+    /// `pixels` is a dense plane of half these sizes, rounded up. `is_first` is set unless the last call was of this method.
     pub(super) unsafe fn spread(&self, pixels: *const f32, is_first: bool) -> Padded {
         let (copy, [height, width]) = (self.copy.pixels.cast_mut(), self.copy.sizes);
         // SAFETY: the contract is this method's own, and the room has space for a plane.
