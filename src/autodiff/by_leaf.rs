@@ -53,13 +53,16 @@ pub struct ByLeaf(Vec<LeafGradient>);
 impl FromIterator<LeafGradient> for ByLeaf {
     #[inline]
     fn from_iter<I: IntoIterator<Item = LeafGradient>>(gradients: I) -> Self {
-        let mut all = Vec::from_iter(gradients);
-        all.sort_unstable_by_key(|gradient| gradient.place);
-        Self(all)
+        Self::sorted(Vec::from_iter(gradients))
     }
 }
 
 impl ByLeaf {
+    fn sorted(mut all: Vec<LeafGradient>) -> Self {
+        all.sort_unstable_by_key(|gradient| gradient.place);
+        Self(all)
+    }
+
     /// Runs a backward pass from `root`.
     #[inline]
     pub(crate) fn of_pass(root: &Link, cotangent: Value, scope: Scope) -> Result<Self> {

@@ -204,8 +204,8 @@ impl Link {
 
     /// Walks the nodes from `start` on that this one reaches.
     pub(crate) fn since(&self, start: u64) -> Subgraph {
-        let mut reached: BTreeMap<u64, &Self> = self.id().map(|id| (id, self)).into_iter().collect();
-        let mut spans_threads = false;
+        let (mut reached, mut spans_threads) = (BTreeMap::<u64, &Self>::new(), false);
+        reached.extend(self.id().map(|id| (id, self)));
         while let Some(newest) = reached.last_entry().filter(|newest| *newest.key() >= start) {
             let node = newest.remove().node().expect("it has an id");
             spans_threads |= node.thread != this_thread();

@@ -151,6 +151,8 @@ impl<D: Device> NamedTensors<D> {
 
 impl<D> FromIterator<(String, AnyTensor<D>)> for NamedTensors<D> {
     fn from_iter<I: IntoIterator<Item = (String, AnyTensor<D>)>>(tensors: I) -> Self {
-        Self { tensors: tensors.into_iter().collect(), metadata: BTreeMap::new(), unreadable: BTreeMap::new() }
+        let mut all = Self { tensors: BTreeMap::new(), metadata: BTreeMap::new(), unreadable: BTreeMap::new() };
+        all.tensors.extend(tensors);
+        all
     }
 }

@@ -218,8 +218,13 @@ impl Labels {
 
     /// The positions of the entries, in their lexicographic order.
     pub(super) fn sorting(&self, op: &'static str, descending: bool) -> Result<Vec<usize>> {
+        // Inlined, its loop would be compiled at each of a sort's dozens of comparisons.
+        #[inline(never)]
+        fn compare(labels: &Labels, a: usize, b: usize) -> std::cmp::Ordering {
+            labels[a].cmp(&labels[b])
+        }
         let mut positions = listed(op, 0..self.len())?;
-        positions.sort_unstable_by_key(|&position| &self[position]);
+        positions.sort_unstable_by(|&a, &b| compare(self, a, b));
         if descending {
             positions.reverse();
         }

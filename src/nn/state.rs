@@ -124,8 +124,8 @@ impl<'m> Loading<'m> {
         unread: impl Iterator<Item = &'g str>,
         tolerated: Tolerated,
     ) -> Result<Self> {
-        let mut unclaimed: BTreeSet<&str> =
-            given.iter().map(|(name, _)| name).chain(given.unreadable()).chain(unread).collect();
+        let mut unclaimed = BTreeSet::new();
+        unclaimed.extend(given.iter().map(|(name, _)| name).chain(given.unreadable()).chain(unread));
         let (mut report, mut found) = (LoadReport::default(), Vec::new());
         for tied in parts.distinct() {
             let names: Vec<_> = tied.names().filter_map(|name| unclaimed.take(name)).collect();

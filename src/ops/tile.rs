@@ -4,7 +4,7 @@ use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::sealed::Sealed;
-use crate::shape::dims::{self, Dims};
+use crate::shape::dims::{self, Dims, sort_axes};
 use crate::shape::{Dim, HasAxis, MaybeVector, PickAxis, Product, Shape, Times};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -35,7 +35,7 @@ fn tile(x: &Value, counts: &[usize]) -> Result<Value> {
     Array::reserve("tile", x.backend(), &all, x.kind())?;
     // Counts of 0 go first, so that nothing is made only to be dropped.
     let mut axes: Dims = (0..x.rank()).rev().collect();
-    axes.sort_by_key(|&axis| counts[axis] != 0);
+    sort_axes(&mut axes, |&axis| counts[axis] != 0);
     axes.iter().try_fold(x.clone(), |x, &axis| repeated("tile", &x, axis as isize, counts[axis], false))
 }
 

@@ -182,7 +182,8 @@ impl Stepper {
     /// `count` is how many of the moments the optimizer's settings use.
     pub(super) fn load_state(&mut self, parts: Parts, state: &NamedTensors, count: usize) -> Result<()> {
         let parameters: Vec<_> = parts.parameters().collect();
-        let mut given = state.iter().map(|(name, tensor)| (name, &tensor.array)).collect();
+        let mut given = BTreeMap::new();
+        given.extend(state.iter().map(|(name, tensor)| (name, &tensor.array)));
         let groups = Groups::take_state(self.op, &parameters, &mut given)?;
         self.by_parameter = moments::load(self.op, &self.names[..count], &parameters, given)?;
         if let Some(groups) = groups {

@@ -44,6 +44,17 @@ impl<T: Copy + Default> PerAxis<T> {
     }
 }
 
+/// A stable sort for one item per axis. `sort_by_key` would compile a sort for millions at each use.
+pub(crate) fn sort_axes<T, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K) {
+    for unsorted in 1..items.len() {
+        let mut at = unsorted;
+        while at > 0 && key(&items[at]) < key(&items[at - 1]) {
+            items.swap(at - 1, at);
+            at -= 1;
+        }
+    }
+}
+
 impl<T> Deref for PerAxis<T> {
     type Target = [T];
     #[inline]

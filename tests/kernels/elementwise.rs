@@ -139,3 +139,25 @@ fn a_transposed_copy_has_every_element_in_its_place() {
         check(&[want], 0.0, |dev| vec![x.on::<f32, _>(dev).t().contiguous().to_dtype::<f64>().to_vec()]);
     });
 }
+
+/// On AVX-512 a vector with a lane far down the tail, or a NaN, leaves the main loop.
+#[test]
+fn gelu_is_right_around_a_value_far_down_its_tail() {
+    cases(30, |draw| {
+        let len = draw.near(&[2, 16, 48, 200]);
+        let mut x = draw.operand::<f32>(&[len]);
+        for value in &mut x.values {
+            *value = if draw.one_in(24) { draw.one_of(&[-7.875, -9.0, -12.5]) } else { 8.0 * *value };
+        }
+        let want: Vec<_> = x.values.iter().map(|x| x * libm::erfc(-x / std::f64::consts::SQRT_2) / 2.0).collect();
+        // As ratios, since the tail is tiny.
+        let mut ones = vec![1.0; len];
+        if draw.one_in(3) {
+            (x.values[len / 2], ones[len / 2]) = (f64::NAN, f64::NAN);
+        }
+        check(&[ones], 1e-5, |dev| {
+            let got = x.on::<f32, _>(dev).gelu().to_vec();
+            vec![got.iter().zip(&want).map(|(&got, want)| f64::from(got) / want).collect()]
+        });
+    });
+}

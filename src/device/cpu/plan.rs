@@ -4,7 +4,7 @@ use super::team;
 use super::tile::{Extent, LANES, Tile};
 use crate::device::Array;
 use crate::dtype::Kind;
-use crate::shape::dims::{AxisSet, Dims};
+use crate::shape::dims::{AxisSet, Dims, sort_axes};
 use crate::shape::layout::Strides;
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -41,7 +41,7 @@ impl Operand {
 /// whose memory order the axes follow.
 pub(super) fn merge_axes(dims: &Dims, operands: &mut [Operand], lead: usize) -> Dims {
     let mut order: Dims = (0..dims.len()).filter(|&axis| dims[axis] > 1).collect();
-    order.sort_by_key(|&axis| Reverse(operands[lead].strides[axis].unsigned_abs().wrapping_sub(1)));
+    sort_axes(&mut order, |&axis| Reverse(operands[lead].strides[axis].unsigned_abs().wrapping_sub(1)));
     let (mut axes, mut sizes) = (Dims::default(), Dims::default());
     for &axis in order.iter() {
         let continues =

@@ -17,14 +17,16 @@ pub(super) const MAX_TILE: Extent = Extent { rows: 64, cols: 64 * WIDTH };
 const WIDTH: usize = 32;
 
 pub(super) trait Combine {
+    const ROUNDS: bool;
     fn identity<C: Arith>() -> C;
     fn combine<C: Arith>(a: C, b: C) -> C;
 }
 
 macro_rules! combiners {
-    ($($Name:ident: $identity:ident, $combine:ident;)*) => {$(
+    ($($Name:ident: $identity:ident, $combine:ident, rounds: $rounds:literal;)*) => {$(
         pub(super) struct $Name;
         impl Combine for $Name {
+            const ROUNDS: bool = $rounds;
             #[inline(always)]
             fn identity<C: Arith>() -> C { C::$identity }
             #[inline(always)]
@@ -33,9 +35,9 @@ macro_rules! combiners {
     )*};
 }
 combiners! {
-    Sum: ZERO, add;
-    Max: LOWEST, maximum;
-    Min: HIGHEST, minimum;
+    Sum: ZERO, add, rounds: true;
+    Max: LOWEST, maximum, rounds: false;
+    Min: HIGHEST, minimum, rounds: false;
 }
 
 #[inline(always)]
@@ -241,7 +243,9 @@ pub(super) unsafe fn reduce_columns<C: Arith, F: Combine>(values: Tile, Extent {
 unsafe fn accumulate<C: Arith, F: Combine>(values: &[C], totals: *mut C, stride: isize, lost_at: Option<usize>) {
     // SAFETY: the contract is this function's own.
     unsafe {
-        if let Some(lost_at) = lost_at {
+        if const { F::ROUNDS && C::KIND.is_float() }
+            && let Some(lost_at) = lost_at
+        {
             for (i, &value) in values.iter().enumerate() {
                 let total = totals.offset(i as isize * stride);
                 (*total).add_exactly(&mut *total.add(lost_at), value);

@@ -4,7 +4,7 @@ use crate::device::{Array, Backend, Generator, ReduceOp, Source};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::shape::dims::{Dims, PerAxis};
+use crate::shape::dims::{Dims, PerAxis, sort_axes};
 use crate::shape::layout::Layout;
 
 impl Array {
@@ -146,7 +146,7 @@ impl Array {
 fn has_distinct_addresses(layout: &Layout) -> bool {
     let axes = layout.strides.iter().zip(layout.dims.iter()).filter(|(_, size)| **size > 1);
     let mut axes: PerAxis<(usize, usize)> = axes.map(|(stride, &size)| (stride.unsigned_abs(), size)).collect();
-    axes.sort_unstable();
+    sort_axes(&mut axes, |&(stride, _)| stride);
     let step_over = |reach: usize, &(stride, size): &(usize, usize)| {
         (stride > reach).then(|| reach.saturating_add(stride.saturating_mul(size - 1)))
     };

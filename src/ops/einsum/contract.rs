@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::kernel::expr;
 use crate::ops::{Elementwise, Value};
 use crate::shape::MAX_RANK;
-use crate::shape::dims::{AxisSet, Dims};
+use crate::shape::dims::{AxisSet, Dims, sort_axes};
 use std::cmp::Reverse;
 
 /// With fewer rows than this in each, a batch of products is slower than a copy and one tall product.
@@ -104,7 +104,9 @@ impl Contraction<'_> {
 fn by_stride(factor: &Factor, labels: LabelSet) -> Labels {
     let mut order = labels.among(&factor.labels);
     if factor.has_an_axis_per_label() {
-        order.sort_by_key(|&label| Reverse(factor.value.array.layout().strides[factor.axis_of(label)].unsigned_abs()));
+        sort_axes(&mut order, |&label| {
+            Reverse(factor.value.array.layout().strides[factor.axis_of(label)].unsigned_abs())
+        });
     }
     order
 }

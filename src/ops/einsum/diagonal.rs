@@ -6,7 +6,7 @@ use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::expr;
 use crate::ops::{Arg, Elementwise, Value};
-use crate::shape::dims::Dims;
+use crate::shape::dims::{Dims, sort_axes};
 use crate::shape::layout::Layout;
 use std::cmp::Reverse;
 
@@ -19,7 +19,7 @@ pub(super) fn diagonal(operand: &Value, labels: &[Label], sizes: &Sizes) -> Resu
     }
     // With its axes in the order of memory, a transposed operand too is flattened with no copy.
     let mut axes: Dims = (0..labels.len()).collect();
-    axes.sort_by_key(|&axis| Reverse(operand.array.layout().strides[axis].unsigned_abs()));
+    sort_axes(&mut axes, |&axis| Reverse(operand.array.layout().strides[axis].unsigned_abs()));
     let ordered = operand.permuted(&axes);
     let (flat, strides) = (ordered.reshape(op, &[ordered.array.len()])?, Layout::dense(ordered.dims()).strides);
 

@@ -8,7 +8,7 @@ use crate::device::{Backend, Device, ReduceOp};
 use crate::dtype::cast::Cast;
 use crate::dtype::{Kind, Number};
 use crate::kernel::Program;
-use crate::shape::dims::Dims;
+use crate::shape::dims::{Dims, sort_axes};
 use crate::shape::layout::Layout;
 
 /// An input of a formula.
@@ -137,7 +137,7 @@ impl SequenceBuilder {
         let (rank, result) = (value.dims.len(), Layout::dense(dims));
         assert!(result.stretches_to(&value.dims));
         let mut order: Dims = (0..rank).collect();
-        order.sort_by_key(|&axis| result.stride_within(rank, axis) == 0);
+        sort_axes(&mut order, |&axis| result.stride_within(rank, axis) == 0);
         let (from, to, rows) = (self.dense(&value.permuted(&order)).offset, self.place(dims), dims.elements());
         self.sequence.steps.push(Step::Reduce {
             reduce_op,

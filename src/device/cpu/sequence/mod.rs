@@ -179,14 +179,8 @@ impl Step {
                     kernel(a, b, c, arena.add(to).cast(), blocks, uniform);
                 }
                 Self::Reduce { reduce_op, from, len, rows, to } => {
-                    for row in 0..rows {
-                        let run = slice::from_raw_parts(arena.add(from + row * len), len);
-                        *arena.add(to + row) = match reduce_op {
-                            ReduceOp::Sum => reduce_slice::<C, Sum>(run),
-                            ReduceOp::Max => reduce_slice::<C, Max>(run),
-                            ReduceOp::Min => reduce_slice::<C, Min>(run),
-                        };
-                    }
+                    let values = slice::from_raw_parts(arena.add(from), rows * len);
+                    reduce_rows(reduce_op, values, slice::from_raw_parts_mut(arena.add(to), rows));
                 }
                 Self::Product(ref product) => product.run(arena),
                 Self::Solve { a, to, size, cols } => {
@@ -197,6 +191,20 @@ impl Step {
             }
         }
         true
+    }
+}
+
+/// Its rows are too short for a copy per SIMD level to pay.
+#[inline(never)]
+fn reduce_rows<C: Element>(reduce_op: ReduceOp, values: &[C], results: &mut [C]) {
+    let len = values.len() / results.len();
+    for (row, result) in results.iter_mut().enumerate() {
+        let run = &values[row * len..][..len];
+        *result = match reduce_op {
+            ReduceOp::Sum => reduce_slice::<C, Sum>(run),
+            ReduceOp::Max => reduce_slice::<C, Max>(run),
+            ReduceOp::Min => reduce_slice::<C, Min>(run),
+        };
     }
 }
 

@@ -3,7 +3,7 @@ use super::Element;
 
 /// Replaces `b` with the `x` of `a x = b`. Both are row-major, with `size` rows. Returns whether both were finite, and
 /// no pivot was 0.
-#[inline(always)]
+#[inline(never)]
 pub(super) fn in_place<C: Element>(a: &mut [C], b: &mut [C], size: usize, cols: usize) -> bool {
     if !a.iter().chain(&*b).fold(true, |all, x| all & x.is_finite()) {
         return false;

@@ -79,10 +79,16 @@ struct Plane {
 
 type Kernel = unsafe fn(&Micro, &Plane);
 
+/// SSE2 has no multiply-add, so bands would gain too little there to be worth compiling.
+pub(super) const fn takes_vectors_of(bytes: usize) -> bool {
+    bytes > 16 || !cfg!(target_arch = "x86_64")
+}
+
 pub(in crate::device::cpu::convolution) fn suits(job: &Convolution) -> bool {
     let Geometry { kernel, stride, dilation, origin, input, output } = job.geometry;
     for_window!(job.geometry, convolve as Kernel).is_some()
         && (job.micro.kind, job.inputs, dilation) == (Kind::F32, 1, [1, 1])
+        && takes_vectors_of(job.micro.lanes * size_of::<f32>())
         && output[0] >= BAND
         && origin[1] >= -(MAX_PADDING as isize)
         && ((output[1] - 1) * stride[1] + kernel[1]).saturating_add_signed(origin[1]) <= input[1] + MAX_PADDING
@@ -126,6 +132,9 @@ unsafe fn convolve<const SIZE: usize, const STRIDE: usize>(micro: &Micro, plane:
 /// That of [`convolve`].
 #[inline(always)]
 unsafe fn each_band<S: Registers, const SIZE: usize, const STRIDE: usize>(simd: S, plane: Plane) {
+    if const { !takes_vectors_of(S::BYTES) } {
+        unreachable!("bands do not suit this level");
+    }
     let (Geometry { origin, output: [rows, cols], .. }, lanes) = (plane.geometry, S::Of::<f32>::LEN);
     let vectors = cols.div_ceil(lanes);
     for index in 0..rows.div_ceil(BAND) {

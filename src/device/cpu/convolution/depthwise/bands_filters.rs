@@ -1,6 +1,6 @@
 //! The gradient of the filters of a depthwise convolution, by [bands](super::bands).
 use super::Convolution;
-use super::bands::{BAND, each_row, for_window, row_in_band, rows_from};
+use super::bands::{BAND, each_row, for_window, row_in_band, rows_from, takes_vectors_of};
 use super::in_place::{Padded, Reader, load};
 use crate::device::cpu::planes::Geometry;
 use crate::device::cpu::product::micro::Micro;
@@ -66,6 +66,9 @@ unsafe fn correlate<const SIZE: usize, const STRIDE: usize>(micro: &Micro, plane
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
 unsafe fn each_band<S: Registers, const SIZE: usize, const STRIDE: usize>(simd: S, planes: Planes, totals: &mut [f64]) {
+    if const { !takes_vectors_of(S::BYTES) } {
+        unreachable!("bands do not suit this level");
+    }
     let Planes { image, gradient, geometry: Geometry { origin, output: [rows, cols], .. } } = planes;
     let (zero, lanes) = (simd.splat(0.0f32), S::Of::<f32>::LEN);
     let (mut sums, mut added) = ([[zero; SIZE]; SIZE], 0);
