@@ -10,10 +10,12 @@ use crate::kernel::{Instruction, Prim, Program};
 use fearless_simd::{Level, Simd, SimdBase, SimdFloat};
 use smallvec::SmallVec;
 
-/// The vectors of a block. They are enough to hide the jump to each step, and half of AVX2's registers.
+/// The most vectors in a block. They are enough to hide the jump to each step, and half of AVX2's registers.
 const VECTORS: usize = 8;
-/// The bytes of a block at the widest level.
+/// The bytes of the largest block.
 pub(super) const BLOCK_BYTES: usize = VECTORS * LINE;
+/// With up to so many steps memory sets the speed, and it is fetched faster if the arrays take turns every four lines.
+const FEW_STEPS: usize = 6;
 /// The kernels do two instructions in one loop as it is.
 const FEWEST_INSTRUCTIONS: usize = 3;
 const MAX_REGISTERS: usize = 16;
@@ -128,20 +130,39 @@ impl<'a> Chain<'a> {
 /// That of [`Chain::run`], for the operands of these steps, with rows of a block or more.
 unsafe fn run_placed(level: Level, kind: Kind, steps: &mut [Placed], extent: Extent, in_place: bool) -> usize {
     // SAFETY: the contract is this function's own.
-    with_real!(kind, C => dispatch!(level, simd => unsafe { run_rows::<_, C>(simd, steps, extent, in_place) }))
+    with_real!(kind, C => dispatch!(level, simd => unsafe { run_at_level::<_, C>(simd, steps, extent, in_place) }))
 }
 
 /// # Safety
 /// That of [`run_placed`].
 #[inline(always)]
-unsafe fn run_rows<S: Simd, C: Real>(simd: S, steps: &mut [Placed], extent: Extent, in_place: bool) -> usize {
-    let block = VECTORS * Vector::<S, C>::LEN;
+unsafe fn run_at_level<S: Simd, C: Real>(simd: S, steps: &mut [Placed], extent: Extent, in_place: bool) -> usize {
+    // SAFETY: the contract is this function's own.
+    unsafe {
+        if const { size_of::<Vector<S, C>>() == LINE } && steps.len() <= FEW_STEPS {
+            run_rows::<S, C, 4>(simd, steps, extent, in_place)
+        } else {
+            run_rows::<S, C, VECTORS>(simd, steps, extent, in_place)
+        }
+    }
+}
+
+/// # Safety
+/// That of [`run_placed`].
+#[inline(always)]
+unsafe fn run_rows<S: Simd, C: Real, const V: usize>(
+    simd: S,
+    steps: &mut [Placed],
+    extent: Extent,
+    in_place: bool,
+) -> usize {
+    let block = V * Vector::<S, C>::LEN;
     // Otherwise the last block overlaps the one before it.
     let cols = if in_place { extent.cols / block * block } else { extent.cols };
     for _ in 0..extent.rows {
         for col in (0..cols).step_by(block) {
             // SAFETY: the block ends within the row.
-            unsafe { run_block::<S, C>(simd, steps, col.min(cols - block)) };
+            unsafe { run_block::<S, C, V>(simd, steps, col.min(cols - block)) };
         }
         steps.iter_mut().for_each(|step| step.address = step.address.wrapping_offset(step.row_bytes));
     }
@@ -152,13 +173,13 @@ unsafe fn run_rows<S: Simd, C: Real>(simd: S, steps: &mut [Placed], extent: Exte
 /// Each operand that moves has a block at `col`, each temporary has one, and each number is readable.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
-unsafe fn run_block<S: Simd, C: Real>(simd: S, steps: &[Placed], col: usize) {
-    let (mut values, lanes) = ([splat::<S, C>(simd, C::ZERO); VECTORS], Vector::<S, C>::LEN);
+unsafe fn run_block<S: Simd, C: Real, const V: usize>(simd: S, steps: &[Placed], col: usize) {
+    let (mut values, lanes) = ([splat::<S, C>(simd, C::ZERO); V], Vector::<S, C>::LEN);
     for step in steps {
         let at = step.address.cast::<C>().wrapping_add(col & step.moves);
         macro_rules! each {
             (|$x:ident| $formula:expr) => {
-                for v in 0..VECTORS {
+                for v in 0..V {
                     let $x = values[v];
                     values[v] = $formula;
                 }
@@ -166,12 +187,12 @@ unsafe fn run_block<S: Simd, C: Real>(simd: S, steps: &[Placed], col: usize) {
             (|$x:pat_param, $y:ident| $formula:expr) => {
                 if step.is_uniform {
                     let $y = splat::<S, C>(simd, *at);
-                    for v in 0..VECTORS {
+                    for v in 0..V {
                         let $x = values[v];
                         values[v] = $formula;
                     }
                 } else {
-                    for v in 0..VECTORS {
+                    for v in 0..V {
                         let ($x, $y) = (values[v], load::<S, C>(simd, at.add(v * lanes)));
                         values[v] = $formula;
                     }
@@ -185,7 +206,7 @@ unsafe fn run_block<S: Simd, C: Real>(simd: S, steps: &[Placed], col: usize) {
                 Action::Mul => each!(|x, y| x * y),
                 Action::Load => each!(|_, y| y),
                 Action::Store => {
-                    for v in 0..VECTORS {
+                    for v in 0..V {
                         store::<S, C>(values[v], at.add(v * lanes));
                     }
                 }

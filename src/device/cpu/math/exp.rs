@@ -104,17 +104,29 @@ pub(in crate::device::cpu) fn erfc<S: Simd, V: Vector<S>>(x: V) -> V {
 /// `times` the normal distribution's tail beyond `size`, where `size^2 / 2` is exactly `factor * x^2`.
 #[inline(always)]
 fn normal_tail<S: Simd, V: Vector<S>>(size: V, x: V, factor: f64, times: f64) -> V {
-    // An error in x^2 would be as large in its exponential. So x is cut into a head, whose square is exact, and a rest.
-    let to_128ths = x.rounder() * x.of(1.0 / 128.0);
-    let head = (x + to_128ths) - to_128ths;
-    let (exponent, rest) = (head * head * x.of(-factor), (head - x) * (head + x) * x.of(factor));
-    let n = (exponent + rest).mul_add(x.of(LOG2_E), x.rounder()) - x.rounder();
-    let m = small_expm1(exponent.minus_multiple(n, V::Element::LN_2_PARTS) + rest);
+    // The power is raised by 64 and then lowered, since 2^n may be subnormal.
+    let (scaled, rounder) = (x * x.of(-factor), x.rounder() + x.of(f64::from(V::Element::BIAS + 64)));
+    let biased = (scaled * x).mul_add(x.of(LOG2_E), rounder);
+    let (n, parts) = (biased - rounder, V::Element::LN_2_PARTS);
+    // An error in x^2 would be as large in its exponential, so it is not rounded before it is reduced.
+    let reduced = if const { has_fused_multiply_add::<S>() } {
+        scaled.mul_add(x, n * -V::splat(x.token(), parts[0])).minus_multiple(n, &parts[1..])
+    } else {
+        // The square of the head is exact.
+        let to_128ths = x.rounder() * x.of(1.0 / 128.0);
+        let head = (x + to_128ths) - to_128ths;
+        (head * head * x.of(-factor)).minus_multiple(n, parts) + (head - x) * (head + x) * x.of(factor)
+    };
+    let (m, power) = (small_expm1(reduced), V::from_bits(biased.to_bits() << V::Element::FRACTION_BITS));
 
     let inverse = x.of(1.0) / (size + x.of(4.0));
     let ratio = size.mul_add(inverse + inverse, x.of(-1.0)).polynomial(V::Element::NORMAL_TAIL) * inverse;
-    // In two factors, since 2^n may be subnormal.
-    ratio.mul_add(m, ratio) * (n + x.of(64.0)).power_of_two() * (x.of(-64.0).power_of_two() * x.of(times))
+    ratio.mul_add(m, ratio) * power * (x.of(-64.0).power_of_two() * x.of(times))
+}
+
+/// Whether `mul_add` is sure to round once. It is from AVX2 on, and no other level has vectors as wide.
+const fn has_fused_multiply_add<S: Simd>() -> bool {
+    size_of::<S::u8s>() >= 32
 }
 
 /// Not `x (1 + erf(x / sqrt(2))) / 2`, which cancels for negative `x`.
