@@ -120,7 +120,7 @@ fn normal_tail<S: Simd, V: Vector<S>>(size: V, x: V, factor: f64, times: f64) ->
     let (m, power) = (small_expm1(reduced), V::from_bits(biased.to_bits() << V::Element::FRACTION_BITS));
 
     let inverse = x.of(1.0) / (size + x.of(4.0));
-    let ratio = size.mul_add(inverse + inverse, x.of(-1.0)).polynomial(V::Element::NORMAL_TAIL) * inverse;
+    let ratio = size.mul_add(inverse + inverse, x.of(-1.0)).polynomial_by_pairs(V::Element::NORMAL_TAIL) * inverse;
     ratio.mul_add(m, ratio) * power * (x.of(-64.0).power_of_two() * x.of(times))
 }
 

@@ -92,6 +92,17 @@ pub(super) trait Vector<S: Simd>: SimdFloat<S, Element: Real> {
         sum
     }
 
+    /// [`polynomial`](Self::polynomial) by two terms at a time, so that half as many steps wait for one another.
+    #[inline(always)]
+    fn polynomial_by_pairs(self, coefficients: &[Self::Element]) -> Self {
+        let (head, pairs) = coefficients.split_at(2 - coefficients.len() % 2);
+        let (square, mut sum) = (self * self, self.polynomial(head));
+        for pair in pairs.chunks_exact(2) {
+            sum = sum.mul_add(square, self.polynomial(pair));
+        }
+        sum
+    }
+
     /// `self - n * sum(parts)`. Each product but the last is exact.
     #[inline(always)]
     fn minus_multiple(mut self, n: Self, parts: &[Self::Element]) -> Self {
