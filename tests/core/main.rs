@@ -1,16 +1,20 @@
 //! The dense core through its public API. One binary, since each one more is another link.
 mod bad_input;
+mod broadcasting;
 mod creation;
 mod derivatives;
 mod everyday;
 mod extremes;
+mod file_kinds;
 mod files;
 mod foreign_files;
 mod fusion;
 mod graphs;
 mod indexing;
 mod integers;
+mod lost_writes;
 mod numbers;
+mod numbers_exact;
 mod pitfalls;
 mod printing;
 mod threads;

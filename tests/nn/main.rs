@@ -1,4 +1,5 @@
 //! Layers, optimizers and their files, through the public API.
+mod attention;
 mod checkpoints;
 mod clones;
 mod composition;
@@ -11,6 +12,7 @@ mod like_pytorch;
 mod precision;
 mod random_models;
 mod resnet;
+mod resuming;
 mod sampling;
 mod sequences;
 mod shards;

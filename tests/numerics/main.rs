@@ -1,4 +1,5 @@
 //! Linear algebra, complex numbers, Fourier transforms and the iterative solvers, beyond the reference cases.
+mod accuracy;
 mod bad_input;
 mod complex;
 #[path = "../counting/mod.rs"]
@@ -6,6 +7,7 @@ mod counting;
 mod derivatives;
 mod iterative;
 mod scale;
+mod structured;
 
 use shapewise::prelude::*;
 

@@ -1,6 +1,7 @@
 //! `compile` and `vmap`. `tests/conformance` also runs each op through both.
 mod batches;
 mod epilogues;
+mod hidden_state;
 mod modules;
 mod plans;
 mod programs;
