@@ -4,7 +4,7 @@ use crate::device::Device;
 use crate::dtype::{Dtype, Num};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::shape::{Axis, Broadcast, Broadcasted, Const, SameDim, Shape};
+use crate::shape::{Axis, Broadcast, Broadcasted, Const, SameDim, Shape, check_names};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
@@ -31,7 +31,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         #[doc = example!("assert_eq!(dev.tensor([1, 0, 0]).cross(&dev.tensor([0, 1, 0])).array(), [0, 0, 1]);")]
         fn cross | try_cross[R: Axis<-1, Dim: SameDim<Const<3>>>, U](&self, rhs: &Tensor<R, E, D, U>) -> Tensor<Broadcasted<S, R>, E, D, Merged<T, U>>
         where [S: Axis<-1, Dim: SameDim<Const<3>>> + Broadcast<R>, E: Num, T: Merge<U>] {
-            cross(&self.value, &rhs.value)
+            check_names(OP, &[self.named_dims(), rhs.named_dims()]).and_then(|()| cross(&self.value, &rhs.value))
         }
     }
 }

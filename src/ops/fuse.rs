@@ -5,7 +5,7 @@ use crate::dtype::{Dtype, Num, Promote};
 use crate::error::{Result, or_panic};
 use crate::kernel::{Cond, Expr, Var};
 use crate::sealed::Sealed;
-use crate::shape::{Broadcast, Shape};
+use crate::shape::{Broadcast, NamedDims, Shape, check_names};
 use crate::tape::{Merge, Tape};
 use crate::tensor::{Tensor, example};
 use smallvec::SmallVec;
@@ -34,6 +34,9 @@ pub fn fuse<I: Inputs>(inputs: I, formula: impl for<'g> Formula<'g, I>) -> Fused
 /// [`fuse`], with an error in place of the panic.
 pub fn try_fuse<I: Inputs>(inputs: I, formula: impl for<'g> Formula<'g, I>) -> Result<Fused<I>> {
     const { assert!(I::COUNT <= 32, "a formula takes at most 32 tensors, in nested tuples") };
+    if I::HAS_NAMES {
+        check_names("fuse", &inputs.named_dims().collect::<SmallVec<[_; 8]>>())?;
+    }
     let mut args: SmallVec<[Arg; 8]> = inputs.values().map(Arg::Shared).collect();
     let expr = Expr::new(args.len(), |vars| formula(I::vars(vars)));
     Elementwise::new("fuse", expr.into(), <I::Elem as Fusible>::Real::KIND).run(&mut args).map(Tensor::new)
@@ -108,6 +111,10 @@ pub trait Inputs: Sealed {
     #[doc(hidden)]
     const COUNT: usize;
     #[doc(hidden)]
+    const HAS_NAMES: bool;
+    #[doc(hidden)]
+    fn named_dims(&self) -> impl Iterator<Item = NamedDims<'_>>;
+    #[doc(hidden)]
     fn values(&self) -> impl Iterator<Item = &Value>;
     #[doc(hidden)]
     fn vars<'g>(vars: &[Var<'g>]) -> Self::Vars<'g>;
@@ -120,6 +127,10 @@ impl<S: Shape, E: Fusible, D: Device, T: Tape> Inputs for &Tensor<S, E, D, T> {
     type Tape = T;
     type Vars<'g> = E::Var<'g>;
     const COUNT: usize = 1;
+    const HAS_NAMES: bool = !S::NAMES.is_empty();
+    fn named_dims(&self) -> impl Iterator<Item = NamedDims<'_>> {
+        std::iter::once(Tensor::named_dims(self))
+    }
     fn values(&self) -> impl Iterator<Item = &Value> {
         std::iter::once(&self.value)
     }
@@ -143,6 +154,10 @@ macro_rules! inputs {
             type Tape = T::Output;
             type Vars<'g> = (E::Var<'g>, $($x::Vars<'g>),+);
             const COUNT: usize = 1 $(+ $x::COUNT)+;
+            const HAS_NAMES: bool = !S::NAMES.is_empty() $(|| $x::HAS_NAMES)+;
+            fn named_dims(&self) -> impl Iterator<Item = NamedDims<'_>> {
+                std::iter::once(Tensor::named_dims(self.0))$(.chain(self.$at.named_dims()))+
+            }
             fn values(&self) -> impl Iterator<Item = &Value> {
                 std::iter::once(&self.0.value)$(.chain(self.$at.values()))+
             }

@@ -216,7 +216,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn matmul | try_matmul[R, F, U](&self, rhs: &Tensor<R, F, D, U>)
             -> Tensor<<S as MatMul<R>>::Output, Promoted<E, F>, D, Merged<T, U>>
         where [S: MatMul<R>, E: Promote<F>, T: Merge<U>] {
-            self.value.matmul("matmul", &rhs.value, Promoted::<E, F>::KIND)
+            S::check_batch_names("matmul", self.dims(), rhs.value.dims())
+                .and_then(|()| self.value.matmul("matmul", &rhs.value, Promoted::<E, F>::KIND))
         }
 
         /// The inner product of two vectors.

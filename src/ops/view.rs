@@ -5,7 +5,9 @@ use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
 use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::layout::Layout;
-use crate::shape::{Axis, Broadcast, Dim, DynShape, HasAxes, Matrices, PickAxes, Shape, Stacked, proofs};
+use crate::shape::{
+    Axis, Broadcast, Dim, DynShape, HasAxes, Matrices, NamedDims, PickAxes, Shape, Stacked, check_names, proofs,
+};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
@@ -145,7 +147,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// Repeats the tensor along new leading axes and along axes of size 1.
         #[doc = example!("assert_eq!(dev.tensor([7, 8]).broadcast_to((2, Const::<2>)).to_vec(), [7, 8, 7, 8]);")]
         fn broadcast_to | try_broadcast_to[R: Shape + Broadcast<S, Output = R>](&self, shape: R) -> Tensor<R, E, D, T> {
-            self.value.broadcast_to("broadcast_to", &shape.to_dyn().0)
+            let (op, sizes) = ("broadcast_to", shape.to_dyn().0);
+            check_names(op, &[self.named_dims(), NamedDims::of::<R>(&sizes)]).and_then(|()| self.value.broadcast_to(op, &sizes))
         }
     }
 }

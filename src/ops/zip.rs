@@ -1,9 +1,9 @@
 //! The types of an elementwise op between a tensor and another operand.
 use super::Arg;
 use crate::dtype::{Dtype, Num, Promote};
-use crate::sealed::Dense;
-use crate::sealed::Sealed;
-use crate::shape::{Broadcast, Shape};
+use crate::error::Result;
+use crate::sealed::{Dense, Sealed};
+use crate::shape::{Broadcast, Shape, check_names};
 use crate::tape::{Merge, Tape};
 use crate::tensor::{Operand, Tensor};
 
@@ -17,6 +17,9 @@ pub trait Zip<R>: Sealed {
     type Tape: Tape;
     #[doc(hidden)]
     fn arg(rhs: &mut R) -> Arg<'_>;
+    /// The right side as an operand of `op`, unless an axis with a name would stretch.
+    #[doc(hidden)]
+    fn operand<'r>(op: &'static str, lhs: &Self, rhs: &'r mut R) -> Result<Arg<'r>>;
 }
 
 impl<S: Broadcast<R::Shape>, E: Promote<R::Elem>, D, T: Merge<R::Tape>, R: Operand<D> + Dense> Zip<R>
@@ -25,6 +28,11 @@ impl<S: Broadcast<R::Shape>, E: Promote<R::Elem>, D, T: Merge<R::Tape>, R: Opera
     type Shape = S::Output;
     type Elem = E::Output;
     type Tape = T::Output;
+    #[inline]
+    fn operand<'r>(op: &'static str, lhs: &Self, rhs: &'r mut R) -> Result<Arg<'r>> {
+        check_names(op, &[lhs.named_dims(), R::named_dims(rhs)])?;
+        Ok(rhs.arg())
+    }
     #[inline]
     fn arg(rhs: &mut R) -> Arg<'_> {
         rhs.arg()
@@ -49,6 +57,9 @@ pub trait Compare<R>: Sealed {
     type Elem: Dtype;
     #[doc(hidden)]
     fn other(rhs: &mut R) -> Arg<'_>;
+    /// The right side as an operand of `op`, unless an axis with a name would stretch.
+    #[doc(hidden)]
+    fn compared<'r>(op: &'static str, lhs: &Self, rhs: &'r mut R) -> Result<Arg<'r>>;
 }
 
 impl<S, E: Num, D, T, R> Compare<R> for Tensor<S, E, D, T>
@@ -57,6 +68,10 @@ where
 {
     type Shape = <Self as Zip<R>>::Shape;
     type Elem = <Self as Zip<R>>::Elem;
+    #[inline]
+    fn compared<'r>(op: &'static str, lhs: &Self, rhs: &'r mut R) -> Result<Arg<'r>> {
+        Self::operand(op, lhs, rhs)
+    }
     fn other(rhs: &mut R) -> Arg<'_> {
         Self::arg(rhs)
     }
@@ -66,6 +81,11 @@ where
 impl<S: Broadcast<R::Shape>, D, R: Operand<D, Elem = bool>> Compare<R> for Tensor<S, bool, D> {
     type Shape = S::Output;
     type Elem = bool;
+    #[inline]
+    fn compared<'r>(op: &'static str, lhs: &Self, rhs: &'r mut R) -> Result<Arg<'r>> {
+        check_names(op, &[lhs.named_dims(), R::named_dims(rhs)])?;
+        Ok(rhs.arg())
+    }
     fn other(rhs: &mut R) -> Arg<'_> {
         rhs.arg()
     }

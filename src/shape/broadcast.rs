@@ -1,5 +1,5 @@
 //! NumPy's broadcasting rules, in types.
-use super::{Const, Dim, DynShape, One, Rank0, Shape};
+use super::{AxisNames, Const, Dim, DynShape, One, Rank0, Shape};
 use crate::sealed::Sealed;
 
 /// Two dimensions that broadcast.
@@ -40,7 +40,7 @@ shapewise_derive::size_table!(NotOne for 0..=0, 2..=1024, 1024..=65536 step 256)
     message = "cannot broadcast shape `{Self}` with shape `{R}`",
     label = "counted from the last axis, each pair of sizes must be equal, or one of them 1"
 )]
-pub trait Broadcast<R>: Sealed {
+pub trait Broadcast<R>: Sealed + AxisNames {
     /// The shape of the result.
     type Output: Shape;
 }
@@ -71,7 +71,7 @@ macro_rules! broadcasts {
     (@mirror [$($p:ident)+] $($pairs:ident)*) => { broadcasts!(@impl [$($p)+] [] [$($p)+] $($pairs)*); };
     (@impl [$($p:ident)*] [$($l:ident)*] [$($r:ident)*] $($a:ident $b:ident)*) => {
         #[diagnostic::do_not_recommend]
-        impl<$($p: Dim,)* $($a: BroadcastDim<$b>, $b,)*> Broadcast<($($r,)* $($b,)*)> for ($($l,)* $($a,)*) {
+        impl<$($p: Dim,)* $($a: Dim + BroadcastDim<$b>, $b,)*> Broadcast<($($r,)* $($b,)*)> for ($($l,)* $($a,)*) {
             type Output = ($($p,)* $(<$a as BroadcastDim<$b>>::Output,)*);
         }
     };

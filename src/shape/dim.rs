@@ -37,6 +37,9 @@ pub trait Dim:
 {
     /// The size, if the type fixes it.
     const STATIC: Option<usize>;
+    /// Its name, if [`dims!`](crate::dims) declared it.
+    #[doc(hidden)]
+    const NAME: Option<&'static str> = None;
     /// This size without its name: a `Const` or `usize`.
     #[doc(hidden)]
     type PlainSize: Dim;

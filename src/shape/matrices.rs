@@ -1,5 +1,6 @@
 //! Vectors, matrices and their products, in types.
-use super::{Broadcast, Broadcasted, Dim, DynShape, Rank0, SameDim, Shape};
+use super::{Broadcast, Broadcasted, Dim, DynShape, NamedDims, Rank0, SameDim, Shape, check_names};
+use crate::error::Result;
 use crate::sealed::Sealed;
 
 /// A shape that has, or may turn out to have, one axis.
@@ -63,6 +64,12 @@ matrices!([] [A0] [A0 A1] [A0 A1 A2] [A0 A1 A2 A3]);
 pub trait MatMul<R>: Sealed {
     /// The shape of the product.
     type Output: Shape;
+    /// An error if a batch axis that has a name would stretch. A vector has no batch axes.
+    #[doc(hidden)]
+    #[inline]
+    fn check_batch_names(_op: &'static str, _lhs: &[usize], _rhs: &[usize]) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[diagnostic::do_not_recommend]
@@ -72,6 +79,10 @@ where
     L::Batch: Broadcast<R::Batch>,
 {
     type Output = Stacked<Broadcasted<L::Batch, R::Batch>, L::Rows, R::Cols>;
+    #[inline]
+    fn check_batch_names(op: &'static str, lhs: &[usize], rhs: &[usize]) -> Result<()> {
+        check_names(op, &[NamedDims::of::<L::Batch>(lhs).batch(2), NamedDims::of::<R::Batch>(rhs).batch(2)])
+    }
 }
 
 #[diagnostic::do_not_recommend]

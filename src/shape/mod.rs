@@ -21,6 +21,7 @@ mod same;
 mod slice;
 pub(crate) mod sliding;
 mod spatial;
+mod stretch;
 mod table;
 mod window;
 mod window_shapes;
@@ -47,6 +48,7 @@ pub use regroup::{Flat, Flattened, Sizes, SplitsInto, Unflattened, Viewed, Views
 pub use same::SameShape;
 pub use slice::{Slice, SliceRange, Stepped};
 pub use spatial::WithSpatial;
+pub(crate) use stretch::{AxisNames, NamedDims, check_names};
 pub use window::{AnyWindow, Grouped, OutputPadding, Spatial, Window, Window1, Window2, Window3};
 pub use window_shapes::{Filters, FitsWeight, Slide, SlideTransposed, Ungroup};
 pub use window_size::{Ceil, Floor, Rounding, Slides, SlidesTransposed};

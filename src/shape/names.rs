@@ -71,6 +71,7 @@ macro_rules! __dim {
 
         impl $crate::shape::Dim for $Name {
             const STATIC: ::core::option::Option<usize> = ::core::option::Option::None;
+            const NAME: ::core::option::Option<&'static str> = ::core::option::Option::Some(::core::stringify!($Name));
             type PlainSize = usize;
             type Encoding = $crate::shape::__names::RunTimeName;
             fn size(self) -> usize {
@@ -88,6 +89,7 @@ macro_rules! __dim {
 
         impl $crate::shape::Dim for $Name {
             const STATIC: ::core::option::Option<usize> = ::core::option::Option::Some($size);
+            const NAME: ::core::option::Option<&'static str> = ::core::option::Option::Some(::core::stringify!($Name));
             type PlainSize = $crate::Const<{ $size }>;
             type Encoding = $crate::shape::__names::Base1024<{ ($size) >> 20 }, { ($size) >> 10 & 1023 }, { ($size) & 1023 }>;
             fn size(self) -> usize {

@@ -1,6 +1,6 @@
 //! Shapes: tuples of dimensions, and `DynShape`.
 use super::dims::{self, Dims};
-use super::{Broadcast, Const, ConstDim, Dim, SameShape, proofs};
+use super::{AxisNames, Broadcast, Const, ConstDim, Dim, SameShape, proofs};
 use crate::error::{Result, or_panic};
 use crate::sealed::Sealed;
 use std::fmt::{self, Debug};
@@ -16,6 +16,7 @@ pub trait Shape:
     + Send
     + Sync
     + 'static
+    + AxisNames
     + Broadcast<Self, Output = Self>
     + Broadcast<Rank0, Output = Self>
     + Broadcast<DynShape, Output = DynShape>

@@ -240,7 +240,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
         fn matmul | try_matmul[R, F, U](&self, rhs: &Tensor<R, F, D, U>)
             -> Tensor<<S as MatMul<R>>::Output, Promoted<E, F>, D, Merged<T, U>>
         where [S: MatMul<R>, E: Promote<F>, T: Merge<U>] {
-            self.entries.matmul(&rhs.value, Promoted::<E, F>::KIND)
+            <S as MatMul<R>>::check_batch_names(OP, self.entries.dims(), rhs.value.dims())
+                .and_then(|()| self.entries.matmul(&rhs.value, Promoted::<E, F>::KIND))
         }
 
         /// The `x` with `self.matmul(x) = b`, for a symmetric positive definite matrix, as by

@@ -6,7 +6,7 @@ use crate::dtype::{Dtype, Num, Promote, Promoted, Scalar, Weak};
 use crate::error::{Error, Result, or_panic};
 use crate::ops::{Arg, Keeps, TryAdd, TryDiv, TryMul, TrySub, formulas};
 use crate::sealed::Sealed;
-use crate::shape::{Broadcast, Broadcasted, Rank0, Shape, proofs};
+use crate::shape::{Broadcast, Broadcasted, NamedDims, Rank0, Shape, check_names, proofs};
 use crate::tape::{Merge, Merged, NoTape, Tape};
 use crate::tensor::{Operand, Tensor, Typed};
 use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
@@ -133,6 +133,10 @@ macro_rules! arithmetic {
                 const {
                     let fits = !R::SPARSE || proofs::may_agree(S::SIZES, R::Shape::SIZES, None);
                     assert!(fits, "two sparse tensors need equal shapes");
+                }
+                if let Side::Dense(Arg::Shared(dense)) = rhs.side() {
+                    let operands = [NamedDims::of::<S>(self.entries.dims()), NamedDims::of::<R::Shape>(dense.dims())];
+                    check_names(stringify!($op), &operands)?;
                 }
                 let formula = formulas::$op(<$Elem<Promoted<E, R::Elem>>>::KIND);
                 self.entries.zip(stringify!($op), formula, Stores::$stores, rhs.side()).map(Coo::typed)

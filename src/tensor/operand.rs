@@ -3,7 +3,7 @@ use super::Tensor;
 use crate::autodiff::{Arg, Value};
 use crate::dtype::{Number, Scalar, Weak};
 use crate::sealed::{Dense, Sealed};
-use crate::shape::{Rank0, Shape};
+use crate::shape::{AxisNames, NamedDims, Rank0, Shape};
 use crate::tape::{NoTape, Tape};
 
 /// The other side of an elementwise op on device `D`: a tensor, a borrowed tensor, a scalar or a `bool`.
@@ -17,6 +17,11 @@ pub trait Operand<D>: Dense {
     type Tape: Tape;
     #[doc(hidden)]
     fn arg(&mut self) -> Arg<'_>;
+    #[doc(hidden)]
+    #[inline]
+    fn named_dims(&self) -> NamedDims<'_> {
+        NamedDims::of::<Rank0>(&[])
+    }
 }
 
 /// An [`Operand`] that is a tensor, owned or borrowed.
@@ -52,6 +57,14 @@ impl<D> Operand<D> for bool {
     }
 }
 
+impl<S: AxisNames, E, D, T> Tensor<S, E, D, T> {
+    /// What [`check_names`](crate::shape::check_names) needs to know of this operand.
+    #[inline]
+    pub(crate) fn named_dims(&self) -> NamedDims<'_> {
+        NamedDims::of::<S>(self.value.dims())
+    }
+}
+
 macro_rules! tensors {
     ($($tensor:ty, $this:ident => $arg:expr;)*) => {$(
         impl<S, E, D, T> Sealed for $tensor {}
@@ -65,6 +78,10 @@ macro_rules! tensors {
             fn arg(&mut self) -> Arg<'_> {
                 let $this = self;
                 $arg
+            }
+            #[inline]
+            fn named_dims(&self) -> NamedDims<'_> {
+                Tensor::named_dims(self)
             }
         }
 
