@@ -26,6 +26,7 @@ mod sealed;
 pub mod shape;
 pub mod sparse;
 pub mod tape;
+mod temporary;
 pub mod tensor;
 pub mod testing;
 pub mod transform;

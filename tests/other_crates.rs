@@ -58,9 +58,19 @@ fn serde_keeps_values_and_checks_what_it_reads() {
         ("[2,2]", "[1,4]", "[1, 4]"),
         ("[2,2]", "[3,2]", "it has 6 elements, and the data has 4"),
         ("[2,2]", "[18446744073709551615,2]", "too large"),
+        ("1.5", "1e39", "a number that fits in f32"),
         ("f32", "f64", "the elements are \"f64\", not f32"),
     ] {
         let error = serde_json::from_str::<Tensor<(usize, Const<2>)>>(&text.replace(old, new)).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }
+}
+
+#[test]
+fn json_keeps_floats_that_are_not_finite() {
+    let x = Tensor::from([f32::NAN, f32::INFINITY, f32::NEG_INFINITY, -0.0, f32::MAX, 7.038531e-26]);
+    let text = serde_json::to_string(&x).unwrap();
+    assert!(text.contains(r#"["NaN","inf","-inf",-0.0,"#), "{text}");
+    let read: Tensor<Rank1<6>> = serde_json::from_str(&text).unwrap();
+    assert_eq!(format!("{:?}", read.array()), format!("{:?}", x.array()));
 }

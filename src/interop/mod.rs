@@ -5,4 +5,6 @@ mod nalgebra;
 mod ndarray;
 #[cfg(feature = "serde")]
 mod serde;
+#[cfg(feature = "serde")]
+mod serde_element;
 mod standard;

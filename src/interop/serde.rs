@@ -1,4 +1,5 @@
 //! A tensor as a struct of its `dtype`, its `shape` and its row-major `data`.
+use super::serde_element::Element;
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
@@ -20,7 +21,7 @@ struct Sequence<E>(Elements<E>);
 
 impl<E: Dtype + Serialize> Serialize for Sequence<E> {
     fn serialize<Z: Serializer>(&self, serializer: Z) -> Result<Z::Ok, Z::Error> {
-        serializer.collect_seq(self.0.clone())
+        serializer.collect_seq(self.0.clone().map(Element))
     }
 }
 
@@ -47,6 +48,8 @@ impl<E: Dtype> Stored<Vec<E>> {
 /// The element type and the sizes must be those of the type, and the data as long as the sizes say.
 impl<'de, S: Shape, E: Dtype + Deserialize<'de>> Deserialize<'de> for Tensor<S, E> {
     fn deserialize<Z: Deserializer<'de>>(deserializer: Z) -> Result<Self, Z::Error> {
-        Stored::<Vec<E>>::deserialize(deserializer)?.checked().map_err(de::Error::custom)
+        let Stored { dtype, shape, data } = Stored::<Vec<Element<E>>>::deserialize(deserializer)?;
+        let data = Vec::from_iter(data.into_iter().map(|element| element.0));
+        Stored { dtype, shape, data }.checked().map_err(de::Error::custom)
     }
 }

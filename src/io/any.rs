@@ -2,8 +2,7 @@
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::{Dtype, Kind};
 use crate::error::{Error, Result};
-use crate::ops::Value;
-use crate::shape::Shape;
+use crate::shape::{Shape, dims};
 use crate::tensor::{Tensor, example};
 use std::fmt;
 use std::marker::PhantomData;
@@ -44,9 +43,12 @@ impl<D: Device> AnyTensor<D> {
         self.converted()
     }
 
-    /// The tensor, if it has this shape, with its elements converted as by [`Tensor::to_dtype`].
+    /// The tensor, if it has this shape, with its elements converted. Floats round, as in [`Tensor::to_dtype`].
+    /// # Errors
+    /// If a finite value would become infinite, or if `E` is an integer type that lacks a value, such as 3e9 or 0.5.
     pub fn converted<S: Shape, E: Dtype>(&self) -> Result<Tensor<S, E, D>> {
-        Value::from(self.array.clone()).having_sizes("load", S::SIZES)?.cast("load", E::KIND).map(Tensor::new)
+        dims::require_sizes("load", self.array.dims(), S::SIZES)?;
+        Ok(Tensor::new(super::converted(&self.array, E::KIND)?.into()))
     }
 }
 

@@ -153,6 +153,16 @@ impl Checkpoint {
                 }
             })?;
         }
+        // Text about one tensor, such as an adapter's alpha, has the key `TENSOR:key`, and follows a renaming.
+        let new_names = BTreeMap::from_iter(self.members.iter().map(|(name, member)| (&*member.stored_name, name)));
+        let (of_tensors, of_file): (BTreeMap<_, _>, _) = std::mem::take(all.metadata_mut())
+            .into_iter()
+            .partition(|(key, _)| key.rsplit_once(':').is_some_and(|(tensor, _)| new_names.contains_key(tensor)));
+        *all.metadata_mut() = of_file;
+        for (key, text) in of_tensors {
+            let (tensor, key) = key.rsplit_once(':').expect("it was chosen for that");
+            all.metadata_mut().insert(format!("{}:{key}", new_names[tensor]), text);
+        }
         Ok(all)
     }
 }

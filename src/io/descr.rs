@@ -1,5 +1,6 @@
 //! NumPy's names for element types, which an npy header holds under the key `descr`.
 use super::element::StoredType::{self, Same, U64};
+use super::float8::Float8;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use std::ffi::c_long;
@@ -24,6 +25,12 @@ const NATIVE_ORDER: char = if cfg!(target_endian = "big") { '>' } else { '<' };
 /// The type that `descr` names, and whether its byte order is not this machine's.
 pub(crate) fn parse(descr: &str) -> Result<(StoredType, bool)> {
     let spelling = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
+    match descr {
+        // The types of ml_dtypes, which JAX uses. NumPy's own raw bytes have no byte order, and are `|V2`.
+        "<V2" | ">V2" => return Ok((Same(Kind::BF16), is_swapped(descr))),
+        "<f1" | ">f1" => return Ok((StoredType::Float8(Float8::E5M2), false)),
+        _ => {}
+    }
     // As in NumPy, these have the size that they have on the machine that reads them.
     let sized = match spelling {
         "l" | "long" => &format!("i{}", size_of::<c_long>()),
@@ -42,12 +49,12 @@ fn is_swapped(descr: &str) -> bool {
     descr.starts_with(['<', '>']) && !descr.starts_with(NATIVE_ORDER)
 }
 
-/// As [`parse`], for the parts of a complex type.
-pub(crate) fn parse_complex(descr: &str) -> Result<(StoredType, bool)> {
+/// As [`parse`], for the parts of a complex type. `None` for any other type.
+pub(super) fn parse_complex(descr: &str) -> Option<(StoredType, bool)> {
     match descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr) {
-        "c8" | "F" | "complex64" | "csingle" => Ok((Same(Kind::F32), is_swapped(descr))),
-        "c16" | "D" | "complex128" | "cdouble" | "complex" => Ok((Same(Kind::F64), is_swapped(descr))),
-        _ => Err(Error::DtypeMismatch { op: "load", found: parse(descr)?.0.loaded_as().name(), expected: "complex" }),
+        "c8" | "F" | "complex64" | "csingle" => Some((Same(Kind::F32), is_swapped(descr))),
+        "c16" | "D" | "complex128" | "cdouble" | "complex" => Some((Same(Kind::F64), is_swapped(descr))),
+        _ => None,
     }
 }
 
@@ -64,9 +71,10 @@ fn meaning(code: &str) -> &'static str {
     match code.as_bytes() {
         [b'U' | b'S', ..] => " (text)",
         [b'O', ..] => " (pickled Python objects)",
-        [b'c', b'0'..=b'9', ..] => " (complex numbers, which `ComplexTensor::load_npy` reads)",
+        [b'c', b'0'..=b'9', ..] => " (complex numbers)",
         [b'M' | b'm', ..] => " (dates or durations)",
-        b"V2" => " (raw bytes, as NumPy stores bfloat16; safetensors keeps that type)",
+        b"V1" => " (raw bytes, as NumPy stores most 8-bit floats without saying which; safetensors keeps their type)",
+        b"V2" => " (raw bytes; if they are bfloat16, save `array.view(ml_dtypes.bfloat16)`)",
         [b'V', ..] => " (raw bytes)",
         _ => "",
     }

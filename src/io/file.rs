@@ -21,8 +21,7 @@ pub(crate) fn save(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> Res
 
 fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
     let (old, target) = (replaceable(path)?, follow_links(path)?);
-    let create = |temporary: &Path| File::create_new(temporary);
-    let temporary = tempfile::Builder::new().make_in(target.parent().unwrap_or(&target), create)?;
+    let temporary = crate::temporary::create_in(target.parent().unwrap_or(&target))?;
     if let Some(old) = old {
         copy_protection(&old, temporary.as_file())?;
     }

@@ -4,9 +4,11 @@
 //! file and renames it, so a failed save leaves the old file whole.
 mod any;
 mod checkpoint;
+mod convert;
 pub(crate) mod descr;
 pub(crate) mod element;
 pub(crate) mod file;
+mod float8;
 pub(crate) mod header;
 pub(crate) mod identify;
 mod literal;
@@ -19,4 +21,5 @@ pub(crate) mod zip_writer;
 
 pub use any::AnyTensor;
 pub use checkpoint::Checkpoint;
+pub(crate) use convert::converted;
 pub use named::NamedTensors;

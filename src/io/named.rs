@@ -1,13 +1,14 @@
 //! The contents of a file of several tensors.
 use super::AnyTensor;
-use crate::device::{Array, Cpu, Device};
+use super::element::{self, Stored};
+use crate::device::{Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::shape::Shape;
 use crate::tensor::{Tensor, example};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-/// Tensors of any shapes and element types, by name.
+/// Tensors of any shapes and element types, by name. Complex ones have [methods of their own](Self::complex_names).
 #[doc = example!(
     "# let folder = tempfile::tempdir().unwrap();"
     "# let path = folder.path().join(\"data.npz\");"
@@ -23,8 +24,12 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug)]
 pub struct NamedTensors<D = Cpu> {
     tensors: BTreeMap<String, AnyTensor<D>>,
+    /// Each has a last axis for the two parts.
+    complex: BTreeMap<String, AnyTensor<D>>,
     metadata: BTreeMap<String, String>,
     unreadable: BTreeMap<String, Unreadable>,
+    /// The members of an npz archive that are not arrays. They are never read.
+    pub(super) other_files: BTreeSet<String>,
 }
 
 /// Why no tensor can hold a sound member of a file. It keeps the facts of an [`Error`], which cannot be cloned.
@@ -70,13 +75,16 @@ impl<D: Device> NamedTensors<D> {
     /// Adds a tensor, and returns the one that had this name. It shares the tensor's storage.
     pub fn insert(&mut self, name: impl Into<String>, tensor: impl Into<AnyTensor<D>>) -> Option<AnyTensor<D>> {
         let name = name.into();
-        self.unreadable.remove(&name);
-        self.tensors.insert(name, tensor.into())
+        let old = self.remove(&name);
+        self.tensors.insert(name, tensor.into());
+        old
     }
 
-    /// Takes a tensor out, or forgets an [`unreadable`](Self::unreadable) member.
+    /// Takes a tensor out, or forgets a complex or an [`unreadable`](Self::unreadable) member.
     pub fn remove(&mut self, name: &str) -> Option<AnyTensor<D>> {
+        self.complex.remove(name);
         self.unreadable.remove(name);
+        self.other_files.remove(name);
         self.tensors.remove(name)
     }
 
@@ -85,20 +93,24 @@ impl<D: Device> NamedTensors<D> {
         self.any(name)?.downcast().map_err(|error| error.in_file(name))
     }
 
-    /// The tensor of this name, if it has this shape, with its elements converted as by [`Tensor::to_dtype`].
+    /// The tensor of this name, if it has this shape, with its elements converted as by [`AnyTensor::converted`].
     pub fn get_converted<S: Shape, E: Dtype>(&self, name: &str) -> Result<Tensor<S, E, D>> {
         self.any(name)?.converted().map_err(|error| error.in_file(name))
     }
 
-    /// The tensor of this name, whatever its types.
+    /// The real tensor of this name, whatever its types.
     pub fn any(&self, name: &str) -> Result<&AnyTensor<D>> {
-        self.tensors.get(name).ok_or_else(|| match self.unreadable.get(name) {
-            Some(why) => why.error(name),
-            None => Error::MissingTensor { name: name.into(), available: self.tensors.keys().cloned().collect() },
+        self.tensors.get(name).ok_or_else(|| match (self.complex.get(name), self.unreadable.get(name)) {
+            (Some(pairs), _) => element::not_real(&pairs.array, "get_complex").in_file(name),
+            (_, Some(why)) => why.error(name),
+            _ => {
+                let available = self.tensors.keys().chain(self.complex.keys()).cloned().collect();
+                Error::MissingTensor { name: name.into(), available }
+            }
         })
     }
 
-    /// The names of the file's members that no tensor can hold, such as text or 8-bit floats, in order.
+    /// The names of the file's members that no tensor can hold, such as text or dates, in order.
     ///
     /// Asking for one is an error that says why, and [`iter`](Self::iter) and [`len`](Self::len) leave them out. A
     /// save would lose them, so it is refused until each is [removed](Self::remove) or replaced.
@@ -106,12 +118,17 @@ impl<D: Device> NamedTensors<D> {
         self.unreadable.keys().map(String::as_str)
     }
 
-    /// Every name and tensor, in order of name.
+    /// The names of the complex members, in order. [`get_complex`](Self::get_complex) gives one, and a save keeps them.
+    pub fn complex_names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.complex.keys().map(String::as_str)
+    }
+
+    /// Every real tensor and its name, in order of name.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &AnyTensor<D>)> {
         self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }
 
-    /// The text that a safetensors file keeps beside its tensors. An npz file has none.
+    /// The text that a file keeps beside its tensors.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.metadata
     }
@@ -121,7 +138,7 @@ impl<D: Device> NamedTensors<D> {
         &mut self.metadata
     }
 
-    /// The number of tensors.
+    /// The number of real tensors, which [`iter`](Self::iter) gives.
     pub fn len(&self) -> usize {
         self.tensors.len()
     }
@@ -131,28 +148,60 @@ impl<D: Device> NamedTensors<D> {
         self.tensors.is_empty()
     }
 
+    /// The name of every member, be it real, complex or unreadable.
+    pub(crate) fn all_names(&self) -> impl Iterator<Item = &str> {
+        self.tensors.keys().map(String::as_str).chain(self.complex_names()).chain(self.unreadable())
+    }
+
+    /// The real or complex member of this name.
+    pub(crate) fn stored(&self, name: &str) -> Result<Stored> {
+        match self.complex.get(name) {
+            Some(pairs) => Ok(Stored::Complex(pairs.array.clone())),
+            None => Ok(Stored::Real(self.any(name)?.array.clone())),
+        }
+    }
+
+    /// Every real and complex member, in order of name.
+    pub(crate) fn members(&self) -> BTreeMap<&str, Stored> {
+        let real = self.iter().map(|(name, tensor)| (name, Stored::Real(tensor.array.clone())));
+        real.chain(self.complex.iter().map(|(name, pairs)| (&**name, Stored::Complex(pairs.array.clone())))).collect()
+    }
+
+    pub(crate) fn insert_stored(&mut self, name: String, stored: Stored) {
+        self.remove(&name);
+        match stored {
+            Stored::Real(array) => self.tensors.insert(name, AnyTensor::new(array)),
+            Stored::Complex(pairs) => self.complex.insert(name, AnyTensor::new(pairs)),
+        };
+    }
+
     /// Adds what reading one member of a file gave. Only an error that concerns the whole file is returned.
-    pub(super) fn insert_read(&mut self, name: String, read: Result<Array>) -> Result<()> {
+    pub(super) fn insert_read(&mut self, name: String, read: Result<Stored>) -> Result<()> {
         match read {
-            Ok(array) => drop(self.tensors.insert(name, AnyTensor::new(array))),
+            Ok(stored) => self.insert_stored(name, stored),
             Err(error) => drop(self.unreadable.insert(name, Unreadable::of(&error).ok_or(error)?)),
         }
         Ok(())
     }
 
-    pub(super) fn require_nothing_lost(&self) -> Result<()> {
-        if self.unreadable.is_empty() {
-            return Ok(());
+    /// The [`members`](Self::members), unless a file of them would lack something that was in the one that was loaded.
+    pub(super) fn to_save(&self) -> Result<BTreeMap<&str, Stored>> {
+        let lost = Vec::from_iter(self.unreadable.keys().chain(&self.other_files));
+        if lost.is_empty() {
+            return Ok(self.members());
         }
-        let lost = Vec::from_iter(self.unreadable());
         Err(Error::argument("save", format!("{lost:?} could not be loaded and would be lost; `remove` them first")))
     }
 }
 
 impl<D> FromIterator<(String, AnyTensor<D>)> for NamedTensors<D> {
     fn from_iter<I: IntoIterator<Item = (String, AnyTensor<D>)>>(tensors: I) -> Self {
-        let mut all = Self { tensors: BTreeMap::new(), metadata: BTreeMap::new(), unreadable: BTreeMap::new() };
-        all.tensors.extend(tensors);
-        all
+        Self {
+            tensors: tensors.into_iter().collect(),
+            complex: BTreeMap::new(),
+            metadata: BTreeMap::new(),
+            unreadable: BTreeMap::new(),
+            other_files: BTreeSet::new(),
+        }
     }
 }

@@ -1,5 +1,5 @@
 //! One tensor in NumPy's `.npy` format.
-use super::element::StoredType;
+use super::element::{Stored, StoredType};
 use super::header::{self, Descr, Header};
 use super::identify::{self, Container};
 use super::{AnyTensor, descr, file};
@@ -14,24 +14,22 @@ use std::io::{Read, Seek, Write};
 use std::path::Path;
 
 /// `len` bounds the bytes that `reader` has.
-pub(crate) fn read(backend: &Backend, reader: &mut dyn Read, len: u64) -> Result<Array> {
+pub(crate) fn read(backend: &Backend, reader: &mut dyn Read, len: u64) -> Result<Stored> {
     let header = Header::read(reader, len)?;
-    let (element, swapped) = match &header.descr {
-        Descr::Plain(descr) => descr::parse(descr)?,
-        Descr::Record(fields) => return Err(Error::UnsupportedDtype { found: format!("of records {fields:?}") }),
-    };
-    elements(backend, reader, &header, (element, swapped), false)
+    match &header.descr {
+        Descr::Plain(descr) => match descr::parse_complex(descr) {
+            Some(part) => elements(backend, reader, &header, part, true).map(Stored::Complex),
+            None => elements(backend, reader, &header, descr::parse(descr)?, false).map(Stored::Real),
+        },
+        Descr::Record(fields) => Err(Error::UnsupportedDtype { found: format!("of records {fields:?}") }),
+    }
 }
 
-/// Reads complex numbers, as an array with a last axis for the two parts.
-pub(crate) fn read_complex(backend: &Backend, reader: &mut (impl Read + Seek)) -> Result<Array> {
+/// As [`read`], where the bytes are not a member of an archive, and so may be of any other format.
+pub(crate) fn read_file(backend: &Backend, reader: &mut (impl Read + Seek)) -> Result<Stored> {
     identify::require(Container::Npy, "npy", reader)?;
     let len = file::remaining(reader)?;
-    let header = Header::read(reader, len)?;
-    let Descr::Plain(descr) = &header.descr else {
-        return Err(Error::DtypeMismatch { op: "load", found: "records", expected: "complex" });
-    };
-    elements(backend, reader, &header, descr::parse_complex(descr)?, true)
+    read(backend, reader, len)
 }
 
 /// The data after a header. `swapped` is as from [`descr::parse`], and with `in_pairs` each element is two numbers.
@@ -54,29 +52,25 @@ fn elements(
     Ok(stored.view(stored.layout().permuted(&order)))
 }
 
-/// Writes an array whose last axis holds the two parts of complex numbers.
-pub(crate) fn write_complex(pairs: &Array, writer: &mut dyn Write) -> Result<()> {
-    header::write(writer, &format!("'{}'", descr::of_complex(pairs.kind())?), &pairs.dims()[..pairs.dims().len() - 1])?;
-    pairs.read("save", &mut |bytes| Ok(writer.write_all(bytes)?))
-}
-
-pub(crate) fn write(array: &Array, writer: &mut dyn Write) -> Result<()> {
-    header::write(writer, &format!("'{}'", descr::of(array.kind())?), array.dims())?;
-    array.read("save", &mut |bytes| Ok(writer.write_all(bytes)?))
+pub(crate) fn write(stored: &Stored, writer: &mut dyn Write) -> Result<()> {
+    let descr = match stored {
+        Stored::Real(array) => descr::of(array.kind())?,
+        Stored::Complex(pairs) => descr::of_complex(pairs.kind())?,
+    };
+    header::write(writer, &format!("'{descr}'"), stored.shape())?;
+    stored.array().read("save", &mut |bytes| Ok(writer.write_all(bytes)?))
 }
 
 impl<D: Device> AnyTensor<D> {
-    /// Loads a `.npy` file of any shape and supported element type. `int8`, `int16` and `uint16` load as `i32`, and
-    /// `uint32` and `uint64` as `i64`. A `uint64` that does not fit is an error.
+    /// Loads a `.npy` file of any shape and supported element type. `uint64` loads as `i64`, and a value that
+    /// does not fit is an error. The `bfloat16` of `ml_dtypes` loads as `bf16`.
     pub fn load_npy(dev: &D, path: impl AsRef<Path>) -> Result<Self> {
         file::load(path.as_ref(), |reader| Self::read_npy(dev, reader))
     }
 
     /// Reads one `.npy` array, and leaves `reader` after it.
     pub fn read_npy(dev: &D, mut reader: impl Read + Seek) -> Result<Self> {
-        identify::require(Container::Npy, "npy", &mut reader)?;
-        let len = file::remaining(&mut reader)?;
-        read(dev.backend(), &mut reader, len).map(Self::new)
+        read_file(dev.backend(), &mut reader)?.real("ComplexTensor::load_npy").map(Self::new)
     }
 }
 
@@ -103,7 +97,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
     /// Writes the bytes of a `.npy` file.
     pub fn write_npy(&self, mut writer: impl Write) -> Result<()> {
-        write(&self.value.array, &mut writer)?;
+        write(&Stored::Real(self.value.array.clone()), &mut writer)?;
         Ok(writer.flush()?)
     }
 }

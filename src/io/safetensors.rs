@@ -1,7 +1,9 @@
 //! The safetensors format. Each tensor is read straight into its buffer, so a load needs no more than their size.
+use super::element::Stored;
 use super::element::StoredType::{self, Same};
+use super::float8::Float8;
 use super::identify::{self, Container};
-use super::{NamedTensors, file};
+use super::{NamedTensors, converted, file};
 use crate::device::{Array, Backend, Device};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
@@ -15,7 +17,7 @@ use std::path::Path;
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
 const METADATA: &str = "__metadata__";
-const CODES: [(StoredType, Code); 13] = [
+const CODES: [(StoredType, Code); 18] = [
     (Same(Kind::Bool), Code::BOOL),
     (Same(Kind::U8), Code::U8),
     (Same(Kind::I32), Code::I32),
@@ -29,6 +31,11 @@ const CODES: [(StoredType, Code); 13] = [
     (Same(Kind::U16), Code::U16),
     (Same(Kind::U32), Code::U32),
     (StoredType::U64, Code::U64),
+    (StoredType::Float8(Float8::E4M3), Code::F8_E4M3),
+    (StoredType::Float8(Float8::E5M2), Code::F8_E5M2),
+    (StoredType::Float8(Float8::E4M3Fnuz), Code::F8_E4M3FNUZ),
+    (StoredType::Float8(Float8::E5M2Fnuz), Code::F8_E5M2FNUZ),
+    (StoredType::Float8(Float8::E8M0), Code::F8_E8M0),
 ];
 
 fn damaged(reason: impl Into<String>) -> Error {
@@ -61,23 +68,35 @@ pub(super) fn read_header(reader: &mut (impl Read + Seek)) -> Result<Metadata> {
     Ok(header)
 }
 
-/// Reads the tensor that starts at the reader's position. Floats take the type `floats_as`, if there is one.
-fn read_tensor(backend: &Backend, info: &TensorInfo, floats_as: Option<Kind>, reader: &mut dyn Read) -> Result<Array> {
+/// Reads the tensor that starts at the reader's position. Real floats take the type `floats_as`, if there is one.
+fn read_tensor(backend: &Backend, info: &TensorInfo, floats_as: Option<Kind>, reader: &mut dyn Read) -> Result<Stored> {
+    let mut read = |element: StoredType, dims: &Dims| {
+        element.read(backend, dims, cfg!(target_endian = "big"), &mut |bytes| Ok(reader.read_exact(bytes)?))
+    };
+    if info.dtype == Code::C64 {
+        return read(Same(Kind::F32), &dims::checked("load", &[&info.shape[..], &[2]].concat())?).map(Stored::Complex);
+    }
     let known = CODES.iter().find(|(_, code)| *code == info.dtype);
     let &(element, _) = known.ok_or_else(|| Error::UnsupportedDtype { found: info.dtype.to_string() })?;
     let dims = dims::checked("load", &info.shape)?;
-    let mut read = |dims: &Dims| {
-        element.read(backend, dims, cfg!(target_endian = "big"), &mut |bytes| Ok(reader.read_exact(bytes)?))
-    };
-    match (element, floats_as) {
+    let array = match floats_as {
         // A piece at a time, so that the tensor is never held in both types.
-        (Same(stored), Some(kind)) if stored.is_float() && stored != kind => {
+        Some(kind) if element.loaded_as().is_float() && element.loaded_as() != kind => {
             Array::from_bytes("load", backend, &dims, kind, &mut |mut piece| {
-                let converted = read(&Dims::filled(1, piece.len() / kind.size()))?.dense_as("load", kind)?;
-                converted.read("load", &mut |bytes| Ok(piece.write_all(bytes)?))
+                let values = converted(&read(element, &Dims::filled(1, piece.len() / kind.size()))?, kind)?;
+                values.read("load", &mut |bytes| Ok(piece.write_all(bytes)?))
             })
         }
-        _ => read(&dims),
+        _ => read(element, &dims),
+    };
+    array.map(Stored::Real)
+}
+
+/// The format's name for the elements, if it has one.
+fn code(stored: &Stored) -> Option<Code> {
+    match stored {
+        Stored::Real(array) => CODES.iter().find(|(element, _)| *element == Same(array.kind())).map(|&(_, code)| code),
+        Stored::Complex(pairs) => (pairs.kind() == Kind::F32).then_some(Code::C64),
     }
 }
 
@@ -114,7 +133,8 @@ impl<D: Device> NamedTensors<D> {
             if !is_in_place {
                 reader.seek(SeekFrom::Start(data_start + info.data_offsets.0 as u64))?;
             }
-            let array = read_tensor(dev.backend(), info, floats_as, &mut reader);
+            let array =
+                read_tensor(dev.backend(), info, floats_as, &mut reader).map_err(|error| error.in_file(&stored));
             is_in_place = array.is_ok();
             self.insert_read(name, array)?;
         }
@@ -128,17 +148,22 @@ impl<D: Device> NamedTensors<D> {
 
     /// Writes the bytes of a `.safetensors` file.
     pub fn write_safetensors(&self, mut writer: impl Write) -> Result<()> {
-        self.require_nothing_lost()?;
         // Widest first, so that every tensor is aligned for a reader that maps the file.
-        let mut tensors: Vec<_> = self.iter().collect();
-        tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.kind().size()));
+        let mut tensors = Vec::from_iter(self.to_save()?);
+        tensors.sort_by_key(|(_, stored)| std::cmp::Reverse(code(stored).map(|code| code.bitsize())));
         let (mut header, mut end) = (serde_json::Map::new(), 0usize);
-        for (name, tensor) in &tensors {
-            let start = end;
-            end = end.saturating_add(Array::bytes_for("save", tensor.dims(), tensor.kind())?);
-            let code = CODES.iter().find(|(element, _)| *element == Same(tensor.kind())).map(|(_, code)| code);
-            header
-                .insert((*name).into(), json!({ "dtype": code, "shape": tensor.dims(), "data_offsets": [start, end] }));
+        for (name, stored) in &tensors {
+            let (start, array) = (end, stored.array());
+            let code = code(stored).ok_or_else(|| {
+                let reason =
+                    format!("safetensors has no complex {}; convert the parts to `f32`, or save npz", array.kind());
+                Error::argument("save", reason).in_file(name)
+            })?;
+            end = end.saturating_add(Array::bytes_for("save", array.dims(), array.kind())?);
+            header.insert(
+                (*name).into(),
+                json!({ "dtype": code, "shape": stored.shape(), "data_offsets": [start, end] }),
+            );
         }
         if header.contains_key(METADATA) {
             return Err(Error::argument("save", format!("safetensors keeps the name {METADATA:?} for itself")));
@@ -157,10 +182,10 @@ impl<D: Device> NamedTensors<D> {
         writer.write_all(&(text.len() as u64).to_le_bytes())?;
         writer.write_all(&text)?;
         for (_, tensor) in tensors {
-            tensor.array.read("save", &mut |bytes| {
+            tensor.array().read("save", &mut |bytes| {
                 let mut bytes = std::borrow::Cow::Borrowed(bytes);
                 if cfg!(target_endian = "big") {
-                    file::swap_bytes(bytes.to_mut(), tensor.kind().size());
+                    file::swap_bytes(bytes.to_mut(), tensor.array().kind().size());
                 }
                 Ok(writer.write_all(&bytes)?)
             })?;

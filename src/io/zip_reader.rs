@@ -17,6 +17,11 @@ pub(super) fn zip_error(error: ZipError) -> Error {
     }
 }
 
+/// Whether a member is a file of the user's. macOS adds others when it zips a folder, some of them named `.npy`.
+fn is_content(name: &str) -> bool {
+    !(name.ends_with('/') || name.starts_with("__MACOSX/") || name.ends_with(".DS_Store"))
+}
+
 /// An open archive.
 pub(crate) struct ArchiveReader<R> {
     zip: ZipArchive<R>,
@@ -36,8 +41,7 @@ impl<R: Read + Seek> ArchiveReader<R> {
             return Err(Error::Format { format, reason: "its members overlap each other or its directory".into() });
         }
         let all = zip.file_names().collect::<Result<Vec<_>, _>>().map_err(zip_error)?;
-        // macOS adds look-alikes when it zips a folder.
-        let own = all.iter().filter(|name| !name.starts_with("__MACOSX/"));
+        let own = all.iter().filter(|name| is_content(name));
         let arrays = own.filter_map(|name| name.strip_suffix(".npy")).map(String::from).collect();
         let archive = Self { zip, file_len, arrays };
         if archive.arrays.is_empty() && !archive.zip.is_empty() {
@@ -49,6 +53,15 @@ impl<R: Read + Seek> ArchiveReader<R> {
     /// The names of the `.npy` members, without that ending.
     pub(crate) fn arrays(&self) -> &[String] {
         &self.arrays
+    }
+
+    /// The names of the members that are not `.npy` files.
+    pub(super) fn other_files(&self) -> impl Iterator<Item = String> {
+        self.zip.file_names().flatten().filter(|name| is_content(name) && !name.ends_with(".npy")).map(String::from)
+    }
+
+    pub(super) fn comment(&self) -> &[u8] {
+        self.zip.comment()
     }
 
     /// What kind of file this is, by the names of its members.

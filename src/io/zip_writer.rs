@@ -3,6 +3,7 @@
 //! When a `ZipWriter` is dropped it completes its archive, and prints to standard error if it cannot. After a failure
 //! that would print, or make a partial archive look whole. So it writes through an `Outlet`, which hides failures
 //! from it and, once writing has stopped, discards what it sends.
+use super::element::Stored;
 use super::npy;
 use super::zip_reader::zip_error;
 use crate::device::Array;
@@ -45,10 +46,20 @@ impl<W: Write + Seek> ArchiveWriter<W> {
         Ok(self)
     }
 
-    /// Adds `array` as the member `name.npy`.
-    pub(crate) fn add_array(&mut self, name: &str, array: &Array) -> Result<()> {
+    /// Adds the member `name.npy`.
+    pub(crate) fn add(&mut self, name: &str, stored: &Stored) -> Result<()> {
+        let array = stored.array();
         let member = self.start_npy(name, array.len().saturating_mul(array.kind().size()))?;
-        npy::write(array, member).map_err(|error| error.in_file(format!("{name}.npy")))
+        npy::write(stored, member).map_err(|error| error.in_file(format!("{name}.npy")))
+    }
+
+    /// [`add`](Self::add), for real numbers.
+    pub(crate) fn add_array(&mut self, name: &str, array: &Array) -> Result<()> {
+        self.add(name, &Stored::Real(array.clone()))
+    }
+
+    pub(super) fn set_comment(&mut self, comment: String) -> Result<()> {
+        self.zip.set_comment(comment).map_err(zip_error)
     }
 
     pub(crate) fn finish(self) -> Result<()> {

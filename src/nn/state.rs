@@ -125,7 +125,7 @@ impl<'m> Loading<'m> {
         tolerated: Tolerated,
     ) -> Result<Self> {
         let mut unclaimed = BTreeSet::new();
-        unclaimed.extend(given.iter().map(|(name, _)| name).chain(given.unreadable()).chain(unread));
+        unclaimed.extend(given.all_names().chain(unread));
         let (mut report, mut found) = (LoadReport::default(), Vec::new());
         for tied in parts.distinct() {
             let names: Vec<_> = tied.names().filter_map(|name| unclaimed.take(name)).collect();
@@ -146,7 +146,7 @@ impl<'m> Loading<'m> {
         }
         let convert = |(part, array): (Tied<'m>, &Array)| {
             let (slot, array) = (part.slot(), array.on("load", &part.slot().backend)?);
-            let array = if array.kind() == slot.kind { array } else { array.copied_as("load", slot.kind)? };
+            let array = crate::io::converted(&array, slot.kind).map_err(|error| error.in_file(part.name()))?;
             Ok(NewValues { part, array, unrounded: None })
         };
         Ok(Self { values: found.into_iter().map(convert).collect::<Result<_>>()?, report })

@@ -21,7 +21,6 @@ mod elementwise;
 mod functional;
 mod fuse;
 mod group_norm;
-#[cfg(any(feature = "linalg", feature = "fft"))]
 mod guard;
 mod im2col;
 mod index;
@@ -90,7 +89,6 @@ pub use functional::{hessian_typed, jacobian_typed, try_hessian_typed, try_jacob
 pub use functional::{try_grad, try_hessian, try_hvp, try_jacobian, try_jvp, try_value_and_grad, try_vjp};
 pub use fuse::{Formula, Fused, Fusible, Inputs, Join, fuse, try_fuse};
 pub(crate) use group_norm::group_norm;
-#[cfg(any(feature = "linalg", feature = "fft"))]
 pub(crate) use guard::unless_flagged;
 pub(crate) use index::embedding;
 pub(crate) use join::Concat;

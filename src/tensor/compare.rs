@@ -82,7 +82,7 @@ impl<S: Shape, E: Float, D: Device, T: Tape, U: Tape> UlpsEq<Tensor<S, E, D, U>>
     fn ulps_eq(&self, other: &Tensor<S, E, D, U>, epsilon: f64, max_ulps: u32) -> bool {
         all_pairs(&self.value, &other.value, |a: E, b| {
             a.cast::<f64>().abs_diff_eq(&b.cast(), epsilon)
-                || ulps_apart(a, b).is_some_and(|ulps| ulps <= max_ulps.into())
+                || ulps_apart(a, b).is_some_and(|ulps| ulps <= u64::from(max_ulps))
         })
     }
 }

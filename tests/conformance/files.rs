@@ -28,7 +28,8 @@ pub fn run(dev: &Dev, op: &str, case: &Json) -> Outcome {
 }
 
 fn named(got: &NamedTensors<Dev>, case: &Json) -> Outcome {
-    got.unreadable().try_for_each(|name| got.any(name).map(drop))?;
+    // The cases know real tensors only.
+    got.unreadable().chain(got.complex_names()).try_for_each(|name| got.any(name).map(drop))?;
     let Some(want) = case["expected"]["tensors"].as_object() else { return Ok(()) };
     compare::equal("the number of tensors", got.len(), want.len())?;
     want.iter().try_for_each(|(name, want)| compare::tensor(name, got.any(name)?, want, case))

@@ -31,7 +31,7 @@ fn a_header_that_claims_too_much_is_refused() {
     assert_refused(read("<f4", "(-1,)", &[]), &["shape"]);
     assert_refused(read("<f4", &"(".repeat(50_000), &[]), &["not a Python dict"]);
     assert_refused(read("<f4", "(1, 1, 1, 1, 1, 1, 1, 1, 1)", &[0; 4]), &["at most 8 axes"]);
-    assert_refused(read("<c8", "()", &[0; 8]), &["unsupported", "<c8", "complex"]);
+    assert_refused(read("<c8", "()", &[0; 8]), &["unsupported", "ComplexTensor::load_npy"]);
 }
 
 #[test]

@@ -35,9 +35,8 @@ fn numbers(tensor: &AnyTensor) -> Vec<i64> {
 fn one_member_does_not_block_the_others() {
     let dev = Cpu::default();
     let archive = zip(&[("other.npy", &npy("<U1", b"c\0\0\0d\0\0\0")), ("x.npy", &npy("|u1", &[3, 7]))]);
-    let files =
-        [NamedTensors::read_npz(&dev, archive), NamedTensors::read_safetensors(&dev, safetensors("F8_E4M3", &[0, 0]))];
-    for (file, kind) in files.into_iter().zip(["text", "F8_E4M3"]) {
+    let files = [NamedTensors::read_npz(&dev, archive), NamedTensors::read_safetensors(&dev, safetensors("F4", &[0]))];
+    for (file, kind) in files.into_iter().zip(["text", "F4"]) {
         let mut file = file.unwrap();
         assert_eq!((numbers(file.any("x").unwrap()), Vec::from_iter(file.unreadable())), (vec![3, 7], vec!["other"]));
         assert_refused(file.any("other"), &["other", kind]);

@@ -5,6 +5,7 @@ use shapewise::prelude::*;
 use shapewise::sparse::Coo;
 use shapewise::testing::assert_close;
 use std::io::Cursor;
+use std::path::Path;
 use zip::{ZipArchive, ZipWriter};
 
 const DENSE: [f64; 12] = [0.0, 2.0, 0.0, 3.0, 0.0, 0.0, 0.0, 0.0, 4.0, 0.0, 0.0, 5.0];
@@ -32,14 +33,59 @@ fn altered<S: Shape, E: Dtype>(name: &str, member: &str, array: Tensor<S, E>) ->
 
 #[test]
 fn each_form_of_scipy_is_read() {
-    let cases: [(_, &[usize]); 5] =
-        [("coo", &[3, 4]), ("csr", &[3, 4]), ("csc", &[3, 4]), ("csr_vector", &[12]), ("coo_rank3", &[3, 2, 2])];
-    for (name, dims) in cases {
+    // Every element of a block is an entry.
+    let cases: [(_, &[usize], _); 8] = [
+        ("coo", &[3, 4], 4),
+        ("csr", &[3, 4], 4),
+        ("csc", &[3, 4], 4),
+        ("dia", &[3, 4], 4),
+        ("bsr", &[3, 4], 12),
+        ("bsr_rows", &[3, 4], 8),
+        ("csr_vector", &[12], 4),
+        ("coo_rank3", &[3, 2, 2], 4),
+    ];
+    for (name, dims, nnz) in cases {
         let a = Coo::<DynShape, f64>::load_npz_converted(&Cpu::default(), path(name)).unwrap();
-        assert_eq!((a.dims(), a.nnz(), a.to_dense().to_vec()), (dims, 4, DENSE.to_vec()), "{name}");
+        assert_eq!((a.dims(), a.nnz(), a.to_dense().to_vec()), (dims, nnz, DENSE.to_vec()), "{name}");
     }
+    let ragged = [([0, 0], 1.0), ([1, 1], 2.0), ([2, 0], 4.0), ([0, 1], 8.0), ([1, 2], 9.0)];
+    assert_close!(load("dia_ragged").unwrap(), matrix(&ragged, 3, 4));
     let last = (1 << 40) - 1;
     assert_close!(load("coo_wide").unwrap(), matrix(&[([0, last], 1.0), ([0, last], 2.0)], 1, last + 1));
+}
+
+#[test]
+fn a_complex_matrix_of_each_form_survives_a_load_and_a_save() {
+    let (dev, folder) = (Cpu::default(), tempfile::tempdir().unwrap());
+    let (own, identity) = (folder.path().join("z.npz"), [1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0].map(f64::from));
+    let dense = |path: &Path| {
+        let (re, im) = Matrix::<f64>::load_npz_complex(&dev, path).unwrap();
+        [re.to_dense().to_vec(), im.to_dense().to_vec()]
+    };
+    for form in ["coo", "csr", "csc", "dia", "bsr"] {
+        let theirs = path(&format!("complex_{form}"));
+        assert_eq!(dense(theirs.as_ref()), [DENSE, identity], "{form}");
+        let (re, im) = Matrix::<f64>::load_npz_complex(&dev, &theirs).unwrap();
+        Coo::save_npz_complex(&re, &im, &own).unwrap();
+        assert_eq!(dense(&own), [DENSE, identity], "{form}");
+    }
+    let other_positions = matrix(&[([0, 0], 1.0), ([1, 1], 1.0), ([2, 2], 1.0)], 3, 4);
+    Coo::save_npz_complex(&load("csr").unwrap(), &other_positions, &own).unwrap();
+    assert_eq!(dense(&own), [DENSE, identity]);
+
+    assert_refused(Coo::save_npz_complex(&other_positions, &matrix(&[], 3, 5), &own), "must have one shape");
+    assert_refused(Matrix::<f32>::load_npz_complex(&dev, &own), "f64, not f32");
+    assert_refused(Matrix::<f64>::load_npz_complex(&dev, path("csr")), "f64, not complex");
+}
+
+#[test]
+fn a_converting_load_refuses_a_sum_that_does_not_fit() {
+    let (dev, folder) = (Cpu::default(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("a.npz");
+    matrix(&[([0, 1], 1_500_000_000i64), ([0, 1], 1_500_000_000)], 1, 2).save_npz(&path).unwrap();
+    assert_refused(Matrix::<i32>::load_npz_converted(&dev, &path), "3000000000 does not fit in i32");
+    assert_refused(Matrix::<f16>::load_npz_converted(&dev, &path), "does not fit in f16");
+    assert_eq!(Matrix::<u32>::load_npz_converted(&dev, &path).unwrap().to_dense().to_vec(), [0, 3_000_000_000]);
 }
 
 #[test]
@@ -64,7 +110,12 @@ fn a_saved_file_has_the_entries_as_they_are_stored() {
 fn a_wrong_or_damaged_file_says_what_is_wrong() {
     let dev = Cpu::default();
     let cases = [
-        (load("dia"), "dia.npz: load: the matrix is in \"dia\" form"),
+        (load("complex_csr"), "load_npz_complex"),
+        (altered("dia", "offsets", dev.tensor([0])), "1 offsets and 3 diagonals"),
+        (altered("dia", "shape", dev.tensor([12])), "cannot have shape [12]"),
+        (altered("bsr", "shape", dev.tensor([4, 4])), "blocks of [3, 2] do not tile"),
+        (altered("bsr", "data", dev.zeros::<Rank3<2, 0, 2>, f64>()), "blocks of [0, 2] do not tile"),
+        (altered("bsr", "indices", dev.tensor([0, i64::MAX])), "out of range"),
         (load("coo_rank3"), "the type asks for [_, _]"),
         (altered("coo", "data", dev.tensor([1f32; 4])), "the elements are f32, not f64"),
         (altered("coo", "data", dev.tensor([1f64; 3])), "4 indices and 3 values"),

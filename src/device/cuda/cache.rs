@@ -41,7 +41,7 @@ fn read(path: &Path, key: &str) -> Option<Vec<u8>> {
 /// Other processes see the whole entry or none of it.
 fn write(folder: &Path, path: &Path, key: &str, value: &[u8]) -> io::Result<()> {
     fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    let mut file = crate::temporary::create_in(folder)?;
     file.write_all(&[key.as_bytes(), &hash(value).to_le_bytes(), value].concat())?;
     file.persist(path)?;
     Ok(())

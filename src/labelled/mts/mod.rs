@@ -8,7 +8,7 @@ use super::{Labels, TensorBlock, TensorMap};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
-use crate::io::file;
+use crate::io::{converted, file};
 use crate::tape::Tape;
 use std::fmt;
 use std::io::{Read, Seek, Write};
@@ -70,9 +70,11 @@ impl<D: Device> AnyMap<D> {
         self.converted()
     }
 
-    /// The map, with its elements converted.
+    /// The map, with its elements converted. A finite value that would become infinite is an error.
     pub fn converted<E: Float>(&self) -> Result<TensorMap<E, D>> {
-        self.raw.each(|block| block.map_values(|values| values.cast("load", E::KIND))).map(TensorMap::of)
+        self.raw
+            .each(|block| block.map_values(|values| Ok(converted(&values.array, E::KIND)?.into())))
+            .map(TensorMap::of)
     }
 }
 

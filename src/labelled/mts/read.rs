@@ -2,7 +2,7 @@
 use crate::device::Backend;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
-use crate::io::element::StoredType;
+use crate::io::element::{Stored, StoredType};
 use crate::io::header::{self, Descr, Header};
 use crate::io::identify::{self, Container};
 use crate::io::zip_reader::ArchiveReader;
@@ -138,7 +138,10 @@ impl<'a, R: Read + Seek> Reader<'a, R> {
             if depth > MAX_DEPTH {
                 return Err(damaged(format!("gradients nest at most {MAX_DEPTH} deep")));
             }
-            npy::read(backend, member, len).and_then(|array| require_end(member).map(|()| array))
+            match npy::read(backend, member, len)? {
+                Stored::Real(array) => require_end(member).map(|()| array),
+                Stored::Complex(_) => Err(Error::UnsupportedDtype { found: "complex".into() }),
+            }
         })?;
         let mut axis = |part: &str| self.member(&format!("{prefix}{part}"), labels);
         let samples = axis("samples")?;
