@@ -6,7 +6,7 @@ use crate::error::{Result, or_panic};
 use crate::kernel::{SharedExpr, Var, expr};
 use crate::ops::{Elementwise, TryAdd, TryDiv, TryMul, TrySub, Value};
 use crate::shape::dims::{self, Dims};
-use crate::shape::{Broadcast, Broadcasted, MatMul, Rank0, Shape};
+use crate::shape::{Broadcast, Broadcasted, MatMul, NamedDims, Rank0, Shape, check_names};
 use crate::tape::{Merge, Merged, NoTape, Tape};
 use crate::tensor::{Tensor, Typed, example, twins};
 use std::ops::{Add, Div, Mul, Neg, Sub};
@@ -155,7 +155,9 @@ macro_rules! operators {
         {
             type Output = ComplexTensor<Broadcasted<S, R::Shape>, E, D, Merged<T, R::Tape>>;
             fn $try(&self, rhs: R) -> Result<Self::Output> {
-                $op(stringify!($op), &self.parts(), rhs.operand(stringify!($op), &self.re.value)?).map(Typed::typed)
+                let (op, rhs) = (stringify!($op), rhs.operand(stringify!($op), &self.re.value)?);
+                check_names(op, &[self.re.named_dims(), NamedDims::of::<R::Shape>(rhs.re.dims())])?;
+                $op(op, &self.parts(), rhs).map(Typed::typed)
             }
         }
 
@@ -264,7 +266,10 @@ impl<S: Shape, E: Float, D: Device, T: Tape> ComplexTensor<S, E, D, T> {
         fn matmul | try_matmul[R: ComplexOperand<E, D>](&self, rhs: R)
             -> ComplexTensor<<S as MatMul<R::Shape>>::Output, E, D, Merged<T, R::Tape>>
         where [S: MatMul<R::Shape>, T: Merge<R::Tape>] {
-            rhs.operand("matmul", &self.re.value).and_then(|rhs| matmul(&self.parts(), rhs))
+            rhs.operand("matmul", &self.re.value).and_then(|rhs| {
+                <S as MatMul<R::Shape>>::check_batch_names("matmul", self.re.dims(), rhs.re.dims())?;
+                matmul(&self.parts(), rhs)
+            })
         }
     }
 }

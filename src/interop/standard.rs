@@ -3,7 +3,7 @@ use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Num};
 use crate::error::{Error, or_panic};
 use crate::ops::{Arg, formulas};
-use crate::shape::{Dim, DynShape, Shape};
+use crate::shape::{Dim, DynShape, Shape, check_names};
 use crate::tape::Tape;
 use crate::tensor::{Create, Nested, Tensor};
 use std::any::Any;
@@ -88,6 +88,7 @@ impl<S: Shape, E: Num, D: Device, T: Tape> Sum for Tensor<S, E, D, T> {
             return Tensor::new(zeros::<S, E, T>(dev, 1).value);
         };
         for tensor in tensors {
+            or_panic(check_names("sum", &[total.named_dims(), tensor.named_dims()]));
             total.value =
                 or_panic(formulas::add(E::KIND).run(&mut [Arg::Spare(&mut total.value), Arg::Shared(&tensor.value)]));
         }

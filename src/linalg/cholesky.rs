@@ -136,7 +136,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn cholesky_solve | try_cholesky_solve[R, U](&self, b: &Tensor<R, E, D, U>)
             -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>>
         where [S: Square + MatMul<R>, E: Float, T: Merge<U>] {
-            cholesky_solve(&self.value, &b.value)
+            <S as MatMul<R>>::check_batch_names("cholesky_solve", self.dims(), b.value.dims())
+                .and_then(|()| cholesky_solve(&self.value, &b.value))
         }
     }
 }

@@ -239,7 +239,8 @@ impl<S: Square, E: Float, D: Device, T: Tape> Lu<S, E, D, T> {
         fn solve | try_solve[R, U](&self, b: &Tensor<R, E, D, U>)
             -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>>
         where [S: MatMul<R>, T: Merge<U>] {
-            self.factored.solve_for_user(&b.value)
+            <S as MatMul<R>>::check_batch_names("solve", self.factored.matrices.dims(), b.value.dims())
+                .and_then(|()| self.factored.solve_for_user(&b.value))
         }
 
         /// As [`Tensor::inverse`].
@@ -270,7 +271,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn solve | try_solve[R, U](&self, b: &Tensor<R, E, D, U>)
             -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>>
         where [S: Square + MatMul<R>, E: Float, T: Merge<U>] {
-            solve_once("solve", &self.value, Some(&b.value))
+            <S as MatMul<R>>::check_batch_names("solve", self.dims(), b.value.dims())
+                .and_then(|()| solve_once("solve", &self.value, Some(&b.value)))
         }
 
         /// The inverse of each matrix. To multiply by it, [`solve`](Self::solve) is faster and more accurate.

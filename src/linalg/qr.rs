@@ -165,7 +165,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn lstsq | try_lstsq[R, U](&self, b: &Tensor<R, E, D, U>)
             -> Tensor<<Transposed<S> as MatMul<R>>::Output, E, D, Merged<T, U>>
         where [S: Matrices, Transposed<S>: MatMul<R>, E: Float, T: Merge<U>] {
-            lstsq(&self.value, &b.value)
+            <Transposed<S> as MatMul<R>>::check_batch_names("lstsq", self.dims(), b.value.dims())
+                .and_then(|()| lstsq(&self.value, &b.value))
         }
     }
 }

@@ -141,7 +141,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             -> Tensor<<S as MatMul<R>>::Output, E, D, Merged<T, U>>
         where [S: Square + MatMul<R>, E: Float, T: Merge<U>] {
             let op = "solve_triangular";
-            for_right_side(op, &self.value, &b.value, |b| substitute(op, &self.value.widened(op)?, triangle, b))
+            <S as MatMul<R>>::check_batch_names(op, self.dims(), b.value.dims())
+                .and_then(|()| for_right_side(op, &self.value, &b.value, |b| substitute(op, &self.value.widened(op)?, triangle, b)))
         }
     }
 }

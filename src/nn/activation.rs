@@ -3,7 +3,7 @@ use super::{Forward, Init, Module, Param, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result};
-use crate::shape::{At, Axis, Const, Dim, DividedBy, Flat, Flattened, HasAxes, Quotient, Shape};
+use crate::shape::{At, Axis, Const, Dim, DividedBy, Flat, Flattened, HasAxes, Quotient, Shape, Slopes};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example};
 use std::ops::RangeFrom;
@@ -50,7 +50,7 @@ impl<S: Axis<-1, Dim: DividedBy<Const<2>>>, E: Float, D: Device, T: Tape> Forwar
     }
 }
 
-/// [`Tensor::prelu`] as a layer, with `C` slopes: [`One`](crate::shape::One), or one for each channel along axis 1.
+/// [`Tensor::prelu`] as a layer, with `C` slopes: [`One`](struct@crate::shape::One), or one for each channel along axis 1.
 #[doc = example!("assert_eq!(shapewise::nn::PRelu::new(&dev, One).forward(dev.tensor([-4.0f32, 2.0])).array(), [-1.0, 2.0]);")]
 #[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 #[non_exhaustive]
@@ -73,15 +73,13 @@ impl<C: Dim, E: Float, D: Device> PRelu<C, E, D> {
     }
 }
 
-impl<C: Dim, E: Float, D: Device, S: Shape, F: Float, T: Tape> Forward<Tensor<S, F, D, T>> for PRelu<C, E, D> {
+#[diagnostic::do_not_recommend]
+impl<C: Dim, E: Float, D: Device, S: Slopes<C>, F: Float, T: Tape> Forward<Tensor<S, F, D, T>> for PRelu<C, E, D> {
     type Output = Tensor<S, F, D, T>;
     fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
-        const {
-            if let (Some(slopes @ 2..), Some(&[_, Some(channels), ..])) = (C::STATIC, S::SIZES) {
-                assert!(slopes == channels, "PRelu needs one slope, or one for each channel along axis 1");
-            }
-        }
-        crate::ops::prelu(&x.value, &self.weight.slot.read(T::TRACED)?).map(Tensor::new)
+        let slopes = self.weight.slot.read(T::TRACED)?;
+        S::check_slopes(x.dims(), slopes.dims())?;
+        crate::ops::prelu(&x.value, &slopes).map(Tensor::new)
     }
 }
 

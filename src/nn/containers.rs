@@ -104,5 +104,5 @@ macro_rules! stateless {
         }
     )*};
 }
-stateless!([] (), [] bool, [] i32, [] i64, [] u32, [] u64, [] usize, [] f32, [] f64, [] String, [] One);
-stateless!([const N: usize] Const<N>, [X] PhantomData<X>);
+stateless!([] (), [] bool, [] i32, [] i64, [] u32, [] u64, [] usize, [] f32, [] f64, [] String);
+stateless!([const N: usize] Const<N>, [X] One<X>, [X] PhantomData<X>);

@@ -5,7 +5,7 @@ use crate::dtype::{Float, Scalar};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims::{self, Dims};
-use crate::shape::{Const, DividedBy, HasAxis, MaybeVector, PickAxis, Quotient, Shape};
+use crate::shape::{Const, DividedBy, HasAxis, MaybeVector, PickAxis, Quotient, Shape, Slopes};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
@@ -45,8 +45,9 @@ impl<S: Shape, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
 
         /// [`leaky_relu`](Self::leaky_relu) with slopes that have a gradient: one, or one for each channel along axis 1.
         #[doc = example!("assert_eq!(dev.tensor([[-4.0, -4.0]]).prelu(&dev.tensor([0.25, 0.5])).array(), [[-1.0, -2.0]]);")]
-        fn prelu | try_prelu[R: MaybeVector, U](&self, slopes: &Tensor<R, E, D, U>) -> Tensor<S, E, D, Merged<T, U>> where [T: Merge<U>] {
-            prelu(&self.value, &slopes.value)
+        fn prelu | try_prelu[R: MaybeVector, U](&self, slopes: &Tensor<R, E, D, U>) -> Tensor<S, E, D, Merged<T, U>>
+        where [S: Slopes<R::Len>, T: Merge<U>] {
+            S::check_slopes(self.dims(), slopes.value.dims()).and_then(|()| prelu(&self.value, &slopes.value))
         }
 
         /// The gated linear unit: the first half of an [axis](PickAxis), times the sigmoid of its second half.

@@ -47,7 +47,8 @@ macro_rules! into {
                 )]
                 fn $into | $try_into[R](&self, mut rhs: R, out: &mut $Out<Self, R, D>) -> () where [Self: Zip<R>] {
                     let formula = formulas::$op(<$Elem<<Self as Zip<R>>::Elem>>::KIND);
-                    formula.run_into(&mut [Arg::Shared(&self.value), <Self as Zip<R>>::arg(&mut rhs)], &mut out.value)
+                    let rhs = Self::operand(stringify!($op), self, &mut rhs)?;
+                    formula.run_into(&mut [Arg::Shared(&self.value), rhs], &mut out.value)
                 }
             }
         }
@@ -87,7 +88,7 @@ macro_rules! arithmetic {
         impl<S, E, D, T, R> $Try<R> for Tensor<S, E, D, T> where Self: Zip<R> {
             type Output = $Out<Self, R, D>;
             fn $try(&self, mut rhs: R) -> Result<Self::Output> {
-                zip(formulas::$op, Arg::Shared(&self.value), <Self as Zip<R>>::arg(&mut rhs))
+                zip(formulas::$op, Arg::Shared(&self.value), Self::operand(stringify!($op), self, &mut rhs)?)
             }
         }
 
@@ -95,7 +96,8 @@ macro_rules! arithmetic {
             type Output = $Out<Self, R, D>;
             #[track_caller]
             fn $op(mut self, mut rhs: R) -> Self::Output {
-                or_panic(zip(formulas::$op, Arg::Spare(&mut self.value), <Self as Zip<R>>::arg(&mut rhs)))
+                let rhs = or_panic(Self::operand(stringify!($op), &self, &mut rhs));
+                or_panic(zip(formulas::$op, Arg::Spare(&mut self.value), rhs))
             }
         }
 
@@ -131,7 +133,7 @@ macro_rules! arithmetic {
                 Self: Zip<R, Shape: Keeps<S>, Tape: Keeps<T>>,
                 $Elem<<Self as Zip<R>>::Elem>: Keeps<E>,
             {
-                let (formula, rhs) = (formulas::$op(self.value.kind()), <Self as Zip<R>>::arg(&mut rhs));
+                let (formula, rhs) = (formulas::$op(self.value.kind()), Self::operand(stringify!($assign), self, &mut rhs)?);
                 self.value.rewrite(stringify!($assign), |target| formula.assign(target, rhs))
             }
         }
@@ -296,7 +298,8 @@ impl<S, E, D, T> Tensor<S, E, D, T> {
         /// that of `0^y` in `y >= 0`. Integers wrap, and a negative integer exponent rounds towards 0.
         #[doc = example!("assert_eq!(dev.tensor([2.0, -3.0]).pow(3).array(), [8.0, -27.0]);")]
         fn pow | try_pow[R](&self, mut exponent: R) -> Zipped<Self, R, D> where [Self: Zip<R>] {
-            formulas::pow(<Self as Zip<R>>::Elem::KIND).run(&mut [Arg::Shared(&self.value), <Self as Zip<R>>::arg(&mut exponent)])
+            Self::operand("pow", self, &mut exponent)
+                .and_then(|exponent| formulas::pow(<Self as Zip<R>>::Elem::KIND).run(&mut [Arg::Shared(&self.value), exponent]))
         }
     }
 }

@@ -16,8 +16,8 @@ macro_rules! bitwise {
                 #[doc = concat!("`self ", stringify!($sign), " rhs`, on the bits of integers.")]
                 #[doc = example!(concat!("assert_eq!((dev.tensor([6i32, -1]) ", stringify!($sign), " 3).array(), ", $gives, ");"))]
                 fn $name | $try[R](&self, mut rhs: R) -> Zipped<Self, R, D> where [Self: Zip<R, Elem: Integer>] {
-                    Elementwise::new(stringify!($name), expr!(|a, b| a.binary(Prim::$Op, b)), <Self as Zip<R>>::Elem::KIND)
-                        .run(&mut [Arg::Shared(&self.value), Self::arg(&mut rhs)])
+                    let formula = Elementwise::new(stringify!($name), expr!(|a, b| a.binary(Prim::$Op, b)), <Self as Zip<R>>::Elem::KIND);
+                    Self::operand(stringify!($name), self, &mut rhs).and_then(|rhs| formula.run(&mut [Arg::Shared(&self.value), rhs]))
                 }
             }
         }

@@ -4,7 +4,7 @@ use super::{Arg, Elementwise};
 use crate::device::Device;
 use crate::dtype::{Common, Dtype, Float, Kind};
 use crate::kernel::{Cond, expr};
-use crate::shape::{Broadcast, Broadcasted, Shape};
+use crate::shape::{Broadcast, Broadcasted, Shape, check_names};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Operand, Tensor, example, twins};
 use std::ops::{BitAnd, BitOr, BitXor, Not};
@@ -20,8 +20,9 @@ macro_rules! comparisons {
             #[doc = concat!("Where `self ", stringify!($sign), " rhs`, compared in their promoted type.")]
             #[doc = example!(concat!("assert_eq!(dev.tensor([1.0, 2.0, 3.0, f32::NAN]).", stringify!($name), "(2).array(), ", $gives, ");"))]
             fn $name | $try[R](&self, mut rhs: R) -> Mask<Self, R, D> where [Self: Compare<R>] {
-                Elementwise::mask(stringify!($name), expr!(|a, b| a.$name(b).0), <Self as Compare<R>>::Elem::KIND)
-                    .run(&mut [Arg::Shared(&self.value), rounded::<<Self as Compare<R>>::Elem>(Self::other(&mut rhs))])
+                let formula = Elementwise::mask(stringify!($name), expr!(|a, b| a.$name(b).0), <Self as Compare<R>>::Elem::KIND);
+                Self::compared(stringify!($name), self, &mut rhs)
+                    .and_then(|rhs| formula.run(&mut [Arg::Shared(&self.value), rounded::<<Self as Compare<R>>::Elem>(rhs)]))
             }
         )*}
     };
@@ -69,7 +70,9 @@ macro_rules! logic {
                 ))]
                 fn $name | $try[R: Operand<D, Elem = bool>](&self, mut rhs: R) -> Tensor<Broadcasted<S, R::Shape>, bool, D>
                 where [S: Broadcast<R::Shape>] {
-                    Elementwise::mask(stringify!($name), expr!(|$a, $b| $formula), Kind::Bool).run(&mut [Arg::Shared(&self.value), rhs.arg()])
+                    let formula = Elementwise::mask(stringify!($name), expr!(|$a, $b| $formula), Kind::Bool);
+                    check_names(stringify!($name), &[self.named_dims(), R::named_dims(&rhs)])
+                        .and_then(|()| formula.run(&mut [Arg::Shared(&self.value), rhs.arg()]))
                 }
             }
         }
@@ -134,7 +137,9 @@ impl<S: Shape, D: Device> Tensor<S, bool, D> {
             Y::Elem: Common<N::Elem>,
             Y::Tape: Merge<N::Tape>,
         ] {
-            choice("choose", <Y::Elem as Common<N::Elem>>::Output::KIND).run(&mut [Arg::Shared(&self.value), yes.arg(), no.arg()])
+            let formula = choice("choose", <Y::Elem as Common<N::Elem>>::Output::KIND);
+            check_names("choose", &[self.named_dims(), Y::named_dims(&yes), N::named_dims(&no)])
+                .and_then(|()| formula.run(&mut [Arg::Shared(&self.value), yes.arg(), no.arg()]))
         }
     }
 }

@@ -32,8 +32,8 @@ macro_rules! binary {
                 "assert_eq!(format!(\"{:.3}\", dev.tensor(", $lhs, ").", stringify!($name), "(", $rhs, ")), \"", $output, "\");"
             ))]
             fn $name | $try[R](&self, mut rhs: R) -> $Out<Self, R, D> where [Self: Zip<R>] {
-                Elementwise::new(stringify!($name), expr!(|a, b| a.$name(b)), <$Elem<<Self as Zip<R>>::Elem>>::KIND)
-                    .run(&mut [Arg::Shared(&self.value), Self::arg(&mut rhs)])
+                let formula = Elementwise::new(stringify!($name), expr!(|a, b| a.$name(b)), <$Elem<<Self as Zip<R>>::Elem>>::KIND);
+                Self::operand(stringify!($name), self, &mut rhs).and_then(|rhs| formula.run(&mut [Arg::Shared(&self.value), rhs]))
             }
         )*}
     };
@@ -175,15 +175,15 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// The larger of each pair, or NaN if either is. A tie splits the gradient evenly.
         #[doc = example!("assert_eq!(dev.tensor([1, 5]).maximum(dev.tensor([3, 4])).array(), [3, 5]);")]
         fn maximum | try_maximum[R](&self, mut rhs: R) -> Zipped<Self, R, D> where [Self: Zip<R>] {
-            Elementwise::new("maximum", expr!(|a, b| a.maximum(b)), <Self as Zip<R>>::Elem::KIND)
-                .run(&mut [Arg::Shared(&self.value), Self::arg(&mut rhs)])
+            let formula = Elementwise::new("maximum", expr!(|a, b| a.maximum(b)), <Self as Zip<R>>::Elem::KIND);
+            Self::operand("maximum", self, &mut rhs).and_then(|rhs| formula.run(&mut [Arg::Shared(&self.value), rhs]))
         }
 
         /// The smaller of each pair, or NaN if either is. A tie splits the gradient evenly.
         #[doc = example!("assert_eq!(dev.tensor([1, 5]).minimum(dev.tensor([3, 4])).array(), [1, 4]);")]
         fn minimum | try_minimum[R](&self, mut rhs: R) -> Zipped<Self, R, D> where [Self: Zip<R>] {
-            Elementwise::new("minimum", expr!(|a, b| a.minimum(b)), <Self as Zip<R>>::Elem::KIND)
-                .run(&mut [Arg::Shared(&self.value), Self::arg(&mut rhs)])
+            let formula = Elementwise::new("minimum", expr!(|a, b| a.minimum(b)), <Self as Zip<R>>::Elem::KIND);
+            Self::operand("minimum", self, &mut rhs).and_then(|rhs| formula.run(&mut [Arg::Shared(&self.value), rhs]))
         }
 
         /// Applies a kernel op. [`UnaryOp`] shows how to write one.
@@ -195,8 +195,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// Applies a kernel op of two arguments. [`BinaryOp`] shows how to write one.
         #[doc = example!("assert_eq!(dev.tensor([4.0, 9.0]).apply_with(1, shapewise::kernel::SubOp).array(), [3.0, 8.0]);")]
         fn apply_with | try_apply_with[R, Op: BinaryOp](&self, mut rhs: R, op: Op) -> ZippedReal<Self, R, D> where [Self: Zip<R>] {
-            Elementwise::new(Op::NAME, Expr::new(2, |vars| vars[0].apply_with(vars[1], op)).into(), <Real<<Self as Zip<R>>::Elem>>::KIND)
-                .run(&mut [Arg::Shared(&self.value), Self::arg(&mut rhs)])
+            let formula = Elementwise::new(Op::NAME, Expr::new(2, |vars| vars[0].apply_with(vars[1], op)).into(), <Real<<Self as Zip<R>>::Elem>>::KIND);
+            Self::operand(Op::NAME, self, &mut rhs).and_then(|rhs| formula.run(&mut [Arg::Shared(&self.value), rhs]))
         }
     }
 

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims;
 use crate::shape::dims::Dims;
-use crate::shape::{Axis, HasAxis, Matrices, MaybeVector, PickAxis, SameShape, Shape, proofs};
+use crate::shape::{Axis, HasAxis, Matrices, MaybeVector, PickAxis, SameShape, Shape};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
@@ -221,8 +221,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "let picked = dev.tensor([[1, 2], [3, 4]]).gather::<1, _>(&dev.tensor([[1i64], [0]]));"
             "assert_eq!(picked.array(), [[2], [3]]);"
         )]
-        fn gather | try_gather[const A: isize, I: Shape](&self, index: &Tensor<I, i64, D>) -> Tensor<I, E, D, T> where [S: Axis<A>] {
-            const { assert!(proofs::may_agree(S::SIZES, I::SIZES, Some(A)), "the index may differ only along the axis") };
+        fn gather | try_gather[const A: isize, I: Axis<A>](&self, index: &Tensor<I, i64, D>) -> Tensor<I, E, D, T>
+        where [S: Axis<A>, S::Removed: SameShape<I::Removed>] {
             gather(&self.value, A, &index.value)
         }
 
@@ -244,9 +244,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "let sums = dev.tensor([0, 10]).scatter_add::<0, _, _>(&dev.tensor([1i64, 1, 0]), &dev.tensor([1, 2, 3]));"
             "assert_eq!(sums.array(), [3, 13]);"
         )]
-        fn scatter_add | try_scatter_add[const A: isize, I: Shape, U](&self, index: &Tensor<I, i64, D>, source: &Tensor<I, E, D, U>)
-            -> Tensor<S, E, D, Merged<T, U>> where [S: Axis<A>, E: Num, T: Merge<U>] {
-            const { assert!(proofs::may_agree(S::SIZES, I::SIZES, Some(A)), "the index may differ only along the axis") };
+        fn scatter_add | try_scatter_add[const A: isize, I: Axis<A>, U](&self, index: &Tensor<I, i64, D>, source: &Tensor<I, E, D, U>)
+            -> Tensor<S, E, D, Merged<T, U>> where [S: Axis<A>, S::Removed: SameShape<I::Removed>, E: Num, T: Merge<U>] {
             checked_scatter_add(&self.value, A, &index.value, &source.value)
         }
 

@@ -6,7 +6,7 @@ use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result};
 use crate::kernel::{BinaryOp, Var, expr};
 use crate::shape::dims::{self, Dims};
-use crate::shape::{Axis, Broadcast, Logits, Rank0, Shape, proofs};
+use crate::shape::{Axis, Logits, Rank0, SameShape, Shape};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
@@ -174,16 +174,14 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// The mean squared difference from a target of the same sizes.
         #[doc = example!("assert_eq!(dev.tensor([1.0, 2.0]).mse(&dev.tensor([1.0, 4.0])).item(), 2.0);")]
         fn mse | try_mse[R: Shape, U](&self, target: &Tensor<R, E, D, U>) -> Tensor<Rank0, E, D, Merged<T, U>>
-        where [S: Broadcast<R>, E: Float, T: Merge<U>] {
-            const { assert!(proofs::may_agree(S::SIZES, R::SIZES, None), "the target must have the same shape") };
+        where [S: SameShape<R>, E: Float, T: Merge<U>] {
             apply(MeanLoss::Mse, [&self.value, &target.value])
         }
 
         /// The mean binary cross-entropy of these logits against target probabilities of the same sizes.
         #[doc = example!("assert_eq!(dev.tensor([200.0f32, -200.0]).bce_with_logits(&dev.tensor([0.0, 0.0])).item(), 100.0);")]
         fn bce_with_logits | try_bce_with_logits[R: Shape, U](&self, target: &Tensor<R, E, D, U>) -> Tensor<Rank0, E, D, Merged<T, U>>
-        where [S: Broadcast<R>, E: Float, T: Merge<U>] {
-            const { assert!(proofs::may_agree(S::SIZES, R::SIZES, None), "the target must have the same shape") };
+        where [S: SameShape<R>, E: Float, T: Merge<U>] {
             apply(MeanLoss::BceWithLogits, [&self.value, &target.value])
         }
 
@@ -191,8 +189,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         #[doc(alias = "mae")]
         #[doc = example!("assert_eq!(dev.tensor([1.0, 2.0]).l1(&dev.tensor([1.0, 5.0])).item(), 1.5);")]
         fn l1 | try_l1[R: Shape, U](&self, target: &Tensor<R, E, D, U>) -> Tensor<Rank0, E, D, Merged<T, U>>
-        where [S: Broadcast<R>, E: Float, T: Merge<U>] {
-            const { assert!(proofs::may_agree(S::SIZES, R::SIZES, None), "the target must have the same shape") };
+        where [S: SameShape<R>, E: Float, T: Merge<U>] {
             apply(MeanLoss::L1, [&self.value, &target.value])
         }
 
@@ -201,8 +198,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         #[doc(alias = "smooth_l1")]
         #[doc = example!("assert_eq!(dev.tensor([0.0, 0.0]).huber(&dev.tensor([1.0, 4.0]), 2.0).item(), (0.5 + 6.0) / 2.0);")]
         fn huber | try_huber[R: Shape, U](&self, target: &Tensor<R, E, D, U>, delta: f64) -> Tensor<Rank0, E, D, Merged<T, U>>
-        where [S: Broadcast<R>, E: Float, T: Merge<U>] {
-            const { assert!(proofs::may_agree(S::SIZES, R::SIZES, None), "the target must have the same shape") };
+        where [S: SameShape<R>, E: Float, T: Merge<U>] {
             apply(MeanLoss::Huber { delta }, [&self.value, &target.value])
         }
 
@@ -210,16 +206,14 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// `sum(target * (ln(target) - self))` along the last axis. For a matrix that is PyTorch's `batchmean`.
         #[doc = example!("assert_eq!(dev.tensor([[0.5, 0.5]]).ln().kl_div(&dev.tensor([[1.0, 0.0]])).item(), std::f64::consts::LN_2);")]
         fn kl_div | try_kl_div[R: Shape, U](&self, target: &Tensor<R, E, D, U>) -> Tensor<Rank0, E, D, Merged<T, U>>
-        where [S: Broadcast<R> + Axis<-1>, E: Float, T: Merge<U>] {
-            const { assert!(proofs::may_agree(S::SIZES, R::SIZES, None), "the target must have the same shape") };
+        where [S: SameShape<R> + Axis<-1>, E: Float, T: Merge<U>] {
             apply(MeanLoss::KlDiv, [&self.value, &target.value])
         }
 
         /// [`cross_entropy`](Self::cross_entropy) against a probability for each class, as for mixup or distillation.
         #[doc = example!("assert_eq!(dev.tensor([[0.0, 900.0]]).soft_cross_entropy(&dev.tensor([[0.5, 0.5]])).item(), 450.0);")]
         fn soft_cross_entropy | try_soft_cross_entropy[R: Shape, U](&self, target: &Tensor<R, E, D, U>) -> Tensor<Rank0, E, D, Merged<T, U>>
-        where [S: Broadcast<R> + Axis<-1>, E: Float, T: Merge<U>] {
-            const { assert!(proofs::may_agree(S::SIZES, R::SIZES, None), "the target must have the same shape") };
+        where [S: SameShape<R> + Axis<-1>, E: Float, T: Merge<U>] {
             apply(MeanLoss::SoftCrossEntropy, [&self.value, &target.value])
         }
     }

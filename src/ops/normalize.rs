@@ -7,7 +7,7 @@ use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims::{AxisSet, Dims};
-use crate::shape::{Broadcast, Shape};
+use crate::shape::{EndsWith, Shape};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
@@ -197,7 +197,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "assert_eq!(dev.tensor([[1.0, 5.0]]).layer_norm_affine(&weight, &bias, 0.0).array(), [[-2.0, 3.0]]);"
         )]
         fn layer_norm_affine | try_layer_norm_affine[R, U](&self, weight: &Tensor<R, E, D, U>, bias: &Tensor<R, E, D, U>, eps: f64)
-            -> Tensor<S, E, D, Merged<T, U>> where [S: Broadcast<R>, E: Float, T: Merge<U>] {
+            -> Tensor<S, E, D, Merged<T, U>> where [S: EndsWith<R>, E: Float, T: Merge<U>] {
             layer_norm(&self.value, weight.value.rank(), Some(&weight.value), Some(&bias.value), eps)
         }
 
@@ -213,7 +213,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "assert_eq!(dev.tensor([[-4.0, 4.0]]).rms_norm_affine(&weight, 0.0).array(), [[-2.0, 3.0]]);"
         )]
         fn rms_norm_affine | try_rms_norm_affine[R, U](&self, weight: &Tensor<R, E, D, U>, eps: f64)
-            -> Tensor<S, E, D, Merged<T, U>> where [S: Broadcast<R>, E: Float, T: Merge<U>] {
+            -> Tensor<S, E, D, Merged<T, U>> where [S: EndsWith<R>, E: Float, T: Merge<U>] {
             rms_norm(&self.value, weight.value.rank(), Some(&weight.value), eps)
         }
     }

@@ -96,6 +96,29 @@ fn completed(op: &'static str, x: &Value, total: usize, sizes: impl Sizes) -> Re
     }
 }
 
+/// The axes whose sizes the type `S` leaves to run time.
+fn run_time_axes<S: Shape>() -> impl Iterator<Item = usize> {
+    S::SIZES.into_iter().flatten().enumerate().filter(|(_, size)| size.is_none()).map(|(axis, _)| axis)
+}
+
+fn view<S: ViewsAs<R>, R: Sizes>(x: &Value, sizes: R) -> Result<Value> {
+    let op = "view";
+    let sizes = completed(op, x, x.array.len(), sizes)?;
+    // The types took the names on both sides to cancel, which they do only if each keeps its size.
+    if S::NAMES_CANCEL {
+        for (from, to) in run_time_axes::<S>().zip(run_time_axes::<Viewed<S, R>>()) {
+            let (before, after) = (x.dims()[from], sizes[to]);
+            if before != after {
+                let name = S::NAMES[from].expect("a size that cancels has a name");
+                let rule =
+                    format!("`{name}` has size {before} in one and {after} in the other; `reshape_to` allows that");
+                return Err(Error::incompatible(op, x.dims(), &sizes, rule));
+            }
+        }
+    }
+    x.reshape(op, &sizes)?.having_sizes(op, <Viewed<S, R>>::SIZES)
+}
+
 fn unflatten(x: &Value, axis: isize, sizes: impl Sizes) -> Result<Value> {
     let (op, shape) = ("unflatten", x.dims());
     let axis = dims::axis(op, shape, axis)?;
@@ -108,9 +131,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// as the types tell them. Unlike PyTorch's `view`, it copies where strides cannot express the result.
         #[doc = example!("assert_eq!(dev.tensor([1, 2, 3, 4]).view((Const::<2>, ..)).array(), [[1, 2], [3, 4]]);")]
         fn view | try_view[R: Sizes](&self, sizes: R) -> Tensor<Viewed<S, R>, E, D, T> where [S: ViewsAs<R>] {
-            // Two values of one name may differ, and then the size that the types inferred is not the true one.
-            completed("view", &self.value, self.len(), sizes)
-                .and_then(|sizes| self.value.reshape("view", &sizes)?.having_sizes("view", <Viewed<S, R>>::SIZES))
+            view::<S, R>(&self.value, sizes)
         }
 
         /// One axis in place of [several](PickAxes), where the last of them was. The first one picked varies slowest.

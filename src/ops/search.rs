@@ -9,7 +9,7 @@ use crate::fallible;
 use crate::kernel::expr;
 use crate::shape::dims;
 use crate::shape::dims::{AxisSet, Dims};
-use crate::shape::{Broadcast, Dim, MaybeVector, Shape};
+use crate::shape::{Broadcast, Dim, MaybeVector, SameShape, Shape, check_names};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
@@ -198,8 +198,9 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// The elements where `mask`, which broadcasts to this tensor, is true: NumPy's `x[mask]`.
         #[doc(alias = "masked_select")]
         #[doc = example!("let x = dev.tensor([[1.0, 5.0], [7.0, 2.0]]);" "assert_eq!(x.mask_select(&x.greater(3)).to_vec(), [5.0, 7.0]);")]
-        fn mask_select | try_mask_select[M: Shape](&self, mask: &Tensor<M, bool, D>) -> Tensor<(usize,), E, D, T> where [S: Broadcast<M>] {
-            mask_select(&self.value, &mask.value)
+        fn mask_select | try_mask_select[M: Shape](&self, mask: &Tensor<M, bool, D>) -> Tensor<(usize,), E, D, T>
+        where [S: Broadcast<M, Output: SameShape<S>>] {
+            check_names("mask_select", &[mask.named_dims(), self.named_dims()]).and_then(|()| mask_select(&self.value, &mask.value))
         }
     }
 

@@ -6,7 +6,7 @@ use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims::{self, AxisSet};
-use crate::shape::{Axis, Broadcast, Broadcasted, Shape};
+use crate::shape::{Axis, Broadcast, Broadcasted, Shape, check_names};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
@@ -42,7 +42,7 @@ impl<S: Shape, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn cosine_similarity | try_cosine_similarity[R: Shape, U](&self, other: &Tensor<R, E, D, U>, eps: f64)
             -> Tensor<<Broadcasted<S, R> as Axis<-1>>::Removed, E, D, Merged<T, U>>
         where [S: Broadcast<R>, Broadcasted<S, R>: Axis<-1>, T: Merge<U>] {
-            cosine_similarity(&self.value, &other.value, eps)
+            check_names(OP, &[self.named_dims(), other.named_dims()]).and_then(|()| cosine_similarity(&self.value, &other.value, eps))
         }
     }
 }

@@ -5,9 +5,8 @@ use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
 use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::layout::Layout;
-use crate::shape::{
-    Axis, Broadcast, Dim, DynShape, HasAxes, Matrices, NamedDims, PickAxes, Shape, Stacked, check_names, proofs,
-};
+use crate::shape::{At, Axis, Broadcast, Dim, DynShape, HasAxes, Matrices, NamedDims, Permutation, PickAxes, Shape};
+use crate::shape::{Stacked, check_names};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
@@ -156,14 +155,14 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 macro_rules! permute {
     ($($shape:ty: $($x:ident $a:ident)*, $example:literal;)*) => {$(
         impl<$($x: Dim,)* E, D, T> Tensor<$shape, E, D, T> {
-            /// Reorders the axes: axis `i` of the result is the `i`th one named. A repeated axis fails the build.
+            /// Reorders the axes: axis `i` of the result is the `i`th one named.
             #[doc = example!($example)]
             #[must_use]
             pub fn permute<$(const $a: isize),*>(&self) -> Tensor<($(<$shape as Axis<$a>>::Dim,)*), E, D, T>
             where
-                $($shape: Axis<$a>),*
+                $($shape: Axis<$a>,)*
+                ($(At<$a>,)*): Permutation,
             {
-                const { assert!(proofs::distinct_axes(&[$($a),*]), "permute must name every axis once") };
                 Tensor::new(or_panic(permute(&self.value, &[$($a),*])))
             }
         }

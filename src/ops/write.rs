@@ -9,7 +9,7 @@ use crate::kernel::{Cond, expr};
 use crate::sealed::Sealed;
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
-use crate::shape::{Broadcast, Shape, Slice, SliceRange, Stepped};
+use crate::shape::{Broadcast, NamedDims, Rank0, SameShape, Shape, Slice, SliceRange, Stepped, check_names};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Operand, Tensor, example, twins};
 use std::ops::Range;
@@ -70,6 +70,22 @@ pub enum Part<'a> {
     Mask(&'a Value),
 }
 
+impl Part<'_> {
+    /// An error if a write to this part of `whole` would stretch a name, of the source or of a mask of shape `Mask`.
+    #[inline]
+    fn check_names<Mask: Shape>(&self, op: &'static str, whole: &Dims, source: NamedDims) -> Result<()> {
+        match self {
+            Self::Mask(mask) => {
+                check_names(op, &[source, NamedDims::of::<Mask>(mask.dims()), NamedDims::unnamed(whole)])
+            }
+            Self::Ranges(ranges) if source.may_stretch_a_name() => {
+                check_names(op, &[source, NamedDims::unnamed(&sizes_of(&runs(op, whole, ranges)?))])
+            }
+            Self::Ranges(_) => Ok(()),
+        }
+    }
+}
+
 /// A part of a tensor of shape `S` on device `D`: what [`slice`](Tensor::slice) takes, or a mask.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a part of a tensor of shape `{S}`",
@@ -78,6 +94,9 @@ pub enum Part<'a> {
 pub trait Region<S, D>: Sealed {
     /// What a source must broadcast to: the shape of the slice, or under a mask that of the whole tensor.
     type Shape: Shape;
+    /// The shape of the mask, or `()` for ranges.
+    #[doc(hidden)]
+    type Mask: Shape;
     #[doc(hidden)]
     fn with_part(self, write: impl FnOnce(Part) -> Result<()>) -> Result<()>;
 }
@@ -86,14 +105,16 @@ macro_rules! regions {
     (ranges: $([$($B:ident)*] $ranges:ty),*) => {$(
         impl<S: Slice<Self>, D, $($B: SliceRange),*> Region<S, D> for $ranges {
             type Shape = S::Output;
+            type Mask = Rank0;
             fn with_part(self, write: impl FnOnce(Part) -> Result<()>) -> Result<()> {
                 write(Part::Ranges(S::bounds(self).as_ref()))
             }
         }
     )*};
     (masks: $($mask:ty),*) => {$(
-        impl<S: Shape + Broadcast<M>, M: Shape, D> Region<S, D> for $mask {
+        impl<S: Shape + Broadcast<M, Output: SameShape<S>>, M: Shape, D> Region<S, D> for $mask {
             type Shape = S;
+            type Mask = M;
             fn with_part(self, write: impl FnOnce(Part) -> Result<()>) -> Result<()> {
                 write(Part::Mask(&self.value))
             }
@@ -177,8 +198,14 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "assert_eq!(x.array(), [[0.0, 1.0, -1.0]; 2]);"
         )]
         fn assign | try_assign[P: Region<S, D>, R: Operand<D>](&mut self, region: P, mut source: R) -> ()
-        where [P::Shape: Broadcast<R::Shape>, E: Common<R::Elem, Output: Keeps<E>>, T: Merge<R::Tape>, Merged<T, R::Tape>: Keeps<T>] {
-            region.with_part(|part| write("assign", &mut self.value, part, source.arg(), false))
+        where [
+            P::Shape: Broadcast<R::Shape, Output: SameShape<P::Shape>>,
+            E: Common<R::Elem, Output: Keeps<E>>, T: Merge<R::Tape>, Merged<T, R::Tape>: Keeps<T>,
+        ] {
+            region.with_part(|part| {
+                part.check_names::<P::Mask>("assign", self.value.dims(), R::named_dims(&source))?;
+                write("assign", &mut self.value, part, source.arg(), false)
+            })
         }
 
         /// As [`assign`](Self::assign), but adds: NumPy's `x[region] += source`.
@@ -188,8 +215,14 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "assert_eq!(x.array(), [1, 12, 13]);"
         )]
         fn add_at | try_add_at[P: Region<S, D>, R: Operand<D>](&mut self, region: P, mut source: R) -> ()
-        where [P::Shape: Broadcast<R::Shape>, E: Num + Common<R::Elem, Output: Keeps<E>>, T: Merge<R::Tape>, Merged<T, R::Tape>: Keeps<T>] {
-            region.with_part(|part| write("add_at", &mut self.value, part, source.arg(), true))
+        where [
+            P::Shape: Broadcast<R::Shape, Output: SameShape<P::Shape>>,
+            E: Num + Common<R::Elem, Output: Keeps<E>>, T: Merge<R::Tape>, Merged<T, R::Tape>: Keeps<T>,
+        ] {
+            region.with_part(|part| {
+                part.check_names::<P::Mask>("add_at", self.value.dims(), R::named_dims(&source))?;
+                write("add_at", &mut self.value, part, source.arg(), true)
+            })
         }
     }
 }

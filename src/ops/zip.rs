@@ -15,8 +15,6 @@ pub trait Zip<R>: Sealed {
     type Elem: Num;
     /// The tape of the result.
     type Tape: Tape;
-    #[doc(hidden)]
-    fn arg(rhs: &mut R) -> Arg<'_>;
     /// The right side as an operand of `op`, unless an axis with a name would stretch.
     #[doc(hidden)]
     fn operand<'r>(op: &'static str, lhs: &Self, rhs: &'r mut R) -> Result<Arg<'r>>;
@@ -32,10 +30,6 @@ impl<S: Broadcast<R::Shape>, E: Promote<R::Elem>, D, T: Merge<R::Tape>, R: Opera
     fn operand<'r>(op: &'static str, lhs: &Self, rhs: &'r mut R) -> Result<Arg<'r>> {
         check_names(op, &[lhs.named_dims(), R::named_dims(rhs)])?;
         Ok(rhs.arg())
-    }
-    #[inline]
-    fn arg(rhs: &mut R) -> Arg<'_> {
-        rhs.arg()
     }
 }
 
@@ -55,8 +49,6 @@ pub trait Compare<R>: Sealed {
     type Shape: Shape;
     /// The type that both sides are compared in.
     type Elem: Dtype;
-    #[doc(hidden)]
-    fn other(rhs: &mut R) -> Arg<'_>;
     /// The right side as an operand of `op`, unless an axis with a name would stretch.
     #[doc(hidden)]
     fn compared<'r>(op: &'static str, lhs: &Self, rhs: &'r mut R) -> Result<Arg<'r>>;
@@ -72,9 +64,6 @@ where
     fn compared<'r>(op: &'static str, lhs: &Self, rhs: &'r mut R) -> Result<Arg<'r>> {
         Self::operand(op, lhs, rhs)
     }
-    fn other(rhs: &mut R) -> Arg<'_> {
-        Self::arg(rhs)
-    }
 }
 
 #[diagnostic::do_not_recommend]
@@ -85,9 +74,6 @@ impl<S: Broadcast<R::Shape>, D, R: Operand<D, Elem = bool>> Compare<R> for Tenso
     fn compared<'r>(op: &'static str, lhs: &Self, rhs: &'r mut R) -> Result<Arg<'r>> {
         check_names(op, &[lhs.named_dims(), R::named_dims(rhs)])?;
         Ok(rhs.arg())
-    }
-    fn other(rhs: &mut R) -> Arg<'_> {
-        rhs.arg()
     }
 }
 

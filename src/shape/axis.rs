@@ -11,10 +11,10 @@ pub trait Axis<const A: isize>: Shape + Broadcast<<Self as Axis<A>>::Kept, Outpu
     type Dim: Dim;
     /// The shape without that axis.
     type Removed: Shape;
-    /// The shape with that axis reduced to [`One`].
-    type Kept: Shape + Broadcast<Self, Output = Self>;
+    /// The shape with that axis reduced to a [`One`](struct@One) that remembers it.
+    type Kept: Axis<A, Removed = Self::Removed> + Broadcast<Self, Output = Self>;
     /// The shape with `X` in place of that axis.
-    type Resized<X: Dim>: Shape;
+    type Resized<X: Dim>: Axis<A, Removed = Self::Removed>;
     /// The shape with the axes of `Parts` in place of that axis.
     type Spliced<Parts: Shape>: Shape;
 }
@@ -72,7 +72,7 @@ macro_rules! axes {
         impl<$($a: Dim,)* $x: Dim, $($z: Dim),*> Axis<{ $at }> for ($($a,)* $x, $($z,)*) {
             type Dim = $x;
             type Removed = ($($a,)* $($z,)*);
-            type Kept = ($($a,)* One, $($z,)*);
+            type Kept = ($($a,)* One<$x::Origin>, $($z,)*);
             type Resized<X: Dim> = ($($a,)* X, $($z,)*);
             type Spliced<Parts: Shape> = Joined<Joined<($($a,)*), Parts>, ($($z,)*)>;
         }

@@ -19,8 +19,7 @@ pairs! {
     [const N: usize] Const<N>, Const<N> => Const<N>;
     [const N: usize] Const<N>, Const<1> => Const<N> where Const<N>;
     [const N: usize] Const<1>, Const<N> => Const<N> where Const<N>;
-    [const N: usize] Const<N>, One => Const<N>;
-    [R: Dim] One, R => R;
+    [const N: usize, X] Const<N>, One<X> => Const<N>;
     // `usize`, not `Const<N>`: N may be 1, and then the run-time size wins.
     [const N: usize] Const<N>, usize => usize;
     [R: Dim] usize, R => usize;
@@ -38,7 +37,8 @@ shapewise_derive::size_table!(NotOne for 0..=0, 2..=1024, 1024..=65536 step 256)
 /// Two shapes that broadcast.
 #[diagnostic::on_unimplemented(
     message = "cannot broadcast shape `{Self}` with shape `{R}`",
-    label = "counted from the last axis, each pair of sizes must be equal, or one of them 1"
+    label = "counted from the last axis, each pair of sizes must be equal, or one of them 1",
+    note = "`Const<1>` stretches to no name, and a kept `One<X>` to no name but `X`; the `One` of `unsqueeze` stretches to any"
 )]
 pub trait Broadcast<R>: Sealed + AxisNames {
     /// The shape of the result.

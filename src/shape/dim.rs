@@ -1,6 +1,7 @@
 //! The size of one axis.
 use super::BroadcastDim;
 use super::encoding::Encoding;
+use super::one::{MeetsOne, One, Origin};
 use crate::sealed::Sealed;
 use std::fmt::{self, Debug};
 
@@ -14,11 +15,7 @@ impl<const N: usize> Debug for Const<N> {
     }
 }
 
-/// Size 1 as a type of its own, so that it broadcasts against a generic dimension too.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct One;
-
-/// The size of one axis: [`Const`], [`One`], `usize` for a size known at run time, or a name from [`dims!`](crate::dims).
+/// The size of one axis: [`Const`], [`One`](struct@One), `usize` for a size known at run time, or a name from [`dims!`](crate::dims).
 ///
 /// The supertraits are laws: they hold of every dimension, so generic code need not ask for them.
 pub trait Dim:
@@ -31,12 +28,18 @@ pub trait Dim:
     + 'static
     + BroadcastDim<Self, Output = Self>
     + BroadcastDim<One, Output = Self>
+    + BroadcastDim<One<<Self as Dim>::Origin>, Output = Self>
     + BroadcastDim<usize, Output = usize>
+    + MeetsOne<usize, Output = Self>
+    + MeetsOne<<Self as Dim>::Origin, Output = Self>
+    + Origin<Or<usize> = Self, Or<Self> = Self>
     + SameDim<Self>
     + SameDim<usize>
 {
     /// The size, if the type fixes it.
     const STATIC: Option<usize>;
+    /// What this axis remembers when a reduction keeps it, as `One<Self::Origin>`: its size, or for a `One<X>`, `X`.
+    type Origin: Dim;
     /// Its name, if [`dims!`](crate::dims) declared it.
     #[doc(hidden)]
     const NAME: Option<&'static str> = None;
@@ -62,35 +65,37 @@ pub trait ConstDim: Dim {
 }
 
 macro_rules! const_dim {
-    ([$($generics:tt)*] $dim:ty, $size:tt) => {
+    ([$($generics:tt)*] $dim:ty, size: $size:tt, value: $value:expr, origin: $origin:ty) => {
         impl<$($generics)*> Sealed for $dim {}
 
         impl<$($generics)*> Dim for $dim {
             const STATIC: Option<usize> = Some($size);
+            type Origin = $origin;
             type PlainSize = Const<$size>;
             type Encoding = Const<$size>;
             fn size(self) -> usize {
                 $size
             }
             fn from_size(size: usize) -> Option<Self> {
-                (size == $size).then_some(Self)
+                (size == $size).then_some($value)
             }
         }
 
         impl<$($generics)*> ConstDim for $dim {
             type Array<X> = [X; $size];
-            const VALUE: Self = Self;
+            const VALUE: Self = $value;
             fn array<X>(mut next: impl FnMut() -> X) -> [X; $size] {
                 std::array::from_fn(|_| next())
             }
         }
     };
 }
-const_dim!([const N: usize] Const<N>, N);
-const_dim!([] One, 1);
+const_dim!([const N: usize] Const<N>, size: N, value: Const, origin: Self);
+const_dim!([Had: Dim] One<Had>, size: 1, value: One::NEW, origin: Had);
 
 impl Dim for usize {
     const STATIC: Option<usize> = None;
+    type Origin = usize;
     type PlainSize = usize;
     type Encoding = usize;
     fn size(self) -> usize {
@@ -107,7 +112,7 @@ pub trait SameDim<R>: Sealed {}
 impl<const N: usize> SameDim<Const<N>> for Const<N> {}
 impl<const N: usize> SameDim<usize> for Const<N> {}
 impl<R: Dim> SameDim<R> for usize {}
-impl SameDim<One> for Const<1> {}
-impl SameDim<Const<1>> for One {}
-impl SameDim<One> for One {}
-impl SameDim<usize> for One {}
+impl<X: Dim> SameDim<One<X>> for Const<1> {}
+impl<X: Dim> SameDim<Const<1>> for One<X> {}
+impl<X: Dim, Y: Dim> SameDim<One<Y>> for One<X> {}
+impl<X: Dim> SameDim<usize> for One<X> {}

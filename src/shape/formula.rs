@@ -37,14 +37,34 @@ impl<X: Dim> Formula for X {
     type Stage = <X::Encoding as Encoding>::Stage;
 }
 
-/// A formula over constants.
-pub trait Evaluate {
-    /// Its value, as a `typenum` number.
-    type Number;
+/// Gives a trait the message for a size that is generic or outside the table.
+macro_rules! when_not_computable {
+    ($message:literal, $generic:literal, $item:item) => {
+        #[diagnostic::on_unimplemented(
+            message = $message,
+            label = "a size here is generic, or outside the table of sizes",
+            note = $generic,
+            note = "the table has every size to 2048, and multiples of 8 to 8192, of 32 to 65536, and of 1024 to 261120",
+            note = "any other size needs a name, as in `dims!(Vocab = 50257)`; `reshape_to` and `with_shape` take any size"
+        )]
+        $item
+    };
+}
+pub(super) use when_not_computable;
+
+when_not_computable! {
+    "cannot compute with these sizes",
+    "generic code states each size that it computes, as in `where W: DividedBy<H>`",
+    /// A formula over constants.
+    pub trait Evaluate {
+        /// Its value, as a `typenum` number.
+        type Number;
+    }
 }
 
 type Number<F> = <F as Evaluate>::Number;
 
+#[diagnostic::do_not_recommend]
 impl<X: Dim<Encoding: Read>> Evaluate for X {
     type Number = <X::Encoding as Read>::Number;
 }
@@ -79,6 +99,7 @@ macro_rules! operations {
             type Stage = <A::Stage as Stage>::And<B::Stage>;
         }
 
+        #[diagnostic::do_not_recommend]
         impl<A: Evaluate, B: Evaluate> Evaluate for $Op<A, B> where $($bounds)* {
             type Number = $number;
         }
@@ -109,6 +130,7 @@ macro_rules! named_formula {
             type Stage = <$formula as $crate::shape::formula::Formula>::Stage;
         }
 
+        #[diagnostic::do_not_recommend]
         impl<$($X),+> $crate::shape::formula::Evaluate for $Name<$($X),+>
         where
             $formula: $crate::shape::formula::Evaluate,
@@ -118,21 +140,6 @@ macro_rules! named_formula {
     };
 }
 pub(super) use named_formula;
-
-/// Gives a trait the message for a size that is generic or outside the table.
-macro_rules! when_not_computable {
-    ($message:literal, $generic:literal, $item:item) => {
-        #[diagnostic::on_unimplemented(
-            message = $message,
-            label = "a size here is generic, or outside the table of sizes",
-            note = $generic,
-            note = "the table has every size to 2048, and multiples of 8 to 8192, of 32 to 65536, and of 1024 to 261120",
-            note = "any other size needs a name, as in `dims!(Vocab = 50257)`; `view` and `with_shape` name a result"
-        )]
-        $item
-    };
-}
-pub(super) use when_not_computable;
 
 /// Defines a trait of formulas that hands the work to their [`Stage`]. Whatever fails below it gets its message.
 macro_rules! staged {

@@ -6,6 +6,7 @@ use super::axis::{count, for_each_axis};
 use super::dims::PerAxis;
 use super::encoding::Encoding;
 use super::{At, Axis, Dim, DynShape, Named, One, Rank0, Shape};
+use crate::sealed::Sealed;
 use std::ops::{RangeFrom, RangeFull};
 
 /// A shape whose axis `A` is the only one that `Key`, a name or an [`At`], picks. The compiler infers `A`.
@@ -54,7 +55,7 @@ pub trait HasAxes<Key, Places>: Shape {
     type Picked: Shape;
     /// The shape without them.
     type Removed: Shape;
-    /// The shape with each of them reduced to [`One`].
+    /// The shape with each of them reduced to a [`One`](struct@One) that remembers it.
     type Kept: Shape;
     /// The shape with `X` in place of the last of them, and without the others.
     type Merged<X: Dim>: Shape;
@@ -89,12 +90,30 @@ where
     }
 }
 
+/// A tuple of [`At`]s that names each axis of a shape of that rank once.
+#[diagnostic::on_unimplemented(message = "`permute` must name every axis once, but it names `{Self}`")]
+pub trait Permutation: Sealed {}
+
+macro_rules! each_as {
+    ($_axis:ident, $flag:ty) => {
+        $flag
+    };
+}
+
+macro_rules! permutations {
+    ($($($A:ident)+;)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<$(const $A: isize),+> Permutation for ($(At<$A>,)+) where ($(each_as!($A, usize),)+): Marks<Self, Self> {}
+    )*};
+}
+permutations!(A B; A B C; A B C D; A B C D E; A B C D E F;);
+
 /// The places of a tuple or a range of axes.
 pub struct Several<Places>(Places);
 
 /// A shape, and the mask of the axes that a tuple or a range picks in it.
 pub trait Marks<Key, Places>: Shape {
-    /// A shape of this rank, with [`One`] for each picked axis and `usize` for the others.
+    /// A shape of this rank, with `One` for each picked axis and `usize` for the others.
     type Mask;
     fn marked(rank: usize) -> PerAxis<isize>;
 }
@@ -154,12 +173,6 @@ pub trait Onward {
 /// A mask of no axis, and the mask of all.
 pub trait Everything {
     type Mask;
-}
-
-macro_rules! each_as {
-    ($_axis:ident, $flag:ty) => {
-        $flag
-    };
 }
 
 macro_rules! onward {
@@ -229,7 +242,7 @@ macro_rules! masked {
         impl<$($a: Dim, $m: Flag,)* Z: Dim, F: Flag> Masked<($($m,)* F,)> for ($($a,)* Z,) {
             type Picked = F::Either<Push<$($before)*::Picked, Z>, $($before)*::Picked>;
             type Removed = F::Either<$($before)*::Removed, Push<$($before)*::Removed, Z>>;
-            type Kept = F::Either<Push<$($before)*::Kept, One>, Push<$($before)*::Kept, Z>>;
+            type Kept = F::Either<Push<$($before)*::Kept, One<Z::Origin>>, Push<$($before)*::Kept, Z>>;
             type Merged<X: Dim> = F::Either<Push<$($before)*::Removed, X>, Push<$($before)*::Merged<X>, Z>>;
         }
     };

@@ -9,8 +9,9 @@ pub trait Named: Dim + PickAxis<Key = Self> {}
 /// `Batch` declares `struct Batch(pub usize)`, a size known at run time. `Width = 384` declares `struct Width`, a
 /// constant one. Each may have attributes and a visibility.
 ///
-/// A name fits itself, `usize`, and in a broadcast [`One`](crate::shape::One). A constant name also fits the
-/// `Const` of its size. No name fits another, and `Const<1>` does not stretch to one. Two values of one run-time name are compared at run time, as two `usize`s are.
+/// A name fits itself, `usize`, and in a broadcast [`One`](struct@crate::shape::One). A constant name also fits the
+/// `Const` of its size. No name fits another, and `Const<1>` does not stretch to one. Two values of one run-time name
+/// are compared at run time. A name never stretches, so `Time(1)` against `Time(448)` is an error.
 /// [`with_shape`](crate::Tensor::with_shape) gives and changes names.
 /// ```
 /// use shapewise::prelude::*;
@@ -41,8 +42,25 @@ macro_rules! dims {
             type Output = Self;
         }
 
-        impl $crate::shape::BroadcastDim<$crate::shape::One> for $Name {
+        // A kept axis stretches to this name only if it had a size that fits this name.
+        #[diagnostic::do_not_recommend]
+        impl<__Had> $crate::shape::BroadcastDim<$crate::shape::One<__Had>> for $Name
+        where
+            Self: $crate::shape::SameDim<__Had>,
+        {
             type Output = Self;
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<__Had> $crate::shape::__names::MeetsOne<__Had> for $Name
+        where
+            Self: $crate::shape::SameDim<__Had>,
+        {
+            type Output = Self;
+        }
+
+        impl $crate::shape::__names::Origin for $Name {
+            type Or<__Other: $crate::shape::Dim> = Self;
         }
 
         impl $crate::shape::BroadcastDim<usize> for $Name {
@@ -72,6 +90,7 @@ macro_rules! __dim {
         impl $crate::shape::Dim for $Name {
             const STATIC: ::core::option::Option<usize> = ::core::option::Option::None;
             const NAME: ::core::option::Option<&'static str> = ::core::option::Option::Some(::core::stringify!($Name));
+            type Origin = Self;
             type PlainSize = usize;
             type Encoding = $crate::shape::__names::RunTimeName;
             fn size(self) -> usize {
@@ -90,6 +109,7 @@ macro_rules! __dim {
         impl $crate::shape::Dim for $Name {
             const STATIC: ::core::option::Option<usize> = ::core::option::Option::Some($size);
             const NAME: ::core::option::Option<&'static str> = ::core::option::Option::Some(::core::stringify!($Name));
+            type Origin = Self;
             type PlainSize = $crate::Const<{ $size }>;
             type Encoding = $crate::shape::__names::Base1024<{ ($size) >> 20 }, { ($size) >> 10 & 1023 }, { ($size) & 1023 }>;
             fn size(self) -> usize {

@@ -6,7 +6,8 @@ use std::ops::{RangeFrom, RangeFull};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct At<const A: isize>;
 
-/// Axes that a reduction leaves in place, as [`One`](super::One): PyTorch's `keepdim=True`.
+/// Axes that a reduction leaves in place, each as a [`One`](struct@super::One) that remembers its size: PyTorch's
+/// `keepdim=True`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Keep<A>(pub A);
 

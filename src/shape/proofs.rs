@@ -19,17 +19,8 @@ const fn position(axis: isize, rank: usize) -> usize {
     (if axis < 0 { axis + rank as isize } else { axis }) as usize
 }
 
-pub(crate) const fn distinct_axes(axes: &[isize]) -> bool {
-    let (mut seen, mut i) = (0u32, 0);
-    while i < axes.len() {
-        seen |= 1 << position(axes[i], axes.len());
-        i += 1;
-    }
-    seen.count_ones() as usize == axes.len()
-}
-
 /// Whether `a` and `b` may have the same sizes, on every axis but `except`.
-pub(crate) const fn may_agree(a: Sizes, b: Sizes, except: Option<isize>) -> bool {
+const fn may_agree(a: Sizes, b: Sizes, except: Option<isize>) -> bool {
     let (Some(a), Some(b)) = (a, b) else { return true };
     let mut i = 0;
     while i < a.len() && i < b.len() {

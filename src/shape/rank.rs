@@ -1,6 +1,6 @@
 //! Shapes: tuples of dimensions, and `DynShape`.
 use super::dims::{self, Dims};
-use super::{AxisNames, Broadcast, Const, ConstDim, Dim, SameShape, proofs};
+use super::{AxisNames, Broadcast, Const, ConstDim, Dim, One, SameShape, proofs};
 use crate::error::{Result, or_panic};
 use crate::sealed::Sealed;
 use std::fmt::{self, Debug};
@@ -20,6 +20,8 @@ pub trait Shape:
     + Broadcast<Self, Output = Self>
     + Broadcast<Rank0, Output = Self>
     + Broadcast<DynShape, Output = DynShape>
+    + SameShape<Self>
+    + SameShape<DynShape>
 {
     /// The size of each axis that the type fixes, if it fixes the rank.
     const SIZES: Option<&'static [Option<usize>]>;
@@ -34,6 +36,9 @@ pub trait Shape:
     /// `Self`, with a law that no supertrait states: a shape may equal itself.
     #[doc(hidden)]
     type Itself: SameShape<Self>;
+    /// Axis 1, or `One` for a shape that has none.
+    #[doc(hidden)]
+    type SecondAxis: Dim;
     /// The sizes as a run-time value.
     fn to_dyn(&self) -> DynShape;
     /// The shape of these sizes, unless the type fixes others.
@@ -104,6 +109,7 @@ impl Shape for DynShape {
     const SIZES: Option<&'static [Option<usize>]> = None;
     type Push<X: Dim> = Self;
     type After<S: Shape> = Self;
+    type SecondAxis = usize;
     type Loose = Self;
     type Itself = Self;
     fn to_dyn(&self) -> DynShape {
@@ -123,6 +129,7 @@ impl Shape for Rank0 {
     const SIZES: Option<&'static [Option<usize>]> = Some(&[]);
     type Push<X: Dim> = (X,);
     type After<S: Shape> = S;
+    type SecondAxis = One;
     type Loose = Self;
     type Itself = Self;
     fn to_dyn(&self) -> DynShape {
@@ -150,6 +157,8 @@ macro_rules! nested {
     (pushed $s:ty;) => { $s };
     (pushed $s:ty; $a:ident $($rest:ident)*) => { nested!(pushed <$s as Shape>::Push<$a>; $($rest)*) };
     (loose $a:ident) => { usize };
+    (second $only:ident) => { One };
+    (second $first:ident $second:ident $($rest:ident)*) => { $second };
 }
 
 macro_rules! rank {
@@ -163,6 +172,7 @@ macro_rules! rank {
             type After<S: Shape> = nested!(pushed S; $($a)+);
             type Loose = ($(nested!(loose $a),)+);
             type Itself = Self;
+            type SecondAxis = nested!(second $($a)+);
             fn to_dyn(&self) -> DynShape {
                 DynShape(Dims::from(&[$(self.$at.size()),+][..]))
             }

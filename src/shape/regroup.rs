@@ -192,16 +192,18 @@ condition!(
 /// A shape that has as many elements as the [`Sizes`] `R`, as far as their types tell.
 ///
 /// If both have no `usize`, and equally many run-time names, these must be the same names in the same order. They
-/// cancel, and the constants are compared. Any other case is left to run time.
+/// cancel, and the constants are compared; that each name keeps its size is checked at run time. So is any other case.
 pub trait ViewsAs<R: Sizes>: Shape {
     /// The size of the `..`, if there is one.
     type Inferred: Dim;
+    #[doc(hidden)]
+    const NAMES_CANCEL: bool;
 }
 
 /// The shape that `S` has when viewed with the sizes `R`.
 pub type Viewed<S, R> = <R as Sizes>::Filled<<S as ViewsAs<R>>::Inferred>;
 
-impl<S: Shape + Factors, R: Sizes<Given = Given>, Given: Factors, Ratio: Formula, Verdict> ViewsAs<R> for S
+impl<S: Shape + Factors, R: Sizes<Given = Given>, Given: Factors, Ratio: Dim, Verdict> ViewsAs<R> for S
 where
     (S::Names, Given::Names): Cancel<Ratio = Ratio>,
     (Ratio, S::Names, Given::Names): KeepsNames<S, R>,
@@ -210,6 +212,7 @@ where
     <R::Gap as Gap>::Size<Mul<Ratio, S::Constant>, Given::Constant>: Compute,
 {
     type Inferred = Computed<<R::Gap as Gap>::Size<Mul<Ratio, S::Constant>, Given::Constant>>;
+    const NAMES_CANCEL: bool = Ratio::STATIC.is_some();
 }
 
 /// Two lists of run-time sizes.

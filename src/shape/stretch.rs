@@ -46,10 +46,23 @@ impl<'a> NamedDims<'a> {
         Self { sizes, names: S::NAMES, core: 0 }
     }
 
+    /// Sizes that no type describes.
+    #[inline]
+    pub(crate) fn unnamed(sizes: &'a [usize]) -> Self {
+        Self::of::<DynShape>(sizes)
+    }
+
     /// The same for an op that broadcasts all but the last `core` axes, as a matrix product does all but two.
     #[inline]
     pub(crate) fn batch(self, core: usize) -> Self {
         Self { core, ..self }
+    }
+
+    /// A quick test, without which [`check_names`] finds nothing in this operand. The names are constants, so for a
+    /// shape that has none the optimizer leaves nothing of it.
+    #[inline(always)]
+    pub(crate) fn may_stretch_a_name(&self) -> bool {
+        !self.names.is_empty() && self.sizes.contains(&1)
     }
 
     fn broadcast_sizes(&self) -> &'a [usize] {
@@ -61,9 +74,8 @@ impl<'a> NamedDims<'a> {
 /// all are for the op to report.
 #[inline(always)]
 pub(crate) fn check_names(op: &'static str, operands: &[NamedDims]) -> Result<()> {
-    // The names are constants, so for shapes that have none the optimizer leaves nothing of this.
     for operand in operands {
-        if !operand.names.is_empty() && operand.sizes.contains(&1) {
+        if operand.may_stretch_a_name() {
             check_operand(op, operand, operands)?;
         }
     }

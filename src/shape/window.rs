@@ -139,7 +139,7 @@ pub trait AnyWindow: Sealed + Copy + Debug + Send + Sync + 'static {
     type Kernel: Spatial;
     /// [`Floor`], [`Ceil`] or [`OutputPadding`].
     type End;
-    /// The number of groups: [`One`], unless it is `Grouped`.
+    /// The number of groups: [`One`](struct@One), unless it is `Grouped`.
     type Groups: Dim;
     #[doc(hidden)]
     fn spec(&self) -> WindowSpec;

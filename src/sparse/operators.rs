@@ -6,7 +6,7 @@ use crate::dtype::{Dtype, Num, Promote, Promoted, Scalar, Weak};
 use crate::error::{Error, Result, or_panic};
 use crate::ops::{Arg, Keeps, TryAdd, TryDiv, TryMul, TrySub, formulas};
 use crate::sealed::Sealed;
-use crate::shape::{Broadcast, Broadcasted, NamedDims, Rank0, Shape, check_names, proofs};
+use crate::shape::{Broadcast, Broadcasted, DynShape, NamedDims, Rank0, SameShape, Shape, check_names};
 use crate::tape::{Merge, Merged, NoTape, Tape};
 use crate::tensor::{Operand, Tensor, Typed};
 use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
@@ -20,8 +20,9 @@ pub trait Factor<D>: Sealed {
     type Elem;
     /// Its tape.
     type Tape: Tape;
+    /// What the left side's shape must equal. Two sparse tensors do not broadcast; for the rest it is [`DynShape`].
     #[doc(hidden)]
-    const SPARSE: bool = false;
+    type Exact: Shape;
     #[doc(hidden)]
     fn side(&self) -> Side<'_>;
 }
@@ -51,6 +52,7 @@ impl<X: Scalar, D> Factor<D> for X {
     type Shape = Rank0;
     type Elem = Weak<X>;
     type Tape = NoTape;
+    type Exact = DynShape;
     fn side(&self) -> Side<'_> {
         Side::Dense(Arg::Number(self.number()))
     }
@@ -62,6 +64,7 @@ macro_rules! factors {
             type Shape = S;
             type Elem = E;
             type Tape = T;
+            type Exact = DynShape;
             fn side(&self) -> Side<'_> {
                 Side::Dense(Arg::Shared(&self.value))
             }
@@ -73,7 +76,7 @@ macro_rules! factors {
             type Shape = S;
             type Elem = E;
             type Tape = T;
-            const SPARSE: bool = true;
+            type Exact = S;
             fn side(&self) -> Side<'_> {
                 Side::Sparse(&self.entries)
             }
@@ -124,16 +127,12 @@ macro_rules! arithmetic {
         $(#[$doc])*
         impl<S, E, D, T, R: $Rhs<D>> $Try<R> for Coo<S, E, D, T>
         where
-            S: Shape + Broadcast<R::Shape>,
+            S: Shape + Broadcast<R::Shape> + SameShape<R::Exact>,
             E: Promote<R::Elem>,
             T: Merge<R::Tape>,
         {
             type Output = Coo<Broadcasted<S, R::Shape>, $Elem<Promoted<E, R::Elem>>, D, Merged<T, R::Tape>>;
             fn $try(&self, rhs: R) -> Result<Self::Output> {
-                const {
-                    let fits = !R::SPARSE || proofs::may_agree(S::SIZES, R::Shape::SIZES, None);
-                    assert!(fits, "two sparse tensors need equal shapes");
-                }
                 if let Side::Dense(Arg::Shared(dense)) = rhs.side() {
                     let operands = [NamedDims::of::<S>(self.entries.dims()), NamedDims::of::<R::Shape>(dense.dims())];
                     check_names(stringify!($op), &operands)?;

@@ -20,7 +20,7 @@ pub trait Operand<D>: Dense {
     #[doc(hidden)]
     #[inline]
     fn named_dims(&self) -> NamedDims<'_> {
-        NamedDims::of::<Rank0>(&[])
+        NamedDims::unnamed(&[])
     }
 }
 

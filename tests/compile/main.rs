@@ -18,7 +18,7 @@ use std::{env, fs};
 const MARK: &str = "// rejected";
 const MAX_LINES: usize = 24;
 /// A `const` assertion refuses these, and only a build evaluates it. `cargo check` must refuse all others.
-const REFUSED_BY_A_BUILD: [&str; 4] = ["concat_sizes", "kron_sizes", "permute_repeats_axis", "reshape_element_count"];
+const REFUSED_BY_A_BUILD: [&str; 3] = ["concat_sizes", "kron_sizes", "reshape_element_count"];
 /// Their first errors pass `MAX_LINES`, because the compiler quotes the macro that holds the bound.
 const LONG: [&str; 3] = ["backward_not_scalar", "backward_untraced", "traced_integers"];
 

@@ -18,7 +18,7 @@ fn a_reduction_takes_its_axes_by_name_and_keeps_the_others() {
     assert_eq!(pooled, x.mean_axis::<1>());
     let both: Tensor<(Time,), f64> = x.var_over((Width, Batch), 1);
     assert_eq!(both.to_dyn(), x.var_axes(&[0, 2], 1));
-    let kept: Tensor<(Batch, One, One), f64> = x.max_over(Keep(Time..));
+    let kept: Tensor<(Batch, One<Time>, One<Width>), f64> = x.max_over(Keep(Time..));
     assert_eq!(kept.to_dyn(), x.max_axes_keep(&[1, 2]));
     assert_eq!(x.sum_over(..), x.sum());
     assert_eq!(x.argmin_over(Time), x.argmin_axis::<1>());

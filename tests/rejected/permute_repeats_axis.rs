@@ -1,4 +1,4 @@
-// error: permute must name every axis once
+// error: `permute` must name every axis once
 use shapewise::prelude::*;
 
 fn main() {
