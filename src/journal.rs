@@ -18,7 +18,7 @@ pub(crate) struct Journal {
 }
 
 enum Frame {
-    Recording { start: u64, entries: Vec<Entry> },
+    Recording { entries: Vec<Entry> },
     Replaying { entries: Arc<[Entry]>, read: usize, diverged: bool },
 }
 
@@ -58,11 +58,11 @@ fn effects_of_other_threads() -> u64 {
     ALL_EFFECTS.load(Relaxed) - OWN_EFFECTS.get()
 }
 
-/// Runs `f`, and notes what it observes. `start` is what [`outermost_start`] gives meanwhile.
-pub(crate) fn record<R>(start: u64, f: impl FnOnce() -> R) -> (R, Journal) {
+/// Runs `f`, and notes what it observes.
+pub(crate) fn record<R>(f: impl FnOnce() -> R) -> (R, Journal) {
     let before = effects_of_other_threads();
-    let (result, frame) = inside(Frame::Recording { start, entries: Vec::new() }, f);
-    let Frame::Recording { entries, .. } = frame else { unreachable!("it is the frame that was entered") };
+    let (result, frame) = inside(Frame::Recording { entries: Vec::new() }, f);
+    let Frame::Recording { entries } = frame else { unreachable!("it is the frame that was entered") };
     (result, Journal { entries: entries.into(), may_be_incomplete: effects_of_other_threads() != before })
 }
 
@@ -119,7 +119,7 @@ fn recall<X: Any + Clone>() -> Option<X> {
 fn note(entry: &Entry) {
     FRAMES.with_borrow_mut(|frames| {
         for frame in frames.iter_mut().rev() {
-            let Frame::Recording { entries, .. } = frame else { break };
+            let Frame::Recording { entries } = frame else { break };
             entries.push(entry.clone());
         }
     });
@@ -128,15 +128,4 @@ fn note(entry: &Entry) {
 /// Whether this thread is running a closure for the second time, whose writes have happened already.
 pub(crate) fn is_replaying() -> bool {
     DEPTH.get() > 0 && FRAMES.with_borrow(|frames| frames.iter().any(|frame| matches!(frame, Frame::Replaying { .. })))
-}
-
-/// The `start` of the outermost closure that this thread is recording.
-pub(crate) fn outermost_start() -> Option<u64> {
-    if DEPTH.get() == 0 {
-        return None;
-    }
-    FRAMES.with_borrow(|frames| match frames.first()? {
-        Frame::Recording { start, .. } => Some(*start),
-        Frame::Replaying { .. } => None,
-    })
 }

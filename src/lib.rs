@@ -56,7 +56,7 @@ pub mod prelude {
     pub use crate::shape::{Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6};
     pub use crate::shape::{Window, Window1, Window2, Window3};
     pub use crate::tape::{Merge, NoTape, Tape, Traced};
-    pub use crate::tensor::{Create, Gradients, Tensor};
+    pub use crate::tensor::{Create, Gradients, Tensor, TensorGradients};
     pub use crate::transform::{compile, compile_module, vmap};
     pub use crate::{Cpu, Device, Error, dims, einsum, rearrange};
 }

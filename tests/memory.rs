@@ -2,7 +2,7 @@
 mod counting;
 
 use counting::{ALL, LIVE, large_allocations, peak_growth};
-use shapewise::nn::{Linear, QuantizedLinear};
+use shapewise::nn::{Gru, Linear, Param, QuantizedLinear};
 use shapewise::ops::{AttentionOptions, Conv2dOptions, Pool2dOptions};
 use shapewise::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,6 +21,9 @@ fn memory_is_what_the_job_needs() {
     a_fused_chain_allocates_only_its_results(&dev);
     owned_operands_give_up_their_buffers(&dev);
     checkpoints_cut_the_peak(&dev);
+    a_state_kept_from_a_closure_keeps_no_graph(&dev);
+    a_total_keeps_no_gradient_of_a_dead_leaf(&dev);
+    a_grad_in_each_step_costs_its_own_step(&dev);
     shuffled_batches_copy_a_strided_view_once(&dev);
     a_loop_over_parts_has_one_whole_gradient(&dev);
     // Each thread has scratch memory of its own.
@@ -36,6 +39,50 @@ fn memory_is_what_the_job_needs() {
     a_small_plan_allocates_nothing(&dev);
     a_compiled_step_peaks_no_higher(&dev);
     a_shared_weight_has_one_gradient_under_vmap(&dev);
+}
+
+fn a_state_kept_from_a_closure_keeps_no_graph(dev: &Cpu) {
+    let (gru, x) = (Gru::new(dev, Const::<8>, Const::<8>), dev.normal_of::<_, f32>((1, 1, Const::<8>)));
+    let mut state = None;
+    let mut run = |steps| {
+        for _ in 0..steps {
+            let _ = gru.grad(|gru| {
+                let (y, next) = gru.run(&x, state.as_ref());
+                state = Some(next);
+                y.sum()
+            });
+        }
+    };
+    run(3);
+    assert_peak_below(32 * 1024, || run(300));
+}
+
+fn a_total_keeps_no_gradient_of_a_dead_leaf(dev: &Cpu) {
+    const INPUT: usize = 4096;
+    let (w, mut total) = (dev.tensor(1.0f32).traced(), TensorGradients::default());
+    let (model, mut of_model) = (Param::from(dev.tensor(1.0f32)), Gradients::default());
+    assert_peak_below(10 * 4 * INPUT, || {
+        for _ in 0..300 {
+            let x = dev.ones_of::<_, f32>((INPUT,)).traced();
+            total.accumulate((&x * &w).sum().backward());
+            of_model.accumulate(model.grad(|w| (&x * w.tensor::<NoTape>()).sum()));
+        }
+    });
+    assert_eq!([total.get(&w), model.gradient(&of_model).unwrap()].map(|total| total.item()), [300.0 * 4096.0; 2]);
+}
+
+/// Allocations stand in for work here: a search of the graph so far would need them too.
+fn a_grad_in_each_step_costs_its_own_step(dev: &Cpu) {
+    let stiffness = Param::from(dev.tensor(0.001f32));
+    let allocations = |steps| {
+        let before = ALL.load(Relaxed);
+        let _ = stiffness.grad(|stiffness| {
+            let force = |x: &Tensor<Rank0>| grad(x, |x| x.square() * stiffness.tensor::<NoTape>());
+            (0..steps).fold(dev.tensor(1.0f32), |x, _| &x - force(&x))
+        });
+        ALL.load(Relaxed) - before
+    };
+    assert!(allocations(1000) <= 11 * allocations(100));
 }
 
 fn a_growing_tensor_leaves_little_in_the_pool(dev: &Cpu) {

@@ -1,45 +1,64 @@
 //! The backward pass: a loop over the nodes, newest first, that runs the rule of each.
-use super::graph::{ALWAYS, Edges, Node, Saved};
+use super::graph::{Edges, Node, Saved};
 use super::pending::{Pending, Total};
 use super::{Link, Spec, Value};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::shape::dims::Dims;
+use std::num::NonZeroU64;
 
-/// How far a pass goes. By default it reaches every leaf that is not behind a gate.
+/// How far a pass goes. The default is that of `backward()`, which ends at leaves.
 #[derive(Clone, Copy)]
 pub(crate) struct Scope {
     /// Whether the pass itself is recorded, for higher derivatives.
     pub(crate) traced: bool,
-    /// Nodes with a lower id are treated as leaves.
-    pub(crate) stop_below: u64,
-    /// Nodes with a lower id are treated as constants.
-    pub(crate) ignore_below: u64,
-    /// [Gates](super::Watch) with an earlier stamp are treated as constants.
-    pub(crate) gates_from: u64,
+    /// The pass also ends at the nodes with a lower id.
+    pub(super) stop_below: u64,
+    /// The id of the [`GradScope`](super::GradScope) at whose variables it ends. With none, it ends at leaves.
+    pub(super) variables_of: Option<NonZeroU64>,
 }
 
 impl Default for Scope {
     fn default() -> Self {
-        Self { traced: false, stop_below: 0, ignore_below: 0, gates_from: ALWAYS }
+        Self::to_leaves(false)
     }
 }
 
 impl Scope {
+    #[inline]
+    pub(crate) fn to_leaves(traced: bool) -> Self {
+        Self { traced, stop_below: 0, variables_of: None }
+    }
+
+    /// The same pass, ending also at the nodes that are older than `id`.
+    pub(crate) fn stopping_below(self, id: u64) -> Self {
+        Self { stop_below: id, ..self }
+    }
+
     /// The node of `link`, if the pass needs its gradient.
     #[inline]
-    fn wanted(self, link: &Link) -> Option<&Node> {
-        link.node().filter(|node| node.id >= self.ignore_below && node.reach >= self.gates_from)
+    pub(super) fn wanted(self, link: &Link) -> Option<&Node> {
+        link.node().filter(|node| match self.variables_of {
+            None => node.dependence.has_leaves(),
+            Some(scope) => node.dependence.has_scope(scope.get()),
+        })
+    }
+
+    #[inline]
+    fn ends_at(self, node: &Node) -> bool {
+        node.id < self.stop_below
+            || if self.variables_of.is_some() { node.variable_of == self.variables_of } else { node.is_leaf }
+    }
+
+    pub(crate) fn wants(self, link: &Link) -> bool {
+        self.wanted(link).is_some()
     }
 
     /// `value`, without its history unless the pass is recorded.
     #[inline]
-    fn admit(self, mut value: Value) -> Value {
-        if !self.traced {
-            value.link = Link::default();
-        }
-        value
+    fn admit(self, value: Value) -> Value {
+        if self.traced { value } else { value.into_detached() }
     }
 }
 
@@ -147,11 +166,11 @@ impl<'g> Backward<'_, 'g> {
     }
 
     fn with_history(&self, link: &Link, saved: &Array) -> Value {
-        Value { array: saved.clone(), link: if self.scope.traced { link.clone() } else { Link::default() } }
+        Value::linked(saved.clone(), if self.scope.traced { link.clone() } else { Link::default() })
     }
 }
 
-/// The gradient of each leaf that `roots` reach from their cotangents, newest first.
+/// The gradient of each leaf or variable that `roots` reach from their cotangents, newest first.
 pub(crate) fn propagate<'g>(
     roots: impl IntoIterator<Item = (&'g Link, Value)>,
     scope: Scope,
@@ -165,9 +184,9 @@ pub(crate) fn propagate<'g>(
     let mut gradients = Vec::new();
     while let Some(total) = pending.pop_newest() {
         let (link, node, gradient) = (total.link, total.node, total.rounded()?);
-        if node.id < scope.stop_below || node.edges.is_empty() {
+        if scope.ends_at(node) {
             gradients.push((link, gradient));
-        } else if node.edges.iter().any(|edge| scope.wanted(&edge.link).is_some()) {
+        } else {
             let mut pass = Backward { name: node.name, scope, results: Vec::new(), link, node, pending: &mut pending };
             node.rule.backward(&mut pass, gradient)?;
         }

@@ -1,7 +1,7 @@
 //! A gradient rule that needs values, as one step of a trace.
-use super::graph::{Edges, Node, Saved, next_id, next_ids};
+use super::graph::{Edges, Saved, next_ids};
 use super::record::SeveralResults;
-use super::{AnyOp, Arg, Backward, Call, Edge, Link, PerResult, Rule, Scope, SharedOp, Spec, Value, propagate};
+use super::{AnyOp, Arg, Backward, Call, Dependence, Edge, Link, PerResult, Scope, SharedOp, Spec, Value, propagate};
 use crate::device::Array;
 use crate::error::Result;
 use std::fmt::{self, Debug};
@@ -62,7 +62,7 @@ impl AnyOp for DeferredVjp {
     /// Builds the graph of the one call, and runs a pass over it.
     fn launch(&self, call: &mut Call, shares: &[Spec]) -> Result<PerResult<Array>> {
         let (name, count) = (call.name, self.operands.len());
-        let end = |(spec, wide)| Link::new(Node::new(next_id(), name, spec, wide, Edges::new(), Box::new(End)));
+        let end = |(spec, wide)| Link::leaf(Dependence::default(), spec, wide);
         let edge = |(operand, arg): (&Option<(Spec, bool)>, &Arg)| Edge {
             link: operand.map(end).unwrap_or_default(),
             saved: match arg {
@@ -89,19 +89,5 @@ impl AnyOp for DeferredVjp {
             None => call.operand(call.args.len() - 1).filled(name, *spec, 0),
         };
         edges.iter().filter_map(|edge| edge.link.id()).zip(shares).map(|each| Ok(share(each)?.array)).collect()
-    }
-}
-
-/// The rule of a node with no operands, where the pass ends.
-#[derive(Debug)]
-struct End;
-
-impl Rule for End {
-    fn name(&self) -> &'static str {
-        "operand"
-    }
-
-    fn backward(&self, _: &mut Backward, _: Value) -> Result<()> {
-        Ok(())
     }
 }

@@ -1,13 +1,15 @@
 //! The record of how a value was made. Nodes never change, so any number of threads may differentiate through one.
-use super::leaf::LeafRule;
+use super::history::Handle;
+use super::leaf::Leaf;
 use super::release::release;
-use super::{Backward, Spec, Value};
+use super::{Backward, Dependence, Spec, Value};
 use crate::device::{Array, Source};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -19,13 +21,13 @@ pub(crate) trait Rule: Debug + Send + Sync + 'static {
     /// Gives each operand its share of the result's gradient.
     fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()>;
 
-    fn as_leaf(&self) -> Option<&LeafRule> {
+    fn as_handle(&self) -> Option<&Handle> {
         None
     }
 
     /// For a rule of `sample`, the history of `all`, which is its batch. That of an op is what the batched op gave.
     fn link_of_batch(&self, _sample: &Link, all: &Value) -> Link {
-        all.link.clone()
+        all.link()
     }
 
     /// Whether a pass through it runs a user's closure, which may read values.
@@ -38,10 +40,14 @@ pub(crate) trait Rule: Debug + Send + Sync + 'static {
 pub(super) struct Node {
     /// Larger than the id of every operand, so a backward pass can go in descending order.
     pub(super) id: u64,
-    /// Which passes can reach a leaf from here: those whose [`gates_from`](super::Scope::gates_from) is at most this.
-    pub(super) reach: u64,
+    /// Which passes need it.
+    pub(super) dependence: Dependence,
+    /// The id of the [`GradScope`](super::GradScope) whose passes end here.
+    pub(super) variable_of: Option<NonZeroU64>,
+    /// Whether the pass of `backward()` ends here.
+    pub(super) is_leaf: bool,
     /// Tells the thread that recorded it from the others that were running then.
-    thread: usize,
+    pub(super) thread: usize,
     /// The op that the user called. The rule may be one step of it.
     pub(super) name: &'static str,
     pub(super) spec: Spec,
@@ -54,7 +60,7 @@ pub(super) struct Node {
 }
 
 impl Node {
-    /// The node of an op, which reaches what its operands reach.
+    /// The node of an op, which depends on all that its operands do.
     #[inline(always)]
     pub(super) fn new(
         id: u64,
@@ -64,8 +70,20 @@ impl Node {
         edges: Edges,
         rule: Box<dyn Rule>,
     ) -> Self {
-        let reach = edges.iter().map(|edge| edge.link.reach()).max().unwrap_or(ALWAYS);
-        Self { id, reach, thread: this_thread(), name, spec, takes_wide_gradient, edges, rule }
+        let mut dependence = Dependence::default();
+        edges.iter().filter_map(|edge| edge.link.dependence()).for_each(|each| dependence.add(each));
+        Self {
+            id,
+            dependence,
+            variable_of: None,
+            is_leaf: false,
+            thread: this_thread(),
+            name,
+            spec,
+            takes_wide_gradient,
+            edges,
+            rule,
+        }
     }
 
     /// The most exact element type in which this node takes its gradient.
@@ -74,9 +92,6 @@ impl Node {
         if self.takes_wide_gradient { self.spec.kind.compute() } else { self.spec.kind }
     }
 }
-
-/// The reach of a leaf, and of each node that leads to one through no gate.
-pub(super) const ALWAYS: u64 = u64::MAX;
 
 #[inline]
 fn this_thread() -> usize {
@@ -104,7 +119,7 @@ impl Edge {
     #[inline]
     pub(crate) fn to(operand: &Value, save: bool) -> Self {
         let saved = if save { Saved::Array(operand.array.clone()) } else { Saved::Nothing };
-        Self { link: operand.link.clone(), saved }
+        Self { link: operand.link(), saved }
     }
 
     #[inline]
@@ -137,11 +152,12 @@ pub(crate) fn next_id() -> u64 {
 /// The first of `count` consecutive ids.
 #[inline]
 pub(super) fn next_ids(count: usize) -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
+    // From 1, so that an optional id is one word.
+    static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(count as u64, Ordering::Relaxed)
 }
 
-/// A value's history: its node, or nothing if the value is a constant.
+/// A reference to a node, or to nothing for a constant.
 #[derive(Clone, Default)]
 pub(crate) struct Link(Option<Arc<Node>>);
 
@@ -156,17 +172,22 @@ impl Link {
         Self::new(Node::new(next_id(), rule.name(), spec, false, operands.into_iter().collect(), Box::new(rule)))
     }
 
-    /// [`made_by`](Self::made_by), with a reach that is not that of the operands.
-    pub(crate) fn with_reach(
-        reach: u64,
+    /// [`made_by`](Self::made_by), with a dependence that is not that of the operands.
+    pub(crate) fn depending_on(
+        dependence: Dependence,
         rule: impl Rule,
         spec: Spec,
         operands: impl IntoIterator<Item = Edge>,
     ) -> Self {
-        Self::new(Node {
-            reach,
-            ..Node::new(next_id(), rule.name(), spec, false, operands.into_iter().collect(), Box::new(rule))
-        })
+        let node = Node::new(next_id(), rule.name(), spec, false, operands.into_iter().collect(), Box::new(rule));
+        Self::new(Node { dependence, ..node })
+    }
+
+    /// A new leaf, in place of a value that depends on `source`.
+    #[inline]
+    pub(super) fn leaf(source: Dependence, spec: Spec, takes_wide_gradient: bool) -> Self {
+        let node = Node::new(next_id(), "leaf", spec, takes_wide_gradient, Edges::new(), Box::new(Leaf));
+        Self::new(Node { dependence: source.with_only_leaf(node.id), is_leaf: true, ..node })
     }
 
     #[inline]
@@ -180,20 +201,25 @@ impl Link {
     }
 
     #[inline]
-    pub(crate) fn reach(&self) -> u64 {
-        self.node().map_or(0, |node| node.reach)
+    pub(super) fn dependence(&self) -> Option<&Dependence> {
+        self.node().map(|node| &node.dependence)
+    }
+
+    /// Whether any pass can still ask for a gradient through it.
+    pub(super) fn is_live(&self) -> bool {
+        self.dependence().is_some_and(Dependence::is_live)
     }
 
     /// Whether this is the only holder of its node.
-    pub(super) fn is_unique(&self) -> bool {
+    pub(crate) fn is_unique(&self) -> bool {
         self.0.as_ref().is_some_and(|node| Arc::strong_count(node) == 1)
     }
 
-    /// Whether a pass from here that stays among the nodes from `start` on may run a user's closure.
-    pub(crate) fn calls_user_code(&self, start: u64) -> bool {
+    /// Whether this pass, starting here, may run a user's closure.
+    pub(crate) fn calls_user_code(&self, pass: super::Scope) -> bool {
         let (mut seen, mut waiting) = (foldhash::HashSet::default(), vec![self]);
         while let Some(link) = waiting.pop() {
-            let Some(node) = link.node().filter(|node| node.id >= start && seen.insert(node.id)) else { continue };
+            let Some(node) = pass.wanted(link).filter(|node| seen.insert(node.id)) else { continue };
             if node.rule.calls_user_code() {
                 return true;
             }
@@ -221,6 +247,12 @@ pub(crate) struct Subgraph {
     pub(crate) sources: Vec<Link>,
     /// Whether another thread than this one recorded some of it.
     pub(crate) spans_threads: bool,
+}
+
+impl From<Arc<Node>> for Link {
+    fn from(node: Arc<Node>) -> Self {
+        Self(Some(node))
+    }
 }
 
 impl Drop for Link {

@@ -26,7 +26,8 @@ struct Line {
 
 impl Graph {
     pub(crate) fn of(value: &Value) -> Self {
-        let Some(root) = value.link.node() else {
+        let link = value.link();
+        let Some(root) = link.node() else {
             return Self { lines: vec![Line { spec: value.spec(), op: "constant".into(), operands: Vec::new() }] };
         };
         let (mut nodes, mut unvisited) = (BTreeMap::new(), vec![root]);

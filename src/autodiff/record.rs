@@ -39,7 +39,7 @@ pub(super) fn record<O: Op<N>, const N: usize>(
 /// `N` is 1. This and [`only`] stand apart from the op, so that they are compiled once and not for each.
 #[inline(always)]
 fn with_link<const N: usize>(results: [Array; N], mut link: Link) -> [Value; N] {
-    results.map(|array| Value { array, link: std::mem::take(&mut link) })
+    results.map(|array| Value::linked(array, std::mem::take(&mut link)))
 }
 
 #[inline(always)]
@@ -60,7 +60,7 @@ pub(super) fn record_erased(
     let saved = results.iter().enumerate().map(|(i, result)| saves.has_result(i).then(|| result.clone())).collect();
     let (specs, first) = (results.iter().map(Spec::of).collect(), next_ids(results.len()));
     let call = Arc::new(SeveralResults { op, saved, specs, first, name, takes_wide_gradient });
-    results.into_iter().enumerate().map(|(index, array)| Value { array, link: call.link(index, edges) }).collect()
+    results.into_iter().enumerate().map(|(index, array)| Value::linked(array, call.link(index, edges))).collect()
 }
 
 /// The rule of an op with one result, so `N` is 1.
@@ -160,7 +160,7 @@ impl Rule for OneOfSeveral {
         }
         for (index, saved) in call.saved.iter().enumerate() {
             let link = if pass.scope.traced { call.link(index, pass.edges()) } else { Link::default() };
-            pass.results.push(saved.clone().map(|array| Value { array, link }));
+            pass.results.push(saved.clone().map(|array| Value::linked(array, link)));
         }
         rules.vjp(pass, gradients)
     }

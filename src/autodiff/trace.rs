@@ -113,7 +113,7 @@ impl Trace {
     fn operand(self: &Arc<Self>, op: &'static str, value: &Value) -> Result<Operand> {
         match value.array.place_in_recording() {
             Some((trace, index)) if std::ptr::addr_eq(Arc::as_ptr(trace), Arc::as_ptr(self)) => {
-                Ok(Operand::Variable(index, value.link.clone()))
+                Ok(Operand::Variable(index, value.link()))
             }
             None if value.array.is_placeholder() => Err(Error::NeedsValues { op }),
             _ => Ok(Operand::Constant(value.clone())),

@@ -1,7 +1,8 @@
 //! The erased tensor. `ops/value.rs` adds the ops that other ops are built from.
 use super::broadcast::{BroadcastTo, SumTo};
 use super::cast::Cast;
-use super::{Leaf, Link, Refusal, Spec, Untraced, apply_in};
+use super::leaf::Alias;
+use super::{Dependence, History, Link, Refusal, Spec, apply_in};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
@@ -14,13 +15,13 @@ use crate::shape::dims::{self, Dims};
 #[derive(Clone)]
 pub struct Value {
     pub(crate) array: Array,
-    pub(crate) link: Link,
+    pub(super) history: History,
 }
 
 impl From<Array> for Value {
     #[inline]
     fn from(array: Array) -> Self {
-        Self { array, link: Link::default() }
+        Self { array, history: History::default() }
     }
 }
 
@@ -50,12 +51,12 @@ impl Value {
 
     #[inline]
     pub(crate) fn is_traced(&self) -> bool {
-        self.link.id().is_some()
+        self.history.is_live()
     }
 
     /// See [`Op::takes_wide_gradient`](super::Op::takes_wide_gradient).
     pub(crate) fn takes_wide_gradient(&self) -> bool {
-        self.link.node().is_some_and(|node| node.takes_wide_gradient)
+        self.history.node().is_some_and(|node| node.takes_wide_gradient)
     }
 
     /// These elements as a constant.
@@ -63,9 +64,76 @@ impl Value {
         self.array.clone().into()
     }
 
-    /// These elements as a new leaf.
+    /// [`detached`](Self::detached), for an owned value.
+    #[inline]
+    pub(crate) fn into_detached(self) -> Self {
+        self.array.into()
+    }
+
+    /// These elements as a new leaf. The pass of an open scope that gets to it fails, and does not lose the history.
+    #[inline]
     pub(crate) fn leaf(&self) -> Self {
-        Leaf::new(self.spec()).holding(self.array.clone())
+        self.with_link(Link::leaf(self.history.dependence().cloned().unwrap_or_default(), self.spec(), false))
+    }
+
+    /// The id of its node, if it is a leaf.
+    #[inline]
+    pub(crate) fn leaf_id(&self) -> Option<u64> {
+        self.history.node().filter(|node| node.is_leaf).map(|node| node.id)
+    }
+
+    /// The id of its node, if it has one.
+    pub(crate) fn node_id(&self) -> Option<u64> {
+        self.history.node().map(|node| node.id)
+    }
+
+    /// Its node, for an edge or for the root of a pass.
+    #[inline]
+    pub(crate) fn link(&self) -> Link {
+        self.history.link()
+    }
+
+    #[inline(always)]
+    pub(super) fn linked(array: Array, link: Link) -> Self {
+        Self { array, history: link.into() }
+    }
+
+    /// These elements with another node, whose rule must account for the history that they had.
+    #[inline]
+    pub(crate) fn with_link(&self, link: Link) -> Self {
+        Self::linked(self.array.clone(), link)
+    }
+
+    /// For a holder that keeps the two apart, and puts them together with [`from_parts`](Self::from_parts).
+    pub(crate) fn into_parts(self) -> (Array, History) {
+        (self.array, self.history)
+    }
+
+    pub(crate) fn from_parts(array: Array, history: History) -> Self {
+        Self { array, history }
+    }
+
+    /// This value, whose gradient also goes to `other`, which has the same sizes and element type.
+    pub(crate) fn also_depending_on(self, other: &History) -> Self {
+        match (self.is_traced(), other.is_live()) {
+            (_, false) => self,
+            (false, true) => Self { history: other.clone(), ..self },
+            (true, true) => self.with_link(Alias::of_all([self.link(), other.link()], &self)),
+        }
+    }
+
+    /// This value, at which a pass by anything in `dependence` fails.
+    pub(crate) fn refusing(self, dependence: Dependence, refusal: Refusal) -> Self {
+        if !(dependence.is_live() && self.kind().is_float()) {
+            return self;
+        }
+        let refused = refusal.link(dependence, &self).into();
+        self.also_depending_on(&refused)
+    }
+
+    /// Whether its whole history is a [`Refusal`].
+    pub(crate) fn is_refused(&self) -> bool {
+        self.link().node().is_some_and(|node| node.edges.is_empty() && node.name == Refusal::NAME)
     }
 
     /// A constant of these sizes, on this value's device and of its element type.
@@ -123,14 +191,11 @@ impl Value {
         Ok(())
     }
 
-    /// This constant as an untraced result that `op`, which has no derivative, made from `source`. If a model's gradient
-    /// turns out to need that derivative, its pass fails.
+    /// This constant as a result that `op`, which has no derivative, made from `source`. If a gradient turns out to need
+    /// that derivative, its pass fails.
     pub(crate) fn computed_outside(self, op: &'static str, source: &Self) -> Self {
-        if !(source.is_traced() && self.kind().is_float()) {
-            return self;
-        }
         let reason = "it has none at all; use ops such as `assign` and `fuse`, or `detach` its operand";
-        Untraced::refusing([&source.link], Refusal { op, reason }).hand_out(self)
+        self.refusing(Dependence::of([source]), Refusal::NoDerivative { op, reason })
     }
 
     pub(crate) fn require_scalar(&self, op: &'static str) -> Result<()> {

@@ -48,11 +48,8 @@ impl PerSample {
         let sample = |input: &Value| {
             let Layout { dims, strides, .. } = input.array.layout();
             let layout = Layout { dims: dims[1..].into(), strides: strides[1..].into(), offset: 0 };
-            let mut sample = Value::from(recording.input(input.backend(), layout, input.kind()));
-            if input.is_traced() {
-                sample.link = Link::made_by(Sample, sample.spec(), [Edge::to(input, false)]);
-            }
-            sample
+            let sample = Value::from(recording.input(input.backend(), layout, input.kind()));
+            sample.with_link(Link::made_by(Sample, sample.spec(), [Edge::to(input, false)]))
         };
         let outputs = function(inputs.iter().map(sample).collect())?;
         let (recorded, outputs) = recording.end(op, &outputs)?;
@@ -69,7 +66,7 @@ impl PerSample {
             for operand in operands {
                 if let Operand::Variable(index, link) = operand {
                     needs[*index].until.get_or_insert(at);
-                    needs[*index].history |= history && link.id().is_some();
+                    needs[*index].history |= history && link.is_live();
                 }
             }
         }
@@ -95,7 +92,7 @@ impl PerSample {
             let resolve = |operand: &Operand| match operand {
                 Operand::Variable(index, link) => {
                     let all = values[*index].as_ref().expect("it is still needed");
-                    BatchOperand::PerSample(if history { link.transferred_to(all) } else { all.detached() })
+                    BatchOperand::PerSample(if history { all.with_link(link.of_batch(all)) } else { all.detached() })
                 }
                 Operand::Constant(value) => {
                     BatchOperand::Shared(if history { value.clone() } else { value.detached() })
@@ -129,12 +126,9 @@ impl PerSample {
 }
 
 impl Link {
-    /// `all`, the batch of the sample whose history this is, with the history that corresponds to it.
-    pub(super) fn transferred_to(&self, all: &Value) -> Value {
-        match self.node() {
-            Some(node) => Value { array: all.array.clone(), link: node.rule.link_of_batch(self, all) },
-            None => all.detached(),
-        }
+    /// The history for `all`, the batch of the sample whose history this is.
+    pub(super) fn of_batch(&self, all: &Value) -> Self {
+        self.node().filter(|_| self.is_live()).map(|node| node.rule.link_of_batch(self, all)).unwrap_or_default()
     }
 }
 

@@ -100,7 +100,7 @@ impl Backend {
     }
 
     #[inline]
-    pub(super) fn shares_memory_with(&self, other: &Self) -> bool {
+    pub(crate) fn shares_memory_with(&self, other: &Self) -> bool {
         self.0.gpu == other.0.gpu
     }
 

@@ -7,9 +7,9 @@ use crate::error::{Error, Result, or_panic};
 use crate::io::NamedTensors;
 use crate::kernel::expr;
 use crate::nn::{Batches, Module, Parts, Samples, Tied};
-use crate::ops::{Arg, ByLeaf, Elementwise, LeafGradient, Value};
+use crate::ops::{Arg, Elementwise, GradientSum, Value};
 use crate::optim::Optimizer;
-use crate::tensor::{Gradients, example};
+use crate::tensor::{ByParameter, Gradients, example};
 use std::collections::HashSet;
 
 const OP: &str = "DataParallel";
@@ -32,7 +32,7 @@ impl<O: Optimizer> DataParallel<O> {
     /// [`Error::Ranks`] names a parameter or buffer in which the ranks' models differ.
     pub fn new(group: &Group, model: &mut impl Module, optimizer: O) -> Result<Self> {
         let parts = Parts::of(model).distinct();
-        group.agree(OP, &describe(&parts), Ok(()))?;
+        group.agree(OP, &describe(&parts), Parts::of(model).checked(OP).map(drop))?;
         let first = parts.first().ok_or_else(|| Error::argument(OP, "the model has no parameters"))?;
         let backend = first.slot().backend.clone();
         align(group, &backend, 0.0);
@@ -118,7 +118,7 @@ impl<O: Optimizer> DataParallel<O> {
     /// [`average`](Self::average), with an error in place of the panic.
     pub fn try_average<D: Device>(&mut self, model: &impl Module, gradients: &mut Gradients<D>) -> Result<()> {
         if self.dealer.group.size() > 1 {
-            average(&self.dealer, self.weight(), &Parts::of(model).distinct(), &mut gradients.by_leaf)?;
+            average(&self.dealer, self.weight(), &Parts::of(model).distinct(), &mut gradients.by_parameter)?;
         }
         self.averaged = true;
         Ok(())
@@ -156,6 +156,10 @@ impl<O: Optimizer> Optimizer for DataParallel<O> {
         self.optimizer.state()
     }
 
+    fn state_of(&self, model: &impl Module) -> Result<NamedTensors> {
+        self.optimizer.state_of(model)
+    }
+
     fn group_state(&self, model: &impl Module) -> Result<NamedTensors> {
         self.optimizer.group_state(model)
     }
@@ -168,10 +172,10 @@ impl<O: Optimizer> Optimizer for DataParallel<O> {
 /// A line for each part, with all that the ranks must have in common.
 fn describe(parts: &[Tied]) -> String {
     let line = |tied: &Tied| {
-        let role = match tied.leaf {
-            None => "buffer",
-            Some(_) if tied.is_frozen() => "frozen parameter",
-            Some(_) => "parameter",
+        let role = match tied.slot().is_parameter {
+            false => "buffer",
+            true if tied.is_frozen() => "frozen parameter",
+            true => "parameter",
         };
         format!("{role} {:?} of {} {:?}\n", tied.name(), tied.slot().kind, tied.slot().dims)
     };
@@ -194,12 +198,12 @@ fn copy_from_first_rank(group: &Group, parts: &[&Tied]) -> Result<()> {
     buckets::apply(OP, &mut arrays, |bucket| group.copied(OP, &bucket, 0))?;
     for (tied, array) in parts.iter().zip(arrays).filter(|_| group.rank() > 0) {
         // A part of a bucket could not be updated in place, and would keep the whole bucket alive.
-        tied.set(array.copied_as(OP, array.kind())?);
+        tied.set(array.copied_as(OP, array.kind())?.into());
     }
     Ok(())
 }
 
-fn average(dealer: &Dealer, weight: f64, parts: &[Tied], by_leaf: &mut ByLeaf) -> Result<()> {
+fn average(dealer: &Dealer, weight: f64, parts: &[Tied], gradients: &mut ByParameter) -> Result<()> {
     let (op, Dealer { group, backend, .. }) = ("average", dealer);
     let dealt = dealer.dealt.get();
     dealer.dealt.set(Dealt { pending: false, mixed: false, ..dealt });
@@ -218,18 +222,20 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], by_leaf: &mut ByLeaf) -
         return Err(Error::argument(op, "every rank has a weight of 0, so there is no mean"));
     }
 
-    let trained = parts.iter().filter(|tied| !tied.is_frozen());
-    let mut own: Vec<_> =
-        trained.filter_map(|tied| Some((tied.leaf.clone()?, tied.slot(), tied.gradient(by_leaf)))).collect();
-    let replaced: HashSet<u64> = own.iter().filter_map(|&(.., gradient)| Some(gradient?.leaf.id())).collect();
+    let trained = parts.iter().filter(|tied| tied.slot().is_parameter && !tied.is_frozen());
+    let mut own: Vec<_> = trained.map(|tied| (tied.key, tied.slot(), tied.gradient(gradients))).collect();
+    let replaced: HashSet<_> = own.iter().map(|(key, ..)| key.id).collect();
     if weight == 0.0 {
         // An empty shard's gradients are dropped and not multiplied by 0, since they may be NaN.
         own.iter_mut().for_each(|(.., gradient)| *gradient = None);
     }
     let mut used: Vec<u8> = own.iter().map(|(.., gradient)| gradient.is_some().into()).collect();
+    // All ranks skip the step if one has found an overflow.
+    used.push((gradients.overflowed && weight > 0.0).into());
     if let Some(wire) = group.wire() {
         wire.reduce(&mut used, mpi::collective::SystemOperation::max());
     }
+    let overflowed = used.pop() == Some(1);
     let mut used = used.into_iter();
     own.retain(|_| used.next() == Some(1));
 
@@ -237,7 +243,7 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], by_leaf: &mut ByLeaf) -
     for (_, slot, gradient) in &own {
         // The ranks must agree on the type, whatever sums or scaling have made of their own gradients.
         let zeros = || Array::full(op, &slot.backend, &slot.dims, slot.kind.compute(), Number::Int(0));
-        let widened = |gradient: &LeafGradient| Ok(gradient.value.detached().cast(op, slot.kind.compute())?.array);
+        let widened = |gradient: &GradientSum| Ok(gradient.value.detached().cast(op, slot.kind.compute())?.array);
         arrays.push(gradient.map_or_else(zeros, widened)?);
     }
     buckets::apply(op, &mut arrays, |bucket| {
@@ -247,8 +253,10 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], by_leaf: &mut ByLeaf) -
         let share = weigh.run(&mut [Arg::Spare(&mut bucket), (weight / total).into()])?;
         group.reduced(op, &share.array, Reduce::Sum)?.dense_as(op, kind)
     })?;
-    let averaged = own.into_iter().zip(arrays).map(|((leaf, ..), array)| LeafGradient::new(leaf, array.into()));
-    let others = by_leaf.iter().filter(|gradient| !replaced.contains(&gradient.leaf.id())).cloned();
-    *by_leaf = averaged.chain(others).collect();
-    copy_from_first_rank(group, &parts.iter().filter(|tied| tied.leaf.is_none()).collect::<Vec<_>>())
+    let averaged =
+        own.into_iter().zip(arrays).map(|((key, slot, _), array)| (key, GradientSum::new(array.into(), slot.kind)));
+    let averaged: Vec<_> = averaged.collect();
+    gradients.replace_all(|key| replaced.contains(&key.id), averaged);
+    gradients.overflowed = overflowed;
+    copy_from_first_rank(group, &parts.iter().filter(|tied| !tied.slot().is_parameter).collect::<Vec<_>>())
 }

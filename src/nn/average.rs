@@ -3,7 +3,7 @@ use super::{Module, Parts, Tied, misfit};
 use crate::device::Array;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Elementwise, Leaf, Value};
+use crate::ops::{Elementwise, Value};
 use crate::tensor::{example, twins};
 use foldhash::HashMap;
 
@@ -60,8 +60,8 @@ impl<M: Module> MovingAverage<M> {
             self.unrounded.clear();
             for (own, [exact, rounded]) in own.iter().zip(values) {
                 let is_rounded = exact.kind() != rounded.kind();
-                own.set(rounded.array);
-                let leaf = own.slot().lock().leaf().map(Leaf::id);
+                own.set(rounded);
+                let leaf = own.slot().is_parameter.then(|| own.slot().lock().version);
                 self.unrounded.extend(leaf.filter(|_| is_rounded).map(|leaf| (leaf, exact.array)));
             }
             Ok(())
@@ -75,8 +75,8 @@ impl<M: Module> MovingAverage<M> {
             return Err(Error::argument(OP, format!("this is another model: its {why}")));
         }
         let mut next = Value::from(new.on(OP, &slot.backend)?);
-        if let Some(leaf) = &own.leaf {
-            let old = Value::from(self.unrounded.get(&leaf.id()).cloned().map_or_else(|| slot.array(), Ok)?);
+        if slot.is_parameter {
+            let old = Value::from(self.unrounded.get(&own.key.version).cloned().map_or_else(|| slot.array(), Ok)?);
             // A frozen weight is shared with the model, and needs no second copy.
             if !old.array.is_same_view(&next.array) {
                 let moved = expr!(|old, new, share| share.equal(1).choose(new, old + (new - old) * share));

@@ -1,28 +1,42 @@
 //! What copying a module to another device and to another element type have in common.
+use super::family::Family;
 use super::slot::Slot;
-use crate::device::Array;
 use crate::error::Result;
-use crate::ops::Leaf;
+use crate::ops::Value;
 use std::collections::HashMap;
+use std::sync::Arc;
 
-/// The parameters that have been copied so far, by the id of the original's leaf.
+/// What has been copied so far.
 #[derive(Default)]
-pub(super) struct Copies(HashMap<u64, Slot>);
+pub(super) struct Copies {
+    /// By the holder of the original.
+    slots: HashMap<u64, Slot>,
+    /// By the id of the original.
+    families: HashMap<u64, Arc<Family>>,
+}
 
 impl Copies {
-    /// A slot of its own with the values that `change` gives. Tied weights stay tied, and frozen ones frozen.
-    pub(super) fn of(&mut self, slot: &Slot, change: impl FnOnce(Array) -> Result<Array>) -> Result<Slot> {
-        let (id, frozen) = {
+    /// A parameter of its own with the values that `change` gives, through which a derivative by the original passes.
+    /// Tied weights stay tied, and frozen ones frozen.
+    pub(super) fn of(&mut self, slot: &Slot, change: impl FnOnce(Value) -> Result<Value>) -> Result<Slot> {
+        let (key, frozen) = {
             let state = slot.lock();
-            (state.leaf().map(Leaf::id), state.frozen)
+            (state.key(), state.frozen)
         };
-        let mut copy = match id.and_then(|id| self.0.get(&id)) {
-            Some(tied) => tied.clone(),
-            None => Slot::of(change(slot.array()?)?, id.is_some()),
+        let mut copy = match self.slots.get(&key.holder) {
+            Some(tied) => tied.with_state(tied.state.clone()),
+            None => {
+                let copy = Slot::of(change(slot.read(false)?)?, slot.is_parameter);
+                let family = self.families.entry(key.id).or_insert_with(Family::new).clone();
+                let mut state = copy.lock();
+                (state.family, state.version, state.frozen) = (family, key.version, frozen);
+                self.slots.insert(key.holder, copy.with_state(copy.state.clone()));
+                drop(state);
+                copy
+            }
         };
         copy.optional = slot.optional;
-        copy.lock().frozen = frozen;
-        self.0.extend(id.map(|id| (id, copy.clone())));
+        copy.set_place(slot.place());
         Ok(copy)
     }
 }

@@ -1,22 +1,27 @@
 //! Derivatives of a closure by a module's parameters.
+use super::family::{Family, Watcher};
 use super::{Module, Parts, Tied};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
-use crate::ops::{ByLeaf, Leaf, LeafGradient, Scope, Untraced, Value, Variables, Watch};
+use crate::ops::{Derived, GradientSum, Refusal, Value, Variables};
 use crate::shape::{DynShape, MaybeScalar, Shape};
 use crate::tape::Tape;
-use crate::tensor::{Gradients, Tensor, example, seed, twins};
+use crate::tensor::{ByParameter, Gradients, Tensor, example, seed, twins};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// Derivatives by the parameters of any [`Module`].
 ///
 /// Inside the closure, every parameter that is not frozen is differentiated, whatever the tape of the input that it
-/// meets and whichever thread uses it. Only `detach`, and `traced` which starts a new leaf, cut the graph. The same
-/// goes for a [`grad`](crate::ops::grad) or another of these methods within the closure.
+/// meets and whichever thread uses it. Only `detach` and `fork` cut the graph. The same goes for a
+/// [`grad`](crate::ops::grad) or another of these methods within the closure.
 ///
-/// A tensor that the closure keeps for later is a constant from then on, but holds its graph's memory until it is
-/// detached. For several models, call these on `(&mut a, &mut b)`.
+/// A tensor that the closure keeps for later is a constant from then on, and keeps no graph in memory. For several
+/// models, call these on `(&mut a, &mut b)`. For the gradient by an input too, put the input in a [`Param`](super::Param).
+///
+/// # Errors
+/// If the module holds a parameter and its [clone](super::Param#copies), or the loss uses a clone of one.
 pub trait Derivatives: Module {
     twins! {
         typed_in_trait:
@@ -31,7 +36,7 @@ pub trait Derivatives: Module {
         fn value_and_grad | try_value_and_grad[S: MaybeScalar, E: Float, D: Device, T: Tape](
             &self, loss: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
         ) -> (Tensor<S, E, D>, Gradients<D>) {
-            let run = Run::new("value_and_grad", self, || loss(self).value, []);
+            let run = Run::new("value_and_grad", self, || loss(self).value, [])?;
             Ok((run.output(), run.pull(None)?))
         }
 
@@ -39,7 +44,7 @@ pub trait Derivatives: Module {
         fn grad | try_grad[S: MaybeScalar, E: Float, D: Device, T: Tape](
             &self, loss: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
         ) -> Gradients<D> {
-            Run::new("grad", self, || loss(self).value, []).pull(None)
+            Run::new("grad", self, || loss(self).value, [])?.pull(None)
         }
 
         /// The value of a function, and `cotangent` times its Jacobian.
@@ -51,7 +56,7 @@ pub trait Derivatives: Module {
         fn vjp | try_vjp[S: Shape, E: Float, D: Device, T: Tape](
             &self, cotangent: &Tensor<S, E, D>, f: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
         ) -> (Tensor<S, E, D>, Gradients<D>) {
-            let run = Run::new("vjp", self, || f(self).value, [&cotangent.value]);
+            let run = Run::new("vjp", self, || f(self).value, [&cotangent.value])?;
             Ok((run.output(), run.pull(Some(&cotangent.value))?))
         }
 
@@ -65,10 +70,10 @@ pub trait Derivatives: Module {
         fn jvp | try_jvp[S: Shape, E: Float, D: Device, T: Tape](
             &self, tangents: &Gradients<D>, f: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
         ) -> (Tensor<S, E, D>, Tensor<S, E, D>) {
-            let tangents = direction("jvp", self, &tangents.by_leaf)?;
-            let run = Run::new("jvp", self, || f(self).value, &tangents);
-            let slope = run.variables()?.push(&run.output, &tangents, run.scope.traced)?;
-            Ok((run.output(), Tensor::new(run.untraced.hand_out(slope))))
+            let tangents = direction("jvp", self, &tangents.by_parameter)?;
+            let run = Run::new("jvp", self, || f(self).value, &tangents)?;
+            let slope = run.variables.push(&run.output, &tangents, run.derived.is_recorded())?;
+            Ok((run.output(), Tensor::new(run.derived.finish(slope))))
         }
 
         /// The Hessian of a loss times `tangents`, which are as for [`jvp`](Self::jvp()).
@@ -81,13 +86,11 @@ pub trait Derivatives: Module {
         fn hvp | try_hvp[S: MaybeScalar, E: Float, D: Device, T: Tape](
             &self, tangents: &Gradients<D>, loss: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
         ) -> Gradients<D> {
-            let tangents = direction("hvp", self, &tangents.by_leaf)?;
-            let run = Run::new("hvp", self, || loss(self).value, &tangents);
-            let variables = run.variables()?;
-            let products = variables.pull(&variables.gradient(&run.output, None, true)?, &tangents, run.scope.traced)?;
-            let pairs = run.parameters.iter().map(leaf_of).zip(products);
-            let products: ByLeaf = pairs.map(|(leaf, product)| LeafGradient::new(leaf, product)).collect();
-            Ok(Gradients::new(products.handed_out(&run.untraced)))
+            let tangents = direction("hvp", self, &tangents.by_parameter)?;
+            let run = Run::new("hvp", self, || loss(self).value, &tangents)?;
+            let variables = &run.variables;
+            let products = variables.pull(&variables.gradient(&run.output, None, true)?, &tangents, run.derived.is_recorded())?;
+            Ok(run.gradients(products.into_iter().map(Some)))
         }
 
         /// For each parameter by name, the derivative of every output element by every element of it, shaped as the
@@ -100,9 +103,9 @@ pub trait Derivatives: Module {
         fn jacobian | try_jacobian[S: Shape, E: Float, D: Device, T: Tape](
             &self, f: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
         ) -> BTreeMap<String, Tensor<DynShape, E, D>> {
-            let run = Run::new("jacobian", self, || f(self).value, []);
-            let blocks = run.variables()?.jacobian(&run.output, run.scope.traced)?;
-            let named = |(tied, block): (&Tied, Value)| (tied.name().into(), Tensor::new(run.untraced.hand_out(block)));
+            let run = Run::new("jacobian", self, || f(self).value, [])?;
+            let blocks = run.variables.jacobian(&run.output, run.derived.is_recorded())?;
+            let named = |(tied, block): (&Tied, Value)| (tied.name().into(), Tensor::new(run.derived.finish(block)));
             Ok(run.parameters.iter().zip(blocks).map(named).collect())
         }
     }
@@ -110,14 +113,38 @@ pub trait Derivatives: Module {
 
 impl<M: Module + ?Sized> Derivatives for M {}
 
-/// One run of a closure, with the model's parameters watched.
+/// One run of a closure, with a variable for each parameter of the model.
 struct Run<'m> {
     op: &'static str,
     parameters: Vec<Tied<'m>>,
     output: Value,
-    scope: Scope,
-    /// For the results, which an enclosing closure may differentiate in turn.
-    untraced: Untraced,
+    /// For the results, which something further out may differentiate in turn.
+    derived: Derived,
+    /// It lasts through the backward passes, in which a checkpoint reads the parameters again.
+    _watching: Watching,
+    variables: Variables,
+}
+
+/// While it lives, reading a parameter of these families gives the variable of the scope with this id.
+struct Watching(u64, Vec<Arc<Family>>);
+
+impl Drop for Watching {
+    fn drop(&mut self) {
+        self.1.iter().for_each(|family| family.unwatch(self.0));
+    }
+}
+
+impl Watching {
+    fn new(op: &'static str, parameters: &[Tied], variables: &Variables) -> Self {
+        let scope = &variables.scope;
+        let watch = |(tied, variable): (&Tied, &Value)| {
+            let (family, (_, variable)) = (tied.slot().lock().family.clone(), variable.clone().into_parts());
+            let scope = (scope.id(), scope.dependence());
+            family.watch(Watcher { op, scope, key: tied.key, name: tied.name().into(), variable });
+            family
+        };
+        Self(scope.id(), parameters.iter().zip(&variables.values).map(watch).collect())
+    }
 }
 
 impl<'m> Run<'m> {
@@ -126,41 +153,75 @@ impl<'m> Run<'m> {
         model: &'m (impl Module + ?Sized),
         f: impl FnOnce() -> Value,
         directions: impl IntoIterator<Item = &'d Value>,
-    ) -> Self {
-        let parameters: Vec<_> = Parts::of(model).trainable().collect();
-        let watch = Watch::new(parameters.iter().map(leaf_of).collect());
-        let (output, scope) = (f(), watch.end());
-        let untraced = Untraced::of_model(directions.into_iter().map(|value| &value.link).chain([&output.link]), op);
-        Self { op, parameters, output, scope: Scope { traced: untraced.keeps_history(), ..scope }, untraced }
+    ) -> Result<Self> {
+        let (parameters, variables) = variables_of(op, Parts::of(model))?;
+        let _watching = Watching::new(op, &parameters, &variables);
+        let output = f();
+        let directions: Vec<_> = directions.into_iter().collect();
+        let derived = derived(op, &variables, &output, &directions);
+        Ok(Self { op, parameters, output, derived, _watching, variables })
     }
 
     fn output<S, E, D>(&self) -> Tensor<S, E, D> {
-        Tensor::new(self.untraced.hand_out(self.output.clone()))
+        let output = if self.derived.is_recorded() { self.output.clone() } else { self.output.detached() };
+        Tensor::new(self.derived.finish(output))
     }
 
     fn pull<D: Device>(&self, cotangent: Option<&Value>) -> Result<Gradients<D>> {
-        let found = ByLeaf::of_pass(&self.output.link, seed(self.op, &self.output, cotangent)?, self.scope)?;
-        Ok(Gradients::new(found.handed_out(&self.untraced)))
+        let (output, cotangent) = (std::slice::from_ref(&self.output), seed(self.op, &self.output, cotangent)?);
+        Ok(self.gradients(self.variables.reached(output, &[cotangent], self.derived.is_recorded())?))
     }
 
-    fn variables(&self) -> Result<Variables> {
-        let leaves = self.parameters.iter().map(|tied| Ok(leaf_of(tied).holding(tied.slot().array()?)));
-        Ok(Variables::of_leaves(self.op, leaves.collect::<Result<_>>()?, self.scope))
+    /// `found` has an item for each parameter.
+    fn gradients<D>(&self, found: impl IntoIterator<Item = Option<Value>>) -> Gradients<D> {
+        let (now, later) = match &self.derived {
+            refused @ Derived::Refused(..) => (&Derived::Constant, refused.clone()),
+            other => (other, Derived::Recorded),
+        };
+        let entry = |(tied, gradient): (&Tied, Option<Value>)| {
+            Some((tied.key, GradientSum::new(now.finish(gradient?), tied.slot().kind)))
+        };
+        let mut all: ByParameter = self.parameters.iter().zip(found).filter_map(entry).collect();
+        all.derived = later;
+        Gradients::new(all)
     }
 }
 
-fn leaf_of(parameter: &Tied) -> Leaf {
-    parameter.leaf.clone().expect("a parameter has a leaf")
+/// The trainable parameters, and a variable for each. Reading a parameter adds any history that it has of its own.
+fn variables_of<'m>(op: &'static str, parts: Parts<'m>) -> Result<(Vec<Tied<'m>>, Variables)> {
+    let parameters: Vec<_> = parts.checked(op)?.trainable().collect();
+    let values = parameters.iter().map(|tied| tied.slot().array().map(Value::from)).collect::<Result<Vec<_>>>()?;
+    Ok((parameters, Variables::new(op, &values)))
+}
+
+/// The backward pass is recorded only inside another derivative's closure. Recording it for each traced input, or for
+/// each other thread that differentiates the same model, would cost much and almost never serve.
+fn derived(op: &'static str, variables: &Variables, output: &Value, directions: &[&Value]) -> Derived {
+    let outside = variables.scope.outside(directions.iter().copied().chain([output]));
+    if outside.has_scope_of_this_thread() || !outside.is_live() {
+        return Derived::by(&outside);
+    }
+    let reason = match outside.has_scopes() {
+        true => {
+            "it ran on another thread than the closure that uses its result; run it on that closure's thread, or \
+                 `detach` the result"
+        }
+        false => {
+            "its closure uses a traced tensor, and `backward` does not pass through its result; differentiate by \
+                  that tensor with `grad(&x, |x| ..)`, or `detach` the result"
+        }
+    };
+    Derived::Refused(outside, Refusal::NoDerivative { op, reason })
 }
 
 /// A tangent for each trainable parameter of `model`.
-fn direction(op: &'static str, model: &(impl Module + ?Sized), tangents: &ByLeaf) -> Result<Vec<Value>> {
+fn direction(op: &'static str, model: &(impl Module + ?Sized), tangents: &ByParameter) -> Result<Vec<Value>> {
     let parameters: Vec<_> = Parts::of(model).trainable().collect();
     if parameters.iter().all(|tied| tied.gradient(tangents).is_none()) {
         return Err(Error::argument(op, "the tangents are for no parameter of this model"));
     }
     let tangent = |tied: &Tied| match tied.gradient(tangents) {
-        Some(tangent) => tangent.rounded(op),
+        Some(tangent) => tangents.finished(op, tangent),
         None => Value::from(tied.slot().array()?).full_like(op, 0),
     };
     parameters.iter().map(tangent).collect()

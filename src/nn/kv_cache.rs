@@ -1,6 +1,6 @@
 //! What attention remembers between calls.
 use crate::error::{Error, Result};
-use crate::ops::{Untraced, Value};
+use crate::ops::Value;
 use crate::shape::{Matrices, Shape, Stacked};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -94,12 +94,8 @@ fn append(room: &mut Value, len: usize, new: &Value, traced: bool) -> Result<Val
             "new positions must have the axes of the earlier ones",
         ));
     }
-    if traced {
+    if traced || new.is_traced() || room.is_traced() {
         return Value::concat(OP, &[&room.narrowed(OP, axis, 0, len), new], -2);
-    }
-    let untraced = Untraced::of([&new.link, &room.link]);
-    if untraced.keeps_history() {
-        return Ok(untraced.hand_out(Value::concat(OP, &[&room.narrowed(OP, axis, 0, len), new], -2)?));
     }
     if !room.is_traced() && room.array.overwrite(OP, axis, len, &new.array)? {
         return Ok(room.clone());

@@ -1,7 +1,7 @@
 //! Neural networks: parameters, modules and layers. Initialization, weight layout and names follow PyTorch.
 //!
-//! [`Derivatives::value_and_grad`] differentiates a loss by a model's parameters. Outside of it, a layer records only
-//! if its input is traced. A layer computes in its input's element type, so a half-precision input means mixed
+//! [`Derivatives::value_and_grad`] differentiates a loss by a model's parameters. Outside of it they are constants,
+//! and nothing is recorded for them. A layer computes in its input's element type, so a half-precision input means mixed
 //! precision with the weights left in `f32`.
 //! ```
 //! use shapewise::nn::{Linear, Relu};
@@ -41,6 +41,7 @@ mod dataset;
 mod derivatives;
 mod dropout;
 mod embedding;
+mod family;
 mod group_norm;
 mod held;
 mod init;
@@ -56,14 +57,14 @@ mod quantized;
 mod recurrent;
 mod resize;
 mod rotary;
+mod shared;
 mod slot;
-mod stand_in;
 mod state;
 mod summary;
+mod ties;
 mod to_device;
 mod to_dtype;
 mod transformer;
-mod version;
 
 pub use crate::ops::{AttentionOptions, Conv2dOptions, Pool2dOptions, ResizeOptions, Rotary};
 pub use activation::{
@@ -91,7 +92,7 @@ pub use module::{Forward, Mode, Module};
 pub use norm::{LayerNorm, RmsNorm};
 pub use param::{Buffer, Param};
 pub use parts::Parts;
-pub(crate) use parts::Tied;
+pub(crate) use parts::{Owner, Tied};
 pub use pool::{AvgPool, MaxPool};
 pub use quantized::QuantizedLinear;
 pub use recurrent::{Bidirectional, Directions, Gru, Lstm, RecurrentOptions, RecurrentWeights, Unidirectional};

@@ -7,8 +7,8 @@ use crate::error::{Result, or_panic};
 use crate::io::{Checkpoint, NamedTensors};
 use crate::tensor::example;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 /// A computation on an `X`. A tuple of layers, an array or a `Vec` runs them in order. The layers of this
 /// crate take `x` and `&x` alike, and so does a tuple that starts with one.
@@ -71,12 +71,12 @@ pub trait Module {
 
     /// Puts it in training mode, as a new module is: dropout drops, and batch norm uses the batch's statistics.
     fn train(&mut self) {
-        Parts::of(self).modes.iter().for_each(|mode| mode.0.store(true, Relaxed));
+        Parts::of(self).modes.iter().for_each(|mode| mode.flag().store(true, Relaxed));
     }
 
     /// Puts it in evaluation mode.
     fn eval(&mut self) {
-        Parts::of(self).modes.iter().for_each(|mode| mode.0.store(false, Relaxed));
+        Parts::of(self).modes.iter().for_each(|mode| mode.flag().store(false, Relaxed));
     }
 
     /// Makes its parameters constants: they get no gradient, and no optimizer changes them.
@@ -89,14 +89,34 @@ pub trait Module {
         Parts::of(self).slots.iter().for_each(|(_, slot)| slot.lock().frozen = false);
     }
 
-    /// A copy with the same values and parameters of its own. Weights that are tied within it stay tied.
+    /// The same parameters, buffers and training mode, to use in a second place. Whatever changes one changes both. In
+    /// one module they are [tied](super::Param#copies): they get one summed gradient and one update, and are saved once.
+    #[doc = example!(
+        "use shapewise::nn::{Embedding, Linear};"
+        ""
+        "let embedding = Embedding::new(&dev, Const::<100>, Const::<8>);"
+        "let head = Linear { weight: embedding.weight.share(), bias: None };"
+        "assert_eq!((embedding, head).parameter_count(), 800);"
+    )]
+    #[must_use]
+    fn share(&self) -> Self
+    where
+        Self: Clone,
+    {
+        let copy = self.clone();
+        Parts::of(&copy).tie_to(&Parts::of(self));
+        copy
+    }
+
+    /// A copy with the same values and parameters of its own, through which no gradient reaches the original. Weights
+    /// that are tied within it stay tied.
     #[must_use]
     fn fork(&self) -> Self
     where
         Self: Clone,
     {
         let copy = self.clone();
-        Parts::of(&copy).distinct().iter().for_each(Tied::make_independent);
+        Parts::of(&copy).separate();
         copy
     }
 
@@ -123,18 +143,18 @@ pub trait Module {
 
     /// Its parameters and buffers, on the CPU, where they share its storage. A tied one has its first name.
     fn state(&self) -> Result<NamedTensors> {
-        state::collect(Parts::of(self).distinct(), 1)
+        state::collect(Parts::of(self).checked("state")?.distinct(), 1)
     }
 
     /// [`state`](Self::state) with a tied weight under each of its names, as PyTorch's strict `load_state_dict` wants.
     fn state_with_all_names(&self) -> Result<NamedTensors> {
-        state::collect(Parts::of(self).distinct(), usize::MAX)
+        state::collect(Parts::of(self).checked("state")?.distinct(), usize::MAX)
     }
 
     /// The parameters of its [`state`](Self::state) that are not frozen, such as the [adapters](super::Lora) on a frozen
     /// model. [`load_partial`](Self::load_partial) takes a file of them.
     fn trainable_state(&self) -> Result<NamedTensors> {
-        state::collect(Parts::of(self).trainable(), 1)
+        state::collect(Parts::of(self).checked("state")?.trainable(), 1)
     }
 
     /// Takes every parameter and buffer from `tensors`, converting between float types, and between devices. A tied
@@ -206,25 +226,41 @@ pub trait Module {
 
 /// A field that [`Module::train`] and [`Module::eval`] switch, for a layer that behaves differently in each.
 #[derive(Debug)]
-pub struct Mode(pub(super) Arc<AtomicBool>);
+pub struct Mode {
+    own: Arc<AtomicBool>,
+    /// That of the module which this one [shares](Module::share).
+    shared: OnceLock<Arc<AtomicBool>>,
+}
 
 impl Mode {
     /// Whether the module is in training mode.
     pub fn is_training(&self) -> bool {
-        self.0.load(Relaxed)
+        self.flag().load(Relaxed)
+    }
+
+    fn new(is_training: bool) -> Self {
+        Self { own: Arc::new(is_training.into()), shared: OnceLock::new() }
+    }
+
+    pub(super) fn flag(&self) -> &Arc<AtomicBool> {
+        self.shared.get().unwrap_or(&self.own)
+    }
+
+    pub(super) fn tie_to(&self, other: &Self) {
+        self.shared.get_or_init(|| other.flag().clone());
     }
 }
 
 /// Training mode.
 impl Default for Mode {
     fn default() -> Self {
-        Self(Arc::new(AtomicBool::new(true)))
+        Self::new(true)
     }
 }
 
 impl Clone for Mode {
     fn clone(&self) -> Self {
-        Self(Arc::new(AtomicBool::new(self.is_training())))
+        Self::new(self.is_training())
     }
 }
 

@@ -6,25 +6,27 @@ use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result, or_panic};
 use crate::ops::Value;
 use crate::shape::Shape;
-use crate::tape::{Tape, Traced};
-use crate::tensor::{Gradients, Tensor, example};
+use crate::tape::Tape;
+use crate::tensor::{OfModel, Tensor, example};
 use std::fmt;
 use std::marker::PhantomData;
 
 /// A weight that an optimizer trains.
 ///
-/// # Clones
-/// A clone of a `Param` or a [`Buffer`] is a snapshot: setting or stepping one leaves the other's values alone.
-/// Clones of a parameter are one leaf for as long as they hold the same values, and two from the moment they differ.
-/// So a gradient always belongs to the values at which it was computed.
+/// Only the [derivatives](super::Derivatives) of a module that holds it differentiate it. To `backward()` it is a
+/// constant.
 ///
-/// - To tie weights, put clones in one module. They get one summed gradient and one update, and so stay equal.
-/// - A clone outside the module is left behind by the next step. Clone anew in each step for a closure, and train a
-///   part of a model by [groups](crate::optim::ParamGroup), not through clones of it.
-/// - [`Module::fork`] makes a copy that is independent from the start, as a teacher or a target network must be.
+/// # Copies
+/// There are three ways to copy a `Param`, a [`Buffer`] or a whole module, and none of them copies any data.
 ///
-/// [`checkpoint`](crate::ops::checkpoint) makes one exception, since its closure has to own its layers: there, what
-/// changes a clone of a buffer changes the original too, unless that has changed by itself since it was cloned.
+/// | Method | Gives | For |
+/// |---|---|---|
+/// | `clone` | A snapshot, which later changes leave alone | The best model so far; a copy for another thread |
+/// | [`share`](Module::share) | The same parameter, to use in a second place | Tied weights; a layer in a `checkpoint` |
+/// | [`fork`](Module::fork) | A new parameter with the same values | A teacher or a target network; each layer of a stack |
+///
+/// A clone beside its original could mean either of the other two. So a module that holds both is an error, and so is a
+/// loss that uses a clone of a parameter by which it is differentiated.
 #[doc = example!(
     "let w = shapewise::nn::Param::from(dev.tensor([3.0f32]));"
     "let gradients = w.grad(|w| w.tensor::<NoTape>().square().sum());"
@@ -58,7 +60,7 @@ macro_rules! holders {
 
         impl<S, E: $Bound, D> From<Tensor<S, E, D>> for $Holder<S, E, D> {
             fn from(tensor: Tensor<S, E, D>) -> Self {
-                Self { slot: Slot::of(tensor.value.array, $trained), types: PhantomData }
+                Self { slot: Slot::of(tensor.value, $trained), types: PhantomData }
             }
         }
 
@@ -100,20 +102,19 @@ holders! {
     Buffer: Dtype, false;
 }
 
-fn replace(holder: &impl Module, value: &Value) -> Result<()> {
-    let tied = Parts::of(holder).distinct().remove(0);
-    let slot = tied.slot();
+fn replace(slot: &Slot, value: &Value) -> Result<()> {
     if *value.dims() != slot.dims {
         return Err(Error::incompatible("set", &slot.dims, value.dims(), "new values must have the same shape"));
     }
     slot.lock().require_storable("set", &value.array)?;
-    tied.set(if value.array.is_placeholder() { value.array.clone() } else { value.array.on("set", &slot.backend)? });
+    slot.refuse_lost_change()?;
+    slot.replace(if value.array.is_placeholder() { value.clone() } else { value.on("set", &slot.backend)? }, None);
     Ok(())
 }
 
 impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
-    /// Its values on tape `T`. Unless it is frozen, a traced read is its leaf, and inside the closure of a
-    /// [derivative](super::Derivatives) an untraced read is differentiated too.
+    /// Its values on tape `T`. That only chooses the result's type: on either tape the values are differentiated
+    /// inside the closure of a module's [derivative](super::Derivatives), and are a constant elsewhere.
     #[track_caller]
     pub fn tensor<T: Tape>(&self) -> Tensor<S, E, D, T> {
         or_panic(self.try_tensor())
@@ -124,15 +125,16 @@ impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
         self.slot.read(T::TRACED).map(Tensor::new)
     }
 
-    /// Gives it new values of the same sizes. Its clones keep theirs.
+    /// Gives it new values of the same sizes. Whatever is tied to it gets them too, and its clones keep theirs.
     pub fn set(&mut self, values: &Tensor<S, E, D>) -> Result<()> {
-        replace(self, &values.value)
+        replace(&self.slot, &values.value)
     }
 
     /// Its gradient, unless it is frozen or the loss does not depend on it. After a step, that is the gradient at the
     /// values which it had when the loss was computed.
-    pub fn gradient<G: Tape>(&self, gradients: &Gradients<D, G>) -> Option<Tensor<S, E, D, G>> {
-        gradients.try_get(&self.try_tensor::<Traced>().ok()?).ok()
+    pub fn gradient(&self, gradients: &impl OfModel<D>) -> Option<Tensor<S, E, D>> {
+        let (all, key) = (&gradients.gradients().by_parameter, self.slot.lock().key());
+        all.finished("gradient", all.get(key)?).ok().map(Tensor::new)
     }
 }
 
@@ -150,7 +152,7 @@ impl<S: Shape, E: Dtype, D: Device> Buffer<S, E, D> {
 
     /// Gives it new values of the same sizes.
     pub fn set(&self, values: &Tensor<S, E, D>) -> Result<()> {
-        replace(self, &values.value)
+        replace(&self.slot, &values.value)
     }
 }
 

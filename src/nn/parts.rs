@@ -1,12 +1,14 @@
 //! The walk of a module, and what it finds.
-use super::slot::{Role, Slot};
-use super::version::Version;
+use super::family::Family;
+use super::shared::Shared;
+use super::slot::Slot;
 use super::{Mode, Module};
-use crate::device::Array;
-use crate::ops::{ByLeaf, Leaf, LeafGradient};
+use crate::ops::{Dependence, GradientSum, Refusal, Value, next_id};
+use crate::tensor::{ByParameter, ParamKey};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 use std::fmt::{Display, Write};
+use std::sync::{Arc, Weak};
 
 /// What a walk of a module has found.
 pub struct Parts<'m> {
@@ -19,6 +21,7 @@ impl<'m> Parts<'m> {
     pub(crate) fn of(module: &'m (impl Module + ?Sized)) -> Self {
         let mut parts = Self { path: String::new(), slots: Vec::new(), modes: Vec::new() };
         module.visit(&mut parts);
+        parts.restore_ties();
         parts
     }
 
@@ -38,17 +41,18 @@ impl<'m> Parts<'m> {
     pub(crate) fn distinct(self) -> Vec<Tied<'m>> {
         let (mut all, mut seen) = (Vec::<Tied>::with_capacity(self.slots.len()), HashMap::default());
         for (name, slot) in self.slots {
-            let leaf = slot.lock().leaf().cloned();
-            match leaf.as_ref().map(|leaf| *seen.entry(leaf.id()).or_insert(all.len())).and_then(|at| all.get_mut(at)) {
+            let key = slot.lock().key();
+            let at = *seen.entry(key.holder).or_insert(all.len());
+            match all.get_mut(at) {
                 Some(tied) => tied.places.push((name, slot)),
-                None => all.push(Tied { leaf, places: [(name, slot)].into() }),
+                None => all.push(Tied { key, places: [(name, slot)].into() }),
             }
         }
         all
     }
 
     pub(crate) fn parameters(self) -> impl Iterator<Item = Tied<'m>> {
-        self.distinct().into_iter().filter(|tied| tied.leaf.is_some())
+        self.distinct().into_iter().filter(|tied| tied.slot().is_parameter)
     }
 
     /// The parameters that are not frozen.
@@ -59,8 +63,8 @@ impl<'m> Parts<'m> {
 
 /// One parameter or buffer, and each place that holds it.
 pub(crate) struct Tied<'m> {
-    /// A parameter's leaf at the time of the walk. A buffer has none.
-    pub(crate) leaf: Option<Leaf>,
+    /// At the time of the walk.
+    pub(crate) key: ParamKey,
     places: SmallVec<[(String, &'m Slot); 1]>,
 }
 
@@ -78,47 +82,62 @@ impl<'m> Tied<'m> {
         self.places[0].1
     }
 
-    fn slots(&self) -> impl Iterator<Item = &'m Slot> {
-        self.places.iter().map(|&(_, slot)| slot)
-    }
-
     pub(crate) fn is_frozen(&self) -> bool {
-        self.slots().all(|slot| slot.lock().frozen)
+        self.slot().lock().frozen
     }
 
-    pub(crate) fn gradient<'g>(&self, gradients: &'g ByLeaf) -> Option<&'g LeafGradient> {
-        gradients.get(self.leaf.as_ref()?)
+    pub(crate) fn gradient<'g>(&self, gradients: &'g ByParameter) -> Option<&'g GradientSum> {
+        gradients.get(self.key)
     }
 
-    /// Gives every place these values, which have the right sizes, element type and device.
-    pub(crate) fn set(&self, array: Array) {
-        self.change(array, false);
+    /// Gives it these values, which have the right sizes, element type and device.
+    pub(crate) fn set(&self, value: Value) {
+        self.slot().replace(value, None);
     }
 
-    /// Finishes a step that changed the values of [`slot`](Self::slot), and gives the parameter's new leaf.
-    pub(crate) fn stepped(&self) -> Leaf {
-        let array = self.slot().lock().ready().expect("it has been stepped").clone();
-        self.change(array, true);
-        self.slot().lock().leaf().expect("it is a parameter").clone()
+    /// Whether a step of another part of the model, which is tied to this, has applied `gradients` already.
+    pub(crate) fn was_stepped_elsewhere(&self, gradients: &ByParameter) -> bool {
+        let is_elsewhere = |place| self.places.iter().all(|(_, slot)| slot.place() != place);
+        self.slot().lock().last_step.is_some_and(|(time, place)| time == gradients.time && is_elsewhere(place))
     }
 
-    fn change(&self, array: Array, stepped: bool) {
-        let version =
-            if let Role::Parameter(version) = &self.slot().lock().role { Some(version.clone()) } else { None };
-        match version {
-            Some(version) => version.replace(&self.slots().collect::<SmallVec<[_; 2]>>(), array, stepped),
-            None => self.slot().set_buffer(array, None),
+    /// Finishes a step that changed the values in place, and gives the parameter's new key.
+    pub(crate) fn stepped(&self, op: &'static str, gradients: &ByParameter) -> ParamKey {
+        let mut state = self.slot().lock();
+        (state.version, state.last_step) = (next_id(), Some((gradients.time, self.slot().place())));
+        let gradient = self.gradient(gradients).map(|gradient| &gradient.value);
+        if state.history.is_live() || gradient.is_some_and(Value::is_traced) {
+            let new = Value::from_parts(state.ready().expect("it has been stepped").clone(), state.history.clone());
+            let dependence = Dependence::of([&new].into_iter().chain(gradient)).without_leaves();
+            let reason = "an optimizer's step has none; compute the new weights with tensor ops, and `set` them";
+            state.put(new.into_detached().refusing(dependence, Refusal::NoDerivative { op, reason }));
         }
+        state.key()
     }
 
-    /// Ends its relation to all clones but those in these places.
-    pub(super) fn make_independent(&self) {
-        let version = self.leaf.as_ref().map(|leaf| Version::first(leaf.spec()));
-        for slot in self.slots() {
-            match (&mut slot.lock().role, &version) {
-                (Role::Buffer(buffer), _) => buffer.sever(),
-                (Role::Parameter(own), new) => *own = new.clone().expect("it is a parameter"),
-            }
-        }
+    pub(crate) fn owner(&self) -> Owner {
+        let (state, shared) = (self.slot().lock(), Arc::downgrade(self.slot().state.root()));
+        Owner { key: state.key(), family: Arc::downgrade(&state.family), shared }
+    }
+}
+
+/// The parameter that an optimizer's state belongs to. It keeps no values alive.
+#[derive(Clone)]
+pub(crate) struct Owner {
+    pub(crate) key: ParamKey,
+    family: Weak<Family>,
+    shared: Weak<Shared>,
+}
+
+impl Owner {
+    /// Whether the parameter or any clone of it still exists.
+    pub(crate) fn is_alive(&self) -> bool {
+        self.family.strong_count() > 0
+    }
+
+    /// Whether `other`, of the same family, is a clone with other values that is in use beside this parameter. A clone
+    /// that has replaced it, as when a run goes back to its best model, is not.
+    pub(crate) fn is_rival_of(&self, other: ParamKey) -> bool {
+        !self.key.matches(other) && self.shared.upgrade().is_some_and(|shared| shared.holder() != other.holder)
     }
 }

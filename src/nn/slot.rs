@@ -1,40 +1,54 @@
 //! The erased state behind a parameter or a buffer.
 use super::Init;
 use super::buffer::BufferState;
-use super::stand_in::{Locked, Shared};
-use super::version::Version;
+use super::family::Family;
+use super::shared::{Locked, Shared};
 use crate::device::{Array, Backend, RandomState};
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::journal;
-use crate::ops::{Leaf, Spec, Value, next_id};
+use crate::ops::{History, Spec, Value, next_id};
 use crate::shape::dims::Dims;
+use crate::tensor::ParamKey;
 use rand::Rng;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-/// One holder of values. It has a lock so that one read-only walk of a module serves every purpose. The public API
-/// changes a parameter only through `&mut` of its module.
+/// One place in a module that holds values. It has a lock so that one read-only walk of a module serves every purpose.
+///
+/// | | Family | Place | State |
+/// |---|---|---|---|
+/// | `clone` | The same | The same | A snapshot |
+/// | `share` | The same | New | The same |
+/// | `fork` | New | The same | A snapshot |
+///
+/// So in a clone of a whole module, slots of one family at different places are those that were tied, and
+/// [`Parts`](super::Parts) ties them again. Two slots of one family at the same place are a parameter and its clone.
 pub(crate) struct Slot {
     pub(crate) backend: Backend,
     pub(crate) dims: Dims,
     pub(crate) kind: Kind,
+    /// A parameter, and not a buffer.
+    pub(crate) is_parameter: bool,
     /// Whether a stored state may lack it.
     pub(super) optional: bool,
-    /// Not shared with clones. They only refer to it weakly.
+    place: AtomicU64,
     pub(super) state: Arc<Shared>,
 }
 
+#[derive(Clone)]
 pub(crate) struct State {
     pub(super) content: Content,
-    pub(super) role: Role,
+    /// That of the tensor that the values were taken from.
+    pub(super) history: History,
+    pub(super) family: Arc<Family>,
+    /// See [`ParamKey::version`].
+    pub(super) version: u64,
     pub(crate) frozen: bool,
-    /// When the slot was cloned from another, on the clock of [`next_id`], or else 0.
-    pub(super) cloned_at: u64,
-}
-
-pub(super) enum Role {
-    Parameter(Arc<Version>),
-    Buffer(BufferState),
+    /// The time of the gradients that an optimizer last applied, and the place through which it did.
+    pub(super) last_step: Option<(u64, u64)>,
+    /// A parameter leaves it empty.
+    pub(super) buffer: BufferState,
 }
 
 #[derive(Clone)]
@@ -54,14 +68,6 @@ pub(super) fn lock<X>(mutex: &Mutex<X>) -> MutexGuard<'_, X> {
 }
 
 impl State {
-    /// The leaf of a parameter's present values. A buffer has none.
-    pub(super) fn leaf(&self) -> Option<&Leaf> {
-        match &self.role {
-            Role::Parameter(version) => Some(&version.leaf),
-            Role::Buffer(_) => None,
-        }
-    }
-
     /// The values, unless they are still to be drawn.
     pub(super) fn ready(&self) -> Option<&Array> {
         match &self.content {
@@ -69,22 +75,52 @@ impl State {
             Content::Planned { drawn, .. } => drawn.get(),
         }
     }
+
+    /// Takes new values, with their history.
+    pub(super) fn put(&mut self, value: Value) {
+        let (array, history) = value.into_parts();
+        (self.content, self.history, self.version) = (Content::Ready(array), history, next_id());
+    }
+}
+
+impl Locked<'_> {
+    pub(super) fn key(&self) -> ParamKey {
+        ParamKey { id: self.family.id, holder: self.holder, version: self.version }
+    }
 }
 
 impl Slot {
-    fn new(backend: Backend, spec: Spec, content: Content, trained: bool) -> Self {
-        let role = if trained { Role::Parameter(Version::first(spec)) } else { Role::Buffer(BufferState::default()) };
-        let state = Shared::new(State { content, role, frozen: false, cloned_at: 0 });
-        Self { backend, dims: spec.dims, kind: spec.kind, optional: false, state }
+    fn new(backend: Backend, spec: Spec, content: Content, history: History, is_parameter: bool) -> Self {
+        let (family, version, buffer) = (Family::new(), next_id(), BufferState::default());
+        let state = Shared::new(State { content, history, family, version, frozen: false, last_step: None, buffer });
+        let place = AtomicU64::new(next_id());
+        Self { backend, dims: spec.dims, kind: spec.kind, is_parameter, optional: false, place, state }
     }
 
-    pub(super) fn of(array: Array, trained: bool) -> Self {
-        Self::new(array.backend().clone(), Spec::of(&array), Content::Ready(array), trained)
+    /// It keeps the history of `value`, so a layer may be made of computed weights inside a derivative's closure.
+    pub(super) fn of(value: Value, is_parameter: bool) -> Self {
+        let (backend, spec) = (value.backend().clone(), value.spec());
+        let (array, history) = value.into_parts();
+        Self::new(backend, spec, Content::Ready(array), history, is_parameter)
     }
 
-    pub(super) fn planned(backend: &Backend, dims: Dims, kind: Kind, init: Init, trained: bool) -> Self {
+    pub(super) fn planned(backend: &Backend, dims: Dims, kind: Kind, init: Init, is_parameter: bool) -> Self {
         let seed = RandomState::seeded(backend.with_generator(Rng::next_u64));
-        Self::new(backend.clone(), Spec { dims, kind }, Content::Planned { init, seed, drawn: Arc::default() }, trained)
+        let content = Content::Planned { init, seed, drawn: Arc::default() };
+        Self::new(backend.clone(), Spec { dims, kind }, content, History::default(), is_parameter)
+    }
+
+    /// A slot like this one, at the same place, with this state.
+    pub(super) fn with_state(&self, state: Arc<Shared>) -> Self {
+        Self { backend: self.backend.clone(), place: AtomicU64::new(self.place()), state, ..*self }
+    }
+
+    pub(super) fn place(&self) -> u64 {
+        self.place.load(Relaxed)
+    }
+
+    pub(super) fn set_place(&self, place: u64) {
+        self.place.store(place, Relaxed);
     }
 
     pub(crate) fn spec(&self) -> Spec {
@@ -106,33 +142,40 @@ impl Slot {
         Ok(array)
     }
 
+    /// The values without their history, for what is no part of a loss: an optimizer's state, or a moving average.
     pub(crate) fn array(&self) -> Result<Array> {
         self.array_in(&mut self.lock()).cloned()
     }
 
-    /// The values, for a tensor that is traced or not.
-    pub(super) fn read(&self, traced: bool) -> Result<Value> {
-        let (array, leaf, frozen) = {
-            let mut state = self.lock();
-            (self.array_in(&mut state)?.clone(), state.leaf().cloned(), state.frozen)
-        };
-        Ok(match leaf {
-            None => journal::observe(|| array).into(),
-            Some(_) if frozen => array.into(),
-            Some(leaf) if traced => leaf.holding(array),
-            Some(leaf) => leaf.untraced(array),
-        })
+    /// The values, as the derivatives that are being taken must see them.
+    pub(crate) fn read(&self, _traced: bool) -> Result<Value> {
+        let mut state = self.lock();
+        let array = self.array_in(&mut state)?.clone();
+        // The second run of a checkpoint gets the values of the first. It repeats no change to a buffer, so there it gets
+        // the history too.
+        if !self.is_parameter {
+            return Ok(journal::observe(|| Value::from_parts(array, state.history.clone())));
+        }
+        let array = journal::observe(|| array);
+        let value = Value::from_parts(array, state.history.clone());
+        // Frozen or not, values that were computed from another module's parameters pass the gradient on to those.
+        Ok(if state.frozen { value } else { state.family.as_watched(value, state.key()) })
+    }
+
+    /// Gives it values of the right sizes, element type and device. `unrounded` is for a buffer that has such.
+    pub(super) fn replace(&self, value: Value, unrounded: Option<Array>) {
+        if self.is_parameter {
+            self.lock().put(value);
+        } else {
+            self.set_buffer(value, unrounded);
+        }
     }
 }
 
 impl Clone for Slot {
     fn clone(&self) -> Self {
         let own = self.lock();
-        let role = match &own.role {
-            Role::Parameter(version) => Role::Parameter(version.clone()),
-            Role::Buffer(buffer) => Role::Buffer(buffer.for_clone_of(&self.state)),
-        };
-        let state = State { content: own.content.clone(), role, frozen: own.frozen, cloned_at: next_id() };
-        Self { backend: self.backend.clone(), state: Shared::new(state), ..*self }
+        let buffer = if self.is_parameter { BufferState::default() } else { own.buffer.for_clone_of(&self.state) };
+        self.with_state(Shared::new(State { buffer, ..own.clone() }))
     }
 }

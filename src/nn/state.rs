@@ -46,7 +46,7 @@ pub(super) fn load(parts: Parts, checkpoint: &Checkpoint, tolerated: Tolerated) 
 pub(crate) fn unrounded_buffers(parts: Parts) -> Result<NamedTensors> {
     let host = Cpu::builder().build()?;
     let unrounded = |tied: Tied| {
-        let array = tied.slot().lock().buffer()?.unrounded.clone()?;
+        let array = tied.slot().lock().buffer.unrounded.clone()?;
         Some(array.on("state", host.backend()).map(|array| (tied.name().into(), AnyTensor::new(array))))
     };
     parts.distinct().into_iter().filter_map(unrounded).collect()
@@ -127,7 +127,7 @@ impl<'m> Loading<'m> {
         let mut unclaimed = BTreeSet::new();
         unclaimed.extend(given.all_names().chain(unread));
         let (mut report, mut found) = (LoadReport::default(), Vec::new());
-        for tied in parts.distinct() {
+        for tied in parts.checked("load")?.distinct() {
             let names: Vec<_> = tied.names().filter_map(|name| unclaimed.take(name)).collect();
             if names.is_empty() && !tied.slot().optional {
                 report.missing.push(tied.name().into());
@@ -167,10 +167,7 @@ impl<'m> Loading<'m> {
 
     pub(crate) fn commit(self) -> LoadReport {
         for NewValues { part, array, unrounded } in self.values {
-            part.set(array);
-            if let Some(buffer) = part.slot().lock().buffer() {
-                buffer.unrounded = unrounded;
-            }
+            part.slot().replace(array.into(), unrounded);
         }
         self.report
     }

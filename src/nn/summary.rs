@@ -60,11 +60,11 @@ impl Summary {
             }
 
             let (state, len) = (slot.lock(), slot.dims.iter().fold(1, |len: usize, &size| len.saturating_mul(size)));
-            let tied_to = state.leaf().and_then(|leaf| first_names.get(&leaf.id()).copied());
-            first_names.extend(state.leaf().filter(|_| tied_to.is_none()).map(|leaf| (leaf.id(), name.as_str())));
+            let tied_to = first_names.get(&state.holder).copied();
+            first_names.entry(state.holder).or_insert(name);
             let (count, note) = match tied_to {
                 Some(first) => (0, format!("tied to {first}")),
-                None if state.leaf().is_none() => (0, "buffer".into()),
+                None if !slot.is_parameter => (0, "buffer".into()),
                 None => (len, if state.frozen { "frozen".into() } else { String::new() }),
             };
             let add = |total: &mut usize, more: usize| *total = total.saturating_add(more);

@@ -62,7 +62,7 @@ impl<To: Device> Mover<To> {
     }
 
     pub(super) fn slot(&mut self, slot: &Slot) -> Result<Slot> {
-        self.copies.of(slot, |array| array.on("to_device", self.device.backend()))
+        self.copies.of(slot, |value| value.on("to_device", self.device.backend()))
     }
 }
 

@@ -63,7 +63,7 @@ impl<To: Float> Converter<To> {
 
     pub(super) fn slot(&mut self, slot: &Slot) -> Result<Slot> {
         self.is_unused = false;
-        self.copies.of(slot, |array| array.dense_as(OP, To::KIND))
+        self.copies.of(slot, |value| value.cast(OP, To::KIND))
     }
 }
 

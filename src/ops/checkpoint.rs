@@ -1,7 +1,7 @@
 //! Trading time for memory in a backward pass.
 use super::Primals;
 use super::{Backward, Value};
-use crate::autodiff::{Edge, Link, Rule, Scope, next_id, propagate};
+use crate::autodiff::{Dependence, Edge, Link, Rule, next_id, propagate};
 use crate::autodiff::{Purpose, Trace};
 use crate::error::{Error, Result};
 use crate::journal::{self, Journal};
@@ -10,9 +10,10 @@ use std::fmt;
 
 /// Runs `f`, keeps none of what it saved for its gradients, and runs it again in the backward pass.
 ///
-/// Gradients of every order reach the inputs and any traced tensor that `f` holds; clone those into it, which copies
-/// no data. `f` must do the same both times. The second run gets the random numbers and the buffers that the first
-/// one saw, and changes neither, so a `Dropout` drops the same elements and a `BatchNorm` counts the batch once.
+/// Gradients of every order reach the inputs and whatever `f` holds. Clone a tensor into it, and
+/// [`share`](crate::nn::Module::share) a layer; neither copies any data. `f` must do the same both times. The second run
+/// gets the random numbers and the buffers that the first one saw, and changes neither, so a `Dropout` drops the same
+/// elements and a `BatchNorm` counts the batch once.
 #[doc = example!(
     "let (x, w) = (dev.tensor(2.0).traced(), dev.tensor(3.0).traced());"
     "let weight = w.clone();"
@@ -32,15 +33,17 @@ type Closure = Box<dyn Fn(Vec<Value>) -> Value + Send + Sync>;
 
 fn recomputed(inputs: Vec<Value>, f: Closure) -> Value {
     let start = next_id();
-    let (output, journal) = journal::record(start, || f(inputs.clone()));
+    let (output, journal) = journal::record(|| f(inputs.clone()));
     if Trace::of(&output.array).is_some_and(|trace| trace.purpose == Purpose::Vmap) {
         // The history that will be kept is that of the batched ops.
         return output;
     }
-    let recorded = output.link.since(start);
-    if recorded.sources.is_empty() {
+    // Nothing outside can ask for the gradient of a leaf that the closure made, since each run makes its own.
+    let dependence = Dependence::of([&output]).without_leaves_from(start);
+    if !dependence.is_live() {
         return output.detached();
     }
+    let recorded = output.link().since(start);
     if recorded.spans_threads && journal.may_be_incomplete {
         // What the closure's other threads drew or changed is in no journal, so it cannot be run again.
         return output;
@@ -49,8 +52,7 @@ fn recomputed(inputs: Vec<Value>, f: Closure) -> Value {
     let expected = (journal.may_be_incomplete && !output.array.is_placeholder()).then(|| output.detached());
     let rule = Checkpoint { inputs, f, journal, expected, source_ids };
     // What the closure read from outside takes the place of all that it recorded.
-    let link = Link::with_reach(output.link.reach(), rule, output.spec(), recorded.sources.into_iter().map(Edge::from));
-    Value { link, array: output.array }
+    output.with_link(Link::depending_on(dependence, rule, output.spec(), recorded.sources.into_iter().map(Edge::from)))
 }
 
 struct Checkpoint {
@@ -83,14 +85,17 @@ impl Rule for Checkpoint {
         let diverged = || Error::argument("checkpoint", "the closure did something else when it was run again");
         let restart = next_id();
         let again = journal.replay(|| f(inputs.clone())).ok_or_else(diverged)?;
-        let sources = again.link.since(restart).sources;
+        // Only the sources that this pass needs must agree. The scopes of other threads may have come and gone.
+        let (root, scope) = (again.link(), pass.scope.stopping_below(restart));
+        let sources = root.since(restart).sources;
+        let wanted_ids = (0..source_ids.len()).filter(|&source| pass.wants(source)).map(|source| source_ids[source]);
         if again.dims() != gradient.dims()
-            || !sources.iter().map(Link::id).eq(source_ids.iter().copied())
+            || !sources.iter().filter(|source| scope.wants(source)).map(Link::id).eq(wanted_ids)
             || expected.as_ref().map_or(Ok(false), |first| first.differs_from("checkpoint", &again))?
         {
             return Err(diverged());
         }
-        for (link, share) in propagate([(&again.link, gradient)], Scope { stop_below: restart, ..pass.scope })? {
+        for (link, share) in propagate([(&root, gradient)], scope)? {
             if let Ok(source) = source_ids.binary_search(&link.id()) {
                 pass.give(source, share)?;
             }

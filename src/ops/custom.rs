@@ -1,7 +1,7 @@
 //! An op with a gradient rule of the user's own.
 use super::Primals;
 use super::{Arg, Backward, Batch, Call, Form, Op, Saves, Spec, Value, vectorized};
-use crate::autodiff::{Edge, Link, Refusal, Untraced};
+use crate::autodiff::{Dependence, Refusal};
 use crate::device::Array;
 use crate::dtype::Float;
 use crate::error::{Error, Result, or_panic};
@@ -36,7 +36,7 @@ pub fn custom_gradient<I: Primals, R: Shape, F: Float, G: Tape>(
     let output = forward(I::typed(inputs.iter().map(Value::detached).collect())).value;
     let reason = "its forward closure uses a parameter, for which its rule gives no gradient; \
                   pass the parameter as an input, or `detach` it";
-    let output = Untraced::refusing([&output.link], Refusal { op: name, reason }).hand_out(output);
+    let output = output.detached().refusing(Dependence::of([&output]), Refusal::NoDerivative { op: name, reason });
     if !inputs.iter().any(Value::is_traced) {
         return Tensor::new(output);
     }
@@ -105,7 +105,7 @@ impl Op for CustomGradient {
         let (name, mut inputs) = (self.name, Vec::from_iter(pass.saved_operands().into_iter().flatten()));
         inputs.pop();
         pass.give(inputs.len(), cotangent.clone())?;
-        let history: Vec<_> = inputs.iter().chain([&cotangent]).map(|value| Edge::to(value, false)).collect();
+        let dependence = Dependence::of(inputs.iter().chain([&cotangent]));
         let gradients = (self.pull_back)(inputs.clone(), pass.result(0), cotangent)?;
         if gradients.len() != inputs.len() {
             let reason = format!("its rule gave {} gradients for {} inputs", gradients.len(), inputs.len());
@@ -118,7 +118,7 @@ impl Op for CustomGradient {
             }
             if pass.scope.traced && !self.traced {
                 let reason = "its gradient rule returns untraced tensors, so it cannot be differentiated again";
-                gradient.link = Link::made_by(Refusal { op: name, reason }, gradient.spec(), history.clone());
+                gradient = gradient.refusing(dependence.clone(), Refusal::NoDerivative { op: name, reason });
             }
             pass.give(i, gradient)?;
         }

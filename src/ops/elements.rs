@@ -42,8 +42,9 @@ fn element_mut<'a, E: Dtype>(x: &'a mut Value, indices: &[usize]) -> Result<&'a 
 #[inline]
 fn elements_mut<'a, E: Dtype>(op: &'static str, x: &'a mut Value) -> Result<&'a mut [E]> {
     if x.is_traced() {
-        let link = x.detached().computed_outside(op, x).link;
-        return x.array.as_mut_slice(op).inspect(|_| x.link = link);
+        // First what can fail, so that an error leaves the history as it was.
+        x.array.as_mut_slice::<E>(op)?;
+        *x = x.detached().computed_outside(op, x);
     }
     x.array.as_mut_slice(op)
 }

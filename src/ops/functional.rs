@@ -1,5 +1,6 @@
-//! Derivatives of a closure. The results are on the inputs' tape, so given traced inputs these functions nest.
-use super::{Primals, Untraced, Value, Variables};
+//! Derivatives of a closure. The results have the type of the inputs' tape. Whatever that is, they stay differentiable by
+//! all that the inputs and the closure depend on, so these functions nest.
+use super::{Derived, Primals, Value, Variables};
 use crate::dtype::Float;
 use crate::error::Result;
 use crate::shape::{DynShape, MaybeScalar, Shape};
@@ -11,30 +12,27 @@ type On<I> = <I as Primals>::On<<I as Primals>::Tape>;
 type Output<I, R, F, T = <I as Primals>::Tape> = Tensor<R, F, <I as Primals>::Device, T>;
 type Blocks<I, F> = <I as Primals>::Each<Output<I, DynShape, F>>;
 
-/// Puts results on the tape of the inputs `I`.
+/// Gives results the types of the inputs `I`, and the history that something further out may need.
 struct Results<I> {
-    /// `None` if that is [`Traced`].
-    untraced: Option<Untraced>,
+    derived: Derived,
     inputs: PhantomData<I>,
 }
 
 impl<I: Primals> Results<I> {
-    /// For the derivatives of `output` along `directions`.
-    fn of(output: &Value, directions: &[Value]) -> Self {
-        let links = directions.iter().chain([output]).map(|value| &value.link);
-        Self { untraced: (!I::Tape::TRACED).then(|| Untraced::of(links)), inputs: PhantomData }
+    /// For the derivatives of `output` by `x`, along `directions`.
+    fn of(x: &Variables, output: &Value, directions: &[Value]) -> Self {
+        let sources = directions.iter().chain([output]);
+        let derived = if I::Tape::TRACED { Derived::Recorded } else { Derived::by(&x.scope.outside(sources)) };
+        Self { derived, inputs: PhantomData }
     }
 
     /// Whether the backward passes must be recorded.
     fn traced(&self) -> bool {
-        self.untraced.as_ref().is_none_or(Untraced::keeps_history)
+        self.derived.is_recorded()
     }
 
     fn value(&self, value: Value) -> Value {
-        match &self.untraced {
-            Some(untraced) => untraced.hand_out(value),
-            None => value,
-        }
+        self.derived.finish(value)
     }
 
     fn values(&self, values: Vec<Value>) -> Vec<Value> {
@@ -72,10 +70,10 @@ macro_rules! derivatives {
             fn $name | $try[$I: Primals, $R: $Bound, $F: Float](
                 inputs: $I, $($arg: $type,)? f: impl FnOnce($I::On<Traced>) -> Output<$I, $R, $F, Traced>,
             ) -> $out {
-                let $x = Variables::new(stringify!($name), &inputs.values());
+                let $x = Variables::as_leaves(stringify!($name), &inputs.values());
                 let $y = f($I::typed($x.values.clone())).value;
                 let directions: Vec<Value> = [$(Primals::values(&$arg))?].into_iter().next().unwrap_or_default();
-                let $results = Results::<$I>::of(&$y, &directions);
+                let $results = Results::<$I>::of(&$x, &$y, &directions);
                 let $directions = directions;
                 Ok($body)
             }

@@ -58,10 +58,10 @@ mod zip;
 
 // What an op is written with. The folders above take it from here too, and never from `autodiff`.
 pub(crate) use crate::autodiff::{
-    Arg, Backward, Batch, Call, Elementwise, Form, Leaf, Op, Saves, Spec, Value, apply, apply_in,
+    Arg, Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value, apply, apply_in,
 };
 // What the derivatives of a model are made of.
-pub(crate) use crate::autodiff::{ByLeaf, LeafGradient, Scope, Untraced, Watch, next_id};
+pub(crate) use crate::autodiff::{Dependence, Derived, GradientSum, History, Refusal, next_id};
 // What `compile` and `vmap` are made of.
 pub(crate) use crate::autodiff::{
     AnyOp, Operand, PerResult, Purpose, Recorded, Recording, SharedOp, Step, Trace, erase, vectorized,

@@ -142,6 +142,18 @@ impl Value {
     pub(crate) fn sent_to(&self, op: &'static str, backend: &Backend) -> Result<Self> {
         apply_in(op, ToDevice { from: self.backend().clone(), to: backend.clone() }, [self])
     }
+
+    /// This value on `backend`. Unlike [`sent_to`](Self::sent_to), it copies only if the memory is another.
+    pub(crate) fn on(&self, op: &'static str, backend: &Backend) -> Result<Self> {
+        if self.backend().is(backend) {
+            Ok(self.clone())
+        } else if self.backend().shares_memory_with(backend) && !self.array.is_placeholder() {
+            let (array, history) = self.clone().into_parts();
+            Ok(Self::from_parts(array.on(op, backend)?, history))
+        } else {
+            self.sent_to(op, backend)
+        }
+    }
 }
 
 fn first_of<'a>(op: &'static str, parts: &[&'a Value]) -> Result<&'a Value> {

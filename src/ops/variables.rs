@@ -1,78 +1,54 @@
 //! Derivatives by chosen values, of which `grad`, `jvp` and the rest are made.
-use super::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Spec, Value, apply};
-use crate::autodiff::{PerSample, Scope, next_id, propagate};
+use super::{Arg, Backward, Call, Elementwise, Op, Spec, Value};
+use crate::autodiff::{GradScope, PerSample, propagate};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::tensor::seed;
 
-/// The same value as a node of its own.
-#[derive(Debug)]
-struct Identity;
-
-impl Op for Identity {
-    fn name(&self) -> &'static str {
-        "identity"
-    }
-
-    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
-        Ok([call.operand(0).spec()])
-    }
-
-    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(Some([call.operand(0).array.clone()]))
-    }
-
-    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        pass.give(0, gradient)
-    }
-
-    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
-        Ok(Some([batch.operand(0).clone()]))
-    }
-
-    fn form(&self, _: &Call) -> Form {
-        Form::Alias(0)
-    }
-}
-
-/// Stand-ins for some values, at which a backward pass stops.
+/// Stand-ins for some values, at which a backward pass stops. What is computed from them is recorded while this lives.
 pub(crate) struct Variables {
     op: &'static str,
     pub(crate) values: Vec<Value>,
-    scope: Scope,
+    pub(crate) scope: GradScope,
 }
 
 impl Variables {
     pub(crate) fn new(op: &'static str, inputs: &[Value]) -> Self {
-        let ignore_below = next_id();
-        let stand_in =
-            |x: &Value| if x.is_traced() { apply(Identity, [x]).expect("it has no way to fail") } else { x.leaf() };
-        let values = inputs.iter().map(stand_in).collect();
-        Self { op, values, scope: Scope { traced: false, ignore_below, stop_below: next_id(), gates_from: 0 } }
+        Self::open(op, inputs, false)
     }
 
-    /// Leaves that are in the graph already, as far as `scope` reaches them.
-    pub(crate) fn of_leaves(op: &'static str, values: Vec<Value>, scope: Scope) -> Self {
-        Self { op, values, scope }
+    /// For a user's closure, which gets them as traced tensors, and so may also call `backward()` by them.
+    pub(crate) fn as_leaves(op: &'static str, inputs: &[Value]) -> Self {
+        Self::open(op, inputs, true)
     }
 
-    /// The gradient of `sum(output * cotangent)`, summed over the pairs, by each variable.
-    pub(crate) fn pull(&self, outputs: &[Value], cotangents: &[Value], traced: bool) -> Result<Vec<Value>> {
+    fn open(op: &'static str, inputs: &[Value], as_leaves: bool) -> Self {
+        let scope = GradScope::open();
+        Self { op, values: inputs.iter().map(|x| scope.variable(x, as_leaves)).collect(), scope }
+    }
+
+    /// The gradient of `sum(output * cotangent)`, summed over the pairs, by each variable that it depends on.
+    pub(crate) fn reached(&self, outputs: &[Value], cotangents: &[Value], traced: bool) -> Result<Vec<Option<Value>>> {
         if outputs.len() != cotangents.len() {
             return Err(Error::argument(
                 self.op,
                 format!("{} directions for {} tensors", cotangents.len(), outputs.len()),
             ));
         }
-        let roots = outputs.iter().zip(cotangents).map(|(y, given)| Ok((&y.link, seed(self.op, y, Some(given))?)));
-        let found = propagate(roots.collect::<Result<Vec<_>>>()?, Scope { traced, ..self.scope })?;
-        let gradient = |x: &Value| match found.binary_search_by(|(link, _)| x.link.id().cmp(&link.id())) {
-            Ok(at) => Ok(found[at].1.clone()),
-            Err(_) => x.full_like(self.op, 0),
-        };
-        self.values.iter().map(gradient).collect()
+        let links: Vec<_> = outputs.iter().map(Value::link).collect();
+        let seeds = outputs.iter().zip(cotangents).map(|(y, given)| seed(self.op, y, Some(given)));
+        let mut found = propagate(links.iter().zip(seeds.collect::<Result<Vec<_>>>()?), self.scope.pass(traced))?;
+        // The variables are in order of age, and the gradients are newest first.
+        let gradient = |x: &Value| found.pop_if(|(link, _)| link.id() == x.node_id()).map(|(_, gradient)| gradient);
+        Ok(self.values.iter().map(gradient).collect())
+    }
+
+    /// [`reached`](Self::reached), with zeros for the other variables.
+    pub(crate) fn pull(&self, outputs: &[Value], cotangents: &[Value], traced: bool) -> Result<Vec<Value>> {
+        let or_zeros = |(gradient, x): (Option<Value>, &Value)| gradient.map_or_else(|| x.full_like(self.op, 0), Ok);
+        self.reached(outputs, cotangents, traced)?.into_iter().zip(&self.values).map(or_zeros).collect()
     }
 
     pub(crate) fn gradient(&self, y: &Value, cotangent: Option<&Value>, traced: bool) -> Result<Vec<Value>> {
@@ -122,7 +98,7 @@ impl Variables {
             let row = self.gradient(y, Some(&unit.reshape(op, y.dims())?), traced)?;
             row.iter().map(|part| part.reshape(op, &[part.array.len()])).collect::<Result<Vec<_>>>()
         };
-        if len > 1 && !y.link.calls_user_code(self.scope.ignore_below) {
+        if len > 1 && !y.link().calls_user_code(self.scope.pass(traced)) {
             let batched = PerSample::record(op, &[units(0, 1)?], |unit| row(&unit[0])).and_then(|pass| {
                 let count = (BAND / pass.largest_value().max(1)).max(1);
                 (0..len).step_by(count).map(|first| pass.run(&[units(first, count.min(len - first))?])).collect()

@@ -86,7 +86,7 @@ impl Optimizer for Adam {
         let any = f64::INFINITY;
         self.stepper.check(&[("rate", rate, any), ("eps", eps, any), ("weight decay", weight_decay, any)])?;
         self.stepper.check(&[("first beta", first, 1.0), ("second beta", second, 1.0)])?;
-        self.stepper.step(Parts::of(model), &gradients.by_leaf, |settings, steps| {
+        self.stepper.step(Parts::of(model), &gradients.by_parameter, |settings, steps| {
             let rate = rate * settings.rate_factor.unwrap_or(1.0);
             let (kind, decay) = match settings.weight_decay.unwrap_or(weight_decay) {
                 0.0 => (Decay::None, 0.0),
@@ -111,6 +111,10 @@ impl Optimizer for Adam {
 
     fn state(&self) -> Result<NamedTensors> {
         self.stepper.state()
+    }
+
+    fn state_of(&self, model: &impl Module) -> Result<NamedTensors> {
+        self.stepper.state_of(Parts::of(model))
     }
 
     fn group_state(&self, model: &impl Module) -> Result<NamedTensors> {

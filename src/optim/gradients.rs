@@ -5,14 +5,14 @@ use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::expr;
 use crate::nn::{Module, Parts, Tied, misfit};
-use crate::ops::{ByLeaf, Elementwise, LeafGradient, Reduction, Value};
+use crate::ops::{Elementwise, GradientSum, Reduction, Value};
 use crate::tensor::{Gradients, example, twins};
 use std::collections::{BTreeMap, HashSet};
 
 /// No gradients, to [`accumulate`](Gradients::accumulate) into.
 impl<D: Device> Default for Gradients<D> {
     fn default() -> Self {
-        Self::new(ByLeaf::default())
+        Self::new(std::iter::empty().collect())
     }
 }
 
@@ -24,12 +24,12 @@ impl<D: Device> Gradients<D> {
     pub fn from_named(model: &impl Module, tensors: &NamedTensors<D>) -> Result<Self> {
         let (op, mut found, mut misshapen) = ("from_named", Vec::new(), Vec::new());
         let mut unclaimed: BTreeMap<_, _> = tensors.iter().collect();
-        for tied in Parts::of(model).parameters() {
+        for tied in Parts::of(model).checked(op)?.parameters() {
             let given = tied.names().find_map(|name| unclaimed.remove_entry(name));
-            let (slot, Some(leaf), Some((name, tensor))) = (tied.slot(), tied.leaf, given) else { continue };
+            let (slot, Some((name, tensor))) = (tied.slot(), given) else { continue };
             match misfit(name, &tensor.array, &slot.dims, slot.kind) {
                 Some(reason) => misshapen.push(reason),
-                None => found.push(LeafGradient::new(leaf, tensor.array.on(op, &slot.backend)?.into())),
+                None => found.push((tied.key, GradientSum::new(tensor.array.on(op, &slot.backend)?.into(), slot.kind))),
             }
         }
         let extra: Vec<_> = unclaimed.into_keys().chain(tensors.unreadable()).map(String::from).collect();
@@ -40,16 +40,18 @@ impl<D: Device> Gradients<D> {
     }
 
     /// The parameters that may be updated, each with its gradient.
-    fn of<'m>(&self, model: &'m impl Module) -> impl Iterator<Item = (Tied<'m>, &LeafGradient)> {
-        Parts::of(model).trainable().filter_map(|tied| tied.gradient(&self.by_leaf).map(|gradient| (tied, gradient)))
+    fn of<'m>(&self, model: &'m impl Module) -> impl Iterator<Item = (Tied<'m>, &GradientSum)> {
+        Parts::of(model)
+            .trainable()
+            .filter_map(|tied| tied.gradient(&self.by_parameter).map(|gradient| (tied, gradient)))
     }
 
     twins! {
         typed:
         /// The gradients of a model's parameters, by the names of [`Module::parameter_names`].
         fn by_name | try_by_name(&self, model: &impl Module) -> NamedTensors<D> {
-            let named = |(tied, gradient): (Tied, &LeafGradient)| {
-                Ok((tied.name().into(), AnyTensor::new(gradient.rounded("by_name")?.array)))
+            let named = |(tied, gradient): (Tied, &GradientSum)| {
+                Ok((tied.name().into(), AnyTensor::new(self.by_parameter.finished("by_name", gradient)?.array)))
             };
             self.of(model).map(named).collect()
         }
@@ -60,21 +62,21 @@ impl<D: Device> Gradients<D> {
         /// Adds the gradients of another pass, as for a batch that is too large to run at once. The total is kept in
         /// a wider type where its terms would round away.
         #[doc = example!(
-            "let (w, mut total) = (dev.tensor(1.0).traced(), Gradients::default());"
+            "let (w, mut total) = (shapewise::nn::Param::from(dev.tensor(1.0)), Gradients::default());"
             "for x in [2.0, 4.0] {"
-            "    total.accumulate((&w * x).backward());"
+            "    total.accumulate(w.grad(|w| w.tensor::<NoTape>() * x));"
             "}"
             "total.scale(0.5);"
-            "assert_eq!(total.get(&w).item(), 3.0);"
+            "assert_eq!(w.gradient(&total).unwrap().item(), 3.0);"
         )]
         fn accumulate | try_accumulate(&mut self, more: Self) -> () {
-            self.by_leaf.accumulate(more.by_leaf)
+            self.by_parameter.accumulate(more.by_parameter)
         }
 
         /// Multiplies every gradient by `factor`.
         fn scale | try_scale(&mut self, factor: f64) -> () {
             Error::require_finite("scale", "factor", factor)?;
-            self.by_leaf.iter_mut().try_for_each(|gradient| scale(&mut gradient.value, factor))
+            self.by_parameter.gradients_mut().try_for_each(|(_, gradient)| gradient.scale(factor))
         }
 
         /// The Euclidean norm of the gradients of a model's parameters, taken together. It is summed in `f64`.
@@ -83,7 +85,7 @@ impl<D: Device> Gradients<D> {
         }
 
         /// Scales the gradients of a model's parameters down to a [`norm`](Self::norm) of `max`, if it is larger,
-        /// and returns what it was. If that is not finite they are left as they are.
+        /// and returns what it was. If that is not finite, an optimizer's step with these gradients is skipped.
         #[doc = example!(
             "let w = shapewise::nn::Param::from(dev.tensor([0.0f32, 0.0]));"
             "let mut gradients = w.grad(|w| w.tensor::<NoTape>().dot(&dev.tensor([6.0f32, 8.0])));"
@@ -95,11 +97,11 @@ impl<D: Device> Gradients<D> {
                 return Err(Error::argument("clip_norm", format!("the largest norm is {max}; it must be at least 0")));
             }
             let norm = self.try_norm(model)?;
+            self.by_parameter.overflowed |= !norm.is_finite();
             if norm.is_finite() && norm > max {
-                let parameters = Parts::of(model).parameters();
-                let ids: HashSet<_> = parameters.filter_map(|tied| Some(tied.gradient(&self.by_leaf)?.leaf.id())).collect();
-                let mut of_model = self.by_leaf.iter_mut().filter(|gradient| ids.contains(&gradient.leaf.id()));
-                of_model.try_for_each(|gradient| scale(&mut gradient.value, max / norm))?;
+                let ids: HashSet<_> = self.of(model).map(|(tied, _)| tied.key.id).collect();
+                let mut of_model = self.by_parameter.gradients_mut().filter(|(key, _)| ids.contains(&key.id));
+                of_model.try_for_each(|(_, gradient)| gradient.scale(max / norm))?;
             }
             Ok(norm)
         }
@@ -128,9 +130,4 @@ fn total_norm<'a>(gradients: impl Iterator<Item = &'a Value>) -> Result<f64> {
         }
     }
     Ok(total)
-}
-
-/// A half type becomes `f32`, or undoing a loss scale would flush the very gradients that it saved.
-fn scale(gradient: &mut Value, factor: f64) -> Result<()> {
-    Elementwise::new("scale", expr!(|x, factor| x * factor), gradient.kind().compute()).assign(gradient, factor.into())
 }

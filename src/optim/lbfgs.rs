@@ -100,7 +100,7 @@ fn set_parameters(model: &impl Module, mut values: &[f64]) -> Result<()> {
     for tied in Parts::of(model).trainable() {
         let (slot, own) =
             (tied.slot(), values.split_off(..tied.slot().dims.elements()).expect("there is one for each"));
-        tied.set(Array::from_slice(OP, &slot.backend, &slot.dims, own)?.dense_as(OP, slot.kind)?);
+        tied.set(Array::from_slice(OP, &slot.backend, &slot.dims, own)?.dense_as(OP, slot.kind)?.into());
     }
     Ok(())
 }
@@ -138,11 +138,11 @@ impl Lbfgs {
                 let (value, gradients) = model.try_value_and_grad(&mut loss)?;
                 let (mut gradient, mut is_reached) = (Vec::with_capacity(at.len()), false);
                 for tied in Parts::of(model).trainable() {
-                    match tied.gradient(&gradients.by_leaf) {
+                    match tied.gradient(&gradients.by_parameter) {
                         Some(own) => gradient.extend(own.value.array.to_vec::<f64>(OP)?),
                         None => gradient.resize(gradient.len() + tied.slot().dims.elements(), 0.0),
                     }
-                    is_reached |= tied.gradient(&gradients.by_leaf).is_some();
+                    is_reached |= tied.gradient(&gradients.by_parameter).is_some();
                 }
                 if !is_reached {
                     return Err(Error::argument(OP, "no parameter has a gradient; compute the loss from the closure's argument"));

@@ -25,23 +25,29 @@ use crate::device::Device;
 use crate::error::{Result, or_panic};
 use crate::io::NamedTensors;
 use crate::nn::Module;
-use crate::tensor::Gradients;
+use crate::tensor::{Gradients, OfModel};
 
-/// A rule that updates a module's parameters from their gradients. It knows them by name, so its state fits a model
-/// that is built again. To write one, read [`Gradients::by_name`] and [`Module::state`], and give the new values to
+/// A rule that updates a module's parameters from their gradients. Its state belongs to the parameters themselves,
+/// so one optimizer may step several models, or the parts of one in turn. To carry it over to a model that is built
+/// again, use a [`Snapshot`] or [`load_state`](Self::load_state).
+///
+/// To write one, read [`Gradients::by_name`] and [`Module::state`], and give the new values to
 /// [`Module::load_state`].
 pub trait Optimizer {
     /// [`step`](Self::step), with an error in place of the panic.
-    fn try_step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) -> Result<()>;
+    // The compiler quotes the next line when it is given the result of `backward()`.
+    fn try_step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) -> Result<()>; // from `model.grad`
 
-    /// Updates each parameter that has a gradient, once. It works in place unless something else holds the values,
-    /// as the loss's graph does until it is dropped. The built-in optimizers keep an `f32` copy of a half-precision
-    /// parameter, so that small steps add up, and a step of theirs that fails changes nothing.
+    /// Updates each parameter that has a gradient, once. It works in place unless something else holds the values.
+    /// The built-in optimizers keep an `f32` copy of a half-precision
+    /// parameter, so that small steps add up, and a step of theirs that fails changes nothing. They skip gradients that
+    /// [`clip_norm`](Gradients::clip_norm) or a [`LossScaler`] has found not to be finite.
     /// # Panics
-    /// If no parameter has a gradient, or the loss came from a [clone](crate::nn::Param#clones) with other values.
+    /// If no parameter has a gradient, the gradients are those of a [clone](crate::nn::Param#copies) with other values,
+    /// or on the CPU if one of them is not finite and has not been through that check.
     #[track_caller]
-    fn step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) {
-        or_panic(self.try_step(model, gradients));
+    fn step<D: Device>(&mut self, model: &mut impl Module, gradients: &impl OfModel<D>) {
+        or_panic(self.try_step(model, gradients.gradients()));
     }
 
     /// Makes `gradients` those that the next step would use, so that a [`LossScaler`] can judge them. Most optimizers
@@ -56,8 +62,15 @@ pub trait Optimizer {
     /// Sets the learning rate, as from a [`Schedule`].
     fn set_rate(&mut self, rate: f64);
 
-    /// What it has gathered about each parameter, on the CPU.
+    /// What it has gathered about each parameter, on the CPU, under the name that the parameter had in its last step.
+    /// # Errors
+    /// If two had the same name, as when the parts of a model are stepped one by one.
     fn state(&self) -> Result<NamedTensors>;
+
+    /// Its [`state`](Self::state) for the parameters of `model`, under their names there.
+    fn state_of(&self, _model: &impl Module) -> Result<NamedTensors> {
+        self.state()
+    }
 
     /// What its [groups](ParamGroup) say about each parameter of `model`.
     fn group_state(&self, _model: &impl Module) -> Result<NamedTensors> {

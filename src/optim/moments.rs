@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::expr;
 use crate::nn::{Tied, misfit};
-use crate::ops::{Elementwise, Leaf, Value};
+use crate::ops::{Elementwise, Value};
 use crate::shape::dims::Dims;
 use std::collections::BTreeMap;
 
@@ -24,7 +24,7 @@ pub(super) struct Moments {
 #[derive(Clone)]
 pub(super) struct MasterWeight {
     pub(super) array: Array,
-    /// The id of the parameter's leaf when it was last known to be `array`, rounded.
+    /// The version of the parameter when it was last known to be `array`, rounded.
     pub(super) rounded_to: Option<u64>,
 }
 
@@ -32,7 +32,7 @@ impl Moments {
     /// Whether a step of `tied` that uses `count` moments can start from this state as it is.
     pub(super) fn is_ready(&self, tied: &Tied, count: usize) -> bool {
         let master_is_current = match &self.master {
-            Some(master) => master.rounded_to == tied.leaf.as_ref().map(Leaf::id),
+            Some(master) => master.rounded_to == Some(tied.key.version),
             None => tied.slot().kind == tied.slot().kind.compute(),
         };
         self.arrays.len() >= count && master_is_current
@@ -56,44 +56,44 @@ impl Moments {
                     Elementwise::new(op, newest, compute).of([&old, &old.cast(op, slot.kind)?, &stored])?.array
                 }
             };
-            self.master = Some(MasterWeight { array, rounded_to: tied.leaf.as_ref().map(Leaf::id) });
+            self.master = Some(MasterWeight { array, rounded_to: Some(tied.key.version) });
         }
         Ok(self)
-    }
-
-    /// Why this cannot be the state of `tied`.
-    pub(super) fn misfit(&self, tied: &Tied) -> Option<String> {
-        let array = self.arrays.first().or(self.master.as_ref().map(|master| &master.array))?;
-        misfit(tied.name(), array, &tied.slot().dims, tied.slot().kind)
     }
 }
 
 /// The states of all parameters as tensors on the CPU. `names` are those of the moments.
-pub(super) fn store(
+pub(super) fn store<'a>(
     op: &'static str,
     names: &[&str],
-    by_parameter: &BTreeMap<String, Moments>,
+    by_parameter: impl IntoIterator<Item = (&'a str, &'a Moments)>,
 ) -> Result<NamedTensors> {
     let (host, mut all) = (Cpu::builder().build()?, NamedTensors::new());
     for (parameter, Moments { steps, arrays, master }) in by_parameter {
         let steps = Array::full(op, host.backend(), &Dims::default(), Kind::I64, Number::Int(*steps))?;
         let master = master.as_ref().map(|master| (&MASTER_WEIGHT, &master.array));
         for (name, array) in names.iter().zip(arrays).chain([(&STEP, &steps)]).chain(master) {
-            all.insert(format!("{parameter}.{name}"), AnyTensor::new(array.on(op, host.backend())?));
+            if all.insert(format!("{parameter}.{name}"), AnyTensor::new(array.on(op, host.backend())?)).is_some() {
+                let reason = format!(
+                    "it has stepped two parameters that were each named {parameter:?}; ask for `state_of` a module that \
+                     holds both"
+                );
+                return Err(Error::argument(op, reason));
+            }
         }
     }
     Ok(all)
 }
 
-/// The reverse of [`store`]. Everything in `given` must be used.
+/// The reverse of [`store`], with an item for each parameter. Everything in `given` must be used.
 pub(super) fn load(
     op: &'static str,
     names: &[&str],
     parameters: &[Tied],
     mut given: BTreeMap<&str, &Array>,
-) -> Result<BTreeMap<String, Moments>> {
-    let (mut missing, mut misshapen, mut by_parameter) = (Vec::new(), Vec::new(), BTreeMap::new());
-    for tied in parameters {
+) -> Result<Vec<Option<Moments>>> {
+    let (mut missing, mut misshapen, mut by_parameter) = (Vec::new(), Vec::new(), vec![None; parameters.len()]);
+    for (tied, loaded) in parameters.iter().zip(&mut by_parameter) {
         let (slot, key) = (tied.slot(), |name: &str| format!("{}.{name}", tied.name()));
         // A parameter that has never had a gradient has no state.
         let Some(steps) = given.remove(key(STEP).as_str()) else { continue };
@@ -116,7 +116,7 @@ pub(super) fn load(
                 }
             }
         }
-        by_parameter.insert(tied.name().into(), moments);
+        *loaded = Some(moments);
     }
     let extra: Vec<String> = given.into_keys().map(String::from).collect();
     if !(missing.is_empty() && extra.is_empty() && misshapen.is_empty()) {

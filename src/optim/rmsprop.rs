@@ -130,7 +130,7 @@ impl Optimizer for RmsProp {
         self.stepper.check(&[("rate", rate, any), ("alpha", alpha, 1.0), ("eps", eps, any)])?;
         self.stepper.check(&[("momentum", momentum, any), ("weight decay", weight_decay, any)])?;
         let formula = &FORMULAS[self.variant()];
-        self.stepper.step(Parts::of(model), &gradients.by_leaf, |settings, _| {
+        self.stepper.step(Parts::of(model), &gradients.by_parameter, |settings, _| {
             let (factor, decay) = (settings.rate_factor.unwrap_or(1.0), settings.weight_decay.unwrap_or(weight_decay));
             Update { formula, numbers: smallvec![decay, alpha, 1.0 - alpha, eps, rate * factor, momentum] }
         })
@@ -146,6 +146,10 @@ impl Optimizer for RmsProp {
 
     fn state(&self) -> Result<NamedTensors> {
         self.stepper.state()
+    }
+
+    fn state_of(&self, model: &impl Module) -> Result<NamedTensors> {
+        self.stepper.state_of(Parts::of(model))
     }
 
     fn group_state(&self, model: &impl Module) -> Result<NamedTensors> {

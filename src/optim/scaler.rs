@@ -4,7 +4,7 @@ use crate::dtype::Float;
 use crate::error::{Result, or_panic};
 use crate::kernel::expr;
 use crate::nn::Module;
-use crate::ops::Elementwise;
+use crate::ops::{Elementwise, next_id};
 use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Gradients, Tensor, example, twins};
@@ -22,11 +22,19 @@ use crate::tensor::{Gradients, Tensor, example, twins};
     "});"
     "assert_eq!((stepped, w.tensor::<NoTape>().item()), ([false, false, true], 0.5));"
 )]
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub struct LossScaler {
     pub(super) factor: f64,
     pub(super) good_steps: u64,
     growth_interval: u64,
+    /// When it last judged a batch, and the factor before that. With several optimizers a batch comes by several times.
+    last_batch: (u64, f64),
+}
+
+impl PartialEq for LossScaler {
+    fn eq(&self, other: &Self) -> bool {
+        (self.factor, self.good_steps, self.growth_interval) == (other.factor, other.good_steps, other.growth_interval)
+    }
 }
 
 /// A factor of 65,536, which doubles after 2,000 good steps.
@@ -43,7 +51,7 @@ impl LossScaler {
     /// A scaler that starts at `factor`, and doubles it after `growth_interval` good steps in a row.
     pub fn new(factor: f64, growth_interval: u64) -> Self {
         let factor = if factor.is_nan() { 1.0 } else { factor.clamp(Self::RANGE[0], Self::RANGE[1]) };
-        Self { factor, good_steps: 0, growth_interval }
+        Self { factor, good_steps: 0, growth_interval, last_batch: (0, factor) }
     }
 
     /// What the loss is now multiplied by.
@@ -59,32 +67,42 @@ impl LossScaler {
         }
     }
 
-    /// Divides the gradients of a scaled loss by the factor, and then adjusts that. Only if it returns true are they
-    /// finite, and fit for clipping and a step.
+    /// Divides the gradients of a scaled loss by the factor, and then adjusts that. It returns whether they are
+    /// finite; if not, a step skips them. Call it to clip the true gradients, and then [`step`](Self::step) as usual,
+    /// which does not divide them again.
     #[track_caller]
-    #[must_use]
     pub fn unscale<D: Device>(&mut self, model: &impl Module, gradients: &mut Gradients<D>) -> bool {
         or_panic(self.try_unscale(model, gradients))
     }
 
     /// [`unscale`](Self::unscale), with an error in place of the panic.
     pub fn try_unscale<D: Device>(&mut self, model: &impl Module, gradients: &mut Gradients<D>) -> Result<bool> {
-        gradients.try_scale(self.factor.recip())?;
-        let finite = gradients.try_norm(model)?.is_finite();
-        self.good_steps = if finite { self.good_steps.saturating_add(1) } else { 0 };
-        if !finite || self.good_steps >= self.growth_interval {
-            *self = Self::new(self.factor * if finite { 2.0 } else { 0.5 }, self.growth_interval);
+        let (judged_at, factor_then) = self.last_batch;
+        let is_new = gradients.by_parameter.time > judged_at;
+        let factor = if is_new { self.factor } else { factor_then };
+        if !gradients.by_parameter.is_unscaled {
+            gradients.try_scale(factor.recip())?;
+            gradients.by_parameter.is_unscaled = true;
+        }
+        let finite = !gradients.by_parameter.overflowed && gradients.try_norm(model)?.is_finite();
+        gradients.by_parameter.overflowed = !finite;
+        if is_new || !finite {
+            self.good_steps = if finite { self.good_steps.saturating_add(1) } else { 0 };
+            if !finite || self.good_steps >= self.growth_interval {
+                *self = Self::new(factor * if finite { 2.0 } else { 0.5 }, self.growth_interval);
+            }
+            self.last_batch = (next_id(), factor);
         }
         Ok(finite)
     }
 
-    /// [`unscale`](Self::unscale), and then a step unless the gradients overflowed. Returns whether it stepped.
+    /// [`unscale`](Self::unscale) if that is still to do, and then a step unless the gradients overflowed. Returns whether it stepped.
     #[track_caller]
     pub fn step<D: Device>(
         &mut self,
         optimizer: &mut impl Optimizer,
         model: &mut impl Module,
-        gradients: Gradients<D>,
+        gradients: Gradients<D>, // from `model.grad`
     ) -> bool {
         or_panic(self.try_step(optimizer, model, gradients))
     }

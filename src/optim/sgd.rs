@@ -78,7 +78,7 @@ impl Optimizer for Sgd {
         let any = f64::INFINITY;
         self.stepper.check(&[("rate", rate, any), ("momentum", momentum, any), ("weight decay", weight_decay, any)])?;
         let formula = if momentum == 0.0 { &*PLAIN } else { &WITH_MOMENTUM[usize::from(self.nesterov)] };
-        self.stepper.step(Parts::of(model), &gradients.by_leaf, |settings, _| {
+        self.stepper.step(Parts::of(model), &gradients.by_parameter, |settings, _| {
             let (factor, decay) = (settings.rate_factor.unwrap_or(1.0), settings.weight_decay.unwrap_or(weight_decay));
             Update { formula, numbers: smallvec![rate * factor, decay, momentum] }
         })
@@ -94,6 +94,10 @@ impl Optimizer for Sgd {
 
     fn state(&self) -> Result<NamedTensors> {
         self.stepper.state()
+    }
+
+    fn state_of(&self, model: &impl Module) -> Result<NamedTensors> {
+        self.stepper.state_of(Parts::of(model))
     }
 
     fn group_state(&self, model: &impl Module) -> Result<NamedTensors> {

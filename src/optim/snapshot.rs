@@ -45,7 +45,7 @@ impl Snapshot {
     pub fn of(dev: &impl Device, model: &impl Module, optimizer: &impl Optimizer) -> Result<Self> {
         let mut all = NamedTensors::new();
         let of_model = [(MODEL, model.state()?), (UNROUNDED, unrounded_buffers(Parts::of(model))?)];
-        let of_optimizer = [(OPTIMIZER, optimizer.state()?), (OPTIMIZER, optimizer.group_state(model)?)];
+        let of_optimizer = [(OPTIMIZER, optimizer.state_of(model)?), (OPTIMIZER, optimizer.group_state(model)?)];
         for (prefix, state) in of_model.into_iter().chain(of_optimizer) {
             for (name, tensor) in state.iter() {
                 all.insert(format!("{prefix}{name}"), tensor.clone());

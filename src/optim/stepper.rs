@@ -7,9 +7,10 @@ use crate::dtype::Number;
 use crate::error::{Error, Result};
 use crate::io::NamedTensors;
 use crate::kernel::{Expr, Var};
-use crate::nn::{Parts, Tied};
-use crate::ops::{ByLeaf, LeafGradient};
-use foldhash::{HashMap, HashSet};
+use crate::nn::{Owner, Parts, Tied};
+use crate::ops::GradientSum;
+use crate::tensor::ByParameter;
+use foldhash::HashMap;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -46,20 +47,36 @@ pub(super) struct Stepper {
     op: &'static str,
     /// PyTorch's names for the moments.
     names: &'static [&'static str],
-    by_parameter: BTreeMap<String, Moments>,
+    /// By the id of the parameter. A name would not do, since `model.0` and `model.1` may each have a `weight`.
+    by_parameter: BTreeMap<u64, Kept>,
     groups: Groups,
+}
+
+/// What is kept for one parameter.
+#[derive(Clone)]
+struct Kept {
+    /// As of its last step.
+    name: String,
+    owner: Owner,
+    moments: Moments,
+}
+
+impl Kept {
+    fn new(tied: &Tied, moments: Moments) -> Self {
+        Self { name: tied.name().into(), owner: tied.owner(), moments }
+    }
 }
 
 impl fmt::Debug for Stepper {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_set().entries(self.by_parameter.keys()).finish()
+        f.debug_set().entries(self.by_parameter.values().map(|kept| &kept.name)).finish()
     }
 }
 
 /// A parameter that is about to move.
 struct Planned<'a, 'm> {
     tied: &'a Tied<'m>,
-    gradient: &'a LeafGradient,
+    gradient: &'a GradientSum,
     update: Update,
     /// What replaces its state if the step succeeds, where that was absent or not ready.
     new_moments: Option<Moments>,
@@ -73,7 +90,7 @@ impl Stepper {
     /// Takes other moments from now on. Those that have been gathered stay as far as their names agree.
     pub(super) fn set_moments(&mut self, names: &'static [&'static str]) {
         let kept = self.names.iter().zip(names).take_while(|(old, new)| old == new).count();
-        self.by_parameter.values_mut().for_each(|moments| moments.arrays.truncate(kept));
+        self.by_parameter.values_mut().for_each(|each| each.moments.arrays.truncate(kept));
         self.names = names;
     }
 
@@ -95,41 +112,59 @@ impl Stepper {
     pub(super) fn step(
         &mut self,
         parts: Parts,
-        gradients: &ByLeaf,
+        gradients: &ByParameter,
         update: impl Fn(Settings, i64) -> Update,
     ) -> Result<()> {
-        let parameters: Vec<_> = parts.parameters().collect();
+        let parameters: Vec<_> = parts.checked(self.op)?.parameters().collect();
         let mut plans = self.plan(&parameters, gradients, update)?;
+        if gradients.overflowed {
+            return Ok(());
+        }
+        plans.iter().try_for_each(|plan| self.require_finite(plan))?;
         self.run(&mut plans)?;
+        if plans.iter().any(|plan| plan.new_moments.is_some()) {
+            self.by_parameter.retain(|_, kept| kept.owner.is_alive());
+        }
         for Planned { tied, new_moments, .. } in plans {
-            self.by_parameter.extend(new_moments.map(|moments| (tied.name().into(), moments)));
-            let (leaf, moments) =
-                (tied.stepped(), self.by_parameter.get_mut(tied.name()).expect("it has state by now"));
+            let key = tied.stepped(self.op, gradients);
+            self.by_parameter.extend(new_moments.map(|moments| (key.id, Kept::new(tied, moments))));
+            let Kept { name, owner, moments } = self.by_parameter.get_mut(&key.id).expect("it has state by now");
+            tied.name().clone_into(name);
+            *owner = tied.owner();
             moments.steps = moments.steps.saturating_add(1);
-            moments.master.iter_mut().for_each(|master| master.rounded_to = Some(leaf.id()));
+            moments.master.iter_mut().for_each(|master| master.rounded_to = Some(key.version));
         }
         Ok(())
+    }
+
+    /// One such gradient would leave NaN in the weights and the moments for good. A GPU is not waited for to find out.
+    fn require_finite(&self, Planned { tied, gradient, .. }: &Planned) -> Result<()> {
+        let value = &gradient.value;
+        if !value.backend().is_host() || value.array.is_placeholder() || value.is_all_finite(self.op)? {
+            return Ok(());
+        }
+        let reason = format!(
+            "the gradient of {:?} holds NaN or an infinity, so nothing was changed; to skip such steps, call \
+             `gradients.clip_norm` first",
+            tied.name()
+        );
+        Err(Error::argument(self.op, reason))
     }
 
     fn plan<'a, 'm>(
         &self,
         parameters: &'a [Tied<'m>],
-        gradients: &'a ByLeaf,
+        gradients: &'a ByParameter,
         update: impl Fn(Settings, i64) -> Update,
     ) -> Result<Vec<Planned<'a, 'm>>> {
-        let (op, mut plans, mut without_gradient) = (self.op, Vec::with_capacity(parameters.len()), Vec::new());
+        let (op, mut plans) = (self.op, Vec::with_capacity(parameters.len()));
         for (tied, settings) in parameters.iter().zip(self.groups.resolve(op, parameters)?) {
             if settings.frozen == Some(true) || tied.is_frozen() {
                 continue;
             }
-            let Some(gradient) = tied.gradient(gradients) else {
-                without_gradient.push(tied);
-                continue;
-            };
-            let old = self.by_parameter.get(tied.name());
-            if let Some(why) = old.and_then(|old| old.misfit(tied)) {
-                return Err(Error::argument(op, format!("its state is of another model: that of {why}")));
-            }
+            let kept = self.by_parameter.get(&tied.key.id);
+            refuse_ambiguous(op, tied, gradients, kept)?;
+            let (Some(gradient), old) = (tied.gradient(gradients), kept.map(|kept| &kept.moments)) else { continue };
             let update = update(settings, old.map_or(0, |old| old.steps).saturating_add(1));
             let new_moments = match old {
                 Some(old) if old.is_ready(tied, update.formula.moments()) => None,
@@ -137,10 +172,9 @@ impl Stepper {
             };
             plans.push(Planned { tied, gradient, update, new_moments });
         }
-        refuse_stale_clones(op, parameters, &without_gradient, gradients)?;
         if plans.is_empty() {
             let reason = "no parameter of this model has a gradient; compute the loss from the model that its \
-                          `value_and_grad` hands to the closure, or for `backward` from an input that is traced";
+                          `value_and_grad` hands to the closure";
             return Err(Error::argument(op, reason));
         }
         Ok(plans)
@@ -148,13 +182,12 @@ impl Stepper {
 
     /// Gets all the memory first, so that a failure leaves every parameter and moment as it was.
     fn run(&mut self, plans: &mut [Planned]) -> Result<()> {
-        let mut old: HashMap<&str, _> = self.by_parameter.iter_mut().map(|(name, old)| (name.as_str(), old)).collect();
+        let mut old: HashMap<u64, _> =
+            self.by_parameter.iter_mut().map(|(&id, kept)| (id, &mut kept.moments)).collect();
         let mut states: Vec<_> = plans.iter().map(|plan| plan.tied.slot().lock()).collect();
         let mut prepared = Vec::with_capacity(plans.len());
         for (Planned { tied, gradient, update, new_moments }, state) in plans.iter_mut().zip(&mut states) {
-            let Some(moments) = new_moments.as_mut().or_else(|| old.remove(tied.name())) else {
-                return Err(Error::argument(self.op, format!("two parts of the module are named {:?}", tied.name())));
-            };
+            let moments = new_moments.as_mut().or_else(|| old.remove(&tied.key.id)).expect("no two have the same id");
             let (slot, Update { formula, numbers }) = (tied.slot(), &*update);
             let (expr, weight, rounded_copy) = match &mut moments.master {
                 Some(master) => (&formula.with_rounded_copy, &mut master.array, Some(slot.array_in(state)?)),
@@ -172,7 +205,14 @@ impl Stepper {
     }
 
     pub(super) fn state(&self) -> Result<NamedTensors> {
-        moments::store(self.op, self.names, &self.by_parameter)
+        moments::store(self.op, self.names, self.by_parameter.values().map(|kept| (kept.name.as_str(), &kept.moments)))
+    }
+
+    pub(super) fn state_of(&self, parts: Parts) -> Result<NamedTensors> {
+        let parameters: Vec<_> = parts.checked(self.op)?.parameters().collect();
+        let named =
+            parameters.iter().filter_map(|tied| Some((tied.name(), &self.by_parameter.get(&tied.key.id)?.moments)));
+        moments::store(self.op, self.names, named)
     }
 
     pub(super) fn group_state(&self, parts: Parts) -> Result<NamedTensors> {
@@ -181,11 +221,16 @@ impl Stepper {
 
     /// `count` is how many of the moments the optimizer's settings use.
     pub(super) fn load_state(&mut self, parts: Parts, state: &NamedTensors, count: usize) -> Result<()> {
-        let parameters: Vec<_> = parts.parameters().collect();
+        let parameters: Vec<_> = parts.checked(self.op)?.parameters().collect();
         let mut given = BTreeMap::new();
         given.extend(state.iter().map(|(name, tensor)| (name, &tensor.array)));
         let groups = Groups::take_state(self.op, &parameters, &mut given)?;
-        self.by_parameter = moments::load(self.op, &self.names[..count], &parameters, given)?;
+        let loaded = moments::load(self.op, &self.names[..count], &parameters, given)?;
+        self.by_parameter.retain(|_, kept| kept.owner.is_alive());
+        for (tied, moments) in parameters.iter().zip(loaded) {
+            self.by_parameter.remove(&tied.key.id);
+            self.by_parameter.extend(moments.map(|moments| (tied.key.id, Kept::new(tied, moments))));
+        }
         if let Some(groups) = groups {
             self.groups = groups;
         }
@@ -193,26 +238,28 @@ impl Stepper {
     }
 }
 
-/// Refuses gradients where a parameter has none, and a clone of it outside the model has one.
-fn refuse_stale_clones(
-    op: &'static str,
-    parameters: &[Tied],
-    without_gradient: &[&Tied],
-    gradients: &ByLeaf,
-) -> Result<()> {
-    if without_gradient.is_empty() {
+/// Refuses a step that would mix up a parameter and its clone, or apply one gradient to a tied weight twice.
+fn refuse_ambiguous(op: &'static str, tied: &Tied, gradients: &ByParameter, kept: Option<&Kept>) -> Result<()> {
+    let name = tied.name();
+    let reason = if gradients.is_of_clone(tied.key) {
+        format!(
+            "the gradient for {name:?} was computed from a clone that holds other values; a step leaves clones \
+             behind, so `share` the model, or `fork` a copy that is meant to differ"
+        )
+    } else if tied.gradient(gradients).is_none() {
         return Ok(());
-    }
-    let claimed: HashSet<u64> =
-        parameters.iter().filter_map(|tied| Some(tied.gradient(gradients)?.leaf.id())).collect();
-    let is_stale = |tied: &&&Tied| {
-        tied.leaf.iter().flat_map(|leaf| gradients.relatives(leaf)).any(|other| !claimed.contains(&other.leaf.id()))
+    } else if kept.is_some_and(|kept| kept.owner.is_rival_of(tied.key)) {
+        format!(
+            "its state for {name:?} belongs to a clone that holds other values; `fork` a copy that is meant to differ, \
+             or give each clone an optimizer of its own"
+        )
+    } else if tied.was_stepped_elsewhere(gradients) {
+        format!(
+            "{name:?} is tied to a weight that these gradients have stepped already; step a module that holds both, \
+             as in `step(&mut (&mut a, &mut b), ..)`"
+        )
+    } else {
+        return Ok(());
     };
-    let Some(stale) = without_gradient.iter().find(is_stale) else { return Ok(()) };
-    let reason = format!(
-        "the gradient for {:?} was computed from a clone that holds other values; a step leaves clones behind, \
-         so clone anew for each loss, or `fork` a copy that is meant to differ",
-        stale.name()
-    );
     Err(Error::argument(op, reason))
 }

@@ -1,6 +1,6 @@
 //! Running the backward pass, and reading its result.
 use super::{Tensor, Typed, example, twins};
-use crate::autodiff::{ByLeaf, Leaf, Scope, Untraced, Value};
+use crate::autodiff::{Dependence, Derived, GradientSum, Link, Scope, Value, propagate};
 use crate::device::{Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
@@ -9,33 +9,89 @@ use crate::tape::{IsTraced, NoTape, Tape, Traced};
 use std::fmt;
 use std::marker::PhantomData;
 
-/// The result of a backward pass: a gradient for each leaf that the loss depends on, in the leaf's shape and element
-/// type. `G` is the tape of the gradients themselves.
+/// The result of [`backward`](Tensor::backward): a gradient for each leaf that the loss depends on, in the leaf's shape
+/// and element type. `G` is the tape of the gradients themselves.
+///
+/// It has none for parameters, which are constants to `backward`. An optimizer takes the
+/// [`Gradients`](super::Gradients) that a model's [`grad`](crate::nn::Derivatives::grad) gives.
 #[derive(Clone)]
-pub struct Gradients<D = Cpu, G = NoTape> {
-    pub(crate) by_leaf: ByLeaf,
+pub struct TensorGradients<D = Cpu, G = NoTape> {
+    by_leaf: ByLeaf,
     types: PhantomData<(D, G)>,
 }
 
-impl<D: Device, G: Tape> Typed for Gradients<D, G> {
+/// Leaves with their gradients, newest first.
+#[derive(Clone, Default)]
+pub struct ByLeaf(Vec<(Link, GradientSum)>);
+
+impl ByLeaf {
+    #[inline]
+    fn position(&self, leaf: Option<u64>) -> Result<usize, usize> {
+        self.0.binary_search_by(|(other, _)| leaf.cmp(&other.id()))
+    }
+
+    fn accumulate(&mut self, more: Self) -> Result<()> {
+        let mut new = Vec::new();
+        for (leaf, gradient) in more.0 {
+            match self.position(leaf.id()) {
+                Ok(at) => self.0[at].1.add(gradient)?,
+                Err(_) => new.push((leaf, gradient)),
+            }
+        }
+        // Nobody can ask for the gradient of a leaf that has no tensor left, such as the input of an earlier batch.
+        self.0.retain(|(leaf, _)| !leaf.is_unique());
+        self.0.splice(..0, new);
+        self.0.sort_by_key(|(leaf, _)| std::cmp::Reverse(leaf.id()));
+        Ok(())
+    }
+}
+
+impl<D: Device, G: Tape> Typed for TensorGradients<D, G> {
     type Erased = ByLeaf;
     fn typed(by_leaf: Self::Erased) -> Self {
-        Self::new(by_leaf)
-    }
-}
-
-impl<D, G> fmt::Debug for Gradients<D, G> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let shapes: Vec<_> = self.by_leaf.iter().map(|gradient| gradient.value.dims()).collect();
-        f.debug_struct("Gradients").field("shapes", &shapes).finish()
-    }
-}
-
-impl<D: Device, G: Tape> Gradients<D, G> {
-    pub(crate) fn new(by_leaf: ByLeaf) -> Self {
         Self { by_leaf, types: PhantomData }
     }
+}
 
+impl<D, G> fmt::Debug for TensorGradients<D, G> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let shapes: Vec<_> = self.by_leaf.0.iter().rev().map(|(_, gradient)| gradient.value.dims()).collect();
+        f.debug_struct("TensorGradients").field("shapes", &shapes).finish()
+    }
+}
+
+/// No gradients, to [`accumulate`](TensorGradients::accumulate) into.
+impl<D: Device> Default for TensorGradients<D> {
+    fn default() -> Self {
+        Self::typed(ByLeaf::default())
+    }
+}
+
+impl<D: Device> TensorGradients<D> {
+    twins! {
+        effects:
+        /// Adds the gradients of another pass. The total is kept in a wider type where its terms would round away.
+        #[doc = example!(
+            "let (w, mut total) = (dev.tensor(1.0).traced(), TensorGradients::default());"
+            "for x in [2.0, 4.0] {"
+            "    total.accumulate((&w * x).backward());"
+            "}"
+            "total.scale(0.5);"
+            "assert_eq!(total.get(&w).item(), 3.0);"
+        )]
+        fn accumulate | try_accumulate(&mut self, more: Self) -> () {
+            self.by_leaf.accumulate(more.by_leaf)
+        }
+
+        /// Multiplies every gradient by `factor`.
+        fn scale | try_scale(&mut self, factor: f64) -> () {
+            Error::require_finite("scale", "factor", factor)?;
+            self.by_leaf.0.iter_mut().try_for_each(|(_, gradient)| gradient.scale(factor))
+        }
+    }
+}
+
+impl<D: Device, G: Tape> TensorGradients<D, G> {
     /// The gradient of `leaf`.
     /// # Panics
     /// Types cannot tell a leaf from a result, so anything but a leaf that the loss depends on fails at run time.
@@ -66,17 +122,18 @@ impl<D: Device, G: Tape> Gradients<D, G> {
 }
 
 fn find(by_leaf: &ByLeaf, tensor: &Value) -> Result<Option<Value>> {
-    if let Some(gradient) = by_leaf.get_exactly(&tensor.link) {
-        return gradient.rounded("get").map(Some);
-    }
-    match Leaf::at(&tensor.link) {
-        Some(leaf) => by_leaf.get(&leaf).map(|gradient| gradient.rounded("get")).transpose(),
-        None if tensor.is_traced() => Err(no_gradient(
+    match tensor.leaf_id() {
+        Some(leaf) => by_leaf.position(Some(leaf)).ok().map(|at| by_leaf.0[at].1.rounded("get")).transpose(),
+        None if Dependence::of([tensor]).has_leaves() => Err(no_gradient(
             tensor,
             "it is the result of an op, and only leaves, made by `traced()`, have one; after an update such as \
              `w -= ..`, go on with `w = w.traced()`, or keep the weight in a `Param` and let an optimizer step it",
         )),
-        None => Err(no_gradient(tensor, "it is a constant, and only leaves, made by `traced()`, have one")),
+        None => Err(no_gradient(
+            tensor,
+            "it is a constant to `backward`, and only leaves, made by `traced()`, have one; for the gradient of a \
+             parameter, use `model.grad(|model| loss)`",
+        )),
     }
 }
 
@@ -86,9 +143,16 @@ fn no_gradient(tensor: &Value, reason: &'static str) -> Error {
 
 fn backward(root: &Value, cotangent: Option<&Value>, traced: bool) -> Result<ByLeaf> {
     let cotangent = seed("backward", root, cotangent)?;
-    let untraced = if traced { Untraced::Detached } else { Untraced::of([&root.link, &cotangent.link]) };
-    let scope = Scope { traced: traced || untraced.keeps_history(), ..Scope::default() };
-    Ok(ByLeaf::of_pass(&root.link, cotangent, scope)?.handed_out(&untraced))
+    // Untraced results are constants to a later `backward`, as their type says. An open scope may still need them.
+    let derived =
+        if traced { Derived::Recorded } else { Derived::by(&Dependence::of([root, &cotangent]).without_leaves()) };
+    let root = root.link();
+    let found = propagate([(&root, cotangent)], Scope::to_leaves(derived.is_recorded()))?;
+    let entry = |(leaf, gradient): (&Link, Value)| {
+        let kind = gradient.kind();
+        (leaf.clone(), GradientSum::new(derived.finish(gradient), kind))
+    };
+    Ok(ByLeaf(found.into_iter().map(entry).collect()))
 }
 
 /// The gradient that a pass from `root` starts with: `cotangent`, or 1 for a scalar.
@@ -109,7 +173,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "let x = dev.tensor([1.0, 2.0]).traced();"
             "assert_eq!(x.square().sum().backward().get(&x).array(), [2.0, 4.0]);"
         )]
-        fn backward | try_backward(&self) -> Gradients<D, NoTape> where [S: MaybeScalar, T: IsTraced] {
+        fn backward | try_backward(&self) -> TensorGradients<D, NoTape> where [S: MaybeScalar, T: IsTraced] {
             backward(&self.value, None, false)
         }
 
@@ -118,7 +182,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "let x = dev.tensor([1.0, 2.0]).traced();"
             "assert_eq!(x.square().backward_with(&dev.tensor([10.0, 0.0])).get(&x).array(), [20.0, 0.0]);"
         )]
-        fn backward_with | try_backward_with(&self, cotangent: &Tensor<S, E, D>) -> Gradients<D, NoTape> where [T: IsTraced] {
+        fn backward_with | try_backward_with(&self, cotangent: &Tensor<S, E, D>) -> TensorGradients<D, NoTape> where [T: IsTraced] {
             backward(&self.value, Some(&cotangent.value), false)
         }
 
@@ -128,7 +192,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "let slope = x.pow(3).backward_traced().get(&x);"
             "assert_eq!((slope.item(), slope.backward().get(&x).item()), (12.0, 12.0));"
         )]
-        fn backward_traced | try_backward_traced(&self) -> Gradients<D, Traced> where [S: MaybeScalar, T: IsTraced] {
+        fn backward_traced | try_backward_traced(&self) -> TensorGradients<D, Traced> where [S: MaybeScalar, T: IsTraced] {
             backward(&self.value, None, true)
         }
 
@@ -139,7 +203,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "assert_eq!(pulled.sum().backward().get(&v).array(), [6.0]);"
         )]
         fn backward_traced_with | try_backward_traced_with[U: Tape](&self, cotangent: &Tensor<S, E, D, U>)
-            -> Gradients<D, Traced> where [T: IsTraced] {
+            -> TensorGradients<D, Traced> where [T: IsTraced] {
             backward(&self.value, Some(&cotangent.value), true)
         }
     }

@@ -3,6 +3,7 @@ mod compare;
 mod create;
 mod display;
 mod gradients;
+mod model_gradients;
 mod nested;
 mod operand;
 pub(crate) mod random;
@@ -10,8 +11,10 @@ mod twins;
 
 pub use crate::autodiff::Graph;
 pub use create::Create;
-pub use gradients::Gradients;
+pub use gradients::TensorGradients;
 pub(crate) use gradients::seed;
+pub(crate) use model_gradients::{ByParameter, ParamKey};
+pub use model_gradients::{Gradients, OfModel};
 pub use nested::Nested;
 pub use operand::{Operand, TensorRef};
 pub(crate) use twins::{Typed, example, twins};
@@ -148,7 +151,11 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         Tensor::new(self.value.clone())
     }
 
-    /// A new leaf with these values and no history. Only leaves have gradients.
+    /// A new leaf with these values and no history. Only leaves have gradients under [`backward`](Self::backward).
+    ///
+    /// Inside the closure of a `grad`, on a value which that `grad` differentiates, it would cut the gradient short. So
+    /// a `grad` that reaches such a leaf fails. Write `with_tape::<Traced>()` to keep the gradient, or
+    /// `detach().traced()` to cut it.
     #[doc = example!(
         "let x = dev.tensor(3.0).traced();"
         "assert_eq!((&x * &x).backward().get(&x).item(), 6.0);"

@@ -181,7 +181,7 @@ fn elements(value: &Value) -> Result<Vec<f64>> {
 
 /// `f`, with its outputs replaced `times` times by the gradients of a weighted sum of them.
 fn differentiated(inputs: &[Value], f: Function, times: usize) -> Result<(Variables, Vec<Value>)> {
-    let variables = Variables::new(OP, inputs);
+    let variables = Variables::as_leaves(OP, inputs);
     let mut outputs = vec![f(variables.values.clone())];
     for _ in 0..times {
         // Fixed, and all different, so that errors do not cancel.

@@ -7,8 +7,9 @@ use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::journal;
 use crate::nn::{Change, Held, Setting, Snapshot};
-use crate::ops::{Leaf, Purpose, Recording, Value};
+use crate::ops::{Purpose, Recording, Value};
 use crate::shape::layout::Layout;
+use crate::tensor::ParamKey;
 use foldhash::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -45,8 +46,8 @@ struct Replay {
     outputs: usize,
     marks: Vec<Mark>,
     changes: Vec<Change>,
-    /// The module's slot for the id of each leaf that stood in for its own.
-    slot_of_leaf: HashMap<u64, usize>,
+    /// The module's slot for the holder of each of its parameters, as that was during the recording.
+    slot_of_holder: HashMap<u64, usize>,
 }
 
 /// The inputs of one call. The arguments come first, and then the module's arrays.
@@ -66,7 +67,7 @@ impl Inputs {
 
     /// Whether something outside may ask for a gradient through this call.
     fn need_history(&self) -> bool {
-        self.flat.values.iter().any(Value::is_traced) || self.module.leaves.iter().flatten().any(Leaf::is_watched)
+        self.flat.values.iter().any(Value::is_traced) || self.module.is_differentiated
     }
 
     fn into_arguments(mut self) -> Flat {
@@ -159,15 +160,18 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
     let placeholder = |value: &Value| recording.input(value.backend(), *value.array.layout(), value.kind());
     let mut placeholders = flat.values.iter().map(placeholder).collect::<Vec<_>>().into_iter();
     let values = placeholders.by_ref().take(*arguments).map(Value::from).collect();
-    let stand_ins = function.module.map(|held| held.stand_in(&module.settings, placeholders));
-    let leaves = stand_ins.iter().flat_map(|stand_ins| stand_ins.leaves.iter().enumerate());
-    let slot_of_leaf = leaves.filter_map(|(slot, &leaf)| Some((leaf?, slot))).collect();
+    let stand_ins = function.module.map(|held| held.stand_in(module, placeholders));
+    let slot_of_holder: HashMap<_, _> = module.keys.iter().map(|key| key.holder).zip(0..).collect();
 
     let Flat { mut values, marks } = (function.body)(Flat { values, marks: flat.marks.clone() })?;
     let effects = stand_ins.map(|stand_ins| stand_ins.end()).unwrap_or_default();
-    let is_older =
-        |mark: &Mark| matches!(mark, Mark::Leaves(leaves) if leaves.iter().any(|leaf| leaf.id() < recording.start()));
-    let (has_history, outputs) = (values.iter().any(Value::is_traced) || marks.iter().any(is_older), values.len());
+    // A parameter outside the module is not read afresh, so a plan cannot give its gradient.
+    let is_foreign =
+        |(key, _): &(ParamKey, Kind)| key.id < recording.start() && !slot_of_holder.contains_key(&key.holder);
+    let has_foreign = marks.iter().any(|mark| matches!(mark, Mark::Parameters(all) if all.iter().any(is_foreign)));
+    // No input has a history, so a refusal is for a leaf that the function made, and that nobody has unless it is returned.
+    let (has_history, outputs) =
+        (has_foreign || values.iter().any(|value| value.is_traced() && !value.is_refused()), values.len());
     values.extend(effects.new_values);
     let (recorded, all_outputs) = recording.end(OP, &values)?;
     if effects.was_bypassed || random_states() != random_before {
@@ -182,7 +186,7 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
             outputs,
             marks,
             changes: effects.changes,
-            slot_of_leaf,
+            slot_of_holder,
         });
     }
     Ok(Some(Entry {
@@ -206,10 +210,9 @@ impl Replay {
             module.write(&self.changes, values.drain(self.outputs..));
         }
         for mark in &mut marks {
-            let Mark::Leaves(leaves) = mark else { continue };
-            for leaf in leaves {
-                let present = self.slot_of_leaf.get(&leaf.id()).and_then(|&slot| inputs.module.leaves[slot].clone());
-                present.into_iter().for_each(|present| *leaf = present);
+            let Mark::Parameters(parameters) = mark else { continue };
+            for (key, _) in parameters {
+                *key = self.slot_of_holder.get(&key.holder).map_or(*key, |&slot| inputs.module.keys[slot]);
             }
         }
         Ok(Flat { values, marks })

@@ -2,10 +2,11 @@
 use super::plan::Values;
 use crate::complex::ComplexTensor;
 use crate::device::Device;
+use crate::dtype::Kind;
 use crate::error::Result;
 use crate::io::{AnyTensor, NamedTensors};
-use crate::ops::{Leaf, LeafGradient, Value};
-use crate::tensor::{Gradients, Tensor, Typed};
+use crate::ops::{GradientSum, Value};
+use crate::tensor::{Gradients, ParamKey, Tensor, Typed};
 use std::collections::BTreeMap;
 
 /// Tensors without their types, and what else is needed to put them together again.
@@ -22,11 +23,11 @@ pub(super) enum Mark {
     Len(usize),
     /// The names of [`NamedTensors`], and its metadata.
     Names(Vec<String>, BTreeMap<String, String>),
-    /// The leaves of [`Gradients`].
-    Leaves(Vec<Leaf>),
+    /// The parameters that [`Gradients`] are for, and their element types.
+    Parameters(Vec<(ParamKey, Kind)>),
 }
 
-/// Only those of arguments are compared, and they have no leaves.
+/// Only those of arguments are compared, and they have no parameters.
 impl PartialEq for Mark {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
@@ -240,17 +241,18 @@ impl<A: Arguments> Arguments for Option<A> {
     }
 }
 
-impl<D, G> sealed::Tensors for Gradients<D, G> {}
+impl<D> sealed::Tensors for Gradients<D> {}
 
-impl<D: Device, G: crate::tape::Tape> Tensors for Gradients<D, G> {
+impl<D: Device> Tensors for Gradients<D> {
     fn flatten(&self, flat: &mut Flat) {
-        flat.marks.push(Mark::Leaves(self.by_leaf.iter().map(|gradient| gradient.leaf.clone()).collect()));
-        flat.values.extend(self.by_leaf.iter().map(|gradient| gradient.value.clone()));
+        let all = &self.by_parameter;
+        flat.marks.push(Mark::Parameters(all.iter().map(|(key, gradient)| (*key, gradient.kind())).collect()));
+        flat.values.extend(all.iter().map(|(_, gradient)| all.derived.finish(gradient.value.clone())));
     }
 
     fn rebuild(reader: &mut Reader) -> Self {
-        let Some(Mark::Leaves(leaves)) = reader.marks.next() else { unreachable!("{MATCHES}") };
-        Self::new(leaves.into_iter().map(|leaf| LeafGradient::new(leaf, reader.value())).collect())
+        let Some(Mark::Parameters(all)) = reader.marks.next() else { unreachable!("{MATCHES}") };
+        Self::new(all.into_iter().map(|(key, kind)| (key, GradientSum::new(reader.value(), kind))).collect())
     }
 }
 

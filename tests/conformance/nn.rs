@@ -113,7 +113,7 @@ fn steps<E: Float + Held<Tape = Traced>>(
 ) -> Result<Taped<E>> {
     let (mut param, mut history) = (Param::from(start.detach()), Vec::new());
     for gradient in gradients {
-        let gradients = param.tensor::<Traced>().try_backward_with(&gradient.tensor().of::<E>().detach())?;
+        let (_, gradients) = param.try_vjp(&gradient.tensor().of::<E>().detach(), Param::tensor::<NoTape>)?;
         optimizer.try_step(&mut param, &gradients)?;
         history.push(param.tensor::<NoTape>());
     }

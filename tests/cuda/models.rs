@@ -21,7 +21,7 @@ fn a_moved_module_keeps_its_values_ties_and_modes_and_trains_alone() {
     let (cpu, gpu) = (Cpu::default(), gpu());
     let layer = Linear::new(&cpu, 3, 3);
     let mut model = Tied {
-        layers: [layer.clone(), layer],
+        layers: [layer.share(), layer],
         frozen: Some(Box::new(cpu.tensor([2.0f32]).into())),
         rest: (BatchNorm::new(&cpu, 3), Relu, Dropout::new(0.5)),
         constant: cpu.tensor(7),
@@ -35,9 +35,11 @@ fn a_moved_module_keeps_its_values_ties_and_modes_and_trains_alone() {
     assert_eq!((moved.constant.item(), moved.device.ordinal()), (7, 0));
 
     fn step<D: Device>(model: &mut Tied<D>) -> Tensor<(usize, usize), f32> {
-        let x = whole::<f32, _>(&model.device, &[4, 3], 1).with_shape::<(usize, usize)>().with_tape::<Traced>();
-        let scale = model.frozen.as_ref().unwrap().tensor::<Traced>();
-        let gradients = (model.rest.forward(model.layers.forward(x)).sum() * scale).sum().backward();
+        let x = whole::<f32, _>(&model.device, &[4, 3], 1).with_shape::<(usize, usize)>();
+        let gradients = model.grad(|model| {
+            let scale = model.frozen.as_ref().unwrap().tensor::<NoTape>();
+            (model.rest.forward(model.layers.forward(x)).sum() * scale).sum()
+        });
         Sgd::new(0.1).step(model, &gradients);
         assert_eq!(model.frozen.as_ref().unwrap().tensor::<NoTape>().array(), [2.0]);
         assert_eq!(model.layers[0].weight.tensor::<NoTape>(), model.layers[1].weight.tensor::<NoTape>());
@@ -58,11 +60,9 @@ fn a_seeded_network_trains_as_on_the_cpu() {
         let (x, labels) = (dev.normal_of::<_, f32>((6, 1, 6, 6)), dev.tensor_from_slice(&[0i64, 1, 2, 0, 1, 2], (6,)));
         let mut adam = Adam::new(0.01);
         let step = |_| {
-            let loss = model.forward(x.with_tape::<Traced>()).cross_entropy(&labels);
-            let (value, gradients) = (loss.item(), loss.backward());
-            drop(loss);
+            let (loss, gradients) = model.value_and_grad(|model| model.forward(&x).cross_entropy(&labels));
             adam.step(&mut model, &gradients);
-            value
+            loss.item()
         };
         Cpu::default().tensor_from_vec((0..10).map(step).collect(), (10,))
     }

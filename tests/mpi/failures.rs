@@ -35,7 +35,7 @@ fn models_that_differ_name_the_parameter() {
         let mut sgd = DataParallel::new(group, &mut model, Sgd::new(0.1)).unwrap();
         let x = dev.zeros_of::<_, f32>((6 + usize::from(odd), 2));
         assert_says(sgd.try_shards(Batches::new(&x, 2)), "rank 1 has samples 0..7");
-        let gradients = model.forward(sgd.shard(&x).with_tape::<Traced>()).mean().backward();
+        let gradients = model.grad(|model| model.forward(sgd.shard(&x)).mean());
         assert_says(sgd.try_step(&mut model, &gradients), "rank 1 has batch 1 of 7 samples");
     });
 }

@@ -23,8 +23,8 @@ fn setting(seed: u64) -> (Cpu, Batch, Model) {
     (dev, (x, labels), model)
 }
 
-fn loss(model: &Model, (x, labels): &Batch) -> Tensor<Rank0, f32, Cpu, Traced> {
-    model.forward(x.with_tape::<Traced>()).cross_entropy(labels)
+fn loss(model: &Model, (x, labels): &Batch) -> Tensor<Rank0> {
+    model.forward(x).cross_entropy(labels)
 }
 
 fn values(model: &impl Module) -> Vec<f64> {
@@ -34,7 +34,7 @@ fn values(model: &impl Module) -> Vec<f64> {
 fn alone(mut optimizer: impl Optimizer) -> Model {
     let (_, (x, labels), mut model) = setting(0);
     for batch in (0..EPOCHS).flat_map(|_| Batches::shuffled((&x, &labels), BATCH)) {
-        let gradients = loss(&model, &batch).backward();
+        let gradients = model.grad(|model| loss(model, &batch));
         optimizer.step(&mut model, &gradients);
     }
     model
@@ -42,7 +42,7 @@ fn alone(mut optimizer: impl Optimizer) -> Model {
 
 fn epoch(model: &mut Model, optimizer: &mut DataParallel<impl Optimizer>, (x, labels): &Batch) {
     for shard in optimizer.shards(Batches::shuffled((x, labels), BATCH)) {
-        let gradients = loss(model, &shard).backward();
+        let gradients = model.grad(|model| loss(model, &shard));
         optimizer.step(model, &gradients);
     }
 }
@@ -108,12 +108,13 @@ fn accumulated_and_clipped_gradients_match() {
         let mut sgd = DataParallel::new(group, &mut model, Sgd::new(0.5)).unwrap();
         let (mut total, mut expected) = (Gradients::default(), Gradients::default());
         for batch in Batches::new((&x, &labels), BATCH) {
-            let (part, whole) = (loss(&model, &sgd.shard((&batch.0, &batch.1))), loss(&reference, &batch));
+            let shard = sgd.shard((&batch.0, &batch.1));
+            let (part, mut gradients) = model.value_and_grad(|model| loss(model, &shard));
+            let (whole, of_whole) = reference.value_and_grad(|model| loss(model, &batch));
             assert!((sgd.mean(part.item()) - f64::from(whole.item())).abs() <= 1e-5);
-            let mut gradients = part.backward();
             sgd.average(&model, &mut gradients);
             total.accumulate(gradients);
-            expected.accumulate(whole.backward());
+            expected.accumulate(of_whole);
         }
         assert!(total.clip_norm(&model, 0.1).min(expected.clip_norm(&reference, 0.1)) > 0.1);
         sgd.step(&mut model, &total);
@@ -134,7 +135,7 @@ fn the_scaler_skips_on_all_ranks_or_none() {
         // Only rank 1 overflows, until the factor is down to 8,192.
         let slope = if group.rank() == 1 { 4.0 } else { 1.0 };
         let stepped = [(); 3].map(|()| {
-            let gradients = scaler.scale(&(w.tensor::<Traced>().to_dtype::<f16>() * slope)).backward();
+            let gradients = w.grad(|w| scaler.scale(&(w.tensor::<NoTape>().to_dtype::<f16>() * slope)));
             scaler.step(&mut sgd, &mut w, gradients)
         });
         assert_eq!((stepped, scaler.factor()), ([false, false, true], 8_192.0));
@@ -148,15 +149,17 @@ fn parameters_of_every_sort() {
         let (dev, rank) = (Cpu::default(), group.rank());
         let one = || Param::from(dev.tensor(1.0f32));
         let (tied, large) = (one(), Param::from(dev.zeros_of::<_, f64>((2_200_000,))));
-        let mut model = (tied.clone(), tied, one(), one(), Param::from(dev.tensor(f16::ONE)), large);
+        let mut model = (tied.share(), tied, one(), one(), Param::from(dev.tensor(f16::ONE)), large);
         let mut sgd = DataParallel::new(group, &mut model, Sgd::new(1.0)).unwrap();
         sgd.set_weight([3, 1][rank]);
-        let mut loss = model.0.tensor::<Traced>() + model.1.tensor::<Traced>() * rank as f32;
-        loss += model.4.tensor::<Traced>().to_dtype::<f32>() * (rank + 1) as f32;
-        if rank == 1 {
-            loss += model.2.tensor::<Traced>() + model.5.tensor::<Traced>().sum().to_dtype::<f32>();
-        }
-        let mut gradients = loss.backward();
+        let mut gradients = model.grad(|model| {
+            let mut loss = model.0.tensor::<NoTape>() + model.1.tensor::<NoTape>() * rank as f32;
+            loss += model.4.tensor::<NoTape>().to_dtype::<f32>() * (rank + 1) as f32;
+            if rank == 1 {
+                loss += model.2.tensor::<NoTape>() + model.5.tensor::<NoTape>().sum().to_dtype::<f32>();
+            }
+            loss
+        });
         sgd.average(&model, &mut gradients);
         assert!(model.3.gradient(&gradients).is_none(), "no rank used it");
         sgd.step(&mut model, &gradients);
@@ -178,7 +181,7 @@ fn ranks_drop_out_differently_but_share_their_order_and_buffers() {
             seen.extend(group.all_gather(&ids).to_vec());
             let dropped = model.0.forward(dev.ones_of::<_, f32>((ids.len(), 64)));
             assert_ne!(group.all_reduce(&dropped, Reduce::Min), group.all_reduce(&dropped, Reduce::Max));
-            let gradients = model.1.forward(dropped.with_tape::<Traced>()).square().mean().backward();
+            let gradients = model.grad(|model| model.1.forward(dropped).square().mean());
             sgd.step(&mut model, &gradients);
             assert_same_on_all_ranks(group, &model);
         }

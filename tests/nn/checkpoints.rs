@@ -23,23 +23,23 @@ fn count(norm: &BatchNorm<usize>) -> i64 {
 fn a_batch_is_counted_once_however_the_layer_gets_into_the_closure() {
     type Run = fn(&Arc<BatchNorm<usize>>) -> Batch;
     let cases: [(&str, Run); 3] = [
-        ("shared", |norm| {
+        ("in an Arc", |norm| {
             checkpoint(&batch(), {
                 let norm = Arc::clone(norm);
                 move |x| norm.forward(x)
             })
         }),
-        ("cloned", |norm| {
+        ("shared", |norm| {
             checkpoint(&batch(), {
-                let norm = BatchNorm::clone(norm);
+                let norm = BatchNorm::share(norm);
                 move |x| norm.forward(x)
             })
         }),
-        ("cloned twice", |norm| {
-            let outer = BatchNorm::clone(norm);
+        ("shared twice", |norm| {
+            let outer = BatchNorm::share(norm);
             checkpoint(&batch(), move |x| {
                 checkpoint(&x, {
-                    let inner = outer.clone();
+                    let inner = outer.share();
                     move |x| inner.forward(x)
                 })
             })
@@ -52,6 +52,24 @@ fn a_batch_is_counted_once_however_the_layer_gets_into_the_closure() {
         assert_eq!((norm.running_mean.tensor().to_vec(), count(&norm)), (vec![1.0], 1), "{case}");
         assert!((norm.running_var.tensor().to_vec()[0] - 1.7).abs() < 1e-6, "{case}");
     }
+}
+
+#[test]
+fn a_clone_in_a_checkpoint_is_told_to_share() {
+    let (w, x) = (scalar(3.0), Cpu::default().tensor(2.0f32));
+    let by_clone = w.try_grad(|w| {
+        let w = w.clone();
+        checkpoint(&x, move |x| x * plain(&w))
+    });
+    assert_refused(by_clone, &["clone", "share()"]);
+
+    let norm = BatchNorm::new(&Cpu::default(), 1);
+    let clone = norm.clone();
+    let _ = checkpoint(&batch(), move |x| {
+        assert_refused(clone.try_forward(&x), &["clone of a buffer", "share()"]);
+        x
+    });
+    assert_eq!(count(&norm), 0);
 }
 
 #[test]
@@ -134,7 +152,7 @@ fn a_closure_that_draws_on_another_thread_is_right_or_refused() {
 fn a_checkpoint_of_untraced_inputs_is_differentiated_by_the_model() {
     let (w, x) = (scalar(3.0), Cpu::default().tensor(2.0f32));
     let gradients = w.grad(|w| {
-        let w = w.clone();
+        let w = w.share();
         checkpoint(&x, move |x| (x * plain(&w)).square())
     });
     assert_eq!(gradient(&w, &gradients), Some(24.0));

@@ -23,7 +23,7 @@ fn a_projected_shortcut_is_two_branches_and_a_closure() {
 fn conversion_keeps_ties_frozen_weights_and_integers() {
     let dev = Cpu::default();
     let linear = Linear::new(&dev, 2, 2).without_bias();
-    let mut model = (linear.clone(), linear, BatchNorm::new(&dev, 2));
+    let mut model = (linear.share(), linear, BatchNorm::new(&dev, 2));
     model.2.weight.freeze();
     let wide = model.to_dtype::<f64>();
     assert_eq!(values(&wide), values(&model));

@@ -1,5 +1,5 @@
 //! Derivatives by a module's parameters.
-use crate::{assert_refused, gradient, plain, read, scalar};
+use crate::{assert_refused, gradient, plain, scalar};
 use shapewise::io::NamedTensors;
 use shapewise::nn::*;
 use shapewise::optim::Sgd;
@@ -9,15 +9,103 @@ use std::sync::Barrier;
 use std::thread;
 
 #[test]
-fn a_tower_with_an_untraced_input_counts_in_the_closure_and_not_for_backward() {
+fn both_towers_count_whatever_the_tapes_of_their_inputs() {
     let (dev, weight) = (Cpu::default(), Param::from(Cpu::default().tensor([[1.0f32]])));
     let (f, a, b) = (Linear { weight, bias: None }, dev.tensor([3.0f32]).traced(), dev.tensor([2.0f32]));
     let loss = |f: &Linear<Const<1>, Const<1>>| (f.forward(&a) - f.forward(&b)).square().sum();
-    let by_weight = |gradients: Gradients| f.weight.gradient(&gradients).unwrap().to_vec();
-    assert_eq!((by_weight(f.grad(loss)), by_weight(loss(&f).backward())), (vec![2.0], vec![6.0]));
-    let mut inside = None;
-    let _ = f.grad(|f| inside.insert(loss(f)).clone());
-    assert_eq!(by_weight(inside.unwrap().backward()), [6.0]);
+    assert_eq!(f.weight.gradient(&f.grad(loss)).unwrap().to_vec(), [2.0]);
+    // To `backward` the weight is a constant.
+    assert_eq!(loss(&f).backward().get(&a).to_vec(), [2.0]);
+    assert_refused(loss(&f).backward().try_get(&f.weight.tensor::<Traced>()), &["constant", "model.grad"]);
+}
+
+#[test]
+fn what_is_rebuilt_inside_the_closure_keeps_its_history() {
+    type First = fn(&Param<Rank0>) -> Tensor<Rank0>;
+    let cases: [(&str, First, f32); 9] = [
+        // (case, the output of the first weight, its gradient)
+        ("to_dtype", |w| w.to_dtype::<bf16>().tensor::<NoTape>().to_dtype(), 3.0),
+        ("to_device", |w| plain(&w.to_device(&Cpu::default())), 3.0),
+        ("Param::from", |w| plain(&Param::from(plain(w) * 5.0)), 15.0),
+        ("Buffer::from", |w| Buffer::from(plain(w) * 5.0).tensor(), 15.0),
+        ("share", |w| plain(&w.share()), 3.0),
+        (
+            "set",
+            |w| {
+                let mut other = scalar(0.0);
+                other.set(&(plain(w) * 5.0)).unwrap();
+                plain(&other)
+            },
+            15.0,
+        ),
+        (
+            "set on a clone",
+            |w| {
+                let mut other = w.clone();
+                other.set(&(plain(w) * 5.0)).unwrap();
+                plain(&other)
+            },
+            15.0,
+        ),
+        (
+            "a frozen layer of computed weights",
+            |w| {
+                let mut other = Param::from(plain(w) * 5.0);
+                other.freeze();
+                plain(&other)
+            },
+            15.0,
+        ),
+        (
+            "a buffer that is set",
+            |w| {
+                let buffer = Buffer::from(Cpu::default().tensor(0.0f32));
+                buffer.set(&(plain(w) * 5.0)).unwrap();
+                buffer.tensor()
+            },
+            15.0,
+        ),
+    ];
+    let model = (scalar(2.0), scalar(3.0));
+    for (case, first, expected) in cases {
+        let gradients = model.grad(|(a, b)| first(a) * plain(b));
+        assert_eq!(gradient(&model.0, &gradients), Some(expected), "{case}");
+    }
+}
+
+#[test]
+fn a_new_leaf_in_the_closure_cuts_nothing_off_silently() {
+    let model = (scalar(2.0), scalar(3.0));
+    assert_refused(
+        model.try_grad(|(a, b)| plain(a).traced() * plain(b)),
+        &["traced", "with_tape", "detach().traced()"],
+    );
+    let both = |gradients| [&model.0, &model.1].map(|w| gradient(w, &gradients));
+    assert_eq!(both(model.grad(|(a, b)| plain(a).with_tape::<Traced>() * plain(b))), [Some(3.0), Some(2.0)]);
+    assert_eq!(both(model.grad(|(a, b)| plain(a).detach().traced() * plain(b))), [None, Some(2.0)]);
+
+    let x = Cpu::default().tensor(2.0f32);
+    assert_refused(shapewise::ops::try_grad(&x, |x| x.square().traced() * x), &["traced", "with_tape"]);
+}
+
+#[test]
+fn an_inner_derivative_keeps_what_its_closure_holds() {
+    // Each gives the slope of w x^2 at x = 2, which is 4 w.
+    let (dev, w) = (Cpu::default(), Cpu::default().tensor(3.0f32).traced());
+    let (x, one) = (dev.tensor(2.0f32), dev.tensor(1.0f32));
+    let f = |x: Tensor<Rank0, f32, Cpu, Traced>| x.square() * &w;
+    let cases = [
+        ("grad", grad(&x, f)),
+        ("value_and_grad", value_and_grad(&x, f).0 / 3.0 + value_and_grad(&x, f).1 * (2.0 / 3.0)),
+        ("vjp", vjp(&x, &one, f).1),
+        ("jvp", jvp(&x, &one, f).1),
+        ("hvp", hvp(&x, &x, f)),
+        ("jacobian", jacobian(&x, f).sum()),
+        ("hessian", hessian(&x, f).sum() * 2.0),
+    ];
+    for (case, slope) in cases {
+        assert!(((&w + slope).backward().get(&w).item() - 5.0).abs() < 1e-6, "{case}");
+    }
 }
 
 #[test]
@@ -37,7 +125,7 @@ fn a_tensor_kept_from_an_earlier_closure_is_a_constant() {
     let _ = w.grad(|w| kept.insert(plain(w).square()).clone());
     let kept = kept.unwrap();
     assert_eq!(gradient(&w, &w.grad(|w| plain(w) * &kept)), Some(9.0));
-    assert_eq!(gradient(&w, &(read(&w) * &kept).backward()), Some(9.0));
+    assert_eq!(kept.graph().to_string(), "%0: f32[] = constant");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use shapewise::testing::assert_close;
 use std::io::Cursor;
 
 fn step_on_square(w: &mut (Param<Rank0>,), sgd: &mut Sgd) {
-    let gradients = w.0.tensor::<Traced>().square().backward();
+    let gradients = w.grad(|(w,)| w.tensor::<NoTape>().square());
     sgd.step(w, &gradients);
 }
 
@@ -55,7 +55,7 @@ fn a_resumed_run_equals_an_unbroken_one_bit_for_bit() {
         }
         for _ in 0..epochs {
             for (ids, labels) in Batches::shuffled((&ids, &labels), 4) {
-                let gradients = model.forward((ids, Traced)).cross_entropy(&labels).backward();
+                let gradients = model.grad(|model| model.forward(&ids).cross_entropy(&labels));
                 adam.step(&mut model, &gradients);
             }
             adam.set_rate(adam.rate() * 0.7);
@@ -103,7 +103,7 @@ fn a_snapshot_of_another_optimizer_or_version_changes_nothing() {
 #[test]
 fn a_tied_weight_is_stored_once_and_loads_by_any_name() {
     let (dev, w) = (Cpu::default(), Param::from(Cpu::default().tensor(1.0f32)));
-    let (mut model, mut state) = ((w.clone(), w), NamedTensors::new());
+    let (mut model, mut state) = ((w.share(), w), NamedTensors::new());
     assert_eq!(values(&model), [("0".into(), vec![1.0])]);
     state.insert("1", &dev.tensor(f16::from_f32(2.0)));
     model.load_state(&state).unwrap();

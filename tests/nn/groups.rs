@@ -99,7 +99,7 @@ fn weights_from_before_batches_were_counted_load() {
 #[test]
 fn what_is_saved_suits_pytorchs_loaders() {
     let (w, folder) = (scalar(1.0), tempfile::tempdir().unwrap());
-    let (mut model, path) = ((w.clone(), w), folder.path().join("model.safetensors"));
+    let (mut model, path) = ((w.share(), w), folder.path().join("model.safetensors"));
     model.save(&path).unwrap();
     assert_eq!(NamedTensors::load_safetensors(&Cpu::default(), &path).unwrap().metadata()["format"], "pt");
     let all_names = model.state_with_all_names().unwrap();

@@ -37,12 +37,6 @@ fn scalar(value: f32) -> Param<Rank0> {
     Param::from(Cpu::default().tensor(value))
 }
 
-/// A traced read, for `backward`.
-fn read(param: &Param<Rank0>) -> Tensor<Rank0, f32, Cpu, Traced> {
-    param.tensor()
-}
-
-/// An untraced read, as a layer with an untraced input makes.
 fn plain(param: &Param<Rank0>) -> Tensor<Rank0> {
     param.tensor()
 }

@@ -58,7 +58,7 @@ impl Plan {
             Self::Residual(plan) => x + plan.run(layers, x),
             Self::Tower(plan) => x * plan.run(layers, &x.device().normal_of((x.dims()[0], Const))),
             Self::Checkpoint(plan) => {
-                let (plan, layers) = (plan.clone(), layers.clone());
+                let (plan, layers) = (plan.clone(), layers.share());
                 checkpoint(x, move |x| plan.run(&layers, &x))
             }
             Self::Slope(plan) => grad(x, |x| plan.run(layers, &x).sin().sum()),
@@ -75,7 +75,7 @@ fn gradients_match_finite_differences() {
         let plan = Plan::Sequence(Box::new([Plan::Linear(0), Plan::random(&mut random, 4)]));
         let mut linear: Vec<_> = (0..3).map(|_| Linear::typed(&dev, Const, Const)).collect();
         if random.random() {
-            linear[2].weight = linear[0].weight.clone();
+            linear[2].weight = linear[0].weight.share();
         }
         let mut layers = Layers { linear, norm: BatchNorm::typed(&dev, Const), dropout: Dropout::new(0.25) };
         layers.norm.eps = 0.5;

@@ -1,4 +1,4 @@
-use crate::{assert_refused, read, scalar, values};
+use crate::{assert_refused, gradient, plain, scalar, values};
 use shapewise::nn::*;
 use shapewise::optim::{Adam, LossScaler, Schedule, Sgd};
 use shapewise::prelude::*;
@@ -6,21 +6,21 @@ use shapewise::prelude::*;
 #[test]
 fn a_tied_weight_is_stepped_once() {
     let w = scalar(1.0);
-    let mut model = (w.clone(), w);
-    let gradients = (2.0 * read(&model.0) + 3.0 * read(&model.1)).backward();
+    let mut model = (w.share(), w);
+    let gradients = model.grad(|(a, b)| 2.0 * plain(a) + 3.0 * plain(b));
     Sgd::new(0.125).step(&mut model, &gradients);
-    assert_eq!((read(&model.0).item(), read(&model.1).item(), model.parameter_count()), (0.375, 0.375, 1));
+    assert_eq!((plain(&model.0).item(), plain(&model.1).item(), model.parameter_count()), (0.375, 0.375, 1));
 }
 
 #[test]
 fn a_fork_has_parameters_of_its_own_and_keeps_its_ties() {
     let w = scalar(1.0);
-    let (mut model, mut sgd) = ((w.clone(), w), Sgd::new(0.5));
+    let (mut model, mut sgd) = ((w.share(), w), Sgd::new(0.5));
     let mut fork = model.fork();
-    let gradients = (read(&fork.0) + read(&fork.1)).backward();
+    let gradients = fork.grad(|(a, b)| plain(a) + plain(b));
     assert_refused(sgd.try_step(&mut model, &gradients), &["no parameter"]);
     sgd.step(&mut fork, &gradients);
-    assert_eq!([&model.0, &fork.0, &fork.1].map(|w| read(w).item()), [1.0, 0.0, 0.0]);
+    assert_eq!([&model.0, &fork.0, &fork.1].map(|w| plain(w).item()), [1.0, 0.0, 0.0]);
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn a_step_changes_no_tensor_that_was_read_before_it() {
     let (mut w, mut adam) = (Param::from(Cpu::default().ones_of::<_, f32>((5000,))), Adam::new(0.5));
     let mut seen = Vec::new();
     for _ in 0..2 {
-        let gradients = w.tensor::<Traced>().sum().backward();
+        let gradients = w.grad(|w| w.tensor::<NoTape>().sum());
         adam.step(&mut w, &gradients);
         seen.push((w.tensor::<NoTape>(), adam.state().unwrap().get::<(usize,), f32>(".exp_avg").unwrap()));
     }
@@ -42,18 +42,18 @@ fn a_step_changes_no_tensor_that_was_read_before_it() {
 fn frozen_parameters_stay_even_under_weight_decay() {
     let (mut model, mut adamw) = ((scalar(1.0), scalar(1.0)), Adam::adamw(0.1).weight_decay(0.5));
     model.0.freeze();
-    let gradients = (read(&model.0) * read(&model.1)).backward();
+    let gradients = model.grad(|(a, b)| plain(a) * plain(b));
     adamw.step(&mut model, &gradients);
-    assert!(model.0.gradient(&gradients).is_none() && read(&model.0).item() == 1.0 && read(&model.1).item() < 1.0);
+    assert!(model.0.gradient(&gradients).is_none() && plain(&model.0).item() == 1.0 && plain(&model.1).item() < 1.0);
     model.unfreeze();
-    assert!(model.0.gradient(&read(&model.0).backward()).is_some());
+    assert!(model.0.gradient(&model.grad(|(a, _)| plain(a))).is_some());
 }
 
 #[test]
 fn accumulated_gradients_are_those_of_the_whole_batch() {
     let dev = Cpu::seeded(1);
     let (model, x) = (Linear::new(&dev, 3, 2), dev.normal_of::<_, f32>((7, 3)));
-    let gradients_of = |x: Tensor<(usize, usize)>| model.forward(x.with_tape::<Traced>()).square().sum().backward();
+    let gradients_of = |x: Tensor<(usize, usize)>| model.grad(|model| model.forward(x).square().sum());
     let mut total = Gradients::default();
     Batches::shuffled(&x, 3).for_each(|batch| total.accumulate(gradients_of(batch)));
     shapewise::testing::assert_close!(
@@ -64,24 +64,25 @@ fn accumulated_gradients_are_those_of_the_whole_batch() {
 
 #[test]
 fn clipping_counts_the_models_parameters_alone() {
-    let (model, input) = ((scalar(0.0), scalar(0.0)), Cpu::default().tensor(0.0f32).traced());
-    let mut gradients = (read(&model.0) * 3e30 + read(&model.1) * 4e30 + &input * 100.0).backward();
+    let (mut model, mut input) = ((scalar(0.0), scalar(0.0)), scalar(0.0));
+    let mut gradients =
+        (&mut model, &mut input).grad(|((a, b), input)| plain(a) * 3e30 + plain(b) * 4e30 + plain(input) * 100.0);
     assert!((gradients.clip_norm(&model, 1.0) / 5e30 - 1.0).abs() < 1e-6);
-    assert!((gradients.norm(&model) - 1.0).abs() < 1e-6 && gradients.get(&input).item() == 100.0);
+    assert!((gradients.norm(&model) - 1.0).abs() < 1e-6 && gradient(&input, &gradients) == Some(100.0));
 }
 
 #[test]
 fn the_scaler_saves_small_gradients_and_skips_overflows() {
     let (mut w, mut sgd) = (scalar(0.0), Sgd::new(1.0));
-    let loss = |w: &Param<Rank0>, slope: f64| (read(w).to_dtype::<f16>() * slope).to_dtype::<f32>() * slope;
-    assert_eq!(w.gradient(&loss(&w, 2f64.powi(-15)).backward()).unwrap().item(), 0.0);
+    let loss = |w: &Param<Rank0>, slope: f64| (plain(w).to_dtype::<f16>() * slope).to_dtype::<f32>() * slope;
+    assert_eq!(w.gradient(&w.grad(|w| loss(w, 2f64.powi(-15)))).unwrap().item(), 0.0);
     let mut scaler = LossScaler::new(65_536.0, 2);
     let outcomes = [2f64.powi(-15), 1.0, 0.0, 0.0].map(|slope| {
-        let gradients = scaler.scale(&loss(&w, slope)).backward();
+        let gradients = w.grad(|w| scaler.scale(&loss(w, slope)));
         (scaler.step(&mut sgd, &mut w, gradients), scaler.factor())
     });
     assert_eq!(outcomes, [(true, 65_536.0), (false, 32_768.0), (true, 32_768.0), (true, 65_536.0)]);
-    assert_eq!(read(&w).item(), -(2f32.powi(-30)));
+    assert_eq!(plain(&w).item(), -(2f32.powi(-30)));
 }
 
 #[test]
@@ -95,9 +96,10 @@ fn half_activations_leave_the_weights_and_their_gradients_f32() {
         LayerNorm::new(&dev, 3),
     );
     let x = dev.normal_of::<_, bf16>((4, 1, 3, 3));
-    let y: Tensor<_, bf16, _, _> = model.forward(x.with_tape::<Traced>());
+    let y: Tensor<_, bf16> = model.forward(&x);
+    let gradients = model.grad(|model| model.forward(&x).sum()).by_name(&model);
     assert!(
-        y.sum().backward().by_name(&model).iter().all(|(_, gradient)| gradient.kind() == shapewise::dtype::Kind::F32)
+        gradients.len() == 8 && gradients.iter().all(|(_, gradient)| gradient.kind() == shapewise::dtype::Kind::F32)
     );
     shapewise::testing::assert_close!(
         y.to_dtype::<f32>(),
@@ -110,7 +112,7 @@ fn half_activations_leave_the_weights_and_their_gradients_f32() {
 #[test]
 fn bad_settings_change_nothing() {
     let mut w = scalar(1.0);
-    let (before, gradients) = (values(&w), read(&w).backward());
+    let (before, gradients) = (values(&w), w.grad(plain));
     assert_refused(Sgd::new(f64::NAN).try_step(&mut w, &gradients), &["rate is NaN"]);
     assert_refused(Adam::new(0.1).betas(0.9, 1.0).try_step(&mut w, &gradients), &["second beta is 1"]);
     assert_eq!(values(&w), before);
@@ -121,4 +123,63 @@ fn schedules_have_pytorchs_rates() {
     assert_eq!([0, 2, 3, 6].map(|step| Schedule::step(1.0, 3, 0.5).rate_at(step)), [1.0, 1.0, 0.5, 0.25]);
     assert!((Schedule::cosine(1.0, 0.2, 6).rate_at(2) - 0.8).abs() < 1e-15);
     assert_eq!([0, 1, 50].map(|step| Schedule::constant(2.0).with_warmup(2).rate_at(step)), [1.0, 2.0, 2.0]);
+}
+
+#[test]
+fn parts_with_the_same_names_have_state_of_their_own() {
+    let (mut model, mut sgd) = (((scalar(0.0),), (scalar(0.0),)), Sgd::new(1.0).momentum(0.9));
+    let gradients = model.grad(|((a,), (b,))| plain(a) * 100.0 - plain(b));
+    sgd.step(&mut model.0, &gradients);
+    sgd.step(&mut model.1, &gradients);
+    assert_eq!((plain(&model.0.0).item(), plain(&model.1.0).item()), (-100.0, 1.0));
+    // The state is the parameter's, under whatever name it comes by.
+    sgd.step(&mut model, &gradients);
+    assert_eq!((plain(&model.0.0).item(), plain(&model.1.0).item()), (-290.0, 2.9));
+}
+
+#[test]
+fn freezing_one_end_of_a_tie_freezes_the_weight() {
+    let w = scalar(2.0);
+    let mut model = (w.share(), w, scalar(1.0));
+    model.0.freeze();
+    let gradients = model.grad(|(a, b, c)| plain(a) + plain(b) + plain(c));
+    Sgd::new(0.5).step(&mut model, &gradients);
+    assert_eq!([&model.0, &model.1, &model.2].map(|w| plain(w).item()), [2.0, 2.0, 0.5]);
+}
+
+#[test]
+fn an_overflow_changes_neither_weights_nor_moments() {
+    for bad in [f32::INFINITY, f32::NAN] {
+        let (mut model, mut adam) = ((scalar(1.0), scalar(1.0)), Adam::new(0.5));
+        let mut gradients = model.grad(|(a, b)| plain(a) * bad + plain(b));
+        let before = values(&model);
+        assert_refused(adam.try_step(&mut model, &gradients), &["\"0\"", "NaN or an infinity"]);
+        assert!(!gradients.clip_norm(&model, 1.0).is_finite());
+        adam.step(&mut model, &gradients);
+        assert!(values(&model) == before && adam.state().unwrap().is_empty());
+
+        let gradients = model.grad(|(a, b)| plain(a) + plain(b));
+        adam.step(&mut model, &gradients);
+        assert!((plain(&model.0).item() - 0.5).abs() < 1e-6);
+    }
+}
+
+#[test]
+fn gradients_that_were_unscaled_for_clipping_are_not_unscaled_again() {
+    let (mut w, mut sgd, mut scaler) = (scalar(1.0), Sgd::new(0.5), LossScaler::default());
+    let mut gradients = w.grad(|w| scaler.scale(&plain(w)));
+    assert!(scaler.unscale(&w, &mut gradients));
+    assert_eq!(gradients.clip_norm(&w, 10.0), 1.0);
+    assert!(scaler.step(&mut sgd, &mut w, gradients));
+    assert_eq!(plain(&w).item(), 0.5);
+}
+
+#[test]
+fn one_scaler_serves_several_optimizers() {
+    // The factor doubles after each batch, and so between the two steps.
+    let (mut model, mut scaler) = ((scalar(1.0), scalar(1.0)), LossScaler::new(4.0, 1));
+    let gradients = model.grad(|(a, b)| scaler.scale(&(plain(a) + plain(b))));
+    assert!(scaler.step(&mut Sgd::new(0.5), &mut model.0, gradients.clone()));
+    assert!(scaler.step(&mut Sgd::new(0.25), &mut model.1, gradients));
+    assert_eq!((plain(&model.0).item(), plain(&model.1).item(), scaler.factor()), (0.5, 0.75, 8.0));
 }

@@ -59,7 +59,8 @@ fn check<E: Float>() {
 
     let model = (Embedding::<_, _, E>::typed(&dev, 3, Const::<4>), Linear::typed(&dev, Const, One));
     let traced: Tensor<_, _, _, Traced> = scores(&model.0, &model.1, &dev.tensor([2, 0]));
-    let bias = model.1.bias.as_ref().unwrap().gradient(&traced.sum().backward()).unwrap();
+    let gradients = model.grad(|(words, head)| scores::<_, _, _, _, Traced>(words, head, &dev.tensor([2, 0])).sum());
+    let bias = model.1.bias.as_ref().unwrap().gradient(&gradients).unwrap();
     assert_eq!(bias.to_dtype::<f64>().array(), [2.0]);
     assert_eq!(traced.detach(), scores::<_, _, _, _, NoTape>(&model.0, &model.1, &dev.tensor([2, 0])));
 }

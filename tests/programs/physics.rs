@@ -27,7 +27,8 @@ fn the_gradient_through_second_derivatives_matches_finite_differences() {
     let dev = Cpu::builder().seed(2).build().unwrap();
     let (mut network, x) = (network(&dev), points(&dev, 5));
     let (weight, direction) = (network.0.weight.tensor::<NoTape>(), dev.normal::<Rank2<8, 1>, f64>());
-    let slope = (network.0.weight.gradient(&loss(&network, &x).backward()).unwrap() * &direction).sum().item();
+    let gradients = network.grad(|network| loss(network, &x));
+    let slope = (network.0.weight.gradient(&gradients).unwrap() * &direction).sum().item();
     let [above, below] = [1e-5, -1e-5].map(|step| {
         network.0.weight.set(&(&weight + &direction * step)).unwrap();
         loss(&network, &x).item()
@@ -44,7 +45,7 @@ fn training_on_the_equation_finds_the_sine() {
     let (mut adam, schedule) = (Adam::new(0.0).betas(0.9, 0.95), Schedule::cosine(0.05, 0.001, STEPS));
     for step in 0..STEPS {
         adam.set_rate(schedule.rate_at(step));
-        let gradients = loss(&network, &x).backward();
+        let gradients = network.grad(|network| loss(network, &x));
         adam.step(&mut network, &gradients);
     }
     let unseen = points(&dev, 31).detach();

@@ -57,7 +57,7 @@ fn it_learns_to_recite_and_never_looks_ahead() {
     for epoch in 0..STEPS {
         adamw.set_rate(schedule.rate_at(epoch));
         for (inputs, targets) in Batches::shuffled((&inputs, &targets), 7) {
-            let mut gradients = model.logits(&inputs, Traced).cross_entropy(&targets).backward();
+            let mut gradients = model.grad(|model| model.logits(&inputs, Traced).cross_entropy(&targets));
             gradients.clip_norm(&model, 1.0);
             adamw.step(&mut model, &gradients);
         }

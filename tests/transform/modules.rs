@@ -74,15 +74,16 @@ fn a_gradient_from_outside_reaches_the_parameters() {
     let want = eager.grad(|model| model.forward(&x).square().sum());
     assert_eq!(compiled.0.weight.gradient(&got).unwrap(), eager.0.weight.gradient(&want).unwrap());
     // So does one of a traced result.
-    let total = compiled.call(&x, |model, x| model.forward(x.with_tape::<Traced>()).square().sum());
-    assert_eq!(compiled.0.weight.gradient(&total.backward()).unwrap(), eager.0.weight.gradient(&want).unwrap());
+    let loss = |model: &(Dense, Relu), x: Rows| model.forward(x.with_tape::<Traced>()).square().sum();
+    let got = compiled.grad(|model| model.call(&x, loss));
+    assert_eq!(compiled.0.weight.gradient(&got).unwrap(), eager.0.weight.gradient(&want).unwrap());
 }
 
 #[test]
 fn tied_weights_get_one_gradient_and_stay_tied() {
     let dev = Cpu::default();
     let layer = Dense::typed(&dev, 4, 4);
-    let mut eager = (layer.clone(), layer);
+    let mut eager = (layer.share(), layer);
     let (mut compiled, x) = (compile_module(eager.fork()), dev.normal_of((3, 4)) as Rows);
     let gradients = |model: &(Dense, Dense), x: Rows| model.grad(|model| model.forward(x).square().sum());
     let (mut first, mut second) = (Adam::new(0.1), Adam::new(0.1));
@@ -112,7 +113,7 @@ fn a_checkpoint_changes_buffers_once() {
     let eager = net(&dev);
     let (compiled, x) = (compile_module(eager.fork()), dev.normal_of((16, 5)) as Rows);
     let gradients = |net: &Net, x: Rows| {
-        let own = net.clone();
+        let own = net.share();
         net.grad(|_| checkpoint(&x, move |x| own.forward(x)).square().sum())
     };
     for _ in 0..2 {
