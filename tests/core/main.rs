@@ -3,6 +3,7 @@ mod bad_input;
 mod broadcasting;
 mod creation;
 mod derivatives;
+mod einsum;
 mod everyday;
 mod extremes;
 mod file_kinds;

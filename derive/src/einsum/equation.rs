@@ -22,7 +22,7 @@ pub fn expand(call: &Call) -> Result<TokenStream> {
     let (mut operands, mut ellipses, mut labels) = (Vec::new(), Vec::new(), vec![Vec::new(); names.len()]);
     for ((term, argument), number) in terms.iter().zip(arguments).zip(1..) {
         let operand = signature.operand(argument, term.labels.len(), term.ellipsis, &term.requirement(number, names));
-        ellipses.extend(term.ellipsis.then(|| (number, operand.leading.clone())));
+        ellipses.extend(term.ellipsis.map(|_| (number, operand.leading.clone())));
         for (&label, axis) in term.labels.iter().zip(&operand.axes) {
             labels[usize::from(label)].push((number, axis.clone()));
         }
@@ -34,11 +34,16 @@ pub fn expand(call: &Call) -> Result<TokenStream> {
         let (check, subject) = (format_ident!("__SameSize_{}", name.text), format!("`{}` has size", name.text));
         require_equal(&mut signature, &check, quote!(Other: #shape::SameDim<This>), &subject, appearances);
     }
-    let same_shape = quote!(Other: #shape::Shape<Itself: #shape::SameShape<This>>);
-    require_equal(&mut signature, &format_ident!("__SameAxes"), same_shape, "`...` stands for", &ellipses);
+    let ellipsis = broadcast(&mut signature, &ellipses);
 
     let axes: Vec<_> = result.labels.iter().map(|&label| labels[usize::from(label)][0].1.clone()).collect();
-    let result_shape = signature.shape_of(ellipses.first().map(|(_, leading)| leading), &axes);
+    let result_shape = match (ellipsis, result.ellipsis) {
+        (Some(ellipsis), Some(before @ 1..)) => {
+            let first = signature.shape_of(None, &axes[..before]);
+            signature.shape_of(Some(&quote!(#shape::Joined<#first, #ellipsis>)), &axes[before..])
+        }
+        (ellipsis, _) => signature.shape_of(ellipsis.as_ref(), &axes),
+    };
     let Operand { elem, tape, .. } = &operands[0];
     if !equation.only_moves_elements() {
         signature.bound(quote!(#elem: #library::dtype::Num));
@@ -56,6 +61,17 @@ pub fn expand(call: &Call) -> Result<TokenStream> {
     let tensors = operands.iter().map(|operand| &operand.name);
     let run = quote!(run(&[#(#library::tensor::TensorRef::<D>::value(#tensors)),*]));
     Ok(signature.finish((result_shape, elem, tape), quote!(Einsum), quote!(#pattern), run))
+}
+
+/// The shape that the ellipses broadcast to, if there are any.
+fn broadcast(signature: &mut Signature, ellipses: &[Appearance]) -> Option<TokenStream> {
+    let (shape, ((_, first), rest)) = (signature.shape.clone(), ellipses.split_first()?);
+    Some(rest.iter().fold(first.clone(), |so_far, (number, next)| {
+        let both = format_ident!("Ellipsis{number}");
+        signature.generic(quote!(#both: #shape::Shape));
+        signature.bound(quote!(#so_far: #shape::Broadcast<#next, Output = #both>));
+        quote!(#both)
+    }))
 }
 
 /// Compares every two appearances, not each with the first: a `usize` there fits two constants that differ.

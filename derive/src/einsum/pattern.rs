@@ -78,6 +78,11 @@ type Located<'a> = (Token<'a>, Range<usize>);
 
 /// The tokens before the arrow, and those after it.
 fn sides(pattern: &str) -> Parsed<[Vec<Located<'_>>; 2]> {
+    let end = pattern.len()..pattern.len();
+    one_or_two_sides(pattern)?.try_into().or_else(|_| malformed(&end, "expected `->`, and then the axes of the result"))
+}
+
+fn one_or_two_sides(pattern: &str) -> Parsed<Vec<Vec<Located<'_>>>> {
     if pattern.len() > MAX_LEN {
         return malformed(&WHOLE, format!("a pattern has at most {MAX_LEN} bytes, and this has {}", pattern.len()));
     }
@@ -106,8 +111,7 @@ fn sides(pattern: &str) -> Parsed<[Vec<Located<'_>>; 2]> {
         }
         rest = rest[len..].trim_ascii_start();
     }
-    let end = pattern.len()..pattern.len();
-    sides.try_into().or_else(|_| malformed(&end, "expected `->`, and then the axes of the result"))
+    Ok(sides)
 }
 
 fn find(names: &[Name], text: &str) -> Option<Label> {
@@ -126,10 +130,11 @@ fn require_room(axes: usize, at: &Range<usize>) -> Parsed<()> {
     if axes < MAX_RANK { Ok(()) } else { malformed(at, format!("a tensor has at most {MAX_RANK} axes")) }
 }
 
-/// The labels of one tensor's axes, after those that an ellipsis stands for.
+/// The labels of one tensor's axes, apart from those that an ellipsis stands for.
 #[derive(Default)]
 pub struct Term {
-    pub ellipsis: bool,
+    /// If the term has an ellipsis, the number of labels before it.
+    pub ellipsis: Option<usize>,
     pub labels: Vec<Label>,
 }
 
@@ -142,20 +147,19 @@ pub struct Equation {
 
 impl Equation {
     pub fn parse(pattern: &str) -> Parsed<Self> {
-        let mut sides = sides(pattern)?;
+        let mut sides = one_or_two_sides(pattern)?;
         if !sides.iter().any(|side| spells_words(side)) {
-            sides = sides.map(|side| side.into_iter().flat_map(letters).collect());
+            sides = sides.into_iter().map(|side| side.into_iter().flat_map(letters).collect()).collect();
         }
-        let [left, right] = sides;
         let mut equation = Self { names: Vec::new(), operands: vec![Term::default()], result: Term::default() };
-        for (token, at) in &left {
+        for (token, at) in &sides[0] {
             equation.read_operands(*token, at)?;
         }
-        let has_ellipsis = equation.operands.iter().any(|term| term.ellipsis);
-        for (token, at) in &right {
+        let has_ellipsis = equation.operands.iter().any(|term| term.ellipsis.is_some());
+        let Some(right) = sides.get(1) else { return equation.with_implicit_result(has_ellipsis) };
+        for (token, at) in right {
             match *token {
                 Token::Comma => return malformed(at, "there is only one result"),
-                Token::Ellipsis if !has_ellipsis => return malformed(at, "the result has `...`, but no operand does"),
                 Token::Word(text) => match find(&equation.names, text) {
                     None => return malformed(at, format!("the result has `{text}`, but no operand does")),
                     Some(label) if equation.result.labels.contains(&label) => {
@@ -167,11 +171,22 @@ impl Equation {
             }
             equation.result.read(*token, at, &mut equation.names)?;
         }
-        if has_ellipsis && !equation.result.ellipsis {
+        if has_ellipsis && equation.result.ellipsis.is_none() {
             let start = right.first().map_or(pattern.len(), |(_, at)| at.start);
-            return malformed(&(start..start), "an operand has `...`, so the result must begin with it");
+            return malformed(&(start..start), "an operand has `...`, so the result must have it too");
         }
         Ok(equation)
+    }
+
+    /// As in NumPy, a pattern with no arrow keeps the ellipsis, and then the labels that appear once, sorted.
+    fn with_implicit_result(mut self, has_ellipsis: bool) -> Parsed<Self> {
+        let all: Vec<Label> = self.operands.iter().flat_map(|term| term.labels.iter().copied()).collect();
+        let is_single = |label: &Label| all.iter().filter(|other| *other == label).count() == 1;
+        let mut labels: Vec<Label> = all.iter().copied().filter(is_single).collect();
+        labels.sort_by_key(|&label| &self.names[usize::from(label)].text);
+        require_room(labels.len().saturating_sub(1), &WHOLE)?;
+        self.result = Term { ellipsis: has_ellipsis.then_some(0), labels };
+        Ok(self)
     }
 
     /// Whether there is nothing to multiply or sum, so that any element type will do.
@@ -195,8 +210,8 @@ impl Equation {
 impl Term {
     fn read(&mut self, token: Token, at: &Range<usize>, names: &mut Vec<Name>) -> Parsed<()> {
         match token {
-            Token::Ellipsis if !self.ellipsis && self.labels.is_empty() => self.ellipsis = true,
-            Token::Ellipsis => return malformed(at, "`...` can only begin a term"),
+            Token::Ellipsis if self.ellipsis.is_none() => self.ellipsis = Some(self.labels.len()),
+            Token::Ellipsis => return malformed(at, "a term has at most one `...`"),
             Token::Word(text) => {
                 require_room(self.labels.len(), at)?;
                 self.labels.push(find(names, text).map_or_else(|| add(names, text, at), Ok)?);
@@ -209,9 +224,9 @@ impl Term {
 
     /// The rank that operand `number` must have, in words. The spaces show how its term was read.
     pub fn requirement(&self, number: usize, names: &[Name]) -> String {
-        let labels = self.labels.iter().map(|&label| &*names[usize::from(label)].text);
-        let term = self.ellipsis.then_some("...").into_iter().chain(labels).collect::<Vec<_>>().join(" ");
-        let at_least = if self.ellipsis { "at least " } else { "" };
+        let mut words: Vec<&str> = self.labels.iter().map(|&label| &*names[usize::from(label)].text).collect();
+        self.ellipsis.into_iter().for_each(|before| words.insert(before, "..."));
+        let (term, at_least) = (words.join(" "), if self.ellipsis.is_some() { "at least " } else { "" });
         format!("operand {number} needs {at_least}{} for `{term}`", counted(self.labels.len(), "axis"))
     }
 }
@@ -220,7 +235,8 @@ impl Term {
 /// a digit or an underscore.
 fn spells_words(side: &[Located]) -> bool {
     let spaced = |pair: &[Located]| match pair {
-        [(Token::Word(_) | Token::Ellipsis, first), (Token::Word(_), second)] => first.end < second.start,
+        [(Token::Word(_) | Token::Ellipsis, first), (Token::Word(_), second)]
+        | [(Token::Word(_), first), (Token::Ellipsis, second)] => first.end < second.start,
         _ => false,
     };
     let more_than_letters =

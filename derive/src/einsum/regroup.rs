@@ -27,7 +27,7 @@ pub fn expand(call: &Call, form: Form) -> Result<TokenStream> {
     let mut signature = Signature::new(call);
     let shape = signature.shape.clone();
     let Operand { name: tensor, elem, tape, axes, .. } =
-        signature.operand(tensor, pattern.left.len(), false, &pattern.requirement(&text));
+        signature.operand(tensor, pattern.left.len(), None, &pattern.requirement(&text));
     let reduction = reduction.map(|reduction| {
         signature.generic(quote!(F: #library::dtype::Dtype));
         signature.generic(quote!(U: #library::tape::Tape));

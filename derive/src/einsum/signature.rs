@@ -25,7 +25,7 @@ pub struct Operand {
     pub tape: Ident,
     /// The shape that `...` stands for, or `()`.
     pub leading: TokenStream,
-    /// The dimension of each axis after those.
+    /// The dimension of each other axis.
     pub axes: Vec<TokenStream>,
 }
 
@@ -52,12 +52,17 @@ impl<'a> Signature<'a> {
         name
     }
 
-    /// Adds a tensor of `rank` axes, or with an `ellipsis` of at least so many. `requirement` says so in words.
-    pub fn operand(&mut self, argument: &Expr, rank: usize, ellipsis: bool, requirement: &str) -> Operand {
+    /// Adds a tensor of `rank` axes, or of at least so many if an `ellipsis` follows some of them. `requirement` says
+    /// so in words.
+    pub fn operand(&mut self, argument: &Expr, rank: usize, ellipsis: Option<usize>, requirement: &str) -> Operand {
         let (library, shape, number) = (&self.call.library, self.shape.clone(), self.parameters.len() + 1);
         let [own_shape, elem, tape, term] = ["S", "E", "T", "__Term"].map(|prefix| format_ident!("{prefix}{number}"));
         let axes: Vec<_> = (0..rank).map(|axis| format_ident!("Axis{axis}")).collect();
-        let impls = if ellipsis { self.trailing_axes(&term, &axes) } else { self.exact_axes(&term, &axes) };
+        let impls = match ellipsis {
+            None => self.exact_axes(&term, &axes),
+            Some(0) => self.trailing_axes(&term, &axes),
+            Some(before) => self.axes_around(&term, &axes, before),
+        };
         let message = format!("{}: {requirement}, but the shape is `{{Self}}`", self.call.op);
         self.traits.extend(quote! {
             #[diagnostic::on_unimplemented(message = #message, label = "this has another number of axes")]
@@ -93,6 +98,29 @@ impl<'a> Signature<'a> {
             #[diagnostic::do_not_recommend]
             impl #term for #shape::DynShape {
                 type Leading = ();
+                #(type #axes = usize;)*
+            }
+        }
+    }
+
+    /// For an ellipsis that follows `before` of the axes: one implementation for each rank that it may have.
+    fn axes_around(&self, term: &Ident, axes: &[Ident], before: usize) -> TokenStream {
+        let (shape, (first, last)) = (&self.shape, axes.split_at(before));
+        let tuples = (axes.len()..=MAX_TUPLE).map(|rank| {
+            let middle: Vec<_> = (axes.len()..rank).map(|axis| format_ident!("Axis{axis}")).collect();
+            quote! {
+                #[diagnostic::do_not_recommend]
+                impl<#(#axes: #shape::Dim,)* #(#middle: #shape::Dim),*> #term for (#(#first,)* #(#middle,)* #(#last,)*) {
+                    type Leading = (#(#middle,)*);
+                    #(type #axes = #axes;)*
+                }
+            }
+        });
+        quote! {
+            #(#tuples)*
+            #[diagnostic::do_not_recommend]
+            impl #term for #shape::DynShape {
+                type Leading = Self;
                 #(type #axes = usize;)*
             }
         }

@@ -30,9 +30,12 @@ impl Einsum {
     }
 
     fn evaluate(&self, operands: &[&Value], kind: Kind) -> Result<Value> {
-        let leading = self.ellipsis_rank(operands)?;
-        let terms: Vec<Labels> = self.0.operands.iter().map(|term| labels_of(term, leading)).collect();
-        let (sizes, wanted) = (self.sizes(operands, &terms)?, labels_of(&self.0.result, leading));
+        let ellipsis = self.ellipsis(operands)?;
+        let stretch = |(term, operand): (&Term, &&Value)| without_stretched(term, operand, &ellipsis);
+        let (values, terms): (Vec<Value>, Vec<Labels>) =
+            self.0.operands.iter().zip(operands).map(stretch).collect::<Result<_>>()?;
+        let sizes = self.sizes(operands, &values, &terms)?;
+        let wanted = labels_of(&self.0.result, 0..ellipsis.len());
         let result_dims = dims::checked(OP, &sizes.of(&wanted))?;
         dims::count(OP, &result_dims)?;
         if kind == Kind::Bool && !self.0.only_moves_elements() {
@@ -42,39 +45,41 @@ impl Einsum {
         if operands.iter().any(|operand| operand.array.is_empty()) {
             return sum_of_nothing(operands, kind)?.broadcast_to(OP, &result_dims);
         }
-        let factors = operands.iter().zip(&terms).map(|(operand, labels)| diagonal(operand, labels, &sizes));
+        let factors = values.iter().zip(&terms).map(|(operand, labels)| diagonal(operand, labels, &sizes));
         contracted(factors.collect::<Result<_>>()?, &wanted, &sizes, kind)?.arranged(&wanted, &result_dims, &sizes)
     }
 
-    /// The number of axes that `...` stands for, once each operand's rank is known to fit its term.
-    fn ellipsis_rank(&self, operands: &[&Value]) -> Result<usize> {
+    /// The sizes that the ellipses broadcast to, once each operand's rank is known to fit its term.
+    fn ellipsis(&self, operands: &[&Value]) -> Result<Dims> {
         let Equation { names, operands: terms, .. } = &self.0;
         if terms.len() != operands.len() {
             let rule = format!("the pattern takes {}, not {}", counted(terms.len(), "operand"), operands.len());
             return Err(Error::invalid_shape(OP, operands.first().map_or(&[], |first| first.dims()), rule));
         }
-        let mut first_leading: Option<(&Value, &[usize])> = None;
-        for ((term, &operand), number) in terms.iter().zip(operands).zip(1..) {
-            let spare = operand.rank().checked_sub(term.labels.len()).filter(|&spare| term.ellipsis || spare == 0);
-            let Some(spare) = spare else {
-                return Err(Error::invalid_shape(OP, operand.dims(), term.requirement(number, names)));
-            };
-            if term.ellipsis {
-                let leading = &operand.dims()[..spare];
-                let (first, expected) = *first_leading.get_or_insert((operand, leading));
-                if leading != expected {
-                    let rule = format!("`...` stands for {expected:?} in one, and for {leading:?} in the other");
-                    return Err(Error::incompatible(OP, first.dims(), operand.dims(), rule));
-                }
+        let mut all = Dims::default();
+        for (position, (term, operand)) in terms.iter().zip(operands).enumerate() {
+            let spare = operand.rank().checked_sub(term.labels.len());
+            if spare.is_none_or(|spare| spare > 0 && term.ellipsis.is_none()) {
+                return Err(Error::invalid_shape(OP, operand.dims(), term.requirement(position + 1, names)));
             }
+            let own = ellipsis_of(term, operand);
+            all = dims::broadcast(OP, &all, own).map_err(|_| {
+                let earlier = terms.iter().zip(operands).map(|(term, other)| (ellipsis_of(term, other), other));
+                let (theirs, other) =
+                    { earlier }.find(|(theirs, _)| dims::broadcast(OP, theirs, own).is_err()).expect("one clashes");
+                let rule =
+                    format!("`...` stands for {theirs:?} in one and for {own:?} in the other, which do not broadcast");
+                Error::incompatible(OP, other.dims(), operand.dims(), rule)
+            })?;
         }
-        Ok(first_leading.map_or(0, |(_, leading)| leading.len()))
+        Ok(all)
     }
 
-    fn sizes(&self, operands: &[&Value], terms: &[Labels]) -> Result<Sizes> {
+    /// `values` has an axis for each label of `terms`, and errors show the `operands` that they were made from.
+    fn sizes(&self, operands: &[&Value], values: &[Value], terms: &[Labels]) -> Result<Sizes> {
         let (mut sizes, mut known) = (Sizes::new(OP), LabelSet::default());
         for (position, (operand, labels)) in operands.iter().zip(terms).enumerate() {
-            for (&label, &size) in labels.iter().zip(operand.dims().iter()) {
+            for (&label, &size) in labels.iter().zip(values[position].dims().iter()) {
                 if known.contains(label) && sizes[label] != size {
                     let first = terms.iter().position(|term| term.contains(&label)).expect("this term has it");
                     let (name, earlier) = (&self.0.names[usize::from(label)].text, sizes[label]);
@@ -94,10 +99,31 @@ impl Einsum {
     }
 }
 
-/// A label for every axis. Those of an ellipsis are numbered past all that a pattern can have.
-fn labels_of(term: &Term, ellipsis_rank: usize) -> Labels {
-    let leading = (MAX_LABELS as Label..).take(if term.ellipsis { ellipsis_rank } else { 0 });
-    leading.chain(term.labels.iter().copied()).collect()
+/// The sizes that `...` stands for in an operand whose rank fits its term.
+fn ellipsis_of<'a>(term: &Term, operand: &'a Value) -> &'a [usize] {
+    &operand.dims()[term.ellipsis.unwrap_or(0)..][..operand.rank().saturating_sub(term.labels.len())]
+}
+
+/// A term's labels, with one for each of these axes of the ellipsis. Those are numbered past all that a pattern can have.
+fn labels_of(term: &Term, of_ellipsis: impl Iterator<Item = usize>) -> Labels {
+    let (before, after) = term.labels.split_at(term.ellipsis.unwrap_or(0));
+    before
+        .iter()
+        .copied()
+        .chain(of_ellipsis.map(|axis| (MAX_LABELS + axis) as Label))
+        .chain(after.iter().copied())
+        .collect()
+}
+
+/// An operand and its labels, less the axes of size 1 that stretch to the sizes `ellipsis`. To lack a label is to be the
+/// same all along it, so nothing is repeated.
+fn without_stretched(term: &Term, operand: &Value, ellipsis: &Dims) -> Result<(Value, Labels)> {
+    let (own, start) = (ellipsis_of(term, operand), term.ellipsis.unwrap_or(0));
+    let missing = ellipsis.len() - own.len();
+    let stretches = |axis: &usize| own[*axis] != ellipsis[missing + axis];
+    let stretched: AxisSet = (0..own.len()).filter(stretches).map(|axis| start + axis).collect();
+    let kept = (0..own.len()).filter(|axis| !stretches(axis)).map(|axis| missing + axis);
+    Ok((operand.without(OP, stretched)?, labels_of(term, kept)))
 }
 
 /// A zero that depends on every operand, so that each has a gradient of zeros. Where a label is empty every element

@@ -4,7 +4,8 @@
 ///
 /// The pattern has a term per operand, then `->` and the term of the result. Labels are letters (`"ij,jk->ik"`), or
 /// words if any term has a space in it (`"batch i, i o -> batch o"`). A label that the result lacks is summed over, one
-/// that a term repeats takes the diagonal, and a leading `...` stands for the same axes wherever it appears.
+/// that a term repeats takes the diagonal, and `...` stands for any further axes, which broadcast. As in NumPy, with no
+/// `->` the result has the axes of `...`, and then the labels that appear once, in alphabetical order.
 ///
 /// Operands are borrowed, whether or not they are written with `&`. Element types promote and tapes merge, as for `*`.
 /// Each label has the size type of the first axis that carries it.
