@@ -100,7 +100,8 @@ impl Lowering {
         results: &[Spec],
         backend: &Backend,
     ) -> Vec<View> {
-        let identity = form.is_pure().then(|| format!("{op:?}").bytes().map(u64::from).collect());
+        // Ops of different modules may have one type name, which is all that `Debug` shows of the type.
+        let identity = form.is_pure().then(|| format!("{} {op:?}", op.name()).bytes().map(u64::from).collect());
         self.node(Node { name, work: Work::Op { op, form }, sources, results: Vec::new() }, identity, results, backend)
     }
 
@@ -218,11 +219,13 @@ fn unrolled(pass: &Pass, count: usize) -> Expr {
     let expr = &pass.formula.expr;
     Expr::new(count * expr.program.inputs, |inputs| {
         let terms = inputs.chunks(expr.program.inputs).map(|own| expr.inlined(own[0], own.iter().copied()));
+        // Zeros get the signs that a device's reduction gives them: a sum starts from +0, which is above -0.
         let combined = terms.reduce(|a: Var, b| match pass.reduce_op {
             ReduceOp::Sum => a + b,
-            ReduceOp::Max => a.maximum(b),
-            ReduceOp::Min => a.minimum(b),
+            ReduceOp::Max => (a.equal(0) & b.equal(0)).choose(a + b, a.maximum(b)),
+            ReduceOp::Min => (a.equal(0) & b.equal(0)).choose(-(-a - b), a.minimum(b)),
         });
-        combined.expect("the axis is not empty")
+        let combined = combined.expect("the axis is not empty");
+        if pass.reduce_op == ReduceOp::Sum { combined + 0.0 } else { combined }
     })
 }

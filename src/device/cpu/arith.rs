@@ -14,6 +14,8 @@ pub(super) trait Arith: Dtype {
     fn abs(self) -> Self;
     fn is_nan(self) -> bool;
     fn is_finite(self) -> bool;
+    /// The bitwise or.
+    fn joined_bits(self, rhs: Self) -> Self;
 
     #[inline(always)]
     fn maximum(self, rhs: Self) -> Self {
@@ -23,6 +25,20 @@ pub(super) trait Arith: Dtype {
     #[inline(always)]
     fn minimum(self, rhs: Self) -> Self {
         if (self < rhs) | self.is_nan() { self } else { rhs }
+    }
+
+    /// As [`maximum`](Self::maximum), but +0 is above -0, so that the order of a reduction does not show.
+    #[inline(always)]
+    fn larger(self, rhs: Self) -> Self {
+        if Self::KIND.is_float() { self.neg().smaller(rhs.neg()).neg() } else { self.maximum(rhs) }
+    }
+
+    /// The counterpart of [`larger`](Self::larger).
+    #[inline(always)]
+    fn smaller(self, rhs: Self) -> Self {
+        // The two differ only for zeros of both signs, whose bits join to -0, and beside NaN, which stays NaN.
+        let (a, b) = (if self < rhs { self } else { rhs }, if rhs < self { rhs } else { self });
+        a.joined_bits(b)
     }
 
     #[inline(always)]
@@ -57,7 +73,7 @@ pub(super) trait Arith: Dtype {
 }
 
 macro_rules! arith {
-    ($($e:ty)*: $lowest:ident $highest:ident, |$a:ident, $b:ident| [$add:expr, $sub:expr, $mul:expr, $neg:expr, $abs:expr, $nan:expr, $finite:expr]) => {$(
+    ($($e:ty)*: $lowest:ident $highest:ident, |$a:ident, $b:ident| [$add:expr, $sub:expr, $mul:expr, $neg:expr, $abs:expr, $nan:expr, $finite:expr, $or:expr]) => {$(
         impl Arith for $e {
             const ZERO: Self = 0 as $e;
             const ONE: Self = 1 as $e;
@@ -77,12 +93,17 @@ macro_rules! arith {
             fn is_nan(self) -> bool { ($nan)(self) }
             #[inline(always)]
             fn is_finite(self) -> bool { ($finite)(self) }
+            #[inline(always)]
+            fn joined_bits(self, $b: Self) -> Self { let $a = self; $or }
         }
     )*};
 }
-arith!(f32 f64: NEG_INFINITY INFINITY, |a, b| [a + b, a - b, a * b, -a, a.abs(), Self::is_nan, Self::is_finite]);
+arith!(f32 f64: NEG_INFINITY INFINITY, |a, b| [
+    a + b, a - b, a * b, -a, a.abs(), Self::is_nan, Self::is_finite, Self::from_bits(a.to_bits() | b.to_bits())
+]);
 arith!(u8 i32 i64: MIN MAX, |a, b| [
-    a.wrapping_add(b), a.wrapping_sub(b), a.wrapping_mul(b), a.wrapping_neg(), a.abs_diff(0) as Self, |_| false, |_| true
+    a.wrapping_add(b), a.wrapping_sub(b), a.wrapping_mul(b), a.wrapping_neg(), a.abs_diff(0) as Self, |_| false, |_| true,
+    a | b
 ]);
 
 /// Evaluates `$body` with `$C` naming the Rust type of the compute type `$kind`.

@@ -36,8 +36,8 @@ macro_rules! combiners {
 }
 combiners! {
     Sum: ZERO, add, rounds: true;
-    Max: LOWEST, maximum, rounds: false;
-    Min: HIGHEST, minimum, rounds: false;
+    Max: LOWEST, larger, rounds: false;
+    Min: HIGHEST, smaller, rounds: false;
 }
 
 #[inline(always)]
@@ -51,7 +51,8 @@ pub(super) fn reduce_slice<C: Arith, F: Combine>(values: &[C]) -> C {
             }
             keep_lanes::<C>();
         }
-        total = reduce_lanes::<C, F>(lanes);
+        // Every sum starts from +0, so that one of only -0 has the same sign however it is cut up.
+        total = F::combine(total, reduce_lanes::<C, F>(lanes));
     }
     for &value in rest {
         total = F::combine(total, value);

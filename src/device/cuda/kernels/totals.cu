@@ -37,15 +37,16 @@ template <class C, int N> struct Tally {
     INLINE C value(int n) const { return Add(earlier[n].sum, Add(earlier[n].lost, run[n])); }
 };
 
-#define EXTREME(Name, start, Prim) \
+// +0 is above -0, so that the order of a reduction does not show.
+#define EXTREME(Name, start, Prim, of_zeros) \
     template <class C> struct Name { \
         C best = start<C>(); \
-        INLINE static C combine(C a, C b) { return Prim(a, b); } \
-        INLINE void add(C x) { best = Prim(best, x); } \
+        INLINE static C combine(C a, C b) { return FLOAT<C> && a == 0 && b == 0 ? of_zeros : Prim(a, b); } \
+        INLINE void add(C x) { best = combine(best, x); } \
         INLINE C value() const { return best; } \
     };
-EXTREME(Max, lowest, Maximum)
-EXTREME(Min, highest, Minimum)
+EXTREME(Max, lowest, Maximum, Add(a, b))
+EXTREME(Min, highest, Minimum, Neg(Sub(Neg(a), b)))
 
 #define WHOLE_WARP 0xffffffff
 
