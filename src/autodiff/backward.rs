@@ -160,6 +160,14 @@ impl<'g> Backward<'_, 'g> {
         &self.node.edges
     }
 
+    /// What newer nodes have given an operand so far.
+    pub(crate) fn pending_gradient(&mut self, operand: usize) -> Result<Option<Value>> {
+        let Some(id) = self.edges()[operand].link.id() else { return Ok(None) };
+        let total = self.take_gradient(id)?;
+        total.iter().try_for_each(|total| self.give(operand, total.clone()))?;
+        Ok(total)
+    }
+
     /// Takes the gradient of another node out of the pass, which then does not visit that node.
     pub(super) fn take_gradient(&mut self, id: u64) -> Result<Option<Value>> {
         self.pending.remove(id).map(Total::rounded).transpose()

@@ -234,7 +234,7 @@ impl<S: Shape, E: Float, D: Device, T: Tape> ComplexTensor<S, E, D, T> {
 
         /// The modulus. Its gradient at 0 is 0.
         fn abs | try_abs(&self) -> Tensor<S, E, D, T> {
-            Elementwise::new("abs", expr!(|re, im| re.hypot(im)), E::KIND).of([&self.re.value, &self.im.value])
+            crate::ops::hypot("abs", &self.re.value, (&self.im.value).into(), E::KIND)
         }
 
         /// The angle from the positive real axis, from `-pi` to `pi`.

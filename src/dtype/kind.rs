@@ -68,6 +68,11 @@ impl Kind {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
+    /// Whether this is an integer type with more digits than `f32` has.
+    pub(crate) const fn is_rounded_by_f32(self) -> bool {
+        matches!(self, Self::I32 | Self::U32 | Self::I64)
+    }
+
     /// The type that arithmetic on this one runs in.
     #[inline]
     pub(crate) const fn compute(self) -> Self {

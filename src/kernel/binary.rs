@@ -119,6 +119,15 @@ impl<'g> Var<'g> {
         HypotOp.formula(self, rhs.beside(self))
     }
 
+    /// The number that lies a `share` of the way from this one to `far`. With a share from 0 to 1/2 it is never outside
+    /// the two, and it moves one way only as the share grows.
+    pub(crate) fn toward(self, far: Self, share: Self) -> Self {
+        let (weighted, distance) = (self * (1.0 - share) + far * share, far - self);
+        let between = distance.is_finite().choose(self + distance * share, weighted).differentiated_as(weighted);
+        // A share of 0 must not meet an infinity.
+        share.equal(0).choose(self, between)
+    }
+
     /// See [`LogAddExpOp`].
     pub fn logaddexp(self, rhs: impl Term<'g>) -> Self {
         self.apply_with(rhs, LogAddExpOp)

@@ -10,6 +10,17 @@ pub(super) fn partials<'g, const N: usize>(y: Var<'g>, xs: [Var<'g>; N]) -> [Var
 
 /// The vector-Jacobian product: `cotangent * dy/dx` for each of `xs`, by one sweep from `y` down.
 pub(super) fn vjp<'g>(y: Var<'g>, cotangent: Var<'g>, xs: &[Var<'g>]) -> Vec<Var<'g>> {
+    sweep(y, cotangent, xs, shares_at_kinks)
+}
+
+type Shares<'g> = [Option<(Id, Cotangent<'g>)>; 2];
+
+fn sweep<'g>(
+    y: Var<'g>,
+    cotangent: Var<'g>,
+    xs: &[Var<'g>],
+    shares: fn(Var<'g>, Cotangent<'g>) -> Shares<'g>,
+) -> Vec<Var<'g>> {
     let first = xs.iter().map(|x| x.id).min().unwrap_or(Id::MAX);
     let index = |id: Id| id.checked_sub(first).map(|index| index as usize);
     let mut sums: Vec<Option<Cotangent>> = vec![None; index(y.id).map_or(0, |last| last + 1)];
@@ -36,8 +47,27 @@ impl<'g> Var<'g> {
     }
 }
 
+/// [`shares`], with the second derivative that the rule for the kink of `abs` or `hypot` would hide. Where `y` and `g`
+/// are both 0, as in `abs(x)^2`, the share of `x` is `g x / y`, and `g / y` tends to `dg/dy`.
+fn shares_at_kinks<'g>(y: Var<'g>, g: Cotangent<'g>) -> Shares<'g> {
+    let plain = shares(y, g);
+    if !matches!(y.node(), Node::Apply(Prim::Abs | Prim::Hypot, _)) {
+        return plain;
+    }
+    let curvature = sweep(g.value, y.constant(1), &[y], shares)[0];
+    if curvature.as_constant() == Some(0.0) {
+        return plain;
+    }
+    let hidden = (y.equal(0) & g.value.equal(0)).choose(curvature, 0);
+    plain.map(|share| {
+        let (arg, share) = share?;
+        let value = share.value.with_slopes([share.value, y.at(arg)], [y.constant(1), hidden]);
+        Some((arg, Cotangent { value, ..share }))
+    })
+}
+
 /// What each argument of `y` receives of the cotangent `g`.
-fn shares<'g>(y: Var<'g>, g: Cotangent<'g>) -> [Option<(Id, Cotangent<'g>)>; 2] {
+fn shares<'g>(y: Var<'g>, g: Cotangent<'g>) -> Shares<'g> {
     let share = |arg: Id, slope: Var<'g>| Some((arg, g.times(slope)?));
     match y.node() {
         Node::Input(_) | Node::Constant(_) | Node::Missing(_) => [None, None],

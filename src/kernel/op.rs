@@ -80,6 +80,20 @@ impl<'g> Var<'g> {
         op.formula(self, rhs).stating(Op::NAME, [Some(self.id), Some(rhs.id)], &|y| op.derivatives(self, rhs, y))
     }
 
+    /// This value, with the derivatives of `plain`, which is the same number but for rounding.
+    pub(crate) fn differentiated_as(self, plain: Self) -> Self {
+        self.with_slopes([plain, plain], [self.constant(1), self.constant(0)])
+    }
+
+    /// This value, with these derivatives by `args` in place of its own.
+    pub(super) fn with_slopes(self, args: [Self; 2], slopes: [Self; 2]) -> Self {
+        let mut graph = self.graph.borrow_mut();
+        let (args, derivatives) = (args.map(|arg| Some(arg.id)), slopes.map(|slope| slope.id));
+        let index = graph.stated.len();
+        graph.stated.push(Stated { name: "", value: self.id, args, derivatives });
+        self.at(graph.fresh(Node::Stated(index)))
+    }
+
     fn alias_of(self, other: Self) -> Self {
         self.at(self.graph.borrow_mut().fresh(Node::Alias(other.id)))
     }

@@ -1,9 +1,10 @@
 //! `+ - * / %`, negation and powers, in each of their forms.
+use super::integers::Checked;
 use super::zip::{Keeps, Real, Same, Zip, Zipped, ZippedReal};
-use super::{Arg, Elementwise};
+use super::{Arg, Elementwise, Value};
 use crate::dtype::{Dtype, Kind, Num, Scalar};
 use crate::error::{Result, or_panic};
-use crate::kernel::{AddOp, BinaryOp, DivOp, MulOp, PowOp, RemOp, SubOp, Term, Var, expr};
+use crate::kernel::{AddOp, BinaryOp, DivOp, FloorDivOp, MulOp, PowOp, RemOp, SubOp, Term, Var, expr};
 use crate::sealed::Sealed;
 use crate::tensor::{Tensor, example, twins};
 use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Rem, RemAssign, Sub, SubAssign};
@@ -20,21 +21,65 @@ pub(crate) mod formulas {
             }
         )*};
     }
-    formulas!(add AddOp, sub SubOp, mul MulOp, div DivOp, rem RemOp, pow PowOp);
+    formulas!(add AddOp, sub SubOp, mul MulOp, div DivOp, rem RemOp, floor_div FloorDivOp, pow PowOp);
 
     pub fn neg(kind: Kind) -> Elementwise {
         Elementwise::new("neg", expr!(|x| -x), kind)
     }
 }
 
+/// Each formula, prepared for its two operands.
+mod checked {
+    use super::*;
+    use crate::ops::integers::{dividing, raising};
+
+    macro_rules! unchecked {
+        ($($name:ident)*) => {$(
+            #[inline(always)]
+            pub fn $name(kind: Kind, _: &Arg, _: &Arg) -> Result<Checked> {
+                Ok(formulas::$name(kind).into())
+            }
+        )*};
+    }
+    unchecked!(add sub mul div);
+
+    pub fn rem(kind: Kind, lhs: &Arg, rhs: &Arg) -> Result<Checked> {
+        dividing(formulas::rem(kind), lhs, rhs)
+    }
+
+    pub fn floor_div(kind: Kind, lhs: &Arg, rhs: &Arg) -> Result<Checked> {
+        dividing(formulas::floor_div(kind), lhs, rhs)
+    }
+
+    pub fn pow(kind: Kind, base: &Arg, exponent: &Arg) -> Result<Checked> {
+        raising(formulas::pow(kind), base, exponent)
+    }
+}
+
+/// A function of [`checked`].
+type Prepare = fn(Kind, &Arg, &Arg) -> Result<Checked>;
+
 #[inline]
-fn zip<S, E: Dtype, D, T>(formula: fn(Kind) -> Elementwise, lhs: Arg, rhs: Arg) -> Result<Tensor<S, E, D, T>> {
-    formula(E::KIND).run(&mut [lhs, rhs]).map(Tensor::new)
+fn zip<'a, S, E: Dtype, D, T>(prepare: Prepare, lhs: Arg<'a>, rhs: Arg<'a>) -> Result<Tensor<S, E, D, T>> {
+    let Checked { formula, checked_rhs } = prepare(E::KIND, &lhs, &rhs)?;
+    formula.run(&mut [lhs, checked_rhs.as_ref().map_or(rhs, Arg::Shared)]).map(Tensor::new)
+}
+
+#[inline]
+fn zip_into(prepare: Prepare, lhs: &Value, rhs: Arg, out: &mut Value) -> Result<()> {
+    let Checked { formula, checked_rhs } = prepare(out.kind(), &lhs.into(), &rhs)?;
+    formula.run_into(&mut [lhs.into(), checked_rhs.as_ref().map_or(rhs, Arg::Shared)], out)
+}
+
+#[inline]
+fn zip_assign(prepare: Prepare, target: &mut Value, rhs: Arg) -> Result<()> {
+    let Checked { formula, checked_rhs } = prepare(target.kind(), &Arg::Shared(target), &rhs)?;
+    formula.assign(target, checked_rhs.as_ref().map_or(rhs, Arg::Shared))
 }
 
 /// The form of an op that writes to a tensor of the caller's.
 macro_rules! into {
-    (op: $op:ident, methods: $into:ident | $try_into:ident, output: $Out:ident of $Elem:ident, example: $gives:literal) => {
+    (op: $op:ident, methods: $into:ident | $try_into:ident, output: $Out:ident, example: $gives:literal) => {
         impl<S, E, D, T> Tensor<S, E, D, T> {
             twins! {
                 effects:
@@ -46,9 +91,7 @@ macro_rules! into {
                     concat!("assert_eq!(out.array(), ", $gives, ");")
                 )]
                 fn $into | $try_into[R](&self, mut rhs: R, out: &mut $Out<Self, R, D>) -> () where [Self: Zip<R>] {
-                    let formula = formulas::$op(<$Elem<<Self as Zip<R>>::Elem>>::KIND);
-                    let rhs = Self::operand(stringify!($op), self, &mut rhs)?;
-                    formula.run_into(&mut [Arg::Shared(&self.value), rhs], &mut out.value)
+                    zip_into(checked::$op, &self.value, Self::operand(stringify!($op), self, &mut rhs)?, &mut out.value)
                 }
             }
         }
@@ -88,7 +131,7 @@ macro_rules! arithmetic {
         impl<S, E, D, T, R> $Try<R> for Tensor<S, E, D, T> where Self: Zip<R> {
             type Output = $Out<Self, R, D>;
             fn $try(&self, mut rhs: R) -> Result<Self::Output> {
-                zip(formulas::$op, Arg::Shared(&self.value), Self::operand(stringify!($op), self, &mut rhs)?)
+                zip(checked::$op, Arg::Shared(&self.value), Self::operand(stringify!($op), self, &mut rhs)?)
             }
         }
 
@@ -97,7 +140,7 @@ macro_rules! arithmetic {
             #[track_caller]
             fn $op(mut self, mut rhs: R) -> Self::Output {
                 let rhs = or_panic(Self::operand(stringify!($op), &self, &mut rhs));
-                or_panic(zip(formulas::$op, Arg::Spare(&mut self.value), rhs))
+                or_panic(zip(checked::$op, Arg::Spare(&mut self.value), rhs))
             }
         }
 
@@ -133,12 +176,12 @@ macro_rules! arithmetic {
                 Self: Zip<R, Shape: Keeps<S>, Tape: Keeps<T>>,
                 $Elem<<Self as Zip<R>>::Elem>: Keeps<E>,
             {
-                let (formula, rhs) = (formulas::$op(self.value.kind()), Self::operand(stringify!($assign), self, &mut rhs)?);
-                self.value.rewrite(stringify!($assign), |target| formula.assign(target, rhs))
+                let rhs = Self::operand(stringify!($assign), self, &mut rhs)?;
+                self.value.rewrite(stringify!($assign), |target| zip_assign(checked::$op, target, rhs))
             }
         }
 
-        into!(op: $op, methods: $into | $try_into, output: $Out of $Elem, example: $gives);
+        into!(op: $op, methods: $into | $try_into, output: $Out, example: $gives);
         // One float type and one integer type on the left: with two of a kind, `(2.0 * &a).sum()` would not infer.
         arithmetic!(@left $Op $op $Try $try, f64 => E::Real);
         arithmetic!(@left $Op $op $Try $try, i64 => $Elem<E>);
@@ -164,7 +207,7 @@ macro_rules! arithmetic {
         impl<S, E: Num, D, T> $Try<&Tensor<S, E, D, T>> for $scalar {
             type Output = Tensor<S, $elem, D, T>;
             fn $try(&self, rhs: &Tensor<S, E, D, T>) -> Result<Self::Output> {
-                zip(formulas::$op, Arg::Number(self.number()), Arg::Shared(&rhs.value))
+                zip(checked::$op, Arg::Number(self.number()), Arg::Shared(&rhs.value))
             }
         }
 
@@ -180,7 +223,7 @@ macro_rules! arithmetic {
             type Output = Tensor<S, $elem, D, T>;
             #[track_caller]
             fn $op(self, mut rhs: Tensor<S, E, D, T>) -> Self::Output {
-                or_panic(zip(formulas::$op, Arg::Number(self.number()), Arg::Spare(&mut rhs.value)))
+                or_panic(zip(checked::$op, Arg::Number(self.number()), Arg::Spare(&mut rhs.value)))
             }
         }
     };
@@ -255,7 +298,7 @@ arithmetic! {
 
 arithmetic! {
     /// The result has the sign of the divisor, as in Python and NumPy, and unlike Rust's own `%`. An integer divisor of
-    /// 0 gives 0.
+    /// 0 is an error.
     #[doc = example!("assert_eq!(dev.tensor([7i32, -7]).try_rem(3).unwrap().array(), [1, 2]);")]
     operator: Rem::rem as %,
     fallible: TryRem::try_rem,
@@ -265,7 +308,7 @@ arithmetic! {
     example: "[0.0, 1.0]",
 }
 
-into!(op: pow, methods: pow_into | try_pow_into, output: Zipped of Same, example: "[36.0, 9.0]");
+into!(op: pow, methods: pow_into | try_pow_into, output: Zipped, example: "[36.0, 9.0]");
 
 impl<S, E: Num, D, T> Neg for Tensor<S, E, D, T> {
     type Output = Self;
@@ -294,12 +337,20 @@ impl<S, E, D, T> Tensor<S, E, D, T> {
     }
 
     twins! {
+        typed:
         /// Raises to a power, with the special values of C's `pow`. The gradient of `x^0` in `x` is 0, and so is
-        /// that of `0^y` in `y >= 0`. Integers wrap, and a negative integer exponent rounds towards 0.
+        /// that of `0^y` in `y >= 0`. Integers wrap, and a negative integer exponent is an error unless the base is
+        /// 1 or -1.
         #[doc = example!("assert_eq!(dev.tensor([2.0, -3.0]).pow(3).array(), [8.0, -27.0]);")]
         fn pow | try_pow[R](&self, mut exponent: R) -> Zipped<Self, R, D> where [Self: Zip<R>] {
-            Self::operand("pow", self, &mut exponent)
-                .and_then(|exponent| formulas::pow(<Self as Zip<R>>::Elem::KIND).run(&mut [Arg::Shared(&self.value), exponent]))
+            zip(checked::pow, Arg::Shared(&self.value), Self::operand("pow", self, &mut exponent)?)
+        }
+
+        /// The floor of the exact quotient, as Python's `//`. Integers keep their type, and for them a divisor of 0 is
+        /// an error.
+        #[doc = example!("assert_eq!(dev.tensor([7i32, -7]).floor_div(2).array(), [3, -4]);")]
+        fn floor_div | try_floor_div[R](&self, mut rhs: R) -> Zipped<Self, R, D> where [Self: Zip<R>] {
+            zip(checked::floor_div, Arg::Shared(&self.value), Self::operand("floor_div", self, &mut rhs)?)
         }
     }
 }
@@ -340,7 +391,7 @@ macro_rules! powers {
     (scalar $scalar:ty => $elem:ty) => {
         powers! {
             [S, E: Num, D, T] $scalar, &Tensor<S, E, D, T> => Tensor<S, $elem, D, T>,
-                |base, x| zip(formulas::pow, Arg::Number(base.number()), Arg::Shared(&x.value));
+                |base, x| zip(checked::pow, Arg::Number(base.number()), Arg::Shared(&x.value));
             [S, E: Num, D, T] $scalar, Tensor<S, E, D, T> => Tensor<S, $elem, D, T>, |base, x| try_pow(base, &x);
             ['g] $scalar, Var<'g> => Var<'g>, |base, x| Ok(x.constant(base).pow(x));
         }

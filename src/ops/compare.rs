@@ -1,4 +1,5 @@
 //! Comparisons, and what masks do.
+use super::relation::Relation;
 use super::zip::{Compare, Mask};
 use super::{Arg, Elementwise};
 use crate::device::Device;
@@ -9,20 +10,15 @@ use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Operand, Tensor, example, twins};
 use std::ops::{BitAnd, BitOr, BitXor, Not};
 
-/// A scalar as an `E` holds it. Half types compare in `f32`, where a stored 0.1 would differ from the scalar 0.1.
-fn rounded<E: Dtype>(arg: Arg) -> Arg {
-    if let Arg::Number(number) = arg { Arg::Number(E::from_number(number).to_number()) } else { arg }
-}
-
 macro_rules! comparisons {
-    ($($name:ident | $try:ident $sign:tt => $gives:literal;)*) => {
+    ($($Relation:ident $name:ident | $try:ident $sign:tt => $gives:literal;)*) => {
         twins! {$(
-            #[doc = concat!("Where `self ", stringify!($sign), " rhs`, compared in their promoted type.")]
+            #[doc = concat!("Where `self ", stringify!($sign), " rhs`. An integer is compared exactly, whatever the other side's type.")]
+            /// A float scalar is first rounded to the type of a float tensor, so a stored 0.1 equals 0.1.
             #[doc = example!(concat!("assert_eq!(dev.tensor([1.0, 2.0, 3.0, f32::NAN]).", stringify!($name), "(2).array(), ", $gives, ");"))]
             fn $name | $try[R](&self, mut rhs: R) -> Mask<Self, R, D> where [Self: Compare<R>] {
-                let formula = Elementwise::mask(stringify!($name), expr!(|a, b| a.$name(b).0), <Self as Compare<R>>::Elem::KIND);
-                Self::compared(stringify!($name), self, &mut rhs)
-                    .and_then(|rhs| formula.run(&mut [Arg::Shared(&self.value), rounded::<<Self as Compare<R>>::Elem>(rhs)]))
+                let (op, promoted) = (stringify!($name), <Self as Compare<R>>::Elem::KIND);
+                Self::compared(op, self, &mut rhs).and_then(|rhs| Relation::$Relation.between(op, &self.value, rhs, promoted))
             }
         )*}
     };
@@ -30,12 +26,12 @@ macro_rules! comparisons {
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     comparisons! {
-        equal | try_equal == => "[false, true, false, false]";
-        not_equal | try_not_equal != => "[true, false, true, true]";
-        less | try_less < => "[true, false, false, false]";
-        less_equal | try_less_equal <= => "[true, true, false, false]";
-        greater | try_greater > => "[false, false, true, false]";
-        greater_equal | try_greater_equal >= => "[false, true, true, false]";
+        Equal equal | try_equal == => "[false, true, false, false]";
+        NotEqual not_equal | try_not_equal != => "[true, false, true, true]";
+        Less less | try_less < => "[true, false, false, false]";
+        LessEqual less_equal | try_less_equal <= => "[true, true, false, false]";
+        Greater greater | try_greater > => "[false, false, true, false]";
+        GreaterEqual greater_equal | try_greater_equal >= => "[false, true, true, false]";
     }
 
     twins! {

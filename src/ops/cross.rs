@@ -1,14 +1,20 @@
 //! The cross product.
 use super::{Elementwise, Value};
 use crate::device::Device;
-use crate::dtype::{Dtype, Num};
+use crate::dtype::{Dtype, Kind, Num};
 use crate::error::{Error, Result};
-use crate::kernel::expr;
+use crate::kernel::{Var, expr};
 use crate::shape::{Axis, Broadcast, Broadcasted, Const, SameDim, Shape, check_names};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
 const OP: &str = "cross";
+
+/// `a * b - c * d`. Where a product overflows, the factors are taken in a `unit` so large that none can.
+fn determinant(factors: [Var; 4], unit: f64) -> Var {
+    let [plain, scaled] = [factors, factors.map(|factor| factor * unit.recip())].map(|[a, b, c, d]| a * b - c * d);
+    (plain.is_finite() | !scaled.is_finite()).choose(plain, scaled * unit * unit).differentiated_as(plain)
+}
 
 fn cross(a: &Value, b: &Value) -> Result<Value> {
     if [a, b].iter().any(|x| x.dims().last() != Some(&3)) {
@@ -18,9 +24,14 @@ fn cross(a: &Value, b: &Value) -> Result<Value> {
     // Both are widened first, so that the two shares of each element's gradient are rounded once.
     let (kind, a, b) = (a.kind(), a.widened(OP)?, b.widened(OP)?);
     let part = |x: &Value, at: usize| x.narrowed(OP, x.rank() - 1, at % 3, 1);
+    let formula = match a.kind() {
+        Kind::F32 => expr!(|a, b, c, d| determinant([a, b, c, d], 2f64.powi(65))),
+        Kind::F64 => expr!(|a, b, c, d| determinant([a, b, c, d], 2f64.powi(513))),
+        _ => expr!(|a, b, c, d| a * b - c * d),
+    };
     let [x, y, z] = [1, 2, 3].map(|next| {
         let factors = [part(&a, next), part(&b, next + 1), part(&a, next + 1), part(&b, next)];
-        Elementwise::new(OP, expr!(|a, b, c, d| a * b - c * d), kind).of(factors.each_ref())
+        Elementwise::new(OP, formula.clone(), kind).of(factors.each_ref())
     });
     Value::concat(OP, &[&x?, &y?, &z?], -1)
 }

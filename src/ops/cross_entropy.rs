@@ -6,7 +6,7 @@ use super::{Arg, Elementwise, Value};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Float, Kind, Number};
 use crate::error::{Error, Result};
-use crate::kernel::{Cond, expr};
+use crate::kernel::{Cond, Var, expr};
 use crate::sealed::Sealed;
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::{Logits, MaybeVector, Rank0, Shape};
@@ -137,21 +137,23 @@ impl<D: Device, L: LossShape> CrossEntropyOptions<D, L> {
         Ok([ignored.run(&mut args())?, valid.run(&mut args())?])
     }
 
-    /// That of each row's class and, for smoothing, the weighted sum of those of all the classes.
+    /// That of each row's class and, for smoothing, the weighted mean of those of all the classes.
     fn log_probabilities(&self, logits: &Value, classes: &Value) -> Result<(Value, Option<Value>)> {
         // Without smoothing, a logit of -inf in another class must stay out of the loss.
         if self.label_smoothing == 0.0 {
             return Ok((log_probability(OP, logits, classes)?, None));
         }
         let (log_p, last) = (logits.widened(OP)?.softmax(OP, -1, true)?, logits.rank() - 1);
-        let args = [(&log_p).into(), self.weight.as_ref().map_or(1.0.into(), Arg::Shared)];
-        let terms = Elementwise::new(OP, expr!(|log_p, weight| log_p * weight), log_p.kind());
+        let each_share = 1.0 / logits.dims()[last].max(1) as f64;
+        let args = [(&log_p).into(), self.weight.as_ref().map_or(1.0.into(), Arg::Shared), each_share.into()];
+        // The share comes first, since the sum of a few logits that are masked with the lowest float overflows.
+        let terms = Elementwise::new(OP, expr!(|log_p, weight, share| weighted(log_p * share, weight)), log_p.kind());
         Ok((log_p.gathered(OP, last, &classes.array)?, Some(terms.summed(&args, AxisSet::one(last))?)))
     }
 
     fn loss(&self, logits: &Value, classes: &Value) -> Result<Value> {
         self.check(logits, classes)?;
-        let (last, kind, smoothing) = (classes.rank(), logits.kind().compute(), self.label_smoothing);
+        let (last, smoothing) = (classes.rank(), self.label_smoothing);
         let [ignored, valid] = self.without_ignored(&classes.unsqueeze(OP, -1)?)?;
         let (picked, over_all_classes) = self.log_probabilities(logits, &valid)?;
         let weight = match &self.weight {
@@ -160,31 +162,40 @@ impl<D: Device, L: LossShape> CrossEntropyOptions<D, L> {
             }
             None => picked.full_of(OP, &Dims::default(), 1)?,
         };
-        let formula = expr!(|ignored, picked, weight, all, own_share, each_share| {
-            Cond(ignored).choose(0, -(picked * weight * own_share + all * each_share))
+        let formula = expr!(|ignored, picked, weight, all, smoothing| {
+            Cond(ignored).choose(0, -(weighted(picked, weight * (1.0 - smoothing)) + all * smoothing))
         });
-        let rows = Elementwise::new(OP, formula, kind).run(&mut [
+        let rows = Elementwise::new(OP, formula, Kind::F64).run(&mut [
             (&ignored).into(),
             (&picked).into(),
             (&weight).into(),
             over_all_classes.as_ref().into(),
-            (1.0 - smoothing).into(),
-            (smoothing / logits.dims()[last].max(1) as f64).into(),
+            smoothing.into(),
         ])?;
         if self.reduce == Reduce::Not {
             return rows.reshape(OP, classes.dims())?.cast(OP, logits.kind());
         }
 
         let axes = (0..=last).collect();
-        let mut total = Reduction { op: OP, x: &rows, axes }.sum_as(Kind::F64)?;
-        if self.reduce == Reduce::Mean {
-            let counted = Elementwise::new(OP, expr!(|ignored, weight| Cond(ignored).choose(0, weight)), Kind::F64);
-            let count = counted.summed(&[(&ignored).into(), (&weight).into()], axes)?;
+        let total = if self.reduce == Reduce::Mean {
+            // A power of two, which rounds nothing, keeps the sum from overflowing where the mean does not.
+            let factor = 1.0 / rows.array.len().next_power_of_two() as f64;
+            let sum = |x: &Value| {
+                let term = expr!(|ignored, x, factor| Cond(ignored).choose(0, x * factor));
+                Elementwise::new(OP, term, Kind::F64).summed(&[(&ignored).into(), x.into(), factor.into()], axes)
+            };
             let mean = expr!(|total, count| total / count.equal(0).choose(1, count));
-            total = Elementwise::new(OP, mean, Kind::F64).of([&total, &count])?;
-        }
+            Elementwise::new(OP, mean, Kind::F64).of([&sum(&rows)?, &sum(&weight)?])?
+        } else {
+            Reduction { op: OP, x: &rows, axes }.sum_as(Kind::F64)?
+        };
         total.reshape(OP, &[])?.cast(OP, logits.kind())
     }
+}
+
+/// `log_p * weight`. A class with no weight adds nothing, even if it has no probability either.
+fn weighted<'g>(log_p: Var<'g>, weight: Var<'g>) -> Var<'g> {
+    weight.equal(0).choose(0, log_p) * weight
 }
 
 impl<S: Shape, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {

@@ -1,6 +1,6 @@
 //! Named elementwise functions. Their formulas and derivatives are the kernel ops of the same names.
-use super::zip::{Real, Same, Zip, Zipped, ZippedReal};
-use super::{Arg, Elementwise};
+use super::zip::{Real, Zip, Zipped, ZippedReal};
+use super::{Arg, Elementwise, kink};
 use crate::device::Device;
 use crate::dtype::{Dtype, Fits, Float, Num, Scalar};
 use crate::kernel::{BinaryOp, Expr, UnaryOp, expr};
@@ -23,16 +23,16 @@ macro_rules! unary {
     };
 }
 
-/// Likewise for two operands, each row with its output and how that gets its element type.
+/// Likewise for two operands. Integers give `f32`.
 macro_rules! binary {
-    ($($(#[$doc:meta])* $Out:ident $Elem:ident $name:ident | $try:ident: $lhs:literal, $rhs:literal => $output:literal;)*) => {
+    ($($(#[$doc:meta])* $name:ident | $try:ident: $lhs:literal, $rhs:literal => $output:literal;)*) => {
         twins! {$(
             $(#[$doc])*
             #[doc = example!(concat!(
                 "assert_eq!(format!(\"{:.3}\", dev.tensor(", $lhs, ").", stringify!($name), "(", $rhs, ")), \"", $output, "\");"
             ))]
-            fn $name | $try[R](&self, mut rhs: R) -> $Out<Self, R, D> where [Self: Zip<R>] {
-                let formula = Elementwise::new(stringify!($name), expr!(|a, b| a.$name(b)), <$Elem<<Self as Zip<R>>::Elem>>::KIND);
+            fn $name | $try[R](&self, mut rhs: R) -> ZippedReal<Self, R, D> where [Self: Zip<R>] {
+                let formula = Elementwise::new(stringify!($name), expr!(|a, b| a.$name(b)), <Real<<Self as Zip<R>>::Elem>>::KIND);
                 Self::operand(stringify!($name), self, &mut rhs).and_then(|rhs| formula.run(&mut [Arg::Shared(&self.value), rhs]))
             }
         )*}
@@ -41,8 +41,6 @@ macro_rules! binary {
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     unary! {
-        /// `|x|`. Its derivative at 0 is 0. The lowest integer wraps to itself.
-        Num abs | try_abs: "[-2, 3]" => "[2, 3]";
         /// -1, 0 or 1, and NaN for NaN.
         Num sign | try_sign: "[0, 7]" => "[0, 1]";
         /// `x * x`.
@@ -124,17 +122,26 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     }
 
     binary! {
-        /// The floor of the exact quotient, as Python's `//`. Integers keep their type, and give 0 for a divisor of 0.
-        Zipped Same floor_div | try_floor_div: "[-1.0, -7.0]", "2.0" => "[-1.000, -4.000]";
         /// The angle of the point `(rhs, self)`, from -π to π.
-        ZippedReal Real atan2 | try_atan2: "[1.0, 0.0]", "-1.0" => "[2.356, 3.142]";
-        /// `sqrt(self^2 + rhs^2)`, which overflows only if the result does.
-        ZippedReal Real hypot | try_hypot: "[3.0, 0.0]", "4.0" => "[5.000, 4.000]";
+        atan2 | try_atan2: "[1.0, 0.0]", "-1.0" => "[2.356, 3.142]";
         /// `ln(e^self + e^rhs)`, which does not overflow.
-        ZippedReal Real logaddexp | try_logaddexp: "[0.0, 2.0]", "0.0" => "[0.693, 2.127]";
+        logaddexp | try_logaddexp: "[0.0, 2.0]", "0.0" => "[0.693, 2.127]";
     }
 
     twins! {
+        /// `|x|`. Its derivative at 0 is 0. The lowest integer wraps to itself.
+        #[doc = example!("assert_eq!(dev.tensor([-2, 3]).abs().array(), [2, 3]);")]
+        fn abs | try_abs(&self) -> Self where [E: Num] {
+            kink::abs(&self.value)
+        }
+
+        /// `sqrt(self^2 + rhs^2)`, which overflows only if the result does.
+        #[doc = example!("assert_eq!(dev.tensor([3.0, 0.0]).hypot(4.0).array(), [5.0, 4.0]);")]
+        fn hypot | try_hypot[R](&self, mut rhs: R) -> ZippedReal<Self, R, D> where [Self: Zip<R>] {
+            let kind = <Real<<Self as Zip<R>>::Elem>>::KIND;
+            Self::operand("hypot", self, &mut rhs).and_then(|rhs| kink::hypot("hypot", &self.value, rhs, kind))
+        }
+
         /// `x` where it is positive, and `x * slope` elsewhere.
         #[doc = example!("assert_eq!(dev.tensor([-4.0, 2.0]).leaky_relu(0.25).array(), [-1.0, 2.0]);")]
         fn leaky_relu | try_leaky_relu(&self, slope: impl Scalar) -> Self where [E: Float] {

@@ -1,7 +1,7 @@
 //! Several elementwise ops in one pass.
 use super::{Arg, Elementwise, Value};
 use crate::device::Device;
-use crate::dtype::{Dtype, Num, Promote};
+use crate::dtype::{Dtype, Kind, Num, Promote};
 use crate::error::{Result, or_panic};
 use crate::kernel::{Cond, Expr, Var};
 use crate::sealed::Sealed;
@@ -39,7 +39,12 @@ pub fn try_fuse<I: Inputs>(inputs: I, formula: impl for<'g> Formula<'g, I>) -> R
     }
     let mut args: SmallVec<[Arg; 8]> = inputs.values().map(Arg::Shared).collect();
     let expr = Expr::new(args.len(), |vars| formula(I::vars(vars)));
-    Elementwise::new("fuse", expr.into(), <I::Elem as Fusible>::Real::KIND).run(&mut args).map(Tensor::new)
+    let mut formula = Elementwise::new("fuse", expr.into(), <I::Elem as Fusible>::Real::KIND);
+    // The formula may compare integers or take their remainders, so they must arrive with all their digits.
+    if inputs.values().any(|input| input.kind().is_rounded_by_f32()) {
+        formula.compute = Kind::F64;
+    }
+    formula.run(&mut args).map(Tensor::new)
 }
 
 /// The closure of [`fuse`]. Written directly there, this bound is error E0582; as a supertrait it is legal.

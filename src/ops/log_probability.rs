@@ -83,11 +83,13 @@ impl Op<4> for LogProbability {
             return through_definition(self, pass, &gradient);
         }
         let (op, x, [max, power, others]) = (pass.name, pass.operand(0), [1, 2, 3].map(|i| pass.result(i)));
-        let factor = Elementwise::new(op, expr!(|gradient, power, others| gradient / (power + others)), max.kind());
+        // A row with no gradient, such as one that is ignored, may hold anything.
+        let factor = expr!(|gradient, power, others| gradient.equal(0).choose(0, gradient / (power + others)));
+        let factor = Elementwise::new(op, factor, max.kind());
         let (factor, [position, class]) =
             (factor.of([&gradient, &power, &others])?, positions(op, &x, &pass.operand(1))?);
         let share = expr!(|x, max, position, class, others, factor| {
-            position.equal(class).choose(others, -gap(x, max).exp()) * factor
+            factor.equal(0).choose(0, position.equal(class).choose(others, -gap(x, max).exp()) * factor)
         });
         let share = Elementwise::new(op, share, pass.gradient_spec(0).kind);
         pass.give(0, share.of([&x, &max, &position, &class, &others, &factor])?)

@@ -82,14 +82,15 @@ impl Op for MeanLoss {
         let counted = Reduction { op, x, axes: (0..x.rank() - usize::from(self.sums_rows())).collect() };
         let mean = counted.mean_of_terms(|kind, factor| {
             let (formula, numbers) = match *self {
-                // The factor comes before the square, which may overflow where the mean does not.
+                // The factor comes before the difference and the square, which may overflow where the mean does not.
                 Self::Mse => (expr!(|x, target, factor| ((x - target) * factor).square()), vec![factor.sqrt()]),
                 Self::BceWithLogits => {
                     (expr!(|x, target, factor| x.apply_with(target, BinaryCrossEntropy) * factor), vec![factor])
                 }
-                Self::L1 => (expr!(|x, target, factor| (x - target).abs() * factor), vec![factor]),
+                Self::L1 => (expr!(|x, target, factor| (x * factor - target * factor).abs()), vec![factor]),
                 Self::Huber { delta } => {
-                    (expr!(|x, target, factor, delta| huber(x - target, delta) * factor), vec![factor, delta])
+                    let term = expr!(|x, target, root, delta| huber(x * root - target * root, delta * root));
+                    (term, vec![factor.sqrt(), delta])
                 }
                 Self::KlDiv => (expr!(|log_q, p, factor| divergence(log_q, p) * factor), vec![factor]),
                 Self::SoftCrossEntropy => (expr!(|log_q, p, factor| surprise(log_q, p) * factor), vec![factor]),

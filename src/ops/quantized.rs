@@ -28,7 +28,12 @@ fn ungrouped(op: &'static str, groups: &Value, inputs: usize) -> Result<Value> {
 /// The nearest 8-bit weights, and their scales, each of which takes the largest weight of its group to 127.
 pub(crate) fn quantize(op: &'static str, weights: &Value) -> Result<[Value; 2]> {
     let groups = grouped(op, &weights.detached())?;
-    let sizes = Elementwise::new(op, expr!(|weight| weight.abs() / 127.0), Kind::F32).of([&groups])?;
+    // The scale of a weight next to the largest `f32` could be rounded up, and 127 times that would overflow.
+    let size = expr!(|weight| {
+        let scale = weight.abs() / 127.0;
+        (scale * 127.0).is_inf().choose(scale * (1.0 - f32::EPSILON as f64), scale)
+    });
+    let sizes = Elementwise::new(op, size, Kind::F32).of([&groups])?;
     let scales = Reduction { op, x: &sizes, axes: AxisSet::one(2) }.extreme(ReduceOp::Max)?;
     drop(sizes);
     if !scales.array.to_vec::<f32>(op)?.iter().all(|scale| scale.is_finite()) {

@@ -4,7 +4,7 @@ use super::reduction::Reduction;
 use super::scan::ArgExtreme;
 use super::{Elementwise, Value};
 use crate::device::{Array, Device, ReduceOp};
-use crate::dtype::Float;
+use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims::{self, AxisSet};
@@ -25,14 +25,26 @@ pub struct ResizeOptions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Mode {
     Nearest,
+    NearestExact,
     Linear,
     Cubic,
 }
 
 impl ResizeOptions {
-    /// Output `i` is a copy of input `floor(i * old / new)`.
+    /// Output `i` is a copy of input `floor(i * old / new)`, as in PyTorch's `nearest`. Unless the size grows by a whole
+    /// factor, that shifts the image; [`nearest_exact`](Self::nearest_exact) does not.
     pub fn nearest() -> Self {
         Self { mode: Mode::Nearest, align_corners: false }
+    }
+
+    /// Output `i` is a copy of the input that its center lies in, `floor((i + 1/2) * old / new)`, as in Pillow and in
+    /// PyTorch's `nearest-exact`.
+    #[doc = example!(
+        "let x = dev.tensor([[[0.0, 1.0, 2.0, 3.0, 4.0, 5.0]]]);"
+        "assert_eq!(x.resize((2,), shapewise::ops::ResizeOptions::nearest_exact()).to_vec(), [1.0, 4.0]);"
+    )]
+    pub fn nearest_exact() -> Self {
+        Self { mode: Mode::NearestExact, align_corners: false }
     }
 
     /// Linear, bilinear or trilinear, by the number of axes.
@@ -45,7 +57,8 @@ impl ResizeOptions {
         Self { mode: Mode::Cubic, align_corners: false }
     }
 
-    /// Lines up the centers of the first and last elements, and not their outer edges. It is an error with `nearest`.
+    /// Lines up the centers of the first and last elements, and not their outer edges. It is an error with the nearest
+    /// modes.
     pub fn align_corners(self) -> Self {
         Self { align_corners: true, ..self }
     }
@@ -75,36 +88,66 @@ impl Lines {
         x.gathered(op, 1, &index)?.reshape(op, &[x.dims()[0], taps, new, x.dims()[2]])
     }
 
+    /// `[taps, new, 1]` in `f64`, to go with [`taps`](Self::taps).
+    fn weights(&self, taps: usize, weight: impl Fn(usize, usize) -> f64) -> Result<Value> {
+        let Self { op, ref x, new, .. } = *self;
+        let mut all = (0..taps * new).map(|at| weight(at / new, at % new));
+        Array::from_fn(op, x.backend(), &[taps, new, 1][..].into(), || all.next().unwrap_or(0.0)).map(Value::from)
+    }
+
     /// For each output `i`, the sum over its taps `k`, where `tap(k, i)` is a position and its weight.
     fn weighted(&self, taps: usize, tap: impl Fn(usize, usize) -> (usize, f64)) -> Result<Value> {
-        let Self { op, ref x, new, .. } = *self;
-        let picked = self.taps(taps, |k, i| tap(k, i).0)?;
-        let mut all = (0..taps * new).map(|at| tap(at / new, at % new).1);
-        let weights = Array::from_fn(op, x.backend(), &[taps, new, 1][..].into(), || all.next().unwrap_or(0.0))?;
-        let weights = Value::from(weights).cast(op, x.kind())?;
-        // A tap without weight must not bring in an infinity, as NaN.
-        let term = Elementwise::new(op, expr!(|x, weight| weight.equal(0).choose(0, x) * weight), x.kind());
-        term.summed(&[(&picked).into(), (&weights).into()], AxisSet::one(1))
+        let (picked, weights) = (self.taps(taps, |k, i| tap(k, i).0)?, self.weights(taps, |k, i| tap(k, i).1)?);
+        let (op, first) = (self.op, picked.narrowed(self.op, 1, 0, 1).detached());
+        // A tap without weight must not bring in an infinity, as NaN. Halves keep a partial sum from overflowing.
+        let term = Elementwise::new(op, expr!(|x, weight| weight.equal(0).choose(0, x) * (weight * 0.5)), Kind::F64);
+        let half = term.summed(&[(&picked).into(), (&weights).into()], AxisSet::one(1))?;
+        if self.x.kind() != Kind::F64 {
+            return Elementwise::new(op, expr!(|half| half * 2.0), Kind::F64).of([&half])?.cast(op, self.x.kind());
+        }
+        // The rounded weights do not add up to 1, and no wider type hides that. Equal taps must still give their value.
+        let differs = Elementwise::new(op, expr!(|x, first| x.not_equal(first).0), Kind::F64);
+        let others = differs.summed(&[(&picked.detached()).into(), (&first).into()], AxisSet::one(1))?;
+        let whole =
+            expr!(|half, first, others| others.equal(0).choose(first, half * 2.0).differentiated_as(half * 2.0));
+        Elementwise::new(op, whole, Kind::F64).of([&half, &first, &others])
+    }
+
+    /// Position `k` of the `taps` that surround `source`, within the input, and its distance from `source`.
+    fn neighbour(&self, source: f64, k: usize, taps: usize) -> (usize, f64) {
+        let position = source.floor() + (k + 1) as f64 - (taps / 2) as f64;
+        // The cast takes a position before the start to 0.
+        ((position as usize).min(self.old - 1), (source - position).abs())
+    }
+
+    /// Each output starts from the nearer of its two neighbours, and so cannot be rounded beyond either.
+    fn linear(&self, options: ResizeOptions) -> Result<Value> {
+        let Self { op, ref x, old, new } = *self;
+        let near_then_far = |i: usize| {
+            let [before, after] = [0, 1].map(|k| self.neighbour(options.source(i, old, new), k, 2));
+            if before.1 <= after.1 { [before, after] } else { [after, before] }
+        };
+        let [near, far] = [0, 1].map(|k| self.taps(1, |_, i| near_then_far(i)[k].0));
+        let share = self.weights(1, |_, i| near_then_far(i)[0].1)?.cast(op, x.kind())?;
+        Elementwise::new(op, expr!(|near, far, share| near.toward(far, share)), x.kind()).of([&near?, &far?, &share])
     }
 
     fn interpolated(&self, options: ResizeOptions) -> Result<Value> {
         let Self { op, ref x, old, new } = *self;
-        let (taps, weight): (usize, fn(f64) -> f64) = match options.mode {
-            Mode::Nearest if new % old == 0 => {
+        match options.mode {
+            Mode::Nearest | Mode::NearestExact if new % old == 0 => {
                 let (outer, inner) = (x.dims()[0], x.dims()[2]);
                 let repeated = [outer, old, new / old, inner];
-                return x.reshape(op, &[outer, old, 1, inner])?.broadcast_to(op, &repeated[..].into());
+                x.reshape(op, &[outer, old, 1, inner])?.broadcast_to(op, &repeated[..].into())
             }
-            Mode::Nearest => return self.taps(1, |_, i| scaled(i, old, new).0),
-            Mode::Linear => (2, |distance| 1.0 - distance),
-            Mode::Cubic => (4, cubic_weight),
-        };
-        self.weighted(taps, |k, i| {
-            let source = options.source(i, old, new);
-            let position = source.floor() + (k + 1) as f64 - (taps / 2) as f64;
-            // The cast takes a position before the start to 0.
-            ((position as usize).min(old - 1), weight((source - position).abs()))
-        })
+            Mode::Nearest => self.taps(1, |_, i| scaled(i, old, new).0),
+            Mode::NearestExact => self.taps(1, |_, i| scaled(2 * i + 1, old, 2 * new).0),
+            Mode::Linear => self.linear(options),
+            Mode::Cubic => self.weighted(4, |k, i| {
+                let (position, distance) = self.neighbour(options.source(i, old, new), k, 4);
+                (position, cubic_weight(distance))
+            }),
+        }
     }
 
     /// The inputs that output `i` of an adaptive pool covers.
@@ -182,7 +225,7 @@ fn each_axis(op: &'static str, x: &Value, size: &[usize], change: impl Fn(&Lines
 }
 
 fn resize(x: &Value, size: &[usize], options: ResizeOptions) -> Result<Value> {
-    if options.mode == Mode::Nearest && options.align_corners {
+    if matches!(options.mode, Mode::Nearest | Mode::NearestExact) && options.align_corners {
         return Err(Error::argument(
             "resize",
             "`align_corners` goes with the linear and cubic modes, not with nearest",

@@ -2,7 +2,7 @@
 use super::reduction::Reduction;
 use super::{Elementwise, Value};
 use crate::device::Device;
-use crate::dtype::{Float, Kind};
+use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims::{self, AxisSet};
@@ -14,10 +14,7 @@ const OP: &str = "cosine_similarity";
 
 /// Each vector is scaled before the product, which could otherwise overflow.
 fn unit_vectors(x: &Value, eps: f64) -> Result<Value> {
-    let x = x.widened(OP)?;
-    let norm = Reduction { op: OP, x: &x, axes: AxisSet::one(x.rank() - 1) }.unrounded_norm()?;
-    let scaled = Elementwise::new(OP, expr!(|x, norm, eps| x / norm.clamp_min(eps)), Kind::F64);
-    scaled.run(&mut [(&x).into(), (&norm).into(), eps.into()])?.cast(OP, x.kind())
+    Reduction { op: OP, x, axes: AxisSet::one(x.rank() - 1) }.unit_vectors(eps)
 }
 
 fn cosine_similarity(a: &Value, b: &Value, eps: f64) -> Result<Value> {
@@ -28,13 +25,15 @@ fn cosine_similarity(a: &Value, b: &Value, eps: f64) -> Result<Value> {
     let last = AxisSet::one(dims::broadcast(OP, a.dims(), b.dims())?.len() - 1);
     let (kind, a, b) = (a.kind(), unit_vectors(a, eps)?, unit_vectors(b, eps)?);
     let products = Elementwise::new(OP, expr!(|a, b| a * b), a.kind());
-    products.summed(&[(&a).into(), (&b).into()], last)?.without(OP, last)?.cast(OP, kind)
+    let cosines = products.summed(&[(&a).into(), (&b).into()], last)?.without(OP, last)?;
+    // Only rounding takes it beyond 1, so the limit has no part in the derivatives.
+    Elementwise::new(OP, expr!(|cosine| cosine.maximum(-1).minimum(1).differentiated_as(cosine)), kind).of([&cosines])
 }
 
 impl<S: Shape, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
         /// `sum(a * b) / (max(norm(a), eps) * max(norm(b), eps))` along the last axis. The other axes broadcast.
-        /// PyTorch's default `eps` is 1e-8.
+        /// It is always from -1 to 1. PyTorch's default `eps` is 1e-8.
         #[doc = example!(
             "let rows = dev.tensor([[3.0, 0.0], [0.0, -2.0]]);"
             "assert_eq!(rows.cosine_similarity(&dev.tensor([0.0, 5.0]), 1e-8).array(), [0.0, -1.0]);"

@@ -4,7 +4,7 @@ use super::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Valu
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::Result;
-use crate::kernel::expr;
+use crate::kernel::{Var, expr};
 use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::{Axis, HasAxes, PickAxes, Shape};
 use crate::tape::Tape;
@@ -31,6 +31,12 @@ struct Softmax {
     log: bool,
 }
 
+/// `y`, or 0 where it is NaN and has a gradient of 0. A row that is masked out later may hold anything, such as only
+/// `-inf`, and must not turn the gradient into NaN.
+fn unless_masked<'g>(y: Var<'g>, gradient: Var<'g>) -> Var<'g> {
+    (y.is_nan() & gradient.equal(0)).choose(0, y)
+}
+
 impl Op for Softmax {
     fn name(&self) -> &'static str {
         if self.log { "log_softmax" } else { "softmax" }
@@ -52,10 +58,12 @@ impl Op for Softmax {
         let (op, y) = (pass.name, pass.result(0));
         let (kind, axes) = (y.kind(), AxisSet::one(y.rank() - 1));
         let (total, formula) = if self.log {
-            (Reduction { op, x: &gradient, axes }.sum_as(kind)?, expr!(|g, y, total| g - y.exp() * total))
+            let formula = expr!(|g, y, total| g - unless_masked(y, total).exp() * total);
+            (Reduction { op, x: &gradient, axes }.sum_as(kind)?, formula)
         } else {
-            let weighted = Elementwise::new(op, expr!(|g, y| g * y), kind);
-            (weighted.summed(&[(&gradient).into(), (&y).into()], axes)?, expr!(|g, y, total| (g - total) * y))
+            let weighted = Elementwise::new(op, expr!(|g, y| g * unless_masked(y, g)), kind);
+            let total = weighted.summed(&[(&gradient).into(), (&y).into()], axes)?;
+            (total, expr!(|g, y, total| (g - total) * unless_masked(y, g)))
         };
         let args = &mut [Arg::Spare(&mut gradient), (&y).into(), (&total).into()];
         pass.give(0, Elementwise::new(op, formula, kind).run(args)?)
@@ -73,6 +81,7 @@ impl Op for Softmax {
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
         /// Probabilities in proportion to `e^x` along axis `A`. A row that holds NaN, or only `-inf`, is all NaN.
+        /// If such a row is then masked out, its gradient is 0.
         #[doc = example!("assert_eq!(dev.tensor([[1000.0, 1000.0]]).softmax::<-1>().array(), [[0.5, 0.5]]);")]
         fn softmax | try_softmax[const A: isize](&self) -> Self where [S: Axis<A>, E: Float] {
             self.value.softmax("softmax", A, false)

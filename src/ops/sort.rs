@@ -126,13 +126,15 @@ fn quantile(op: &'static str, x: &Value, axes: Option<&[isize]>, keep: bool, q: 
     let sorted = sort(&x.permuted(&order).reshape(op, &[others.elements(), len])?, 1, Order::Ascending)?;
 
     let place = q * (len - 1) as f64;
-    let [low, high, last] =
-        [place.floor(), place.ceil(), (len - 1) as f64].map(|at| sorted.narrowed(op, 1, at as usize, 1));
-    // A share of 0 must not meet an infinity, and the distance between the two may overflow.
-    let between = expr!(|low, high, last, share| {
-        last.is_nan().choose(last, share.equal(0).choose(low, low * (1.0 - share) + high * share))
+    let (share, ends) = (place.fract(), [place.floor(), place.ceil()]);
+    let (share, [near, far]) = if share <= 0.5 { (share, ends) } else { (1.0 - share, [ends[1], ends[0]]) };
+    let [near, far, last] = [near, far, (len - 1) as f64].map(|at| sorted.narrowed(op, 1, at as usize, 1));
+    let between = expr!(|near, far, last, share| {
+        // The mean of two numbers is rounded only once.
+        let is_mean = share.equal(0.5) & near.not_equal(far);
+        last.is_nan().choose(last, is_mean.choose(near * 0.5 + far * 0.5, near.toward(far, share)))
     });
-    let args = &mut [(&low).into(), (&high).into(), (&last).into(), place.fract().into()];
+    let args = &mut [(&near).into(), (&far).into(), (&last).into(), share.into()];
     let result = Elementwise::new(op, between, Kind::F64).run(args)?.cast(op, x.kind())?;
     result.reshape(op, &if keep { x.dims().reduced(axes) } else { others })
 }

@@ -2,6 +2,7 @@
 //!
 //! Squares leave a type's range long before a spread does, and their derivatives sooner still. So where the squares
 //! are far from 1, the elements are first multiplied by a power of two, which is exact.
+use super::kink::Length;
 use super::{Arg, Elementwise, Reduction, Value};
 use crate::device::{Normalization, Parameters, ReduceOp};
 use crate::dtype::Kind;
@@ -118,7 +119,8 @@ impl Reduction<'_> {
                 .cast(self.op, self.x.kind());
         }
         let spread = self.spread(Center::Mean, 0.0, Kind::F64)?;
-        spread.root(spread.degrees_of_freedom(ddof))?.cast(self.op, self.x.kind())
+        let length = Length { axes: self.axes, center: Center::Mean, divisor: spread.degrees_of_freedom(ddof) };
+        length.marked(self.op, self.x, spread.root(length.divisor)?)?.cast(self.op, self.x.kind())
     }
 
     pub(super) fn norm(self) -> Result<Value> {
@@ -127,7 +129,17 @@ impl Reduction<'_> {
 
     /// In `f64`.
     pub(crate) fn unrounded_norm(self) -> Result<Value> {
-        self.spread(Center::Zero, 0.0, Kind::F64)?.root(1.0)
+        Length::euclidean(self.axes).marked(self.op, self.x, self.spread(Center::Zero, 0.0, Kind::F64)?.root(1.0)?)
+    }
+
+    /// `x / max(norm, eps)` in the compute type, even where the norm itself would overflow.
+    pub(super) fn unit_vectors(self, eps: f64) -> Result<Value> {
+        let spread = self.spread(Center::Zero, 0.0, Kind::F64)?;
+        let norm = spread
+            .of_squares(expr!(|squares, scale, eps| squares.apply(RootOfSquares).clamp_min(eps * scale)), &[eps])?;
+        Elementwise::new(self.op, expr!(|x, norm| x / norm), Kind::F64)
+            .of([&spread.x, &norm])?
+            .cast(self.op, spread.x.kind())
     }
 }
 
@@ -187,7 +199,7 @@ impl Spread {
 }
 
 /// A square root whose derivative at 0 is 0, as that of a norm is taken to be.
-struct RootOfSquares;
+pub(super) struct RootOfSquares;
 
 impl UnaryOp for RootOfSquares {
     const NAME: &str = "norm";

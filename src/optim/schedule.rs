@@ -43,13 +43,15 @@ impl Schedule {
     /// The rate for this step.
     pub fn rate_at(&self, step: u64) -> f64 {
         match (step.checked_sub(self.warmup), self.decay) {
-            (None, _) => self.rate * (step + 1) as f64 / self.warmup as f64,
+            (None, _) => self.rate * ((step + 1) as f64 / self.warmup as f64),
             (Some(step), Decay::Steps { every, factor }) => {
                 self.rate * factor.powf(step.checked_div(every).unwrap_or(0) as f64)
             }
             (Some(step), Decay::Cosine { last, steps }) if step >= steps => last,
             (Some(step), Decay::Cosine { last, steps }) => {
-                last + (self.rate - last) * (1.0 + (PI * step as f64 / steps as f64).cos()) / 2.0
+                // Counted from the nearer end, it starts at exactly `rate`, and rounding takes it beyond neither.
+                let (cosine, half) = ((PI * step as f64 / steps as f64).cos(), (self.rate - last) / 2.0);
+                if cosine > 0.0 { self.rate - half * (1.0 - cosine) } else { last + half * (1.0 + cosine) }
             }
         }
     }

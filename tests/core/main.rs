@@ -15,7 +15,6 @@ mod indexing;
 mod integers;
 mod lost_writes;
 mod numbers;
-mod numbers_exact;
 mod pitfalls;
 mod printing;
 mod threads;

@@ -114,7 +114,7 @@ fn integer_arithmetic_never_traps() {
     let by_zero = (dev.tensor([1i32, 0, -1]) / 0).array();
     assert!(by_zero[0] == f32::INFINITY && by_zero[1].is_nan() && by_zero[2] == f32::NEG_INFINITY);
     assert_eq!([-&lowest, lowest.abs(), &lowest * -1].map(|x| x.array()), [[i32::MIN]; 3]);
-    assert_eq!(dev.tensor([2i32, -1, 0, 3]).pow(dev.tensor([32, -3, -1, 4])).array(), [0, -1, 0, 81]);
+    assert_eq!(dev.tensor([2i32, -1, 0, 3]).pow(dev.tensor([32, -3, 0, 4])).array(), [0, -1, 1, 81]);
 }
 
 #[test]

@@ -247,7 +247,7 @@ fn casts_saturate_and_round_once() {
     each_type!(floats.map(|x| x as f32); u8 i32 i64);
     each_type!(floats.map(|x| if x.is_nan() { 0.0 } else { x }); f16 bf16 f32);
     each_type!([i64::MIN, i64::MAX, (1 << 40) + (1 << 32) + 1, -2049, 65_520]; u8 i32 f16 bf16 f32);
-    same!("integer powers", |dev| dev.tensor([3, -1, 0, 2, i32::MIN, 7]).pow(&dev.tensor([21, -3, -1, -2, 2, 0])));
+    same!("integer powers", |dev| dev.tensor([3, -1, 0, 2, i32::MIN, 7]).pow(&dev.tensor([21, -3, 0, 32, 2, 0])));
 }
 
 #[test]

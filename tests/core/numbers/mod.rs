@@ -1,10 +1,15 @@
 //! Inputs at which a textbook formula goes wrong, by kind of fault. Expected values are closed forms. The CUDA tests
 //! run this module too.
 mod activations;
+mod bounds;
+mod integers;
+mod kinks;
 mod limits;
+mod masked;
 mod overflow;
 mod ranges;
 mod totals;
+mod zeros;
 
 use crate::{Dev, every_device};
 use shapewise::prelude::*;

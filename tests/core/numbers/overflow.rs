@@ -1,7 +1,8 @@
 //! A step on the way leaves the range of the type, although the result is in it.
 use super::{assert_within, constant, each_float, format, numbers, slope, vector};
 use crate::Dev;
-use shapewise::nn::{BatchNorm, Param};
+use shapewise::nn::{BatchNorm, Linear, Param, QuantizedLinear};
+use shapewise::ops::CrossEntropyOptions;
 use shapewise::prelude::*;
 
 /// Powers of two from one end of the type's range to the other.
@@ -91,4 +92,52 @@ fn a_product_and_a_gradient_norm_fit_where_their_parts_do_not() {
     let w = Param::from(dev.tensor([0.0f64, 0.0]));
     let gradients = w.grad(|w| w.tensor::<NoTape>().dot(&dev.tensor([3e200, 4e200])));
     assert!((gradients.norm(&w) / 5e200 - 1.0).abs() < 1e-15);
+}
+
+#[test]
+fn a_quantized_layer_scales_before_it_overflows() {
+    for dev in crate::every_device() {
+        for (rows, inputs) in [(1, 64), (1, 200), (2, 64), (5, 64), (40, 64)] {
+            let mut linear = Linear::new(&dev, inputs, 3).without_bias();
+            linear.weight = Param::from(dev.full_of((3, inputs), 0.01f32));
+            let y = QuantizedLinear::of(&linear).forward(&dev.full_of((rows, inputs), 1e36f32));
+            assert_within(
+                &format!("{rows} rows of {inputs}"),
+                &y.to_dyn(),
+                &vec![inputs as f64 * 1e34; rows * 3],
+                64.0,
+            );
+        }
+    }
+}
+
+#[test]
+fn a_loss_fits_where_a_step_of_it_does_not() {
+    fn check<E: Float>(dev: &Dev) {
+        let largest = format::<E>().largest;
+        let (x, target) = (vector::<E>(dev, &[largest, 0.0, 0.0, 0.0]), vector::<E>(dev, &[-largest, 0.0, 0.0, 0.0]));
+        assert_within("l1", &x.l1(&target).to_dyn(), &[largest / 2.0], 1.0);
+        assert_within("huber", &x.huber(&target, 1.0).to_dyn(), &[largest / 2.0], 1.0);
+
+        let logits = constant::<E>(dev, &[0.0, -largest, -largest, -largest].repeat(4), &[4, 4]);
+        let loss = |class: i64, options| logits.cross_entropy_with(&dev.tensor([class; 4]).to_dyn(), &options).to_dyn();
+        assert_within("a mean of rows", &loss(1, CrossEntropyOptions::default()), &[largest], 1.0);
+        assert_within(
+            "smoothing",
+            &loss(0, CrossEntropyOptions::default().label_smoothing(0.5)),
+            &[largest * 0.375],
+            2.0,
+        );
+    }
+    each_float!(check: bf16, f32, f64);
+}
+
+#[test]
+fn a_cross_product_fits_where_its_terms_do_not() {
+    fn check<E: Float>(dev: &Dev) {
+        let size = 2f64.powf((format::<E>().largest.log2() * 0.75).round());
+        let (a, b) = (vector::<E>(dev, &[size, size, 1.0]), vector::<E>(dev, &[size, size, 2.0]));
+        assert_within("cross", &a.cross(&b), &[size, -size, 0.0], 0.0);
+    }
+    each_float!(check);
 }

@@ -158,7 +158,8 @@ def _integers(s: Suite) -> None:
             info, k = np.iinfo(STORAGE[dtype]), s.integer(2, 9)
             values = [info.max, 0, 1, k, 3 * k + 1]
             values += [] if dtype == "u8" else [info.min, -1, -k]
-            inputs = [Tensor(dtype, np.reshape(values, (-1, 1))), Tensor(dtype, values)]
+            divisors = Tensor(dtype, [value for value in values if value])
+            inputs = [Tensor(dtype, np.reshape(values, (-1, 1))), divisors]
             add_case(s, op, "integer_edges", inputs)
     for op in ("bit_and", "bit_or", "bit_xor"):
         for dtype in INTS:

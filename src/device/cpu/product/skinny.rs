@@ -149,8 +149,13 @@ unsafe fn dot_tile<S: Registers, W: Stored, const M: usize, const N: usize>(simd
                 totals[n][m] = sums[n][m].sum();
             }
         }
-        if whole < job.terms {
-            add_last_terms::<W>(job, &cols, totals.as_flattened_mut(), whole);
+        let mut done = whole;
+        // A group that is summed before it is scaled can overflow although its scaled terms do not.
+        if is_scaled && M == 1 && !totals.as_flattened().iter().all(|&total| Arith::is_finite(total)) {
+            (totals, done) = ([[W::Wide::ZERO; M]; N], 0);
+        }
+        if done < job.terms {
+            add_last_terms::<W>(job, &cols, totals.as_flattened_mut(), done);
         }
         for n in 0..N {
             // A repeated column would add its bias twice, where that is the output.
@@ -164,7 +169,7 @@ unsafe fn dot_tile<S: Registers, W: Stored, const M: usize, const N: usize>(simd
     }
 }
 
-/// Adds the terms from `first` on, which fill no vector, to the `totals` of each column.
+/// Adds the terms from `first` on, one at a time, to the `totals` of each column.
 /// # Safety
 /// That of [`dots`]. `cols` exist, and each has a total for each row.
 #[inline(never)]

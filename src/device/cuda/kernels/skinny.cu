@@ -25,8 +25,9 @@ KERNEL skinny(ARGS(SkinnyArgs)) {
             if (row >= int(args.rows)) break;
             const Pack<A> x = load(args.x + row * Offset(args.x_row) + term, 1, live);
             F32 sum = 0;
-            EACH_LANE(j) if (j < live) sum = fma(cast<F32>(x.lane[j]), cast<F32>(weights.lane[j]), sum);
-            sums[row] = fma(sum, scale, sums[row]);
+            // The weights are scaled first, since a sum of unscaled terms can overflow where the result does not.
+            EACH_LANE(j) if (j < live) sum = fma(cast<F32>(x.lane[j]), cast<F32>(weights.lane[j]) * scale, sum);
+            sums[row] += sum;
         }
     }
 #pragma unroll
