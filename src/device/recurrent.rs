@@ -1,5 +1,6 @@
 //! The kernels that a device may have for the steps of an LSTM or a GRU, and their safe launch.
 use super::Array;
+use crate::dtype::Kind;
 use crate::error::Result;
 use crate::shape::dims::Dims;
 
@@ -18,6 +19,8 @@ pub struct Unrolled {
     pub(crate) cells: Array,
     /// `[steps, rows, gates * hidden]`, after their sigmoid or tanh.
     pub(crate) gates: Array,
+    /// `[steps, rows]` of `bool`. Where it is true, the row keeps its state, and its gates mean nothing.
+    pub(crate) padding: Option<Array>,
 }
 
 /// The gradients that going back through the steps gives. All are dense.
@@ -32,7 +35,7 @@ pub struct UnrolledGradients {
     pub(crate) carried: Array,
 }
 
-/// All arrays are dense, not empty, and of one float compute type. `weight` is `[gates * hidden, hidden]`.
+/// All arrays are dense, not empty, and but for the padding of one float compute type. `weight` is `[gates * hidden, hidden]`.
 ///
 /// # Safety
 /// As for [`Primitives`](super::primitives::Primitives).
@@ -77,6 +80,7 @@ impl Cell {
         (h, c): (&Array, Option<&Array>),
         [weight_ih, weight_hh]: [&Array; 2],
         [bias_ih, bias_hh]: [Option<&Array>; 2],
+        padding: Option<&Array>,
     ) -> Result<Unrolled> {
         let (&[steps, rows, inputs], backend, kind) = (&x.dims()[..], x.backend(), x.kind()) else {
             panic!("the input has three axes")
@@ -86,7 +90,9 @@ impl Cell {
         assert!([h].into_iter().chain(c).all(|state| state.dims()[..] == [rows, width]));
         assert!(c.is_some() == (self == Self::Lstm) && weight_hh.dims()[..] == [all_gates, width]);
         assert!(bias_hh.is_none_or(|bias| bias.dims()[..] == [all_gates]));
-        let kernels = backend.kernels(op, [h, weight_hh].into_iter().chain(c).chain(bias_hh))?.recurrent();
+        assert!(padding.is_none_or(|padding| padding.dims()[..] == [steps, rows]));
+        let kernels =
+            backend.kernels(op, [h, weight_hh].into_iter().chain(c).chain(bias_hh).chain(padding))?.recurrent();
 
         let reshaped = |x: &Array, sizes: &[usize]| x.view(x.layout().reshaped(&sizes.into()).expect("it is dense"));
         let tall = reshaped(&x.dense_as(op, kind)?, &[steps * rows, inputs]);
@@ -97,9 +103,10 @@ impl Cell {
             Ok(all)
         };
         let (hidden, cells) = (starting_with(h)?, starting_with(c.unwrap_or(h))?);
-        let unrolled = Unrolled { hidden, cells, gates: reshaped(&gates, &[steps, rows, all_gates]) };
+        let padding = padding.map(|padding| padding.dense_as(op, Kind::Bool)).transpose()?;
+        let unrolled = Unrolled { hidden, cells, gates: reshaped(&gates, &[steps, rows, all_gates]), padding };
         let (weight, bias) = (weight_hh.dense_as(op, kind)?, bias_hh.map(|bias| bias.dense_as(op, kind)).transpose()?);
-        // SAFETY: the sizes are checked, all is dense and of one type, and the three arrays of `unrolled` are new.
+        // SAFETY: the sizes are checked, all is dense and of its type, and the states and gates of `unrolled` are new.
         unsafe { kernels.expect("it has a kernel").unroll(self, &weight, bias.as_ref(), &unrolled)? };
         Ok(unrolled)
     }
@@ -112,7 +119,7 @@ impl Cell {
         weight_hh: &Array,
         [of_outputs, of_last_c]: [&Array; 2],
     ) -> Result<UnrolledGradients> {
-        let Unrolled { hidden, cells, gates } = unrolled;
+        let Unrolled { hidden, cells, gates, padding } = unrolled;
         let (&[steps, rows, width], backend, kind) = (&of_outputs.dims()[..], gates.backend(), gates.kind()) else {
             panic!("the gradient has three axes")
         };
@@ -121,7 +128,10 @@ impl Cell {
         assert!(hidden.dims()[..] == [steps + 1, rows, width] && hidden.dims() == cells.dims());
         assert!(gates.dims()[..] == [steps, rows, all_gates] && weight_hh.dims()[..] == [all_gates, width]);
         assert!(*of_last_c.dims() == state && !gates.is_empty());
-        let kernels = backend.kernels(op, [hidden, cells, weight_hh, of_outputs, of_last_c])?.recurrent();
+        assert!(padding.iter().all(|flags| flags.is_dense() && flags.kind() == Kind::Bool));
+        assert!(padding.iter().all(|flags| flags.dims()[..] == [steps, rows]));
+        let operands = [hidden, cells, weight_hh, of_outputs, of_last_c].into_iter().chain(padding);
+        let kernels = backend.kernels(op, operands)?.recurrent();
 
         let has_rows = of_outputs.kind() == kind && of_outputs.layout().strides[2] == 1;
         let of_outputs = if has_rows { of_outputs.clone() } else { of_outputs.copied_as(op, kind)? };

@@ -4,9 +4,9 @@ use super::{Dropout, Forward, Init, Module, Param, Parts, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result, or_panic};
-use crate::ops::{Cell, Direction, Recurrence, Value};
+use crate::ops::{Cell, Direction, Padding, Recurrence, Value};
 use crate::sealed::Sealed;
-use crate::shape::{Const, Dim, Joined, Matrices, Product, SameDim, Shape, Stacked, Times, dims};
+use crate::shape::{Const, Dim, Joined, Matrices, Product, SameDim, SameShape, Shape, Stacked, Times, dims};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use std::marker::PhantomData;
@@ -144,6 +144,7 @@ impl Settings {
         &self,
         weights: &[RecurrentWeights<E, D>],
         x: &Value,
+        lengths: Option<&Value>,
         state: Option<[&Value; N]>,
     ) -> Result<(Value, [Value; N])> {
         let Self { op, cell, hidden, directions, .. } = *self;
@@ -159,6 +160,7 @@ impl Settings {
             None => x.full_of(op, &one_state, 0).map(|zeros| vec![zeros; N]),
         };
 
+        let padding = Padding::after(op, lengths, x)?;
         let (mut x, mut last_states) = (x.clone(), Vec::new());
         for (layer, both_ways) in weights.chunks(directions).enumerate() {
             if layer > 0 {
@@ -169,8 +171,8 @@ impl Settings {
                 let weights = [own.weight_ih.slot.read(T::TRACED)?, own.weight_hh.slot.read(T::TRACED)?];
                 let biases = [optional::<T, _, _, _>(&own.bias_ih)?, optional::<T, _, _, _>(&own.bias_hh)?];
                 let (weights, biases) = (weights.each_ref(), biases.each_ref().map(Option::as_ref));
-                let (output, last) =
-                    Recurrence { op, cell, direction, weights, biases }.run(&x, &first_state(last_states.len())?)?;
+                let recurrence = Recurrence { op, cell, direction, weights, biases, padding: padding.as_ref() };
+                let (output, last) = recurrence.run(&x, &first_state(last_states.len())?)?;
                 outputs.push(output);
                 last_states.push(last);
             }
@@ -254,7 +256,7 @@ macro_rules! recurrent_layers {
         {
             type Output = Outputs<S, W::Width, F, D, T>;
             fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
-                self.settings.run::<T, $parts, _, _>(&self.weights, &x.value, None).map(|(outputs, _)| Tensor::new(outputs))
+                self.settings.run::<T, $parts, _, _>(&self.weights, &x.value, None, None).map(|(outputs, _)| Tensor::new(outputs))
             }
         }
     )*};
@@ -263,7 +265,8 @@ recurrent_layers! {
     /// PyTorch's `LSTM` with `batch_first=True`, and with its parameter names, from `I` inputs to `H` hidden units.
     ///
     /// As a layer it starts from zeros, and gives the last layer's output for each step of `[.., length, I]`.
-    /// [`run`](Self::run) also takes and gives the state. All sequences of a batch have one length.
+    /// [`run`](Self::run) also takes and gives the state. For sequences of different lengths, see
+    /// [`run_padded`](Self::run_padded).
     #[doc = example!(
         "use shapewise::nn::{Lstm, RecurrentOptions};"
         ""
@@ -295,7 +298,27 @@ impl<I: Dim, H: Dim, W: Directions<H>, E: Float, D: Device> Lstm<I, H, W, E, D> 
             &self, x: &Tensor<S, F, D, T>, state: Option<&(State<S, H, F, D, T>, State<S, H, F, D, T>)>,
         ) -> (Outputs<S, W::Width, F, D, T>, (State<S, H, F, D, T>, State<S, H, F, D, T>)) {
             let state = state.map(|(h, c)| [&h.value, &c.value]);
-            let (outputs, [h, c]) = self.settings.run::<T, 2, _, _>(&self.weights, &x.value, state)?;
+            let (outputs, [h, c]) = self.settings.run::<T, 2, _, _>(&self.weights, &x.value, None, state)?;
+            Ok((Tensor::new(outputs), (Tensor::new(h), Tensor::new(c))))
+        }
+
+        /// [`run`](Self::run) for sequences that are padded at the end, in place of PyTorch's `pack_padded_sequence`.
+        /// Each gives what it would give alone, in both directions. The padding may hold anything, and its outputs and
+        /// gradients are zeros. The `lengths` need no order, and a sequence of length 0 keeps its first state.
+        #[doc = example!(
+            "let (lstm, x) = (shapewise::nn::Lstm::new(&dev, 1, 5), dev.tensor([[[1.0f32], [0.0], [0.0]]]));"
+            "let (_, (h, _)) = lstm.run_padded(&x, &dev.tensor([1i64]), None);"
+            "let (_, (alone, _)) = lstm.run(&dev.tensor([[[1.0f32]]]), None);"
+            "shapewise::testing::assert_close!(h, alone);"
+        )]
+        /// # Panics
+        /// If a length is negative, or more than `x` has steps.
+        fn run_padded | try_run_padded[S: Matrices<Cols: SameDim<I>, Batch: SameShape<L>>, L, F: Float, T: Tape](
+            &self, x: &Tensor<S, F, D, T>, lengths: &Tensor<L, i64, D>,
+            state: Option<&(State<S, H, F, D, T>, State<S, H, F, D, T>)>,
+        ) -> (Outputs<S, W::Width, F, D, T>, (State<S, H, F, D, T>, State<S, H, F, D, T>)) {
+            let state = state.map(|(h, c)| [&h.value, &c.value]);
+            let (outputs, [h, c]) = self.settings.run::<T, 2, _, _>(&self.weights, &x.value, Some(&lengths.value), state)?;
             Ok((Tensor::new(outputs), (Tensor::new(h), Tensor::new(c))))
         }
     }
@@ -309,7 +332,16 @@ impl<I: Dim, H: Dim, W: Directions<H>, E: Float, D: Device> Gru<I, H, W, E, D> {
         fn run | try_run[S: Matrices<Cols: SameDim<I>>, F: Float, T: Tape](
             &self, x: &Tensor<S, F, D, T>, state: Option<&State<S, H, F, D, T>>,
         ) -> (Outputs<S, W::Width, F, D, T>, State<S, H, F, D, T>) {
-            let (outputs, [h]) = self.settings.run::<T, 1, _, _>(&self.weights, &x.value, state.map(|h| [&h.value]))?;
+            let (outputs, [h]) = self.settings.run::<T, 1, _, _>(&self.weights, &x.value, None, state.map(|h| [&h.value]))?;
+            Ok((Tensor::new(outputs), Tensor::new(h)))
+        }
+
+        /// [`run`](Self::run) for sequences that are padded at the end, as [`Lstm::run_padded`] is.
+        fn run_padded | try_run_padded[S: Matrices<Cols: SameDim<I>, Batch: SameShape<L>>, L, F: Float, T: Tape](
+            &self, x: &Tensor<S, F, D, T>, lengths: &Tensor<L, i64, D>, state: Option<&State<S, H, F, D, T>>,
+        ) -> (Outputs<S, W::Width, F, D, T>, State<S, H, F, D, T>) {
+            let state = state.map(|h| [&h.value]);
+            let (outputs, [h]) = self.settings.run::<T, 1, _, _>(&self.weights, &x.value, Some(&lengths.value), state)?;
             Ok((Tensor::new(outputs), Tensor::new(h)))
         }
     }

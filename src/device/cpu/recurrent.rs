@@ -30,6 +30,8 @@ struct Layer<'a> {
     hidden: usize,
     /// For each block and each gate, a square of the weight: `hidden` terms by [`Micro::width`] units.
     packed: Scratch,
+    /// [`Unrolled::padding`], or else empty.
+    padding: &'a [bool],
 }
 
 /// Some rows, and the units of one block.
@@ -58,13 +60,15 @@ impl<'a> Layer<'a> {
         cpu: &'a Kernels,
         cell: Cell,
         weight: &Array,
-        gates: &Array,
+        unrolled: &'a Unrolled,
         oriented: fn(Tile) -> Tile,
     ) -> Result<Self> {
         let (micro, hidden) = (Micro::new(cpu, weight.kind()), weight.dims()[1]);
         let blocks = hidden.div_ceil(micro.width);
         let packed = Scratch::new(blocks * micro.width * cell.gates() * hidden * micro.kind.size() + LINE)?;
-        let layer = Self { cpu, micro, cell, steps: gates.dims()[0], rows: gates.dims()[1], hidden, packed };
+        let (steps, rows) = (unrolled.gates.dims()[0], unrolled.gates.dims()[1]);
+        let padding = unrolled.padding.as_ref().map_or(&[][..], |flags| flags.as_slice().expect("it is dense"));
+        let layer = Self { cpu, micro, cell, steps, rows, hidden, packed, padding };
         // SAFETY: each task writes the panels of its own blocks.
         let shared = unsafe { Shared::new(&layer) };
         team::split(cpu.threads(), blocks, cell.gates() * hidden * micro.width, |blocks| {
@@ -86,6 +90,17 @@ impl<'a> Layer<'a> {
     fn panel(&self, block: usize, gate: usize) -> Tile {
         let all = Tile::dense(self.packed.aligned(), self.micro.kind, self.micro.width);
         all.from((block * self.cell.gates() + gate) * self.hidden, 0)
+    }
+
+    /// Whether this row of the task is padding at `step`.
+    #[inline(always)]
+    fn is_padding(&self, task: Task, step: usize, row: usize) -> bool {
+        self.padding.get(step * self.rows + task.row + row) == Some(&true)
+    }
+
+    /// Whether the task has no row to compute at `step`, and so needs no product.
+    fn is_idle(&self, task: Task, step: usize) -> bool {
+        (0..task.extent.rows).all(|row| self.is_padding(task, step, row))
     }
 
     /// Runs the tasks of one step.
@@ -189,10 +204,17 @@ unsafe fn advance<S: Simd, C: Real>(
     let bias = bias.map(|bias| bias.from(0, task.unit));
     // SAFETY: each tile is the task's own part of an array with these sizes. Other tasks only read the old `h`.
     unsafe {
-        for gate in 0..cell.gates() {
-            layer.multiply(task, Tile::matrix(&saved.hidden, step), gate, *hidden, task.sums.from(0, gate * width));
+        if !layer.is_idle(task, step) {
+            for gate in 0..cell.gates() {
+                layer.multiply(task, Tile::matrix(&saved.hidden, step), gate, *hidden, task.sums.from(0, gate * width));
+            }
         }
         for_units!(simd, C, task, |units| {
+            if layer.is_padding(task, step, units.row) {
+                units.store::<C>(units.load::<C>(old_c, 0), new_c, 0);
+                units.store::<C>(units.load::<C>(old_h, 0), new_h, 0);
+                continue;
+            }
             let [mut from_input, mut from_hidden] = [[splat(simd, C::ZERO); 4]; 2];
             for gate in 0..cell.gates() {
                 from_input[gate] = units.load::<C>(gates, gate * hidden);
@@ -244,23 +266,34 @@ unsafe fn go_back<S: Simd, C: Real>(simd: S, layer: &Layer, task: Task, next: us
         [&saved.gates, all.of_outputs, &shares.from_inputs, &shares.from_hidden, &saved.hidden, &saved.cells]
             .map(|array| task.of(array, step));
     let (new_c, carried) = (task.of(&saved.cells, step + 1), task.of(&shares.carried, 0));
+    // An LSTM's `carried` is taken by `c`, so through padding the gradient of its `h` waits where it will end up.
+    let (first_h, is_gru) = (task.of(&shares.first_h, 0), *cell == Cell::Gru);
+    let carried_h = if is_gru { carried } else { first_h };
     // SAFETY: each tile is the task's own part of an array with these sizes. Step `next` is complete, and only read.
     unsafe {
-        if next == layer.steps {
+        if next == layer.steps || layer.is_idle(task, next) {
             task.sums.zero(task.extent);
         } else {
             layer.multiply(task, Tile::matrix(&shares.from_hidden, next), 0, cell.gates() * hidden, task.sums);
         }
         for_units!(simd, C, task, |units| {
             let mut of_h = units.load::<C>(task.sums, 0);
-            if *cell == Cell::Gru {
-                of_h += units.load::<C>(carried, 0);
+            if is_gru || layer.is_padding(task, next, units.row) {
+                of_h += units.load::<C>(carried_h, 0);
             }
             if next == 0 {
-                units.store::<C>(of_h, task.of(&shares.first_h, 0), 0);
+                units.store::<C>(of_h, first_h, 0);
                 continue;
             }
             of_h += units.load::<C>(of_output, 0);
+            if layer.is_padding(task, step, units.row) {
+                units.store::<C>(of_h, carried_h, 0);
+                for gate in 0..cell.gates() {
+                    units.store::<C>(splat(simd, C::ZERO), from_inputs, gate * hidden);
+                    units.store::<C>(splat(simd, C::ZERO), from_hidden, gate * hidden);
+                }
+                continue;
+            }
             let (first, second) = (units.load::<C>(gates, 0), units.load::<C>(gates, *hidden));
             let (new, c) = (units.load::<C>(gates, 2 * hidden), units.load::<C>(new_c, 0));
             let (of_first, of_second, of_new);
@@ -295,7 +328,7 @@ impl RecurrentKernels for Kernels {
         let bias = bias.map(|bias| Tile { address: bias.address(), kind: bias.kind(), row: 0, col: 1 });
         // SAFETY: the contract is this method's own. The steps run in order, and a task writes only its own units.
         unsafe {
-            let layer = &Layer::new(self, cell, weight, &unrolled.gates, Tile::transposed)?;
+            let layer = &Layer::new(self, cell, weight, unrolled, Tile::transposed)?;
             (0..layer.steps).try_for_each(|step| {
                 layer.each_task(|task| {
                     with_real!(weight.kind(), C => dispatch!(self.level, simd => advance::<_, C>(simd, layer, task, step, bias, unrolled)))
@@ -315,7 +348,7 @@ impl RecurrentKernels for Kernels {
         let all = Gradients { saved, of_outputs, shares };
         // SAFETY: the contract is this method's own. The steps run in reverse, and a task writes only its own units.
         unsafe {
-            let layer = &Layer::new(self, cell, weight, &saved.gates, |square| square)?;
+            let layer = &Layer::new(self, cell, weight, saved, |square| square)?;
             (0..=layer.steps).rev().try_for_each(|next| {
                 layer.each_task(|task| {
                     with_real!(weight.kind(), C => dispatch!(self.level, simd => go_back::<_, C>(simd, layer, task, next, all)))

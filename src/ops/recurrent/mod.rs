@@ -1,5 +1,6 @@
 //! One layer of an LSTM or a GRU.
 mod op;
+mod padding;
 
 use super::{Call, Value};
 pub(crate) use crate::device::Cell;
@@ -11,6 +12,8 @@ use crate::shape::{Axis, Matrices, SameDim, SameShape, Shape, Stacked};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use op::Unroll;
+pub(crate) use padding::Padding;
+pub use padding::Reading;
 
 /// The order in which a recurrent layer reads its sequence. Either way, output `t` belongs to input `t`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +32,8 @@ pub(crate) struct Recurrence<'a> {
     /// Those of the input, and those of the hidden state.
     pub(crate) weights: [&'a Value; 2],
     pub(crate) biases: [Option<&'a Value>; 2],
+    /// The steps to pass over. Their outputs are zeros.
+    pub(crate) padding: Option<&'a Padding>,
 }
 
 impl Recurrence<'_> {
@@ -48,14 +53,17 @@ impl Recurrence<'_> {
         };
         let widened = |x: &Value| x.cast(op, kind.compute());
         let as_rows = |state: &Value| widened(state)?.reshape(op, &[rows, hidden]);
+        let blanked = |all: Value| self.padding.map_or(Ok(all.clone()), |padding| padding.blanked(op, &all));
+        let flags = self.padding.map(|padding| padding.flags.reshape(op, &[rows, steps])).transpose()?;
         let operands = [
-            Some(in_order(widened(x)?.reshape(op, &[rows, steps, inputs])?.swapped(0, 1)).contiguous(op)?),
+            Some(in_order(blanked(widened(x)?)?.reshape(op, &[rows, steps, inputs])?.swapped(0, 1)).contiguous(op)?),
             Some(as_rows(&state[0])?),
             state.get(1).map(as_rows).transpose()?,
             Some(widened(self.weights[0])?),
             Some(widened(self.weights[1])?),
             self.biases[0].map(widened).transpose()?,
             self.biases[1].map(widened).transpose()?,
+            flags.map(|flags| in_order(flags.t()).contiguous(op)).transpose()?,
         ];
         let args = &mut operands.each_ref().map(|operand| operand.as_ref().into());
         let [outputs, last_cell, ..] = Call::new(op, args).run(Unroll { cell: self.cell })?;
@@ -63,7 +71,7 @@ impl Recurrence<'_> {
         let last = [outputs.narrowed(op, 0, steps - 1, 1), last_cell];
         let finished = |(last, first): (Value, &Value)| last.reshape(op, first.dims())?.cast(op, kind);
         let last = last.into_iter().zip(state).map(finished).collect::<Result<_>>()?;
-        Ok((in_order(outputs).swapped(0, 1).reshape(op, &output_dims)?.cast(op, kind)?, last))
+        Ok((blanked(in_order(outputs).swapped(0, 1).reshape(op, &output_dims)?)?.cast(op, kind)?, last))
     }
 
     fn checked_hidden_size(&self, x: &Value, state: &[Value]) -> Result<usize> {
@@ -98,7 +106,8 @@ impl<S: Matrices, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
 
         /// Runs an LSTM over sequences `[.., length, inputs]` from a state `(h, c)`, each `[.., hidden]`. It gives the `h`
         /// of every step, and the final state. The weights are PyTorch's `(weight_ih, weight_hh)`, with the gates in the
-        /// order input, forget, cell, output, and so are the biases. [`Lstm`](crate::nn::Lstm) is the layer.
+        /// order input, forget, cell, output, and so are the biases. `reading` is a [`Direction`], or for padded sequences
+        /// `(direction, &lengths)`. [`Lstm`](crate::nn::Lstm) is the layer.
         #[doc = example!(
             "let (x, zeros) = (dev.normal::<Rank3<2, 7, 3>, f32>(), dev.zeros::<Rank2<2, 5>, f32>());"
             "let weights = (&dev.normal::<Rank2<20, 3>, f32>(), &dev.normal::<Rank2<20, 5>, f32>());"
@@ -110,11 +119,13 @@ impl<S: Matrices, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
             state: (&Tensor<H, E, D, T>, &Tensor<H, E, D, T>),
             weights: (&Tensor<WI, E, D, T>, &Tensor<WH, E, D, T>),
             biases: Option<(&Tensor<(WI::Rows,), E, D, T>, &Tensor<(WI::Rows,), E, D, T>)>,
-            direction: Direction,
+            reading: impl Reading<S::Batch, D>,
         ) -> (Tensor<Outputs<S, H>, E, D, T>, (Tensor<H, E, D, T>, Tensor<H, E, D, T>))
         where [S::Batch: SameShape<H::Removed>, S::Cols: SameDim<WI::Cols>, H::Dim: SameDim<WH::Cols>] {
             let (weights, biases) = ([&weights.0.value, &weights.1.value], [biases.map(|b| &b.0.value), biases.map(|b| &b.1.value)]);
-            let layer = Recurrence { op: "lstm", cell: Cell::Lstm, direction, weights, biases };
+            let (direction, lengths) = reading.direction_and_lengths();
+            let padding = Padding::after("lstm", lengths, &self.value)?;
+            let layer = Recurrence { op: "lstm", cell: Cell::Lstm, direction, weights, biases, padding: padding.as_ref() };
             let (outputs, last) = layer.run(&self.value, &[state.0.value.clone(), state.1.value.clone()])?;
             let outputs = outputs.having_sizes("lstm", <Outputs<S, H>>::SIZES)?;
             Ok((Tensor::new(outputs), (Tensor::new(last[0].clone()), Tensor::new(last[1].clone()))))
@@ -133,11 +144,13 @@ impl<S: Matrices, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
             state: &Tensor<H, E, D, T>,
             weights: (&Tensor<WI, E, D, T>, &Tensor<WH, E, D, T>),
             biases: Option<(&Tensor<(WI::Rows,), E, D, T>, &Tensor<(WI::Rows,), E, D, T>)>,
-            direction: Direction,
+            reading: impl Reading<S::Batch, D>,
         ) -> (Tensor<Outputs<S, H>, E, D, T>, Tensor<H, E, D, T>)
         where [S::Batch: SameShape<H::Removed>, S::Cols: SameDim<WI::Cols>, H::Dim: SameDim<WH::Cols>] {
             let (weights, biases) = ([&weights.0.value, &weights.1.value], [biases.map(|b| &b.0.value), biases.map(|b| &b.1.value)]);
-            let layer = Recurrence { op: "gru", cell: Cell::Gru, direction, weights, biases };
+            let (direction, lengths) = reading.direction_and_lengths();
+            let padding = Padding::after("gru", lengths, &self.value)?;
+            let layer = Recurrence { op: "gru", cell: Cell::Gru, direction, weights, biases, padding: padding.as_ref() };
             let (outputs, mut last) = layer.run(&self.value, std::slice::from_ref(&state.value))?;
             Ok((Tensor::new(outputs.having_sizes("gru", <Outputs<S, H>>::SIZES)?), Tensor::new(last.remove(0))))
         }

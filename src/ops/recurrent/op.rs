@@ -1,12 +1,13 @@
 //! The loop over the steps, as an op.
 use crate::device::{Array, Cell, Unrolled};
+use crate::dtype::Kind;
 use crate::error::Result;
-use crate::kernel::expr;
+use crate::kernel::{Cond, expr};
 use crate::ops::variables::{give_summed, results_through_definition};
 use crate::ops::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value, affine};
 use crate::shape::dims::{self, Dims};
 
-// The operands, all of one compute type.
+// The operands. All but the last are of one compute type.
 /// `[steps, rows, inputs]`, with at least one step.
 const X: usize = 0;
 /// `[rows, hidden]`.
@@ -17,6 +18,8 @@ const WEIGHT_IH: usize = 3;
 const WEIGHT_HH: usize = 4;
 const BIAS_IH: usize = 5;
 const BIAS_HH: usize = 6;
+/// `[steps, rows]` of `bool`, or absent. Where it is true, the row keeps its state, and the input is finite.
+const PADDING: usize = 7;
 
 /// Its results are the `h` of each step, the last `c`, and the three arrays of [`Unrolled`], which only a kernel's
 /// gradient reads. Where the last `c` or those arrays do not exist, they are zeros.
@@ -112,7 +115,15 @@ impl Op<5> for Unroll {
         for step in 0..from_inputs.dims()[0] {
             let from_input = from_inputs.narrowed(op, 0, step, 1).reshape(op, &from_inputs.dims()[1..])?;
             let from_hidden = affine(op, &state[0], &weight, call.optional(BIAS_HH), weight.kind())?;
-            state = self.step(op, &from_input, &from_hidden, state.each_ref())?;
+            let mut next = self.step(op, &from_input, &from_hidden, state.each_ref())?;
+            if let Some(padding) = call.optional(PADDING) {
+                let padding = padding.narrowed(op, 0, step, 1).t();
+                for (new, old) in next.iter_mut().zip(&state).take(if self.cell == Cell::Lstm { 2 } else { 1 }) {
+                    let kept = expr!(|new, old, padding| Cond(padding).choose(old, new));
+                    *new = Elementwise::new(op, kept, old.kind()).of([&*new, old, &padding])?;
+                }
+            }
+            state = next;
             outputs.push(state[0].clone());
         }
         let [_, last_c] = state;
@@ -126,8 +137,9 @@ impl Op<5> for Unroll {
         let (op, array) = (call.name, |operand| call.optional(operand).map(|value| &value.array));
         let [x, h, weight_ih, weight_hh] =
             [X, FIRST_H, WEIGHT_IH, WEIGHT_HH].map(|operand| &call.operand(operand).array);
-        let Unrolled { hidden, cells, gates } =
-            self.cell.unroll(op, x, (h, array(FIRST_C)), [weight_ih, weight_hh], [BIAS_IH, BIAS_HH].map(array))?;
+        let (state, biases) = ((h, array(FIRST_C)), [BIAS_IH, BIAS_HH].map(array));
+        let Unrolled { hidden, cells, gates, .. } =
+            self.cell.unroll(op, x, state, [weight_ih, weight_hh], biases, array(PADDING))?;
         let steps = gates.dims()[0];
         let outputs = Value::from(hidden.clone()).narrowed(op, 0, 1, steps);
         let last_c = match self.cell {
@@ -138,7 +150,7 @@ impl Op<5> for Unroll {
     }
 
     fn saves(&self, _: &Call) -> Saves {
-        (X..=BIAS_HH).fold(Saves::NOTHING, Saves::operand).result(2).result(3).result(4)
+        (X..=PADDING).fold(Saves::NOTHING, Saves::operand).result(2).result(3).result(4)
     }
 
     /// The kernel goes back through the steps. The gradients of the weights then take one product each.
@@ -149,7 +161,9 @@ impl Op<5> for Unroll {
         let (op, kind, steps) = (pass.name, of_outputs.kind(), of_outputs.dims()[0]);
         let [hidden, cells, gates] = [2, 3, 4].map(|result| pass.result(result).array);
         let earlier_h = Value::from(hidden.clone()).narrowed(op, 0, 0, steps);
-        let (unrolled, weight_hh) = (Unrolled { hidden, cells, gates }, pass.operand(WEIGHT_HH).array);
+        let padding = pass.saved_operands().swap_remove(PADDING);
+        let padding = padding.map(|padding| padding.array.dense_as(op, Kind::Bool)).transpose()?;
+        let (unrolled, weight_hh) = (Unrolled { hidden, cells, gates, padding }, pass.operand(WEIGHT_HH).array);
         let shares = self.cell.gradients(op, &unrolled, &weight_hh, [&of_outputs.array, &of_last_c.array])?;
         pass.give(FIRST_H, shares.first_h.into())?;
         pass.give(FIRST_C, shares.carried.into())?;
