@@ -1,6 +1,7 @@
 //! An exponential moving average of a model's weights.
 use super::{Module, Parts, Tied, misfit};
 use crate::device::Array;
+use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::ops::{Elementwise, Value};
@@ -31,6 +32,15 @@ pub struct MovingAverage<M> {
     pub decay: f64,
     /// The half-precision parameters before rounding, by the id of the leaf that holds them rounded.
     unrounded: HashMap<u64, Array>,
+}
+
+/// The type in which to keep a value of `kind` that moves by `share` of a difference in each update.
+///
+/// In `f32` it stalls at a relative distance of about `f32::EPSILON / share`. That may be a fraction of a half type's
+/// last place, or a few of `f32`'s own.
+pub(super) fn kind_for_blend(kind: Kind, share: f64) -> Kind {
+    let least_share = if kind == Kind::F32 { 1.0 / 16.0 } else { 1.0 / 4096.0 };
+    if share >= least_share { kind.compute() } else { Kind::F64 }
 }
 
 impl<M: Module> MovingAverage<M> {

@@ -1,11 +1,12 @@
 //! Normalizing each channel over a batch.
+use super::average::kind_for_blend;
 use super::{Buffer, Forward, Init, Mode, Module, Param, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
-use crate::dtype::Float;
+use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::ops::{Elementwise, Value, batch_norm};
-use crate::shape::dims::Dims;
+use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::{Axis, Dim, Rank0, SameDim};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example};
@@ -14,6 +15,9 @@ const OP: &str = "BatchNorm";
 
 /// Normalizes each of `C` channels of `[n, c, ..]`. In training mode it uses the batch's mean and biased variance,
 /// and moves its running statistics towards that mean and the unbiased variance. In evaluation mode it uses those.
+///
+/// A batch whose mean or variance is not finite, as after an overflow in `f16`, leaves the statistics as they were.
+/// Statistics that are stored as `f16` stop at its largest number.
 #[doc = example!(
     "let mut norm = shapewise::nn::BatchNorm::new(&dev, Const::<1>);"
     "(norm.eps, norm.momentum) = (0.0, 1.0);"
@@ -103,17 +107,31 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
 
     /// `moments` has a row of means and a row of summed squares, each of `count` values.
     fn track(&self, moments: &Value, count: f64) -> Result<()> {
-        for (row, buffer, divisor) in [(0, &self.running_mean, 1.0), (1, &self.running_var, count - 1.0)] {
-            let of_batch = moments.narrowed(OP, 0, row, 1).reshape(OP, buffer.dims())?;
-            let of_batch = Elementwise::new(OP, expr!(|x, divisor| x / divisor), of_batch.kind())
-                .run(&mut [(&of_batch).into(), divisor.into()])?;
+        let [mean, squares] = [0, 1].map(|row| moments.narrowed(OP, 0, row, 1).reshape(OP, self.running_mean.dims()));
+        let variance = Elementwise::new(OP, expr!(|x, divisor| x / divisor), Kind::F64)
+            .run(&mut [(&squares?).into(), (count - 1.0).into()])?;
+        // The device chooses between the old and the new values, since the host would have to wait for a GPU to do so.
+        let (mean, most) = (mean?, if E::KIND == Kind::F64 { f64::MAX } else { f32::MAX.into() });
+        let overflows = expr!(|mean, variance, most| (!(mean.abs().less_equal(most) & variance.less_equal(most))).0);
+        let overflows = Elementwise::new(OP, overflows, Kind::F64)
+            .summed(&[(&mean).into(), (&variance).into(), most.into()], AxisSet::one(0))?
+            .reshape(OP, &[])?;
+        let largest = if E::KIND == Kind::F16 { half::f16::MAX.into() } else { most };
+        for (buffer, of_batch) in [(&self.running_mean, &mean), (&self.running_var, &variance)] {
             buffer.slot.update_buffer(|old| {
-                let blend = expr!(|old, new, momentum| (1.0 - momentum) * old + momentum * new);
-                Elementwise::new(OP, blend, old.kind()).run(&mut [old.into(), (&of_batch).into(), self.momentum.into()])
+                let blend = expr!(|old, new, momentum, overflows, largest| {
+                    let blend = (1.0 - momentum) * old + momentum * new;
+                    overflows.equal(0).choose(blend.clamp(-largest, largest), old)
+                });
+                let args =
+                    &mut [old.into(), of_batch.into(), self.momentum.into(), (&overflows).into(), largest.into()];
+                Elementwise::new(OP, blend, kind_for_blend(E::KIND, self.momentum)).run(args)
             })?;
         }
-        let counter = &self.num_batches_tracked.slot;
-        counter.update_buffer(|count| Elementwise::new(OP, expr!(|count| count + 1), count.kind()).of([count]))
+        self.num_batches_tracked.slot.update_buffer(|count| {
+            let counted = expr!(|count, overflows| overflows.equal(0).choose(count + 1, count));
+            Elementwise::new(OP, counted, count.kind()).of([count, &overflows.cast(OP, count.kind())?])
+        })
     }
 }
 

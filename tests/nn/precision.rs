@@ -92,3 +92,35 @@ fn a_half_precision_running_mean_reaches_its_target() {
     let statistics = [&norm.running_mean, &norm.running_var].map(|buffer| buffer.tensor().to_vec()[0].to_f32());
     assert_eq!(statistics, [10.0, 8.0]);
 }
+
+#[test]
+fn a_running_mean_with_a_small_momentum_does_not_stall() {
+    let dev = Cpu::default();
+    let (mut norm, x) = (BatchNorm::new(&dev, Const::<1>), dev.tensor([[1.0005f32], [1.0005]]));
+    norm.running_mean.set(&dev.tensor([1.0])).unwrap();
+    norm.momentum = 1e-4;
+    (0..1_000).for_each(|_| drop(norm.forward(&x)));
+    let expected = 1.0 + (f64::from(1.0005f32) - 1.0) * (1.0 - 0.9999f64.powi(1_000));
+    assert_eq!(norm.running_mean.tensor().to_vec(), [expected as f32]);
+}
+
+#[test]
+fn a_batch_that_overflows_leaves_the_statistics_alone() {
+    let dev = Cpu::default();
+    let batch = |odd: f32| dev.tensor([[1.0, 2.0], [3.0, odd]]);
+    for odd in [f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 3e38] {
+        let norm = BatchNorm::new(&dev, Const::<2>);
+        drop(norm.forward(batch(4.0)));
+        let before = crate::values(&norm);
+        drop((norm.forward(batch(odd)), norm.forward(batch(odd).to_dtype::<f16>())));
+        assert_eq!(crate::values(&norm), before, "{odd}");
+    }
+}
+
+#[test]
+fn a_half_precision_running_variance_stays_finite() {
+    let dev = Cpu::default();
+    let norm = BatchNorm::<_, f16>::typed(&dev, 1);
+    drop(norm.forward(dev.tensor([[-6e4f32], [6e4]]).to_dtype::<f16>()));
+    assert_eq!(norm.running_var.tensor().to_vec(), [f16::MAX]);
+}
