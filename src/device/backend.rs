@@ -1,12 +1,12 @@
 //! A device with its type erased: its kernels, its random generator, and which memory it can reach.
+use super::generator::Stream;
 use super::primitives::Primitives;
 use super::{Array, Generator, RandomState};
 use crate::error::{Error, Result};
 use crate::journal;
-use rand::SeedableRng;
 use std::fmt::{self, Debug};
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 /// A device with its type erased, so that all code above it is compiled once.
 #[doc(hidden)]
@@ -14,7 +14,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub struct Backend(Arc<Shared<dyn Primitives>>);
 
 struct Shared<P: ?Sized> {
-    generator: Mutex<Generator>,
+    /// `None` if it draws from the calling thread's.
+    stream: Option<Arc<Stream>>,
     /// The number of the GPU whose memory the device uses, or `None` for the host's.
     gpu: Option<usize>,
     primitives: P,
@@ -23,10 +24,29 @@ struct Shared<P: ?Sized> {
 /// Without a GPU all memory is the host's, and the checks cost nothing. Unit tests pretend to have one.
 const SEVERAL_MEMORIES: bool = cfg!(any(feature = "cuda", test));
 
+/// Where the random numbers of a new device come from.
+#[derive(Clone, Copy)]
+pub(super) enum Seeding {
+    /// From this seed of the program's, which restarts the thread's generator too.
+    Given(u64),
+    /// From seed 0, and the thread's generator is left alone.
+    Zero,
+    /// From a seed that it takes from the thread's generator at its first draw.
+    Fresh,
+    /// From the generator of whichever thread draws.
+    Thread,
+}
+
 impl Backend {
-    pub(super) fn new(primitives: impl Primitives, seed: u64) -> Self {
-        let generator = Mutex::new(Generator::seed_from_u64(seed));
-        Self(Arc::new(Shared { generator, gpu: primitives.gpu(), primitives }))
+    pub(super) fn new(primitives: impl Primitives, seeding: Seeding) -> Self {
+        let stream = (!matches!(seeding, Seeding::Thread)).then(Stream::for_device);
+        match (&stream, seeding) {
+            (Some(stream), Seeding::Given(seed)) if journal::is_replaying() => stream.start_from(seed),
+            (Some(stream), Seeding::Given(seed)) => stream.reseed(seed),
+            (Some(stream), Seeding::Zero) => stream.start_from(0),
+            _ => {}
+        }
+        Self(Arc::new(Shared { stream, gpu: primitives.gpu(), primitives }))
     }
 
     /// This new CPU device, claiming that its memory is a GPU's.
@@ -104,16 +124,19 @@ impl Backend {
         self.0.gpu == other.0.gpu
     }
 
+    pub(super) fn stream(&self) -> Arc<Stream> {
+        self.0.stream.clone().unwrap_or_else(Stream::of_thread)
+    }
+
     /// Gives `draw` the generator. In a replay it gets a copy, as the generator stood at this draw of the first run.
     pub(crate) fn with_generator<R>(&self, draw: impl FnOnce(&mut Generator) -> R) -> R {
         journal::count_draw();
-        let mut shared = None;
+        let (stream, mut shared) = (self.stream(), None);
         let state = journal::observe(|| {
             journal::count_effect();
-            // Every state is a valid one, so a distribution that panicked has harmed nothing.
-            RandomState(shared.insert(self.0.generator.lock().unwrap_or_else(PoisonError::into_inner)).state())
+            RandomState(shared.insert(stream.started()).as_ref().expect("it has started").state())
         });
-        match &mut shared {
+        match shared.as_mut().and_then(|generator| generator.as_mut()) {
             Some(generator) => draw(generator),
             None => draw(&mut state.generator()),
         }
@@ -121,7 +144,7 @@ impl Backend {
 
     /// Where the generator stands. Unlike [`random_state`](Self::random_state), it counts as no use of it.
     pub(crate) fn peek_random_state(&self) -> RandomState {
-        RandomState(self.0.generator.lock().unwrap_or_else(PoisonError::into_inner).state())
+        self.stream().peek()
     }
 
     pub(crate) fn random_state(&self) -> RandomState {
@@ -129,7 +152,19 @@ impl Backend {
     }
 
     pub(crate) fn set_random_state(&self, state: RandomState) {
-        self.with_generator(|generator| *generator = state.generator());
+        self.change_stream(|stream| stream.set(state));
+    }
+
+    pub(super) fn reseed(&self, seed: u64) {
+        self.change_stream(|stream| stream.reseed(seed));
+    }
+
+    fn change_stream(&self, change: impl FnOnce(&Stream)) {
+        journal::count_draw();
+        if !journal::is_replaying() {
+            journal::count_effect();
+            change(&self.stream());
+        }
     }
 }
 

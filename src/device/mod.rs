@@ -6,8 +6,10 @@ mod backend;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod generator;
 mod launch;
 mod layers;
+mod passes;
 mod primitives;
 mod recent;
 mod recurrent;
@@ -23,13 +25,15 @@ pub use cpu::{Cpu, CpuBuilder, SimdLevel};
 pub(crate) use cpu::{Sequence, SequenceBuilder, Term};
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;
+pub(crate) use generator::Generator;
+pub use generator::RandomState;
 pub(crate) use launch::{CompressedRows, Input, MapKernel};
 pub(crate) use layers::{Attention, Dropping, Epilogue, Normalization, Parameters, QUANTIZED_GROUP};
+pub(crate) use passes::{Pass, Progress, Randomness};
 pub(crate) use primitives::{ReduceOp, Source};
 pub(crate) use recurrent::{Cell, Unrolled};
 
 use crate::sealed::Sealed;
-use rand::SeedableRng;
 use std::fmt::Debug;
 
 /// A place for tensors. It knows nothing of `Tensor`: `dev.zeros()` and the rest come from
@@ -41,9 +45,10 @@ pub trait Device: Sealed + Clone + Debug + Send + Sync + 'static {
     #[doc(hidden)]
     fn of(backend: &Backend) -> &Self;
 
-    /// Restarts the random generator.
+    /// Restarts the random generator. Like `torch.manual_seed`, it also restarts that of the calling thread, which
+    /// serves the tensors that were made without a device, such as `Tensor::from(vec)`.
     fn seed(&self, seed: u64) {
-        self.set_random_state(RandomState::seeded(seed));
+        self.backend().reseed(seed);
     }
 
     /// Where the random generator stands.
@@ -54,22 +59,5 @@ pub trait Device: Sealed + Clone + Debug + Send + Sync + 'static {
     /// Puts the random generator back where it stood.
     fn set_random_state(&self, state: RandomState) {
         self.backend().set_random_state(state);
-    }
-}
-
-/// PCG with 128 bits of state (XSL RR, MCG). It gives the same stream on every platform and device.
-pub(crate) type Generator = rand_pcg::Pcg64Mcg;
-
-/// The whole state of a device's random generator, `Pcg64Mcg`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RandomState(pub u128);
-
-impl RandomState {
-    pub(crate) fn seeded(seed: u64) -> Self {
-        Self(Generator::seed_from_u64(seed).state())
-    }
-
-    pub(crate) fn generator(self) -> Generator {
-        Generator::new(self.0)
     }
 }

@@ -1,7 +1,7 @@
 //! An optimizer that keeps the ranks' copies of a model equal.
 use super::shards::{Dealer, Dealt};
 use super::{Group, Reduce, Shards, buckets};
-use crate::device::{Array, Backend, Device, RandomState};
+use crate::device::{Array, Backend, Cpu, Device, RandomState};
 use crate::dtype::Number;
 use crate::error::{Error, Result, or_panic};
 use crate::io::NamedTensors;
@@ -34,10 +34,10 @@ impl<O: Optimizer> DataParallel<O> {
         let parts = Parts::of(model).distinct();
         group.agree(OP, &describe(&parts), Parts::of(model).checked(OP).map(drop))?;
         let first = parts.first().ok_or_else(|| Error::argument(OP, "the model has no parameters"))?;
-        let backend = first.slot().backend.clone();
-        align(group, &backend, 0.0);
+        let devices = [first.slot().backend.clone(), Cpu::implicit()?.backend().clone()];
+        align(group, &devices, 0.0);
         copy_from_first_rank(group, &parts.iter().collect::<Vec<_>>())?;
-        Ok(Self { optimizer, dealer: Dealer { group: group.clone(), backend, dealt: <_>::default() }, averaged: false })
+        Ok(Self { optimizer, dealer: Dealer { group: group.clone(), devices, dealt: <_>::default() }, averaged: false })
     }
 
     /// The optimizer inside.
@@ -182,11 +182,13 @@ fn describe(parts: &[Tied]) -> String {
     parts.iter().map(line).collect()
 }
 
-/// Gives every rank the random generator of rank 0, and returns the sum of their weights. It is one exchange.
-fn align(group: &Group, backend: &Backend, weight: f64) -> f64 {
-    let [low, high] = bytemuck::cast(backend.random_state().0);
-    let all = group.exchange([low, high, weight.to_bits()]);
-    backend.set_random_state(RandomState(bytemuck::cast([all[0][0], all[0][1]])));
+/// Gives every rank the random generators of rank 0, and returns the sum of their weights. It is one exchange.
+fn align(group: &Group, devices: &[Backend; 2], weight: f64) -> f64 {
+    let [a, b, c, d]: [u64; 4] = bytemuck::cast(devices.each_ref().map(|device| device.random_state().0));
+    let all = group.exchange([a, b, c, d, weight.to_bits()]);
+    let [a, b, c, d, _] = all[0];
+    let states: [u128; 2] = bytemuck::cast([a, b, c, d]);
+    devices.iter().zip(states).for_each(|(device, state)| device.set_random_state(RandomState(state)));
     all.iter().map(|&[.., weight]| f64::from_bits(weight)).sum()
 }
 
@@ -204,7 +206,7 @@ fn copy_from_first_rank(group: &Group, parts: &[&Tied]) -> Result<()> {
 }
 
 fn average(dealer: &Dealer, weight: f64, parts: &[Tied], gradients: &mut ByParameter) -> Result<()> {
-    let (op, Dealer { group, backend, .. }) = ("average", dealer);
+    let (op, Dealer { group, devices, .. }) = ("average", dealer);
     let dealt = dealer.dealt.get();
     dealer.dealt.set(Dealt { pending: false, mixed: false, ..dealt });
     let unmixed = if dealt.mixed {
@@ -217,7 +219,7 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], gradients: &mut ByParam
     let terms = format!("batch {} of {} samples\n{}", dealt.batches, dealt.samples, describe(parts));
     group.agree(op, &terms, unmixed)?;
 
-    let total = align(group, backend, weight);
+    let total = align(group, devices, weight);
     if total == 0.0 {
         return Err(Error::argument(op, "every rank has a weight of 0, so there is no mean"));
     }

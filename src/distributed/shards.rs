@@ -34,8 +34,8 @@ pub(super) struct Dealt {
 #[derive(Clone, Debug)]
 pub(super) struct Dealer {
     pub(super) group: Group,
-    /// The model's device.
-    pub(super) backend: Backend,
+    /// The model's device, and that of the tensors which were made without one.
+    pub(super) devices: [Backend; 2],
     pub(super) dealt: Rc<Cell<Dealt>>,
 }
 
@@ -49,9 +49,9 @@ impl Dealer {
         let weight = Some(rows.len() as f64);
         self.dealt.set(Dealt { weight, samples, batches: last.batches + 1, pending: true, mixed });
         // Until the step, each rank has random numbers of its own, or dropout would treat every shard alike.
-        if self.group.rank() > 0 {
-            let seed = (self.backend.random_state().0 >> 64) as u64;
-            self.backend.set_random_state(RandomState::seeded(seed.wrapping_add(self.group.rank() as u64)));
+        for device in self.devices.iter().filter(|_| self.group.rank() > 0) {
+            let seed = (device.random_state().0 >> 64) as u64;
+            device.set_random_state(RandomState::seeded(seed.wrapping_add(self.group.rank() as u64)));
         }
         rows
     }
@@ -86,6 +86,13 @@ impl<X: Samples> Iterator for Shards<X> {
     #[track_caller]
     fn next(&mut self) -> Option<X::Batch> {
         or_panic(self.try_next())
+    }
+
+    /// A batch that is skipped is not dealt, so it counts toward no step.
+    #[track_caller]
+    fn nth(&mut self, skipped: usize) -> Option<X::Batch> {
+        self.batches.advance(skipped);
+        self.next()
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

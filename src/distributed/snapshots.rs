@@ -44,7 +44,7 @@ impl Group {
         let mut bytes =
             self.agree(op, "", if self.rank() == 0 { Ok(bytes) } else { room(op, &[len as usize], Kind::U8) })?;
         wire.broadcast(&mut bytes, 0);
-        Ok(Some(Snapshot(NamedTensors::read_safetensors(&Cpu::builder().build()?, Cursor::new(bytes))?)))
+        Ok(Some(Snapshot(NamedTensors::read_safetensors(Cpu::implicit()?, Cursor::new(bytes))?)))
     }
 }
 

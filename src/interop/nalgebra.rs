@@ -2,19 +2,20 @@
 //! a transposed view of the same memory.
 use crate::device::{Cpu, Device};
 use crate::dtype::Dtype;
+use crate::error::or_panic;
 use crate::shape::{Const, Shape};
 use crate::tensor::{Create, Tensor};
 use nalgebra::{ArrayStorage, Const as Fixed, DVector, Dyn, Matrix, SMatrix, SVector, VecStorage};
 
 #[track_caller]
 fn from_columns<S: Shape, E: Dtype>(data: Vec<E>, (rows, cols): (usize, usize)) -> Tensor<S, E> {
-    Cpu::default().tensor_from_vec(data, (cols, rows)).t().with_shape()
+    or_panic(Cpu::implicit()).tensor_from_vec(data, (cols, rows)).t().with_shape()
 }
 
 impl<E: Dtype, const R: usize, const C: usize> From<SMatrix<E, R, C>> for Tensor<(Const<R>, Const<C>), E> {
     #[track_caller]
     fn from(matrix: SMatrix<E, R, C>) -> Self {
-        Cpu::default().tensor(matrix.data.0).t()
+        or_panic(Cpu::implicit()).tensor(matrix.data.0).t()
     }
 }
 
@@ -30,7 +31,7 @@ impl<E: Dtype, D: Device, const R: usize, const C: usize> From<Tensor<(Const<R>,
 impl<E: Dtype, const N: usize> From<SVector<E, N>> for Tensor<(Const<N>,), E> {
     #[track_caller]
     fn from(vector: SVector<E, N>) -> Self {
-        Cpu::default().tensor(vector.data.0[0])
+        or_panic(Cpu::implicit()).tensor(vector.data.0[0])
     }
 }
 

@@ -15,7 +15,7 @@ fn adopt<S, E: Dtype, R: Dimension>(array: ndarray::Array<E, R>) -> Result<Tenso
     let (dims, strides) = (dims::checked(OP, array.shape())?, array.strides().iter().copied().collect());
     dims::count(OP, &dims)?;
     let (data, offset) = array.into_raw_vec_and_offset();
-    let buffer = Array::from_vec(OP, Cpu::builder().build()?.backend(), &Dims::filled(1, data.len()), data)?;
+    let buffer = Array::from_vec(OP, Cpu::implicit()?.backend(), &Dims::filled(1, data.len()), data)?;
     let layout = offset.map_or(Layout::dense(&dims), |offset| Layout { dims, strides, offset });
     Ok(Tensor::new(buffer.view(layout).into()))
 }

@@ -41,7 +41,7 @@ impl<E: Dtype> Stored<Vec<E>> {
         }
         let sizes = dims::checked(op, &self.shape)?;
         dims::require_sizes(op, &sizes, S::SIZES)?;
-        Ok(Tensor::new(Array::from_vec(op, Cpu::builder().build()?.backend(), &sizes, self.data)?.into()))
+        Ok(Tensor::new(Array::from_vec(op, Cpu::implicit()?.backend(), &sizes, self.data)?.into()))
     }
 }
 

@@ -9,11 +9,11 @@ use crate::tensor::{Create, Nested, Tensor};
 use std::any::Any;
 use std::iter::Sum;
 
-/// As [`tensor`](Create::tensor).
+/// As [`tensor`](Create::tensor), on a CPU that draws from the calling thread's generator: see [`Device::seed`].
 impl<A: Nested> From<A> for Tensor<A::Shape, A::Elem> {
     #[track_caller]
     fn from(data: A) -> Self {
-        Cpu::default().tensor(data)
+        or_panic(Cpu::implicit()).tensor(data)
     }
 }
 
@@ -22,7 +22,7 @@ impl<E: Dtype> From<Vec<E>> for Tensor<(usize,), E> {
     #[track_caller]
     fn from(data: Vec<E>) -> Self {
         let len = data.len();
-        Cpu::default().tensor_from_vec(data, (len,))
+        or_panic(Cpu::implicit()).tensor_from_vec(data, (len,))
     }
 }
 
@@ -71,7 +71,7 @@ fn zeros<S: Shape, E: Dtype, T>(dev: &impl Device, unknown: usize) -> Tensor<S, 
 impl<S: Shape, E: Dtype> Default for Tensor<S, E> {
     #[track_caller]
     fn default() -> Self {
-        zeros(&Cpu::default(), 0)
+        zeros(or_panic(Cpu::implicit()), 0)
     }
 }
 
@@ -81,8 +81,7 @@ impl<S: Shape, E: Num, D: Device, T: Tape> Sum for Tensor<S, E, D, T> {
     #[track_caller]
     fn sum<I: Iterator<Item = Self>>(mut tensors: I) -> Self {
         let Some(mut total) = tensors.next() else {
-            let cpu = Cpu::default();
-            let dev = (&cpu as &dyn Any)
+            let dev = (or_panic(Cpu::implicit()) as &dyn Any)
                 .downcast_ref::<D>()
                 .expect("sum: there are no tensors, and so no GPU to put zeros on");
             return Tensor::new(zeros::<S, E, T>(dev, 1).value);

@@ -1,8 +1,10 @@
 //! Mini-batches.
-use crate::device::Device;
+use crate::device::{Array, Device, Pass};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
-use crate::ops::Value;
+use crate::journal;
+use crate::ops::{Trace, Value};
+use crate::shape::__names::SameCount;
 use crate::shape::{Axis, Dim, Named, Shape, dims};
 use crate::tape::Tape;
 use crate::tensor::{Create, Tensor, example};
@@ -12,10 +14,12 @@ use std::ops::Range;
 
 const OP: &str = "Batches";
 
-/// Tensors whose first axis counts samples: a borrowed tensor, or a tuple of up to four.
+/// Tensors whose first axis counts samples: a borrowed tensor, or a tuple of up to four whose first sizes fit.
 pub trait Samples: sealed::Sealed {
     /// Their device.
     type Device: Device;
+    /// The type of the first size.
+    type Count: Dim;
     /// Some of the samples of each.
     type Batch;
     /// The same, with `B` as the type of the first size.
@@ -36,6 +40,7 @@ impl<S, E, D, T> sealed::Sealed for &Tensor<S, E, D, T> {}
 
 impl<S: Axis<0>, E: Dtype, D: Device, T: Tape> Samples for &Tensor<S, E, D, T> {
     type Device = D;
+    type Count = <S as Axis<0>>::Dim;
     type Batch = Tensor<S::Resized<usize>, E, D, T>;
     type BatchOf<B: Dim> = Tensor<S::Resized<B>, E, D, T>;
     fn values(&self) -> Vec<&Value> {
@@ -50,11 +55,15 @@ impl<S: Axis<0>, E: Dtype, D: Device, T: Tape> Samples for &Tensor<S, E, D, T> {
 }
 
 macro_rules! tuples {
-    ($($($X:ident $at:tt)+;)*) => {$(
+    ($($($X:ident $at:tt)+, $($P:ident = $Q:ident)+;)*) => {$(
         impl<A, $($X),+> sealed::Sealed for (A, $($X),+) {}
 
-        impl<A: Samples, $($X: Samples<Device = A::Device>),+> Samples for (A, $($X),+) {
+        impl<A: Samples, $($X: Samples<Device = A::Device>),+> Samples for (A, $($X),+)
+        where
+            $($P::Count: SameCount<$Q::Count>),+
+        {
             type Device = A::Device;
+            type Count = A::Count;
             type Batch = (A::Batch, $($X::Batch),+);
             type BatchOf<Size: Dim> = (A::BatchOf<Size>, $($X::BatchOf<Size>),+);
             fn values(&self) -> Vec<&Value> {
@@ -69,10 +78,11 @@ macro_rules! tuples {
         }
     )*};
 }
+// Every pair is compared, since two names that do not fit each other both fit `usize`.
 tuples! {
-    B 1;
-    B 1 C 2;
-    B 1 C 2 D 3;
+    B 1, A = B;
+    B 1 C 2, A = B A = C B = C;
+    B 1 C 2 D 3, A = B A = C A = D B = C B = D C = D;
 }
 
 /// Samples whose batches have the name `N` on their first axis. [`Batches::named`] makes them.
@@ -82,6 +92,7 @@ impl<X, N> sealed::Sealed for NamedSamples<X, N> {}
 
 impl<X: Samples, N: Dim> Samples for NamedSamples<X, N> {
     type Device = X::Device;
+    type Count = X::Count;
     type Batch = X::BatchOf<N>;
     type BatchOf<B: Dim> = X::BatchOf<B>;
     fn values(&self) -> Vec<&Value> {
@@ -116,6 +127,8 @@ pub(crate) struct Shuffle {
     pub(crate) order: Value,
     /// Each tensor of the samples, dense. Picking from a strided view would copy all of it for every batch.
     tables: Vec<Value>,
+    /// `None` inside a transform or a checkpoint, where the order is drawn again with the rest.
+    pass: Option<Pass>,
 }
 
 impl<X: Samples> Batches<X> {
@@ -146,6 +159,9 @@ impl<X: Samples> Batches<X> {
     }
 
     /// As [`new`](Self::new), in an order drawn from the samples' device, so a seed repeats it.
+    ///
+    /// A [`Snapshot`](crate::optim::Snapshot) keeps the order. To resume in mid-epoch, restore it, call this again, and
+    /// `skip` the batches that were done, which reads no samples.
     #[track_caller]
     pub fn shuffled(samples: X, size: usize) -> Self {
         or_panic(Self::try_shuffled(samples, size))
@@ -154,10 +170,16 @@ impl<X: Samples> Batches<X> {
     /// [`shuffled`](Self::shuffled), with an error in place of the panic.
     pub fn try_shuffled(samples: X, size: usize) -> Result<Self> {
         let batches = Self::try_new(samples, size)?;
-        let order = X::Device::of(batches.samples.values()[0].backend()).try_permutation(batches.rest.end)?;
+        let (backend, len) = (batches.samples.values()[0].backend(), batches.rest.end);
         let dense = |all: &Value| all.contiguous(OP);
         let tables = batches.samples.values().into_iter().map(dense).collect::<Result<_>>()?;
-        Ok(Self { shuffle: Some(Shuffle { order: order.value, tables }), ..batches })
+        let (pass, order) = if Trace::current().is_some() || journal::is_open() {
+            (None, X::Device::of(backend).try_permutation(len)?.value)
+        } else {
+            let (pass, order) = Pass::begin(OP, backend, len, len)?;
+            (Some(pass), Array::from_vec(OP, backend, &[len][..].into(), order)?.into())
+        };
+        Ok(Self { shuffle: Some(Shuffle { order, tables, pass }), ..batches })
     }
 
     /// The same batches, with a run-time name from [`dims!`](crate::dims) in place of `usize` on their first axis.
@@ -177,8 +199,18 @@ impl<X: Samples> Batches<X> {
         self.next_part(|len| 0..len)
     }
 
+    /// Passes over `count` batches without making them.
+    pub(crate) fn advance(&mut self, count: usize) {
+        self.rest.start += count.saturating_mul(self.size).min(self.rest.len());
+    }
+
     /// The rows of the next batch that `part` picks, given its length.
     pub(crate) fn next_part(&mut self, part: impl FnOnce(usize) -> Range<usize>) -> Result<Option<X::Batch>> {
+        if let Some(Shuffle { order, pass: Some(pass), .. }) = &mut self.shuffle
+            && let Some(resumed) = pass.reach(OP, self.rest.start, self.size)?
+        {
+            *order = Array::from_vec(OP, order.backend(), order.dims(), resumed)?.into();
+        }
         let whole = self.size.min(self.rest.len());
         if whole == 0 {
             return Ok(None);
@@ -186,7 +218,7 @@ impl<X: Samples> Batches<X> {
         let rows = part(whole);
         let (start, len, next) = (self.rest.start + rows.start, rows.len(), Cell::new(0));
         let batch = self.samples.batch(&|all| match &self.shuffle {
-            Some(Shuffle { order, tables }) => {
+            Some(Shuffle { order, tables, .. }) => {
                 tables[next.replace(next.get() + 1)].gathered(OP, 0, &order.narrowed(OP, 0, start, len).array)
             }
             None => Ok(all.narrowed(OP, 0, start, len)),
@@ -202,6 +234,12 @@ impl<X: Samples> Iterator for Batches<X> {
     #[track_caller]
     fn next(&mut self) -> Option<X::Batch> {
         or_panic(self.try_next())
+    }
+
+    #[track_caller]
+    fn nth(&mut self, skipped: usize) -> Option<X::Batch> {
+        self.advance(skipped);
+        self.next()
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

@@ -1,10 +1,11 @@
 //! Batches from samples that are fetched one at a time.
-use crate::device::Device;
+use crate::device::{Device, Pass};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
 use crate::ops::Value;
 use crate::shape::{Joined, Shape};
 use crate::tensor::{Create, Tensor, example};
+use std::ops::Range;
 
 const OP: &str = "DataLoader";
 
@@ -177,6 +178,9 @@ impl<X: Dataset, D: Device> DataLoader<X, D> {
     }
 
     /// Each pass has a new order. It is drawn from the device, so a seed repeats it.
+    ///
+    /// A [`Snapshot`](crate::optim::Snapshot) keeps the order. To resume in mid-epoch, restore it and `skip` the
+    /// [`batches`](Self::batches) that were done, which fetches no samples.
     pub fn shuffled(self) -> Self {
         Self { shuffled: true, ..self }
     }
@@ -197,17 +201,64 @@ impl<X: Dataset, D: Device> DataLoader<X, D> {
     /// [`batches`](Self::batches), where `collate` joins the samples, as by padding them to one length.
     pub fn batches_with<B>(
         &self,
-        mut collate: impl FnMut(Vec<X::Sample>) -> Result<B>,
+        collate: impl FnMut(Vec<X::Sample>) -> Result<B>,
     ) -> impl ExactSizeIterator<Item = Result<B>> {
-        let (len, size, mut order) = (self.dataset.len(), self.size, None);
-        let count = if self.drop_last { len / size } else { len.div_ceil(size) };
-        (0..count).map(move |batch| {
-            if self.shuffled && order.is_none() {
-                order = Some(self.device.try_permutation(len)?.try_to_vec()?);
-            }
-            let index = |place: usize| order.as_ref().map_or(place, |order| order[place] as usize);
-            let places = (batch * size..len).take(size);
-            collate(places.map(|place| self.dataset.sample(index(place))).collect::<Result<_>>()?)
-        })
+        let len = self.dataset.len();
+        let end = if self.drop_last { len - len % self.size } else { len };
+        Epoch { loader: self, collate, len, rest: 0..end, shuffle: None }
     }
 }
+
+/// One pass of a loader.
+struct Epoch<'a, X, D, F> {
+    loader: &'a DataLoader<X, D>,
+    collate: F,
+    len: usize,
+    /// The places in the order that are still to come.
+    rest: Range<usize>,
+    /// The order is drawn for the first batch, which reports a failure.
+    shuffle: Option<(Pass, Vec<i64>)>,
+}
+
+impl<X: Dataset, D: Device, F> Epoch<'_, X, D, F> {
+    fn fetch(&mut self, places: Range<usize>) -> Result<Vec<X::Sample>> {
+        let DataLoader { dataset, device, size, shuffled, .. } = self.loader;
+        if *shuffled && self.shuffle.is_none() {
+            self.shuffle = Some(Pass::begin(OP, device.backend(), self.len, self.rest.end)?);
+        }
+        if let Some((pass, order)) = &mut self.shuffle
+            && let Some(resumed) = pass.reach(OP, places.start, *size)?
+        {
+            *order = resumed;
+        }
+        let index = |place: usize| self.shuffle.as_ref().map_or(place, |(_, order)| order[place] as usize);
+        places.map(|place| dataset.sample(index(place))).collect()
+    }
+}
+
+impl<X: Dataset, D: Device, B, F: FnMut(Vec<X::Sample>) -> Result<B>> Iterator for Epoch<'_, X, D, F> {
+    type Item = Result<B>;
+
+    fn next(&mut self) -> Option<Result<B>> {
+        self.nth(0)
+    }
+
+    fn nth(&mut self, skipped: usize) -> Option<Result<B>> {
+        let (size, Range { start, end }) = (self.loader.size, self.rest.clone());
+        if start == end {
+            return None;
+        }
+        let first = start + skipped.saturating_mul(size).min(end - start);
+        self.rest.start = first + size.min(end - first);
+        // A pass that is skipped whole has its order too, so that the next one gets the same as without the skip.
+        let samples = self.fetch(first..self.rest.start);
+        (first < end).then(|| (self.collate)(samples?))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let left = self.rest.len().div_ceil(self.loader.size);
+        (left, Some(left))
+    }
+}
+
+impl<X: Dataset, D: Device, B, F: FnMut(Vec<X::Sample>) -> Result<B>> ExactSizeIterator for Epoch<'_, X, D, F> {}

@@ -11,7 +11,7 @@ use std::fmt;
 
 /// Each part under its first `names_each` names.
 pub(super) fn collect<'m>(parts: impl IntoIterator<Item = Tied<'m>>, names_each: usize) -> Result<NamedTensors> {
-    let (host, mut all) = (Cpu::builder().build()?, NamedTensors::new());
+    let (host, mut all) = (Cpu::implicit()?, NamedTensors::new());
     for tied in parts {
         let tensor = AnyTensor::new(tied.slot().array()?.on("state", host.backend())?);
         if let Some(name) = tied.names().take(names_each).find(|&name| all.insert(name, tensor.clone()).is_some()) {
@@ -36,7 +36,7 @@ pub(super) enum Tolerated {
 pub(super) fn load(parts: Parts, checkpoint: &Checkpoint, tolerated: Tolerated) -> Result<LoadReport> {
     let kinds: HashMap<_, _> = parts.slots.iter().map(|(name, slot)| (name.clone(), slot.kind)).collect();
     let floats_as = |name: &str| kinds.get(name).copied().filter(|kind| kind.is_float());
-    let tensors = checkpoint.read_some(&Cpu::builder().build()?, &|name| kinds.contains_key(name), &floats_as)?;
+    let tensors = checkpoint.read_some(Cpu::implicit()?, &|name| kinds.contains_key(name), &floats_as)?;
     let unread = checkpoint.names().filter(|&name| !kinds.contains_key(name));
     let loading = Loading::tolerating(parts, &tensors, unread, tolerated);
     loading.map(Loading::commit).map_err(|error| error.in_file(checkpoint.path()))
@@ -44,7 +44,7 @@ pub(super) fn load(parts: Parts, checkpoint: &Checkpoint, tolerated: Tolerated) 
 
 /// The half-precision buffers that have been updated, as they were before rounding.
 pub(crate) fn unrounded_buffers(parts: Parts) -> Result<NamedTensors> {
-    let host = Cpu::builder().build()?;
+    let host = Cpu::implicit()?;
     let unrounded = |tied: Tied| {
         let array = tied.slot().lock().buffer.unrounded.clone()?;
         Some(array.on("state", host.backend()).map(|array| (tied.name().into(), AnyTensor::new(array))))

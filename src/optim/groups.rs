@@ -138,7 +138,7 @@ impl Groups {
 
     /// A scalar `NAME.SETTING` for each setting of each parameter.
     pub(super) fn state(&self, op: &'static str, parameters: &[Tied]) -> Result<NamedTensors> {
-        let (host, mut all) = (Cpu::builder().build()?, NamedTensors::new());
+        let (host, mut all) = (Cpu::implicit()?, NamedTensors::new());
         for (tied, settings) in parameters.iter().zip(self.resolve(op, parameters)?) {
             for (setting, value) in [(RATE_FACTOR, settings.rate_factor), (WEIGHT_DECAY, settings.weight_decay)] {
                 if let Some(value) = value {

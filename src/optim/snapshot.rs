@@ -1,23 +1,26 @@
 use super::{LossScaler, Optimizer};
-use crate::device::{Cpu, Device, RandomState};
+use crate::device::{Cpu, Device, Progress, RandomState, Randomness};
 use crate::error::{Error, Result};
 use crate::io::NamedTensors;
 use crate::nn::{Loading, Module, Parts, unrounded_buffers};
 use crate::tensor::example;
+use serde_json::{Value as Json, json};
 use std::fmt::Display;
 use std::path::Path;
 use std::str::FromStr;
 
 const VERSION_KEY: &str = "shapewise.snapshot";
-/// Version 2 adds tensors to version 1: parameter groups, master weights and unrounded buffers.
-const VERSIONS: [&str; 2] = ["1", VERSION];
-const VERSION: &str = "2";
+/// Version 2 adds tensors to version 1: parameter groups, master weights and unrounded buffers. Version 3 adds text:
+/// the model's metadata, what is frozen, the modes, the thread's generator and the shuffled passes.
+const VERSIONS: [&str; 3] = ["1", "2", VERSION];
+const VERSION: &str = "3";
 const MODEL: &str = "model.";
 const UNROUNDED: &str = "unrounded.";
 const OPTIMIZER: &str = "optimizer.";
 
-/// All that a training run needs to go on exactly as if it had not stopped: the model, the optimizer's state, rate
-/// and groups, the device's random generator, and what else the run notes, such as its epoch.
+/// All that a training run needs to go on exactly as if it had not stopped: the model with its modes and what is
+/// frozen, the optimizer's state, rate and groups, the random generators of the device and of the calling thread, the
+/// order of each shuffled pass over the data, and what else the run notes, such as its epoch.
 ///
 /// The file is safetensors, with a format version. The optimizer's other settings belong to the program.
 #[doc = example!(
@@ -50,8 +53,16 @@ impl Snapshot {
             for (name, tensor) in state.iter() {
                 all.insert(format!("{prefix}{name}"), tensor.clone());
             }
+            all.metadata_mut()
+                .extend(state.metadata().iter().map(|(key, text)| (format!("{prefix}{key}"), text.clone())));
         }
-        Ok(Self(all).with(VERSION_KEY, VERSION).with("random", dev.random_state().0).with("rate", optimizer.rate()))
+        let Randomness { device, thread, passes } = dev.backend().randomness();
+        Ok(Self(all)
+            .with(VERSION_KEY, VERSION)
+            .with("rate", optimizer.rate())
+            .with("random", device.0)
+            .with("random.thread", thread.0)
+            .with("passes", Json::from_iter(passes.iter().map(pass_to_json))))
     }
 
     /// Adds a value of the run's own, as text.
@@ -79,15 +90,22 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Puts the run back. A failure changes nothing.
+    /// Puts the run back, on the thread that goes on with it. A failure changes nothing.
     pub fn restore(&self, dev: &impl Device, model: &mut impl Module, optimizer: &mut impl Optimizer) -> Result<()> {
-        let (random, rate) = (RandomState(self.get("random")?), self.get("rate")?);
+        let (device, rate) = (RandomState(self.get("random")?), self.get("rate")?);
+        let randomness = if self.get::<u32>(VERSION_KEY)? < 3 {
+            let thread = RandomState::for_thread(device.0 as u64);
+            Randomness { device, thread, passes: Vec::new() }
+        } else {
+            let (thread, passes) = (RandomState(self.get("random.thread")?), self.list("passes", pass_from_json)?);
+            Randomness { device, thread, passes }
+        };
         let loading =
             Loading::prepare(Parts::of(model), &self.model(), true)?.with_unrounded(&self.under(UNROUNDED))?;
         optimizer.load_state(model, &self.under(OPTIMIZER))?;
         drop(loading.commit());
         optimizer.set_rate(rate);
-        dev.set_random_state(random);
+        dev.backend().restore_randomness(randomness);
         Ok(())
     }
 
@@ -103,7 +121,7 @@ impl Snapshot {
 
     /// Reads a file that [`save`](Self::save) wrote.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let all = NamedTensors::load_safetensors(&Cpu::builder().build()?, &path)?;
+        let all = NamedTensors::load_safetensors(Cpu::implicit()?, &path)?;
         let reason = match all.metadata().get(VERSION_KEY) {
             Some(version) if VERSIONS.contains(&version.as_str()) => return Ok(Self(all)),
             Some(version) => format!("its format is version {version}, and this release reads up to {VERSION}"),
@@ -123,7 +141,36 @@ impl Snapshot {
             .map_err(|_| damaged(format!("its {key:?} is {text:?}, which is not a {}", std::any::type_name::<X>())))
     }
 
-    fn under(&self, prefix: &str) -> NamedTensors {
-        self.0.iter().filter_map(|(name, tensor)| Some((name.strip_prefix(prefix)?.into(), tensor.clone()))).collect()
+    /// The text at `key` is a JSON list, and `item` reads each entry.
+    fn list<X, All: FromIterator<X>>(&self, key: &str, item: fn(&Json) -> Option<X>) -> Result<All> {
+        let list: Json = self.get(key)?;
+        let items = list.as_array().and_then(|items| items.iter().map(item).collect());
+        items.ok_or_else(|| damaged(format!("its {key:?} is {list}, which is not a list of the right form")))
     }
+
+    fn under(&self, prefix: &str) -> NamedTensors {
+        let local = |name: &str| name.strip_prefix(prefix).map(String::from);
+        let mut part: NamedTensors =
+            self.0.iter().filter_map(|(name, tensor)| Some((local(name)?, tensor.clone()))).collect();
+        part.metadata_mut()
+            .extend(self.0.metadata().iter().filter_map(|(key, text)| Some((local(key)?, text.clone()))));
+        part
+    }
+}
+
+/// A generator's state is text, since it has more bits than a JSON number.
+fn pass_to_json(&Progress { len, order, taken, is_running, other_device }: &Progress) -> Json {
+    let device = other_device.map(|(seed, state)| json!({ "seed": seed, "random": state.0.to_string() }));
+    json!({ "samples": len, "order": order.0.to_string(), "taken": taken, "running": is_running, "device": device })
+}
+
+fn pass_from_json(pass: &Json) -> Option<Progress> {
+    let count = |key: &str| usize::try_from(pass[key].as_u64()?).ok();
+    let state = |text: &Json| text.as_str()?.parse().ok().map(RandomState);
+    let other_device = match &pass["device"] {
+        Json::Null => None,
+        device => Some((device["seed"].as_u64(), state(&device["random"])?)),
+    };
+    let (len, order, taken) = (count("samples")?, state(&pass["order"])?, count("taken")?);
+    Some(Progress { len, order, taken, is_running: pass["running"].as_bool()?, other_device })
 }

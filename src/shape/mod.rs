@@ -61,6 +61,7 @@ pub use window_size::{Ceil, Floor, Rounding, Slides, SlidesTransposed};
 #[doc(hidden)]
 pub mod __names {
     pub use super::encoding::{Base1024, RunTimeName};
+    pub use super::names::SameCount;
     pub use super::one::{MeetsOne, Origin};
     pub use crate::sealed::Sealed;
 }

@@ -1,8 +1,18 @@
 //! Sizes with names of their own.
-use super::{Dim, PickAxis};
+use super::{Dim, PickAxis, SameDim};
 
 /// A size declared by [`dims!`](crate::dims). Generic code needs this bound only to pick an axis by such a size.
 pub trait Named: Dim + PickAxis<Key = Self> {}
+
+/// Two sizes that may count the same samples: those that fit, or a run-time name and a constant with no name.
+#[diagnostic::on_unimplemented(
+    message = "cannot batch tensors whose first axes are `{Self}` and `{R}`",
+    label = "the first axis of each tensor must count the same samples"
+)]
+pub trait SameCount<R> {}
+
+#[diagnostic::do_not_recommend]
+impl<L: SameDim<R>, R> SameCount<R> for L {}
 
 /// Declares sizes with names of their own, so that the compiler can tell them apart.
 ///
@@ -100,6 +110,11 @@ macro_rules! __dim {
                 ::core::option::Option::Some(Self(size))
             }
         }
+
+        #[diagnostic::do_not_recommend]
+        impl<const __N: usize> $crate::shape::__names::SameCount<$crate::Const<__N>> for $Name {}
+        #[diagnostic::do_not_recommend]
+        impl<const __N: usize> $crate::shape::__names::SameCount<$Name> for $crate::Const<__N> {}
     };
     ($(#[$attribute:meta])* $visibility:vis $Name:ident = $size:expr) => {
         $(#[$attribute])*

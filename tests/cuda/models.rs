@@ -54,6 +54,7 @@ fn a_moved_module_keeps_its_values_ties_and_modes_and_trains_alone() {
 #[test]
 fn a_seeded_network_trains_as_on_the_cpu() {
     fn losses<D: Device>(dev: &D) -> Tensor<(usize,), f32> {
+        dev.seed(0);
         let conv = Conv2d::new(dev, 1usize, 4usize, [3, 3], Conv2dOptions::padded(1));
         let mut model =
             (conv, Relu, MaxPool2d::square(2), Flatten, Dropout::new(0.25), Linear::new(dev, 36, Const::<3>));
@@ -67,7 +68,10 @@ fn a_seeded_network_trains_as_on_the_cpu() {
         Cpu::default().tensor_from_vec((0..10).map(step).collect(), (10,))
     }
     assert_close!(losses(&gpu()), losses(&Cpu::default()));
-    same!("dropout", |dev| Dropout::new(0.3).forward(whole::<bf16, _>(dev, &[3000], 1)));
+    same!("dropout", |dev| {
+        dev.seed(0);
+        Dropout::new(0.3).forward(whole::<bf16, _>(dev, &[3000], 1))
+    });
 }
 
 #[test]

@@ -95,9 +95,9 @@ fn a_snapshot_of_another_optimizer_or_version_changes_nothing() {
     assert_eq!((values(&w), dev.random_state()), before);
 
     let mut file = NamedTensors::load_safetensors(&dev, &path).unwrap();
-    file.metadata_mut().insert("shapewise.snapshot".into(), "3".into());
+    file.metadata_mut().insert("shapewise.snapshot".into(), "4".into());
     file.save_safetensors(folder.path().join("later")).unwrap();
-    assert_refused(Snapshot::load(folder.path().join("later")), &["later", "version 3"]);
+    assert_refused(Snapshot::load(folder.path().join("later")), &["later", "version 4"]);
 }
 
 #[test]

@@ -71,7 +71,8 @@ fn a_snapshot_of_version_2_opens_whole() {
         };
         (file.iter().map(numbers).collect::<std::collections::BTreeMap<_, _>>(), file.metadata().clone())
     });
-    assert_eq!(first, again);
+    assert_eq!(first.0, again.0);
+    assert!(first.1.iter().all(|(key, text)| again.1[key] == *text || key == "shapewise.snapshot"));
     let kept =
         ["optimizer.0.2.frozen", "optimizer.1.master_weight", "unrounded.2.running_mean"].map(|name| first.0[name][0]);
     assert_eq!(kept, [1.0, 1.0 - 2f64.powi(-12), 0.1f32.into()]);

@@ -11,6 +11,7 @@ mod layers;
 mod like_pytorch;
 mod precision;
 mod random_models;
+mod randomness;
 mod resnet;
 mod resuming;
 mod sampling;

@@ -1,4 +1,4 @@
-// error: Time
+// error: the shape `(Batch,)` does not fit the shape `(Time,)`
 use shapewise::nn::Lstm;
 use shapewise::prelude::*;
 

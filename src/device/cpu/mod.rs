@@ -42,6 +42,7 @@ pub use level::SimdLevel;
 
 pub(crate) use sequence::{Sequence, SequenceBuilder, Term};
 
+use super::backend::Seeding;
 use super::layers::{
     Affine, Attended, Attention, Convolved, Epilogue, LayerKernels, Normalization, NormalizationGradients,
 };
@@ -91,11 +92,12 @@ impl Device for Cpu {
     }
 }
 
-/// [`Cpu::seeded`] with seed 0.
+/// A device with no seed. At its first draw it takes one from the generator of the thread that made it, so two of them
+/// give different numbers, and a program gives the same ones on each run.
 impl Default for Cpu {
     #[track_caller]
     fn default() -> Self {
-        Self::seeded(0)
+        or_panic(Self::builder().build_with(Seeding::Fresh))
     }
 }
 
@@ -106,12 +108,21 @@ impl fmt::Debug for Cpu {
 }
 
 impl Cpu {
-    /// A device whose random numbers follow from `seed`.
+    /// A device whose random numbers follow from `seed`. As [`Device::seed`] does, it restarts the thread's too.
     /// # Panics
     /// If `SHAPEWISE_THREADS` or `SHAPEWISE_SIMD` has an unusable value. [`CpuBuilder::build`] returns that error.
     #[track_caller]
     pub fn seeded(seed: u64) -> Self {
         or_panic(Self::builder().seed(seed).build())
+    }
+
+    /// The device of every tensor that is made without one. It draws from the calling thread's generator.
+    pub(crate) fn implicit() -> Result<&'static Self> {
+        static IMPLICIT: OnceLock<Cpu> = OnceLock::new();
+        match IMPLICIT.get() {
+            Some(made) => Ok(made),
+            None => Self::builder().build_with(Seeding::Thread).map(|new| IMPLICIT.get_or_init(|| new)),
+        }
     }
 
     /// Settings for a new device.
@@ -161,7 +172,7 @@ impl Cpu {
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct CpuBuilder {
-    seed: u64,
+    seed: Option<u64>,
     threads: Option<usize>,
     simd: Option<SimdLevel>,
 }
@@ -172,9 +183,9 @@ const MAX_THREADS: usize = 1024;
 static DEFAULT_THREADS_LIMIT: AtomicUsize = AtomicUsize::new(MAX_THREADS);
 
 impl CpuBuilder {
-    /// The seed of the random generator. The default is 0.
+    /// The seed, as for [`Cpu::seeded`]. The default is 0, so devices that differ only in other settings draw alike.
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
+        Self { seed: Some(seed), ..self }
     }
 
     /// From 1 to 1024. The default is the variable `SHAPEWISE_THREADS`, or else one per available core.
@@ -189,6 +200,10 @@ impl CpuBuilder {
 
     /// The device, or an error if a setting is out of range or this processor lacks the SIMD level.
     pub fn build(self) -> Result<Cpu> {
+        self.build_with(self.seed.map_or(Seeding::Zero, Seeding::Given))
+    }
+
+    fn build_with(self, seeding: Seeding) -> Result<Cpu> {
         static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
         let chosen = setting(self.threads, "SHAPEWISE_THREADS")?;
         let threads = chosen.unwrap_or(CORES.min(MAX_THREADS));
@@ -200,7 +215,7 @@ impl CpuBuilder {
         let level = simd.token().ok_or_else(lacking)?;
         static TABLES: [OnceLock<kernels::Table>; 4] = [const { OnceLock::new() }; 4];
         let table = TABLES[simd as usize].get_or_init(|| kernels::Table::new(simd, level));
-        Ok(Cpu(Backend::new(Kernels { threads, chosen: chosen.is_some(), simd, level, table }, self.seed)))
+        Ok(Cpu(Backend::new(Kernels { threads, chosen: chosen.is_some(), simd, level, table }, seeding)))
     }
 }
 

@@ -22,6 +22,7 @@ mod sort;
 mod source;
 mod transfer;
 
+use super::backend::Seeding;
 use super::layers::LayerKernels;
 use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives};
 use super::{Array, Backend, CompressedRows, Device, Generator, ReduceOp};
@@ -92,16 +93,17 @@ impl fmt::Display for Cuda {
 }
 
 impl Cuda {
-    /// The GPU of this number, counted from 0, with a random generator of its own at seed 0.
+    /// The GPU of this number, counted from 0, with a random generator of its own, which takes its seed as that of
+    /// [`Cpu::default`](crate::Cpu::default) does.
     /// # Errors
     /// [`Error::Gpu`](crate::Error::Gpu), saying what to do, if there is no driver, no NVRTC or no such GPU.
     pub fn new(ordinal: usize) -> Result<Self> {
-        Self::seeded(ordinal, 0)
+        Ok(Self(Backend::new(Kernels(Gpu::get(ordinal)?), Seeding::Fresh)))
     }
 
     /// [`new`](Self::new), with random numbers that follow from `seed`. They are those of a `Cpu` of that seed.
     pub fn seeded(ordinal: usize, seed: u64) -> Result<Self> {
-        Ok(Self(Backend::new(Kernels(Gpu::get(ordinal)?), seed)))
+        Ok(Self(Backend::new(Kernels(Gpu::get(ordinal)?), Seeding::Given(seed))))
     }
 
     /// The number of GPUs, which is 0 without a working driver.
