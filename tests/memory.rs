@@ -2,7 +2,7 @@
 mod counting;
 
 use counting::{ALL, LIVE, large_allocations, peak_growth};
-use shapewise::nn::{Gru, Linear, Param, QuantizedLinear};
+use shapewise::nn::{Gru, KvCache, Linear, Param, QuantizedLinear, TransformerEncoderLayer, TransformerOptions};
 use shapewise::ops::{AttentionOptions, Conv2dOptions, Pool2dOptions};
 use shapewise::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,6 +29,7 @@ fn memory_is_what_the_job_needs() {
     // Each thread has scratch memory of its own.
     let dev = Cpu::builder().threads(2).build().unwrap();
     attention_stores_no_scores(&dev);
+    a_traced_cache_takes_linear_memory(&dev);
     windows_are_not_stored(&dev);
     a_broadcast_factor_has_one_gradient(&dev);
     narrow_weights_are_never_widened_whole(&dev);
@@ -180,9 +181,54 @@ fn assert_peak_below(bytes: usize, run: impl FnOnce()) {
 }
 
 fn attention_stores_no_scores(dev: &Cpu) {
-    let (x, scores) = (filled(dev, &[2, 1024, 8]), 2 * 1024 * 1024 * 4);
-    let options = AttentionOptions::causal().dropout(0.1).mask(&dev.ones::<Rank1<1024>, bool>());
-    assert_peak_below(scores / 8, || drop(x.attention(&x, &x, &options).sum().backward()));
+    type Sequences<T = NoTape> = Tensor<DynShape, f32, Cpu, T>;
+    fn loss(x: Sequences<Traced>) -> Tensor<Rank0, f32, Cpu, Traced> {
+        let mask = x.device().ones::<Rank1<1024>, bool>();
+        x.attention(&x, &x, &AttentionOptions::causal().dropout(0.1).mask(&mask)).square().sum()
+    }
+    let (traced, scores) = (filled(dev, &[2, 1024, 4]), 2 * 1024 * 1024 * 4);
+    let (x, plain) = (traced.detach(), AttentionOptions::default());
+    let (nan, bias) = (&traced * f32::NAN, filled(dev, &[2, 1, 1024]));
+    let block = compile_module(TransformerEncoderLayer::new(dev, 4, 2, TransformerOptions::default().feedforward(4)));
+    // The kernel for gradients works on one block, and the definition keeps several steps of one.
+    let (kernel, definition) = (scores / 8, scores / 2);
+    let cases: [(&str, usize, &dyn Fn()); 9] = [
+        ("eager", kernel, &|| drop(loss(traced.clone()).backward())),
+        ("compiled", kernel, &|| drop(compile(|x: Sequences| grad(&x, loss)).call(&x))),
+        ("a compiled block", kernel, &|| drop(block.forward(&x))),
+        ("inside vmap", kernel, &|| drop(vmap(&x, |x| grad(&x, loss)))),
+        ("around vmap", kernel, &|| drop(vmap(&traced, loss).sum().backward())),
+        ("a bias", kernel, &|| drop(traced.attention_biased(&traced, &traced, &bias, &plain).sum().backward())),
+        ("NaN", definition, &|| drop(loss(nan.clone()).backward())),
+        ("a second derivative", definition, &|| drop(hvp(&x, &x, loss))),
+        ("compiled jvp", definition, &|| drop(compile(|x: Sequences| jvp(&x, &x, loss)).call(&x))),
+    ];
+    for (case, most, run) in cases {
+        let peak = peak_growth(run);
+        assert!(peak < most, "{case}: {peak} bytes, where the scores have {scores}");
+    }
+
+    let (queries, keys) = (filled(dev, &[256, 1, 8]), filled(dev, &[1024, 8]));
+    let shared_keys = || drop(queries.attention(&keys, &keys, &plain).sum().backward());
+    assert_peak_below(256 * 4 * keys.len() / 4, shared_keys);
+}
+
+fn a_traced_cache_takes_linear_memory(dev: &Cpu) {
+    type Positions = Tensor<DynShape, f32, Cpu, Traced>;
+    fn decoded(queries: &Positions, x: &Positions) -> Tensor<Rank0, f32, Cpu, Traced> {
+        let mut cache = KvCache::new();
+        let step = |at| {
+            let [query, position] = [queries, x].map(|all| all.narrow(At::<-2>, at, 1));
+            let (keys, values) = cache.append(&position, &position);
+            query.attention(&keys, &values, &Default::default()).sum()
+        };
+        (0..256).map(step).reduce(|a, b| a + b).unwrap()
+    }
+    // A copy for each step would take 256 times the bytes of `x`.
+    let (x, most) = (filled(dev, &[2, 256, 256]), 24 * 4 * 2 * 256 * 256);
+    assert_peak_below(most, || drop(decoded(&x, &x).backward()));
+    assert_peak_below(most, || drop(decoded(&x, &x.detach().with_tape()).backward()));
+    assert_peak_below(most, || drop(vmap(&x, |x| decoded(&x, &x)).sum().backward()));
 }
 
 fn windows_are_not_stored(dev: &Cpu) {

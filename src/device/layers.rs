@@ -56,10 +56,17 @@ pub(crate) struct Dropping {
 }
 
 impl Dropping {
+    const ROW_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
+
+    /// The same dropout, for weights that lack the first `rows`.
+    pub(crate) fn skipping(self, rows: usize) -> Self {
+        Self { seed: self.seed.wrapping_add((rows as u64).wrapping_mul(Self::ROW_STEP)), ..self }
+    }
+
     /// The key of a row of weights, counted over all batches. This is SplitMix64.
     #[inline(always)]
     pub(crate) fn row_key(self, row: usize) -> u32 {
-        let z = self.seed.wrapping_add((row as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let z = self.skipping(row).seed;
         let z = (z ^ z >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         ((z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb) >> 32) as u32
     }

@@ -27,7 +27,7 @@ pub(crate) use cpu::{Sequence, SequenceBuilder, Term};
 pub use cuda::Cuda;
 pub(crate) use generator::Generator;
 pub use generator::RandomState;
-pub(crate) use launch::{CompressedRows, Input, MapKernel};
+pub(crate) use launch::{AppendBuffer, CompressedRows, Input, MapKernel};
 pub(crate) use layers::{Attention, Dropping, Epilogue, Normalization, Parameters, QUANTIZED_GROUP};
 pub(crate) use passes::{Pass, Progress, Randomness};
 pub(crate) use primitives::{ReduceOp, Source};

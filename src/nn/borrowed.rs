@@ -35,7 +35,7 @@ take_borrowed! {
     [Size] Resize<Size>, Upsample<Size>, AdaptiveAvgPool<Size>, AdaptiveMaxPool<Size>;
     [M] Residual<M>;
     [L: Adaptable] Lora<L>;
-    [D] Rotary<D>;
+    [D, W, B] Rotary<D, W, B>;
     [const A: isize] FlattenFrom<A>;
     [] MaxPool2d, AvgPool2d, Dropout, Flatten;
     [] Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh, Softplus, Softmax, LogSoftmax, Elu, Hardswish, Mish, Glu;

@@ -1,12 +1,12 @@
 //! The blocks of a transformer, with the parameters of PyTorch's.
-use super::{
-    AttentionOptions, Dropout, Forward, KvCache, LayerNorm, Linear, Module, MultiHeadAttention, ToDevice, ToDtype,
-};
+use super::attention::CacheOf;
+use super::kv_cache::Cache;
+use super::{AttentionOptions, Dropout, Forward, LayerNorm, Linear, Module, MultiHeadAttention, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result, or_panic};
 use crate::ops::{TryAdd, Value};
-use crate::shape::{Dim, DynShape, Matrices, SameDim};
+use crate::shape::{Dim, DynShape, FitsHeads, Grown, Matrices, SameDim, Shape, StretchesTo};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
@@ -102,8 +102,8 @@ impl Wiring {
     }
 
     /// `options`, with this block's dropout unless they have their own.
-    fn attention<D: Device>(&self, options: &AttentionOptions<D>) -> AttentionOptions<D> {
-        if options.dropout == 0.0 { options.clone().dropout(self.dropout.in_effect()) } else { options.clone() }
+    fn attention<D: Device>(&self, options: AttentionOptions<D>) -> AttentionOptions<D> {
+        if options.dropout == 0.0 { options.dropout(self.dropout.in_effect()) } else { options }
     }
 
     fn residual<W: Dim, E: Float, F: Float, D: Device, T: Tape>(
@@ -115,6 +115,18 @@ impl Wiring {
         let input = if self.norm_first { norm.try_forward(&x)? } else { x.clone() };
         let sum = self.dropout.try_forward(branch(&input)?)?.try_add(x)?;
         if self.norm_first { Ok(sum) } else { norm.try_forward(sum) }
+    }
+
+    /// The first part of a block. Padding is cleared ahead of the norm, whose parameters it would reach too.
+    fn self_attention<W: Dim, E: Float, F: Float, D: Device, T: Tape>(
+        &self,
+        x: &Value,
+        (attention, norm): (&MultiHeadAttention<W, E, D>, &LayerNorm<W, E, D>),
+        cache: &mut Cache,
+        options: AttentionOptions<D>,
+    ) -> Result<States<F, D, T>> {
+        let (x, options) = (Tensor::new(attention.without_padding(x, cache, &options)?), self.attention(options));
+        self.residual(x, norm, |x| attention.on_self::<T>(&x.value, cache, &options).map(Tensor::new))
     }
 
     fn feedforward<W: Dim, E: Float, F: Float, D: Device, T: Tape>(
@@ -134,13 +146,14 @@ impl Wiring {
 }
 
 /// Runs `block`, and takes back what it added to `cache` if it fails.
-fn whole_or_nothing(cache: &mut KvCache, block: impl FnOnce(&mut KvCache) -> Result<Value>) -> Result<Value> {
+fn whole_or_nothing(cache: &mut Cache, block: impl FnOnce(&mut Cache) -> Result<Value>) -> Result<Value> {
     let before = cache.len();
-    block(cache).inspect_err(|_| if before == 0 { *cache = KvCache::new() } else { cache.truncate(before) })
+    block(cache).inspect_err(|_| if before == 0 { *cache = Cache::default() } else { cache.truncate(before) })
 }
 
 /// Self-attention and then a feed-forward network, each with a residual connection and a layer norm, over sequences
 /// `[.., length, W]`. With causal options it is also the block of a decoder-only model. As a layer it has no mask.
+/// It treats padding as [`MultiHeadAttention`] does.
 #[doc(alias = "TransformerBlock")]
 #[doc = example!(
     "use shapewise::nn::{AttentionOptions, TransformerEncoderLayer, TransformerOptions};"
@@ -226,30 +239,39 @@ constructors! {
 impl<W: Dim, E: Float, D: Device> TransformerEncoderLayer<W, E, D> {
     twins! {
         /// Runs the block. A mask broadcasts to `[.., heads, queries, keys]`.
-        fn attend | try_attend[S: Matrices<Cols: SameDim<W>>, F: Float, T: Tape](
-            &self, x: &Tensor<S, F, D, T>, options: &AttentionOptions<D>,
-        ) -> Tensor<S, F, D, T> {
-            self.run(x.to_dyn(), &mut KvCache::new(), options)
+        fn attend | try_attend[S: Matrices<Cols: SameDim<W>>, F: Float, T: Tape, M](
+            &self, x: &Tensor<S, F, D, T>, options: &AttentionOptions<D, M>,
+        ) -> Tensor<S, F, D, T> where [M: FitsHeads<S::Batch, S::Rows, S::Rows>] {
+            self.run(x, &mut Cache::default(), options)
         }
 
         /// [`attend`](Self::attend) for positions that follow those in `cache`, as in
         /// [`MultiHeadAttention::attend_cached`].
-        fn attend_cached | try_attend_cached[S: Matrices<Cols: SameDim<W>>, F: Float, T: Tape](
-            &self, x: &Tensor<S, F, D, T>, cache: &mut KvCache, options: &AttentionOptions<D>,
-        ) -> Tensor<S, F, D, T> {
-            whole_or_nothing(cache, |cache| self.run(x.to_dyn(), cache, options))
+        fn attend_cached | try_attend_cached[S: Matrices<Cols: SameDim<W>>, F: Float, T: Tape, M](
+            &self, x: &Tensor<S, F, D, T>, cache: &mut CacheOf<S>, options: &AttentionOptions<D, M>,
+        ) -> Tensor<S, F, D, T> where [M: FitsHeads<S::Batch, S::Rows, Grown<S::Rows>>] {
+            whole_or_nothing(&mut cache.erased, |cache| self.run(x, cache, options))
         }
     }
 
-    fn run<F: Float, T: Tape>(
+    fn run<S: Shape, F: Float, T: Tape, M: Shape>(
         &self,
-        x: States<F, D, T>,
-        cache: &mut KvCache,
-        options: &AttentionOptions<D>,
+        x: &Tensor<S, F, D, T>,
+        cache: &mut Cache,
+        options: &AttentionOptions<D, M>,
+    ) -> Result<Value> {
+        let options = self.self_attn.checked(options, &x.value, x, cache.len())?;
+        self.run_erased::<F, T>(&x.value, cache, options)
+    }
+
+    fn run_erased<F: Float, T: Tape>(
+        &self,
+        x: &Value,
+        cache: &mut Cache,
+        options: AttentionOptions<D>,
     ) -> Result<Value> {
         let wiring = &self.wiring;
-        let x = wiring
-            .residual(x, &self.norm1, |x| self.self_attn.try_attend_cached(x, cache, &wiring.attention(options)))?;
+        let x = wiring.self_attention::<_, _, F, _, T>(x, (&self.self_attn, &self.norm1), cache, options)?;
         Ok(wiring.residual(x, &self.norm2, |x| wiring.feedforward(x, (&self.linear1, &self.linear2)))?.value)
     }
 }
@@ -268,33 +290,56 @@ where
 impl<W: Dim, E: Float, D: Device> TransformerDecoderLayer<W, E, D> {
     twins! {
         /// Runs the block. `options` are for the attention within `x`, and `memory_options` for that to `memory`.
-        fn attend | try_attend[S: Matrices<Cols: SameDim<W>>, R: Matrices<Cols: SameDim<W>>, F: Float, T: Tape](
-            &self, x: &Tensor<S, F, D, T>, options: &AttentionOptions<D>,
-            memory: &Tensor<R, F, D, T>, memory_options: &AttentionOptions<D>,
-        ) -> Tensor<S, F, D, T> {
-            self.run([x.to_dyn(), memory.to_dyn()], &mut KvCache::new(), [options, memory_options])
+        fn attend | try_attend[S: Matrices<Cols: SameDim<W>>, R: Matrices<Cols: SameDim<W>>, F: Float, T: Tape, M, N](
+            &self, x: &Tensor<S, F, D, T>, options: &AttentionOptions<D, M>,
+            memory: &Tensor<R, F, D, T>, memory_options: &AttentionOptions<D, N>,
+        ) -> Tensor<S, F, D, T>
+        where [
+            M: FitsHeads<S::Batch, S::Rows, S::Rows>,
+            R::Batch: StretchesTo<S::Batch>, N: FitsHeads<S::Batch, S::Rows, R::Rows>
+        ] {
+            self.run((x, options), (memory, memory_options), &mut Cache::default())
         }
 
         /// [`attend`](Self::attend) for positions that follow those in `cache`, as in
         /// [`MultiHeadAttention::attend_cached`]. The keys and values of `memory` are computed in each call.
-        fn attend_cached | try_attend_cached[S: Matrices<Cols: SameDim<W>>, R: Matrices<Cols: SameDim<W>>, F: Float, T: Tape](
-            &self, x: &Tensor<S, F, D, T>, cache: &mut KvCache, options: &AttentionOptions<D>,
-            memory: &Tensor<R, F, D, T>, memory_options: &AttentionOptions<D>,
-        ) -> Tensor<S, F, D, T> {
-            whole_or_nothing(cache, |cache| self.run([x.to_dyn(), memory.to_dyn()], cache, [options, memory_options]))
+        fn attend_cached | try_attend_cached[S: Matrices<Cols: SameDim<W>>, R: Matrices<Cols: SameDim<W>>, F: Float, T: Tape, M, N](
+            &self, x: &Tensor<S, F, D, T>, cache: &mut CacheOf<S>, options: &AttentionOptions<D, M>,
+            memory: &Tensor<R, F, D, T>, memory_options: &AttentionOptions<D, N>,
+        ) -> Tensor<S, F, D, T>
+        where [
+            M: FitsHeads<S::Batch, S::Rows, Grown<S::Rows>>,
+            R::Batch: StretchesTo<S::Batch>, N: FitsHeads<S::Batch, S::Rows, R::Rows>
+        ] {
+            whole_or_nothing(&mut cache.erased, |cache| self.run((x, options), (memory, memory_options), cache))
         }
     }
 
-    fn run<F: Float, T: Tape>(
+    fn run<S: Shape, R: Shape, F: Float, T: Tape, M: Shape, N: Shape>(
         &self,
-        [x, memory]: [States<F, D, T>; 2],
-        cache: &mut KvCache,
-        options: [&AttentionOptions<D>; 2],
+        (x, within): (&Tensor<S, F, D, T>, &AttentionOptions<D, M>),
+        (memory, across): (&Tensor<R, F, D, T>, &AttentionOptions<D, N>),
+        cache: &mut Cache,
+    ) -> Result<Value> {
+        let within = self.self_attn.checked(within, &x.value, x, cache.len())?;
+        let across = self.multihead_attn.checked(across, &x.value, memory, 0)?;
+        self.run_erased::<F, T>([&x.value, &memory.value], cache, [within, across])
+    }
+
+    fn run_erased<F: Float, T: Tape>(
+        &self,
+        [x, memory]: [&Value; 2],
+        cache: &mut Cache,
+        [within, across]: [AttentionOptions<D>; 2],
     ) -> Result<Value> {
         let wiring = &self.wiring;
-        let [within, across] = options.map(|options| wiring.attention(options));
-        let x = wiring.residual(x, &self.norm1, |x| self.self_attn.try_attend_cached(x, cache, &within))?;
-        let x = wiring.residual(x, &self.norm2, |x| self.multihead_attn.try_attend_to(x, &memory, &across))?;
+        // The causal rule counts a query from the start of its sequence, toward the memory too.
+        let offset = across.offset.saturating_add_unsigned(cache.len());
+        let across = wiring.attention(across.offset(offset));
+        let x = wiring.self_attention::<_, _, F, _, T>(x, (&self.self_attn, &self.norm1), cache, within)?;
+        let x = wiring.residual(x, &self.norm2, |x| {
+            self.multihead_attn.on_memory::<T>(&x.value, memory, &across).map(Tensor::new)
+        })?;
         Ok(wiring.residual(x, &self.norm3, |x| wiring.feedforward(x, (&self.linear1, &self.linear2)))?.value)
     }
 }

@@ -74,6 +74,7 @@ pub(crate) use activation::prelu;
 pub(crate) use arithmetic::formulas;
 pub use arithmetic::{Pow, TryAdd, TryDiv, TryMul, TryRem, TrySub, add, div, mul, pow, rem, sub, try_pow};
 pub use attention::AttentionOptions;
+pub(crate) use attention::check_stretch;
 pub use categorical::SamplingOptions;
 pub use checkpoint::checkpoint;
 pub(crate) use conjugate_gradient::ConjugateGradient;

@@ -1,11 +1,11 @@
 //! Rotary position embeddings.
-use super::{Elementwise, Value};
+use super::{Elementwise, Value, check_stretch};
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result, or_panic};
 use crate::kernel::expr;
 use crate::shape::dims::{self, AxisSet};
-use crate::shape::{Dim, Matrices};
+use crate::shape::{Const, Dim, Matrices, Product, Rank0, SameDim, StretchesTo, Times};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use std::fmt;
@@ -15,7 +15,7 @@ use std::ops::Range;
 const OP: &str = "rope";
 
 /// The angles by which [`Tensor::rope`] turns queries and keys. Make one for the positions at hand, and use it in every
-/// layer. It is a layer too, and has no parameters.
+/// layer. It is a layer too, and has no parameters. `W` is the width that it turns, and `B` the batch axes of its angles.
 #[doc(alias = "RotaryEmbedding")]
 #[doc = example!(
     "use shapewise::nn::Rotary;"
@@ -27,25 +27,25 @@ const OP: &str = "rope";
     "shapewise::testing::assert_close!(score(5, 2), score(103, 100));"
 )]
 #[derive(Clone)]
-pub struct Rotary<D = Cpu> {
+pub struct Rotary<D = Cpu, W = usize, B = Rank0> {
     /// The cosines and the signed sines, each `[.., positions, 2, pairs]`, in `f32` and then in `f64`.
     tables: [[Value; 2]; 2],
     interleaved: bool,
-    device: PhantomData<D>,
+    types: PhantomData<(D, W, B)>,
 }
 
-impl<D: Device> Rotary<D> {
+impl<D: Device, W: Dim> Rotary<D, W> {
     /// For heads of this `width`. At position `t`, pair `i` turns by `t * base^(-2 i / width)`, and it is the elements
     /// `i` and `i + width / 2`, as in transformers' Llama. After `n` cached positions, `positions` starts at `n`.
     /// # Panics
     /// If the width is odd, or the base is not positive.
     #[track_caller]
-    pub fn new(dev: &D, positions: Range<usize>, width: impl Dim, base: f64) -> Self {
+    pub fn new(dev: &D, positions: Range<usize>, width: W, base: f64) -> Self {
         or_panic(Self::try_new(dev, positions, width, base))
     }
 
     /// [`new`](Self::new), with an error in place of the panic.
-    pub fn try_new(dev: &D, positions: Range<usize>, width: impl Dim, base: f64) -> Result<Self> {
+    pub fn try_new(dev: &D, positions: Range<usize>, width: W, base: f64) -> Result<Self> {
         let (width, pairs) = (width.size(), width.size() / 2);
         if 2 * pairs != width {
             return Err(Error::invalid_shape(OP, &[positions.len(), width], "the width must be even"));
@@ -61,20 +61,25 @@ impl<D: Device> Rotary<D> {
         })?;
         Self::of(&angles.into())
     }
+}
 
+impl<D: Device> Rotary<D> {
     twins! {
         typed:
-        /// From angles `[.., positions, width / 2]` in radians, which are constants. Use it for scaled frequencies, or for
+        /// From angles `[.., positions, width / 2]` in radians. Use it for scaled frequencies, or for
         /// sequences that each have positions of their own. Leading axes broadcast to those of the input.
         #[doc = example!(
             "let quarter_turn = shapewise::nn::Rotary::from_angles(&dev.tensor([[std::f64::consts::FRAC_PI_2]]));"
             "assert_eq!(dev.tensor([[3.0, 4.0]]).rope(&quarter_turn).round().array(), [[-4.0, 3.0]]);"
         )]
-        fn from_angles | try_from_angles[S: Matrices, E: Float](angles: &Tensor<S, E, D>) -> Self {
-            Self::of(&angles.value.require_matrices(OP)?.detached())
+        fn from_angles | try_from_angles[S: Matrices, E: Float](angles: &Tensor<S, E, D>)
+            -> Rotary<D, Product<S::Cols, Const<2>>, S::Batch> where [S::Cols: Times<Const<2>>] {
+            Rotary::of(angles.value.require_matrices(OP)?)
         }
     }
+}
 
+impl<D, W, B> Rotary<D, W, B> {
     /// The same angles for the pairs of neighbours, `2 i` and `2 i + 1`, as in GPT-J and Meta's Llama code.
     #[must_use]
     pub fn interleaved(self) -> Self {
@@ -88,15 +93,15 @@ impl<D: Device> Rotary<D> {
         let cos =
             Elementwise::new(OP, expr!(|angle| angle.cos()), Kind::F64).of([&angles.stretched(OP, sin.dims())])?;
         let narrow = [cos.cast(OP, Kind::F32)?, sin.cast(OP, Kind::F32)?];
-        Ok(Self { tables: [narrow, [cos, sin]], interleaved: false, device: PhantomData })
+        Ok(Self { tables: [narrow, [cos, sin]], interleaved: false, types: PhantomData })
     }
 
-    pub(crate) fn sent_to<To: Device>(&self, device: &To) -> Result<Rotary<To>> {
+    pub(crate) fn sent_to<To: Device>(&self, device: &To) -> Result<Rotary<To, W, B>> {
         let mut tables = self.tables.clone();
         for table in tables.as_flattened_mut() {
-            *table = table.array.on(OP, device.backend())?.into();
+            *table = table.sent_to(OP, device.backend())?;
         }
-        Ok(Rotary { tables, interleaved: self.interleaved, device: PhantomData })
+        Ok(Rotary { tables, interleaved: self.interleaved, types: PhantomData })
     }
 
     fn turn(&self, x: &Value) -> Result<Value> {
@@ -123,7 +128,7 @@ impl<D: Device> Rotary<D> {
     }
 }
 
-impl<D> fmt::Debug for Rotary<D> {
+impl<D, W, B> fmt::Debug for Rotary<D, W, B> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let table = &self.tables[0][0];
         let angles = table.dims().without(AxisSet::one(table.rank() - 2));
@@ -135,8 +140,10 @@ impl<S: Matrices, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
         /// The rotary position embedding of `[.., length, width]`. Row `t` takes the `t`th position of `rotary`, which may
         /// have more. [`Rotary`] has an example.
-        fn rope | try_rope(&self, rotary: &Rotary<D>) -> Self {
-            rotary.turn(&self.value)
+        fn rope | try_rope[W, B: StretchesTo<S::Batch>](&self, rotary: &Rotary<D, W, B>) -> Self where [S::Cols: SameDim<W>] {
+            let table = rotary.tables[0][0].dims();
+            check_stretch::<B>(OP, &table[..table.len() - 3], &self.dims()[..self.dims().len().saturating_sub(2)], 0)
+                .and_then(|()| rotary.turn(&self.value))
         }
     }
 }

@@ -27,6 +27,9 @@ pub trait Matrices: Shape {
     type Rows: Dim;
     /// The last axis.
     type Cols: Dim;
+    /// [`Batch`](Self::Batch), with `usize` for its last axis, which in attention is the heads.
+    #[doc(hidden)]
+    type AnyHeads: Shape;
 }
 
 /// Matrices that are, or may turn out to be, square.
@@ -43,18 +46,26 @@ impl Matrices for DynShape {
     type Batch = Self;
     type Rows = usize;
     type Cols = usize;
+    type AnyHeads = Self;
 }
 
 macro_rules! matrices {
-    ($([$($b:ident)*])*) => {$(
+    ($([$($b:ident)*] $any_heads:ty;)*) => {$(
         impl<$($b: Dim,)* M: Dim, N: Dim> Matrices for ($($b,)* M, N) {
             type Batch = ($($b,)*);
             type Rows = M;
             type Cols = N;
+            type AnyHeads = $any_heads;
         }
     )*};
 }
-matrices!([] [A0] [A0 A1] [A0 A1 A2] [A0 A1 A2 A3]);
+matrices! {
+    [] ();
+    [A0] (usize,);
+    [A0 A1] (A0, usize);
+    [A0 A1 A2] (A0, A1, usize);
+    [A0 A1 A2 A3] (A0, A1, A2, usize);
+}
 
 /// Two shapes that multiply as matrices, by NumPy's rules.
 #[diagnostic::on_unimplemented(

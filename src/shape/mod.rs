@@ -1,5 +1,6 @@
 //! Dimensions, shapes and their laws, in types and at run time.
 mod arithmetic;
+mod attention;
 mod axis;
 mod broadcast;
 mod classes;
@@ -33,6 +34,7 @@ pub(crate) mod window_spec;
 pub use arithmetic::{
     Difference, DividedBy, Minus, Plus, Product, Quotient, SignalLength, Smaller, SmallerOf, Spans, Sum, Times,
 };
+pub use attention::{AppendsTo, FitsHeads, FitsScores, Grown, KeysFor, Scores, StretchesTo};
 pub use axis::{Axis, NewAxis};
 pub use broadcast::{Broadcast, BroadcastDim, Broadcasted, NotOne};
 pub use classes::Logits;

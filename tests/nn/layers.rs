@@ -113,7 +113,7 @@ fn a_cache_gives_what_the_whole_sequence_does() {
     let dev = Cpu::seeded(2);
     let (layer, x) = (MultiHeadAttention::new(&dev, Const::<6>, 3), dev.normal::<Rank3<2, 7, 6>, f32>());
     let (mut cache, causal) = (KvCache::new(), AttentionOptions::causal());
-    let pieces = [0..3, 3..4, 4..7].map(|range| layer.attend_cached(&x.slice((.., range, ..)), &mut cache, &causal));
+    let pieces = [0..3, 3..4, 4..7].map(|range| layer.attend_cached(&x.slice((0..2, range, ..)), &mut cache, &causal));
     assert_close!(Tensor::concat_all::<1>(&pieces).with_shape::<Rank3<2, 7, 6>>(), layer.attend(&x, &causal));
     assert!(layer.try_attend_cached(&x.slice((..1, ..1, ..)), &mut cache, &causal).is_err() && cache.len() == 7);
     assert_close!(layer.attend_to(&x, &x, &Default::default()), layer.forward(x));
@@ -147,13 +147,14 @@ fn gradients_reach_earlier_positions_through_a_cache() {
 
 #[test]
 fn a_cache_appends_truncates_and_leaves_earlier_views_alone() {
-    let (dev, mut cache) = (Cpu::default(), shapewise::nn::KvCache::new());
-    let append = |cache: &mut shapewise::nn::KvCache, x: f32| cache.append(&dev.tensor([[x]]), &dev.tensor([[-x]]));
+    let (dev, mut cache) = (Cpu::default(), KvCache::new());
+    let append =
+        |cache: &mut KvCache<_>, x: f32| cache.append(&dev.tensor([[x]]).to_dyn(), &dev.tensor([[-x]]).to_dyn());
     let views: Vec<_> = [1.0, 2.0, 3.0].map(|x| append(&mut cache, x)).into();
     cache.truncate(1);
     let (keys, values) = append(&mut cache, 9.0);
     assert_eq!((keys.to_vec(), values.to_vec()), (vec![1.0, 9.0], vec![-1.0, -9.0]));
     assert_eq!(views[2].0.to_vec(), [1.0, 2.0, 3.0]);
-    assert!(cache.try_append(&dev.tensor([[1.0f32, 2.0]]), &dev.tensor([[1.0]])).is_err());
+    assert!(cache.try_append(&dev.tensor([[1.0f32, 2.0]]).to_dyn(), &dev.tensor([[1.0]]).to_dyn()).is_err());
     assert_eq!(cache.len(), 2);
 }

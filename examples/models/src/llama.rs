@@ -103,7 +103,7 @@ pub struct Llama<W: Weights<D>, D: Device = Cpu> {
 
 /// What the model has read so far.
 #[derive(Clone, Default)]
-pub struct Context(Vec<KvCache>);
+pub struct Context(Vec<KvCache<(usize, usize, HeadWidth)>>);
 
 impl Context {
     /// Forgets every token from `len` on.

@@ -5,14 +5,15 @@ use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::shape::dims::Dims;
 
+/// `x` with the size 1 along each axis that it is broadcast over, so that a copy stores each element once.
+fn without_repeats(x: &Array) -> Array {
+    let repeated = (0..x.dims().len()).filter(|&axis| x.layout().strides[axis] == 0);
+    x.view(repeated.fold(*x.layout(), |layout, axis| layout.sliced(axis, 0, 1, 1)))
+}
+
 impl Attention<'_> {
     fn storage(&self) -> Kind {
         self.queries.storage_with([self.keys, self.values].into_iter().chain(self.bias))
-    }
-
-    /// Whether its device has kernels for it. The keys and values must be matrices.
-    pub(crate) fn has_kernel(&self) -> bool {
-        self.queries.backend().primitives().layers().is_some_and(|kernels| kernels.attends(self, self.storage()))
     }
 
     /// Gives `run` this attention as a kernel needs it, for mixed values of sizes `dims`.
@@ -25,14 +26,16 @@ impl Attention<'_> {
         let (kind, rank) = (self.storage(), dims.len());
         let operands = [self.queries, self.keys, self.values].into_iter().chain(self.mask).chain(self.bias);
         let kernels = self.queries.backend().kernels(op, operands.clone())?.layers();
-        let Some(kernels) = kernels.filter(|_| self.has_kernel() && !operands.clone().any(Array::is_empty)) else {
+        let Some(kernels) =
+            kernels.filter(|kernels| kernels.attends(self, kind) && !operands.clone().any(Array::is_empty))
+        else {
             return Ok(None);
         };
         let &[.., keys, width] = &self.keys.dims()[..] else { panic!("the keys are matrices") };
         let (queries, value_width) = (dims[rank - 2], dims[rank - 1]);
         let stretched = |x: &Array, rows: usize, cols: usize, kind: Kind| -> Result<Array> {
             let (x, all) = (
-                if x.kind() == kind { x.clone() } else { x.copied_as(op, kind)? },
+                if x.kind() == kind { x.clone() } else { without_repeats(x).copied_as(op, kind)? },
                 dims.with(rank - 2, rows).with(rank - 1, cols),
             );
             assert!(x.layout().stretches_to(&all));

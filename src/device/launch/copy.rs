@@ -11,7 +11,7 @@ impl Array {
     /// Writes `source` to every element.
     /// # Safety
     /// Nothing else may use this array's elements, and they must have distinct addresses.
-    unsafe fn assign(&self, op: &'static str, source: Source) -> Result<()> {
+    pub(super) unsafe fn assign(&self, op: &'static str, source: Source) -> Result<()> {
         // Converting once, on the way out, leaves no intermediate type to round to.
         let compute = if let Source::Array(array) = source { array.kind() } else { self.kind() };
         let copy = MapKernel { op, program: &expr!(|x| x).program, compute, dims: self.dims() };

@@ -2,6 +2,7 @@
 //!
 //! Each allocates the output, deals with empty operands, and checks all that its primitive relies on. A broken
 //! assertion here is a bug in an op, never bad input.
+mod append;
 mod attention;
 mod copy;
 mod epilogue;
@@ -14,6 +15,7 @@ mod rows;
 mod sparse;
 mod update;
 
+pub(crate) use append::AppendBuffer;
 pub(crate) use map::{Input, MapKernel};
 pub(crate) use sparse::CompressedRows;
 

@@ -1,6 +1,7 @@
-//! Attention as products and a softmax, which stores the scores. It runs on any device and any values, to any order.
+//! One block of attention as products and a softmax. It runs on any device and any values, to any order.
 use super::OP;
-use super::op::{Attend, matrices};
+use super::derivative::required;
+use super::op::{Attend, BIAS, MASK, matrices};
 use crate::device::{Array, Backend, Dropping, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;
@@ -8,35 +9,27 @@ use crate::kernel::{Cond, expr};
 use crate::ops::compare::choice;
 use crate::ops::index::lower_mask;
 use crate::ops::reduction::FINITE;
-use crate::ops::{Arg, Call, Elementwise, Reduction, Spec, Value};
+use crate::ops::{Arg, Elementwise, Reduction, Value};
 use crate::shape::dims::{AxisSet, Dims};
-use crate::tensor::random;
-use rand::Rng;
 
-/// The mixed values, of sizes `dims`. With `draws_seed`, the seed of the dropout is a new one and not the op's.
-pub(super) fn attend(op: &Attend, call: &Call, dims: &Dims, draws_seed: bool) -> Result<Value> {
-    let [queries, keys, values] = [0, 1, 2].map(|i| call.operand(i));
-    let ((_, rows, _), (_, cols, _), wide) = (matrices(queries)?, matrices(keys)?, queries.kind().compute());
+/// The mixed values, for operands of a compute type. `per_query` has the sizes `[batch.., queries]`.
+pub(super) fn attend(op: &Attend, operands: &[Option<Value>], per_query: &Dims) -> Result<Value> {
+    let [queries, keys, values] = required(operands);
+    let ((_, rows, _), (_, cols, _), wide) = (matrices(queries)?, matrices(keys)?, queries.kind());
     let dropout = op.dropping.map(|dropping| {
-        let (backend, spec) = (queries.backend(), Spec { dims: dims.with(dims.len() - 1, cols), kind: Kind::Bool });
-        let kept = match draws_seed {
-            true => random::draw(OP, backend, spec, move |generator, backend, dims| {
-                kept_weights(Dropping { seed: generator.next_u64(), ..dropping }, backend, dims)
-            }),
-            false => kept_weights(dropping, backend, &spec.dims),
-        };
+        let kept = kept_weights(dropping, queries.backend(), &per_query.inserted(per_query.len(), cols));
         kept.map(|kept| (kept.into(), dropping.factor()))
     });
-    let steps = Steps { scale: op.scale, bias: call.optional(4).cloned(), dropout: dropout.transpose()?, wide };
+    let steps = Steps { scale: op.scale, bias: operands[BIAS].clone(), dropout: dropout.transpose()?, wide };
 
     let diagonal = op.diagonal.filter(|&diagonal| diagonal < cols as isize - 1);
     let causal = diagonal.map(|diagonal| lower_mask(OP, queries.backend(), rows, cols, diagonal as i64)).transpose()?;
     let unhidden = |bias| Elementwise::mask(OP, expr!(|bias| bias.not_equal(f64::NEG_INFINITY).0), wide).of([bias]);
     let mut masks =
-        causal.into_iter().chain(call.optional(3).cloned()).chain(steps.bias.as_ref().map(unhidden).transpose()?);
+        causal.into_iter().chain(operands[MASK].clone()).chain(steps.bias.as_ref().map(unhidden).transpose()?);
     let Some(first) = masks.next() else {
         let weights = steps.weights(steps.scaled(queries.matmul(OP, &keys.t(), wide)?)?)?;
-        return weights.matmul(OP, values, wide)?.cast(OP, queries.kind());
+        return weights.matmul(OP, values, wide);
     };
     let mask = masks
         .try_fold(first, |a, b| Elementwise::mask(OP, expr!(|a, b| (Cond(a) & Cond(b)).0), Kind::Bool).of([&a, &b]))?;
@@ -49,7 +42,7 @@ pub(super) fn attend(op: &Attend, call: &Call, dims: &Dims, draws_seed: bool) ->
     } else {
         masked.mix_carefully(queries, keys, values)?
     };
-    choice(OP, queries.kind()).run(&mut [(&masked.sees).into(), Arg::Spare(&mut mixed), 0.0.into()])
+    choice(OP, wide).run(&mut [(&masked.sees).into(), Arg::Spare(&mut mixed), 0.0.into()])
 }
 
 /// Which of the weights, of sizes `dims`, stay.

@@ -1,15 +1,20 @@
 //! Scaled dot-product attention.
+mod blocks;
 mod definition;
+mod derivative;
+mod names;
 mod op;
 
-use super::{Call, Value};
-use crate::device::{Cpu, Device, Dropping};
-use crate::dtype::{Dtype, Float};
+use super::{Call, Recording, Spec, Value};
+use crate::device::{Array, Backend, Cpu, Device, Dropping};
+use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
-use crate::ops::{Op, Recording};
-use crate::shape::{DynShape, Matrices, SameDim, Shape, Stacked};
+use crate::shape::dims::Dims;
+use crate::shape::{Broadcast, DynShape, FitsScores, KeysFor, Matrices, SameDim, Scores, Shape, Stacked};
 use crate::tape::{Merge, Merged, Tape};
-use crate::tensor::{Tensor, example, twins};
+use crate::tensor::{Tensor, example, random, twins};
+use names::check_keys;
+pub(crate) use names::check_stretch;
 use op::{Attend, matrices};
 use rand::Rng;
 
@@ -17,21 +22,24 @@ const OP: &str = "attention";
 
 /// Which keys each query sees. A query that sees none gives zeros, and has no gradient. What a query does
 /// not see has no effect on it, even if that is NaN.
+///
+/// `M` is the shape of the mask, which the compiler checks against the scores. It is [`DynShape`] until there is one.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[must_use]
-pub struct AttentionOptions<D: Device = Cpu> {
+pub struct AttentionOptions<D: Device = Cpu, M: Shape = DynShape> {
     /// Whether query `i` sees only keys `j <= i`; by default not.
     pub causal: bool,
     /// True where attention is allowed. It broadcasts to `[.., queries, keys]`.
-    pub mask: Option<Tensor<DynShape, bool, D>>,
+    pub mask: Option<Tensor<M, bool, D>>,
     /// The factor on the scores; by default `1 / sqrt(d)`.
     pub scale: Option<f64>,
     /// With `causal`, query `i` sees keys `j <= i + offset`; by default 0. For `l` queries at the end of `s` keys, it is `s - l`.
     pub offset: isize,
     /// Whether keys and values may have fewer heads, on axis -3, each shared by a run of the queries' heads; by default not.
     pub grouped_heads: bool,
-    /// The probability that a weight is dropped, drawn from the queries' device; by default 0.
+    /// The probability that a weight is dropped, drawn from the queries' device; by default 0. A layer in evaluation
+    /// mode drops none.
     pub dropout: f64,
 }
 
@@ -46,10 +54,23 @@ impl<D: Device> AttentionOptions<D> {
     pub fn causal() -> Self {
         Self { causal: true, ..Self::default() }
     }
+}
 
+impl<D: Device, M: Shape> AttentionOptions<D, M> {
     /// With this [`mask`](Self#structfield.mask).
-    pub fn mask<S: Shape>(self, mask: &Tensor<S, bool, D>) -> Self {
-        Self { mask: Some(mask.to_dyn()), ..self }
+    pub fn mask<S: Shape>(self, mask: &Tensor<S, bool, D>) -> AttentionOptions<D, S> {
+        self.optional_mask(Some(mask))
+    }
+
+    /// With this [`mask`](Self#structfield.mask), or with none.
+    pub fn optional_mask<S: Shape>(self, mask: Option<&Tensor<S, bool, D>>) -> AttentionOptions<D, S> {
+        let Self { causal, mask: _, scale, offset, grouped_heads, dropout } = self;
+        AttentionOptions { causal, mask: mask.cloned(), scale, offset, grouped_heads, dropout }
+    }
+
+    /// The same options, with a mask whose shape is checked only at run time.
+    pub fn to_dyn(&self) -> AttentionOptions<D> {
+        self.clone().optional_mask(self.mask.as_ref().map(Tensor::to_dyn).as_ref())
     }
 
     /// With this [`scale`](Self#structfield.scale).
@@ -72,6 +93,31 @@ impl<D: Device> AttentionOptions<D> {
         Self { dropout, ..self }
     }
 
+    /// Under the causal rule, query `i` of `rows` that follow `earlier` others sees keys `j <= i + diagonal`.
+    pub(crate) fn diagonal(&self, earlier: usize, rows: usize) -> Option<isize> {
+        self.causal.then(|| self.offset.saturating_add_unsigned(earlier).max(-(rows as isize)))
+    }
+
+    /// An error if the mask would stretch a name to reach the sizes `scores`.
+    pub(crate) fn check_mask(&self, op: &'static str, scores: &[usize]) -> Result<()> {
+        self.mask.as_ref().map_or(Ok(()), |mask| check_stretch::<M>(op, mask.dims(), scores, 0))
+    }
+
+    /// [`attend`](Self::attend) for queries, keys, values and a bias of the shapes `Q`, `K`, `V` and `B`.
+    fn attend_as<Q: Matrices, K: Shape, V: Matrices, B: Shape>(
+        &self,
+        operands @ [queries, keys, values]: [&Value; 3],
+        bias: Option<&Value>,
+    ) -> Result<Value> {
+        let mixed = self.attend(0, operands, bias)?.having_sizes(OP, <Stacked<Q::Batch, Q::Rows, V::Cols>>::SIZES)?;
+        let scores = mixed.dims().with(mixed.rank() - 1, matrices(keys)?.1);
+        check_stretch::<Q>(OP, queries.dims(), &scores, 2)?;
+        check_keys::<Q, K>(keys.dims(), mixed.dims(), self.grouped_heads)?;
+        check_keys::<Q, V>(values.dims(), mixed.dims(), self.grouped_heads)?;
+        bias.map_or(Ok(()), |bias| check_stretch::<B>(OP, bias.dims(), &scores, 0))?;
+        self.check_mask(OP, &scores).map(|()| mixed)
+    }
+
     /// Attention with these options, for queries that follow `earlier` others.
     pub(crate) fn attend(
         &self,
@@ -82,24 +128,18 @@ impl<D: Device> AttentionOptions<D> {
         if !(0.0..=1.0).contains(&self.dropout) {
             return Err(Error::argument(OP, format!("the dropout {} is not from 0 to 1", self.dropout)));
         }
-        let (_, rows, width) = matrices(queries)?;
-        // An op's attributes are the same on every call of a plan, so there the definition draws the seed.
-        let draws_later = self.dropout > 0.0 && Recording::is_open();
-        let seed = || if draws_later { 0 } else { queries.backend().with_generator(Rng::next_u64) };
+        let ((_, rows, width), drops) = (matrices(queries)?, self.dropout > 0.0);
+        let drawn = (drops && Recording::is_open()).then(|| recorded_seed(queries.backend())).transpose()?;
+        let seed = || if drawn.is_some() { 0 } else { queries.backend().with_generator(Rng::next_u64) };
         let attend = Attend {
-            diagonal: self.causal.then(|| self.offset.saturating_add_unsigned(earlier).max(-(rows as isize))),
+            diagonal: self.diagonal(earlier, rows),
             scale: self.scale.unwrap_or((width.max(1) as f64).sqrt().recip()),
-            dropping: (self.dropout > 0.0).then(|| Dropping { probability: self.dropout, seed: seed() }),
+            dropping: drops.then(|| Dropping { probability: self.dropout, seed: seed() }),
         };
         let operands = [Some(queries), Some(keys), Some(values), self.mask.as_ref().map(|mask| &mask.value), bias];
-        let run = |operands: [Option<&Value>; 5]| {
-            let args = &mut operands.map(Into::into);
-            let call = Call::new(OP, args);
-            if draws_later {
-                let [mixed, _] = attend.sizes(&call)?;
-                return definition::attend(&attend, &call, &mixed.dims, true);
-            }
-            call.run(attend).map(|[mixed, _]| mixed)
+        let run = |[queries, keys, values, mask, bias]: [Option<&Value>; 5]| {
+            let args = &mut [queries, keys, values, mask, bias, drawn.as_ref()].map(Into::into);
+            Call::new(OP, args).run(attend).map(|[mixed, _]| mixed)
         };
         let (all, shared) = (heads(queries), heads(keys).max(heads(values)));
         if !self.grouped_heads || shared == 1 || shared == all {
@@ -134,6 +174,15 @@ impl<D: Device> AttentionOptions<D> {
     }
 }
 
+/// A seed that a plan draws again on each call, and `vmap` for each sample.
+fn recorded_seed(backend: &Backend) -> Result<Value> {
+    let seed =
+        random::draw(OP, backend, Spec { dims: Dims::default(), kind: Kind::I64 }, |generator, backend, dims| {
+            Array::from_fn(OP, backend, dims, || generator.next_u64().cast_signed())
+        });
+    seed.map(Value::from)
+}
+
 /// The size of axis -3, or 1 if there is none.
 fn heads(x: &Value) -> usize {
     x.rank().checked_sub(3).map_or(1, |axis| x.dims()[axis])
@@ -142,19 +191,21 @@ fn heads(x: &Value) -> usize {
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
         /// `softmax(self * keys^T * scale) * values`, for queries `[.., l, d]`, keys `[.., s, d]` and values
-        /// `[.., s, e]`, whose batch axes broadcast to those of the queries. No scores are stored, in either pass, except
-        /// for a second derivative, on the CPU where an operand is not finite, and on a GPU for `f64` or widths above 128.
+        /// `[.., s, e]`, whose batch axes broadcast to those of the queries. Its memory is linear in the lengths, and so
+        /// is that of each of its derivatives.
         #[doc = example!(
             "let (zeros, values) = (dev.zeros::<Rank2<2, 4>, f32>(), dev.tensor([[2.0], [6.0]]));"
             "let causal = shapewise::ops::AttentionOptions::causal();"
             "assert_eq!(zeros.attention(&zeros, &values, &causal).array(), [[2.0], [4.0]]);"
         )]
-        fn attention | try_attention[K: Matrices, V: Matrices](
-            &self, keys: &Tensor<K, E, D, T>, values: &Tensor<V, E, D, T>, options: &AttentionOptions<D>,
+        fn attention | try_attention[K: KeysFor<S>, V: KeysFor<S>, M](
+            &self, keys: &Tensor<K, E, D, T>, values: &Tensor<V, E, D, T>, options: &AttentionOptions<D, M>,
         ) -> Tensor<Stacked<S::Batch, S::Rows, V::Cols>, E, D, T>
-        where [S: Matrices<Cols: SameDim<K::Cols>>, K::Rows: SameDim<V::Rows>, E: Float] {
-            let sizes = <Stacked<S::Batch, S::Rows, V::Cols>>::SIZES;
-            options.attend(0, [&self.value, &keys.value, &values.value], None).and_then(|mixed| mixed.having_sizes(OP, sizes))
+        where [
+            S: Matrices<Cols: SameDim<K::Cols>>, K::Rows: SameDim<V::Rows>, K::AnyHeads: Broadcast<V::AnyHeads>,
+            M: FitsScores<Scores<S, K>>, E: Float
+        ] {
+            options.attend_as::<S, K, V, DynShape>([&self.value, &keys.value, &values.value], None)
         }
 
         /// [`attention`](Self::attention) with a `bias` on the scores, which broadcasts to `[.., l, s]`. A bias of `-inf`
@@ -164,12 +215,14 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "let bias = dev.tensor([f32::NEG_INFINITY, 0.0]);"
             "assert_eq!(zeros.attention_biased(&zeros, &values, &bias, &Default::default()).array(), [[6.0], [6.0]]);"
         )]
-        fn attention_biased | try_attention_biased[K: Matrices, V: Matrices, B: Shape, U](
-            &self, keys: &Tensor<K, E, D, T>, values: &Tensor<V, E, D, T>, bias: &Tensor<B, E, D, U>, options: &AttentionOptions<D>,
+        fn attention_biased | try_attention_biased[K: KeysFor<S>, V: KeysFor<S>, B, U, M](
+            &self, keys: &Tensor<K, E, D, T>, values: &Tensor<V, E, D, T>, bias: &Tensor<B, E, D, U>, options: &AttentionOptions<D, M>,
         ) -> Tensor<Stacked<S::Batch, S::Rows, V::Cols>, E, D, Merged<T, U>>
-        where [S: Matrices<Cols: SameDim<K::Cols>>, K::Rows: SameDim<V::Rows>, E: Float, T: Merge<U>] {
-            let (sizes, operands) = (<Stacked<S::Batch, S::Rows, V::Cols>>::SIZES, [&self.value, &keys.value, &values.value]);
-            options.attend(0, operands, Some(&bias.value)).and_then(|mixed| mixed.having_sizes(OP, sizes))
+        where [
+            S: Matrices<Cols: SameDim<K::Cols>>, K::Rows: SameDim<V::Rows>, K::AnyHeads: Broadcast<V::AnyHeads>,
+            B: FitsScores<Scores<S, K>>, M: FitsScores<Scores<S, K>>, E: Float, T: Merge<U>
+        ] {
+            options.attend_as::<S, K, V, B>([&self.value, &keys.value, &values.value], Some(&bias.value))
         }
     }
 }

@@ -1,0 +1,131 @@
+//! The memory behind the keys, or the values, of a cache.
+use crate::device::{AppendBuffer, Array};
+use crate::error::{Error, Result};
+use crate::ops::{Backward, Batch, Call, Elementwise, Op, Spec, Value, apply_in};
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub(super) const OP: &str = "KvCache";
+
+/// Positions `[.., capacity, width]`, of which the cache knows how many are in use.
+///
+/// Decoding drops its views after each step, so it writes in place, with each head contiguous, which attention reads
+/// fastest. A backward pass needs the views of every step, so then all of them share one [`AppendBuffer`].
+pub(super) struct Stored {
+    positions: Value,
+    append: Append,
+    /// Whether the last step had to copy because a view or a clone was in use.
+    was_in_use: bool,
+}
+
+impl From<Value> for Stored {
+    fn from(positions: Value) -> Self {
+        Self { positions, append: Append::default(), was_in_use: false }
+    }
+}
+
+/// A clone that moves to another buffer must not take the original along.
+impl Clone for Stored {
+    fn clone(&self) -> Self {
+        let append = Append(Arc::new(Mutex::new(self.append.buffer().clone())));
+        Self { positions: self.positions.clone(), append, was_in_use: self.was_in_use }
+    }
+}
+
+impl Stored {
+    /// A view of the first `len` positions.
+    pub(super) fn first(&self, len: usize) -> Value {
+        let axis = self.positions.rank() - 2;
+        if len == self.positions.dims()[axis] {
+            self.positions.clone()
+        } else {
+            self.positions.narrowed(OP, axis, 0, len)
+        }
+    }
+
+    /// The first `len` positions and then `new`, in the same memory if it can be. The first `len` here do not change.
+    pub(super) fn appended(&mut self, len: usize, new: &Value) -> Result<Self> {
+        let (held, axis) = (self.positions.spec(), self.positions.rank() - 2);
+        if held.kind != new.kind() {
+            return Err(Error::DtypeMismatch { op: OP, found: new.kind().name(), expected: held.kind.name() });
+        }
+        if new.rank() != axis + 2 || held.dims.with(axis, new.dims()[axis]) != *new.dims() {
+            let rule = "new positions must have the other sizes of the earlier ones";
+            return Err(Error::incompatible(OP, &held.dims.with(axis, len), new.dims(), rule));
+        }
+        let (is_traced, count) = (self.positions.is_traced() || new.is_traced(), new.dims()[axis]);
+        if is_traced && len == 0 {
+            // A cache that is emptied for each sequence must not keep the histories of them all.
+            return Ok(new.clone().into());
+        }
+        if !is_traced && self.positions.array.overwrite(OP, axis, len, &new.array)? {
+            return Ok(self.positions.clone().into());
+        }
+
+        let old = self.first(len);
+        let is_recorded = old.array.is_placeholder() || new.array.is_placeholder();
+        let in_use = !is_recorded && len + count <= held.dims[axis];
+        let continues = self.append.buffer().as_ref().is_some_and(|buffer| buffer.can_extend(&old.array, count));
+        // Views that outlive two steps in a row are being kept, as for the gradient of the queries alone.
+        if is_traced || continues || in_use && self.was_in_use {
+            let positions = apply_in(OP, self.append.clone(), [&old, new])?;
+            return Ok(Self { positions, append: self.append.clone(), was_in_use: false });
+        }
+        let spare = held.dims.with(axis, if is_recorded { 0 } else { len / 8 + 8 });
+        let spare = old.full_of(OP, &held.dims.with(axis, 1), 0)?.stretched(OP, &spare);
+        Ok(Self { was_in_use: in_use, ..Value::concat(OP, &[&old, new, &spare], -2)?.into() })
+    }
+}
+
+/// Joins two operands along their last axis but one. It remembers the buffer of its last result, so that it need not
+/// copy a first operand which is that result.
+#[derive(Clone, Default)]
+struct Append(Arc<Mutex<Option<AppendBuffer>>>);
+
+impl Append {
+    fn buffer(&self) -> MutexGuard<'_, Option<AppendBuffer>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Append {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Append")
+    }
+}
+
+impl Op for Append {
+    fn name(&self) -> &'static str {
+        "append"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let (old, new, axis) = (call.operand(0), call.operand(1), call.operand(0).rank() - 2);
+        Ok([old.spec().with_dims(old.dims().with(axis, old.dims()[axis] + new.dims()[axis]))])
+    }
+
+    fn kernel(&self, call: &mut Call, [all]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (old, new, mut last) = (&call.operand(0).array, &call.operand(1).array, self.buffer());
+        if let Some(joined) = last.as_ref().map(|buffer| buffer.extended(OP, old, new)).transpose()?.flatten() {
+            return Ok(Some([joined]));
+        }
+        let len = all.dims[all.dims.len() - 2];
+        let (buffer, copy) = AppendBuffer::new(OP, old, len.saturating_add(len / 2 + 8))?;
+        Ok(Some([last.insert(buffer).extended(OP, &copy, new)?.expect("a new buffer has the capacity")]))
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        let (op, axis, kind) = (pass.name, gradient.rank() - 2, gradient.kind());
+        let len = pass.gradient_spec(0).dims[axis];
+        if pass.wants(1) {
+            // A view would keep the gradient of all the earlier positions too, and so would that of every other step.
+            let share = gradient.narrowed(op, axis, len, gradient.dims()[axis] - len);
+            pass.give(1, Elementwise::copy(op, kind.compute(), kind).of([&share])?)?;
+        }
+        pass.give(0, gradient.narrowed(op, axis, 0, len))
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(self.clone())
+    }
+}

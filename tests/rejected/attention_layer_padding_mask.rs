@@ -1,0 +1,13 @@
+// error: a mask of shape `(Batch, Time)` does not fit
+use shapewise::nn::{AttentionOptions, TransformerEncoderLayer};
+use shapewise::prelude::*;
+
+dims!(Batch, Time, Width);
+
+fn main() {
+    let dev = Cpu::default();
+    let x = dev.zeros_of::<_, f32>((Batch(2), Time(2), Width(4)));
+    let block = TransformerEncoderLayer::new(&dev, Width(4), 2, Default::default());
+    let options = AttentionOptions::default().mask(&dev.ones_of((Batch(2), Time(2))));
+    let _ = block.attend(&x, &options); // rejected
+}
