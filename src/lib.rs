@@ -37,7 +37,7 @@ pub use device::{Cpu, Device};
 pub use error::{Error, Result};
 pub use ops::{add, div, mul, pow, sub};
 // The compiler prints the shortest public path, so errors say `shapewise::Const<2>`.
-pub use {shape::Const, tensor::Tensor};
+pub use {shape::Const, shape::One, tensor::Tensor};
 // Their traits appear in this crate's signatures, so users need these very versions.
 pub use {approx, num_complex, num_traits, rand_distr};
 

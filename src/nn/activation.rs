@@ -73,13 +73,10 @@ impl<C: Dim, E: Float, D: Device> PRelu<C, E, D> {
     }
 }
 
-#[diagnostic::do_not_recommend]
 impl<C: Dim, E: Float, D: Device, S: Slopes<C>, F: Float, T: Tape> Forward<Tensor<S, F, D, T>> for PRelu<C, E, D> {
     type Output = Tensor<S, F, D, T>;
     fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
-        let slopes = self.weight.slot.read(T::TRACED)?;
-        S::check_slopes(x.dims(), slopes.dims())?;
-        crate::ops::prelu(&x.value, &slopes).map(Tensor::new)
+        crate::ops::prelu::<C>(&x.value, &self.weight.slot.read(T::TRACED)?).map(Tensor::new)
     }
 }
 

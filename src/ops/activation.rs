@@ -5,12 +5,19 @@ use crate::dtype::{Float, Scalar};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims::{self, Dims};
-use crate::shape::{Const, DividedBy, HasAxis, MaybeVector, PickAxis, Quotient, Shape, Slopes};
+use crate::shape::{Const, Dim, DividedBy, HasAxis, MaybeVector, NamedDims, PickAxis, Quotient, Shape, check_names};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
-pub(crate) fn prelu(x: &Value, slopes: &Value) -> Result<Value> {
+/// `Count` is the type of the number of slopes.
+pub(crate) fn prelu<Count: Dim>(x: &Value, slopes: &Value) -> Result<Value> {
     let op = "prelu";
+    if let Some(after_channels) = x.rank().checked_sub(2) {
+        check_names(
+            op,
+            &[NamedDims::of::<(Count,)>(slopes.dims()), NamedDims::unnamed(x.dims()).batch(after_channels)],
+        )?;
+    }
     let per_channel = match slopes.dims()[..] {
         [1] => Dims::default(),
         [count] if x.dims().get(1) == Some(&count) => Dims::filled(x.rank(), 1).with(1, count),
@@ -45,9 +52,8 @@ impl<S: Shape, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
 
         /// [`leaky_relu`](Self::leaky_relu) with slopes that have a gradient: one, or one for each channel along axis 1.
         #[doc = example!("assert_eq!(dev.tensor([[-4.0, -4.0]]).prelu(&dev.tensor([0.25, 0.5])).array(), [[-1.0, -2.0]]);")]
-        fn prelu | try_prelu[R: MaybeVector, U](&self, slopes: &Tensor<R, E, D, U>) -> Tensor<S, E, D, Merged<T, U>>
-        where [S: Slopes<R::Len>, T: Merge<U>] {
-            S::check_slopes(self.dims(), slopes.value.dims()).and_then(|()| prelu(&self.value, &slopes.value))
+        fn prelu | try_prelu[R: MaybeVector, U](&self, slopes: &Tensor<R, E, D, U>) -> Tensor<S, E, D, Merged<T, U>> where [T: Merge<U>] {
+            prelu::<R::Len>(&self.value, &slopes.value)
         }
 
         /// The gated linear unit: the first half of an [axis](PickAxis), times the sigmoid of its second half.

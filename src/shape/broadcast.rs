@@ -3,6 +3,11 @@ use super::{AxisNames, Const, Dim, DynShape, One, Rank0, Shape};
 use crate::sealed::Sealed;
 
 /// Two dimensions that broadcast.
+#[diagnostic::on_unimplemented(
+    message = "cannot broadcast the size `{Self}` with the size `{R}`",
+    label = "these two meet, counted from the last axis",
+    note = "a kept `One<X>` stretches to no name but `X`; reduce without keeping the axis, or add one with `unsqueeze`"
+)]
 pub trait BroadcastDim<R>: Sealed {
     /// The dimension of the result.
     type Output: Dim;

@@ -52,22 +52,7 @@ macro_rules! dims {
             type Output = Self;
         }
 
-        // A kept axis stretches to this name only if it had a size that fits this name.
-        #[diagnostic::do_not_recommend]
-        impl<__Had> $crate::shape::BroadcastDim<$crate::shape::One<__Had>> for $Name
-        where
-            Self: $crate::shape::SameDim<__Had>,
-        {
-            type Output = Self;
-        }
-
-        #[diagnostic::do_not_recommend]
-        impl<__Had> $crate::shape::__names::MeetsOne<__Had> for $Name
-        where
-            Self: $crate::shape::SameDim<__Had>,
-        {
-            type Output = Self;
-        }
+        $crate::__dim!(@stretches_from $Name: $Name, usize $(, $crate::Const<{ $size }>)?);
 
         impl $crate::shape::__names::Origin for $Name {
             type Or<__Other: $crate::shape::Dim> = Self;
@@ -88,10 +73,22 @@ macro_rules! dims {
     )*};
 }
 
-/// The part of [`dims!`] in which a run-time name and a constant one differ.
+/// The parts of [`dims!`] in which a run-time name and a constant one differ.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __dim {
+    // A kept axis stretches to a name only if the size that it had fits the name. They are listed, since with a bound
+    // in their place the compiler reports that bound, and not the two shapes.
+    (@stretches_from $Name:ident: $($Had:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl $crate::shape::BroadcastDim<$crate::shape::One<$Had>> for $Name {
+            type Output = Self;
+        }
+
+        impl $crate::shape::__names::MeetsOne<$Had> for $Name {
+            type Output = Self;
+        }
+    )*};
     ($(#[$attribute:meta])* $visibility:vis $Name:ident) => {
         $(#[$attribute])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -21,6 +21,7 @@ use std::marker::PhantomData;
 /// let shares: Tensor<(Batch, Time)> = &x / x.sum_over(Keep(Time));
 /// let pairs: Tensor<(Batch, Batch)> = x.sum_over(Time).unsqueeze::<1>() * x.sum_over(Time);
 /// ```
+/// [`with_shape`](crate::Tensor::with_shape) turns one kind into the other, and `One::<Time>::default()` is a value.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct One<X = usize> {
     origin: PhantomData<X>,
@@ -52,7 +53,6 @@ impl<X: Dim, R: MeetsOne<X>> BroadcastDim<R> for One<X> {
 }
 
 /// A size that a `One<X>` on its left broadcasts with. Unlike a bound on `One<X>`, this can be a law of [`Dim`].
-#[diagnostic::on_unimplemented(message = "an axis kept from `{X}` does not stretch to `{Self}`")]
 pub trait MeetsOne<X> {
     /// The size of the result.
     type Output: Dim;

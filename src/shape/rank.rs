@@ -1,6 +1,6 @@
 //! Shapes: tuples of dimensions, and `DynShape`.
 use super::dims::{self, Dims};
-use super::{AxisNames, Broadcast, Const, ConstDim, Dim, One, SameShape, proofs};
+use super::{AxisNames, Broadcast, Const, ConstDim, Dim, EndsWith, One, SameShape, proofs};
 use crate::error::{Result, or_panic};
 use crate::sealed::Sealed;
 use std::fmt::{self, Debug};
@@ -22,6 +22,8 @@ pub trait Shape:
     + Broadcast<DynShape, Output = DynShape>
     + SameShape<Self>
     + SameShape<DynShape>
+    + EndsWith<Self>
+    + EndsWith<DynShape>
 {
     /// The size of each axis that the type fixes, if it fixes the rank.
     const SIZES: Option<&'static [Option<usize>]>;

@@ -125,12 +125,8 @@ macro_rules! arithmetic {
         $Rhs:ident, $Elem:ident, $stores:ident, $rhs:literal => $gives:literal;
     )*) => {$(
         $(#[$doc])*
-        impl<S, E, D, T, R: $Rhs<D>> $Try<R> for Coo<S, E, D, T>
-        where
-            S: Shape + Broadcast<R::Shape> + SameShape<R::Exact>,
-            E: Promote<R::Elem>,
-            T: Merge<R::Tape>,
-        {
+        impl<S, E: Promote<R::Elem>, D, T: Merge<R::Tape>, R: $Rhs<D>> $Try<R> for Coo<S, E, D, T>
+        where S: Shape + Broadcast<R::Shape> + SameShape<R::Exact> {
             type Output = Coo<Broadcasted<S, R::Shape>, $Elem<Promoted<E, R::Elem>>, D, Merged<T, R::Tape>>;
             fn $try(&self, rhs: R) -> Result<Self::Output> {
                 if let Side::Dense(Arg::Shared(dense)) = rhs.side() {

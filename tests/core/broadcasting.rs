@@ -207,6 +207,17 @@ fn generic_code_needs_no_bound_for_a_kept_axis_or_a_loss() {
 }
 
 #[test]
+fn generic_code_needs_no_bound_to_index_or_write_by_a_kept_axis() {
+    fn without_largest<S: Axis<-1>>(x: &Tensor<S>) -> (Tensor<S>, Tensor<S::Kept>) {
+        let (largest, mut rest) = (x.gather::<-1, _>(&x.argmax_keep::<-1>()), x.clone());
+        rest.assign(x.equal(&largest), x.min_keep::<-1>());
+        (rest, largest)
+    }
+    let (rest, largest) = without_largest(&Cpu::default().tensor([[1.0f32, 5.0, 2.0]]).with_shape::<(Batch, Time)>());
+    assert_eq!((rest.to_vec(), largest.to_vec()), (vec![1.0, 1.0, 2.0], vec![5.0]));
+}
+
+#[test]
 fn a_view_does_not_trade_size_between_names() {
     let x: Tensor<(Batch, Time, Const<4>)> = Cpu::default().zeros_of((Batch(2), Time(3), Const));
     assert_eq!(x.view((Batch(2), Time(3), Const::<2>, ..)).dims(), [2, 3, 2, 2]);

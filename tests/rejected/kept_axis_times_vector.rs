@@ -1,4 +1,4 @@
-// error: cannot broadcast shape `(Batch, One<Time>)` with shape `(Batch,)`
+// error: cannot broadcast the size `One<Time>` with the size `Batch`
 // says: unsqueeze
 use shapewise::prelude::*;
 

@@ -1,4 +1,4 @@
-// error: the layer `PRelu<Const<4>>` cannot take
+// error: `Const<4>` slopes do not fit shape `(Const<2>, Const<3>, Const<4>)`
 use shapewise::nn::PRelu;
 use shapewise::prelude::*;
 
