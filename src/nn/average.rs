@@ -1,19 +1,20 @@
 //! An exponential moving average of a model's weights.
 use super::{Module, Parts, Tied, misfit};
-use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::ops::{Elementwise, Value};
 use crate::tensor::{example, twins};
-use foldhash::HashMap;
 
 const OP: &str = "MovingAverage";
 
 /// A copy of a model whose parameters follow those of the original: `average = decay * average + (1 - decay) * new`.
 ///
-/// Buffers, such as a batch norm's statistics, are copied as they are. A half-precision parameter is averaged in `f32`,
-/// so that small changes add up. As a module it is its [`model`](Self::model), so it is saved and loaded like one.
+/// Buffers, such as a batch norm's statistics, are copied as they are. Where a parameter's own type would round small
+/// changes away, the average is also kept in a wider one: `f32` or `f64`, depending on the decay.
+///
+/// As a module it has the names of its [`model`](Self::model), and its state has the wider values, so that a run resumes
+/// exactly. A plain model loads that state too. To save the weights in their own type, save `average.model`.
 #[doc(alias = "EMA")]
 #[doc = example!(
     "use shapewise::nn::{MovingAverage, Param};"
@@ -24,14 +25,13 @@ const OP: &str = "MovingAverage";
     "average.update(&model);"
     "assert_eq!(average.model.tensor::<NoTape>().array(), [2.0]);"
 )]
-#[derive(Clone)]
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct MovingAverage<M> {
     /// The model with the averaged weights.
     pub model: M,
     /// The share of the average that an update keeps, from 0 to 1. It may change between updates.
     pub decay: f64,
-    /// The half-precision parameters before rounding, by the id of the leaf that holds them rounded.
-    unrounded: HashMap<u64, Array>,
 }
 
 /// The type in which to keep a value of `kind` that moves by `share` of a difference in each update.
@@ -49,7 +49,7 @@ impl<M: Module> MovingAverage<M> {
     where
         M: Clone,
     {
-        Self { model: model.fork(), decay, unrounded: HashMap::default() }
+        Self { model: model.fork(), decay }
     }
 
     twins! {
@@ -67,12 +67,9 @@ impl<M: Module> MovingAverage<M> {
                 return Err(Error::argument(OP, "the names in this model are not those in the average"));
             }
             let values = own.iter().zip(&given).map(|(own, given)| self.next(own, given)).collect::<Result<Vec<_>>>()?;
-            self.unrounded.clear();
             for (own, [exact, rounded]) in own.iter().zip(values) {
-                let is_rounded = exact.kind() != rounded.kind();
-                own.set(rounded);
-                let leaf = own.slot().is_parameter.then(|| own.slot().lock().version);
-                self.unrounded.extend(leaf.filter(|_| is_rounded).map(|leaf| (leaf, exact.array)));
+                let is_rounded = own.slot().is_parameter && exact.kind().size() > rounded.kind().size();
+                own.slot().replace(rounded, is_rounded.then_some(exact.array));
             }
             Ok(())
         }
@@ -86,12 +83,13 @@ impl<M: Module> MovingAverage<M> {
         }
         let mut next = Value::from(new.on(OP, &slot.backend)?);
         if slot.is_parameter {
-            let old = Value::from(self.unrounded.get(&own.key.version).cloned().map_or_else(|| slot.array(), Ok)?);
+            let (old, share) = (Value::from(slot.unrounded_array()?), 1.0 - self.decay);
             // A frozen weight is shared with the model, and needs no second copy.
             if !old.array.is_same_view(&next.array) {
-                let moved = expr!(|old, new, share| share.equal(1).choose(new, old + (new - old) * share));
-                let args = &mut [(&old).into(), (&next).into(), (1.0 - self.decay).into()];
-                next = Elementwise::new(OP, moved, slot.kind.compute()).run(args)?;
+                let moved =
+                    expr!(|old, new, share| (share.equal(1) | old.equal(new)).choose(new, old + (new - old) * share));
+                let args = &mut [(&old).into(), (&next).into(), share.into()];
+                next = Elementwise::new(OP, moved, kind_for_blend(slot.kind, share)).run(args)?;
             }
         }
         Ok([next.clone(), next.cast(OP, slot.kind)?])
@@ -100,12 +98,8 @@ impl<M: Module> MovingAverage<M> {
 
 impl<M: Module> Module for MovingAverage<M> {
     fn visit<'m>(&'m self, parts: &mut Parts<'m>) {
+        let first = parts.slots.len();
         self.model.visit(parts);
-    }
-}
-
-impl<M: std::fmt::Debug> std::fmt::Debug for MovingAverage<M> {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.debug_struct(OP).field("model", &self.model).field("decay", &self.decay).finish()
+        parts.averages.push(first..parts.slots.len());
     }
 }

@@ -1,5 +1,6 @@
 //! Normalizing each channel over a batch.
 use super::average::kind_for_blend;
+use super::slot::Stored;
 use super::{Buffer, Forward, Init, Mode, Module, Param, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Float, Kind};
@@ -57,7 +58,7 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
         let [running_mean, running_var] = [0.0, 1.0].map(|value| Buffer::new(dev, (channels,), Init::Constant(value)));
         let mut num_batches_tracked = Buffer::new(dev, (), Init::Constant(0.0));
         // Weights from before PyTorch 0.4.1, and those converted from elsewhere, lack it.
-        num_batches_tracked.slot.optional = true;
+        num_batches_tracked.slot.stored = Stored::Optional;
         Self {
             weight,
             bias,

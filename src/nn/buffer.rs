@@ -11,9 +11,6 @@ const OP: &str = "Buffer";
 
 #[derive(Clone, Default)]
 pub(super) struct BufferState {
-    /// The values of a half-precision buffer before they were rounded. Without them a running mean would stop
-    /// short, where each change is under half a unit in the last place.
-    pub(super) unrounded: Option<Array>,
     /// Whether it has been changed since it was made.
     pub(super) was_written: bool,
     /// The buffer that this one is a clone of.
@@ -21,12 +18,12 @@ pub(super) struct BufferState {
 }
 
 impl BufferState {
-    pub(super) fn for_clone_of(&self, original: &Arc<Shared>) -> Self {
-        Self { unrounded: self.unrounded.clone(), was_written: false, original: Arc::downgrade(original.root()) }
+    pub(super) fn for_clone_of(original: &Arc<Shared>) -> Self {
+        Self { was_written: false, original: Arc::downgrade(original.root()) }
     }
 }
 
-/// What a buffer shows, and for a half type what that was rounded from.
+/// What a buffer shows, and what that was rounded from, if it was.
 type Values = (Value, Option<Array>);
 
 impl Slot {
@@ -41,7 +38,7 @@ impl Slot {
     pub(super) fn update_buffer(&self, formula: impl Fn(&Value) -> Result<Value>) -> Result<()> {
         self.refuse_lost_change()?;
         self.change_buffer(|state| {
-            let old = match state.buffer.unrounded.clone() {
+            let old = match state.unrounded.clone() {
                 Some(unrounded) => unrounded.into(),
                 None if self.kind.is_float() => Value::from(self.array_in(state)?.clone()).widened(OP)?,
                 None => self.array_in(state)?.clone().into(),
@@ -71,7 +68,7 @@ impl Slot {
         let mut state = self.lock();
         let (value, unrounded) = new_values(&mut state)?;
         state.put(value);
-        (state.buffer.unrounded, state.buffer.was_written) = (unrounded, true);
+        (state.unrounded, state.buffer.was_written) = (unrounded, true);
         Ok(())
     }
 }

@@ -35,7 +35,7 @@ impl Copies {
                 copy
             }
         };
-        copy.optional = slot.optional;
+        copy.stored = slot.stored;
         copy.set_place(slot.place());
         Ok(copy)
     }

@@ -62,7 +62,7 @@ impl Held {
         let has_buffers = slots.iter().any(|slot| !slot.is_parameter);
         Self {
             slots,
-            modes: modes.iter().map(|mode| mode.flag().clone()).collect(),
+            modes: modes.iter().map(|(_, mode)| mode.flag().clone()).collect(),
             has_buffers,
             updates: Mutex::default(),
         }
@@ -81,7 +81,7 @@ impl Held {
             take(slot.array_in(&mut state)?.clone());
             snapshot.settings.push(match slot.is_parameter {
                 true => Setting::Parameter { frozen: state.frozen },
-                false => Setting::Buffer { has_unrounded: state.buffer.unrounded.clone().map(&mut take).is_some() },
+                false => Setting::Buffer { has_unrounded: state.unrounded.clone().map(&mut take).is_some() },
             });
             snapshot.is_differentiated |= !state.frozen && (state.history.is_live() || state.family.is_watched());
             snapshot.keys.push(state.key());
@@ -103,7 +103,8 @@ impl Held {
                 version: key.version,
                 frozen: setting == Setting::Parameter { frozen: true },
                 last_step: None,
-                buffer: BufferState { unrounded, ..BufferState::default() },
+                unrounded,
+                buffer: BufferState::default(),
             });
         }
         StandIns { held: self }
@@ -129,11 +130,11 @@ impl StandIns<'_> {
         for (index, slot) in self.held.slots.iter().enumerate() {
             let stand_in = slot.state.take_stand_in().expect("it was put there");
             effects.was_bypassed |= stand_in.was_bypassed;
-            if let State { content: Content::Ready(array), buffer, .. } = stand_in.state
+            if let State { content: Content::Ready(array), unrounded, buffer, .. } = stand_in.state
                 && buffer.was_written
             {
-                effects.changes.push(Change { slot: index, has_unrounded: buffer.unrounded.is_some() });
-                effects.new_values.extend([array].into_iter().chain(buffer.unrounded).map(Value::from));
+                effects.changes.push(Change { slot: index, has_unrounded: unrounded.is_some() });
+                effects.new_values.extend([array].into_iter().chain(unrounded).map(Value::from));
             }
         }
         effects

@@ -1,14 +1,17 @@
 //! Low-rank adaptation of a linear layer.
-use super::{Converter, Forward, Init, Linear, Module, Mover, Param, Parts, QuantizedLinear, ToDevice, ToDtype};
+use super::slot::Stored;
+use super::{
+    Buffer, Converter, Forward, Init, Linear, Module, Mover, Param, Parts, QuantizedLinear, ToDevice, ToDtype,
+};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result, or_panic};
 use crate::kernel::expr;
 use crate::ops::{Arg, Elementwise, Value};
 use crate::sealed::Sealed;
-use crate::shape::{Dim, Shape};
+use crate::shape::{Dim, Rank0, Shape};
 use crate::tape::Tape;
-use crate::tensor::{Tensor, example, twins};
+use crate::tensor::{Create, Tensor, example, twins};
 
 const OP: &str = "Lora";
 
@@ -43,10 +46,11 @@ adaptable! {
     [] QuantizedLinear<I, O, D>;
 }
 
-/// A frozen layer plus a trained correction of low rank: `base(x) + scale * lora_b(lora_a(x))`.
+/// A frozen layer plus a trained correction of low rank: `base(x) + alpha / rank * lora_b(lora_a(x))`.
 ///
 /// The base's parameters keep their names, and the adapter's are PEFT's, `lora_A.weight` and `lora_B.weight`. They are
-/// `f32` whatever the base is. [`Module::trainable_state`] gives them alone.
+/// `f32` whatever the base is. [`Module::trainable_state`] gives them alone. A state has the alpha in its metadata,
+/// and a load takes it from there.
 #[doc = example!(
     "use shapewise::nn::{Linear, Lora};"
     ""
@@ -68,8 +72,8 @@ pub struct Lora<L: Adaptable> {
     pub lora_a: Linear<L::Inputs, usize, f32, L::Device>,
     /// From the rank up to the outputs. It starts as zeros, so a new adapter changes nothing.
     pub lora_b: Linear<usize, L::Outputs, f32, L::Device>,
-    /// `alpha / rank`.
-    pub scale: f64,
+    /// A buffer and not a number, since a load changes it, and a compiled function must then read the new one.
+    alpha: Buffer<Rank0, f64, L::Device>,
 }
 
 impl<L: Adaptable> Lora<L> {
@@ -93,15 +97,33 @@ impl<L: Adaptable> Lora<L> {
             <(L::Outputs, L::Inputs)>::from_sizes(dims).expect("a weight has the sizes of its type");
         let lora_a = Linear::typed(dev, inputs, rank).without_bias();
         let lora_b = Linear { weight: Param::new(dev, (outputs, rank), Init::Constant(0.0)), bias: None };
-        Ok(Self { base, lora_a, lora_b, scale: alpha / rank as f64 })
+        let mut alpha = Buffer::from(dev.try_tensor(alpha)?);
+        alpha.slot.stored = Stored::AsText;
+        Ok(Self { base, lora_a, lora_b, alpha })
     }
 
-    /// `base + scale * correction`.
+    /// The correction is multiplied by this, over the rank.
+    #[track_caller]
+    pub fn alpha(&self) -> f64 {
+        self.alpha.tensor().item()
+    }
+
+    /// Changes the [`alpha`](Self::alpha), which must be finite. With 0 the adapter has no effect.
+    pub fn set_alpha(&mut self, alpha: f64) -> Result<()> {
+        Error::require_finite(OP, "alpha", alpha)?;
+        self.alpha.set(&self.base.device_and_weight_dims().0.try_tensor(alpha)?)
+    }
+
+    /// `base + alpha / rank * correction`.
     fn corrected(&self, mut base: Value, correction: &Value) -> Result<Value> {
+        let (alpha, rank) = (self.alpha.slot.read(false)?, self.lora_a.weight.dims()[0] as f64);
+        let scale = Elementwise::new(OP, expr!(|alpha, rank| alpha / rank), alpha.kind())
+            .run(&mut [(&alpha).into(), rank.into()])?
+            .cast(OP, base.kind().compute())?;
         Elementwise::new(OP, expr!(|base, correction, scale| base + correction * scale), base.kind()).run(&mut [
             Arg::Spare(&mut base),
             correction.into(),
-            self.scale.into(),
+            (&scale).into(),
         ])
     }
 }
@@ -127,6 +149,8 @@ impl<L: Adaptable> Module for Lora<L> {
         self.base.visit(parts);
         parts.child("lora_A", &self.lora_a);
         parts.child("lora_B", &self.lora_b);
+        // It goes with B, which is trained even where A is frozen.
+        parts.child("lora_B.weight:lora_alpha", &self.alpha);
     }
 }
 
@@ -150,7 +174,7 @@ where
     type Output = Lora<<L as ToDevice<To>>::Output>;
     fn moved(&self, mover: &mut Mover<To>) -> Result<Self::Output> {
         let (lora_a, lora_b) = (self.lora_a.moved(mover)?, self.lora_b.moved(mover)?);
-        Ok(Lora { base: self.base.moved(mover)?, lora_a, lora_b, scale: self.scale })
+        Ok(Lora { base: self.base.moved(mover)?, lora_a, lora_b, alpha: self.alpha.moved(mover)? })
     }
 }
 
@@ -161,7 +185,9 @@ where
 {
     type Output = Lora<<L as ToDtype<To>>::Output>;
     fn converted(&self, converter: &mut Converter<To>) -> Result<Self::Output> {
-        let (lora_a, lora_b) = (self.lora_a.fork(), self.lora_b.fork());
-        Ok(Lora { base: self.base.converted(converter)?, lora_a, lora_b, scale: self.scale })
+        let (lora_a, lora_b) =
+            (converter.convert_to::<f32, _>(&self.lora_a)?, converter.convert_to::<f32, _>(&self.lora_b)?);
+        let alpha = converter.convert_to::<f64, _>(&self.alpha)?;
+        Ok(Lora { base: self.base.converted(converter)?, lora_a, lora_b, alpha })
     }
 }

@@ -1,5 +1,5 @@
 //! The two traits of a layer: what it holds, and what it computes.
-use super::state::{self, LoadReport, Loading, Tolerated};
+use super::state::{self, LoadReport, Loading, Tolerated, Wanted};
 use super::{Converter, Parts, Summary, Tied, ToDtype};
 use crate::device::Device;
 use crate::dtype::Float;
@@ -71,12 +71,12 @@ pub trait Module {
 
     /// Puts it in training mode, as a new module is: dropout drops, and batch norm uses the batch's statistics.
     fn train(&mut self) {
-        Parts::of(self).modes.iter().for_each(|mode| mode.flag().store(true, Relaxed));
+        Parts::of(self).modes.iter().for_each(|(_, mode)| mode.flag().store(true, Relaxed));
     }
 
     /// Puts it in evaluation mode.
     fn eval(&mut self) {
-        Parts::of(self).modes.iter().for_each(|mode| mode.flag().store(false, Relaxed));
+        Parts::of(self).modes.iter().for_each(|(_, mode)| mode.flag().store(false, Relaxed));
     }
 
     /// Makes its parameters constants: they get no gradient, and no optimizer changes them.
@@ -141,20 +141,22 @@ pub trait Module {
         Converter::convert(self)
     }
 
-    /// Its parameters and buffers, on the CPU, where they share its storage. A tied one has its first name.
+    /// Its parameters and buffers, on the CPU, where they share its storage. A tied one has its first name. The
+    /// alpha of each [`Lora`](super::Lora) is in the metadata.
     fn state(&self) -> Result<NamedTensors> {
-        state::collect(Parts::of(self).checked("state")?.distinct(), 1)
+        state::collect(Parts::of(self), Wanted::All)
     }
 
     /// [`state`](Self::state) with a tied weight under each of its names, as PyTorch's strict `load_state_dict` wants.
     fn state_with_all_names(&self) -> Result<NamedTensors> {
-        state::collect(Parts::of(self).checked("state")?.distinct(), usize::MAX)
+        state::collect(Parts::of(self), Wanted::AllNames)
     }
 
-    /// The parameters of its [`state`](Self::state) that are not frozen, such as the [adapters](super::Lora) on a frozen
-    /// model. [`load_partial`](Self::load_partial) takes a file of them.
+    /// The part of its [`state`](Self::state) that training can change: the parameters that are not frozen, such as the
+    /// [adapters](super::Lora) on a frozen model, and the buffers, since a frozen batch norm still gathers statistics.
+    /// Quantized weights are left out. [`load_partial`](Self::load_partial) takes a file of them.
     fn trainable_state(&self) -> Result<NamedTensors> {
-        state::collect(Parts::of(self).checked("state")?.trainable(), 1)
+        state::collect(Parts::of(self), Wanted::Trainable)
     }
 
     /// Takes every parameter and buffer from `tensors`, converting between float types, and between devices. A tied
@@ -266,6 +268,6 @@ impl Clone for Mode {
 
 impl Module for Mode {
     fn visit<'m>(&'m self, parts: &mut Parts<'m>) {
-        parts.modes.push(self);
+        parts.mode(self);
     }
 }

@@ -8,18 +8,21 @@ use crate::tensor::{ByParameter, ParamKey};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 use std::fmt::{Display, Write};
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 /// What a walk of a module has found.
 pub struct Parts<'m> {
     path: String,
     pub(super) slots: Vec<(String, &'m Slot)>,
-    pub(super) modes: Vec<&'m Mode>,
+    pub(super) modes: Vec<(String, &'m Mode)>,
+    /// The positions in `slots` of each moving average.
+    pub(super) averages: Vec<Range<usize>>,
 }
 
 impl<'m> Parts<'m> {
     pub(crate) fn of(module: &'m (impl Module + ?Sized)) -> Self {
-        let mut parts = Self { path: String::new(), slots: Vec::new(), modes: Vec::new() };
+        let mut parts = Self { path: String::new(), slots: Vec::new(), modes: Vec::new(), averages: Vec::new() };
         module.visit(&mut parts);
         parts.restore_ties();
         parts
@@ -37,15 +40,22 @@ impl<'m> Parts<'m> {
         self.slots.push((self.path.clone(), slot));
     }
 
+    pub(super) fn mode(&mut self, mode: &'m Mode) {
+        self.modes.push((self.path.clone(), mode));
+    }
+
     /// Every parameter and buffer, once, in order.
     pub(crate) fn distinct(self) -> Vec<Tied<'m>> {
         let (mut all, mut seen) = (Vec::<Tied>::with_capacity(self.slots.len()), HashMap::default());
-        for (name, slot) in self.slots {
+        for (position, (name, slot)) in self.slots.into_iter().enumerate() {
             let key = slot.lock().key();
             let at = *seen.entry(key.holder).or_insert(all.len());
             match all.get_mut(at) {
                 Some(tied) => tied.places.push((name, slot)),
-                None => all.push(Tied { key, places: [(name, slot)].into() }),
+                None => {
+                    let is_average = slot.is_parameter && self.averages.iter().any(|range| range.contains(&position));
+                    all.push(Tied { key, is_average, places: [(name, slot)].into() });
+                }
             }
         }
         all
@@ -65,6 +75,8 @@ impl<'m> Parts<'m> {
 pub(crate) struct Tied<'m> {
     /// At the time of the walk.
     pub(crate) key: ParamKey,
+    /// Whether it is a parameter of a moving average, whose state has the values before rounding.
+    pub(super) is_average: bool,
     places: SmallVec<[(String, &'m Slot); 1]>,
 }
 
@@ -105,6 +117,7 @@ impl<'m> Tied<'m> {
     pub(crate) fn stepped(&self, op: &'static str, gradients: &ByParameter) -> ParamKey {
         let mut state = self.slot().lock();
         (state.version, state.last_step) = (next_id(), Some((gradients.time, self.slot().place())));
+        state.unrounded = None;
         let gradient = self.gradient(gradients).map(|gradient| &gradient.value);
         if state.history.is_live() || gradient.is_some_and(Value::is_traced) {
             let new = Value::from_parts(state.ready().expect("it has been stepped").clone(), state.history.clone());

@@ -1,5 +1,6 @@
 //! The fully connected layer, with 8-bit weights.
 use super::param::optional;
+use super::slot::Stored;
 use super::{Buffer, Forward, Init, Linear, Module, Param, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Float, Kind};
@@ -37,13 +38,19 @@ pub struct QuantizedLinear<I, O, D = Cpu> {
     pub bias: Option<Param<(O,), f32, D>>,
 }
 
+/// Keeps `buffer` out of a file of adapters.
+fn constant<S, E, D>(mut buffer: Buffer<S, E, D>) -> Buffer<S, E, D> {
+    buffer.slot.stored = Stored::Constant;
+    buffer
+}
+
 impl<I: Dim, O: Dim, D: Device> QuantizedLinear<I, O, D> {
     /// A layer of zeros with a bias, to load into.
     pub fn new(dev: &D, inputs: I, outputs: O) -> Self {
         let zeros = Init::Constant(0.0);
         Self {
-            weight: Buffer::new(dev, (outputs, inputs), zeros),
-            scale: Buffer::new(dev, (outputs, scale_count(inputs.size())), zeros),
+            weight: constant(Buffer::new(dev, (outputs, inputs), zeros)),
+            scale: constant(Buffer::new(dev, (outputs, scale_count(inputs.size())), zeros)),
             bias: Some(Param::new(dev, (outputs,), zeros)),
         }
     }
@@ -68,8 +75,8 @@ impl<I: Dim, O: Dim, D: Device> QuantizedLinear<I, O, D> {
         let bias =
             optional::<NoTape, _, _, _>(&linear.bias)?.map(|bias| bias.detached().cast(OP, Kind::F32)).transpose()?;
         Ok(Self {
-            weight: Tensor::new(weight).into(),
-            scale: Tensor::new(scale).into(),
+            weight: constant(Tensor::new(weight).into()),
+            scale: constant(Tensor::new(scale).into()),
             bias: bias.map(|bias| Tensor::new(bias).into()),
         })
     }

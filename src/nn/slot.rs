@@ -30,15 +30,29 @@ pub(crate) struct Slot {
     pub(crate) kind: Kind,
     /// A parameter, and not a buffer.
     pub(crate) is_parameter: bool,
-    /// Whether a stored state may lack it.
-    pub(super) optional: bool,
+    pub(super) stored: Stored,
     place: AtomicU64,
     pub(super) state: Arc<Shared>,
+}
+
+/// How the state of a module holds a slot.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stored {
+    Always,
+    /// A state may lack it.
+    Optional,
+    /// It is a buffer that training never changes, so the trainable state lacks it.
+    Constant,
+    /// It is one of the [`settings`](super::settings).
+    AsText,
 }
 
 #[derive(Clone)]
 pub(crate) struct State {
     pub(super) content: Content,
+    /// The values of a running statistic or a moving average before they were rounded to its type. Without them it
+    /// would stop short, where each change is under half a unit in the last place.
+    pub(super) unrounded: Option<Array>,
     /// That of the tensor that the values were taken from.
     pub(super) history: History,
     pub(super) family: Arc<Family>,
@@ -80,6 +94,7 @@ impl State {
     pub(super) fn put(&mut self, value: Value) {
         let (array, history) = value.into_parts();
         (self.content, self.history, self.version) = (Content::Ready(array), history, next_id());
+        self.unrounded = None;
     }
 }
 
@@ -92,9 +107,11 @@ impl Locked<'_> {
 impl Slot {
     fn new(backend: Backend, spec: Spec, content: Content, history: History, is_parameter: bool) -> Self {
         let (family, version, buffer) = (Family::new(), next_id(), BufferState::default());
-        let state = Shared::new(State { content, history, family, version, frozen: false, last_step: None, buffer });
+        let (unrounded, last_step) = (None, None);
+        let state =
+            Shared::new(State { content, unrounded, history, family, version, frozen: false, last_step, buffer });
         let place = AtomicU64::new(next_id());
-        Self { backend, dims: spec.dims, kind: spec.kind, is_parameter, optional: false, place, state }
+        Self { backend, dims: spec.dims, kind: spec.kind, is_parameter, stored: Stored::Always, place, state }
     }
 
     /// It keeps the history of `value`, so a layer may be made of computed weights inside a derivative's closure.
@@ -147,6 +164,12 @@ impl Slot {
         self.array_in(&mut self.lock()).cloned()
     }
 
+    /// [`array`](Self::array), or what it was rounded from.
+    pub(super) fn unrounded_array(&self) -> Result<Array> {
+        let unrounded = self.lock().unrounded.clone();
+        unrounded.map_or_else(|| self.array(), Ok)
+    }
+
     /// The values, as the derivatives that are being taken must see them.
     pub(crate) fn read(&self, _traced: bool) -> Result<Value> {
         let mut state = self.lock();
@@ -162,10 +185,12 @@ impl Slot {
         Ok(if state.frozen { value } else { state.family.as_watched(value, state.key()) })
     }
 
-    /// Gives it values of the right sizes, element type and device. `unrounded` is for a buffer that has such.
+    /// Gives it values of the right sizes, element type and device.
     pub(super) fn replace(&self, value: Value, unrounded: Option<Array>) {
         if self.is_parameter {
-            self.lock().put(value);
+            let mut state = self.lock();
+            state.put(value);
+            state.unrounded = unrounded;
         } else {
             self.set_buffer(value, unrounded);
         }
@@ -175,7 +200,7 @@ impl Slot {
 impl Clone for Slot {
     fn clone(&self) -> Self {
         let own = self.lock();
-        let buffer = if self.is_parameter { BufferState::default() } else { own.buffer.for_clone_of(&self.state) };
+        let buffer = if self.is_parameter { BufferState::default() } else { BufferState::for_clone_of(&self.state) };
         self.with_state(Shared::new(State { buffer, ..own.clone() }))
     }
 }

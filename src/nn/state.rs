@@ -1,5 +1,6 @@
 //! A module's values by name.
-use super::{Parts, Tied};
+use super::slot::{Slot, Stored};
+use super::{Parts, Tied, settings};
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
@@ -9,15 +10,36 @@ use foldhash::HashMap;
 use std::collections::BTreeSet;
 use std::fmt;
 
-/// Each part under its first `names_each` names.
-pub(super) fn collect<'m>(parts: impl IntoIterator<Item = Tied<'m>>, names_each: usize) -> Result<NamedTensors> {
+/// What a state holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wanted {
+    All,
+    /// A tied weight under each of its names.
+    AllNames,
+    Trainable,
+}
+
+/// The parts that a state holds as tensors, and those that it holds as text.
+fn tensors_and_settings<'m>(op: &'static str, parts: Parts<'m>) -> Result<(Vec<Tied<'m>>, Vec<Tied<'m>>)> {
+    Ok(parts.checked(op)?.distinct().into_iter().partition(|tied| tied.slot().stored != Stored::AsText))
+}
+
+pub(super) fn collect(parts: Parts, wanted: Wanted) -> Result<NamedTensors> {
     let (host, mut all) = (Cpu::implicit()?, NamedTensors::new());
-    for tied in parts {
-        let tensor = AnyTensor::new(tied.slot().array()?.on("state", host.backend())?);
+    let (mut tensors, settings) = tensors_and_settings("state", parts)?;
+    if wanted == Wanted::Trainable {
+        tensors
+            .retain(|tied| tied.slot().stored != Stored::Constant && !(tied.slot().is_parameter && tied.is_frozen()));
+    }
+    let names_each = if wanted == Wanted::AllNames { usize::MAX } else { 1 };
+    for tied in &tensors {
+        let array = if tied.is_average { tied.slot().unrounded_array() } else { tied.slot().array() };
+        let tensor = AnyTensor::new(array?.on("state", host.backend())?);
         if let Some(name) = tied.names().take(names_each).find(|&name| all.insert(name, tensor.clone()).is_some()) {
             return Err(Error::argument("state", format!("two parts of the module are named {name:?}")));
         }
     }
+    settings::write(&settings, &tensors, all.metadata_mut())?;
     // transformers refuses a file that does not say whose layout its weights have.
     all.metadata_mut().insert("format".into(), "pt".into());
     Ok(all)
@@ -32,21 +54,26 @@ pub(super) enum Tolerated {
     Anything,
 }
 
-/// Reads only what `parts` has. Each tensor takes its part's float type at once, so it is never held in both types.
+/// Reads only what `parts` has. Each tensor takes its part's float type at once, so only a moving average, which
+/// needs both, holds it in two types.
 pub(super) fn load(parts: Parts, checkpoint: &Checkpoint, tolerated: Tolerated) -> Result<LoadReport> {
-    let kinds: HashMap<_, _> = parts.slots.iter().map(|(name, slot)| (name.clone(), slot.kind)).collect();
-    let floats_as = |name: &str| kinds.get(name).copied().filter(|kind| kind.is_float());
+    let converted_to = |(position, (name, slot)): (usize, &(String, &Slot))| {
+        let is_average = parts.averages.iter().any(|range| range.contains(&position));
+        (name.clone(), (slot.kind.is_float() && !is_average).then_some(slot.kind))
+    };
+    let kinds: HashMap<_, _> = parts.slots.iter().enumerate().map(converted_to).collect();
+    let floats_as = |name: &str| *kinds.get(name)?;
     let tensors = checkpoint.read_some(Cpu::implicit()?, &|name| kinds.contains_key(name), &floats_as)?;
     let unread = checkpoint.names().filter(|&name| !kinds.contains_key(name));
     let loading = Loading::tolerating(parts, &tensors, unread, tolerated);
     loading.map(Loading::commit).map_err(|error| error.in_file(checkpoint.path()))
 }
 
-/// The half-precision buffers that have been updated, as they were before rounding.
-pub(crate) fn unrounded_buffers(parts: Parts) -> Result<NamedTensors> {
+/// The values before rounding that the module's state lacks.
+pub(crate) fn unrounded_values(parts: Parts) -> Result<NamedTensors> {
     let host = Cpu::implicit()?;
     let unrounded = |tied: Tied| {
-        let array = tied.slot().lock().buffer.unrounded.clone()?;
+        let array = tied.slot().lock().unrounded.clone().filter(|_| !tied.is_average)?;
         Some(array.on("state", host.backend()).map(|array| (tied.name().into(), AnyTensor::new(array))))
     };
     parts.distinct().into_iter().filter_map(unrounded).collect()
@@ -127,12 +154,13 @@ impl<'m> Loading<'m> {
         let mut unclaimed = BTreeSet::new();
         unclaimed.extend(given.all_names().chain(unread));
         let (mut report, mut found) = (LoadReport::default(), Vec::new());
-        for tied in parts.checked("load")?.distinct() {
+        let (tensors, settings) = tensors_and_settings("load", parts)?;
+        for tied in tensors {
             let names: Vec<_> = tied.names().filter_map(|name| unclaimed.take(name)).collect();
-            if names.is_empty() && !tied.slot().optional {
+            if names.is_empty() && tied.slot().stored != Stored::Optional {
                 report.missing.push(tied.name().into());
             }
-            found.extend(fitting(&tied, &names, given, &mut report)?.map(|array| (tied, array)));
+            found.extend(fitting(&tied, &names, given, &mut report)?.map(|array| (tied, array.clone())));
         }
         report.extra = unclaimed.into_iter().map(String::from).collect();
         let is_refused = match tolerated {
@@ -144,23 +172,28 @@ impl<'m> Loading<'m> {
             let LoadReport { missing, extra, reasons, .. } = report;
             return Err(Error::StateMismatch { missing, extra, misshapen: reasons });
         }
-        let convert = |(part, array): (Tied<'m>, &Array)| {
-            let (slot, array) = (part.slot(), array.on("load", &part.slot().backend)?);
-            let array = crate::io::converted(&array, slot.kind).map_err(|error| error.in_file(part.name()))?;
-            Ok(NewValues { part, array, unrounded: None })
+        let loaded = found.iter().flat_map(|(part, _)| part.names()).collect();
+        let settings = settings::read(settings, &loaded, given.metadata())?;
+        drop(loaded);
+        let convert = |(part, array): (Tied<'m>, Array)| {
+            let (slot, given) = (part.slot(), array.on("load", &part.slot().backend)?);
+            let array = crate::io::converted(&given, slot.kind).map_err(|error| error.in_file(part.name()))?;
+            let unrounded = (part.is_average && given.kind().size() > slot.kind.size()).then_some(given);
+            Ok(NewValues { part, array, unrounded })
         };
-        Ok(Self { values: found.into_iter().map(convert).collect::<Result<_>>()?, report })
+        Ok(Self { values: found.into_iter().chain(settings).map(convert).collect::<Result<_>>()?, report })
     }
 
-    /// Adds what [`unrounded_buffers`] gave.
+    /// Adds what [`unrounded_values`] gave.
     pub(crate) fn with_unrounded(mut self, given: &NamedTensors) -> Result<Self> {
-        let is_half = |kind: Kind| kind.is_float() && kind.compute() != kind;
-        for NewValues { part, unrounded, .. } in self.values.iter_mut().filter(|new| is_half(new.array.kind())) {
+        for NewValues { part, unrounded, .. } in &mut self.values {
             let (slot, Ok(tensor)) = (part.slot(), given.any(part.name())) else { continue };
             if let Some(reason) = misfit(part.name(), &tensor.array, &slot.dims, slot.kind) {
                 return Err(Error::StateMismatch { missing: vec![], extra: vec![], misshapen: vec![reason] });
             }
-            *unrounded = Some(tensor.array.on("load", &slot.backend)?.dense_as("load", slot.kind.compute())?);
+            if tensor.kind().size() > slot.kind.size() {
+                *unrounded = Some(tensor.array.on("load", &slot.backend)?);
+            }
         }
         Ok(self)
     }

@@ -1,5 +1,6 @@
 //! A model as a table.
 use super::Parts;
+use super::slot::Stored;
 use crate::tensor::example;
 use foldhash::HashMap;
 use std::fmt;
@@ -49,7 +50,7 @@ impl Summary {
         let (mut summary, mut first_names) = (Self::default(), HashMap::<u64, &str>::default());
         // The modules that hold the present part: the name of each, and its row.
         let mut open: Vec<(&str, usize)> = Vec::new();
-        for (name, slot) in &parts.slots {
+        for (name, slot) in parts.slots.iter().filter(|(_, slot)| slot.stored != Stored::AsText) {
             let path: Vec<_> = name.split('.').collect();
             let holders = &path[..path.len() - 1];
             open.truncate(open.iter().zip(holders).take_while(|((open, _), holder)| open == *holder).count());

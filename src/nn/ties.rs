@@ -73,7 +73,7 @@ impl Parts<'_> {
             own.state.tie(&other.state);
             own.set_place(next_id());
         }
-        self.modes.iter().zip(&original.modes).for_each(|(own, other)| own.tie_to(other));
+        self.modes.iter().zip(&original.modes).for_each(|((_, own), (_, other))| own.tie_to(other));
     }
 
     /// Moves the slots of a new clone to families of their own.

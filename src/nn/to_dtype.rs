@@ -61,6 +61,14 @@ impl<To: Float> Converter<To> {
         Ok(copy)
     }
 
+    /// Converts `part` to `E` in place of `To`. Its ties with the rest of the module hold.
+    pub(super) fn convert_to<E: Float, M: ToDtype<E>>(&mut self, part: &M) -> Result<M::Output> {
+        let mut inner = Converter { copies: std::mem::take(&mut self.copies), is_unused: true, to: PhantomData };
+        let copy = part.converted(&mut inner);
+        self.copies = inner.copies;
+        copy
+    }
+
     pub(super) fn slot(&mut self, slot: &Slot) -> Result<Slot> {
         self.is_unused = false;
         self.copies.of(slot, |value| value.cast(OP, To::KIND))

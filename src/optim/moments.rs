@@ -68,7 +68,7 @@ pub(super) fn store<'a>(
     names: &[&str],
     by_parameter: impl IntoIterator<Item = (&'a str, &'a Moments)>,
 ) -> Result<NamedTensors> {
-    let (host, mut all) = (Cpu::builder().build()?, NamedTensors::new());
+    let (host, mut all) = (Cpu::implicit()?, NamedTensors::new());
     for (parameter, Moments { steps, arrays, master }) in by_parameter {
         let steps = Array::full(op, host.backend(), &Dims::default(), Kind::I64, Number::Int(*steps))?;
         let master = master.as_ref().map(|master| (&MASTER_WEIGHT, &master.array));

@@ -2,7 +2,7 @@ use super::{LossScaler, Optimizer};
 use crate::device::{Cpu, Device, Progress, RandomState, Randomness};
 use crate::error::{Error, Result};
 use crate::io::NamedTensors;
-use crate::nn::{Loading, Module, Parts, unrounded_buffers};
+use crate::nn::{Loading, Module, Parts, Switches, unrounded_values};
 use crate::tensor::example;
 use serde_json::{Value as Json, json};
 use std::fmt::Display;
@@ -11,18 +11,19 @@ use std::str::FromStr;
 
 const VERSION_KEY: &str = "shapewise.snapshot";
 /// Version 2 adds tensors to version 1: parameter groups, master weights and unrounded buffers. Version 3 adds text:
-/// the model's metadata, what is frozen, the modes, the thread's generator and the shuffled passes.
+/// the model's metadata, what is frozen or in evaluation mode, the thread's generator and the shuffled passes.
 const VERSIONS: [&str; 3] = ["1", "2", VERSION];
 const VERSION: &str = "3";
 const MODEL: &str = "model.";
 const UNROUNDED: &str = "unrounded.";
 const OPTIMIZER: &str = "optimizer.";
 
-/// All that a training run needs to go on exactly as if it had not stopped: the model with its modes and what is
+/// All that a training run needs to go on exactly as if it had not stopped: the model and which of its parts are
 /// frozen, the optimizer's state, rate and groups, the random generators of the device and of the calling thread, the
 /// order of each shuffled pass over the data, and what else the run notes, such as its epoch.
 ///
-/// The file is safetensors, with a format version. The optimizer's other settings belong to the program.
+/// The file is safetensors, with a format version. The optimizer's other settings belong to the program, and so does
+/// the mode of the whole model. A part that is in evaluation mode while others train resumes in that mode.
 #[doc = example!(
     "# let folder = tempfile::tempdir().unwrap();"
     "# let path = folder.path().join(\"run.safetensors\");"
@@ -47,7 +48,7 @@ impl Snapshot {
     /// The run as it stands. Later steps do not change the snapshot.
     pub fn of(dev: &impl Device, model: &impl Module, optimizer: &impl Optimizer) -> Result<Self> {
         let mut all = NamedTensors::new();
-        let of_model = [(MODEL, model.state()?), (UNROUNDED, unrounded_buffers(Parts::of(model))?)];
+        let of_model = [(MODEL, model.state()?), (UNROUNDED, unrounded_values(Parts::of(model))?)];
         let of_optimizer = [(OPTIMIZER, optimizer.state_of(model)?), (OPTIMIZER, optimizer.group_state(model)?)];
         for (prefix, state) in of_model.into_iter().chain(of_optimizer) {
             for (name, tensor) in state.iter() {
@@ -57,9 +58,12 @@ impl Snapshot {
                 .extend(state.metadata().iter().map(|(key, text)| (format!("{prefix}{key}"), text.clone())));
         }
         let Randomness { device, thread, passes } = dev.backend().randomness();
+        let Switches { frozen, eval } = Switches::of(Parts::of(model));
         Ok(Self(all)
             .with(VERSION_KEY, VERSION)
             .with("rate", optimizer.rate())
+            .with("frozen", json!(frozen))
+            .with("eval", json!(eval))
             .with("random", device.0)
             .with("random.thread", thread.0)
             .with("passes", Json::from_iter(passes.iter().map(pass_to_json))))
@@ -93,18 +97,22 @@ impl Snapshot {
     /// Puts the run back, on the thread that goes on with it. A failure changes nothing.
     pub fn restore(&self, dev: &impl Device, model: &mut impl Module, optimizer: &mut impl Optimizer) -> Result<()> {
         let (device, rate) = (RandomState(self.get("random")?), self.get("rate")?);
-        let randomness = if self.get::<u32>(VERSION_KEY)? < 3 {
+        let (randomness, switches) = if self.get::<u32>(VERSION_KEY)? < 3 {
             let thread = RandomState::for_thread(device.0 as u64);
-            Randomness { device, thread, passes: Vec::new() }
+            (Randomness { device, thread, passes: Vec::new() }, None)
         } else {
             let (thread, passes) = (RandomState(self.get("random.thread")?), self.list("passes", pass_from_json)?);
-            Randomness { device, thread, passes }
+            let names = |key| self.list(key, |name| name.as_str().map(String::from));
+            (Randomness { device, thread, passes }, Some(Switches { frozen: names("frozen")?, eval: names("eval")? }))
         };
         let loading =
             Loading::prepare(Parts::of(model), &self.model(), true)?.with_unrounded(&self.under(UNROUNDED))?;
         optimizer.load_state(model, &self.under(OPTIMIZER))?;
         drop(loading.commit());
         optimizer.set_rate(rate);
+        if let Some(switches) = switches {
+            switches.apply_to(Parts::of(model));
+        }
         dev.backend().restore_randomness(randomness);
         Ok(())
     }

@@ -124,3 +124,29 @@ fn a_half_precision_running_variance_stays_finite() {
     drop(norm.forward(dev.tensor([[-6e4f32], [6e4]]).to_dtype::<f16>()));
     assert_eq!(norm.running_var.tensor().to_vec(), [f16::MAX]);
 }
+
+#[test]
+fn small_updates_move_an_average() {
+    fn check<E: Float>(target: f64, decay: f64, updates: i32) {
+        let (mut average, mut model) = (MovingAverage::new(&one::<E>(), decay), one::<E>());
+        model.0.set(&Cpu::default().tensor(target).to_dtype()).unwrap();
+        (0..updates).for_each(|_| average.update(&model));
+        let exact = value(&model) + (1.0 - value(&model)) * decay.powi(updates);
+        assert_eq!(value(&average.model), Cpu::default().tensor(exact).to_dtype::<E>().to_dtype::<f64>().item());
+    }
+    check::<f32>(1.0005, 0.9999, 50_000);
+    check::<f16>(1.001, 0.99995, 20_000);
+}
+
+#[test]
+fn an_average_obeys_a_set_and_keeps_an_infinite_weight() {
+    let (dev, mut model) = (Cpu::default(), one::<f32>());
+    let mut average = MovingAverage::new(&model, 0.999);
+    for next in [2.0, f32::NEG_INFINITY] {
+        model.0.set(&dev.tensor(next)).unwrap();
+        average.update(&model);
+        average.model.0.set(&dev.tensor(next)).unwrap();
+        average.update(&model);
+        assert_eq!(value(&average.model), f64::from(next));
+    }
+}

@@ -1,5 +1,6 @@
 //! A run that is saved and resumed equals one that never stopped.
-use crate::scalar;
+use crate::{assert_refused, scalar, stored, values};
+use shapewise::io::{Checkpoint, NamedTensors};
 use shapewise::nn::*;
 use shapewise::optim::{Sgd, Snapshot};
 use shapewise::prelude::*;
@@ -127,4 +128,196 @@ fn skipped_batches_are_not_fetched() {
     let loader = DataLoader::new(&dev, Numbers(&dev, &fetches), 2).shuffled();
     assert!(loader.batches().nth(3).is_some());
     assert_eq!(fetches.get(), 2);
+}
+
+#[test]
+fn what_was_frozen_resumes_frozen() {
+    let (dev, mut sgd) = (Cpu::default(), Sgd::new(0.5));
+    let mut model = [2.0; 2].map(scalar);
+    model[0].freeze();
+    let snapshot = Snapshot::of(&dev, &model, &sgd).unwrap();
+    // The program starts with another part frozen, as one that trains in stages does.
+    let mut resumed = [0.0; 2].map(scalar);
+    resumed[1].freeze();
+    snapshot.restore(&dev, &mut resumed, &mut sgd).unwrap();
+    let gradients = resumed.grad(|[a, b]| a.tensor::<NoTape>() + b.tensor::<NoTape>());
+    sgd.step(&mut resumed, &gradients);
+    assert_eq!(values(&resumed), values(&[2.0, 1.5].map(scalar)));
+
+    // A file of an earlier version does not say.
+    let mut old = (scalar(0.0),);
+    old.freeze();
+    let snapshot = Snapshot::load(stored("snapshot-1.safetensors")).unwrap();
+    snapshot.restore(&dev, &mut old, &mut Sgd::new(1.0).momentum(0.5)).unwrap();
+    assert_eq!(old.summary().trainable, 0);
+}
+
+#[test]
+fn a_part_resumes_in_evaluation_mode_and_a_validation_does_not() {
+    let (dev, mut sgd) = (Cpu::default(), Sgd::new(0.5));
+    let mut resumed_modes = |model: &[Mode; 2]| {
+        let mut resumed = [(); 2].map(|()| Mode::default());
+        Snapshot::of(&dev, model, &sgd).unwrap().restore(&dev, &mut resumed, &mut sgd).unwrap();
+        resumed.map(|mode| mode.is_training())
+    };
+    let mut model = [(); 2].map(|()| Mode::default());
+    model[1].eval();
+    assert_eq!(resumed_modes(&model), [true, false]);
+    model.eval();
+    assert_eq!(resumed_modes(&model), [true, true]);
+}
+
+/// The file is of a run at seed 1, after two of these batches, with its first adapter at alpha 8 and its second frozen.
+#[test]
+fn a_snapshot_of_version_3_opens_whole() {
+    let (dev, mut sgd) = (Cpu::seeded(1), Sgd::new(1.0));
+    let x = dev.arange(0f32, 8.0, 1.0);
+    let unbroken = (Vec::from_iter(Batches::shuffled(&x, 2).skip(2)), dev.random_state());
+    let mut model = (unit_adapter(0.0), unit_adapter(0.0), Mode::default(), Mode::default());
+    dev.seed(99);
+    Snapshot::load(stored("snapshot-3.safetensors")).unwrap().restore(&dev, &mut model, &mut sgd).unwrap();
+    assert_eq!((Vec::from_iter(Batches::shuffled(&x, 2).skip(2)), dev.random_state()), unbroken);
+    assert_eq!((factor(&model.0), factor(&model.1), model.summary().trainable), (9.0, 3.0, 2));
+    assert!(model.2.is_training() && !model.3.is_training());
+}
+
+type Adapted = Lora<Linear<usize, usize>>;
+
+/// Every weight is 1, so it multiplies by `1 + alpha`.
+fn unit_adapter(alpha: f64) -> Adapted {
+    let (dev, ones) = (Cpu::default(), Cpu::default().ones_of((1, 1)));
+    let mut layer = Lora::new(Linear::new(&dev, 1, 1).without_bias(), 1, alpha);
+    for linear in [&mut layer.base, &mut layer.lora_a, &mut layer.lora_b] {
+        linear.weight.set(&ones).unwrap();
+    }
+    layer
+}
+
+fn factor(layer: &Adapted) -> f32 {
+    layer.forward(Cpu::default().ones_of::<_, f32>((1,))).to_vec()[0]
+}
+
+#[test]
+fn an_adapter_takes_its_alpha_from_the_file() {
+    let (dev, file) = (Cpu::default(), tempfile::NamedTempFile::new().unwrap());
+    let (saved, path) = (unit_adapter(8.0), file.path());
+    let cases: [(&str, &dyn Fn(&mut Adapted)); 5] = [
+        ("the whole state", &|layer| layer.load_state(&saved.state().unwrap()).unwrap()),
+        ("a file of a converted copy", &|layer| {
+            saved.to_dtype::<bf16>().to_device(&dev).save(path).unwrap();
+            layer.load(path).unwrap();
+        }),
+        ("the adapter alone", &|layer| {
+            saved.trainable_state().unwrap().save_safetensors(path).unwrap();
+            assert_eq!(layer.load_partial(path).unwrap().missing, ["weight"]);
+        }),
+        ("a renamed checkpoint", &|layer| {
+            (saved.share(), unit_adapter(3.0)).save(path).unwrap();
+            let first = Checkpoint::open(path).unwrap().renamed(|name| name.strip_prefix("0.").map(String::from));
+            layer.load_checkpoint(&first.unwrap()).unwrap();
+        }),
+        ("a snapshot", &|layer| {
+            Snapshot::of(&dev, &saved, &Sgd::new(1.0)).unwrap().save(path).unwrap();
+            Snapshot::load(path).unwrap().restore(&dev, layer, &mut Sgd::new(1.0)).unwrap();
+        }),
+    ];
+    for (case, load) in cases {
+        let mut layer = unit_adapter(2.0);
+        load(&mut layer);
+        assert_eq!((factor(&layer), layer.alpha()), (9.0, 8.0), "{case}");
+    }
+}
+
+#[test]
+fn a_converted_adapter_keeps_its_ties_and_passes_its_gradient_on() {
+    let (layer, x) = (unit_adapter(8.0), Cpu::default().ones_of::<_, f32>((1,)));
+    assert_eq!((layer.share(), layer.share()).to_dtype::<bf16>().parameter_count(), 3);
+    let gradients = layer.grad(|layer| layer.to_dtype::<bf16>().forward(&x).sum());
+    assert_eq!(layer.lora_a.weight.gradient(&gradients).unwrap().to_vec(), [8.0]);
+}
+
+#[test]
+fn a_plan_uses_the_alpha_that_was_loaded() {
+    let (mut layer, x) = (compile_module(unit_adapter(2.0)), Cpu::default().ones_of::<_, f32>((1,)));
+    for expected in [3.0, 9.0] {
+        assert_eq!(layer.call(&x, |layer, x| layer.forward(x)).to_vec(), [expected]);
+        layer.load_state(&unit_adapter(8.0).state().unwrap()).unwrap();
+    }
+}
+
+#[test]
+fn adapters_that_were_saved_without_a_version_open_whole() {
+    // The second is as the `finetune` example writes it, with one alpha for all layers.
+    for (file, expected) in [("adapter-1.safetensors", 3.0), ("adapter-1-finetune.safetensors", 9.0)] {
+        let mut layer = Lora::new(unit_adapter(0.0).base, 1, 2.0);
+        assert_eq!(layer.load_partial(stored(file)).unwrap().missing, ["weight"]);
+        assert_eq!(factor(&layer), expected, "{file}");
+    }
+}
+
+#[test]
+fn an_alpha_that_does_not_belong_changes_nothing() {
+    let mut layer = unit_adapter(2.0);
+    let of_another_rank = Lora::new(unit_adapter(0.0).base, 2, 8.0).trainable_state().unwrap();
+    assert_eq!(layer.load_state_partial(&of_another_rank).unwrap().misshapen.len(), 2);
+    let with_text = |key: &str, text: &str| -> NamedTensors {
+        let mut state = unit_adapter(8.0).state().unwrap();
+        state.metadata_mut().insert(key.into(), text.into()).expect("the state has this key");
+        state
+    };
+    assert_refused(layer.load_state(&with_text("lora_B.weight:lora_alpha", "inf")), &["lora_alpha", "finite"]);
+    assert_refused(layer.load_state(&with_text("shapewise.state", "3")), &["version 3"]);
+    assert_eq!(factor(&layer), 3.0);
+}
+
+#[test]
+fn the_trainable_state_has_all_that_training_changed() {
+    let build = || {
+        let dev = Cpu::seeded(1);
+        let mut rest = (BatchNorm::new(&dev, 2), QuantizedLinear::of(&Linear::new(&dev, 2, 2)));
+        rest.freeze();
+        (Lora::new(Linear::new(&dev, 2, 2), 1, 2.0), rest)
+    };
+    let (mut trained, mut loaded, x) = (build(), build(), Cpu::seeded(2).normal_of::<_, f32>((4, 2)));
+    let gradients = trained.grad(|model| model.forward(&x).exp().mean());
+    Sgd::new(0.1).step(&mut trained, &gradients);
+    assert_ne!(values(&loaded.1), values(&trained.1));
+    let left_out = loaded.load_state_partial(&trained.trainable_state().unwrap()).unwrap().missing;
+    assert_eq!(left_out, ["0.weight", "0.bias", "1.0.weight", "1.0.bias", "1.1.weight", "1.1.scale", "1.1.bias"]);
+    assert_eq!(values(&loaded), values(&trained));
+}
+
+#[test]
+fn a_half_precision_average_resumes_exactly() {
+    type Average = MovingAverage<(Param<Rank0, bf16>,)>;
+    let (dev, file) = (Cpu::default(), tempfile::NamedTempFile::new().unwrap());
+    let (weight, path) = (|value| (Param::from(dev.tensor(bf16::from_f32(value))),), file.path());
+    let snapshot = |average: &Average| Snapshot::of(&dev, average, &Sgd::new(1.0)).unwrap();
+    let cases: [(&str, &dyn Fn(&Average, &mut Average)); 5] = [
+        ("a state", &|old, new| new.load_state(&old.state().unwrap()).unwrap()),
+        ("a file", &|old, new| old.save(path).and_then(|()| new.load(path)).unwrap()),
+        ("a clone", &|old, new| *new = old.clone()),
+        ("a snapshot", &|old, new| snapshot(old).restore(&dev, new, &mut Sgd::new(1.0)).unwrap()),
+        ("a snapshot of its model", &|old, new| {
+            let snapshot = Snapshot::of(&dev, &old.model, &Sgd::new(1.0)).unwrap();
+            snapshot.restore(&dev, &mut new.model, &mut Sgd::new(1.0)).unwrap();
+        }),
+    ];
+    for (case, resume) in cases {
+        let mut average = MovingAverage::new(&weight(1.0), 0.999);
+        for _ in 0..100 {
+            (0..3).for_each(|_| average.update(&weight(2.0)));
+            let mut resumed = MovingAverage::new(&weight(0.0), 0.999);
+            resume(&average, &mut resumed);
+            average = resumed;
+        }
+        let mut plain = weight(0.0);
+        plain.load_state(&average.state().unwrap()).unwrap();
+        // 2 - 0.999^300 is 1.2593, and this is the nearest `bf16`.
+        assert_eq!([values(&average.model), values(&plain)], [(); 2].map(|()| values(&weight(1.2578125))), "{case}");
+    }
+
+    let mut old = MovingAverage::new(&weight(0.0), 0.999);
+    old.load(stored("average-1.safetensors")).unwrap();
+    assert_eq!(values(&old), values(&weight(1.5)));
 }
