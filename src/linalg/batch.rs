@@ -1,18 +1,28 @@
 //! Running a kernel on each matrix of a batch, across threads, and saying which one failed.
+use super::unbounded::Unbounded;
+use super::wide::Wide;
 use crate::device::{Array, Backend, fill_in_parallel};
 use crate::dtype::{Dtype, Kind, Number};
 use crate::error::{Error, Result};
 use crate::ops::{Spec, Value};
 use crate::shape::dims::{self, Dims};
 use crate::shape::layout::Layout;
-use faer::MatRef;
 use faer::dyn_stack::{MemBuffer, StackReq};
+use faer::{Mat, MatRef};
 use std::sync::{Mutex, PoisonError};
 
 /// `f32` or `f64`.
-pub(super) trait Real: Dtype + faer::traits::RealField + num_traits::Float {}
-impl Real for f32 {}
-impl Real for f64 {}
+pub(super) trait Real: Dtype + faer::traits::RealField + num_traits::Float {
+    type Wide: Wide;
+}
+
+impl Real for f32 {
+    type Wide = f64;
+}
+
+impl Real for f64 {
+    type Wide = Unbounded;
+}
 
 /// Why one matrix has no result.
 #[derive(Clone, Copy)]
@@ -130,10 +140,30 @@ pub(super) fn scratch(request: StackReq) -> Result<MemBuffer, Fault> {
     MemBuffer::try_new(request).map_err(|_| Fault::OutOfMemory(request.size_bytes()))
 }
 
-pub(super) fn require_finite<T: Real>(elements: &[T]) -> Result<(), Fault> {
+/// A scratch matrix of zeros.
+pub(super) fn spare(rows: usize, cols: usize) -> Result<Mat<f64>, Fault> {
+    let mut matrix = Mat::new();
+    matrix.try_reserve(rows, cols).map_err(|_| Fault::OutOfMemory(rows * cols * size_of::<f64>()))?;
+    matrix.resize_with(rows, cols, |_, _| 0.0);
+    Ok(matrix)
+}
+
+pub(super) fn are_finite<T: Real>(elements: &[T]) -> bool {
     // With no early exit, the loop runs in vectors.
-    let all_are = elements.iter().fold(true, |all, &x| all & num_traits::Float::is_finite(x));
-    if all_are { Ok(()) } else { Err(Fault::NotFinite) }
+    elements.iter().fold(true, |all, &x| all & num_traits::Float::is_finite(x))
+}
+
+pub(super) fn require_finite<T: Real>(elements: &[T]) -> Result<(), Fault> {
+    if are_finite(elements) { Ok(()) } else { Err(Fault::NotFinite) }
+}
+
+/// Divides by a power of two near the largest size, so that no square overflows or underflows, and gives that power.
+pub(super) fn scale_to_unit(elements: &mut [f64]) -> f64 {
+    const EXPONENT: u64 = f64::INFINITY.to_bits();
+    let largest = elements.iter().fold(f64::MIN_POSITIVE, |largest, x| largest.max(x.abs()));
+    let unit = f64::from_bits(largest.to_bits() & EXPONENT);
+    elements.iter_mut().for_each(|x| *x /= unit);
+    unit
 }
 
 /// Matrices on the host as faer reads them, with no copy if they are dense by rows or by columns.

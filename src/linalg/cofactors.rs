@@ -3,10 +3,10 @@
 //! The usual `det(a) a^-T` fails at a singular matrix, and its own derivative cancels near one. In the bases of the
 //! singular vectors a determinant is a plain product, whose derivatives need no division.
 use super::batch::{Batch, zeros};
-use super::determinant::Unbounded;
 use super::lu::Factored;
 use super::steps::{formula, identity, largest, per_matrix, product};
 use super::svd::decomposed;
+use super::unbounded::Unbounded;
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
@@ -36,7 +36,7 @@ struct Diagonalized {
 
 impl Diagonalized {
     fn new(op: &'static str, a: &Value) -> Result<Self> {
-        let [u, values, vt] = decomposed(op, a, f64::EPSILON)?;
+        let [u, values, vt] = decomposed(op, a)?;
         let rotation = determinants(op, &Factored::new(op, &product(op, [&u, &vt])?)?)?;
         let sign = formula(op, expr!(|x| x.sign()), [&rotation])?;
         Ok(Self { u, values: values.array.to_vec(op)?, vt, sign, batch: Batch::of(op, a)? })
@@ -46,17 +46,17 @@ impl Diagonalized {
     fn products_of_others(&self) -> Result<Value> {
         let (Batch { op, rows: n, .. }, backend) = (self.batch, self.u.backend());
         let mut all = zeros(op, backend, self.u.spec())?;
-        let one = Unbounded::new(1.0);
+        let one = Unbounded::from(1.0);
         self.batch.each::<f64, _, 1>(
             [&mut all],
             || Ok(vec![one; n]),
             |number, [all], after| {
                 for (i, row) in all.chunks_exact_mut(n).enumerate() {
-                    let value = |j: usize| if j == i { one } else { Unbounded::new(self.values[number * n + j]) };
+                    let value = |j: usize| if j == i { one } else { Unbounded::from(self.values[number * n + j]) };
                     (1..n).rev().for_each(|j| after[j - 1] = after[j] * value(j));
                     let mut before = one;
                     for (j, product) in row.iter_mut().enumerate() {
-                        *product = (before * after[j]).value();
+                        *product = (before * after[j]).into();
                         before = before * value(j);
                     }
                 }
@@ -94,12 +94,11 @@ impl Op for Cofactors {
         // However ill-conditioned a matrix is, the errors of the two factors cancel, as they come from one
         // factorization.
         if whole.array.to_vec::<f64>(op)?.iter().all(|x| x.is_normal()) {
-            return Ok(Some([formula(
-                op,
-                expr!(|inverse, whole| inverse * whole),
-                [&factored.inverse(op)?.t(), &whole],
-            )?
-            .array]));
+            let all = formula(op, expr!(|inverse, whole| inverse * whole), [&factored.inverse(op)?.t(), &whole])?;
+            // The inverse may overflow where the cofactors do not.
+            if all.is_known_within(op, f64::MIN..=f64::MAX)? {
+                return Ok(Some([all.array]));
+            }
         }
         let parts = Diagonalized::new(op, a)?;
         let on_diagonal = identity(op, a, parts.batch.rows)?;
@@ -171,7 +170,7 @@ impl Op for Curvature {
             return Ok(());
         }
         // The third derivative does go through the inverse.
-        let ([_, values, _], batch) = (decomposed(op, &a.detached(), f64::EPSILON)?, Batch::of(op, &a)?);
+        let ([_, values, _], batch) = (decomposed(op, &a.detached())?, Batch::of(op, &a)?);
         let top = largest(op, &values, AxisSet::one(batch.axes.len()))?;
         let is_small =
             Elementwise::mask(op, expr!(|value, top| value.less_equal(top * 1e-5).0), Kind::F64).of([&values, &top])?;

@@ -3,7 +3,8 @@ use super::batch::{Batch, Real, Stack, zeros};
 use super::cofactors::cofactors;
 use super::lu::{Factored, Lu};
 use super::steps::{formula, per_matrix};
-use super::triangular::has_zero_on_diagonal;
+use super::unbounded::Unbounded;
+use super::wide::{Originals, Pivots, WideLu};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
@@ -15,46 +16,6 @@ use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use std::ops::Mul;
 
-/// `fraction * 2^exponent`, for a product whose partial products may leave the range of `f64`.
-#[derive(Clone, Copy)]
-pub(super) struct Unbounded {
-    fraction: f64,
-    exponent: i64,
-}
-
-impl Unbounded {
-    const STEP: i32 = 256;
-
-    pub(super) fn new(fraction: f64) -> Self {
-        let (mut all, step) = (Self { fraction, exponent: 0 }, 2f64.powi(Self::STEP));
-        while all.fraction.is_finite() && all.fraction.abs() > step {
-            all = Self { fraction: all.fraction / step, exponent: all.exponent + i64::from(Self::STEP) };
-        }
-        while all.fraction != 0.0 && all.fraction.abs() < step.recip() {
-            all = Self { fraction: all.fraction * step, exponent: all.exponent - i64::from(Self::STEP) };
-        }
-        all
-    }
-
-    pub(super) fn value(self) -> f64 {
-        // In two steps, since the whole power of two may be out of range where the value is not.
-        let half = 2f64.powi((self.exponent / 2).clamp(-1000, 1000) as i32);
-        self.fraction * half * half
-    }
-
-    fn ln_of_size(self) -> f64 {
-        self.fraction.abs().ln() + self.exponent as f64 * std::f64::consts::LN_2
-    }
-}
-
-impl Mul for Unbounded {
-    type Output = Self;
-    fn mul(self, rhs: Self) -> Self {
-        let product = Self::new(self.fraction * rhs.fraction);
-        Self { exponent: product.exponent + self.exponent + rhs.exponent, ..product }
-    }
-}
-
 /// Its operands are the [parts](Factored::parts) of a factorization. Its results are the determinant, or with `log` the
 /// logarithm of its size, and then its sign.
 #[derive(Debug)]
@@ -64,20 +25,22 @@ struct Determinant {
 
 impl Determinant {
     fn of_all<T: Real>(&self, op: &'static str, lu: &Factored, spec: Spec) -> Result<[Array; 2]> {
-        let (factors, wide) =
-            (Stack::of(op, &lu.both)?, |x: &T| Unbounded::new(num_traits::cast(*x).expect("it is a float")));
+        let (factors, originals) = (Stack::of(op, &lu.both)?, Originals::new(op, &lu.matrices));
+        let wide = |x: &T| Unbounded::from(num_traits::cast::<T, f64>(*x).expect("it is a float"));
         let (mut values, mut signs) = (zeros(op, lu.both.backend(), spec)?, lu.signs.array.copied_as(op, T::KIND)?);
         Batch::of(op, &lu.both)?.each::<T, _, 2>(
             [&mut values, &mut signs],
             || Ok(()),
             |number, [value, sign], ()| {
                 let both = factors.matrix::<T>(number);
-                let whole = match has_zero_on_diagonal(both) {
-                    true => Unbounded::new(0.0),
-                    false => both.diagonal().column_vector().iter().map(wide).fold(wide(&sign[0]), Mul::mul),
+                let whole = match originals.pivots(number, both)? {
+                    Pivots::Sound => both.diagonal().column_vector().iter().map(wide).fold(wide(&sign[0]), Mul::mul),
+                    Pivots::Singular => 0.0.into(),
+                    Pivots::OutOfRange => {
+                        WideLu::<T>::new(originals.matrix(number)?).map_or(0.0.into(), |lu| lu.determinant())
+                    }
                 };
-                let own_sign = if whole.fraction == 0.0 { 0.0 } else { whole.fraction.signum() };
-                let results = [if self.log { whole.ln_of_size() } else { whole.value() }, own_sign];
+                let results = [if self.log { whole.ln_of_size() } else { whole.into() }, whole.sign()];
                 [value[0], sign[0]] = results.map(|x| num_traits::cast(x).expect("floats convert"));
                 Ok(())
             },

@@ -1,21 +1,19 @@
 //! The eigenvalues and eigenvectors of symmetric matrices.
 use super::Vectors;
-use super::batch::{Batch, Fault, require_finite, scratch, zeros};
-use super::steps::{epsilon, formula, identity, product, symmetric_part};
-use super::svd::{leading_sign, scale_to_unit};
-use super::ties::Ties;
+use super::batch::{Batch, require_finite, scale_to_unit, scratch, zeros};
+use super::diagonalize::{self, eigh_scratch, leading_sign};
+use super::spectral_gradient::{Factors, gradient};
+use super::steps::{epsilon, symmetric_part};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
-use crate::kernel::expr;
 use crate::ops::{Backward, Call, Op, Saves, Spec, Value};
 use crate::ops::{Batch as Samples, Form};
 use crate::shape::{Shape, Square};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use faer::dyn_stack::MemStack;
-use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
-use faer::{ColMut, MatMut, MatRef, Par};
+use faer::{MatMut, MatRef};
 
 /// Of `f64` matrices. Without `vectors` it has no gradient, and its second result is empty.
 #[derive(Debug)]
@@ -41,19 +39,15 @@ impl Op<2> for Eigh {
         let (op, a) = (call.name, &call.operand(0).detached());
         let (batch @ Batch { rows: n, .. }, mut symmetric) = (Batch::of(op, a)?, symmetric_part(op, a)?.array);
         let (mut values, mut vectors) = (zeros(op, a.backend(), of_values)?, zeros(op, a.backend(), of_vectors)?);
-        let wanted = if self.vectors { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No };
-        let new_room = || scratch(self_adjoint_evd_scratch::<f64>(n, wanted, Par::Seq, Default::default()));
+        let new_room = || scratch(eigh_scratch(n, self.vectors));
         batch.each::<f64, _, 3>(
             [&mut symmetric, &mut values, &mut vectors],
             new_room,
             |_, [matrix, values, vectors], room| {
                 require_finite(matrix)?;
                 let unit = scale_to_unit(matrix);
-                let (matrix, diagonal) =
-                    (MatRef::from_column_major_slice(matrix, n, n), ColMut::from_slice_mut(values).as_diagonal_mut());
                 let columns = self.vectors.then(|| MatMut::from_column_major_slice_mut(vectors, n, n));
-                self_adjoint_evd(matrix, diagonal, columns, Par::Seq, MemStack::new(room), Default::default())
-                    .map_err(|_| Fault::NotConverged)?;
+                diagonalize::eigh(MatRef::from_column_major_slice(matrix, n, n), values, columns, MemStack::new(room))?;
                 values.iter_mut().for_each(|value| *value *= unit);
                 for vector in vectors.chunks_exact_mut(n) {
                     let sign = leading_sign(vector);
@@ -66,17 +60,16 @@ impl Op<2> for Eigh {
     }
 
     fn saves(&self, _: &Call) -> Saves {
-        Saves::NOTHING.result(0).result(1)
+        Saves::NOTHING.operand(0).result(0).result(1)
     }
 
     fn vjp(&self, pass: &mut Backward, [of_values, of_vectors]: [Value; 2]) -> Result<()> {
         let (op, vectors) = (pass.name, pass.result(1));
-        let ties = Ties::new(op, &pass.result(0), self.epsilon, &[&of_vectors])?;
-        let on_diagonal = identity(op, &vectors, vectors.dims()[vectors.rank() - 1])?;
-        let (turns, gaps) = (product(op, [&vectors.t(), &of_vectors])?, ties.inverse_gaps(-1.0, &on_diagonal)?);
-        let inner = expr!(|turn, gap, own, on_diagonal| on_diagonal.equal(1).choose(own, turn * gap));
-        let inner = formula(op, inner, [&turns, &gaps, &ties.checked(&of_values, false, &on_diagonal)?, &on_diagonal])?;
-        pass.give(0, symmetric_part(op, &product(op, [&vectors, &inner, &vectors.t()])?)?)
+        let factors =
+            Factors { u: vectors.clone(), values: pass.result(0).unsqueeze(op, -2)?, v: vectors, is_symmetric: true };
+        let (a, of_vectors) = (symmetric_part(op, &pass.operand(0))?, [of_vectors.clone(), of_vectors]);
+        let share = gradient(pass, &a, &factors, &of_values, of_vectors, self.epsilon)?;
+        pass.give(0, symmetric_part(op, &share)?)
     }
 
     fn batch(&self, batch: &Samples) -> Result<Option<[Value; 2]>> {

@@ -1,7 +1,10 @@
-//! The matrix exponential, by scaling and squaring (Higham, 2005).
+//! The matrix exponential, by scaling and squaring.
+//!
+//! A large entry forces many halvings, after which `1 + x` rounds a small entry of the diagonal away. So the diagonal is
+//! also carried as its distance from 1. The series is Taylor's, since the pivoting of a Padé approximant's solve would
+//! mix small entries with large ones.
 use super::batch::Batch;
-use super::lu::Factored;
-use super::steps::{finite_matrices, formula, identity, largest, product};
+use super::steps::{column_sums, finite_matrices, formula, identity, largest, product};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
@@ -14,36 +17,34 @@ use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
 const OP: &str = "matrix_exp";
-const DEGREE: usize = 13;
-/// Up to this norm, the approximant and its derivative are exact to `f64` (Al-Mohy and Higham, 2009).
-const LARGEST_NORM: f64 = 4.74;
+/// The last power of the series. Up to a norm of 1, the series and its derivative are then exact to `f64`.
+const DEGREE: usize = 20;
 
-/// Those of the numerator of the Padé approximant.
-fn coefficients() -> [f64; DEGREE + 1] {
-    let mut all = [1.0; DEGREE + 1];
-    (1..=DEGREE).for_each(|k| all[k] = all[k - 1] * (DEGREE + 1 - k) as f64 / (k * (2 * DEGREE + 1 - k)) as f64);
-    all
+/// `exp(a) - 1`, four terms at a time (Paterson and Stockmeyer, 1973).
+fn series(a: &Value) -> Result<Value> {
+    let second = product(OP, [a, a])?;
+    let (third, fourth) = (product(OP, [&second, a])?, product(OP, [&second, &second])?);
+    let weight = |power: usize| (1..=power).map(|k| k as f64).product::<f64>().recip();
+    let four_terms = |after: usize, rest: Arg| {
+        let sum = expr!(|rest, first, second, third, fourth, a, b, c, d| {
+            rest + fourth * d + third * c + second * b + first * a
+        });
+        let powers = [rest, a.into(), (&second).into(), (&third).into(), (&fourth).into()];
+        let weights = (1..=4).map(|power| Arg::from(weight(after + power)));
+        Elementwise::new(OP, sum, Kind::F64).run(&mut powers.into_iter().chain(weights).collect::<Vec<_>>())
+    };
+    (0..DEGREE - 4).step_by(4).rev().try_fold(four_terms(DEGREE - 4, 0.0.into())?, |sum, after| {
+        four_terms(after, (&product(OP, [&fourth, &sum])?).into())
+    })
 }
 
-fn pade(a: &Value, size: usize) -> Result<Value> {
-    let (ones, second, b) = (identity(OP, a, size)?, product(OP, [a, a])?, coefficients());
-    let fourth = product(OP, [&second, &second])?;
-    let sixth = product(OP, [&fourth, &second])?;
-    let mixed = |first: Arg, weights: [f64; 4]| {
-        let sum = expr!(|first, second, fourth, sixth, a, b, c, d| first * a + second * b + fourth * c + sixth * d);
-        let powers = [first, (&second).into(), (&fourth).into(), (&sixth).into()];
-        Elementwise::new(OP, sum, Kind::F64)
-            .run(&mut powers.into_iter().chain(weights.map(Arg::from)).collect::<Vec<_>>())
-    };
-    // Every other coefficient from the `first`, times the even powers.
-    let polynomial = |first: usize| {
-        let low = mixed((&ones).into(), [0, 2, 4, 6].map(|k| b[first + k]))?;
-        let high = mixed(0.0.into(), [0.0, b[first + 8], b[first + 10], b[first + 12]])?;
-        formula(OP, expr!(|low, high| low + high), [&low, &product(OP, [&sixth, &high])?])
-    };
-    let (even, odd) = (polynomial(0)?, product(OP, [a, &polynomial(1)?])?);
-    let denominator = Factored::new(OP, &formula(OP, expr!(|even, odd| even - odd), [&even, &odd])?)?;
-    denominator.solve(OP, &formula(OP, expr!(|even, odd| even + odd), [&even, &odd])?, false)
+/// The square of `power`, and its diagonal less 1 as a row, given that `excess` of `power`.
+fn squared([power, excess]: &[Value; 2], on_diagonal: &Value) -> Result<[Value; 2]> {
+    let terms = expr!(|x, mirrored, excess, on| on.equal(1).choose(excess * (x + 1.0), x * mirrored));
+    let excess = column_sums(OP, terms, [power, &power.t(), excess, on_diagonal])?;
+    // Near 1 the distance has the more digits, and elsewhere the element itself.
+    let square = expr!(|x, excess, on| (on.equal(1) & excess.abs().less(0.5)).choose(excess + 1.0, x));
+    Ok([formula(OP, square, [&product(OP, [power, power])?, &excess, on_diagonal])?, excess])
 }
 
 /// Of constant `f64` matrices.
@@ -55,23 +56,29 @@ fn scale_and_square(a: &Value) -> Result<Value> {
     let sizes = Elementwise::new(OP, expr!(|x| x.abs() * 0.5f64.powi(32)), Kind::F64);
     let sums = sizes.summed(&[a.into()], AxisSet::one(a.rank() - 2))?;
     let norms = sums.array.reduced(OP, AxisSet::one(a.rank() - 1), ReduceOp::Max, Kind::F64)?;
-    let halvings =
-        norms.to_vec::<f64>(OP)?.into_iter().map(|norm| ((norm / LARGEST_NORM).log2() + 32.0).ceil().max(0.0));
+    let halvings = norms.to_vec::<f64>(OP)?.into_iter().map(|norm| (norm.log2() + 32.0).ceil().max(0.0));
     let halvings: Vec<_> = halvings.collect();
     let each = |numbers: Vec<f64>| Array::from_vec(OP, a.backend(), norms.dims(), numbers).map(Value::from);
 
     let factors = each(halvings.iter().map(|&count| (-count).exp2()).collect())?;
-    let mut power = pade(&formula(OP, expr!(|x, factor| x * factor), [a, &factors])?, Batch::of(OP, a)?.rows)?;
+    let first = series(&formula(OP, expr!(|x, factor| x * factor), [a, &factors])?)?;
+    let on_diagonal = identity(OP, a, Batch::of(OP, a)?.rows)?;
+    let mut state = [
+        formula(OP, expr!(|x, on| x + on), [&first, &on_diagonal])?,
+        column_sums(OP, expr!(|x, on| x * on), [&first, &on_diagonal])?,
+    ];
     let (most, halvings) = (halvings.iter().copied().fold(0.0, f64::max), each(halvings)?);
     for done in 0..most as usize {
+        let [square, excess] = squared(&state, &on_diagonal)?;
         let choose = Elementwise::new(
             OP,
             expr!(|square, old, halvings, done| halvings.greater(done).choose(square, old)),
             Kind::F64,
         );
-        let square = product(OP, [&power, &power])?;
-        power = choose.run(&mut [(&square).into(), (&power).into(), (&halvings).into(), (done as f64).into()])?;
+        let args = &mut [(&square).into(), (&state[0]).into(), (&halvings).into(), (done as f64).into()];
+        state = [choose.run(args)?, excess];
     }
+    let [power, _] = state;
     Ok(power)
 }
 

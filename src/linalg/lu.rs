@@ -1,20 +1,21 @@
 //! The LU factorization, and the solves and inverses that it gives.
-use super::batch::{Batch, Real, SINGULAR, Stack, blaming, require_finite, zeros};
+use super::batch::{Batch, Real, SINGULAR, Stack, are_finite, blaming, require_finite, zeros};
 use super::factor_lu::factor;
 use super::solve_once::solve_once;
-use super::steps::{for_right_side, identity, negated, product};
-use super::triangular::{has_zero_on_diagonal, in_column_blocks};
-use crate::device::{Array, Cpu, Device};
+use super::steps::{for_right_side, identity, negated};
+use super::triangular::in_column_blocks;
+use super::wide::{Originals, Pivots, WideLu};
+use crate::device::{Array, Backend, Cpu, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
-use crate::ops::{Backward, Call, Op, Saves, Spec, Value, apply_in, give_summed};
+use crate::ops::{Backward, Call, Op, Saves, Spec, Value, apply_in, give_summed, summed_product};
 use crate::ops::{Batch as Samples, Form};
 use crate::shape::{MatMul, Shape, Square};
 use crate::tape::{Merge, Merged, NoTape, Tape};
 use crate::tensor::{Tensor, Typed, example, twins};
 use faer::linalg::triangular_solve as faer_solve;
 use faer::reborrow::ReborrowMut;
-use faer::{MatMut, Par};
+use faer::{MatMut, MatRef, Par};
 use num_traits::cast;
 use std::fmt;
 use std::marker::PhantomData;
@@ -143,48 +144,74 @@ struct Solve {
 const RIGHT_SIDES: usize = 4;
 
 impl Solve {
+    /// Fills `x` with the solutions for the right sides `b`, from the factors and the `order` of one matrix.
+    fn by_factors<T: Real>(
+        &self,
+        host: &Backend,
+        both: MatRef<T>,
+        order: &[T],
+        b: &[T],
+        x: &mut [T],
+        spare: &mut Vec<T>,
+    ) {
+        let (n, cols) = (order.len(), b.len() / order.len());
+        let permute = |from: &[T], to: &mut [T]| {
+            for (row, &original) in order.iter().enumerate() {
+                let original: usize = cast(original).expect("it is a row");
+                let (target, source) = if self.transposed { (original, row) } else { (row, original) };
+                to[target * cols..][..cols].copy_from_slice(&from[source * cols..][..cols]);
+            }
+        };
+        if self.transposed {
+            b.clone_into(spare);
+            in_column_blocks(host, MatMut::from_row_major_slice_mut(spare, n, cols), |mut x| {
+                faer_solve::solve_lower_triangular_in_place(both.transpose(), x.rb_mut(), Par::Seq);
+                faer_solve::solve_unit_upper_triangular_in_place(both.transpose(), x, Par::Seq);
+            });
+            permute(spare, x);
+        } else {
+            permute(b, x);
+            in_column_blocks(host, MatMut::from_row_major_slice_mut(x, n, cols), |mut x| {
+                faer_solve::solve_unit_lower_triangular_in_place(both, x.rb_mut(), Par::Seq);
+                faer_solve::solve_upper_triangular_in_place(both, x, Par::Seq);
+            });
+        }
+    }
+
     fn substitute<T: Real>(&self, op: &'static str, lu: &Factored, b: &Value) -> Result<Array> {
         let (batch @ Batch { rows: n, cols, .. }, host) = (Batch::of_solutions(op, &lu.both, b)?, b.backend());
         let mut x = b.detached().stretched(op, &batch.spec(&[n, cols], T::KIND).dims).array.copied_as(op, T::KIND)?;
         let (position, factors) = (batch.position_in(&Batch::of(op, &lu.both)?), Stack::of(op, &lu.both)?);
         let orders = lu.order.array.dense_as(op, T::KIND)?;
         let orders = orders.as_slice::<T>().expect("it is dense");
-        batch
-            .each::<T, _, 1>(
-                [&mut x],
-                || Ok(Vec::new()),
-                |number, [x], copy| {
-                    let (both, order) = (factors.matrix::<T>(position(number)), &orders[position(number) * n..][..n]);
-                    if has_zero_on_diagonal(both) {
-                        return Err(SINGULAR);
+        let originals = Originals::new(op, &lu.matrices);
+        // The last wide factorization is kept, with its matrix's number, since a whole batch may share it.
+        let new_room = || Ok((Vec::new(), Vec::new(), None::<(usize, WideLu<T>)>));
+        let solved = batch.each::<T, _, 1>([&mut x], new_room, |number, [x], (b, spare, kept)| {
+            let (own, both) = (position(number), factors.matrix::<T>(position(number)));
+            match originals.pivots(own, both)? {
+                Pivots::Singular => return Err(SINGULAR),
+                Pivots::OutOfRange => {}
+                Pivots::Sound => {
+                    x.clone_into(b);
+                    self.by_factors(host, both, &orders[own * n..][..n], b, x, spare);
+                    if are_finite(x) || !are_finite(b) {
+                        return Ok(());
                     }
-                    let mut permute = |x: &mut [T]| {
-                        x.clone_into(copy);
-                        for (row, &original) in order.iter().enumerate() {
-                            let original: usize = cast(original).expect("it is a row");
-                            let (to, from) = if self.transposed { (original, row) } else { (row, original) };
-                            x[to * cols..][..cols].copy_from_slice(&copy[from * cols..][..cols]);
-                        }
-                    };
-                    if !self.transposed {
-                        permute(x);
-                    }
-                    in_column_blocks(host, MatMut::from_row_major_slice_mut(x, n, cols), |mut x| {
-                        if self.transposed {
-                            faer_solve::solve_lower_triangular_in_place(both.transpose(), x.rb_mut(), Par::Seq);
-                            faer_solve::solve_unit_upper_triangular_in_place(both.transpose(), x, Par::Seq);
-                        } else {
-                            faer_solve::solve_unit_lower_triangular_in_place(both, x.rb_mut(), Par::Seq);
-                            faer_solve::solve_upper_triangular_in_place(both, x, Par::Seq);
-                        }
-                    });
-                    if self.transposed {
-                        permute(x);
-                    }
-                    Ok(())
-                },
-            )
-            .map_err(|error| blaming(&lu.both, error))?;
+                    x.copy_from_slice(b);
+                }
+            }
+            let wide = match kept.take() {
+                Some((of, wide)) if of == own => wide,
+                _ => {
+                    let matrix = originals.matrix(own)?;
+                    WideLu::new(if self.transposed { matrix.transpose() } else { matrix }).ok_or(SINGULAR)?
+                }
+            };
+            kept.insert((own, wide)).1.solve(MatMut::from_row_major_slice_mut(x, n, cols));
+            Ok(())
+        });
+        solved.map_err(|error| blaming(&lu.both, error))?;
         Ok(x)
     }
 }
@@ -215,8 +242,9 @@ impl Op for Solve {
         let op = pass.name;
         let of_b = Factored::from_parts(|i| pass.operand(i)).solve(op, &gradient, !self.transposed)?;
         if pass.wants(0) {
-            let of_a = product(op, [&negated(op, &of_b)?, &pass.result(0).t()])?;
-            give_summed(pass, 0, &if self.transposed { of_a.t() } else { of_a })?;
+            let (against, x) = (negated(op, &of_b)?, pass.result(0));
+            let (left, right) = if self.transposed { (x, against) } else { (against, x) };
+            pass.give(0, summed_product(op, &left, &right.t(), pass.gradient_spec(0))?)?;
         }
         give_summed(pass, RIGHT_SIDES, &of_b)
     }

@@ -1,13 +1,13 @@
 //! The Moore-Penrose inverse. It has a gradient rule of its own, which holds where singular values are equal.
 use super::Transposed;
 use super::batch::Batch;
-use super::steps::{epsilon, formula, product};
+use super::steps::{column_sums, epsilon, formula, in_units, number, product};
 use super::svd::decomposed;
 use crate::device::Device;
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Backward, Call, Elementwise, Op, Saves, Spec, Value};
+use crate::ops::{Backward, Call, Op, Saves, Spec, Value};
 use crate::ops::{Batch as Samples, Form};
 use crate::shape::{Matrices, Shape};
 use crate::tape::Tape;
@@ -17,8 +17,8 @@ use crate::tensor::{Tensor, example, twins};
 /// and else NaN: the least change can raise the rank, and the inverse then leaps.
 #[derive(Debug)]
 struct PseudoInverse {
-    /// A singular value up to this share of the largest counts as 0.
-    cutoff: f64,
+    /// The relative rounding error of the user's type.
+    epsilon: f64,
 }
 
 impl Op<2> for PseudoInverse {
@@ -32,15 +32,19 @@ impl Op<2> for PseudoInverse {
     }
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 2]>> {
-        let (op, [u, values, vt]) = (call.name, decomposed(call.name, call.operand(0), self.cutoff)?);
+        let (op, [u, values, vt]) = (call.name, decomposed(call.name, call.operand(0))?);
         let (row, last) = (values.unsqueeze(op, -2)?, values.rank());
-        let inverse = Elementwise::new(
-            op,
-            expr!(|value, top, cutoff| value.greater(top * cutoff).choose(value.recip(), 0)),
-            Kind::F64,
-        );
-        let inverses = inverse.run(&mut [(&row).into(), (&row.narrowed(op, last, 0, 1)).into(), self.cutoff.into()])?;
-        let of_least = inverses.narrowed(op, last, row.dims()[last] - 1, 1);
+        let (top, len) = (row.narrowed(op, last, 0, 1), row.dims()[last]);
+        // Rounding the elements moves a value by less than epsilon times the Frobenius norm. The error of the
+        // decomposition grows with the shorter side alone.
+        let squares = column_sums(op, expr!(|value, top| (value / top).square()), [&row.t(), &top])?;
+        let (of_elements, of_steps) =
+            (number(op, &row, 2.0 * self.epsilon)?, number(op, &row, (len + 32) as f64 * f64::EPSILON)?);
+        let inverse = expr!(|value, top, squares, of_elements, of_steps| {
+            value.greater(top * (squares.sqrt() * of_elements).maximum(of_steps)).choose(value.recip(), 0)
+        });
+        let inverses = formula(op, inverse, [&row, &top, &squares, &of_elements, &of_steps])?;
+        let of_least = inverses.narrowed(op, last, len - 1, 1);
         let scaled = formula(op, expr!(|v, inverse| v * inverse), [&vt.t(), &inverses])?;
         Ok(Some([
             product(op, [&scaled, &u.t()])?,
@@ -80,15 +84,16 @@ fn pinv(a: &Value) -> Result<Value> {
     if rows < cols {
         return Ok(pinv(&a.t())?.t());
     }
-    let inverse = PseudoInverse { cutoff: rows as f64 * epsilon(a.kind()) };
-    let [inverse, _] = Call::new(op, &mut [(&a.cast(op, Kind::F64)?).into()]).run(inverse)?;
-    inverse.cast(op, a.kind())
+    let [scaled, unit] = in_units(op, &a.cast(op, Kind::F64)?, (a.rank() - 2..a.rank()).collect())?;
+    let [inverse, _] = Call::new(op, &mut [(&scaled).into()]).run(PseudoInverse { epsilon: epsilon(a.kind()) })?;
+    formula(op, expr!(|x, unit| x / unit), [&inverse, &unit])?.cast(op, a.kind())
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
-        /// The pseudo-inverse of each matrix. A singular value counts as 0 up to the largest times the longer side
-        /// times the type's epsilon. If one does, there is no derivative, and the gradient is NaN.
+        /// The pseudo-inverse of each matrix. A singular value counts as 0 if rounding can explain it: up to twice the
+        /// type's epsilon times the Frobenius norm, or `f64::EPSILON` times the largest value times 32 more than the
+        /// shorter side. If one does, there is no derivative, and the gradient is NaN.
         #[doc = example!("assert_eq!(dev.tensor([[2.0, 0.0], [0.0, 0.0]]).pinv().array(), [[0.5, 0.0], [0.0, 0.0]]);")]
         fn pinv | try_pinv(&self) -> Tensor<Transposed<S>, E, D, T> where [S: Matrices, E: Float] {
             pinv(&self.value)

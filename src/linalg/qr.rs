@@ -1,6 +1,7 @@
 //! The QR decomposition, and least squares by it.
-use super::batch::{Batch, require_finite, scratch, zeros};
-use super::steps::{epsilon, finite_matrices, for_right_side, formula, identity, lower, product};
+use super::batch::{Batch, require_finite, scale_to_unit, scratch, zeros};
+use super::householder::{self, qr_scratch};
+use super::steps::{epsilon, finite_matrices, for_right_side, formula, identity, in_units, lower, product};
 use super::triangular::{Triangle, substitute};
 use super::{ShortSide, Transposed};
 use crate::device::{Array, Device};
@@ -9,19 +10,14 @@ use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::ops::{Backward, Call, Op, Saves, Spec, Value, unless_flagged};
 use crate::ops::{Batch as Samples, Form};
+use crate::shape::dims::AxisSet;
 use crate::shape::{MatMul, Matrices, Shape, SmallerOf, Stacked};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
+use faer::MatMut;
 use faer::dyn_stack::MemStack;
-use faer::linalg::householder::{
-    apply_block_householder_sequence_on_the_left_in_place_scratch as reflect_scratch,
-    apply_block_householder_sequence_on_the_left_in_place_with_conj as reflect,
-};
-use faer::linalg::qr::no_pivoting::factor::{qr_in_place, qr_in_place_scratch, recommended_block_size};
-use faer::reborrow::{Reborrow, ReborrowMut};
-use faer::{Conj, Mat, MatMut, Par};
 
-/// Of `f64` matrices that are not wide. faer drops what is within `16 rows epsilon` of a column, too much for `f32`.
+/// Of `f64` matrices that are not wide.
 /// Its results are `q`, `r`, and for each matrix 1 if the own part of some column is lost in that column's rounding.
 #[derive(Debug)]
 struct Qr {
@@ -58,30 +54,27 @@ impl Op<3> for Qr {
             zeros(op, a.backend(), a.t().spec())?,
             zeros(op, a.backend(), of_r)?,
         );
-        let (mut dependent, least) =
-            (zeros(op, a.backend(), of_flags)?, (4.0 * self.epsilon).max(16.0 * m as f64 * f64::EPSILON));
-        let block = recommended_block_size::<f64>(m, n);
-        let request = qr_in_place_scratch::<f64>(m, n, block, Par::Seq, Default::default())
-            .or(reflect_scratch::<f64>(m, block, n));
-        let new_room = || Ok((scratch(request)?, Mat::<f64>::zeros(block, n)));
+        let mut dependent = zeros(op, a.backend(), of_flags)?;
+        // The rounding of the elements, or that of the reflections. Neither grows with the rows.
+        let least = (4.0 * self.epsilon).max(16.0 * (n + 4) as f64 * f64::EPSILON);
+        let new_room = || Ok((scratch(qr_scratch(m, n))?, vec![0.0; n]));
         let outputs = [&mut reflectors, &mut q, &mut r, &mut dependent];
-        batch.each::<f64, _, 4>(outputs, new_room, |_, [reflectors, q, r, dependent], (room, coefficients)| {
+        batch.each::<f64, _, 4>(outputs, new_room, |_, [reflectors, q, r, dependent], (room, units)| {
             require_finite(reflectors)?;
             if n == 0 {
                 return Ok(());
             }
-            let [mut reflectors, mut q] = [reflectors, q].map(|all| MatMut::from_column_major_slice_mut(all, m, n));
-            coefficients.fill(0.0);
-            qr_in_place(reflectors.rb_mut(), coefficients.as_mut(), Par::Seq, MemStack::new(room), Default::default());
-            for (i, row) in r.chunks_exact_mut(n).enumerate() {
+            reflectors.chunks_exact_mut(m).zip(&mut *units).for_each(|(column, unit)| *unit = scale_to_unit(column));
+            let [reflectors, columns] = [reflectors, &mut *q].map(|all| MatMut::from_column_major_slice_mut(all, m, n));
+            householder::qr(reflectors, columns, MatMut::from_row_major_slice_mut(r, n, n), MemStack::new(room))?;
+            let length = |col: usize| (0..=col).map(|row| r[row * n + col].powi(2)).sum::<f64>().sqrt();
+            dependent[0] = (0..n).any(|col| r[col * n + col].abs() <= least * length(col)).into();
+            for (i, (row, column)) in r.chunks_exact_mut(n).zip(q.chunks_exact_mut(m)).enumerate() {
                 // The sign of a row of `r` moves to the column of `q`.
-                q[(i, i)] = if reflectors[(i, i)] < 0.0 { -1.0 } else { 1.0 };
-                (i..n).for_each(|j| row[j] = reflectors[(i, j)] * q[(i, i)]);
-                if row[i] <= least * reflectors.rb().get(..i + 1, i).norm_l2() {
-                    dependent[0] = 1.0;
-                }
+                let sign = if row[i] < 0.0 { -1.0 } else { 1.0 };
+                row[i..].iter_mut().zip(&units[i..]).for_each(|(x, unit)| *x *= sign * unit);
+                column.iter_mut().for_each(|x| *x *= sign);
             }
-            reflect(reflectors.rb(), coefficients.as_ref(), Conj::No, q, Par::Seq, MemStack::new(room));
             Ok(())
         })?;
         Ok(Some([Value::from(q).t().array, r, dependent]))
@@ -132,8 +125,11 @@ fn lstsq(a: &Value, b: &Value) -> Result<Value> {
         return Err(Error::invalid_shape(op, a.dims(), "it needs at least as many rows as columns; `pinv` takes any"));
     }
     for_right_side(op, a, b, |b| {
-        let [q, r, dependent] = Call::new(op, &mut [(&a.cast(op, Kind::F64)?).into()]).run(Qr { epsilon })?;
-        substitute(op, &of_full_rank(op, &r, &dependent)?, Triangle::Upper, &product(op, [&q.t(), b])?)
+        let by_columns = |x: &Value| in_units(op, &x.cast(op, Kind::F64)?, AxisSet::one(x.rank() - 2));
+        let ([a, of_a], [b, of_b]) = (by_columns(a)?, by_columns(b)?);
+        let [q, r, dependent] = Call::new(op, &mut [(&a).into()]).run(Qr { epsilon })?;
+        let x = substitute(op, &of_full_rank(op, &r, &dependent)?, Triangle::Upper, &product(op, [&q.t(), &b])?)?;
+        formula(op, expr!(|x, of_a, of_b| x * (of_b / of_a)), [&x, &of_a.t(), &of_b])
     })
 }
 

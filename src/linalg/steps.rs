@@ -1,15 +1,31 @@
 //! What the definitions and gradient rules of this module are written with.
 use super::batch::Batch;
 use crate::device::{Array, ReduceOp};
-use crate::dtype::Kind;
+use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::{SharedExpr, expr};
 use crate::ops::{Elementwise, Reduction, Value, triangle, unless_flagged};
-use crate::shape::dims::AxisSet;
+use crate::shape::dims::{AxisSet, Dims};
 
 /// A formula in the type of its first operand.
 pub(super) fn formula<const N: usize>(op: &'static str, expr: SharedExpr, operands: [&Value; N]) -> Result<Value> {
     Elementwise::new(op, expr, operands[0].kind()).of(operands)
+}
+
+/// A formula of `f64` matrices, summed over their rows: `[.., 1, cols]`.
+pub(super) fn column_sums<const N: usize>(op: &'static str, expr: SharedExpr, operands: [&Value; N]) -> Result<Value> {
+    let rank = operands.iter().map(|x| x.rank()).max().expect("there is an operand");
+    Elementwise::new(op, expr, Kind::F64).summed(&operands.map(Into::into), AxisSet::one(rank - 2))
+}
+
+/// An `f64` with no axes, on the device of `like`.
+pub(super) fn number(op: &'static str, like: &Value, number: f64) -> Result<Value> {
+    Array::full(op, like.backend(), &Dims::default(), Kind::F64, Number::Float(number)).map(Value::from)
+}
+
+/// The `f64` row `[[0, 1, ..]]`, on the device of `like`.
+pub(super) fn positions(op: &'static str, like: &Value, len: usize) -> Result<Value> {
+    Value::from(Array::positions(op, like.backend(), len)?).cast(op, Kind::F64)?.reshape(op, &[1, len])
 }
 
 /// The matrix product, from the left.
@@ -62,6 +78,17 @@ pub(super) fn finite_matrices(op: &'static str, a: &Value) -> Result<Value> {
 pub(super) fn largest(op: &'static str, x: &Value, axes: AxisSet) -> Result<Value> {
     let sizes = Reduction { op, x: &formula(op, expr!(|x| x.abs()), [&x.detached()])?, axes };
     if x.array.is_empty() { sizes.sum_as(x.kind()) } else { sizes.extreme(ReduceOp::Max) }
+}
+
+/// The `f64` values `x` over a unit, and that unit. It is a constant power of two for each slice along `axes`, which
+/// keeps sums and reciprocals in range: 1, unless the slice is near an end of the range.
+pub(super) fn in_units(op: &'static str, x: &Value, axes: AxisSet) -> Result<[Value; 2]> {
+    let unit = expr!(|size| {
+        let is_tiny = size.greater(0) & size.less(2f64.powi(-900));
+        size.greater(2f64.powi(900)).choose(2f64.powi(64), is_tiny.choose(2f64.powi(-64), 1))
+    });
+    let unit = formula(op, unit, [&largest(op, x, axes)?])?;
+    Ok([formula(op, expr!(|x, unit| x / unit), [x, &unit])?, unit])
 }
 
 /// Gives `solve` a user's right side `b` as finite matrices of the compute type, and gives its result the form of `b`.

@@ -1,86 +1,165 @@
-//! Where eigenvalues or singular values are equal, their vectors are not unique, and most derivatives do not exist.
+//! Which eigenvalues or singular values are equal up to rounding. Their vectors are then not unique.
 //!
-//! Those become NaN. A loss that leaves such vectors alone, and treats their values alike, keeps its gradient.
-use super::steps::{formula, largest};
-use crate::dtype::Kind;
+//! Each value is judged by its own error, so small values stay distinct beside a large one.
+use super::spectral_gradient::Factors;
+use super::steps::{column_sums, formula, largest, number, positions, product};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Elementwise, Value};
+use crate::ops::{Backward, Batch, Call, Op, Saves, Spec, Value, apply_in};
 use crate::shape::dims::AxisSet;
 
-/// Gradients of equal values count as alike within this share of the largest.
+/// Two derivatives of the loss count as alike within this share of their size.
 const ALIKE: f64 = 1e-3;
 
-pub(super) struct Ties {
+/// How far the values of a decomposition can be trusted. All are constant rows, `[.., 1, k]`.
+pub(super) struct Uncertainty {
     op: &'static str,
-    /// The values, as a column and as a row.
-    pub(super) down: Value,
-    pub(super) across: Value,
-    /// `[.., 1, 1]`: a difference up to this is rounding.
-    pub(super) noise: Value,
-    /// `[.., 1, k]`: 1 where the loss depends on a vector.
-    pub(super) used: Value,
+    values: Value,
+    /// The error of the decomposition, and that of rounding a value to the user's type.
+    error: Value,
+    /// How far the rounding of the matrix's elements in the user's type can have moved a value.
+    drift: Value,
+    /// Singular values cannot fall below 0, so they have a kink there.
+    has_kink: bool,
+    epsilon: f64,
+}
+
+impl Uncertainty {
+    /// For the `factors` of `a`, in a user's type whose relative rounding error is `epsilon`.
+    pub(super) fn new(op: &'static str, a: &Value, factors: &Factors, epsilon: f64) -> Result<Self> {
+        let (a, Factors { u, values, v, is_symmetric }) = (a.detached(), factors.detached());
+        // The Rayleigh quotient `u^T a v` is far more accurate than the value, but for the rounding of its own sum.
+        let quotients = column_sums(op, expr!(|u, image| u * image), [&u, &product(op, [&a, &v])?])?;
+        let roundings = formula(op, expr!(|a| a.abs() * f64::EPSILON), [&a])?;
+        let roundings = product(op, [&roundings, &formula(op, expr!(|v| v.abs()), [&v])?])?;
+        let noise = column_sums(op, expr!(|u, rounding| u.abs() * rounding), [&u, &roundings])?;
+        let share = number(op, &values, epsilon)?;
+        let error = expr!(|value, quotient, noise, share| {
+            ((quotient - value).abs() + noise) * 8.0 + value.abs() * (share * 4.0)
+        });
+        let error = formula(op, error, [&values, &quotients, &noise, &share])?;
+        let drift = formula(op, expr!(|noise, share| noise * (share * (16.0 / f64::EPSILON))), [&noise, &share])?;
+        Ok(Self { op, values, error, drift, has_kink: !is_symmetric, epsilon })
+    }
+
+    /// The values that are equal within their errors.
+    pub(super) fn ties(&self) -> Result<Ties> {
+        self.ties_for_slopes(&self.values.full_like(self.op, 0)?)
+    }
+
+    /// [`ties`](Self::ties), and also neighbours within their drift whose `slopes` are alike and not 0. A second
+    /// derivative would divide the difference of those slopes, which is mostly rounding, by that of the values.
+    pub(super) fn ties_for_slopes(&self, slopes: &Value) -> Result<Ties> {
+        let Self { op, values, error, drift, .. } = self;
+        let col = positions(op, values, values.dims()[values.rank() - 1])?;
+        let row = col.t();
+        let starts_group = expr!(|value, before, error, its_error, drift, its_drift, slope, its_slope, row, col| {
+            let excess = (value - before).abs() - (error + its_error);
+            let are_alike = (slope - its_slope).abs().less((slope.abs() + its_slope.abs()) * ALIKE);
+            let is_tied = excess.less_equal(0) | (are_alike & excess.less_equal(drift + its_drift));
+            (col.equal(row + 1.0) & !is_tied).choose(1, 0)
+        });
+        let pairs = [values, &values.t(), error, &error.t(), drift, &drift.t(), slopes, &slopes.t(), &row, &col];
+        let starts = column_sums(op, starts_group, pairs)?.t();
+        let group =
+            column_sums(op, expr!(|start, row, col| row.less_equal(col).choose(start, 0)), [&starts, &row, &col])?;
+        let same = formula(op, expr!(|own, other| own.equal(other).choose(1, 0)), [&group, &group.t()])?;
+        if !self.has_kink {
+            return Ok(Ties { zero: values.full_like(op, 0)?, same });
+        }
+        let zeros = expr!(|same, value, error| value.less_equal(error).choose(same, 0));
+        let zeros = column_sums(op, zeros, [&same, &values.t(), &error.t()])?;
+        Ok(Ties { zero: formula(op, expr!(|count| count.minimum(1)), [&zeros])?, same })
+    }
+
+    /// A row with NaN where the loss has a kink, and else 0: its `slopes` differ between tied values, or are not 0 at a
+    /// singular value of 0.
+    pub(super) fn kinks(&self, ties: &Ties, slopes: &Value) -> Result<Value> {
+        let (Self { op, values, error, .. }, slopes) = (self, slopes.detached());
+        let top = largest(op, &slopes, AxisSet::one(slopes.rank() - 1))?;
+        // At a minimum of a smooth loss the slopes are all rounding, which is that of the values times its curvature.
+        let curvature = number(op, values, self.epsilon.sqrt().recip())?;
+        let kinks = expr!(|same, zero, value, other, error, its_error, slope, its_slope, top, curvature| {
+            let allowed = |other: _| top * ALIKE + value.equal(other).choose(0, (error + its_error) * curvature);
+            let differs = (slope - its_slope).abs().greater(allowed(other));
+            let is_steep = zero.equal(1) & slope.abs().greater(allowed(value.constant(0)));
+            (same.equal(1) & (differs | is_steep)).choose(f64::NAN, 0)
+        });
+        let Ties { same, zero } = ties;
+        column_sums(
+            op,
+            kinks,
+            [same, zero, values, &values.t(), error, &error.t(), &slopes, &slopes.t(), &top, &curvature],
+        )
+    }
+}
+
+/// Groups of equal values, as constant masks of 0 and 1.
+pub(super) struct Ties {
+    /// `[.., k, k]`: whether two values are in one group. Its diagonal is ones.
+    pub(super) same: Value,
+    /// `[.., 1, k]`: whether a singular value is 0.
+    pub(super) zero: Value,
 }
 
 impl Ties {
-    /// For `values` of `[.., k]`, which are accurate to `epsilon`, and gradients with a column for each one's vectors.
-    pub(super) fn new(op: &'static str, values: &Value, epsilon: f64, of_vectors: &[&Value]) -> Result<Self> {
-        let (down, across, last) = (values.unsqueeze(op, -1)?, values.unsqueeze(op, -2)?, values.rank());
-        let share = 8.0 * epsilon.max(across.dims()[last] as f64 * f64::EPSILON);
-        let noise = Elementwise::new(op, expr!(|top, share| top * share), Kind::F64);
-        let noise = noise.run(&mut [(&largest(op, &across, AxisSet::one(last))?).into(), share.into()])?;
-        // A gradient with a history may be zero only by chance, as in the first pass of a `jvp`.
-        let mut used = across.full_like(op, of_vectors.iter().any(|gradient| gradient.is_traced()).into())?;
-        for gradient in of_vectors {
-            used = formula(
-                op,
-                expr!(|used, size| size.equal(0).choose(used, 1)),
-                [&used, &largest(op, gradient, AxisSet::one(last - 1))?],
-            )?;
-        }
-        Ok(Self { op, down, across, noise, used })
+    /// `[.., 1, k]`: whether the vectors of a value are not unique.
+    pub(super) fn ambiguous(&self, op: &'static str) -> Result<Value> {
+        let counts = column_sums(op, expr!(|same| same), [&self.same])?;
+        formula(op, expr!(|count, zero| count.greater(1).choose(1, zero)), [&counts, &self.zero])
     }
 
-    /// At `[i, j]`, `1 / (values[j] + sign * values[i])`. It is 0 on the diagonal, and between equal ones that are
-    /// unused.
-    pub(super) fn inverse_gaps(&self, sign: f64, on_diagonal: &Value) -> Result<Value> {
-        let inverse = expr!(|own, other, sign, noise, used, other_used, on_diagonal| {
-            let is_tied = (own + sign * other).abs().less_equal(noise) | on_diagonal.equal(1);
-            let is_harmless = on_diagonal.equal(1) | (used + other_used).equal(0);
-            is_tied.choose(is_harmless.choose(0, f64::NAN), is_tied.choose(1, own + sign * other).recip())
-        });
-        let Self { op, down, across, noise, used } = self;
-        let other_used = used.t();
-        let args = &mut [
-            across.into(),
-            down.into(),
-            sign.into(),
-            noise.into(),
-            used.into(),
-            (&other_used).into(),
-            on_diagonal.into(),
-        ];
-        Elementwise::new(op, inverse, Kind::F64).run(args)
+    /// The mean of a `row` over each group, and 0 for singular values of 0.
+    pub(super) fn means(&self, op: &'static str, row: &Value) -> Result<Value> {
+        let (sums, counts) = (product(op, [row, &self.same])?, column_sums(op, expr!(|same| same), [&self.same])?);
+        formula(op, expr!(|sum, count, zero| zero.equal(1).choose(0, sum / count)), [&sums, &counts, &self.zero])
     }
 
-    /// The gradient of the values as a row, with NaN where equal values have different ones. With `kinked`, a value of
-    /// 0 is a kink too, like that of `abs`.
-    pub(super) fn checked(&self, of_values: &Value, kinked: bool, on_diagonal: &Value) -> Result<Value> {
-        let (op, row) = (self.op, of_values.unsqueeze(self.op, -2)?);
-        let [down, across, own] = [&self.down, &self.across, &row].map(Value::detached);
-        let allowed =
-            Elementwise::new(op, expr!(|top, share, is_traced| is_traced.equal(1).choose(-1, top * share)), Kind::F64);
-        let top = largest(op, &own, AxisSet::one(own.rank() - 1))?;
-        let allowed = allowed.run(&mut [(&top).into(), ALIKE.into(), f64::from(of_values.is_traced()).into()])?;
-        let flaws = expr!(|value, other_value, own, other, noise, allowed, on_diagonal, kinked| {
-            let is_tied = (value - other_value).abs().less_equal(noise) & on_diagonal.equal(0);
-            let is_at_kink = kinked.equal(1) & value.less_equal(noise) & own.abs().greater(allowed);
-            (is_at_kink | (is_tied & (own - other).abs().greater(allowed))).choose(f64::NAN, 0)
-        });
-        let other = own.t();
-        let arrays = [&across, &down, &own, &other, &self.noise, &allowed, on_diagonal].map(Into::into);
-        let args: Vec<_> = arrays.into_iter().chain([f64::from(kinked).into()]).collect();
-        let flaws = Elementwise::new(op, flaws, Kind::F64).summed(&args, AxisSet::one(own.rank() - 2))?;
-        formula(op, expr!(|gradient, flaw| gradient * (1.0 + flaw)), [&row, &flaws])
+    /// The elements of `row`, with the derivatives of its [`means`](Self::means).
+    pub(super) fn moving_together(&self, op: &'static str, row: &Value) -> Result<Value> {
+        let means = self.means(op, row)?;
+        formula(op, expr!(|own, mean, fixed| own + (mean - fixed)), [&row.detached(), &means, &means.detached()])
+    }
+}
+
+/// A row with NaN where a `gradient` of the vectors is not 0 in an `ambiguous` column, and else 0.
+pub(super) fn misuses(op: &'static str, gradient: &Value, ambiguous: &Value) -> Result<Value> {
+    column_sums(op, expr!(|x| x), [&apply_in(op, Undefined { is_tangent: false }, [gradient, ambiguous])?])
+}
+
+/// Stands for a linear map whose slope is undefined in the columns that its second operand flags, and 0 in the others.
+#[derive(Debug)]
+struct Undefined {
+    /// A gradient of 0 shows that the loss ignores a vector, but no change of the matrix gives that vector a tangent.
+    is_tangent: bool,
+}
+
+impl Op for Undefined {
+    fn name(&self) -> &'static str {
+        "undefined"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        Ok([call.operand(0).spec()])
+    }
+
+    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
+        let undefined = match self.is_tangent {
+            true => expr!(|_x, flag| flag.equal(1).choose(f64::NAN, 0)),
+            false => expr!(|x, flag| (flag.equal(1) & x.not_equal(0)).choose(f64::NAN, 0)),
+        };
+        Ok(Some([formula(call.name, undefined, [call.operand(0), call.operand(1)])?]))
+    }
+
+    fn saves(&self, _: &Call) -> Saves {
+        Saves::NOTHING.operand(1)
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        pass.give(0, apply_in(pass.name, Self { is_tangent: !self.is_tangent }, [&gradient, &pass.operand(1)])?)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        batch.run_leading(Self { ..*self })
     }
 }

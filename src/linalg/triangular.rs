@@ -1,16 +1,17 @@
 //! Solving by substitution.
-use super::batch::{Batch, Fault, Real, Stack, blaming};
-use super::steps::{for_right_side, lower, negated, product};
+use super::batch::{Batch, Fault, Real, Stack, are_finite, blaming};
+use super::steps::{for_right_side, lower, negated};
+use super::wide::{is_moderate, substitute_wide};
 use crate::device::{Array, Backend, Device, in_parallel};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
-use crate::ops::{Backward, Call, Op, Saves, Spec, Value, apply_in, give_summed};
+use crate::ops::{Backward, Call, Op, Saves, Spec, Value, apply_in, give_summed, summed_product};
 use crate::ops::{Batch as Samples, Form};
 use crate::shape::{MatMul, Shape, Square};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
-use faer::{MatMut, MatRef, Par};
+use faer::{MatMut, Par};
 
 /// One half of a square matrix, with the diagonal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,10 +25,6 @@ pub enum Triangle {
 /// The matrices `x` with `a x = b`, for that triangle of `a`. Both have one compute type.
 pub(super) fn substitute(op: &'static str, a: &Value, triangle: Triangle, b: &Value) -> Result<Value> {
     apply_in(op, SolveTriangular { triangle }, [a, b])
-}
-
-pub(super) fn has_zero_on_diagonal<T: Real>(matrix: MatRef<T>) -> bool {
-    matrix.diagonal().column_vector().iter().any(num_traits::Zero::is_zero)
 }
 
 /// Shares out the columns of `x`, in blocks that do not depend on the number of threads.
@@ -59,31 +56,40 @@ impl SolveTriangular {
             b.array.view(b.array.layout().broadcast(&result.dims)).copied_as(op, T::KIND)?,
             batch.position_in(&Batch::of(op, a)?),
         );
-        batch
-            .each::<T, _, 1>(
-                [&mut x],
-                || Ok(()),
-                |number, [x], ()| {
-                    let (mut a, mut x) =
-                        (matrices.matrix::<T>(position(number)), MatMut::from_row_major_slice_mut(x, n, cols));
-                    // Backwards, an upper triangle is a lower one.
-                    if self.triangle == Triangle::Upper {
-                        (a, x) = (a.reverse_rows_and_cols(), x.reverse_rows_mut());
+        let solved = batch.each::<T, _, 1>(
+            [&mut x],
+            || Ok(Vec::new()),
+            |number, [x], right_sides| {
+                // Backwards, an upper triangle is a lower one.
+                let (a, is_upper) = (matrices.matrix::<T>(position(number)), self.triangle == Triangle::Upper);
+                let a = if is_upper { a.reverse_rows_and_cols() } else { a };
+                let run = |x: &mut [T], solve: &dyn Fn(MatMut<T>)| {
+                    let x = MatMut::from_row_major_slice_mut(x, n, cols);
+                    solve(if is_upper { x.reverse_rows_mut() } else { x });
+                };
+                let is_finite = |x: &T| num_traits::Float::is_finite(*x);
+                let by_rows = a.col_stride().abs() == 1;
+                let line = |i: usize| if by_rows { a.get(i, ..i + 1).transpose() } else { a.get(i.., i) };
+                if !(0..n).all(|i| line(i).iter().all(is_finite)) {
+                    return Err(Fault::NotFinite);
+                }
+                let pivots = || a.diagonal().column_vector().iter();
+                if pivots().any(num_traits::Zero::is_zero) {
+                    return Err(Fault::Singular("is singular, with a 0 on its diagonal"));
+                }
+                if pivots().all(|&pivot| is_moderate(pivot)) {
+                    x.clone_into(right_sides);
+                    run(x, &|x| in_column_blocks(b.backend(), x, |x| solve_lower_triangular_in_place(a, x, Par::Seq)));
+                    if are_finite(x) || !are_finite(right_sides) {
+                        return Ok(());
                     }
-                    let is_finite = |x: &T| num_traits::Float::is_finite(*x);
-                    let by_rows = a.col_stride().abs() == 1;
-                    let line = |i: usize| if by_rows { a.get(i, ..i + 1).transpose() } else { a.get(i.., i) };
-                    if !(0..n).all(|i| line(i).iter().all(is_finite)) {
-                        return Err(Fault::NotFinite);
-                    }
-                    if has_zero_on_diagonal(a) {
-                        return Err(Fault::Singular("is singular, with a 0 on its diagonal"));
-                    }
-                    in_column_blocks(b.backend(), x, |x| solve_lower_triangular_in_place(a, x, Par::Seq));
-                    Ok(())
-                },
-            )
-            .map_err(|error| blaming(a, error))?;
+                    x.copy_from_slice(right_sides);
+                }
+                run(x, &|x| substitute_wide(a, x));
+                Ok(())
+            },
+        );
+        solved.map_err(|error| blaming(a, error))?;
         Ok(x)
     }
 }
@@ -115,8 +121,8 @@ impl Op for SolveTriangular {
         let of_b =
             substitute(op, &pass.operand(0).t(), if is_lower { Triangle::Upper } else { Triangle::Lower }, &gradient)?;
         if pass.wants(0) {
-            let of_a = product(op, [&negated(op, &of_b)?, &pass.result(0).t()])?;
-            give_summed(pass, 0, &if is_lower { lower(op, &of_a, 0)? } else { lower(op, &of_a.t(), 0)?.t() })?;
+            let of_a = summed_product(op, &negated(op, &of_b)?, &pass.result(0).t(), pass.gradient_spec(0))?;
+            pass.give(0, if is_lower { lower(op, &of_a, 0)? } else { lower(op, &of_a.t(), 0)?.t() })?;
         }
         give_summed(pass, 1, &of_b)
     }

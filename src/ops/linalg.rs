@@ -165,6 +165,14 @@ impl Op for BatchedMatMul {
     }
 }
 
+/// The gradient `a b` of an operand with the sizes of `share`, which was broadcast to the batch of `a` and `b`. It is
+/// summed as it is computed, so no product is stored for each use.
+#[cfg(feature = "linalg")]
+pub(crate) fn summed_product(op: &'static str, a: &Value, b: &Value, share: Spec) -> Result<Value> {
+    let padded = std::iter::repeat_n(1, a.rank() - share.dims.len()).chain(share.dims.iter().copied()).collect();
+    BatchedMatMul::summed(op, a, b, share.with_dims(padded), false)?.reshape(op, &share.dims)
+}
+
 fn dot(lhs: &Value, rhs: &Value, kind: Kind) -> Result<Value> {
     if lhs.rank() != 1 || lhs.dims() != rhs.dims() {
         return Err(Error::incompatible("dot", lhs.dims(), rhs.dims(), "it needs two vectors of one length"));

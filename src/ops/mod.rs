@@ -119,4 +119,4 @@ pub use zip::{Compare, Keeps, Mask, Zip, Zipped, ZippedReal};
 #[cfg(feature = "fft")]
 pub(crate) use {im2col::col2im, im2col::im2col, tile::pad_with};
 #[cfg(feature = "linalg")]
-pub(crate) use {index::triangle, variables::give_summed};
+pub(crate) use {index::triangle, linalg::summed_product, variables::give_summed, variables::gradient_by_result};

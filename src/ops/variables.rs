@@ -146,3 +146,19 @@ pub(crate) fn give_summed(pass: &mut Backward, operand: usize, share: &Value) ->
     };
     pass.give(operand, summed)
 }
+
+/// For a rule in a recorded pass: the gradient of `sum(y * cotangent)` by one of the op's results, as a constant. `None`
+/// if `y` does not depend on it. The op's `last` result is where the search ends, with all that is older.
+#[cfg(feature = "linalg")]
+pub(crate) fn gradient_by_result(
+    pass: &Backward,
+    [result, last]: [usize; 2],
+    y: &Value,
+    cotangent: &Value,
+) -> Result<Option<Value>> {
+    let Some(last) = pass.result(last).node_id() else { return Ok(None) };
+    let (root, wanted, mut scope) = (y.link(), pass.result(result).node_id(), pass.scope.stopping_below(last + 1));
+    scope.traced = false;
+    let found = propagate([(&root, cotangent.detached())], scope)?;
+    Ok(found.into_iter().find(|(link, _)| link.id() == wanted).map(|(_, gradient)| gradient))
+}

@@ -13,6 +13,7 @@ pub static LARGE: AtomicUsize = AtomicUsize::new(0);
 pub static ALL: AtomicUsize = AtomicUsize::new(0);
 
 thread_local!(static ON_THIS_THREAD: Cell<usize> = const { Cell::new(0) });
+thread_local!(static BYTES_ON_THIS_THREAD: Cell<usize> = const { Cell::new(0) });
 
 struct Counting;
 
@@ -22,6 +23,7 @@ unsafe impl GlobalAlloc for Counting {
         PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
         ALL.fetch_add(1, Relaxed);
         ON_THIS_THREAD.set(ON_THIS_THREAD.get() + 1);
+        BYTES_ON_THIS_THREAD.set(BYTES_ON_THIS_THREAD.get().wrapping_add(layout.size()));
         LARGE.fetch_add(usize::from(layout.size() >= 1 << 20), Relaxed);
         // SAFETY: the contract is this method's own.
         unsafe { System.alloc(layout) }
@@ -47,6 +49,12 @@ pub fn allocations_on_this_thread(run: impl FnOnce()) -> usize {
     let before = ON_THIS_THREAD.get();
     run();
     ON_THIS_THREAD.get() - before
+}
+
+pub fn bytes_on_this_thread(run: impl FnOnce()) -> usize {
+    let before = BYTES_ON_THIS_THREAD.get();
+    run();
+    BYTES_ON_THIS_THREAD.get().wrapping_sub(before)
 }
 
 pub fn peak_growth(run: impl FnOnce()) -> usize {

@@ -165,18 +165,6 @@ fn where_there_is_no_derivative_there_is_no_finite_gradient() {
 }
 
 #[test]
-fn a_second_derivative_at_equal_values_is_right_or_nan() {
-    let (a, direction) =
-        (Cpu::default().eye::<_, f64>(2), Cpu::default().tensor([[1.0, 2.0], [2.0, -1.0]]).with_shape());
-    // Each loss is the sum of the squares of the elements.
-    let by_eigenvalues = hvp(&a, &direction, |a| a.eigvalsh().square().sum());
-    for found in [by_eigenvalues, hvp(&a, &direction, |a| a.svd().1.square().sum())] {
-        let is_fine = |(got, along): (f64, f64)| got.is_nan() || (got - 2.0 * along).abs() < 1e-9;
-        assert!(found.to_vec().into_iter().zip(direction.to_vec()).all(is_fine), "{found:?}");
-    }
-}
-
-#[test]
 fn matrices_below_full_rank_still_decompose() {
     let dev = Cpu::seeded(6);
     for (rows, cols, rank) in [(3, 3, 1), (5, 4, 2), (4, 6, 2), (70, 60, 7)] {

@@ -6,6 +6,7 @@ mod complex;
 mod counting;
 mod derivatives;
 mod iterative;
+mod repeated_values;
 mod scale;
 mod structured;
 

@@ -1,6 +1,6 @@
 //! Large matrices and large batches: their values, their threads and their allocations.
-use crate::counting::allocations_on_this_thread;
-use crate::{Plain, assert_near, normal, positive_definite};
+use crate::counting::{allocations_on_this_thread, bytes_on_this_thread};
+use crate::{Plain, Taped, assert_near, normal, positive_definite};
 use shapewise::complex::ComplexTensor;
 use shapewise::linalg::Triangle;
 use shapewise::prelude::*;
@@ -47,6 +47,30 @@ fn a_batch_allocates_nothing_per_matrix() {
     for (op, call) in OPS {
         let [_, few, many] = [&one, &one, &batch].map(|a| allocations_on_this_thread(|| drop(call(a))));
         assert!(many < few + COUNT / 10, "{op}: {few} for one matrix, and {many} for {COUNT}");
+    }
+}
+
+#[test]
+fn a_shared_matrix_gets_no_gradient_for_each_use() {
+    const USES: usize = 200;
+    const SIZE: usize = 64;
+    let dev = Cpu::builder().threads(1).build().unwrap();
+    let a = positive_definite(&Cpu::seeded(6), &[SIZE, SIZE]).to_device(&dev);
+    let b = normal(&dev, &[USES, SIZE, 1]);
+    type Use = fn(&Taped, &Plain) -> Taped;
+    let uses: [(&str, Use); _] = [
+        ("solve", |a, b| a.solve(b)),
+        ("solve_triangular", |a, b| a.solve_triangular(Triangle::Upper, b)),
+        ("cholesky_solve", |a, b| a.cholesky().cholesky_solve(b)),
+        ("lstsq", |a, b| a.lstsq(b)),
+        ("matmul", |a, b| a.matmul(b)),
+        ("solve under vmap", |a, b| shapewise::transform::vmap(b, |b| a.solve(&b))),
+    ];
+    for (op, apply) in uses {
+        // The first run takes the scratch memory that the thread keeps.
+        let [_, bytes] = [&b.slice_along(0, 0..2, 1), &b]
+            .map(|b| bytes_on_this_thread(|| drop(grad(&a, |a| apply(&a, b).square().sum()))));
+        assert!(bytes < USES * SIZE * SIZE * size_of::<f64>() / 2, "{op}: {bytes} bytes");
     }
 }
 

@@ -2,7 +2,7 @@
 use super::Element;
 
 /// Replaces `b` with the `x` of `a x = b`. Both are row-major, with `size` rows. Returns whether both were finite, and
-/// no pivot was 0.
+/// no step can have overflowed or underflowed. The op's own kernel takes the other systems.
 #[inline(never)]
 pub(super) fn in_place<C: Element>(a: &mut [C], b: &mut [C], size: usize, cols: usize) -> bool {
     if !a.iter().chain(&*b).fold(true, |all, x| all & x.is_finite()) {
@@ -16,7 +16,8 @@ pub(super) fn in_place<C: Element>(a: &mut [C], b: &mut [C], size: usize, cols: 
             (0..cols).for_each(|col| b.swap(k * cols + col, best * cols + col));
         }
         let pivot = a[k * size + k];
-        if pivot == C::ZERO {
+        let square = pivot.mul(pivot);
+        if !(square.is_finite() && (C::ONE / square).is_finite()) {
             return false;
         }
         for row in k + 1..size {
@@ -32,5 +33,5 @@ pub(super) fn in_place<C: Element>(a: &mut [C], b: &mut [C], size: usize, cols: 
             b[k * cols + col] = known.fold(b[k * cols + col], C::sub) / a[k * size + k];
         }
     }
-    true
+    b.iter().fold(true, |all, x| all & x.is_finite())
 }
