@@ -1,9 +1,10 @@
 //! Complex arithmetic, as formulas of the parts. So it runs on every device, with derivatives of any order.
+use super::extremes::{dividend_unit, grown, product, quotient};
 use super::{Complex, ComplexTensor, Parts, each_part};
 use crate::device::{Array, Device};
 use crate::dtype::{Float, Kind, Number};
 use crate::error::{Result, or_panic};
-use crate::kernel::{SharedExpr, Var, expr};
+use crate::kernel::{SharedExpr, expr};
 use crate::ops::{Elementwise, TryAdd, TryDiv, TryMul, TrySub, Value};
 use crate::shape::dims::{self, Dims};
 use crate::shape::{Broadcast, Broadcasted, MatMul, NamedDims, Rank0, Shape, check_names};
@@ -110,25 +111,33 @@ fn sub(op: &'static str, lhs: &Parts, rhs: Operand) -> Result<Parts> {
 
 fn mul(op: &'static str, lhs @ [a, b]: &Parts, Operand { re: c, im: d }: Operand) -> Result<Parts> {
     let Some(d) = d else { return each_part(lhs, |x| Elementwise::new(op, expr!(|x, c| x * c), x.kind()).of([x, &c])) };
-    both(op, a.kind(), [expr!(|a, b, c, d| a * c - b * d), expr!(|a, b, c, d| a * d + b * c)], [a, b, &c, &d])
+    let plain =
+        both(op, a.kind(), [expr!(|a, b, c, d| a * c - b * d), expr!(|a, b, c, d| a * d + b * c)], [a, b, &c, &d])?;
+    let is_finite = |part: &Value| part.is_known_within(op, f64::MIN..=f64::MAX);
+    if is_finite(&plain[0])? && is_finite(&plain[1])? {
+        return Ok(plain);
+    }
+    let largest_exponent = if a.kind() == Kind::F64 { f64::MAX_EXP } else { f32::MAX_EXP };
+    let shrink = number(op, a, 0.5f64.powi(largest_exponent / 2 + 1))?;
+    let formulas = [
+        expr!(|a, b, c, d, shrink| product([a, b, c, d, shrink])),
+        expr!(|a, b, c, d, shrink| product([a, b, d, -c, shrink])),
+    ];
+    both(op, a.kind(), formulas, [a, b, &c, &d, &shrink])
 }
 
 fn div(op: &'static str, lhs @ [a, b]: &Parts, Operand { re: c, im: d }: Operand) -> Result<Parts> {
     let Some(d) = d else { return each_part(lhs, |x| Elementwise::new(op, expr!(|x, c| x / c), x.kind()).of([x, &c])) };
-    /// The real part of `(a + i b) / (c + i d)`. The divisor is measured in a constant `unit`, so that its square
-    /// neither overflows nor underflows.
-    fn real_part<'g>([a, b, c, d, unit]: [Var<'g>; 5]) -> Var<'g> {
-        let (c, d) = (c / unit, d / unit);
-        (a * c + b * d) / (c * c + d * d) / unit
-    }
     dims::broadcast(op, a.dims(), c.dims())?;
-    let unit =
-        Elementwise::new(op, expr!(|c, d| c.abs().maximum(d.abs())), c.kind()).of([&c.detached(), &d.detached()])?;
+    let (kind, wide) = (a.kind(), a.kind().compute());
+    let unit = Elementwise::new(op, expr!(|c, d| c.abs().maximum(d.abs())), wide).of([&c.detached(), &d.detached()])?;
+    let own_unit = Elementwise::new(op, expr!(|a, b, unit| dividend_unit([a, b, unit])), wide);
+    let own_unit = own_unit.of([&a.detached(), &b.detached(), &unit])?;
     let formulas = [
-        expr!(|a, b, c, d, unit| real_part([a, b, c, d, unit])),
-        expr!(|a, b, c, d, unit| real_part([b, -a, c, d, unit])),
+        expr!(|a, b, c, d, unit, own_unit| quotient([a, b, c, d, unit, own_unit])),
+        expr!(|a, b, c, d, unit, own_unit| quotient([b, -a, c, d, unit, own_unit])),
     ];
-    both(op, a.kind(), formulas, [a, b, &c, &d, &unit])
+    both(op, kind, formulas, [a, b, &c, &d, &unit, &own_unit])
 }
 
 /// `number op z`.
@@ -248,11 +257,6 @@ impl<S: Shape, E: Float, D: Device, T: Tape> ComplexTensor<S, E, D, T> {
             "assert_eq!(half_turn.exp().item().re, -1.0);"
         )]
         fn exp | try_exp(&self) -> Self {
-            /// `e^re` may overflow where its product with a sine or a cosine does not.
-            fn grown<'g>(re: Var<'g>, wave: Var<'g>) -> Var<'g> {
-                let root = (re * 0.5).exp();
-                root * wave * root
-            }
             let formulas = [expr!(|re, im| grown(re, im.cos())), expr!(|re, im| grown(re, im.sin()))];
             both("exp", E::KIND, formulas, [&self.re.value, &self.im.value])
         }

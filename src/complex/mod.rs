@@ -1,5 +1,6 @@
 //! Complex tensors, and with the feature `fft` their Fourier transforms. `docs/linear-algebra.md` is the guide.
 mod arithmetic;
+mod extremes;
 #[cfg(feature = "fft")]
 mod fourier;
 mod npy;

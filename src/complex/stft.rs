@@ -1,8 +1,8 @@
 //! The short-time Fourier transform, and its inverse.
 use super::fourier::{exact_irfft, rfft};
 use super::{ComplexTensor, Parts, each_part};
-use crate::device::Device;
-use crate::dtype::{Dtype, Float, Number};
+use crate::device::{Array, Device, ReduceOp};
+use crate::dtype::{Dtype, Float, Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::ops::{Elementwise, PadMode, Reduction, Value, col2im, im2col, pad_with, unless_flagged};
@@ -67,6 +67,24 @@ fn overlap_add(op: &'static str, frames: &Value, sliding: Sliding, len: usize) -
     col2im(op, &patches, sliding, &Dims::from(&[rows, 1, 1, len][..]))?.reshape(op, &[rows, len])
 }
 
+/// The samples of a row that are lost, less those before the first that is kept, or after the last. A tapered window
+/// loses the ends whatever the hop is.
+fn gaps(op: &'static str, is_lost: &Value) -> Result<Value> {
+    if is_lost.array.is_empty() {
+        return Ok(is_lost.clone());
+    }
+    let at = Value::from(Array::positions(op, is_lost.backend(), is_lost.array.len())?);
+    let furthest = |formula| {
+        let kept = Elementwise::new(op, formula, Kind::F64).of([&at, is_lost])?;
+        Reduction { op, x: &kept, axes: AxisSet::one(1) }.extreme(ReduceOp::Max)
+    };
+    let last = furthest(expr!(|at, is_lost| is_lost.equal(1).choose(f64::NEG_INFINITY, at)))?;
+    let minus_first = furthest(expr!(|at, is_lost| is_lost.equal(1).choose(f64::NEG_INFINITY, -at)))?;
+    let is_gap =
+        expr!(|at, is_lost, minus_first, last| (is_lost.equal(1) & at.greater(-minus_first) & at.less(last)).0);
+    Elementwise::mask(op, is_gap, Kind::F64).of([&at, is_lost, &minus_first, &last])
+}
+
 /// The signal whose frames are nearest to these, in the sense of least squares.
 fn istft(z: &Parts, window: &Value, options: StftOptions, len: usize) -> Result<Value> {
     let (op, size, kind) = ("istft", window.require_vector("istft")?.dims()[0], z[0].kind());
@@ -75,8 +93,12 @@ fn istft(z: &Parts, window: &Value, options: StftOptions, len: usize) -> Result<
     let covered = count.checked_sub(1).and_then(|hops| hops.checked_mul(options.hop)?.checked_add(size));
     let covered = covered.ok_or_else(|| Error::invalid_shape(op, z[0].dims(), "it needs one frame or more"))?;
     let frames = exact_irfft(op, &each_part(z, |part| part.widened(op))?, -2, size)?;
-    let (frames, column) =
-        (frames.reshape(op, &[dims::count(op, batch)?, size, count])?, window.reshape(op, &[1, size, 1])?);
+    let frames = frames.reshape(op, &[dims::count(op, batch)?, size, count])?;
+    // The window is measured in its largest element, so that its squares stay in range.
+    let sizes = Elementwise::new(op, expr!(|x| x.abs()), kind.compute()).of([&window.detached()])?;
+    let top = Reduction { op, x: &sizes, axes: AxisSet::one(0) }.extreme(ReduceOp::Max)?;
+    let column = Elementwise::new(op, expr!(|x, top| top.equal(0).choose(0, x / top)), kind.compute());
+    let column = column.of([window, &top])?.reshape(op, &[1, size, 1])?;
     let times = |a: &Value, b: &Value| Elementwise::new(op, expr!(|a, b| a * b), kind.compute()).of([a, b]);
     let squares = times(&column, &column)?.stretched(op, &frames.dims().with(0, 1));
 
@@ -84,17 +106,14 @@ fn istft(z: &Parts, window: &Value, options: StftOptions, len: usize) -> Result<
     let summed =
         |frames: &Value| Ok::<_, Error>(overlap_add(op, frames, sliding, covered)?.narrowed(op, 1, margin, kept));
     let (sums, weights) = (summed(&times(&frames, &column)?)?, summed(&squares)?);
-    let total =
-        Reduction { op, x: &squares.detached().narrowed(op, 2, 0, 1), axes: AxisSet::one(1) }.sum_as(kind.compute())?;
-    let is_lost = Elementwise::mask(op, expr!(|weight, total| weight.less_equal(total * 1e-14).0), kind.compute());
-    let weights = unless_flagged(op, &weights, &is_lost.of([&weights.detached(), &total])?, |op, index| {
+    let is_lost = Elementwise::mask(op, expr!(|weight, least| weight.less_equal(least).0), kind.compute());
+    let is_lost = is_lost.run(&mut [(&weights.detached()).into(), (2.0 * kind.compute().epsilon()).powi(2).into()])?;
+    let weights = unless_flagged(op, &weights, &gaps(op, &is_lost)?, |op, index| {
         let at = index[index.len() - 1];
-        Error::argument(
-            op,
-            format!("every window is 0 at sample {at}, so it is lost; use a smaller hop, or centered frames"),
-        )
+        Error::argument(op, format!("every window is 0 at sample {at}, so it is lost; use a smaller hop"))
     })?;
-    let signal = Elementwise::new(op, expr!(|sum, weight| sum / weight), kind).of([&sums, &weights])?;
+    let signal = expr!(|sum, weight, top, is_lost| is_lost.equal(1).choose(0, sum / weight / top));
+    let signal = Elementwise::new(op, signal, kind).of([&sums, &weights, &top, &is_lost])?;
     signal.pad(op, &[[0, 0], [0, len - kept]], Number::Int(0))?.reshape(op, &[batch, &[len]].concat())
 }
 
@@ -119,9 +138,10 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
 impl<S: Shape, E: Float, D: Device, T: Tape> ComplexTensor<S, E, D, T> {
     twins! {
-        /// The inverse of [`Tensor::stft`], for signals of `len`. Samples past the last frame are 0.
+        /// The inverse of [`Tensor::stft`], for signals of `len`. Samples at either end that no window reaches are
+        /// 0: those past the last frame, and the first if frames are not centered and the window starts with 0.
         /// # Errors
-        /// [`Error::InvalidArgument`] if the windows leave out a sample.
+        /// [`Error::InvalidArgument`] if the windows leave a gap between two frames.
         fn istft | try_istft[W: MaybeVector<Len: SignalLength>, U, N: Dim](&self, window: &Tensor<W, E, D, U>, options: StftOptions, len: N)
             -> Tensor<<S::Batch as Shape>::Push<N>, E, D, Merged<T, U>>
         where [S: Matrices<Rows: SameDim<<W::Len as SignalLength>::Bins>>, T: Merge<U>] {

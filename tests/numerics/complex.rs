@@ -29,6 +29,44 @@ fn arithmetic_is_that_of_complex_numbers() {
     assert!(message(ComplexTensor::try_from_slice(&dev, &[a], (2,))).starts_with("from_slice"));
 }
 
+#[test]
+fn arithmetic_keeps_its_limits_and_overflows_only_with_its_result() {
+    const INF: f32 = f32::INFINITY;
+    type Op = fn(&ComplexTensor<()>, &ComplexTensor<()>) -> ComplexTensor<()>;
+    let (mul, div, exp): (Op, Op, Op) = (|z, w| z * w, |z, w| z / w, |z, _| z.exp());
+    let tiny = f32::from_bits(1);
+    let cases = [
+        ("over an infinity", div, [1.0, 0.0], [INF, 0.0], [0.0, 0.0]),
+        ("over two infinities", div, [3e38, -3e38], [-INF, INF], [0.0, 0.0]),
+        ("an infinity over a real", div, [INF, 0.0], [2.0, 0.0], [INF, 0.0]),
+        ("an infinity over i", div, [INF, 6.0], [0.0, 2.0], [3.0, -INF]),
+        ("over zero", div, [1.0, -2.0], [0.0, 0.0], [INF, -INF]),
+        ("a large dividend", div, [2e38, 2e38], [4.0, 4.0], [5e37, 0.0]),
+        ("both large", div, [3e38, 3e38], [3e38, -3e38], [0.0, 1.0]),
+        ("both subnormal", div, [tiny, 3.0 * tiny], [2.0 * tiny, tiny], [1.0, 1.0]),
+        ("an infinity times a real", mul, [INF, 0.0], [2.0, 0.0], [INF, 0.0]),
+        ("an infinity times i", mul, [INF, 1.0], [0.0, 1.0], [-1.0, INF]),
+        ("a product that cancels", mul, [2e19, 0.8e19], [2e19, 0.8e19], [3.36e38, 3.2e38]),
+        ("one part overflows", mul, [2e19, 2e19], [2e19, 2e19], [0.0, INF]),
+        ("exp of an infinity", exp, [INF, 0.0], [0.0; 2], [INF, 0.0]),
+        ("exp that overflows", exp, [500.0, 0.0], [0.0; 2], [INF, 0.0]),
+        ("exp of minus infinity", exp, [-INF, INF], [0.0; 2], [0.0, 0.0]),
+        ("exp with a tiny angle", exp, [180.0, tiny], [0.0; 2], [INF, (180f64.exp() * f64::from(tiny)) as f32]),
+    ];
+    let number = |[re, im]: [f32; 2]| ComplexTensor::from_slice(&Cpu::default(), &[Complex::new(re, im)], ());
+    for (case, op, z, w, want) in cases {
+        let got = op(&number(z), &number(w)).item();
+        let is_near = |(got, want): (f32, f32)| got == want || (got / want - 1.0).abs() < 2e-6;
+        assert!([got.re, got.im].into_iter().zip(want).all(is_near), "{case}: {got} is not {want:?}");
+    }
+    assert_eq!((1.0 / number([INF, 0.0])).item(), Complex::ZERO);
+    for undefined in [number([INF, 0.0]) * number([0.0; 2]), number([INF, 0.0]) / number([INF, 0.0])] {
+        assert!(undefined.item().is_nan());
+    }
+    let z = number([2e38, 2e38]).traced();
+    assert_eq!((&z / Complex::new(4.0, 4.0)).re().backward().get(z.re()).item(), 0.125);
+}
+
 /// `np.save` wrote the files, from `(np.arange(6) + 1j * (np.arange(6) * -0.5 - 1)).reshape(2, 3)`.
 #[test]
 fn npy_files_are_those_of_numpy() {
@@ -91,6 +129,17 @@ fn istft_undoes_stft() {
     for (case, window, options) in cases {
         assert_near(&signal.stft(&window, options).istft(&window, options, 41), &signal, case);
     }
+    // The window starts with 0, so no frame holds the first sample.
+    let (from_the_start, mut kept) = (StftOptions::new(3).center(false), signal.to_vec());
+    (kept[0], kept[41]) = (0.0, 0.0);
+    for scale in [1.0, 1e-200, 1e200] {
+        let window = hann(8) * scale;
+        let back = signal.stft(&window, from_the_start).istft(&window, from_the_start, 41);
+        assert_near(&back, &dev.tensor_from_vec(kept.clone(), (2, 41)), "a window that starts with 0");
+    }
+    let (long, options) = (normal(&dev, &[4096]), StftOptions::new(1024).center(false));
+    let back = long.stft(&hann(4096), options).istft(&hann(4096), options, 4096) - &long;
+    assert!(back.to_vec()[1..].iter().all(|error| error.abs() < 1e-8), "the faint ends of a long window");
     let gapped = StftOptions::new(8);
     assert!(message(signal.stft(&hann(8), gapped).try_istft(&hann(8), gapped, 41)).contains("0 at sample 4"));
     assert!(message(signal.try_stft(&hann(8), StftOptions::new(0))).contains("the hop is 0"));
