@@ -1,7 +1,7 @@
 //! Solving `A x = b` by conjugate gradients, where `A` is known only by what it does to a vector.
 use super::reduction::Reduction;
 use super::{Arg, Backward, Call, Elementwise, Op, Primals, Saves, Spec, Value, Variables};
-use crate::device::Array;
+use crate::device::{Array, ReduceOp};
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
@@ -18,7 +18,8 @@ const OP: &str = "conjugate_gradient";
 #[non_exhaustive]
 #[must_use]
 pub struct ConjugateGradientOptions {
-    /// The norm of the residual that is small enough, over that of `b`. By default 1e-10 for `f64`, and else 1e-5.
+    /// The norm of the residual that is small enough, over that of `b`. It is that of the solution as returned.
+    /// By default it is 1e-10 for `f64`, 1e-5 for `f32`, and four times the epsilon of a half type.
     pub tolerance: Option<f64>,
     /// By default 10 for each element of `b`.
     pub max_iterations: Option<usize>,
@@ -68,6 +69,31 @@ fn norm(x: &Value) -> Result<f64> {
     number(&Reduction { op: OP, x: &x.detached(), axes: (0..x.rank()).collect() }.unrounded_norm()?)
 }
 
+/// A power of two near the largest size in `b`, or 1 if all are 0.
+fn unit_of(b: &Value) -> Result<f64> {
+    if b.array.is_empty() {
+        return Ok(1.0);
+    }
+    let sizes = Elementwise::new(OP, expr!(|b| b.abs()), b.kind()).of([b])?;
+    match number(&Reduction { op: OP, x: &sizes, axes: (0..b.rank()).collect() }.extreme(ReduceOp::Max)?)? {
+        0.0 => Ok(1.0),
+        top if top.is_finite() => Ok(top.log2().floor().min(f64::from(f64::MAX_EXP - 1)).exp2()),
+        _ => Err(Error::NotFinite { op: OP, operand: "right side", index: Vec::new() }),
+    }
+}
+
+fn scaled(x: &Value, factor: f64, kind: Kind) -> Result<Value> {
+    Elementwise::new(OP, expr!(|x, factor| x * factor), kind).run(&mut [x.into(), factor.into()])
+}
+
+fn divided(x: &Value, unit: f64, kind: Kind) -> Result<Value> {
+    Elementwise::new(OP, expr!(|x, unit| x / unit), kind).run(&mut [x.into(), unit.into()])
+}
+
+fn not_converged(reason: String) -> Error {
+    Error::NotConverged { op: OP, index: Vec::new(), reason }
+}
+
 /// `own * x + other * y`, in the memory of `x`.
 fn combined(own: f64, mut x: Value, other: f64, y: &Value) -> Result<Value> {
     let sum = Elementwise::new(OP, expr!(|x, own, y, other| own * x + other * y), x.kind().compute());
@@ -93,34 +119,88 @@ impl ConjugateGradient {
         }
     }
 
-    /// All are constants.
-    fn iterate(&self, inputs: &[Value], b: &Value) -> Result<Value> {
-        let tolerance = self.options.tolerance.unwrap_or(if b.kind() == Kind::F64 { 1e-10 } else { 1e-5 });
-        Error::require_not_negative(OP, "tolerance", tolerance)?;
-        let (size, limit) = (norm(b)?, self.options.max_iterations.unwrap_or(b.array.len().saturating_mul(10)));
-        if !size.is_finite() {
-            return Err(Error::NotFinite { op: OP, operand: "right side", index: Vec::new() });
+    /// [`applied`](Self::applied) to constants, whose result must be a constant too. The gradient rule knows only of the
+    /// inputs, so it would lose the gradient of anything else.
+    fn image(&self, inputs: &[Value], x: &Value) -> Result<Value> {
+        let image = self.applied(inputs, x)?;
+        if image.is_traced() {
+            let reason = "its operator holds a traced tensor or a parameter; pass that as an input, or `detach` it";
+            return Err(Error::argument(OP, reason));
         }
-        // The work is for a `b` of length 1, so that no square leaves the range.
-        let divide = Elementwise::new(OP, expr!(|b, size| size.equal(0).choose(0, b / size)), b.kind().compute());
-        let mut residual = divide.run(&mut [b.into(), size.into()])?;
-        let (mut x, mut direction, mut squares) =
-            (residual.full_like(OP, 0)?, residual.clone(), dot(&residual, &residual)?);
-        for done in 0.. {
-            if squares.sqrt() <= tolerance {
-                break;
+        Ok(image)
+    }
+
+    /// As [`of`](Self::of), for a user's operator. A recording puts off the iteration until what the operator holds may
+    /// have lost its history, so there the operator is also checked at once.
+    fn checked(&self, inputs: &[Value], b: &Value) -> Result<Value> {
+        if inputs.iter().chain([b]).any(|x| x.array.is_placeholder()) {
+            self.image(&inputs.iter().map(Value::detached).collect::<Vec<_>>(), &b.detached())?;
+        }
+        self.of(inputs, b)
+    }
+
+    /// All are constants.
+    fn solve(&self, inputs: &[Value], b: &Value) -> Result<Value> {
+        let (kind, wide) = (b.kind(), b.kind().compute());
+        let aim = self.options.tolerance.unwrap_or(if kind == Kind::F64 { 1e-10 } else { 1e-5 });
+        Error::require_not_negative(OP, "tolerance", aim)?;
+        let tolerance = self.options.tolerance.unwrap_or(aim.max(4.0 * kind.epsilon()));
+        // The work is for a `b` near 1, so that no square leaves the range.
+        let unit = unit_of(b)?;
+        let b = divided(b, unit, wide)?;
+        let size = dot(&b, &b)?.sqrt();
+        let limit = self.options.max_iterations.unwrap_or(b.array.len().saturating_mul(10));
+        let (mut x, mut residual, mut least, mut steps_left) = (b.full_like(OP, 0)?, b.clone(), size, limit);
+        loop {
+            x = self.iterate(inputs, kind, x, residual, aim * size, &mut steps_left)?;
+            // The iteration's own residual drifts from the true one, which decides, and which a new round starts from.
+            let solution = scaled(&x, unit, kind)?;
+            x = divided(&solution, unit, wide)?;
+            residual = combined(1.0, b.clone(), -1.0, &self.image(inputs, &x.cast(OP, kind)?)?)?;
+            let left = dot(&residual, &residual)?.sqrt();
+            if left <= tolerance * size {
+                return Ok(solution);
             }
-            if done == limit {
-                let reason =
-                    format!("after {limit} iterations the residual is {:.1e} of the right side", squares.sqrt());
-                return Err(Error::NotConverged { op: OP, index: Vec::new(), reason });
+            let share = left / size;
+            if !share.is_finite() {
+                return Err(Error::NotFinite { op: OP, operand: "matrix or its solution", index: Vec::new() });
             }
-            let image = self.applied(inputs, &direction.cast(OP, b.kind())?)?;
-            if image.is_traced() {
-                let reason = "its operator holds a traced tensor or a parameter; pass that as an input, or `detach` it";
-                return Err(Error::argument(OP, reason));
+            if steps_left == 0 {
+                return Err(not_converged(format!(
+                    "after {limit} iterations the residual is {share:.1e} of the right side"
+                )));
             }
-            let step = match dot(&direction, &image)? {
+            if left >= least {
+                return Err(not_converged(format!(
+                    "rounding to {kind} leaves a residual of {share:.1e} of the right side, above the tolerance of \
+                     {tolerance:.1e}; raise that, or use a wider type"
+                )));
+            }
+            least = left;
+        }
+    }
+
+    /// Improves `x` until the length of its `residual` seems to be within `aim`, or no steps are left. The operator
+    /// takes the type `kind`.
+    fn iterate(
+        &self,
+        inputs: &[Value],
+        kind: Kind,
+        mut x: Value,
+        mut residual: Value,
+        aim: f64,
+        steps_left: &mut usize,
+    ) -> Result<Value> {
+        let (mut direction, mut squares) = (residual.clone(), dot(&residual, &residual)?);
+        while squares.sqrt() > aim && *steps_left > 0 {
+            // The directions shrink with the residual, and would underflow in a half type.
+            let gain =
+                if kind == direction.kind() { 1.0 } else { (direction.array.len() as f64 / squares).sqrt() / 16.0 };
+            let image = self.image(
+                inputs,
+                &if kind == direction.kind() { direction.clone() } else { scaled(&direction, gain, kind)? },
+            )?;
+            let step = match dot(&direction, &image)? / gain {
                 curvature if !curvature.is_finite() => {
                     return Err(Error::NotFinite { op: OP, operand: "matrix", index: Vec::new() });
                 }
@@ -130,11 +210,12 @@ impl ConjugateGradient {
                 curvature => squares / curvature,
             };
             x = combined(1.0, x, step, &direction)?;
-            residual = combined(1.0, residual, -step, &image)?;
+            residual = combined(1.0, residual, -step / gain, &image)?;
             let old = std::mem::replace(&mut squares, dot(&residual, &residual)?);
             direction = combined(squares / old, direction, 1.0, &residual)?;
+            *steps_left -= 1;
         }
-        Elementwise::new(OP, expr!(|x, size| x * size), b.kind()).run(&mut [Arg::Spare(&mut x), size.into()])
+        Ok(x)
     }
 
     /// The iteration may converge even where `A` differs from its transpose, so this checks that `solution` solves
@@ -170,7 +251,7 @@ impl Op for ConjugateGradient {
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let all: Vec<_> = call.operands().map(Value::detached).collect();
-        let x = self.iterate(&all[1..], &all[0])?;
+        let x = self.solve(&all[1..], &all[0])?;
         if self.for_transpose {
             self.require_symmetry(&all[1..], &x, &all[0])?;
         }
@@ -201,15 +282,15 @@ twins! {
     functions:
     /// The `x` with `operator(inputs, x) = b`, for an operator that is linear in `x`, symmetric and positive definite.
     /// `x` may have any shape. Gradients of any order flow to `b` and to `inputs`, so pass there every tensor that
-    /// needs one.
+    /// needs one. An operator that holds such a tensor, or a layer that is being trained, is an error.
     #[doc = example!(
         "let (weights, b) = (dev.tensor([2.0, 4.0]).traced(), dev.tensor([2.0, 2.0]));"
         "let x = shapewise::ops::conjugate_gradient(&weights, |weights, x| weights * x, &b, Default::default());"
         "shapewise::testing::assert_close!(x.sum().backward().get(&weights), dev.tensor([-0.5, -0.125]));"
     )]
     /// # Errors
-    /// [`Error::Singular`] if the operator turns out not to be positive definite, [`Error::NotConverged`], and
-    /// [`Error::NotFinite`].
+    /// [`Error::Singular`] if the operator turns out not to be positive definite, [`Error::NotFinite`], and
+    /// [`Error::NotConverged`] unless the residual of the result is within the tolerance.
     fn conjugate_gradient | try_conjugate_gradient[I: Primals<Tape: Merge<T>>, S: Shape, E: Float, T](
         inputs: I,
         operator: impl Fn(I::On<Traced>, Tensor<S, E, I::Device, Traced>) -> Tensor<S, E, I::Device, Traced> + Send + Sync + 'static,
@@ -218,6 +299,6 @@ twins! {
     ) -> Tensor<S, E, I::Device, Merged<I::Tape, T>> {
         let (typed, operator) = (I::typed::<Traced> as fn(_) -> _, operator);
         let erased = move |inputs: &[Value], x: &Value| Ok(operator(typed(inputs.to_vec()), Tensor::new(x.clone())).value);
-        ConjugateGradient::new(Arc::new(erased), options).of(&inputs.values(), &b.value).map(Tensor::new)
+        ConjugateGradient::new(Arc::new(erased), options).checked(&inputs.values(), &b.value).map(Tensor::new)
     }
 }

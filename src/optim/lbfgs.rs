@@ -1,5 +1,5 @@
 //! The limited-memory BFGS method, on the parameters of a module as one vector.
-use super::line_search::{Trial, strong_wolfe};
+use super::line_search::{Resolution, Search, Trial, strong_wolfe};
 use crate::device::{Array, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
@@ -10,6 +10,8 @@ use crate::tensor::{Tensor, example, twins};
 use std::collections::VecDeque;
 
 const OP: &str = "Lbfgs";
+/// How many steps in a row may show no progress, in the loss or in the gradient.
+const PATIENCE: usize = 10;
 
 /// A quasi-Newton method for a smooth loss that is the same at every call, such as a likelihood. It needs far fewer
 /// steps than [`Adam`](super::Adam), and no learning rate. It calls the loss itself, so it is no
@@ -27,13 +29,14 @@ const OP: &str = "Lbfgs";
 pub struct Lbfgs {
     history: usize,
     max_iterations: usize,
-    tolerance: f64,
+    tolerance: Option<f64>,
 }
 
-/// It remembers 10 steps, and has 1,000 iterations to bring every element of the gradient below 1e-7.
+/// It remembers 10 steps, and has 1,000 iterations to bring every element of the gradient below 1e-7, and below
+/// 1e-4 of the largest at the start.
 impl Default for Lbfgs {
     fn default() -> Self {
-        Self { history: 10, max_iterations: 1000, tolerance: 1e-7 }
+        Self { history: 10, max_iterations: 1000, tolerance: None }
     }
 }
 
@@ -60,6 +63,10 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
+fn largest(x: &[f64]) -> f64 {
+    x.iter().fold(0.0, |largest, x| x.abs().max(largest))
+}
+
 fn plus(a: &[f64], factor: f64, b: &[f64]) -> Vec<f64> {
     a.iter().zip(b).map(|(a, b)| a + factor * b).collect()
 }
@@ -71,22 +78,61 @@ struct Curvature {
     product: f64,
 }
 
-/// Newton's direction for the Hessian that `history` implies (Nocedal and Wright, algorithm 7.4).
-fn direction(gradient: &[f64], history: &VecDeque<Curvature>) -> Vec<f64> {
+/// The relative rounding errors of the loss, and of each parameter.
+struct Epsilons {
+    loss: f64,
+    parameters: Vec<f64>,
+}
+
+type Evaluate<'a> = dyn FnMut(&[f64]) -> Result<Point> + 'a;
+
+/// Down the `gradient`, by a length of 1 at most, unless rounding would hide such a step from the parameters.
+fn steepest(gradient: &[f64], at: &[f64], epsilons: &[f64]) -> Vec<f64> {
+    let length = gradient.iter().fold(0.0, |length, x| x.hypot(length));
+    let unit = plus(&vec![0.0; at.len()], -length.max(f64::MIN_POSITIVE).recip(), gradient);
+    let hidden: f64 =
+        unit.iter().zip(at).zip(epsilons).map(|((share, x), epsilon)| share * share * x.abs() * epsilon).sum();
+    unit.iter().map(|share| share * length.min(1.0).max(4.0 * hidden)).collect()
+}
+
+/// Newton's direction for the Hessian that `history` implies (Nocedal and Wright, algorithm 7.4). It needs one step.
+fn direction(gradient: &[f64], history: &VecDeque<Curvature>) -> Option<Vec<f64>> {
+    let last = history.back()?;
     let (mut direction, mut shares): (Vec<_>, _) = (gradient.iter().map(|x| -x).collect(), Vec::new());
     for Curvature { step, change, product } in history.iter().rev() {
         shares.push(dot(step, &direction) / product);
         direction = plus(&direction, -shares[shares.len() - 1], change);
     }
-    // With nothing known of the curvature, the first step is of length 1 at most.
-    let scale = history
-        .back()
-        .map_or(dot(gradient, gradient).sqrt().max(1.0).recip(), |last| last.product / dot(&last.change, &last.change));
+    let scale = last.product / dot(&last.change, &last.change);
     direction.iter_mut().for_each(|x| *x *= scale);
     for (Curvature { step, change, product }, share) in history.iter().zip(shares.iter().rev()) {
         direction = plus(&direction, share - dot(change, &direction) / product, step);
     }
-    direction
+    Some(direction)
+}
+
+/// Searches the line from `point` along `direction`. It finds nothing unless a parameter moves.
+fn search(point: &Point, direction: &[f64], epsilons: &Epsilons, evaluate: &mut Evaluate) -> Result<Search<Point>> {
+    let moving = point.at.iter().zip(&epsilons.parameters).zip(direction).filter(|(_, along)| **along != 0.0);
+    let step = moving.fold(f64::INFINITY, |least, ((x, epsilon), along)| (x * epsilon / along).abs().min(least));
+    let resolution = Resolution { loss: 8.0 * epsilons.loss * point.loss.abs(), step };
+    let trial = |step, there: &Point| Trial { step, loss: there.loss, slope: dot(&there.gradient, direction) };
+    let search = strong_wolfe(OP, trial(0.0, point), resolution, |step| {
+        evaluate(&plus(&point.at, step, direction)).map(|there| (trial(step, &there), there))
+    })?;
+    Ok(Search { found: search.found.filter(|there| there.at != point.at), ..search })
+}
+
+/// Which parameters are as near their optimum as their type allows: the next value down the slope is past halfway.
+fn settled(point: &Point, epsilons: &[f64], evaluate: &mut Evaluate) -> Result<Vec<bool>> {
+    let nudges =
+        point.at.iter().zip(epsilons).zip(&point.gradient).map(|((x, epsilon), slope)| (x * epsilon).copysign(*slope));
+    let there = evaluate(&plus(&point.at, -1.0, &nudges.collect::<Vec<_>>()))?;
+    Ok(point.gradient.iter().zip(there.gradient).map(|(old, new)| (new - old).abs() > old.abs() / 2.0).collect())
+}
+
+fn not_converged(reason: String) -> Error {
+    Error::NotConverged { op: OP, index: Vec::new(), reason }
 }
 
 fn parameters(model: &impl Module) -> Result<Vec<f64>> {
@@ -94,6 +140,14 @@ fn parameters(model: &impl Module) -> Result<Vec<f64>> {
         all.extend(tied.slot().array()?.to_vec::<f64>(OP)?);
         Ok(all)
     })
+}
+
+fn parameter_epsilons(model: &impl Module) -> Vec<f64> {
+    let parts = Parts::of(model);
+    parts
+        .trainable()
+        .flat_map(|tied| std::iter::repeat_n(tied.slot().kind.epsilon(), tied.slot().dims.elements()))
+        .collect()
 }
 
 fn set_parameters(model: &impl Module, mut values: &[f64]) -> Result<()> {
@@ -118,7 +172,7 @@ impl Lbfgs {
 
     /// It stops once no element of the gradient is larger than this.
     pub fn tolerance(self, tolerance: f64) -> Self {
-        Self { tolerance, ..self }
+        Self { tolerance: Some(tolerance), ..self }
     }
 
     twins! {
@@ -127,8 +181,8 @@ impl Lbfgs {
         /// finite is shortened. After an error they are where the last whole step ended, from which another call can go
         /// on.
         /// # Errors
-        /// [`Error::NotConverged`] once the iterations are used up or if the loss falls without end, and
-        /// [`Error::NotFinite`] for the loss at the start.
+        /// [`Error::NotConverged`] once the iterations are used up, if the loss falls without end, or if no step lowers
+        /// it though its gradient says that one must. [`Error::NotFinite`] for the loss at the start.
         fn minimize | try_minimize[M: Module, S: MaybeScalar, E: Float, D: Device, T: Tape](
             &self, model: &mut M, mut loss: impl FnMut(&M) -> Tensor<S, E, D, T>,
         ) -> Minimum {
@@ -151,54 +205,81 @@ impl Lbfgs {
                 Ok(Point { at: parameters(model)?, loss: value.value.array.to_vec::<f64>(OP)?[0], gradient })
             };
             let mut best = evaluate(&parameters(model)?)?;
-            let outcome = self.descend(&mut best, E::KIND.epsilon(), &mut evaluate);
+            let epsilons = Epsilons { loss: E::KIND.epsilon(), parameters: parameter_epsilons(model) };
+            let outcome = self.descend(&mut best, &epsilons, &mut evaluate);
             set_parameters(model, &best.at).and(outcome)
         }
     }
 
-    /// `epsilon` is that of the loss's type.
-    fn descend(
-        &self,
-        point: &mut Point,
-        epsilon: f64,
-        evaluate: &mut dyn FnMut(&[f64]) -> Result<Point>,
-    ) -> Result<Minimum> {
-        Error::require_not_negative(OP, "tolerance", self.tolerance)?;
+    fn descend(&self, point: &mut Point, epsilons: &Epsilons, evaluate: &mut Evaluate) -> Result<Minimum> {
+        // A loss of a small scale has a small gradient far from its minimum too.
+        let tolerance = self.tolerance.unwrap_or((1e-4 * largest(&point.gradient)).min(1e-7));
+        Error::require_not_negative(OP, "tolerance", tolerance)?;
         if !point.gradient.iter().chain([&point.loss]).all(|x| x.is_finite()) {
             return Err(Error::NotFinite { op: OP, operand: "first loss or its gradient", index: Vec::new() });
         }
-        let (mut history, mut iterations) = (VecDeque::new(), 0);
+        let (mut history, mut iterations, first_loss) = (VecDeque::new(), 0, point.loss.abs());
+        let is_below = |loss: f64, earlier: f64| loss < earlier - 8.0 * epsilons.loss * loss.abs();
+        // The loss and the gradient when either last fell, and the steps since then.
+        let (mut marked_loss, mut marked_gradient, mut idle_steps) = (f64::INFINITY, f64::INFINITY, 0);
+        // A parameter that cannot move for rounding may stall the others, so it is held still.
+        let (mut is_held, mut stalled_at) = (vec![false; point.at.len()], f64::INFINITY);
         loop {
-            let gradient = point.gradient.iter().fold(0.0, |largest, x| x.abs().max(largest));
+            let gradient = largest(&point.gradient);
             let here = Minimum { loss: point.loss, gradient, iterations };
-            if gradient <= self.tolerance {
+            if gradient <= tolerance {
                 return Ok(here);
             }
+            let state = || format!("the loss is {:.6e}, with a gradient of {gradient:.1e}", here.loss);
             if iterations == self.max_iterations {
-                let reason = format!(
-                    "after {iterations} iterations the loss is {:.6e}, with a gradient of {gradient:.1e}",
-                    here.loss
-                );
-                return Err(Error::NotConverged { op: OP, index: Vec::new(), reason });
+                return Err(not_converged(format!("after {iterations} iterations {}", state())));
             }
-            let direction = direction(&point.gradient, &history);
-            let found =
-                strong_wolfe(OP, point.loss, dot(&point.gradient, &direction), epsilon * point.loss.abs(), |step| {
-                    let there = evaluate(&plus(&point.at, step, &direction))?;
-                    Ok((Trial { step, loss: there.loss, slope: dot(&there.gradient, &direction) }, there))
-                })?;
-            let Some(next) = found else {
-                if history.is_empty() {
-                    return Ok(here);
+            if is_below(point.loss, marked_loss) || gradient < marked_gradient / 2.0 {
+                (marked_loss, marked_gradient, idle_steps) = (marked_loss.min(point.loss), gradient, 0);
+            }
+            if idle_steps < PATIENCE {
+                let free = |x: &[f64]| {
+                    x.iter().zip(&is_held).map(|(&x, &held)| if held { 0.0 } else { x }).collect::<Vec<_>>()
+                };
+                let (slopes, was_steepest) = (free(&point.gradient), history.is_empty());
+                let direction =
+                    direction(&slopes, &history).unwrap_or_else(|| steepest(&slopes, &point.at, &epsilons.parameters));
+                let Search { found, meets_conditions, contradiction } = search(point, &direction, epsilons, evaluate)?;
+                if let Some(next) = found {
+                    let (step, change) = (plus(&next.at, -1.0, &point.at), plus(&free(&next.gradient), -1.0, &slopes));
+                    let product = dot(&step, &change);
+                    history.extend((product > 0.0).then_some(Curvature { step, change, product }));
+                    history.drain(..history.len().saturating_sub(self.history));
+                    (*point, iterations, idle_steps) = (next, iterations + 1, idle_steps + 1);
+                    if meets_conditions {
+                        continue;
+                    }
+                    if contradiction == 0.0 || is_below(point.loss, here.loss) {
+                        let now_held = settled(point, &epsilons.parameters, evaluate)?;
+                        if now_held != is_held {
+                            (history, is_held) = (VecDeque::new(), now_held);
+                        }
+                        continue;
+                    }
                 }
                 history.clear();
-                continue;
-            };
-            let (step, change) = (plus(&next.at, -1.0, &point.at), plus(&next.gradient, -1.0, &point.gradient));
-            let product = dot(&step, &change);
-            history.extend((product > 0.0).then_some(Curvature { step, change, product }));
-            history.drain(..history.len().saturating_sub(self.history));
-            (*point, iterations) = (next, iterations + 1);
+                if contradiction > epsilons.loss.sqrt() * first_loss.max(here.loss.abs()) && was_steepest {
+                    let cause = "yet no step down it lowers the loss; it must be smooth and finite there, and the same at every call";
+                    return Err(not_converged(format!("{}, {cause}", state())));
+                }
+                if !was_steepest {
+                    continue;
+                }
+            }
+            let here = Minimum { loss: point.loss, gradient: largest(&point.gradient), iterations };
+            if !is_below(point.loss, stalled_at) {
+                return Ok(here);
+            }
+            let now_held = settled(point, &epsilons.parameters, evaluate)?;
+            if now_held == is_held || now_held.iter().all(|&held| held) {
+                return Ok(here);
+            }
+            (history, is_held, stalled_at, idle_steps) = (VecDeque::new(), now_held, point.loss, 0);
         }
     }
 }

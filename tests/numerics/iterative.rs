@@ -66,6 +66,47 @@ fn conjugate_gradients_say_why_they_fail() {
     assert!(message(x.sum().try_backward()).contains("not symmetric"));
 }
 
+#[test]
+fn conjugate_gradients_are_judged_by_the_true_residual() {
+    let dev = Cpu::seeded(5);
+    let (a, b) = (dev.tensor([[1.0f32, 0.9999], [0.9999, 1.0]]), dev.tensor([0.3f32, -0.7]));
+    let solve = |options| try_conjugate_gradient(&a, |a, x| a.matmul(&x), &b, options);
+    assert!(matches!(solve(Default::default()), Err(Error::NotConverged { .. })));
+    assert!(matches!(a.to_sparse().try_conjugate_gradient(&b, Default::default()), Err(Error::NotConverged { .. })));
+    let x = solve(ConjugateGradientOptions::default().tolerance(2e-3)).unwrap();
+    assert!((a.matmul(&x) - &b).norm().item() <= 2e-3 * b.norm().item());
+
+    let diagonal = dev.tensor([2.0f32, 4.0]);
+    for (case, size) in [("the norm overflows", 3e38), ("subnormal", 2f32.powi(-126) / 1024.0)] {
+        let x = try_conjugate_gradient(&diagonal, |d, x| d * x, &dev.tensor([size; 2]), Default::default());
+        assert!(((x.unwrap() * &diagonal / size) - 1.0).abs().max().item() < 1e-5, "{case}");
+    }
+    let (a, b) = (positive_definite(&dev, &[20, 20]).to_dtype::<f16>(), normal(&dev, &[20]).to_dtype::<f16>());
+    let x = try_conjugate_gradient(&a, |a, x| a.matmul(&x), &b, Default::default()).unwrap().to_dtype::<f64>();
+    assert!((x - a.to_dtype::<f64>().solve(&b.to_dtype::<f64>())).abs().max().item() < 5e-3, "a half type");
+}
+
+#[test]
+fn what_an_operator_holds_never_loses_its_gradient() {
+    let dev = Cpu::default();
+    let (weight, ones) = (Param::from(dev.tensor([2.0, 4.0])), dev.tensor([1.0, 1.0]));
+    type Vector = Tensor<Rank1<2>, f64>;
+    let solve = |weight: &Param<Rank1<2>, f64>, b: &Vector| {
+        let held = weight.share();
+        try_conjugate_gradient(b, move |_, x| x * held.tensor::<NoTape>(), b, Default::default())
+    };
+    assert_near(&solve(&weight, &ones).unwrap(), &dev.tensor([0.5, 0.25]), "outside a gradient it is a constant");
+    let refused = |weight: &Param<Rank1<2>, f64>, b: &Vector| {
+        assert!(message(solve(weight, b)).contains("pass that as an input"));
+        (weight.tensor::<NoTape>() * b).sum()
+    };
+    let _ = weight.grad(|weight| refused(weight, &ones) + refused(weight, &(&ones * 0.0)));
+    let _ = weight.grad(|weight| {
+        let held = weight.share();
+        shapewise::transform::vmap(&ones.unsqueeze::<0>(), move |b| refused(&held, &b)).sum()
+    });
+}
+
 type Point = Param<DynShape, f64>;
 
 fn rosenbrock(point: &Point) -> Tensor<(), f64> {
@@ -102,6 +143,41 @@ fn lbfgs_stops_soon_once_rounding_hides_the_descent() {
         rosenbrock(point) + 1e4
     });
     assert!(found.loss - 1e4 < 1e-9 && calls < found.iterations * 3 / 2 + 10, "{calls} calls for {found:?}");
+}
+
+#[test]
+fn lbfgs_does_not_take_rounding_for_a_minimum() {
+    type Vector = Tensor<Rank1<2>>;
+    type Case = (&'static str, [f32; 2], fn(Vector) -> Vector, [f32; 2]);
+    let cases: [Case; _] = [
+        ("a step of 1 moves nothing", [1e8; 2], |x| (x - 2e8).square(), [2e8; 2]),
+        ("a step of 1 changes no digit of the loss", [0.0; 2], |x| (x - 3e9).square(), [3e9; 2]),
+        ("a constant hides the loss", [0.0; 2], |x| (x - 3.0).square() + 1e12, [3.0; 2]),
+        ("a loss of a small scale", [1e8; 2], |x| (x / 1e8 - 2.0).square(), [2e8; 2]),
+        (
+            "one parameter is between two floats",
+            [2e8, 0.0],
+            |x| (&x - Vector::from([2e8, 5.0]) - Vector::from([4.0, 0.0])).square() * Vector::from([1.0, 1e-3]),
+            [2e8, 5.0],
+        ),
+    ];
+    for (case, start, terms, want) in cases {
+        let mut point = Param::from(Tensor::from(start));
+        let found = Lbfgs::default().try_minimize(&mut point, |x| terms(x.tensor()).sum());
+        let got = point.tensor::<NoTape>().array();
+        let is_near = |(got, want): (f32, f32)| (got / want - 1.0).abs() < 1e-4;
+        assert!(found.is_ok() && got.into_iter().zip(want).all(is_near), "{case}: {got:?}, {found:?}");
+    }
+    let mut point = Point::from(Cpu::default().tensor([1.0]).to_dyn());
+    let _ = Lbfgs::default().minimize(&mut point, |x| ((x.tensor::<NoTape>() - 3.0).square() * 1e200).sum());
+    assert_near(&point.tensor::<NoTape>().sum(), &Cpu::default().tensor(3.0), "the square of the gradient overflows");
+}
+
+#[test]
+fn lbfgs_refuses_a_gradient_that_leads_uphill() {
+    let mut point = Point::from(Cpu::default().tensor([1.0]).to_dyn());
+    let uphill = |x: &Point| (x.tensor::<NoTape>().detach() * 2.0 - x.tensor::<NoTape>()).sum();
+    assert!(message(Lbfgs::default().try_minimize(&mut point, uphill)).contains("no step down it lowers the loss"));
 }
 
 #[test]
