@@ -35,9 +35,6 @@ pub trait Shape:
     type Loose: Shape;
     #[doc(hidden)]
     type After<S: Shape>: Shape;
-    /// `Self`, with a law that no supertrait states: a shape may equal itself.
-    #[doc(hidden)]
-    type Itself: SameShape<Self>;
     /// Axis 1, or `One` for a shape that has none.
     #[doc(hidden)]
     type SecondAxis: Dim;
@@ -113,7 +110,6 @@ impl Shape for DynShape {
     type After<S: Shape> = Self;
     type SecondAxis = usize;
     type Loose = Self;
-    type Itself = Self;
     fn to_dyn(&self) -> DynShape {
         *self
     }
@@ -133,7 +129,6 @@ impl Shape for Rank0 {
     type After<S: Shape> = S;
     type SecondAxis = One;
     type Loose = Self;
-    type Itself = Self;
     fn to_dyn(&self) -> DynShape {
         DynShape(Dims::default())
     }
@@ -173,7 +168,6 @@ macro_rules! rank {
             type Push<X: Dim> = $pushed;
             type After<S: Shape> = nested!(pushed S; $($a)+);
             type Loose = ($(nested!(loose $a),)+);
-            type Itself = Self;
             type SecondAxis = nested!(second $($a)+);
             fn to_dyn(&self) -> DynShape {
                 DynShape(Dims::from(&[$(self.$at.size()),+][..]))

@@ -35,7 +35,8 @@ axis_names!(A; A B; A B C; A B C D; A B C D E; A B C D E F;);
 pub struct NamedDims<'a> {
     sizes: &'a [usize],
     names: &'static [Option<&'static str>],
-    /// How many axes at the end take no part in broadcasting.
+    /// How many axes at the start, and how many at the end, take no part in broadcasting.
+    outer: usize,
     core: usize,
 }
 
@@ -43,7 +44,7 @@ impl<'a> NamedDims<'a> {
     /// Those of an operand whose shape has the type `S`.
     #[inline]
     pub(crate) fn of<S: AxisNames + ?Sized>(sizes: &'a [usize]) -> Self {
-        Self { sizes, names: S::NAMES, core: 0 }
+        Self { sizes, names: S::NAMES, outer: 0, core: 0 }
     }
 
     /// Sizes that no type describes.
@@ -58,6 +59,11 @@ impl<'a> NamedDims<'a> {
         Self { core, ..self }
     }
 
+    /// The same for an op that broadcasts only the axes between so many first and last ones, as `einsum` does.
+    pub(crate) fn between(self, outer: usize, core: usize) -> Self {
+        Self { outer, core, ..self }
+    }
+
     /// A quick test, without which [`check_names`] finds nothing in this operand. The names are constants, so for a
     /// shape that has none the optimizer leaves nothing of it.
     #[inline(always)]
@@ -66,7 +72,7 @@ impl<'a> NamedDims<'a> {
     }
 
     fn broadcast_sizes(&self) -> &'a [usize] {
-        &self.sizes[..self.sizes.len().saturating_sub(self.core)]
+        self.sizes.get(self.outer..self.sizes.len().saturating_sub(self.core)).unwrap_or_default()
     }
 }
 
@@ -84,12 +90,13 @@ pub(crate) fn check_names(op: &'static str, operands: &[NamedDims]) -> Result<()
 
 fn check_operand(op: &'static str, operand: &NamedDims, all: &[NamedDims]) -> Result<()> {
     let own = operand.broadcast_sizes();
-    for (axis, (&size, &name)) in own.iter().zip(operand.names).enumerate() {
+    for (position, (&size, &name)) in own.iter().zip(operand.names.iter().skip(operand.outer)).enumerate() {
         let (1, Some(name)) = (size, name) else { continue };
         for other in all {
-            if let Some(&wanted) = other.broadcast_sizes().iter().nth_back(own.len() - 1 - axis)
+            if let Some(&wanted) = other.broadcast_sizes().iter().nth_back(own.len() - 1 - position)
                 && wanted != 1
             {
+                let axis = operand.outer + position;
                 let rule = format!(
                     "`{name}` has size 1 on axis {axis} of the first, and a name never stretches to {wanted}; \
                      give both one size, or make that axis `One` with `with_shape`"

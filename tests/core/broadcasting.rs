@@ -2,6 +2,7 @@
 use shapewise::complex::ComplexTensor;
 use shapewise::nn::PRelu;
 use shapewise::prelude::*;
+use shapewise::try_einsum;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 dims!(Batch, Time, Width = 3, Single = 1);
@@ -78,6 +79,11 @@ fn no_elementwise_op_stretches_a_name() {
 fn no_product_or_solve_stretches_a_named_batch() {
     let cases: &[Case<Tensor<(Time, Width, Width)>>] = &[
         ("matmul", |a, b| a.try_matmul(b).map(drop)),
+        ("einsum!", |a, b| try_einsum!("... i j, ... j k -> ... i k", a, b).map(drop)),
+        ("an ellipsis between labels", |a, b| {
+            try_einsum!("i ... j, ... i j -> ...", a.permute::<1, 0, 2>(), b).map(drop)
+        }),
+        ("einsum as a function", |a, b| shapewise::ops::try_einsum("...ij,...jk->...ik", (a, b)).map(drop)),
         ("complex matmul", |a, b| complex(a).try_matmul(b).map(drop)),
         #[cfg(feature = "linalg")]
         ("solve", |a, b| a.try_solve(b).map(drop)),

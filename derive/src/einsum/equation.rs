@@ -59,7 +59,7 @@ pub fn expand(call: &Call) -> Result<TokenStream> {
         (elem, tape) = (promoted, merged);
     }
     let tensors = operands.iter().map(|operand| &operand.name);
-    let run = quote!(run(&[#(#library::tensor::TensorRef::<D>::value(#tensors)),*]));
+    let run = quote!(run(&[#(#library::ops::__einsum::Input::of(#tensors)),*]));
     Ok(signature.finish((result_shape, elem, tape), quote!(Einsum), quote!(#pattern), run))
 }
 

@@ -3,15 +3,17 @@ use super::contract::Contraction;
 use super::diagonal::diagonal;
 use super::invalid_pattern;
 use super::labels::{Factor, LabelSet, Labels, Sizes};
+use super::operands::Input;
 use super::order::Network;
 use super::pattern::{Equation, Label, MAX_LABELS, Term, counted};
 use crate::dtype::{Dtype, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::ops::{Elementwise, Value};
-use crate::shape::Shape;
 use crate::shape::dims::{self, AxisSet, Dims};
+use crate::shape::{Shape, check_names};
 use crate::tensor::Tensor;
+use smallvec::SmallVec;
 
 const OP: &str = "einsum";
 
@@ -25,12 +27,14 @@ impl Einsum {
     }
 
     /// The caller's signature vouches for the device and the tape.
-    pub fn run<R: Shape, E: Dtype, D, T>(&self, operands: &[&Value]) -> Result<Tensor<R, E, D, T>> {
-        self.evaluate(operands, E::KIND)?.having_sizes(OP, R::SIZES).map(Tensor::new)
+    pub fn run<R: Shape, E: Dtype, D, T>(&self, inputs: &[Input]) -> Result<Tensor<R, E, D, T>> {
+        self.evaluate(inputs, E::KIND)?.having_sizes(OP, R::SIZES).map(Tensor::new)
     }
 
-    fn evaluate(&self, operands: &[&Value], kind: Kind) -> Result<Value> {
+    fn evaluate(&self, inputs: &[Input], kind: Kind) -> Result<Value> {
+        let operands: &SmallVec<[&Value; 4]> = &inputs.iter().map(|input| input.value).collect();
         let ellipsis = self.ellipsis(operands)?;
+        self.check_names(inputs)?;
         let stretch = |(term, operand): (&Term, &&Value)| without_stretched(term, operand, &ellipsis);
         let (values, terms): (Vec<Value>, Vec<Labels>) =
             self.0.operands.iter().zip(operands).map(stretch).collect::<Result<_>>()?;
@@ -73,6 +77,14 @@ impl Einsum {
             })?;
         }
         Ok(all)
+    }
+
+    /// An error if an ellipsis would stretch an axis that has a name.
+    fn check_names(&self, inputs: &[Input]) -> Result<()> {
+        let ellipses = self.0.operands.iter().zip(inputs).filter_map(|(term, input)| {
+            term.ellipsis.map(|before| input.dims.between(before, term.labels.len() - before))
+        });
+        check_names(OP, &ellipses.collect::<SmallVec<[_; 4]>>())
     }
 
     /// `values` has an axis for each label of `terms`, and errors show the `operands` that they were made from.

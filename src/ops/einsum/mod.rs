@@ -31,6 +31,7 @@ use regroup::Regrouping;
 #[doc(hidden)]
 pub mod __einsum {
     pub use super::equation::Einsum;
+    pub use super::operands::Input;
     pub use super::pattern::Form;
     pub use super::regroup::Regrouping;
     pub use shapewise_derive::expand_pattern;

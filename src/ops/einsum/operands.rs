@@ -2,7 +2,7 @@
 use crate::device::Device;
 use crate::dtype::{Dtype, Promote, Promoted};
 use crate::ops::Value;
-use crate::shape::Shape;
+use crate::shape::{NamedDims, Shape};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::Tensor;
 
@@ -21,14 +21,27 @@ pub trait Operands: Collect {
     type Tape: Tape;
 }
 
-/// It cannot be named outside this crate, which seals [`Operands`].
-pub trait Collect {
-    fn collect_into<'a>(&'a self, values: &mut Vec<&'a Value>);
+/// One operand, without its types but with the names of its axes.
+pub struct Input<'a> {
+    pub(super) value: &'a Value,
+    pub(super) dims: NamedDims<'a>,
 }
 
-impl<S, E, D, T> Collect for Tensor<S, E, D, T> {
-    fn collect_into<'a>(&'a self, values: &mut Vec<&'a Value>) {
-        values.push(&self.value);
+impl<'a> Input<'a> {
+    /// That of a tensor.
+    pub fn of<S: Shape, E, D, T>(tensor: &'a Tensor<S, E, D, T>) -> Self {
+        Self { value: &tensor.value, dims: tensor.named_dims() }
+    }
+}
+
+/// It cannot be named outside this crate, which seals [`Operands`].
+pub trait Collect {
+    fn collect_into<'a>(&'a self, values: &mut Vec<Input<'a>>);
+}
+
+impl<S: Shape, E, D, T> Collect for Tensor<S, E, D, T> {
+    fn collect_into<'a>(&'a self, values: &mut Vec<Input<'a>>) {
+        values.push(Input::of(self));
     }
 }
 
@@ -42,7 +55,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Operands for Tensor<S, E, D, T> {
 macro_rules! containers {
     ($(impl[$($generics:tt)*] for $container:ty, items |$this:ident| $items:expr;)*) => {$(
         impl<$($generics)*> Collect for $container where X: Collect {
-            fn collect_into<'a>(&'a self, values: &mut Vec<&'a Value>) {
+            fn collect_into<'a>(&'a self, values: &mut Vec<Input<'a>>) {
                 let $this = self;
                 $items.into_iter().for_each(|item| X::collect_into(item, values));
             }
@@ -68,7 +81,7 @@ macro_rules! tuples {
     ($Last:ident $last:ident) => {};
     ($First:ident $first:ident $($Rest:ident $rest:ident)+) => {
         impl<$First: Collect, $($Rest: Collect),+> Collect for ($First, $($Rest),+) {
-            fn collect_into<'a>(&'a self, values: &mut Vec<&'a Value>) {
+            fn collect_into<'a>(&'a self, values: &mut Vec<Input<'a>>) {
                 let ($first, $($rest),+) = self;
                 $first.collect_into(values);
                 $($rest.collect_into(values);)+
