@@ -47,7 +47,7 @@ pub mod prelude {
     pub use crate::Cuda;
     pub use crate::dtype::{Dtype, Float, Num, Promote, bf16, f16};
     pub use crate::kernel::{BinaryOp, Cond, UnaryOp, Var};
-    pub use crate::nn::{Derivatives, Forward, Module, ToDevice, ToDtype};
+    pub use crate::nn::{Derivatives, Forward, Module, Plain, ToDevice, ToDtype};
     pub use crate::ops::{TryAdd, TryDiv, TryMul, TryRem, TrySub, add, div, fuse, mul, pow, sub, try_fuse, try_pow};
     pub use crate::ops::{checkpoint, custom_gradient, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
     pub use crate::ops::{hessian_typed, jacobian_typed};

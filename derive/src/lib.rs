@@ -1,5 +1,6 @@
 //! The procedural macros of shapewise. Use them through that crate.
 mod einsum;
+mod plain;
 mod retyped;
 mod size_table;
 
@@ -11,10 +12,17 @@ use syn::{Data, DeriveInput, Error, Field, Generics, LitStr, Member, parse_macro
 
 /// Implements `Module` for a struct, naming each part after its field.
 ///
-/// `#[module(skip)]` leaves a field out, and `#[module(rename = "name")]` gives it another name.
+/// `#[module(rename = "name")]` gives a field another name. `#[module(skip)]` leaves out one that is `Copy` or `Plain`.
+/// `#[module(skip, mutable)]` leaves out any other, such as a `Mutex`, and `compile_module` then runs the module op by op.
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Implements `Plain` for a struct or an enum whose fields are each `Copy` or `Plain`.
+#[proc_macro_derive(Plain)]
+pub fn derive_plain(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    plain::expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
 }
 
 /// Implements `ToDevice` for a struct: a field whose type mentions the device is moved, and any other is cloned.
@@ -58,30 +66,41 @@ fn expand(input: DeriveInput) -> syn::Result<TokenStream> {
     };
     let (mut generics, mut visits) = (input.generics.clone(), Vec::new());
     for (field, member) in data.fields.iter().zip(data.fields.members()) {
-        let Some(name) = name_of(field, &member)? else { continue };
         let ty = &field.ty;
-        if mentions_a_parameter(ty.to_token_stream(), &input.generics) {
-            generics.make_where_clause().predicates.push(parse_quote!(#ty: ::shapewise::nn::Module));
-        }
-        // The field's span puts an error at the field; `self` must keep that of the method.
-        let this = quote!(self);
-        visits.push((name, quote_spanned!(ty.span()=> &#this.#member)));
+        visits.push(match role_of(field, &member)? {
+            Role::Plain => plain::require(ty, &input.generics, &mut generics),
+            Role::Mutable => quote!(_parts.mutable_field();),
+            Role::Child(name) => {
+                if mentions_a_parameter(ty.to_token_stream(), &input.generics) {
+                    generics.make_where_clause().predicates.push(parse_quote!(#ty: ::shapewise::nn::Module));
+                }
+                // The field's span puts an error at the field; `self` must keep that of the method.
+                let this = quote!(self);
+                let child = quote_spanned!(ty.span()=> &#this.#member);
+                quote!(_parts.child(#name, #child);)
+            }
+        });
     }
     let (ident, (params, args, bounds)) = (&input.ident, generics.split_for_impl());
-    let (names, fields): (Vec<_>, Vec<_>) = visits.into_iter().unzip();
     Ok(quote! {
         #[automatically_derived]
         impl #params ::shapewise::nn::Module for #ident #args #bounds {
             fn visit<'module>(&'module self, _parts: &mut ::shapewise::nn::Parts<'module>) {
-                #(_parts.child(#names, #fields);)*
+                #(#visits)*
             }
         }
     })
 }
 
-/// `None` if the field is skipped.
-fn name_of(field: &Field, member: &Member) -> syn::Result<Option<String>> {
-    let mut skipped = false;
+/// What a field is to its module.
+enum Role {
+    Child(String),
+    Plain,
+    Mutable,
+}
+
+fn role_of(field: &Field, member: &Member) -> syn::Result<Role> {
+    let (mut skipped, mut mutable) = (false, false);
     let mut name = match member {
         Member::Named(ident) => ident.unraw().to_string(),
         Member::Unnamed(position) => position.index.to_string(),
@@ -90,13 +109,19 @@ fn name_of(field: &Field, member: &Member) -> syn::Result<Option<String>> {
         attribute.parse_nested_meta(|meta| {
             match meta.path.get_ident().map(ToString::to_string).as_deref() {
                 Some("skip") => skipped = true,
+                Some("mutable") => mutable = true,
                 Some("rename") => name = meta.value()?.parse::<LitStr>()?.value(),
-                _ => return Err(meta.error("expected `skip` or `rename = \"name\"`")),
+                _ => return Err(meta.error("expected `skip`, `skip, mutable` or `rename = \"name\"`")),
             }
             Ok(())
         })?;
     }
-    Ok((!skipped).then_some(name))
+    match (skipped, mutable) {
+        (false, false) => Ok(Role::Child(name)),
+        (true, false) => Ok(Role::Plain),
+        (true, true) => Ok(Role::Mutable),
+        (false, true) => Err(Error::new_spanned(field, "only a skipped field can be `mutable`; write `skip, mutable`")),
+    }
 }
 
 fn mentions_a_parameter(tokens: TokenStream, generics: &Generics) -> bool {

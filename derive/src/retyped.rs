@@ -60,7 +60,7 @@ pub fn expand(input: DeriveInput, how: &Retyping) -> syn::Result<TokenStream> {
     })
 }
 
-fn replaced_parameter<'g>(generics: &'g Generics, how: &Retyping) -> Option<&'g Ident> {
+pub fn replaced_parameter<'g>(generics: &'g Generics, how: &Retyping) -> Option<&'g Ident> {
     let is_the_bound = |bound: &TypeParamBound| matches!(bound, TypeParamBound::Trait(bound) if bound.path.segments.last().is_some_and(|last| last.ident == how.bound));
     let bound_later = |name: &Ident| {
         generics.where_clause.iter().flat_map(|clause| &clause.predicates).any(|predicate| {

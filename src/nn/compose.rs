@@ -33,7 +33,8 @@ pub struct Residual<M>(pub M);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Parallel<Layers>(pub Layers);
 
-/// A closure as a layer. It has no parameters: what the closure holds is not trained, saved or moved.
+/// A closure as a layer with no parameters. Nothing could train, save or move what the closure holds, so it must be
+/// `Copy` and `'static`: it may hold numbers, by `move`. Layers and tensors go in a struct that derives [`Module`].
 #[doc = example!(
     "use shapewise::nn::{Lambda, Relu};"
     ""
@@ -41,7 +42,18 @@ pub struct Parallel<Layers>(pub Layers);
     "assert_eq!(model.forward(dev.tensor([-1.0, 2.0])).item(), 20.0);"
 )]
 #[derive(Clone, Copy, Module, ToDevice, ToDtype)]
-pub struct Lambda<F>(#[module(skip)] pub F);
+pub struct Lambda<F: HoldsOnlyNumbers>(#[module(skip)] pub F);
+
+/// `Copy + 'static`, with a message of its own.
+#[diagnostic::on_unimplemented(
+    message = "the closure of a `Lambda` may hold only numbers",
+    label = "it holds a layer, a tensor or something else that is not `Copy`",
+    note = "nothing could train, save or move that; put it in a struct that derives `Module` and implements `Forward`"
+)]
+pub trait HoldsOnlyNumbers: Copy + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<F: Copy + 'static> HoldsOnlyNumbers for F {}
 
 impl<M: Module> Module for Residual<M> {
     fn visit<'m>(&'m self, parts: &mut Parts<'m>) {
@@ -88,14 +100,14 @@ branches! {
     A 0 B 1 C 2 D 3 E 4 F 5;
 }
 
-impl<X, Y, F: Fn(X) -> Y> Forward<X> for Lambda<F> {
+impl<X, Y, F: Fn(X) -> Y + Copy + 'static> Forward<X> for Lambda<F> {
     type Output = Y;
     fn try_forward(&self, x: X) -> Result<Y> {
         Ok((self.0)(x))
     }
 }
 
-impl<F> fmt::Debug for Lambda<F> {
+impl<F: Copy + 'static> fmt::Debug for Lambda<F> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("Lambda")
     }

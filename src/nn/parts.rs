@@ -18,11 +18,18 @@ pub struct Parts<'m> {
     pub(super) modes: Vec<(String, &'m Mode)>,
     /// The positions in `slots` of each moving average.
     pub(super) averages: Vec<Range<usize>>,
+    pub(super) has_mutable_field: bool,
 }
 
 impl<'m> Parts<'m> {
     pub(crate) fn of(module: &'m (impl Module + ?Sized)) -> Self {
-        let mut parts = Self { path: String::new(), slots: Vec::new(), modes: Vec::new(), averages: Vec::new() };
+        let mut parts = Self {
+            path: String::new(),
+            slots: Vec::new(),
+            modes: Vec::new(),
+            averages: Vec::new(),
+            has_mutable_field: false,
+        };
         module.visit(&mut parts);
         parts.restore_ties();
         parts
@@ -34,6 +41,12 @@ impl<'m> Parts<'m> {
         write!(self.path, "{}{name}", if parent == 0 { "" } else { "." }).expect("a name can be displayed");
         child.visit(self);
         self.path.truncate(parent);
+    }
+
+    /// Notes that the module leaves out a field which is not [plain](super::Plain), as `#[module(skip, mutable)]` does.
+    /// A `visit` that is written by hand must call it for such a field, or a compiled module would read that only once.
+    pub fn mutable_field(&mut self) {
+        self.has_mutable_field = true;
     }
 
     pub(super) fn slot(&mut self, slot: &'m Slot) {

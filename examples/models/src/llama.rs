@@ -10,7 +10,7 @@ use std::path::Path;
 
 dims!(pub Time, pub Vocab, pub Width, Inner, HeadWidth);
 
-#[derive(Clone, serde::Deserialize)]
+#[derive(Clone, Plain, serde::Deserialize)]
 pub struct Config {
     pub vocab_size: usize,
     pub hidden_size: usize,
