@@ -1,4 +1,6 @@
 //! The one error type.
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::PathBuf;
 
 /// The result of a `try_` function or of file access.
@@ -33,6 +35,15 @@ pub enum Error {
     )]
     #[non_exhaustive]
     NeedsValues { op: &'static str },
+
+    /// The target of a write is a view of a tensor, a parameter or another holder that still exists. The write would
+    /// change a copy, and not that holder.
+    #[error(
+        "{op}: the target of shape {shape:?} is a view, and a write would not reach what it was taken from; \
+         write to that tensor itself, `set` the parameter, or call `copy()` for a tensor of your own"
+    )]
+    #[non_exhaustive]
+    WriteToView { op: &'static str, shape: Vec<usize> },
 
     /// The allocator refused.
     #[error(
@@ -185,6 +196,11 @@ impl Error {
         Self::InvalidArgument { op, reason: reason.into() }
     }
 
+    #[cold]
+    pub(crate) fn write_to_view(op: &'static str, shape: &[usize]) -> Self {
+        Self::WriteToView { op, shape: shape.into() }
+    }
+
     /// Refuses a setting that is negative, infinite or NaN.
     pub(crate) fn require_not_negative(op: &'static str, setting: &str, value: f64) -> Result<()> {
         if (0.0..f64::INFINITY).contains(&value) {
@@ -221,5 +237,19 @@ pub(crate) fn or_panic<T>(result: Result<T>) -> T {
 #[cold]
 #[track_caller]
 fn fail(error: Error) -> ! {
+    if IS_CATCHING.get() {
+        resume_unwind(Box::new(error));
+    }
     panic!("{error}")
+}
+
+thread_local!(static IS_CATCHING: Cell<bool> = const { Cell::new(false) });
+
+/// Runs a user's closure for a `try_` function. Where a plain twin in it would panic, that error is the result.
+pub(crate) fn catching<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outer = IS_CATCHING.replace(cfg!(panic = "unwind"));
+    // A failed op leaves its operands as they were.
+    let outcome = catch_unwind(AssertUnwindSafe(run));
+    IS_CATCHING.set(outer);
+    outcome.unwrap_or_else(|payload| Err(*payload.downcast().unwrap_or_else(|other| resume_unwind(other))))
 }

@@ -29,6 +29,7 @@ thread_local! {
     static DEPTH: Cell<usize> = const { Cell::new(0) };
     static OWN_EFFECTS: Cell<u64> = const { Cell::new(0) };
     static OWN_DRAWS: Cell<u64> = const { Cell::new(0) };
+    static OWN_SEEDINGS: Cell<u64> = const { Cell::new(0) };
 }
 
 static ALL_EFFECTS: AtomicU64 = AtomicU64::new(0);
@@ -46,6 +47,22 @@ pub(crate) fn count_draw() {
 
 pub(crate) fn own_draws() -> u64 {
     OWN_DRAWS.get()
+}
+
+/// Runs `draw`, whose numbers are constants, and so do not [count](count_draw).
+pub(crate) fn without_counting_draws<R>(draw: impl FnOnce() -> R) -> R {
+    let (before, drawn) = (own_draws(), draw());
+    OWN_DRAWS.set(before);
+    drawn
+}
+
+/// Notes that this thread made a device from a seed, which restarts the thread's generator too.
+pub(crate) fn count_seeding() {
+    OWN_SEEDINGS.set(own_seedings() + 1);
+}
+
+pub(crate) fn own_seedings() -> u64 {
+    OWN_SEEDINGS.get()
 }
 
 /// Whether this thread is inside a closure that is being recorded or replayed.

@@ -37,6 +37,8 @@ fn memory_is_what_the_job_needs() {
     loading_converts_as_it_reads(&dev);
     a_vec_goes_in_and_out_with_no_copy(&dev);
     a_write_costs_its_part(&dev);
+    a_write_that_reads_its_target_costs_its_part(&dev);
+    a_lookup_in_each_step_costs_its_rows(&dev);
     a_small_plan_allocates_nothing(&dev);
     a_compiled_step_peaks_no_higher(&dev);
     a_shared_weight_has_one_gradient_under_vmap(&dev);
@@ -308,6 +310,76 @@ fn a_write_costs_its_part(dev: &Cpu) {
     let (backward, gradient) = large_allocations(|| table.sum().backward().get(&row));
     assert_eq!((forward, gradient.max().item()), (0, 199.0 * 100.0));
     assert!(backward <= 3, "{backward} copies of the whole gradient");
+}
+
+/// Requires that a loop of many steps, on a tensor of 1 MiB, allocates that much only a few times.
+#[track_caller]
+fn assert_linear(case: &str, run: impl Fn(usize)) {
+    // Enough that a gradient is widened.
+    const STEPS: usize = 300;
+    let (copies, peak) = large_allocations(|| peak_growth(|| run(STEPS)));
+    assert!(copies < 16 && peak < 24 * LEN, "{case}: {copies} whole tensors, and a peak of {peak} bytes");
+}
+
+fn a_write_that_reads_its_target_costs_its_part(dev: &Cpu) {
+    type Matrix<T = NoTape> = Tensor<Rank2<512, 512>, f32, Cpu, T>;
+    fn rows<T: Tape>(mut x: Matrix<T>, steps: usize) -> Matrix<T> {
+        (1..steps).for_each(|at| x.assign((at..=at, ..), x.select::<0>(at - 1).sin()));
+        x
+    }
+    fn columns<T: Tape>(mut x: Matrix<T>, steps: usize) -> Matrix<T> {
+        for at in 1..steps {
+            let before = x.slice((.., at - 1..at));
+            x.add_at((.., at..=at), before.sin() * &before);
+        }
+        x
+    }
+    let (x, batch): (Matrix, Tensor<Rank3<2, 512, 512>>) = (dev.ones(), dev.ones());
+    assert_linear("rows", |steps| drop(rows(x.clone(), steps)));
+    assert_linear("columns", |steps| drop(columns(x.clone(), steps)));
+    assert_linear("the gradient of rows", |steps| drop(grad(&x, |x| rows(x, steps).sum())));
+    assert_linear("the gradient of columns", |steps| drop(grad(&x, |x| columns(x, steps).sum())));
+    assert_linear("a second derivative", |steps| drop(hvp(&x, &x, |x| rows(x, steps).sum())));
+    assert_linear("under vmap", |steps| drop(vmap(&batch, |x| rows(x, steps))));
+    assert_linear("a gradient under vmap", |steps| drop(vmap(&batch, |x| grad(&x, |x| rows(x, steps).sum()))));
+    assert_linear("a gradient of vmap", |steps| drop(grad(&batch, |all| vmap(&all, |x| rows(x, steps)).sum())));
+    assert_linear("compiled", |steps| drop(compile(move |x: Matrix| rows(x, steps)).call(&x)));
+    assert_linear("a compiled gradient", |steps| {
+        drop(compile(move |x: Matrix| grad(&x, |x| rows(x, steps).sum())).call(&x))
+    });
+    assert_linear("elements", |steps| {
+        let mut y = x.traced();
+        (1..steps).for_each(|at| y.assign((at..=at, ..1), y.select::<0>(at - 1).select::<0>(0).sin()));
+        drop(y.sum().backward());
+    });
+}
+
+fn a_lookup_in_each_step_costs_its_rows(dev: &Cpu) {
+    type Table = shapewise::nn::Embedding<usize, usize>;
+    type Words = Tensor<(usize,), i64>;
+    fn read(table: &Table, words: &Words, steps: usize) -> Tensor<Rank0> {
+        (0..steps).map(|at| table.forward(words.select::<0>(at)).sin().sum()).sum()
+    }
+    let (table, texts) = (Table::new(dev, 4096, 64), dev.randint_of((2, 300), 0..4096i64));
+    let (words, weight) = (texts.select::<0>(0), table.weight.tensor::<NoTape>());
+    assert_linear("a gradient", |steps| drop(table.grad(|table| read(table, &words, steps))));
+    assert_linear("a gradient of vmap", |steps| {
+        drop(table.grad(|table| vmap(&texts, |words| read(table, &words, steps)).sum()))
+    });
+    assert_linear("a gradient under vmap", |steps| {
+        drop(vmap(&texts, |words| table.weight.gradient(&table.grad(|table| read(table, &words, steps))).unwrap()))
+    });
+    assert_linear("slices of a parameter", |steps| {
+        let column = |table: &Table, at| table.weight.tensor::<NoTape>().t().select::<1>(at).sum();
+        drop(table.grad(|table| (0..steps).map(|at| column(table, at)).sum::<Tensor<Rank0>>()))
+    });
+    assert_linear("a transposed table", |steps| {
+        let lookups = |turned: Tensor<(usize, usize), f32, Cpu, Traced>| {
+            let column = |at| turned.index_select::<1, _>(&words.slice((at..=at,))).sum();
+            (0..steps).map(column).sum::<Tensor<Rank0, f32, Cpu, Traced>>()
+        };
+        drop(grad(&weight, |weight| lookups(weight.t())))
+    });
 }
 
 fn a_small_plan_allocates_nothing(dev: &Cpu) {

@@ -1,12 +1,17 @@
 //! The backward pass: a loop over the nodes, newest first, that runs the rule of each.
 use super::graph::{Edges, Node, Saved};
 use super::pending::{Pending, Total};
+use super::trace::InBackwardPass;
 use super::{Link, Spec, Value};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::shape::dims::Dims;
+use crate::shape::layout::Layout;
 use std::num::NonZeroU64;
+
+/// A test of a view of a dense value of these sizes.
+type Accepts<'a> = &'a dyn Fn(&Layout, &Dims) -> bool;
 
 /// How far a pass goes. The default is that of `backward()`, which ends at leaves.
 #[derive(Clone, Copy)]
@@ -53,6 +58,28 @@ impl Scope {
 
     pub(crate) fn wants(self, link: &Link) -> bool {
         self.wanted(link).is_some()
+    }
+
+    /// The node that `link` is a view of, through at most `depth` views, and where it lies in that. `None` if the pass
+    /// needs no gradient of it.
+    fn beneath_views<'g>(self, link: &'g Link, accepts: Accepts, depth: usize) -> Option<(&'g Link, &'g Node, Layout)> {
+        let node = self.wanted(link)?;
+        // The parts of a broadcast overlap, so they cannot be added in place.
+        let is_viewed = |operand: &Node| {
+            operand.spec.dims.elements() >= node.spec.dims.elements()
+                && node.rule.view(&Layout::dense(&operand.spec.dims)).is_some()
+        };
+        if let [edge] = &node.edges[..]
+            && depth > 0
+            && !self.ends_at(node)
+            && edge.link.node().is_some_and(is_viewed)
+        {
+            let (link, whole, operand) = self.beneath_views(&edge.link, accepts, depth - 1)?;
+            if let Some(view) = node.rule.view(&operand).filter(|view| accepts(view, &whole.spec.dims)) {
+                return Some((link, whole, view));
+            }
+        }
+        Some((link, node, Layout::dense(&node.spec.dims)))
     }
 
     /// `value`, without its history unless the pass is recorded.
@@ -140,18 +167,23 @@ impl<'g> Backward<'_, 'g> {
         self.pending.add(link, node, self.scope.admit(share))
     }
 
-    /// Adds `part` to a part of an operand's gradient. `add(total, part)` gives the new total, with an op that takes
-    /// `total` as a [spare](super::Arg::Spare) operand. So a loop of slices costs the slices, not the whole each time.
-    pub(crate) fn give_part(
+    /// Lets `add(total, view)` add `part` to the gradient of an operand, or of the value that the operand is a view of,
+    /// and give the new total. `view` is where the operand lies in that value's dense layout, and is one that `accepts`.
+    ///
+    /// A loop may take a new view for each part, as each read of a parameter is one. A gradient for each of those views
+    /// would cost the whole each time.
+    pub(crate) fn add_beneath_views(
         &mut self,
         operand: usize,
         part: &Value,
-        add: impl FnOnce(&mut Value, &Value) -> Result<Value>,
+        accepts: Accepts,
+        add: impl FnOnce(&mut Value, Layout) -> Result<Value>,
     ) -> Result<()> {
-        let link = &self.edges()[operand].link;
-        let Some(node) = self.scope.wanted(link) else { return Ok(()) };
+        const MAX_VIEWS: usize = 16;
+        let found = self.scope.beneath_views(&self.edges()[operand].link, accepts, MAX_VIEWS);
+        let Some((link, node, view)) = found else { return Ok(()) };
         let total = self.pending.open(link, node, part)?;
-        *total = self.scope.admit(add(total, part)?);
+        *total = self.scope.admit(add(total, view)?);
         Ok(())
     }
 
@@ -183,7 +215,7 @@ pub(crate) fn propagate<'g>(
     roots: impl IntoIterator<Item = (&'g Link, Value)>,
     scope: Scope,
 ) -> Result<Vec<(&'g Link, Value)>> {
-    let mut pending = Pending::new();
+    let (mut pending, _pass) = (Pending::new(), InBackwardPass::set(true));
     for (link, cotangent) in roots {
         if let Some(node) = scope.wanted(link) {
             pending.add(link, node, scope.admit(cotangent))?;

@@ -3,6 +3,7 @@ use super::{Arg, Call, Op, PerResult, SharedOp, Spec, Value};
 use crate::dtype::Number;
 use crate::error::Result;
 use crate::shape::dims::{self, AxisSet, Dims};
+use std::cell::Cell;
 
 pub(super) enum BatchOperand {
     /// It has one more leading axis than in the op's own call.
@@ -20,10 +21,16 @@ pub(crate) struct Batch<'a> {
     pub(crate) size: usize,
     /// The sizes of the results for one sample.
     pub(crate) results: &'a [Spec],
-    pub(super) operands: Vec<BatchOperand>,
+    operands: Vec<BatchOperand>,
+    /// The call that [`run_in_place`](Self::run_in_place) has put off.
+    write: Cell<Option<(SharedOp, Vec<Value>)>>,
 }
 
-impl Batch<'_> {
+impl<'a> Batch<'a> {
+    pub(super) fn new(name: &'static str, size: usize, results: &'a [Spec], operands: Vec<BatchOperand>) -> Self {
+        Self { name, size, results, operands, write: Cell::new(None) }
+    }
+
     pub(crate) fn is_per_sample(&self, i: usize) -> bool {
         matches!(self.operands[i], BatchOperand::PerSample(_))
     }
@@ -90,6 +97,17 @@ impl Batch<'_> {
         Ok(Some(super::erased::exactly(results)))
     }
 
+    /// [`run`](Self::run) as the whole rule of an op that writes to a part of its first operand. The op runs after the
+    /// rule, once this batch has dropped that operand, and so need not copy it.
+    pub(crate) fn run_in_place(
+        &self,
+        op: impl Op,
+        prepare: impl Fn(usize) -> Result<Value>,
+    ) -> Result<Option<[Value; 1]>> {
+        self.write.set(Some((super::erase(op), (0..self.operands.len()).map(prepare).collect::<Result<_>>()?)));
+        Ok(None)
+    }
+
     /// The rule of an op whose attributes, given as `op`, already count the leading axis.
     pub(crate) fn run_leading<const N: usize>(&self, op: impl Op<N>) -> Result<Option<[Value; N]>> {
         self.run(op, |i| self.leading(i))
@@ -106,10 +124,14 @@ impl Batch<'_> {
     }
 
     /// The results of `op` with the leading axis, by its rule or else by a loop.
-    pub(super) fn apply(&self, op: &SharedOp) -> Result<PerResult<Value>> {
+    pub(super) fn apply(mut self, op: &SharedOp) -> Result<PerResult<Value>> {
         let dims = self.results.iter().map(|spec| self.dims(&spec.dims)).collect::<Result<PerResult<_>>>()?;
-        if let Some(results) = op.rules().map(|rules| rules.batch(self)).transpose()?.flatten() {
+        if let Some(results) = op.rules().map(|rules| rules.batch(&self)).transpose()?.flatten() {
             return results.iter().zip(&dims).map(|(result, dims)| result.reshape(self.name, dims)).collect();
+        }
+        if let Some((write, mut values)) = self.write.take() {
+            self.operands.clear();
+            return Call::new(self.name, &mut values.iter_mut().map(Arg::Spare).collect::<Vec<_>>()).run_erased(&write);
         }
         if self.size == 0 {
             let beside = (0..self.operands.len()).find_map(|i| self.optional(i)).expect("one operand is a value");

@@ -118,10 +118,10 @@ impl<'a, 'v> Call<'a, 'v> {
     /// The array of operand `i` after `change`. The operand itself changes only if it is [spare](Arg::Spare).
     pub(crate) fn changed(&mut self, i: usize, change: impl FnOnce(&mut Array) -> Result<()>) -> Result<Array> {
         if let Arg::Spare(value) = &mut self.args[i] {
-            return change(&mut value.array).map(|()| value.array.clone());
+            return value.array.write_with(change).map(|()| value.array.clone());
         }
         let mut array = self.operand(i).array.clone();
-        change(&mut array).map(|()| array)
+        array.write_with(change).map(|()| array)
     }
 
     #[inline]

@@ -58,10 +58,8 @@ impl Elementwise {
         if dims != *out.dims() {
             return Err(Error::incompatible(self.name, &dims, out.dims(), "the output must have the result's shape"));
         }
-        out.rewrite(self.name, |out| {
-            [*out] = Call { name: self.name, args, out: Some(&mut out.array) }.run(self)?;
-            Ok(())
-        })
+        [*out] = Call { name: self.name, args, out: Some(&mut out.array) }.run(self)?;
+        Ok(())
     }
 
     /// `target = formula(target, rhs)`, which must keep its sizes. A failure leaves it as it was.

@@ -6,6 +6,7 @@ use super::{Backward, Dependence, Spec, Value};
 use crate::device::{Array, Source};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
+use crate::shape::layout::Layout;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -20,6 +21,12 @@ pub(crate) trait Rule: Debug + Send + Sync + 'static {
 
     /// Gives each operand its share of the result's gradient.
     fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()>;
+
+    /// If it only shows the elements of its one operand, where they lie when that has this layout. The gradient of a
+    /// part of it may then go straight to the operand, with no call of [`backward`](Self::backward).
+    fn view(&self, _operand: &Layout) -> Option<Layout> {
+        None
+    }
 
     fn as_handle(&self) -> Option<&Handle> {
         None
@@ -118,7 +125,7 @@ pub(super) enum Saved {
 impl Edge {
     #[inline]
     pub(crate) fn to(operand: &Value, save: bool) -> Self {
-        let saved = if save { Saved::Array(operand.array.clone()) } else { Saved::Nothing };
+        let saved = if save { Saved::Array(operand.array.saved()) } else { Saved::Nothing };
         Self { link: operand.link(), saved }
     }
 

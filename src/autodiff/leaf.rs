@@ -1,6 +1,7 @@
 //! The nodes that no op made: leaves, aliases, and stand-ins for derivatives that do not exist.
 use super::{Backward, Dependence, Edge, Link, Rule, Value};
 use crate::error::{Error, Result};
+use crate::shape::layout::Layout;
 use std::fmt;
 use std::sync::Arc;
 
@@ -72,6 +73,10 @@ impl Rule for Alias {
     fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()> {
         (1..pass.edges().len()).try_for_each(|operand| pass.give(operand, gradient.clone()))?;
         pass.give(0, gradient)
+    }
+
+    fn view(&self, operand: &Layout) -> Option<Layout> {
+        Some(*operand)
     }
 
     fn link_of_batch(&self, sample: &Link, all: &Value) -> Link {

@@ -7,6 +7,7 @@ use crate::device::Array;
 use crate::dtype::Number;
 use crate::error::Result;
 use crate::shape::dims::Dims;
+use crate::shape::layout::Layout;
 use std::array;
 use std::fmt::{self, Debug};
 use std::sync::Arc;
@@ -84,6 +85,10 @@ impl<O: Op<N>, const N: usize> Rule for OnlyResult<O, N> {
         O::VJP_CALLS_USER_CODE
     }
 
+    fn view(&self, operand: &Layout) -> Option<Layout> {
+        self.op.view(operand)
+    }
+
     fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()> {
         if let Some(saved) = &self.saved {
             pass.results.push(Some(pass.own_result(saved)));
@@ -137,6 +142,10 @@ impl Rule for OneOfSeveral {
 
     fn calls_user_code(&self) -> bool {
         self.call.op.rules().is_some_and(|rules| rules.vjp_calls_user_code())
+    }
+
+    fn view(&self, operand: &Layout) -> Option<Layout> {
+        self.call.op.rules()?.view(operand)
     }
 
     fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()> {

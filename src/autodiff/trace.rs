@@ -8,7 +8,7 @@ use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::journal;
 use crate::shape::layout::Layout;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -24,6 +24,8 @@ pub(crate) struct Trace {
     /// When it began, on the clock of [`next_id`]. A trace inside another is the later one.
     start: u64,
     pub(crate) purpose: Purpose,
+    /// The [count](Backend::count) of devices when it began.
+    devices_before: u64,
     /// `None` once it has ended.
     recorded: Mutex<Option<Recorded>>,
 }
@@ -33,6 +35,8 @@ pub(crate) struct Trace {
 pub(crate) struct Recorded {
     pub(crate) variables: Vec<Variable>,
     pub(crate) steps: Vec<Step>,
+    /// Why these steps would not do what the function does when it has values.
+    pub(crate) unrepeatable: Option<Error>,
 }
 
 pub(crate) struct Variable {
@@ -50,6 +54,10 @@ pub(crate) struct Step {
     pub(crate) results: Range<usize>,
     /// Whether a checkpoint is computing it for the second time, which is meant to cost time and save memory.
     pub(crate) is_recomputed: bool,
+    /// Whether it changes a part of its first operand, in place if nothing else holds that.
+    pub(crate) is_write: bool,
+    /// Whether it may refuse some values, with an error that the function could have looked at.
+    may_fail: bool,
 }
 
 pub(crate) enum Operand {
@@ -63,6 +71,50 @@ pub(crate) enum Operand {
 thread_local! {
     /// The traces that this thread is inside, outermost first.
     static OPEN: RefCell<Vec<Arc<Trace>>> = const { RefCell::new(Vec::new()) };
+    /// Whether this thread is in a backward pass that began inside the innermost trace.
+    static IN_BACKWARD_PASS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Sets [`IN_BACKWARD_PASS`] for as long as it lives.
+pub(super) struct InBackwardPass(bool);
+
+impl InBackwardPass {
+    #[inline]
+    pub(super) fn set(now: bool) -> Self {
+        Self(IN_BACKWARD_PASS.replace(now))
+    }
+}
+
+impl Drop for InBackwardPass {
+    #[inline]
+    fn drop(&mut self) {
+        IN_BACKWARD_PASS.set(self.0);
+    }
+}
+
+impl Recorded {
+    /// Makes a check of each step that may fail and whose results nothing reads. The function may have branched on its
+    /// `Result`, which was `Ok` for placeholders, and the steps are right only if it is so for the values too.
+    fn keep_checks(&mut self, outputs: &[Operand]) {
+        fn note(is_read: &mut [bool], operands: &[Operand]) {
+            for operand in operands {
+                if let Operand::Variable(index, _) = operand {
+                    is_read[*index] = true;
+                }
+            }
+        }
+        let mut is_read = vec![false; self.variables.len()];
+        note(&mut is_read, outputs);
+        for step in self.steps.iter_mut().rev() {
+            let is_used = is_read[step.results.clone()].contains(&true);
+            if !is_used && step.may_fail {
+                step.form = Form::Check;
+            }
+            if is_used || matches!(step.form, Form::Check) {
+                note(&mut is_read, &step.operands);
+            }
+        }
+    }
 }
 
 impl Variable {
@@ -98,6 +150,20 @@ impl Trace {
         Ok(innermost)
     }
 
+    /// Whether the function made this device, with a seed that is the same on each call.
+    pub(crate) fn has_seeded(&self, backend: &Backend) -> bool {
+        backend.has_generator_newer_than(self.devices_before) && backend.has_fixed_seed()
+    }
+
+    /// Whether a random step on this device draws as the function would. A plan keeps one device where each call would
+    /// make its own, and a batch gives its samples other numbers where a fixed seed would give them the same.
+    fn can_draw_on(&self, backend: &Backend) -> bool {
+        match self.purpose {
+            Purpose::Compile => !backend.has_generator_newer_than(self.devices_before),
+            Purpose::Vmap => !self.has_seeded(backend),
+        }
+    }
+
     fn lock(&self) -> MutexGuard<'_, Option<Recorded>> {
         // Only pushes happen under it.
         self.recorded.lock().unwrap_or_else(PoisonError::into_inner)
@@ -127,7 +193,7 @@ impl Trace {
             Arg::Shared(value) => self.operand(call.name, value),
             Arg::Spare(value) => self.operand(call.name, value),
         };
-        let operands = call.args.iter().map(operand).collect::<Result<_>>()?;
+        let operands = call.args.iter().map(operand).collect::<Result<Vec<_>>>()?;
         results.iter().try_for_each(|spec| Array::bytes_for(call.name, &spec.dims, spec.kind).map(drop))?;
         let form = op.rules().map_or(Form::Opaque, |rules| rules.form(call));
         let viewed = match form {
@@ -136,8 +202,19 @@ impl Trace {
         };
         let backend = op.rules().and_then(|rules| rules.destination()).unwrap_or(call.backend());
 
+        let is_write = matches!((&form, &call.args[0]), (Form::Opaque, Arg::Spare(_)));
+        // A gradient rule meets the values that its op has accepted, and has a check of its own for any that it refuses.
+        let may_fail = matches!(form, Form::Opaque | Form::Pure | Form::Solve)
+            && operands.iter().any(|operand| matches!(operand, Operand::Variable(..)))
+            && !IN_BACKWARD_PASS.get();
+
         let mut recorded = self.lock();
         let recorded = recorded.as_mut().ok_or(Error::NeedsValues { op: call.name })?;
+        if op.rules().is_some_and(|rules| rules.is_random()) && !self.can_draw_on(backend) {
+            let reason = "it draws on a device that the closure of `vmap` seeded, so all samples would get the same \
+                          random numbers; make the device outside the closure";
+            recorded.unrepeatable = Some(Error::argument(call.name, reason));
+        }
         let first = recorded.variables.len();
         let result = |spec: &Spec| {
             let layout = viewed.unwrap_or_else(|| Layout::dense(&spec.dims));
@@ -145,7 +222,8 @@ impl Trace {
         };
         let arrays: PerResult<_> = results.iter().map(result).collect();
         let (results, is_recomputed) = (first..first + arrays.len(), journal::is_replaying());
-        recorded.steps.push(Step { name: call.name, op: op.clone(), form, operands, results, is_recomputed });
+        let (name, op) = (call.name, op.clone());
+        recorded.steps.push(Step { name, op, form, operands, results, is_recomputed, is_write, may_fail });
         Ok(arrays)
     }
 }
@@ -154,14 +232,25 @@ impl Trace {
 pub(crate) struct Recording {
     trace: Arc<Trace>,
     draws_before: u64,
+    seedings_before: u64,
+    refusal_before: Option<&'static str>,
+    _outer_pass: InBackwardPass,
     stays_on_its_thread: PhantomData<*const ()>,
 }
 
 impl Recording {
     pub(crate) fn begin(purpose: Purpose) -> Self {
-        let trace = Arc::new(Trace { start: next_id(), purpose, recorded: Mutex::new(Some(Recorded::default())) });
+        let recorded = Mutex::new(Some(Recorded::default()));
+        let trace = Arc::new(Trace { start: next_id(), purpose, devices_before: Backend::count(), recorded });
         OPEN.with_borrow_mut(|open| open.push(trace.clone()));
-        Self { trace, draws_before: journal::own_draws(), stays_on_its_thread: PhantomData }
+        Self {
+            trace,
+            draws_before: journal::own_draws(),
+            seedings_before: journal::own_seedings(),
+            refusal_before: Array::replace_refusal(None),
+            _outer_pass: InBackwardPass::set(false),
+            stays_on_its_thread: PhantomData,
+        }
     }
 
     /// Whether this thread is inside one.
@@ -172,6 +261,11 @@ impl Recording {
     /// Every node that is made while it is open has a larger id than this.
     pub(crate) fn start(&self) -> u64 {
         self.trace.start
+    }
+
+    /// Whether the function has restarted the thread's generator, which no step would do again.
+    pub(crate) fn has_seeded_its_thread(&self) -> bool {
+        journal::own_seedings() != self.seedings_before
     }
 
     /// A placeholder for the next input. All inputs come before the first op.
@@ -187,14 +281,21 @@ impl Recording {
                           making a layer; do that outside, and pass the result in";
             return Err(Error::argument(op, reason));
         }
-        let outputs = outputs.iter().map(|output| self.trace.operand(op, output)).collect::<Result<_>>()?;
-        Ok((self.trace.lock().take().expect("it is open"), outputs))
+        let outputs = outputs.iter().map(|output| self.trace.operand(op, output)).collect::<Result<Vec<_>>>()?;
+        let mut recorded = self.trace.lock().take().expect("it is open");
+        if let Some(op) = Array::replace_refusal(None) {
+            // The function went on after this error, on a path that it would not take with values.
+            recorded.unrepeatable = Some(Error::NeedsValues { op });
+        }
+        recorded.keep_checks(&outputs);
+        Ok((recorded, outputs))
     }
 }
 
 impl Drop for Recording {
     fn drop(&mut self) {
         OPEN.with_borrow_mut(Vec::pop);
+        Array::replace_refusal(self.refusal_before);
         // Its steps hold placeholders, which hold the trace.
         let recorded = self.trace.lock().take();
         drop(recorded);

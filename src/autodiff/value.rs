@@ -180,17 +180,6 @@ impl Value {
         apply_in(op, BroadcastTo { to: *dims }, [self]).expect("a view cannot fail")
     }
 
-    /// Lets `write` replace this value for a user, who is warned if it is a temporary view.
-    #[inline]
-    pub(crate) fn rewrite(&mut self, op: &'static str, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let is_view = self.array.is_view_of_another();
-        write(self)?;
-        if is_view {
-            self.array.warn_unless_read(op);
-        }
-        Ok(())
-    }
-
     /// This constant as a result that `op`, which has no derivative, made from `source`. If a gradient turns out to need
     /// that derivative, its pass fails.
     pub(crate) fn computed_outside(self, op: &'static str, source: &Self) -> Self {

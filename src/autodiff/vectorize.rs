@@ -3,7 +3,7 @@
 //! The batched ops are ordinary ones, with a history of their own. So a weight that all samples share gets its gradient
 //! from one product, and not from a sum of per-sample ones.
 use super::batch::BatchOperand;
-use super::{Backward, Batch, Edge, Link, Operand, Purpose, Recorded, Recording, Rule, Value, Variable};
+use super::{Backward, Batch, Edge, Form, Link, Operand, Purpose, Recorded, Recording, Rule, Step, Value, Variable};
 use crate::error::{Error, Result};
 use crate::shape::layout::Layout;
 
@@ -30,6 +30,10 @@ struct Need {
     history: bool,
 }
 
+fn is_needed(step: &Step, results: &[Need]) -> bool {
+    matches!(step.form, Form::Check) || results.iter().any(|need| need.until.is_some())
+}
+
 impl PerSample {
     /// Runs `function` on a placeholder for one sample of each of `inputs`.
     pub(crate) fn record(
@@ -52,8 +56,8 @@ impl PerSample {
             sample.with_link(Link::made_by(Sample, sample.spec(), [Edge::to(input, false)]))
         };
         let outputs = function(inputs.iter().map(sample).collect())?;
-        let (recorded, outputs) = recording.end(op, &outputs)?;
-        Ok(Self { op, recorded, outputs })
+        let (mut recorded, outputs) = recording.end(op, &outputs)?;
+        recorded.unrepeatable.take().map_or(Ok(Self { op, recorded, outputs }), Err)
     }
 
     /// The most elements that any one value of a sample has.
@@ -70,12 +74,12 @@ impl PerSample {
                 }
             }
         }
-        let Recorded { variables, steps } = &self.recorded;
+        let Recorded { variables, steps, .. } = &self.recorded;
         let mut needs = vec![Need::default(); variables.len()];
         note(&mut needs, &self.outputs, steps.len(), true);
         for (at, step) in steps.iter().enumerate().rev() {
             let results = &needs[step.results.clone()];
-            if results.iter().any(|need| need.until.is_some()) {
+            if is_needed(step, results) {
                 let history = results.iter().any(|need| need.history);
                 note(&mut needs, &step.operands, at, history);
             }
@@ -85,7 +89,7 @@ impl PerSample {
 
     /// The outputs for `inputs`, which may have another number of samples than those that it was recorded with.
     pub(crate) fn run(&self, inputs: &[Value]) -> Result<Vec<Value>> {
-        let (Recorded { variables, steps }, needs, size) = (&self.recorded, self.needs(), inputs[0].dims()[0]);
+        let (Recorded { variables, steps, .. }, needs, size) = (&self.recorded, self.needs(), inputs[0].dims()[0]);
         let mut values: Vec<Option<Value>> = inputs.iter().cloned().map(Some).collect();
         values.resize(variables.len(), None);
         let resolved = |values: &[Option<Value>], operands: &[Operand], history: bool| {
@@ -103,15 +107,11 @@ impl PerSample {
         };
         for (at, step) in steps.iter().enumerate() {
             let wanted = &needs[step.results.clone()];
-            if wanted.iter().all(|need| need.until.is_none()) {
+            if !is_needed(step, wanted) {
                 continue;
             }
             let operands = resolved(&values, &step.operands, wanted.iter().any(|need| need.history));
-            let results: Vec<_> = variables[step.results.clone()].iter().map(Variable::spec).collect();
-            let results = Batch { name: step.name, size, results: &results, operands }.apply(&step.op)?;
-            for (index, result) in step.results.clone().zip(results) {
-                values[index] = needs[index].until.map(|_| result);
-            }
+            // Before the step, so that a write is the only holder of its target.
             for operand in &step.operands {
                 if let Operand::Variable(index, _) = operand
                     && needs[*index].until == Some(at)
@@ -119,8 +119,13 @@ impl PerSample {
                     values[*index] = None;
                 }
             }
+            let results: Vec<_> = variables[step.results.clone()].iter().map(Variable::spec).collect();
+            let results = Batch::new(step.name, size, &results, operands).apply(&step.op)?;
+            for (index, result) in step.results.clone().zip(results) {
+                values[index] = needs[index].until.map(|_| result);
+            }
         }
-        let outputs = Batch { name: self.op, size, results: &[], operands: resolved(&values, &self.outputs, true) };
+        let outputs = Batch::new(self.op, size, &[], resolved(&values, &self.outputs, true));
         (0..self.outputs.len()).map(|i| outputs.leading(i)).collect()
     }
 }

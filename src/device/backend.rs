@@ -7,6 +7,7 @@ use crate::journal;
 use std::fmt::{self, Debug};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A device with its type erased, so that all code above it is compiled once.
 #[doc(hidden)]
@@ -16,6 +17,9 @@ pub struct Backend(Arc<Shared<dyn Primitives>>);
 struct Shared<P: ?Sized> {
     /// `None` if it draws from the calling thread's.
     stream: Option<Arc<Stream>>,
+    seeding: Seeding,
+    /// How many devices the process had made before it.
+    made_before: u64,
     /// The number of the GPU whose memory the device uses, or `None` for the host's.
     gpu: Option<usize>,
     primitives: P,
@@ -37,6 +41,8 @@ pub(super) enum Seeding {
     Thread,
 }
 
+static MADE: AtomicU64 = AtomicU64::new(0);
+
 impl Backend {
     pub(super) fn new(primitives: impl Primitives, seeding: Seeding) -> Self {
         let stream = (!matches!(seeding, Seeding::Thread)).then(Stream::for_device);
@@ -46,7 +52,26 @@ impl Backend {
             (Some(stream), Seeding::Zero) => stream.start_from(0),
             _ => {}
         }
-        Self(Arc::new(Shared { stream, gpu: primitives.gpu(), primitives }))
+        if matches!(seeding, Seeding::Given(_)) {
+            journal::count_seeding();
+        }
+        let made_before = MADE.fetch_add(1, Relaxed);
+        Self(Arc::new(Shared { stream, seeding, made_before, gpu: primitives.gpu(), primitives }))
+    }
+
+    /// How many devices the process has made.
+    pub(crate) fn count() -> u64 {
+        MADE.load(Relaxed)
+    }
+
+    /// Whether it has a generator that did not exist when there had been `count` devices.
+    pub(crate) fn has_generator_newer_than(&self, count: u64) -> bool {
+        self.0.stream.is_some() && self.0.made_before >= count
+    }
+
+    /// Whether the code that made it would draw the same numbers if it ran again.
+    pub(crate) fn has_fixed_seed(&self) -> bool {
+        matches!(self.0.seeding, Seeding::Given(_) | Seeding::Zero)
     }
 
     /// This new CPU device, claiming that its memory is a GPU's.

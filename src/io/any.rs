@@ -3,7 +3,7 @@ use crate::device::{Array, Cpu, Device};
 use crate::dtype::{Dtype, Kind};
 use crate::error::{Error, Result};
 use crate::shape::{Shape, dims};
-use crate::tensor::{Tensor, example};
+use crate::tensor::{Origin, Tensor, example};
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -17,12 +17,13 @@ use std::marker::PhantomData;
 #[derive(Clone)]
 pub struct AnyTensor<D = Cpu> {
     pub(crate) array: Array,
+    origin: Origin,
     device: PhantomData<D>,
 }
 
 impl<D: Device> AnyTensor<D> {
     pub(crate) fn new(array: Array) -> Self {
-        Self { array, device: PhantomData }
+        Self { array, origin: Origin::default(), device: PhantomData }
     }
 
     /// The element type.
@@ -48,7 +49,7 @@ impl<D: Device> AnyTensor<D> {
     /// If a finite value would become infinite, or if `E` is an integer type that lacks a value, such as 3e9 or 0.5.
     pub fn converted<S: Shape, E: Dtype>(&self) -> Result<Tensor<S, E, D>> {
         dims::require_sizes("load", self.array.dims(), S::SIZES)?;
-        Ok(Tensor::new(super::converted(&self.array, E::KIND)?.into()))
+        Ok(self.origin.viewed(super::converted(&self.array, E::KIND)?.into()))
     }
 }
 

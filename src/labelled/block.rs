@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::ops::Value;
 use crate::shape::{DynShape, Shape};
 use crate::tape::{NoTape, Tape};
-use crate::tensor::{Tensor, twins};
+use crate::tensor::{Origin, Tensor, twins};
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -65,6 +65,7 @@ impl Block {
 /// zero. Its components are its own and then its parent's. Like a tensor, a block is a value whose clones share memory.
 pub struct TensorBlock<E = f64, D = Cpu, T = NoTape> {
     pub(super) raw: Block,
+    origin: Origin,
     types: PhantomData<(E, D, T)>,
 }
 
@@ -81,7 +82,7 @@ impl<E, D, T> RefUnwindSafe for TensorBlock<E, D, T> {}
 impl<E, D, T> TensorBlock<E, D, T> {
     /// The caller's signature vouches that every array of `raw` has these types.
     pub(super) fn of(raw: Block) -> Self {
-        Self { raw, types: PhantomData }
+        Self { raw, origin: Origin::default(), types: PhantomData }
     }
 }
 
@@ -128,7 +129,7 @@ impl<E: Float, D: Device, T: Tape> TensorBlock<E, D, T> {
     /// The values, which share this block's memory and history.
     #[doc = example!("assert_eq!(block.values().to_vec(), [9.0, 2.0, 4.0]);")]
     pub fn values(&self) -> Tensor<DynShape, E, D, T> {
-        Tensor::new(self.raw.values.clone())
+        self.origin.viewed(self.raw.values.clone())
     }
 
     /// The labels of the first axis.

@@ -26,6 +26,13 @@ impl BufferState {
 /// What a buffer shows, and what that was rounded from, if it was.
 type Values = (Value, Option<Array>);
 
+impl State {
+    pub(super) fn put_in_buffer(&mut self, (value, unrounded): Values) {
+        self.put(value);
+        (self.unrounded, self.buffer.was_written) = (unrounded, true);
+    }
+}
+
 impl Slot {
     /// Gives a buffer these values.
     pub(super) fn set_buffer(&self, value: Value, unrounded: Option<Array>) {
@@ -66,9 +73,8 @@ impl Slot {
         }
         journal::count_effect();
         let mut state = self.lock();
-        let (value, unrounded) = new_values(&mut state)?;
-        state.put(value);
-        (state.unrounded, state.buffer.was_written) = (unrounded, true);
+        let values = new_values(&mut state)?;
+        state.put_in_buffer(values);
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ use super::slot::{Content, Slot, State, lock};
 use super::{Module, Parts};
 use crate::device::Array;
 use crate::error::Result;
+use crate::journal;
 use crate::ops::{History, Value};
 use crate::tensor::ParamKey;
 use smallvec::SmallVec;
@@ -16,6 +17,8 @@ pub(crate) struct Held {
     slots: Vec<Slot>,
     modes: Vec<Arc<AtomicBool>>,
     has_buffers: bool,
+    /// Whether more can change than these, so that no plan could follow it.
+    pub(crate) has_mutable_field: bool,
     updates: Mutex<()>,
 }
 
@@ -55,7 +58,7 @@ pub(crate) struct Effects {
 
 impl Held {
     pub(crate) fn of(module: &(impl Module + ?Sized)) -> Self {
-        let Parts { slots, modes, .. } = Parts::of(module);
+        let Parts { slots, modes, has_mutable_field, .. } = Parts::of(module);
         let mut seen = foldhash::HashSet::default();
         let distinct = slots.into_iter().map(|(_, slot)| slot).filter(|slot| seen.insert(slot.state.holder()));
         let slots: Vec<_> = distinct.map(|slot| slot.with_state(slot.state.clone())).collect();
@@ -64,11 +67,13 @@ impl Held {
             slots,
             modes: modes.iter().map(|(_, mode)| mode.flag().clone()).collect(),
             has_buffers,
+            has_mutable_field,
             updates: Mutex::default(),
         }
     }
 
-    /// A training call reads the running statistics first and writes them last, so such calls take turns.
+    /// A training call reads the running statistics first and writes them last, so such calls take turns, and do
+    /// not spoil each other's work.
     pub(crate) fn turn(&self) -> Option<MutexGuard<'_, ()>> {
         (self.has_buffers && self.modes.iter().any(|mode| mode.load(Relaxed))).then(|| lock(&self.updates))
     }
@@ -110,13 +115,25 @@ impl Held {
         StandIns { held: self }
     }
 
-    /// Gives the buffers what a plan computed for them.
-    pub(crate) fn write(&self, changes: &[Change], mut values: impl Iterator<Item = Value>) {
+    /// Gives the buffers what a plan computed for them from `read`, and returns true. If another thread has changed one
+    /// since, it changes none, and returns false.
+    pub(crate) fn write(&self, read: &Snapshot, changes: &[Change], mut values: impl Iterator<Item = Value>) -> bool {
         let mut next = || values.next().expect("a plan computes each");
-        for &Change { slot, has_unrounded } in changes {
-            let value = next();
-            self.slots[slot].set_buffer(value, has_unrounded.then(|| next().array));
+        let mut new: Vec<_> =
+            changes.iter().map(|change| (change.slot, (next(), change.has_unrounded.then(|| next().array)))).collect();
+        // All of the locks are held at once, so every thread must take them in one order.
+        new.sort_unstable_by_key(|(slot, _)| read.keys[*slot].holder);
+        // Two slots that have been tied since the module was compiled have one lock, and a plan updates them apart.
+        if new.windows(2).any(|pair| read.keys[pair[0].0].holder == read.keys[pair[1].0].holder) {
+            return false;
         }
+        let mut states: Vec<_> = new.iter().map(|(slot, _)| self.slots[*slot].lock()).collect();
+        if states.iter().zip(&new).any(|(state, (slot, _))| state.version != read.keys[*slot].version) {
+            return false;
+        }
+        journal::count_effect();
+        states.iter_mut().zip(new).for_each(|(state, (_, values))| state.put_in_buffer(values));
+        true
     }
 }
 

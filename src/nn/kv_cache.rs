@@ -4,7 +4,7 @@ use crate::error::{Error, Result};
 use crate::ops::Value;
 use crate::shape::{AppendsTo, Grown, Matrices, SameDim, Shape, Stacked};
 use crate::tape::Tape;
-use crate::tensor::{Tensor, example, twins};
+use crate::tensor::{Origin, Tensor, example, twins};
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -19,12 +19,13 @@ type Longer<S> = Stacked<<S as Matrices>::Batch, Grown<<S as Matrices>::Rows>, <
 #[derive(Clone)]
 pub struct KvCache<K = (usize, usize, usize), V = K> {
     pub(super) erased: Cache,
+    origin: Origin,
     shapes: PhantomData<(K, V)>,
 }
 
 impl<K, V> Default for KvCache<K, V> {
     fn default() -> Self {
-        Self { erased: Cache::default(), shapes: PhantomData }
+        Self { erased: Cache::default(), origin: Origin::default(), shapes: PhantomData }
     }
 }
 
@@ -70,7 +71,7 @@ impl<K, V> KvCache<K, V> {
             let (longer, [keys, values]) = self.erased.extended([keys.clone(), values.clone()])?;
             let all = (keys.having_sizes(OP, <Longer<S>>::SIZES)?, values.having_sizes(OP, <Longer<R>>::SIZES)?);
             self.erased = longer;
-            Ok((Tensor::new(all.0), Tensor::new(all.1)))
+            Ok((self.origin.viewed(all.0), self.origin.viewed(all.1)))
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::error::{Error, Result, or_panic};
 use crate::ops::Value;
 use crate::shape::Shape;
 use crate::tape::Tape;
-use crate::tensor::{OfModel, Tensor, example};
+use crate::tensor::{Gradients, OfModel, Source, Tensor, example};
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -122,7 +122,7 @@ impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
 
     /// [`tensor`](Self::tensor), with an error in place of the panic.
     pub fn try_tensor<T: Tape>(&self) -> Result<Tensor<S, E, D, T>> {
-        self.slot.read(T::TRACED).map(Tensor::new)
+        self.slot.read(T::TRACED).map(|value| Source::of(&self.slot.state).viewed(value))
     }
 
     /// Gives it new values of the same sizes. Whatever is tied to it gets them too, and its clones keep theirs.
@@ -133,8 +133,8 @@ impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
     /// Its gradient, unless it is frozen or the loss does not depend on it. After a step, that is the gradient at the
     /// values which it had when the loss was computed.
     pub fn gradient(&self, gradients: &impl OfModel<D>) -> Option<Tensor<S, E, D>> {
-        let (all, key) = (&gradients.gradients().by_parameter, self.slot.lock().key());
-        all.finished("gradient", all.get(key)?).ok().map(Tensor::new)
+        let (Gradients { by_parameter: all, origin, .. }, key) = (gradients.gradients(), self.slot.lock().key());
+        all.finished("gradient", all.get(key)?).ok().map(|gradient| origin.viewed(gradient))
     }
 }
 
@@ -147,7 +147,7 @@ impl<S: Shape, E: Dtype, D: Device> Buffer<S, E, D> {
 
     /// [`tensor`](Self::tensor), with an error in place of the panic.
     pub fn try_tensor(&self) -> Result<Tensor<S, E, D>> {
-        self.slot.read(false).map(Tensor::new)
+        self.slot.read(false).map(|value| Source::of(&self.slot.state).viewed(value))
     }
 
     /// Gives it new values of the same sizes.

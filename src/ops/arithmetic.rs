@@ -84,14 +84,15 @@ macro_rules! into {
             twins! {
                 effects:
                 #[doc = concat!("Writes [`", stringify!($op), "`] of this tensor and `rhs` to `out`, which must have the result's sizes.")]
-                /// It reuses the memory of `out` unless another tensor shares that.
+                /// It reuses the memory of `out` unless another tensor shares that. As with [`assign`](Self::assign), a view is refused.
                 #[doc = example!(
                     "let mut out = dev.zeros();"
                     concat!("dev.tensor([6.0, 3.0]).", stringify!($into), "(2, &mut out);")
                     concat!("assert_eq!(out.array(), ", $gives, ");")
                 )]
                 fn $into | $try_into[R](&self, mut rhs: R, out: &mut $Out<Self, R, D>) -> () where [Self: Zip<R>] {
-                    zip_into(checked::$op, &self.value, Self::operand(stringify!($op), self, &mut rhs)?, &mut out.value)
+                    let rhs = Self::operand(stringify!($op), self, &mut rhs)?;
+                    zip_into(checked::$op, &self.value, rhs, out.writable(stringify!($into))?)
                 }
             }
         }
@@ -159,13 +160,14 @@ macro_rules! arithmetic {
         {
             #[track_caller]
             fn $assign(&mut self, rhs: R) {
-                or_panic(self.$try_assign(rhs))
+                or_panic(self.update(stringify!($assign), |own| own.$try_assign(rhs)))
             }
         }
 
         impl<S, E, D, T> Tensor<S, E, D, T> {
             #[doc = concat!("`", stringify!($sign), "=`, with an error in place of the panic. An error leaves the tensor as it was.")]
             /// As in NumPy, the right side must broadcast to the left, also where sizes are known only at run time.
+            /// Unlike the operator, it can be called on a temporary, so it refuses a view as [`assign`](Self::assign) does.
             #[doc = example!(
                 "let mut x = dev.tensor([6.0, 3.0]);"
                 concat!("x.", stringify!($try_assign), "(2).unwrap();")
@@ -177,7 +179,7 @@ macro_rules! arithmetic {
                 $Elem<<Self as Zip<R>>::Elem>: Keeps<E>,
             {
                 let rhs = Self::operand(stringify!($assign), self, &mut rhs)?;
-                self.value.rewrite(stringify!($assign), |target| zip_assign(checked::$op, target, rhs))
+                zip_assign(checked::$op, self.writable(stringify!($assign))?, rhs)
             }
         }
 

@@ -93,14 +93,20 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn to_dtype | try_to_dtype[F: Dtype + Carries<T>](&self) -> Tensor<S, F, D, <F as Carries<T>>::Carried> {
             self.value.cast("to_dtype", F::KIND)
         }
+    }
 
-        /// The same values in a row-major buffer of their own, unless they lie so already. Ops take any view, so
-        /// this only matters for a strided view that is read many times.
+    twins! {
+        typed:
+        /// The same values in row-major order: a view if they lie so already, and otherwise a [`copy`](Self::copy). Ops
+        /// take any view, so this only matters for a strided view that is read many times.
         #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).t().contiguous().to_vec(), [1, 3, 2, 4]);")]
         fn contiguous | try_contiguous(&self) -> Self {
-            self.value.contiguous("contiguous")
+            let dense = self.value.contiguous("contiguous")?;
+            Ok(if self.value.array.is_dense() { self.viewed(dense) } else { Tensor::new(dense) })
         }
+    }
 
+    twins! {
         /// A copy on another device. Gradients flow back through it.
         #[doc = example!(
             "let serial = Cpu::builder().threads(1).build().unwrap();"

@@ -51,6 +51,7 @@ fn diag_embed(x: &Value) -> Result<Value> {
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
+        views:
         /// A diagonal of each matrix, in place of the last two axes. 0 is the main one, and positive ones lie above it.
         #[doc = example!("assert_eq!(dev.tensor([[1, 2, 3], [4, 5, 6]]).diagonal(1).to_vec(), [2, 6]);")]
         fn diagonal | try_diagonal(&self, offset: isize) -> Tensor<<S::Batch as Shape>::Push<usize>, E, D, T> where [S: Matrices] {
@@ -63,7 +64,9 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         where [S: Matrices<Rows: SameDim<<S as Matrices>::Cols>>] {
             main_diagonal(&self.value)
         }
+    }
 
+    twins! {
         /// Square matrices with the last axis on their diagonals, and zeros elsewhere.
         #[doc = example!("assert_eq!(dev.tensor([1, 2]).diag_embed().array(), [[1, 0], [0, 2]]);")]
         fn diag_embed | try_diag_embed(&self) -> Tensor<S::Push<S::Dim>, E, D, T> where [S: Axis<-1>] {

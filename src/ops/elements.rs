@@ -176,9 +176,10 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "assert_eq!(x.array(), [[1, 9], [3, 4]]);"
         )]
         fn set | try_set(&mut self, position: impl Position<S>, value: E) -> () {
-            match self.value.backend().is_host() && !self.value.is_traced() {
-                true => element_mut(&mut self.value, position.indices()).map(|slot| *slot = value),
-                false => set_by_op(&mut self.value, position.indices(), Arg::Number(value.to_number())),
+            let x = self.writable("set")?;
+            match x.backend().is_host() && !x.is_traced() && !x.array.is_placeholder() {
+                true => element_mut(x, position.indices()).map(|slot| *slot = value),
+                false => set_by_op(x, position.indices(), Arg::Number(value.to_number())),
             }
         }
     }
@@ -205,12 +206,13 @@ impl<S: Shape, E: Dtype, T: Tape> Tensor<S, E, Cpu, T> {
         "assert_eq!((x.as_slice(), x.t().as_slice()), (Some(&[1, 2, 3, 4][..]), None));"
     )]
     pub fn as_slice(&self) -> Option<&[E]> {
-        self.value.array.as_slice()
+        self.value.array.require_values("as_slice").ok()?.as_slice()
     }
 }
 
 impl<S: Shape, E: Dtype> Tensor<S, E> {
-    /// The elements in row-major order, to change. They are first copied if they are shared or have gaps.
+    /// The elements in row-major order, to change. They are first copied if they are shared or have gaps. As with
+    /// [`assign`](Self::assign), a view is refused.
     #[doc = example!(
         "let mut x = dev.tensor([3, 1, 2]);"
         "x.as_mut_slice().reverse();"
@@ -223,7 +225,7 @@ impl<S: Shape, E: Dtype> Tensor<S, E> {
 
     /// [`as_mut_slice`](Self::as_mut_slice), with an error in place of the panic.
     pub fn try_as_mut_slice(&mut self) -> Result<&mut [E]> {
-        elements_mut("as_mut_slice", &mut self.value)
+        elements_mut("as_mut_slice", self.writable("as_mut_slice")?)
     }
 }
 
@@ -243,6 +245,6 @@ impl<S, E: Dtype, P: Position<S>> IndexMut<P> for Tensor<S, E> {
     #[inline]
     #[track_caller]
     fn index_mut(&mut self, position: P) -> &mut E {
-        or_panic(element_mut(&mut self.value, position.indices()))
+        or_panic(self.writable("set").and_then(|x| element_mut(x, position.indices())))
     }
 }

@@ -217,7 +217,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "assert_eq!(out.array(), [4, 9]);"
         )]
         fn square_into | try_square_into(&self, out: &mut Self) -> () where [E: Num] {
-            Elementwise::new("square", expr!(|x| x.square()), E::KIND).run_into(&mut [Arg::Shared(&self.value)], &mut out.value)
+            Elementwise::new("square", expr!(|x| x.square()), E::KIND).run_into(&mut [Arg::Shared(&self.value)], out.writable("square_into")?)
         }
     }
 }

@@ -1,5 +1,5 @@
 //! Refusing values from inside an op, so that the check runs wherever and whenever the op does.
-use super::{Backward, Batch, Call, Op, Spec, Value, apply_in};
+use super::{Backward, Batch, Call, Form, Op, Spec, Value, apply_in};
 use crate::device::Array;
 use crate::error::{Error, Result};
 use std::fmt;
@@ -43,5 +43,9 @@ impl Op for Guard {
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
         batch.run_leading(Self(self.0))
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Check
     }
 }

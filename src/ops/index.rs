@@ -86,7 +86,10 @@ fn index_of_batch(batch: &Batch, axis: usize, picked: &Dims) -> Result<Value> {
 
 /// The batching rule of a scatter along `axis`, given as `op` along the next one.
 pub(super) fn scatter_in_batch(batch: &Batch, op: impl Op, axis: usize) -> Result<Option<[Value; 1]>> {
-    batch.run(op, |i| if i == 1 { index_of_batch(batch, axis, &batch.sample_dims(2)) } else { batch.leading(i) })
+    batch.run_in_place(
+        op,
+        |i| if i == 1 { index_of_batch(batch, axis, &batch.sample_dims(2)) } else { batch.leading(i) },
+    )
 }
 
 impl Op for ScatterAdd {

@@ -31,6 +31,7 @@ mod linalg;
 mod log_probability;
 mod loss;
 mod normalize;
+mod part;
 mod pool;
 mod pool_nd;
 mod primals;

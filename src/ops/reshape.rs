@@ -127,6 +127,7 @@ fn unflatten(x: &Value, axis: isize, sizes: impl Sizes) -> Result<Value> {
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
+        views:
         /// The same elements with these [`Sizes`], of which one may be `..`. `cargo check` compares the counts, as far
         /// as the types tell them. Unlike PyTorch's `view`, it copies where strides cannot express the result.
         #[doc = example!("assert_eq!(dev.tensor([1, 2, 3, 4]).view((Const::<2>, ..)).array(), [[1, 2], [3, 4]]);")]

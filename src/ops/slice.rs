@@ -1,5 +1,4 @@
 //! Slicing and padding.
-use super::write::WriteSlice;
 use super::{Backward, Batch, Call, Form, Op, Spec, Value, apply, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Number};
@@ -93,7 +92,7 @@ impl Op for TakeSlice {
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let x = &call.operand(0).array;
-        Ok(Some([x.view(through(&self.region, *x.layout()))]))
+        Ok(Some([x.view(through(&self.region, *x.layout())).out_of_writes_way()]))
     }
 
     fn takes_wide_gradient(&self, call: &Call) -> bool {
@@ -101,8 +100,7 @@ impl Op for TakeSlice {
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        let (name, add) = (pass.name, WriteSlice { region: self.region, adds: true });
-        pass.give_part(0, &gradient, |total, part| add.on(name, total, part))
+        pass.give_slice(0, &gradient, |operand| through(&self.region, operand))
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
@@ -221,6 +219,7 @@ fn pad_along(x: &Value, axis: isize, pad: [usize; 2], fill: Number) -> Result<Va
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
+        views:
         /// A view of one range per axis. `..` keeps an axis's type; any other range makes it `usize`.
         #[doc = example!("assert_eq!(dev.tensor([[1, 2, 3], [4, 5, 6]]).slice((.., 1..)).to_vec(), [2, 3, 5, 6]);")]
         fn slice | try_slice[R](&self, ranges: R) -> Tensor<<S as Slice<R>>::Output, E, D, T> where [S: Slice<R>] {
@@ -265,7 +264,9 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn select_along | try_select_along(&self, axis: isize, index: usize) -> Tensor<DynShape, E, D, T> {
             select(&self.value, &[axis], &[index])
         }
+    }
 
+    twins! {
         /// Surrounds the tensor with `value`, by one `[before, after]` pair per axis, first axis first.
         #[doc = example!("assert_eq!(dev.tensor([1, 2]).pad(&[[1, 2]], 0).to_vec(), [0, 1, 2, 0, 0]);")]
         fn pad | try_pad(&self, pads: &[[usize; 2]], value: E) -> Tensor<S::Loose, E, D, T> {
@@ -293,7 +294,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn chunk | try_chunk[P: PickAxis, const N: usize, const A: isize](&self, _axis: P, _parts: Const<N>)
             -> [Tensor<S::Changed<Quotient<S::Dim, Const<N>>>, E, D, T>; N]
         where [S: HasAxis<P::Key, A>, S::Dim: DividedBy<Const<N>>] {
-            Ok(chunk(&self.value, A)?.map(Tensor::new))
+            Ok(chunk(&self.value, A)?.map(|part| self.viewed(part)))
         }
     }
 }

@@ -20,7 +20,10 @@ pub trait SplitSizes: Shape {
     /// A tuple of tensors of shape `S`, each with one of these sizes on axis `A`.
     type Parts<S: Axis<A>, E, D, T, const A: isize>;
     #[doc(hidden)]
-    fn parts<S: Axis<A>, E, D, T, const A: isize>(next: impl FnMut() -> Value) -> Self::Parts<S, E, D, T, A>;
+    fn parts<S: Axis<A>, E, D, T, const A: isize>(
+        whole: &Tensor<S, E, D, T>,
+        next: impl FnMut() -> Value,
+    ) -> Self::Parts<S, E, D, T, A>;
 }
 
 macro_rules! split_sizes {
@@ -37,8 +40,11 @@ macro_rules! split_sizes {
         impl<$($X: Dim),+> SplitSizes for ($($X,)+) where $($bounds)* {
             type Total = $Total;
             type Parts<S: Axis<A>, E, D, T, const A: isize> = ($(Tensor<S::Resized<$X>, E, D, T>,)+);
-            fn parts<S: Axis<A>, E, D, T, const A: isize>(mut next: impl FnMut() -> Value) -> Self::Parts<S, E, D, T, A> {
-                ($(Tensor::<S::Resized<$X>, E, D, T>::new(next()),)+)
+            fn parts<S: Axis<A>, E, D, T, const A: isize>(
+                whole: &Tensor<S, E, D, T>,
+                mut next: impl FnMut() -> Value,
+            ) -> Self::Parts<S, E, D, T, A> {
+                ($(whole.viewed::<S::Resized<$X>, T>(next()),)+)
             }
         }
     };
@@ -72,13 +78,13 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         where [S: HasAxis<P::Key, A>, <S::Dim as Dim>::PlainSize: SameDim<N::Total>] {
             let sizes = sizes.to_dyn();
             let mut parts = split(&self.value, A, &sizes)?;
-            Ok(N::parts::<S, E, D, T, A>(|| parts.next().expect("there is a part for each size")))
+            Ok(N::parts::<S, E, D, T, A>(self, || parts.next().expect("there is a part for each size")))
         }
 
         /// [`split`](Self::split) along an axis, and into a number of parts, chosen at run time.
         #[doc = example!("assert_eq!(dev.tensor([1, 2, 3]).split_along(0, &[1, 2])[1].to_vec(), [2, 3]);")]
         fn split_along | try_split_along(&self, axis: isize, sizes: &[usize]) -> Vec<Tensor<S::Loose, E, D, T>> {
-            fallible::listed("split", split(&self.value, axis, sizes)?.map(Tensor::new))
+            fallible::listed("split", split(&self.value, axis, sizes)?.map(|part| self.viewed(part)))
         }
 
         /// All of [`iter_over`](Self::iter_over): the reverse of [`stack`](Self::stack).
@@ -115,6 +121,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         S: HasAxis<P::Key, A>,
     {
         let (x, axis) = (self.value.clone(), dims::axis("iter_over", self.dims(), A)?);
-        Ok((0..x.dims()[axis]).map(move |index| Tensor::new(select(&x, &[A], &[index]).expect("this position exists"))))
+        let (len, source) = (x.dims()[axis], self.origin.source());
+        Ok((0..len).map(move |index| source.clone().viewed(select(&x, &[A], &[index]).expect("this position exists"))))
     }
 }

@@ -107,6 +107,7 @@ fn transpose(x: &Value, a: isize, b: isize) -> Result<Value> {
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
+        views:
         /// Swaps the last two axes.
         #[doc = example!("assert_eq!(dev.tensor([[1, 2, 3]]).t().array(), [[1], [2], [3]]);")]
         fn t | try_t(&self) -> Tensor<Stacked<S::Batch, S::Cols, S::Rows>, E, D, T> where [S: Matrices] {
@@ -163,7 +164,7 @@ macro_rules! permute {
                 $($shape: Axis<$a>,)*
                 ($(At<$a>,)*): Permutation,
             {
-                Tensor::new(or_panic(permute(&self.value, &[$($a),*])))
+                self.viewed(or_panic(permute(&self.value, &[$($a),*])))
             }
         }
     )*};

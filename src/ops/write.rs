@@ -44,6 +44,11 @@ impl Op for WriteSlice {
         Ok(Some([call.changed(0, |target| write(target, name, window, &part))?]))
     }
 
+    /// So that along a chain of writes a half-precision gradient is widened once, and not at each that is read often.
+    fn takes_wide_gradient(&self, _: &Call) -> bool {
+        true
+    }
+
     fn vjp(&self, pass: &mut Backward, [mut gradient]: [Value; 1]) -> Result<()> {
         let (name, region) = (pass.name, self.region);
         if pass.wants(1) {
@@ -51,16 +56,19 @@ impl Op for WriteSlice {
             let part = apply_in(name, TakeSlice { region }, [&gradient])?;
             pass.give(1, Elementwise::new(name, expr!(|x| x), pass.gradient_spec(1).kind).of([&part])?)?;
         }
-        if !self.adds && pass.wants(0) {
+        if !pass.wants(0) {
+            return Ok(());
+        }
+        if !self.adds {
             let zeros = gradient.full_of(name, &Dims::default(), 0)?.stretched(name, &sizes_of(&region));
             gradient = Self { region, adds: false }.on(name, &mut gradient, &zeros)?;
         }
-        pass.give(0, gradient)
+        pass.give(0, gradient.cast(name, pass.gradient_spec(0).kind)?)
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
         let write = Self { region: in_each_sample(batch, &self.region), ..*self };
-        batch.run(write, |i| if i == 0 { batch.leading(i) } else { batch.aligned(i, self.region.len()) })
+        batch.run_in_place(write, |i| if i == 0 { batch.leading(i) } else { batch.aligned(i, self.region.len()) })
     }
 }
 
@@ -150,10 +158,8 @@ pub(super) fn write(op: &'static str, target: &mut Value, part: Part, source: Ar
                 false => expr!(|x, mask, source| Cond(mask).choose(source, x)),
             };
             let formula = Elementwise::new(op, formula, target.kind());
-            target.rewrite(op, |target| {
-                *target = formula.run(&mut [Arg::Spare(target), mask.into(), source.shared()])?;
-                Ok(())
-            })
+            *target = formula.run(&mut [Arg::Spare(target), mask.into(), source.shared()])?;
+            Ok(())
         }
     }
 }
@@ -176,13 +182,25 @@ fn write_slice(op: &'static str, target: &mut Value, region: Runs, mut source: A
     };
     require_stretch(op, &sizes_of(&region), &source, "source")?;
     let part = source.stretched(op, &sizes_of(&region));
-    target.rewrite(op, |target| {
-        *target = WriteSlice { region, adds }.on(op, target, &part)?;
-        Ok(())
-    })
+    *target = WriteSlice { region, adds }.on(op, target, &part)?;
+    Ok(())
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    twins! {
+        /// The same values and history in memory of their own. The result is no view, so it can be written to, and it
+        /// does not keep a larger tensor's memory alive.
+        #[doc = example!(
+            "let x = dev.tensor([1, 2, 3]);"
+            "let mut tail = x.slice((1..,)).copy();"
+            "tail[0] = 9;"
+            "assert_eq!((tail.to_vec(), x.array()), (vec![9, 3], [1, 2, 3]));"
+        )]
+        fn copy | try_copy(&self) -> Self {
+            Elementwise::new("copy", expr!(|x| x), E::KIND).of([&self.value])
+        }
+    }
+
     twins! {
         effects:
         /// Writes `source`, a number or a tensor that broadcasts, to a [region](Region): NumPy's `x[region] = source`.
@@ -190,6 +208,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         ///
         /// If nothing else holds this tensor's memory, writing a slice costs the slice. Otherwise the tensor is copied
         /// first, so no clone, view or gradient sees the write. An error leaves it as it was.
+        /// # Errors
+        /// [`Error::WriteToView`] if it is a view of a tensor or a parameter that still exists, since that would not change.
         #[doc(alias = "fill", alias = "masked_fill", alias = "slice_assign")]
         #[doc = example!(
             "let mut x = dev.zeros::<Rank2<2, 3>, f32>();"
@@ -204,7 +224,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         ] {
             region.with_part(|part| {
                 part.check_names::<P::Mask>("assign", self.value.dims(), R::named_dims(&source))?;
-                write("assign", &mut self.value, part, source.arg(), false)
+                write("assign", self.writable("assign")?, part, source.arg(), false)
             })
         }
 
@@ -221,7 +241,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         ] {
             region.with_part(|part| {
                 part.check_names::<P::Mask>("add_at", self.value.dims(), R::named_dims(&source))?;
-                write("add_at", &mut self.value, part, source.arg(), true)
+                write("add_at", self.writable("add_at")?, part, source.arg(), true)
             })
         }
     }

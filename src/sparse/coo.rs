@@ -7,7 +7,7 @@ use crate::fallible;
 use crate::shape::dims::{self, Dims};
 use crate::shape::{Axis, Dim, DynShape, Matrices, MaybeVector, Rank0, Shape, Stacked};
 use crate::tape::{Carries, NoTape, Tape, Traced};
-use crate::tensor::{Tensor, Typed, twins};
+use crate::tensor::{Origin, Tensor, Typed, twins};
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -18,13 +18,14 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 /// clones share storage. The [module](super) says what each op stores.
 pub struct Coo<S, E = f32, D = Cpu, T = NoTape> {
     pub(super) entries: Entries,
+    origin: Origin,
     types: PhantomData<(S, E, D, T)>,
 }
 
 impl<S, E, D, T> Typed for Coo<S, E, D, T> {
     type Erased = Entries;
     fn typed(entries: Entries) -> Self {
-        Self { entries, types: PhantomData }
+        Self { entries, origin: Origin::default(), types: PhantomData }
     }
 }
 
@@ -160,13 +161,13 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
     /// The stored indices, `[rank, nnz]`.
     #[doc = example!("assert_eq!(dev.tensor([[0, 7], [8, 0]]).to_sparse().indices().to_vec(), [0, 1, 1, 0]);")]
     pub fn indices(&self) -> Tensor<(usize, usize), i64, D> {
-        Tensor::new(self.entries.pattern.indices.clone().into())
+        self.origin.viewed(self.entries.pattern.indices.clone().into())
     }
 
     /// The stored values, with their history. Those of a tensor made by [`traced`](Self::traced) are the leaf.
     #[doc = example!("assert_eq!(dev.tensor([[0, 7], [8, 0]]).to_sparse().values().to_vec(), [7, 8]);")]
     pub fn values(&self) -> Tensor<(usize,), E, D, T> {
-        Tensor::new(self.entries.values.clone())
+        self.origin.viewed(self.entries.values.clone())
     }
 
     /// Whether the entries are in row-major order, with no position twice.

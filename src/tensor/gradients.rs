@@ -1,5 +1,5 @@
 //! Running the backward pass, and reading its result.
-use super::{Tensor, Typed, example, twins};
+use super::{Origin, Tensor, Typed, example, twins};
 use crate::autodiff::{Dependence, Derived, GradientSum, Link, Scope, Value, propagate};
 use crate::device::{Cpu, Device};
 use crate::dtype::Dtype;
@@ -17,6 +17,7 @@ use std::marker::PhantomData;
 #[derive(Clone)]
 pub struct TensorGradients<D = Cpu, G = NoTape> {
     by_leaf: ByLeaf,
+    origin: Origin,
     types: PhantomData<(D, G)>,
 }
 
@@ -49,7 +50,7 @@ impl ByLeaf {
 impl<D: Device, G: Tape> Typed for TensorGradients<D, G> {
     type Erased = ByLeaf;
     fn typed(by_leaf: Self::Erased) -> Self {
-        Self { by_leaf, types: PhantomData }
+        Self { by_leaf, origin: Origin::default(), types: PhantomData }
     }
 }
 
@@ -103,7 +104,7 @@ impl<D: Device, G: Tape> TensorGradients<D, G> {
     /// [`get`](Self::get), with an error in place of the panic.
     pub fn try_get<S, E, On, T: IsTraced>(&self, leaf: &Tensor<S, E, On, T>) -> Result<Tensor<S, E, On, G>> {
         let unused = || no_gradient(&leaf.value, "the loss does not depend on this leaf; `get_or_zeros` allows that");
-        find(&self.by_leaf, &leaf.value)?.map(Tensor::new).ok_or_else(unused)
+        find(&self.by_leaf, &leaf.value)?.map(|gradient| self.origin.viewed(gradient)).ok_or_else(unused)
     }
 
     /// The gradient of `leaf`, which is zero if the loss does not depend on it.
@@ -117,7 +118,7 @@ impl<D: Device, G: Tape> TensorGradients<D, G> {
     /// [`get_or_zeros`](Self::get_or_zeros), with an error in place of the panic.
     pub fn try_get_or_zeros<S, E, On, T: IsTraced>(&self, leaf: &Tensor<S, E, On, T>) -> Result<Tensor<S, E, On, G>> {
         let found = find(&self.by_leaf, &leaf.value)?;
-        found.map_or_else(|| leaf.value.full_like("get_or_zeros", 0), Ok).map(Tensor::new)
+        found.map_or_else(|| leaf.value.full_like("get_or_zeros", 0), Ok).map(|gradient| self.origin.viewed(gradient))
     }
 }
 

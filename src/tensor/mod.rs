@@ -6,6 +6,7 @@ mod gradients;
 mod model_gradients;
 mod nested;
 mod operand;
+mod origin;
 pub(crate) mod random;
 mod twins;
 
@@ -17,6 +18,7 @@ pub(crate) use model_gradients::{ByParameter, ParamKey};
 pub use model_gradients::{Gradients, OfModel};
 pub use nested::Nested;
 pub use operand::{Operand, TensorRef};
+pub(crate) use origin::{Origin, Source};
 pub(crate) use twins::{Typed, example, twins};
 
 use crate::autodiff::Value;
@@ -30,10 +32,12 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 
 /// An array of shape `S` and elements `E`, on device `D`, with tape `T`.
 ///
-/// A tensor is a value. Clones and views share storage, and no write ever shows through them. Each method that can
-/// fail has a `try_` twin that returns the error and never panics; the plain form panics with the same message.
+/// A tensor is a value. Clones and views share storage, and no write ever shows through them, so a write to a view is
+/// an [error](crate::Error::WriteToView). Each method that can fail has a `try_` twin that returns the error and never
+/// panics; the plain form panics with the same message.
 pub struct Tensor<S, E = f32, D = Cpu, T = NoTape> {
     pub(crate) value: Value,
+    pub(crate) origin: Origin,
     types: PhantomData<(S, E, D, T)>,
 }
 
@@ -51,7 +55,7 @@ impl<S, E, D, T> Tensor<S, E, D, T> {
     /// The caller's signature vouches that `value` has these types.
     #[inline]
     pub(crate) fn new(value: Value) -> Self {
-        Self { value, types: PhantomData }
+        Self { value, origin: Origin::default(), types: PhantomData }
     }
 }
 
@@ -148,7 +152,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     /// The same tensor with a [`DynShape`].
     #[doc = example!("assert_eq!(dev.tensor([[1, 2]]).to_dyn().shape(), DynShape::new(&[1, 2]));")]
     pub fn to_dyn(&self) -> Tensor<DynShape, E, D, T> {
-        Tensor::new(self.value.clone())
+        self.viewed(self.value.clone())
     }
 
     /// A new leaf with these values and no history. Only leaves have gradients under [`backward`](Self::backward).
@@ -173,7 +177,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         "assert_eq!((&x * x.detach()).backward().get(&x).item(), 3.0);"
     )]
     pub fn detach(&self) -> Tensor<S, E, D> {
-        Tensor::new(self.value.detached())
+        self.viewed(self.value.detached())
     }
 
     /// The ops that made this tensor from its leaves, to print or to draw.
@@ -204,7 +208,10 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn ones_like | try_ones_like(&self) -> Tensor<S, E, D> {
             self.value.full_like("ones_like", 1)
         }
+    }
 
+    twins! {
+        views:
         /// The same sizes under another shape type, checked at run time.
         #[doc = example!(
             "let x = dev.ones_of::<_, f32>((2, 3));"
@@ -229,6 +236,6 @@ impl<S: Shape, E: Dtype, D: Device> Tensor<S, E, D> {
     where
         E: Float,
     {
-        Tensor::new(self.value.clone())
+        self.viewed(self.value.clone())
     }
 }

@@ -1,4 +1,5 @@
 //! The gradients of a model's parameters, and which parameter each belongs to. `optim/gradients.rs` has their methods.
+use super::Origin;
 use crate::autodiff::{Derived, GradientSum, Value, next_id};
 use crate::device::Cpu;
 use crate::error::{Error, Result};
@@ -12,12 +13,13 @@ use std::ops::Deref;
 #[derive(Clone)]
 pub struct Gradients<D = Cpu> {
     pub(crate) by_parameter: ByParameter,
+    pub(crate) origin: Origin,
     device: PhantomData<D>,
 }
 
 impl<D> Gradients<D> {
     pub(crate) fn new(by_parameter: ByParameter) -> Self {
-        Self { by_parameter, device: PhantomData }
+        Self { by_parameter, origin: Origin::default(), device: PhantomData }
     }
 }
 

@@ -31,8 +31,11 @@ pub(crate) fn draw(
     spec: Spec,
     sampler: impl Fn(&mut Generator, &Backend, &Dims) -> Result<Array> + Send + Sync + 'static,
 ) -> Result<Array> {
+    let now = || backend.with_generator(|generator| sampler(generator, backend, &spec.dims));
     match Trace::current() {
-        None => backend.with_generator(|generator| sampler(generator, backend, &spec.dims)),
+        None => now(),
+        // Each call, and each sample, would seed this device anew and draw these very numbers.
+        Some(trace) if trace.has_seeded(backend) => journal::without_counting_draws(now),
         Some(trace) => Draw { spec, sampler: Arc::new(sampler) }.recorded(op, backend, trace.purpose),
     }
 }

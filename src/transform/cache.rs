@@ -1,10 +1,10 @@
 //! Calling a compiled function: finding its plan or recording one, replaying it, or else running it op by op.
-use super::plan::{Plan, Steps};
+use super::plan::{Draws, Plan, Steps};
 use super::tensors::{Flat, Mark};
-use super::{epilogue, fuse, lower, small};
+use super::{epilogue, fuse, lower, small, writes};
 use crate::device::Backend;
 use crate::dtype::Kind;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, catching};
 use crate::journal;
 use crate::nn::{Change, Held, Setting, Snapshot};
 use crate::ops::{Purpose, Recording, Value};
@@ -36,7 +36,7 @@ struct Entry {
     marks: Vec<Mark>,
     inputs: Vec<(Layout, Kind, Backend)>,
     settings: Vec<Setting>,
-    /// `None` if the outputs have a history, which only running op by op gives them.
+    /// `None` if only running op by op gives the function's results, as when they have a history.
     replay: Option<Replay>,
 }
 
@@ -108,11 +108,19 @@ impl Cache {
             && let Some(entry) = self.entry(function, &inputs)?
             && let Some(replay) = &entry.replay
         {
-            match replay.run(function, &inputs) {
-                // A step has met values that its quick form does not handle.
-                Err(Error::NeedsValues { .. }) => {}
-                outputs => return outputs,
+            let mut draws = Draws::default();
+            match replay.run(function, &inputs, &mut draws) {
+                Ok(Some(outputs)) => return Ok(outputs),
+                // Another thread has changed a buffer, or a step has met values that its quick form does not handle.
+                Ok(None) | Err(Error::NeedsValues { .. }) => {}
+                // Where panics abort, a plain twin in the function could not hand this error back.
+                Err(error) if !cfg!(panic = "unwind") => return Err(error),
+                // The function may handle this error.
+                Err(_) => {}
             }
+            draws.undo();
+            drop(turn);
+            return catching(|| (function.body)(inputs.into_arguments()));
         }
         drop(turn);
         (function.body)(inputs.into_arguments())
@@ -124,7 +132,9 @@ impl Cache {
         let entry = if is_nested || inputs.need_history() { None } else { self.entry(function, &inputs)? };
         entry.and_then(|entry| Some(entry.replay.as_ref()?.plan.clone())).ok_or_else(|| {
             let reason = "this call has no plan, and runs op by op: a gradient is taken through it from outside, it \
-                          is inside another transform or a checkpoint, or another thread used its module or device";
+                          is inside another transform or a checkpoint, its module has a field that is `mutable`, its \
+                          closure tried to read values, seeded a device or drew on one of its own, or another thread used its \
+                          module or device";
             Error::argument(OP, reason)
         })
     }
@@ -132,6 +142,9 @@ impl Cache {
     /// `None` if the function could not be recorded this time.
     #[inline]
     fn entry(&self, function: &Function, inputs: &Inputs) -> Result<Option<Arc<Entry>>> {
+        if function.module.is_some_and(|module| module.has_mutable_field) {
+            return Ok(None);
+        }
         let entries = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         {
             let mut entries = entries();
@@ -173,12 +186,14 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
     let (has_history, outputs) =
         (has_foreign || values.iter().any(|value| value.is_traced() && !value.is_refused()), values.len());
     values.extend(effects.new_values);
-    let (recorded, all_outputs) = recording.end(OP, &values)?;
-    if effects.was_bypassed || random_states() != random_before {
+    let has_seeded = recording.has_seeded_its_thread();
+    let (mut recorded, all_outputs) = recording.end(OP, &values)?;
+    if !has_seeded && (effects.was_bypassed || random_states() != random_before) {
         return Ok(None);
     }
     let mut replay = None;
-    if !has_history {
+    if !has_history && !has_seeded && recorded.unrepeatable.is_none() {
+        writes::take_slices_early(&mut recorded);
         let graph = lower::lower(recorded, flat.values.len(), &all_outputs)?;
         let graph = small::join_small(epilogue::join_layers(fuse::fuse(graph)));
         replay = Some(Replay {
@@ -203,11 +218,14 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
 }
 
 impl Replay {
+    /// `None` if its new values for the module's buffers are stale, and it has changed nothing.
     #[inline]
-    fn run(&self, function: &Function, inputs: &Inputs) -> Result<Flat> {
-        let (mut values, mut marks) = (self.plan.0.run(&inputs.flat.values)?, self.marks.clone());
-        if let Some(module) = function.module {
-            module.write(&self.changes, values.drain(self.outputs..));
+    fn run<'a>(&'a self, function: &Function, inputs: &Inputs, draws: &mut Draws<'a>) -> Result<Option<Flat>> {
+        let (mut values, mut marks) = (self.plan.0.run(&inputs.flat.values, draws)?, self.marks.clone());
+        if let Some(module) = function.module.filter(|_| !self.changes.is_empty())
+            && !module.write(&inputs.module, &self.changes, values.drain(self.outputs..))
+        {
+            return Ok(None);
         }
         for mark in &mut marks {
             let Mark::Parameters(parameters) = mark else { continue };
@@ -215,6 +233,6 @@ impl Replay {
                 *key = self.slot_of_holder.get(&key.holder).map_or(*key, |&slot| inputs.module.keys[slot]);
             }
         }
-        Ok(Flat { values, marks })
+        Ok(Some(Flat { values, marks }))
     }
 }

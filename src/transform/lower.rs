@@ -12,7 +12,7 @@ use foldhash::HashMap;
 const SHORT: usize = 4;
 
 pub(super) fn lower(recorded: Recorded, inputs: usize, outputs: &[Operand]) -> Result<Graph> {
-    let Recorded { variables, steps } = recorded;
+    let Recorded { variables, steps, .. } = recorded;
     let buffers = variables[..inputs].iter().map(|input| Buffer {
         layout: input.layout,
         kind: input.kind,

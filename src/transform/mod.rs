@@ -12,6 +12,7 @@ mod plan;
 mod small;
 mod tensors;
 mod vmap;
+mod writes;
 
 pub use compiled::{Compiled, compile};
 pub use module::{CompiledModule, compile_module};

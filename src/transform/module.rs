@@ -32,7 +32,8 @@ pub fn compile_module<M: Module>(module: M) -> CompiledModule<M> {
 ///
 /// Plans read the parameters, the buffers, the training mode and what is frozen on each call, so they outlast a step,
 /// a `load` and an `eval`. They keep every other field as it was, such as a dropout's probability. So it owns the
-/// module, and drops its plans whenever it lends that mutably.
+/// module, and drops its plans whenever it lends that mutably. A field that could change without that must be marked
+/// [`mutable`](crate::nn::Plain), and then every call runs op by op.
 pub struct CompiledModule<M> {
     module: M,
     held: OnceLock<Held>,

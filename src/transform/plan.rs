@@ -1,7 +1,7 @@
 //! The steps that a compiled function replays. Each value is dropped at its last use, and its memory goes to the result
 //! of that very step where it can, or else to the pool for a later one.
 use super::graph::{Graph, Node, Pass, Source, View, Work};
-use crate::device::Array;
+use crate::device::{Array, Backend, RandomState};
 use crate::dtype::Number;
 use crate::error::Result;
 use crate::ops::{AnyOp, Arg, Call, PerResult, SharedOp, Spec, Value};
@@ -34,6 +34,23 @@ struct Step {
     specs: Vec<Spec>,
     /// The slot of each result that is used.
     results: Vec<Option<usize>>,
+    /// The device whose generator it draws from.
+    draws_on: Option<Backend>,
+}
+
+/// The random numbers that a run has drawn: where each generator stood before the draw, and after it.
+#[derive(Default)]
+pub(super) struct Draws<'a>(Vec<(&'a Backend, [RandomState; 2])>);
+
+impl Draws<'_> {
+    /// Puts the numbers back, for the call that takes the place of this run, unless another thread has drawn since.
+    pub(super) fn undo(self) {
+        for (backend, [before, after]) in self.0.into_iter().rev() {
+            if backend.peek_random_state() == after {
+                backend.set_random_state(before);
+            }
+        }
+    }
 }
 
 enum Operand {
@@ -80,14 +97,17 @@ impl Steps {
                 Work::Formula(pass) => Arc::new(pass.clone()),
                 Work::Op { op, .. } => op.clone(),
             };
-            steps.push(Step { name, op, operands, frees, specs, results: results.iter().map(place).collect() });
+            let is_random = op.rules().is_some_and(|rules| rules.is_random());
+            let draws_on = is_random.then(|| graph.buffers[results[0]].backend.clone());
+            let results = results.iter().map(place).collect();
+            steps.push(Step { name, op, operands, frees, specs, results, draws_on });
         }
         let inputs = graph.buffers[..graph.inputs].iter().map(|input| input.spec()).collect();
         Self { inputs, steps, outputs: graph.outputs.iter().map(|view| operand(view, &slot_of)).collect(), slots }
     }
 
     /// The outputs for `inputs`, which have the layouts that it was recorded with.
-    pub(super) fn run(&self, inputs: &[Value]) -> Result<Values> {
+    pub(super) fn run<'a>(&'a self, inputs: &[Value], draws: &mut Draws<'a>) -> Result<Values> {
         // The inputs are only borrowed: on a few elements, counting references would be much of the cost.
         let mut slots = SmallVec::<[Slot; 16]>::with_capacity(self.slots);
         slots.extend(inputs.iter().map(Slot::Borrowed));
@@ -102,9 +122,13 @@ impl Steps {
                 (_, Operand::Number(number)) => Arg::Number(*number),
                 _ => unreachable!("a value is made before it is read"),
             });
+            let before = step.draws_on.as_ref().map(|backend| (backend, backend.peek_random_state()));
             let results =
-                step.op.launch(&mut Call::new(step.name, &mut SmallVec::<[_; 12]>::from_iter(args)), &step.specs)?;
-            for (result, slot) in results.into_iter().zip(&step.results) {
+                step.op.launch(&mut Call::new(step.name, &mut SmallVec::<[_; 12]>::from_iter(args)), &step.specs);
+            if let Some((backend, before)) = before {
+                draws.0.push((backend, [before, backend.peek_random_state()]));
+            }
+            for (result, slot) in results?.into_iter().zip(&step.results) {
                 let Some(slot) = *slot else { continue };
                 let dense = if result.is_dense() { result } else { result.copied_as(step.name, result.kind())? };
                 slots[slot] = Slot::Owned(dense.into());

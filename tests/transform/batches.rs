@@ -31,7 +31,8 @@ fn rules_take_any_mix_of_shared_operands() {
         (&[4, 5], &[4, 2], |a, b| a.gather_along(1, &positions(&b, 5))),
         (&[4, 5], &[2, 3], |a, b| grad(&a, |a| a.embedding(&positions(&b, 4)).sin().sum())),
         (&[4, 5], &[4, 2], |a, b| grad(&a, |a| a.gather_along(1, &positions(&b, 5)).sin().sum())),
-        (&[4, 5], &[5], |mut a, b| {
+        (&[4, 5], &[5], |a, b| {
+            let mut a = a.copy();
             a.assign((1..3, ..), &b);
             a
         }),

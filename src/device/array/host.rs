@@ -66,12 +66,8 @@ impl Array {
     /// The elements, after a copy if they are not dense or are shared. They must be on the host, and of type `E`.
     #[inline]
     pub(crate) fn as_mut_slice<E: Dtype>(&mut self, op: &'static str) -> Result<&mut [E]> {
-        let is_view = self.is_view_of_another();
-        self.make_overwritable(op)?;
+        self.write_with(|array| array.make_overwritable(op))?;
         assert!(self.backend().is_host() && self.kind() == E::KIND);
-        if is_view {
-            self.warn_unless_read(op);
-        }
         let address = if self.is_empty() { std::ptr::dangling_mut() } else { self.address().cast() };
         // SAFETY: the array is dense and initialized, and nobody else can get its memory while it is borrowed.
         Ok(unsafe { slice::from_raw_parts_mut(address, self.len()) })

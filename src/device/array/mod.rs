@@ -1,5 +1,6 @@
 //! A view of a buffer on some device, with its shape and element type as run-time values.
 mod host;
+mod parts;
 mod placeholder;
 mod unread;
 
@@ -35,6 +36,7 @@ pub(super) struct View {
     /// The address of the first element.
     address: *mut u8,
     memory: Memory,
+    parts: parts::Parts,
     /// A few elements on the host, which are spared an allocation of their own.
     inline: UnsafeCell<MaybeUninit<[u64; 8]>>,
 }
@@ -87,6 +89,7 @@ impl View {
             is_placeholder: false,
             address: std::ptr::null_mut(),
             memory: Memory::Own { backend: backend.clone(), address, bytes },
+            parts: Default::default(),
             inline: UnsafeCell::new(MaybeUninit::uninit()),
         });
         let at = Arc::as_ptr(&view).cast_mut();
@@ -136,7 +139,7 @@ impl Array {
         unsafe {
             (*at).layout.dims = dense.dims;
             (*at).layout.strides = dense.strides;
-            ((*at).kind, (*at).len) = (kind, len);
+            ((*at).kind, (*at).len, (*at).parts) = (kind, len, Default::default());
         }
         Ok(Self(ManuallyDrop::new(view)))
     }
@@ -268,7 +271,8 @@ impl Array {
             Memory::Of(owner, _) => owner.is_placeholder(),
             memory => matches!(memory, Memory::Placeholder { .. }),
         };
-        let view = View { layout, kind, len, dense, small: false, is_placeholder, address, memory, inline };
+        let parts = Default::default();
+        let view = View { layout, kind, len, dense, small: false, is_placeholder, address, memory, parts, inline };
         Self(ManuallyDrop::new(Arc::new(view)))
     }
 

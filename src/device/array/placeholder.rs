@@ -7,7 +7,13 @@ use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::shape::layout::Layout;
 use std::any::Any;
+use std::cell::Cell;
 use std::sync::Arc;
+
+thread_local! {
+    /// The op that this thread last had refused. A closure may swallow that error, and so branch on it.
+    static REFUSED: Cell<Option<&'static str>> = const { Cell::new(None) };
+}
 
 impl Array {
     /// Value number `index` of `recording`. Its strides are those that the real array will have.
@@ -36,6 +42,17 @@ impl Array {
 
     #[inline]
     pub(crate) fn require_values(&self, op: &'static str) -> Result<&Self> {
-        if self.is_placeholder() { Err(Error::NeedsValues { op }) } else { Ok(self) }
+        if self.is_placeholder() { Err(refuse(op)) } else { Ok(self) }
     }
+
+    /// Replaces this thread's note of the last op that needed the values of a placeholder, and gives the old note.
+    pub(crate) fn replace_refusal(new: Option<&'static str>) -> Option<&'static str> {
+        REFUSED.replace(new)
+    }
+}
+
+#[cold]
+fn refuse(op: &'static str) -> Error {
+    REFUSED.set(Some(op));
+    Error::NeedsValues { op }
 }

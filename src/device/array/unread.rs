@@ -1,10 +1,8 @@
-//! The warning for a write to a temporary view, as in `z.slice(..).assign(..)`.
+//! The warning for `+=` on a view whose result is never used, as in `for mut row in x.iter_over(..) { row += 1.0 }`.
 //!
-//! A write never shows through a view, so that changes a copy and drops it. No lint can see this, since Rust lets any
-//! temporary be borrowed mutably. So the copy itself notices that nothing has used it.
+//! A write never shows through a view, so that changes a copy and drops it. The copy itself notices that nothing used it.
 use super::{Array, Memory};
 use std::io::Write;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(super) struct Unread {
@@ -37,18 +35,15 @@ impl Drop for Unread {
 }
 
 impl Array {
-    /// Whether it shows the memory of a tensor that is still there, which a writer might mean to change.
-    #[inline]
-    pub(crate) fn is_view_of_another(&self) -> bool {
-        matches!(&self.0.memory, Memory::Of(owner, _) if Arc::strong_count(&owner.0) > 1)
-    }
-
-    /// For the copy that took the place of [such a view](Self::is_view_of_another) when `op` wrote to it.
+    /// For the copy that took the place of a view when `op` wrote to it.
     #[cold]
     pub(crate) fn warn_unless_read(&mut self, op: &'static str) {
-        if matches!(self.0.memory, Memory::Own { .. }) && !self.is_empty() {
-            let unread = Unread { owner: self.clone(), op, is_read: AtomicBool::new(false) };
-            *self = self.sharing(*self.layout(), Memory::Unread(Box::new(unread)));
+        if matches!(self.0.memory, Memory::Own { .. } | Memory::Of(_, None))
+            && !self.is_empty()
+            && !self.is_placeholder()
+        {
+            let unread = Unread { owner: self.owner().clone(), op, is_read: AtomicBool::new(false) };
+            *self = self.owner().sharing(*self.layout(), Memory::Unread(Box::new(unread)));
         }
     }
 }

@@ -1,19 +1,44 @@
 //! Reading and combining at indexed positions. Every index is checked first.
-use super::{around, launch};
+use super::{Input, MapKernel, around, launch};
 use crate::device::primitives::Picks;
 use crate::device::{Array, ReduceOp};
-use crate::dtype::Kind;
+use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
+use crate::kernel::expr;
 use crate::shape::dims::Dims;
+use crate::shape::layout::Layout;
 
 impl Array {
     /// Picks along `axis` by `index`, which is a vector, or shaped like this array except along `axis`.
     pub(crate) fn gather(&self, op: &'static str, axis: usize, index: &Self) -> Result<Self> {
-        let (table, index) = (self.dense_as(op, self.kind())?, index.dense_as(op, Kind::I64)?);
+        let index = index.dense_as(op, Kind::I64)?;
         let picks = picks(op, self.dims(), axis, &index)?;
         let dims = self.dims().with(axis, picks.count);
+        // A dense copy of the table for each of many small lookups would make a loop of them quadratic.
+        if !self.is_dense() && (1..=self.dims()[axis] / 16).contains(&picks.count) && !self.is_empty() {
+            let flat = |array: &Self| array.view(Layout::dense(&Dims::filled(1, array.owner().len())));
+            let picked = flat(self).gather(op, 0, &flat(&self.offsets(op, axis, &index, &dims)?))?;
+            return Ok(picked.view(Layout::dense(&dims)));
+        }
+        let table = self.dense_as(op, self.kind())?;
         // SAFETY: `picks` checked every index, so the table is not empty unless `out` is. Both are dense.
         launch(op, [&table, &index], &dims, self.kind(), |kernels, out| unsafe { kernels.gather(&table, &picks, out) })
+    }
+
+    /// Where in the buffer the elements lie that a dense `index` picks along `axis`. `dims` are their sizes.
+    fn offsets(&self, op: &'static str, axis: usize, index: &Self, dims: &Dims) -> Result<Self> {
+        let (Layout { strides, offset, .. }, backend) = (self.layout(), self.backend());
+        let program = &expr!(|sum, position, stride| sum + position * stride).program;
+        let step = MapKernel { op, program, compute: Kind::I64, dims };
+        let start = Self::full(op, backend, &Dims::default(), Kind::I64, Number::Int(*offset as i64))?;
+        strides.iter().enumerate().try_fold(start, |mut sum, (at, &stride)| {
+            let mut positions = if at == axis { index.clone() } else { Self::positions(op, backend, dims[at])? };
+            if positions.dims().len() == 1 {
+                positions = positions.relative_view(&Layout::dense(&Dims::filled(dims.len(), 1).with(at, dims[at])));
+            }
+            let inputs = [Input::Spare(&mut sum), Input::Shared(&positions), Input::Number(Number::Int(stride as i64))];
+            step.run(inputs.into_iter(), Kind::I64, None)
+        })
     }
 
     /// Combines `x` with the elements that [`gather`](Self::gather) would have taken, by their sum or maximum. It costs

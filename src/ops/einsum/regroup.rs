@@ -32,7 +32,7 @@ impl Regrouping {
 
     /// For `rearrange` and `repeat`.
     pub fn run<R: Shape, S, E, D, T>(&self, x: &Tensor<S, E, D, T>, given: &[usize]) -> Result<Tensor<R, E, D, T>> {
-        self.regrouped(&x.value, given)?.having_sizes(self.op, R::SIZES).map(Tensor::new)
+        self.regrouped(&x.value, given)?.having_sizes(self.op, R::SIZES).map(|value| x.viewed(value))
     }
 
     /// For `reduce`.

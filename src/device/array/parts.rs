@@ -1,0 +1,66 @@
+//! When a small part of a buffer is copied, and not viewed.
+//!
+//! A view holds its whole buffer. While it lives, a write to that buffer must copy all of it first, and a graph that
+//! saved it keeps all of it. In a loop, the first is quadratic in time and the second in memory. A copy of the part cures
+//! both, but is wasted on a buffer that stays as it is. So between two writes, only a fraction of a buffer is copied.
+use super::{Array, Memory};
+use crate::dtype::Kind;
+use crate::error::Result;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+/// What the owner of a buffer knows of its parts.
+#[derive(Default)]
+pub(super) struct Parts {
+    /// The elements that have been copied in place of being viewed, since the last write.
+    copied: AtomicUsize,
+    /// Whether the buffer is itself a copy that a write had to make, as each later write might.
+    is_rewritten: AtomicBool,
+}
+
+impl Array {
+    /// How many elements count as a small part of a buffer of `len`.
+    #[inline]
+    pub(crate) fn small_part(len: usize, kind: Kind) -> usize {
+        /// A smaller buffer costs little more to copy or to keep than a view does.
+        const MIN_BYTES: usize = 1024;
+        if len * kind.size() < MIN_BYTES { 0 } else { len / 8 }
+    }
+
+    /// Lets `write` change a part of this array, which copies the whole first if it is shared.
+    #[inline]
+    pub(crate) fn write_with(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let before = self.address();
+        write(self)?;
+        let parts = &self.owner().0.parts;
+        parts.copied.store(0, Relaxed);
+        if self.address() != before {
+            parts.is_rewritten.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// This new slice, or a copy if it would be in the way of the next write to its buffer.
+    pub(crate) fn out_of_writes_way(self) -> Self {
+        if self.owner().0.parts.is_rewritten.load(Relaxed) { self.small_copy().unwrap_or(self) } else { self }
+    }
+
+    /// These elements for a graph to keep. Only a dense view is copied: other strides could change the order of a sum, and
+    /// a gradient must not depend on how often its buffer was viewed before.
+    #[inline]
+    pub(crate) fn saved(&self) -> Self {
+        let is_dense_view = matches!(self.0.memory, Memory::Of(..)) && self.is_dense();
+        is_dense_view.then(|| self.small_copy()).flatten().unwrap_or_else(|| self.clone())
+    }
+
+    /// `None` also if there is no memory for it, since the view will do.
+    fn small_copy(&self) -> Option<Self> {
+        let owner = self.owner();
+        if owner.is_placeholder() || self.is_empty() {
+            return None;
+        }
+        let limit = Self::small_part(owner.len(), owner.kind());
+        let count = |copied: usize| copied.checked_add(self.len()).filter(|&total| total <= limit);
+        owner.0.parts.copied.fetch_update(Relaxed, Relaxed, count).ok()?;
+        self.copied_as("slice", self.kind()).ok()
+    }
+}
