@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 dims!(Batch, Time, Width = 3, Single = 1);
 
 type Rows = Tensor<(Time, Width)>;
+type Squares = Tensor<(Time, Width, Width)>;
 type Outcome = Result<(), Error>;
 type Case<X> = (&'static str, fn(&X, &X) -> Outcome);
 
@@ -77,7 +78,7 @@ fn no_elementwise_op_stretches_a_name() {
 
 #[test]
 fn no_product_or_solve_stretches_a_named_batch() {
-    let cases: &[Case<Tensor<(Time, Width, Width)>>] = &[
+    let cases: &[Case<Squares>] = &[
         ("matmul", |a, b| a.try_matmul(b).map(drop)),
         ("einsum!", |a, b| try_einsum!("... i j, ... j k -> ... i k", a, b).map(drop)),
         ("an ellipsis between labels", |a, b| {
@@ -110,7 +111,7 @@ fn no_write_stretches_a_name_and_a_refused_one_changes_nothing() {
         ("added source", |x, part| x.try_add_at((.., ..), part)),
         ("source under a mask", |x, part| x.try_assign(Cpu::default().tensor(true), part)),
         ("mask", |x, part| x.try_assign(part.greater(0), 1)),
-        ("mask of a sum", |x, part| x.try_add_at(&part.greater(0), 1)),
+        ("mask of a sum", |x, part| x.try_add_at(part.greater(0), 1)),
     ];
     for (case, write) in cases {
         let mut x: Rows = Cpu::default().zeros_of((Time(4), Width));
