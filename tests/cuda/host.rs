@@ -1,6 +1,7 @@
 //! What the host code asks of the libraries, and what it says when one is missing.
 use crate::trace::{counts, in_new_process};
-use crate::{gpu, scrambled, whole};
+use crate::{gpu, same, scrambled, whole};
+use shapewise::nn::{Linear, Param};
 use shapewise::prelude::*;
 use std::process::Command;
 use std::{env, fs};
@@ -69,6 +70,36 @@ fn of_several_versions_the_one_that_suits_the_driver_is_loaded() {
             assert_eq!(ones.matmul(&ones).to_vec(), [3.0; 9]);
             let maps = fs::read_to_string("/proc/self/maps").unwrap();
             assert!(["libnvrtc", "libcublasLt"].iter().all(|name| maps.contains(&format!("/{name}.so.{major}\n"))));
+        });
+    }
+}
+
+/// A layer whose bias starts `skipped` elements into its buffer, on more rows than a kernel of our own takes.
+fn affine<E: Float, D: Device>(dev: &D, skipped: usize) -> Tensor<(usize, usize), E, D> {
+    let weight = Param::from(whole::<E, D>(dev, &[8, 3], 1).with_shape::<(usize, usize)>());
+    let bias = Param::from(whole::<E, D>(dev, &[16], 2).with_shape::<(usize,)>().slice((skipped..skipped + 8,)));
+    Linear { weight, bias: Some(bias) }.forward(whole::<E, D>(dev, &[9, 3], 3).with_shape::<(usize, usize)>())
+}
+
+#[test]
+fn a_bias_may_start_at_any_element() {
+    for skipped in 0..=8 {
+        same!(skipped, |dev| affine::<f16, _>(dev, skipped));
+        same!(skipped, |dev| affine::<f32, _>(dev, skipped));
+        same!(skipped, |dev| affine::<f64, _>(dev, skipped));
+    }
+}
+
+#[test]
+#[ignore = "needs the stand-in"]
+fn a_product_that_cublas_turns_down_is_made_another_way() {
+    for (step, refuses_all, products) in [("a bias", "0", 2), ("every product", "1", 0)] {
+        in_new_process(step, &[("STAND_IN_REFUSES_BIAS", "1"), ("STAND_IN_REFUSES_GEMM", refuses_all)], || {
+            let compare = || {
+                same!(step, |dev| affine::<f16, _>(dev, 0));
+                same!(step, |dev| affine::<f32, _>(dev, 0));
+            };
+            assert_eq!(counts(["gemm"], compare), [products]);
         });
     }
 }

@@ -19,6 +19,9 @@ const MAX_BATCHES: usize = 65535;
 /// What its manual advises for the newest GPUs. A product takes only what its algorithm needs.
 const MAX_WORKSPACE: u64 = 32 << 20;
 
+/// A bias is loaded this many bytes at a time, whatever alignment the preferences state for the matrices.
+const BIAS_ALIGNMENT: u64 = 16;
+
 const CUBLAS: Wanted = Wanted {
     name: "cuBLAS, which matrix products need,",
     file: |major| if cfg!(windows) { format!("cublasLt64_{major}.dll") } else { format!("libcublasLt.so.{major}") },
@@ -142,13 +145,19 @@ impl Blas {
         }
     }
 
-    /// Writes `a b + bias`, with sums in the compute type. Returns whether cuBLAS has an algorithm for that.
+    /// Writes `a b + bias`, with sums in the compute type. Returns whether cuBLAS supports that. If it does not, `out`
+    /// holds nothing of use, and the caller goes on to a product with no bias, or to a kernel of our own.
     /// # Safety
     /// cuBLAS [`takes`] the stacks `a` and `b`, which have one float type, and sizes that fit each other and an `i32`.
     /// `out` is the dense stack of their products, of that type or its compute type, and ours to write. The bias is one
     /// dense row of `out`.
     pub(super) unsafe fn multiply(&self, gpu: &Gpu, [a, b, out]: [&Array; 3], bias: Option<&Array>) -> Result<bool> {
-        let (_entered, batches) = (gpu.enter()?, out.dims()[0]);
+        let aligned = |bias: &Array| match gpu.address(bias)? % BIAS_ALIGNMENT {
+            0 => Ok(bias.clone()),
+            _ => bias.copied_as("matmul", bias.kind()),
+        };
+        let bias = bias.map(aligned).transpose()?;
+        let (_entered, batches, bias) = (gpu.enter()?, out.dims()[0], bias.as_ref());
         for first in (0..batches).step_by(MAX_BATCHES) {
             // Column-major `b' a'` is row-major `a b`.
             let operands = [Operand::new(gpu, b, first)?, Operand::new(gpu, a, first)?, Operand::new(gpu, out, first)?];
@@ -161,7 +170,7 @@ impl Blas {
     }
 
     /// # Safety
-    /// That of [`multiply`](Self::multiply), for the first `batches` of `operands`.
+    /// That of [`multiply`](Self::multiply), for the first `batches` of `operands`. The bias has [`BIAS_ALIGNMENT`].
     unsafe fn some_batches(
         &self,
         gpu: &Gpu,
@@ -257,7 +266,7 @@ impl Blas {
             });
             let (Self { handle, .. }, to, stream) = (self, result.address, gpu.stream().cast());
             let (x, y, algorithm, bytes) = (left.address, right.address, &choice.algo, workspace.len());
-            check((lt.multiply)(
+            let status = (lt.multiply)(
                 *handle,
                 operation.0,
                 one,
@@ -274,8 +283,9 @@ impl Blas {
                 room,
                 bytes,
                 stream,
-            ))?;
+            );
+            // The heuristic sees no addresses, and may offer an algorithm that the product then turns down.
+            if status == Status::CUBLAS_STATUS_NOT_SUPPORTED { Ok(false) } else { check(status).map(|()| true) }
         }
-        Ok(true)
     }
 }

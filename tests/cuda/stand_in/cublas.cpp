@@ -130,10 +130,14 @@ Status cublasLtMatmul(Handle* handle, const Operation* operation, const void* al
     const bool is_double = operation->compute == COMPUTE_64F;
     const auto number = [&](const void* at) { return is_double ? *static_cast<const double*>(at) : *static_cast<const float*>(at); };
     if (number(alpha) != 1 || number(beta) != 0) return NOT_SUPPORTED;
+    // The real library may turn down an algorithm that its heuristic offered.
+    if (setting(operation->epilogue == EPILOGUE_BIAS ? "STAND_IN_REFUSES_BIAS" : "STAND_IN_REFUSES_GEMM", 0)) return NOT_SUPPORTED;
     trace("gemm");
     const auto work = [=, operation = *operation, a = *a, b = *b, d = *d, needs = *algorithm] {
         if (needs.workspace) check_access(workspace, needs.workspace, 256);
-        if (operation.epilogue == EPILOGUE_BIAS) check_access(operation.bias, d.rows * size_of(d.type), needs.alignments[3]);
+        // No preference lowers the alignment that a bias needs.
+        const size_t bias_alignment = std::max<size_t>(needs.alignments[3], 16);
+        if (operation.epilogue == EPILOGUE_BIAS) check_access(operation.bias, d.rows * size_of(d.type), bias_alignment);
         for (int i = 0; i < d.batches; i++) {
             const CUdeviceptr left = matrix(x, a, i, needs.alignments[0]), right = matrix(y, b, i, needs.alignments[1]);
             (is_double ? multiply<double> : multiply<float>)(operation, left, a, right, b, matrix(z, d, i, needs.alignments[3]), d);

@@ -131,9 +131,9 @@ int main() {
     Handle* handle;
     cublasLtCreate(&handle);
     enum { AS_IT_IS, TRANSPOSED };
-    const auto gemm = [&](int op_a, int m, int lda, int ldb, int ldc, int stride_c, int count) {
+    const auto gemm = [&](int op_a, int m, int lda, int ldb, int ldc, int stride_c, int count, CUdeviceptr bias = 0) {
         const float one = 1, zero = 0;
-        const Operation operation = {COMPUTE_32F, {op_a, AS_IT_IS}};
+        const Operation operation = {COMPUTE_32F, {op_a, AS_IT_IS}, bias ? EPILOGUE_BIAS : EPILOGUE_DEFAULT, bias};
         const Layout a = {CUDA_R_32F, op_a ? 3 : m, op_a ? m : 3, lda, 0, count}, b = {CUDA_R_32F, 3, 1, ldb, 0, count};
         const Layout c = {CUDA_R_32F, m, 1, ldc, stride_c, count};
         const Algorithm any = {};
@@ -148,6 +148,8 @@ int main() {
     EXPECT(gemm(AS_IT_IS, -1, 2, 3, 2, 2, 2), INVALID_VALUE);
     EXPECT(faults([] {}), false);
     EXPECT(faults([&] { gemm(AS_IT_IS, 2, 2, 3, 2, 2, 3); }), true);
+    EXPECT(faults([&] { gemm(AS_IT_IS, 2, 2, 3, 2, 2, 1, memory + 16); }), false);
+    EXPECT(faults([&] { gemm(AS_IT_IS, 2, 2, 3, 2, 2, 1, memory + 8); }), true);
 
     printf("checks of the stand-in itself: %d held, %d did not\n", passed, failed);
     return failed != 0;
