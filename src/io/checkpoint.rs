@@ -5,7 +5,7 @@ use crate::device::Device;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::tensor::example;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead};
 use std::path::{Component, Path, PathBuf};
 
@@ -59,6 +59,16 @@ fn read_index(reader: impl BufRead, folder: &Path) -> Result<Vec<(String, PathBu
         None => Err(bad_index(format!("the shard of {name:?} is {shard}, which is not a file within its folder"))),
     };
     weight_map.into_iter().map(located).collect()
+}
+
+/// Refuses 8-bit floats whose scale, under one of the names that quantizers give it, is among the `unread` tensors.
+fn require_no_scale(name: &str, unread: &BTreeSet<&str>) -> Result<()> {
+    let layer = name.strip_suffix("weight").unwrap_or(name);
+    let names =
+        [[name, "_scale"], [name, "_scale_inv"], [layer, "scale_weight"], [layer, "scale"]].map(|parts| parts.concat());
+    let Some(scale) = names.iter().find(|&scale| unread.contains(scale.as_str())) else { return Ok(()) };
+    let cure = "`read` the checkpoint, multiply the two, and give the result to `load_state`";
+    Err(Error::argument("load", format!("{name} is of 8-bit floats, and its scale {scale} would be left out; {cure}")))
 }
 
 impl Checkpoint {
@@ -138,12 +148,15 @@ impl Checkpoint {
         for (name, member) in self.members.iter().filter(|(name, _)| wanted(name)) {
             by_file.entry(&member.file).or_default().insert(&member.stored_name, name);
         }
+        let unwanted = self.members.iter().filter(|(name, _)| !wanted(name));
+        let unread = BTreeSet::from_iter(unwanted.map(|(_, member)| &*member.stored_name));
         let mut all = NamedTensors::new();
         for (path, mut unseen) in by_file {
             file::load(path, |reader| {
-                all.read_members(dev, reader, &mut |stored| {
+                let float8 = all.read_members(dev, reader, &mut |stored| {
                     unseen.remove(stored).map(|name| (name.into(), floats_as(name)))
                 })?;
+                float8.iter().try_for_each(|name| require_no_scale(name, &unread))?;
                 match unseen.keys().next() {
                     Some(absent) => {
                         let reason = format!("it lacks {absent:?}, which {} lists", self.path.display());

@@ -115,14 +115,15 @@ impl<D: Device> NamedTensors<D> {
     }
 
     /// Adds the metadata of a file, and each member for which `wanted` gives a name. It may give floats another type too.
+    /// Returns the stored names of those that were 8-bit floats.
     pub(super) fn read_members(
         &mut self,
         dev: &D,
         mut reader: impl Read + Seek,
         wanted: &mut dyn FnMut(&str) -> Option<(String, Option<Kind>)>,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         let header = read_header(&mut reader)?;
-        let (data_start, mut is_in_place) = (reader.stream_position()?, true);
+        let (data_start, mut is_in_place, mut float8) = (reader.stream_position()?, true, Vec::new());
         self.metadata_mut().extend(header.metadata().clone().unwrap_or_default());
         for stored in header.offset_keys() {
             let Some((name, floats_as)) = wanted(&stored) else {
@@ -137,8 +138,11 @@ impl<D: Device> NamedTensors<D> {
                 read_tensor(dev.backend(), info, floats_as, &mut reader).map_err(|error| error.in_file(&stored));
             is_in_place = array.is_ok();
             self.insert_read(name, array)?;
+            if CODES.iter().any(|&(element, code)| code == info.dtype && matches!(element, StoredType::Float8(_))) {
+                float8.push(stored);
+            }
         }
-        Ok(())
+        Ok(float8)
     }
 
     /// Saves a `.safetensors` file, with the metadata.

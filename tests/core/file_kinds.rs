@@ -52,6 +52,26 @@ fn every_8_bit_float_has_the_value_that_ml_dtypes_gives() {
 }
 
 #[test]
+fn a_load_does_not_leave_out_the_scale_of_8_bit_floats() {
+    let (dev, file) = (Cpu::default(), tempfile::NamedTempFile::new().unwrap());
+    for scale in ["weight_scale", "weight_scale_inv", "scale_weight"] {
+        let header = serde_json::json!({
+            scale: { "dtype": "F32", "shape": [], "data_offsets": [0, 4] },
+            "weight": { "dtype": "F8_E4M3", "shape": [1, 1], "data_offsets": [4, 5] },
+        })
+        .to_string();
+        let (len, one) = ((header.len() as u64).to_le_bytes(), 0x38);
+        fs::write(&file, [&len[..], header.as_bytes(), &3f32.to_le_bytes(), &[one]].concat()).unwrap();
+        let (mut layer, checkpoint) = (Linear::new(&dev, 1, 1).without_bias(), Checkpoint::open(&file).unwrap());
+        assert_refused(layer.load_checkpoint(&checkpoint), &[scale, "multiply"]);
+        assert_refused(layer.load_partial(&file), &[scale, "multiply"]);
+        let all = checkpoint.read(&dev).unwrap();
+        let [weight, scale] = ["weight", scale].map(|name| all.get_converted::<DynShape, f32>(name).unwrap());
+        assert_eq!((weight * scale).to_vec(), [3.0]);
+    }
+}
+
+#[test]
 fn the_bfloat16_of_ml_dtypes_loads() {
     let dev = Cpu::default();
     let want = dev.tensor([[1.5, -2.0, 3e9], [0.0, f64::INFINITY, 2f64.powi(-100)]]).to_dtype::<bf16>();
