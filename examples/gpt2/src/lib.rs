@@ -1,15 +1,14 @@
 //! GPT-2, from the files that the Hugging Face hub has for it.
-use shapewise::io::{AnyTensor, NamedTensors};
+pub use models::Result;
+use models::settings::Settings;
+use shapewise::io::{AnyTensor, Checkpoint, NamedTensors};
 use shapewise::nn::{AttentionOptions, Embedding, KvCache, LayerNorm, Linear, MultiHeadAttention};
 use shapewise::prelude::*;
 use std::path::Path;
 
-pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
-
 /// What `config.json` says of the model.
-#[derive(serde::Deserialize)]
 pub struct Config {
-    vocab_size: usize,
+    pub vocab_size: usize,
     /// The longest text, in tokens.
     pub n_positions: usize,
     n_embd: usize,
@@ -17,28 +16,34 @@ pub struct Config {
     n_head: usize,
     n_inner: Option<usize>,
     layer_norm_epsilon: f64,
-    pub eos_token_id: Option<i64>,
+    tie_word_embeddings: bool,
 }
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
-        let read = || -> Result<Self> {
-            let json: serde_json::Value = serde_json::from_reader(std::io::BufReader::new(std::fs::File::open(path)?))?;
-            let standard = serde_json::json!({
-                "model_type": "gpt2",
-                "activation_function": "gelu_new",
-                "scale_attn_weights": true,
-                "scale_attn_by_inverse_layer_idx": false,
-                "tie_word_embeddings": true,
-            });
-            for (key, only) in standard.as_object().into_iter().flatten() {
-                if let Some(other) = json.get(key).filter(|&given| given != only) {
-                    return Err(format!("{key} is {other}, and only {only} is supported").into());
-                }
-            }
-            Ok(serde_json::from_value(json)?)
+        let mut file = Settings::of_transformers(path, "gpt2")?;
+        let config = Self {
+            vocab_size: file.require("vocab_size")?,
+            n_positions: file.require("n_positions")?,
+            n_embd: file.require("n_embd")?,
+            n_layer: file.require("n_layer")?,
+            n_head: file.require("n_head")?,
+            n_inner: file.take("n_inner")?,
+            layer_norm_epsilon: file.require("layer_norm_epsilon")?,
+            tie_word_embeddings: file.take("tie_word_embeddings")?.unwrap_or(true),
         };
-        read().map_err(|error| format!("{}: {error}", path.display()).into())
+        file.only(serde_json::json!({
+            "activation_function": "gelu_new",
+            "scale_attn_weights": true,
+            "scale_attn_by_inverse_layer_idx": false,
+            "is_causal": true,
+        }))?;
+        // They concern training, half precision or a head that is not run, or transformers does not read them.
+        file.no_effect(
+            "attn_pdrop embd_pdrop resid_pdrop reorder_and_upcast_attn summary_type summary_use_proj summary_activation \
+             summary_proj_to_labels summary_first_dropout n_ctx n_special predict_special_tokens is_decoder",
+        );
+        file.finish().map(|()| config)
     }
 }
 
@@ -57,6 +62,8 @@ pub struct Gpt2<D> {
     wpe: Embedding<usize, usize, f32, D>,
     h: Vec<Block<D>>,
     ln_f: LayerNorm<usize, f32, D>,
+    /// `None` if `wte` is also the output layer.
+    lm_head: Option<Embedding<usize, usize, f32, D>>,
 }
 
 /// The file's names for the projections, and ours. It stores their weights transposed.
@@ -89,13 +96,13 @@ impl<D: Device> Gpt2<D> {
             })
         };
         let [wte, wpe] = [config.vocab_size, config.n_positions].map(|count| Embedding::new(dev, count, width));
-        let mut model = Self { wte, wpe, h: (0..config.n_layer).map(block).collect::<Result<_>>()?, ln_f: norm() };
+        let h = (0..config.n_layer).map(block).collect::<Result<_>>()?;
 
         let mut state = NamedTensors::new();
-        for (name, tensor) in NamedTensors::load_safetensors(dev, weights)?.iter() {
+        for (name, tensor) in Checkpoint::open(weights)?.read(dev)?.iter() {
             let name = name.strip_prefix("transformer.").unwrap_or(name);
-            // Causal masks, and a copy of `wte`.
-            if [".attn.bias", ".attn.masked_bias", "lm_head.weight"].iter().any(|unused| name.ends_with(unused)) {
+            // Causal masks.
+            if [".attn.bias", ".attn.masked_bias"].iter().any(|unused| name.ends_with(unused)) {
                 continue;
             }
             match PROJECTIONS.iter().find(|(theirs, _)| name.contains(theirs)) {
@@ -107,20 +114,24 @@ impl<D: Device> Gpt2<D> {
                 None => state.insert(name, tensor.clone()),
             };
         }
+        // Tied weights may be stored under either name, or both. As in transformers, two that differ are not tied.
+        let (head, embedding) = ("lm_head.weight", "wte.weight");
+        if config.tie_word_embeddings && state.any(embedding).is_err() {
+            state.remove(head).map(|table| state.insert(embedding, table));
+        }
+        let has_head = !config.tie_word_embeddings || state.any(head).is_ok();
+        let lm_head = has_head.then(|| Embedding::new(dev, config.vocab_size, width));
+        let mut model = Self { wte, wpe, h, ln_f: norm(), lm_head };
         model.load_state(&state)?;
+        model.lm_head.take_if(|head| head.weight.tensor::<NoTape>() == model.wte.weight.tensor::<NoTape>());
         Ok(model)
     }
 
     /// Reads one or more further tokens, and returns the logits of the next one.
     pub fn read(&self, dev: &D, tokens: &[i64], context: &mut Context) -> Result<Tensor<(usize,), f32, D>> {
-        // Attention scores take memory for each pair of a new token and an earlier one.
-        const AT_ONCE: usize = 64;
-        let mut last = None;
-        for tokens in tokens.chunks(AT_ONCE) {
-            last = Some(self.states(dev, tokens, context)?.select::<0>(tokens.len() - 1));
-        }
-        let last = self.ln_f.forward(last.ok_or("there is no token to read")?);
-        Ok(self.wte.weight.tensor::<NoTape>().matmul(&last))
+        let last = tokens.len().checked_sub(1).ok_or("there is no token to read")?;
+        let last = self.ln_f.forward(self.states(dev, tokens, context)?.select::<0>(last));
+        Ok(self.lm_head.as_ref().unwrap_or(&self.wte).weight.tensor::<NoTape>().matmul(&last))
     }
 
     fn states(&self, dev: &D, tokens: &[i64], context: &mut Context) -> Result<Tensor<(usize, usize), f32, D>> {

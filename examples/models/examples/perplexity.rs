@@ -1,9 +1,10 @@
 //! What 8-bit weights cost a Llama model: `perplexity MODEL_FOLDER TEXT_FILE` prints its perplexity with and without.
 use models::Result;
+use models::hub::ModelFiles;
 use models::llama::{Llama, Time};
+use models::tokenizer::ModelTokenizer;
 use shapewise::prelude::*;
 use std::path::PathBuf;
-use tokenizers::Tokenizer;
 
 /// About a page.
 const MAX_TOKENS: usize = 1024;
@@ -15,7 +16,8 @@ fn main() -> Result<()> {
     let dev = Cpu::default();
     let model = Llama::<f32>::load(&dev, folder)?;
 
-    let encoded = Tokenizer::from_file(folder.join("tokenizer.json"))?.encode(text, false)?;
+    let files = ModelFiles::open(&folder.to_string_lossy())?;
+    let encoded = ModelTokenizer::load(&files, model.config.vocab_size)?.tokenizer.encode(text, false)?;
     let ids: Vec<i64> = encoded.get_ids().iter().take(MAX_TOKENS).map(|&id| id.into()).collect();
     let tokens = dev.tensor_from_slice(&ids, (Time(ids.len()),));
     let (full, small) = (model.loss(&tokens)?.exp().item(), model.quantized()?.loss(&tokens)?.exp().item());

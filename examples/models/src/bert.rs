@@ -1,5 +1,7 @@
 //! A BERT encoder, such as sentence-transformers/all-MiniLM-L6-v2.
-use crate::{Result, load_weights, read_config};
+use crate::settings::Settings;
+use crate::{Result, load_weights};
+use serde_json::json;
 use shapewise::io::Checkpoint;
 use shapewise::nn::{AttentionOptions, Embedding, LayerNorm, Linear};
 use shapewise::prelude::*;
@@ -9,7 +11,6 @@ dims!(pub Batch, pub Time, pub Width, Inner, Head);
 
 type States<D> = Tensor<(Batch, Time, Width), f32, D>;
 
-#[derive(serde::Deserialize)]
 pub struct Config {
     pub vocab_size: usize,
     /// The longest text, in tokens.
@@ -24,9 +25,27 @@ pub struct Config {
 
 impl Config {
     pub fn read(folder: &Path) -> Result<Self> {
-        let supported =
-            serde_json::json!({ "hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": false });
-        read_config(folder, "bert", &supported)
+        let mut file = Settings::of_transformers(&folder.join("config.json"), "bert")?;
+        let config = Self {
+            vocab_size: file.require("vocab_size")?,
+            max_position_embeddings: file.require("max_position_embeddings")?,
+            type_vocab_size: file.require("type_vocab_size")?,
+            hidden_size: file.require("hidden_size")?,
+            intermediate_size: file.require("intermediate_size")?,
+            num_hidden_layers: file.require("num_hidden_layers")?,
+            num_attention_heads: file.require("num_attention_heads")?,
+            layer_norm_eps: file.take("layer_norm_eps")?.unwrap_or(1e-12),
+        };
+        file.only(json!({
+            "hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": false, "is_causal": false,
+            "directionality": "bidi",
+        }))?;
+        // They concern training, or a head that is not run.
+        file.no_effect(
+            "hidden_dropout_prob attention_probs_dropout_prob classifier_dropout tie_word_embeddings pooler_type \
+             pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers pooler_size_per_head",
+        );
+        file.finish().map(|()| config)
     }
 }
 
@@ -125,7 +144,15 @@ impl<D: Device> Bert<D> {
         tokens: &Tensor<(Batch, Time), i64, D>,
         mask: &Tensor<(Batch, Time), bool, D>,
     ) -> Result<Tensor<(Batch, Width), f32, D>> {
-        let sums = einsum!("b t, b t w -> b w", mask.to_dtype::<f32>(), self.states(tokens, mask)?);
-        Ok(&sums / sums.norm_over(Keep(Width)).clamp_min(1e-12))
+        Ok(unit_mean(&self.states(tokens, mask)?, mask))
     }
+}
+
+/// For each sentence, the mean of the states that `mask` picks, scaled to length 1.
+pub fn unit_mean<D: Device>(
+    states: &States<D>,
+    mask: &Tensor<(Batch, Time), bool, D>,
+) -> Tensor<(Batch, Width), f32, D> {
+    let sums = einsum!("b t, b t w -> b w", mask.to_dtype::<f32>(), states);
+    &sums / sums.norm_over(Keep(Width)).clamp_min(1e-12)
 }

@@ -1,30 +1,29 @@
 //! A Llama language model, such as HuggingFaceTB/SmolLM2-135M-Instruct. Activations are `f32` whatever the weights are.
+use crate::settings::Settings;
 pub use crate::weights::Weights;
 use crate::weights::{AdapterSize, Int8, Projection};
-use crate::{Result, in_file, load_weights, read_config};
-use serde_json::{Value as Json, json};
+use crate::{Result, load_weights, rope};
+use serde_json::json;
 use shapewise::io::Checkpoint;
 use shapewise::nn::{AttentionOptions, KvCache, Linear, QuantizedLinear, RmsNorm, Rotary};
 use shapewise::prelude::*;
+use std::num::NonZero;
 use std::path::Path;
 
 dims!(pub Time, pub Vocab, pub Width, Inner, HeadWidth);
 
-#[derive(Clone, Plain, serde::Deserialize)]
+#[derive(Clone, Plain)]
 pub struct Config {
     pub vocab_size: usize,
     pub hidden_size: usize,
     intermediate_size: usize,
     num_hidden_layers: usize,
-    num_attention_heads: std::num::NonZero<usize>,
-    num_key_value_heads: Option<usize>,
-    head_dim: Option<usize>,
+    num_attention_heads: usize,
+    num_key_value_heads: usize,
+    head_dim: usize,
     rms_norm_eps: f64,
-    rope_theta: Option<f64>,
-    /// Where transformers 5 keeps `rope_theta`.
-    #[serde(default)]
-    rope_parameters: Json,
-    #[serde(default)]
+    /// For each pair of a head's elements, the angle that one position adds.
+    pub rotary_frequencies: Vec<f64>,
     tie_word_embeddings: bool,
     /// The longest text, in tokens.
     pub max_position_embeddings: usize,
@@ -32,21 +31,31 @@ pub struct Config {
 
 impl Config {
     pub fn read(folder: &Path) -> Result<Self> {
-        let supported =
-            json!({ "hidden_act": "silu", "attention_bias": false, "mlp_bias": false, "rope_scaling": null });
-        let config: Self = read_config(folder, "llama", &supported)?;
-        match config.rope_parameters["rope_type"].as_str() {
-            None | Some("default") => Ok(config),
-            Some(other) => Err(in_file(folder)(format!("rope_type is {other}, and only default is supported"))),
+        let mut file = Settings::of_transformers(&folder.join("config.json"), "llama")?;
+        let (hidden_size, heads): (usize, NonZero<usize>) =
+            (file.require("hidden_size")?, file.require("num_attention_heads")?);
+        let (head_dim, context) =
+            (file.take("head_dim")?.unwrap_or(hidden_size / heads), file.require("max_position_embeddings")?);
+        let config = Self {
+            vocab_size: file.require("vocab_size")?,
+            hidden_size,
+            intermediate_size: file.require("intermediate_size")?,
+            num_hidden_layers: file.require("num_hidden_layers")?,
+            num_attention_heads: heads.get(),
+            num_key_value_heads: file.take("num_key_value_heads")?.unwrap_or(heads.get()),
+            head_dim,
+            rms_norm_eps: file.require("rms_norm_eps")?,
+            rotary_frequencies: rope::frequencies(&mut file, head_dim, context)?,
+            tie_word_embeddings: file.take("tie_word_embeddings")?.unwrap_or(false),
+            max_position_embeddings: context,
+        };
+        if head_dim % 2 == 1 {
+            return Err(file.error(format!("a head's width is {head_dim}; it must be even")));
         }
-    }
-
-    fn head_width(&self) -> HeadWidth {
-        HeadWidth(self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads))
-    }
-
-    fn rope_base(&self) -> f64 {
-        self.rope_parameters["rope_theta"].as_f64().or(self.rope_theta).unwrap_or(10_000.0)
+        file.only(json!({ "hidden_act": "silu", "attention_bias": false, "mlp_bias": false, "is_causal": true }))?;
+        // The first only splits products, and transformers' Llama is a decoder whatever the second says.
+        file.no_effect("pretraining_tp is_decoder is_llama_config attention_dropout");
+        file.finish().map(|()| config)
     }
 }
 
@@ -115,10 +124,9 @@ impl Context {
 impl<E: Float, D: Device> Llama<E, D> {
     pub fn load(dev: &D, folder: &Path) -> Result<Self> {
         let config = Config::read(folder)?;
-        let (width, inner, heads) =
-            (Width(config.hidden_size), Inner(config.intermediate_size), config.num_attention_heads.get());
+        let (width, inner) = (Width(config.hidden_size), Inner(config.intermediate_size));
         let [all, shared] =
-            [heads, config.num_key_value_heads.unwrap_or(heads)].map(|heads| heads * config.head_width().0);
+            [config.num_attention_heads, config.num_key_value_heads].map(|heads| heads * config.head_dim);
         let norm = || RmsNorm { eps: config.rms_norm_eps, ..RmsNorm::new(dev, width) };
         let layer = |_| Layer {
             input_layernorm: norm(),
@@ -132,10 +140,17 @@ impl<E: Float, D: Device> Llama<E, D> {
             down: Projection::new(dev, inner, width),
         };
         let table = || Linear::typed(dev, width, Vocab(config.vocab_size)).without_bias();
-        let (layers, lm_head) =
-            ((0..config.num_hidden_layers).map(layer).collect(), (!config.tie_word_embeddings).then(table));
+        let (mut checkpoint, head, embedding) =
+            (Checkpoint::open(folder)?, "lm_head.weight", "model.embed_tokens.weight");
+        // Tied weights may be stored under either name, or both. As in transformers, two that differ are not tied.
+        if config.tie_word_embeddings && !checkpoint.names().any(|name| name == embedding) {
+            checkpoint = checkpoint.renamed(|name| Some(name.replace(head, embedding)))?;
+        }
+        let lm_head = (!config.tie_word_embeddings || checkpoint.names().any(|name| name == head)).then(table);
+        let layers = (0..config.num_hidden_layers).map(layer).collect();
         let mut model = Self { tokens: table(), layers, norm: norm(), lm_head, config };
-        load_weights(&mut model, &Checkpoint::open(folder)?)?;
+        load_weights(&mut model, &checkpoint)?;
+        model.lm_head.take_if(|head| head.weight.tensor::<NoTape>() == model.tokens.weight.tensor::<NoTape>());
         Ok(model)
     }
 
@@ -164,11 +179,14 @@ impl<W: Weights<D>, D: Device> Llama<W, D> {
     ) -> Result<Tensor<(Time, Width), f32, D>> {
         context.0.resize(self.layers.len(), KvCache::new());
         let (earlier, most) = (context.0.first().map_or(0, KvCache::len), self.config.max_position_embeddings);
-        let (positions, head_width) = (earlier..earlier + tokens.len(), self.config.head_width());
+        let (positions, head_width) = (earlier..earlier + tokens.len(), HeadWidth(self.config.head_dim));
         if positions.end > most {
             return Err(format!("the text passes the model's context of {most} tokens").into());
         }
-        let rotary = Rotary::try_new(tokens.device(), positions, head_width, self.config.rope_base())?;
+        let (frequencies, len) = (&self.config.rotary_frequencies, positions.len());
+        let angles = positions.flat_map(|position| frequencies.iter().map(move |each| position as f64 * each));
+        let rotary =
+            Rotary::try_from_angles(&tokens.device().tensor_from_vec(angles.collect(), (len, frequencies.len())))?;
         let options = AttentionOptions::causal().offset(earlier.try_into()?).grouped_heads();
         let mut x = W::rows(&self.tokens, tokens)?;
         for (layer, cache) in self.layers.iter().zip(&mut context.0) {

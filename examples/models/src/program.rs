@@ -1,10 +1,8 @@
 //! What the programs share: reading text, and ending with one line that names the cause.
-use crate::hub::ModelFiles;
 use crate::{Result, in_file};
 use std::path::Path;
 use std::process::ExitCode;
 use std::{fs, io};
-use tokenizers::Tokenizer;
 
 pub fn exit_code(outcome: Result<()>) -> ExitCode {
     match outcome {
@@ -41,24 +39,6 @@ pub fn check_output(output: &Path, input: &Path) -> Result<()> {
         _ => return Ok(()),
     };
     Err(in_file(output)(problem))
-}
-
-/// The model's tokenizer, without the padding and the truncation that its file may set.
-pub fn tokenizer(files: &ModelFiles, vocab_size: usize) -> Result<Tokenizer> {
-    let path = files.file("tokenizer.json")?;
-    let mut tokenizer = Tokenizer::from_file(&path).map_err(in_file(&path))?;
-    tokenizer.with_padding(None).with_truncation(None)?;
-    match tokenizer.get_vocab_size(true) {
-        size if size > vocab_size => {
-            Err(in_file(&path)(format!("it has {size} tokens, and the model only {vocab_size}")))
-        }
-        _ => Ok(tokenizer),
-    }
-}
-
-/// Token ids as a tensor's elements.
-pub fn ids(encoding: &tokenizers::Encoding) -> Vec<i64> {
-    encoding.get_ids().iter().map(|&id| id.into()).collect()
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! ResNet-18, as timm/resnet18.a1_in1k has it, for images of any size.
-use crate::{Result, load_weights, read_config};
+use crate::settings::Settings;
+use crate::{Result, load_weights};
+use serde_json::json;
 use shapewise::io::Checkpoint;
 use shapewise::nn::{BatchNorm, Conv, Linear, MaxPool};
 use shapewise::prelude::*;
@@ -10,17 +12,38 @@ dims!(pub Batch, pub Height, pub Width, pub Class);
 
 pub type Maps<const C: usize, D> = Tensor<(Batch, Const<C>, Height, Width), f32, D>;
 
-#[derive(serde::Deserialize)]
 pub struct Config {
     num_classes: usize,
-    /// How an image is prepared.
-    #[serde(default)]
-    pub pretrained_cfg: serde_json::Value,
+    /// What is left of `pretrained_cfg`: how an image is prepared.
+    pub preprocessing: Settings,
 }
 
 impl Config {
     pub fn read(folder: &Path) -> Result<Self> {
-        read_config(folder, "resnet18", &serde_json::json!({ "global_pool": "avg" }))
+        let mut file = Settings::of_architecture(&folder.join("config.json"), "resnet18")?;
+        let (mut arguments, mut pretrained) = (file.section("model_args")?, file.section("pretrained_cfg")?);
+        let num_classes =
+            arguments.take("num_classes")?.or(file.take("num_classes")?).or(pretrained.take("num_classes")?);
+        file.only(json!({ "global_pool": "avg" }))?;
+        file.no_effect("num_features label_names label_descriptions");
+        file.finish()?;
+
+        arguments.only(json!({
+            "in_chans": 3, "output_stride": 32, "global_pool": "avg", "layers": [2, 2, 2, 2], "cardinality": 1,
+            "channels": [64, 128, 256, 512], "base_width": 64, "stem_width": 64, "stem_type": "", "avg_down": false,
+            "replace_stem_pool": false, "block_reduce_first": 1, "down_kernel_size": 1, "act_layer": "relu",
+        }))?;
+        arguments.no_effect("drop_rate drop_path_rate drop_block_rate zero_init_last");
+        arguments.finish()?;
+
+        pretrained.only(json!({ "custom_load": false, "label_offset": 0 }))?;
+        // timm uses the sizes for testing only when it is asked to.
+        pretrained.no_effect(
+            "tag architecture source url file hf_hub_id first_conv classifier pool_size fixed_input_size min_input_size \
+             test_input_size test_crop_pct test_pool_size label_names label_descriptions license description notes \
+             origin_url paper_name paper_ids",
+        );
+        Ok(Self { num_classes: num_classes.unwrap_or(1000), preprocessing: pretrained })
     }
 }
 

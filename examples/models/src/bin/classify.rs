@@ -4,6 +4,7 @@ use image::imageops::{self, FilterType};
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
 use models::hub::ModelFiles;
 use models::resnet::{Batch, Class, Config, Height, Maps, ResNet18, Width};
+use models::settings::Settings;
 use models::{Result, in_file, program};
 use shapewise::ops::Order;
 use shapewise::prelude::*;
@@ -27,14 +28,12 @@ struct Args {
 }
 
 /// timm's preparation of an image for evaluation.
-#[derive(serde::Deserialize)]
 struct Preprocessing {
     /// Channels, height and width.
     input_size: [NonZero<u32>; 3],
     interpolation: Interpolation,
     /// The share of the resized image that is kept.
     crop_pct: f64,
-    #[serde(default)]
     crop_mode: CropMode,
     mean: [f32; 3],
     std: [f32; 3],
@@ -48,11 +47,10 @@ enum Interpolation {
     Lanczos,
 }
 
-#[derive(Default, PartialEq, serde::Deserialize)]
+#[derive(PartialEq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum CropMode {
     /// The image keeps its proportions.
-    #[default]
     Center,
     Squash,
 }
@@ -61,6 +59,23 @@ enum CropMode {
 const MAX_RESIZED_PIXELS: f64 = 5e7;
 
 impl Preprocessing {
+    /// What is not set has timm's default.
+    fn new(mut settings: Settings) -> Result<Self> {
+        let default_size = [3, 224, 224].map(|size| NonZero::new(size).expect("it is not 0"));
+        let preprocessing = Self {
+            input_size: settings.take("input_size")?.unwrap_or(default_size),
+            interpolation: settings.take("interpolation")?.unwrap_or(Interpolation::Bicubic),
+            crop_pct: settings.take("crop_pct")?.unwrap_or(0.875),
+            crop_mode: settings.take("crop_mode")?.unwrap_or(CropMode::Center),
+            mean: settings.take("mean")?.unwrap_or([0.485, 0.456, 0.406]),
+            std: settings.take("std")?.unwrap_or([0.229, 0.224, 0.225]),
+        };
+        match preprocessing.input_size[0].get() {
+            3 => settings.finish().map(|()| preprocessing),
+            channels => Err(settings.error(format!("input_size has {channels} channels, and only 3 are supported"))),
+        }
+    }
+
     /// The size from which the middle is cut.
     fn resized(&self, image: &RgbImage, kept: [u32; 2]) -> Result<[u32; 2]> {
         if !(self.crop_pct > 0.0 && self.crop_pct <= 1.0) {
@@ -139,9 +154,7 @@ fn read_image(path: &Path) -> Result<RgbImage> {
 fn run(args: Args) -> Result<()> {
     let (dev, image) = (Cpu::builder().build()?, read_image(&args.image)?);
     let files = ModelFiles::open(&args.model)?;
-    let preprocessing: Preprocessing = serde_json::from_value(Config::read(files.folder())?.pretrained_cfg)
-        .map_err(|error| in_file(&files.folder().join("config.json"))(format!("in pretrained_cfg, {error}")))?;
-    let pixels = preprocessing.apply(&dev, &image)?;
+    let pixels = Preprocessing::new(Config::read(files.folder())?.preprocessing)?.apply(&dev, &image)?;
 
     let model = ResNet18::load(&dev, files.with_weights()?)?;
     let start = Instant::now();
@@ -160,10 +173,7 @@ fn main() -> ExitCode {
 
 #[test]
 fn the_short_side_is_resized_as_by_timm() {
-    let config = serde_json::json!({
-        "input_size": [3, 224, 224], "interpolation": "bicubic", "crop_pct": 0.95, "mean": [0, 0, 0], "std": [1, 1, 1],
-    });
-    let preprocessing: Preprocessing = serde_json::from_value(config).unwrap();
+    let preprocessing = Preprocessing { crop_pct: 0.95, ..Preprocessing::new(Settings::default()).unwrap() };
     let resized = |width, height| preprocessing.resized(&RgbImage::new(width, height), [224, 224]).ok();
     assert_eq!([resized(640, 427), resized(40, 61), resized(1, 1)], [[352, 235], [235, 358], [235, 235]].map(Some));
     assert_eq!(resized(1, 9000), None);

@@ -1,12 +1,14 @@
 //! Embeds the lines of a file with a sentence-transformers BERT. Standard output has only the lines nearest to a query.
 use clap::Parser;
-use models::bert::{Batch, Bert, Config, Time, Width};
+use models::bert::{self, Batch, Bert, Config, Time, Width};
 use models::hub::ModelFiles;
-use models::{Result, in_file, program, read_json};
-use serde_json::Value as Json;
+use models::sentences::SentenceSettings;
+use models::tokenizer::{self, ModelTokenizer};
+use models::{Result, in_file, program};
 use shapewise::ops::Order;
 use shapewise::prelude::*;
 use std::io::{self, Write};
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -34,74 +36,57 @@ struct Args {
 
 const BATCH_SIZE: usize = 32;
 
-/// One of the settings files of sentence-transformers, or null for a plain BERT.
-fn settings(files: &ModelFiles, name: &str) -> Result<Json> {
-    files.optional(name)?.map_or(Ok(Json::Null), |path| read_json(&path))
-}
-
-/// Refuses a model that does something other than take the mean of its tokens' states.
-fn require_mean_pooling(files: &ModelFiles) -> Result<()> {
-    for module in settings(files, "modules.json")?.as_array().into_iter().flatten() {
-        match module["type"].as_str().and_then(|path| path.rsplit('.').next()).unwrap_or_default() {
-            "Transformer" | "Normalize" => {}
-            "Pooling" => {
-                let pooling = settings(files, "1_Pooling/config.json")?;
-                let is_other = |(key, value): &(&String, &Json)| match key.as_str() {
-                    "pooling_mode" => **value != "mean",
-                    key => key.starts_with("pooling_mode_") && **value != (key == "pooling_mode_mean_tokens"),
-                };
-                if let Some((key, value)) = pooling.as_object().into_iter().flatten().find(is_other) {
-                    return Err(in_file(files.folder())(format!(
-                        "{key} is {value}, and only mean pooling is supported"
-                    )));
-                }
-            }
-            other => return Err(in_file(files.folder())(format!("it has a {other} module, which is not supported"))),
-        }
-    }
-    Ok(())
-}
-
 struct Embedder {
     dev: Cpu,
     model: Bert,
     tokenizer: Tokenizer,
     width: Width,
-    lowercase: bool,
+    settings: SentenceSettings,
 }
 
 impl Embedder {
     fn load(model: &str) -> Result<Self> {
         let (dev, files) = (Cpu::builder().build()?, ModelFiles::open(model)?);
-        let config = Config::read(files.folder())?;
-        require_mean_pooling(&files)?;
-        let own = settings(&files, "sentence_bert_config.json")?;
-        let limit = match own["max_seq_length"].as_u64() {
-            None => settings(&files, "tokenizer_config.json")?["model_max_length"].as_u64(),
-            limit => limit,
-        };
+        let (config, settings) = (Config::read(files.folder())?, SentenceSettings::read(&files)?);
+        let ModelTokenizer { mut tokenizer, max_length, truncation_side: direction, pads_on_the_left, .. } =
+            ModelTokenizer::load(&files, config.vocab_size)?;
+        if pads_on_the_left {
+            let reason = "padding_side is left, with which a line's vector would depend on the other lines";
+            return Err(in_file(&files.folder().join("tokenizer_config.json"))(reason));
+        }
         // The first and the last token are marks.
-        let max_length = limit.map_or(usize::MAX, |limit| limit as usize).min(config.max_position_embeddings).max(3);
-        let mut tokenizer = program::tokenizer(&files, config.vocab_size)?;
+        let max_length =
+            settings.max_length.or(max_length).unwrap_or(usize::MAX).min(config.max_position_embeddings).max(3);
         tokenizer.with_padding(Some(PaddingParams::default()));
-        tokenizer.with_truncation(Some(TruncationParams { max_length, ..TruncationParams::default() }))?;
-        let model = Bert::load(&dev, files.with_weights()?)?;
-        Ok(Self { dev, model, tokenizer, width: Width(config.hidden_size), lowercase: own["do_lower_case"] == true })
+        tokenizer.with_truncation(Some(TruncationParams { max_length, direction, ..TruncationParams::default() }))?;
+        let width = Width(settings.truncate_dim.map_or(usize::MAX, NonZero::get).min(config.hidden_size));
+        Ok(Self { model: Bert::load(&dev, files.with_weights()?)?, dev, tokenizer, width, settings })
     }
 
-    fn embed(&self, lines: &[&str]) -> Result<Tensor<(usize, Width)>> {
+    fn embed(&self, prompt: &str, lines: &[&str]) -> Result<Tensor<(usize, Width)>> {
+        let text = |line: &str| match format!("{prompt}{line}") {
+            text if self.settings.lowercase => text.to_lowercase(),
+            text => text,
+        };
+        // The first mark counts with the prompt, and the last one does not.
+        let is_pooled = self.settings.pools_the_prompt || prompt.is_empty();
+        let left_out = if is_pooled { 0 } else { self.tokenizer.encode_fast(text(""), true)?.len().saturating_sub(1) };
         let mut rows = self.dev.try_zeros_of((lines.len(), self.width))?;
         // Lines of like length go together, so that little of a batch is padding.
         let mut order: Vec<_> = (0..lines.len()).collect();
         order.sort_by_key(|&line| lines[line].len());
         let (mut done, mut cut, mut reported) = (0, 0, Instant::now());
         for batch in order.chunks(BATCH_SIZE) {
-            let text = |&line: &usize| if self.lowercase { lines[line].to_lowercase() } else { lines[line].into() };
-            let encoded = self.tokenizer.encode_batch_fast(batch.iter().map(text).collect(), true)?;
+            let encoded =
+                self.tokenizer.encode_batch_fast(batch.iter().map(|&line| text(lines[line])).collect(), true)?;
             let shape = (Batch(batch.len()), Time(encoded[0].len()));
-            let tokens = self.dev.tensor_from_vec(encoded.iter().flat_map(program::ids).collect(), shape);
-            let mask = encoded.iter().flat_map(|line| line.get_attention_mask()).map(|&flag| flag == 1).collect();
-            let vectors = self.model.embed(&tokens, &self.dev.tensor_from_vec(mask, shape))?;
+            let tokens = self.dev.tensor_from_vec(encoded.iter().flat_map(tokenizer::ids).collect(), shape);
+            let mask_from = |first: usize| {
+                let flags = encoded.iter().flat_map(|line| line.get_attention_mask().iter().enumerate());
+                self.dev.tensor_from_vec(flags.map(|(at, &flag)| flag == 1 && at >= first).collect(), shape)
+            };
+            let states = self.model.states(&tokens, &mask_from(0))?.narrow(Width, 0, self.width);
+            let vectors = bert::unit_mean(&states, &mask_from(left_out));
             for (&line, vector) in batch.iter().zip(vectors.iter_over(Batch)) {
                 rows.try_assign((line..line + 1, ..), &vector)?;
             }
@@ -126,11 +111,14 @@ fn run(args: Args) -> Result<()> {
     args.out.iter().try_for_each(|out| program::check_output(out, &args.file))?;
 
     let embedder = Embedder::load(&args.model)?;
-    let rows = embedder.embed(&lines)?;
+    let prompts = &embedder.settings.prompts;
+    let prompt = if args.out.is_some() { &prompts.default } else { &prompts.document };
+    let rows = embedder.embed(prompt, &lines)?;
     args.out.iter().try_for_each(|out| rows.save_npy(out))?;
     eprintln!("embedded {} lines", lines.len());
     if let Some(query) = &args.query {
-        let similarities = rows.matmul(&embedder.embed(&[query])?.select::<0>(0));
+        let documents = if *prompt == prompts.document { rows } else { embedder.embed(&prompts.document, &lines)? };
+        let similarities = documents.matmul(&embedder.embed(&prompts.query, &[query])?.select::<0>(0));
         let (_, nearest) = similarities.topk(At::<0>, args.top.min(lines.len()), Order::Descending);
         nearest.to_vec().into_iter().try_for_each(|line| writeln!(io::stdout(), "{}", lines[line as usize]))?;
     }

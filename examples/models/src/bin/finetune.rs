@@ -2,6 +2,7 @@
 use clap::Parser;
 use models::hub::ModelFiles;
 use models::llama::{Config, Llama, Time};
+use models::tokenizer::{self, ModelTokenizer};
 use models::weights::{AdapterSize, Adapters};
 use models::{Result, in_file, program};
 use shapewise::optim::{Adam, Schedule};
@@ -91,7 +92,8 @@ fn run(args: Args) -> Result<()> {
     if args.rank.get() > config.hidden_size {
         return Err(format!("--rank passes the model's width of {}", config.hidden_size).into());
     }
-    let ids = program::ids(&program::tokenizer(&files, config.vocab_size)?.encode_fast(text.trim(), true)?);
+    let ids =
+        tokenizer::ids(&ModelTokenizer::load(&files, config.vocab_size)?.tokenizer.encode_fast(text.trim(), true)?);
     if ids.len() < 2 {
         return Err(in_file(&args.file)("the text must have two tokens or more"));
     }
