@@ -104,19 +104,35 @@ const FROZEN: &str = "frozen";
 /// The groups of one optimizer.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Groups {
-    /// What the groups of an earlier run came to, by parameter. A file cannot hold their predicates.
+    /// What the groups of an earlier run came to, by the name of the parameter. A file cannot hold their predicates.
     restored: BTreeMap<String, Settings>,
+    /// The same by its id. A snapshot may hold the model beside other modules, and so under other names than a step.
+    restored_by_id: BTreeMap<u64, Settings>,
     added: Vec<ParamGroup>,
+    /// What each parameter had in its last step, by its id. A snapshot stores these, for the same reason.
+    last_used: BTreeMap<u64, Settings>,
 }
 
 impl Groups {
     pub(super) fn add(&mut self, group: ParamGroup) {
         self.added.push(group);
+        self.last_used.clear();
     }
 
-    /// The settings of each of `parameters`.
-    pub(super) fn resolve(&self, op: &'static str, parameters: &[Tied]) -> Result<Vec<Settings>> {
-        let restored = |tied: &Tied| self.restored.get(tied.name()).copied().unwrap_or_default();
+    /// The settings of each of `parameters`, for a step.
+    pub(super) fn for_step(&mut self, op: &'static str, parameters: &[Tied]) -> Result<Vec<Settings>> {
+        let all = self.resolve(op, parameters, true)?;
+        if !self.added.is_empty() {
+            self.last_used.extend(parameters.iter().map(|tied| tied.key.id).zip(all.iter().copied()));
+        }
+        Ok(all)
+    }
+
+    fn resolve(&self, op: &'static str, parameters: &[Tied], must_pick: bool) -> Result<Vec<Settings>> {
+        let restored = |tied: &Tied| {
+            let by_id = self.restored_by_id.get(&tied.key.id);
+            by_id.or_else(|| self.restored.get(tied.name())).copied().unwrap_or_default()
+        };
         let mut all: Vec<_> = parameters.iter().map(restored).collect();
         for ParamGroup { label, picks, settings } in &self.added {
             let (settings, mut picked_any) = (settings.check(op, label)?, false);
@@ -125,7 +141,7 @@ impl Groups {
                     (*own, picked_any) = (settings.or(*own), true);
                 }
             }
-            if !picked_any {
+            if must_pick && !picked_any {
                 let some: Vec<_> = parameters.iter().map(Tied::name).take(5).collect();
                 return Err(Error::argument(
                     op,
@@ -139,7 +155,8 @@ impl Groups {
     /// A scalar `NAME.SETTING` for each setting of each parameter.
     pub(super) fn state(&self, op: &'static str, parameters: &[Tied]) -> Result<NamedTensors> {
         let (host, mut all) = (Cpu::implicit()?, NamedTensors::new());
-        for (tied, settings) in parameters.iter().zip(self.resolve(op, parameters)?) {
+        for (tied, settings) in parameters.iter().zip(self.resolve(op, parameters, self.last_used.is_empty())?) {
+            let settings = self.last_used.get(&tied.key.id).copied().unwrap_or(settings);
             for (setting, value) in [(RATE_FACTOR, settings.rate_factor), (WEIGHT_DECAY, settings.weight_decay)] {
                 if let Some(value) = value {
                     all.insert(format!("{}.{setting}", tied.name()), &host.try_tensor(value)?);
@@ -158,7 +175,7 @@ impl Groups {
         parameters: &[Tied],
         given: &mut BTreeMap<&str, &Array>,
     ) -> Result<Option<Self>> {
-        let (mut restored, count) = (BTreeMap::new(), given.len());
+        let (mut groups, count) = (Self::default(), given.len());
         for tied in parameters {
             let mut take = |setting: &str, kind: Kind| -> Result<Option<f64>> {
                 let name = format!("{}.{setting}", tied.name());
@@ -170,8 +187,10 @@ impl Groups {
             };
             let (rate_factor, weight_decay) = (take(RATE_FACTOR, Kind::F64)?, take(WEIGHT_DECAY, Kind::F64)?);
             let frozen = take(FROZEN, Kind::Bool)?.map(|frozen| frozen != 0.0);
-            restored.insert(tied.name().into(), Settings { rate_factor, weight_decay, frozen }.check(op, tied.name())?);
+            let settings = Settings { rate_factor, weight_decay, frozen }.check(op, tied.name())?;
+            groups.restored.insert(tied.name().into(), settings);
+            groups.restored_by_id.insert(tied.key.id, settings);
         }
-        Ok((given.len() < count).then_some(Self { restored, added: Vec::new() }))
+        Ok((given.len() < count).then_some(groups))
     }
 }

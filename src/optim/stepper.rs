@@ -116,7 +116,8 @@ impl Stepper {
         update: impl Fn(Settings, i64) -> Update,
     ) -> Result<()> {
         let parameters: Vec<_> = parts.checked(self.op)?.parameters().collect();
-        let mut plans = self.plan(&parameters, gradients, update)?;
+        let settings = self.groups.for_step(self.op, &parameters)?;
+        let mut plans = self.plan(&parameters, settings, gradients, update)?;
         if gradients.overflowed {
             return Ok(());
         }
@@ -154,11 +155,12 @@ impl Stepper {
     fn plan<'a, 'm>(
         &self,
         parameters: &'a [Tied<'m>],
+        settings: Vec<Settings>,
         gradients: &'a ByParameter,
         update: impl Fn(Settings, i64) -> Update,
     ) -> Result<Vec<Planned<'a, 'm>>> {
         let (op, mut plans) = (self.op, Vec::with_capacity(parameters.len()));
-        for (tied, settings) in parameters.iter().zip(self.groups.resolve(op, parameters)?) {
+        for (tied, settings) in parameters.iter().zip(settings) {
             if settings.frozen == Some(true) || tied.is_frozen() {
                 continue;
             }

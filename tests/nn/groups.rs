@@ -56,6 +56,17 @@ fn a_snapshot_resumes_the_groups() {
     }
 }
 
+#[test]
+fn a_snapshot_of_a_model_beside_its_average_resumes_the_groups() {
+    let (dev, mut model, mut sgd) = (Cpu::default(), [1.0; 3].map(scalar), grouped_sgd().momentum(0.5));
+    let mut average = MovingAverage::new(&model, 0.5);
+    step(&mut model, &mut sgd).unwrap();
+    let snapshot = Snapshot::of(&dev, &(&mut model, &mut average), &sgd).unwrap();
+    let (mut resumed, mut its_sgd) = ([0.0; 3].map(scalar), grouped_sgd().momentum(0.5));
+    snapshot.restore(&dev, &mut (&mut resumed, &mut average), &mut its_sgd).unwrap();
+    assert_eq!(step(&mut resumed, &mut its_sgd).unwrap(), step(&mut model, &mut sgd).unwrap());
+}
+
 /// The file is of the run in `a_snapshot_resumes_the_groups`, with a half-precision parameter and buffer beside it.
 #[test]
 fn a_snapshot_of_version_2_opens_whole() {

@@ -7,13 +7,14 @@ use std::collections::HashSet;
 use std::thread;
 
 type Row = Tensor<(usize,)>;
+type Source = fn() -> Row;
 
 fn ones() -> Vec<f32> {
     vec![1.0; 64]
 }
 
 /// Each way to get a tensor without naming a seed.
-fn sources() -> Vec<(&'static str, fn() -> Row)> {
+fn sources() -> Vec<(&'static str, Source)> {
     vec![
         ("a vector", || Tensor::from(ones())),
         ("an array", || Tensor::from([1.0f32; 64]).with_shape()),
@@ -35,7 +36,7 @@ fn mask(x: Row) -> Vec<bool> {
     Dropout::new(0.5).forward(x).greater(0).to_vec()
 }
 
-fn masks(source: fn() -> Row) -> [Vec<bool>; 3] {
+fn masks(source: Source) -> [Vec<bool>; 3] {
     [(); 3].map(|()| mask(source()))
 }
 

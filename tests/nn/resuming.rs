@@ -201,7 +201,8 @@ fn factor(layer: &Adapted) -> f32 {
 fn an_adapter_takes_its_alpha_from_the_file() {
     let (dev, file) = (Cpu::default(), tempfile::NamedTempFile::new().unwrap());
     let (saved, path) = (unit_adapter(8.0), file.path());
-    let cases: [(&str, &dyn Fn(&mut Adapted)); 5] = [
+    type Load<'a> = &'a dyn Fn(&mut Adapted);
+    let cases: [(&str, Load); 5] = [
         ("the whole state", &|layer| layer.load_state(&saved.state().unwrap()).unwrap()),
         ("a file of a converted copy", &|layer| {
             saved.to_dtype::<bf16>().to_device(&dev).save(path).unwrap();
@@ -290,10 +291,11 @@ fn the_trainable_state_has_all_that_training_changed() {
 #[test]
 fn a_half_precision_average_resumes_exactly() {
     type Average = MovingAverage<(Param<Rank0, bf16>,)>;
+    type Resume<'a> = &'a dyn Fn(&Average, &mut Average);
     let (dev, file) = (Cpu::default(), tempfile::NamedTempFile::new().unwrap());
     let (weight, path) = (|value| (Param::from(dev.tensor(bf16::from_f32(value))),), file.path());
     let snapshot = |average: &Average| Snapshot::of(&dev, average, &Sgd::new(1.0)).unwrap();
-    let cases: [(&str, &dyn Fn(&Average, &mut Average)); 5] = [
+    let cases: [(&str, Resume); 5] = [
         ("a state", &|old, new| new.load_state(&old.state().unwrap()).unwrap()),
         ("a file", &|old, new| old.save(path).and_then(|()| new.load(path)).unwrap()),
         ("a clone", &|old, new| *new = old.clone()),

@@ -40,8 +40,10 @@ fn a_state_carries_a_sequence_and_its_gradient_on() {
     }
 }
 
+type Sequences = Tensor<(usize, usize, usize), f64>;
+
 /// Four sequences of up to five steps, whose padding is NaN.
-fn padded(dev: &Cpu) -> (Tensor<(usize, usize, usize), f64>, Tensor<(usize,), i64>) {
+fn padded(dev: &Cpu) -> (Sequences, Tensor<(usize,), i64>) {
     let lengths = dev.tensor_from_vec(vec![2i64, 5, 0, 3], (4,));
     let mut x = dev.normal_of::<_, f64>((4, 5, 2)).to_vec();
     for (row, length) in x.chunks_mut(10).zip(lengths.to_vec()) {
@@ -58,7 +60,7 @@ fn a_padded_sequence_gives_what_it_gives_alone() {
             let layer = $Layer::<_, _, _, f64>::try_typed(&dev, 2, 19, options).unwrap();
             let (x, lengths) = padded(&dev);
             let alone = |row: usize| x.slice((row..row + 1, ..lengths.to_vec()[row] as usize, ..));
-            let total = |$state| -> Tensor<(usize, usize, usize), f64> { $total };
+            let total = |$state| -> Sequences { $total };
             let loss = |(outputs, state): (Tensor<_, f64>, _)| outputs.sin().sum() + total(state).sin().sum();
 
             let (outputs, state) = layer.run_padded(&x, &lengths, None);
