@@ -2,7 +2,7 @@
 use super::graph::{Edges, Node, Saved};
 use super::pending::{Pending, Total};
 use super::trace::InBackwardPass;
-use super::{Link, Spec, Value};
+use super::{Because, Link, Spec, Value};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::Result;
@@ -85,7 +85,7 @@ impl Scope {
     /// `value`, without its history unless the pass is recorded.
     #[inline]
     fn admit(self, value: Value) -> Value {
-        if self.traced { value } else { value.into_detached() }
+        if self.traced { value } else { value.into_detached(Because::NoHistory) }
     }
 }
 

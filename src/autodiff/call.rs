@@ -2,7 +2,7 @@
 use super::erased::exactly;
 use super::graph::Edges;
 use super::record::{record, record_erased};
-use super::{Edge, Op, PerResult, Purpose, Recording, Saves, SharedOp, Spec, Trace, Value, erase};
+use super::{Because, Edge, Op, PerResult, Purpose, Recording, Saves, SharedOp, Spec, Trace, Value, erase};
 use crate::device::{Array, Backend, Cpu, Device, Input, Source};
 use crate::dtype::Number;
 use crate::error::Result;
@@ -107,6 +107,12 @@ impl<'a, 'v> Call<'a, 'v> {
     #[inline]
     pub(crate) fn optional(&self, i: usize) -> Option<&Value> {
         self.args[i].value()
+    }
+
+    /// The elements of operand `i`, for a kernel. The op's own rule gives the gradient.
+    #[inline]
+    pub(crate) fn array(&self, i: usize) -> &Array {
+        &self.operand(i).array
     }
 
     /// The operands that are values.
@@ -250,7 +256,7 @@ impl<'a, 'v> Call<'a, 'v> {
         kernel: &dyn Fn(&mut Call) -> Result<Option<PerResult<Array>>>,
     ) -> Result<PerResult<Array>> {
         // The op's own rule gives the gradient, so the steps of its definition need no record.
-        if let Some(results) = self.with_operands(&|operand| Ok(operand.detached()), definition)? {
+        if let Some(results) = self.with_operands(&|operand| Ok(operand.detached(Because::OpHasRule)), definition)? {
             return Ok(results);
         }
         let (name, host) = (self.name, Cpu::builder().build()?);

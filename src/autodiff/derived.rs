@@ -1,6 +1,6 @@
 //! The history of a derivative, which something further out may differentiate in turn.
 use super::leaf::Alias;
-use super::{Dependence, Refusal, Value};
+use super::{Because, Dependence, Refusal, Value};
 
 /// What the results of a backward pass keep of their history. It is chosen before the pass, since a pass whose results
 /// keep any must itself be recorded.
@@ -46,7 +46,7 @@ impl Derived {
     #[inline]
     pub(crate) fn finish(&self, result: Value) -> Value {
         match self {
-            Self::Constant => result.into_detached(),
+            Self::Constant => result.into_detached(Because::NoHistory),
             Self::Recorded => result,
             Self::RecordedForScopes => result.with_link(Alias::for_scopes(result.link(), &result)),
             Self::Refused(dependence, refusal) => result.refusing(dependence.clone(), refusal.clone()),

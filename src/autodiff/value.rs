@@ -2,11 +2,13 @@
 use super::broadcast::{BroadcastTo, SumTo};
 use super::cast::Cast;
 use super::leaf::Alias;
-use super::{Dependence, History, Link, Refusal, Spec, apply_in};
+use super::{Dependence, History, Link, Refusal, Spec, Trace, apply_in};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, Dims};
+use crate::shape::layout::Layout;
+use std::sync::Arc;
 
 /// A tensor whose shape, element type, device and tape are run-time values. Ops are written on this type, so they
 /// are compiled once. Only floats have a history.
@@ -14,7 +16,7 @@ use crate::shape::dims::{self, Dims};
 /// A method's argument `op` is the name of the op that the user called, which an error blames.
 #[derive(Clone)]
 pub struct Value {
-    pub(crate) array: Array,
+    pub(super) array: Array,
     pub(super) history: History,
 }
 
@@ -40,6 +42,41 @@ impl Value {
         self.array.kind()
     }
 
+    /// The number of elements.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.array.len()
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.array.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn layout(&self) -> &Layout {
+        self.array.layout()
+    }
+
+    #[inline]
+    pub(crate) fn is_dense(&self) -> bool {
+        self.array.is_dense()
+    }
+
+    #[inline]
+    pub(crate) fn is_placeholder(&self) -> bool {
+        self.array.is_placeholder()
+    }
+
+    pub(crate) fn is_same_view(&self, other: &Self) -> bool {
+        self.array.is_same_view(&other.array)
+    }
+
+    /// The recording that it is a placeholder of.
+    pub(crate) fn trace(&self) -> Option<Arc<Trace>> {
+        Trace::of(&self.array)
+    }
+
     pub(crate) fn spec(&self) -> Spec {
         Spec::of(&self.array)
     }
@@ -57,17 +94,6 @@ impl Value {
     /// See [`Op::takes_wide_gradient`](super::Op::takes_wide_gradient).
     pub(crate) fn takes_wide_gradient(&self) -> bool {
         self.history.node().is_some_and(|node| node.takes_wide_gradient)
-    }
-
-    /// These elements as a constant.
-    pub(crate) fn detached(&self) -> Self {
-        self.array.clone().into()
-    }
-
-    /// [`detached`](Self::detached), for an owned value.
-    #[inline]
-    pub(crate) fn into_detached(self) -> Self {
-        self.array.into()
     }
 
     /// These elements as a new leaf. The pass of an open scope that gets to it fails, and does not lose the history.
@@ -182,8 +208,7 @@ impl Value {
 
     /// This constant as a result that `op`, which has no derivative, made from `source`. If a gradient turns out to need
     /// that derivative, its pass fails.
-    pub(crate) fn computed_outside(self, op: &'static str, source: &Self) -> Self {
-        let reason = "it has none at all; use ops such as `assign` and `fuse`, or `detach` its operand";
+    pub(crate) fn computed_outside(self, op: &'static str, reason: &'static str, source: &Self) -> Self {
         self.refusing(Dependence::of([source]), Refusal::NoDerivative { op, reason })
     }
 

@@ -3,7 +3,9 @@
 //! The batched ops are ordinary ones, with a history of their own. So a weight that all samples share gets its gradient
 //! from one product, and not from a sum of per-sample ones.
 use super::batch::BatchOperand;
-use super::{Backward, Batch, Edge, Form, Link, Operand, Purpose, Recorded, Recording, Rule, Step, Value, Variable};
+use super::{
+    Backward, Batch, Because, Edge, Form, Link, Operand, Purpose, Recorded, Recording, Rule, Step, Value, Variable,
+};
 use crate::error::{Error, Result};
 use crate::shape::layout::Layout;
 
@@ -96,10 +98,14 @@ impl PerSample {
             let resolve = |operand: &Operand| match operand {
                 Operand::Variable(index, link) => {
                     let all = values[*index].as_ref().expect("it is still needed");
-                    BatchOperand::PerSample(if history { all.with_link(link.of_batch(all)) } else { all.detached() })
+                    BatchOperand::PerSample(if history {
+                        all.with_link(link.of_batch(all))
+                    } else {
+                        all.detached(Because::NoHistory)
+                    })
                 }
                 Operand::Constant(value) => {
-                    BatchOperand::Shared(if history { value.clone() } else { value.detached() })
+                    BatchOperand::Shared(if history { value.clone() } else { value.detached(Because::NoHistory) })
                 }
                 Operand::Number(number) => BatchOperand::Number(*number),
             };

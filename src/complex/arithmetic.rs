@@ -5,7 +5,7 @@ use crate::device::{Array, Device};
 use crate::dtype::{Float, Kind, Number};
 use crate::error::{Result, or_panic};
 use crate::kernel::{SharedExpr, expr};
-use crate::ops::{Elementwise, TryAdd, TryDiv, TryMul, TrySub, Value};
+use crate::ops::{Because, Elementwise, TryAdd, TryDiv, TryMul, TrySub, Value};
 use crate::shape::dims::{self, Dims};
 use crate::shape::{Broadcast, Broadcasted, MatMul, NamedDims, Rank0, Shape, check_names};
 use crate::tape::{Merge, Merged, NoTape, Tape};
@@ -130,9 +130,10 @@ fn div(op: &'static str, lhs @ [a, b]: &Parts, Operand { re: c, im: d }: Operand
     let Some(d) = d else { return each_part(lhs, |x| Elementwise::new(op, expr!(|x, c| x / c), x.kind()).of([x, &c])) };
     dims::broadcast(op, a.dims(), c.dims())?;
     let (kind, wide) = (a.kind(), a.kind().compute());
-    let unit = Elementwise::new(op, expr!(|c, d| c.abs().maximum(d.abs())), wide).of([&c.detached(), &d.detached()])?;
+    let unit = Elementwise::new(op, expr!(|c, d| c.abs().maximum(d.abs())), wide)
+        .of([&c.detached(Because::CancelsOut), &d.detached(Because::CancelsOut)])?;
     let own_unit = Elementwise::new(op, expr!(|a, b, unit| dividend_unit([a, b, unit])), wide);
-    let own_unit = own_unit.of([&a.detached(), &b.detached(), &unit])?;
+    let own_unit = own_unit.of([&a.detached(Because::CancelsOut), &b.detached(Because::CancelsOut), &unit])?;
     let formulas = [
         expr!(|a, b, c, d, unit, own_unit| quotient([a, b, c, d, unit, own_unit])),
         expr!(|a, b, c, d, unit, own_unit| quotient([b, -a, c, d, unit, own_unit])),

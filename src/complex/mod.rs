@@ -17,7 +17,7 @@ pub use stft::StftOptions;
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
-use crate::ops::Value;
+use crate::ops::{Because, Value};
 use crate::shape::{MaybeScalar, Shape, dims};
 use crate::tape::{Merge, Merged, NoTape, Tape, Traced};
 use crate::tensor::{Tensor, Typed, example, twins};
@@ -76,7 +76,10 @@ impl<S: Shape, E: Float, D: Device, T: Tape> From<&Tensor<S, E, D, T>> for Compl
 }
 
 fn paired(op: &'static str, re: &Value, im: &Value) -> Result<Parts> {
-    crate::device::Backend::require_one_memory(op, [&re.array, &im.array].into_iter())?;
+    crate::device::Backend::require_one_memory(
+        op,
+        [re.array(Because::ReadOut), im.array(Because::ReadOut)].into_iter(),
+    )?;
     if re.dims() != im.dims() {
         return Err(Error::incompatible(op, re.dims(), im.dims(), "the real and imaginary parts must have one shape"));
     }

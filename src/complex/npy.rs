@@ -5,7 +5,7 @@ use crate::dtype::{Float, Kind};
 use crate::error::Result;
 use crate::io::element::Stored;
 use crate::io::{NamedTensors, file, npy};
-use crate::ops::Value;
+use crate::ops::{Because, Value};
 use crate::shape::Shape;
 use crate::shape::dims::{self, AxisSet};
 use crate::tape::Tape;
@@ -35,7 +35,14 @@ impl<S: Shape, E: Float, D: Device> ComplexTensor<S, E, D> {
 
 impl<S: Shape, E: Float, D: Device, T: Tape> ComplexTensor<S, E, D, T> {
     fn stored(&self) -> Result<Stored> {
-        Ok(Stored::Complex(Value::stack("save", &[&self.re.value.detached(), &self.im.value.detached()], -1)?.array))
+        Ok(Stored::Complex(
+            Value::stack(
+                "save",
+                &[&self.re.value.detached(Because::ReadOut), &self.im.value.detached(Because::ReadOut)],
+                -1,
+            )?
+            .into_array(Because::ReadOut),
+        ))
     }
 
     /// Saves a `.npy` file. NumPy has no complex numbers of a half type, so that is an error.

@@ -5,7 +5,7 @@ use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Float, Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Elementwise, PadMode, Reduction, Value, col2im, im2col, pad_with, unless_flagged};
+use crate::ops::{Because, Elementwise, PadMode, Reduction, Value, col2im, im2col, pad_with, unless_flagged};
 use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::sliding::Sliding;
 use crate::shape::{Axis, Dim, Matrices, MaybeVector, SameDim, Shape, SignalLength, Stacked};
@@ -70,10 +70,10 @@ fn overlap_add(op: &'static str, frames: &Value, sliding: Sliding, len: usize) -
 /// The samples of a row that are lost, less those before the first that is kept, or after the last. A tapered window
 /// loses the ends whatever the hop is.
 fn gaps(op: &'static str, is_lost: &Value) -> Result<Value> {
-    if is_lost.array.is_empty() {
+    if is_lost.is_empty() {
         return Ok(is_lost.clone());
     }
-    let at = Value::from(Array::positions(op, is_lost.backend(), is_lost.array.len())?);
+    let at = Value::from(Array::positions(op, is_lost.backend(), is_lost.len())?);
     let furthest = |formula| {
         let kept = Elementwise::new(op, formula, Kind::F64).of([&at, is_lost])?;
         Reduction { op, x: &kept, axes: AxisSet::one(1) }.extreme(ReduceOp::Max)
@@ -95,7 +95,7 @@ fn istft(z: &Parts, window: &Value, options: StftOptions, len: usize) -> Result<
     let frames = exact_irfft(op, &each_part(z, |part| part.widened(op))?, -2, size)?;
     let frames = frames.reshape(op, &[dims::count(op, batch)?, size, count])?;
     // The window is measured in its largest element, so that its squares stay in range.
-    let sizes = Elementwise::new(op, expr!(|x| x.abs()), kind.compute()).of([&window.detached()])?;
+    let sizes = Elementwise::new(op, expr!(|x| x.abs()), kind.compute()).of([&window.detached(Because::Discrete)])?;
     let top = Reduction { op, x: &sizes, axes: AxisSet::one(0) }.extreme(ReduceOp::Max)?;
     let column = Elementwise::new(op, expr!(|x, top| top.equal(0).choose(0, x / top)), kind.compute());
     let column = column.of([window, &top])?.reshape(op, &[1, size, 1])?;
@@ -107,7 +107,8 @@ fn istft(z: &Parts, window: &Value, options: StftOptions, len: usize) -> Result<
         |frames: &Value| Ok::<_, Error>(overlap_add(op, frames, sliding, covered)?.narrowed(op, 1, margin, kept));
     let (sums, weights) = (summed(&times(&frames, &column)?)?, summed(&squares)?);
     let is_lost = Elementwise::mask(op, expr!(|weight, least| weight.less_equal(least).0), kind.compute());
-    let is_lost = is_lost.run(&mut [(&weights.detached()).into(), (2.0 * kind.compute().epsilon()).powi(2).into()])?;
+    let is_lost = is_lost
+        .run(&mut [(&weights.detached(Because::Discrete)).into(), (2.0 * kind.compute().epsilon()).powi(2).into()])?;
     let weights = unless_flagged(op, &weights, &gaps(op, &is_lost)?, |op, index| {
         let at = index[index.len() - 1];
         Error::argument(op, format!("every window is 0 at sample {at}, so it is lost; use a smaller hop"))

@@ -3,7 +3,7 @@ use super::Parts;
 use crate::device::{Array, fill_in_parallel};
 use crate::dtype::{Dtype, Kind, Number};
 use crate::error::Result;
-use crate::ops::{Backward, Call, Op, Spec, Value, apply_in};
+use crate::ops::{Backward, Because, Call, Op, Spec, Value, apply_in};
 use crate::ops::{Batch, Form};
 use num_complex::Complex;
 use realfft::RealFftPlanner;
@@ -63,7 +63,8 @@ fn by_rows<T: Real, Room, const I: usize, const N: usize>(
     transform: impl Fn([&[T]; I], [&mut [T]; N], &mut Room) + Sync,
 ) -> Result<[Array; N]> {
     let (op, first) = (call.name, call.operand(0));
-    let inputs = call.operands().map(|x| x.array.dense_as(op, T::KIND)).collect::<Result<Vec<_>>>()?;
+    let inputs =
+        call.operands().map(|x| x.array(Because::OpHasRule).dense_as(op, T::KIND)).collect::<Result<Vec<_>>>()?;
     let zeros = results.iter().map(|spec| Array::full(op, first.backend(), &spec.dims, T::KIND, Number::Int(0)));
     let Ok(mut outputs) = <[Array; N]>::try_from(zeros.collect::<Result<Vec<_>>>()?) else {
         unreachable!("there are N")
@@ -71,7 +72,7 @@ fn by_rows<T: Real, Room, const I: usize, const N: usize>(
     let (len, all): (_, [&[T]; I]) =
         (first.dims()[first.rank() - 1], std::array::from_fn(|i| inputs[i].as_slice().expect("it is dense")));
     let slices = outputs.each_mut().map(|out| out.as_mut_slice::<T>(op).expect("it is dense, and not shared"));
-    fill_in_parallel(first.backend(), first.array.len() / len, 8 * len, slices, |rows| {
+    fill_in_parallel(first.backend(), first.len() / len, 8 * len, slices, |rows| {
         let mut room = new_room();
         rows.for_each(|(row, own)| transform(all.map(|x| &x[row * len..][..len]), own, &mut room));
     });

@@ -1,7 +1,7 @@
 //! Sending many small arrays as a few large ones, since each collective has a fixed cost.
 use crate::device::Array;
 use crate::error::Result;
-use crate::ops::Value;
+use crate::ops::{Because, Value};
 
 /// Large enough that latency is a small share of the cost, and small enough to copy without doubling the model.
 const BUCKET_BYTES: usize = 16 << 20;
@@ -16,10 +16,14 @@ pub(super) fn apply(op: &'static str, arrays: &mut [Array], collective: impl Fn(
             [only] => only.clone(),
             _ => Value::concat(op, &parts.iter().collect::<Vec<_>>(), 0)?,
         };
-        let (result, mut start) = (Value::from(collective(joined.array)?), 0);
+        let (result, mut start) = (Value::from(collective(joined.into_array(Because::TrainingState))?), 0);
         for at in bucket {
             let old = &arrays[at];
-            let new = result.narrowed(op, 0, start, old.len()).reshape(op, old.dims())?.array.on(op, old.backend())?;
+            let new = result
+                .narrowed(op, 0, start, old.len())
+                .reshape(op, old.dims())?
+                .array(Because::TrainingState)
+                .on(op, old.backend())?;
             start += old.len();
             arrays[at] = new;
         }

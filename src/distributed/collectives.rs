@@ -3,7 +3,7 @@ use super::Group;
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Kind};
 use crate::error::{Error, Result};
-use crate::ops::Value;
+use crate::ops::{Because, Value};
 use crate::shape::{Axis, Shape, dims};
 use crate::tensor::{Tensor, example, twins};
 use mpi::collective::SystemOperation;
@@ -24,6 +24,16 @@ pub enum Reduce {
     Mean,
 }
 
+/// The result of a collective on `x`. Its gradient would need the other ranks' passes, so asking for one is an error.
+fn without_derivative(
+    op: &'static str,
+    x: &Value,
+    collective: impl FnOnce(&'static str, &Array) -> Result<Array>,
+) -> Result<Value> {
+    let result = Value::from(collective(op, x.array(Because::Reattached))?);
+    Ok(result.computed_outside(op, "no gradient passes between ranks; `detach` its operand", x))
+}
+
 impl Group {
     twins! {
         /// Combines the ranks' tensors element by element. Half-precision floats are combined in `f32`.
@@ -34,7 +44,7 @@ impl Group {
             "assert_eq!(group.all_reduce(&dev.tensor(2), Reduce::Sum).item(), 2 * group.size() as i32);"
         )]
         fn all_reduce | try_all_reduce[S: Shape, E: Dtype, D: Device, T](&self, x: &Tensor<S, E, D, T>, how: Reduce) -> Tensor<S, E, D> {
-            self.reduced("all_reduce", &x.value.array, how).map(Value::from)
+            without_derivative("all_reduce", &x.value, |op, x| self.reduced(op, x, how))
         }
 
         /// The tensor of rank `root`. The other ranks pass one of the same sizes, whose elements are not used.
@@ -43,7 +53,7 @@ impl Group {
             "assert_eq!(group.broadcast(&dev.tensor(group.rank() as i64 + 7), 0).item(), 7);"
         )]
         fn broadcast | try_broadcast[S: Shape, E: Dtype, D: Device, T](&self, x: &Tensor<S, E, D, T>, root: usize) -> Tensor<S, E, D> {
-            self.copied("broadcast", &x.value.array, root).map(Value::from)
+            without_derivative("broadcast", &x.value, |op, x| self.copied(op, x, root))
         }
 
         /// The ranks' tensors joined along axis 0, in rank order. They may differ in size on that axis.
@@ -52,7 +62,7 @@ impl Group {
             "assert_eq!(group.all_gather(&dev.tensor([[1, 2]])).dims(), [group.size(), 2]);"
         )]
         fn all_gather | try_all_gather[S: Axis<0>, E: Dtype, D: Device, T](&self, x: &Tensor<S, E, D, T>) -> Tensor<S::Resized<usize>, E, D> {
-            self.joined("all_gather", &x.value.array).map(Value::from)
+            without_derivative("all_gather", &x.value, |op, x| self.joined(op, x))
         }
     }
 

@@ -7,7 +7,7 @@ use crate::error::{Error, Result, or_panic};
 use crate::io::NamedTensors;
 use crate::kernel::expr;
 use crate::nn::{Batches, Module, Parts, Samples, Tied};
-use crate::ops::{Arg, Elementwise, GradientSum, Value};
+use crate::ops::{Arg, Because, Elementwise, GradientSum, Value};
 use crate::optim::Optimizer;
 use crate::tensor::{ByParameter, Gradients, example};
 use std::collections::HashSet;
@@ -196,7 +196,7 @@ fn copy_from_first_rank(group: &Group, parts: &[&Tied]) -> Result<()> {
     if group.size() == 1 {
         return Ok(());
     }
-    let mut arrays = parts.iter().map(|tied| tied.slot().array()).collect::<Result<Vec<_>>>()?;
+    let mut arrays = parts.iter().map(|tied| tied.slot().array(Because::TrainingState)).collect::<Result<Vec<_>>>()?;
     buckets::apply(OP, &mut arrays, |bucket| group.copied(OP, &bucket, 0))?;
     for (tied, array) in parts.iter().zip(arrays).filter(|_| group.rank() > 0) {
         // A part of a bucket could not be updated in place, and would keep the whole bucket alive.
@@ -245,7 +245,13 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], gradients: &mut ByParam
     for (_, slot, gradient) in &own {
         // The ranks must agree on the type, whatever sums or scaling have made of their own gradients.
         let zeros = || Array::full(op, &slot.backend, &slot.dims, slot.kind.compute(), Number::Int(0));
-        let widened = |gradient: &GradientSum| Ok(gradient.value.detached().cast(op, slot.kind.compute())?.array);
+        let widened = |gradient: &GradientSum| {
+            Ok(gradient
+                .value
+                .detached(Because::TrainingState)
+                .cast(op, slot.kind.compute())?
+                .into_array(Because::TrainingState))
+        };
         arrays.push(gradient.map_or_else(zeros, widened)?);
     }
     buckets::apply(op, &mut arrays, |bucket| {
@@ -253,7 +259,7 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], gradients: &mut ByParam
         let (kind, mut bucket) = (bucket.kind(), Value::from(bucket));
         let weigh = Elementwise::new(op, expr!(|gradient, share| gradient * share), kind.compute());
         let share = weigh.run(&mut [Arg::Spare(&mut bucket), (weight / total).into()])?;
-        group.reduced(op, &share.array, Reduce::Sum)?.dense_as(op, kind)
+        group.reduced(op, share.array(Because::TrainingState), Reduce::Sum)?.dense_as(op, kind)
     })?;
     let averaged =
         own.into_iter().zip(arrays).map(|((key, slot, _), array)| (key, GradientSum::new(array.into(), slot.kind)));

@@ -3,6 +3,7 @@ use super::Group;
 use crate::device::{Backend, RandomState};
 use crate::error::{Result, or_panic};
 use crate::nn::{Batches, Samples};
+use crate::ops::Because;
 use crate::tensor::example;
 use std::cell::Cell;
 use std::ops::Range;
@@ -69,7 +70,7 @@ impl<X: Samples> Shards<X> {
         let manner = if batches.shuffle.is_some() { "shuffled" } else { "in order" };
         group.agree(op, &format!("samples {:?} in batches of {}, {manner}", batches.rest, batches.size), Ok(()))?;
         if let Some(shuffle) = &mut batches.shuffle {
-            shuffle.order = group.copied(op, &shuffle.order.array, 0)?.into();
+            shuffle.order = group.copied(op, shuffle.order.array(Because::Discrete), 0)?.into();
         }
         Ok(Self { batches, dealer })
     }

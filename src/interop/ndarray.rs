@@ -2,6 +2,7 @@
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
+use crate::ops::Because;
 use crate::shape::dims::{self, Dims};
 use crate::shape::layout::Layout;
 use crate::shape::{Dim, DynShape, Shape};
@@ -55,7 +56,7 @@ macro_rules! conversions {
 
         impl<'a, $($X: Dim,)* E: Dtype, T> From<&'a Tensor<$Shape, E, Cpu, T>> for ArrayView<'a, E, $Ix> {
             fn from(tensor: &'a Tensor<$Shape, E, Cpu, T>) -> Self {
-                lend(&tensor.value.array)
+                lend(tensor.value.array(Because::ReadOut))
             }
         }
     };

@@ -1,8 +1,10 @@
 //! A tensor whose types only a file knows.
-use crate::device::{Array, Cpu, Device};
+use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Kind};
 use crate::error::{Error, Result};
+use crate::ops::Value;
 use crate::shape::{Shape, dims};
+use crate::tape::Tape;
 use crate::tensor::{Origin, Tensor, example};
 use std::fmt;
 use std::marker::PhantomData;
@@ -16,24 +18,24 @@ use std::marker::PhantomData;
 )]
 #[derive(Clone)]
 pub struct AnyTensor<D = Cpu> {
-    pub(crate) array: Array,
+    pub(crate) value: Value,
     origin: Origin,
     device: PhantomData<D>,
 }
 
 impl<D: Device> AnyTensor<D> {
-    pub(crate) fn new(array: Array) -> Self {
-        Self { array, origin: Origin::default(), device: PhantomData }
+    pub(crate) fn new(value: impl Into<Value>) -> Self {
+        Self { value: value.into(), origin: Origin::default(), device: PhantomData }
     }
 
     /// The element type.
     pub fn kind(&self) -> Kind {
-        self.array.kind()
+        self.value.kind()
     }
 
     /// The size of each axis.
     pub fn dims(&self) -> &[usize] {
-        self.array.dims()
+        self.value.dims()
     }
 
     /// The tensor, if it has this shape and this element type.
@@ -48,19 +50,19 @@ impl<D: Device> AnyTensor<D> {
     /// # Errors
     /// If a finite value would become infinite, or if `E` is an integer type that lacks a value, such as 3e9 or 0.5.
     pub fn converted<S: Shape, E: Dtype>(&self) -> Result<Tensor<S, E, D>> {
-        dims::require_sizes("load", self.array.dims(), S::SIZES)?;
-        Ok(self.origin.viewed(super::converted(&self.array, E::KIND)?.into()))
+        dims::require_sizes("load", self.value.dims(), S::SIZES)?;
+        Ok(self.origin.viewed(super::converted(&self.value, E::KIND)?))
     }
 }
 
-impl<S, E, D: Device, T> From<&Tensor<S, E, D, T>> for AnyTensor<D> {
+impl<S, E, D: Device, T: Tape> From<&Tensor<S, E, D, T>> for AnyTensor<D> {
     fn from(tensor: &Tensor<S, E, D, T>) -> Self {
-        Self::new(tensor.value.array.clone())
+        Self::new(if T::TRACED { tensor.value.clone().untraced() } else { tensor.value.clone() })
     }
 }
 
 impl<D> fmt::Debug for AnyTensor<D> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "AnyTensor<{:?}, {}>", self.array.dims(), self.array.kind())
+        write!(f, "AnyTensor<{:?}, {}>", self.value.dims(), self.value.kind())
     }
 }

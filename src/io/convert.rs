@@ -1,9 +1,8 @@
 //! Changing the element type of stored values. Floats may round, but no value may become another.
-use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Elementwise, Value, unless_flagged};
+use crate::ops::{Because, Elementwise, Value, unless_flagged};
 
 const OP: &str = "load";
 
@@ -23,11 +22,11 @@ fn always_fits(from: Kind, to: Kind) -> bool {
 /// `stored` with elements of type `kind`. Every load that converts goes through here.
 /// # Errors
 /// If a finite value would become infinite, or an integer type has no such value.
-pub(crate) fn converted(stored: &Array, kind: Kind) -> Result<Array> {
-    let (old, from) = (Value::from(stored.clone()), stored.kind());
-    let new = old.cast(OP, kind)?;
+pub(crate) fn converted(stored: &Value, kind: Kind) -> Result<Value> {
+    let from = stored.kind();
+    let new = stored.cast(OP, kind)?;
     if from == kind || always_fits(from, kind) || stored.is_empty() {
-        return Ok(new.array);
+        return Ok(new);
     }
     let formula = if kind.is_float() {
         expr!(|old, new| (old.is_finite() & new.is_inf()).0)
@@ -36,15 +35,15 @@ pub(crate) fn converted(stored: &Array, kind: Kind) -> Result<Array> {
         expr!(|old, new| (old.not_equal(new) | old.greater_equal(9_223_372_036_854_775_808.0)).0)
     };
     let compared_as = if from.is_float() && kind.is_float() { from } else { Kind::F64 };
-    let misfits = Elementwise::mask(OP, formula, compared_as).of([&old, &new])?;
+    let misfits = Elementwise::mask(OP, formula, compared_as).of([stored, &new])?;
     if stored.is_placeholder() {
         let refusal = |op, index| Error::argument(op, format!("the element at {index:?} does not fit in its new type"));
-        return Ok(unless_flagged(OP, &new, &misfits, refusal)?.array);
+        return unless_flagged(OP, &new, &misfits, refusal);
     }
-    let Some(at) = misfits.array.to_vec::<bool>(OP)?.into_iter().position(|misfit| misfit) else {
-        return Ok(new.array);
+    let Some(at) = misfits.array(Because::ReadOut).to_vec::<bool>(OP)?.into_iter().position(|misfit| misfit) else {
+        return Ok(new);
     };
-    let element = old.reshape(OP, &[stored.len()])?.narrowed(OP, 0, at, 1).array;
+    let element = stored.reshape(OP, &[stored.len()])?.narrowed(OP, 0, at, 1).into_array(Because::ReadOut);
     let value = match from {
         Kind::F64 => format!("{:?}", element.to_vec::<f64>(OP)?[0]),
         _ if from.is_float() => format!("{:?}", element.to_vec::<f32>(OP)?[0]),

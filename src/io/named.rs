@@ -4,6 +4,7 @@ use super::element::{self, Stored};
 use crate::device::{Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
+use crate::ops::Because;
 use crate::shape::Shape;
 use crate::tensor::{Tensor, example};
 use std::collections::{BTreeMap, BTreeSet};
@@ -101,7 +102,7 @@ impl<D: Device> NamedTensors<D> {
     /// The real tensor of this name, whatever its types.
     pub fn any(&self, name: &str) -> Result<&AnyTensor<D>> {
         self.tensors.get(name).ok_or_else(|| match (self.complex.get(name), self.unreadable.get(name)) {
-            (Some(pairs), _) => element::not_real(&pairs.array, "get_complex").in_file(name),
+            (Some(pairs), _) => element::not_real(pairs.value.array(Because::ReadOut), "get_complex").in_file(name),
             (_, Some(why)) => why.error(name),
             _ => {
                 let available = self.tensors.keys().chain(self.complex.keys()).cloned().collect();
@@ -156,15 +157,20 @@ impl<D: Device> NamedTensors<D> {
     /// The real or complex member of this name.
     pub(crate) fn stored(&self, name: &str) -> Result<Stored> {
         match self.complex.get(name) {
-            Some(pairs) => Ok(Stored::Complex(pairs.array.clone())),
-            None => Ok(Stored::Real(self.any(name)?.array.clone())),
+            Some(pairs) => Ok(Stored::Complex(pairs.value.array(Because::ReadOut).clone())),
+            None => Ok(Stored::Real(self.any(name)?.value.array(Because::ReadOut).clone())),
         }
     }
 
     /// Every real and complex member, in order of name.
     pub(crate) fn members(&self) -> BTreeMap<&str, Stored> {
-        let real = self.iter().map(|(name, tensor)| (name, Stored::Real(tensor.array.clone())));
-        real.chain(self.complex.iter().map(|(name, pairs)| (&**name, Stored::Complex(pairs.array.clone())))).collect()
+        let real = self.iter().map(|(name, tensor)| (name, Stored::Real(tensor.value.array(Because::ReadOut).clone())));
+        real.chain(
+            self.complex
+                .iter()
+                .map(|(name, pairs)| (&**name, Stored::Complex(pairs.value.array(Because::ReadOut).clone()))),
+        )
+        .collect()
     }
 
     pub(crate) fn insert_stored(&mut self, name: String, stored: Stored) {

@@ -6,6 +6,7 @@ use super::{AnyTensor, descr, file};
 use crate::device::{Array, Backend, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
+use crate::ops::Because;
 use crate::shape::Shape;
 use crate::shape::dims::{self, Dims};
 use crate::tape::Tape;
@@ -97,7 +98,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
     /// Writes the bytes of a `.npy` file.
     pub fn write_npy(&self, mut writer: impl Write) -> Result<()> {
-        write(&Stored::Real(self.value.array.clone()), &mut writer)?;
+        write(&Stored::Real(self.value.array(Because::ReadOut).clone()), &mut writer)?;
         Ok(writer.flush()?)
     }
 }

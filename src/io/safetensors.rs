@@ -7,6 +7,7 @@ use super::{NamedTensors, converted, file};
 use crate::device::{Array, Backend, Device};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
+use crate::ops::Because;
 use crate::shape::dims::{self, Dims};
 use safetensors::Dtype as Code;
 use safetensors::tensor::{Metadata, TensorInfo};
@@ -83,8 +84,8 @@ fn read_tensor(backend: &Backend, info: &TensorInfo, floats_as: Option<Kind>, re
         // A piece at a time, so that the tensor is never held in both types.
         Some(kind) if element.loaded_as().is_float() && element.loaded_as() != kind => {
             Array::from_bytes("load", backend, &dims, kind, &mut |mut piece| {
-                let values = converted(&read(element, &Dims::filled(1, piece.len() / kind.size()))?, kind)?;
-                values.read("load", &mut |bytes| Ok(piece.write_all(bytes)?))
+                let values = converted(&read(element, &Dims::filled(1, piece.len() / kind.size()))?.into(), kind)?;
+                values.array(Because::NoHistory).read("load", &mut |bytes| Ok(piece.write_all(bytes)?))
             })
         }
         _ => read(element, &dims),

@@ -5,6 +5,7 @@ use super::{Labels, TensorBlock, TensorMap};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
+use crate::ops::Because;
 use crate::sealed::Sealed;
 use crate::shape::DynShape;
 use crate::tape::Tape;
@@ -101,7 +102,7 @@ impl Block {
     }
 
     fn compare_numbers(&self, expected: &Self, tolerance: Tolerance) -> Result<(), NotClose> {
-        tolerance.arrays(&self.values.array, &expected.values.array)?;
+        tolerance.arrays(self.values.array(Because::ReadOut), expected.values.array(Because::ReadOut))?;
         self.gradients.iter().zip(expected.gradients.values()).try_for_each(|((parameter, own), expected)| {
             own.compare_numbers(expected, tolerance).map_err(|why| why.within(format_args!("gradient {parameter:?}")))
         })

@@ -3,7 +3,7 @@ use super::{TensorBlock, TensorMap};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Result, or_panic};
-use crate::ops::Value;
+use crate::ops::{Because, Value};
 use crate::tape::{Tape, Traced};
 use crate::tensor::twins;
 
@@ -27,7 +27,7 @@ macro_rules! conversions {
             /// The same numbers as constants. The gradient blocks stay.
             #[doc = example!(concat!("assert_eq!(", $name, ".traced().detach(), ", $name, ");"))]
             pub fn detach(&self) -> $Type<E, D> {
-                or_panic(self.converted(|values| Ok(values.detached())))
+                or_panic(self.converted(|values| Ok(values.detached(Because::UserAsked))))
             }
 
             twins! {

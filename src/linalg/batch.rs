@@ -4,7 +4,7 @@ use super::wide::Wide;
 use crate::device::{Array, Backend, fill_in_parallel};
 use crate::dtype::{Dtype, Kind, Number};
 use crate::error::{Error, Result};
-use crate::ops::{Spec, Value};
+use crate::ops::{Because, Spec, Value};
 use crate::shape::dims::{self, Dims};
 use crate::shape::layout::Layout;
 use faer::dyn_stack::{MemBuffer, StackReq};
@@ -174,9 +174,12 @@ pub(super) struct Stack {
 
 impl Stack {
     pub(super) fn of(op: &'static str, x: &Value) -> Result<Self> {
-        let transposed = x.detached().t().array;
-        let by_columns = transposed.is_dense() && !x.array.is_dense();
-        Ok(Self { dense: if by_columns { transposed } else { x.array.dense_as(op, x.kind())? }, by_columns })
+        let transposed = x.detached(Because::OpHasRule).t().into_array(Because::OpHasRule);
+        let by_columns = transposed.is_dense() && !x.is_dense();
+        Ok(Self {
+            dense: if by_columns { transposed } else { x.array(Because::OpHasRule).dense_as(op, x.kind())? },
+            by_columns,
+        })
     }
 
     /// The elements of one matrix, in either order.

@@ -6,7 +6,7 @@ use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Backward, Call, Op, Saves, Spec, Value, apply};
+use crate::ops::{Backward, Because, Call, Op, Saves, Spec, Value, apply};
 use crate::ops::{Batch as Samples, Form};
 use crate::shape::{MatMul, Shape, Square};
 use crate::tape::{Merge, Merged, Tape};
@@ -23,7 +23,8 @@ const NOT_POSITIVE: Fault = Fault::Singular("is not positive definite");
 struct Cholesky;
 
 fn factor<T: Real>(op: &'static str, a: &Value) -> Result<Array> {
-    let (batch @ Batch { rows: n, .. }, mut factors) = (Batch::of(op, a)?, a.array.copied_as(op, T::KIND)?);
+    let (batch @ Batch { rows: n, .. }, mut factors) =
+        (Batch::of(op, a)?, a.array(Because::OpHasRule).copied_as(op, T::KIND)?);
     let new_room = || scratch(cholesky_in_place_scratch::<T>(n, Par::Seq, Default::default()));
     batch.each::<T, _, 1>([&mut factors], new_room, |_, [matrix], room| {
         // With the size as a constant the loops unroll, and the divisions of one column overlap.

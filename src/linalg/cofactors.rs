@@ -11,7 +11,7 @@ use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Backward, Call, Elementwise, Op, Saves, Spec, Value, Variables, apply_in, unless_flagged};
+use crate::ops::{Backward, Because, Call, Elementwise, Op, Saves, Spec, Value, Variables, apply_in, unless_flagged};
 use crate::ops::{Batch as Samples, Form};
 use crate::shape::dims::AxisSet;
 
@@ -39,7 +39,7 @@ impl Diagonalized {
         let [u, values, vt] = decomposed(op, a)?;
         let rotation = determinants(op, &Factored::new(op, &product(op, [&u, &vt])?)?)?;
         let sign = formula(op, expr!(|x| x.sign()), [&rotation])?;
-        Ok(Self { u, values: values.array.to_vec(op)?, vt, sign, batch: Batch::of(op, a)? })
+        Ok(Self { u, values: values.array(Because::OpHasRule).to_vec(op)?, vt, sign, batch: Batch::of(op, a)? })
     }
 
     /// At `[i, j]`, the product of all singular values but those two, or but that one on the diagonal.
@@ -88,16 +88,16 @@ impl Op for Cofactors {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (op, a) = (call.name, &call.operand(0).detached());
+        let (op, a) = (call.name, &call.operand(0).detached(Because::OpHasRule));
         let factored = Factored::new(op, a)?;
         let whole = determinants(op, &factored)?;
         // However ill-conditioned a matrix is, the errors of the two factors cancel, as they come from one
         // factorization.
-        if whole.array.to_vec::<f64>(op)?.iter().all(|x| x.is_normal()) {
+        if whole.array(Because::OpHasRule).to_vec::<f64>(op)?.iter().all(|x| x.is_normal()) {
             let all = formula(op, expr!(|inverse, whole| inverse * whole), [&factored.inverse(op)?.t(), &whole])?;
             // The inverse may overflow where the cofactors do not.
             if all.is_known_within(op, f64::MIN..=f64::MAX)? {
-                return Ok(Some([all.array]));
+                return Ok(Some([all.into_array(Because::OpHasRule)]));
             }
         }
         let parts = Diagonalized::new(op, a)?;
@@ -107,7 +107,7 @@ impl Op for Cofactors {
             expr!(|others, on| on.equal(1).choose(others, 0)),
             [&parts.products_of_others()?, &on_diagonal],
         )?;
-        Ok(Some([parts.restored(&diagonal)?.array]))
+        Ok(Some([parts.restored(&diagonal)?.into_array(Because::OpHasRule)]))
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -143,8 +143,8 @@ impl Op for Curvature {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (op, parts) = (call.name, Diagonalized::new(call.name, &call.operand(0).detached())?);
-        let direction = product(op, [&parts.u.t(), &call.operand(1).detached(), &parts.vt.t()])?;
+        let (op, parts) = (call.name, Diagonalized::new(call.name, &call.operand(0).detached(Because::OpHasRule))?);
+        let direction = product(op, [&parts.u.t(), &call.operand(1).detached(Because::OpHasRule), &parts.vt.t()])?;
         let (on_diagonal, last) = (identity(op, &direction, parts.batch.rows)?, AxisSet::one(direction.rank() - 1));
         let others = formula(
             op,
@@ -154,7 +154,9 @@ impl Op for Curvature {
         let diagonal = Elementwise::new(op, expr!(|x, on| on.equal(1).choose(x, 0)), Kind::F64);
         let sums = product(op, [&others, &diagonal.summed(&[(&direction).into(), (&on_diagonal).into()], last)?])?;
         let curvature = expr!(|others, mirrored, sum, on| on.equal(1).choose(sum, -others * mirrored));
-        Ok(Some([parts.restored(&formula(op, curvature, [&others, &direction.t(), &sums, &on_diagonal])?)?.array]))
+        Ok(Some([parts
+            .restored(&formula(op, curvature, [&others, &direction.t(), &sums, &on_diagonal])?)?
+            .into_array(Because::OpHasRule)]))
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -170,7 +172,7 @@ impl Op for Curvature {
             return Ok(());
         }
         // The third derivative does go through the inverse.
-        let ([_, values, _], batch) = (decomposed(op, &a.detached())?, Batch::of(op, &a)?);
+        let ([_, values, _], batch) = (decomposed(op, &a.detached(Because::Discrete))?, Batch::of(op, &a)?);
         let top = largest(op, &values, AxisSet::one(batch.axes.len()))?;
         let is_small =
             Elementwise::mask(op, expr!(|value, top| value.less_equal(top * 1e-5).0), Kind::F64).of([&values, &top])?;

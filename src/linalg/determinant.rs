@@ -9,7 +9,7 @@ use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Backward, Call, Op, Saves, Spec, Value};
+use crate::ops::{Backward, Because, Call, Op, Saves, Spec, Value};
 use crate::ops::{Batch as Samples, Form};
 use crate::shape::{Shape, Square};
 use crate::tape::Tape;
@@ -27,7 +27,8 @@ impl Determinant {
     fn of_all<T: Real>(&self, op: &'static str, lu: &Factored, spec: Spec) -> Result<[Array; 2]> {
         let (factors, originals) = (Stack::of(op, &lu.both)?, Originals::new(op, &lu.matrices));
         let wide = |x: &T| Unbounded::from(num_traits::cast::<T, f64>(*x).expect("it is a float"));
-        let (mut values, mut signs) = (zeros(op, lu.both.backend(), spec)?, lu.signs.array.copied_as(op, T::KIND)?);
+        let (mut values, mut signs) =
+            (zeros(op, lu.both.backend(), spec)?, lu.signs.array(Because::OpHasRule).copied_as(op, T::KIND)?);
         Batch::of(op, &lu.both)?.each::<T, _, 2>(
             [&mut values, &mut signs],
             || Ok(()),
@@ -89,7 +90,7 @@ impl Factored {
         let determinant = Determinant { log };
         let op = determinant.name();
         let [value, sign] = Call::new(op, &mut self.parts().map(Into::into)).run(determinant)?;
-        Ok([value.cast(op, kind)?, sign.detached().cast(op, kind)?])
+        Ok([value.cast(op, kind)?, sign.detached(Because::Discrete).cast(op, kind)?])
     }
 
     pub(super) fn det(&self, kind: Kind) -> Result<Value> {

@@ -7,7 +7,7 @@ use super::steps::{epsilon, symmetric_part};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
-use crate::ops::{Backward, Call, Op, Saves, Spec, Value};
+use crate::ops::{Backward, Because, Call, Op, Saves, Spec, Value};
 use crate::ops::{Batch as Samples, Form};
 use crate::shape::{Shape, Square};
 use crate::tape::Tape;
@@ -36,8 +36,9 @@ impl Op<2> for Eigh {
     }
 
     fn kernel(&self, call: &mut Call, &[of_values, of_vectors]: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
-        let (op, a) = (call.name, &call.operand(0).detached());
-        let (batch @ Batch { rows: n, .. }, mut symmetric) = (Batch::of(op, a)?, symmetric_part(op, a)?.array);
+        let (op, a) = (call.name, &call.operand(0).detached(Because::OpHasRule));
+        let (batch @ Batch { rows: n, .. }, mut symmetric) =
+            (Batch::of(op, a)?, symmetric_part(op, a)?.into_array(Because::OpHasRule));
         let (mut values, mut vectors) = (zeros(op, a.backend(), of_values)?, zeros(op, a.backend(), of_vectors)?);
         let new_room = || scratch(eigh_scratch(n, self.vectors));
         batch.each::<f64, _, 3>(
@@ -56,7 +57,7 @@ impl Op<2> for Eigh {
                 Ok(())
             },
         )?;
-        Ok(Some([values, Value::from(vectors).t().array]))
+        Ok(Some([values, Value::from(vectors).t().into_array(Because::OpHasRule)]))
     }
 
     fn saves(&self, _: &Call) -> Saves {

@@ -9,7 +9,7 @@ use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value, apply};
+use crate::ops::{Arg, Backward, Because, Call, Elementwise, Op, Saves, Spec, Value, apply};
 use crate::ops::{Batch as Samples, Form};
 use crate::shape::dims::AxisSet;
 use crate::shape::{Shape, Square};
@@ -49,13 +49,13 @@ fn squared([power, excess]: &[Value; 2], on_diagonal: &Value) -> Result<[Value; 
 
 /// Of constant `f64` matrices.
 fn scale_and_square(a: &Value) -> Result<Value> {
-    if a.array.is_empty() {
+    if a.is_empty() {
         return Ok(a.clone());
     }
     // Each matrix is halved as often as its own norm needs. The norm is scaled down first, so that it cannot overflow.
     let sizes = Elementwise::new(OP, expr!(|x| x.abs() * 0.5f64.powi(32)), Kind::F64);
     let sums = sizes.summed(&[a.into()], AxisSet::one(a.rank() - 2))?;
-    let norms = sums.array.reduced(OP, AxisSet::one(a.rank() - 1), ReduceOp::Max, Kind::F64)?;
+    let norms = sums.array(Because::Discrete).reduced(OP, AxisSet::one(a.rank() - 1), ReduceOp::Max, Kind::F64)?;
     let halvings = norms.to_vec::<f64>(OP)?.into_iter().map(|norm| (norm.log2() + 32.0).ceil().max(0.0));
     let halvings: Vec<_> = halvings.collect();
     let each = |numbers: Vec<f64>| Array::from_vec(OP, a.backend(), norms.dims(), numbers).map(Value::from);
@@ -96,7 +96,7 @@ impl Op for Exponential {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(Some([scale_and_square(&call.operand(0).detached())?.array]))
+        Ok(Some([scale_and_square(&call.operand(0).detached(Because::OpHasRule))?.into_array(Because::OpHasRule)]))
     }
 
     fn saves(&self, _: &Call) -> Saves {

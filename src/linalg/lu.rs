@@ -8,7 +8,7 @@ use super::wide::{Originals, Pivots, WideLu};
 use crate::device::{Array, Backend, Cpu, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
-use crate::ops::{Backward, Call, Op, Saves, Spec, Value, apply_in, give_summed, summed_product};
+use crate::ops::{Backward, Because, Call, Op, Saves, Spec, Value, apply_in, give_summed, summed_product};
 use crate::ops::{Batch as Samples, Form};
 use crate::shape::{MatMul, Shape, Square};
 use crate::tape::{Merge, Merged, NoTape, Tape};
@@ -59,7 +59,7 @@ struct Factor;
 
 fn factor_all<T: Real>(op: &'static str, a: &Value, [_, order, signs]: [Spec; 3]) -> Result<[Array; 3]> {
     let (batch, host) = (Batch::of(op, a)?, a.backend());
-    let mut columns = a.t().array.copied_as(op, T::KIND)?;
+    let mut columns = a.t().array(Because::OpHasRule).copied_as(op, T::KIND)?;
     let (mut order, mut signs) = (zeros(op, host, order)?, zeros(op, host, signs)?);
     let new_room = || Ok(vec![0; batch.rows]);
     batch.each::<T, _, 3>([&mut columns, &mut order, &mut signs], new_room, |_, [matrix, order, sign], rows| {
@@ -68,7 +68,7 @@ fn factor_all<T: Real>(op: &'static str, a: &Value, [_, order, signs]: [Spec; 3]
         order.iter_mut().zip(rows).for_each(|(number, row)| *number = cast(*row).expect("it is small"));
         Ok(())
     })?;
-    Ok([Value::from(columns).t().array, order, signs])
+    Ok([Value::from(columns).t().into_array(Because::OpHasRule), order, signs])
 }
 
 impl Op<3> for Factor {
@@ -105,7 +105,7 @@ impl Factored {
 
     pub(super) fn new(op: &'static str, a: &Value) -> Result<Self> {
         let matrices = a.widened(op)?;
-        let [both, order, signs] = Call::new(op, &mut [(&matrices.detached()).into()]).run(Factor)?;
+        let [both, order, signs] = Call::new(op, &mut [(&matrices.detached(Because::OpHasRule)).into()]).run(Factor)?;
         Ok(Self { matrices, both, order, signs })
     }
 
@@ -180,9 +180,13 @@ impl Solve {
 
     fn substitute<T: Real>(&self, op: &'static str, lu: &Factored, b: &Value) -> Result<Array> {
         let (batch @ Batch { rows: n, cols, .. }, host) = (Batch::of_solutions(op, &lu.both, b)?, b.backend());
-        let mut x = b.detached().stretched(op, &batch.spec(&[n, cols], T::KIND).dims).array.copied_as(op, T::KIND)?;
+        let mut x = b
+            .detached(Because::OpHasRule)
+            .stretched(op, &batch.spec(&[n, cols], T::KIND).dims)
+            .array(Because::OpHasRule)
+            .copied_as(op, T::KIND)?;
         let (position, factors) = (batch.position_in(&Batch::of(op, &lu.both)?), Stack::of(op, &lu.both)?);
-        let orders = lu.order.array.dense_as(op, T::KIND)?;
+        let orders = lu.order.array(Because::OpHasRule).dense_as(op, T::KIND)?;
         let orders = orders.as_slice::<T>().expect("it is dense");
         let originals = Originals::new(op, &lu.matrices);
         // The last wide factorization is kept, with its matrix's number, since a whole batch may share it.

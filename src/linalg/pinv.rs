@@ -7,7 +7,7 @@ use crate::device::Device;
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Backward, Call, Op, Saves, Spec, Value};
+use crate::ops::{Backward, Because, Call, Op, Saves, Spec, Value};
 use crate::ops::{Batch as Samples, Form};
 use crate::shape::{Matrices, Shape};
 use crate::tape::Tape;
@@ -63,7 +63,7 @@ impl Op<2> for PseudoInverse {
         let kept = product(op, [&a, &product(op, [&p, &outward])?])?;
         let within = product(op, [&p.t(), &product(op, [&gradient, &p.t()])?])?;
         let share = expr!(|outward, kept, within, exists| (outward - kept - within) * exists);
-        pass.give(0, formula(op, share, [&outward, &kept, &within, &pass.result(1).detached()])?)
+        pass.give(0, formula(op, share, [&outward, &kept, &within, &pass.result(1).detached(Because::Discrete)])?)
     }
 
     fn batch(&self, batch: &Samples) -> Result<Option<[Value; 2]>> {
@@ -78,7 +78,7 @@ impl Op<2> for PseudoInverse {
 fn pinv(a: &Value) -> Result<Value> {
     let op = "pinv";
     let Batch { rows, cols, .. } = Batch::of(op, a)?;
-    if a.array.is_empty() {
+    if a.is_empty() {
         return Ok(a.t());
     }
     if rows < cols {

@@ -8,7 +8,7 @@ use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Backward, Call, Op, Saves, Spec, Value, unless_flagged};
+use crate::ops::{Backward, Because, Call, Op, Saves, Spec, Value, unless_flagged};
 use crate::ops::{Batch as Samples, Form};
 use crate::shape::dims::AxisSet;
 use crate::shape::{MatMul, Matrices, Shape, SmallerOf, Stacked};
@@ -47,10 +47,10 @@ impl Op<3> for Qr {
     }
 
     fn kernel(&self, call: &mut Call, &[_, of_r, of_flags]: &[Spec; 3]) -> Result<Option<[Array; 3]>> {
-        let (op, a) = (call.name, &call.operand(0).detached());
+        let (op, a) = (call.name, &call.operand(0).detached(Because::OpHasRule));
         let batch @ Batch { rows: m, cols: n, .. } = Batch::of(op, a)?;
         let (mut reflectors, mut q, mut r) = (
-            a.t().array.copied_as(op, Kind::F64)?,
+            a.t().array(Because::OpHasRule).copied_as(op, Kind::F64)?,
             zeros(op, a.backend(), a.t().spec())?,
             zeros(op, a.backend(), of_r)?,
         );
@@ -77,7 +77,7 @@ impl Op<3> for Qr {
             }
             Ok(())
         })?;
-        Ok(Some([Value::from(q).t().array, r, dependent]))
+        Ok(Some([Value::from(q).t().into_array(Because::OpHasRule), r, dependent]))
     }
 
     fn saves(&self, _: &Call) -> Saves {

@@ -9,7 +9,7 @@ pub(super) fn solve_once(op: &'static str, a: &Value, b: Option<&Value>) -> Resu
     let call = Call::new(op, args);
     let fits = |size| b.is_none_or(|b| b.rank() <= 2 && b.dims().first() == Some(&size));
     let [x] = match a.dims()[..] {
-        [rows, cols] if rows == cols && fits(rows) && call.operands().any(|x| x.array.is_placeholder()) => {
+        [rows, cols] if rows == cols && fits(rows) && call.operands().any(|x| x.is_placeholder()) => {
             call.run(SolveOnce)?
         }
         _ => SolveOnce.definition(&call)?.expect("it has one"),

@@ -8,7 +8,7 @@ use super::ties::{Ties, Uncertainty, misuses};
 use crate::device::Array;
 use crate::error::{Error, Result};
 use crate::kernel::{UnaryOp, Var, expr};
-use crate::ops::{Backward, Batch, Call, Op, Saves, Spec, Value, gradient_by_result};
+use crate::ops::{Backward, Batch, Because, Call, Op, Saves, Spec, Value, gradient_by_result};
 
 /// `u diag(values) v^T`, for `f64` matrices that are not wide.
 pub(super) struct Factors {
@@ -21,8 +21,8 @@ pub(super) struct Factors {
 }
 
 impl Factors {
-    pub(super) fn detached(&self) -> Self {
-        Self { u: self.u.detached(), values: self.values.detached(), v: self.v.detached(), ..*self }
+    pub(super) fn detached(&self, why: Because) -> Self {
+        Self { u: self.u.detached(why), values: self.values.detached(why), v: self.v.detached(why), ..*self }
     }
 
     fn len(&self) -> usize {
@@ -85,10 +85,10 @@ pub(super) fn gradient(
     let sides = &of_vectors[..if factors.is_symmetric { 1 } else { 2 }];
     if pass.scope.traced {
         let unless_used = |slopes: Value, gradient: &Value| {
-            let used = column_sums(op, expr!(|x| x.abs()), [&gradient.detached()])?;
+            let used = column_sums(op, expr!(|x| x.abs()), [&gradient.detached(Because::Discrete)])?;
             formula(op, expr!(|slope, used| used.equal(0).choose(slope, 0)), [&slopes, &used])
         };
-        ties = uncertainty.ties_for_slopes(&sides.iter().try_fold(slopes.detached(), unless_used)?)?;
+        ties = uncertainty.ties_for_slopes(&sides.iter().try_fold(slopes.detached(Because::Discrete), unless_used)?)?;
     }
     let ambiguous = ties.ambiguous(op)?;
     let flaws = sides.iter().try_fold(kinks, |flaws, gradient| sum(op, &flaws, &misuses(op, gradient, &ambiguous)?))?;
@@ -164,8 +164,9 @@ struct Splitting {
 
 impl Splitting {
     fn new(op: &'static str, a: &Value, factors: &Factors, ties: &Ties, ambiguous: &Value) -> Result<Self> {
-        let fixed = factors.detached();
-        let change = product(op, [&formula(op, expr!(|a, fixed| a - fixed), [a, &a.detached()])?, &fixed.v])?;
+        let fixed = factors.detached(Because::Reattached);
+        let change =
+            product(op, [&formula(op, expr!(|a, fixed| a - fixed), [a, &a.detached(Because::Reattached)])?, &fixed.v])?;
         let (inner, on_diagonal) = (product(op, [&fixed.u.t(), &change])?, identity(op, a, fixed.len())?);
         let shifts = ties.means(op, &column_sums(op, expr!(|x, on| x * on), [&inner, &on_diagonal])?)?;
         let within = expr!(|x, mirrored, shift, on_diagonal, same, zero, ambiguous| {
@@ -184,7 +185,11 @@ impl Splitting {
     /// omits to the right side, which is the gradients of the vectors.
     fn corrected(&self, op: &'static str, ties: &Ties, [of_u, of_v]: [Value; 2]) -> Result<[Value; 2]> {
         let Factors { u, v, is_symmetric, .. } = &self.fixed;
-        let solved = self.fixed.through_vectors(op, ties, &[of_u.detached(), of_v.detached()])?;
+        let solved = self.fixed.through_vectors(
+            op,
+            ties,
+            &[of_u.detached(Because::Reattached), of_v.detached(Because::Reattached)],
+        )?;
         let omitted = product(op, [&solved, &self.within.t()])?;
         if *is_symmetric {
             return Ok([formula(op, expr!(|of_u, omitted| of_u - omitted * 2.0), [&of_u, &omitted])?, of_v]);
@@ -207,7 +212,7 @@ struct Unsplit {
 
 impl Unsplit {
     fn factors(op: &'static str, a: &Value, factors: &Factors, ties: &Ties) -> Result<Factors> {
-        let (fixed, values) = (factors.detached(), ties.moving_together(op, &factors.values)?);
+        let (fixed, values) = (factors.detached(Because::Reattached), ties.moving_together(op, &factors.values)?);
         let (operands, unsplit) =
             ([a, &fixed.u, &fixed.v, &values, &ties.same, &ties.zero], Self { is_symmetric: fixed.is_symmetric });
         let vectors = Call::new(op, &mut operands.map(Into::into)).run(Self { ..unsplit })?;
@@ -229,7 +234,7 @@ impl Op<2> for Unsplit {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
-        Ok(Some([1, 2].map(|i| call.operand(i).array.clone())))
+        Ok(Some([1, 2].map(|i| call.array(i).clone())))
     }
 
     fn saves(&self, _: &Call) -> Saves {

@@ -4,7 +4,7 @@ use crate::device::{Array, ReduceOp};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::{SharedExpr, expr};
-use crate::ops::{Elementwise, Reduction, Value, triangle, unless_flagged};
+use crate::ops::{Because, Elementwise, Reduction, Value, triangle, unless_flagged};
 use crate::shape::dims::{AxisSet, Dims};
 
 /// A formula in the type of its first operand.
@@ -61,7 +61,7 @@ pub(super) fn per_matrix(op: &'static str, x: &Value) -> Result<Value> {
 
 /// True where `x` is NaN or an infinity.
 fn flaws(op: &'static str, x: &Value) -> Result<Value> {
-    Elementwise::mask(op, expr!(|x| (!x.is_finite()).0), x.kind()).of([&x.detached()])
+    Elementwise::mask(op, expr!(|x| (!x.is_finite()).0), x.kind()).of([&x.detached(Because::Discrete)])
 }
 
 /// The error for the matrix that holds this `element`.
@@ -76,8 +76,8 @@ pub(super) fn finite_matrices(op: &'static str, a: &Value) -> Result<Value> {
 
 /// The largest size along `axes`, as a constant. It is NaN if an element is, and 0 if there is none.
 pub(super) fn largest(op: &'static str, x: &Value, axes: AxisSet) -> Result<Value> {
-    let sizes = Reduction { op, x: &formula(op, expr!(|x| x.abs()), [&x.detached()])?, axes };
-    if x.array.is_empty() { sizes.sum_as(x.kind()) } else { sizes.extreme(ReduceOp::Max) }
+    let sizes = Reduction { op, x: &formula(op, expr!(|x| x.abs()), [&x.detached(Because::CancelsOut)])?, axes };
+    if x.is_empty() { sizes.sum_as(x.kind()) } else { sizes.extreme(ReduceOp::Max) }
 }
 
 /// The `f64` values `x` over a unit, and that unit. It is a constant power of two for each slice along `axes`, which

@@ -7,7 +7,7 @@ use super::{ShortSide, Vectors};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
-use crate::ops::{Backward, Call, Op, Saves, Spec, Value};
+use crate::ops::{Backward, Because, Call, Op, Saves, Spec, Value};
 use crate::ops::{Batch as Samples, Form};
 use crate::shape::{Matrices, Shape, SmallerOf, Stacked};
 use crate::tape::Tape;
@@ -41,10 +41,10 @@ impl Op<3> for Svd {
     }
 
     fn kernel(&self, call: &mut Call, &[_, of_values, of_vt]: &[Spec; 3]) -> Result<Option<[Array; 3]>> {
-        let (op, a) = (call.name, &call.operand(0).detached());
+        let (op, a) = (call.name, &call.operand(0).detached(Because::OpHasRule));
         let batch @ Batch { rows: m, cols: n, .. } = Batch::of(op, a)?;
         // A wide matrix is decomposed as its transpose, whose columns are its rows.
-        let mut columns = if m < n { a.clone() } else { a.t() }.array.copied_as(op, Kind::F64)?;
+        let mut columns = if m < n { a.clone() } else { a.t() }.array(Because::OpHasRule).copied_as(op, Kind::F64)?;
         let (k, new) = (m.min(n), |spec| zeros(op, a.backend(), spec));
         let (mut ut, mut values, mut vt) = (new(batch.spec(&[k, m], Kind::F64))?, new(of_values)?, new(of_vt)?);
         let new_room = || scratch(svd_scratch(m.max(n), k));
@@ -72,7 +72,7 @@ impl Op<3> for Svd {
                 Ok(())
             },
         )?;
-        Ok(Some([Value::from(ut).t().array, values, vt]))
+        Ok(Some([Value::from(ut).t().into_array(Because::OpHasRule), values, vt]))
     }
 
     fn saves(&self, _: &Call) -> Saves {

@@ -5,7 +5,7 @@ use super::spectral_gradient::Factors;
 use super::steps::{column_sums, formula, largest, number, positions, product};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Backward, Batch, Call, Op, Saves, Spec, Value, apply_in};
+use crate::ops::{Backward, Batch, Because, Call, Op, Saves, Spec, Value, apply_in};
 use crate::shape::dims::AxisSet;
 
 /// Two derivatives of the loss count as alike within this share of their size.
@@ -27,7 +27,8 @@ pub(super) struct Uncertainty {
 impl Uncertainty {
     /// For the `factors` of `a`, in a user's type whose relative rounding error is `epsilon`.
     pub(super) fn new(op: &'static str, a: &Value, factors: &Factors, epsilon: f64) -> Result<Self> {
-        let (a, Factors { u, values, v, is_symmetric }) = (a.detached(), factors.detached());
+        let (a, Factors { u, values, v, is_symmetric }) =
+            (a.detached(Because::Discrete), factors.detached(Because::Discrete));
         // The Rayleigh quotient `u^T a v` is far more accurate than the value, but for the rounding of its own sum.
         let quotients = column_sums(op, expr!(|u, image| u * image), [&u, &product(op, [&a, &v])?])?;
         let roundings = formula(op, expr!(|a| a.abs() * f64::EPSILON), [&a])?;
@@ -75,7 +76,7 @@ impl Uncertainty {
     /// A row with NaN where the loss has a kink, and else 0: its `slopes` differ between tied values, or are not 0 at a
     /// singular value of 0.
     pub(super) fn kinks(&self, ties: &Ties, slopes: &Value) -> Result<Value> {
-        let (Self { op, values, error, .. }, slopes) = (self, slopes.detached());
+        let (Self { op, values, error, .. }, slopes) = (self, slopes.detached(Because::Discrete));
         let top = largest(op, &slopes, AxisSet::one(slopes.rank() - 1))?;
         // At a minimum of a smooth loss the slopes are all rounding, which is that of the values times its curvature.
         let curvature = number(op, values, self.epsilon.sqrt().recip())?;
@@ -118,7 +119,11 @@ impl Ties {
     /// The elements of `row`, with the derivatives of its [`means`](Self::means).
     pub(super) fn moving_together(&self, op: &'static str, row: &Value) -> Result<Value> {
         let means = self.means(op, row)?;
-        formula(op, expr!(|own, mean, fixed| own + (mean - fixed)), [&row.detached(), &means, &means.detached()])
+        formula(
+            op,
+            expr!(|own, mean, fixed| own + (mean - fixed)),
+            [&row.detached(Because::Reattached), &means, &means.detached(Because::Reattached)],
+        )
     }
 }
 

@@ -5,7 +5,7 @@ use super::wide::{is_moderate, substitute_wide};
 use crate::device::{Array, Backend, Device, in_parallel};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
-use crate::ops::{Backward, Call, Op, Saves, Spec, Value, apply_in, give_summed, summed_product};
+use crate::ops::{Backward, Because, Call, Op, Saves, Spec, Value, apply_in, give_summed, summed_product};
 use crate::ops::{Batch as Samples, Form};
 use crate::shape::{MatMul, Shape, Square};
 use crate::tape::{Merge, Merged, Tape};
@@ -53,7 +53,7 @@ impl SolveTriangular {
     fn solve<T: Real>(&self, op: &'static str, a: &Value, b: &Value, result: Spec) -> Result<Array> {
         let (batch @ Batch { rows: n, cols, .. }, matrices) = (Batch::of_solutions(op, a, b)?, Stack::of(op, a)?);
         let (mut x, position) = (
-            b.array.view(b.array.layout().broadcast(&result.dims)).copied_as(op, T::KIND)?,
+            b.array(Because::OpHasRule).view(b.layout().broadcast(&result.dims)).copied_as(op, T::KIND)?,
             batch.position_in(&Batch::of(op, a)?),
         );
         let solved = batch.each::<T, _, 1>(

@@ -135,7 +135,7 @@ impl<'a> Originals<'a> {
     pub(super) fn matrix<T: Real>(&self, number: usize) -> Result<MatRef<'_, T>, Fault> {
         match self.stack.get_or_init(|| Stack::of(self.op, self.matrices)) {
             Ok(stack) => Ok(stack.matrix(number)),
-            Err(_) => Err(Fault::OutOfMemory(self.matrices.array.len().saturating_mul(size_of::<T>()))),
+            Err(_) => Err(Fault::OutOfMemory(self.matrices.len().saturating_mul(size_of::<T>()))),
         }
     }
 

@@ -3,7 +3,7 @@ use super::{Module, Parts, Tied, misfit};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Elementwise, Value};
+use crate::ops::{Because, Elementwise, Value};
 use crate::tensor::{example, twins};
 
 const OP: &str = "MovingAverage";
@@ -69,7 +69,7 @@ impl<M: Module> MovingAverage<M> {
             let values = own.iter().zip(&given).map(|(own, given)| self.next(own, given)).collect::<Result<Vec<_>>>()?;
             for (own, [exact, rounded]) in own.iter().zip(values) {
                 let is_rounded = own.slot().is_parameter && exact.kind().size() > rounded.kind().size();
-                own.slot().replace(rounded, is_rounded.then_some(exact.array));
+                own.slot().replace(rounded, is_rounded.then_some(exact.into_array(Because::TrainingState)));
             }
             Ok(())
         }
@@ -77,7 +77,7 @@ impl<M: Module> MovingAverage<M> {
 
     /// The new values of `own`: as they are computed, and in its type.
     fn next(&self, own: &Tied, given: &Tied) -> Result<[Value; 2]> {
-        let (slot, new) = (own.slot(), given.slot().array()?);
+        let (slot, new) = (own.slot(), given.slot().array(Because::TrainingState)?);
         if let Some(why) = misfit(own.name(), &new, &slot.dims, slot.kind) {
             return Err(Error::argument(OP, format!("this is another model: its {why}")));
         }
@@ -85,7 +85,7 @@ impl<M: Module> MovingAverage<M> {
         if slot.is_parameter {
             let (old, share) = (Value::from(slot.unrounded_array()?), 1.0 - self.decay);
             // A frozen weight is shared with the model, and needs no second copy.
-            if !old.array.is_same_view(&next.array) {
+            if !old.is_same_view(&next) {
                 let moved =
                     expr!(|old, new, share| (share.equal(1) | old.equal(new)).choose(new, old + (new - old) * share));
                 let args = &mut [(&old).into(), (&next).into(), share.into()];

@@ -6,7 +6,7 @@ use crate::device::{Cpu, Device};
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Elementwise, Value, batch_norm};
+use crate::ops::{Because, Elementwise, Value, batch_norm};
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::{Axis, Dim, Rank0, SameDim};
 use crate::tape::Tape;
@@ -71,7 +71,7 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
         }
     }
 
-    fn normalize(&self, x: &Value, traced: bool) -> Result<Value> {
+    fn normalize(&self, x: &Value) -> Result<Value> {
         if !(0.0..=1.0).contains(&self.momentum) {
             return Err(Error::argument(OP, format!("the momentum is {}; it must be from 0 to 1", self.momentum)));
         }
@@ -85,7 +85,7 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
                 "the input's axis 1 must have one position per channel",
             ));
         }
-        let (weight, bias) = (slots[0].read(traced)?, slots[1].read(traced)?);
+        let (weight, bias) = (slots[0].read()?, slots[1].read()?);
         if self.mode.is_training() {
             let count = x.dims().with(1, 1).elements() as f64;
             if count < 2.0 {
@@ -96,14 +96,14 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
                 ));
             }
             let [y, moments] = batch_norm(x, &weight, &bias, self.eps)?;
-            return self.track(&moments.detached(), count).map(|()| y);
+            return self.track(&moments.detached(Because::TrainingState), count).map(|()| y);
         }
         let scale =
             Elementwise::new(OP, expr!(|variance, eps, weight| (variance + eps).rsqrt() * weight), x.kind().compute());
-        let scale = scale.run(&mut [(&slots[3].read(traced)?).into(), self.eps.into(), (&weight).into()])?;
+        let scale = scale.run(&mut [(&slots[3].read()?).into(), self.eps.into(), (&weight).into()])?;
         let per_channel = |all: Value| all.reshape(OP, &Dims::filled(x.rank(), 1).with(1, x.dims()[1]));
         let formula = Elementwise::new(OP, expr!(|x, mean, scale, bias| (x - mean) * scale + bias), x.kind());
-        formula.of([x, &per_channel(slots[2].read(traced)?)?, &per_channel(scale)?, &per_channel(bias)?])
+        formula.of([x, &per_channel(slots[2].read()?)?, &per_channel(scale)?, &per_channel(bias)?])
     }
 
     /// `moments` has a row of means and a row of summed squares, each of `count` values.
@@ -143,6 +143,6 @@ where
 {
     type Output = Tensor<S, F, D, T>;
     fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
-        self.normalize(&x.value, T::TRACED).map(Tensor::new)
+        self.normalize(&x.value).map(Tensor::new)
     }
 }

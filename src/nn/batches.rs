@@ -3,7 +3,7 @@ use crate::device::{Array, Device, Pass};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
 use crate::journal;
-use crate::ops::{Trace, Value};
+use crate::ops::{Because, Trace, Value};
 use crate::shape::__names::SameCount;
 use crate::shape::{Axis, Dim, Named, Shape, dims};
 use crate::tape::Tape;
@@ -218,9 +218,11 @@ impl<X: Samples> Batches<X> {
         let rows = part(whole);
         let (start, len, next) = (self.rest.start + rows.start, rows.len(), Cell::new(0));
         let batch = self.samples.batch(&|all| match &self.shuffle {
-            Some(Shuffle { order, tables, .. }) => {
-                tables[next.replace(next.get() + 1)].gathered(OP, 0, &order.narrowed(OP, 0, start, len).array)
-            }
+            Some(Shuffle { order, tables, .. }) => tables[next.replace(next.get() + 1)].gathered(
+                OP,
+                0,
+                order.narrowed(OP, 0, start, len).array(Because::Discrete),
+            ),
             None => Ok(all.narrowed(OP, 0, start, len)),
         })?;
         self.rest.start += whole;

@@ -4,7 +4,7 @@ use super::slot::{Slot, State};
 use crate::device::Array;
 use crate::error::{Error, Result};
 use crate::journal;
-use crate::ops::Value;
+use crate::ops::{Because, Value};
 use std::sync::{Arc, Weak};
 
 const OP: &str = "Buffer";
@@ -50,9 +50,9 @@ impl Slot {
                 None if self.kind.is_float() => Value::from(self.array_in(state)?.clone()).widened(OP)?,
                 None => self.array_in(state)?.clone().into(),
             };
-            let new = formula(&old)?.into_detached();
-            state.require_storable(OP, &new.array)?;
-            Ok((new.cast(OP, self.kind)?, (new.kind() != self.kind).then_some(new.array)))
+            let new = formula(&old)?.into_detached(Because::TrainingState);
+            state.require_storable(OP, new.array(Because::TrainingState))?;
+            Ok((new.cast(OP, self.kind)?, (new.kind() != self.kind).then_some(new.into_array(Because::TrainingState))))
         })
     }
 

@@ -26,7 +26,7 @@ impl Copies {
         let mut copy = match self.slots.get(&key.holder) {
             Some(tied) => tied.with_state(tied.state.clone()),
             None => {
-                let copy = Slot::of(change(slot.read(false)?)?, slot.is_parameter);
+                let copy = Slot::of(change(slot.read()?)?, slot.is_parameter);
                 let family = self.families.entry(key.id).or_insert_with(Family::new).clone();
                 let mut state = copy.lock();
                 (state.family, state.version, state.frozen) = (family, key.version, frozen);

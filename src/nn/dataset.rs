@@ -80,7 +80,7 @@ impl<S: Shape, E: Dtype, From: Device, D: Device> Collate<D> for Tensor<S, E, Fr
     type Batch = Tensor<Joined<(usize,), S>, E, D>;
     fn collate(dev: &D, samples: Vec<Self>) -> Result<Self::Batch> {
         let stacked = Value::stack(OP, &samples.iter().map(|sample| &sample.value).collect::<Vec<_>>(), 0)?;
-        Ok(Tensor::new(stacked.array.on(OP, dev.backend())?.into()))
+        Ok(Tensor::new(stacked.on(OP, dev.backend())?))
     }
 }
 

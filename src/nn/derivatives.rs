@@ -4,7 +4,7 @@ use super::{Module, Parts, Tied};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
-use crate::ops::{Derived, GradientSum, Refusal, Value, Variables};
+use crate::ops::{Because, Derived, GradientSum, Refusal, Value, Variables};
 use crate::shape::{DynShape, MaybeScalar, Shape};
 use crate::tape::Tape;
 use crate::tensor::{ByParameter, Gradients, Tensor, example, seed, twins};
@@ -163,7 +163,8 @@ impl<'m> Run<'m> {
     }
 
     fn output<S, E, D>(&self) -> Tensor<S, E, D> {
-        let output = if self.derived.is_recorded() { self.output.clone() } else { self.output.detached() };
+        let output =
+            if self.derived.is_recorded() { self.output.clone() } else { self.output.detached(Because::NoHistory) };
         Tensor::new(self.derived.finish(output))
     }
 
@@ -190,7 +191,10 @@ impl<'m> Run<'m> {
 /// The trainable parameters, and a variable for each. Reading a parameter adds any history that it has of its own.
 fn variables_of<'m>(op: &'static str, parts: Parts<'m>) -> Result<(Vec<Tied<'m>>, Variables)> {
     let parameters: Vec<_> = parts.checked(op)?.trainable().collect();
-    let values = parameters.iter().map(|tied| tied.slot().array().map(Value::from)).collect::<Result<Vec<_>>>()?;
+    let values = parameters
+        .iter()
+        .map(|tied| tied.slot().array(Because::Reattached).map(Value::from))
+        .collect::<Result<Vec<_>>>()?;
     Ok((parameters, Variables::new(op, &values)))
 }
 
@@ -222,7 +226,7 @@ fn direction(op: &'static str, model: &(impl Module + ?Sized), tangents: &ByPara
     }
     let tangent = |tied: &Tied| match tied.gradient(tangents) {
         Some(tangent) => tangents.finished(op, tangent),
-        None => Value::from(tied.slot().array()?).full_like(op, 0),
+        None => Value::from(tied.slot().array(Because::Discrete)?).full_like(op, 0),
     };
     parameters.iter().map(tangent).collect()
 }

@@ -62,7 +62,7 @@ where
 {
     type Output = Tensor<S, F, D, T>;
     fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
-        let (weight, bias) = (optional::<T, _, _, _>(&self.weight)?, optional::<T, _, _, _>(&self.bias)?);
+        let (weight, bias) = (optional(&self.weight)?, optional(&self.bias)?);
         crate::ops::group_norm(&x.value, self.groups, [weight.as_ref(), bias.as_ref()], self.eps).map(Tensor::new)
     }
 }

@@ -6,7 +6,7 @@ use super::{Module, Parts};
 use crate::device::Array;
 use crate::error::Result;
 use crate::journal;
-use crate::ops::{History, Value};
+use crate::ops::{Because, History, Value};
 use crate::tensor::ParamKey;
 use smallvec::SmallVec;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -119,8 +119,12 @@ impl Held {
     /// since, it changes none, and returns false.
     pub(crate) fn write(&self, read: &Snapshot, changes: &[Change], mut values: impl Iterator<Item = Value>) -> bool {
         let mut next = || values.next().expect("a plan computes each");
-        let mut new: Vec<_> =
-            changes.iter().map(|change| (change.slot, (next(), change.has_unrounded.then(|| next().array)))).collect();
+        let mut new: Vec<_> = changes
+            .iter()
+            .map(|change| {
+                (change.slot, (next(), change.has_unrounded.then(|| next().into_array(Because::TrainingState))))
+            })
+            .collect();
         // All of the locks are held at once, so every thread must take them in one order.
         new.sort_unstable_by_key(|(slot, _)| read.keys[*slot].holder);
         // Two slots that have been tied since the module was compiled have one lock, and a plan updates them apart.

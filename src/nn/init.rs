@@ -3,7 +3,7 @@ use crate::device::{Array, Backend, RandomState};
 use crate::dtype::Number;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Arg, Elementwise, Spec, Value};
+use crate::ops::{Arg, Because, Elementwise, Spec, Value};
 use crate::tensor::random;
 
 const OP: &str = "Init";
@@ -40,6 +40,8 @@ impl Init {
             }
         };
         let stretch = Elementwise::new(OP, expr!(|unit, scale, shift| unit * scale + shift), kind);
-        Ok(stretch.run(&mut [Arg::Spare(&mut Value::from(unit)), scale.into(), shift.into()])?.array)
+        Ok(stretch
+            .run(&mut [Arg::Spare(&mut Value::from(unit)), scale.into(), shift.into()])?
+            .into_array(Because::NoHistory))
     }
 }

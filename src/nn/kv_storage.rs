@@ -1,7 +1,7 @@
 //! The memory behind the keys, or the values, of a cache.
 use crate::device::{AppendBuffer, Array};
 use crate::error::{Error, Result};
-use crate::ops::{Backward, Batch, Call, Elementwise, Op, Spec, Value, apply_in};
+use crate::ops::{Backward, Batch, Because, Call, Elementwise, Op, Spec, Value, apply_in};
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -58,14 +58,17 @@ impl Stored {
             // A cache that is emptied for each sequence must not keep the histories of them all.
             return Ok(new.clone().into());
         }
-        if !is_traced && self.positions.array.overwrite(OP, axis, len, &new.array)? {
+        if !is_traced
+            && self.positions.array_mut(Because::NoHistory).overwrite(OP, axis, len, new.array(Because::ReadOut))?
+        {
             return Ok(self.positions.clone().into());
         }
 
         let old = self.first(len);
-        let is_recorded = old.array.is_placeholder() || new.array.is_placeholder();
+        let is_recorded = old.is_placeholder() || new.is_placeholder();
         let in_use = !is_recorded && len + count <= held.dims[axis];
-        let continues = self.append.buffer().as_ref().is_some_and(|buffer| buffer.can_extend(&old.array, count));
+        let continues =
+            self.append.buffer().as_ref().is_some_and(|buffer| buffer.can_extend(old.array(Because::ReadOut), count));
         // Views that outlive two steps in a row are being kept, as for the gradient of the queries alone.
         if is_traced || continues || in_use && self.was_in_use {
             let positions = apply_in(OP, self.append.clone(), [&old, new])?;
@@ -105,7 +108,7 @@ impl Op for Append {
     }
 
     fn kernel(&self, call: &mut Call, [all]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (old, new, mut last) = (&call.operand(0).array, &call.operand(1).array, self.buffer());
+        let (old, new, mut last) = (call.array(0), call.array(1), self.buffer());
         if let Some(joined) = last.as_ref().map(|buffer| buffer.extended(OP, old, new)).transpose()?.flatten() {
             return Ok(Some([joined]));
         }

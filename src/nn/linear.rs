@@ -44,7 +44,7 @@ impl<I: Dim, O: Dim, E: Float, D: Device> Linear<I, O, E, D> {
     }
 
     pub(super) fn apply<T: Tape>(&self, x: &Value) -> Result<Value> {
-        affine(x, &self.weight.slot.read(T::TRACED)?, optional::<T, _, _, _>(&self.bias)?.as_ref())
+        affine(x, &self.weight.slot.read()?, optional(&self.bias)?.as_ref())
     }
 }
 

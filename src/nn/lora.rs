@@ -116,7 +116,7 @@ impl<L: Adaptable> Lora<L> {
 
     /// `base + alpha / rank * correction`.
     fn corrected(&self, mut base: Value, correction: &Value) -> Result<Value> {
-        let (alpha, rank) = (self.alpha.slot.read(false)?, self.lora_a.weight.dims()[0] as f64);
+        let (alpha, rank) = (self.alpha.slot.read()?, self.lora_a.weight.dims()[0] as f64);
         let scale = Elementwise::new(OP, expr!(|alpha, rank| alpha / rank), alpha.kind())
             .run(&mut [(&alpha).into(), rank.into()])?
             .cast(OP, base.kind().compute())?;
@@ -134,11 +134,9 @@ impl<I: Dim, O: Dim, E: Float, D: Device> Lora<Linear<I, O, E, D>> {
         /// A plain layer, not frozen, with the correction added to its weight. A half-precision weight may round much
         /// of the correction away.
         fn merged | try_merged(&self) -> Linear<I, O, E, D> {
-            let [base, a, b] = [&self.base.weight.slot, &self.lora_a.weight.slot, &self.lora_b.weight.slot].map(|slot| slot.array());
-            let (base, a, b) = (Value::from(base?), Value::from(a?), Value::from(b?));
-            let weight = self.corrected(base, &b.matmul(OP, &a, E::KIND.compute())?)?;
-            let mut bias = self.base.bias.fork();
-            bias.unfreeze();
+            let (a, b) = (self.lora_a.weight.slot.read()?, self.lora_b.weight.slot.read()?);
+            let weight = self.corrected(self.base.weight.slot.read()?, &b.matmul(OP, &a, E::KIND.compute())?)?;
+            let bias = super::param::optional(&self.base.bias)?.map(|bias| Tensor::new(bias).into());
             Ok(Linear { weight: Tensor::new(weight).into(), bias })
         }
     }

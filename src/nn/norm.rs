@@ -67,13 +67,13 @@ macro_rules! norms {
         {
             type Output = Tensor<S, F, D, T>;
             fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
-                let ($this, $x, $weight) = (self, x.value, self.weight.slot.read(T::TRACED)?);
+                let ($this, $x, $weight) = (self, x.value, self.weight.slot.read()?);
                 $body.map(Tensor::new)
             }
         }
     )*};
 }
 norms! {
-    LayerNorm: |layer, x, weight| crate::ops::layer_norm(&x, 1, Some(&weight), optional::<T, _, _, _>(&layer.bias)?.as_ref(), layer.eps);
+    LayerNorm: |layer, x, weight| crate::ops::layer_norm(&x, 1, Some(&weight), optional(&layer.bias)?.as_ref(), layer.eps);
     RmsNorm: |layer, x, weight| crate::ops::rms_norm(&x, 1, Some(&weight), layer.eps);
 }

@@ -6,7 +6,7 @@ use crate::device::Array;
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::{Cond, expr};
-use crate::ops::{Arg, Elementwise, Value};
+use crate::ops::{Arg, Because, Elementwise, Value};
 use crate::shape::dims::{AxisSet, Dims};
 
 /// The axis of the scores that the positions of a sequence lie along.
@@ -34,14 +34,14 @@ impl Visibility<'_> {
         let least_diagonal = if side == Side::Keys { cols as isize - rows as isize } else { 0 };
         let may_hide = match self.mask {
             // Attention itself reports a mask that does not fit.
-            Some(mask) => mask.array.layout().stretches_to(&self.scores),
+            Some(mask) => mask.layout().stretches_to(&self.scores),
             None => rows.min(cols) == 0 || self.diagonal.is_some_and(|diagonal| diagonal < least_diagonal),
         };
         if !may_hide || x.is_known_within(op, f64::MIN..=f64::MAX)? {
             return Ok(x.clone());
         }
         let flaws = Elementwise::new(op, expr!(|x| (!x.is_finite()).0), x.kind().compute())
-            .summed(&[(&x.detached()).into()], AxisSet::one(x.rank() - 1))?;
+            .summed(&[(&x.detached(Because::Discrete)).into()], AxisSet::one(x.rank() - 1))?;
         let is_cleared = expr!(|flaws, uses| (flaws.greater(0) & uses.equal(0)).0);
         let is_cleared = Elementwise::mask(op, is_cleared, Kind::F32).of([&flaws, &self.uses(x, side)?])?;
         Elementwise::new(op, expr!(|x, is_cleared| Cond(is_cleared).choose(0, x)), x.kind()).of([x, &is_cleared])
@@ -56,7 +56,7 @@ impl Visibility<'_> {
             Value::from(Array::positions(op, x.backend(), len)?).reshape(op, &Dims::filled(rank, 1).with(axis, len))
         };
         // Unless the mask varies along the other axis, the last query or the first key decides for all of them.
-        let varies = self.mask.is_some_and(|mask| mask.array.layout().stride_within(rank, other) != 0);
+        let varies = self.mask.is_some_and(|mask| mask.layout().stride_within(rank, other) != 0);
         let (own_positions, mut others) = (positions(own)?, positions(other)?);
         if !varies && self.scores[other] > 0 {
             others = others.narrowed(op, other, if side == Side::Keys { self.scores[other] - 1 } else { 0 }, 1);

@@ -4,7 +4,7 @@ use super::{Converter, Init, Module, Mover, Parts, ToDevice, ToDtype};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result, or_panic};
-use crate::ops::Value;
+use crate::ops::{Because, Value};
 use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Gradients, OfModel, Source, Tensor, example};
@@ -106,9 +106,9 @@ fn replace(slot: &Slot, value: &Value) -> Result<()> {
     if *value.dims() != slot.dims {
         return Err(Error::incompatible("set", &slot.dims, value.dims(), "new values must have the same shape"));
     }
-    slot.lock().require_storable("set", &value.array)?;
+    slot.lock().require_storable("set", value.array(Because::ReadOut))?;
     slot.refuse_lost_change()?;
-    slot.replace(if value.array.is_placeholder() { value.clone() } else { value.on("set", &slot.backend)? }, None);
+    slot.replace(if value.is_placeholder() { value.clone() } else { value.on("set", &slot.backend)? }, None);
     Ok(())
 }
 
@@ -122,7 +122,7 @@ impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
 
     /// [`tensor`](Self::tensor), with an error in place of the panic.
     pub fn try_tensor<T: Tape>(&self) -> Result<Tensor<S, E, D, T>> {
-        self.slot.read(T::TRACED).map(|value| Source::of(&self.slot.state).viewed(value))
+        self.slot.read().map(|value| Source::of(&self.slot.state).viewed(value))
     }
 
     /// Gives it new values of the same sizes. Whatever is tied to it gets them too, and its clones keep theirs.
@@ -147,7 +147,7 @@ impl<S: Shape, E: Dtype, D: Device> Buffer<S, E, D> {
 
     /// [`tensor`](Self::tensor), with an error in place of the panic.
     pub fn try_tensor(&self) -> Result<Tensor<S, E, D>> {
-        self.slot.read(false).map(|value| Source::of(&self.slot.state).viewed(value))
+        self.slot.read().map(|value| Source::of(&self.slot.state).viewed(value))
     }
 
     /// Gives it new values of the same sizes.
@@ -156,7 +156,7 @@ impl<S: Shape, E: Dtype, D: Device> Buffer<S, E, D> {
     }
 }
 
-/// A parameter that a layer may not have, on tape `T`.
-pub(super) fn optional<T: Tape, S, E, D>(param: &Option<Param<S, E, D>>) -> Result<Option<Value>> {
-    param.as_ref().map(|param| param.slot.read(T::TRACED)).transpose()
+/// The values of a parameter that a layer may not have.
+pub(super) fn optional<S, E, D>(param: &Option<Param<S, E, D>>) -> Result<Option<Value>> {
+    param.as_ref().map(|param| param.slot.read()).transpose()
 }

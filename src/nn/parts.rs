@@ -3,7 +3,7 @@ use super::family::Family;
 use super::shared::Shared;
 use super::slot::Slot;
 use super::{Mode, Module};
-use crate::ops::{Dependence, GradientSum, Refusal, Value, next_id};
+use crate::ops::{Because, Dependence, GradientSum, Refusal, Value, next_id};
 use crate::tensor::{ByParameter, ParamKey};
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -136,7 +136,8 @@ impl<'m> Tied<'m> {
             let new = Value::from_parts(state.ready().expect("it has been stepped").clone(), state.history.clone());
             let dependence = Dependence::of([&new].into_iter().chain(gradient)).without_leaves();
             let reason = "an optimizer's step has none; compute the new weights with tensor ops, and `set` them";
-            state.put(new.into_detached().refusing(dependence, Refusal::NoDerivative { op, reason }));
+            state
+                .put(new.into_detached(Because::Reattached).refusing(dependence, Refusal::NoDerivative { op, reason }));
         }
         state.key()
     }

@@ -7,7 +7,7 @@ use crate::dtype::{Float, Kind};
 use crate::error::{Result, or_panic};
 use crate::ops::{dequantize, quantize, quantized_affine, scale_count};
 use crate::shape::{Axis, Dim, SameDim};
-use crate::tape::{NoTape, Tape};
+use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
 const OP: &str = "QuantizedLinear";
@@ -71,9 +71,10 @@ impl<I: Dim, O: Dim, D: Device> QuantizedLinear<I, O, D> {
 
     /// [`of`](Self::of), with an error in place of the panic.
     pub fn try_of<E: Float>(linear: &Linear<I, O, E, D>) -> Result<Self> {
-        let [weight, scale] = quantize(OP, &linear.weight.slot.read(false)?)?;
-        let bias =
-            optional::<NoTape, _, _, _>(&linear.bias)?.map(|bias| bias.detached().cast(OP, Kind::F32)).transpose()?;
+        let exact = linear.weight.slot.read()?;
+        let [weight, scale] = quantize(OP, &exact)?;
+        let scale = scale.computed_outside(OP, "rounding has none; quantize a `fork` of the layer", &exact);
+        let bias = optional(&linear.bias)?.map(|bias| bias.cast(OP, Kind::F32)).transpose()?;
         Ok(Self {
             weight: constant(Tensor::new(weight).into()),
             scale: constant(Tensor::new(scale).into()),
@@ -99,7 +100,7 @@ where
 {
     type Output = Tensor<S::Resized<O>, F, D, T>;
     fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
-        let (weight, scale) = (self.weight.slot.read(false)?, self.scale.slot.read(false)?);
-        quantized_affine(OP, &x.value, [&weight, &scale], optional::<T, _, _, _>(&self.bias)?.as_ref()).map(Tensor::new)
+        let (weight, scale) = (self.weight.slot.read()?, self.scale.slot.read()?);
+        quantized_affine(OP, &x.value, [&weight, &scale], optional(&self.bias)?.as_ref()).map(Tensor::new)
     }
 }

@@ -168,8 +168,8 @@ impl Settings {
             }
             let mut outputs = Vec::new();
             for (own, direction) in both_ways.iter().zip([Direction::Forward, Direction::Reverse]) {
-                let weights = [own.weight_ih.slot.read(T::TRACED)?, own.weight_hh.slot.read(T::TRACED)?];
-                let biases = [optional::<T, _, _, _>(&own.bias_ih)?, optional::<T, _, _, _>(&own.bias_hh)?];
+                let weights = [own.weight_ih.slot.read()?, own.weight_hh.slot.read()?];
+                let biases = [optional(&own.bias_ih)?, optional(&own.bias_hh)?];
                 let (weights, biases) = (weights.each_ref(), biases.each_ref().map(Option::as_ref));
                 let recurrence = Recurrence { op, cell, direction, weights, biases, padding: padding.as_ref() };
                 let (output, last) = recurrence.run(&x, &first_state(last_states.len())?)?;

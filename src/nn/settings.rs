@@ -6,6 +6,7 @@ use super::Tied;
 use crate::device::Array;
 use crate::dtype::Number;
 use crate::error::{Error, Result};
+use crate::ops::Because;
 use foldhash::HashSet;
 use std::collections::BTreeMap;
 
@@ -32,7 +33,8 @@ pub(super) fn write(settings: &[Tied], saved: &[Tied], metadata: &mut Metadata) 
     let tensors = saved.iter().flat_map(Tied::names).collect();
     for setting in settings {
         for (name, _) in names_among(setting, &tensors) {
-            metadata.insert(name.into(), setting.slot().array()?.to_vec::<f64>("state")?[0].to_string());
+            metadata
+                .insert(name.into(), setting.slot().array(Because::ReadOut)?.to_vec::<f64>("state")?[0].to_string());
             metadata.insert(VERSION_KEY.into(), VERSION.into());
         }
     }

@@ -7,7 +7,7 @@ use crate::device::{Array, Backend, RandomState};
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::journal;
-use crate::ops::{History, Spec, Value, next_id};
+use crate::ops::{Because, History, Spec, Value, next_id};
 use crate::shape::dims::Dims;
 use crate::tensor::ParamKey;
 use rand::Rng;
@@ -92,7 +92,7 @@ impl State {
 
     /// Takes new values, with their history.
     pub(super) fn put(&mut self, value: Value) {
-        let (array, history) = value.into_parts();
+        let (array, history) = value.untraced().into_parts();
         (self.content, self.history, self.version) = (Content::Ready(array), history, next_id());
         self.unrounded = None;
     }
@@ -117,7 +117,7 @@ impl Slot {
     /// It keeps the history of `value`, so a layer may be made of computed weights inside a derivative's closure.
     pub(super) fn of(value: Value, is_parameter: bool) -> Self {
         let (backend, spec) = (value.backend().clone(), value.spec());
-        let (array, history) = value.into_parts();
+        let (array, history) = value.untraced().into_parts();
         Self::new(backend, spec, Content::Ready(array), history, is_parameter)
     }
 
@@ -159,19 +159,19 @@ impl Slot {
         Ok(array)
     }
 
-    /// The values without their history, for what is no part of a loss: an optimizer's state, or a moving average.
-    pub(crate) fn array(&self) -> Result<Array> {
+    /// The values without their history.
+    pub(crate) fn array(&self, _: Because) -> Result<Array> {
         self.array_in(&mut self.lock()).cloned()
     }
 
     /// [`array`](Self::array), or what it was rounded from.
     pub(super) fn unrounded_array(&self) -> Result<Array> {
         let unrounded = self.lock().unrounded.clone();
-        unrounded.map_or_else(|| self.array(), Ok)
+        unrounded.map_or_else(|| self.array(Because::TrainingState), Ok)
     }
 
     /// The values, as the derivatives that are being taken must see them.
-    pub(crate) fn read(&self, _traced: bool) -> Result<Value> {
+    pub(crate) fn read(&self) -> Result<Value> {
         let mut state = self.lock();
         let array = self.array_in(&mut state)?.clone();
         // The second run of a checkpoint gets the values of the first. It repeats no change to a buffer, so there it gets

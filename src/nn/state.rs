@@ -5,7 +5,7 @@ use crate::device::{Array, Cpu, Device};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, Checkpoint, NamedTensors};
-use crate::ops::Value;
+use crate::ops::{Because, Value};
 use foldhash::HashMap;
 use std::collections::BTreeSet;
 use std::fmt;
@@ -33,8 +33,9 @@ pub(super) fn collect(parts: Parts, wanted: Wanted) -> Result<NamedTensors> {
     }
     let names_each = if wanted == Wanted::AllNames { usize::MAX } else { 1 };
     for tied in &tensors {
-        let array = if tied.is_average { tied.slot().unrounded_array() } else { tied.slot().array() };
-        let tensor = AnyTensor::new(array?.on("state", host.backend())?);
+        let unrounded = tied.is_average.then(|| tied.slot().lock().unrounded.clone()).flatten();
+        let value = unrounded.map_or_else(|| tied.slot().read(), |unrounded| Ok(unrounded.into()))?;
+        let tensor = AnyTensor::new(value.on("state", host.backend())?);
         if let Some(name) = tied.names().take(names_each).find(|&name| all.insert(name, tensor.clone()).is_some()) {
             return Err(Error::argument("state", format!("two parts of the module are named {name:?}")));
         }
@@ -129,7 +130,7 @@ pub(crate) struct Loading<'m> {
 
 struct NewValues<'m> {
     part: Tied<'m>,
-    array: Array,
+    value: Value,
     unrounded: Option<Array>,
 }
 
@@ -160,7 +161,7 @@ impl<'m> Loading<'m> {
             if names.is_empty() && tied.slot().stored != Stored::Optional {
                 report.missing.push(tied.name().into());
             }
-            found.extend(fitting(&tied, &names, given, &mut report)?.map(|array| (tied, array.clone())));
+            found.extend(fitting(&tied, &names, given, &mut report)?.map(|value| (tied, value.clone())));
         }
         report.extra = unclaimed.into_iter().map(String::from).collect();
         let is_refused = match tolerated {
@@ -175,12 +176,13 @@ impl<'m> Loading<'m> {
         let loaded = found.iter().flat_map(|(part, _)| part.names()).collect();
         let settings = settings::read(settings, &loaded, given.metadata())?;
         drop(loaded);
-        let convert = |(part, array): (Tied<'m>, Array)| {
-            let (slot, given) = (part.slot(), array.on("load", &part.slot().backend)?);
-            let array = crate::io::converted(&given, slot.kind).map_err(|error| error.in_file(part.name()))?;
-            let unrounded = (part.is_average && given.kind().size() > slot.kind.size()).then_some(given);
-            Ok(NewValues { part, array, unrounded })
+        let convert = |(part, value): (Tied<'m>, Value)| {
+            let (slot, given) = (part.slot(), value.on("load", &part.slot().backend)?);
+            let value = crate::io::converted(&given, slot.kind).map_err(|error| error.in_file(part.name()))?;
+            let is_wider = part.is_average && given.kind().size() > slot.kind.size();
+            Ok(NewValues { part, value, unrounded: is_wider.then(|| given.into_array(Because::TrainingState)) })
         };
+        let settings = settings.into_iter().map(|(part, array)| (part, array.into()));
         Ok(Self { values: found.into_iter().chain(settings).map(convert).collect::<Result<_>>()?, report })
     }
 
@@ -188,19 +190,19 @@ impl<'m> Loading<'m> {
     pub(crate) fn with_unrounded(mut self, given: &NamedTensors) -> Result<Self> {
         for NewValues { part, unrounded, .. } in &mut self.values {
             let (slot, Ok(tensor)) = (part.slot(), given.any(part.name())) else { continue };
-            if let Some(reason) = misfit(part.name(), &tensor.array, &slot.dims, slot.kind) {
+            if let Some(reason) = misfit(part.name(), tensor.value.array(Because::ReadOut), &slot.dims, slot.kind) {
                 return Err(Error::StateMismatch { missing: vec![], extra: vec![], misshapen: vec![reason] });
             }
             if tensor.kind().size() > slot.kind.size() {
-                *unrounded = Some(tensor.array.on("load", &slot.backend)?);
+                *unrounded = Some(tensor.value.array(Because::TrainingState).on("load", &slot.backend)?);
             }
         }
         Ok(self)
     }
 
     pub(crate) fn commit(self) -> LoadReport {
-        for NewValues { part, array, unrounded } in self.values {
-            part.slot().replace(array.into(), unrounded);
+        for NewValues { part, value, unrounded } in self.values {
+            part.slot().replace(value, unrounded);
         }
         self.report
     }
@@ -212,25 +214,25 @@ fn fitting<'g, D: Device>(
     names: &[&str],
     given: &'g NamedTensors<D>,
     report: &mut LoadReport,
-) -> Result<Option<&'g Array>> {
+) -> Result<Option<&'g Value>> {
     let (slot, rejected_before) = (tied.slot(), report.misshapen.len());
-    let mut first: Option<(&str, &Array)> = None;
+    let mut first: Option<(&str, &Value)> = None;
     for &name in names {
-        let array = match given.any(name) {
-            Ok(tensor) => &tensor.array,
+        let value = match given.any(name) {
+            Ok(tensor) => &tensor.value,
             Err(unreadable) => {
                 report.reject(name, unreadable.to_string());
                 continue;
             }
         };
-        if let Some(reason) = misfit(name, array, &slot.dims, slot.kind) {
+        if let Some(reason) = misfit(name, value.array(Because::ReadOut), &slot.dims, slot.kind) {
             report.reject(name, reason);
             continue;
         }
-        let (first_name, first_array) = *first.get_or_insert((name, array));
-        if Value::from(first_array.clone()).differs_from("load", &array.clone().into())? {
+        let (first_name, first_value) = *first.get_or_insert((name, value));
+        if first_value.differs_from("load", value)? {
             report.reject(name, format!("{name} differs from {first_name}, to which it is tied"));
         }
     }
-    Ok(first.map(|(_, array)| array).filter(|_| report.misshapen.len() == rejected_before))
+    Ok(first.map(|(_, value)| value).filter(|_| report.misshapen.len() == rejected_before))
 }

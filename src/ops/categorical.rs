@@ -2,7 +2,7 @@
 use super::reduction::Reduction;
 use super::scan::cumsum;
 use super::sort::{Order, first_sorted};
-use super::{Batch, Call, Elementwise, Op, Spec, Value, apply};
+use super::{Batch, Because, Call, Elementwise, Op, Spec, Value, apply};
 use crate::device::{Device, ReduceOp};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
@@ -65,12 +65,13 @@ impl SamplingOptions {
         if classes == 0 || (count == classes && top_p == 1.0) {
             return apply(Categorical { temperature }, [logits]);
         }
-        let [mut kept, positions] = first_sorted(OP, &logits.detached(), -1, Some(count), Order::Descending)?;
+        let [mut kept, positions] =
+            first_sorted(OP, &logits.detached(Because::Discrete), -1, Some(count), Order::Descending)?;
         if top_p < 1.0 {
             kept = nucleus(&kept, temperature, top_p)?;
         }
         let (place, last) = (apply(Categorical { temperature }, [&kept])?, logits.rank() - 1);
-        positions.gathered(OP, last, &place.unsqueeze(OP, -1)?.array)?.without(OP, AxisSet::one(last))
+        positions.gathered(OP, last, place.unsqueeze(OP, -1)?.array(Because::Discrete))?.without(OP, AxisSet::one(last))
     }
 }
 
@@ -115,7 +116,7 @@ impl Op for Categorical {
     /// With Gumbel noise added, each logit is the largest with just its softmax probability.
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
         let x = call.operand(0);
-        let max = x.array.reduced(OP, AxisSet::one(x.rank() - 1), ReduceOp::Max, x.kind())?;
+        let max = x.array(Because::Discrete).reduced(OP, AxisSet::one(x.rank() - 1), ReduceOp::Max, x.kind())?;
         if let Some((row, odd)) = max.to_vec::<f64>(OP)?.into_iter().enumerate().find(|(_, max)| !max.is_finite()) {
             return Err(Error::argument(OP, format!("the largest logit of row {row} is {odd}; it must be finite")));
         }
@@ -126,7 +127,7 @@ impl Op for Categorical {
         let (max, draws) = (Value::from(max), Value::from(draws));
         let args = &mut [x.into(), (&max).into(), self.temperature.into(), (&draws).into()];
         let noisy = Elementwise::new(OP, noisy, Kind::F64).run(args)?;
-        Ok(Some([noisy.array.arg_extreme(OP, ReduceOp::Max)?.into()]))
+        Ok(Some([noisy.array(Because::Discrete).arg_extreme(OP, ReduceOp::Max)?.into()]))
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {

@@ -1,8 +1,8 @@
 //! Trading time for memory in a backward pass.
 use super::Primals;
-use super::{Backward, Value};
+use super::{Backward, Because, Value};
+use crate::autodiff::Purpose;
 use crate::autodiff::{Dependence, Edge, Link, Rule, next_id, propagate};
-use crate::autodiff::{Purpose, Trace};
 use crate::error::{Error, Result};
 use crate::journal::{self, Journal};
 use crate::tensor::{Tensor, example};
@@ -34,14 +34,14 @@ type Closure = Box<dyn Fn(Vec<Value>) -> Value + Send + Sync>;
 fn recomputed(inputs: Vec<Value>, f: Closure) -> Value {
     let start = next_id();
     let (output, journal) = journal::record(|| f(inputs.clone()));
-    if Trace::of(&output.array).is_some_and(|trace| trace.purpose == Purpose::Vmap) {
+    if output.trace().is_some_and(|trace| trace.purpose == Purpose::Vmap) {
         // The history that will be kept is that of the batched ops.
         return output;
     }
     // Nothing outside can ask for the gradient of a leaf that the closure made, since each run makes its own.
     let dependence = Dependence::of([&output]).without_leaves_from(start);
     if !dependence.is_live() {
-        return output.detached();
+        return output.detached(Because::NoHistory);
     }
     let recorded = output.link().since(start);
     if recorded.spans_threads && journal.may_be_incomplete {
@@ -49,7 +49,7 @@ fn recomputed(inputs: Vec<Value>, f: Closure) -> Value {
         return output;
     }
     let source_ids = recorded.sources.iter().map(Link::id).collect();
-    let expected = (journal.may_be_incomplete && !output.array.is_placeholder()).then(|| output.detached());
+    let expected = (journal.may_be_incomplete && !output.is_placeholder()).then(|| output.detached(Because::NoHistory));
     let rule = Checkpoint { inputs, f, journal, expected, source_ids };
     // What the closure read from outside takes the place of all that it recorded.
     output.with_link(Link::depending_on(dependence, rule, output.spec(), recorded.sources.into_iter().map(Edge::from)))

@@ -1,6 +1,6 @@
 //! Solving `A x = b` by conjugate gradients, where `A` is known only by what it does to a vector.
 use super::reduction::Reduction;
-use super::{Arg, Backward, Call, Elementwise, Op, Primals, Saves, Spec, Value, Variables};
+use super::{Arg, Backward, Because, Call, Elementwise, Op, Primals, Saves, Spec, Value, Variables};
 use crate::device::{Array, ReduceOp};
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
@@ -56,7 +56,7 @@ impl fmt::Debug for ConjugateGradient {
 }
 
 fn number(x: &Value) -> Result<f64> {
-    Ok(x.array.to_vec::<f64>(OP)?[0])
+    Ok(x.array(Because::OpHasRule).to_vec::<f64>(OP)?[0])
 }
 
 fn dot(a: &Value, b: &Value) -> Result<f64> {
@@ -66,12 +66,12 @@ fn dot(a: &Value, b: &Value) -> Result<f64> {
 }
 
 fn norm(x: &Value) -> Result<f64> {
-    number(&Reduction { op: OP, x: &x.detached(), axes: (0..x.rank()).collect() }.unrounded_norm()?)
+    number(&Reduction { op: OP, x: &x.detached(Because::OpHasRule), axes: (0..x.rank()).collect() }.unrounded_norm()?)
 }
 
 /// A power of two near the largest size in `b`, or 1 if all are 0.
 fn unit_of(b: &Value) -> Result<f64> {
-    if b.array.is_empty() {
+    if b.is_empty() {
         return Ok(1.0);
     }
     let sizes = Elementwise::new(OP, expr!(|b| b.abs()), b.kind()).of([b])?;
@@ -133,8 +133,11 @@ impl ConjugateGradient {
     /// As [`of`](Self::of), for a user's operator. A recording puts off the iteration until what the operator holds may
     /// have lost its history, so there the operator is also checked at once.
     fn checked(&self, inputs: &[Value], b: &Value) -> Result<Value> {
-        if inputs.iter().chain([b]).any(|x| x.array.is_placeholder()) {
-            self.image(&inputs.iter().map(Value::detached).collect::<Vec<_>>(), &b.detached())?;
+        if inputs.iter().chain([b]).any(|x| x.is_placeholder()) {
+            self.image(
+                &inputs.iter().map(|x| x.detached(Because::ReadOut)).collect::<Vec<_>>(),
+                &b.detached(Because::ReadOut),
+            )?;
         }
         self.of(inputs, b)
     }
@@ -149,7 +152,7 @@ impl ConjugateGradient {
         let unit = unit_of(b)?;
         let b = divided(b, unit, wide)?;
         let size = dot(&b, &b)?.sqrt();
-        let limit = self.options.max_iterations.unwrap_or(b.array.len().saturating_mul(10));
+        let limit = self.options.max_iterations.unwrap_or(b.len().saturating_mul(10));
         let (mut x, mut residual, mut least, mut steps_left) = (b.full_like(OP, 0)?, b.clone(), size, limit);
         loop {
             x = self.iterate(inputs, kind, x, residual, aim * size, &mut steps_left)?;
@@ -194,8 +197,7 @@ impl ConjugateGradient {
         let (mut direction, mut squares) = (residual.clone(), dot(&residual, &residual)?);
         while squares.sqrt() > aim && *steps_left > 0 {
             // The directions shrink with the residual, and would underflow in a half type.
-            let gain =
-                if kind == direction.kind() { 1.0 } else { (direction.array.len() as f64 / squares).sqrt() / 16.0 };
+            let gain = if kind == direction.kind() { 1.0 } else { (direction.len() as f64 / squares).sqrt() / 16.0 };
             let image = self.image(
                 inputs,
                 &if kind == direction.kind() { direction.clone() } else { scaled(&direction, gain, kind)? },
@@ -224,7 +226,7 @@ impl ConjugateGradient {
         let probe = Variables::new(OP, std::slice::from_ref(solution));
         let image = self.applied(inputs, &probe.values[0])?;
         let by_transpose = probe.gradient(&image, Some(solution), false)?.remove(0);
-        let [own, other] = [image.detached(), by_transpose].map(|x| norm(&combined(1.0, x, -1.0, b)?));
+        let [own, other] = [image.detached(Because::ReadOut), by_transpose].map(|x| norm(&combined(1.0, x, -1.0, b)?));
         let rounding = if b.kind() == Kind::F64 { 1e-8 } else { 1e-4 };
         if other? > 10.0 * own? + rounding * norm(b)? {
             return Err(Error::NoDerivative { op: OP, reason: "its matrix is not symmetric" });
@@ -250,12 +252,12 @@ impl Op for ConjugateGradient {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let all: Vec<_> = call.operands().map(Value::detached).collect();
+        let all: Vec<_> = call.operands().map(|x| x.detached(Because::OpHasRule)).collect();
         let x = self.solve(&all[1..], &all[0])?;
         if self.for_transpose {
             self.require_symmetry(&all[1..], &x, &all[0])?;
         }
-        Ok(Some([x.array]))
+        Ok(Some([x.into_array(Because::OpHasRule)]))
     }
 
     fn saves(&self, call: &Call) -> Saves {

@@ -1,6 +1,6 @@
 //! Convolution of images.
 use super::im2col::{col2im, im2col};
-use super::{Backward, Batch, Call, Form, Op, Saves, Spec, Value};
+use super::{Backward, Batch, Because, Call, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
@@ -178,7 +178,7 @@ impl Op for Convolution {
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let (op, given, bias) =
-            (call.name, [0, 1].map(|i| &call.operand(i).array), call.optional(2).map(|bias| &bias.array));
+            (call.name, [0, 1].map(|i| call.array(i)), call.optional(2).map(|bias| bias.array(Because::OpHasRule)));
         let result = Array::convolved(op, self.sliding, &self.dims, self.wanted, given, bias, self.kind)?;
         result.map(|result| Ok([result.dense_as(op, self.kind)?])).transpose()
     }

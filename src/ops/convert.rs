@@ -22,7 +22,7 @@ impl Op for Contiguous {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let x = &call.operand(0).array;
+        let x = call.array(0);
         Ok(Some([x.dense_as(call.name, x.kind())?]))
     }
 
@@ -69,7 +69,7 @@ impl Op for ToDevice {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(Some([call.operand(0).array.sent_to(call.name, &self.to)?]))
+        Ok(Some([call.array(0).sent_to(call.name, &self.to)?]))
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
@@ -102,7 +102,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).t().contiguous().to_vec(), [1, 3, 2, 4]);")]
         fn contiguous | try_contiguous(&self) -> Self {
             let dense = self.value.contiguous("contiguous")?;
-            Ok(if self.value.array.is_dense() { self.viewed(dense) } else { Tensor::new(dense) })
+            Ok(if self.value.is_dense() { self.viewed(dense) } else { Tensor::new(dense) })
         }
     }
 

@@ -2,7 +2,7 @@
 use super::log_probability::log_probability;
 use super::loss::require_a_class_per_row;
 use super::reduction::Reduction;
-use super::{Arg, Elementwise, Value};
+use super::{Arg, Because, Elementwise, Value};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Float, Kind, Number};
 use crate::error::{Error, Result};
@@ -91,7 +91,7 @@ impl<D: Device, L: LossShape> CrossEntropyOptions<D, L> {
 
     /// A constant factor for each class. The mean then divides by the total weight of the rows' classes.
     pub fn weight<S: MaybeVector, E: Float>(self, weight: &Tensor<S, E, D>) -> Self {
-        Self { weight: Some(weight.value.detached()), ..self }
+        Self { weight: Some(weight.value.detached(Because::UserAsked)), ..self }
     }
 
     /// The sum of the rows' losses, in place of their mean.
@@ -148,7 +148,10 @@ impl<D: Device, L: LossShape> CrossEntropyOptions<D, L> {
         let args = [(&log_p).into(), self.weight.as_ref().map_or(1.0.into(), Arg::Shared), each_share.into()];
         // The share comes first, since the sum of a few logits that are masked with the lowest float overflows.
         let terms = Elementwise::new(OP, expr!(|log_p, weight, share| weighted(log_p * share, weight)), log_p.kind());
-        Ok((log_p.gathered(OP, last, &classes.array)?, Some(terms.summed(&args, AxisSet::one(last))?)))
+        Ok((
+            log_p.gathered(OP, last, classes.array(Because::Discrete))?,
+            Some(terms.summed(&args, AxisSet::one(last))?),
+        ))
     }
 
     fn loss(&self, logits: &Value, classes: &Value) -> Result<Value> {
@@ -157,9 +160,9 @@ impl<D: Device, L: LossShape> CrossEntropyOptions<D, L> {
         let [ignored, valid] = self.without_ignored(&classes.unsqueeze(OP, -1)?)?;
         let (picked, over_all_classes) = self.log_probabilities(logits, &valid)?;
         let weight = match &self.weight {
-            Some(weight) => {
-                weight.gathered(OP, 0, &valid.reshape(OP, &[valid.array.len()])?.array)?.reshape(OP, valid.dims())?
-            }
+            Some(weight) => weight
+                .gathered(OP, 0, valid.reshape(OP, &[valid.len()])?.array(Because::Discrete))?
+                .reshape(OP, valid.dims())?,
             None => picked.full_of(OP, &Dims::default(), 1)?,
         };
         let formula = expr!(|ignored, picked, weight, all, smoothing| {
@@ -179,7 +182,7 @@ impl<D: Device, L: LossShape> CrossEntropyOptions<D, L> {
         let axes = (0..=last).collect();
         let total = if self.reduce == Reduce::Mean {
             // A power of two, which rounds nothing, keeps the sum from overflowing where the mean does not.
-            let factor = 1.0 / rows.array.len().next_power_of_two() as f64;
+            let factor = 1.0 / rows.len().next_power_of_two() as f64;
             let sum = |x: &Value| {
                 let term = expr!(|ignored, x, factor| Cond(ignored).choose(0, x * factor));
                 Elementwise::new(OP, term, Kind::F64).summed(&[(&ignored).into(), x.into(), factor.into()], axes)

@@ -27,7 +27,7 @@ impl Op for Recurrence {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(Some([call.operand(0).array.recurrence(call.name, &call.operand(1).array, self.axis)?]))
+        Ok(Some([call.array(0).recurrence(call.name, call.array(1), self.axis)?]))
     }
 
     fn saves(&self, _: &Call) -> Saves {

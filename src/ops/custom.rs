@@ -1,6 +1,6 @@
 //! An op with a gradient rule of the user's own.
 use super::Primals;
-use super::{Arg, Backward, Batch, Call, Form, Op, Saves, Spec, Value, vectorized};
+use super::{Arg, Backward, Batch, Because, Call, Form, Op, Saves, Spec, Value, vectorized};
 use crate::autodiff::{Dependence, Refusal};
 use crate::device::Array;
 use crate::dtype::Float;
@@ -33,10 +33,12 @@ pub fn custom_gradient<I: Primals, R: Shape, F: Float, G: Tape>(
     + 'static,
 ) -> Tensor<R, F, I::Device, I::Tape> {
     let inputs = inputs.values();
-    let output = forward(I::typed(inputs.iter().map(Value::detached).collect())).value;
+    let output = forward(I::typed(inputs.iter().map(|x| x.detached(Because::Reattached)).collect())).value;
     let reason = "its forward closure uses a parameter, for which its rule gives no gradient; \
                   pass the parameter as an input, or `detach` it";
-    let output = output.detached().refusing(Dependence::of([&output]), Refusal::NoDerivative { op: name, reason });
+    let output = output
+        .detached(Because::Reattached)
+        .refusing(Dependence::of([&output]), Refusal::NoDerivative { op: name, reason });
     if !inputs.iter().any(Value::is_traced) {
         return Tensor::new(output);
     }
@@ -77,7 +79,7 @@ impl Op for CustomGradient {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(Some([call.operand(call.args.len() - 1).array.clone()]))
+        Ok(Some([call.operand(call.args.len() - 1).array(Because::OpHasRule).clone()]))
     }
 
     fn saves(&self, _: &Call) -> Saves {

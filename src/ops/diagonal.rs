@@ -25,7 +25,7 @@ fn flattened(op: &'static str, matrices: &[usize], offset: isize) -> Result<(Dim
 
 fn diagonal(op: &'static str, x: &Value, offset: isize) -> Result<Value> {
     // Transposed matrices too are flattened with no copy.
-    if x.require_matrices(op)?.array.layout().strides[x.rank() - 2..].is_sorted_by(|row, col| row.abs() < col.abs()) {
+    if x.require_matrices(op)?.layout().strides[x.rank() - 2..].is_sorted_by(|row, col| row.abs() < col.abs()) {
         return diagonal(op, &x.t(), offset.saturating_neg());
     }
     let (flat, region) = flattened(op, x.dims(), offset)?;

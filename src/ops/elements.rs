@@ -1,7 +1,7 @@
 //! Single elements, and all of them as plain Rust values.
 use super::slice::select;
 use super::write::{Part, write};
-use super::{Arg, Value};
+use super::{Arg, Because, Value};
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
@@ -14,6 +14,9 @@ use crate::tensor::{Tensor, example, twins};
 use std::iter::FusedIterator;
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut, Range};
+
+/// Why work on single elements has no derivative.
+const BY_ELEMENT: &str = "it has none at all; use ops such as `assign` and `fuse`, or `detach` its operand";
 
 #[inline]
 fn require_element(op: &'static str, dims: &Dims, indices: &[usize]) -> Result<()> {
@@ -43,15 +46,16 @@ fn element_mut<'a, E: Dtype>(x: &'a mut Value, indices: &[usize]) -> Result<&'a 
 fn elements_mut<'a, E: Dtype>(op: &'static str, x: &'a mut Value) -> Result<&'a mut [E]> {
     if x.is_traced() {
         // First what can fail, so that an error leaves the history as it was.
-        x.array.as_mut_slice::<E>(op)?;
-        *x = x.detached().computed_outside(op, x);
+        x.array_mut(Because::Reattached).as_mut_slice::<E>(op)?;
+        *x = x.detached(Because::Reattached).computed_outside(op, BY_ELEMENT, x);
     }
-    x.array.as_mut_slice(op)
+    x.array_mut(Because::Reattached).as_mut_slice(op)
 }
 
 fn get_from_gpu(x: &Value, indices: &[usize]) -> Result<Array> {
     require_element("get", x.dims(), indices)?;
-    Ok(select(&x.detached(), &(0..x.rank() as isize).collect::<Vec<_>>(), indices)?.array)
+    Ok(select(&x.detached(Because::ReadOut), &(0..x.rank() as isize).collect::<Vec<_>>(), indices)?
+        .into_array(Because::ReadOut))
 }
 
 fn set_by_op(x: &mut Value, indices: &[usize], value: Arg) -> Result<()> {
@@ -147,7 +151,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).get([1, 0]), 3);")]
         fn get | try_get(&self, position: impl Position<S>) -> E {
             match self.value.backend().is_host() {
-                true => element(&self.value.array, position.indices()).copied(),
+                true => element(self.value.array(Because::ReadOut), position.indices()).copied(),
                 false => Ok(get_from_gpu(&self.value, position.indices())?.to_vec("get")?[0]),
             }
         }
@@ -155,14 +159,14 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// The elements in row-major order, as does `for x in &tensor`. On the CPU they are read where they are.
         #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).t().iter().nth(1), Some(3));")]
         fn iter | try_iter(&self) -> Elements<E> {
-            Elements::of("iter", &self.value.array)
+            Elements::of("iter", self.value.array(Because::ReadOut))
         }
 
         /// [`to_vec`](Self::to_vec), with no copy if the tensor is the only holder of a `Vec` that it was made from,
         /// and shows all of that in order.
         #[doc = example!("assert_eq!((dev.tensor_from_vec(vec![1, 2i32], (2,)) + 1).into_vec(), [2, 3]);")]
         fn into_vec | try_into_vec(self) -> Vec<E> {
-            self.value.array.into_vec("into_vec")
+            self.value.into_array(Because::ReadOut).into_vec("into_vec")
         }
     }
 
@@ -177,7 +181,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         )]
         fn set | try_set(&mut self, position: impl Position<S>, value: E) -> () {
             let x = self.writable("set")?;
-            match x.backend().is_host() && !x.is_traced() && !x.array.is_placeholder() {
+            match x.backend().is_host() && !x.is_traced() && !x.is_placeholder() {
                 true => element_mut(x, position.indices()).map(|slot| *slot = value),
                 false => set_by_op(x, position.indices(), Arg::Number(value.to_number())),
             }
@@ -193,8 +197,8 @@ impl<S: Shape, E: Dtype, D: Device> Tensor<S, E, D> {
         #[doc = example!("assert_eq!(dev.tensor([1, 2]).map(|x| x % 2 == 0).array(), [false, true]);")]
         fn map | try_map[F: Dtype](&self, mut function: impl FnMut(E) -> F) -> Tensor<S, F, D> {
             let (x, mut mapped) = (&self.value, fallible::room("map", self.len())?);
-            Elements::of("map", &x.array)?.for_each(|element| mapped.push(function(element)));
-            Ok(Tensor::new(Value::from(Array::from_vec("map", x.backend(), x.dims(), mapped)?).computed_outside("map", x)))
+            Elements::of("map", x.array(Because::Reattached))?.for_each(|element| mapped.push(function(element)));
+            Ok(Tensor::new(Value::from(Array::from_vec("map", x.backend(), x.dims(), mapped)?).computed_outside("map", BY_ELEMENT, x)))
         }
     }
 }
@@ -206,7 +210,7 @@ impl<S: Shape, E: Dtype, T: Tape> Tensor<S, E, Cpu, T> {
         "assert_eq!((x.as_slice(), x.t().as_slice()), (Some(&[1, 2, 3, 4][..]), None));"
     )]
     pub fn as_slice(&self) -> Option<&[E]> {
-        self.value.array.require_values("as_slice").ok()?.as_slice()
+        self.value.array(Because::ReadOut).require_values("as_slice").ok()?.as_slice()
     }
 }
 
@@ -236,7 +240,7 @@ impl<S, E: Dtype, T, P: Position<S>> Index<P> for Tensor<S, E, Cpu, T> {
     #[inline]
     #[track_caller]
     fn index(&self, position: P) -> &E {
-        or_panic(element(&self.value.array, position.indices()))
+        or_panic(element(self.value.array(Because::ReadOut), position.indices()))
     }
 }
 

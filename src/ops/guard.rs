@@ -1,5 +1,5 @@
 //! Refusing values from inside an op, so that the check runs wherever and whenever the op does.
-use super::{Backward, Batch, Call, Form, Op, Spec, Value, apply_in};
+use super::{Backward, Batch, Because, Call, Form, Op, Spec, Value, apply_in};
 use crate::device::Array;
 use crate::error::{Error, Result};
 use std::fmt;
@@ -9,7 +9,7 @@ pub(crate) type Refusal = fn(&'static str, Vec<usize>) -> Error;
 
 /// `x`, unless some element of `flags` is not 0.
 pub(crate) fn unless_flagged(op: &'static str, x: &Value, flags: &Value, refusal: Refusal) -> Result<Value> {
-    apply_in(op, Guard(refusal), [x, &flags.detached()])
+    apply_in(op, Guard(refusal), [x, &flags.detached(Because::Discrete)])
 }
 
 struct Guard(Refusal);
@@ -31,9 +31,9 @@ impl Op for Guard {
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let flags = call.operand(1);
-        match flags.array.to_vec::<bool>(call.name)?.into_iter().position(|flag| flag) {
+        match flags.array(Because::OpHasRule).to_vec::<bool>(call.name)?.into_iter().position(|flag| flag) {
             Some(at) => Err(self.0(call.name, flags.dims().unravel(at))),
-            None => Ok(Some([call.operand(0).array.clone()])),
+            None => Ok(Some([call.array(0).clone()])),
         }
     }
 

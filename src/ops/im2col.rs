@@ -45,7 +45,7 @@ impl Op for Im2Col {
     }
 
     fn kernel(&self, call: &mut Call, [patches]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let images = &call.operand(0).array;
+        let images = call.array(0);
         Ok(Some([images.view(self.sliding.over(images.layout(), &patches.dims))]))
     }
 
@@ -71,7 +71,7 @@ impl Op for Col2Im {
 
     /// One addition per position in the kernel, since the patches at one position do not overlap.
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
-        let (op, patches, Self { sliding, images }) = (call.name, &call.operand(0).array, self);
+        let (op, patches, Self { sliding, images }) = (call.name, call.array(0), self);
         let (dims, kind) = (patches.dims(), patches.kind());
         let places = sliding.over(&Layout::dense(images), dims);
         let mut sum = Array::full(op, patches.backend(), images, kind.compute(), Number::Int(0))?;
@@ -83,7 +83,7 @@ impl Op for Col2Im {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(call.operand(0).array.col2im(call.name, self.sliding, &self.images)?.map(|images| [images]))
+        Ok(call.array(0).col2im(call.name, self.sliding, &self.images)?.map(|images| [images]))
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {

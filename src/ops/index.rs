@@ -1,6 +1,6 @@
 //! Picking elements by index or by position. Gathering and scattering are each other's gradient.
 use super::compare::choice;
-use super::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value};
+use super::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, Backend, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num, Number};
 use crate::error::{Error, Result};
@@ -30,7 +30,7 @@ impl Op for Gather {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(Some([call.operand(0).array.gather(call.name, self.axis, &call.operand(1).array)?]))
+        Ok(Some([call.array(0).gather(call.name, self.axis, call.array(1))?]))
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -47,14 +47,14 @@ impl Op for Gather {
         if !batch.is_per_sample(0) && batch.sample_dims(1).len() == 1 {
             // An embedding: one lookup of all the indices, so that the table is never repeated.
             let (count, index) = (batch.sample_dims(1)[0], batch.merged(1)?);
-            let picked = batch.operand(0).gathered(op, axis, &index.array)?;
+            let picked = batch.operand(0).gathered(op, axis, index.array(Because::Discrete))?;
             let split = picked.reshape(op, &picked.dims().with(axis, count).inserted(axis, batch.size))?;
             let mut order: Dims = (0..split.rank()).collect();
             order[..=axis].rotate_right(1);
             return Ok(Some([split.permuted(&order)]));
         }
         let index = index_of_batch(batch, axis, &batch.results[0].dims)?;
-        Ok(Some([batch.leading(0)?.gathered(op, axis + 1, &index.array)?]))
+        Ok(Some([batch.leading(0)?.gathered(op, axis + 1, index.array(Because::Discrete))?]))
     }
 
     fn form(&self, _: &Call) -> Form {
@@ -102,7 +102,7 @@ impl Op for ScatterAdd {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (name, index, source) = (call.name, call.operand(1).array.clone(), call.operand(2).array.clone());
+        let (name, index, source) = (call.name, call.array(1).clone(), call.array(2).clone());
         Ok(Some([call.changed(0, |target| target.scatter(name, self.axis, &index, &source, ReduceOp::Sum))?]))
     }
 
@@ -112,7 +112,7 @@ impl Op for ScatterAdd {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         if pass.wants(2) {
-            let picked = gradient.gathered(pass.name, self.axis, &pass.operand(1).array)?;
+            let picked = gradient.gathered(pass.name, self.axis, pass.operand(1).array(Because::Discrete))?;
             pass.give(2, picked.cast(pass.name, pass.gradient_spec(2).kind)?)?;
         }
         pass.give(0, gradient)
@@ -125,7 +125,7 @@ impl Op for ScatterAdd {
 
 fn index_select(x: &Value, axis: isize, index: &Value) -> Result<Value> {
     let op = "index_select";
-    x.gathered(op, dims::axis(op, x.dims(), axis)?, &index.require_vector(op)?.array)
+    x.gathered(op, dims::axis(op, x.dims(), axis)?, index.require_vector(op)?.array(Because::Discrete))
 }
 
 /// The rows of `table` that `indices` name, along a new last axis.
@@ -134,7 +134,7 @@ pub(crate) fn embedding(table: &Value, indices: &Value) -> Result<Value> {
     if table.rank() != 2 {
         return Err(Error::invalid_shape(op, table.dims(), "a table has two axes"));
     }
-    let rows = table.gathered(op, 0, &indices.reshape(op, &[indices.array.len()])?.array)?;
+    let rows = table.gathered(op, 0, indices.reshape(op, &[indices.len()])?.array(Because::Discrete))?;
     rows.reshape(op, &[indices.dims(), &table.dims()[1..]].concat())
 }
 
@@ -149,7 +149,7 @@ fn indexed_axis(op: &'static str, x: &Value, axis: isize, index: &Value) -> Resu
 }
 
 fn gather(x: &Value, axis: isize, index: &Value) -> Result<Value> {
-    x.gathered("gather", indexed_axis("gather", x, axis, index)?, &index.array)
+    x.gathered("gather", indexed_axis("gather", x, axis, index)?, index.array(Because::Discrete))
 }
 
 /// The position of `axis`, if `index` and `source` fit `x` as a scatter needs.
@@ -176,7 +176,7 @@ pub(super) fn lower_mask(op: &'static str, on: &Backend, rows: usize, cols: usiz
 
 pub(crate) fn triangle(x: &Value, op: &'static str, diagonal: isize, lower: bool) -> Result<Value> {
     let &[.., rows, cols] = &x.require_matrices(op)?.dims()[..] else { unreachable!("there are two axes") };
-    if x.array.is_empty() {
+    if x.is_empty() {
         return Ok(x.clone());
     }
     let mask = lower_mask(op, x.backend(), rows, cols, (diagonal as i64).saturating_sub(i64::from(!lower)))?;

@@ -74,7 +74,7 @@ fn holding(formula: Elementwise, lhs: &Arg) -> Elementwise {
 }
 
 fn is_empty(arg: &Arg) -> bool {
-    arg.value().is_some_and(|x| x.array.is_empty())
+    arg.value().is_some_and(|x| x.is_empty())
 }
 
 fn place(at: &[usize]) -> String {

@@ -1,5 +1,5 @@
 //! Joining tensors along an axis.
-use super::{Backward, Batch, Call, Form, Op, Spec, Value};
+use super::{Backward, Batch, Because, Call, Form, Op, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
@@ -38,7 +38,7 @@ impl Op for Concat {
     }
 
     fn kernel(&self, call: &mut Call, [all]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let parts: Vec<_> = call.operands().map(|part| &part.array).collect();
+        let parts: Vec<_> = call.operands().map(|part| part.array(Because::OpHasRule)).collect();
         Ok(Some([Array::concat(call.name, &parts, self.axis, &all.dims, all.kind)?]))
     }
 

@@ -9,7 +9,7 @@
 //! The second pass learns `v` in the graph of the gradient, and needs it again at the older node of `y`. So it leaves
 //! `v` and `|v|` as the pending gradients of two nodes that are older still, where the node of `y` finds them.
 use super::spread::{Center, RootOfSquares};
-use super::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Reduction, Saves, Spec, Value, apply_in};
+use super::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Reduction, Saves, Spec, Value, apply_in};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::Result;
@@ -36,7 +36,7 @@ impl Length {
 
     /// The marked `y`, and the copy of `x` at which a pass leaves the direction.
     fn with_direction(self, op: &'static str, x: &Value, y: &Value) -> Result<[Value; 2]> {
-        let direction = apply_in(op, Marker::Direction, [x, &y.detached()])?;
+        let direction = apply_in(op, Marker::Direction, [x, &y.detached(Because::Reattached)])?;
         Ok([apply_in(op, Marker::Kink(self), [y, &direction, x])?, direction])
     }
 
@@ -63,9 +63,9 @@ impl Length {
         let doubt = expr!(|g, own, rate, rounding| {
             (g.not_equal(0) & (own - rate).abs().greater(rate * rounding)).choose(f64::NAN, 1)
         });
-        let (own, rounding) = (self.of(op, &v.detached())?, 8.0 * v.kind().epsilon());
+        let (own, rounding) = (self.of(op, &v.detached(Because::Discrete))?, 8.0 * v.kind().epsilon());
         let args = &mut [g.into(), (&own).into(), rate.into(), rounding.into()];
-        let doubt = Elementwise::new(op, doubt, Kind::F64).run(args)?.detached();
+        let doubt = Elementwise::new(op, doubt, Kind::F64).run(args)?.detached(Because::Discrete);
         let slope = expr!(|g, v, rate, doubt, divisor| rate.equal(0).choose(0, g * (v / (rate * divisor)) * doubt));
         let deviations = self.deviations(op, v)?;
         let args = &mut [g.into(), (&deviations).into(), rate.into(), (&doubt).into(), self.divisor.into()];
@@ -140,7 +140,7 @@ pub(crate) fn hypot(op: &'static str, a: &Value, b: Arg, kind: Kind) -> Result<V
         // With a constant side, there is a kink only if that is 0, and then this is `abs`.
         None if a.is_traced() => Length::euclidean(AxisSet::default()).marked(op, a, y),
         Some(b) if y.is_traced() => {
-            let (dims, row) = (y.dims(), [1, y.array.len()]);
+            let (dims, row) = (y.dims(), [1, y.len()]);
             let [a, b] = [a, b].map(|side| side.cast(op, kind)?.broadcast_to(op, dims)?.reshape(op, &row));
             let sides = Value::concat(op, &[&a?, &b?], 0)?;
             Length::euclidean(AxisSet::one(0)).marked(op, &sides, y.reshape(op, &row)?)?.reshape(op, dims)
@@ -173,7 +173,7 @@ impl Op for Marker {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(Some([call.operand(0).array.clone()]))
+        Ok(Some([call.array(0).clone()]))
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -240,5 +240,5 @@ fn give_cast(pass: &mut Backward, operand: usize, share: &Value) -> Result<()> {
 
 /// False if `mask` is known to be false everywhere, which spares the next pass all of this work.
 fn may_hold(op: &'static str, mask: &Value) -> Result<bool> {
-    Ok(mask.array.is_placeholder() || !mask.is_known_within(op, 0.0..=0.0)?)
+    Ok(mask.is_placeholder() || !mask.is_known_within(op, 0.0..=0.0)?)
 }

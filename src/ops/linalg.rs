@@ -1,6 +1,6 @@
 //! Products of vectors and matrices.
 use super::variables::give_summed;
-use super::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value};
+use super::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Kind, Promote, Promoted};
 use crate::error::{Error, Result};
@@ -80,7 +80,8 @@ struct BatchedMatMul {
 
 impl BatchedMatMul {
     fn of(op: &'static str, a: &Value, b: &Value, bias: Option<&Value>, kind: Kind) -> Result<Value> {
-        let product = Self { transposed: [&a.array, &b.array].map(is_transposed), kind };
+        let product =
+            Self { transposed: [a.array(Because::Discrete), b.array(Because::Discrete)].map(is_transposed), kind };
         Call::new(op, &mut [a.into(), b.into(), bias.into()]).run(product).map(|[product]| product)
     }
 
@@ -119,7 +120,7 @@ impl Op for BatchedMatMul {
     }
 
     fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (a, b, bias) = (&call.operand(0).array, &call.operand(1).array, call.optional(2).map(|bias| &bias.array));
+        let (a, b, bias) = (call.array(0), call.array(1), call.optional(2).map(|bias| bias.array(Because::OpHasRule)));
         Ok(Some([a.matmul(call.name, b, bias, &result.dims, self.kind)?.dense_as(call.name, self.kind)?]))
     }
 

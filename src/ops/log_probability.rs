@@ -1,7 +1,7 @@
 //! The log-softmax of one class in each row, which is what a cross-entropy needs of its logits.
 use super::reduction::Reduction;
 use super::variables::through_definition;
-use super::{Backward, Call, Elementwise, Op, Saves, Spec, Value};
+use super::{Backward, Because, Call, Elementwise, Op, Saves, Spec, Value};
 use crate::device::{Array, ReduceOp};
 use crate::error::Result;
 use crate::kernel::{Var, expr};
@@ -32,9 +32,7 @@ impl Op<4> for LogProbability {
     /// A GPU is bound by memory, so there it pays to store no probabilities, and to compute each power twice.
     fn is_composite(&self, call: &Call) -> bool {
         let logits = call.operand(0);
-        logits.backend().is_host()
-            || logits.array.is_empty()
-            || logits.dims()[logits.rank() - 1] > 1 << f32::MANTISSA_DIGITS
+        logits.backend().is_host() || logits.is_empty() || logits.dims()[logits.rank() - 1] > 1 << f32::MANTISSA_DIGITS
     }
 
     fn name(&self) -> &'static str {
@@ -47,8 +45,12 @@ impl Op<4> for LogProbability {
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 4]>> {
         let (op, logits, classes) = (call.name, call.operand(0), call.operand(1));
-        let picked = logits.widened(op)?.softmax(op, -1, true)?.gathered(op, logits.rank() - 1, &classes.array)?;
-        let unused = picked.detached();
+        let picked = logits.widened(op)?.softmax(op, -1, true)?.gathered(
+            op,
+            logits.rank() - 1,
+            classes.array(Because::Discrete),
+        )?;
+        let unused = picked.detached(Because::Discrete);
         Ok(Some([picked, unused.clone(), unused.clone(), unused]))
     }
 
@@ -56,8 +58,8 @@ impl Op<4> for LogProbability {
         if self.is_composite(call) {
             return Ok(None);
         }
-        let (op, x, kind) = (call.name, &call.operand(0).detached(), result.kind);
-        let (axes, own) = (AxisSet::one(x.rank() - 1), x.gathered(op, x.rank() - 1, &call.operand(1).array)?);
+        let (op, x, kind) = (call.name, &call.operand(0).detached(Because::OpHasRule), result.kind);
+        let (axes, own) = (AxisSet::one(x.rank() - 1), x.gathered(op, x.rank() - 1, call.array(1))?);
         let max = Reduction { op, x, axes }.extreme(ReduceOp::Max)?.cast(op, kind)?;
         let [position, class] = positions(op, x, call.operand(1))?;
         let others = expr!(|x, max, position, class| position.equal(class).choose(0, gap(x, max).exp()));
@@ -71,7 +73,7 @@ impl Op<4> for LogProbability {
         let picked = expr!(|gap, others| gap - (gap.expm1() + others).ln_1p());
         let picked = Elementwise::new(op, picked, kind).of([&own_gap, &others])?;
         let power = Elementwise::new(op, expr!(|gap| gap.exp()), kind).of([&own_gap])?;
-        Ok(Some([picked, max, power, others].map(|result| result.array)))
+        Ok(Some([picked, max, power, others].map(|result| result.into_array(Because::OpHasRule))))
     }
 
     fn saves(&self, _: &Call) -> Saves {

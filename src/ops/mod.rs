@@ -62,7 +62,7 @@ mod zip;
 
 // What an op is written with. The folders above take it from here too, and never from `autodiff`.
 pub(crate) use crate::autodiff::{
-    Arg, Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value, apply, apply_in,
+    Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply, apply_in,
 };
 // What the derivatives of a model are made of.
 pub(crate) use crate::autodiff::{Dependence, Derived, GradientSum, History, Refusal, next_id};

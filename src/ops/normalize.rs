@@ -1,7 +1,7 @@
 //! Layer, RMS and batch normalization. Half types compute in `f32` and round once.
 use super::reduction::Reduction;
 use super::variables::{give_summed, through_definition};
-use super::{Arg, Backward, Batch, Call, Center, Elementwise, Form, Op, Saves, Spec, Value};
+use super::{Arg, Backward, Batch, Because, Call, Center, Elementwise, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, Device, Normalization, Parameters};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
@@ -74,7 +74,7 @@ impl Op<2> for Normalize {
     const VJP_NEEDS_VALUES: bool = true;
 
     fn is_composite(&self, call: &Call) -> bool {
-        !self.for_kernel(call.operand(0)).has_kernel(&call.operand(0).array)
+        !self.for_kernel(call.operand(0)).has_kernel(call.array(0))
     }
 
     fn name(&self) -> &'static str {
@@ -143,7 +143,11 @@ impl Op<2> for Normalize {
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
         let x = call.operand(0);
-        self.for_kernel(x).run(call.name, &x.array, [1, 2].map(|i| call.optional(i).map(|parameter| &parameter.array)))
+        self.for_kernel(x).run(
+            call.name,
+            x.array(Because::OpHasRule),
+            [1, 2].map(|i| call.optional(i).map(|parameter| parameter.array(Because::OpHasRule))),
+        )
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -155,10 +159,10 @@ impl Op<2> for Normalize {
         let by_kernel = || {
             self.for_kernel(&x).gradients(
                 op,
-                &x.array,
-                weight.as_ref().map(|weight| &weight.array),
-                &pass.result(1).array,
-                &gradient.array,
+                x.array(Because::OpHasRule),
+                weight.as_ref().map(|weight| weight.array(Because::OpHasRule)),
+                pass.result(1).array(Because::OpHasRule),
+                gradient.array(Because::OpHasRule),
             )
         };
         let Some([share, sums]) = (if pass.scope.traced { None } else { by_kernel()? }) else {

@@ -61,7 +61,7 @@ impl Op for AddPart {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (name, part) = (call.name, call.operand(1).array.clone());
+        let (name, part) = (call.name, call.array(1).clone());
         Ok(Some([call.changed(0, |total| total.add_at(name, self.at, &part))?]))
     }
 
@@ -96,7 +96,7 @@ impl Op for CopyPart {
     }
 
     fn kernel(&self, call: &mut Call, [part]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let whole = call.operand(0).array.dense_as(call.name, part.kind)?;
+        let whole = call.array(0).dense_as(call.name, part.kind)?;
         Ok(Some([whole.relative_view(&self.at).copied_as(call.name, part.kind)?]))
     }
 

@@ -2,7 +2,7 @@
 use super::conv::spread;
 use super::im2col::im2col;
 use super::reduction::Reduction;
-use super::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
+use super::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device, MapKernel, ReduceOp, Source};
 use crate::dtype::{Dtype, Float, Kind, Number};
 use crate::error::{Error, Result};
@@ -117,7 +117,7 @@ impl Op for AvgPool {
         let (weight, sizes) =
             (1.0 / (height * width).next_power_of_two() as f64, Dims::from(&[result.dims[1], 1, height, width][..]));
         let filters = Array::full(op, images.backend(), &sizes, kind, Number::Float(weight))?;
-        let (dims, given) = ([*images.dims(), sizes, result.dims], [&images.array, &filters]);
+        let (dims, given) = ([*images.dims(), sizes, result.dims], [images.array(Because::OpHasRule), &filters]);
         let Some(sums) = Array::convolved(op, self.sliding, &dims, Role::Outputs, given, None, kind)? else {
             return Ok(None);
         };
@@ -125,7 +125,9 @@ impl Op for AvgPool {
             return Ok(Some([sums.dense_as(op, result.kind)?]));
         }
         let divide = Elementwise::new(op, expr!(|sum, share| sum / share), result.kind);
-        Ok(Some([divide.run(&mut [Arg::Spare(&mut sums.into()), (count * weight).into()])?.array]))
+        Ok(Some([divide
+            .run(&mut [Arg::Spare(&mut sums.into()), (count * weight).into()])?
+            .into_array(Because::OpHasRule)]))
     }
 
     /// Each window gives its pixels an equal share: a transposed convolution by ones. That of a large window goes along
@@ -179,14 +181,14 @@ impl Op<2> for MaxPool {
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 2]>> {
         let (op, images) = (call.name, call.operand(0));
-        let patches = im2col(op, images, self.sliding, f64::NEG_INFINITY)?.array;
+        let patches = im2col(op, images, self.sliding, f64::NEG_INFINITY)?.into_array(Because::Discrete);
         let maxima = patches.reduced(op, kernel_axes(), ReduceOp::Max, images.kind())?;
         let places = first_places(op, &patches, &maxima, self.sliding, images.dims())?;
         Ok(Some([Value::from(maxima).without(op, kernel_axes())?, Value::from(places).without(op, kernel_axes())?]))
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
-        Ok(call.operand(0).array.max_pool(call.name, self.sliding)?.map(Into::into))
+        Ok(call.array(0).max_pool(call.name, self.sliding)?.map(Into::into))
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -196,13 +198,19 @@ impl Op<2> for MaxPool {
     fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
         let (op, images) = (pass.name, pass.gradient_spec(0).dims);
         if !pass.scope.traced
-            && let Some(share) = gradient.array.max_pool_gradient(op, self.sliding, &pass.result(1).array, &images)?
+            && let Some(share) = gradient.array(Because::OpHasRule).max_pool_gradient(
+                op,
+                self.sliding,
+                pass.result(1).array(Because::OpHasRule),
+                &images,
+            )?
         {
             return pass.give(0, share.into());
         }
         let planes = |dims: &Dims| Dims::from(&[dims[0], dims[1], dims[2] * dims[3]][..]);
         let flat = |x: &Value| x.reshape(op, &planes(x.dims()));
-        let spread = flat(&gradient)?.scattered(op, 2, &flat(&pass.result(1))?.array, &planes(&images))?;
+        let spread =
+            flat(&gradient)?.scattered(op, 2, flat(&pass.result(1))?.array(Because::OpHasRule), &planes(&images))?;
         pass.give(0, spread.reshape(op, &images)?)
     }
 
@@ -221,7 +229,7 @@ fn first_places(op: &'static str, patches: &Array, maxima: &Array, sliding: Slid
     let compute = if plane < 1 << f32::MANTISSA_DIGITS { patches.kind().compute() } else { Kind::F64 };
     let places = Value::from(Array::positions(op, patches.backend(), plane)?).cast(op, compute)?;
     let places = places.reshape(op, &[1, 1, images[2], images[3]])?;
-    let places = im2col(op, &places, sliding, f64::INFINITY)?.array.copied_as(op, compute)?;
+    let places = im2col(op, &places, sliding, f64::INFINITY)?.array(Because::Discrete).copied_as(op, compute)?;
     let program = &expr!(|x, max, place| (x.equal(max) | x.is_nan()).choose(place, f64::INFINITY)).program;
     let search = MapKernel { op, program, compute, dims: patches.dims() };
     search.reduce(&[patches, maxima, &places].map(Source::Array), maxima.dims(), Kind::I64, ReduceOp::Min)

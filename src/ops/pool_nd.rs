@@ -27,7 +27,7 @@ impl<'x> Pooling<'x> {
         for axis in 0..window.rank() {
             let (kernel, padding) = (window.kernel[axis], window.padding[axis]);
             // Taps with gaps between them can step over a short axis.
-            let may_step_over = window.dilation[axis] > x.dims()[2 + axis] && !x.array.is_empty();
+            let may_step_over = window.dilation[axis] > x.dims()[2 + axis] && !x.is_empty();
             if padding > kernel / 2
                 || x.dims()[2 + axis] == 0
                 || (may_step_over && pooling.taps(axis, false).any(|taps| taps == 0))
@@ -74,7 +74,7 @@ fn avg_pool(x: &Value, window: WindowSpec, count_padding: bool) -> Result<Value>
     let (op, pooling) = ("avg_pool", Pooling::new("avg_pool", x, window)?);
     let mut y = pooling.run(&x.widened(op)?, 0.0, means)?;
     // So far every tap has counted. Those that should count are a product over the axes.
-    for axis in 0..if y.array.is_empty() { 0 } else { window.rank() } {
+    for axis in 0..if y.is_empty() { 0 } else { window.rank() } {
         let kernel = window.kernel[axis];
         if pooling.taps(axis, count_padding).any(|taps| taps != kernel) {
             let factors: Vec<_> = pooling.taps(axis, count_padding).map(|taps| kernel as f64 / taps as f64).collect();

@@ -1,6 +1,6 @@
 //! Matrices of 8-bit weights, `[outputs, inputs]`, with a scale for each group of inputs.
 use super::variables::give_summed;
-use super::{Backward, Call, Elementwise, Op, Reduction, Saves, Spec, Value, affine};
+use super::{Backward, Because, Call, Elementwise, Op, Reduction, Saves, Spec, Value, affine};
 use crate::device::{Array, QUANTIZED_GROUP, ReduceOp};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
@@ -27,7 +27,7 @@ fn ungrouped(op: &'static str, groups: &Value, inputs: usize) -> Result<Value> {
 
 /// The nearest 8-bit weights, and their scales, each of which takes the largest weight of its group to 127.
 pub(crate) fn quantize(op: &'static str, weights: &Value) -> Result<[Value; 2]> {
-    let groups = grouped(op, &weights.detached())?;
+    let groups = grouped(op, &weights.detached(Because::Reattached))?;
     // The scale of a weight next to the largest `f32` could be rounded up, and 127 times that would overflow.
     let size = expr!(|weight| {
         let scale = weight.abs() / 127.0;
@@ -36,7 +36,7 @@ pub(crate) fn quantize(op: &'static str, weights: &Value) -> Result<[Value; 2]> 
     let sizes = Elementwise::new(op, size, Kind::F32).of([&groups])?;
     let scales = Reduction { op, x: &sizes, axes: AxisSet::one(2) }.extreme(ReduceOp::Max)?;
     drop(sizes);
-    if !scales.array.to_vec::<f32>(op)?.iter().all(|scale| scale.is_finite()) {
+    if !scales.array(Because::Reattached).to_vec::<f32>(op)?.iter().all(|scale| scale.is_finite()) {
         return Err(Error::argument(op, "a weight is infinite or NaN, and has no 8-bit form"));
     }
     let steps = expr!(|weight, scale| scale.equal(0).choose(0, (weight / scale).round()));
@@ -96,8 +96,13 @@ impl Op for QuantizedAffine {
     }
 
     fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let [x, weights, scales] = [0, 1, 2].map(|i| &call.operand(i).array);
-        let product = x.quantized_matmul(call.name, weights, scales, call.optional(3).map(|bias| &bias.array))?;
+        let [x, weights, scales] = [0, 1, 2].map(|i| call.array(i));
+        let product = x.quantized_matmul(
+            call.name,
+            weights,
+            scales,
+            call.optional(3).map(|bias| bias.array(Because::OpHasRule)),
+        )?;
         product.map(|product| Ok([product.dense_as(call.name, result.kind)?])).transpose()
     }
 

@@ -1,6 +1,6 @@
 //! The steps that reductions, losses and normalizations are defined by. Those on squares are in `spread.rs`.
-use super::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
-use crate::autodiff::{Purpose, Trace};
+use super::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
+use crate::autodiff::Purpose;
 use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
@@ -26,22 +26,22 @@ impl Value {
         if !self.backend().is_host() {
             return Ok(false);
         }
-        let constant = self.detached();
-        if self.array.is_placeholder() {
-            let assumes = Trace::of(&self.array).is_some_and(|trace| trace.purpose == Purpose::Compile);
+        let constant = self.detached(Because::Discrete);
+        if self.is_placeholder() {
+            let assumes = self.trace().is_some_and(|trace| trace.purpose == Purpose::Compile);
             return if assumes { apply_in(op, AssumeWithin { range }, [&constant]).map(|_| true) } else { Ok(false) };
         }
         let outside = expr!(|x, least, most| (!(x.greater_equal(least) & x.less_equal(most))).0);
         let args = [(&constant).into(), (*range.start()).into(), (*range.end()).into()];
         let count = Elementwise::new(op, outside, Kind::F64).summed(&args, (0..self.rank()).collect())?;
-        Ok(count.array.to_vec::<f64>(op)?[0] == 0.0)
+        Ok(count.array(Because::Discrete).to_vec::<f64>(op)?[0] == 0.0)
     }
 
     /// Whether no element is NaN or infinite. It reads the values.
     pub(crate) fn is_all_finite(&self, op: &'static str) -> Result<bool> {
         // A plain sum is the quickest pass. It is finite unless an element is not, or the sum itself overflows.
-        let all = Reduction { op, x: &self.detached(), axes: (0..self.rank()).collect() };
-        let is_finite = |sum: Value| Ok(sum.array.to_vec::<f64>(op)?[0].is_finite());
+        let all = Reduction { op, x: &self.detached(Because::ReadOut), axes: (0..self.rank()).collect() };
+        let is_finite = |sum: Value| Ok(sum.array(Because::ReadOut).to_vec::<f64>(op)?[0].is_finite());
         if is_finite(all.sum_as(self.kind().compute())?)? {
             return Ok(true);
         }
@@ -66,7 +66,7 @@ impl Op for AssumeWithin {
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         match call.operand(0).is_known_within(call.name, self.range.clone())? {
-            true => Ok(Some([call.operand(0).array.clone()])),
+            true => Ok(Some([call.array(0).clone()])),
             false => Err(Error::NeedsValues { op: call.name }),
         }
     }
@@ -160,7 +160,8 @@ impl Reduction<'_> {
 
     pub(super) fn logsumexp(self) -> Result<Value> {
         let Self { op, x, axes } = self;
-        let (wide, max) = (x.kind().compute(), Reduction { x: &x.detached(), ..self }.extreme(ReduceOp::Max)?);
+        let (wide, max) =
+            (x.kind().compute(), Reduction { x: &x.detached(Because::CancelsOut), ..self }.extreme(ReduceOp::Max)?);
         // The 1 that the largest element adds stays out of the sum, where it would swamp the others.
         let term = expr!(|x, max| {
             let power = (x - max).exp();
@@ -168,7 +169,7 @@ impl Reduction<'_> {
         });
         let rest = Elementwise::new(op, term, wide).summed(&[x.into(), (&max).into()], axes)?;
         let ties = Elementwise::new(op, expr!(|x, max| x.equal(max).0), wide);
-        let ties = ties.summed(&[(&x.detached()).into(), (&max).into()], axes)?;
+        let ties = ties.summed(&[(&x.detached(Because::CancelsOut)).into(), (&max).into()], axes)?;
         // Where the largest element is infinite it is the result, and has all of the gradient.
         let limit =
             if x.is_traced() && !max.is_known_within(op, FINITE)? { self.extreme(ReduceOp::Max)? } else { max.clone() };
@@ -196,7 +197,7 @@ impl Op for Extreme {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let x = &call.operand(0).array;
+        let x = call.array(0);
         Ok(Some([x.reduced(call.name, self.axes, self.reduce_op, x.kind())?]))
     }
 

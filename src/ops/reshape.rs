@@ -24,7 +24,7 @@ impl Op for Reshape {
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
         let x = call.operand(0);
-        let (from, to) = (x.array.len(), dims::count(call.name, &self.to)?);
+        let (from, to) = (x.len(), dims::count(call.name, &self.to)?);
         if from != to {
             let rule = format!("one has {from} elements and the other {to}");
             return Err(Error::incompatible(call.name, x.dims(), &self.to, rule));
@@ -33,7 +33,7 @@ impl Op for Reshape {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let x = &call.operand(0).array;
+        let x = call.array(0);
         Ok(Some([match x.layout().reshaped(&self.to) {
             Some(layout) => x.view(layout),
             None => x.copied_as(call.name, x.kind())?.view(Layout::dense(&self.to)),
@@ -103,7 +103,7 @@ fn run_time_axes<S: Shape>() -> impl Iterator<Item = usize> {
 
 fn view<S: ViewsAs<R>, R: Sizes>(x: &Value, sizes: R) -> Result<Value> {
     let op = "view";
-    let sizes = completed(op, x, x.array.len(), sizes)?;
+    let sizes = completed(op, x, x.len(), sizes)?;
     // The types took the names on both sides to cancel, which they do only if each keeps its size.
     if S::NAMES_CANCEL {
         for (from, to) in run_time_axes::<S>().zip(run_time_axes::<Viewed<S, R>>()) {

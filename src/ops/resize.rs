@@ -2,7 +2,7 @@
 use super::apply_in;
 use super::reduction::Reduction;
 use super::scan::ArgExtreme;
-use super::{Elementwise, Value};
+use super::{Because, Elementwise, Value};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
@@ -98,7 +98,7 @@ impl Lines {
     /// For each output `i`, the sum over its taps `k`, where `tap(k, i)` is a position and its weight.
     fn weighted(&self, taps: usize, tap: impl Fn(usize, usize) -> (usize, f64)) -> Result<Value> {
         let (picked, weights) = (self.taps(taps, |k, i| tap(k, i).0)?, self.weights(taps, |k, i| tap(k, i).1)?);
-        let (op, first) = (self.op, picked.narrowed(self.op, 1, 0, 1).detached());
+        let (op, first) = (self.op, picked.narrowed(self.op, 1, 0, 1).detached(Because::Discrete));
         // A tap without weight must not bring in an infinity, as NaN. Halves keep a partial sum from overflowing.
         let term = Elementwise::new(op, expr!(|x, weight| weight.equal(0).choose(0, x) * (weight * 0.5)), Kind::F64);
         let half = term.summed(&[(&picked).into(), (&weights).into()], AxisSet::one(1))?;
@@ -107,7 +107,8 @@ impl Lines {
         }
         // The rounded weights do not add up to 1, and no wider type hides that. Equal taps must still give their value.
         let differs = Elementwise::new(op, expr!(|x, first| x.not_equal(first).0), Kind::F64);
-        let others = differs.summed(&[(&picked.detached()).into(), (&first).into()], AxisSet::one(1))?;
+        let others =
+            differs.summed(&[(&picked.detached(Because::Discrete)).into(), (&first).into()], AxisSet::one(1))?;
         let whole =
             expr!(|half, first, others| others.equal(0).choose(first, half * 2.0).differentiated_as(half * 2.0));
         Elementwise::new(op, whole, Kind::F64).of([&half, &first, &others])
@@ -182,7 +183,7 @@ impl Lines {
         let windows = self.taps(self.widest_window(), |k, i| self.in_window(k, i))?.permuted(&[0, 2, 3, 1][..].into());
         let best =
             apply_in(op, ArgExtreme { reduce_op: ReduceOp::Max, axes: AxisSet::one(3), keep: true }, [&windows])?;
-        windows.gathered(op, 3, &best.array)
+        windows.gathered(op, 3, best.array(Because::Discrete))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Ops that walk along one axis: running sums, argmax and argmin.
 use super::reduction::Reduction;
-use super::{Backward, Batch, Call, Form, Op, Spec, Value, apply};
+use super::{Backward, Batch, Because, Call, Form, Op, Spec, Value, apply};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num};
 use crate::error::Result;
@@ -25,7 +25,7 @@ impl Op for CumSum {
     }
 
     fn kernel(&self, call: &mut Call, [sums]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(Some([call.operand(0).array.cumsum(call.name, self.axis, sums.kind)?.dense_as(call.name, sums.kind)?]))
+        Ok(Some([call.array(0).cumsum(call.name, self.axis, sums.kind)?.dense_as(call.name, sums.kind)?]))
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
@@ -67,10 +67,12 @@ impl Op for ArgExtreme {
     }
 
     fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (op, x, axes) = (call.name, call.operand(0).detached(), self.axes);
+        let (op, x, axes) = (call.name, call.operand(0).detached(Because::OpHasRule), self.axes);
         let order: Dims = (0..x.rank()).filter(|&axis| !axes.contains(axis)).chain(axes.iter()).collect();
         let rows = x.permuted(&order).reshape(op, &[result.dims.elements(), x.dims().elements_along(axes)])?;
-        Ok(Some([Value::from(rows.array.arg_extreme(op, self.reduce_op)?).reshape(op, &result.dims)?.array]))
+        Ok(Some([Value::from(rows.array(Because::OpHasRule).arg_extreme(op, self.reduce_op)?)
+            .reshape(op, &result.dims)?
+            .into_array(Because::OpHasRule)]))
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {

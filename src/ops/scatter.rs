@@ -1,6 +1,6 @@
 //! The ways to write at indexed positions, besides `scatter_add`.
 use super::index::{scatter_add, scattered_axis};
-use super::{Backward, Batch, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
+use super::{Backward, Batch, Because, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num, Number};
 use crate::error::{Error, Result};
@@ -26,7 +26,7 @@ impl Op for ScatterMax {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (name, index, source) = (call.name, call.operand(1).array.clone(), call.operand(2).array.clone());
+        let (name, index, source) = (call.name, call.array(1).clone(), call.array(2).clone());
         Ok(Some([call.changed(0, |target| target.scatter(name, self.axis, &index, &source, ReduceOp::Max))?]))
     }
 
@@ -36,14 +36,20 @@ impl Op for ScatterMax {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let (op, kind) = (pass.name, gradient.kind());
-        let ([target, index, source], maxima) =
-            ([0, 1, 2].map(|i| pass.operand(i).detached()), pass.result(0).detached());
+        let ([target, index, source], maxima) = (
+            [0, 1, 2].map(|i| pass.operand(i).detached(Because::Discrete)),
+            pass.result(0).detached(Because::Discrete),
+        );
         let is_max = || Elementwise::new(op, expr!(|x, max| (x.equal(max) | x.is_nan()).0), kind.compute());
-        let (own, sent) =
-            (is_max().of([&target, &maxima])?, is_max().of([&source, &maxima.gathered(op, self.axis, &index.array)?])?);
+        let (own, sent) = (
+            is_max().of([&target, &maxima])?,
+            is_max().of([&source, &maxima.gathered(op, self.axis, index.array(Because::Discrete))?])?,
+        );
         let ties = scatter_add(op, self.axis, (&own).into(), &index, &sent)?;
         let share = Elementwise::new(op, expr!(|gradient, ties| gradient / ties), kind).of([&gradient, &ties])?;
-        for (operand, hits, share) in [(2, sent, share.gathered(op, self.axis, &index.array)?), (0, own, share)] {
+        for (operand, hits, share) in
+            [(2, sent, share.gathered(op, self.axis, index.array(Because::Discrete))?), (0, own, share)]
+        {
             pass.give(
                 operand,
                 Elementwise::new(op, expr!(|hits, share| Cond(hits).choose(share, 0)), kind).of([&hits, &share])?,
@@ -72,13 +78,13 @@ fn scatter(x: &Value, axis: isize, index: &Value, source: &Value) -> Result<Valu
     let nobody = Array::full(op, x.backend(), x.dims(), Kind::I64, Number::Int(0))?.into();
     let last = apply_in(op, ScatterMax { axis }, [&nobody, index, &senders])?;
     let padded = source.pad(op, &PerAxis::filled(x.rank(), [0; 2]).with(axis, [1, 0]), Number::Int(0))?;
-    let (is_written, sent) = (last.cast(op, Kind::Bool)?, padded.gathered(op, axis, &last.array)?);
+    let (is_written, sent) = (last.cast(op, Kind::Bool)?, padded.gathered(op, axis, last.array(Because::Discrete))?);
     super::compare::choice(op, x.kind()).of([&is_written, &sent, x])
 }
 
 fn index_add(x: &Value, axis: isize, index: &Value, source: &Value) -> Result<Value> {
     let (op, axis) = ("index_add", dims::axis("index_add", x.dims(), axis)?);
-    let count = index.require_vector(op)?.array.len();
+    let count = index.require_vector(op)?.len();
     if *source.dims() != x.dims().with(axis, count) {
         let rule = format!(
             "the source must have {count}, the index's length, on axis {axis}, and the tensor's sizes on the others"

@@ -1,7 +1,7 @@
 //! Finding and counting elements. Where a result's size depends on the values, a GPU is waited for.
 use super::sort::{Order, first_sorted};
 use super::write::require_stretch;
-use super::{Batch, Call, Elementwise, Op, Spec, Value, apply};
+use super::{Batch, Because, Call, Elementwise, Op, Spec, Value, apply};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Number, with_kind};
 use crate::error::{Error, Result};
@@ -40,7 +40,7 @@ impl Op for SearchSorted {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (sorted, values) = (&call.operand(0).array, &call.operand(1).array);
+        let (sorted, values) = (call.array(0), call.array(1));
         Ok(Some([with_kind!(sorted.kind(), E => self.places::<E>(call.name, sorted, values))?]))
     }
 }
@@ -79,11 +79,11 @@ fn vector(op: &'static str, beside: &Value, elements: Vec<i64>) -> Result<Array>
 }
 
 fn flat(op: &'static str, x: &Value) -> Result<Value> {
-    x.reshape(op, &[x.array.len()])
+    x.reshape(op, &[x.len()])
 }
 
 fn nonzero(x: &Value) -> Result<Value> {
-    let (op, positions) = ("nonzero", true_positions("nonzero", &x.array)?);
+    let (op, positions) = ("nonzero", true_positions("nonzero", x.array(Because::Discrete))?);
     let mut indices = fallible::filled(op, positions.len().saturating_mul(x.rank()), 0)?;
     for (row, &(mut position)) in indices.chunks_mut(x.rank().max(1)).zip(&positions) {
         for (index, &size) in row.iter_mut().zip(x.dims().iter()).rev() {
@@ -96,36 +96,41 @@ fn nonzero(x: &Value) -> Result<Value> {
 fn mask_select(x: &Value, mask: &Value) -> Result<Value> {
     let op = "mask_select";
     require_stretch(op, x.dims(), mask, "mask")?;
-    let positions = true_positions(op, &mask.stretched(op, x.dims()).array)?;
+    let positions = true_positions(op, mask.stretched(op, x.dims()).array(Because::Discrete))?;
     flat(op, x)?.gathered(op, 0, &vector(op, mask, positions)?)
 }
 
 /// How often each position below `len` is in `index`.
 fn counts(op: &'static str, index: &Value, len: usize) -> Result<Value> {
     let ones = index.full_of(op, &Dims::default(), 1)?.stretched(op, index.dims());
-    ones.scattered(op, 0, &index.array, &Dims::filled(1, len))
+    ones.scattered(op, 0, index.array(Because::Discrete), &Dims::filled(1, len))
 }
 
 fn bincount(x: &Value, min_length: usize) -> Result<Value> {
     let op = "bincount";
-    let largest =
-        x.require_vector(op)?.array.reduced(op, AxisSet::one(0), ReduceOp::Max, Kind::I64)?.to_vec::<i64>(op)?[0];
+    let largest = x
+        .require_vector(op)?
+        .array(Because::Discrete)
+        .reduced(op, AxisSet::one(0), ReduceOp::Max, Kind::I64)?
+        .to_vec::<i64>(op)?[0];
     counts(op, x, usize::try_from(largest).map_or(0, |largest| largest.saturating_add(1)).max(min_length))
 }
 
 /// The distinct values, each element's place among them, and their counts.
 fn unique(x: &Value) -> Result<[Value; 3]> {
-    let (op, len) = ("unique", x.array.require_values("unique")?.len());
-    let [sorted, order] = first_sorted(op, &flat("unique", &x.detached())?, 0, None, Order::Ascending)?;
+    let (op, len) = ("unique", x.array(Because::Discrete).require_values("unique")?.len());
+    let [sorted, order] =
+        first_sorted(op, &flat("unique", &x.detached(Because::Discrete))?, 0, None, Order::Ascending)?;
     if len == 0 {
         return Ok([sorted, order.reshape(op, x.dims())?, order]);
     }
     let differs = Elementwise::mask(op, expr!(|a, b| (a.not_equal(b) & !(a.is_nan() & b.is_nan())).0), x.kind());
     let is_new = differs.of([&sorted.narrowed(op, 0, 1, len - 1), &sorted.narrowed(op, 0, 0, len - 1)])?;
     let values = mask_select(&sorted, &is_new.pad(op, &[[1, 0]], Number::Int(1))?)?;
-    let places = Value::from(is_new.pad(op, &[[1, 0]], Number::Int(0))?.array.cumsum(op, 0, Kind::I64)?);
-    let inverse = places.scattered(op, 0, &order.array, order.dims())?.reshape(op, x.dims())?;
-    let counts = counts(op, &places, values.array.len())?;
+    let places =
+        Value::from(is_new.pad(op, &[[1, 0]], Number::Int(0))?.array(Because::Discrete).cumsum(op, 0, Kind::I64)?);
+    let inverse = places.scattered(op, 0, order.array(Because::Discrete), order.dims())?.reshape(op, x.dims())?;
+    let counts = counts(op, &places, values.len())?;
     Ok([values, inverse, counts])
 }
 
@@ -148,7 +153,7 @@ impl Op for OneHot {
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
         let (op, x) = (call.name, call.operand(0));
-        if let Some(index) = x.array.find_outside(op, self.classes)? {
+        if let Some(index) = x.array(Because::Discrete).find_outside(op, self.classes)? {
             let shape = x.dims().inserted(x.rank(), self.classes).to_vec();
             return Err(Error::IndexOutOfRange { op, index: index.into(), axis: x.rank(), shape });
         }
@@ -213,7 +218,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         )]
         fn unique | try_unique(&self) -> Unique<S, E, D> {
             let [values, inverse, counts] = unique(&self.value)?;
-            let values = values.computed_outside("unique", &self.value);
+            let values = values.computed_outside("unique", "it has none; `detach` its operand", &self.value);
             Ok(Unique { values: Tensor::new(values), inverse: Tensor::new(inverse), counts: Tensor::new(counts) })
         }
     }

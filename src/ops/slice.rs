@@ -91,7 +91,7 @@ impl Op for TakeSlice {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let x = &call.operand(0).array;
+        let x = call.array(0);
         Ok(Some([x.view(through(&self.region, *x.layout())).out_of_writes_way()]))
     }
 
@@ -148,7 +148,7 @@ impl Op for Pad {
     }
 
     fn kernel(&self, call: &mut Call, [padded]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let x = &call.operand(0).array;
+        let x = call.array(0);
         let region = through(&self.region(x.dims()), Layout::dense(&padded.dims));
         Ok(Some([x.embedded(call.name, &padded.dims, region, self.fill)?]))
     }

@@ -47,7 +47,7 @@ impl Op for Softmax {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(Some([call.operand(0).array.softmax(call.name, self.log)?]))
+        Ok(Some([call.array(0).softmax(call.name, self.log)?]))
     }
 
     fn saves(&self, _: &Call) -> Saves {

@@ -1,6 +1,6 @@
 //! Sorting along an axis, and what follows from it: top-k and quantiles.
 use super::reduction::Reduction;
-use super::{Batch, Call, Elementwise, Form, Op, Spec, Value, apply};
+use super::{Batch, Because, Call, Elementwise, Form, Op, Spec, Value, apply};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
@@ -45,10 +45,13 @@ impl Op for ArgSort {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (x, last) = (call.operand(0).detached(), call.operand(0).rank() - 1);
-        let positions =
-            x.swapped(self.axis, last).array.argsort(call.name, self.count, self.order == Order::Descending)?;
-        Ok(Some([Value::from(positions).swapped(self.axis, last).array]))
+        let (x, last) = (call.operand(0).detached(Because::OpHasRule), call.operand(0).rank() - 1);
+        let positions = x.swapped(self.axis, last).array(Because::OpHasRule).argsort(
+            call.name,
+            self.count,
+            self.order == Order::Descending,
+        )?;
+        Ok(Some([Value::from(positions).swapped(self.axis, last).into_array(Because::OpHasRule)]))
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
@@ -83,9 +86,10 @@ impl Op for Sort {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (x, last) = (call.operand(0).detached(), call.operand(0).rank() - 1);
-        let sorted = x.swapped(self.axis, last).array.sorted(call.name, self.order == Order::Descending)?;
-        Ok(sorted.map(|sorted| [Value::from(sorted).swapped(self.axis, last).array]))
+        let (x, last) = (call.operand(0).detached(Because::OpHasRule), call.operand(0).rank() - 1);
+        let sorted =
+            x.swapped(self.axis, last).array(Because::OpHasRule).sorted(call.name, self.order == Order::Descending)?;
+        Ok(sorted.map(|sorted| [Value::from(sorted).swapped(self.axis, last).into_array(Because::OpHasRule)]))
     }
 
     fn form(&self, _: &Call) -> Form {
@@ -112,7 +116,7 @@ pub(super) fn first_sorted(
     order: Order,
 ) -> Result<[Value; 2]> {
     let positions = argsort(op, x, axis, count, order)?;
-    Ok([x.gathered(op, dims::axis(op, x.dims(), axis)?, &positions.array)?, positions])
+    Ok([x.gathered(op, dims::axis(op, x.dims(), axis)?, positions.array(Because::Discrete))?, positions])
 }
 
 fn quantile(op: &'static str, x: &Value, axes: Option<&[isize]>, keep: bool, q: f64) -> Result<Value> {

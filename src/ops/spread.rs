@@ -3,7 +3,7 @@
 //! Squares leave a type's range long before a spread does, and their derivatives sooner still. So where the squares
 //! are far from 1, the elements are first multiplied by a power of two, which is exact.
 use super::kink::Length;
-use super::{Arg, Elementwise, Reduction, Value};
+use super::{Arg, Because, Elementwise, Reduction, Value};
 use crate::device::{Normalization, Parameters, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;
@@ -45,12 +45,12 @@ impl Reduction<'_> {
             let plain = Reduction { x: &x, ..self }.spread_as_it_is(center, kind, zero.clone(), one)?;
             let limit = 2f64.powi(if kind == Kind::F64 { 400 } else { 40 }) * self.count();
             let least = self.count().powi(2) / limit - eps * self.count();
-            if always_in_range || x.array.is_empty() || plain.squares.is_known_within(op, least..=limit)? {
+            if always_in_range || x.is_empty() || plain.squares.is_known_within(op, least..=limit)? {
                 return Ok(plain);
             }
         }
 
-        let constant = Reduction { x: &x.detached(), ..self };
+        let constant = Reduction { x: &x.detached(Because::CancelsOut), ..self };
         let (min, max) = (constant.extreme(ReduceOp::Min)?, constant.extreme(ReduceOp::Max)?);
         // The element nearest to 0, if all are on one side of it. Subtracting it loses no digits.
         let nearest = expr!(|min, max| min.greater(0).choose(min, max.less(0).choose(max, 0)));
@@ -74,7 +74,8 @@ impl Reduction<'_> {
             let squares = Elementwise::new(op, expr!(|x| x.square()), kind).summed(&[x.into()], axes)?;
             (shift.clone(), shift.clone(), squares)
         } else {
-            let rough = self.divided(Reduction { x: &x.detached(), ..self }.sum_as(kind)?, count, kind)?;
+            let rough =
+                self.divided(Reduction { x: &x.detached(Because::CancelsOut), ..self }.sum_as(kind)?, count, kind)?;
             let gaps = Elementwise::new(op, expr!(|x, rough| x - rough), kind);
             let rest = self.divided(gaps.summed(&[x.into(), (&rough).into()], axes)?, count, kind)?;
             let squares = Elementwise::new(op, expr!(|x, rough, rest| (x - rough - rest).square()), kind);
@@ -89,18 +90,18 @@ impl Reduction<'_> {
         let (Self { op, x, axes }, len) = (self, self.x.dims().elements_along(self.axes));
         let are_last = axes.iter().eq(x.rank() - axes.iter().count()..x.rank());
         // One long row is for all threads to share.
-        if x.is_traced() || x.array.is_placeholder() || !are_last || !x.array.is_dense() || len == 0 || len > 1 << 16 {
+        if x.is_traced() || x.is_placeholder() || !are_last || !x.is_dense() || len == 0 || len > 1 << 16 {
             return Ok(None);
         }
         let rows = Normalization {
             runs: 1,
-            sets: x.array.len() / len,
+            sets: x.len() / len,
             len,
             centered: true,
             eps: 0.0,
             parameters: Parameters::PerElement,
         };
-        let Some(moments) = rows.moments(op, &x.array)? else { return Ok(None) };
+        let Some(moments) = rows.moments(op, x.array(Because::OpHasRule))? else { return Ok(None) };
         let squares = Value::from(moments).narrowed(op, 0, 1, 1).reshape(op, &x.dims().reduced(axes))?;
         self.divided(squares, (self.count() - ddof as f64).max(0.0), Kind::F64).map(Some)
     }
@@ -183,13 +184,16 @@ impl Spread {
 
     /// `[2, sets]` in `f64`, with no history: the means of the original elements, and the sums of their squared deviations.
     pub(crate) fn moments(&self) -> Result<Value> {
-        let (op, [rough, rest, squares, scale, shift]) =
-            (self.op, [&self.rough, &self.rest, &self.squares, &self.scale, &self.shift].map(Value::detached));
+        let (op, [rough, rest, squares, scale, shift]) = (
+            self.op,
+            [&self.rough, &self.rest, &self.squares, &self.scale, &self.shift]
+                .map(|x| x.detached(Because::TrainingState)),
+        );
         let mean = Elementwise::new(op, expr!(|rough, rest, scale, shift| (rough + rest) / scale + shift), Kind::F64)
             .of([&rough, &rest, &scale, &shift])?;
         let squares =
             Elementwise::new(op, expr!(|squares, scale| squares / scale / scale), Kind::F64).of([&squares, &scale])?;
-        let row = |x: Value| x.reshape(op, &[1, x.array.len()]);
+        let row = |x: Value| x.reshape(op, &[1, x.len()]);
         Value::concat(op, &[&row(mean)?, &row(squares)?], 0)
     }
 

@@ -136,7 +136,7 @@ macro_rules! grids {
         impl<$($S: MaybeVector,)* E, D, T> GridAxes for ($(&Tensor<$S, E, D, T>,)*) {
             type Grids = ($(grids!(@each $S Tensor<$Grid, E, D, T>),)*);
             fn grids(self) -> Result<Self::Grids> {
-                let all = [$(self.$at.value.array.len()),*];
+                let all = [$(self.$at.value.len()),*];
                 Ok(($(Tensor::new(spread(&self.$at.value, $at, &all)?),)*))
             }
         }

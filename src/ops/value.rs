@@ -8,7 +8,7 @@ use super::join::Concat;
 use super::reshape::Reshape;
 use super::slice::{Pad, TakeSlice};
 use super::view::{Flip, Permute};
-use super::{Arg, Call, Elementwise, Value, apply, apply_in, linalg, softmax};
+use super::{Arg, Because, Call, Elementwise, Value, apply, apply_in, linalg, softmax};
 use crate::device::{Array, Backend, ReduceOp};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
@@ -20,11 +20,11 @@ const VIEW: &str = "a view cannot fail";
 impl Value {
     /// Whether any element differs from its fellow in `other`, which has the same sizes. NaN equals NaN here.
     pub(crate) fn differs_from(&self, op: &'static str, other: &Self) -> Result<bool> {
-        if self.array.is_empty() || self.array.is_same_view(&other.array) {
+        if self.is_empty() || self.is_same_view(other) {
             return Ok(false);
         }
         let unequal = expr!(|a, b| (a.not_equal(b) & !(a.is_nan() & b.is_nan())).0);
-        let unequal = Elementwise::mask(op, unequal, Kind::F64).of([self, other])?.array;
+        let unequal = Elementwise::mask(op, unequal, Kind::F64).of([self, other])?.into_array(Because::ReadOut);
         Ok(unequal.reduced(op, (0..self.rank()).collect(), ReduceOp::Max, Kind::Bool)?.to_vec(op)?[0])
     }
 
@@ -68,7 +68,7 @@ impl Value {
 
     /// Repeats along new leading axes and axes of size 1.
     pub(crate) fn broadcast_to(&self, op: &'static str, dims: &Dims) -> Result<Self> {
-        if !self.array.layout().stretches_to(dims) {
+        if !self.layout().stretches_to(dims) {
             return Err(Error::incompatible(op, self.dims(), dims, "only sizes of 1 and new leading axes can stretch"));
         }
         dims::count(op, dims)?;
@@ -147,7 +147,7 @@ impl Value {
     pub(crate) fn on(&self, op: &'static str, backend: &Backend) -> Result<Self> {
         if self.backend().is(backend) {
             Ok(self.clone())
-        } else if self.backend().shares_memory_with(backend) && !self.array.is_placeholder() {
+        } else if self.backend().shares_memory_with(backend) && !self.is_placeholder() {
             let (array, history) = self.clone().into_parts();
             Ok(Self::from_parts(array.on(op, backend)?, history))
         } else {

@@ -1,5 +1,5 @@
 //! Derivatives by chosen values, of which `grad`, `jvp` and the rest are made.
-use super::{Arg, Backward, Call, Elementwise, Op, Spec, Value};
+use super::{Arg, Backward, Because, Call, Elementwise, Op, Spec, Value};
 use crate::autodiff::{GradScope, PerSample, propagate};
 use crate::device::Array;
 use crate::dtype::Kind;
@@ -86,7 +86,7 @@ impl Variables {
     fn bands_of_rows(&self, y: &Value, traced: bool) -> Result<Vec<Vec<Value>>> {
         /// The most elements of a value in the pass of one band, unless a single row has more.
         const BAND: usize = 1 << 20;
-        let (op, len) = (self.op, y.array.len());
+        let (op, len) = (self.op, y.len());
         let positions = Value::from(Array::positions(op, y.backend(), len)?);
         // These rows of the identity matrix, each shaped like `y`.
         let units = |first: usize, count: usize| {
@@ -96,7 +96,7 @@ impl Variables {
         };
         let row = |unit: &Value| {
             let row = self.gradient(y, Some(&unit.reshape(op, y.dims())?), traced)?;
-            row.iter().map(|part| part.reshape(op, &[part.array.len()])).collect::<Result<Vec<_>>>()
+            row.iter().map(|part| part.reshape(op, &[part.len()])).collect::<Result<Vec<_>>>()
         };
         if len > 1 && !y.link().calls_user_code(self.scope.pass(traced)) {
             let batched = PerSample::record(op, &[units(0, 1)?], |unit| row(&unit[0])).and_then(|pass| {
@@ -140,7 +140,7 @@ pub(crate) fn give_summed(pass: &mut Backward, operand: usize, share: &Value) ->
         return Ok(());
     }
     let Spec { dims, kind } = pass.gradient_spec(operand);
-    let summed = match share.array.len() == dims.elements() {
+    let summed = match share.len() == dims.elements() {
         true => share.reshape(pass.name, &dims)?.cast(pass.name, kind)?,
         false => share.sum_to(pass.name, &dims, kind)?,
     };
@@ -159,6 +159,6 @@ pub(crate) fn gradient_by_result(
     let Some(last) = pass.result(last).node_id() else { return Ok(None) };
     let (root, wanted, mut scope) = (y.link(), pass.result(result).node_id(), pass.scope.stopping_below(last + 1));
     scope.traced = false;
-    let found = propagate([(&root, cotangent.detached())], scope)?;
+    let found = propagate([(&root, cotangent.detached(Because::Discrete))], scope)?;
     Ok(found.into_iter().find(|(link, _)| link.id() == wanted).map(|(_, gradient)| gradient))
 }

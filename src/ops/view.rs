@@ -27,7 +27,7 @@ impl Op for Permute {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let x = &call.operand(0).array;
+        let x = call.array(0);
         Ok(Some([x.view(x.layout().permuted(&self.order))]))
     }
 
@@ -67,7 +67,7 @@ impl Op for Flip {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let x = &call.operand(0).array;
+        let x = call.array(0);
         Ok(Some([x.view(x.layout().flipped(self.axes))]))
     }
 

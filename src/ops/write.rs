@@ -1,7 +1,7 @@
 //! Writing to a part of a tensor. It is in place if nothing else holds the tensor's memory, in the backward pass too.
 use super::slice::{Runs, TakeSlice, in_each_sample, runs, sizes_of, through};
 use super::zip::Keeps;
-use super::{Arg, Backward, Batch, Call, Elementwise, Op, Spec, Value, apply_in};
+use super::{Arg, Backward, Batch, Because, Call, Elementwise, Op, Spec, Value, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Common, Dtype, Num};
 use crate::error::{Error, Result};
@@ -38,7 +38,7 @@ impl Op for WriteSlice {
     }
 
     fn kernel(&self, call: &mut Call, [whole]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (name, part) = (call.name, call.operand(1).array.clone());
+        let (name, part) = (call.name, call.array(1).clone());
         let window = through(&self.region, Layout::dense(&whole.dims));
         let write = if self.adds { Array::add_at } else { Array::write_at };
         Ok(Some([call.changed(0, |target| write(target, name, window, &part))?]))
@@ -140,7 +140,7 @@ regions!(masks: Tensor<M, bool, D>, &Tensor<M, bool, D>);
 
 /// An error unless `operand`, a `what`, broadcasts to `dims`.
 pub(super) fn require_stretch(op: &'static str, dims: &Dims, operand: &Value, what: &str) -> Result<()> {
-    match operand.array.layout().stretches_to(dims) {
+    match operand.layout().stretches_to(dims) {
         true => Ok(()),
         false => Err(Error::incompatible(op, dims, operand.dims(), format!("the {what} must broadcast to the first"))),
     }
@@ -166,11 +166,11 @@ pub(super) fn write(op: &'static str, target: &mut Value, part: Part, source: Ar
 
 fn write_slice(op: &'static str, target: &mut Value, region: Runs, mut source: Arg, adds: bool) -> Result<()> {
     if let Arg::Spare(view) = &mut source
-        && view.array.shares_buffer_with(&target.array)
-        && !view.array.is_placeholder()
+        && view.array(Because::ReadOut).shares_buffer_with(target.array(Because::ReadOut))
+        && !view.is_placeholder()
     {
         // Copying the part spares a copy of the whole.
-        view.array = view.array.copied_as(op, view.kind())?;
+        *view.array_mut(Because::Reattached) = view.array(Because::Reattached).copied_as(op, view.kind())?;
     }
     let source = match source {
         Arg::Shared(value) => value.cast(op, target.kind())?,

@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::expr;
 use crate::nn::{Module, Parts, Tied, misfit};
-use crate::ops::{Elementwise, GradientSum, Reduction, Value};
+use crate::ops::{Because, Elementwise, GradientSum, Reduction, Value};
 use crate::tensor::{Gradients, example, twins};
 use std::collections::{BTreeMap, HashSet};
 
@@ -27,9 +27,9 @@ impl<D: Device> Gradients<D> {
         for tied in Parts::of(model).checked(op)?.parameters() {
             let given = tied.names().find_map(|name| unclaimed.remove_entry(name));
             let (slot, Some((name, tensor))) = (tied.slot(), given) else { continue };
-            match misfit(name, &tensor.array, &slot.dims, slot.kind) {
+            match misfit(name, tensor.value.array(Because::ReadOut), &slot.dims, slot.kind) {
                 Some(reason) => misshapen.push(reason),
-                None => found.push((tied.key, GradientSum::new(tensor.array.on(op, &slot.backend)?.into(), slot.kind))),
+                None => found.push((tied.key, GradientSum::new(tensor.value.on(op, &slot.backend)?, slot.kind))),
             }
         }
         let extra: Vec<_> = unclaimed.into_keys().chain(tensors.unreadable()).map(String::from).collect();
@@ -51,7 +51,7 @@ impl<D: Device> Gradients<D> {
         /// The gradients of a model's parameters, by the names of [`Module::parameter_names`].
         fn by_name | try_by_name(&self, model: &impl Module) -> NamedTensors<D> {
             let named = |(tied, gradient): (Tied, &GradientSum)| {
-                Ok((tied.name().into(), AnyTensor::new(self.by_parameter.finished("by_name", gradient)?.array)))
+                Ok((tied.name().into(), AnyTensor::new(self.by_parameter.finished("by_name", gradient)?)))
             };
             self.of(model).map(named).collect()
         }
@@ -112,7 +112,7 @@ impl<D: Device> Gradients<D> {
 fn total_norm<'a>(gradients: impl Iterator<Item = &'a Value>) -> Result<f64> {
     let (op, mut by_memory) = ("norm", BTreeMap::<_, Vec<(Value, bool)>>::new());
     for gradient in gradients {
-        let all = Reduction { op, x: &gradient.detached(), axes: (0..gradient.rank()).collect() };
+        let all = Reduction { op, x: &gradient.detached(Because::ReadOut), axes: (0..gradient.rank()).collect() };
         // The squares of a narrower type cannot leave the range of `f64`, so they need no scaling and no root.
         let is_squared = gradient.kind() != Kind::F64;
         let own = match is_squared {
@@ -124,7 +124,7 @@ fn total_norm<'a>(gradients: impl Iterator<Item = &'a Value>) -> Result<f64> {
     let mut total = 0f64;
     for all in by_memory.values() {
         let joined = Value::concat(op, &all.iter().map(|(own, _)| own).collect::<Vec<_>>(), 0)?;
-        for (own, &(_, is_squared)) in joined.array.to_vec::<f64>(op)?.into_iter().zip(all) {
+        for (own, &(_, is_squared)) in joined.array(Because::ReadOut).to_vec::<f64>(op)?.into_iter().zip(all) {
             let own = if is_squared { own.sqrt() } else { own };
             total = if total.is_nan() || own.is_nan() { f64::NAN } else { total.hypot(own) };
         }

@@ -4,6 +4,7 @@ use crate::device::{Array, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::nn::{Derivatives, Module, Parts};
+use crate::ops::Because;
 use crate::shape::MaybeScalar;
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -137,7 +138,7 @@ fn not_converged(reason: String) -> Error {
 
 fn parameters(model: &impl Module) -> Result<Vec<f64>> {
     Parts::of(model).trainable().try_fold(Vec::new(), |mut all, tied| {
-        all.extend(tied.slot().array()?.to_vec::<f64>(OP)?);
+        all.extend(tied.slot().array(Because::TrainingState)?.to_vec::<f64>(OP)?);
         Ok(all)
     })
 }
@@ -193,7 +194,7 @@ impl Lbfgs {
                 let (mut gradient, mut is_reached) = (Vec::with_capacity(at.len()), false);
                 for tied in Parts::of(model).trainable() {
                     match tied.gradient(&gradients.by_parameter) {
-                        Some(own) => gradient.extend(own.value.array.to_vec::<f64>(OP)?),
+                        Some(own) => gradient.extend(own.value.array(Because::TrainingState).to_vec::<f64>(OP)?),
                         None => gradient.resize(gradient.len() + tied.slot().dims.elements(), 0.0),
                     }
                     is_reached |= tied.gradient(&gradients.by_parameter).is_some();
@@ -202,7 +203,7 @@ impl Lbfgs {
                     return Err(Error::argument(OP, "no parameter has a gradient; compute the loss from the closure's argument"));
                 }
                 // The parameters have been rounded to their types.
-                Ok(Point { at: parameters(model)?, loss: value.value.array.to_vec::<f64>(OP)?[0], gradient })
+                Ok(Point { at: parameters(model)?, loss: value.value.array(Because::TrainingState).to_vec::<f64>(OP)?[0], gradient })
             };
             let mut best = evaluate(&parameters(model)?)?;
             let epsilons = Epsilons { loss: E::KIND.epsilon(), parameters: parameter_epsilons(model) };

@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::expr;
 use crate::nn::{Tied, misfit};
-use crate::ops::{Elementwise, Value};
+use crate::ops::{Because, Elementwise, Value};
 use crate::shape::dims::Dims;
 use std::collections::BTreeMap;
 
@@ -46,14 +46,16 @@ impl Moments {
         }
         let old_master = self.master.take();
         if slot.kind != compute {
-            let stored = Value::from(slot.array()?);
+            let stored = Value::from(slot.array(Because::TrainingState)?);
             let array = match old_master {
-                None => stored.array.copied_as(op, compute)?,
+                None => stored.array(Because::TrainingState).copied_as(op, compute)?,
                 // Where the program has set the parameter since, as by clipping it, those values hold.
                 Some(old) => {
                     let old = Value::from(old.array);
                     let newest = expr!(|old, rounded, stored| rounded.equal(stored).choose(old, stored));
-                    Elementwise::new(op, newest, compute).of([&old, &old.cast(op, slot.kind)?, &stored])?.array
+                    Elementwise::new(op, newest, compute)
+                        .of([&old, &old.cast(op, slot.kind)?, &stored])?
+                        .into_array(Because::TrainingState)
                 }
             };
             self.master = Some(MasterWeight { array, rounded_to: Some(tied.key.version) });

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::io::NamedTensors;
 use crate::kernel::{Expr, Var};
 use crate::nn::{Owner, Parts, Tied};
-use crate::ops::GradientSum;
+use crate::ops::{Because, GradientSum};
 use crate::tensor::ByParameter;
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -141,7 +141,7 @@ impl Stepper {
     /// One such gradient would leave NaN in the weights and the moments for good. A GPU is not waited for to find out.
     fn require_finite(&self, Planned { tied, gradient, .. }: &Planned) -> Result<()> {
         let value = &gradient.value;
-        if !value.backend().is_host() || value.array.is_placeholder() || value.is_all_finite(self.op)? {
+        if !value.backend().is_host() || value.is_placeholder() || value.is_all_finite(self.op)? {
             return Ok(());
         }
         let reason = format!(
@@ -199,9 +199,10 @@ impl Stepper {
             let numbers = numbers.iter().map(|&number| Source::Number(Number::Float(number)));
             let kernel =
                 MapKernel { op: self.op, program: &expr.program, compute: slot.kind.compute(), dims: &slot.dims };
-            prepared.push(
-                kernel.prepare_update(targets, [Source::Array(&gradient.value.array)].into_iter().chain(numbers))?,
-            );
+            prepared.push(kernel.prepare_update(
+                targets,
+                [Source::Array(gradient.value.array(Because::TrainingState))].into_iter().chain(numbers),
+            )?);
         }
         prepared.into_iter().try_for_each(|update| update.run())
     }
@@ -225,7 +226,7 @@ impl Stepper {
     pub(super) fn load_state(&mut self, parts: Parts, state: &NamedTensors, count: usize) -> Result<()> {
         let parameters: Vec<_> = parts.checked(self.op)?.parameters().collect();
         let mut given = BTreeMap::new();
-        given.extend(state.iter().map(|(name, tensor)| (name, &tensor.array)));
+        given.extend(state.iter().map(|(name, tensor)| (name, tensor.value.array(Because::TrainingState))));
         let groups = Groups::take_state(self.op, &parameters, &mut given)?;
         let loaded = moments::load(self.op, &self.names[..count], &parameters, given)?;
         self.by_parameter.retain(|_, kept| kept.owner.is_alive());

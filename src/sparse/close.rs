@@ -3,6 +3,7 @@ use super::Coo;
 use super::entries::Entries;
 use crate::device::Device;
 use crate::dtype::Dtype;
+use crate::ops::Because;
 use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::testing::{Close, Difference, NotClose, Tolerance};
@@ -54,7 +55,9 @@ impl Entries {
             }));
         }
         Ok(tolerance
-            .elements(&self.values.array, &other.values.array, &|entry| a.position(entry))?
+            .elements(self.values.array(Because::ReadOut), other.values.array(Because::ReadOut), &|entry| {
+                a.position(entry)
+            })?
             .map(Difference::Values))
     }
 }

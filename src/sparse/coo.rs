@@ -4,6 +4,7 @@ use crate::device::{Array, Cpu, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::{Result, or_panic};
 use crate::fallible;
+use crate::ops::Because;
 use crate::shape::dims::{self, Dims};
 use crate::shape::{Axis, Dim, DynShape, Matrices, MaybeVector, Rank0, Shape, Stacked};
 use crate::tape::{Carries, NoTape, Tape, Traced};
@@ -206,7 +207,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
         "assert_eq!((&a * a.detach()).sum().backward().get(&a.values()).to_vec(), [3.0]);"
     )]
     pub fn detach(&self) -> Coo<S, E, D> {
-        Coo::typed(self.entries.relinked(self.entries.values.detached()))
+        Coo::typed(self.entries.relinked(self.entries.values.detached(Because::UserAsked)))
     }
 
     twins! {
@@ -219,7 +220,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
         /// [`Error::EntryOutOfRange`](crate::Error::EntryOutOfRange) for an index outside `shape`, and
         /// [`Error::IncompatibleShapes`](crate::Error::IncompatibleShapes) for unequal numbers of indices and values.
         fn new | try_new(indices: &Tensor<impl Matrices, i64, D>, values: &Tensor<impl MaybeVector, E, D, T>, shape: S) -> Self {
-            Entries::checked("Coo::new", shape.to_dyn().0, &indices.value.array, &values.value)
+            Entries::checked("Coo::new", shape.to_dyn().0, indices.value.array(Because::Discrete), &values.value)
         }
 
         /// The elements that are not zero, coalesced. NaN is stored. Gradients reach `dense` at those positions.

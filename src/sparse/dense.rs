@@ -6,7 +6,7 @@ use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::fallible;
 use crate::kernel::expr;
-use crate::ops::{Backward, Call, Elementwise, Op, Spec, Value, apply_in};
+use crate::ops::{Backward, Because, Call, Elementwise, Op, Spec, Value, apply_in};
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use std::fmt;
@@ -41,7 +41,7 @@ impl Op for Pick {
 
     /// A view is read where it lies, since a copy of a broadcast one could exceed memory.
     fn kernel(&self, call: &mut Call, [picked]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (op, dense) = (call.name, &call.operand(0).array);
+        let (op, dense) = (call.name, call.array(0));
         let layout = dense.layout();
         let reaches = layout.dims.iter().zip(layout.strides.iter()).map(|(&size, stride)| (size as isize - 1) * stride);
         let (behind, ahead) =
@@ -80,7 +80,7 @@ impl Op for ToDense {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (op, values, layout) = (call.name, &call.operand(0).array, Layout::dense(&self.pattern.dims));
+        let (op, values, layout) = (call.name, call.array(0), Layout::dense(&self.pattern.dims));
         let offsets = offsets(op, &self.pattern.indices, &layout.strides, 0)?;
         let flat = Dims::filled(1, layout.dims.elements());
         let mut dense = Array::full(op, values.backend(), &flat, self.kind, Number::Int(0))?;
@@ -104,9 +104,10 @@ impl Entries {
     pub(super) fn from_dense(dense: &Value) -> Result<Self> {
         let (op, dims) = ("from_dense", dense.dims());
         let stored = Elementwise::mask(op, expr!(|x| x.not_equal(0).0), dense.kind()).of([dense])?;
-        let nnz = stored.sum_to(op, &Dims::default(), Kind::I64)?.array.to_vec::<i64>(op)?[0] as usize;
+        let nnz =
+            stored.sum_to(op, &Dims::default(), Kind::I64)?.array(Because::Discrete).to_vec::<i64>(op)?[0] as usize;
         let (mut positions, mut seen) = (fallible::room(op, nnz)?, 0);
-        stored.array.read(op, &mut |flags| {
+        stored.array(Because::Discrete).read(op, &mut |flags| {
             positions.extend((seen..).zip(flags).filter_map(|(position, &flag)| (flag != 0).then_some(position)));
             seen += flags.len();
             Ok(())

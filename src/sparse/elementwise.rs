@@ -7,7 +7,7 @@ use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::fallible;
-use crate::ops::{Arg, Elementwise, Value};
+use crate::ops::{Arg, Because, Elementwise, Value};
 use crate::shape::dims::{self, Dims};
 use std::sync::Arc;
 
@@ -105,7 +105,7 @@ impl Pattern {
         }
         let trailing = self.indices.layout().sliced(0, self.dims.len() - dims.len(), dims.len(), 1);
         let indices = scaled(op, &self.indices.view(trailing), dims.iter().map(|&size| i64::from(size != 1)))?;
-        Ok(Self::new(*dims, indices.array))
+        Ok(Self::new(*dims, indices.into_array(Because::Discrete)))
     }
 
     /// The left and the right entry of every pair that agrees on the `leading` axes. Both patterns are coalesced.

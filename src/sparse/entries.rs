@@ -3,7 +3,7 @@ use super::pattern::{Pattern, Sources, once};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
-use crate::ops::{Backward, Call, Op, Saves, Spec, Value, apply_in};
+use crate::ops::{Backward, Because, Call, Op, Saves, Spec, Value, apply_in};
 use crate::shape::dims::{self, AxisSet, Dims};
 use std::sync::{Arc, OnceLock};
 
@@ -32,7 +32,7 @@ impl Op for Coalesce {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(Some([call.operand(2).array.clone()]))
+        Ok(Some([call.array(2).clone()]))
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -41,7 +41,7 @@ impl Op for Coalesce {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let rounded = gradient.cast(pass.name, pass.gradient_spec(0).kind)?;
-        pass.give(0, rounded.gathered(pass.name, 0, &pass.operand(1).array)?)
+        pass.give(0, rounded.gathered(pass.name, 0, pass.operand(1).array(Because::Discrete))?)
     }
 }
 
@@ -61,7 +61,7 @@ impl Entries {
             let rule = format!("there are {indices} indices and {given} values");
             return Err(Error::incompatible(op, pattern.indices.dims(), values.dims(), rule));
         }
-        Backend::require_one_memory(op, [&pattern.indices, &values.array].into_iter())?;
+        Backend::require_one_memory(op, [&pattern.indices, values.array(Because::ReadOut)].into_iter())?;
         Ok(Self::new(pattern, values.clone()))
     }
 
@@ -88,12 +88,19 @@ impl Entries {
         let kind = if own.is_float() { own.compute() } else { own };
         let Some(merge) = self.pattern.merge(op)? else { return self.cast(op, kind) };
         let sums = once(&self.sums, || match &merge.sources {
-            Sources::Single(order) => self.values.array.gather(op, 0, order)?.dense_as(op, kind),
+            Sources::Single(order) => self.values.array(Because::OpHasRule).gather(op, 0, order)?.dense_as(op, kind),
             Sources::Several(groups) => {
                 // 256 times `true` would wrap to `false` in a byte.
-                let column = self.values.detached().cast(op, if own == Kind::Bool { Kind::I64 } else { kind })?;
-                let sums = groups.times(op, &column.full_like(op, 1)?.array, &column.unsqueeze(op, 1)?.array)?;
-                Value::from(sums).without(op, AxisSet::one(1))?.array.dense_as(op, kind)
+                let column = self
+                    .values
+                    .detached(Because::OpHasRule)
+                    .cast(op, if own == Kind::Bool { Kind::I64 } else { kind })?;
+                let sums = groups.times(
+                    op,
+                    column.full_like(op, 1)?.array(Because::OpHasRule),
+                    column.unsqueeze(op, 1)?.array(Because::OpHasRule),
+                )?;
+                Value::from(sums).without(op, AxisSet::one(1))?.array(Because::OpHasRule).dense_as(op, kind)
             }
         })?;
         let operands = [&self.values, &merge.targets.clone().into(), &sums.clone().into()];
@@ -134,7 +141,10 @@ impl Entries {
         let op = "eye";
         let diagonal = Value::from(Array::positions(op, backend, size)?).broadcast_to(op, &[2, size][..].into())?;
         let ones = Array::full(op, backend, &Dims::filled(1, size), kind, Number::Int(1))?;
-        Ok(Self::new(Pattern::coalesced(Dims::filled(2, size), diagonal.array.copied_as(op, Kind::I64)?), ones.into()))
+        Ok(Self::new(
+            Pattern::coalesced(Dims::filled(2, size), diagonal.array(Because::Discrete).copied_as(op, Kind::I64)?),
+            ones.into(),
+        ))
     }
 
     pub(super) fn sent_to(&self, op: &'static str, backend: &Backend) -> Result<Self> {

@@ -6,7 +6,7 @@ use crate::device::Device;
 use crate::dtype::{Dtype, Kind, Promote, Promoted};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Arg, Elementwise, Value, kron_dims};
+use crate::ops::{Arg, Because, Elementwise, Value, kron_dims};
 use crate::shape::{Matrices, Shape, proofs};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::twins;
@@ -22,7 +22,7 @@ impl Entries {
         let (indices, values) = if dims[..batch].iter().all(|&size| size == 1) {
             let indices = all_sums(op, &corners, &places)?;
             let values = product.of([&a.values.unsqueeze(op, 1)?, &b.values])?;
-            (indices, values.reshape(op, &[values.array.len()])?)
+            (indices, values.reshape(op, &[values.len()])?)
         } else {
             let [left, right] = a.pattern.pairs(op, &b.pattern, batch)?;
             let paired = |formula: Elementwise, a: &Value, b: &Value, axis| {
@@ -30,7 +30,7 @@ impl Entries {
                 formula.run(&mut [Arg::Spare(&mut a), Arg::Spare(&mut b)])
             };
             let indices = paired(Elementwise::new(op, expr!(|a, b| a + b), Kind::I64), &corners, &places, 1)?;
-            (indices.array, paired(product, &a.values, &b.values, 0)?)
+            (indices.into_array(Because::Discrete), paired(product, &a.values, &b.values, 0)?)
         };
         Ok(Self::new(Pattern::new(dims, indices), values))
     }

@@ -8,7 +8,7 @@ use crate::dtype::{Dtype, Float, Kind, Promote, Promoted};
 use crate::error::{Error, Result};
 use crate::fallible;
 use crate::kernel::expr;
-use crate::ops::{Arg, Backward, Call, Elementwise, MatMulSizes, Op, Saves, Spec, Value, apply_in};
+use crate::ops::{Arg, Backward, Because, Call, Elementwise, MatMulSizes, Op, Saves, Spec, Value, apply_in};
 use crate::ops::{ConjugateGradient, ConjugateGradientOptions};
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::layout::Layout;
@@ -73,14 +73,14 @@ impl Op for SparseMatMul {
     }
 
     fn kernel(&self, call: &mut Call, [product]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (values, x) = (call.operand(0), &call.operand(1).array);
+        let (values, x) = (call.operand(0), call.array(1));
         // The structure has a number per row, which an empty result would not justify.
-        if values.array.is_empty() || product.dims.contains(&0) {
-            return Ok(Some([values.full_of(OP, &product.dims, 0)?.array]));
+        if values.is_empty() || product.dims.contains(&0) {
+            return Ok(Some([values.full_of(OP, &product.dims, 0)?.into_array(Because::OpHasRule)]));
         }
         Ok(Some([match self.matrix.compressed(self.side)? {
-            (rows, None) => rows.times(OP, &values.array, x)?,
-            (rows, Some(order)) => rows.times(OP, &values.array.gather(OP, 0, order)?, x)?,
+            (rows, None) => rows.times(OP, values.array(Because::OpHasRule), x)?,
+            (rows, Some(order)) => rows.times(OP, &values.array(Because::OpHasRule).gather(OP, 0, order)?, x)?,
         }]))
     }
 
@@ -120,7 +120,7 @@ impl Op for SampledMatMul {
     }
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
-        let (a, b) = (&call.operand(0).array, &call.operand(1).array);
+        let (a, b) = (call.array(0), call.array(1));
         let (kind, nnz) = (a.kind(), self.matrix.lines[0].len());
         let tables = [(a.dense_as(OP, kind)?, self.side), (b.dense_as(OP, kind)?, 1 - self.side)];
         let chunk = (GATHERED / a.dims()[1].max(1)).max(1);

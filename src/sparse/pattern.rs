@@ -6,7 +6,7 @@ use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::fallible;
 use crate::kernel::expr;
-use crate::ops::{Arg, Elementwise, Value};
+use crate::ops::{Arg, Because, Elementwise, Value};
 use crate::shape::dims::{AxisSet, Dims};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -52,7 +52,7 @@ pub(super) fn offsets(op: &'static str, indices: &Array, strides: &[isize], star
         let start = Arg::Number(Number::Int(start));
         Elementwise::new(op, expr!(|sum, start| sum + start), Kind::I64).assign(&mut sums, start)?;
     }
-    Ok(sums.without(op, AxisSet::one(0))?.array)
+    Ok(sums.without(op, AxisSet::one(0))?.into_array(Because::Discrete))
 }
 
 /// A `[rank, 1]` column of numbers, which broadcasts against indices.
@@ -70,7 +70,7 @@ pub(super) fn scaled(op: &'static str, indices: &Array, factors: impl Iterator<I
 pub(super) fn all_sums(op: &'static str, left: &Value, right: &Value) -> Result<Array> {
     let add = Elementwise::new(op, expr!(|a, b| a + b), Kind::I64);
     let sums = add.of([&left.unsqueeze(op, 2)?, &right.unsqueeze(op, 1)?])?;
-    Ok(sums.reshape(op, &[left.dims()[0], left.dims()[1] * right.dims()[1]])?.array)
+    Ok(sums.reshape(op, &[left.dims()[0], left.dims()[1] * right.dims()[1]])?.into_array(Because::Discrete))
 }
 
 impl Pattern {

@@ -1,6 +1,6 @@
 //! Comparing whole tensors: `==`, and the traits of `approx`. Tensors of different sizes are never equal.
 use super::Tensor;
-use crate::autodiff::Value;
+use crate::autodiff::{Because, Value};
 use crate::device::Device;
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::or_panic;
@@ -10,7 +10,7 @@ use approx::{AbsDiffEq, RelativeEq, UlpsEq};
 
 #[track_caller]
 fn all_pairs<E: Dtype>(a: &Value, b: &Value, holds: impl Fn(E, E) -> bool) -> bool {
-    let elements = |side: &Value| or_panic(side.array.to_vec::<E>("compare"));
+    let elements = |side: &Value| or_panic(side.array(Because::ReadOut).to_vec::<E>("compare"));
     a.dims() == b.dims() && elements(a).into_iter().zip(elements(b)).all(|(a, b)| holds(a, b))
 }
 

@@ -1,5 +1,6 @@
 //! Printing, laid out as NumPy does it.
 use super::Tensor;
+use crate::autodiff::Because;
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, with_kind};
 use crate::error::Result;
@@ -16,7 +17,7 @@ const LINE_WIDTH: usize = 100;
 /// Large tensors are elided; `{:#}` prints everything. A precision applies to each element: `{:.2}`.
 impl<S: Shape, E: Dtype, D: Device, T: Tape> fmt::Display for Tensor<S, E, D, T> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        print(&self.value.array, !f.alternate(), f)
+        print(self.value.array(Because::ReadOut), !f.alternate(), f)
     }
 }
 
@@ -24,7 +25,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> fmt::Debug for Tensor<S, E, D, T> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (tape, gap) = (if T::TRACED { ", traced" } else { "" }, if self.rank() > 1 { '\n' } else { ' ' });
         write!(f, "Tensor<{:?}, {}{tape}>{gap}", self.dims(), E::KIND)?;
-        print(&self.value.array, true, f)
+        print(self.value.array(Because::ReadOut), true, f)
     }
 }
 

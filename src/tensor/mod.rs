@@ -21,7 +21,7 @@ pub use operand::{Operand, TensorRef};
 pub(crate) use origin::{Origin, Source};
 pub(crate) use twins::{Typed, example, twins};
 
-use crate::autodiff::Value;
+use crate::autodiff::{Because, Value};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::{Result, or_panic};
@@ -91,12 +91,12 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
     /// The number of elements.
     pub fn len(&self) -> usize {
-        self.value.array.len()
+        self.value.len()
     }
 
     /// Whether there are no elements.
     pub fn is_empty(&self) -> bool {
-        self.value.array.is_empty()
+        self.value.is_empty()
     }
 
     /// The elements as nested arrays.
@@ -114,7 +114,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     where
         S: ConstShape<Array<E> = A>,
     {
-        let mut elements = self.value.array.to_vec::<E>("array")?.into_iter();
+        let mut elements = self.value.array(Because::ReadOut).to_vec::<E>("array")?.into_iter();
         Ok(S::array(|| elements.next().expect("a tensor has the sizes of its type")))
     }
 
@@ -127,7 +127,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
     /// [`to_vec`](Self::to_vec), with an error in place of the panic.
     pub fn try_to_vec(&self) -> Result<Vec<E>> {
-        self.value.array.to_vec("to_vec")
+        self.value.array(Because::ReadOut).to_vec("to_vec")
     }
 
     /// The only element.
@@ -146,7 +146,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         S: MaybeScalar,
     {
         self.value.require_scalar("item")?;
-        Ok(self.value.array.to_vec("item")?[0])
+        Ok(self.value.array(Because::ReadOut).to_vec("item")?[0])
     }
 
     /// The same tensor with a [`DynShape`].
@@ -177,7 +177,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         "assert_eq!((&x * x.detach()).backward().get(&x).item(), 3.0);"
     )]
     pub fn detach(&self) -> Tensor<S, E, D> {
-        self.viewed(self.value.detached())
+        self.viewed(self.value.detached(Because::UserAsked))
     }
 
     /// The ops that made this tensor from its leaves, to print or to draw.

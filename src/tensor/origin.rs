@@ -5,7 +5,7 @@
 //! shares it too, a reshape may have copied, and a placeholder has none. So a view refers to the very value that it was
 //! taken from, and is a view until that is dropped.
 use super::Tensor;
-use crate::autodiff::Value;
+use crate::autodiff::{Because, Value};
 use crate::error::{Error, Result};
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -88,7 +88,7 @@ impl<S, E, D, T> Tensor<S, E, D, T> {
         }
         write(self)?;
         if was_view {
-            self.value.array.warn_unless_read(op);
+            self.value.array_mut(Because::ReadOut).warn_unless_read(op);
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
 //! Arrays of random numbers. A seed gives the same ones on every device.
-use crate::autodiff::{Batch, Call, Op, Purpose, Spec, Trace, Value, apply_in};
+use crate::autodiff::{Batch, Because, Call, Op, Purpose, Spec, Trace, Value, apply_in};
 use crate::device::{Array, Backend, Generator};
 use crate::dtype::Number;
 use crate::dtype::cast::Cast;
@@ -50,7 +50,11 @@ impl Draw {
     fn recorded(self, op: &'static str, backend: &Backend, purpose: Purpose) -> Result<Array> {
         Array::bytes_for(op, &self.spec.dims, self.spec.kind)?;
         let on_device = Value::from(Array::full(op, backend, &Dims::default(), Kind::U8, Number::Int(0))?);
-        let record = || apply_in(op, self, [&on_device]).expect("its sizes are checked, and the trace is open").array;
+        let record = || {
+            apply_in(op, self, [&on_device])
+                .expect("its sizes are checked, and the trace is open")
+                .into_array(Because::NoHistory)
+        };
         // A checkpoint that is run again within the plan must meet the same draw. A batch draws when it is run.
         Ok(if purpose == Purpose::Compile { journal::observe(record) } else { record() })
     }

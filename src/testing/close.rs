@@ -3,6 +3,7 @@ use super::not_close::{Difference, Gap, NotClose, ValueDifference};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Kind};
 use crate::error::{Error, Result};
+use crate::ops::Because;
 use crate::sealed::Sealed;
 use crate::shape::Shape;
 use crate::tape::Tape;
@@ -65,7 +66,7 @@ impl<S: Shape, R: Shape, E: Dtype, D: Device, C: Device, T: Tape, U: Tape> Close
     for Tensor<S, E, D, T>
 {
     fn compare(&self, expected: &Tensor<R, E, C, U>, tolerance: Tolerance) -> Result<(), NotClose> {
-        tolerance.arrays(&self.value.array, &expected.value.array)
+        tolerance.arrays(self.value.array(Because::ReadOut), expected.value.array(Because::ReadOut))
     }
 }
 

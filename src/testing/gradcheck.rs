@@ -2,7 +2,7 @@
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
-use crate::ops::{Primals, Value, Variables};
+use crate::ops::{Because, Primals, Value, Variables};
 use crate::shape::Shape;
 use crate::tape::Traced;
 use crate::tensor::{Tensor, example};
@@ -114,7 +114,7 @@ impl GradCheck {
         inputs: I,
         f: impl Fn(I::On<Traced>) -> Tensor<R, f64, I::Device, Traced>,
     ) -> Result<(), GradCheckError> {
-        let inputs: Vec<_> = inputs.values().iter().map(Value::detached).collect();
+        let inputs: Vec<_> = inputs.values().iter().map(|x| x.detached(Because::UserAsked)).collect();
         if let Some(narrow) = inputs.iter().find(|input| input.kind() != Kind::F64) {
             return Err(Error::DtypeMismatch { op: OP, found: narrow.kind().name(), expected: "f64" }.into());
         }
@@ -131,15 +131,15 @@ impl GradCheck {
         let mut analytic = Vec::new();
         for y in &outputs {
             // Flat, so that the blocks have at most one axis more than an input.
-            let y = y.reshape("gradcheck", &[y.array.len()])?;
+            let y = y.reshape("gradcheck", &[y.len()])?;
             analytic.push(variables.jacobian(&y, false)?.iter().map(elements).collect::<Result<Vec<_>>>()?);
         }
         let mut worst: Option<(f64, GradientMismatch)> = None;
         for (input, x) in inputs.iter().enumerate() {
-            for at in 0..x.array.len() {
+            for at in 0..x.len() {
                 for (of, slopes) in self.slopes(inputs, f, order, input, at)?.into_iter().enumerate() {
                     for (row, numeric) in slopes.into_iter().enumerate() {
-                        let analytic = analytic[of][input][row * x.array.len() + at];
+                        let analytic = analytic[of][input][row * x.len() + at];
                         let excess = (analytic - numeric).abs() / (self.atol + self.rtol * numeric.abs());
                         let excess = if excess.is_nan() && analytic != numeric { f64::INFINITY } else { excess };
                         if excess > worst.as_ref().map_or(1.0, |(so_far, _)| *so_far) {
@@ -176,7 +176,7 @@ impl GradCheck {
 }
 
 fn elements(value: &Value) -> Result<Vec<f64>> {
-    value.array.to_vec(OP)
+    value.array(Because::ReadOut).to_vec(OP)
 }
 
 /// `f`, with its outputs replaced `times` times by the gradients of a weighted sum of them.

@@ -79,7 +79,7 @@ impl Inputs {
 impl Entry {
     fn is_for(&self, function: &Function, inputs: &Inputs) -> bool {
         let is_alike = |((layout, kind, backend), value): (&(Layout, Kind, Backend), &Value)| {
-            let own = value.array.layout();
+            let own = value.layout();
             *kind == value.kind()
                 && layout.dims == own.dims
                 && layout.strides == own.strides
@@ -96,10 +96,7 @@ impl Entry {
 impl Cache {
     pub(super) fn call(&self, function: &Function, arguments: Flat) -> Result<Flat> {
         // Inside another transform its ops join that one's, and a checkpoint must see the same ops on both of its runs.
-        if Recording::is_open()
-            || journal::is_open()
-            || arguments.values.iter().any(|value| value.array.is_placeholder())
-        {
+        if Recording::is_open() || journal::is_open() || arguments.values.iter().any(|value| value.is_placeholder()) {
             return (function.body)(arguments);
         }
         let turn = function.module.and_then(Held::turn);
@@ -170,7 +167,7 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
     let Inputs { flat, arguments, module } = inputs;
     let random_states = || flat.values.iter().map(|value| value.backend().peek_random_state()).collect::<Vec<_>>();
     let (random_before, recording) = (random_states(), Recording::begin(Purpose::Compile));
-    let placeholder = |value: &Value| recording.input(value.backend(), *value.array.layout(), value.kind());
+    let placeholder = |value: &Value| recording.input(value.backend(), *value.layout(), value.kind());
     let mut placeholders = flat.values.iter().map(placeholder).collect::<Vec<_>>().into_iter();
     let values = placeholders.by_ref().take(*arguments).map(Value::from).collect();
     let stand_ins = function.module.map(|held| held.stand_in(module, placeholders));
@@ -207,11 +204,7 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
     Ok(Some(Entry {
         function: function.identity,
         marks: flat.marks.clone(),
-        inputs: flat
-            .values
-            .iter()
-            .map(|value| (*value.array.layout(), value.kind(), value.backend().clone()))
-            .collect(),
+        inputs: flat.values.iter().map(|value| (*value.layout(), value.kind(), value.backend().clone())).collect(),
         settings: module.settings.to_vec(),
         replay,
     }))

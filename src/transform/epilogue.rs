@@ -4,7 +4,7 @@ use super::graph::{Graph, Node, Pass, Source, View, Work};
 use crate::device::{Array, Epilogue, Input};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
-use crate::ops::{AnyOp, Arg, Call, Form, PerResult, SharedOp, Spec};
+use crate::ops::{AnyOp, Arg, Because, Call, Form, PerResult, SharedOp, Spec};
 use crate::shape::layout::Layout;
 use crate::shape::sliding::Sliding;
 use smallvec::SmallVec;
@@ -137,7 +137,8 @@ impl Layer {
     }
 
     fn in_one_kernel(&self, call: &Call) -> Result<Option<Array>> {
-        let (factors, bias) = ([0, 1].map(|i| &call.operand(i).array), call.optional(2).map(|bias| &bias.array));
+        let (factors, bias) =
+            ([0, 1].map(|i| call.array(i)), call.optional(2).map(|bias| bias.array(Because::OpHasRule)));
         let inputs: SmallVec<[_; 8]> = call.args[OPERANDS..].iter().map(Arg::source).collect();
         let epilogue = self.epilogue.as_ref().map(|(pass, sums)| Epilogue {
             program: &pass.formula.expr.program,

@@ -4,7 +4,7 @@ use crate::device::{Array, Backend, ReduceOp};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::{Expr, Var};
-use crate::ops::{Concat, Elementwise, Form, Operand, Recorded, SharedOp, Spec, Step, erase};
+use crate::ops::{Because, Concat, Elementwise, Form, Operand, Recorded, SharedOp, Spec, Step, erase};
 use crate::shape::dims::Dims;
 use foldhash::HashMap;
 
@@ -50,8 +50,9 @@ impl Lowering {
         match operand {
             Operand::Variable(index, _) => Source::View(self.views[*index].clone()),
             Operand::Constant(value) => {
-                let buffer = self.constants.entry(value.array.identity());
-                let buffer = *buffer.or_insert_with(|| self.graph.add_constant(value.array.clone()));
+                let buffer = self.constants.entry(value.array(Because::OpHasRule).identity());
+                let buffer =
+                    *buffer.or_insert_with(|| self.graph.add_constant(value.array(Because::OpHasRule).clone()));
                 Source::View(self.graph.whole(buffer))
             }
             Operand::Number(number) => Source::Number(*number),

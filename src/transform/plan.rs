@@ -4,7 +4,7 @@ use super::graph::{Graph, Node, Pass, Source, View, Work};
 use crate::device::{Array, Backend, RandomState};
 use crate::dtype::Number;
 use crate::error::Result;
-use crate::ops::{AnyOp, Arg, Call, PerResult, SharedOp, Spec, Value};
+use crate::ops::{AnyOp, Arg, Because, Call, PerResult, SharedOp, Spec, Value};
 use crate::shape::layout::Layout;
 use smallvec::SmallVec;
 use std::fmt::{self, Write};
@@ -162,7 +162,7 @@ impl Operand {
             Self::Slot(slot) => slots[*slot].clone(),
             Self::View(slot, layout) => {
                 let whole = slots[*slot].value().expect("a value is made before it is read");
-                Slot::Owned(whole.array.relative_view(layout).into())
+                Slot::Owned(whole.array(Because::OpHasRule).relative_view(layout).into())
             }
             Self::Constant(value) => Slot::Borrowed(value),
             Self::Number(_) => Slot::Empty,

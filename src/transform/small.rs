@@ -2,7 +2,7 @@
 use super::graph::{Graph, Node, Source, View, Work};
 use crate::device::{Array, Sequence, SequenceBuilder, Term};
 use crate::error::Result;
-use crate::ops::{AnyOp, Call, Form, PerResult, Spec};
+use crate::ops::{AnyOp, Because, Call, Form, PerResult, Spec};
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use foldhash::HashMap;
@@ -137,8 +137,11 @@ impl AnyOp for Small {
 
     fn launch(&self, call: &mut Call, _: &[Spec]) -> Result<PerResult<Array>> {
         let mut results = PerResult::new();
-        self.sequence
-            .run(call.name, call.operands().map(|operand| &operand.array), &mut |result| results.push(result))?;
+        self.sequence.run(
+            call.name,
+            call.operands().map(|operand| operand.array(Because::OpHasRule)),
+            &mut |result| results.push(result),
+        )?;
         Ok(results)
     }
 }

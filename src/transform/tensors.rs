@@ -261,12 +261,12 @@ impl<D> sealed::Tensors for NamedTensors<D> {}
 impl<D: Device> Tensors for NamedTensors<D> {
     fn flatten(&self, flat: &mut Flat) {
         flat.marks.push(Mark::Names(self.iter().map(|(name, _)| name.into()).collect(), self.metadata().clone()));
-        flat.values.extend(self.iter().map(|(_, tensor)| tensor.array.clone().into()));
+        flat.values.extend(self.iter().map(|(_, tensor)| tensor.value.clone()));
     }
 
     fn rebuild(reader: &mut Reader) -> Self {
         let Some(Mark::Names(names, metadata)) = reader.marks.next() else { unreachable!("{MATCHES}") };
-        let mut all: Self = names.into_iter().map(|name| (name, AnyTensor::new(reader.value().array))).collect();
+        let mut all: Self = names.into_iter().map(|name| (name, AnyTensor::new(reader.value()))).collect();
         *all.metadata_mut() = metadata;
         all
     }

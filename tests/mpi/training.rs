@@ -144,6 +144,15 @@ fn the_scaler_skips_on_all_ranks_or_none() {
 }
 
 #[test]
+fn a_gradient_through_a_collective_is_refused() {
+    on_ranks(&[2], |group, _| {
+        let w = Param::from(Cpu::default().tensor([1.0f32]));
+        assert_says(w.try_grad(|w| group.all_gather(&w.tensor::<NoTape>()).sum()), "between ranks");
+        assert!(w.try_grad(|w| group.all_gather(&w.tensor::<NoTape>().detach()).sum()).is_ok());
+    });
+}
+
+#[test]
 fn parameters_of_every_sort() {
     on_ranks(&[2], |group, _| {
         let (dev, rank) = (Cpu::default(), group.rank());

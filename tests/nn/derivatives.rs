@@ -1,6 +1,6 @@
 //! Derivatives by a module's parameters.
 use crate::{assert_refused, gradient, plain, scalar};
-use shapewise::io::NamedTensors;
+use shapewise::io::{AnyTensor, NamedTensors};
 use shapewise::nn::*;
 use shapewise::optim::Sgd;
 use shapewise::prelude::*;
@@ -22,12 +22,24 @@ fn both_towers_count_whatever_the_tapes_of_their_inputs() {
 #[test]
 fn what_is_rebuilt_inside_the_closure_keeps_its_history() {
     type First = fn(&Param<Rank0>) -> Tensor<Rank0>;
-    let cases: [(&str, First, f32); 9] = [
+    let cases: [(&str, First, f32); 13] = [
         // (case, the output of the first weight, its gradient)
         ("to_dtype", |w| w.to_dtype::<bf16>().tensor::<NoTape>().to_dtype(), 3.0),
         ("to_device", |w| plain(&w.to_device(&Cpu::default())), 3.0),
         ("Param::from", |w| plain(&Param::from(plain(w) * 5.0)), 15.0),
         ("Buffer::from", |w| Buffer::from(plain(w) * 5.0).tensor(), 15.0),
+        ("state", |w| w.state().unwrap().get("").unwrap(), 3.0),
+        ("AnyTensor", |w| AnyTensor::from(&plain(w).with_tape::<Traced>()).downcast().unwrap(), 3.0),
+        (
+            "load_state",
+            |w| {
+                let mut other = Param::<Rank0, f64>::from(Cpu::default().tensor(0.0));
+                other.load_state(&w.state().unwrap()).unwrap();
+                other.tensor::<NoTape>().to_dtype()
+            },
+            3.0,
+        ),
+        ("collate", |w| Collate::collate(&Cpu::default(), vec![plain(w), plain(w)]).unwrap().sum(), 6.0),
         ("share", |w| plain(&w.share()), 3.0),
         (
             "set",
@@ -71,6 +83,35 @@ fn what_is_rebuilt_inside_the_closure_keeps_its_history() {
         let gradients = model.grad(|(a, b)| first(a) * plain(b));
         assert_eq!(gradient(&model.0, &gradients), Some(expected), "{case}");
     }
+}
+
+#[test]
+fn a_layer_that_is_made_from_another_passes_the_gradient_on_or_says_why_not() {
+    let dev = Cpu::seeded(1);
+    let (linear, x) = (Linear::new(&dev, 64, 2), dev.normal_of::<_, f32>((3, 64)));
+    assert_refused(linear.try_grad(|linear| QuantizedLinear::of(linear).forward(&x).sum()), &["rounding", "fork"]);
+
+    let lora = Lora::new(linear, 1, 2.0);
+    let [apart, merged] = [lora.grad(|lora| lora.forward(&x).sum()), lora.grad(|lora| lora.merged().forward(&x).sum())];
+    assert_close!(lora.lora_b.weight.gradient(&merged).unwrap(), lora.lora_b.weight.gradient(&apart).unwrap());
+}
+
+#[test]
+fn gradients_by_name_are_differentiated_in_turn() {
+    let w = scalar(2.0);
+    let slope = |w: &Param<Rank0>| w.grad(|w| plain(w).pow(3)).by_name(w).get::<Rank0, f32>("").unwrap();
+    assert_eq!(gradient(&w, &w.grad(slope)), Some(12.0));
+}
+
+#[test]
+fn what_has_no_tape_in_its_type_holds_no_leaf() {
+    let (x, mut named, mut w) = (Cpu::default().tensor(2.0f32).traced(), NamedTensors::new(), scalar(1.0));
+    named.insert("start", &x);
+    assert_eq!((&x * named.get::<Rank0, f32>("start").unwrap()).backward().get(&x).item(), 2.0);
+    // Otherwise each update by hand would lengthen a chain of histories.
+    let step = w.gradient(&w.grad(|w| plain(w) * &x)).unwrap();
+    w.set(&(plain(&w) - step)).unwrap();
+    assert_eq!(plain(&w).graph().to_string(), "%0: f32[] = constant");
 }
 
 #[test]

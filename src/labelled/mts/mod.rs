@@ -72,9 +72,7 @@ impl<D: Device> AnyMap<D> {
 
     /// The map, with its elements converted. A finite value that would become infinite is an error.
     pub fn converted<E: Float>(&self) -> Result<TensorMap<E, D>> {
-        self.raw
-            .each(|block| block.map_values(|values| Ok(converted(&values.array, E::KIND)?.into())))
-            .map(TensorMap::of)
+        self.raw.each(|block| block.map_values(|values| converted(values, E::KIND))).map(TensorMap::of)
     }
 }
 

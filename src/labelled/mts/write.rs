@@ -5,6 +5,7 @@ use crate::io::{descr, header};
 use crate::labelled::Labels;
 use crate::labelled::block::Block;
 use crate::labelled::map::Blocks;
+use crate::ops::Because;
 use std::io::{self, Seek, Write};
 
 pub(super) fn labels_file(labels: &Labels, writer: &mut dyn Write) -> Result<()> {
@@ -41,7 +42,7 @@ impl<W: Write + Seek> ArchiveWriter<W> {
     }
 
     fn add_block(&mut self, prefix: &str, block: &Block, with_properties: bool) -> Result<()> {
-        self.add_array(&format!("{prefix}values"), &block.values.array)?;
+        self.add_array(&format!("{prefix}values"), block.values.array(Because::ReadOut))?;
         self.add_labels(&format!("{prefix}samples"), &block.samples)?;
         for (i, component) in block.components.iter().enumerate() {
             self.add_labels(&format!("{prefix}components/{i}"), component)?;

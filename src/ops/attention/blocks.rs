@@ -3,7 +3,7 @@ use super::OP;
 use crate::device::Array;
 use crate::dtype::Number;
 use crate::error::Result;
-use crate::ops::{Spec, Value};
+use crate::ops::{Because, Spec, Value};
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 
@@ -78,7 +78,7 @@ pub(super) fn summed(
                 totals.push(Array::full(OP, part.backend(), dims, *kind, Number::Int(0))?);
             }
             let window = block.window(&Layout::dense(dims), *rows);
-            totals[i].add_at(OP, window, &part.sum_to(OP, &window.dims, *kind)?.array)?;
+            totals[i].add_at(OP, window, part.sum_to(OP, &window.dims, *kind)?.array(Because::OpHasRule))?;
         }
     }
     Ok(totals.into_iter().map(Value::from).collect())

@@ -9,7 +9,7 @@ use crate::kernel::{Cond, expr};
 use crate::ops::compare::choice;
 use crate::ops::index::lower_mask;
 use crate::ops::reduction::FINITE;
-use crate::ops::{Arg, Elementwise, Reduction, Value};
+use crate::ops::{Arg, Because, Elementwise, Reduction, Value};
 use crate::shape::dims::{AxisSet, Dims};
 
 /// The mixed values, for operands of a compute type. `per_query` has the sizes `[batch.., queries]`.
@@ -84,7 +84,10 @@ fn are_moderate(operands: [&Value; 3]) -> Result<bool> {
     }
     for x in operands {
         let squares = Elementwise::new(OP, expr!(|x| x.square()), x.kind().compute());
-        if !squares.summed(&[(&x.detached()).into()], (0..x.rank()).collect())?.is_known_within(OP, FINITE)? {
+        if !squares
+            .summed(&[(&x.detached(Because::Discrete)).into()], (0..x.rank()).collect())?
+            .is_known_within(OP, FINITE)?
+        {
             return Ok(false);
         }
     }
@@ -112,7 +115,7 @@ impl Masked {
         let wide = self.steps.wide;
         let finite = |x: &Value| Elementwise::new(OP, expr!(|x| x.is_finite().choose(x, 0)), wide).of([x]);
         let scores = finite(queries)?.matmul(OP, &finite(keys)?.t(), wide)?;
-        let raw = queries.detached().matmul(OP, &keys.detached().t(), wide)?;
+        let raw = queries.detached(Because::Discrete).matmul(OP, &keys.detached(Because::Discrete).t(), wide)?;
         let restore = Elementwise::new(OP, expr!(|scores, raw| scores + raw.is_finite().choose(0, raw)), wide);
         let weights = self.weights(restore.of([&scores, &raw])?)?;
         let seen = Elementwise::new(OP, expr!(|mask, weights| Cond(mask).choose(weights, 0)), wide);
@@ -120,8 +123,9 @@ impl Masked {
 
         // NaN counts as both infinities, whose sum it is.
         let mask = self.mask.cast(OP, wide)?.broadcast_to(OP, weights.dims())?;
-        let count =
-            |is_infinite| mask.matmul(OP, &Elementwise::new(OP, is_infinite, wide).of([&values.detached()])?, wide);
+        let count = |is_infinite| {
+            mask.matmul(OP, &Elementwise::new(OP, is_infinite, wide).of([&values.detached(Because::Discrete)])?, wide)
+        };
         let above = count(expr!(|v| (!v.less(f64::INFINITY)).0))?;
         let below = count(expr!(|v| (!v.greater(f64::NEG_INFINITY)).0))?;
         let restore = expr!(|mixed, above, below| {

@@ -9,7 +9,7 @@ use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::ops::variables::give_summed;
-use crate::ops::{Arg, Backward, Batch, Call, Op, Saves, Spec, Value, Variables};
+use crate::ops::{Arg, Backward, Batch, Because, Call, Op, Saves, Spec, Value, Variables};
 use crate::shape::dims::Dims;
 
 /// The results of one op: enough for the queries, the keys, the values and the bias. Those not in use are empty.
@@ -74,11 +74,11 @@ impl Derivative {
             (elements([queries, keys, values]), if keys.backend().is_host() { 1 << 16 } else { 1 << 24 });
         let heads = size.saturating_mul(8).max(least) / cols.saturating_mul(width + value_width).max(1);
         let bias = operands[BIAS].as_ref().filter(|_| wanted.contains(&BIAS));
-        let for_bias = bias.map_or(usize::MAX, |bias| size.max(bias.array.len()).max(least) / cols.max(1));
+        let for_bias = bias.map_or(usize::MAX, |bias| size.max(bias.len()).max(least) / cols.max(1));
         let most = heads.saturating_mul(rows).min(for_bias).max(1);
         self.over_blocks(operands, most, |part, block, operands| {
             let forward = forward.map(|result| block.of(result, Rows::Queries));
-            let gradient = &operands[GRADIENT].as_ref().expect("order 1 has a gradient").array;
+            let gradient = operands[GRADIENT].as_ref().expect("order 1 has a gradient").array(Because::OpHasRule);
             let attention = part.attend.for_kernel(|i| operands[i].as_ref());
             let Some((shares, scores)) = attention.gradients(OP, forward.each_ref(), gradient, bias.is_some())? else {
                 return part.by_definition(operands);
@@ -106,7 +106,7 @@ impl Derivative {
         }
         summed(&Block::cut(&mixed.dims[..mixed.dims.len() - 1].into(), most), &results, |block| {
             let own = |(i, x): (usize, &Option<Value>)| {
-                x.as_ref().filter(|_| i != SEED).map(|x| Value::from(block.of(&x.array, rows[i])))
+                x.as_ref().filter(|_| i != SEED).map(|x| Value::from(block.of(x.array(Because::OpHasRule), rows[i])))
             };
             let part = Self { attend: attend.within(block), orders: self.orders.clone() };
             each(&part, block, &operands.iter().enumerate().map(own).collect::<Vec<_>>())
@@ -153,11 +153,11 @@ pub(super) fn required(operands: &[Option<Value>]) -> [&Value; 3] {
 
 /// The operands of `call` as constants, for an op whose own rule gives the gradient.
 pub(super) fn constants(call: &Call) -> Vec<Option<Value>> {
-    call.args.iter().map(|arg| arg.value().map(Value::detached)).collect()
+    call.args.iter().map(|arg| arg.value().map(|x| x.detached(Because::OpHasRule))).collect()
 }
 
 fn elements(operands: [&Value; 3]) -> usize {
-    operands.iter().fold(0, |total: usize, x| total.saturating_add(x.array.len()))
+    operands.iter().fold(0, |total: usize, x| total.saturating_add(x.len()))
 }
 
 fn gradient_spec(operand: Option<&Value>) -> Spec {
@@ -186,7 +186,7 @@ impl Op<RESULTS> for Derivative {
         let attention = self.attend.seeded(call.optional(SEED))?.for_kernel(|i| call.optional(i));
         let Some(forward) = attention.run(OP, call.operand(GRADIENT).dims())? else { return Ok(None) };
         let shares = self.by_kernel(&constants(call), forward.each_ref())?;
-        Ok(Some(Self::finished(shares, specs)?.map(|share| share.array)))
+        Ok(Some(Self::finished(shares, specs)?.map(|share| share.into_array(Because::OpHasRule))))
     }
 
     fn saves(&self, _: &Call) -> Saves {

@@ -6,7 +6,7 @@ use crate::device::{Array, Attention, Dropping};
 use crate::dtype::Number;
 use crate::error::{Error, Result};
 use crate::ops::variables::give_summed;
-use crate::ops::{Backward, Batch, Call, Op, Saves, Spec, Value};
+use crate::ops::{Backward, Batch, Because, Call, Op, Saves, Spec, Value};
 use crate::shape::dims::{self, Dims};
 
 // The positions of the optional operands, which follow the queries, the keys and the values.
@@ -35,7 +35,7 @@ pub(super) fn matrices(x: &Value) -> Result<(&[usize], usize, usize)> {
 
 impl Attend {
     pub(super) fn for_kernel<'a>(&self, operand: impl Fn(usize) -> Option<&'a Value>) -> Attention<'a> {
-        let array = |i| operand(i).map(|given| &given.array);
+        let array = |i| operand(i).map(|given| given.array(Because::OpHasRule));
         let [queries, keys, values] = [0, 1, 2].map(|i| array(i).expect("it is not optional"));
         let Self { diagonal, scale, dropping } = *self;
         Attention { queries, keys, values, mask: array(MASK), bias: array(BIAS), diagonal, scale, dropping }
@@ -44,7 +44,7 @@ impl Attend {
     /// This op with the seed that its operand [`SEED`] holds, if it has one.
     pub(super) fn seeded(&self, seed: Option<&Value>) -> Result<Self> {
         let (Some(seed), Some(dropping)) = (seed, self.dropping) else { return Ok(*self) };
-        let seed = seed.array.to_vec::<i64>(OP)?[0].cast_unsigned();
+        let seed = seed.array(Because::Discrete).to_vec::<i64>(OP)?[0].cast_unsigned();
         Ok(Self { dropping: Some(Dropping { seed, ..dropping }), ..*self })
     }
 
@@ -76,7 +76,7 @@ impl Attend {
         let batch = dims::broadcast(OP, query_batch, key_batch).map_err(|_| misfit(keys))?;
         let scores: Dims = batch.iter().copied().chain([rows, cols]).collect();
         for (i, what) in [(MASK, "mask"), (BIAS, "bias")] {
-            if let Some(odd) = operand(i).filter(|given| !given.array.layout().stretches_to(&scores)) {
+            if let Some(odd) = operand(i).filter(|given| !given.layout().stretches_to(&scores)) {
                 return Err(Error::incompatible(
                     OP,
                     &scores,
@@ -129,7 +129,8 @@ impl Op<2> for Attend {
         if pass.scope.traced {
             return attention.give_shares(pass, &[gradient]);
         }
-        let (mut operands, results) = (pass.saved_operands(), [0, 1].map(|i| pass.result(i).array));
+        let (mut operands, results) =
+            (pass.saved_operands(), [0, 1].map(|i| pass.result(i).into_array(Because::OpHasRule)));
         let wanted: Vec<_> = (0..operands.len()).filter(|&operand| pass.wants(operand)).collect();
         operands.push(Some(gradient));
         let shares = attention.by(&wanted).by_kernel(&operands, results.each_ref())?;

@@ -63,7 +63,7 @@ impl Contraction<'_> {
     fn as_matrices(&self, a: &Factor, b: &Factor) -> Result<Factor> {
         let (sizes, shared) = (self.sizes, a.set() & b.set());
         // Both must run through the summed labels in one order. If that takes a copy, it is of the smaller.
-        let inner = by_stride(if a.value.array.len() >= b.value.array.len() { a } else { b }, shared - self.kept);
+        let inner = by_stride(if a.value.len() >= b.value.len() { a } else { b }, shared - self.kept);
         let (rows, cols) = (by_stride(a, a.set() - shared), by_stride(b, b.set() - shared));
         let (height, width) = (sizes.product(&rows), sizes.product(&cols));
         let (outer_rows, rows) = rows.split_at(self.outer_count(a, &rows, width));
@@ -90,7 +90,7 @@ impl Contraction<'_> {
         if !factor.has_an_axis_per_label() {
             return 0;
         }
-        let layout = factor.value.array.layout();
+        let layout = factor.value.layout();
         let merges = |labels: &[Label]| {
             let axes: Dims = labels.iter().map(|&label| factor.axis_of(label)).collect();
             layout.permuted(&axes).reshaped(&Dims::filled(1, self.sizes.product(labels))).is_some()
@@ -104,9 +104,7 @@ impl Contraction<'_> {
 fn by_stride(factor: &Factor, labels: LabelSet) -> Labels {
     let mut order = labels.among(&factor.labels);
     if factor.has_an_axis_per_label() {
-        sort_axes(&mut order, |&label| {
-            Reverse(factor.value.array.layout().strides[factor.axis_of(label)].unsigned_abs())
-        });
+        sort_axes(&mut order, |&label| Reverse(factor.value.layout().strides[factor.axis_of(label)].unsigned_abs()));
     }
     order
 }

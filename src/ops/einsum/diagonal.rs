@@ -5,7 +5,7 @@ use crate::device::Array;
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Arg, Elementwise, Value};
+use crate::ops::{Arg, Because, Elementwise, Value};
 use crate::shape::dims::{Dims, sort_axes};
 use crate::shape::layout::Layout;
 use std::cmp::Reverse;
@@ -19,9 +19,9 @@ pub(super) fn diagonal(operand: &Value, labels: &[Label], sizes: &Sizes) -> Resu
     }
     // With its axes in the order of memory, a transposed operand too is flattened with no copy.
     let mut axes: Dims = (0..labels.len()).collect();
-    sort_axes(&mut axes, |&axis| Reverse(operand.array.layout().strides[axis].unsigned_abs()));
+    sort_axes(&mut axes, |&axis| Reverse(operand.layout().strides[axis].unsigned_abs()));
     let ordered = operand.permuted(&axes);
-    let (flat, strides) = (ordered.reshape(op, &[ordered.array.len()])?, Layout::dense(ordered.dims()).strides);
+    let (flat, strides) = (ordered.reshape(op, &[ordered.len()])?, Layout::dense(ordered.dims()).strides);
 
     let mut offsets = Value::from(Array::positions(op, operand.backend(), 1)?);
     for &label in &distinct {
@@ -29,10 +29,10 @@ pub(super) fn diagonal(operand: &Value, labels: &[Label], sizes: &Sizes) -> Resu
         let own_strides = axes.iter().zip(strides.iter()).filter(|(axis, _)| labels[**axis] == label);
         let stride = own_strides.fold(0i64, |sum, (_, &stride)| sum.wrapping_add(stride as i64));
         let positions = Value::from(Array::positions(op, operand.backend(), sizes[label])?);
-        let column = offsets.reshape(op, &[offsets.array.len(), 1])?;
+        let column = offsets.reshape(op, &[offsets.len(), 1])?;
         let step = Elementwise::new(op, expr!(|offset, position, stride| offset + position * stride), Kind::I64);
         offsets = step.run(&mut [Arg::Shared(&column), Arg::Shared(&positions), Arg::Number(Number::Int(stride))])?;
     }
-    let picked = flat.gathered(op, 0, &offsets.reshape(op, &[offsets.array.len()])?.array)?;
+    let picked = flat.gathered(op, 0, offsets.reshape(op, &[offsets.len()])?.array(Because::Discrete))?;
     Factor::new(picked, distinct, sizes)
 }

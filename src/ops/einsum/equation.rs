@@ -46,7 +46,7 @@ impl Einsum {
             let reason = "`bool` tensors have no sums or products; convert with `to_dtype`";
             return Err(Error::argument(OP, reason));
         }
-        if operands.iter().any(|operand| operand.array.is_empty()) {
+        if operands.iter().any(|operand| operand.is_empty()) {
             return sum_of_nothing(operands, kind)?.broadcast_to(OP, &result_dims);
         }
         let factors = values.iter().zip(&terms).map(|(operand, labels)| diagonal(operand, labels, &sizes));

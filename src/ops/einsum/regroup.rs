@@ -56,7 +56,7 @@ impl Regrouping {
             let repeated = if labels.len() <= MAX_RANK {
                 factor.value.broadcast_to(op, &Dims::from(&sizes.of(&labels)[..]))?
             } else {
-                let len = x.array.len();
+                let len = x.len();
                 x.reshape(op, &[len])?.broadcast_to(op, &Dims::from(&[sizes.product(&new), len][..]))?
             };
             factor = Factor { value: repeated, labels };

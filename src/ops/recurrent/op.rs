@@ -4,7 +4,7 @@ use crate::dtype::Kind;
 use crate::error::Result;
 use crate::kernel::{Cond, expr};
 use crate::ops::variables::{give_summed, results_through_definition};
-use crate::ops::{Arg, Backward, Call, Elementwise, Op, Saves, Spec, Value, affine};
+use crate::ops::{Arg, Backward, Because, Call, Elementwise, Op, Saves, Spec, Value, affine};
 use crate::shape::dims::{self, Dims};
 
 // The operands. All but the last are of one compute type.
@@ -30,7 +30,7 @@ pub(super) struct Unroll {
 
 impl Unroll {
     fn has_kernel(&self, call: &Call) -> bool {
-        self.cell.has_kernel(&call.operand(X).array, &call.operand(FIRST_H).array)
+        self.cell.has_kernel(call.array(X), call.array(FIRST_H))
     }
 
     /// `x weight_ih^T + bias_ih`, for all steps in one product.
@@ -134,9 +134,8 @@ impl Op<5> for Unroll {
         if !self.has_kernel(call) {
             return Ok(None);
         }
-        let (op, array) = (call.name, |operand| call.optional(operand).map(|value| &value.array));
-        let [x, h, weight_ih, weight_hh] =
-            [X, FIRST_H, WEIGHT_IH, WEIGHT_HH].map(|operand| &call.operand(operand).array);
+        let (op, array) = (call.name, |operand| call.optional(operand).map(|value| value.array(Because::OpHasRule)));
+        let [x, h, weight_ih, weight_hh] = [X, FIRST_H, WEIGHT_IH, WEIGHT_HH].map(|operand| call.array(operand));
         let (state, biases) = ((h, array(FIRST_C)), [BIAS_IH, BIAS_HH].map(array));
         let Unrolled { hidden, cells, gates, .. } =
             self.cell.unroll(op, x, state, [weight_ih, weight_hh], biases, array(PADDING))?;
@@ -146,7 +145,7 @@ impl Op<5> for Unroll {
             Cell::Lstm => Value::from(cells.clone()).narrowed(op, 0, steps, 1).reshape(op, &last_c.dims)?,
             Cell::Gru => outputs.full_of(op, &last_c.dims, 0)?,
         };
-        Ok(Some([outputs.array, last_c.array, hidden, cells, gates]))
+        Ok(Some([outputs.into_array(Because::OpHasRule), last_c.into_array(Because::OpHasRule), hidden, cells, gates]))
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -159,12 +158,18 @@ impl Op<5> for Unroll {
             return results_through_definition(self, pass, &[of_outputs, of_last_c]);
         }
         let (op, kind, steps) = (pass.name, of_outputs.kind(), of_outputs.dims()[0]);
-        let [hidden, cells, gates] = [2, 3, 4].map(|result| pass.result(result).array);
+        let [hidden, cells, gates] = [2, 3, 4].map(|result| pass.result(result).into_array(Because::OpHasRule));
         let earlier_h = Value::from(hidden.clone()).narrowed(op, 0, 0, steps);
         let padding = pass.saved_operands().swap_remove(PADDING);
-        let padding = padding.map(|padding| padding.array.dense_as(op, Kind::Bool)).transpose()?;
-        let (unrolled, weight_hh) = (Unrolled { hidden, cells, gates, padding }, pass.operand(WEIGHT_HH).array);
-        let shares = self.cell.gradients(op, &unrolled, &weight_hh, [&of_outputs.array, &of_last_c.array])?;
+        let padding = padding.map(|padding| padding.array(Because::OpHasRule).dense_as(op, Kind::Bool)).transpose()?;
+        let (unrolled, weight_hh) =
+            (Unrolled { hidden, cells, gates, padding }, pass.operand(WEIGHT_HH).into_array(Because::OpHasRule));
+        let shares = self.cell.gradients(
+            op,
+            &unrolled,
+            &weight_hh,
+            [of_outputs.array(Because::OpHasRule), of_last_c.array(Because::OpHasRule)],
+        )?;
         pass.give(FIRST_H, shares.first_h.into())?;
         pass.give(FIRST_C, shares.carried.into())?;
 

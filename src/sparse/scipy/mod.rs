@@ -14,7 +14,7 @@ use crate::io::header::{self, Descr, Header};
 use crate::io::zip_reader::ArchiveReader;
 use crate::io::zip_writer::ArchiveWriter;
 use crate::io::{converted, file, npy};
-use crate::ops::Value;
+use crate::ops::{Because, Value};
 use crate::shape::Shape;
 use crate::shape::dims::{self, Dims};
 use crate::tape::Tape;
@@ -58,7 +58,7 @@ impl<R: Read + Seek> Reader<'_, R> {
     }
 
     fn list(&mut self, name: &str) -> Result<Vec<i64>> {
-        self.integers(name, 1)?.array.to_vec(OP)
+        self.integers(name, 1)?.array(Because::ReadOut).to_vec(OP)
     }
 
     /// Three letters, as bytes or, before SciPy 1.0, as UTF-32.
@@ -127,7 +127,7 @@ impl<R: Read + Seek> Reader<'_, R> {
                 if offsets.len() != diagonals {
                     return Err(damaged(format!("it has {} offsets and {diagonals} diagonals", offsets.len())));
                 }
-                let each_part = values.array.to_vec::<bool>(OP)?;
+                let each_part = values.array(Because::ReadOut).to_vec::<bool>(OP)?;
                 let is_nonzero = fallible::listed(OP, each_part.chunks(parts).map(|parts| parts.contains(&true)))?;
                 let (positions, sources) = Positions::diagonals([rows, columns], &offsets, len, &is_nonzero)?;
                 let values = values.gathered(OP, 0, &host::vector(OP, self.backend, &sources)?)?;
@@ -147,7 +147,7 @@ fn read(backend: &Backend, reader: impl Read + Seek, sizes: Option<&[Option<usiz
     }
     let (form, dims) = (file.format()?, file.shape()?);
     let (indices, values) = file.entries(&form, &dims)?;
-    let pattern = Pattern::checked(OP, dims, &indices.array)?;
+    let pattern = Pattern::checked(OP, dims, indices.array(Because::ReadOut))?;
     let part = |i| {
         let values = values.narrowed(OP, 1, i, 1).reshape(OP, &values.dims()[..1])?.contiguous(OP)?;
         Entries::on(OP, pattern.clone(), &values)?.having_sizes(OP, sizes)
@@ -174,15 +174,18 @@ fn complex(re: &Entries, im: &Entries) -> Result<(Array, Stored)> {
         return Err(Error::incompatible(op, re.dims(), im.dims(), "the real and imaginary parts must have one shape"));
     }
     let [of_re, of_im] = [re, im].map(|part| &part.pattern.indices);
-    let [re, im] = [re, im].map(|part| part.values.detached());
+    let [re, im] = [re, im].map(|part| part.values.detached(Because::ReadOut));
     if of_re.to_vec::<i64>(op)? == of_im.to_vec::<i64>(op)? {
-        return Ok((of_re.clone(), Stored::Complex(Value::stack(op, &[&re, &im], 1)?.array)));
+        return Ok((of_re.clone(), Stored::Complex(Value::stack(op, &[&re, &im], 1)?.into_array(Because::ReadOut))));
     }
     // Duplicates add up, so each part can have entries of its own in which the other is 0.
     let [re_len, im_len] = [&re, &im].map(|part| part.dims()[0]);
     let (re, im) = (re.pad(op, &[[0, im_len]], Number::Int(0))?, im.pad(op, &[[re_len, 0]], Number::Int(0))?);
     let indices = Value::concat(op, &[&of_re.clone().into(), &of_im.clone().into()], 1)?;
-    Ok((indices.array, Stored::Complex(Value::stack(op, &[&re, &im], 1)?.array)))
+    Ok((
+        indices.into_array(Because::ReadOut),
+        Stored::Complex(Value::stack(op, &[&re, &im], 1)?.into_array(Because::ReadOut)),
+    ))
 }
 
 fn write(dims: &Dims, indices: &Array, data: &Stored, writer: impl Write + Seek, compressed: bool) -> Result<()> {
@@ -199,10 +202,11 @@ fn write(dims: &Dims, indices: &Array, data: &Stored, writer: impl Write + Seek,
     let mut archive = ArchiveWriter::new(writer, compressed);
     if dims.len() == 2 {
         for (axis, name) in ["row", "col"].into_iter().enumerate() {
-            archive.add_array(name, &indices.narrowed(op, 0, axis, 1).reshape(op, data.shape())?.array)?;
+            archive
+                .add_array(name, indices.narrowed(op, 0, axis, 1).reshape(op, data.shape())?.array(Because::ReadOut))?;
         }
     } else {
-        archive.add_array("coords", &indices.array)?;
+        archive.add_array("coords", indices.array(Because::ReadOut))?;
     }
     let format = archive.start_npy("format", 3)?;
     header::write(format, "'|S3'", &[])?;
@@ -227,7 +231,7 @@ impl<S: Shape, E: Dtype, D: Device> Coo<S, E, D> {
     pub fn load_npz_converted(dev: &D, path: impl AsRef<Path>) -> Result<Self> {
         file::load(path.as_ref(), |reader| {
             let sums = real(read(dev.backend(), reader, S::SIZES)?)?.summed(OP)?;
-            Ok(Self::typed(sums.with_values(converted(&sums.values.array, E::KIND)?.into())))
+            Ok(Self::typed(sums.with_values(converted(&sums.values, E::KIND)?)))
         })
     }
 
@@ -259,7 +263,13 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
     /// Writes the bytes of that file.
     pub fn write_npz(&self, writer: impl Write + Seek, compressed: bool) -> Result<()> {
         let Entries { pattern, values, .. } = &self.entries;
-        write(&pattern.dims, &pattern.indices, &Stored::Real(values.array.clone()), writer, compressed)
+        write(
+            &pattern.dims,
+            &pattern.indices,
+            &Stored::Real(values.array(Because::ReadOut).clone()),
+            writer,
+            compressed,
+        )
     }
 }
 
