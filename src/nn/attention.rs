@@ -94,7 +94,7 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         fn attend_to | try_attend_to[S: Matrices<Cols: SameDim<W>>, R: Matrices<Cols: SameDim<W>>, F: Float, T: Tape, M](
             &self, x: &Tensor<S, F, D, T>, memory: &Tensor<R, F, D, T>, options: &AttentionOptions<D, M>,
         ) -> Tensor<S, F, D, T> where [R::Batch: StretchesTo<S::Batch>, M: FitsHeads<S::Batch, S::Rows, R::Rows>] {
-            self.checked(options, &x.value, memory, 0).and_then(|options| self.on_memory::<T>(&x.value, &memory.value, &options))
+            self.checked(options, &x.value, memory, 0).and_then(|options| self.on_memory(&x.value, &memory.value, &options))
         }
     }
 
@@ -120,7 +120,7 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         options: &AttentionOptions<D, M>,
     ) -> Result<Value> {
         let options = self.checked(options, &x.value, x, cache.len())?;
-        self.on_self::<T>(&self.without_padding(&x.value, cache, &options)?, cache, &options)
+        self.on_self(&self.without_padding(&x.value, cache, &options)?, cache, &options)
     }
 
     /// `x`, with zeros at each position that is not finite and that the mask of self-attention hides from every query.
@@ -133,20 +133,15 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
     }
 
     /// Self-attention for an `x` [without padding](Self::without_padding).
-    pub(super) fn on_self<T: Tape>(
-        &self,
-        x: &Value,
-        cache: &mut Cache,
-        options: &AttentionOptions<D>,
-    ) -> Result<Value> {
-        let [queries, keys, values] = self.project::<T, 3>(x, 0, |x| Ok(x.clone()))?;
+    pub(super) fn on_self(&self, x: &Value, cache: &mut Cache, options: &AttentionOptions<D>) -> Result<Value> {
+        let [queries, keys, values] = self.project::<3>(x, 0, |x| Ok(x.clone()))?;
         let (longer, [keys, values]) = cache.extended([keys, values])?;
-        let y = self.join::<T>(&self.in_mode(options).attend(cache.len(), [&queries, &keys, &values], None)?, x)?;
+        let y = self.join(&self.in_mode(options).attend(cache.len(), [&queries, &keys, &values], None)?, x)?;
         *cache = longer;
         Ok(y)
     }
 
-    pub(super) fn on_memory<T: Tape>(&self, x: &Value, memory: &Value, options: &AttentionOptions<D>) -> Result<Value> {
+    pub(super) fn on_memory(&self, x: &Value, memory: &Value, options: &AttentionOptions<D>) -> Result<Value> {
         let (&[ref batch @ .., rows, _], &[ref own @ .., cols, _]) =
             (&x.require_matrices(OP)?.dims()[..], &memory.require_matrices(OP)?.dims()[..])
         else {
@@ -158,9 +153,9 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         }
         let (mask, diagonal) = (options.mask.as_ref().map(|mask| &mask.value), options.diagonal(0, rows));
         let visibility = Visibility { op: OP, scores: self.scores(x, cols)?, mask, diagonal };
-        let [queries] = self.project::<T, 1>(x, 0, |x| visibility.cleared(x, Side::Queries))?;
-        let [keys, values] = self.project::<T, 2>(memory, 1, |x| visibility.cleared(x, Side::Keys))?;
-        self.join::<T>(&self.in_mode(options).attend(0, [&queries, &keys, &values], None)?, x)
+        let [queries] = self.project::<1>(x, 0, |x| visibility.cleared(x, Side::Queries))?;
+        let [keys, values] = self.project::<2>(memory, 1, |x| visibility.cleared(x, Side::Keys))?;
+        self.join(&self.in_mode(options).attend(0, [&queries, &keys, &values], None)?, x)
     }
 
     /// The sizes of the scores of the sequences `x` against so many keys.
@@ -175,7 +170,7 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
 
     /// `N` of the three projections from the `first`, each as `[.., heads, length, width / heads]`. If the weight
     /// may get a gradient, it multiplies `for_gradient(x)` in place of `x`.
-    fn project<T: Tape, const N: usize>(
+    fn project<const N: usize>(
         &self,
         x: &Value,
         first: usize,
@@ -200,9 +195,9 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         Ok(std::array::from_fn(|i| split.narrowed(OP, last - 1, i * self.heads, self.heads)))
     }
 
-    fn join<T: Tape>(&self, heads: &Value, x: &Value) -> Result<Value> {
+    fn join(&self, heads: &Value, x: &Value) -> Result<Value> {
         let joined = heads.swapped(heads.rank() - 3, heads.rank() - 2).reshape(OP, x.dims())?;
-        self.out_proj.apply::<T>(&joined)
+        self.out_proj.apply(&joined)
     }
 }
 

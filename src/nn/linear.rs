@@ -43,7 +43,7 @@ impl<I: Dim, O: Dim, E: Float, D: Device> Linear<I, O, E, D> {
         Self { bias: None, ..self }
     }
 
-    pub(super) fn apply<T: Tape>(&self, x: &Value) -> Result<Value> {
+    pub(super) fn apply(&self, x: &Value) -> Result<Value> {
         affine(x, &self.weight.slot.read()?, optional(&self.bias)?.as_ref())
     }
 }
@@ -68,6 +68,6 @@ where
 {
     type Output = Tensor<S::Resized<O>, F, D, T>;
     fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
-        self.apply::<T>(&x.value).map(Tensor::new)
+        self.apply(&x.value).map(Tensor::new)
     }
 }

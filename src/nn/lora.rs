@@ -160,7 +160,7 @@ where
     type Output = Tensor<R, F, D, T>;
     fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
         let base = self.base.try_forward(x.clone())?.value;
-        let correction = self.lora_b.apply::<T>(&self.lora_a.apply::<T>(&x.value)?)?;
+        let correction = self.lora_b.apply(&self.lora_a.apply(&x.value)?)?;
         self.corrected(base, &correction).map(Tensor::new)
     }
 }

@@ -140,7 +140,7 @@ impl Settings {
     }
 
     /// The outputs and the final state. Each of the `N` parts of a state is `[layers * directions, .., hidden]`.
-    fn run<T: Tape, const N: usize, E, D>(
+    fn run<const N: usize, E, D>(
         &self,
         weights: &[RecurrentWeights<E, D>],
         x: &Value,
@@ -256,7 +256,7 @@ macro_rules! recurrent_layers {
         {
             type Output = Outputs<S, W::Width, F, D, T>;
             fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
-                self.settings.run::<T, $parts, _, _>(&self.weights, &x.value, None, None).map(|(outputs, _)| Tensor::new(outputs))
+                self.settings.run::<$parts, _, _>(&self.weights, &x.value, None, None).map(|(outputs, _)| Tensor::new(outputs))
             }
         }
     )*};
@@ -298,7 +298,7 @@ impl<I: Dim, H: Dim, W: Directions<H>, E: Float, D: Device> Lstm<I, H, W, E, D> 
             &self, x: &Tensor<S, F, D, T>, state: Option<&(State<S, H, F, D, T>, State<S, H, F, D, T>)>,
         ) -> (Outputs<S, W::Width, F, D, T>, (State<S, H, F, D, T>, State<S, H, F, D, T>)) {
             let state = state.map(|(h, c)| [&h.value, &c.value]);
-            let (outputs, [h, c]) = self.settings.run::<T, 2, _, _>(&self.weights, &x.value, None, state)?;
+            let (outputs, [h, c]) = self.settings.run::<2, _, _>(&self.weights, &x.value, None, state)?;
             Ok((Tensor::new(outputs), (Tensor::new(h), Tensor::new(c))))
         }
 
@@ -318,7 +318,7 @@ impl<I: Dim, H: Dim, W: Directions<H>, E: Float, D: Device> Lstm<I, H, W, E, D> 
             state: Option<&(State<S, H, F, D, T>, State<S, H, F, D, T>)>,
         ) -> (Outputs<S, W::Width, F, D, T>, (State<S, H, F, D, T>, State<S, H, F, D, T>)) {
             let state = state.map(|(h, c)| [&h.value, &c.value]);
-            let (outputs, [h, c]) = self.settings.run::<T, 2, _, _>(&self.weights, &x.value, Some(&lengths.value), state)?;
+            let (outputs, [h, c]) = self.settings.run::<2, _, _>(&self.weights, &x.value, Some(&lengths.value), state)?;
             Ok((Tensor::new(outputs), (Tensor::new(h), Tensor::new(c))))
         }
     }
@@ -332,7 +332,7 @@ impl<I: Dim, H: Dim, W: Directions<H>, E: Float, D: Device> Gru<I, H, W, E, D> {
         fn run | try_run[S: Matrices<Cols: SameDim<I>>, F: Float, T: Tape](
             &self, x: &Tensor<S, F, D, T>, state: Option<&State<S, H, F, D, T>>,
         ) -> (Outputs<S, W::Width, F, D, T>, State<S, H, F, D, T>) {
-            let (outputs, [h]) = self.settings.run::<T, 1, _, _>(&self.weights, &x.value, None, state.map(|h| [&h.value]))?;
+            let (outputs, [h]) = self.settings.run::<1, _, _>(&self.weights, &x.value, None, state.map(|h| [&h.value]))?;
             Ok((Tensor::new(outputs), Tensor::new(h)))
         }
 
@@ -341,7 +341,7 @@ impl<I: Dim, H: Dim, W: Directions<H>, E: Float, D: Device> Gru<I, H, W, E, D> {
             &self, x: &Tensor<S, F, D, T>, lengths: &Tensor<L, i64, D>, state: Option<&State<S, H, F, D, T>>,
         ) -> (Outputs<S, W::Width, F, D, T>, State<S, H, F, D, T>) {
             let state = state.map(|h| [&h.value]);
-            let (outputs, [h]) = self.settings.run::<T, 1, _, _>(&self.weights, &x.value, Some(&lengths.value), state)?;
+            let (outputs, [h]) = self.settings.run::<1, _, _>(&self.weights, &x.value, Some(&lengths.value), state)?;
             Ok((Tensor::new(outputs), Tensor::new(h)))
         }
     }

@@ -126,7 +126,7 @@ impl Wiring {
         options: AttentionOptions<D>,
     ) -> Result<States<F, D, T>> {
         let (x, options) = (Tensor::new(attention.without_padding(x, cache, &options)?), self.attention(options));
-        self.residual(x, norm, |x| attention.on_self::<T>(&x.value, cache, &options).map(Tensor::new))
+        self.residual(x, norm, |x| attention.on_self(&x.value, cache, &options).map(Tensor::new))
     }
 
     fn feedforward<W: Dim, E: Float, F: Float, D: Device, T: Tape>(
@@ -337,9 +337,8 @@ impl<W: Dim, E: Float, D: Device> TransformerDecoderLayer<W, E, D> {
         let offset = across.offset.saturating_add_unsigned(cache.len());
         let across = wiring.attention(across.offset(offset));
         let x = wiring.self_attention::<_, _, F, _, T>(x, (&self.self_attn, &self.norm1), cache, within)?;
-        let x = wiring.residual(x, &self.norm2, |x| {
-            self.multihead_attn.on_memory::<T>(&x.value, memory, &across).map(Tensor::new)
-        })?;
+        let x = wiring
+            .residual(x, &self.norm2, |x| self.multihead_attn.on_memory(&x.value, memory, &across).map(Tensor::new))?;
         Ok(wiring.residual(x, &self.norm3, |x| wiring.feedforward(x, (&self.linear1, &self.linear2)))?.value)
     }
 }
