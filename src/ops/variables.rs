@@ -1,5 +1,5 @@
 //! Derivatives by chosen values, of which `grad`, `jvp` and the rest are made.
-use super::{Arg, Backward, Because, Call, Elementwise, Op, Spec, Value};
+use super::{Arg, Backward, Call, Elementwise, Op, Spec, Value};
 use crate::autodiff::{GradScope, PerSample, propagate};
 use crate::device::Array;
 use crate::dtype::Kind;
@@ -159,6 +159,6 @@ pub(crate) fn gradient_by_result(
     let Some(last) = pass.result(last).node_id() else { return Ok(None) };
     let (root, wanted, mut scope) = (y.link(), pass.result(result).node_id(), pass.scope.stopping_below(last + 1));
     scope.traced = false;
-    let found = propagate([(&root, cotangent.detached(Because::Discrete))], scope)?;
+    let found = propagate([(&root, cotangent.detached(super::Because::Discrete))], scope)?;
     Ok(found.into_iter().find(|(link, _)| link.id() == wanted).map(|(_, gradient)| gradient))
 }
