@@ -94,6 +94,8 @@ pub(crate) struct Backward<'a, 'g> {
     /// The op that the user called, for errors.
     pub(crate) name: &'static str,
     pub(crate) scope: Scope,
+    /// Where the gradient counts, if a [mask](super::masked) hides some of the result. Elsewhere it is 0.
+    pub(crate) mask: Option<Value>,
     /// The results that the op saved.
     pub(super) results: Vec<Option<Value>>,
     link: &'g Link,
@@ -167,6 +169,25 @@ impl<'g> Backward<'_, 'g> {
         self.pending.add(link, node, self.scope.admit(share))
     }
 
+    /// [`give`](Self::give) for an operand that broadcasts with the result, and which the result reads only in the same
+    /// places. It passes on the [`mask`](Self::mask).
+    #[inline]
+    pub(crate) fn give_masked(&mut self, operand: usize, share: Value) -> Result<()> {
+        let mask = self.mask.clone();
+        self.give_within(operand, share, mask)
+    }
+
+    /// [`give`](Self::give) for a share that counts only within `mask`, with which it broadcasts, if there is one.
+    #[inline]
+    pub(crate) fn give_within(&mut self, operand: usize, share: Value, mask: Option<Value>) -> Result<()> {
+        self.give(operand, share)?;
+        let Some(mask) = mask else { return Ok(()) };
+        match self.scope.wanted(&self.edges()[operand].link).filter(|node| !self.scope.ends_at(node)) {
+            Some(node) => self.pending.add_mask(node, mask.mask_for(self.name, &node.spec.dims)?),
+            None => Ok(()),
+        }
+    }
+
     /// Lets `add(total, view)` add `part` to the gradient of an operand, or of the value that the operand is a view of,
     /// and give the new total. `view` is where the operand lies in that value's dense layout, and is one that `accepts`.
     ///
@@ -223,11 +244,12 @@ pub(crate) fn propagate<'g>(
     }
     let mut gradients = Vec::new();
     while let Some(total) = pending.pop_newest() {
-        let (link, node, gradient) = (total.link, total.node, total.rounded()?);
+        let (link, node, mask, gradient) = (total.link, total.node, pending.take_mask(&total), total.rounded()?);
         if scope.ends_at(node) {
             gradients.push((link, gradient));
         } else {
-            let mut pass = Backward { name: node.name, scope, results: Vec::new(), link, node, pending: &mut pending };
+            let mut pass =
+                Backward { name: node.name, scope, mask, results: Vec::new(), link, node, pending: &mut pending };
             node.rule.backward(&mut pass, gradient)?;
         }
     }

@@ -31,7 +31,7 @@ impl Op for BroadcastTo {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let (dims, kind) = pass.gradient_parts(0);
-        pass.give(0, gradient.sum_to(pass.name, dims, kind)?)
+        pass.give_masked(0, gradient.sum_to(pass.name, dims, kind)?)
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
@@ -68,7 +68,7 @@ impl Op for SumTo {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let (dims, kind) = pass.gradient_parts(0);
-        pass.give(0, gradient.cast(pass.name, kind)?.stretched(pass.name, dims))
+        pass.give_masked(0, gradient.cast(pass.name, kind)?.stretched(pass.name, dims))
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {

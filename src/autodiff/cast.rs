@@ -23,7 +23,7 @@ impl Op for Cast {
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        pass.give(0, gradient.cast(pass.name, pass.gradient_spec(0).kind)?)
+        pass.give_masked(0, gradient.cast(pass.name, pass.gradient_spec(0).kind)?)
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {

@@ -33,14 +33,18 @@ pub(super) fn vjp(formula: &Elementwise, over: &Dims, pass: &mut Backward, gradi
         if slot == operands && gradient.dims() == over && own() == Some((over, gradient.kind())) {
             wanted ^= 1 << i;
             if wanted == 0 {
-                return pass.give(i, gradient);
+                return pass.give_masked(i, gradient);
             }
-            pass.give(i, gradient.clone())?;
+            pass.give_masked(i, gradient.clone())?;
         }
     }
     match wanted {
         0 => Ok(()),
-        _ if pass.scope.traced || gradient.array.is_placeholder() || pass.saves_a_placeholder() => {
+        _ if pass.scope.traced
+            || pass.mask.is_some()
+            || gradient.array.is_placeholder()
+            || pass.saves_a_placeholder() =>
+        {
             bits(wanted).try_for_each(|i| recorded(formula, over, pass, &gradient, i))
         }
         _ => in_one_pass(formula, over, pass, gradient, wanted),
@@ -85,23 +89,29 @@ fn in_one_pass(
     kernel.sum_each(inputs, outputs, |share: Array| pass.give(operands.next().expect("one per output"), share.into()))
 }
 
-/// The gradient of one operand, as an op of its own, which a graph or a trace can hold.
+/// The gradient of one operand, as an op of its own, which a graph or a trace can hold. It alone heeds a mask.
 fn recorded(formula: &Elementwise, over: &Dims, pass: &mut Backward, gradient: &Value, operand: usize) -> Result<()> {
     let edges = pass.edges();
     // Each order adds the gradient to the operands, and one more order must still fit in a set.
-    if edges.len() + 2 > u64::BITS as usize {
+    if edges.len() + 2 + usize::from(pass.mask.is_some()) > u64::BITS as usize {
         let reason = "each order of derivative adds an operand to its formula, which holds at most 64";
         return Err(Error::NoDerivative { op: formula.name, reason });
     }
-    let expr = formula.expr.gradient(1 << operand);
+    let expr = if pass.mask.is_some() { formula.expr.masked() } else { &formula.expr }.gradient(1 << operand);
     let is_read = |i: usize| matches!(edges[i].saved, Saved::Array(_)) && expr.program.reads_input(i);
-    let values: Vec<_> = (0..edges.len()).map(|i| is_read(i).then(|| pass.operand(i))).collect();
+    // The next derivative goes back through the operands, and needs the mask there too.
+    let read = |i: usize| match &pass.mask {
+        Some(mask) => pass.operand(i).used_within(formula.name, mask),
+        None => Ok(pass.operand(i)),
+    };
+    let values = (0..edges.len()).map(|i| is_read(i).then(|| read(i)).transpose()).collect::<Result<Vec<_>>>()?;
     let args = values.iter().zip(edges).map(|(value, edge)| match &edge.saved {
         Saved::Number(number) => Arg::Number(*number),
         _ => value.as_ref().into(),
     });
-    let mut args: Vec<_> = args.chain([Arg::Shared(gradient)]).collect();
+    let mut args: Vec<_> = args.chain(pass.mask.iter().chain([gradient]).map(Arg::Shared)).collect();
     let (to, kind) = pass.gradient_parts(operand);
     let formula = Elementwise { expr: SharedExpr::Counted(expr.clone()), kind, ..*formula };
-    pass.give(operand, SumOf { formula, over: *over, to: *to }.run(&mut args)?)
+    let share = SumOf { formula, over: *over, to: *to }.run(&mut args)?;
+    pass.give_masked(operand, share)
 }

@@ -14,6 +14,7 @@ mod gradient_sum;
 mod graph;
 mod history;
 mod leaf;
+mod masked;
 mod op;
 mod pending;
 mod print;

@@ -3,7 +3,7 @@ use super::graph::Node;
 use super::{Arg, Elementwise, Link, Spec, Value};
 use crate::dtype::Kind;
 use crate::error::Result;
-use crate::kernel::expr;
+use crate::kernel::{Cond, expr};
 use std::collections::BTreeMap;
 
 const OP: &str = "backward";
@@ -45,6 +45,8 @@ pub(super) struct Pending<'g> {
     /// In order of id, and all newer than the `older` ones. Most passes never need more.
     newest: Vec<Total<'g>>,
     older: BTreeMap<u64, Total<'g>>,
+    /// For each total with [masked](super::masked) shares, the union of their masks and their number.
+    masks: BTreeMap<u64, (Value, u32)>,
 }
 
 impl<'g> Pending<'g> {
@@ -52,7 +54,7 @@ impl<'g> Pending<'g> {
     const NEWEST: usize = 24;
 
     pub(super) fn new() -> Self {
-        Self { newest: Vec::with_capacity(Self::NEWEST), older: BTreeMap::new() }
+        Self { newest: Vec::with_capacity(Self::NEWEST), older: BTreeMap::new(), masks: BTreeMap::new() }
     }
 
     /// Adds a share to the gradient of `node`, which is that of `link`.
@@ -75,6 +77,28 @@ impl<'g> Pending<'g> {
             None => self.insert(Total { link, node, sum: share, shares: 1 }),
         }
         Ok(())
+    }
+
+    /// Notes that the share which `node` has just received counts only within `mask`.
+    pub(super) fn add_mask(&mut self, node: &Node, mask: Value) -> Result<()> {
+        let union = match self.masks.remove(&node.id) {
+            Some((earlier, shares)) => {
+                let either = Elementwise::mask(OP, expr!(|a, b| (Cond(a) | Cond(b)).0), Kind::Bool);
+                (either.of([&earlier, &mask])?, shares.saturating_add(1))
+            }
+            None => (mask, 1),
+        };
+        self.masks.insert(node.id, union);
+        Ok(())
+    }
+
+    /// The mask of a finished total, if each of its shares had one.
+    #[inline]
+    pub(super) fn take_mask(&mut self, total: &Total) -> Option<Value> {
+        if self.masks.is_empty() {
+            return None;
+        }
+        self.masks.remove(&total.node.id).filter(|(_, shares)| *shares == total.shares).map(|(mask, _)| mask)
     }
 
     /// The gradient of `node` so far, for adding `part` to a part of it. It starts as zeros.
@@ -107,6 +131,7 @@ impl<'g> Pending<'g> {
     }
 
     pub(super) fn remove(&mut self, id: u64) -> Option<Total<'g>> {
+        self.masks.remove(&id);
         match self.newest.iter().rposition(|total| total.node.id == id) {
             Some(at) => Some(self.newest.remove(at)),
             None => self.older.remove(&id),

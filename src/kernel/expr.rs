@@ -1,7 +1,7 @@
 //! A finished formula: ready to run, and able to give its gradient as another.
 use super::derive::vjp;
 use super::graph::{Graph, Id, Node};
-use super::{Instruction, Program, Var};
+use super::{Cond, Instruction, Program, Var};
 use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
@@ -12,6 +12,7 @@ pub struct Expr {
     outputs: Vec<Id>,
     pub(crate) program: Program,
     gradients: OnceLock<Box<KnownGradient>>,
+    masked: OnceLock<Box<Expr>>,
 }
 
 /// A list that only grows, so that reading it takes no lock.
@@ -44,7 +45,13 @@ impl Expr {
     }
 
     fn finish(graph: Graph, inputs: usize, outputs: Vec<Id>) -> Self {
-        Self { program: Program::new(&graph, inputs, &outputs), graph, outputs, gradients: OnceLock::new() }
+        Self {
+            program: Program::new(&graph, inputs, &outputs),
+            graph,
+            outputs,
+            gradients: OnceLock::new(),
+            masked: OnceLock::new(),
+        }
     }
 
     /// The formula that takes this one's inputs and then a cotangent, and gives the gradient of each input whose
@@ -60,6 +67,15 @@ impl Expr {
             }
             link = &known.next;
         }
+    }
+
+    /// The formula that takes this one's inputs and then a mask, and is 0 outside the mask.
+    pub(crate) fn masked(&self) -> &Self {
+        self.masked.get_or_init(|| {
+            let (inputs, graph) = (self.program.inputs, RefCell::new(self.graph.clone()));
+            let output = Cond(input_vars(&graph, inputs + 1)[inputs]).choose(Var::new(&graph, self.outputs[0]), 0).id;
+            Box::new(Self::finish(graph.into_inner(), inputs + 1, vec![output]))
+        })
     }
 
     /// This formula's one output as a part of another, with `inputs` in place of its own. It keeps no stated derivative.

@@ -1,11 +1,12 @@
 //! Comparisons, and what masks do.
 use super::relation::Relation;
 use super::zip::{Compare, Mask};
-use super::{Arg, Elementwise};
+use super::{Arg, Elementwise, Value};
 use crate::device::Device;
 use crate::dtype::{Common, Dtype, Float, Kind};
+use crate::error::Result;
 use crate::kernel::{Cond, expr};
-use crate::shape::{Broadcast, Broadcasted, Shape, check_names};
+use crate::shape::{Broadcast, Broadcasted, Shape, check_names, dims};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Operand, Tensor, example, twins};
 use std::ops::{BitAnd, BitOr, BitXor, Not};
@@ -111,15 +112,33 @@ pub(crate) fn choice(op: &'static str, kind: Kind) -> Elementwise {
     Elementwise::new(op, expr!(|mask, yes, no| Cond(mask).choose(yes, no)), kind)
 }
 
+/// [`choice`], where a side that is not picked stays out of the gradients of what it was computed from.
+pub(super) fn choose<'a>(op: &'static str, kind: Kind, mask: &Value, yes: Arg<'a>, no: Arg<'a>) -> Result<Value> {
+    let within = |side: &Arg, picks: bool| -> Result<Option<Value>> {
+        let Some(side) = side.value().filter(|side| side.is_traced()) else { return Ok(None) };
+        dims::broadcast(op, mask.dims(), side.dims())?;
+        let picked = if picks { mask.clone() } else { negated(op, mask)? };
+        side.used_within(op, &picked).map(Some)
+    };
+    let (traced_yes, traced_no) = (within(&yes, true)?, within(&no, false)?);
+    let (yes, no) = (traced_yes.as_ref().map_or(yes, Arg::Shared), traced_no.as_ref().map_or(no, Arg::Shared));
+    choice(op, kind).run(&mut [mask.into(), yes, no])
+}
+
+fn negated(op: &'static str, mask: &Value) -> Result<Value> {
+    Elementwise::mask(op, expr!(|x| (!Cond(x)).0), Kind::Bool).of([mask])
+}
+
 impl<S: Shape, D: Device> Tensor<S, bool, D> {
     twins! {
         /// `!self`, element by element.
         #[doc = example!("assert_eq!(dev.tensor([true, false]).logical_not().array(), [false, true]);")]
         fn logical_not | try_logical_not(&self) -> Self {
-            Elementwise::mask("logical_not", expr!(|x| (!Cond(x)).0), Kind::Bool).of([&self.value])
+            negated("logical_not", &self.value)
         }
 
-        /// `yes` where this mask is true and `no` elsewhere. One of the two may be a scalar.
+        /// `yes` where this mask is true and `no` elsewhere. One of the two may be a scalar. What is not picked may be
+        /// infinite or NaN, and so may the slopes of the elementwise ops, sums and matrix products that made it.
         #[doc = example!(
             "let x = dev.tensor([-1.0, 2.0]);"
             "assert_eq!(x.greater(0).choose(&x, 9.0).array(), [9.0, 2.0]);"
@@ -133,9 +152,9 @@ impl<S: Shape, D: Device> Tensor<S, bool, D> {
             Y::Elem: Common<N::Elem>,
             Y::Tape: Merge<N::Tape>,
         ] {
-            let formula = choice("choose", <Y::Elem as Common<N::Elem>>::Output::KIND);
+            let kind = <Y::Elem as Common<N::Elem>>::Output::KIND;
             check_names("choose", &[self.named_dims(), Y::named_dims(&yes), N::named_dims(&no)])
-                .and_then(|()| formula.run(&mut [Arg::Shared(&self.value), yes.arg(), no.arg()]))
+                .and_then(|()| choose("choose", kind, &self.value, yes.arg(), no.arg()))
         }
     }
 }

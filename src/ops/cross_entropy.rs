@@ -158,6 +158,9 @@ impl<D: Device, L: LossShape> CrossEntropyOptions<D, L> {
         self.check(logits, classes)?;
         let (last, smoothing) = (classes.rank(), self.label_smoothing);
         let [ignored, valid] = self.without_ignored(&classes.unsqueeze(OP, -1)?)?;
+        let counted = || Elementwise::mask(OP, expr!(|ignored| (!Cond(ignored)).0), Kind::Bool).of([&ignored]);
+        let hides_rows = self.ignore_index.is_some() && logits.is_traced();
+        let logits = &if hides_rows { logits.used_within(OP, &counted()?)? } else { logits.clone() };
         let (picked, over_all_classes) = self.log_probabilities(logits, &valid)?;
         let weight = match &self.weight {
             Some(weight) => weight

@@ -1,8 +1,9 @@
 //! Named elementwise functions. Their formulas and derivatives are the kernel ops of the same names.
 use super::zip::{Real, Zip, Zipped, ZippedReal};
-use super::{Arg, Elementwise, kink};
+use super::{Arg, Elementwise, Value, kink};
 use crate::device::Device;
-use crate::dtype::{Dtype, Fits, Float, Num, Scalar};
+use crate::dtype::{Dtype, Fits, Float, Num, Number, Scalar};
+use crate::error::Result;
 use crate::kernel::{BinaryOp, Expr, UnaryOp, expr};
 use crate::shape::Shape;
 use crate::tape::Tape;
@@ -37,6 +38,18 @@ macro_rules! binary {
             }
         )*}
     };
+}
+
+fn nan_to_num(x: &Value, replacements: [Number; 3]) -> Result<Value> {
+    let (op, [nan, posinf, neginf]) = ("nan_to_num", replacements.map(Arg::Number));
+    let kept = Elementwise::mask(op, expr!(|x| x.is_finite().0), x.kind());
+    let x = if x.is_traced() { x.used_within(op, &kept.of([x])?)? } else { x.clone() };
+    Elementwise::new(op, expr!(|x, nan, posinf, neginf| x.nan_to_num(nan, posinf, neginf)), x.kind()).run(&mut [
+        (&x).into(),
+        nan,
+        posinf,
+        neginf,
+    ])
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
@@ -152,9 +165,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// Replaces NaN, `inf` and `-inf`, which then have no gradient. NumPy's defaults are 0, `MAX` and `MIN`.
         #[doc = example!("assert_eq!(dev.tensor([f32::NAN, 1.0, f32::INFINITY]).nan_to_num(0, 9, -9).array(), [0.0, 1.0, 9.0]);")]
         fn nan_to_num | try_nan_to_num(&self, nan: impl Scalar, posinf: impl Scalar, neginf: impl Scalar) -> Self where [E: Float] {
-            let [nan, posinf, neginf] = [nan.number(), posinf.number(), neginf.number()].map(Arg::Number);
-            Elementwise::new("nan_to_num", expr!(|x, nan, posinf, neginf| x.nan_to_num(nan, posinf, neginf)), E::KIND)
-                .run(&mut [Arg::Shared(&self.value), nan, posinf, neginf])
+            nan_to_num(&self.value, [nan.number(), posinf.number(), neginf.number()])
         }
 
         /// Limits to `min..=max`, and gives `max` if they are reversed. NaN stays NaN, and the gradient passes at

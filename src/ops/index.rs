@@ -1,5 +1,5 @@
 //! Picking elements by index or by position. Gathering and scattering are each other's gradient.
-use super::compare::choice;
+use super::compare::choose;
 use super::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, Backend, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num, Number};
@@ -182,7 +182,7 @@ pub(crate) fn triangle(x: &Value, op: &'static str, diagonal: isize, lower: bool
     let mask = lower_mask(op, x.backend(), rows, cols, (diagonal as i64).saturating_sub(i64::from(!lower)))?;
     let (kept, zero) = (Arg::Shared(x), Arg::from(0.0));
     let (below, above) = if lower { (kept, zero) } else { (zero, kept) };
-    choice(op, x.kind()).run(&mut [Arg::Shared(&mask), below, above])
+    choose(op, x.kind(), &mask, below, above)
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {

@@ -79,7 +79,7 @@ impl Length {
             None => None,
         };
         if left.is_none() && !(pass.scope.traced && g.is_traced()) {
-            return pass.give(0, g);
+            return pass.give_masked(0, g);
         }
         let (op, y, x) = (pass.name, pass.operand(0), pass.operand(2));
         let is_kink = Elementwise::mask(op, expr!(|y| y.equal(0).0), y.kind()).of([&y])?;
@@ -106,7 +106,7 @@ impl Length {
                 pass.give(2, apply_in(op, Marker::Turn(self), turn)?)?;
             }
         }
-        pass.give(0, g)
+        pass.give_masked(0, g)
     }
 
     /// The rule of [`Marker::Turn`], whose gradient is the direction of this pass.

@@ -85,6 +85,24 @@ impl BatchedMatMul {
         Call::new(op, &mut [a.into(), b.into(), bias.into()]).run(product).map(|[product]| product)
     }
 
+    /// The rows of the left `factor`, or the columns of the right, that the mask of the product's gradient leaves in.
+    /// `None` if it cannot tell them apart, as a mask of rows cannot for the weights of a layer.
+    fn factor_mask(pass: &Backward, factor: usize, dims: &Dims) -> Result<Option<Value>> {
+        let Some(mask) = &pass.mask else { return Ok(None) };
+        let lines = dims.with(dims.len() - 1 - factor, 1);
+        let varies = lines.iter().zip(mask.dims().iter()).any(|(&size, &own)| size > 1 && own > 1);
+        (varies || lines.elements() == 1).then(|| mask.mask_for(pass.name, &lines)).transpose()
+    }
+
+    /// A factor with zeros for what is masked out, which may be infinite or NaN.
+    fn unhidden_factor(pass: &Backward, factor: usize) -> Result<Value> {
+        let x = pass.operand(factor);
+        match Self::factor_mask(pass, factor, x.dims())? {
+            Some(mask) => super::compare::choose(pass.name, x.kind(), &mask, (&x).into(), 0.0.into()),
+            None => Ok(x),
+        }
+    }
+
     /// `a b`, summed over the batch axes that `share` lacks. Those join the inner axis, so no product is stored per batch.
     fn summed(op: &'static str, a: &Value, b: &Value, share: Spec, transposed: bool) -> Result<Value> {
         let rank = a.rank();
@@ -131,16 +149,14 @@ impl Op for BatchedMatMul {
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let op = pass.name;
         if pass.wants(0) {
-            pass.give(
-                0,
-                Self::summed(op, &gradient, &pass.operand(1).t(), pass.gradient_spec(0), self.transposed[0])?,
-            )?;
+            let (own, b) = (pass.gradient_spec(0), Self::unhidden_factor(pass, 1)?);
+            let share = Self::summed(op, &gradient, &b.t(), own, self.transposed[0])?;
+            pass.give_within(0, share, Self::factor_mask(pass, 0, &own.dims)?)?;
         }
         if pass.wants(1) {
-            pass.give(
-                1,
-                Self::summed(op, &pass.operand(0).t(), &gradient, pass.gradient_spec(1), self.transposed[1])?,
-            )?;
+            let (own, a) = (pass.gradient_spec(1), Self::unhidden_factor(pass, 0)?);
+            let share = Self::summed(op, &a.t(), &gradient, own, self.transposed[1])?;
+            pass.give_within(1, share, Self::factor_mask(pass, 1, &own.dims)?)?;
         }
         give_summed(pass, 2, &gradient)
     }

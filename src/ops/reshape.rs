@@ -17,6 +17,16 @@ pub(super) struct Reshape {
     pub(super) to: Dims,
 }
 
+/// The mask of a gradient that is reshaped `from` some sizes `to` others. Where it can, it stays as small as it was.
+fn reshaped_mask(op: &'static str, mask: &Value, from: &Dims, to: &Dims) -> Result<Value> {
+    let view = Layout::dense(mask.dims()).broadcast(from).reshaped(to);
+    let varying = |view: Layout| (0..to.len()).map(|axis| if view.strides[axis] == 0 { 1 } else { to[axis] }).collect();
+    match view.map(varying).filter(|dims: &Dims| dims.elements() == mask.dims().elements() && !to.contains(&0)) {
+        Some(dims) => mask.reshape(op, &dims),
+        None => mask.stretched(op, from).reshape(op, to),
+    }
+}
+
 impl Op for Reshape {
     fn name(&self) -> &'static str {
         "reshape"
@@ -45,7 +55,9 @@ impl Op for Reshape {
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        pass.give(0, gradient.reshape(pass.name, &pass.gradient_spec(0).dims)?)
+        let (op, dims) = (pass.name, pass.gradient_spec(0).dims);
+        let mask = pass.mask.as_ref().map(|mask| reshaped_mask(op, mask, gradient.dims(), &dims)).transpose()?;
+        pass.give_within(0, gradient.reshape(op, &dims)?, mask)
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {

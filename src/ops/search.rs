@@ -97,7 +97,7 @@ fn mask_select(x: &Value, mask: &Value) -> Result<Value> {
     let op = "mask_select";
     require_stretch(op, x.dims(), mask, "mask")?;
     let positions = true_positions(op, mask.stretched(op, x.dims()).array(Because::Discrete))?;
-    flat(op, x)?.gathered(op, 0, &vector(op, mask, positions)?)
+    flat(op, &x.used_within(op, mask)?)?.gathered(op, 0, &vector(op, mask, positions)?)
 }
 
 /// How often each position below `len` is in `index`.

@@ -36,7 +36,8 @@ impl Op for Permute {
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        pass.give(0, gradient.permuted(&self.order.inverse()))
+        let back = |x: &Value| x.permuted(&self.order.inverse());
+        pass.give_within(0, back(&gradient), pass.mask.as_ref().map(back))
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {

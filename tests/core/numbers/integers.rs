@@ -49,7 +49,7 @@ fn a_power_that_is_a_fraction_is_an_error() {
     assert_eq!(bases.pow(&exponents).array(), [1, -1, 8]);
     assert_says("a scalar exponent", bases.try_pow(-1), "the exponent is negative at [2]");
     assert_says("a scalar base", try_pow(2i64, &exponents), "the exponent is negative at [0]");
-    assert_says("a base of 0", (bases * 0).try_pow(&exponents), "the exponent is negative");
+    assert_says("a base of 0", dev.tensor(0i32).try_pow(&exponents), "the exponent is negative");
 }
 
 #[test]
