@@ -4,6 +4,7 @@ use crate::device::{Array, Backend};
 use crate::error::Result;
 use crate::shape::layout::Layout;
 use smallvec::SmallVec;
+use std::any::Any;
 use std::fmt::{self, Debug};
 use std::sync::Arc;
 
@@ -30,6 +31,8 @@ pub(crate) trait AnyOp: Debug + Send + Sync {
 }
 
 pub(crate) trait Rules {
+    /// The op itself.
+    fn as_any(&self) -> &dyn Any;
     fn is_random(&self) -> bool;
     fn vjp_needs_values(&self) -> bool;
     fn vjp_calls_user_code(&self) -> bool;
@@ -81,6 +84,10 @@ impl<O: Op<N>, const N: usize> AnyOp for Erased<O, N> {
 }
 
 impl<O: Op<N>, const N: usize> Rules for Erased<O, N> {
+    fn as_any(&self) -> &dyn Any {
+        &self.0
+    }
+
     fn is_random(&self) -> bool {
         O::RANDOM
     }

@@ -45,7 +45,7 @@ impl Op for UsedWithin {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(Some([call.operand(0).array.clone()]))
+        Ok(Some([call.array(0).clone()]))
     }
 
     fn saves(&self, _: &Call) -> Saves {

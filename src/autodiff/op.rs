@@ -1,11 +1,12 @@
 //! What an op is. docs/architecture.md adds one, step by step.
-use super::{Backward, Batch, Call, Elementwise, Value};
+use super::{AnyOp, Backward, Batch, Call, Elementwise, Value};
 use crate::device::{Array, Backend, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use crate::shape::sliding::Sliding;
+use std::any::Any;
 use std::fmt::{self, Debug};
 
 /// An operation with `N` results, as a value. Its fields are its attributes, such as an axis or a stride, and a
@@ -87,6 +88,14 @@ pub(crate) trait Op<const N: usize = 1>: Debug + Send + Sync + Sized + 'static {
         Form::Opaque
     }
 
+    /// What a pure [`form`](Self::form) must give, so that no op can have one without a way to compare it.
+    fn equality(&self) -> Equality
+    where
+        Self: PartialEq,
+    {
+        Equality(|a, b| a.downcast_ref::<Self>().is_some_and(|a| Some(a) == b.downcast_ref()))
+    }
+
     /// For a [`Form::View`], where its result lies if its operand has this layout. `None` if it needs a copy.
     fn view(&self, _operand: &Layout) -> Option<Layout> {
         None
@@ -98,14 +107,24 @@ pub(crate) trait Op<const N: usize = 1>: Debug + Send + Sync + Sized + 'static {
     }
 }
 
+/// `==` for ops whose types are erased. It is false unless both have the type that it was made for.
+#[derive(Clone, Copy)]
+pub(crate) struct Equality(fn(&dyn Any, &dyn Any) -> bool);
+
+impl Equality {
+    pub(crate) fn holds(self, a: &dyn AnyOp, b: &dyn AnyOp) -> bool {
+        a.rules().zip(b.rules()).is_some_and(|(a, b)| self.0(a.as_any(), b.as_any()))
+    }
+}
+
 /// What a plan can do with an op, besides running it.
 #[derive(Clone)]
 pub(crate) enum Form {
     /// Nothing. A composite op is replaced by its steps.
     Opaque,
-    /// Its `Debug` shows every attribute, so two calls that print alike and have the same operands are one. A composite
-    /// op with this form stays whole unless it is traced.
-    Pure,
+    /// Two calls of equal ops on the same operands are one. A composite op with this form stays whole unless it is
+    /// traced.
+    Pure(Equality),
     /// It has no use but to fail, and so is kept though nothing reads its result.
     Check,
     /// Its result is this operand.
@@ -115,19 +134,30 @@ pub(crate) enum Form {
     /// The formula at every position of `over`, reduced to the sizes of the result.
     Formula { formula: Elementwise, over: Dims, reduce_op: ReduceOp },
     /// As `Pure`: a matrix product, plus an optional bias.
-    Product,
+    Product(Equality),
     /// As `Pure`: the outputs of a convolution, from images, filters and an optional bias.
-    Convolution(Sliding),
+    Convolution(Equality, Sliding),
     /// As `Pure`: the solution of one square system, or with no right side the inverse.
     #[cfg_attr(not(feature = "linalg"), expect(dead_code))]
-    Solve,
+    Solve(Equality),
     /// As `Pure`: its operands end to end.
-    Concat { axis: usize },
+    Concat { equality: Equality, axis: usize },
 }
 
 impl Form {
     pub(crate) fn is_pure(&self) -> bool {
-        matches!(self, Self::Pure | Self::Product | Self::Convolution(_) | Self::Solve | Self::Concat { .. })
+        self.equality().is_some()
+    }
+
+    pub(crate) fn equality(&self) -> Option<Equality> {
+        match *self {
+            Self::Pure(equality)
+            | Self::Product(equality)
+            | Self::Convolution(equality, _)
+            | Self::Solve(equality)
+            | Self::Concat { equality, .. } => Some(equality),
+            Self::Opaque | Self::Check | Self::Alias(_) | Self::View | Self::Formula { .. } => None,
+        }
     }
 }
 

@@ -204,7 +204,7 @@ impl Trace {
 
         let is_write = matches!((&form, &call.args[0]), (Form::Opaque, Arg::Spare(_)));
         // A gradient rule meets the values that its op has accepted, and has a check of its own for any that it refuses.
-        let may_fail = matches!(form, Form::Opaque | Form::Pure | Form::Solve)
+        let may_fail = matches!(form, Form::Opaque | Form::Pure(_) | Form::Solve(_))
             && operands.iter().any(|operand| matches!(operand, Operand::Variable(..)))
             && !IN_BACKWARD_PASS.get();
 

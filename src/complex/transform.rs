@@ -92,7 +92,7 @@ fn split<T: Real>(from: &[Complex<T>], factor: T, [re, im]: [&mut [T]; 2]) {
 }
 
 /// From complex to complex, times `scale`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Fft {
     pub(super) direction: FftDirection,
     pub(super) scale: f64,
@@ -144,7 +144,7 @@ impl Op<2> for Fft {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 
@@ -155,7 +155,7 @@ fn give_both(pass: &mut Backward, [re, im]: Parts) -> Result<()> {
 
 /// The weights of the `len / 2 + 1` bins of a real signal of `len`. An inner bin stands for its mirror image too, and
 /// the first bin, and for an even length the last, only for themselves.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Bins {
     pub(super) len: usize,
     pub(super) ends: f64,
@@ -178,7 +178,7 @@ impl Bins {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Analysis(Bins);
 
 impl Analysis {
@@ -260,11 +260,11 @@ impl Op<2> for Analysis {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Synthesis(Bins);
 
 impl Synthesis {
@@ -312,6 +312,6 @@ impl Op for Synthesis {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }

@@ -6,10 +6,21 @@ use std::cmp::Ordering;
 use std::marker::PhantomData;
 
 /// A scalar whose type is forgotten and whose value is exact.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub enum Number {
     Int(i64),
     Float(f64),
+}
+
+/// Floats are equal if their bits are, so that ops which differ in the sign of a zero are not taken for one.
+impl PartialEq for Number {
+    fn eq(&self, other: &Self) -> bool {
+        match (*self, *other) {
+            (Self::Int(a), Self::Int(b)) => a == b,
+            (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
+            _ => false,
+        }
+    }
 }
 
 impl Number {

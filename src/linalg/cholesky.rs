@@ -19,7 +19,7 @@ use faer::{MatMut, Par};
 const SMALL: usize = 16;
 const NOT_POSITIVE: Fault = Fault::Singular("is not positive definite");
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Cholesky;
 
 fn factor<T: Real>(op: &'static str, a: &Value) -> Result<Array> {
@@ -107,7 +107,7 @@ impl Op for Cholesky {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

@@ -73,7 +73,7 @@ impl Diagonalized {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Cofactors;
 
 impl Op for Cofactors {
@@ -123,7 +123,7 @@ impl Op for Cofactors {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

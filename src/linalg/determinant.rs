@@ -18,7 +18,7 @@ use std::ops::Mul;
 
 /// Its operands are the [parts](Factored::parts) of a factorization. Its results are the determinant, or with `log` the
 /// logarithm of its size, and then its sign.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Determinant {
     log: bool,
 }
@@ -81,7 +81,7 @@ impl Op<2> for Determinant {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

@@ -16,7 +16,7 @@ use faer::dyn_stack::MemStack;
 use faer::{MatMut, MatRef};
 
 /// Of `f64` matrices. Without `vectors` it has no gradient, and its second result is empty.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Eigh {
     vectors: bool,
     /// The relative rounding error of the user's type.
@@ -78,7 +78,7 @@ impl Op<2> for Eigh {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

@@ -83,7 +83,7 @@ fn scale_and_square(a: &Value) -> Result<Value> {
 }
 
 /// Of finite `f64` matrices. How many steps it takes depends on their values, so the steps make up a kernel.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Exponential;
 
 impl Op for Exponential {
@@ -122,7 +122,7 @@ impl Op for Exponential {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

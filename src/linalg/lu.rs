@@ -54,7 +54,7 @@ pub struct Factored {
 }
 
 /// From constant matrices to the other three fields of [`Factored`].
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Factor;
 
 fn factor_all<T: Real>(op: &'static str, a: &Value, [_, order, signs]: [Spec; 3]) -> Result<[Array; 3]> {
@@ -93,7 +93,7 @@ impl Op<3> for Factor {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 
@@ -136,7 +136,7 @@ impl Factored {
 }
 
 /// Its operands are the [parts](Factored::parts) of a factorization, and then the right sides.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Solve {
     transposed: bool,
 }
@@ -261,7 +261,7 @@ impl Op for Solve {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

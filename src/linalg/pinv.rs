@@ -15,7 +15,7 @@ use crate::tensor::{Tensor, example, twins};
 
 /// Of `f64` matrices that are neither wide nor empty. Its second result, `[.., 1, 1]`, is 1 for a matrix of full rank
 /// and else NaN: the least change can raise the rank, and the inverse then leaps.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct PseudoInverse {
     /// The relative rounding error of the user's type.
     epsilon: f64,
@@ -71,7 +71,7 @@ impl Op<2> for PseudoInverse {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

@@ -19,7 +19,7 @@ use faer::dyn_stack::MemStack;
 
 /// Of `f64` matrices that are not wide.
 /// Its results are `q`, `r`, and for each matrix 1 if the own part of some column is lost in that column's rounding.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Qr {
     /// The relative rounding error of the user's type.
     epsilon: f64,
@@ -101,7 +101,7 @@ impl Op<3> for Qr {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

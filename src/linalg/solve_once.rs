@@ -18,7 +18,7 @@ pub(super) fn solve_once(op: &'static str, a: &Value, b: Option<&Value>) -> Resu
 }
 
 /// Its operands are one square matrix, and an optional vector or matrix that fits it.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct SolveOnce;
 
 impl Op for SolveOnce {
@@ -42,6 +42,6 @@ impl Op for SolveOnce {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Solve
+        Form::Solve(self.equality())
     }
 }

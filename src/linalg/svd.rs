@@ -21,7 +21,7 @@ pub(super) fn decomposed(op: &'static str, a: &Value) -> Result<[Value; 3]> {
 }
 
 /// Of `f64` matrices.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Svd {
     /// The relative rounding error of the user's type.
     epsilon: f64,
@@ -94,7 +94,7 @@ impl Op<3> for Svd {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

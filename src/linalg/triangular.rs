@@ -44,7 +44,7 @@ pub(super) fn in_column_blocks<T: Real>(backend: &Backend, x: MatMut<T>, solve: 
     in_parallel(backend, blocks, solve);
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct SolveTriangular {
     triangle: Triangle,
 }
@@ -132,7 +132,7 @@ impl Op for SolveTriangular {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

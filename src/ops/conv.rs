@@ -120,7 +120,7 @@ fn in_compute_type_of(op: &'static str, x: &Value, other: &Value) -> Result<Valu
 /// other two, and the gradients of each are the other two, so derivatives of any order need no other rule.
 ///
 /// The operands are the [others](Role::others) of `wanted`, of one compute type, and for the outputs an optional bias.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Convolution {
     wanted: Role,
     sliding: Sliding,
@@ -221,7 +221,11 @@ impl Op for Convolution {
     }
 
     fn form(&self, _: &Call) -> Form {
-        if self.wanted == Role::Outputs { Form::Convolution(self.sliding) } else { Form::Pure }
+        if self.wanted == Role::Outputs {
+            Form::Convolution(self.equality(), self.sliding)
+        } else {
+            Form::Pure(self.equality())
+        }
     }
 }
 

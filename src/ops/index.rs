@@ -13,7 +13,7 @@ use crate::tensor::{Tensor, example, twins};
 
 /// Picks from the first operand along `axis`. The second is the index: a vector, or shaped like the first except
 /// along `axis`.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(super) struct Gather {
     pub(super) axis: usize,
 }
@@ -58,7 +58,7 @@ impl Op for Gather {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

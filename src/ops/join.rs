@@ -8,7 +8,7 @@ use crate::shape::{At, Axis, Const, DynShape, HasAxis, NewAxis, PickAxis, Plus, 
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, TensorRef, example, twins};
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct Concat {
     pub(crate) axis: usize,
     /// The size of each operand along `axis`.
@@ -56,7 +56,7 @@ impl Op for Concat {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Concat { axis: self.axis }
+        Form::Concat { equality: self.equality(), axis: self.axis }
     }
 }
 

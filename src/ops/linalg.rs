@@ -71,7 +71,7 @@ pub(crate) fn affine(op: &'static str, lhs: &Value, rhs: &Value, bias: Option<&V
 }
 
 /// The product of two batches of matrices, of one rank and one compute type, plus an optional bias.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct BatchedMatMul {
     /// Whether each factor is a transposed view. Its gradient is then one too, so that its leaf's comes out dense.
     transposed: [bool; 2],
@@ -178,7 +178,7 @@ impl Op for BatchedMatMul {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Product
+        Form::Product(self.equality())
     }
 }
 

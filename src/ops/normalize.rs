@@ -32,7 +32,7 @@ pub(crate) fn batch_norm(x: &Value, weight: &Value, bias: &Value, eps: f64) -> R
     Normalize { over: Over::AllButChannels, center: Center::Mean, eps }.of(x, Some(weight), Some(bias))
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Over {
     Last(usize),
     AllButChannels,
@@ -40,7 +40,7 @@ enum Over {
 
 /// Its operands are the input, an optional weight and an optional bias. Its results are the output, and the moments of
 /// each set of elements, which have no gradient.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Normalize {
     over: Over,
     center: Center,
@@ -183,7 +183,7 @@ impl Op<2> for Normalize {
     }
 
     fn form(&self, call: &Call) -> Form {
-        if self.is_composite(call) { Form::Opaque } else { Form::Pure }
+        if self.is_composite(call) { Form::Opaque } else { Form::Pure(self.equality()) }
     }
 }
 

@@ -81,7 +81,7 @@ impl Op for AddPart {
 }
 
 /// The elements at a part of its operand's dense layout.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct CopyPart {
     at: Layout,
 }
@@ -110,6 +110,6 @@ impl Op for CopyPart {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }

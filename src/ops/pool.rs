@@ -85,7 +85,7 @@ pub(super) fn maxima(op: &'static str, images: &Value, sliding: Sliding) -> Resu
     Call::new(op, &mut [images.into()]).run(MaxPool { sliding }).map(|[maxima, _]| maxima)
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct AvgPool {
     sliding: Sliding,
 }
@@ -158,12 +158,12 @@ impl Op for AvgPool {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 
 /// Its results are the maximum of each window, and the first position of that maximum within its plane.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct MaxPool {
     sliding: Sliding,
 }
@@ -219,7 +219,7 @@ impl Op<2> for MaxPool {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

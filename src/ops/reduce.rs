@@ -9,7 +9,7 @@ use crate::tape::{NoTape, Tape};
 use crate::tensor::{Tensor, example, twins};
 
 /// What a reduction computes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reducer {
     Sum,
     Mean,
@@ -47,7 +47,7 @@ impl Reducer {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Reduce {
     reducer: Reducer,
     axes: AxisSet,
@@ -99,7 +99,11 @@ impl Op for Reduce {
 
     /// The variance has a kernel that its steps could not match.
     fn form(&self, _: &Call) -> Form {
-        if matches!(self.reducer, Reducer::Var { .. } | Reducer::Std { .. }) { Form::Pure } else { Form::Opaque }
+        if matches!(self.reducer, Reducer::Var { .. } | Reducer::Std { .. }) {
+            Form::Pure(self.equality())
+        } else {
+            Form::Opaque
+        }
     }
 }
 

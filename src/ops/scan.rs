@@ -9,7 +9,7 @@ use crate::shape::{Axis, DynShape, HasAxes, HasAxis, PickAxis, Rank0, ReduceAxes
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct CumSum {
     axis: usize,
 }
@@ -38,7 +38,7 @@ impl Op for CumSum {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 
@@ -47,7 +47,7 @@ pub(super) fn cumsum(x: &Value, axis: isize) -> Result<Value> {
 }
 
 /// Argmax or argmin, counted in row-major order over `axes`.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(super) struct ArgExtreme {
     pub(super) reduce_op: ReduceOp,
     pub(super) axes: AxisSet,
@@ -80,7 +80,7 @@ impl Op for ArgExtreme {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

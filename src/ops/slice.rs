@@ -116,7 +116,7 @@ impl Op for TakeSlice {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(super) struct Pad {
     /// `[before, after]` for each axis.
     pub(super) pads: Vec<[usize; 2]>,
@@ -167,7 +167,7 @@ impl Op for Pad {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

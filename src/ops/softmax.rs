@@ -26,7 +26,7 @@ fn over(op: &'static str, x: &Value, axes: &[isize], log: bool) -> Result<Value>
 }
 
 /// Along the last axis of `f32` or `f64` rows.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Softmax {
     log: bool,
 }
@@ -74,7 +74,7 @@ impl Op for Softmax {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

@@ -20,7 +20,7 @@ pub enum Order {
 }
 
 /// The first `count` positions along `axis` once it is sorted.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct ArgSort {
     axis: usize,
     count: usize,
@@ -59,11 +59,11 @@ impl Op for ArgSort {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Sort {
     axis: usize,
     order: Order,
@@ -93,7 +93,7 @@ impl Op for Sort {
     }
 
     fn form(&self, _: &Call) -> Form {
-        Form::Pure
+        Form::Pure(self.equality())
     }
 }
 

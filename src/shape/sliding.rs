@@ -4,7 +4,7 @@ use super::layout::Layout;
 use crate::error::{Error, Result};
 
 /// How a kernel slides. Each pair is `[height, width]`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sliding {
     pub(crate) kernel: [usize; 2],
     pub(crate) stride: [usize; 2],

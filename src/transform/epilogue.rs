@@ -121,8 +121,8 @@ impl Layer {
         let Work::Op { op, form } = &node.work else { return None };
         let (result, first) = (&graph.buffers[node.results[0]], &graph.buffers[node.views().next()?.buffer]);
         let sliding = match form {
-            Form::Product => None,
-            Form::Convolution(sliding) if first.kind == result.kind => Some(*sliding),
+            Form::Product(_) => None,
+            Form::Convolution(_, sliding) if first.kind == result.kind => Some(*sliding),
             _ => return None,
         };
         let pays = result.backend.is_host() && result.layout.dims.elements() > super::small::ELEMENTS;

@@ -4,7 +4,7 @@ use crate::device::{Array, Backend, ReduceOp};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::{Expr, Var};
-use crate::ops::{Because, Concat, Elementwise, Form, Operand, Recorded, SharedOp, Spec, Step, erase};
+use crate::ops::{Because, Concat, Elementwise, Form, Op, Operand, Recorded, SharedOp, Spec, Step, erase};
 use crate::shape::dims::Dims;
 use foldhash::HashMap;
 
@@ -39,7 +39,7 @@ struct Lowering {
     views: Vec<View>,
     /// The buffer of each constant, by [`Array::identity`].
     constants: HashMap<usize, usize>,
-    /// The results of each node so far, by all that they depend on.
+    /// The position of each node so far, by its operands, its results' sizes and any formula. Ops are then compared.
     known: HashMap<Vec<u64>, Vec<usize>>,
     /// That of the step at hand.
     is_recomputed: bool,
@@ -101,12 +101,12 @@ impl Lowering {
         results: &[Spec],
         backend: &Backend,
     ) -> Vec<View> {
-        // Ops of different modules may have one type name, which is all that `Debug` shows of the type.
-        let identity = form.is_pure().then(|| format!("{} {op:?}", op.name()).bytes().map(u64::from).collect());
+        let identity = form.is_pure().then(Vec::new);
         self.node(Node { name, work: Work::Op { op, form }, sources, results: Vec::new() }, identity, results, backend)
     }
 
-    /// The results of `node`, which is added unless one like it is there. `identity` tells its work from all other.
+    /// The results of `node`, which is added unless one like it is there. `identity` tells a formula from all
+    /// others. With none, the node is always added.
     fn node(&mut self, mut node: Node, identity: Option<Vec<u64>>, results: &[Spec], backend: &Backend) -> Vec<View> {
         let key = identity.map(|mut key| {
             key.push(key.len() as u64);
@@ -124,13 +124,22 @@ impl Lowering {
             key.extend(results.iter().flat_map(|spec| [3, spec.kind as u64].into_iter().chain(words(&spec.dims))));
             key
         });
-        let buffers = key.as_ref().and_then(|key| self.known.get(key)).cloned().unwrap_or_else(|| {
+        let is_same = |at: &usize| match (&node.work, &self.graph.nodes[*at].work) {
+            (Work::Op { op, form }, Work::Op { op: other, .. }) => {
+                form.equality().is_some_and(|equality| equality.holds(&**op, &**other))
+            }
+            _ => true,
+        };
+        let same = key.as_ref().and_then(|key| self.known.get(key)?.iter().copied().find(is_same));
+        let at = same.unwrap_or_else(|| {
             node.results = results.iter().map(|&spec| self.graph.add_buffer(spec, backend)).collect();
-            self.known.extend(key.map(|key| (key, node.results.clone())));
+            if let Some(key) = key {
+                self.known.entry(key).or_default().push(self.graph.nodes.len());
+            }
             self.graph.nodes.push(node);
-            self.graph.nodes[self.graph.nodes.len() - 1].results.clone()
+            self.graph.nodes.len() - 1
         });
-        buffers.into_iter().map(|buffer| self.graph.whole(buffer)).collect()
+        self.graph.nodes[at].results.iter().map(|&buffer| self.graph.whole(buffer)).collect()
     }
 
     /// A node for `pass`, as it is.
@@ -198,8 +207,9 @@ impl Lowering {
                         backend,
                     )?));
                 }
-                let concat = erase(Concat { axis, lens: vec![1; parts.len()] });
-                self.op(pass.formula.name, concat, Form::Concat { axis }, parts, &[spec], backend).remove(0)
+                let concat = Concat { axis, lens: vec![1; parts.len()] };
+                let form = Form::Concat { equality: concat.equality(), axis };
+                self.op(pass.formula.name, erase(concat), form, parts, &[spec], backend).remove(0)
             }
             _ => self.pass(pass, sources, dims, backend)?,
         };
@@ -229,4 +239,53 @@ fn unrolled(pass: &Pass, count: usize) -> Expr {
         let combined = combined.expect("the axis is not empty");
         if pass.reduce_op == ReduceOp::Sum { combined + 0.0 } else { combined }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::device::Array;
+    use crate::error::Result;
+    use crate::ops::{Because, Call, Form, Op, Spec, apply};
+    use crate::prelude::*;
+    use std::fmt;
+
+    /// One element of a vector. Its `Debug` does not show which.
+    #[derive(PartialEq)]
+    struct Element(usize);
+
+    impl fmt::Debug for Element {
+        fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("Element")
+        }
+    }
+
+    impl Op for Element {
+        fn name(&self) -> &'static str {
+            "element"
+        }
+
+        fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+            Ok([call.operand(0).spec().with_dims([1][..].into())])
+        }
+
+        fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+            let element = call.operand(0).narrowed(call.name, 0, self.0, 1).into_array(Because::OpHasRule);
+            Ok(Some([element.copied_as(call.name, element.kind())?]))
+        }
+
+        fn form(&self, _: &Call) -> Form {
+            Form::Pure(self.equality())
+        }
+    }
+
+    #[test]
+    fn ops_are_merged_if_they_are_equal_and_not_if_they_only_print_alike() {
+        let sum = compile(|x: Tensor<Rank1<2>>| {
+            let element = |at| -> Tensor<Rank1<1>> { Tensor::new(apply(Element(at), [&x.value]).unwrap()) };
+            element(0) + element(1) + element(0)
+        });
+        let x = Cpu::default().tensor([1.0, 10.0]);
+        assert_eq!(sum.call(&x).array(), [12.0]);
+        assert_eq!(sum.plan(&x).to_string().matches("element(").count(), 2, "{}", sum.plan(&x));
+    }
 }

@@ -56,8 +56,8 @@ fn is_small(graph: &Graph, node: &Node) -> bool {
     let (result, is_few) = (&graph.buffers[node.results[0]], |elements| (1..=ELEMENTS).contains(&elements));
     let has_step = match &node.work {
         Work::Formula(pass) => pass.is_exact() && is_few(pass.over.elements()),
-        Work::Op { form: Form::Product, .. } => result.layout.dims.len() == 2,
-        Work::Op { form, .. } => matches!(form, Form::Concat { .. } | Form::Solve),
+        Work::Op { form: Form::Product(_), .. } => result.layout.dims.len() == 2,
+        Work::Op { form, .. } => matches!(form, Form::Concat { .. } | Form::Solve(_)),
     };
     let fits = |view: &View| graph.buffers[view.buffer].kind == result.kind && is_few(view.layout.dims.elements());
     has_step && is_few(result.layout.dims.elements()) && node.views().all(fits)
@@ -103,8 +103,8 @@ fn sequence(
             Work::Op { op, form } => {
                 names.push(op.name());
                 match form {
-                    Form::Concat { axis } => builder.concat(&values, *axis, dims),
-                    Form::Solve => builder.solve(&values[0], values.get(1)),
+                    Form::Concat { axis, .. } => builder.concat(&values, *axis, dims),
+                    Form::Solve(_) => builder.solve(&values[0], values.get(1)),
                     _ => builder.product(&values[0], &values[1], values.get(2)),
                 }
             }

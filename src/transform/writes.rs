@@ -24,7 +24,7 @@ pub(super) fn take_slices_early(Recorded { variables, steps, .. }: &mut Recorded
         let Some(operand) = viewed(step).filter(|&operand| is_written[owners[operand]]) else { continue };
         let small = Array::small_part(len(owners[operand]), variables[operand].kind);
         if len(step.results.start) <= small && len(operand) > small {
-            step.form = Form::Pure;
+            step.form = Form::Opaque;
         }
     }
 }
