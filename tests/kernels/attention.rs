@@ -66,7 +66,7 @@ impl Case {
 
     /// What dropout multiplies each weight by on a new device: equal weights, mixed from the rows of an identity.
     fn dropout_factors(&self) -> Dyn<f64, NoTape> {
-        let (dev, rows, cols) = (Cpu::default(), self.queries.dims[1], self.keys.dims[1]);
+        let (dev, rows, cols) = (Cpu::seeded(0), self.queries.dims[1], self.keys.dims[1]);
         let [q, k] = [[2 * HEADS, rows, 1], [1, cols, 1]].map(|dims| dev.zeros_of::<_, f64>(DynShape::new(&dims)));
         let identity = (0..cols * cols).map(|at| if at / cols == at % cols { cols as f64 } else { 0.0 }).collect();
         let identity = dev.tensor_from_vec(identity, DynShape::new(&[cols, cols]));

@@ -47,7 +47,7 @@ fn derivatives_that_are_summed_over_blocks_are_those_of_the_formula() {
         let (x, tangents) = (<(_, _, _, _)>::from(x.each_ref()), <(_, _, _, _)>::from(tangents.each_ref()));
         let start = dev.random_state();
         let options = || {
-            dev.set_random_state(start.clone());
+            dev.set_random_state(start);
             AttentionOptions::default().dropout(dropout)
         };
         // Equal weights, mixed from the rows of an identity, show what dropout multiplies each by.
@@ -140,7 +140,8 @@ fn a_masked_position_counts_as_zeros_whatever_it_holds() {
         });
         gradient.to_vec()
     };
-    let cases: [(&str, &dyn Fn(&Dyn) -> Vec<f64>); 10] = [
+    type Run<'a> = &'a dyn Fn(&Dyn) -> Vec<f64>;
+    let cases: [(&str, Run); 10] = [
         ("memory", &|padded| outcome(&attention, |layer| layer.attend_to(&x, padded, &masked))),
         ("memory under vmap", &|padded| outcome(&attention, |layer| per_sample(layer, padded))),
         ("memory in a plan", &in_a_plan),
