@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::kernel::{Cond, Var, expr};
 use crate::sealed::Sealed;
 use crate::shape::dims::{AxisSet, Dims};
-use crate::shape::{Logits, MaybeVector, Rank0, Shape};
+use crate::shape::{Logits, MaybeVector, Rank0, SameShape, Shape};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use std::fmt;
@@ -49,15 +49,16 @@ enum Reduce {
     Not,
 }
 
-/// The settings of [`Tensor::cross_entropy_with`]. By default it is the plain mean.
+/// The settings of [`Tensor::cross_entropy_with`]. By default it is the plain mean. `C` is the number of classes
+/// that its weight has.
 #[derive(Clone)]
 #[must_use]
-pub struct CrossEntropyOptions<D = Cpu, L = Total> {
+pub struct CrossEntropyOptions<D = Cpu, L = Total, C = usize> {
     ignore_index: Option<i64>,
     label_smoothing: f64,
     weight: Option<Value>,
     reduce: Reduce,
-    types: PhantomData<(D, L)>,
+    types: PhantomData<(D, L, C)>,
 }
 
 impl<D: Device> Default for CrossEntropyOptions<D> {
@@ -66,7 +67,7 @@ impl<D: Device> Default for CrossEntropyOptions<D> {
     }
 }
 
-impl<D, L> fmt::Debug for CrossEntropyOptions<D, L> {
+impl<D, L, C> fmt::Debug for CrossEntropyOptions<D, L, C> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("CrossEntropyOptions")
             .field("ignore_index", &self.ignore_index)
@@ -77,7 +78,7 @@ impl<D, L> fmt::Debug for CrossEntropyOptions<D, L> {
     }
 }
 
-impl<D: Device, L: LossShape> CrossEntropyOptions<D, L> {
+impl<D: Device, L: LossShape, C> CrossEntropyOptions<D, L, C> {
     /// Rows of this class, such as padding, have no loss and no gradient, and do not count in the mean. If all are
     /// ignored the mean is 0, where PyTorch's is NaN. Unlike in PyTorch, -100 is not ignored unless it is given here.
     pub fn ignore_index(self, class: i64) -> Self {
@@ -89,23 +90,23 @@ impl<D: Device, L: LossShape> CrossEntropyOptions<D, L> {
         Self { label_smoothing, ..self }
     }
 
-    /// A constant factor for each class. The mean then divides by the total weight of the rows' classes.
-    pub fn weight<S: MaybeVector, E: Float>(self, weight: &Tensor<S, E, D>) -> Self {
-        Self { weight: Some(weight.value.detached(Because::UserAsked)), ..self }
+    /// A factor for each class. The mean then divides by the total weight of the rows' classes.
+    pub fn weight<S: MaybeVector, E: Float>(self, weight: &Tensor<S, E, D>) -> CrossEntropyOptions<D, L, S::Len> {
+        CrossEntropyOptions { weight: Some(weight.value.clone()), ..self.retyped() }
     }
 
     /// The sum of the rows' losses, in place of their mean.
-    pub fn sum(self) -> CrossEntropyOptions<D, Total> {
-        self.reduced(Reduce::Sum)
+    pub fn sum(self) -> CrossEntropyOptions<D, Total, C> {
+        CrossEntropyOptions { reduce: Reduce::Sum, ..self.retyped() }
     }
 
     /// The loss of each row, which is PyTorch's `reduction="none"`.
-    pub fn per_row(self) -> CrossEntropyOptions<D, PerRow> {
-        self.reduced(Reduce::Not)
+    pub fn per_row(self) -> CrossEntropyOptions<D, PerRow, C> {
+        CrossEntropyOptions { reduce: Reduce::Not, ..self.retyped() }
     }
 
-    fn reduced<To>(self, reduce: Reduce) -> CrossEntropyOptions<D, To> {
-        let Self { ignore_index, label_smoothing, weight, .. } = self;
+    fn retyped<Loss, Classes>(self) -> CrossEntropyOptions<D, Loss, Classes> {
+        let Self { ignore_index, label_smoothing, weight, reduce, .. } = self;
         CrossEntropyOptions { ignore_index, label_smoothing, weight, reduce, types: PhantomData }
     }
 
@@ -215,9 +216,9 @@ impl<S: Shape, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
             "assert_eq!(logits.cross_entropy_with(&classes, &padded).item(), 900.0);"
             "assert_eq!(logits.cross_entropy_with(&classes, &padded.per_row()).array(), [900.0, 0.0]);"
         )]
-        fn cross_entropy_with | try_cross_entropy_with[R: Shape, L: LossShape](
-            &self, classes: &Tensor<R, i64, D>, options: &CrossEntropyOptions<D, L>,
-        ) -> Tensor<L::Of<R>, E, D, T> where [S: Logits<R>] {
+        fn cross_entropy_with | try_cross_entropy_with[R: Shape, L: LossShape, C](
+            &self, classes: &Tensor<R, i64, D>, options: &CrossEntropyOptions<D, L, C>,
+        ) -> Tensor<L::Of<R>, E, D, T> where [S: Logits<R>, (S::Classes,): SameShape<(C,)>] {
             options.loss(&self.value, &classes.value)
         }
     }

@@ -319,3 +319,15 @@ fn a_setting_that_makes_no_sense_is_named() {
     assert_refused(Param::<_>::new(&dev, (2,), Init::Normal(-1.0)).try_tensor::<NoTape>(), &["deviation is -1"]);
     assert_refused(Gradients::<Cpu>::default().try_scale(f64::NAN), &["factor is NaN"]);
 }
+
+#[test]
+fn learned_class_weights_get_their_gradient() {
+    let dev = Cpu::default();
+    let (weight, logits) = (shapewise::nn::Param::from(dev.tensor([1.0f64, 2.0])), dev.zeros::<Rank2<3, 2>, f64>());
+    let gradients = weight.grad(|weight| {
+        let options = shapewise::ops::CrossEntropyOptions::default().weight(&weight.tensor()).sum();
+        logits.cross_entropy_with(&dev.tensor([0, 1, 1]), &options)
+    });
+    // Each row costs ln 2 times the weight of its class.
+    shapewise::testing::assert_close!(weight.gradient(&gradients).unwrap(), dev.tensor([1.0f64, 2.0]) * 2f64.ln());
+}
