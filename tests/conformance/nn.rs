@@ -40,49 +40,44 @@ pub fn stateless(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>
 }
 
 pub fn run(dev: &Dev, op: &str, case: &Json) -> Outcome {
-    let (mut stored, inputs) = parse::inputs(dev, case)?;
+    let (stored, inputs) = parse::inputs(dev, case)?;
     let result = each!(float inputs[0].tensor(), first => match op {
-        "batch_norm" => batch_norm(first, &inputs, case, &mut stored)?.into(),
+        "batch_norm" => batch_norm(first, &inputs, case)?.into(),
         _ => optimize(op, first, &inputs[1..], &case["attrs"])?.into(),
     });
     compare::result_and_gradients(dev, case, &result, &stored)
 }
 
-/// A parameter of these values, whose leaf takes the place of the stored one.
-fn param<S: Shape, E: Float>(values: &Taped<E>, stored: &mut Option<Any>) -> Param<S, E, Dev>
-where
-    Any: From<Taped<E>>,
-{
-    let param = Param::from(values.detach().with_shape());
-    *stored = Some(param.tensor::<Traced>().to_dyn().into());
-    param
-}
-
+/// The layer's output, with its gradients by the module's `vjp`, which alone differentiates parameters.
 fn batch_norm<E: Float + Held<Tape = Traced>>(
     x: &Taped<E>,
     inputs: &[Input],
     case: &Json,
-    stored: &mut [Option<Any>],
-) -> Result<Taped<E>, compare::Failure>
-where
-    Any: From<Taped<E>>,
-{
+) -> Result<Taped<E>, compare::Failure> {
     let (input, attrs) = (|i: usize| inputs[i].tensor().of::<E>(), &case["attrs"]);
     let mut layer = BatchNorm::typed(x.device(), input(1).len());
-    (layer.weight, layer.bias) = (param(input(1), &mut stored[1]), param(input(2), &mut stored[2]));
+    layer.weight.set(&input(1).detach().with_shape())?;
+    layer.bias.set(&input(2).detach().with_shape())?;
     layer.running_mean.set(&input(3).detach().with_shape())?;
     layer.running_var.set(&input(4).detach().with_shape())?;
     (layer.momentum, layer.eps) = (float(&attrs["momentum"]), float(&attrs["eps"]));
     if attrs["training"] == false {
         layer.eval();
     }
-    let y = layer.try_forward(x.clone())?;
+    let unused = layer.fork();
+    let y = layer.try_forward(x.detach())?;
     for (name, buffer) in [("running_mean", &layer.running_mean), ("running_var", &layer.running_var)] {
         if let Some(want) = case["expected"].get(name) {
             compare::tensor(name, &(&buffer.tensor()).into(), want, case)?;
         }
     }
-    Ok(y)
+    let pull_back = move |(x, ..): (Taped<E>, Taped<E>, Taped<E>), _, cotangent: Taped<E>| {
+        let model = (unused.fork(), Param::from(x.detach()));
+        let (_, gradients) = model.vjp(&cotangent.detach(), |(layer, x)| layer.forward(x.tensor::<NoTape>()));
+        let [weight, bias] = [&model.0.weight, &model.0.bias].map(|param| param.gradient(&gradients).unwrap().to_dyn());
+        (model.1.gradient(&gradients).unwrap(), weight, bias)
+    };
+    Ok(custom_gradient("batch_norm", (x, input(1), input(2)), |_| y, pull_back))
 }
 
 fn optimize<E: Float + Held<Tape = Traced>>(
