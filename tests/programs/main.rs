@@ -2,3 +2,4 @@
 mod generic;
 mod physics;
 mod transformer;
+mod unet;
