@@ -22,7 +22,7 @@ struct Planners<T: FftNum> {
     lengths: HashSet<usize>,
 }
 
-trait Real: Dtype + FftNum + bytemuck::Pod {
+trait Real: Dtype + FftNum + bytemuck::Pod + num_traits::Float {
     fn planners() -> &'static Mutex<Option<Planners<Self>>>;
 
     fn plan<Plan>(len: usize, make: impl FnOnce(&mut Planners<Self>) -> Plan) -> Plan {
@@ -55,6 +55,14 @@ macro_rules! real {
 }
 real!(f32, f64);
 
+/// A power of two above the growth of the sums within a transform.
+const HEADROOM: f64 = (1u64 << 32) as f64;
+
+fn are_finite<T: Real>(elements: &[T]) -> bool {
+    // With no early exit, the loop runs in vectors.
+    elements.iter().fold(true, |all, &x| all & num_traits::Float::is_finite(x))
+}
+
 /// A transform of each row of the operands. `Room` is scratch memory that many rows share.
 fn by_rows<T: Real, Room, const I: usize, const N: usize>(
     call: &Call,
@@ -74,7 +82,16 @@ fn by_rows<T: Real, Room, const I: usize, const N: usize>(
     let slices = outputs.each_mut().map(|out| out.as_mut_slice::<T>(op).expect("it is dense, and not shared"));
     fill_in_parallel(first.backend(), first.len() / len, 8 * len, slices, |rows| {
         let mut room = new_room();
-        rows.for_each(|(row, own)| transform(all.map(|x| &x[row * len..][..len]), own, &mut room));
+        rows.for_each(|(row, mut own)| {
+            let signal = all.map(|x| &x[row * len..][..len]);
+            transform(signal, own.each_mut().map(|y| &mut **y), &mut room);
+            // A sum on the way can overflow where no result does, so such a row is done again at a smaller scale.
+            if !own.iter().all(|y| are_finite(y)) && signal.into_iter().all(are_finite) {
+                let shrunk = signal.map(|x| x.iter().map(|&x| x / T::of(HEADROOM)).collect::<Vec<_>>());
+                transform(shrunk.each_ref().map(Vec::as_slice), own.each_mut().map(|y| &mut **y), &mut room);
+                own.into_iter().flatten().for_each(|y| *y = *y * T::of(HEADROOM));
+            }
+        });
     });
     Ok(outputs)
 }

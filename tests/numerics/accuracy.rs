@@ -1,5 +1,6 @@
 //! Results that are right although the entries are far apart in size, or near an end of their type's range.
 use crate::{assert_near, normal, positive_definite};
+use shapewise::complex::ComplexTensor;
 use shapewise::linalg::Triangle;
 use shapewise::prelude::*;
 use std::f64::consts::E;
@@ -113,6 +114,16 @@ fn solves_at_the_ends<F: Float>(top: i32, tolerance: f64) {
 fn solves_overflow_only_with_their_results() {
     solves_at_the_ends::<f32>(f32::MAX_EXP, 1e-6);
     solves_at_the_ends::<f64>(f64::MAX_EXP, 1e-14);
+}
+
+#[test]
+fn transforms_overflow_only_with_their_results() {
+    for len in [37, 59, 64, 257] {
+        let impulse = Cpu::default().tensor_from_fn((len,), |[at]| if at == 1 { 3e38f32 } else { 0.0 });
+        for spectrum in [ComplexTensor::from(&impulse).fft(At::<0>), impulse.rfft(At::<0>)] {
+            assert_each(&spectrum.abs(), &vec![3e38; spectrum.dims()[0]], 1e-5, &format!("length {len}"));
+        }
+    }
 }
 
 #[test]

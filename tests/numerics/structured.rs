@@ -217,7 +217,9 @@ fn check_bins<E: Float>(signal: &[Complex<f64>], spectrum: &ComplexTensor<(usize
     let (len, spectrum) = (signal.len(), spectrum.map_parts(|part| part.to_dtype::<f64>()).to_vec());
     for bin in [0, 1, len / 3, len / 2, len - 1].into_iter().filter(|&bin| bin < spectrum.len()) {
         let turn = |at: usize| Complex::cis(-std::f64::consts::TAU * (at * bin % len) as f64 / len as f64);
-        let want: Complex<f64> = signal.iter().enumerate().map(|(at, x)| x * turn(at)).sum();
+        // In two levels, since one long sum would be less accurate than the transform.
+        let terms: Vec<_> = signal.iter().enumerate().map(|(at, x)| x * turn(at)).collect();
+        let want: Complex<f64> = terms.chunks(64).map(|chunk| chunk.iter().sum::<Complex<f64>>()).sum();
         assert!((spectrum[bin] - want).norm() <= allowed, "{case}: bin {bin} is {}, not {want}", spectrum[bin]);
     }
 }
