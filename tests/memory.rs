@@ -369,6 +369,13 @@ fn a_lookup_in_each_step_costs_its_rows(dev: &Cpu) {
     assert_linear("a gradient under vmap", |steps| {
         drop(vmap(&texts, |words| table.weight.gradient(&table.grad(|table| read(table, &words, steps))).unwrap()))
     });
+    assert_linear("a gather under vmap", |steps| {
+        let picks = |weight: &Tensor<(usize, usize), f32, Cpu, Traced>, words: Words| {
+            let pick = |at| weight.gather::<0, _>(&words.select::<0>(at).broadcast_to((1, 64))).sum();
+            (0..steps).map(pick).sum::<Tensor<Rank0, f32, Cpu, Traced>>()
+        };
+        drop(grad(&weight, |weight| vmap(&texts, |words| picks(&weight, words)).sum()))
+    });
     assert_linear("slices of a parameter", |steps| {
         let column = |table: &Table, at| table.weight.tensor::<NoTape>().t().select::<1>(at).sum();
         drop(table.grad(|table| (0..steps).map(|at| column(table, at)).sum::<Tensor<Rank0>>()))

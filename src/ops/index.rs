@@ -44,9 +44,13 @@ impl Op for Gather {
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
         let (op, axis) = (batch.name, self.axis);
-        if !batch.is_per_sample(0) && batch.sample_dims(1).len() == 1 {
-            // An embedding: one lookup of all the indices, so that the table is never repeated.
-            let (count, index) = (batch.sample_dims(1)[0], batch.merged(1)?);
+        if !batch.is_per_sample(0) {
+            // One lookup of all the indices, so that neither the table nor its gradient is ever repeated.
+            let sample = batch.sample_dims(1);
+            let along = if sample.len() == 1 { 0 } else { axis };
+            let (count, mut inward) = (sample[along], (0..=sample.len()).collect::<Dims>());
+            inward[..=along].rotate_left(1);
+            let index = batch.operand(1).permuted(&inward).reshape(op, &sample.with(along, batch.size * count))?;
             let picked = batch.operand(0).gathered(op, axis, index.array(Because::Discrete))?;
             let split = picked.reshape(op, &picked.dims().with(axis, count).inserted(axis, batch.size))?;
             let mut order: Dims = (0..split.rank()).collect();
