@@ -71,6 +71,10 @@ pub(crate) fn quantized_affine(
         return Err(Error::incompatible(op, weights.dims(), scales.dims(), rule));
     }
     super::conv::require_bias(op, weights, bias, outputs)?;
+    // The op's own rule has no gradient for the scales, whose history is also where a derivative of rounding is refused.
+    if scales.is_traced() {
+        return affine(op, x, &dequantize(op, weights, scales)?.t(), bias, x.kind());
+    }
     let rows = x.reshape(op, &[batch.iter().product(), inputs])?;
     let [y] = Call::new(op, &mut [(&rows).into(), weights.into(), scales.into(), bias.into()]).run(QuantizedAffine)?;
     y.reshape(op, &x.dims().with(x.rank() - 1, outputs))
