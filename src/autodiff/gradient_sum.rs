@@ -42,7 +42,7 @@ impl GradientSum {
     }
 
     /// A half type becomes `f32`, or undoing a loss scale would flush the very gradients that it saved.
-    pub(crate) fn scale(&mut self, factor: f64) -> Result<()> {
+    pub(crate) fn scale<'a>(&mut self, factor: impl Into<Arg<'a>>) -> Result<()> {
         let kind = self.value.kind().compute();
         Elementwise::new("scale", expr!(|x, factor| x * factor), kind).assign(&mut self.value, factor.into())
     }

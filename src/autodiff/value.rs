@@ -157,6 +157,11 @@ impl Value {
         self.also_depending_on(&refused)
     }
 
+    /// Whether `op` is the last in its history.
+    pub(crate) fn is_result_of(&self, op: &str) -> bool {
+        self.link().node().is_some_and(|node| node.name == op)
+    }
+
     /// Whether its whole history is a [`Refusal`].
     pub(crate) fn is_refused(&self) -> bool {
         self.link().node().is_some_and(|node| node.edges.is_empty() && node.name == Refusal::NAME)

@@ -233,7 +233,7 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], gradients: &mut ByParam
     }
     let mut used: Vec<u8> = own.iter().map(|(.., gradient)| gradient.is_some().into()).collect();
     // All ranks skip the step if one has found an overflow.
-    used.push((gradients.overflowed && weight > 0.0).into());
+    used.push((gradients.status.overflowed && weight > 0.0).into());
     if let Some(wire) = group.wire() {
         wire.reduce(&mut used, mpi::collective::SystemOperation::max());
     }
@@ -265,6 +265,6 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], gradients: &mut ByParam
         own.into_iter().zip(arrays).map(|((key, slot, _), array)| (key, GradientSum::new(array.into(), slot.kind)));
     let averaged: Vec<_> = averaged.collect();
     gradients.replace_all(|key| replaced.contains(&key.id), averaged);
-    gradients.overflowed = overflowed;
+    gradients.status.overflowed = overflowed;
     copy_from_first_rank(group, &parts.iter().filter(|tied| !tied.slot().is_parameter).collect::<Vec<_>>())
 }

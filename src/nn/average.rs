@@ -15,6 +15,8 @@ const OP: &str = "MovingAverage";
 ///
 /// As a module it has the names of its [`model`](Self::model), and its state has the wider values, so that a run resumes
 /// exactly. A plain model loads that state too. To save the weights in their own type, save `average.model`.
+///
+/// Only [`update`](Self::update) moves it. In a module that holds it beside a student, it gets no gradient.
 #[doc(alias = "EMA")]
 #[doc = example!(
     "use shapewise::nn::{MovingAverage, Param};"

@@ -19,9 +19,9 @@ impl Copies {
     /// A parameter of its own with the values that `change` gives, through which a derivative by the original passes.
     /// Tied weights stay tied, and frozen ones frozen.
     pub(super) fn of(&mut self, slot: &Slot, change: impl FnOnce(Value) -> Result<Value>) -> Result<Slot> {
-        let (key, frozen) = {
+        let (key, frozen, frozen_set_at) = {
             let state = slot.lock();
-            (state.key(), state.frozen)
+            (state.key(), state.frozen, state.frozen_set_at)
         };
         let mut copy = match self.slots.get(&key.holder) {
             Some(tied) => tied.with_state(tied.state.clone()),
@@ -29,7 +29,8 @@ impl Copies {
                 let copy = Slot::of(change(slot.read()?)?, slot.is_parameter);
                 let family = self.families.entry(key.id).or_insert_with(Family::new).clone();
                 let mut state = copy.lock();
-                (state.family, state.version, state.frozen) = (family, key.version, frozen);
+                (state.family, state.version) = (family, key.version);
+                (state.frozen, state.frozen_set_at) = (frozen, frozen_set_at);
                 self.slots.insert(key.holder, copy.with_state(copy.state.clone()));
                 drop(state);
                 copy

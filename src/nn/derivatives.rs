@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::ops::{Because, Derived, GradientSum, Refusal, Value, Variables};
 use crate::shape::{DynShape, MaybeScalar, Shape};
 use crate::tape::Tape;
-use crate::tensor::{ByParameter, Gradients, Tensor, example, seed, twins};
+use crate::tensor::{ByParameter, Gradients, SCALE_LOSS, Tensor, example, seed, twins};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -183,7 +183,7 @@ impl<'m> Run<'m> {
             Some((tied.key, GradientSum::new(now.finish(gradient?), tied.slot().kind)))
         };
         let mut all: ByParameter = self.parameters.iter().zip(found).filter_map(entry).collect();
-        all.derived = later;
+        (all.derived, all.status.is_scaled) = (later, self.output.is_result_of(SCALE_LOSS));
         Gradients::new(all)
     }
 }

@@ -54,6 +54,8 @@ pub(crate) struct Effects {
     pub(crate) new_values: Vec<Value>,
     /// Whether another thread used the module meanwhile, and so got real values where a plan must have none.
     pub(crate) was_bypassed: bool,
+    /// Whether it set, froze or unfroze a parameter through a `share`, which no plan repeats.
+    pub(crate) changes_parameter: bool,
 }
 
 impl Held {
@@ -88,7 +90,7 @@ impl Held {
                 true => Setting::Parameter { frozen: state.frozen },
                 false => Setting::Buffer { has_unrounded: state.unrounded.clone().map(&mut take).is_some() },
             });
-            snapshot.is_differentiated |= !state.frozen && (state.history.is_live() || state.family.is_watched());
+            snapshot.is_differentiated |= state.history.is_live() || (!state.frozen && state.family.is_watched());
             snapshot.keys.push(state.key());
         }
         snapshot.settings.extend(self.modes.iter().map(|mode| Setting::Training(mode.load(Relaxed))));
@@ -107,6 +109,7 @@ impl Held {
                 family: Family::with_id(key.id),
                 version: key.version,
                 frozen: setting == Setting::Parameter { frozen: true },
+                frozen_set_at: 0,
                 last_step: None,
                 unrounded,
                 buffer: BufferState::default(),
@@ -146,11 +149,14 @@ pub(crate) struct StandIns<'a> {
 }
 
 impl StandIns<'_> {
-    pub(crate) fn end(self) -> Effects {
+    pub(crate) fn end(self, before: &Snapshot) -> Effects {
         let mut effects = Effects::default();
         for (index, slot) in self.held.slots.iter().enumerate() {
             let stand_in = slot.state.take_stand_in().expect("it was put there");
             effects.was_bypassed |= stand_in.was_bypassed;
+            let State { version, frozen, .. } = stand_in.state;
+            effects.changes_parameter |= slot.is_parameter
+                && (version != before.keys[index].version || before.settings[index] != Setting::Parameter { frozen });
             if let State { content: Content::Ready(array), unrounded, buffer, .. } = stand_in.state
                 && buffer.was_written
             {

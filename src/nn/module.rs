@@ -5,6 +5,7 @@ use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Result, or_panic};
 use crate::io::{Checkpoint, NamedTensors};
+use crate::journal;
 use crate::tensor::example;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -81,12 +82,12 @@ pub trait Module {
 
     /// Makes its parameters constants: they get no gradient, and no optimizer changes them.
     fn freeze(&mut self) {
-        Parts::of(self).slots.iter().for_each(|(_, slot)| slot.lock().frozen = true);
+        Parts::of(self).slots.iter().for_each(|(_, slot)| slot.lock().set_frozen(true));
     }
 
     /// Undoes [`freeze`](Self::freeze).
     fn unfreeze(&mut self) {
-        Parts::of(self).slots.iter().for_each(|(_, slot)| slot.lock().frozen = false);
+        Parts::of(self).slots.iter().for_each(|(_, slot)| slot.lock().set_frozen(false));
     }
 
     /// The same parameters, buffers and training mode, to use in a second place. Whatever changes one changes both. In
@@ -237,7 +238,8 @@ pub struct Mode {
 impl Mode {
     /// Whether the module is in training mode.
     pub fn is_training(&self) -> bool {
-        self.flag().load(Relaxed)
+        // The second run of a checkpoint is in the mode of the first.
+        journal::observe(|| self.flag().load(Relaxed))
     }
 
     fn new(is_training: bool) -> Self {

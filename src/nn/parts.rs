@@ -57,16 +57,21 @@ impl<'m> Parts<'m> {
         self.modes.push((self.path.clone(), mode));
     }
 
+    /// Whether the slot at this position is part of a moving average.
+    pub(super) fn is_in_average(&self, position: usize) -> bool {
+        self.averages.iter().any(|range| range.contains(&position))
+    }
+
     /// Every parameter and buffer, once, in order.
-    pub(crate) fn distinct(self) -> Vec<Tied<'m>> {
+    pub(crate) fn distinct(mut self) -> Vec<Tied<'m>> {
         let (mut all, mut seen) = (Vec::<Tied>::with_capacity(self.slots.len()), HashMap::default());
-        for (position, (name, slot)) in self.slots.into_iter().enumerate() {
+        for (position, (name, slot)) in std::mem::take(&mut self.slots).into_iter().enumerate() {
             let key = slot.lock().key();
             let at = *seen.entry(key.holder).or_insert(all.len());
             match all.get_mut(at) {
                 Some(tied) => tied.places.push((name, slot)),
                 None => {
-                    let is_average = slot.is_parameter && self.averages.iter().any(|range| range.contains(&position));
+                    let is_average = slot.is_parameter && self.is_in_average(position);
                     all.push(Tied { key, is_average, places: [(name, slot)].into() });
                 }
             }
@@ -78,9 +83,9 @@ impl<'m> Parts<'m> {
         self.distinct().into_iter().filter(|tied| tied.slot().is_parameter)
     }
 
-    /// The parameters that are not frozen.
+    /// The parameters that are neither frozen nor those of a moving average, which only its `update` moves.
     pub(crate) fn trainable(self) -> impl Iterator<Item = Tied<'m>> {
-        self.parameters().filter(|tied| !tied.is_frozen())
+        self.parameters().filter(|tied| !tied.is_frozen() && !tied.is_average)
     }
 }
 

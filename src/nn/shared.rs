@@ -66,8 +66,12 @@ impl Shared {
             younger.tied_to.get_or_init(|| older.clone());
             states.take()
         };
-        if given_up.is_some_and(|states| states.real.frozen) {
-            older.lock_real().frozen = true;
+        // A part of a clone may have been frozen or unfrozen before its ties were restored.
+        let mut kept = older.lock_real();
+        if let Some(States { real, .. }) = given_up
+            && real.frozen_set_at > kept.frozen_set_at
+        {
+            (kept.frozen, kept.frozen_set_at) = (real.frozen, real.frozen_set_at);
         }
     }
 

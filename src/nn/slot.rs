@@ -59,6 +59,8 @@ pub(crate) struct State {
     /// See [`ParamKey::version`].
     pub(super) version: u64,
     pub(crate) frozen: bool,
+    /// When `frozen` was last set, on the clock of [`next_id`].
+    pub(super) frozen_set_at: u64,
     /// The time of the gradients that an optimizer last applied, and the place through which it did.
     pub(super) last_step: Option<(u64, u64)>,
     /// A parameter leaves it empty.
@@ -90,6 +92,10 @@ impl State {
         }
     }
 
+    pub(super) fn set_frozen(&mut self, frozen: bool) {
+        (self.frozen, self.frozen_set_at) = (frozen, next_id());
+    }
+
     /// Takes new values, with their history.
     pub(super) fn put(&mut self, value: Value) {
         let (array, history) = value.untraced().into_parts();
@@ -107,9 +113,18 @@ impl Locked<'_> {
 impl Slot {
     fn new(backend: Backend, spec: Spec, content: Content, history: History, is_parameter: bool) -> Self {
         let (family, version, buffer) = (Family::new(), next_id(), BufferState::default());
-        let (unrounded, last_step) = (None, None);
-        let state =
-            Shared::new(State { content, unrounded, history, family, version, frozen: false, last_step, buffer });
+        let (unrounded, last_step, frozen, frozen_set_at) = (None, None, false, 0);
+        let state = Shared::new(State {
+            content,
+            unrounded,
+            history,
+            family,
+            version,
+            frozen,
+            frozen_set_at,
+            last_step,
+            buffer,
+        });
         let place = AtomicU64::new(next_id());
         Self { backend, dims: spec.dims, kind: spec.kind, is_parameter, stored: Stored::Always, place, state }
     }

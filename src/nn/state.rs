@@ -59,7 +59,7 @@ pub(super) enum Tolerated {
 /// needs both, holds it in two types.
 pub(super) fn load(parts: Parts, checkpoint: &Checkpoint, tolerated: Tolerated) -> Result<LoadReport> {
     let converted_to = |(position, (name, slot)): (usize, &(String, &Slot))| {
-        let is_average = parts.averages.iter().any(|range| range.contains(&position));
+        let is_average = parts.is_in_average(position);
         (name.clone(), (slot.kind.is_float() && !is_average).then_some(slot.kind))
     };
     let kinds: HashMap<_, _> = parts.slots.iter().enumerate().map(converted_to).collect();

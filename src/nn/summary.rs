@@ -50,7 +50,9 @@ impl Summary {
         let (mut summary, mut first_names) = (Self::default(), HashMap::<u64, &str>::default());
         // The modules that hold the present part: the name of each, and its row.
         let mut open: Vec<(&str, usize)> = Vec::new();
-        for (name, slot) in parts.slots.iter().filter(|(_, slot)| slot.stored != Stored::AsText) {
+        for (position, (name, slot)) in
+            parts.slots.iter().enumerate().filter(|(_, (_, slot))| slot.stored != Stored::AsText)
+        {
             let path: Vec<_> = name.split('.').collect();
             let holders = &path[..path.len() - 1];
             open.truncate(open.iter().zip(holders).take_while(|((open, _), holder)| open == *holder).count());
@@ -71,7 +73,7 @@ impl Summary {
             let add = |total: &mut usize, more: usize| *total = total.saturating_add(more);
             open.iter().for_each(|&(_, row)| add(&mut summary.rows[row].count, count));
             add(&mut summary.parameters, count);
-            add(&mut summary.trainable, if state.frozen { 0 } else { count });
+            add(&mut summary.trainable, if state.frozen || parts.is_in_average(position) { 0 } else { count });
             add(&mut summary.bytes, if tied_to.is_some() { 0 } else { len.saturating_mul(slot.kind.size()) });
             let (shape, kind) = (format!("{:?}", slot.dims), slot.kind.name());
             summary.rows.push(Row { label: label(holders.len()), shape, kind, count, note });

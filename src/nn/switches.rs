@@ -24,7 +24,7 @@ impl Switches {
             mode.flag().store(false, Relaxed);
         }
         for tied in parts.parameters() {
-            tied.slot().lock().frozen = tied.names().any(|name| self.frozen.contains(name));
+            tied.slot().lock().set_frozen(tied.names().any(|name| self.frozen.contains(name)));
         }
     }
 }

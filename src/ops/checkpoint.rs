@@ -12,8 +12,8 @@ use std::fmt;
 ///
 /// Gradients of every order reach the inputs and whatever `f` holds. Clone a tensor into it, and
 /// [`share`](crate::nn::Module::share) a layer; neither copies any data. `f` must do the same both times. The second run
-/// gets the random numbers and the buffers that the first one saw, and changes neither, so a `Dropout` drops the same
-/// elements and a `BatchNorm` counts the batch once.
+/// gets the random numbers, weights, buffers and training modes that the first one saw, and changes no generator or
+/// buffer, so a `Dropout` drops the same elements and a `BatchNorm` counts the batch once.
 #[doc = example!(
     "let (x, w) = (dev.tensor(2.0).traced(), dev.tensor(3.0).traced());"
     "let weight = w.clone();"

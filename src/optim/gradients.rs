@@ -76,6 +76,8 @@ impl<D: Device> Gradients<D> {
         /// Multiplies every gradient by `factor`.
         fn scale | try_scale(&mut self, factor: f64) -> () {
             Error::require_finite("scale", "factor", factor)?;
+            // This may be what undoes a loss scale.
+            self.by_parameter.status.is_scaled = false;
             self.by_parameter.gradients_mut().try_for_each(|(_, gradient)| gradient.scale(factor))
         }
 
@@ -96,16 +98,38 @@ impl<D: Device> Gradients<D> {
             if max.is_nan() || max < 0.0 {
                 return Err(Error::argument("clip_norm", format!("the largest norm is {max}; it must be at least 0")));
             }
+            self.by_parameter.require_unscaled("clip_norm")?;
             let norm = self.try_norm(model)?;
-            self.by_parameter.overflowed |= !norm.is_finite();
+            self.by_parameter.status.overflowed |= !norm.is_finite();
             if norm.is_finite() && norm > max {
                 let ids: HashSet<_> = self.of(model).map(|(tied, _)| tied.key.id).collect();
-                let mut of_model = self.by_parameter.gradients_mut().filter(|(key, _)| ids.contains(&key.id));
-                of_model.try_for_each(|(_, gradient)| gradient.scale(max / norm))?;
+                let of_model = self.by_parameter.gradients_mut().filter(|(key, _)| ids.contains(&key.id));
+                clip(of_model.map(|(_, gradient)| gradient).collect(), norm, max)?;
             }
             Ok(norm)
         }
     }
+}
+
+/// Scales `gradients` from their `norm` down to `max`.
+fn clip(mut gradients: Vec<&mut GradientSum>, norm: f64, max: f64) -> Result<()> {
+    let op = "clip_norm";
+    if !gradients.iter().any(|gradient| gradient.value.is_traced()) {
+        return gradients.iter_mut().try_for_each(|gradient| gradient.scale(max / norm));
+    }
+    // A derivative further out passes through the norm too, so that is computed again with ops.
+    let home = gradients[0].value.backend().clone();
+    let share_of_square = |GradientSum { value, .. }: &GradientSum| {
+        let squares = Elementwise::new(op, expr!(|x, norm| (x / norm).square()), Kind::F64);
+        squares.summed(&[value.into(), norm.into()], (0..value.rank()).collect())?.on(op, &home)
+    };
+    let mut total = share_of_square(gradients[0])?;
+    for gradient in &gradients[1..] {
+        total = Elementwise::new(op, expr!(|a, b| a + b), Kind::F64).of([&total, &share_of_square(gradient)?])?;
+    }
+    let factor = Elementwise::new(op, expr!(|total, ratio| ratio / total.sqrt()), Kind::F64)
+        .run(&mut [(&total).into(), (max / norm).into()])?;
+    gradients.iter_mut().try_for_each(|gradient| gradient.scale(&factor.on(op, gradient.value.backend())?))
 }
 
 /// Every sum is queued before any is read, and each device's are read at once, so that a GPU is waited for once.

@@ -4,7 +4,7 @@ use crate::device::{Array, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::nn::{Derivatives, Module, Parts};
-use crate::ops::Because;
+use crate::ops::{Because, Dependence, Refusal, Value};
 use crate::shape::MaybeScalar;
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -151,11 +151,15 @@ fn parameter_epsilons(model: &impl Module) -> Vec<f64> {
         .collect()
 }
 
-fn set_parameters(model: &impl Module, mut values: &[f64]) -> Result<()> {
+/// `outside` is what the values depend on, by which they refuse a derivative.
+fn set_parameters(model: &impl Module, mut values: &[f64], outside: &Dependence) -> Result<()> {
+    let reason = "its search has none; follow it with a Newton step of tensor ops from the detached minimum, or `detach` \
+                  what its loss takes from outside";
     for tied in Parts::of(model).trainable() {
         let (slot, own) =
             (tied.slot(), values.split_off(..tied.slot().dims.elements()).expect("there is one for each"));
-        tied.set(Array::from_slice(OP, &slot.backend, &slot.dims, own)?.dense_as(OP, slot.kind)?.into());
+        let own = Value::from(Array::from_slice(OP, &slot.backend, &slot.dims, own)?.dense_as(OP, slot.kind)?);
+        tied.set(own.refusing(outside.clone(), Refusal::NoDerivative { op: OP, reason }));
     }
     Ok(())
 }
@@ -187,10 +191,11 @@ impl Lbfgs {
         fn minimize | try_minimize[M: Module, S: MaybeScalar, E: Float, D: Device, T: Tape](
             &self, model: &mut M, mut loss: impl FnMut(&M) -> Tensor<S, E, D, T>,
         ) -> Minimum {
-            let model = &*model;
+            let (model, mut outside) = (&*model, Dependence::default());
             let mut evaluate = |at: &[f64]| {
-                set_parameters(model, at)?;
+                set_parameters(model, at, &Dependence::default())?;
                 let (value, gradients) = model.try_value_and_grad(&mut loss)?;
+                outside.add(&Dependence::of([&value.value]).without_leaves());
                 let (mut gradient, mut is_reached) = (Vec::with_capacity(at.len()), false);
                 for tied in Parts::of(model).trainable() {
                     match tied.gradient(&gradients.by_parameter) {
@@ -208,7 +213,7 @@ impl Lbfgs {
             let mut best = evaluate(&parameters(model)?)?;
             let epsilons = Epsilons { loss: E::KIND.epsilon(), parameters: parameter_epsilons(model) };
             let outcome = self.descend(&mut best, &epsilons, &mut evaluate);
-            set_parameters(model, &best.at).and(outcome)
+            set_parameters(model, &best.at, &outside).and(outcome)
         }
     }
 

@@ -7,7 +7,7 @@ use crate::nn::Module;
 use crate::ops::{Elementwise, next_id};
 use crate::shape::Shape;
 use crate::tape::Tape;
-use crate::tensor::{Gradients, Tensor, example, twins};
+use crate::tensor::{Gradients, SCALE_LOSS, Tensor, example, twins};
 
 /// Keeps small `f16` gradients from vanishing, by scaling the loss up and the gradients back down. A step whose
 /// gradients overflowed is skipped and halves the factor; a run of good steps doubles it.
@@ -62,7 +62,7 @@ impl LossScaler {
     twins! {
         /// The loss times the factor, in `f64`, which cannot overflow.
         fn scale | try_scale[S: Shape, E: Float, D: Device, T: Tape](&self, loss: &Tensor<S, E, D, T>) -> Tensor<S, f64, D, T> {
-            Elementwise::new("LossScaler", expr!(|loss, factor| loss * factor), crate::dtype::Kind::F64)
+            Elementwise::new(SCALE_LOSS, expr!(|loss, factor| loss * factor), crate::dtype::Kind::F64)
                 .run(&mut [(&loss.value).into(), self.factor.into()])
         }
     }
@@ -80,12 +80,12 @@ impl LossScaler {
         let (judged_at, factor_then) = self.last_batch;
         let is_new = gradients.by_parameter.time > judged_at;
         let factor = if is_new { self.factor } else { factor_then };
-        if !gradients.by_parameter.is_unscaled {
+        if !gradients.by_parameter.status.is_unscaled {
             gradients.try_scale(factor.recip())?;
-            gradients.by_parameter.is_unscaled = true;
+            gradients.by_parameter.status.is_unscaled = true;
         }
-        let finite = !gradients.by_parameter.overflowed && gradients.try_norm(model)?.is_finite();
-        gradients.by_parameter.overflowed = !finite;
+        let finite = !gradients.by_parameter.status.overflowed && gradients.try_norm(model)?.is_finite();
+        gradients.by_parameter.status.overflowed = !finite;
         if is_new || !finite {
             self.good_steps = if finite { self.good_steps.saturating_add(1) } else { 0 };
             if !finite || self.good_steps >= self.growth_interval {

@@ -115,10 +115,11 @@ impl Stepper {
         gradients: &ByParameter,
         update: impl Fn(Settings, i64) -> Update,
     ) -> Result<()> {
+        gradients.require_unscaled(self.op)?;
         let parameters: Vec<_> = parts.checked(self.op)?.parameters().collect();
         let settings = self.groups.for_step(self.op, &parameters)?;
         let mut plans = self.plan(&parameters, settings, gradients, update)?;
-        if gradients.overflowed {
+        if gradients.status.overflowed {
             return Ok(());
         }
         plans.iter().try_for_each(|plan| self.require_finite(plan))?;
@@ -247,7 +248,8 @@ fn refuse_ambiguous(op: &'static str, tied: &Tied, gradients: &ByParameter, kept
     let reason = if gradients.is_of_clone(tied.key) {
         format!(
             "the gradient for {name:?} was computed from a clone that holds other values; a step leaves clones \
-             behind, so `share` the model, or `fork` a copy that is meant to differ"
+             behind, so `share` the model; to apply the gradients of a copy that is meant to differ, step with \
+             `Gradients::from_named(&model, &gradients.by_name(&copy))`"
         )
     } else if tied.gradient(gradients).is_none() {
         return Ok(());

@@ -73,6 +73,9 @@ impl ParamKey {
     }
 }
 
+/// The op that multiplies a loss by a loss scaler's factor.
+pub(crate) const SCALE_LOSS: &str = "LossScaler";
+
 /// [`Gradients`] without the device's type.
 #[derive(Clone)]
 pub(crate) struct ByParameter {
@@ -80,19 +83,27 @@ pub(crate) struct ByParameter {
     entries: Vec<(ParamKey, GradientSum)>,
     /// When they were computed, on the clock of [`next_id`].
     pub(crate) time: u64,
+    pub(crate) status: Status,
+    /// What the user gets of a gradient's history. It is not in the values, where each sum would add a node to it.
+    pub(crate) derived: Derived,
+}
+
+/// What loss scaling and clipping have done to gradients, and found in them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Status {
+    /// Whether they are known to hold a loss scaler's factor still.
+    pub(crate) is_scaled: bool,
     /// Whether a loss scaler has divided them by its factor.
     pub(crate) is_unscaled: bool,
     /// Whether clipping or a loss scaler has found that one is not finite. A step then skips them.
     pub(crate) overflowed: bool,
-    /// What the user gets of a gradient's history. It is not in the values, where each sum would add a node to it.
-    pub(crate) derived: Derived,
 }
 
 impl FromIterator<(ParamKey, GradientSum)> for ByParameter {
     fn from_iter<I: IntoIterator<Item = (ParamKey, GradientSum)>>(entries: I) -> Self {
         let mut entries = Vec::from_iter(entries);
         entries.sort_unstable_by_key(|(key, _)| key.id);
-        Self { entries, time: next_id(), is_unscaled: false, overflowed: false, derived: Derived::Recorded }
+        Self { entries, time: next_id(), status: Status::default(), derived: Derived::Recorded }
     }
 }
 
@@ -132,6 +143,13 @@ impl ByParameter {
         gradient.rounded(op).map(|value| self.derived.finish(value))
     }
 
+    /// Refuses gradients that are too large by a loss scaler's factor.
+    pub(crate) fn require_unscaled(&self, op: &'static str) -> Result<()> {
+        let reason = "these are the gradients of a scaled loss; call `scaler.unscale` before clipping, and step with \
+                      `scaler.step`";
+        if self.status.is_scaled { Err(Error::argument(op, reason)) } else { Ok(()) }
+    }
+
     /// Adds the gradients of another pass.
     pub(crate) fn accumulate(&mut self, more: Self) -> Result<()> {
         let refuse = |reason| Err(Error::argument("accumulate", reason));
@@ -144,10 +162,12 @@ impl ByParameter {
                 "the gradients are of clones that hold different values; `fork` a copy that is meant to differ",
             );
         }
-        if self.is_unscaled != more.is_unscaled && !more.entries.is_empty() {
+        if self.status.is_unscaled != more.status.is_unscaled && !more.entries.is_empty() {
             return refuse("only one of the two has been unscaled; accumulate first, and `unscale` the total");
         }
-        (self.time, self.overflowed) = (self.time.max(more.time), self.overflowed || more.overflowed);
+        self.time = self.time.max(more.time);
+        self.status.overflowed |= more.status.overflowed;
+        self.status.is_scaled |= more.status.is_scaled;
         self.derived.add(more.derived);
         let mut new = Vec::new();
         for (key, gradient) in more.entries {

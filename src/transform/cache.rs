@@ -174,11 +174,11 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
     let slot_of_holder: HashMap<_, _> = module.keys.iter().map(|key| key.holder).zip(0..).collect();
 
     let Flat { mut values, marks } = (function.body)(Flat { values, marks: flat.marks.clone() })?;
-    let effects = stand_ins.map(|stand_ins| stand_ins.end()).unwrap_or_default();
+    let effects = stand_ins.map(|stand_ins| stand_ins.end(module)).unwrap_or_default();
     // A parameter outside the module is not read afresh, so a plan cannot give its gradient.
     let is_foreign =
         |(key, _): &(ParamKey, Kind)| key.id < recording.start() && !slot_of_holder.contains_key(&key.holder);
-    let has_foreign = marks.iter().any(|mark| matches!(mark, Mark::Parameters(all) if all.iter().any(is_foreign)));
+    let has_foreign = marks.iter().any(|mark| matches!(mark, Mark::Parameters(all, _) if all.iter().any(is_foreign)));
     // No input has a history, so a refusal is for a leaf that the function made, and that nobody has unless it is returned.
     let (has_history, outputs) =
         (has_foreign || values.iter().any(|value| value.is_traced() && !value.is_refused()), values.len());
@@ -189,7 +189,7 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
         return Ok(None);
     }
     let mut replay = None;
-    if !has_history && !has_seeded && recorded.unrepeatable.is_none() {
+    if !has_history && !has_seeded && !effects.changes_parameter && recorded.unrepeatable.is_none() {
         writes::take_slices_early(&mut recorded);
         let graph = lower::lower(recorded, flat.values.len(), &all_outputs)?;
         let graph = small::join_small(epilogue::join_layers(fuse::fuse(graph)));
@@ -221,7 +221,7 @@ impl Replay {
             return Ok(None);
         }
         for mark in &mut marks {
-            let Mark::Parameters(parameters) = mark else { continue };
+            let Mark::Parameters(parameters, _) = mark else { continue };
             for (key, _) in parameters {
                 *key = self.slot_of_holder.get(&key.holder).map_or(*key, |&slot| inputs.module.keys[slot]);
             }

@@ -6,7 +6,7 @@ use crate::dtype::Kind;
 use crate::error::Result;
 use crate::io::{AnyTensor, NamedTensors};
 use crate::ops::{GradientSum, Value};
-use crate::tensor::{Gradients, ParamKey, Tensor, Typed};
+use crate::tensor::{ByParameter, Gradients, ParamKey, Status, Tensor, Typed};
 use std::collections::BTreeMap;
 
 /// Tensors without their types, and what else is needed to put them together again.
@@ -24,7 +24,7 @@ pub(super) enum Mark {
     /// The names of [`NamedTensors`], and its metadata.
     Names(Vec<String>, BTreeMap<String, String>),
     /// The parameters that [`Gradients`] are for, and their element types.
-    Parameters(Vec<(ParamKey, Kind)>),
+    Parameters(Vec<(ParamKey, Kind)>, Status),
 }
 
 /// Only those of arguments are compared, and they have no parameters.
@@ -246,13 +246,17 @@ impl<D> sealed::Tensors for Gradients<D> {}
 impl<D: Device> Tensors for Gradients<D> {
     fn flatten(&self, flat: &mut Flat) {
         let all = &self.by_parameter;
-        flat.marks.push(Mark::Parameters(all.iter().map(|(key, gradient)| (*key, gradient.kind())).collect()));
+        let parameters = all.iter().map(|(key, gradient)| (*key, gradient.kind())).collect();
+        flat.marks.push(Mark::Parameters(parameters, all.status));
         flat.values.extend(all.iter().map(|(_, gradient)| all.derived.finish(gradient.value.clone())));
     }
 
     fn rebuild(reader: &mut Reader) -> Self {
-        let Some(Mark::Parameters(all)) = reader.marks.next() else { unreachable!("{MATCHES}") };
-        Self::new(all.into_iter().map(|(key, kind)| (key, GradientSum::new(reader.value(), kind))).collect())
+        let Some(Mark::Parameters(all, status)) = reader.marks.next() else { unreachable!("{MATCHES}") };
+        let mut all: ByParameter =
+            all.into_iter().map(|(key, kind)| (key, GradientSum::new(reader.value(), kind))).collect();
+        all.status = status;
+        Self::new(all)
     }
 }
 

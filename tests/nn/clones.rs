@@ -113,7 +113,7 @@ fn a_step_takes_the_gradients_of_its_parameter_or_of_an_unchanged_clone() {
 
     set(&mut changed, 10.0);
     assert_eq!(gradient(&changed, &gradients), None);
-    assert_refused(Sgd::new(0.25).try_step(&mut changed, &gradients), &["clone", "fork"]);
+    assert_refused(Sgd::new(0.25).try_step(&mut changed, &gradients), &["clone", "share", "from_named"]);
 }
 
 #[test]
@@ -151,4 +151,33 @@ fn a_clone_of_a_model_is_a_snapshot_of_its_buffers_too() {
     let gradients = norm.grad(|norm| norm.forward(dev.tensor([[8.0f32], [12.0]])).sum());
     sgd.step(&mut norm, &gradients);
     assert!(values(&snapshot) == before && values(&norm) != before);
+}
+
+#[test]
+fn the_last_freeze_or_unfreeze_of_a_tied_part_holds_in_a_clone() {
+    for (frozen_before, part) in [(true, 0), (true, 1), (false, 0), (false, 1)] {
+        let mut w = scalar(1.0);
+        if frozen_before {
+            w.freeze();
+        }
+        let mut copy = [w.share(), w].clone();
+        if frozen_before {
+            copy[part].unfreeze()
+        } else {
+            copy[part].freeze()
+        }
+        assert_eq!(copy.summary().trainable, usize::from(frozen_before), "{frozen_before}, part {part}");
+    }
+}
+
+#[test]
+fn the_gradients_of_an_adapted_clone_step_the_original_by_name() {
+    let mut w = scalar(1.0);
+    let mut adapted = w.clone();
+    set(&mut adapted, 3.0);
+    let gradients = adapted.grad(|w| plain(w).square());
+    assert_refused(Sgd::new(0.5).try_step(&mut w, &gradients), &["from_named"]);
+    let gradients = Gradients::from_named(&w, &gradients.by_name(&adapted)).unwrap();
+    Sgd::new(0.5).step(&mut w, &gradients);
+    assert_eq!(plain(&w).item(), -2.0);
 }

@@ -2,7 +2,7 @@
 use crate::{assert_refused, gradient, plain, scalar};
 use shapewise::io::{AnyTensor, NamedTensors};
 use shapewise::nn::*;
-use shapewise::optim::Sgd;
+use shapewise::optim::{Lbfgs, Sgd};
 use shapewise::prelude::*;
 use shapewise::testing::assert_close;
 use std::sync::Barrier;
@@ -330,4 +330,56 @@ fn learned_class_weights_get_their_gradient() {
     });
     // Each row costs ln 2 times the weight of its class.
     shapewise::testing::assert_close!(weight.gradient(&gradients).unwrap(), dev.tensor([1.0f64, 2.0]) * 2f64.ln());
+}
+
+#[test]
+fn a_checkpoint_runs_again_in_the_mode_of_its_first_run() {
+    let mut dropout = Dropout::new(0.5);
+    let (x, shared) = (Cpu::seeded(1).ones::<Rank1<32>, f32>().traced(), dropout.share());
+    let y = checkpoint(&x, move |x| shared.forward(x));
+    dropout.eval();
+    assert!(y.to_vec().contains(&0.0));
+    assert_eq!(y.sum().backward().get(&x).to_vec(), y.to_vec());
+}
+
+#[test]
+fn an_outer_derivative_passes_through_the_norm_of_clipped_gradients() {
+    let model = (scalar(3.0), scalar(4.0));
+    let gradients = model.grad(|model| {
+        let mut inner = model.grad(|(a, b)| plain(a).square() + plain(b).square());
+        inner.clip_norm(model, 5.0);
+        model.0.gradient(&inner).unwrap()
+    });
+    // Those of 5 a / sqrt(a^2 + b^2).
+    for (param, expected) in [(&model.0, 0.64), (&model.1, -0.48)] {
+        assert!((gradient(param, &gradients).unwrap() - expected).abs() < 1e-6);
+    }
+}
+
+#[test]
+fn a_minimum_from_lbfgs_is_no_silent_constant() {
+    let w = scalar(2.0);
+    let minimum = |w: &Param<Rank0>| {
+        let mut point = scalar(1.0);
+        Lbfgs::default().minimize(&mut point, |point| (plain(point) - plain(w)).square());
+        plain(&point)
+    };
+    assert_refused(w.try_grad(|w| minimum(w) + plain(w)), &["Lbfgs", "Newton step"]);
+
+    let gradients = w.grad(|w| {
+        let start = minimum(w).detach();
+        &start - grad(&start, |point| (point - plain(w)).square()) / 2.0 + plain(w)
+    });
+    assert_eq!(gradient(&w, &gradients), Some(2.0));
+}
+
+#[test]
+fn generated_weights_that_are_frozen_pass_the_gradient_through_a_compiled_module() {
+    let w = scalar(3.0);
+    let gradients = w.grad(|w| {
+        let mut generated = Param::from(plain(w).square());
+        generated.freeze();
+        compile_module(generated).call(&Cpu::default().tensor(1.0f32), |generated, x| plain(generated) * x) + plain(w)
+    });
+    assert_eq!(gradient(&w, &gradients), Some(7.0));
 }

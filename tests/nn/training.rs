@@ -183,3 +183,48 @@ fn one_scaler_serves_several_optimizers() {
     assert!(scaler.step(&mut Sgd::new(0.25), &mut model.1, gradients));
     assert_eq!((plain(&model.0).item(), plain(&model.1).item(), scaler.factor()), (0.5, 0.75, 8.0));
 }
+
+#[test]
+fn the_gradients_of_a_scaled_loss_are_neither_clipped_nor_applied_as_they_are() {
+    fn scaled(w: &Param<Rank0>, x: Tensor<Rank0>) -> Gradients {
+        w.grad(|w| LossScaler::default().scale(&(plain(w) * x)))
+    }
+    let (mut w, x) = (compile_module(scalar(1.0)), Cpu::default().tensor(1.0f32));
+    let mut accumulated = w.grad(|w| plain(w));
+    accumulated.accumulate(scaled(&w, x.clone()));
+    for mut gradients in [scaled(&w, x.clone()), w.call(&x, scaled), accumulated] {
+        assert_refused(gradients.try_clip_norm(&w, 1.0), &["scaler.unscale"]);
+        assert_refused(Sgd::new(0.5).try_step(&mut w, &gradients), &["scaler.step"]);
+    }
+
+    let mut by_hand = scaled(&w, x);
+    by_hand.scale(LossScaler::default().factor().recip());
+    Sgd::new(0.5).step(&mut w, &by_hand);
+    assert_eq!(plain(&w).item(), 0.5);
+}
+
+#[test]
+fn a_moving_average_beside_its_student_is_not_trained() {
+    let student = scalar(2.0);
+    let mut model = (MovingAverage::new(&student, 0.5), student);
+    let gradients = model.grad(|(teacher, student)| plain(&teacher.model) * plain(student));
+    Sgd::new(0.5).step(&mut model, &gradients);
+    assert_eq!((plain(&model.0.model).item(), plain(&model.1).item(), model.summary().trainable), (2.0, 1.0, 1));
+}
+
+#[test]
+fn a_compiled_call_keeps_what_it_does_to_a_shared_parameter() {
+    let (w, two) = (compile_module(scalar(1.0)), Cpu::default().tensor(2.0f32));
+    for expected in [2.0, 4.0, 8.0] {
+        let seen = w.call(&two, |w, factor| {
+            w.share().set(&(plain(w) * factor)).unwrap();
+            plain(w)
+        });
+        assert_eq!((seen.item(), plain(&w).item()), (expected, expected));
+    }
+    let _ = w.call(&two, |w, x| {
+        w.share().freeze();
+        x
+    });
+    assert_eq!(w.summary().trainable, 0);
+}
