@@ -62,7 +62,9 @@ impl LossScaler {
     twins! {
         /// The loss times the factor, in `f64`, which cannot overflow.
         fn scale | try_scale[S: Shape, E: Float, D: Device, T: Tape](&self, loss: &Tensor<S, E, D, T>) -> Tensor<S, f64, D, T> {
-            Elementwise::new(SCALE_LOSS, expr!(|loss, factor| loss * factor), crate::dtype::Kind::F64)
+            // The op's name marks the gradients as still to be unscaled, which a factor of 1 does not need.
+            let op = if self.factor == 1.0 { "mul" } else { SCALE_LOSS };
+            Elementwise::new(op, expr!(|loss, factor| loss * factor), crate::dtype::Kind::F64)
                 .run(&mut [(&loss.value).into(), self.factor.into()])
         }
     }

@@ -113,7 +113,8 @@ fn a_training_step_waits_only_for_what_it_returns() {
         assert_eq!(waits(&mut convolutional_steps(&dev)), [0]);
         assert_eq!(waits(&mut transformer_steps::<bf16, _>(&dev, 8)), [0]);
         let (mut model, mut scaler) = (Gpt::<f32, _>::new(&dev, 2), LossScaler::default());
-        assert_eq!(waits(&mut || _ = model.gradients(&dev, 8, &scaler).clip_norm(&model, 1.0)), [1]);
+        let no_scaling = LossScaler::new(1.0, 1);
+        assert_eq!(waits(&mut || _ = model.gradients(&dev, 8, &no_scaling).clip_norm(&model, 1.0)), [1]);
         let mut scaled_step = || {
             let gradients = model.gradients(&dev, 8, &scaler);
             assert!(scaler.step(&mut Sgd::new(0.1), &mut model, gradients));

@@ -201,6 +201,10 @@ fn the_gradients_of_a_scaled_loss_are_neither_clipped_nor_applied_as_they_are() 
     by_hand.scale(LossScaler::default().factor().recip());
     Sgd::new(0.5).step(&mut w, &by_hand);
     assert_eq!(plain(&w).item(), 0.5);
+
+    let times_one = w.grad(|w| LossScaler::new(1.0, 1).scale(&plain(w)));
+    Sgd::new(0.5).step(&mut w, &times_one);
+    assert_eq!(plain(&w).item(), 0.0);
 }
 
 #[test]
