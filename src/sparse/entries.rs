@@ -1,11 +1,12 @@
 //! A sparse tensor with its types erased, and the ops that only move or merge its entries.
-use super::pattern::{Pattern, Sources, once};
+use super::pattern::{Merge, Pattern, Sources, once};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
-use crate::ops::{Backward, Because, Call, Op, Saves, Spec, Value, apply_in};
+use crate::ops::{Backward, Because, Call, Op, Spec, Value, apply_in};
 use crate::shape::dims::{self, AxisSet, Dims};
-use std::sync::{Arc, OnceLock};
+use std::fmt;
+use std::sync::{Arc, OnceLock, Weak};
 
 /// Ops are written on this type, so they are compiled once.
 #[derive(Clone)]
@@ -17,10 +18,42 @@ pub struct Entries {
     sums: Arc<OnceLock<Array>>,
 }
 
-/// Sums the values of duplicate entries. The operands are the values, the entry that each of them goes to, and the
-/// sums, which [`Entries`] computes once and keeps.
-#[derive(Debug)]
-struct Coalesce;
+/// Puts the values of a pattern that is not coalesced in order, and sums those of duplicate entries.
+struct Coalesce {
+    pattern: Arc<Pattern>,
+    kind: Kind,
+    /// Where [`Entries`] keeps the result. A recorded op has no such place, since each run gives it other values.
+    kept: Weak<OnceLock<Array>>,
+}
+
+impl fmt::Debug for Coalesce {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Coalesce").field(&self.pattern).finish()
+    }
+}
+
+impl Coalesce {
+    fn merge(&self, op: &'static str) -> Result<&Merge> {
+        Ok(self.pattern.merge(op)?.expect("the pattern is not coalesced"))
+    }
+
+    fn sums(&self, op: &'static str, values: &Array) -> Result<Array> {
+        match &self.merge(op)?.sources {
+            Sources::Single(order) => values.gather(op, 0, order)?.dense_as(op, self.kind),
+            Sources::Several(groups) => {
+                // 256 times `true` would wrap to `false` in a byte.
+                let wide = if self.kind == Kind::Bool { Kind::I64 } else { self.kind };
+                let column = Value::from(values.clone()).cast(op, wide)?;
+                let sums = groups.times(
+                    op,
+                    column.full_like(op, 1)?.array(Because::OpHasRule),
+                    column.unsqueeze(op, 1)?.array(Because::OpHasRule),
+                )?;
+                Value::from(sums).without(op, AxisSet::one(1))?.array(Because::OpHasRule).dense_as(op, self.kind)
+            }
+        }
+    }
+}
 
 impl Op for Coalesce {
     fn name(&self) -> &'static str {
@@ -28,20 +61,20 @@ impl Op for Coalesce {
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
-        Ok([call.operand(2).spec()])
+        Ok([Spec { dims: Dims::filled(1, self.merge(call.name)?.pattern.nnz()), kind: self.kind }])
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        Ok(Some([call.array(2).clone()]))
-    }
-
-    fn saves(&self, _: &Call) -> Saves {
-        Saves::NOTHING.operand(1)
+        let sums = || self.sums(call.name, call.array(0));
+        Ok(Some([match self.kept.upgrade() {
+            Some(kept) => once(&kept, sums)?.clone(),
+            None => sums()?,
+        }]))
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let rounded = gradient.cast(pass.name, pass.gradient_spec(0).kind)?;
-        pass.give(0, rounded.gathered(pass.name, 0, pass.operand(1).array(Because::Discrete))?)
+        pass.give(0, rounded.gathered(pass.name, 0, &self.merge(pass.name)?.targets)?)
     }
 }
 
@@ -87,24 +120,8 @@ impl Entries {
         let own = self.values.kind();
         let kind = if own.is_float() { own.compute() } else { own };
         let Some(merge) = self.pattern.merge(op)? else { return self.cast(op, kind) };
-        let sums = once(&self.sums, || match &merge.sources {
-            Sources::Single(order) => self.values.array(Because::OpHasRule).gather(op, 0, order)?.dense_as(op, kind),
-            Sources::Several(groups) => {
-                // 256 times `true` would wrap to `false` in a byte.
-                let column = self
-                    .values
-                    .detached(Because::OpHasRule)
-                    .cast(op, if own == Kind::Bool { Kind::I64 } else { kind })?;
-                let sums = groups.times(
-                    op,
-                    column.full_like(op, 1)?.array(Because::OpHasRule),
-                    column.unsqueeze(op, 1)?.array(Because::OpHasRule),
-                )?;
-                Value::from(sums).without(op, AxisSet::one(1))?.array(Because::OpHasRule).dense_as(op, kind)
-            }
-        })?;
-        let operands = [&self.values, &merge.targets.clone().into(), &sums.clone().into()];
-        let values = apply_in(op, Coalesce, operands)?;
+        let kept = if self.values.is_placeholder() { Weak::new() } else { Arc::downgrade(&self.sums) };
+        let values = apply_in(op, Coalesce { pattern: self.pattern.clone(), kind, kept }, [&self.values])?;
         Ok(Self::new(merge.pattern.clone(), values))
     }
 

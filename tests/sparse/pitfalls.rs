@@ -117,3 +117,27 @@ fn operators_promote_and_take_either_side_owned_or_borrowed() {
     b += a;
     assert_eq!((b.to_dense().array(), half.values().to_vec()), ([0.0, -3.0], vec![1.5]));
 }
+
+#[test]
+fn entries_in_any_order_take_new_values_under_compile_and_vmap() {
+    type Values = Tensor<(usize,), f64>;
+    // The matrix is [[0, a + c], [b, 0]].
+    fn value_and_slope(values: Values) -> (Tensor<Rank0, f64>, Values) {
+        let pattern = matrix(&[([0, 1], 0.0), ([1, 0], 0.0), ([0, 1], 0.0)], 2, 2);
+        value_and_grad(&values, |values| {
+            let (m, x) = (pattern.with_values(&values), values.device().tensor([1.0, 10.0]));
+            ((&m * &m).matmul(&x) + m.t().matmul(&x) + m.sum_axis::<0>()).sum()
+        })
+    }
+    let samples = Cpu::default().tensor_from_vec(vec![1.0, 2.0, 3.0, -4.0, 5.0, 7.0], (2, 3));
+    let (compiled, (values, slopes)) = (compile(value_and_slope), vmap(&samples, value_and_slope));
+    assert!(compiled.try_plan(&samples.select::<0>(0)).is_ok());
+    for (at, sample) in samples.iter_over(At::<0>).enumerate() {
+        let (upper, lower) = (sample[[0]] + sample[[2]], sample[[1]]);
+        let value = 10.0 * upper * upper + lower * lower + 2.0 * upper + 11.0 * lower;
+        let slope = vec![20.0 * upper + 2.0, 2.0 * lower + 11.0, 20.0 * upper + 2.0];
+        for got in [compiled.call(&sample.copy()), (values.select::<0>(at), slopes.select::<0>(at))] {
+            assert_eq!((got.0.item(), &got.1.to_vec()), (value, &slope));
+        }
+    }
+}
