@@ -53,7 +53,7 @@ fn every_way_to_write_refuses_a_view() {
 #[test]
 fn every_kind_of_view_refuses_a_write() {
     type Write = fn(&Matrix) -> Result<()>;
-    let cases: [(&str, Write); 24] = [
+    let cases: [(&str, Write); 26] = [
         ("slice", |x| erase(&mut x.slice((1.., ..)))),
         ("a slice of all", |x| erase(&mut x.slice((.., ..)))),
         ("narrow", |x| erase(&mut x.narrow(At::<0>, 0, 1))),
@@ -70,6 +70,8 @@ fn every_kind_of_view_refuses_a_write() {
         ("unsqueeze", |x| erase(&mut x.unsqueeze::<0>())),
         ("broadcast_to", |x| erase(&mut x.broadcast_to((3, Const::<2>, Const::<2>)))),
         ("rearrange", |x| erase(&mut rearrange!("a b -> b a", x))),
+        ("the diagonal by einsum", |x| erase(&mut einsum!("i i -> i", x))),
+        ("a transpose by a run-time einsum", |x| erase(&mut shapewise::ops::einsum("ij->ji", x))),
         ("contiguous", |x| erase(&mut x.contiguous())),
         ("to_dyn", |x| erase(&mut x.to_dyn())),
         ("with_shape", |x| erase(&mut x.with_shape::<(usize, usize)>())),

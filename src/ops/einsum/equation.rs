@@ -28,7 +28,12 @@ impl Einsum {
 
     /// The caller's signature vouches for the device and the tape.
     pub fn run<R: Shape, E: Dtype, D, T>(&self, inputs: &[Input]) -> Result<Tensor<R, E, D, T>> {
-        self.evaluate(inputs, E::KIND)?.having_sizes(OP, R::SIZES).map(Tensor::new)
+        let value = self.evaluate(inputs, E::KIND)?.having_sizes(OP, R::SIZES)?;
+        Ok(match inputs {
+            // NumPy gives a view here, and users write to a diagonal through it.
+            [only] if self.0.only_moves_elements() => only.origin.viewed(value),
+            _ => Tensor::new(value),
+        })
     }
 
     fn evaluate(&self, inputs: &[Input], kind: Kind) -> Result<Value> {

@@ -4,7 +4,7 @@ use crate::dtype::{Dtype, Promote, Promoted};
 use crate::ops::Value;
 use crate::shape::{NamedDims, Shape};
 use crate::tape::{Merge, Merged, Tape};
-use crate::tensor::Tensor;
+use crate::tensor::{Origin, Tensor};
 
 /// The operands of [`einsum`](super::einsum()), on one device: a tensor, or a reference, slice, array, `Vec` or tuple
 /// of operands. In a tuple, shapes may differ, element types promote and tapes merge.
@@ -25,12 +25,13 @@ pub trait Operands: Collect {
 pub struct Input<'a> {
     pub(super) value: &'a Value,
     pub(super) dims: NamedDims<'a>,
+    pub(super) origin: &'a Origin,
 }
 
 impl<'a> Input<'a> {
     /// That of a tensor.
     pub fn of<S: Shape, E, D, T>(tensor: &'a Tensor<S, E, D, T>) -> Self {
-        Self { value: &tensor.value, dims: tensor.named_dims() }
+        Self { value: &tensor.value, dims: tensor.named_dims(), origin: &tensor.origin }
     }
 }
 
