@@ -119,13 +119,15 @@ impl Op for Append {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let (op, axis, kind) = (pass.name, gradient.rank() - 2, gradient.kind());
-        let len = pass.gradient_spec(0).dims[axis];
+        let (wants_old, all) = (pass.wants(0), gradient.dims()[axis]);
+        // Either operand may be a constant, as a prompt is that was cached before the gradient began.
+        let len = if wants_old { pass.gradient_spec(0).dims[axis] } else { all - pass.gradient_spec(1).dims[axis] };
         if pass.wants(1) {
             // A view would keep the gradient of all the earlier positions too, and so would that of every other step.
-            let share = gradient.narrowed(op, axis, len, gradient.dims()[axis] - len);
+            let share = gradient.narrowed(op, axis, len, all - len);
             pass.give(1, Elementwise::copy(op, kind.compute(), kind).of([&share])?)?;
         }
-        pass.give(0, gradient.narrowed(op, axis, 0, len))
+        if wants_old { pass.give(0, gradient.narrowed(op, axis, 0, len)) } else { Ok(()) }
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {

@@ -295,6 +295,40 @@ fn a_cached_decoder_counts_earlier_positions_toward_its_memory() {
 }
 
 #[test]
+fn a_cache_takes_constant_and_traced_positions_in_any_order() {
+    let dev = Cpu::seeded(9);
+    let (x, weights) = (normal(&dev, &[3, 2]), normal(&dev, &[3, 2]));
+    for traced in 0..3 {
+        let (mut cache, leaf) = (KvCache::new(), x.narrow(At::<0>, traced, 1).traced());
+        let [.., keys] = [0, 1, 2].map(|at| {
+            let position = if at == traced { leaf.clone() } else { x.narrow(At::<0>, at, 1).with_tape() };
+            cache.append(&position, &position).0
+        });
+        let gradient = (keys * &weights).sum().backward().get(&leaf);
+        assert_eq!(gradient, weights.narrow(At::<0>, traced, 1), "position {traced}");
+    }
+}
+
+#[test]
+fn a_layer_trains_after_a_prompt_that_was_cached_with_no_gradient() {
+    let (dev, causal) = (Cpu::seeded(10), AttentionOptions::causal());
+    let layer = MultiHeadAttention::<_, f64>::try_typed(&dev, 4, 2).unwrap();
+    let ([prompt, reply], mut cache) = ([(); 2].map(|()| dev.normal::<Rank2<2, 4>, f64>()), KvCache::new());
+    let _ = layer.attend_cached(&prompt, &mut cache, &causal);
+    let loss =
+        |layer: &MultiHeadAttention<usize, f64>| layer.attend_cached(&reply, &mut cache.clone(), &causal).sin().sum();
+
+    let direction = dev.normal_of::<_, f64>((12, 4));
+    let [ahead, behind] = [1e-6, -1e-6].map(|step| {
+        let mut moved = layer.fork();
+        moved.in_proj_weight.set(&(layer.in_proj_weight.tensor::<NoTape>() + &direction * step)).unwrap();
+        loss(&moved).item()
+    });
+    let slope = (layer.in_proj_weight.gradient(&layer.grad(loss)).unwrap() * direction).sum().item();
+    assert!((slope - (ahead - behind) / 2e-6).abs() < 1e-6, "{slope}");
+}
+
+#[test]
 fn learned_angles_get_their_gradient() {
     let dev = Cpu::default();
     let angle = Param::from(dev.tensor([[0.5f64]]));
