@@ -295,6 +295,36 @@ fn a_cached_decoder_counts_earlier_positions_toward_its_memory() {
 }
 
 #[test]
+fn a_cached_layer_refuses_to_count_its_positions_twice() {
+    let (dev, causal) = (Cpu::seeded(8), AttentionOptions::causal());
+    let block = TransformerEncoderLayer::new(&dev, 4, 2, TransformerOptions::default().feedforward(8).dropout(0.0));
+    let (x, mut cache) = (dev.normal::<Rank2<5, 4>, f32>(), KvCache::new());
+    let (whole, part) = (block.attend(&x, &causal), |at| x.slice((at, ..)));
+    let _ = block.attend_cached(&part(0..2), &mut cache, &causal);
+
+    let (twice, words) = (causal.clone().offset(2), ["the 2 cached positions", "leave the offset out"]);
+    assert_refused(block.try_attend_cached(&part(2..4), &mut cache, &twice), &words);
+    assert_refused(block.self_attn.try_attend_cached(&part(2..4), &mut cache, &twice), &words);
+    assert_close!(block.attend_cached(&part(2..4), &mut cache, &causal), whole.slice((2..4, ..)));
+    assert_close!(block.attend_cached(&part(4..5), &mut cache, &causal.offset(4)), whole.slice((4.., ..)));
+}
+
+#[test]
+fn a_second_mask_never_drops_the_first() {
+    let dev = Cpu::default();
+    let (x, values) = (dev.zeros::<Rank2<3, 4>, f32>(), dev.tensor([[1.0f32], [2.0], [4.0]]));
+    let (a, b) = (dev.tensor([true, true, false]), dev.tensor([false, true, true]));
+    let (first, layer) = (AttentionOptions::default().mask(&a), MultiHeadAttention::new(&dev, 4, 2));
+    for second in [Some(&b), None] {
+        let options = first.clone().optional_mask(second);
+        assert_refused(x.try_attention(&x, &values, &options), &["second mask", "&a & &b"]);
+        assert_refused(layer.try_attend(&x, &options.to_dyn()), &["second mask"]);
+    }
+    let both = AttentionOptions::default().mask(&(&a & &b));
+    assert_eq!(x.attention(&x, &values, &both.to_dyn()).to_vec(), [2.0; 3]);
+}
+
+#[test]
 fn a_cache_takes_constant_and_traced_positions_in_any_order() {
     let dev = Cpu::seeded(9);
     let (x, weights) = (normal(&dev, &[3, 2]), normal(&dev, &[3, 2]));

@@ -35,17 +35,28 @@ pub struct AttentionOptions<D: Device = Cpu, M: Shape = DynShape> {
     /// The factor on the scores; by default `1 / sqrt(d)`.
     pub scale: Option<f64>,
     /// With `causal`, query `i` sees keys `j <= i + offset`; by default 0. For `l` queries at the end of `s` keys, it is `s - l`.
+    /// A layer's `attend_cached` counts its cached positions itself, and needs none.
     pub offset: isize,
     /// Whether keys and values may have fewer heads, on axis -3, each shared by a run of the queries' heads; by default not.
     pub grouped_heads: bool,
     /// The probability that a weight is dropped, drawn from the queries' device; by default 0. A layer in evaluation
     /// mode drops none.
     pub dropout: f64,
+    /// Whether a second mask took the place of a first. That is an error, since the caller may expect both to hold.
+    lost_a_mask: bool,
 }
 
 impl<D: Device> Default for AttentionOptions<D> {
     fn default() -> Self {
-        Self { causal: false, mask: None, scale: None, offset: 0, grouped_heads: false, dropout: 0.0 }
+        Self {
+            causal: false,
+            mask: None,
+            scale: None,
+            offset: 0,
+            grouped_heads: false,
+            dropout: 0.0,
+            lost_a_mask: false,
+        }
     }
 }
 
@@ -57,20 +68,24 @@ impl<D: Device> AttentionOptions<D> {
 }
 
 impl<D: Device, M: Shape> AttentionOptions<D, M> {
-    /// With this [`mask`](Self#structfield.mask).
+    /// With this [`mask`](Self#structfield.mask). Attention refuses options that were given a second: join two with `&`.
     pub fn mask<S: Shape>(self, mask: &Tensor<S, bool, D>) -> AttentionOptions<D, S> {
         self.optional_mask(Some(mask))
     }
 
     /// With this [`mask`](Self#structfield.mask), or with none.
     pub fn optional_mask<S: Shape>(self, mask: Option<&Tensor<S, bool, D>>) -> AttentionOptions<D, S> {
-        let Self { causal, mask: _, scale, offset, grouped_heads, dropout } = self;
-        AttentionOptions { causal, mask: mask.cloned(), scale, offset, grouped_heads, dropout }
+        Self { lost_a_mask: self.lost_a_mask || self.mask.is_some(), ..self }.retyped(mask.cloned())
     }
 
     /// The same options, with a mask whose shape is checked only at run time.
     pub fn to_dyn(&self) -> AttentionOptions<D> {
-        self.clone().optional_mask(self.mask.as_ref().map(Tensor::to_dyn).as_ref())
+        self.clone().retyped(self.mask.as_ref().map(|mask| Tensor::new(mask.value.clone())))
+    }
+
+    fn retyped<S: Shape>(self, mask: Option<Tensor<S, bool, D>>) -> AttentionOptions<D, S> {
+        let Self { causal, mask: _, scale, offset, grouped_heads, dropout, lost_a_mask } = self;
+        AttentionOptions { causal, mask, scale, offset, grouped_heads, dropout, lost_a_mask }
     }
 
     /// With this [`scale`](Self#structfield.scale).
@@ -129,6 +144,20 @@ impl<D: Device, M: Shape> AttentionOptions<D, M> {
             return Err(Error::argument(OP, format!("the dropout {} is not from 0 to 1", self.dropout)));
         }
         let ((_, rows, width), drops) = (matrices(queries)?, self.dropout > 0.0);
+        if self.lost_a_mask {
+            let reason = "the options were given a second mask, which would replace the first; join the two, as in \
+                          `.mask(&(&a & &b))`, or start from options that have none";
+            return Err(Error::argument(OP, reason));
+        }
+        // A lone query has no later position to see.
+        if self.causal && self.offset > 0 && earlier > 0 && rows > 1 {
+            let reason = format!(
+                "`attend_cached` counts the {earlier} cached positions itself, so the offset {} would let a query see \
+                 later ones; leave the offset out",
+                self.offset
+            );
+            return Err(Error::argument(OP, reason));
+        }
         let drawn = (drops && Recording::is_open()).then(|| recorded_seed(queries.backend())).transpose()?;
         let seed = || if drawn.is_some() { 0 } else { queries.backend().with_generator(Rng::next_u64) };
         let attend = Attend {
