@@ -236,22 +236,32 @@ pub(crate) fn propagate<'g>(
     roots: impl IntoIterator<Item = (&'g Link, Value)>,
     scope: Scope,
 ) -> Result<Vec<(&'g Link, Value)>> {
+    let mut gradients = Vec::new();
+    propagate_to(roots, scope, |link, gradient| gradients.push((link, gradient)))?;
+    Ok(gradients)
+}
+
+/// [`propagate`], giving each gradient to `take`.
+pub(crate) fn propagate_to<'g>(
+    roots: impl IntoIterator<Item = (&'g Link, Value)>,
+    scope: Scope,
+    mut take: impl FnMut(&'g Link, Value),
+) -> Result<()> {
     let (mut pending, _pass) = (Pending::new(), InBackwardPass::set(true));
     for (link, cotangent) in roots {
         if let Some(node) = scope.wanted(link) {
             pending.add(link, node, scope.admit(cotangent))?;
         }
     }
-    let mut gradients = Vec::new();
     while let Some(total) = pending.pop_newest() {
         let (link, node, mask, gradient) = (total.link, total.node, pending.take_mask(&total), total.rounded()?);
         if scope.ends_at(node) {
-            gradients.push((link, gradient));
+            take(link, gradient);
         } else {
             let mut pass =
                 Backward { name: node.name, scope, mask, results: Vec::new(), link, node, pending: &mut pending };
             node.rule.backward(&mut pass, gradient)?;
         }
     }
-    Ok(gradients)
+    Ok(())
 }

@@ -27,7 +27,7 @@ mod trace;
 mod value;
 mod vectorize;
 
-pub(crate) use backward::{Backward, Scope, propagate};
+pub(crate) use backward::{Backward, Scope, propagate, propagate_to};
 pub(crate) use batch::Batch;
 pub(crate) use call::{Arg, Call, apply, apply_in};
 pub(crate) use derived::Derived;

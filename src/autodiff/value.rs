@@ -185,6 +185,7 @@ impl Value {
     }
 
     /// Converts the elements. Only a conversion between floats keeps the history.
+    #[inline]
     pub(crate) fn cast(&self, op: &'static str, kind: Kind) -> Result<Self> {
         if self.kind() == kind { Ok(self.clone()) } else { apply_in(op, Cast { to: kind }, [self]) }
     }

@@ -98,7 +98,7 @@ impl Backend {
     }
 
     /// The kernels, once it is sure that they can reach all of `operands`. Every launch gets them here.
-    #[inline]
+    #[inline(always)]
     pub(super) fn kernels<'a>(
         &self,
         op: &'static str,
@@ -108,13 +108,16 @@ impl Backend {
     }
 
     /// Refuses an operand that has no memory, or memory that this device cannot reach.
-    #[inline]
+    #[inline(always)]
     pub(super) fn require_reachable<'a>(
         &self,
         op: &'static str,
         operands: impl IntoIterator<Item = &'a Array>,
     ) -> Result<()> {
-        operands.into_iter().try_for_each(|operand| self.require_same_memory(op, operand.require_values(op)?))
+        for operand in operands {
+            self.require_same_memory(op, operand.require_values(op)?)?;
+        }
+        Ok(())
     }
 
     /// Types cannot tell two GPUs apart, and one set of gradients may span the CPU and a GPU.

@@ -7,7 +7,7 @@ use crate::error::{Error, Result, or_panic};
 use crate::ops::{Because, Value};
 use crate::shape::Shape;
 use crate::tape::Tape;
-use crate::tensor::{Gradients, OfModel, Source, Tensor, example};
+use crate::tensor::{Gradients, OfModel, Tensor, example};
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -122,7 +122,7 @@ impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
 
     /// [`tensor`](Self::tensor), with an error in place of the panic.
     pub fn try_tensor<T: Tape>(&self) -> Result<Tensor<S, E, D, T>> {
-        self.slot.read().map(|value| Source::of(&self.slot.state).viewed(value))
+        self.slot.read().map(|value| self.slot.state.origin.viewed(value))
     }
 
     /// Gives it new values of the same sizes. Whatever is tied to it gets them too, and its clones keep theirs.
@@ -147,7 +147,7 @@ impl<S: Shape, E: Dtype, D: Device> Buffer<S, E, D> {
 
     /// [`tensor`](Self::tensor), with an error in place of the panic.
     pub fn try_tensor(&self) -> Result<Tensor<S, E, D>> {
-        self.slot.read().map(|value| Source::of(&self.slot.state).viewed(value))
+        self.slot.read().map(|value| self.slot.state.origin.viewed(value))
     }
 
     /// Gives it new values of the same sizes.

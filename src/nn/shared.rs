@@ -6,6 +6,7 @@ use super::slot::{State, lock};
 use crate::device::Array;
 use crate::error::{Error, Result};
 use crate::ops::{Trace, next_id};
+use crate::tensor::Origin;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, ThreadId};
@@ -17,6 +18,7 @@ pub(crate) struct Shared {
     states: Mutex<Option<States>>,
     /// A module is walked by shared reference, so a place is tied by pointing from here, and not by replacing this.
     tied_to: OnceLock<Arc<Shared>>,
+    pub(super) origin: Origin,
 }
 
 struct States {
@@ -41,7 +43,7 @@ pub(crate) struct Locked<'a> {
 impl Shared {
     pub(super) fn new(real: State) -> Arc<Self> {
         let states = Mutex::new(Some(States { real, stand_ins: Vec::new() }));
-        Arc::new(Self { holder: next_id(), states, tied_to: OnceLock::new() })
+        Arc::new(Self { holder: next_id(), states, tied_to: OnceLock::new(), origin: Origin::default() })
     }
 
     /// The one that holds the state: this, unless it is tied to another.

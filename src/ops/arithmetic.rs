@@ -56,23 +56,28 @@ mod checked {
     }
 }
 
-/// A function of [`checked`].
-type Prepare = fn(Kind, &Arg, &Arg) -> Result<Checked>;
+/// A function of [`checked`]. It is not a pointer, so that for `+` and its like nothing is left of it.
+trait Prepare: FnOnce(Kind, &Arg, &Arg) -> Result<Checked> {}
+impl<F: FnOnce(Kind, &Arg, &Arg) -> Result<Checked>> Prepare for F {}
 
-#[inline]
-fn zip<'a, S, E: Dtype, D, T>(prepare: Prepare, lhs: Arg<'a>, rhs: Arg<'a>) -> Result<Tensor<S, E, D, T>> {
+#[inline(always)]
+fn zip<'a, S, E: Dtype, D, T>(prepare: impl Prepare, lhs: Arg<'a>, rhs: Arg<'a>) -> Result<Tensor<S, E, D, T>> {
     let Checked { formula, checked_rhs } = prepare(E::KIND, &lhs, &rhs)?;
-    formula.run(&mut [lhs, checked_rhs.as_ref().map_or(rhs, Arg::Shared)]).map(Tensor::new)
+    match checked_rhs {
+        None => formula.run(&mut [lhs, rhs]),
+        Some(checked) => formula.run(&mut [lhs, Arg::Shared(&checked)]),
+    }
+    .map(Tensor::new)
 }
 
 #[inline]
-fn zip_into(prepare: Prepare, lhs: &Value, rhs: Arg, out: &mut Value) -> Result<()> {
+fn zip_into(prepare: impl Prepare, lhs: &Value, rhs: Arg, out: &mut Value) -> Result<()> {
     let Checked { formula, checked_rhs } = prepare(out.kind(), &lhs.into(), &rhs)?;
     formula.run_into(&mut [lhs.into(), checked_rhs.as_ref().map_or(rhs, Arg::Shared)], out)
 }
 
 #[inline]
-fn zip_assign(prepare: Prepare, target: &mut Value, rhs: Arg) -> Result<()> {
+fn zip_assign(prepare: impl Prepare, target: &mut Value, rhs: Arg) -> Result<()> {
     let Checked { formula, checked_rhs } = prepare(target.kind(), &Arg::Shared(target), &rhs)?;
     formula.assign(target, checked_rhs.as_ref().map_or(rhs, Arg::Shared))
 }
@@ -131,6 +136,7 @@ macro_rules! arithmetic {
 
         impl<S, E, D, T, R> $Try<R> for Tensor<S, E, D, T> where Self: Zip<R> {
             type Output = $Out<Self, R, D>;
+            #[inline(always)]
             fn $try(&self, mut rhs: R) -> Result<Self::Output> {
                 zip(checked::$op, Arg::Shared(&self.value), Self::operand(stringify!($op), self, &mut rhs)?)
             }
@@ -147,6 +153,7 @@ macro_rules! arithmetic {
 
         impl<S, E, D, T, R> $Op<R> for &Tensor<S, E, D, T> where Tensor<S, E, D, T>: Zip<R> {
             type Output = $Out<Tensor<S, E, D, T>, R, D>;
+            #[inline]
             #[track_caller]
             fn $op(self, rhs: R) -> Self::Output {
                 or_panic(self.$try(rhs))

@@ -26,7 +26,7 @@ impl<S: Broadcast<R::Shape>, E: Promote<R::Elem>, D, T: Merge<R::Tape>, R: Opera
     type Shape = S::Output;
     type Elem = E::Output;
     type Tape = T::Output;
-    #[inline]
+    #[inline(always)]
     fn operand<'r>(op: &'static str, lhs: &Self, rhs: &'r mut R) -> Result<Arg<'r>> {
         check_names(op, &[lhs.named_dims(), R::named_dims(rhs)])?;
         Ok(rhs.arg())

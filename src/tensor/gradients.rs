@@ -1,6 +1,6 @@
 //! Running the backward pass, and reading its result.
 use super::{Origin, Tensor, Typed, example, twins};
-use crate::autodiff::{Dependence, Derived, GradientSum, Link, Scope, Value, propagate};
+use crate::autodiff::{Dependence, Derived, GradientSum, Link, Scope, Value, propagate_to};
 use crate::device::{Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
@@ -148,12 +148,12 @@ fn backward(root: &Value, cotangent: Option<&Value>, traced: bool) -> Result<ByL
     let derived =
         if traced { Derived::Recorded } else { Derived::by(&Dependence::of([root, &cotangent]).without_leaves()) };
     let root = root.link();
-    let found = propagate([(&root, cotangent)], Scope::to_leaves(derived.is_recorded()))?;
-    let entry = |(leaf, gradient): (&Link, Value)| {
+    let mut found = Vec::new();
+    propagate_to([(&root, cotangent)], Scope::to_leaves(derived.is_recorded()), |leaf, gradient| {
         let kind = gradient.kind();
-        (leaf.clone(), GradientSum::new(derived.finish(gradient), kind))
-    };
-    Ok(ByLeaf(found.into_iter().map(entry).collect()))
+        found.push((leaf.clone(), GradientSum::new(derived.finish(gradient), kind)));
+    })?;
+    Ok(ByLeaf(found))
 }
 
 /// The gradient that a pass from `root` starts with: `cotangent`, or 1 for a scalar.

@@ -18,7 +18,7 @@ pub(crate) use model_gradients::{ByParameter, ParamKey, SCALE_LOSS, Status};
 pub use model_gradients::{Gradients, OfModel};
 pub use nested::Nested;
 pub use operand::{Operand, TensorRef};
-pub(crate) use origin::{Origin, Source};
+pub(crate) use origin::Origin;
 pub(crate) use twins::{Typed, example, twins};
 
 use crate::autodiff::{Because, Value};

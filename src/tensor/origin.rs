@@ -7,16 +7,29 @@
 use super::Tensor;
 use crate::autodiff::{Because, Value};
 use crate::error::{Error, Result};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-/// A field of each tensor, and of whatever else hands out tensors that it stores. It allocates only once its holder is
-/// a view or has been viewed.
+/// A field of each tensor, and of whatever else hands out tensors that it stores. It allocates only once its holder has
+/// been viewed.
 #[derive(Default, Debug)]
-pub(crate) struct Origin(OnceLock<Arc<Source>>);
+pub(crate) struct Origin {
+    /// What its holder is a view of.
+    source: Option<Source>,
+    /// What the views of its holder refer to.
+    own: OnceLock<Source>,
+}
 
-/// What a view was taken from: the oldest holder that existed then, if there is another, and the nearest.
-#[derive(Clone, Default, Debug)]
-pub(crate) struct Source([Option<Weak<dyn Send + Sync>>; 2]);
+/// A holder that has been viewed.
+#[derive(Clone, Debug)]
+pub(crate) struct Source(Arc<Viewed>);
+
+#[derive(Debug)]
+struct Viewed {
+    exists: AtomicBool,
+    /// If it is a view itself, the oldest holder behind it that existed when it was first viewed.
+    behind: Option<Source>,
+}
 
 /// A clone is a value of its own: it is no view, and the views of the original are not its views.
 impl Clone for Origin {
@@ -25,41 +38,48 @@ impl Clone for Origin {
     }
 }
 
+impl Drop for Origin {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(own) = self.own.get_mut() {
+            own.0.exists.store(false, Relaxed);
+        }
+    }
+}
+
 impl Origin {
+    #[inline]
     pub(crate) fn source(&self) -> Source {
-        let own = self.0.get_or_init(Arc::default);
-        Source([own.oldest().cloned(), Some(Arc::downgrade(own) as _)])
+        let new = || Source(Arc::new(Viewed { exists: true.into(), behind: self.oldest().cloned() }));
+        self.own.get_or_init(new).clone()
     }
 
     /// `value` as a view of this holder.
+    #[inline]
     pub(crate) fn viewed<S, E, D, T>(&self, value: Value) -> Tensor<S, E, D, T> {
         self.source().viewed(value)
     }
 
     #[inline]
     fn is_view(&self) -> bool {
-        self.0.get().is_some_and(|source| source.oldest().is_some())
+        self.oldest().is_some()
+    }
+
+    /// Of the holders behind this one that still exist.
+    #[inline]
+    fn oldest(&self) -> Option<&Source> {
+        let nearest = self.source.as_ref()?;
+        nearest.0.behind.iter().chain([nearest]).find(|source| source.0.exists.load(Relaxed))
     }
 }
 
 impl Source {
-    /// For a holder that exists for as long as `state` does.
-    pub(crate) fn of(state: &Arc<impl Send + Sync + 'static>) -> Self {
-        Self([None, Some(Arc::downgrade(state) as _)])
-    }
-
     /// `value` as a view of this source. The caller's signature vouches that it has these types.
+    #[inline]
     pub(crate) fn viewed<S, E, D, T>(self, value: Value) -> Tensor<S, E, D, T> {
-        Tensor { origin: self.into_origin(), ..Tensor::new(value) }
-    }
-
-    fn into_origin(self) -> Origin {
-        Origin(Arc::new(self).into())
-    }
-
-    /// Of those that still exist.
-    fn oldest(&self) -> Option<&Weak<dyn Send + Sync>> {
-        self.0.iter().flatten().find(|holder| holder.strong_count() > 0)
+        let mut view = Tensor::new(value);
+        view.origin.source = Some(self);
+        view
     }
 }
 

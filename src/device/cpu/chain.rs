@@ -106,16 +106,18 @@ impl<'a> Chain<'a> {
         let (first_register, mut temporaries) =
             (self.program.first_register(), std::mem::MaybeUninit::<Temporaries>::uninit());
         let temporaries = temporaries.as_mut_ptr().cast::<u8>();
-        let place = |&(action, at): &(Action, usize)| {
+        // This runs for each task, so it is a plain loop: `collect` would pass every step through memory.
+        let mut steps = SmallVec::<[_; 32]>::new();
+        for &(action, at) in &self.steps {
             if at >= first_register && !self.program.outputs.contains(&at) {
                 let address = temporaries.wrapping_add((at - first_register) * BLOCK_BYTES);
-                return Placed { action, is_uniform: false, moves: 0, address, row_bytes: 0 };
+                steps.push(Placed { action, is_uniform: false, moves: 0, address, row_bytes: 0 });
+                continue;
             }
             let Tile { address, row, col, .. } = slot(at);
-            let moves = if col == 0 { 0 } else { usize::MAX };
-            Placed { action, is_uniform: col == 0, moves, address, row_bytes: row * self.kind.size() as isize }
-        };
-        let mut steps: SmallVec<[_; 32]> = self.steps.iter().map(place).collect();
+            let (moves, row_bytes) = (if col == 0 { 0 } else { usize::MAX }, row * self.kind.size() as isize);
+            steps.push(Placed { action, is_uniform: col == 0, moves, address, row_bytes });
+        }
         let is_read_from = |address| {
             self.steps.iter().zip(&steps).any(|(&(_, at), step)| at < first_register && step.address == address)
         };

@@ -53,14 +53,15 @@ unsafe fn run_one_instruction(cpu: &Kernels, map: &Map) -> Option<()> {
     let ([instruction], [out], len) = (&map.program.instructions[..], map.outputs, map.len) else { return None };
     let kind = out.kind();
     let run = |array: &Array| (array.kind() == kind && array.len() == len && array.is_dense()).then(|| array.address());
-    let input = |arg: usize| match map.inputs.get(instruction.args[arg]) {
-        Some(Source::Array(array)) => run(array).map(<*mut u8>::cast_const),
-        _ => None,
-    };
     if kind != map.compute || team::task_count(len.saturating_mul(kernels::cost(instruction.prim))) > 1 {
         return None;
     }
-    let (kernel, args, out) = (cpu.table.get(kind, instruction.prim)?, [input(0)?, input(1)?, input(2)?], run(out)?);
+    let mut args = [std::ptr::null(); 3];
+    for (address, &slot) in args.iter_mut().zip(&instruction.args) {
+        let Some(Source::Array(array)) = map.inputs.get(slot) else { return None };
+        *address = run(array)?.cast_const();
+    }
+    let (kernel, out) = (cpu.table.get(kind, instruction.prim)?, run(out)?);
     // SAFETY: all are runs of `len` elements, and the one instruction makes the one output, which is an input or apart.
     unsafe { kernels::apply(kernel, args, out, len, 0, kind.size()) };
     Some(())

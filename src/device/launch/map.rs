@@ -140,7 +140,8 @@ impl MapKernel<'_> {
             Source::Array(array) => array.layout().stretches_to(dims) || !program.reads_input(i),
             Source::Number(_) => true,
         }));
-        let kernels = backend.kernels(op, arrays(inputs).chain(outputs))?;
+        backend.require_reachable(op, arrays(inputs))?;
+        let kernels = backend.kernels(op, outputs)?;
         if len == 0 {
             return Ok(());
         }
@@ -177,7 +178,9 @@ impl<'a> Sources<'a> {
     fn hold(&mut self, sources: impl ExactSizeIterator<Item = Source<'a>>) -> &[Source<'a>] {
         match self.few.get_mut(..sources.len()) {
             Some(few) => {
-                few.iter_mut().zip(sources).for_each(|(slot, source)| *slot = source);
+                for (at, source) in sources.enumerate() {
+                    few[at] = source;
+                }
                 few
             }
             None => {

@@ -123,7 +123,7 @@ pub(super) fn split_with_rooms(
 }
 
 /// How many tasks to cut this much work into. It must not depend on the number of threads, or results would.
-#[inline]
+#[inline(always)]
 pub(super) fn task_count(work: usize) -> usize {
     let grains = work / GRAIN;
     // Past a few dozen, tasks grow too: they balance well enough, and longer runs of memory prefetch better.
