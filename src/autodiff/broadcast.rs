@@ -68,7 +68,7 @@ impl Op for SumTo {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let (dims, kind) = pass.gradient_parts(0);
-        pass.give_masked(0, gradient.cast(pass.name, kind)?.stretched(pass.name, dims))
+        pass.give_masked(0, gradient.into_kind(pass.name, kind)?.stretched(pass.name, dims))
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {

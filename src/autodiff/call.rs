@@ -14,7 +14,7 @@ pub(crate) fn apply<const K: usize>(op: impl Op, operands: [&Value; K]) -> Resul
 
 /// [`apply`] for a step of the larger op `name`, which is the one that an error then blames.
 pub(crate) fn apply_in<const K: usize>(name: &'static str, op: impl Op, operands: [&Value; K]) -> Result<Value> {
-    Call::new(name, &mut operands.map(Arg::Shared)).run(op).map(|[result]| result)
+    Call::new(name, &mut operands.map(Arg::Shared)).run_one(op)
 }
 
 /// An operand of a call.
@@ -69,6 +69,15 @@ impl Arg<'_> {
             Self::Shared(value) => Input::Shared(&value.array),
             Self::Spare(value) => Input::Spare(&mut value.array),
             Self::Number(number) => Input::Number(*number),
+        }
+    }
+
+    #[inline(always)]
+    fn edge(&self, save: bool) -> Edge {
+        match self {
+            Self::Shared(value) => Edge::to(value, save),
+            Self::Spare(value) => Edge::to(value, save),
+            Self::Number(number) => Edge::number(*number),
         }
     }
 
@@ -137,9 +146,22 @@ impl<'a, 'v> Call<'a, 'v> {
 
     /// Runs `op`. Every op passes through here.
     #[inline(always)]
-    pub(crate) fn run<O: Op<N>, const N: usize>(mut self, op: O) -> Result<[Value; N]> {
+    pub(crate) fn run<O: Op<N>, const N: usize>(self, op: O) -> Result<[Value; N]> {
+        self.run_then(op, |results| results)
+    }
+
+    /// [`run`](Self::run) for an op with one result.
+    #[inline(always)]
+    pub(super) fn run_one(self, op: impl Op) -> Result<Value> {
+        self.run_then(op, |[result]| result)
+    }
+
+    /// Each path calls `finish` itself. A `map` after they have met copies the results through memory, which stalls for
+    /// a tenth of a small op's time.
+    #[inline(always)]
+    fn run_then<O: Op<N>, const N: usize, R>(mut self, op: O, finish: impl FnOnce([Value; N]) -> R) -> Result<R> {
         if self.has_placeholder() || O::RANDOM && Recording::is_open() {
-            return self.run_as_erased(op);
+            return self.run_as_erased(op).map(finish);
         }
         if !O::SPANS_DEVICES {
             self.require_one_memory()?;
@@ -147,16 +169,16 @@ impl<'a, 'v> Call<'a, 'v> {
         let specs = op.sizes(&self)?;
         let traced = self.is_recorded(&specs);
         if !traced {
-            return Ok(self.launch(&op, &specs)?.map(Value::from));
+            return Ok(finish(self.launch(&op, &specs)?.map(Value::from)));
         }
         if op.is_composite(&self) {
-            return Ok(op.definition(&self)?.expect("a composite op has a definition"));
+            return Ok(finish(op.definition(&self)?.expect("a composite op has a definition")));
         }
         // Before the launch, so that an operand which the gradient reads is shared by then, and not overwritten.
         let saves = op.saves(&self);
         let (edges, wide) = (self.edges(saves), op.takes_wide_gradient(&self));
         let arrays = self.launch(&op, &specs)?;
-        Ok(record(self.name, op, edges, saves, wide, arrays))
+        Ok(finish(record(self.name, op, edges, saves, wide, arrays)))
     }
 
     #[cold]
@@ -211,13 +233,12 @@ impl<'a, 'v> Call<'a, 'v> {
 
     #[inline]
     fn edges(&self, saves: Saves) -> Edges {
+        if let [a, b] = &self.args[..] {
+            return Edges::from_buf([a.edge(saves.has_operand(0)), b.edge(saves.has_operand(1))]);
+        }
         let mut edges = Edges::new();
         for (i, arg) in self.args.iter().enumerate() {
-            edges.push(match arg {
-                Arg::Shared(value) => Edge::to(value, saves.has_operand(i)),
-                Arg::Spare(value) => Edge::to(value, saves.has_operand(i)),
-                Arg::Number(number) => Edge::number(*number),
-            });
+            edges.push(arg.edge(saves.has_operand(i)));
         }
         edges
     }

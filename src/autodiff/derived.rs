@@ -28,6 +28,13 @@ impl Derived {
         }
     }
 
+    /// For results of `sources` that are constants to `backward()`.
+    #[inline]
+    pub(crate) fn for_scopes_of<const N: usize>(sources: [&Value; N]) -> Self {
+        let has_scopes = sources.iter().any(|source| source.history.dependence().is_some_and(Dependence::has_scopes));
+        if has_scopes { Self::RecordedForScopes } else { Self::Constant }
+    }
+
     #[inline]
     pub(crate) fn is_recorded(&self) -> bool {
         matches!(self, Self::Recorded | Self::RecordedForScopes)

@@ -2,7 +2,7 @@
 //!
 //! A value's [`Array`] is private to `autodiff`, since a new value that is made from it would be a constant. A kernel
 //! reads its operands with [`Call::array`](super::Call::array), and all other code comes through here.
-use super::{Dependence, Derived, Value};
+use super::{Derived, Value};
 use crate::device::Array;
 
 /// Why no gradient is lost with a history. If none of these holds, keep the history, or end it with a
@@ -63,6 +63,6 @@ impl Value {
         if !self.is_traced() {
             return self.into_detached(Because::NoHistory);
         }
-        Derived::by(&Dependence::of([&self]).without_leaves()).finish(self)
+        Derived::for_scopes_of([&self]).finish(self)
     }
 }

@@ -44,7 +44,9 @@ impl Elementwise {
 
     /// The result at every position that `args` broadcast to.
     pub(crate) fn run(self, args: &mut [Arg]) -> Result<Value> {
-        Call::new(self.name, args).run(self).map(|[result]| result)
+        // Field by field: reading the two kinds as one word would wait for the caller's two stores.
+        let Self { name, expr, compute, kind } = self;
+        Call::new(name, args).run_one(Self { name, expr, compute, kind })
     }
 
     /// [`run`](Self::run) on values that are all shared.
@@ -148,7 +150,7 @@ impl fmt::Debug for SumOf {
 
 impl SumOf {
     pub(super) fn run(self, args: &mut [Arg]) -> Result<Value> {
-        Call::new(self.formula.name, args).run(self).map(|[result]| result)
+        Call::new(self.formula.name, args).run_one(self)
     }
 }
 

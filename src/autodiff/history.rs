@@ -26,6 +26,12 @@ impl History {
         }
     }
 
+    /// The node, if `backward()` passes it. Such a one is never behind a handle.
+    #[inline]
+    pub(super) fn link_to_leaves(&self) -> Option<&Link> {
+        self.dependence().is_some_and(Dependence::has_leaves).then_some(&self.0)
+    }
+
     /// The node or its handle, to read what they have in common.
     #[inline]
     pub(super) fn node(&self) -> Option<&Node> {

@@ -36,7 +36,8 @@ impl Total<'_> {
     /// The finished gradient.
     #[inline(always)]
     pub(super) fn rounded(self) -> Result<Value> {
-        if self.shares <= Self::FEW { Ok(self.sum) } else { self.sum.cast(OP, self.node.gradient_kind()) }
+        let Self { node, sum, shares, .. } = self;
+        if shares <= Self::FEW { Ok(sum) } else { sum.into_kind(OP, node.gradient_kind()) }
     }
 }
 
@@ -93,12 +94,12 @@ impl<'g> Pending<'g> {
     }
 
     /// The mask of a finished total, if each of its shares had one.
-    #[inline]
-    pub(super) fn take_mask(&mut self, total: &Total) -> Option<Value> {
+    #[inline(always)]
+    pub(super) fn take_mask(&mut self, &Total { node, shares, .. }: &Total) -> Option<Value> {
         if self.masks.is_empty() {
             return None;
         }
-        self.masks.remove(&total.node.id).filter(|(_, shares)| *shares == total.shares).map(|(mask, _)| mask)
+        self.masks.remove(&node.id).filter(move |&(_, masked)| masked == shares).map(|(mask, _)| mask)
     }
 
     /// The gradient of `node` so far, for adding `part` to a part of it. It starts as zeros.
@@ -117,9 +118,15 @@ impl<'g> Pending<'g> {
         self.newest.iter_mut().rfind(|total| total.node.id == id).or_else(|| self.older.get_mut(&id))
     }
 
+    #[cold]
+    fn spill(&mut self) {
+        self.older.extend(self.newest.drain(..Self::NEWEST / 2).map(|total| (total.node.id, total)));
+    }
+
+    #[inline(always)]
     fn insert(&mut self, total: Total<'g>) {
         if self.newest.len() == Self::NEWEST {
-            self.older.extend(self.newest.drain(..Self::NEWEST / 2).map(|total| (total.node.id, total)));
+            self.spill();
         }
         let id = total.node.id;
         if self.older.last_key_value().is_some_and(|(&last, _)| id < last) {
@@ -138,8 +145,16 @@ impl<'g> Pending<'g> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop_newest(&mut self) -> Option<Total<'g>> {
-        self.newest.pop().or_else(|| self.older.pop_last().map(|(_, total)| total))
+        if self.newest.is_empty() && !self.older.is_empty() {
+            self.refill();
+        }
+        self.newest.pop()
+    }
+
+    #[cold]
+    fn refill(&mut self) {
+        self.newest.extend(self.older.pop_last().map(|(_, total)| total));
     }
 }

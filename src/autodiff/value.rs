@@ -119,6 +119,12 @@ impl Value {
         self.history.link()
     }
 
+    /// Its node, if it leads to a leaf.
+    #[inline]
+    pub(crate) fn link_to_leaves(&self) -> Option<&Link> {
+        self.history.link_to_leaves()
+    }
+
     #[inline(always)]
     pub(super) fn linked(array: Array, link: Link) -> Self {
         Self { array, history: link.into() }
@@ -176,8 +182,12 @@ impl Value {
     pub(super) fn filled(&self, op: &'static str, Spec { dims, kind }: Spec, number: i64) -> Result<Self> {
         // A plan keeps its constants, so there one element stands for all.
         let stored = if self.array.is_placeholder() { Dims::default() } else { dims };
+        let full = Self::from(Array::full(op, self.backend(), &stored, kind, Number::Int(number))?);
+        if stored == dims {
+            return Ok(full);
+        }
         Array::bytes_for(op, &dims, kind)?;
-        Ok(Self::from(Array::full(op, self.backend(), &stored, kind, Number::Int(number))?).stretched(op, &dims))
+        Ok(full.stretched(op, &dims))
     }
 
     pub(crate) fn full_like(&self, op: &'static str, number: i64) -> Result<Self> {
@@ -188,6 +198,12 @@ impl Value {
     #[inline]
     pub(crate) fn cast(&self, op: &'static str, kind: Kind) -> Result<Self> {
         if self.kind() == kind { Ok(self.clone()) } else { apply_in(op, Cast { to: kind }, [self]) }
+    }
+
+    /// [`cast`](Self::cast), for an owned value.
+    #[inline(always)]
+    pub(super) fn into_kind(self, op: &'static str, kind: Kind) -> Result<Self> {
+        if self.kind() == kind { Ok(self) } else { apply_in(op, Cast { to: kind }, [&{ self }]) }
     }
 
     /// A half type as `f32`, for an op of several steps that must round only once, and its gradient too.

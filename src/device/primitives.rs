@@ -84,6 +84,11 @@ pub trait Primitives: Any + Debug + Send + Sync {
         None
     }
 
+    /// Whether no element of `x`, which is dense, is NaN or infinite. `None` if the host would have to wait to learn it.
+    unsafe fn is_all_finite(&self, _x: &Array) -> Option<bool> {
+        None
+    }
+
     /// Its kernels for whole layers, if it has any that beat their definitions.
     fn layers(&self) -> Option<&dyn LayerKernels> {
         None

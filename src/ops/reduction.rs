@@ -36,17 +36,6 @@ impl Value {
         let count = Elementwise::new(op, outside, Kind::F64).summed(&args, (0..self.rank()).collect())?;
         Ok(count.array(Because::Discrete).to_vec::<f64>(op)?[0] == 0.0)
     }
-
-    /// Whether no element is NaN or infinite. It reads the values.
-    pub(crate) fn is_all_finite(&self, op: &'static str) -> Result<bool> {
-        // A plain sum is the quickest pass. It is finite unless an element is not, or the sum itself overflows.
-        let all = Reduction { op, x: &self.detached(Because::ReadOut), axes: (0..self.rank()).collect() };
-        let is_finite = |sum: Value| Ok(sum.array(Because::ReadOut).to_vec::<f64>(op)?[0].is_finite());
-        if is_finite(all.sum_as(self.kind().compute())?)? {
-            return Ok(true);
-        }
-        is_finite(Elementwise::new(op, expr!(|x| x * 0.0), Kind::F64).summed(&[all.x.into()], all.axes)?)
-    }
 }
 
 /// Fails with [`Error::NeedsValues`] unless its operand is in range, and then a compiled function runs op by op.

@@ -141,8 +141,7 @@ impl Stepper {
 
     /// One such gradient would leave NaN in the weights and the moments for good. A GPU is not waited for to find out.
     fn require_finite(&self, Planned { tied, gradient, .. }: &Planned) -> Result<()> {
-        let value = &gradient.value;
-        if !value.backend().is_host() || value.is_placeholder() || value.is_all_finite(self.op)? {
+        if !gradient.value.array(Because::ReadOut).is_known_not_finite(self.op)? {
             return Ok(());
         }
         let reason = format!(

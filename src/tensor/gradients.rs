@@ -122,6 +122,7 @@ impl<D: Device, G: Tape> TensorGradients<D, G> {
     }
 }
 
+#[inline]
 fn find(by_leaf: &ByLeaf, tensor: &Value) -> Result<Option<Value>> {
     match tensor.leaf_id() {
         Some(leaf) => by_leaf.position(Some(leaf)).ok().map(|at| by_leaf.0[at].1.rounded("get")).transpose(),
@@ -145,11 +146,9 @@ fn no_gradient(tensor: &Value, reason: &'static str) -> Error {
 fn backward(root: &Value, cotangent: Option<&Value>, traced: bool) -> Result<ByLeaf> {
     let cotangent = seed("backward", root, cotangent)?;
     // Untraced results are constants to a later `backward`, as their type says. An open scope may still need them.
-    let derived =
-        if traced { Derived::Recorded } else { Derived::by(&Dependence::of([root, &cotangent]).without_leaves()) };
-    let root = root.link();
-    let mut found = Vec::new();
-    propagate_to([(&root, cotangent)], Scope::to_leaves(derived.is_recorded()), |leaf, gradient| {
+    let derived = if traced { Derived::Recorded } else { Derived::for_scopes_of([root, &cotangent]) };
+    let (root, mut found) = (root.link_to_leaves().map(|root| (root, cotangent)), Vec::new());
+    propagate_to(root, Scope::to_leaves(derived.is_recorded()), |leaf, gradient| {
         let kind = gradient.kind();
         found.push((leaf.clone(), GradientSum::new(derived.finish(gradient), kind)));
     })?;

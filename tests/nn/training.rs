@@ -1,4 +1,5 @@
 use crate::{assert_refused, gradient, plain, scalar, values};
+use shapewise::io::NamedTensors;
 use shapewise::nn::*;
 use shapewise::optim::{Adam, LossScaler, Schedule, Sgd};
 use shapewise::prelude::*;
@@ -162,6 +163,29 @@ fn an_overflow_changes_neither_weights_nor_moments() {
         adam.step(&mut model, &gradients);
         assert!((plain(&model.0).item() - 0.5).abs() < 1e-6);
     }
+}
+
+#[test]
+fn one_bad_element_stops_a_step_in_any_type_size_and_layout() {
+    fn check<E: Float>() {
+        let dev = Cpu::default();
+        for (rows, transposed) in [(1, false), (37, true), (20_000, false), (20_000, true)] {
+            for (last, is_refused) in [(60_000.0, false), (f64::NEG_INFINITY, true), (f64::NAN, true)] {
+                let (mut w, mut named) = (Param::from(dev.zeros_of::<_, E>((rows, 3))), NamedTensors::new());
+                let mut gradient = dev.ones_of::<_, f64>(if transposed { (3, rows) } else { (rows, 3) });
+                gradient[if transposed { [2, rows - 1] } else { [rows - 1, 2] }] = last;
+                let gradient = gradient.to_dtype::<E>();
+                named.insert("", &if transposed { gradient.t() } else { gradient });
+                let gradients = Gradients::from_named(&w, &named).unwrap();
+                let stepped = Sgd::new(0.1).try_step(&mut w, &gradients);
+                assert_eq!(stepped.is_err(), is_refused, "{}, {rows} rows, {last}", E::KIND);
+            }
+        }
+    }
+    check::<f16>();
+    check::<bf16>();
+    check::<f32>();
+    check::<f64>();
 }
 
 #[test]

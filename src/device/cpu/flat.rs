@@ -213,6 +213,8 @@ impl Job<'_> {
         const UNIT: usize = 4 * LANES;
         let cost = program.instructions.iter().map(|instruction| kernels::cost(instruction.prim)).sum::<usize>();
         let chain = Chain::new(cpu.level, program, self.kind);
+        // A chain takes far less time for each instruction, and more to start on each task.
+        let cost = if chain.is_some() { cost.div_ceil(8) } else { cost };
         // SAFETY: tasks write disjoint ranges of the outputs.
         let job = unsafe { Shared::new(&self) };
         // SAFETY: the range lies within `len`.

@@ -8,6 +8,7 @@ mod convert;
 mod convolution;
 mod copy;
 mod epilogue;
+mod finite;
 mod flat;
 mod halves;
 mod images;
@@ -249,6 +250,11 @@ impl Kernels {
 impl Primitives for Kernels {
     fn images(&self) -> Option<&dyn ImagePrimitives> {
         Some(self)
+    }
+
+    unsafe fn is_all_finite(&self, x: &Array) -> Option<bool> {
+        // SAFETY: the contract is this method's own.
+        Some(unsafe { finite::is_all_finite(self, x) })
     }
 
     fn layers(&self) -> Option<&dyn LayerKernels> {

@@ -1,7 +1,8 @@
 //! Filling arrays, and copying or adding one into a part of another.
 use super::MapKernel;
 use crate::device::{Array, Backend, Generator, ReduceOp, Source};
-use crate::dtype::{Kind, Number};
+use crate::dtype::cast::Cast;
+use crate::dtype::{Kind, Number, with_kind};
 use crate::error::Result;
 use crate::kernel::expr;
 use crate::shape::dims::{Dims, PerAxis, sort_axes};
@@ -27,7 +28,14 @@ impl Array {
     }
 
     pub(crate) fn full(op: &'static str, backend: &Backend, dims: &Dims, kind: Kind, value: Number) -> Result<Self> {
-        Self::filled_from(op, backend, dims, kind, Source::Number(value))
+        if !(dims.is_empty() && backend.is_host()) {
+            return Self::filled_from(op, backend, dims, kind, Source::Number(value));
+        }
+        // Every backward pass starts from such a scalar.
+        let out = Self::uninit(op, backend, dims, kind)?;
+        // SAFETY: `out` is new, on the host, and has one element of this type.
+        with_kind!(kind, E => unsafe { out.address().cast::<E>().write(E::from_number(value)) });
+        Ok(out)
     }
 
     /// Floats from 0 up to 1, of `digits` random bits each.

@@ -192,6 +192,21 @@ impl<'a> Sources<'a> {
 }
 
 impl Array {
+    /// Whether an element is NaN or infinite, as far as that can be told without waiting for a device.
+    pub(crate) fn is_known_not_finite(&self, op: &'static str) -> Result<bool> {
+        if self.is_empty() || self.is_placeholder() || !self.backend().is_host() {
+            return Ok(false);
+        }
+        if !self.is_dense() {
+            // The order of the elements does not matter, so a transposed array needs no copy.
+            let mut order: Dims = (0..self.dims().len()).collect();
+            order.sort_by_key(|&axis| std::cmp::Reverse(self.layout().strides[axis]));
+            return self.view(self.layout().permuted(&order)).dense_as(op, self.kind())?.is_known_not_finite(op);
+        }
+        // SAFETY: it is dense and not empty.
+        Ok(unsafe { self.backend().kernels(op, [self])?.is_all_finite(self) } == Some(false))
+    }
+
     /// Reduces `axes` to size 1.
     pub(crate) fn reduced(&self, op: &'static str, axes: AxisSet, reduce_op: ReduceOp, kind: Kind) -> Result<Self> {
         self.reduced_to(op, &self.dims().reduced(axes), reduce_op, kind)
