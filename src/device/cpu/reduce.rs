@@ -37,6 +37,8 @@ macro_rules! combiners {
 combiners! {
     Sum: ZERO, add, rounds: true;
     Max: LOWEST, larger, rounds: false;
+    // For a softmax, whose shift may be a zero of either sign. It takes fewer instructions.
+    Shift: LOWEST, maximum, rounds: false;
     Min: HIGHEST, smaller, rounds: false;
 }
 

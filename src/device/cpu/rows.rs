@@ -2,7 +2,7 @@
 use super::arith::{Arith, with_compute};
 use super::level::dispatch;
 use super::math::{self, Real};
-use super::reduce::{Max, Min, reduce_slice};
+use super::reduce::{Max, Min, Shift, reduce_slice};
 use super::tile::LANES;
 use super::vector::store_within;
 use super::{Kernels, team};
@@ -41,7 +41,7 @@ pub(super) unsafe fn softmax(cpu: &Kernels, x: &Array, len: usize, log: bool, ou
 /// `out` has room for a copy of `x`, apart from it.
 #[inline(always)]
 unsafe fn softmax_row<S: Simd, C: Real>(simd: S, x: &[C], log: bool, out: *mut C) {
-    let max = reduce_slice::<C, Max>(x);
+    let max = reduce_slice::<C, Shift>(x);
     // SAFETY: the caller vouches for the room, and any bytes are a valid `MaybeUninit`.
     let out = unsafe { slice::from_raw_parts_mut(out.cast::<MaybeUninit<C>>(), x.len()) };
     if max == C::HIGHEST {

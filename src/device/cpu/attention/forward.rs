@@ -5,7 +5,7 @@ use crate::device::cpu::level::dispatch;
 use crate::device::cpu::math::{Real, exp_of_gap};
 use crate::device::cpu::product::blocked::PRODUCTS_PER_ELEMENT;
 use crate::device::cpu::product::skinny::Skinny;
-use crate::device::cpu::reduce::{Max, Sum, reduce_slice};
+use crate::device::cpu::reduce::{Shift, Sum, reduce_slice};
 use crate::device::cpu::tile::{Extent, LANES, Tile};
 use crate::device::cpu::vector::{Vector, all_finite, load, splat, store, with_real};
 use crate::device::cpu::{Kernels, team};
@@ -152,7 +152,7 @@ unsafe fn single<S: Simd, C: Real>(simd: S, head: &Head, query: usize, mut room:
         if head.mask.or(head.bias).is_some() {
             (0..seen).for_each(|key| row[key] += head.addend::<C>(query, key));
         }
-        let max = reduce_slice::<C, Max>(row);
+        let max = reduce_slice::<C, Shift>(row);
         let shift = splat(simd, if max == C::LOWEST { C::ZERO } else { max });
         for vector in row.chunks_exact_mut(Vector::<S, C>::LEN) {
             exp_of_gap(Vector::<S, C>::from_slice(simd, vector) - shift).store_slice(vector);
