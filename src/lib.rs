@@ -25,6 +25,7 @@ pub mod optim;
 mod sealed;
 pub mod shape;
 pub mod sparse;
+mod sync;
 pub mod tape;
 mod temporary;
 pub mod tensor;

@@ -7,8 +7,9 @@
 use super::graph::{Edges, Node};
 use super::{Backward, Dependence, Link, Rule, Value};
 use crate::error::Result;
+use crate::sync::lock;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 /// Nothing for a constant, or else the value's node or a handle to it. A handle is a node with no edges that copies
 /// the other fields, so that this type is one word and most questions need no lock.
@@ -92,7 +93,7 @@ pub(crate) struct Handle(Mutex<Link>);
 impl Handle {
     fn of(node: &Node) -> MutexGuard<'_, Link> {
         let handle = node.rule.as_handle().expect("a history without leaves is held through a handle");
-        handle.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&handle.0)
     }
 }
 

@@ -8,16 +8,17 @@ use super::graph::Node;
 use super::history::WeakHistory;
 use super::leaf::Alias;
 use super::{Edge, Link, Scope, Value, next_id};
+use crate::sync::lock;
 use smallvec::SmallVec;
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, ThreadId};
 
 /// While it lives, whatever is computed from its variables is recorded, on any thread and whatever the tape's type.
 pub(crate) struct GradScope {
     state: Arc<ScopeState>,
-    /// Only this scope. All of its nodes share this one list, so that combining two of them compares two pointers.
+    /// Only this scope. All of its nodes share this one list, so that recording one allocates no other.
     alone: Scopes,
 }
 
@@ -36,7 +37,7 @@ impl ScopeState {
     }
 
     fn histories(&self) -> MutexGuard<'_, Vec<WeakHistory>> {
-        self.histories.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.histories)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Discrete Fourier transforms along the last axis, of `f32` or `f64`. Each is linear, and its gradient is another.
 use super::Parts;
 use crate::device::{Array, fill_in_parallel};
-use crate::dtype::{Dtype, Kind, Number};
+use crate::dtype::{Dtype, Kind, Number, are_finite};
 use crate::error::Result;
 use crate::ops::{Backward, Because, Call, Op, Spec, Value, apply_in};
 use crate::ops::{Batch, Form};
@@ -57,11 +57,6 @@ real!(f32, f64);
 
 /// A power of two above the growth of the sums within a transform.
 const HEADROOM: f64 = (1u64 << 32) as f64;
-
-fn are_finite<T: Real>(elements: &[T]) -> bool {
-    // With no early exit, the loop runs in vectors.
-    elements.iter().fold(true, |all, &x| all & num_traits::Float::is_finite(x))
-}
 
 /// A transform of each row of the operands. `Room` is scratch memory that many rows share.
 fn by_rows<T: Real, Room, const I: usize, const N: usize>(

@@ -3,9 +3,10 @@
 //! A thread's generator serves the tensors that were made without a device, and seeds the devices that were made
 //! without a seed. Were it the process's, threads that run side by side, as tests do, would disturb each other.
 use super::passes::Passes;
+use crate::sync::lock;
 use rand::{Rng, SeedableRng};
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 /// PCG with 128 bits of state (XSL RR, MCG). It gives the same stream on every platform and device.
 pub(crate) type Generator = rand_pcg::Pcg64Mcg;
@@ -48,11 +49,6 @@ enum Origin {
     Thread { seed: u64, is_first: bool },
     /// It is a device's, and takes a seed from the stream of the thread that made it.
     Device { thread: Arc<Stream>, seed: OnceLock<u64> },
-}
-
-pub(super) fn lock<X>(mutex: &Mutex<X>) -> MutexGuard<'_, X> {
-    // Every state is a valid one, so a distribution that panicked has harmed nothing.
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Stream {

@@ -3,10 +3,11 @@
 //! A snapshot is given only the device, so each pass lists itself with its generator, and with its thread in case the
 //! samples are on another device. Restoring a snapshot leaves its passes in those lists, where the next pass over as
 //! many samples finds them.
-use super::generator::{Stream, lock};
+use super::generator::Stream;
 use super::{Backend, RandomState};
 use crate::error::Result;
 use crate::fallible;
+use crate::sync::lock;
 use rand::seq::SliceRandom;
 use std::sync::{Arc, Mutex, Weak};
 

@@ -107,3 +107,9 @@ macro_rules! drops_the_tape {
     ($($e:ty)*) => { $(impl<T> Carries<T> for $e { type Carried = NoTape; })* };
 }
 drops_the_tape!(bool u8 u16 u32 i8 i16 i32 i64);
+
+#[cfg(any(feature = "fft", feature = "linalg"))]
+pub(crate) fn are_finite<T: num_traits::Float>(elements: &[T]) -> bool {
+    // With no early exit, the loop runs in vectors.
+    elements.iter().fold(true, |all, x| all & x.is_finite())
+}

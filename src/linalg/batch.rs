@@ -2,7 +2,7 @@
 use super::unbounded::Unbounded;
 use super::wide::Wide;
 use crate::device::{Array, Backend, fill_in_parallel};
-use crate::dtype::{Dtype, Kind, Number};
+use crate::dtype::{Dtype, Kind, Number, are_finite};
 use crate::error::{Error, Result};
 use crate::ops::{Because, Spec, Value};
 use crate::shape::dims::{self, Dims};
@@ -146,11 +146,6 @@ pub(super) fn spare(rows: usize, cols: usize) -> Result<Mat<f64>, Fault> {
     matrix.try_reserve(rows, cols).map_err(|_| Fault::OutOfMemory(rows * cols * size_of::<f64>()))?;
     matrix.resize_with(rows, cols, |_, _| 0.0);
     Ok(matrix)
-}
-
-pub(super) fn are_finite<T: Real>(elements: &[T]) -> bool {
-    // With no early exit, the loop runs in vectors.
-    elements.iter().fold(true, |all, &x| all & num_traits::Float::is_finite(x))
 }
 
 pub(super) fn require_finite<T: Real>(elements: &[T]) -> Result<(), Fault> {

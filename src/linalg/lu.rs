@@ -1,12 +1,12 @@
 //! The LU factorization, and the solves and inverses that it gives.
-use super::batch::{Batch, Real, SINGULAR, Stack, are_finite, blaming, require_finite, zeros};
+use super::batch::{Batch, Real, SINGULAR, Stack, blaming, require_finite, zeros};
 use super::factor_lu::factor;
 use super::solve_once::solve_once;
 use super::steps::{for_right_side, identity, negated};
 use super::triangular::in_column_blocks;
 use super::wide::{Originals, Pivots, WideLu};
 use crate::device::{Array, Backend, Cpu, Device};
-use crate::dtype::{Dtype, Float, Kind};
+use crate::dtype::{Dtype, Float, Kind, are_finite};
 use crate::error::Result;
 use crate::ops::{Backward, Because, Call, Op, Saves, Spec, Value, apply_in, give_summed, summed_product};
 use crate::ops::{Batch as Samples, Form};

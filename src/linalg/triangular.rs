@@ -1,9 +1,9 @@
 //! Solving by substitution.
-use super::batch::{Batch, Fault, Real, Stack, are_finite, blaming};
+use super::batch::{Batch, Fault, Real, Stack, blaming};
 use super::steps::{for_right_side, lower, negated};
 use super::wide::{is_moderate, substitute_wide};
 use crate::device::{Array, Backend, Device, in_parallel};
-use crate::dtype::{Dtype, Float, Kind};
+use crate::dtype::{Dtype, Float, Kind, are_finite};
 use crate::error::Result;
 use crate::ops::{Backward, Because, Call, Op, Saves, Spec, Value, apply_in, give_summed, summed_product};
 use crate::ops::{Batch as Samples, Form};

@@ -1,6 +1,6 @@
 //! What a parameter has in common with its clones: an id, and the derivatives that are being taken by it.
-use super::slot::lock;
 use crate::ops::{Dependence, History, Refusal, Value, next_id};
+use crate::sync::lock;
 use crate::tensor::ParamKey;
 use smallvec::SmallVec;
 use std::sync::{Arc, Mutex};

@@ -1,12 +1,13 @@
 //! All of a module that can change while it is only borrowed: what a compiled function must read on every call.
 use super::buffer::BufferState;
 use super::family::Family;
-use super::slot::{Content, Slot, State, lock};
+use super::slot::{Content, Slot, State};
 use super::{Module, Parts};
 use crate::device::Array;
 use crate::error::Result;
 use crate::journal;
 use crate::ops::{Because, History, Value};
+use crate::sync::lock;
 use crate::tensor::ParamKey;
 use smallvec::SmallVec;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

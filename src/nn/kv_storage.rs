@@ -2,8 +2,9 @@
 use crate::device::{AppendBuffer, Array};
 use crate::error::{Error, Result};
 use crate::ops::{Backward, Batch, Because, Call, Elementwise, Op, Spec, Value, apply_in};
+use crate::sync::lock;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 pub(super) const OP: &str = "KvCache";
 
@@ -87,7 +88,7 @@ struct Append(Arc<Mutex<Option<AppendBuffer>>>);
 
 impl Append {
     fn buffer(&self) -> MutexGuard<'_, Option<AppendBuffer>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::shape::dims::Dims;
 use crate::tensor::ParamKey;
 use rand::Rng;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 /// One place in a module that holds values. It has a lock so that one read-only walk of a module serves every purpose.
 ///
@@ -76,11 +76,6 @@ pub(super) enum Content {
         seed: RandomState,
         drawn: Arc<OnceLock<Array>>,
     },
-}
-
-pub(super) fn lock<X>(mutex: &Mutex<X>) -> MutexGuard<'_, X> {
-    // Each change is made of assignments alone, so a panic elsewhere leaves nothing half done.
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl State {
