@@ -1,11 +1,12 @@
 //! Complex arithmetic, as formulas of the parts. So it runs on every device, with derivatives of any order.
 use super::extremes::{dividend_unit, grown, product, quotient};
 use super::{Complex, ComplexTensor, Parts, each_part};
+use crate::autodiff::{Because, Elementwise, Value};
 use crate::device::{Array, Device};
 use crate::dtype::{Float, Kind, Number};
 use crate::error::{Result, or_panic};
 use crate::kernel::{SharedExpr, expr};
-use crate::ops::{Because, Elementwise, TryAdd, TryDiv, TryMul, TrySub, Value};
+use crate::ops::{TryAdd, TryDiv, TryMul, TrySub};
 use crate::shape::dims::{self, Dims};
 use crate::shape::{Broadcast, Broadcasted, MatMul, NamedDims, Rank0, Shape, check_names};
 use crate::tape::{Merge, Merged, NoTape, Tape};

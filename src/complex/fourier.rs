@@ -1,10 +1,10 @@
 //! Fourier transforms along any axis, with NumPy's signs and scales.
 use super::transform::{Bins, Fft};
 use super::{ComplexTensor, Parts, each_part};
+use crate::autodiff::Value;
 use crate::device::Device;
 use crate::dtype::{Dtype, Float, Kind, Number};
 use crate::error::{Error, Result};
-use crate::ops::Value;
 use crate::shape::{HasAxis, Matrices, PickAxis, SameDim, Shape, SignalLength, dims};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};

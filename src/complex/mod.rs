@@ -14,10 +14,10 @@ pub use num_complex::Complex;
 #[cfg(feature = "fft")]
 pub use stft::StftOptions;
 
+use crate::autodiff::{Because, Value};
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
-use crate::ops::{Because, Value};
 use crate::shape::{MaybeScalar, Shape, dims};
 use crate::tape::{Merge, Merged, NoTape, Tape, Traced};
 use crate::tensor::{Tensor, Typed, example, twins};

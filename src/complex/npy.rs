@@ -1,11 +1,11 @@
 //! Complex numbers in files, where the two parts of each element lie side by side.
 use super::{ComplexTensor, Parts};
+use crate::autodiff::{Because, Value};
 use crate::device::{Array, Device};
 use crate::dtype::{Float, Kind};
 use crate::error::Result;
 use crate::io::element::Stored;
 use crate::io::{NamedTensors, file, npy};
-use crate::ops::{Because, Value};
 use crate::shape::Shape;
 use crate::shape::dims::{self, AxisSet};
 use crate::tape::Tape;

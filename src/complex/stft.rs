@@ -1,11 +1,12 @@
 //! The short-time Fourier transform, and its inverse.
 use super::fourier::{exact_irfft, rfft};
 use super::{ComplexTensor, Parts, each_part};
+use crate::autodiff::{Because, Elementwise, Value};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Float, Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Because, Elementwise, PadMode, Reduction, Value, col2im, im2col, pad_with, unless_flagged};
+use crate::ops::{PadMode, Reduction, col2im, im2col, pad_with, unless_flagged};
 use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::sliding::Sliding;
 use crate::shape::{Axis, Dim, Matrices, MaybeVector, SameDim, Shape, SignalLength, Stacked};

@@ -1,10 +1,9 @@
 //! Discrete Fourier transforms along the last axis, of `f32` or `f64`. Each is linear, and its gradient is another.
 use super::Parts;
+use crate::autodiff::{Backward, Batch, Because, Call, Form, Op, Spec, Value, apply_in};
 use crate::device::{Array, fill_in_parallel};
 use crate::dtype::{Dtype, Kind, Number, are_finite};
 use crate::error::Result;
-use crate::ops::{Backward, Because, Call, Op, Spec, Value, apply_in};
-use crate::ops::{Batch, Form};
 use num_complex::Complex;
 use realfft::RealFftPlanner;
 use rustfft::{FftDirection, FftNum, FftPlanner};

@@ -1,7 +1,7 @@
 //! Sending many small arrays as a few large ones, since each collective has a fixed cost.
+use crate::autodiff::{Because, Value};
 use crate::device::Array;
 use crate::error::Result;
-use crate::ops::{Because, Value};
 
 /// Large enough that latency is a small share of the cost, and small enough to copy without doubling the model.
 const BUCKET_BYTES: usize = 16 << 20;

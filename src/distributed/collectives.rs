@@ -1,9 +1,9 @@
 //! Collectives on tensors. The elements pass through host memory, so any view and any device will do.
 use super::Group;
+use crate::autodiff::{Because, Value};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Kind};
 use crate::error::{Error, Result};
-use crate::ops::{Because, Value};
 use crate::shape::{Axis, Shape, dims};
 use crate::tensor::{Tensor, example, twins};
 use mpi::collective::SystemOperation;

@@ -1,13 +1,13 @@
 //! An optimizer that keeps the ranks' copies of a model equal.
 use super::shards::{Dealer, Dealt};
 use super::{Group, Reduce, Shards, buckets};
+use crate::autodiff::{Arg, Because, Elementwise, GradientSum, Value};
 use crate::device::{Array, Backend, Cpu, Device, RandomState};
 use crate::dtype::Number;
 use crate::error::{Error, Result, or_panic};
 use crate::io::NamedTensors;
 use crate::kernel::expr;
 use crate::nn::{Batches, Module, Parts, Samples, Tied};
-use crate::ops::{Arg, Because, Elementwise, GradientSum, Value};
 use crate::optim::Optimizer;
 use crate::tensor::{ByParameter, Gradients, example};
 use std::collections::HashSet;

@@ -1,9 +1,9 @@
 //! Each rank's part of a batch.
 use super::Group;
+use crate::autodiff::Because;
 use crate::device::{Backend, RandomState};
 use crate::error::{Result, or_panic};
 use crate::nn::{Batches, Samples};
-use crate::ops::Because;
 use crate::tensor::example;
 use std::cell::Cell;
 use std::ops::Range;

@@ -1,8 +1,8 @@
 //! To and from `ndarray`. An owned array gives up its memory whatever its strides, and a view borrows a tensor's.
+use crate::autodiff::Because;
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
-use crate::ops::Because;
 use crate::shape::dims::{self, Dims};
 use crate::shape::layout::Layout;
 use crate::shape::{Dim, DynShape, Shape};

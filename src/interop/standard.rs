@@ -1,8 +1,9 @@
 //! The standard library's conversions, `Default`, `Sum` and `FromIterator`.
+use crate::autodiff::Arg;
 use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Num};
 use crate::error::{Error, or_panic};
-use crate::ops::{Arg, formulas};
+use crate::ops::formulas;
 use crate::shape::{Dim, DynShape, Shape, check_names};
 use crate::tape::Tape;
 use crate::tensor::{Create, Nested, Tensor};

@@ -1,8 +1,8 @@
 //! A tensor whose types only a file knows.
+use crate::autodiff::Value;
 use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Kind};
 use crate::error::{Error, Result};
-use crate::ops::Value;
 use crate::shape::{Shape, dims};
 use crate::tape::Tape;
 use crate::tensor::{Origin, Tensor, example};

@@ -1,8 +1,9 @@
 //! Changing the element type of stored values. Floats may round, but no value may become another.
+use crate::autodiff::{Because, Elementwise, Value};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Because, Elementwise, Value, unless_flagged};
+use crate::ops::unless_flagged;
 
 const OP: &str = "load";
 

@@ -1,10 +1,10 @@
 //! The contents of a file of several tensors.
 use super::AnyTensor;
 use super::element::{self, Stored};
+use crate::autodiff::Because;
 use crate::device::{Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
-use crate::ops::Because;
 use crate::shape::Shape;
 use crate::tensor::{Tensor, example};
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,9 +1,9 @@
 //! One array with labels on every axis, and its gradients.
 use super::{Along, Labels};
+use crate::autodiff::Value;
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
-use crate::ops::Value;
 use crate::shape::{DynShape, Shape};
 use crate::tape::{NoTape, Tape};
 use crate::tensor::{Origin, Tensor, twins};

@@ -7,9 +7,9 @@ use super::Labels;
 use super::block::Block;
 use super::distinct::Distinct;
 use super::rows::Positions;
+use crate::autodiff::Value;
 use crate::error::{Error, Result};
 use crate::fallible::listed;
-use crate::ops::Value;
 use std::iter::{once, repeat_n};
 
 /// A formula of order 5 would have more inputs than a formula can.

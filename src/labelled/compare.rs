@@ -2,10 +2,10 @@
 use super::block::Block;
 use super::map::Blocks;
 use super::{Labels, TensorBlock, TensorMap};
+use crate::autodiff::Because;
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
-use crate::ops::Because;
 use crate::sealed::Sealed;
 use crate::shape::DynShape;
 use crate::tape::Tape;

@@ -1,9 +1,9 @@
 //! Changing the element type, device or tape of every array, and dropping gradient blocks.
 use super::{TensorBlock, TensorMap};
+use crate::autodiff::{Because, Value};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Result, or_panic};
-use crate::ops::{Because, Value};
 use crate::tape::{Tape, Traced};
 use crate::tensor::twins;
 

@@ -1,10 +1,10 @@
 //! Sums and means over columns of the samples.
 use super::block::Block;
 use super::distinct::{Distinct, Order};
+use crate::autodiff::{Elementwise, Value};
 use crate::error::Result;
 use crate::fallible::{filled, listed, try_listed};
 use crate::kernel::expr;
-use crate::ops::{Elementwise, Value};
 
 impl Block {
     fn reduced(&self, op: &'static str, names: &[&str], mean: bool) -> Result<Self> {

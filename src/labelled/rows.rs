@@ -3,11 +3,11 @@
 use super::block::Block;
 use super::distinct::{Distinct, Order};
 use super::{Along, Labels};
+use crate::autodiff::Value;
 use crate::device::Array;
 use crate::dtype::Number;
 use crate::error::Result;
 use crate::fallible::{collect, filled, listed, room, try_listed};
-use crate::ops::Value;
 use std::collections::BTreeMap;
 use std::iter::once;
 

@@ -4,10 +4,10 @@
 //! `2 * subset + side` is that operand differentiated in the directions whose bits are set in `subset`.
 use super::block::Block;
 use super::chain::{self, MAX_ORDER, View};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::{Expr, SharedExpr, Var};
-use crate::ops::{Arg, Elementwise, Value};
 use std::sync::OnceLock;
 
 /// A kernel op of two arguments, with the formulas derived from it so far.

@@ -1,10 +1,10 @@
 //! Running a kernel on each matrix of a batch, across threads, and saying which one failed.
 use super::unbounded::Unbounded;
 use super::wide::Wide;
+use crate::autodiff::{Because, Spec, Value};
 use crate::device::{Array, Backend, fill_in_parallel};
 use crate::dtype::{Dtype, Kind, Number, are_finite};
 use crate::error::{Error, Result};
-use crate::ops::{Because, Spec, Value};
 use crate::shape::dims::{self, Dims};
 use crate::shape::layout::Layout;
 use faer::dyn_stack::{MemBuffer, StackReq};

@@ -2,12 +2,11 @@
 use super::batch::{Batch, Fault, Real, require_finite, scratch};
 use super::steps::{for_right_side, formula, identity, lower, product, symmetric_part};
 use super::triangular::{Triangle, substitute};
+use crate::autodiff::{Backward, Batch as Samples, Because, Call, Form, Op, Saves, Spec, Value, apply};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Backward, Because, Call, Op, Saves, Spec, Value, apply};
-use crate::ops::{Batch as Samples, Form};
 use crate::shape::{MatMul, Shape, Square};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};

@@ -7,12 +7,12 @@ use super::lu::Factored;
 use super::steps::{formula, identity, largest, per_matrix, product};
 use super::svd::decomposed;
 use super::unbounded::Unbounded;
+use crate::autodiff::{Backward, Batch as Samples, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Backward, Because, Call, Elementwise, Op, Saves, Spec, Value, Variables, apply_in, unless_flagged};
-use crate::ops::{Batch as Samples, Form};
+use crate::ops::{Variables, unless_flagged};
 use crate::shape::dims::AxisSet;
 
 /// The gradient of the determinant of each matrix.

@@ -5,12 +5,13 @@
 //! mix small entries with large ones.
 use super::batch::Batch;
 use super::steps::{column_sums, finite_matrices, formula, identity, largest, product};
+use crate::autodiff::{
+    Arg, Backward, Batch as Samples, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply,
+};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Arg, Backward, Because, Call, Elementwise, Op, Saves, Spec, Value, apply};
-use crate::ops::{Batch as Samples, Form};
 use crate::shape::dims::AxisSet;
 use crate::shape::{Shape, Square};
 use crate::tape::Tape;

@@ -1,7 +1,7 @@
 //! A solve that keeps no factors. A plan sees it as one op, and so can run a small one among its other small steps.
 use super::lu::Factored;
+use crate::autodiff::{Call, Form, Op, Spec, Value};
 use crate::error::Result;
-use crate::ops::{Call, Form, Op, Spec, Value};
 
 /// The `x` with `a x = b`. With no `b`, it is the inverse.
 pub(super) fn solve_once(op: &'static str, a: &Value, b: Option<&Value>) -> Result<Value> {

@@ -5,10 +5,11 @@
 //! recorded pass adds the limit (Lewis and Sendov, 2001).
 use super::steps::{column_sums, formula, identity, number, positions, product};
 use super::ties::{Ties, Uncertainty, misuses};
+use crate::autodiff::{Backward, Batch, Because, Call, Op, Saves, Spec, Value};
 use crate::device::Array;
 use crate::error::{Error, Result};
 use crate::kernel::{UnaryOp, Var, expr};
-use crate::ops::{Backward, Batch, Because, Call, Op, Saves, Spec, Value, gradient_by_result};
+use crate::ops::gradient_by_result;
 
 /// `u diag(values) v^T`, for `f64` matrices that are not wide.
 pub(super) struct Factors {

@@ -1,10 +1,11 @@
 //! What the definitions and gradient rules of this module are written with.
 use super::batch::Batch;
+use crate::autodiff::{Because, Elementwise, Value};
 use crate::device::{Array, ReduceOp};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::{SharedExpr, expr};
-use crate::ops::{Because, Elementwise, Reduction, Value, triangle, unless_flagged};
+use crate::ops::{Reduction, triangle, unless_flagged};
 use crate::shape::dims::{AxisSet, Dims};
 
 /// A formula in the type of its first operand.

@@ -3,9 +3,9 @@
 //! Each value is judged by its own error, so small values stay distinct beside a large one.
 use super::spectral_gradient::Factors;
 use super::steps::{column_sums, formula, largest, number, positions, product};
+use crate::autodiff::{Backward, Batch, Because, Call, Op, Saves, Spec, Value, apply_in};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Backward, Batch, Because, Call, Op, Saves, Spec, Value, apply_in};
 use crate::shape::dims::AxisSet;
 
 /// Two derivatives of the loss count as alike within this share of their size.

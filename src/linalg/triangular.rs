@@ -2,11 +2,11 @@
 use super::batch::{Batch, Fault, Real, Stack, blaming};
 use super::steps::{for_right_side, lower, negated};
 use super::wide::{is_moderate, substitute_wide};
+use crate::autodiff::{Backward, Batch as Samples, Because, Call, Form, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Backend, Device, in_parallel};
 use crate::dtype::{Dtype, Float, Kind, are_finite};
 use crate::error::Result;
-use crate::ops::{Backward, Because, Call, Op, Saves, Spec, Value, apply_in, give_summed, summed_product};
-use crate::ops::{Batch as Samples, Form};
+use crate::ops::{give_summed, summed_product};
 use crate::shape::{MatMul, Shape, Square};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};

@@ -3,8 +3,8 @@
 //! The fast kernels run first, and these plain loops only where their pivots or their results show that they failed.
 use super::batch::{Fault, Real, Stack};
 use super::unbounded::Unbounded;
+use crate::autodiff::Value;
 use crate::error::Result;
-use crate::ops::Value;
 use faer::{MatMut, MatRef};
 use num_traits::{Float, cast};
 use std::ops::{Div, Mul, Sub};

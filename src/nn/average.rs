@@ -1,9 +1,9 @@
 //! An exponential moving average of a model's weights.
 use super::{Module, Parts, Tied, misfit};
+use crate::autodiff::{Because, Elementwise, Value};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Because, Elementwise, Value};
 use crate::tensor::{example, twins};
 
 const OP: &str = "MovingAverage";

@@ -2,11 +2,12 @@
 use super::average::kind_for_blend;
 use super::slot::Stored;
 use super::{Buffer, Forward, Init, Mode, Module, Param, ToDevice, ToDtype};
+use crate::autodiff::{Because, Elementwise, Value};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Because, Elementwise, Value, batch_norm};
+use crate::ops::batch_norm;
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::{Axis, Dim, Rank0, SameDim};
 use crate::tape::Tape;

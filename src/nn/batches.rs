@@ -1,9 +1,9 @@
 //! Mini-batches.
+use crate::autodiff::{Because, Trace, Value};
 use crate::device::{Array, Device, Pass};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
 use crate::journal;
-use crate::ops::{Because, Trace, Value};
 use crate::shape::__names::SameCount;
 use crate::shape::{Axis, Dim, Named, Shape, dims};
 use crate::tape::Tape;

@@ -1,10 +1,10 @@
 //! Changing a buffer: under its lock, once per checkpointed run, and with small changes kept.
 use super::shared::Shared;
 use super::slot::{Slot, State};
+use crate::autodiff::{Because, Value};
 use crate::device::Array;
 use crate::error::{Error, Result};
 use crate::journal;
-use crate::ops::{Because, Value};
 use std::sync::{Arc, Weak};
 
 const OP: &str = "Buffer";

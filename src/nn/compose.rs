@@ -1,10 +1,10 @@
 //! Layers that are made of other layers, or of a closure.
 use super::{Forward, Module, Parts, ToDevice, ToDtype};
+use crate::autodiff::{Arg, Elementwise};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Arg, Elementwise};
 use crate::shape::{SameShape, Shape};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example};

@@ -1,8 +1,8 @@
 //! What copying a module to another device and to another element type have in common.
 use super::family::Family;
 use super::slot::Slot;
+use crate::autodiff::Value;
 use crate::error::Result;
-use crate::ops::Value;
 use std::collections::HashMap;
 use std::sync::Arc;
 

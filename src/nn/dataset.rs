@@ -1,8 +1,8 @@
 //! Batches from samples that are fetched one at a time.
+use crate::autodiff::Value;
 use crate::device::{Device, Pass};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
-use crate::ops::Value;
 use crate::shape::{Joined, Shape};
 use crate::tensor::{Create, Tensor, example};
 use std::ops::Range;

@@ -1,10 +1,11 @@
 //! Derivatives of a closure by a module's parameters.
 use super::family::{Family, Watcher};
 use super::{Module, Parts, Tied};
+use crate::autodiff::{Because, Derived, GradientSum, Refusal, Value};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
-use crate::ops::{Because, Derived, GradientSum, Refusal, Value, Variables};
+use crate::ops::Variables;
 use crate::shape::{DynShape, MaybeScalar, Shape};
 use crate::tape::Tape;
 use crate::tensor::{ByParameter, Gradients, SCALE_LOSS, Tensor, example, seed, twins};

@@ -1,10 +1,10 @@
 //! Zeroing elements at random.
 use super::{Forward, Mode, Module, ToDevice, ToDtype};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::Device;
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::{Cond, expr};
-use crate::ops::{Arg, Elementwise, Value};
 use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, random};

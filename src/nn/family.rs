@@ -1,5 +1,5 @@
 //! What a parameter has in common with its clones: an id, and the derivatives that are being taken by it.
-use crate::ops::{Dependence, History, Refusal, Value, next_id};
+use crate::autodiff::{Dependence, History, Refusal, Value, next_id};
 use crate::sync::lock;
 use crate::tensor::ParamKey;
 use smallvec::SmallVec;

@@ -1,9 +1,9 @@
 //! The first values of a parameter or a buffer.
+use crate::autodiff::{Arg, Because, Elementwise, Spec, Value};
 use crate::device::{Array, Backend, RandomState};
 use crate::dtype::Number;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Arg, Because, Elementwise, Spec, Value};
 use crate::tensor::random;
 
 const OP: &str = "Init";

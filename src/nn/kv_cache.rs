@@ -1,7 +1,7 @@
 //! What attention remembers between calls.
 use super::kv_storage::{OP, Stored};
+use crate::autodiff::Value;
 use crate::error::{Error, Result};
-use crate::ops::Value;
 use crate::shape::{AppendsTo, Grown, Matrices, SameDim, Shape, Stacked};
 use crate::tape::Tape;
 use crate::tensor::{Origin, Tensor, example, twins};

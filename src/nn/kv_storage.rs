@@ -1,7 +1,7 @@
 //! The memory behind the keys, or the values, of a cache.
+use crate::autodiff::{Backward, Batch, Because, Call, Elementwise, Op, Spec, Value, apply_in};
 use crate::device::{AppendBuffer, Array};
 use crate::error::{Error, Result};
-use crate::ops::{Backward, Batch, Because, Call, Elementwise, Op, Spec, Value, apply_in};
 use crate::sync::lock;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};

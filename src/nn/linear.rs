@@ -1,10 +1,10 @@
 //! The fully connected layer.
 use super::param::optional;
 use super::{Forward, Init, Module, Param, ToDevice, ToDtype};
+use crate::autodiff::Value;
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
-use crate::ops::Value;
 use crate::shape::{Axis, Dim, SameDim};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example};

@@ -3,11 +3,11 @@ use super::slot::Stored;
 use super::{
     Buffer, Converter, Forward, Init, Linear, Module, Mover, Param, Parts, QuantizedLinear, ToDevice, ToDtype,
 };
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result, or_panic};
 use crate::kernel::expr;
-use crate::ops::{Arg, Elementwise, Value};
 use crate::sealed::Sealed;
 use crate::shape::{Dim, Rank0, Shape};
 use crate::tape::Tape;

@@ -2,11 +2,11 @@
 //!
 //! A hidden position gets a gradient of 0. A weight's gradient is that times the input, which is NaN unless the input
 //! is finite. So a layer puts zeros in the place of such an input.
+use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::Array;
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::{Cond, expr};
-use crate::ops::{Arg, Because, Elementwise, Value};
 use crate::shape::dims::{AxisSet, Dims};
 
 /// The axis of the scores that the positions of a sequence lie along.

@@ -1,10 +1,10 @@
 //! What a module holds: parameters, which are trained, and buffers, which are not.
 use super::slot::Slot;
 use super::{Converter, Init, Module, Mover, Parts, ToDevice, ToDtype};
+use crate::autodiff::{Because, Value};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result, or_panic};
-use crate::ops::{Because, Value};
 use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Gradients, OfModel, Tensor, example};

@@ -3,7 +3,7 @@ use super::family::Family;
 use super::shared::Shared;
 use super::slot::Slot;
 use super::{Mode, Module};
-use crate::ops::{Because, Dependence, GradientSum, Refusal, Value, next_id};
+use crate::autodiff::{Because, Dependence, GradientSum, Refusal, Value, next_id};
 use crate::tensor::{ByParameter, ParamKey};
 use foldhash::HashMap;
 use smallvec::SmallVec;

@@ -1,10 +1,11 @@
 //! LSTM and GRU, with several layers and both directions.
 use super::param::optional;
 use super::{Dropout, Forward, Init, Module, Param, Parts, ToDevice, ToDtype};
+use crate::autodiff::Value;
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result, or_panic};
-use crate::ops::{Cell, Direction, Padding, Recurrence, Value};
+use crate::ops::{Cell, Direction, Padding, Recurrence};
 use crate::sealed::Sealed;
 use crate::shape::{Const, Dim, Joined, Matrices, Product, SameDim, SameShape, Shape, Stacked, Times, dims};
 use crate::tape::Tape;

@@ -3,10 +3,10 @@
 //! They are no tensors of the state, since PyTorch's strict load refuses a tensor that it does not know. A setting is an
 //! `f64` scalar buffer named `TENSOR:KEY`, which is saved and loaded whenever the tensor of that name is.
 use super::Tied;
+use crate::autodiff::Because;
 use crate::device::Array;
 use crate::dtype::Number;
 use crate::error::{Error, Result};
-use crate::ops::Because;
 use foldhash::HashSet;
 use std::collections::BTreeMap;
 

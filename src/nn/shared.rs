@@ -3,9 +3,9 @@
 //! While a thread records a module for `compile`, it finds a stand-in there whose values are placeholders, and every
 //! other thread still finds the real state.
 use super::slot::State;
+use crate::autodiff::{Trace, next_id};
 use crate::device::Array;
 use crate::error::{Error, Result};
-use crate::ops::{Trace, next_id};
 use crate::sync::lock;
 use crate::tensor::Origin;
 use std::ops::{Deref, DerefMut};

@@ -1,11 +1,11 @@
 //! A module's values by name.
 use super::slot::{Slot, Stored};
 use super::{Parts, Tied, settings};
+use crate::autodiff::{Because, Value};
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, Checkpoint, NamedTensors};
-use crate::ops::{Because, Value};
 use foldhash::HashMap;
 use std::collections::BTreeSet;
 use std::fmt;

@@ -2,8 +2,8 @@
 use super::Parts;
 use super::family::Family;
 use super::slot::Slot;
+use crate::autodiff::{History, next_id};
 use crate::error::{Error, Result};
-use crate::ops::{History, next_id};
 use crate::tensor::ParamKey;
 use foldhash::HashMap;
 

@@ -2,10 +2,11 @@
 use super::attention::CacheOf;
 use super::kv_cache::Cache;
 use super::{AttentionOptions, Dropout, Forward, LayerNorm, Linear, Module, MultiHeadAttention, ToDevice, ToDtype};
+use crate::autodiff::Value;
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result, or_panic};
-use crate::ops::{TryAdd, Value};
+use crate::ops::TryAdd;
 use crate::shape::{Dim, DynShape, FitsHeads, Grown, Matrices, SameDim, Shape, StretchesTo};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};

@@ -1,5 +1,5 @@
 //! Activations that take more than their input: a setting, learned slopes, or an axis to gate along.
-use super::{Arg, Elementwise, Value};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::Device;
 use crate::dtype::{Float, Scalar};
 use crate::error::{Error, Result};

@@ -1,7 +1,7 @@
 //! `+ - * / %`, negation and powers, in each of their forms.
 use super::integers::Checked;
 use super::zip::{Keeps, Real, Same, Zip, Zipped, ZippedReal};
-use super::{Arg, Elementwise, Value};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::dtype::{Dtype, Kind, Num, Scalar};
 use crate::error::{Result, or_panic};
 use crate::kernel::{AddOp, BinaryOp, DivOp, FloorDivOp, MulOp, PowOp, RemOp, SubOp, Term, Var, expr};

@@ -1,6 +1,6 @@
 //! `&`, `|`, `^` and `!` on the bits of integers, in two's complement.
 use super::zip::{Zip, Zipped};
-use super::{Arg, Elementwise};
+use crate::autodiff::{Arg, Elementwise};
 use crate::device::Device;
 use crate::dtype::{Dtype, Integer, Number};
 use crate::kernel::{Prim, expr};

@@ -2,7 +2,7 @@
 use super::reduction::Reduction;
 use super::scan::cumsum;
 use super::sort::{Order, first_sorted};
-use super::{Batch, Because, Call, Elementwise, Op, Spec, Value, apply};
+use crate::autodiff::{Batch, Because, Call, Elementwise, Op, Spec, Value, apply};
 use crate::device::{Device, ReduceOp};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};

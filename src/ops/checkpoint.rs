@@ -1,8 +1,6 @@
 //! Trading time for memory in a backward pass.
 use super::Primals;
-use super::{Backward, Because, Value};
-use crate::autodiff::Purpose;
-use crate::autodiff::{Dependence, Edge, Link, Rule, next_id, propagate};
+use crate::autodiff::{Backward, Because, Dependence, Edge, Link, Purpose, Rule, Value, next_id, propagate};
 use crate::error::{Error, Result};
 use crate::journal::{self, Journal};
 use crate::tensor::{Tensor, example};

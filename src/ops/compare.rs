@@ -1,7 +1,7 @@
 //! Comparisons, and what masks do.
 use super::relation::Relation;
 use super::zip::{Compare, Mask};
-use super::{Arg, Elementwise, Value};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::Device;
 use crate::dtype::{Common, Dtype, Float, Kind};
 use crate::error::Result;

@@ -1,6 +1,7 @@
 //! Solving `A x = b` by conjugate gradients, where `A` is known only by what it does to a vector.
 use super::reduction::Reduction;
-use super::{Arg, Backward, Because, Call, Elementwise, Op, Primals, Saves, Spec, Value, Variables};
+use super::{Primals, Variables};
+use crate::autodiff::{Arg, Backward, Because, Call, Elementwise, Op, Saves, Spec, Value};
 use crate::device::{Array, ReduceOp};
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};

@@ -1,6 +1,6 @@
 //! Convolution of images.
 use super::im2col::{col2im, im2col};
-use super::{Backward, Batch, Because, Call, Form, Op, Saves, Spec, Value};
+use crate::autodiff::{Backward, Batch, Because, Call, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};

@@ -1,5 +1,5 @@
 //! The same values in another element type, layout or device.
-use super::{Backward, Batch, Call, Form, Op, Spec, Value};
+use crate::autodiff::{Backward, Batch, Call, Form, Op, Spec, Value};
 use crate::device::{Array, Backend, Device};
 use crate::dtype::Dtype;
 use crate::error::Result;

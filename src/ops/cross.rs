@@ -1,5 +1,5 @@
 //! The cross product.
-use super::{Elementwise, Value};
+use crate::autodiff::{Elementwise, Value};
 use crate::device::Device;
 use crate::dtype::{Dtype, Kind, Num};
 use crate::error::{Error, Result};

@@ -2,7 +2,7 @@
 use super::log_probability::log_probability;
 use super::loss::require_a_class_per_row;
 use super::reduction::Reduction;
-use super::{Arg, Because, Elementwise, Value};
+use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Float, Kind, Number};
 use crate::error::{Error, Result};

@@ -1,5 +1,5 @@
 //! Running products. They are a linear recurrence, whose gradient is another, so nothing is ever divided by a zero.
-use super::{Backward, Batch, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
+use crate::autodiff::{Backward, Batch, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Number};
 use crate::error::Result;

@@ -1,7 +1,8 @@
 //! An op with a gradient rule of the user's own.
 use super::Primals;
-use super::{Arg, Backward, Batch, Because, Call, Form, Op, Saves, Spec, Value, vectorized};
-use crate::autodiff::{Dependence, Refusal};
+use crate::autodiff::{
+    Arg, Backward, Batch, Because, Call, Dependence, Form, Op, Refusal, Saves, Spec, Value, vectorized,
+};
 use crate::device::Array;
 use crate::dtype::Float;
 use crate::error::{Error, Result, or_panic};

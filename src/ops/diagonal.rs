@@ -2,7 +2,7 @@
 use super::reduce::Reducer;
 use super::slice::{Runs, TakeSlice, runs_along};
 use super::write::WriteSlice;
-use super::{Value, apply_in};
+use crate::autodiff::{Value, apply_in};
 use crate::device::Device;
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};

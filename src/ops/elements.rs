@@ -1,7 +1,7 @@
 //! Single elements, and all of them as plain Rust values.
 use super::slice::select;
 use super::write::{Part, write};
-use super::{Arg, Because, Value};
+use crate::autodiff::{Arg, Because, Value};
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};

@@ -1,6 +1,7 @@
 //! Named elementwise functions. Their formulas and derivatives are the kernel ops of the same names.
+use super::kink;
 use super::zip::{Real, Zip, Zipped, ZippedReal};
-use super::{Arg, Elementwise, Value, kink};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::Device;
 use crate::dtype::{Dtype, Fits, Float, Num, Number, Scalar};
 use crate::error::Result;

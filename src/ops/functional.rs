@@ -1,6 +1,7 @@
 //! Derivatives of a closure. The results have the type of the inputs' tape. Whatever that is, they stay differentiable by
 //! all that the inputs and the closure depend on, so these functions nest.
-use super::{Derived, Primals, Value, Variables};
+use super::{Primals, Variables};
+use crate::autodiff::{Derived, Value};
 use crate::dtype::Float;
 use crate::error::Result;
 use crate::shape::{DynShape, MaybeScalar, Shape};

@@ -1,5 +1,5 @@
 //! Several elementwise ops in one pass.
-use super::{Arg, Elementwise, Value};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::Device;
 use crate::dtype::{Dtype, Kind, Num, Promote};
 use crate::error::{Result, or_panic};

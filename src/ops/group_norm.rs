@@ -1,5 +1,6 @@
 //! Group normalization, which is layer normalization of each group of channels.
-use super::{Arg, Elementwise, Value, layer_norm};
+use super::layer_norm;
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};

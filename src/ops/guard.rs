@@ -1,5 +1,5 @@
 //! Refusing values from inside an op, so that the check runs wherever and whenever the op does.
-use super::{Backward, Batch, Because, Call, Form, Op, Spec, Value, apply_in};
+use crate::autodiff::{Backward, Batch, Because, Call, Form, Op, Spec, Value, apply_in};
 use crate::device::Array;
 use crate::error::{Error, Result};
 use std::fmt;

@@ -1,6 +1,6 @@
 //! The patches that a kernel covers as it slides over images. Taking them (im2col) and summing them back (col2im) are
 //! each other's gradient, so convolution and pooling have derivatives of any order.
-use super::{Backward, Call, Op, Spec, Value, apply_in};
+use crate::autodiff::{Backward, Call, Op, Spec, Value, apply_in};
 use crate::device::Array;
 use crate::dtype::Number;
 use crate::error::Result;

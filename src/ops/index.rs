@@ -1,13 +1,12 @@
 //! Picking elements by index or by position. Gathering and scattering are each other's gradient.
 use super::compare::choose;
-use super::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value};
+use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, Backend, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::shape::dims;
 use crate::shape::dims::Dims;
-use crate::shape::{Axis, HasAxis, Matrices, MaybeVector, PickAxis, SameShape, Shape};
+use crate::shape::{Axis, HasAxis, Matrices, MaybeVector, PickAxis, SameShape, Shape, dims};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 

@@ -1,6 +1,6 @@
 //! Remainders, floor division and powers, where integers need more care than the bare formula takes.
 use super::guard::{Refusal, unless_flagged};
-use super::{Arg, Elementwise, Value};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::Array;
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};

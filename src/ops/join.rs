@@ -1,10 +1,9 @@
 //! Joining tensors along an axis.
-use super::{Backward, Batch, Because, Call, Form, Op, Spec, Value};
+use crate::autodiff::{Backward, Batch, Because, Call, Form, Op, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
-use crate::shape::dims;
-use crate::shape::{At, Axis, Const, DynShape, HasAxis, NewAxis, PickAxis, Plus, SameShape, Shape, Sum, proofs};
+use crate::shape::{At, Axis, Const, DynShape, HasAxis, NewAxis, PickAxis, Plus, SameShape, Shape, Sum, dims, proofs};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, TensorRef, example, twins};
 

@@ -8,8 +8,9 @@
 //!
 //! The second pass learns `v` in the graph of the gradient, and needs it again at the older node of `y`. So it leaves
 //! `v` and `|v|` as the pending gradients of two nodes that are older still, where the node of `y` finds them.
+use super::Reduction;
 use super::spread::{Center, RootOfSquares};
-use super::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Reduction, Saves, Spec, Value, apply_in};
+use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::Result;

@@ -1,13 +1,12 @@
 //! Products of vectors and matrices.
 use super::variables::give_summed;
-use super::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value};
+use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Kind, Promote, Promoted};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims::{self, AxisSet, Dims};
-use crate::shape::{MatMul, Matrices, MaybeVector, Rank0, SameDim, Shape, proofs};
-use crate::shape::{Product, SameShape, Stacked, Times};
+use crate::shape::{MatMul, Matrices, MaybeVector, Product, Rank0, SameDim, SameShape, Shape, Stacked, Times, proofs};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, TensorRef, example, twins};
 

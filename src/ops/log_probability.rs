@@ -1,7 +1,7 @@
 //! The log-softmax of one class in each row, which is what a cross-entropy needs of its logits.
 use super::reduction::Reduction;
 use super::variables::through_definition;
-use super::{Backward, Because, Call, Elementwise, Op, Saves, Spec, Value};
+use crate::autodiff::{Backward, Because, Call, Elementwise, Op, Saves, Spec, Value};
 use crate::device::{Array, ReduceOp};
 use crate::error::Result;
 use crate::kernel::{Var, expr};

@@ -1,6 +1,6 @@
 //! Losses. Each is a mean, and none broadcasts: a target of another shape is a mistake far more often than not.
 use super::reduction::Reduction;
-use super::{Arg, Call, Elementwise, Op, Spec, Value, apply};
+use crate::autodiff::{Arg, Call, Elementwise, Op, Spec, Value, apply};
 use crate::device::Device;
 use crate::dtype::{Dtype, Float};
 use crate::error::{Error, Result};

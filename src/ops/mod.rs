@@ -60,17 +60,6 @@ mod view;
 mod write;
 mod zip;
 
-// What an op is written with. The folders above take it from here too, and never from `autodiff`.
-pub(crate) use crate::autodiff::{
-    Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply, apply_in,
-};
-// What the derivatives of a model are made of.
-pub(crate) use crate::autodiff::{Dependence, Derived, GradientSum, History, Refusal, next_id};
-// What `compile` and `vmap` are made of.
-pub(crate) use crate::autodiff::{
-    AnyOp, Operand, PerResult, Purpose, Recorded, Recording, SharedOp, Step, Trace, erase, vectorized,
-};
-
 pub(crate) use activation::prelu;
 pub(crate) use arithmetic::formulas;
 pub use arithmetic::{Pow, TryAdd, TryDiv, TryMul, TryRem, TrySub, add, div, mul, pow, rem, sub, try_pow};

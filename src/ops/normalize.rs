@@ -1,7 +1,8 @@
 //! Layer, RMS and batch normalization. Half types compute in `f32` and round once.
+use super::Center;
 use super::reduction::Reduction;
 use super::variables::{give_summed, through_definition};
-use super::{Arg, Backward, Batch, Because, Call, Center, Elementwise, Form, Op, Saves, Spec, Value};
+use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, Device, Normalization, Parameters};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};

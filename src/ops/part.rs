@@ -1,6 +1,6 @@
 //! The gradient of an op that reads a small part of its operand. It is added in place to the gradient of the whole, so
 //! that a loop of slices or lookups costs the parts, and not the whole each time.
-use super::{Arg, Backward, Batch, Call, Form, Op, Spec, Value, apply_in};
+use crate::autodiff::{Arg, Backward, Batch, Call, Form, Op, Spec, Value, apply_in};
 use crate::device::Array;
 use crate::error::Result;
 use crate::shape::dims::Dims;

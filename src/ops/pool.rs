@@ -2,7 +2,7 @@
 use super::conv::spread;
 use super::im2col::im2col;
 use super::reduction::Reduction;
-use super::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
+use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device, MapKernel, ReduceOp, Source};
 use crate::dtype::{Dtype, Float, Kind, Number};
 use crate::error::{Error, Result};

@@ -1,6 +1,6 @@
 //! Pooling over one, two or three axes, with the sizes in types. Three are pooled plane by plane, and then in depth.
 use super::pool::{maxima, means};
-use super::{Arg, Elementwise, Value};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Number};
 use crate::error::{Error, Result};

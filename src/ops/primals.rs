@@ -1,5 +1,5 @@
 //! The inputs of a function that is to be differentiated.
-use super::Value;
+use crate::autodiff::Value;
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::shape::{Joined, Shape};

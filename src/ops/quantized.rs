@@ -1,6 +1,7 @@
 //! Matrices of 8-bit weights, `[outputs, inputs]`, with a scale for each group of inputs.
 use super::variables::give_summed;
-use super::{Backward, Because, Call, Elementwise, Op, Reduction, Saves, Spec, Value, affine};
+use super::{Reduction, affine};
+use crate::autodiff::{Backward, Because, Call, Elementwise, Op, Saves, Spec, Value};
 use crate::device::{Array, QUANTIZED_GROUP, ReduceOp};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};

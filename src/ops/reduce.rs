@@ -1,5 +1,6 @@
 //! Reductions. Half types accumulate in `f32` and round once.
-use super::{Call, Form, Op, Reduction, Spec, Value, apply};
+use super::Reduction;
+use crate::autodiff::{Call, Form, Op, Spec, Value, apply};
 use crate::device::{Device, ReduceOp};
 use crate::dtype::{Dtype, Float, Kind, Num};
 use crate::error::Result;

@@ -1,6 +1,7 @@
 //! The steps that reductions, losses and normalizations are defined by. Those on squares are in `spread.rs`.
-use super::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
-use crate::autodiff::Purpose;
+use crate::autodiff::{
+    Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Purpose, Saves, Spec, Value, apply_in,
+};
 use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};

@@ -1,5 +1,5 @@
 //! The six comparisons. They never round an integer, as promoting both sides to one float type would.
-use super::{Arg, Elementwise, Value};
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::{Prim, Var, expr};

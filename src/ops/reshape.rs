@@ -1,14 +1,14 @@
 //! The same elements in row-major order under other sizes. A view wherever strides can express that.
-use super::{Backward, Batch, Call, Form, Op, Spec, Value};
+use crate::autodiff::{Backward, Batch, Call, Form, Op, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::layout::Layout;
 use crate::shape::{
-    Axis, ConstShape, Dim, DividedBy, DynShape, Flat, Flattened, HasAxes, HasAxis, NewAxis, One, PickAxes,
+    Axis, ConstShape, Dim, DividedBy, DynShape, Flat, Flattened, HasAxes, HasAxis, NewAxis, One, PickAxes, PickAxis,
+    SameDim, Shape, Sizes, SplitsInto, Unflattened, Viewed, ViewsAs, proofs,
 };
-use crate::shape::{PickAxis, SameDim, Shape, Sizes, SplitsInto, Unflattened, Viewed, ViewsAs, proofs};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 

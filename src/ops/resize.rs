@@ -1,8 +1,7 @@
 //! Giving the spatial axes new sizes: interpolation, and adaptive pooling. Each works on one axis after another.
-use super::apply_in;
 use super::reduction::Reduction;
 use super::scan::ArgExtreme;
-use super::{Because, Elementwise, Value};
+use crate::autodiff::{Because, Elementwise, Value, apply_in};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};

@@ -1,5 +1,5 @@
 //! Shifting elements along an axis, with wraparound.
-use super::{Backward, Call, Op, Spec, Value, apply};
+use crate::autodiff::{Backward, Call, Op, Spec, Value, apply};
 use crate::device::Device;
 use crate::dtype::Dtype;
 use crate::error::Result;

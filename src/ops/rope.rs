@@ -1,5 +1,6 @@
 //! Rotary position embeddings.
-use super::{Elementwise, Value, check_stretch};
+use super::check_stretch;
+use crate::autodiff::{Elementwise, Value};
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result, or_panic};

@@ -1,6 +1,6 @@
 //! Ops that walk along one axis: running sums, argmax and argmin.
 use super::reduction::Reduction;
-use super::{Backward, Batch, Because, Call, Form, Op, Spec, Value, apply};
+use crate::autodiff::{Backward, Batch, Because, Call, Form, Op, Spec, Value, apply};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num};
 use crate::error::Result;

@@ -1,6 +1,6 @@
 //! The ways to write at indexed positions, besides `scatter_add`.
 use super::index::{scatter_add, scattered_axis};
-use super::{Backward, Batch, Because, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
+use crate::autodiff::{Backward, Batch, Because, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num, Number};
 use crate::error::{Error, Result};

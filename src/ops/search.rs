@@ -1,15 +1,14 @@
 //! Finding and counting elements. Where a result's size depends on the values, a GPU is waited for.
 use super::sort::{Order, first_sorted};
 use super::write::require_stretch;
-use super::{Batch, Because, Call, Elementwise, Op, Spec, Value, apply};
+use crate::autodiff::{Batch, Because, Call, Elementwise, Op, Spec, Value, apply};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Number, with_kind};
 use crate::error::{Error, Result};
 use crate::fallible;
 use crate::kernel::expr;
-use crate::shape::dims;
 use crate::shape::dims::{AxisSet, Dims};
-use crate::shape::{Broadcast, Dim, MaybeVector, SameShape, Shape, check_names};
+use crate::shape::{Broadcast, Dim, MaybeVector, SameShape, Shape, check_names, dims};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 

@@ -1,6 +1,6 @@
 //! The cosine of the angle between vectors.
 use super::reduction::Reduction;
-use super::{Elementwise, Value};
+use crate::autodiff::{Elementwise, Value};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};

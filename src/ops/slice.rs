@@ -1,12 +1,14 @@
 //! Slicing and padding.
-use super::{Backward, Batch, Call, Form, Op, Spec, Value, apply, apply_in};
+use crate::autodiff::{Backward, Batch, Call, Form, Op, Spec, Value, apply, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Number};
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, AxisSet, Dims, PerAxis};
 use crate::shape::layout::Layout;
-use crate::shape::{Axis, Const, Dim, DividedBy, DynShape, HasAxes, HasAxis, PickAxes, PickAxis, Plus};
-use crate::shape::{Quotient, Shape, Slice, SliceRange, Spans, Stepped, Sum};
+use crate::shape::{
+    Axis, Const, Dim, DividedBy, DynShape, HasAxes, HasAxis, PickAxes, PickAxis, Plus, Quotient, Shape, Slice,
+    SliceRange, Spans, Stepped, Sum,
+};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use std::fmt;

@@ -1,6 +1,6 @@
 //! Softmax and its logarithm. Half types compute in `f32` and round once.
 use super::reduction::Reduction;
-use super::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
+use crate::autodiff::{Arg, Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::Result;

@@ -1,6 +1,6 @@
 //! Sorting along an axis, and what follows from it: top-k and quantiles.
 use super::reduction::Reduction;
-use super::{Batch, Because, Call, Elementwise, Form, Op, Spec, Value, apply};
+use crate::autodiff::{Batch, Because, Call, Elementwise, Form, Op, Spec, Value, apply};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
@@ -104,7 +104,7 @@ fn sort(x: &Value, axis: isize, order: Order) -> Result<Value> {
 /// The first `count` positions, or all.
 fn argsort(op: &'static str, x: &Value, axis: isize, count: Option<usize>, order: Order) -> Result<Value> {
     let axis = dims::axis(op, x.dims(), axis)?;
-    super::apply_in(op, ArgSort { axis, count: count.unwrap_or(x.dims()[axis]), order }, [x])
+    crate::autodiff::apply_in(op, ArgSort { axis, count: count.unwrap_or(x.dims()[axis]), order }, [x])
 }
 
 /// The first `count` values, or all, and their positions.

@@ -1,6 +1,6 @@
 //! Cutting an axis into views.
-use super::Value;
 use super::slice::select;
+use crate::autodiff::Value;
 use crate::device::Device;
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};

@@ -2,8 +2,9 @@
 //!
 //! Squares leave a type's range long before a spread does, and their derivatives sooner still. So where the squares
 //! are far from 1, the elements are first multiplied by a power of two, which is exact.
+use super::Reduction;
 use super::kink::Length;
-use super::{Arg, Because, Elementwise, Reduction, Value};
+use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::{Normalization, Parameters, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;

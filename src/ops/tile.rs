@@ -1,5 +1,5 @@
 //! Repeating elements: tiles, padding that continues a pattern, and grids.
-use super::Value;
+use crate::autodiff::Value;
 use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};

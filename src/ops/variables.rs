@@ -1,6 +1,5 @@
 //! Derivatives by chosen values, of which `grad`, `jvp` and the rest are made.
-use super::{Arg, Backward, Call, Elementwise, Op, Spec, Value};
-use crate::autodiff::{GradScope, PerSample, propagate};
+use crate::autodiff::{Arg, Backward, Call, Elementwise, GradScope, Op, PerSample, Spec, Value, propagate};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
@@ -159,6 +158,6 @@ pub(crate) fn gradient_by_result(
     let Some(last) = pass.result(last).node_id() else { return Ok(None) };
     let (root, wanted, mut scope) = (y.link(), pass.result(result).node_id(), pass.scope.stopping_below(last + 1));
     scope.traced = false;
-    let found = propagate([(&root, cotangent.detached(super::Because::Discrete))], scope)?;
+    let found = propagate([(&root, cotangent.detached(crate::autodiff::Because::Discrete))], scope)?;
     Ok(found.into_iter().find(|(link, _)| link.id() == wanted).map(|(_, gradient)| gradient))
 }

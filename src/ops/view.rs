@@ -1,12 +1,14 @@
 //! Views that reorder or repeat axes. They copy nothing.
-use super::{Backward, Batch, Call, Form, Op, Spec, Value};
+use crate::autodiff::{Backward, Batch, Call, Form, Op, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
 use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::layout::Layout;
-use crate::shape::{At, Axis, Broadcast, Dim, DynShape, HasAxes, Matrices, NamedDims, Permutation, PickAxes, Shape};
-use crate::shape::{Stacked, check_names};
+use crate::shape::{
+    At, Axis, Broadcast, Dim, DynShape, HasAxes, Matrices, NamedDims, Permutation, PickAxes, Shape, Stacked,
+    check_names,
+};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 

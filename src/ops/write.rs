@@ -1,7 +1,7 @@
 //! Writing to a part of a tensor. It is in place if nothing else holds the tensor's memory, in the backward pass too.
 use super::slice::{Runs, TakeSlice, in_each_sample, runs, sizes_of, through};
 use super::zip::Keeps;
-use super::{Arg, Backward, Batch, Because, Call, Elementwise, Op, Spec, Value, apply_in};
+use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Op, Spec, Value, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Common, Dtype, Num};
 use crate::error::{Error, Result};

@@ -1,5 +1,5 @@
 //! The types of an elementwise op between a tensor and another operand.
-use super::Arg;
+use crate::autodiff::Arg;
 use crate::dtype::{Dtype, Num, Promote};
 use crate::error::Result;
 use crate::sealed::{Dense, Sealed};

@@ -1,11 +1,12 @@
 //! What is done to gradients between the backward pass and the step.
+use crate::autodiff::{Because, Elementwise, GradientSum, Value};
 use crate::device::Device;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::expr;
 use crate::nn::{Module, Parts, Tied, misfit};
-use crate::ops::{Because, Elementwise, GradientSum, Reduction, Value};
+use crate::ops::Reduction;
 use crate::tensor::{Gradients, example, twins};
 use std::collections::{BTreeMap, HashSet};
 

@@ -1,10 +1,10 @@
 //! The limited-memory BFGS method, on the parameters of a module as one vector.
 use super::line_search::{Resolution, Search, Trial, strong_wolfe};
+use crate::autodiff::{Because, Dependence, Refusal, Value};
 use crate::device::{Array, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::nn::{Derivatives, Module, Parts};
-use crate::ops::{Because, Dependence, Refusal, Value};
 use crate::shape::MaybeScalar;
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};

@@ -1,11 +1,11 @@
 //! What the built-in optimizers keep for each parameter, and how it is stored.
+use crate::autodiff::{Because, Elementwise, Value};
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::expr;
 use crate::nn::{Tied, misfit};
-use crate::ops::{Because, Elementwise, Value};
 use crate::shape::dims::Dims;
 use std::collections::BTreeMap;
 

@@ -1,10 +1,10 @@
 use super::Optimizer;
+use crate::autodiff::{Elementwise, next_id};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Result, or_panic};
 use crate::kernel::expr;
 use crate::nn::Module;
-use crate::ops::{Elementwise, next_id};
 use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Gradients, SCALE_LOSS, Tensor, example, twins};

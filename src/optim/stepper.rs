@@ -2,13 +2,13 @@
 use super::ParamGroup;
 use super::groups::{Groups, Settings};
 use super::moments::{self, Moments};
+use crate::autodiff::{Because, GradientSum};
 use crate::device::{MapKernel, Source};
 use crate::dtype::Number;
 use crate::error::{Error, Result};
 use crate::io::NamedTensors;
 use crate::kernel::{Expr, Var};
 use crate::nn::{Owner, Parts, Tied};
-use crate::ops::{Because, GradientSum};
 use crate::tensor::ByParameter;
 use foldhash::HashMap;
 use smallvec::SmallVec;

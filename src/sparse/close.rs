@@ -1,9 +1,9 @@
 //! Comparing sparse tensors, entry by entry as they are stored.
 use super::Coo;
 use super::entries::Entries;
+use crate::autodiff::Because;
 use crate::device::Device;
 use crate::dtype::Dtype;
-use crate::ops::Because;
 use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::testing::{Close, Difference, NotClose, Tolerance};

@@ -1,10 +1,10 @@
 //! The typed sparse tensor: creation, reading, conversion, transposes and sums.
 use super::entries::Entries;
+use crate::autodiff::Because;
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::{Dtype, Float};
 use crate::error::{Result, or_panic};
 use crate::fallible;
-use crate::ops::Because;
 use crate::shape::dims::{self, Dims};
 use crate::shape::{Axis, Dim, DynShape, Matrices, MaybeVector, Rank0, Shape, Stacked};
 use crate::tape::{Carries, NoTape, Tape, Traced};

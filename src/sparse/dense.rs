@@ -1,12 +1,12 @@
 //! To and from dense tensors. Spreading values out and picking them are each other's gradient.
 use super::entries::Entries;
 use super::pattern::{Pattern, offsets};
+use crate::autodiff::{Backward, Because, Call, Elementwise, Op, Spec, Value, apply_in};
 use crate::device::Array;
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::fallible;
 use crate::kernel::expr;
-use crate::ops::{Backward, Because, Call, Elementwise, Op, Spec, Value, apply_in};
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use std::fmt;

@@ -3,11 +3,11 @@ use super::dense::{pick, unravel};
 use super::entries::Entries;
 use super::host;
 use super::pattern::{Pattern, all_sums, scaled};
+use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::fallible;
-use crate::ops::{Arg, Because, Elementwise, Value};
 use crate::shape::dims::{self, Dims};
 use std::sync::Arc;
 

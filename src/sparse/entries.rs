@@ -1,9 +1,9 @@
 //! A sparse tensor with its types erased, and the ops that only move or merge its entries.
 use super::pattern::{Merge, Pattern, Sources, once};
+use crate::autodiff::{Backward, Because, Call, Op, Spec, Value, apply_in};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
-use crate::ops::{Backward, Because, Call, Op, Spec, Value, apply_in};
 use crate::shape::dims::{self, AxisSet, Dims};
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};

@@ -2,11 +2,12 @@
 use super::entries::Entries;
 use super::pattern::{Pattern, all_sums, scaled};
 use super::{Coo, CooRef};
+use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::Device;
 use crate::dtype::{Dtype, Kind, Promote, Promoted};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Arg, Because, Elementwise, Value, kron_dims};
+use crate::ops::kron_dims;
 use crate::shape::{Matrices, Shape, proofs};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::twins;

@@ -1,15 +1,14 @@
 //! A sparse tensor times a dense one.
-use super::Coo;
 use super::entries::Entries;
-use super::host;
 use super::pattern::{Pattern, offsets, once};
+use super::{Coo, host};
+use crate::autodiff::{Arg, Backward, Because, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, CompressedRows, Device};
 use crate::dtype::{Dtype, Float, Kind, Promote, Promoted};
 use crate::error::{Error, Result};
 use crate::fallible;
 use crate::kernel::expr;
-use crate::ops::{Arg, Backward, Because, Call, Elementwise, MatMulSizes, Op, Saves, Spec, Value, apply_in};
-use crate::ops::{ConjugateGradient, ConjugateGradientOptions};
+use crate::ops::{ConjugateGradient, ConjugateGradientOptions, MatMulSizes};
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::layout::Layout;
 use crate::shape::{MatMul, Shape, Square};

@@ -2,9 +2,10 @@
 use super::Coo;
 use super::elementwise::{Side, Stores};
 use super::entries::Entries;
+use crate::autodiff::Arg;
 use crate::dtype::{Dtype, Num, Promote, Promoted, Scalar, Weak};
 use crate::error::{Error, Result, or_panic};
-use crate::ops::{Arg, Keeps, TryAdd, TryDiv, TryMul, TrySub, formulas};
+use crate::ops::{Keeps, TryAdd, TryDiv, TryMul, TrySub, formulas};
 use crate::sealed::Sealed;
 use crate::shape::{Broadcast, Broadcasted, DynShape, NamedDims, Rank0, SameShape, Shape, check_names};
 use crate::tape::{Merge, Merged, NoTape, Tape};

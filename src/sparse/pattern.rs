@@ -1,12 +1,12 @@
 //! Which positions are stored. Tensors share a pattern, and with it the work of sorting it.
 use super::host::{self, Host};
 use super::matmul::Matrix;
+use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::{Array, Backend, CompressedRows};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::fallible;
 use crate::kernel::expr;
-use crate::ops::{Arg, Because, Elementwise, Value};
 use crate::shape::dims::{AxisSet, Dims};
 use std::sync::{Arc, Mutex, OnceLock};
 

@@ -1,9 +1,9 @@
 //! Comparing results within a tolerance.
 use super::not_close::{Difference, Gap, NotClose, ValueDifference};
+use crate::autodiff::Because;
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Kind};
 use crate::error::{Error, Result};
-use crate::ops::Because;
 use crate::sealed::Sealed;
 use crate::shape::Shape;
 use crate::tape::Tape;

@@ -1,8 +1,9 @@
 //! Checking derivatives against finite differences.
+use crate::autodiff::{Because, Value};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
-use crate::ops::{Because, Primals, Value, Variables};
+use crate::ops::{Primals, Variables};
 use crate::shape::Shape;
 use crate::tape::Traced;
 use crate::tensor::{Tensor, example};

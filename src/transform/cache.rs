@@ -2,12 +2,12 @@
 use super::plan::{Draws, Plan, Steps};
 use super::tensors::{Flat, Mark};
 use super::{epilogue, fuse, lower, small, writes};
+use crate::autodiff::{Purpose, Recording, Value};
 use crate::device::Backend;
 use crate::dtype::Kind;
 use crate::error::{Error, Result, catching};
 use crate::journal;
 use crate::nn::{Change, Held, Setting, Snapshot};
-use crate::ops::{Purpose, Recording, Value};
 use crate::shape::layout::Layout;
 use crate::tensor::ParamKey;
 use foldhash::HashMap;

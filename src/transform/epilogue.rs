@@ -1,10 +1,10 @@
 //! Moving a formula into the product or convolution whose result it alone reads, and keeping channels last between
 //! convolutions that would otherwise each transpose their images. An inference `BatchNorm` is such a formula.
 use super::graph::{Graph, Node, Pass, Source, View, Work};
+use crate::autodiff::{AnyOp, Arg, Because, Call, Form, PerResult, SharedOp, Spec};
 use crate::device::{Array, Epilogue, Input};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
-use crate::ops::{AnyOp, Arg, Because, Call, Form, PerResult, SharedOp, Spec};
 use crate::shape::layout::Layout;
 use crate::shape::sliding::Sliding;
 use smallvec::SmallVec;

@@ -3,10 +3,10 @@
 //! It goes from the last node to the first, so when it comes to a formula it knows every reader. A formula that is
 //! stored is the *root* of a pass. One that is inlined is computed within the pass of each of its readers.
 use super::graph::{Graph, Node, Pass, Source, View, Work};
+use crate::autodiff::{Elementwise, Form};
 use crate::dtype::cast::Cast;
 use crate::dtype::{Kind, Number};
 use crate::kernel::{Expr, Prim, Var};
-use crate::ops::{Elementwise, Form};
 
 /// The most arrays that a pass reads, and about the most instructions that it has.
 const MAX_INPUTS: usize = 32;

@@ -1,8 +1,8 @@
 //! A recorded function in the form that is optimized. Views are no steps here: an operand is a layout in a buffer.
+use crate::autodiff::{Elementwise, Form, SharedOp, Spec};
 use crate::device::{Array, Backend, ReduceOp};
 use crate::dtype::{Kind, Number};
 use crate::kernel::Prim;
-use crate::ops::{Elementwise, Form, SharedOp, Spec};
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 

@@ -1,10 +1,11 @@
 //! From a recording to a [`Graph`]. Views become layouts, repeated work is done once, and short axes are unrolled.
 use super::graph::{Buffer, Graph, Node, Pass, Restride, Source, View, Work};
+use crate::autodiff::{Because, Elementwise, Form, Op, Operand, Recorded, SharedOp, Spec, Step, erase};
 use crate::device::{Array, Backend, ReduceOp};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::{Expr, Var};
-use crate::ops::{Because, Concat, Elementwise, Form, Op, Operand, Recorded, SharedOp, Spec, Step, erase};
+use crate::ops::Concat;
 use crate::shape::dims::Dims;
 use foldhash::HashMap;
 
@@ -243,9 +244,9 @@ fn unrolled(pass: &Pass, count: usize) -> Expr {
 
 #[cfg(test)]
 mod tests {
+    use crate::autodiff::{Because, Call, Form, Op, Spec, apply};
     use crate::device::Array;
     use crate::error::Result;
-    use crate::ops::{Because, Call, Form, Op, Spec, apply};
     use crate::prelude::*;
     use std::fmt;
 

@@ -1,10 +1,10 @@
 //! The steps that a compiled function replays. Each value is dropped at its last use, and its memory goes to the result
 //! of that very step where it can, or else to the pool for a later one.
 use super::graph::{Graph, Node, Pass, Source, View, Work};
+use crate::autodiff::{AnyOp, Arg, Because, Call, PerResult, SharedOp, Spec, Value};
 use crate::device::{Array, Backend, RandomState};
 use crate::dtype::Number;
 use crate::error::Result;
-use crate::ops::{AnyOp, Arg, Because, Call, PerResult, SharedOp, Spec, Value};
 use crate::shape::layout::Layout;
 use smallvec::SmallVec;
 use std::fmt::{self, Write};

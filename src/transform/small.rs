@@ -1,8 +1,8 @@
 //! Joining neighbouring nodes on few elements into one [`Sequence`], where launching each would cost more than its work.
 use super::graph::{Graph, Node, Source, View, Work};
+use crate::autodiff::{AnyOp, Because, Call, Form, PerResult, Spec};
 use crate::device::{Array, Sequence, SequenceBuilder, Term};
 use crate::error::Result;
-use crate::ops::{AnyOp, Because, Call, Form, PerResult, Spec};
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use foldhash::HashMap;

@@ -1,11 +1,11 @@
 //! What goes into and comes out of a transformed function: tensors, in tuples and lists.
 use super::plan::Values;
+use crate::autodiff::{GradientSum, Value};
 use crate::complex::ComplexTensor;
 use crate::device::Device;
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::io::{AnyTensor, NamedTensors};
-use crate::ops::{GradientSum, Value};
 use crate::tensor::{ByParameter, Gradients, ParamKey, Status, Tensor, Typed};
 use std::collections::BTreeMap;
 

@@ -1,10 +1,10 @@
 //! A function of one sample, for a whole batch.
 use super::tensors::Flat;
 use super::{Arguments, Outcome, Tensors};
+use crate::autodiff::vectorized;
 use crate::complex::ComplexTensor;
 use crate::device::Device;
 use crate::io::NamedTensors;
-use crate::ops::vectorized;
 use crate::shape::{Axis, Dim, Joined, SameDim, Shape};
 use crate::tensor::{Tensor, example, twins};
 

@@ -1,6 +1,6 @@
 //! Keeping the writes of a plan in place.
+use crate::autodiff::{Form, Operand, Recorded, Step};
 use crate::device::Array;
-use crate::ops::{Form, Operand, Recorded, Step};
 
 /// Makes a step of each small slice of a value that is written to. As a mere layout, it would be read as late as the
 /// formula that uses it, and hold the value past the write, which would then copy all of it.

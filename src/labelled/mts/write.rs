@@ -1,11 +1,11 @@
 //! Writing. What metatensor could not read back is refused.
+use crate::autodiff::Because;
 use crate::error::{Error, Result};
 use crate::io::zip_writer::ArchiveWriter;
 use crate::io::{descr, header};
 use crate::labelled::Labels;
 use crate::labelled::block::Block;
 use crate::labelled::map::Blocks;
-use crate::ops::Because;
 use std::io::{self, Seek, Write};
 
 pub(super) fn labels_file(labels: &Labels, writer: &mut dyn Write) -> Result<()> {

@@ -1,9 +1,9 @@
 //! Cutting attention into blocks of queries, so that what is stored per score exists for one block at a time.
 use super::OP;
+use crate::autodiff::{Because, Spec, Value};
 use crate::device::Array;
 use crate::dtype::Number;
 use crate::error::Result;
-use crate::ops::{Because, Spec, Value};
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 

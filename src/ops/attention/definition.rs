@@ -2,14 +2,15 @@
 use super::OP;
 use super::derivative::required;
 use super::op::{Attend, BIAS, MASK, matrices};
+use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::{Array, Backend, Dropping, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::kernel::{Cond, expr};
+use crate::ops::Reduction;
 use crate::ops::compare::choice;
 use crate::ops::index::lower_mask;
 use crate::ops::reduction::FINITE;
-use crate::ops::{Arg, Because, Elementwise, Reduction, Value};
 use crate::shape::dims::{AxisSet, Dims};
 
 /// The mixed values, for operands of a compute type. `per_query` has the sizes `[batch.., queries]`.

@@ -5,11 +5,12 @@
 use super::blocks::{Block, Rows, summed};
 use super::op::{Attend, BIAS, GRADIENT, SEED, matrices};
 use super::{OP, definition};
+use crate::autodiff::{Arg, Backward, Batch, Because, Call, Op, Saves, Spec, Value};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::Result;
+use crate::ops::Variables;
 use crate::ops::variables::give_summed;
-use crate::ops::{Arg, Backward, Batch, Because, Call, Op, Saves, Spec, Value, Variables};
 use crate::shape::dims::Dims;
 
 /// The results of one op: enough for the queries, the keys, the values and the bias. Those not in use are empty.

@@ -5,7 +5,7 @@ mod derivative;
 mod names;
 mod op;
 
-use super::{Call, Recording, Spec, Value};
+use crate::autodiff::{Call, Recording, Spec, Value};
 use crate::device::{Array, Backend, Cpu, Device, Dropping};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};

@@ -2,11 +2,11 @@
 use super::OP;
 use super::blocks::Block;
 use super::derivative::{Derivative, constants};
+use crate::autodiff::{Backward, Batch, Because, Call, Op, Saves, Spec, Value};
 use crate::device::{Array, Attention, Dropping};
 use crate::dtype::Number;
 use crate::error::{Error, Result};
 use crate::ops::variables::give_summed;
-use crate::ops::{Backward, Batch, Because, Call, Op, Saves, Spec, Value};
 use crate::shape::dims::{self, Dims};
 
 // The positions of the optional operands, which follow the queries, the keys and the values.

@@ -1,10 +1,10 @@
 //! The contraction of two factors, as one matrix product or one pass of elementwise products.
 use super::labels::{Factor, LabelSet, Labels, Sizes};
 use super::pattern::Label;
+use crate::autodiff::{Elementwise, Value};
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Elementwise, Value};
 use crate::shape::MAX_RANK;
 use crate::shape::dims::{AxisSet, Dims, sort_axes};
 use std::cmp::Reverse;

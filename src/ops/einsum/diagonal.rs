@@ -1,11 +1,11 @@
 //! The diagonal of an operand whose term repeats a label.
 use super::labels::{Factor, LabelSet, Labels, Sizes};
 use super::pattern::Label;
+use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::Array;
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::expr;
-use crate::ops::{Arg, Because, Elementwise, Value};
 use crate::shape::dims::{Dims, sort_axes};
 use crate::shape::layout::Layout;
 use std::cmp::Reverse;

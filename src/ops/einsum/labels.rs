@@ -1,7 +1,7 @@
 //! Labels at run time: sets of them, their sizes, and values whose axes they name.
 use super::pattern::{self, Label};
+use crate::autodiff::Value;
 use crate::error::Result;
-use crate::ops::Value;
 use crate::shape::MAX_RANK;
 use crate::shape::dims::{self, Dims};
 use smallvec::SmallVec;

@@ -1,7 +1,7 @@
 //! The ways to pass tensors to the run-time `einsum`.
+use crate::autodiff::Value;
 use crate::device::Device;
 use crate::dtype::{Dtype, Promote, Promoted};
-use crate::ops::Value;
 use crate::shape::{NamedDims, Shape};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Origin, Tensor};

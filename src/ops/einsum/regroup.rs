@@ -2,8 +2,8 @@
 use super::invalid_pattern;
 use super::labels::{Factor, LabelSet, Labels, Sizes};
 use super::pattern::{Form, Group, Label, Rearrangement};
+use crate::autodiff::Value;
 use crate::error::{Error, Result};
-use crate::ops::Value;
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::{DynShape, MAX_RANK, Shape};
 use crate::tensor::Tensor;

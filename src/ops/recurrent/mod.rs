@@ -2,7 +2,7 @@
 mod op;
 mod padding;
 
-use super::{Call, Value};
+use crate::autodiff::{Call, Value};
 pub(crate) use crate::device::Cell;
 use crate::device::Device;
 use crate::dtype::Float;

@@ -1,10 +1,11 @@
 //! The loop over the steps, as an op.
+use crate::autodiff::{Arg, Backward, Because, Call, Elementwise, Op, Saves, Spec, Value};
 use crate::device::{Array, Cell, Unrolled};
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::kernel::{Cond, expr};
+use crate::ops::affine;
 use crate::ops::variables::{give_summed, results_through_definition};
-use crate::ops::{Arg, Backward, Because, Call, Elementwise, Op, Saves, Spec, Value, affine};
 use crate::shape::dims::{self, Dims};
 
 // The operands. All but the last are of one compute type.

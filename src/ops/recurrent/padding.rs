@@ -1,11 +1,11 @@
 //! Sequences of different lengths, padded at the end.
 use super::Direction;
+use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::Array;
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::{Cond, expr};
 use crate::ops::guard::unless_flagged;
-use crate::ops::{Arg, Elementwise, Value};
 use crate::sealed::Sealed;
 use crate::shape::SameShape;
 use crate::tensor::Tensor;

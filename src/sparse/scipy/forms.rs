@@ -1,8 +1,8 @@
 //! Where the entries of SciPy's sparse forms lie. Every count is checked against what the file holds.
+use crate::autodiff::Value;
 use crate::device::Backend;
 use crate::error::{Error, Result};
 use crate::fallible;
-use crate::ops::Value;
 use crate::sparse::host;
 
 const OP: &str = "load";

@@ -1,10 +1,10 @@
 //! The files of `scipy.sparse.save_npz`.
 mod forms;
 
-use super::Coo;
 use super::entries::Entries;
-use super::host;
 use super::pattern::Pattern;
+use super::{Coo, host};
+use crate::autodiff::{Because, Value};
 use crate::device::{Array, Backend, Device};
 use crate::dtype::{Dtype, Float, Kind, Number};
 use crate::error::{Error, Result};
@@ -14,7 +14,6 @@ use crate::io::header::{self, Descr, Header};
 use crate::io::zip_reader::ArchiveReader;
 use crate::io::zip_writer::ArchiveWriter;
 use crate::io::{converted, file, npy};
-use crate::ops::{Because, Value};
 use crate::shape::Shape;
 use crate::shape::dims::{self, Dims};
 use crate::tape::Tape;
