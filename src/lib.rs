@@ -6,12 +6,14 @@ extern crate self as shapewise;
 
 mod autodiff;
 pub mod complex;
+mod data;
 pub mod device;
 #[cfg(feature = "mpi")]
 pub mod distributed;
 pub mod dtype;
 mod error;
 mod fallible;
+mod grad;
 mod interop;
 pub mod io;
 mod journal;

@@ -1,4 +1,4 @@
-"""Writes src/device/cpu/math/tables.rs, the constants of the vector math functions.
+"""Writes src/device/cpu/simd/math/tables.rs, the constants of the vector math functions.
 
 Run from the repository root, with mpmath installed: python tools/fit_polynomials.py && cargo fmt
 """
@@ -89,7 +89,7 @@ def main() -> None:
         text = f"[{', '.join(literal(value, 'f32') for value in row)}],"
         lines += textwrap.wrap(text, 120, initial_indent="    ", subsequent_indent="     ", break_on_hyphens=False)
     lines.append("];")
-    Path("src/device/cpu/math/tables.rs").write_text("\n".join(lines) + "\n")
+    Path("src/device/cpu/simd/math/tables.rs").write_text("\n".join(lines) + "\n")
 
 
 if __name__ == "__main__":

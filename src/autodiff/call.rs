@@ -1,7 +1,7 @@
 //! The one way into an op: check the devices, find the sizes, launch, and record.
-use super::erased::exactly;
-use super::graph::Edges;
-use super::record::{record, record_erased};
+use super::graph::node::Edges;
+use super::graph::record::{record, record_erased};
+use super::recording::erased::exactly;
 use super::{Because, Edge, Op, PerResult, Purpose, Recording, Saves, SharedOp, Spec, Trace, Value, erase};
 use crate::device::{Array, Backend, Cpu, Device, Input, Source};
 use crate::dtype::Number;

@@ -4,9 +4,9 @@
 //! function that takes a closure (`grad`, `jvp`, a model's `value_and_grad`) opens a [`GradScope`], and differentiates by
 //! that scope's variables. Each node notes which of these it depends on, so a pass visits only the nodes that it needs,
 //! and asking what a value depends on takes no search.
-use super::graph::Node;
-use super::history::WeakHistory;
-use super::leaf::Alias;
+use super::graph::history::WeakHistory;
+use super::graph::leaf::Alias;
+use super::graph::node::Node;
 use super::{Edge, Link, Scope, Value, next_id};
 use crate::sync::lock;
 use smallvec::SmallVec;

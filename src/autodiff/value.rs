@@ -1,7 +1,7 @@
 //! The erased tensor. `ops/value.rs` adds the ops that other ops are built from.
-use super::broadcast::{BroadcastTo, SumTo};
-use super::cast::Cast;
-use super::leaf::Alias;
+use super::core_ops::broadcast::{BroadcastTo, SumTo};
+use super::core_ops::cast::Cast;
+use super::graph::leaf::Alias;
 use super::{Dependence, History, Link, Refusal, Spec, Trace, apply_in};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};

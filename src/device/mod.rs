@@ -7,11 +7,12 @@ mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod generator;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod launch;
 mod layers;
 mod passes;
 mod primitives;
-mod recent;
 mod recurrent;
 
 pub(crate) use array::Array;

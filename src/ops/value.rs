@@ -2,13 +2,14 @@
 //!
 //! `op` is the name of the op that the user called, which an error blames. Axes are positions that exist, unless they
 //! are `isize`. An op that nothing else builds on needs no method here.
-use super::convert::{Contiguous, ToDevice};
-use super::index::{Gather, scatter_add};
-use super::join::Concat;
-use super::reshape::Reshape;
-use super::slice::{Pad, TakeSlice};
-use super::view::{Flip, Permute};
-use super::{linalg, softmax};
+use super::elementwise::convert::{Contiguous, ToDevice};
+use super::index::gather::{Gather, scatter_add};
+use super::layout::join::Concat;
+use super::layout::reshape::Reshape;
+use super::layout::slice::{Pad, TakeSlice};
+use super::layout::view::{Flip, Permute};
+use super::product::matmul;
+use super::reduce::softmax;
 use crate::autodiff::{Arg, Because, Call, Elementwise, Value, apply, apply_in};
 use crate::device::{Array, Backend, ReduceOp};
 use crate::dtype::{Kind, Number};
@@ -120,7 +121,7 @@ impl Value {
 
     /// The matrix product by NumPy's rules, rounded to `kind`.
     pub(crate) fn matmul(&self, op: &'static str, rhs: &Self, kind: Kind) -> Result<Self> {
-        linalg::affine(op, self, rhs, None, kind)
+        matmul::affine(op, self, rhs, None, kind)
     }
 
     /// This product plus a bias, in the product's own memory, rounded to `kind`.

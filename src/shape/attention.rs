@@ -1,5 +1,5 @@
 //! The sizes of attention, in types. Its scores have the shape `(batch.., heads, queries, keys)`.
-use super::encoding::{Base1024, Encoding, RunTimeName};
+use super::size::encoding::{Base1024, Encoding, RunTimeName};
 use super::{Broadcast, Const, Dim, DynShape, Matrices, Rank0, SameShape, Shape, Stacked};
 
 /// A shape that broadcasts to `Target`, which it does not enlarge.

@@ -244,7 +244,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
         }
 
         /// The `x` with `self.matmul(x) = b`, for a symmetric positive definite matrix, as by
-        /// [`conjugate_gradient`](crate::ops::conjugate_gradient). The columns of a matrix `b` are solved for together.
+        /// [`conjugate_gradient`](crate::ops::product::conjugate_gradient). The columns of a matrix `b` are solved for together.
         #[doc = example!(
             "let x = dev.tensor([[2.0, 1.0], [1.0, 2.0]]).to_sparse().conjugate_gradient(&dev.tensor([4.0, 5.0]), Default::default());"
             "shapewise::testing::assert_close!(x, dev.tensor([1.0, 2.0]));"

@@ -111,7 +111,7 @@ impl Source {
 
 pub(super) struct Node {
     /// The op that the user called, for errors.
-    pub(super) name: &'static str,
+    pub(crate) name: &'static str,
     pub(super) work: Work,
     pub(super) sources: Vec<Source>,
     /// The buffers that it writes.

@@ -2,11 +2,11 @@
 mod host;
 mod parts;
 mod placeholder;
+pub(super) mod recent;
 mod unread;
 
 use super::Backend;
 use super::primitives::Primitives;
-use super::recent;
 use crate::dtype::{Dtype, Kind, with_kind};
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, Dims};

@@ -1,5 +1,5 @@
 //! Whether an array holds NaN or an infinity. Each optimizer step asks it of every gradient, so it needs no plan.
-use super::level::dispatch;
+use super::simd::level::dispatch;
 use super::{Kernels, team};
 use crate::device::Array;
 use crate::dtype::Kind;

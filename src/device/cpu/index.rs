@@ -1,5 +1,5 @@
 //! Reading and combining at indexed positions.
-use super::arith::{Arith, with_compute, with_width};
+use super::simd::arith::{Arith, with_compute, with_width};
 use super::{Kernels, team};
 use crate::device::Array;
 use crate::device::primitives::{Around, Picks};

@@ -1,48 +1,25 @@
 //! The CPU device.
-mod arith;
-mod attention;
-#[cfg(target_arch = "x86_64")]
-mod avx512;
-mod chain;
-mod convert;
-mod convolution;
-mod copy;
-mod epilogue;
 mod finite;
-mod flat;
-mod halves;
-mod images;
 mod index;
-mod kernels;
-mod level;
-mod math;
+mod layers;
+mod map;
 mod memory;
-mod normalize;
-mod pairs;
 #[cfg(any(feature = "linalg", feature = "fft"))]
 pub(super) mod parallel;
-mod plan;
-mod planes;
-mod pool;
 mod product;
-mod recurrent;
-mod reduce;
-mod registers;
 mod rows;
 mod scan;
-mod sequence;
+mod simd;
 mod sort;
 mod sparse;
 mod team;
-mod tile;
-mod tiled;
-mod transpose;
-mod vector;
 
-pub use level::SimdLevel;
+pub use simd::level::SimdLevel;
 
-pub(crate) use sequence::{Sequence, SequenceBuilder, Term};
+pub(crate) use map::sequence::{Sequence, SequenceBuilder, Term};
 
+use self::layers::{attention, convolution, normalize};
+use self::map::{flat, kernels, tiled};
 use super::backend::Seeding;
 use super::layers::{
     Affine, Attended, Attention, Convolved, Epilogue, LayerKernels, Normalization, NormalizationGradients,
@@ -154,7 +131,7 @@ impl Cpu {
     /// Returns every pooled buffer to the allocator. Apart from the pool, each thread keeps up to 1 MiB of the small
     /// tensors that it dropped last; this frees those of the calling thread.
     pub fn empty_pool() {
-        super::recent::free();
+        super::array::recent::free();
         memory::empty_pool();
     }
 

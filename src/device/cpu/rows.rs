@@ -1,10 +1,10 @@
 //! Kernels that need a whole axis at once: softmax, and the position of an extreme.
-use super::arith::{Arith, with_compute};
-use super::level::dispatch;
-use super::math::{self, Real};
-use super::reduce::{Max, Min, Shift, reduce_slice};
-use super::tile::LANES;
-use super::vector::store_within;
+use super::map::reduce::{Max, Min, Shift, reduce_slice};
+use super::map::tile::LANES;
+use super::simd::arith::{Arith, with_compute};
+use super::simd::level::dispatch;
+use super::simd::math::{self, Real};
+use super::simd::vector::store_within;
 use super::{Kernels, team};
 use crate::device::{Array, ReduceOp};
 use crate::dtype::Kind;

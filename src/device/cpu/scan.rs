@@ -1,8 +1,8 @@
 //! Running sums and linear recurrences. Each step waits for the one before, so the lanes of a vector are different runs.
-use super::arith::{Arith, with_compute};
-use super::copy::copy;
-use super::level::dispatch_floats;
-use super::tile::{Extent, LANES, Tile};
+use super::map::copy::copy;
+use super::map::tile::{Extent, LANES, Tile};
+use super::simd::arith::{Arith, with_compute};
+use super::simd::level::dispatch_floats;
 use super::{Kernels, team};
 use crate::device::Array;
 use crate::device::primitives::Around;

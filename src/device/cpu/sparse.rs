@@ -1,8 +1,8 @@
 //! A sparse matrix times a dense one.
-use super::arith::{Arith, with_compute};
-use super::level::dispatch_floats;
-use super::tile::Shared;
-use super::vector::{LINE, prefetch};
+use super::map::tile::Shared;
+use super::simd::arith::{Arith, with_compute};
+use super::simd::level::dispatch_floats;
+use super::simd::vector::{LINE, prefetch};
 use super::{Kernels, team};
 use crate::device::{Array, CompressedRows};
 use std::ops::Range;

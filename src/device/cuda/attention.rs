@@ -1,5 +1,5 @@
 //! Attention and its gradients, which store no scores and are right for any values.
-use super::gpu::{Args, Gpu, Grid, is_wide, words};
+use super::context::{Args, Gpu, Grid, is_wide, words};
 use super::source::{Kernel, THREADS, TILE_THREADS};
 use crate::device::Array;
 use crate::device::layers::{Attended, Attention};

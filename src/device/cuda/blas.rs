@@ -1,5 +1,5 @@
 //! cuBLAS, which is loaded at the first product of floats. Its interface cuBLASLt is the one that takes a bias.
-use super::gpu::Gpu;
+use super::context::Gpu;
 use super::library::{Wanted, functions};
 use crate::device::Array;
 use crate::dtype::Kind;

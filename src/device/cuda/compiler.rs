@@ -1,6 +1,6 @@
 //! From source to machine code, with NVRTC and a cache on disk.
-use super::cache;
 use super::library::{Wanted, functions};
+use crate::device::gpu::cache;
 use cudarc::nvrtc::sys::{nvrtcProgram as Program, nvrtcResult as Status};
 use std::ffi::{CStr, CString, c_char};
 use std::ptr;

@@ -1,5 +1,5 @@
 //! Choosing and launching the kernels of a convolution and of its two gradients.
-use super::gpu::{Args, Gpu, Grid, is_wide, words};
+use super::context::{Args, Gpu, Grid, is_wide, words};
 use super::implicit_gemm::{Product, Sizes, Step, count};
 use super::map;
 use super::source::{Kernel, THREADS, TILE_THREADS};

@@ -1,6 +1,6 @@
 //! Max pooling and its gradient, and summing patches back into images.
 use super::Kernels;
-use super::gpu::{Args, is_wide, words};
+use super::context::{Args, is_wide, words};
 use super::source::Kernel;
 use crate::device::Array;
 use crate::device::primitives::ImagePrimitives;

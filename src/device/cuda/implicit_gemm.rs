@@ -1,5 +1,5 @@
 //! A convolution and its two gradients, each described as the gathered product of `convolution.cu`.
-use super::gpu::words;
+use super::context::words;
 use crate::device::Array;
 use crate::shape::sliding::{Role, Sliding};
 

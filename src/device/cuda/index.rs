@@ -1,5 +1,5 @@
 //! Reading and combining at indexed positions.
-use super::gpu::{Args, Gpu, is_wide, words};
+use super::context::{Args, Gpu, is_wide, words};
 use super::source::{Kernel, THREADS};
 use crate::device::primitives::{Around, Picks};
 use crate::device::{Array, ReduceOp};

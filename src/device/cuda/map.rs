@@ -1,6 +1,6 @@
 //! Running a program: one launch for all outputs of full size, and one or two for each that is reduced.
+use super::context::{Args, Gpu, Grid, is_wide, words};
 use super::formula::{Bound, Formula};
-use super::gpu::{Args, Gpu, Grid, is_wide, words};
 use super::plan::Plan;
 use super::source::{Kernel, THREADS, WARP};
 use crate::device::primitives::Map;

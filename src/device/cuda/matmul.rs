@@ -1,6 +1,6 @@
 //! Matrix products: floats through cuBLAS, and a few rows, integers and sparse matrices through kernels of our own.
 use super::blas;
-use super::gpu::{Args, Gpu, Grid, is_wide, words};
+use super::context::{Args, Gpu, Grid, is_wide, words};
 use super::source::{Kernel, THREADS, WARP};
 use crate::device::layers::Affine;
 use crate::device::{Array, CompressedRows};

@@ -1,12 +1,10 @@
 //! The CUDA device.
 mod attention;
 mod blas;
-mod bounds;
-mod cache;
 mod compiler;
+mod context;
 mod convolution;
 mod formula;
-mod gpu;
 mod images;
 mod implicit_gemm;
 mod index;
@@ -23,15 +21,16 @@ mod source;
 mod transfer;
 
 use super::backend::Seeding;
+use super::gpu::bounds;
 use super::layers::LayerKernels;
 use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives};
 use super::{Array, Backend, CompressedRows, Device, Generator, ReduceOp};
+use crate::device::gpu::bounds::Bounds;
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::sealed::Sealed;
-use bounds::Bounds;
 use bytemuck::TransparentWrapper;
-use gpu::Gpu;
+use context::Gpu;
 use std::any::Any;
 use std::fmt;
 use std::ops::RangeInclusive;

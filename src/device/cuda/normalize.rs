@@ -1,5 +1,5 @@
 //! Normalization and its gradients, which `normalize.cu` computes for any values.
-use super::gpu::{Args, Gpu, Grid, is_wide, words};
+use super::context::{Args, Gpu, Grid, is_wide, words};
 use super::source::{Kernel, THREADS, WARP};
 use crate::device::layers::{Normalization, NormalizationGradients};
 use crate::device::{Array, Parameters};

@@ -1,5 +1,5 @@
 //! The positions of a map over the fewest axes, in the form that `operands.cu` reads.
-use super::gpu::{Args, Gpu};
+use super::context::{Args, Gpu};
 use crate::device::Array;
 use crate::error::Result;
 use crate::shape::dims::{Dims, MAX_RANK};

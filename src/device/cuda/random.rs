@@ -1,5 +1,5 @@
 //! Uniform random numbers: the very ones that the host would have drawn.
-use super::gpu::{Gpu, is_wide, words};
+use super::context::{Gpu, is_wide, words};
 use super::source::Kernel;
 use crate::device::{Array, Generator};
 use crate::error::Result;

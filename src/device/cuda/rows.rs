@@ -1,5 +1,5 @@
 //! Kernels that need a whole axis at once: softmax, the position of an extreme, running sums, recurrences.
-use super::gpu::{Gpu, Grid, is_wide, words};
+use super::context::{Gpu, Grid, is_wide, words};
 use super::source::{Kernel, THREADS, WARP};
 use crate::device::primitives::Around;
 use crate::device::{Array, ReduceOp};

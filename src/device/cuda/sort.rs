@@ -1,5 +1,5 @@
 //! Sorting rows with the network of `network.cu`.
-use super::gpu::{Args, Gpu, Grid, is_wide, words};
+use super::context::{Args, Gpu, Grid, is_wide, words};
 use super::source::{Kernel, THREADS};
 use crate::device::Array;
 use crate::dtype::Kind;

@@ -76,14 +76,14 @@ impl Kernel {
     /// With 64-bit indices if `wide`, or else with 32-bit ones.
     pub(super) fn source(&self, wide: bool) -> String {
         let typed = |kind: &Kind, rest: &str| format!("typedef {kind:?} C;\n{rest}");
-        let lanes = |lanes: usize| format!("constexpr int LANES = {lanes};\n{}", files!("packs"));
+        let lanes = |lanes: usize| format!("constexpr int LANES = {lanes};\n{}", files!("common/packs"));
         let evaluation = |formula: &Formula, reduced| {
-            let operands = formula.counts() + files!("prims" "operands");
+            let operands = formula.counts() + files!("common/prims" "common/operands");
             typed(&formula.compute, &(lanes(formula.lanes(reduced)) + &operands + &formula.evaluation()))
         };
         // For arrays of `T`, which may be a half type.
         let stored = |kind: &Kind| {
-            typed(&kind.compute(), &format!("typedef {kind:?} T;\n{}", files!("prims" "totals")))
+            typed(&kind.compute(), &format!("typedef {kind:?} T;\n{}", files!("common/prims" "common/totals")))
                 + &lanes(16 / kind.size())
         };
         let tiled = |kind: &Kind, bands: usize, resident: usize| {
@@ -91,33 +91,35 @@ impl Kernel {
             let constants = format!(
                 "#define TENSOR_CORES {is_half}\nconstexpr int BANDS = {bands}, RESIDENT = {resident}, SHARED_BYTES = {bytes};\n"
             );
-            stored(kind) + &constants + files!("tiles")
+            stored(kind) + &constants + files!("common/tiles")
         };
-        let network = || format!("constexpr int CHUNK = {};\n{}", sort::CHUNK, files!("network"));
+        let network = || format!("constexpr int CHUNK = {};\n{}", sort::CHUNK, files!("common/network"));
         let body = match self {
             Self::Map(formula) => evaluation(formula, false) + &formula.writing() + files!("map"),
             Self::Reduce(formula, reduce_op) => format!(
                 "{}{}typedef {:?} Out;\ntemplate <class T> using Reducer = {reduce_op:?}<T>;\n{}",
                 evaluation(formula, true),
-                files!("totals"),
+                files!("common/totals"),
                 formula.first_output(),
                 files!("reduce")
             ),
-            Self::Softmax(kind) => lanes(16 / kind.size()) + &typed(kind, files!("prims" "totals" "softmax")),
-            Self::Position(kind) => typed(kind, files!("prims" "totals" "position")),
-            Self::Cumsum(kind) => typed(kind, files!("prims" "totals" "cumsum")),
-            Self::Gather => files!("picks" "gather").into(),
-            Self::Recurrence(kind) => typed(kind, files!("prims" "recurrence")),
+            Self::Softmax(kind) => {
+                lanes(16 / kind.size()) + &typed(kind, files!("common/prims" "common/totals" "softmax"))
+            }
+            Self::Position(kind) => typed(kind, files!("common/prims" "common/totals" "position")),
+            Self::Cumsum(kind) => typed(kind, files!("common/prims" "common/totals" "cumsum")),
+            Self::Gather => files!("common/picks" "gather").into(),
+            Self::Recurrence(kind) => typed(kind, files!("common/prims" "recurrence")),
             Self::Scatter(kind, reduce_op) => {
                 let reducer = format!("template <class T> using Reducer = {reduce_op:?}<T>;\n");
-                typed(kind, files!("prims" "totals" "picks")) + &reducer + files!("scatter")
+                typed(kind, files!("common/prims" "common/totals" "common/picks")) + &reducer + files!("scatter")
             }
             Self::Argsort(kind) => network() + &typed(kind, files!("argsort")),
             Self::Sort => network() + files!("sort"),
-            Self::Matmul(kind) => typed(kind, files!("prims" "totals" "matmul")),
-            Self::Sparse(kind) => typed(kind, files!("prims" "totals" "sparse")),
+            Self::Matmul(kind) => typed(kind, files!("common/prims" "common/totals" "matmul")),
+            Self::Sparse(kind) => typed(kind, files!("common/prims" "common/totals" "sparse")),
             Self::Images(kind) => {
-                stored(kind) + &format!("constexpr int PLANES = {};\n", images::PLANES) + files!("images")
+                stored(kind) + &format!("constexpr int PLANES = {};\n", images::PLANES) + files!("layers/images")
             }
             Self::Skinny { x, weights, out } => format!(
                 "{}typedef {x:?} A;\ntypedef {out:?} Out;\n\
@@ -126,25 +128,29 @@ impl Kernel {
                 files!("skinny")
             ),
             Self::Normalize { x, parameters } => {
-                stored(x) + &format!("typedef {parameters:?} P;\n") + files!("normalize")
+                stored(x) + &format!("typedef {parameters:?} P;\n") + files!("layers/normalize")
             }
             Self::Attention(variant) => {
                 tiled(&variant.kind, variant.bands, 2)
                     + &variant.constants()
-                    + files!("attention" "attention_rows" "attention_tiles")
+                    + files!("layers/attention" "layers/attention_rows" "layers/attention_tiles")
             }
             Self::Convolution(variant) => {
                 let resident = if variant.kind == Kind::F64 { 2 } else { 3 };
-                let kernels = if variant.packed { files!("convolution_packed") } else { files!("convolution_direct") };
+                let kernels = if variant.packed {
+                    files!("layers/convolution_packed")
+                } else {
+                    files!("layers/convolution_direct")
+                };
                 tiled(&variant.kind, super::convolution::BANDS, resident)
                     + &variant.constants()
-                    + files!("convolution")
+                    + files!("layers/convolution")
                     + kernels
             }
             Self::Uniform(kind) => typed(&kind.compute(), &format!("typedef {kind:?} Out;\n{}", files!("uniform"))),
         };
         let offset = if wide { "long long" } else { "int" };
         let indices = format!("typedef {offset} Offset;\ntypedef unsigned {offset} Index;\n");
-        format!("{indices}constexpr int THREADS = {THREADS};\n{}{body}", files!("element"))
+        format!("{indices}constexpr int THREADS = {THREADS};\n{}{body}", files!("common/element"))
     }
 }

@@ -1,6 +1,6 @@
 //! Copies to and from the host. They go through page-locked memory, since the driver may wait for all earlier work
 //! before it copies from any other.
-use super::gpu::Gpu;
+use super::context::Gpu;
 use crate::device::Array;
 use crate::error::Result;
 use cudarc::driver::sys::{self, CUresult};

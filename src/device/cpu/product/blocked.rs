@@ -2,10 +2,10 @@
 //! and runs the rows of the left factor past it. Matrix products and convolutions differ only in their [`Factors`].
 use super::micro::{Micro, Panels, ROWS};
 use super::skinny::{FEW, Skinny};
-use crate::device::cpu::copy::copy;
+use crate::device::cpu::map::copy::copy;
+use crate::device::cpu::map::tile::{Extent, Shared, Tile};
+use crate::device::cpu::simd::vector::LINE;
 use crate::device::cpu::team;
-use crate::device::cpu::tile::{Extent, Shared, Tile};
-use crate::device::cpu::vector::LINE;
 use crate::error::Result;
 use std::ops::Range;
 

@@ -3,13 +3,15 @@
 //! The left factor is read an element at a time, so it can stay where and as it is. Only the right one needs rows of
 //! whole vectors.
 use crate::device::cpu::Kernels;
-use crate::device::cpu::level::dispatch;
-use crate::device::cpu::math::Real;
-use crate::device::cpu::registers::{Register, Registers, with_registers};
-use crate::device::cpu::tile::{Extent, Tile};
-use crate::device::cpu::vector::{LINE, prefetch_far, with_real};
 #[cfg(target_arch = "x86_64")]
-use crate::device::cpu::{SimdLevel, registers::Avx512F};
+use crate::device::cpu::SimdLevel;
+use crate::device::cpu::map::tile::{Extent, Tile};
+use crate::device::cpu::simd::level::dispatch;
+use crate::device::cpu::simd::math::Real;
+#[cfg(target_arch = "x86_64")]
+use crate::device::cpu::simd::registers::Avx512F;
+use crate::device::cpu::simd::registers::{Register, Registers, with_registers};
+use crate::device::cpu::simd::vector::{LINE, prefetch_far, with_real};
 use crate::dtype::Kind;
 use fearless_simd::Level;
 use std::mem::MaybeUninit;

@@ -7,12 +7,12 @@ pub(super) mod micro;
 mod plain;
 pub(super) mod skinny;
 
-use super::convert::fetch;
-use super::epilogue::Finisher;
+use super::map::convert::fetch;
+use super::map::epilogue::Finisher;
+use super::map::reduce::{Sum, reduce_columns};
+use super::map::tile::{Extent, Shared, Tile};
 use super::memory::Scratch;
-use super::reduce::{Sum, reduce_columns};
-use super::tile::{Extent, Shared, Tile};
-use super::vector::with_real;
+use super::simd::vector::with_real;
 use super::{Kernels, team};
 use crate::device::layers::{Affine, Epilogue};
 use crate::device::{Array, QUANTIZED_GROUP};

@@ -1,9 +1,9 @@
 //! Products by plain loops: of integers, and of matrices so small that any preparation would cost more than they do.
 use super::Matrices;
-use crate::device::cpu::arith::{Arith, with_compute};
-use crate::device::cpu::level::dispatch;
-use crate::device::cpu::tile::{Extent, Shared, Tile};
-use crate::device::cpu::vector::with_real;
+use crate::device::cpu::map::tile::{Extent, Shared, Tile};
+use crate::device::cpu::simd::arith::{Arith, with_compute};
+use crate::device::cpu::simd::level::dispatch;
+use crate::device::cpu::simd::vector::with_real;
 use crate::device::cpu::{Kernels, team};
 
 /// The largest side of a tiny matrix.

@@ -2,11 +2,11 @@
 //! the speed.
 use super::micro::Micro;
 use crate::device::QUANTIZED_GROUP;
-use crate::device::cpu::arith::Arith;
-use crate::device::cpu::level::dispatch;
-use crate::device::cpu::registers::{Register, Registers, Stored, with_registers};
-use crate::device::cpu::tile::{Extent, Tile};
-use crate::device::cpu::vector::prefetch;
+use crate::device::cpu::map::tile::{Extent, Tile};
+use crate::device::cpu::simd::arith::Arith;
+use crate::device::cpu::simd::level::dispatch;
+use crate::device::cpu::simd::registers::{Register, Registers, Stored, with_registers};
+use crate::device::cpu::simd::vector::prefetch;
 use crate::dtype::Kind;
 use fearless_simd::Level;
 use half::{bf16, f16};
@@ -32,7 +32,7 @@ pub(in crate::device::cpu) struct Skinny {
 
 macro_rules! with_stored {
     ($kind:expr, $W:ident => $body:expr $(; $more:ident $type:ty)?) => {
-        crate::device::cpu::arith::with_compute!(@ $kind, $W, $body; F32 f32, F64 f64, BF16 bf16, F16 f16 $(, $more $type)?)
+        crate::device::cpu::simd::arith::with_compute!(@ $kind, $W, $body; F32 f32, F64 f64, BF16 bf16, F16 f16 $(, $more $type)?)
     };
 }
 

@@ -1,10 +1,10 @@
 //! Sorting rows. Elements are compared as integer keys, so that floats need no test for NaN.
 mod network;
 
-use super::arith::{Arith, with_compute};
+use super::simd::arith::{Arith, with_compute};
 use super::{Kernels, team};
 use crate::device::Array;
-use crate::device::cpu::level::dispatch;
+use crate::device::cpu::simd::level::dispatch;
 use crate::error::Result;
 use fearless_simd::Level;
 use std::mem::MaybeUninit;

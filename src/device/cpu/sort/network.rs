@@ -2,9 +2,9 @@
 //!
 //! The keys are in order down the vectors and then across the lanes. So nearly every step compares whole vectors, and
 //! only the last few merges move anything between lanes.
-use crate::device::cpu::copy::copy;
-use crate::device::cpu::level::dispatch;
-use crate::device::cpu::tile::{Extent, Tile};
+use crate::device::cpu::map::copy::copy;
+use crate::device::cpu::map::tile::{Extent, Tile};
+use crate::device::cpu::simd::level::dispatch;
 use crate::dtype::Kind;
 use fearless_simd::{Level, Select, Simd, SimdInt, i32x8};
 use std::mem::MaybeUninit;

@@ -1,0 +1,49 @@
+//! A gradient that a backward pass has found, and what is added to it afterwards.
+use crate::autodiff::{Arg, Elementwise, Value};
+use crate::dtype::Kind;
+use crate::error::Result;
+use crate::kernel::expr;
+
+/// The sum of the gradients that one or more passes gave to a leaf or a parameter.
+#[derive(Clone)]
+pub(crate) struct GradientSum {
+    /// After sums or scaling it may be of a wider element type than `kind`.
+    pub(crate) value: Value,
+    /// The element type of the leaf or parameter.
+    kind: Kind,
+    passes: u32,
+}
+
+impl GradientSum {
+    #[inline]
+    pub(crate) fn new(value: Value, kind: Kind) -> Self {
+        Self { value, kind, passes: 1 }
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// In the element type of the leaf or parameter.
+    #[inline]
+    pub(crate) fn rounded(&self, op: &'static str) -> Result<Value> {
+        self.value.cast(op, self.kind)
+    }
+
+    pub(crate) fn add(&mut self, mut more: Self) -> Result<()> {
+        // A total far larger than its terms would round them away in their own type.
+        const MANY: u32 = 256;
+        let passes = self.passes.saturating_add(more.passes);
+        let kind = if passes > MANY { Kind::F64 } else { self.value.kind().compute() };
+        Elementwise::new("accumulate", expr!(|a, b| a + b), kind)
+            .assign(&mut self.value, Arg::Spare(&mut more.value))?;
+        self.passes = passes;
+        Ok(())
+    }
+
+    /// A half type becomes `f32`, or undoing a loss scale would flush the very gradients that it saved.
+    pub(crate) fn scale<'a>(&mut self, factor: impl Into<Arg<'a>>) -> Result<()> {
+        let kind = self.value.kind().compute();
+        Elementwise::new("scale", expr!(|x, factor| x * factor), kind).assign(&mut self.value, factor.into())
+    }
+}

@@ -1,0 +1,270 @@
+//! Running a program whose operands are each one run of memory, or one number. That is the common case, and it needs
+//! no plan: at a few elements planning is most of the cost, and in a long formula it delays every tile.
+use super::chain::Chain;
+use super::copy::{STREAM_FROM_BYTES, copy, finish_streaming, stream};
+use super::kernels::{self, Call, Table};
+use super::reduce::{Sum, reduce_slice};
+use super::tile::{Block, Extent, LANES, Shared, Tile, fill_block};
+use crate::device::cpu::simd::arith::with_compute;
+use crate::device::cpu::{Kernels, team};
+use crate::device::primitives::Map;
+use crate::device::{Array, ReduceOp, Source};
+use crate::dtype::cast::Cast;
+use crate::dtype::{Kind, Number, with_kind};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+const MAX_SLOTS: usize = 32;
+/// The temporaries of a formula share this much of the first-level cache.
+const REGISTER_BYTES: usize = 16 << 10;
+/// Short enough that the processor keeps fetching one instruction's operands while it runs the others.
+const CHUNK_BYTES: usize = 4 << 10;
+
+type Addresses = [MaybeUninit<*mut u8>; MAX_SLOTS];
+
+#[repr(align(64))]
+struct Registers(#[expect(dead_code, reason = "it is reached by address")] [u8; REGISTER_BYTES]);
+
+struct Job<'a> {
+    table: &'a Table,
+    map: &'a Map<'a>,
+    kind: Kind,
+    /// The first element of each slot in `runs`, or the block of each slot in `uniform`. Others are temporaries.
+    slots: &'a Addresses,
+    runs: u32,
+    uniform: u32,
+    streams: bool,
+}
+
+/// Runs the map if its operands are flat, and returns whether they were.
+/// # Safety
+/// That of [`Primitives::map`](crate::device::primitives::Primitives::map).
+#[inline(always)]
+pub(crate) unsafe fn run(cpu: &Kernels, map: &Map) -> bool {
+    // SAFETY: the contract is this function's own.
+    unsafe { run_one_instruction(cpu, map).is_some() || run_any(cpu, map) }
+}
+
+/// One kernel on arrays, with too little work to share. It is the commonest map, and needs no slots or registers.
+/// # Safety
+/// That of [`run`].
+#[inline(always)]
+unsafe fn run_one_instruction(cpu: &Kernels, map: &Map) -> Option<()> {
+    let ([instruction], [out], len) = (&map.program.instructions[..], map.outputs, map.len) else { return None };
+    let kind = out.kind();
+    let run = |array: &Array| (array.kind() == kind && array.len() == len && array.is_dense()).then(|| array.address());
+    if kind != map.compute || team::task_count(len.saturating_mul(kernels::cost(instruction.prim))) > 1 {
+        return None;
+    }
+    let mut args = [std::ptr::null(); 3];
+    for (address, &slot) in args.iter_mut().zip(&instruction.args) {
+        let Some(Source::Array(array)) = map.inputs.get(slot) else { return None };
+        *address = run(array)?.cast_const();
+    }
+    let (kernel, out) = (cpu.table.get(kind, instruction.prim)?, run(out)?);
+    // SAFETY: all are runs of `len` elements, and the one instruction makes the one output, which is an input or apart.
+    unsafe { kernels::apply(kernel, args, out, len, 0, kind.size()) };
+    Some(())
+}
+
+/// # Safety
+/// That of [`run`].
+#[inline(never)]
+unsafe fn run_any(cpu: &Kernels, map: &Map) -> bool {
+    let (program, len, kind) = (map.program, map.len, map.outputs[0].kind());
+    let first_register = program.first_register();
+    // A half type has kernels for single instructions on arrays, which need no wider type between them.
+    let half = kind != map.compute;
+    let has_kernel =
+        || matches!(program.instructions[..], [instruction] if cpu.table.get(kind, instruction.prim).is_some());
+    if first_register + program.registers > MAX_SLOTS
+        || (half && !(kind.is_float() && kind.compute() == map.compute && has_kernel()))
+    {
+        return false;
+    }
+    let is_run = |array: &Array| array.kind() == kind && array.len() == len && array.is_dense();
+    let mut slots: Addresses = [MaybeUninit::uninit(); MAX_SLOTS];
+    let mut blocks = MaybeUninit::<[Block; MAX_SLOTS]>::uninit();
+    let (mut runs, mut uniform) = (0u32, 0u32);
+    for (slot, address) in slots.iter_mut().enumerate().take(first_register) {
+        let number = match map.inputs.get(slot) {
+            Some(Source::Array(array)) if is_run(array) => {
+                address.write(array.address());
+                runs |= 1 << slot;
+                continue;
+            }
+            Some(_) if !program.reads_input(slot) => continue,
+            _ if half => return false,
+            // SAFETY: no operand is empty.
+            Some(Source::Array(array)) if let Some(number) = unsafe { only_number(array) } => number,
+            Some(Source::Array(_)) => return false,
+            Some(&Source::Number(number)) => number,
+            None => Number::Float(program.constants[slot - program.inputs]),
+        };
+        // SAFETY: there is a block per slot.
+        unsafe { fill_block(*address.write(blocks.as_mut_ptr().cast::<Block>().add(slot).cast()), number, kind) };
+        uniform |= 1 << slot;
+    }
+    if let ([], &[slot]) = (&program.instructions[..], &program.outputs[..]) {
+        // SAFETY: with no instructions the output is an input or a constant, whose slot is set and has `len` elements.
+        return unsafe {
+            copy_or_sum(
+                cpu,
+                map,
+                Tile { address: slots[slot].assume_init(), kind, row: 0, col: (runs >> slot & 1) as isize },
+            )
+        };
+    }
+    for (out, &slot) in map.outputs.iter().zip(&program.outputs) {
+        if !is_run(out) || slot < first_register || runs >> slot & 1 == 1 {
+            return false;
+        }
+        slots[slot].write(out.address());
+        runs |= 1 << slot;
+    }
+    let job = Job { table: cpu.table, map, kind, slots: &slots, runs, uniform, streams: false };
+    // SAFETY: every slot in `runs` has `len` elements.
+    unsafe {
+        if len.saturating_mul(8 * program.registers) <= REGISTER_BYTES / 2
+            || (program.instructions.len() == 1 && len < team::GRAIN / 4)
+        {
+            job.run_at_once(len);
+        } else {
+            job.share(cpu);
+        }
+    }
+    true
+}
+
+/// The number at every position of `array`, if its layout shows that there is just one.
+/// # Safety
+/// `array` is on the host, initialized and not empty.
+unsafe fn only_number(array: &Array) -> Option<Number> {
+    let uniform = array.len() == 1 || array.layout().strides.iter().all(|&stride| stride == 0);
+    // SAFETY: the array is not empty.
+    uniform.then(|| with_kind!(array.kind(), E => unsafe { array.address().cast::<E>().read() }.to_number()))
+}
+
+/// Runs a program of no instructions, which is a copy or a sum, if it has few elements. Returns whether it did.
+/// # Safety
+/// That of [`run`], and `values` is `map.len` readable elements of the output's type.
+unsafe fn copy_or_sum(cpu: &Kernels, map: &Map, values: Tile) -> bool {
+    let (out, len) = (&map.outputs[0], map.len);
+    let to = Tile::dense(out.address(), out.kind(), len);
+    // SAFETY: `values` has `len` elements, and `out` has as many or one.
+    unsafe {
+        match out.len() {
+            _ if len >= team::GRAIN || !out.is_dense() || to.address == values.address => return false,
+            own if own == len => copy(cpu.level, values, to, Extent::row(len)),
+            1 if map.reduce_op == ReduceOp::Sum && values.col == 1 && len <= 4 * LANES => {
+                with_compute!(out.kind(), C => {
+                    to.at::<C>(0, 0).write(reduce_slice::<C, Sum>(std::slice::from_raw_parts(values.at(0, 0), len)));
+                })
+            }
+            _ => return false,
+        }
+    }
+    true
+}
+
+impl Job<'_> {
+    /// Runs each instruction on `len` elements, from the address that `at` gives for each slot.
+    /// # Safety
+    /// For each slot that the program uses, `at` gives an address that is as [`kernels::apply`] needs it for `len`
+    /// elements.
+    #[inline(always)]
+    unsafe fn run_instructions(&self, len: usize, at: impl Fn(usize) -> *mut u8) {
+        let mut instructions = &self.map.program.instructions[..];
+        while let Some(Call { kernel, args: [a, b, c], result }) = self.table.next_call(self.kind, &mut instructions) {
+            let uniform = (self.uniform >> a & 1) | (self.uniform >> b & 1) << 1 | (self.uniform >> c & 1) << 2;
+            // SAFETY: the caller vouches for the addresses. No instruction reads an input that is overwritten.
+            unsafe { kernels::apply(kernel, [at(a), at(b), at(c)], at(result), len, uniform, self.kind.size()) };
+        }
+    }
+
+    /// For so few elements that each temporary fits the registers whole.
+    /// # Safety
+    /// Each slot in `runs` has `len` elements, each in `uniform` has a block, and the outputs are ours to write. `len`
+    /// words of 8 bytes for each register fit in [`Registers`].
+    #[inline(always)]
+    unsafe fn run_at_once(&self, len: usize) {
+        let mut registers = MaybeUninit::<Registers>::uninit();
+        let (registers, first) = (registers.as_mut_ptr().cast::<u8>(), self.map.program.first_register());
+        // SAFETY: a slot in either mask is set, and any other that an instruction uses is a register.
+        unsafe {
+            self.run_instructions(len, |slot| match (self.runs | self.uniform) >> slot & 1 {
+                1 => self.slots[slot].assume_init(),
+                _ => registers.add((slot - first) * len * 8),
+            })
+        }
+    }
+
+    /// Runs the whole map, on all threads.
+    /// # Safety
+    /// Each slot in `runs` has `map.len` elements, each in `uniform` has a block, and the outputs are ours to write.
+    #[inline(never)]
+    unsafe fn share(mut self, cpu: &Kernels) {
+        let Map { program, len, outputs, .. } = *self.map;
+        let is_output =
+            |input: &Source| matches!(input, Source::Array(array) if array.address() == outputs[0].address());
+        self.streams = len.saturating_mul(self.kind.size() * outputs.len()) >= STREAM_FROM_BYTES
+            && !self.map.inputs.iter().any(is_output);
+        // Tasks start on cache lines, whatever the element's size.
+        const UNIT: usize = 4 * LANES;
+        let cost = program.instructions.iter().map(|instruction| kernels::cost(instruction.prim)).sum::<usize>();
+        let chain = Chain::new(cpu.level, program, self.kind);
+        // A chain takes far less time for each instruction, and more to start on each task.
+        let cost = if chain.is_some() { cost.div_ceil(8) } else { cost };
+        // SAFETY: tasks write disjoint ranges of the outputs.
+        let job = unsafe { Shared::new(&self) };
+        // SAFETY: the range lies within `len`.
+        team::split(cpu.threads(), len.div_ceil(UNIT), cost * UNIT, |units| unsafe {
+            job.get().run_range(units.start * UNIT..len.min(units.end * UNIT), chain.as_ref())
+        });
+    }
+
+    /// # Safety
+    /// That of [`share`](Self::share). `range` lies within `map.len`, and no other thread has any of it.
+    unsafe fn run_range(&self, range: Range<usize>, chain: Option<&Chain>) {
+        let (program, size) = (self.map.program, self.kind.size());
+        let mut registers = MaybeUninit::<Registers>::uninit();
+        let (registers, first) = (registers.as_mut_ptr().cast::<u8>(), program.first_register());
+        let room = CHUNK_BYTES.min(REGISTER_BYTES / program.registers / (8 * LANES) * (8 * LANES));
+        let needs_no_room = program.instructions.len() == 1 || chain.is_some();
+        let chunk = if needs_no_room && !self.streams { range.len() } else { room / size };
+        // An output that is streamed goes to its register first.
+        let runs = if self.streams { self.runs & ((1 << first) - 1) } else { self.runs };
+        let mut starts = *self.slots;
+        for slot in (first..first + program.registers).filter(|slot| runs >> slot & 1 == 0) {
+            starts[slot].write(registers.wrapping_add((slot - first) * room));
+        }
+        for start in range.clone().step_by(chunk) {
+            let len = chunk.min(range.end - start);
+            // SAFETY: every slot that an instruction uses is set. The chunk lies within each run, and what the
+            // kernels take of it fits a register.
+            unsafe {
+                let at = |slot: usize| starts[slot].assume_init().add(start * size * (runs >> slot & 1) as usize);
+                let moves = |slot: usize| usize::from(self.uniform >> slot & 1 == 0);
+                let tile = |slot| Tile { address: at(slot), kind: self.kind, row: 0, col: moves(slot) as isize };
+                let done = chain.map_or(0, |chain| chain.run(Extent::row(len), tile));
+                // Of the registers, only an output has a part that is done.
+                let is_kept = |slot: usize| slot < first || program.outputs.contains(&slot);
+                match done {
+                    0 => self.run_instructions(len, at),
+                    _ if done == len => {}
+                    _ => self.run_instructions(len - done, |slot| {
+                        at(slot).add(done * size * moves(slot) * usize::from(is_kept(slot)))
+                    }),
+                }
+                if self.streams {
+                    program.outputs.iter().for_each(|&slot| {
+                        stream(at(slot), self.slots[slot].assume_init().add(start * size), len * size)
+                    });
+                }
+            }
+        }
+        if self.streams {
+            finish_streaming();
+        }
+    }
+}

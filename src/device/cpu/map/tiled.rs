@@ -1,0 +1,302 @@
+//! Running a program on operands of any layout. It goes tile by tile with its temporaries in the first-level cache,
+//! so memory is crossed once.
+use super::chain::{BLOCK_BYTES, Chain};
+use super::convert::transfer;
+use super::copy::{STREAM_FROM_BYTES, finish_streaming, stream};
+use super::kernels::{self, Call, Table};
+use super::plan::{self, Operand, Plan};
+use super::reduce::{self, Totals};
+use super::tile::{Block, Extent, LANES, Shared, Tile};
+use crate::device::Source;
+use crate::device::cpu::memory::Scratch;
+use crate::device::cpu::{Kernels, team};
+use crate::device::primitives::Map;
+use crate::dtype::{Kind, Number};
+use crate::error::{Error, Result};
+use crate::kernel::Program;
+use crate::shape::dims::{AxisSet, Dims};
+use crate::shape::layout::Strides;
+use fearless_simd::Level;
+use smallvec::SmallVec;
+use std::mem::MaybeUninit;
+
+/// What the threads of one map share.
+struct Job<'a> {
+    level: Level,
+    table: &'a Table,
+    program: &'a Program,
+    chain: Option<&'a Chain<'a>>,
+    compute: Kind,
+    /// The arrays that the program reads, and the slot of each.
+    inputs: &'a [Operand],
+    input_slots: &'a [usize],
+    /// A reduced output stands for its totals.
+    outputs: &'a [Operand],
+    totals: &'a [Option<Totals>],
+    /// The tile of each slot that holds a number. The others are set per tile.
+    slots: &'a [Tile],
+    /// The bytes that any one tile needs.
+    room: usize,
+    streams: bool,
+}
+
+/// # Safety
+/// That of [`Primitives::map`](crate::device::primitives::Primitives::map).
+#[inline(never)]
+pub(crate) unsafe fn run(cpu: &Kernels, map: &Map) -> Result<()> {
+    // SAFETY: the contract is this function's own. A run that fails has written nothing.
+    unsafe { run_with(cpu, map, None).or_else(|error| run_on_the_stack(cpu, map, error)) }
+}
+
+/// The bytes of a room when there is no scratch to be had.
+const SMALL_ROOM: usize = 8 * NARROW;
+
+/// Runs a map that has its outputs though memory has run out, so that an optimizer's step never stops halfway.
+/// # Safety
+/// That of [`run`].
+#[cold]
+#[inline(never)]
+unsafe fn run_on_the_stack(cpu: &Kernels, map: &Map, error: Error) -> Result<()> {
+    const ROOMS: usize = 64;
+    let needed = map.inputs.len() + map.program.registers + Worker::SPARE_ROOMS;
+    // Other tiles would change the order of a reduction.
+    if needed > ROOMS || map.outputs.iter().any(|out| out.len() < map.len) {
+        return Err(error);
+    }
+    let mut rooms = MaybeUninit::<[Block; ROOMS * SMALL_ROOM / size_of::<Block>()]>::uninit();
+    // SAFETY: the contract is this function's own, and these are rooms enough.
+    unsafe { run_with(cpu, map, Some(rooms.as_mut_ptr().cast())) }
+}
+
+/// # Safety
+/// That of [`run`]. `small_rooms`, if given, is [`SMALL_ROOM`] bytes for each room of one worker.
+#[inline(always)]
+unsafe fn run_with(cpu: &Kernels, map: &Map, small_rooms: Option<*mut u8>) -> Result<()> {
+    let Map { program, compute, dims, .. } = *map;
+    let len = map.len;
+    let (mut operands, mut input_slots) = (SmallVec::<[Operand; 6]>::new(), SmallVec::<[usize; 6]>::new());
+    let mut numbers = SmallVec::<[(usize, Block); 2]>::new();
+    let constants = program.constants.iter().map(|&value| Source::Number(Number::Float(value)));
+    for (slot, source) in map.inputs.iter().copied().chain(constants).enumerate() {
+        match source {
+            _ if slot < program.inputs && !program.reads_input(slot) => {}
+            Source::Number(number) => numbers.push((slot, Block::splat(number, compute))),
+            Source::Array(array) => {
+                operands.push(Operand::new(array, dims));
+                input_slots.push(slot);
+            }
+        }
+    }
+    let mut slots = SmallVec::<[Tile; 12]>::new();
+    slots.resize(program.first_register() + program.registers, Tile::uniform(std::ptr::null_mut(), compute));
+    numbers.iter_mut().for_each(|(slot, block)| slots[*slot].address = block.address());
+
+    let first_output = operands.len();
+    operands.extend(map.outputs.iter().map(|out| Operand::new(out, dims)));
+    // Follow a full output's order, to write memory in order; with only reduced ones, the fullest input's.
+    let spread = |strides: &Strides| strides.iter().filter(|&&stride| stride != 0).count();
+    let lead = (0..operands.len()).max_by_key(|&i| spread(&operands[i].strides)).expect("there is an output");
+    let sizes = plan::merge_axes(dims, &mut operands, lead);
+    let (inputs, outputs) = operands.split_at_mut(first_output);
+
+    let is_reduced = |axis: &usize| sizes[*axis] > 1 && outputs.iter().any(|out| out.strides[*axis] == 0);
+    let reduced: AxisSet = (0..sizes.len()).filter(is_reduced).collect();
+    let largest_reduced = map.outputs.iter().map(|out| out.len()).filter(|&own| own < len).max();
+    let in_place = inputs.iter().any(|input| input.address == outputs[0].address);
+    let streams =
+        largest_reduced.is_none() && !in_place && len.saturating_mul(outputs[0].kind.size()) >= STREAM_FROM_BYTES;
+    let has_long_rows = sizes[sizes.len() - 1].saturating_mul(compute.size()) >= BLOCK_BYTES;
+    let chain = has_long_rows.then(|| Chain::new(cpu.level, program, compute)).flatten();
+    let (tile, threads) = match small_rooms {
+        Some(_) => (Extent::row(sizes[sizes.len() - 1].min(NARROW)), 1),
+        None => (tile_extent(map, &sizes, inputs, outputs, reduced, streams, chain.is_some()), cpu.threads()),
+    };
+    let work = len.saturating_mul(
+        program.instructions.iter().map(|instruction| kernels::cost(instruction.prim)).sum::<usize>().max(1),
+    );
+    // Partial results are merged by one thread, so they must stay a small share of the work.
+    let plan = Plan::new(sizes, tile, reduced, work, largest_reduced.map_or(1, |own| len / own / 64));
+
+    let mut totals = SmallVec::<[Option<Totals>; 2]>::new();
+    for (array, out) in map.outputs.iter().zip(outputs.iter_mut()) {
+        // SAFETY: a reduced output is dense and ours to write.
+        let new = || unsafe { Totals::new(array, compute, map.reduce_op, plan.parts, len / array.len()) };
+        totals.push((array.len() < len).then(new).transpose()?);
+        if let Some(Some(totals)) = totals.last() {
+            (out.address, out.kind) = (totals.address(), compute);
+        }
+    }
+
+    let widest = inputs.iter().chain(outputs.iter()).map(|x| x.kind.size()).fold(compute.size(), usize::max);
+    let room = (tile.len().max(LANES) * widest).next_multiple_of(64);
+    let job = Job {
+        level: cpu.level,
+        table: cpu.table,
+        program,
+        chain: chain.as_ref(),
+        compute,
+        inputs,
+        input_slots: &input_slots,
+        outputs,
+        totals: &totals,
+        slots: &slots,
+        room,
+        streams,
+    };
+    let rooms = room * (inputs.len() + program.registers + Worker::SPARE_ROOMS);
+    let scratch = small_rooms.is_none().then(|| Scratch::new(rooms * threads.min(plan.tasks()))).transpose()?;
+    let all_rooms = scratch.as_ref().map(Scratch::address).or(small_rooms).expect("one of the two is there");
+    // SAFETY: tasks write disjoint tiles of the outputs, or totals that no other task has, and each seat has its
+    // own share of the scratch.
+    let shared = unsafe { Shared::new((&job, all_rooms)) };
+    team::share(threads, plan.tasks(), &|tasks| {
+        let (job, scratch) = *shared.get();
+        let mut worker = Worker::new(job, scratch.wrapping_add(rooms * tasks.seat()));
+        for task in tasks {
+            let part = plan.part_of(task);
+            // SAFETY: the plan's tiles lie within every operand, and fit a room.
+            plan.each_tile(task, |position, extent| unsafe { worker.run_tile(position, extent, part) });
+        }
+        if streams {
+            finish_streaming();
+        }
+    });
+    // SAFETY: `share` returns when every task has finished.
+    totals.iter().flatten().for_each(|totals| unsafe { totals.finish(cpu.level) });
+    Ok(())
+}
+
+fn tile_extent(
+    map: &Map,
+    sizes: &Dims,
+    inputs: &[Operand],
+    outputs: &[Operand],
+    reduced: AxisSet,
+    streams: bool,
+    is_chain: bool,
+) -> Extent {
+    let (rows, cols) = (sizes[sizes.len() - 2], sizes[sizes.len() - 1]);
+    let transposed = |x: &Operand| matches!(x.tile_strides(), (1, col) if col.abs() > 1);
+    let in_memory = |x: &Operand| x.kind == map.compute && matches!(x.tile_strides().1, 0 | 1);
+    let stages_nothing = !streams && cols >= NARROW && inputs.iter().chain(outputs).all(in_memory);
+    // In elements: large if nothing is staged, else small enough that all rooms stay in the nearest caches.
+    let (budget, mut widest) = match () {
+        _ if rows >= 8 && inputs.iter().any(transposed) => (8192, 128.max(8192 / rows)),
+        _ if stages_nothing && map.program.instructions.len() <= 1 => (team::GRAIN, team::GRAIN),
+        _ if stages_nothing && is_chain && reduced == AxisSet::default() => (8192, 8192),
+        _ => (1024, 1024),
+    };
+    let mut tallest = usize::MAX;
+    if reduced.contains(sizes.len() - 1) {
+        widest = widest.min(reduce::MAX_TILE.cols);
+    }
+    if reduced.contains(sizes.len() - 2) {
+        widest = widest.min((budget / rows.min(8)).max(512));
+        // Each long row is a stream of its own, and the processor fetches ahead in only a few.
+        tallest = (8192 / cols.min(widest)).clamp(8, reduce::MAX_TILE.rows);
+    }
+    // Equal tiles, so that a row a little too long does not leave a sliver.
+    let cols = if cols <= widest + LANES { cols } else { cols.div_ceil(cols.div_ceil(widest)).next_multiple_of(LANES) };
+    Extent { rows: (budget / cols).clamp(1, rows.min(tallest)), cols }
+}
+
+/// Rows shorter than this are packed end to end. Otherwise most of the work would be each row's padded last block.
+const NARROW: usize = 4 * LANES;
+
+/// One thread's view of a job.
+struct Worker<'a> {
+    job: &'a Job<'a>,
+    scratch: *mut u8,
+    slots: SmallVec<[Tile; 12]>,
+    /// What each input's room holds, so that a broadcast operand is not staged again for every tile.
+    staged: SmallVec<[(*mut u8, Extent); 6]>,
+}
+
+impl<'a> Worker<'a> {
+    /// Two for conversions and one for reducing. Each input's room and each register's follow.
+    const SPARE_ROOMS: usize = 3;
+
+    fn new(job: &'a Job<'a>, scratch: *mut u8) -> Self {
+        let staged = SmallVec::from_elem((std::ptr::null_mut(), Extent::row(0)), job.inputs.len());
+        Self { job, scratch, slots: SmallVec::from_slice(job.slots), staged }
+    }
+
+    /// # Safety
+    /// That of [`run`]. The tile is one of the plan's, in this `part`, and no other thread has it. The worker's scratch
+    /// is its own, with a room for each input, each register and each spare.
+    unsafe fn run_tile(&mut self, position: &Dims, extent: Extent, part: usize) {
+        let Job { level, program, compute, inputs, outputs, .. } = *self.job;
+        let (job, scratch, slots) = (self.job, self.scratch, &mut self.slots[..]);
+        let room = |index: usize| scratch.wrapping_add(index * job.room);
+        let staging = [room(0), room(1)];
+        let packed = !program.instructions.is_empty() && extent.rows > 1 && extent.cols < NARROW;
+        let usable = |tile: &Tile| tile.kind == compute && if packed { tile.is_dense(extent) } else { tile.col == 1 };
+
+        for (i, input) in inputs.iter().enumerate() {
+            let tile = input.tile(position);
+            if usable(&tile) {
+                slots[job.input_slots[i]] = tile;
+                continue;
+            }
+            // A side along which the operand does not change is staged once, and repeated by a stride of 0.
+            let same_cols = tile.col == 0 && (tile.row == 0 || extent.rows == 1 || (!packed && extent.cols >= LANES));
+            let same_rows = (tile.row == 0 || extent.rows == 1) && (same_cols || !packed);
+            let needed = Extent {
+                rows: if same_rows { 1 } else { extent.rows },
+                cols: if same_cols { LANES } else { extent.cols },
+            };
+            let to = Tile::dense(room(Self::SPARE_ROOMS + i), compute, needed.cols);
+            if self.staged[i] != (tile.address, needed) {
+                self.staged[i] = (tile.address, needed);
+                // SAFETY: `needed` reaches no element outside the tile, and fits a room.
+                unsafe { transfer(level, tile, to, needed, staging) };
+            }
+            slots[job.input_slots[i]] =
+                Tile { row: if same_rows { 0 } else { to.row }, col: isize::from(!same_cols), ..to };
+        }
+
+        let first_register = program.first_register();
+        for (i, slot) in slots[first_register..].iter_mut().enumerate() {
+            *slot = Tile::dense(room(Self::SPARE_ROOMS + inputs.len() + i), compute, extent.cols);
+        }
+        for ((output, &slot), totals) in outputs.iter().zip(&program.outputs).zip(job.totals) {
+            let tile = output.tile(position);
+            if slot >= first_register && totals.is_none() && !job.streams && usable(&tile) {
+                slots[slot] = tile;
+            }
+        }
+
+        let run = if packed { Extent::row(extent.len()) } else { extent };
+        // SAFETY: each slot is a usable tile of an operand, a room, or blocks of one number. No instruction reads an
+        // input that is overwritten.
+        unsafe {
+            let done = job.chain.map_or(0, |chain| chain.run(run, |slot| slots[slot]));
+            let (rest, mut instructions) = (Extent { cols: run.cols - done, ..run }, &program.instructions[..]);
+            while rest.cols > 0
+                && let Some(Call { kernel, args, result }) = job.table.next_call(compute, &mut instructions)
+            {
+                let [a, b, c, out] = [args[0], args[1], args[2], result].map(|slot| slots[slot].from(0, done));
+                kernels::apply_to_rows(kernel, [&a, &b, &c], &out, rest);
+            }
+        }
+
+        for ((output, &slot), totals) in outputs.iter().zip(&program.outputs).zip(job.totals) {
+            let (mut values, tile) = (slots[slot], output.tile(position));
+            // SAFETY: `values` and `tile` span the extent, which fits a room, and this task alone has `tile`.
+            unsafe {
+                if let Some(totals) = totals {
+                    if values.col != 1 {
+                        let spread = Tile::dense(room(0), compute, extent.cols);
+                        transfer(level, values, spread, extent, staging);
+                        values = spread;
+                    }
+                    totals.absorb(level, values, extent, tile, part, room(2));
+                } else if job.streams && tile.kind == compute && values.is_dense(extent) && tile.is_dense(extent) {
+                    stream(values.address, tile.address, extent.len() * compute.size());
+                } else if values.address != tile.address {
+                    transfer(level, values, tile, extent, staging);
+                }
+            }
+        }
+    }
+}

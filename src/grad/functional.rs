@@ -1,0 +1,161 @@
+//! Derivatives of a closure. The results have the type of the inputs' tape. Whatever that is, they stay differentiable by
+//! all that the inputs and the closure depend on, so these functions nest.
+use crate::autodiff::{Derived, Value};
+use crate::dtype::Float;
+use crate::error::Result;
+use crate::ops::{Primals, Variables};
+use crate::shape::{DynShape, MaybeScalar, Shape};
+use crate::tape::{Tape, Traced};
+use crate::tensor::{Tensor, example, twins};
+use std::marker::PhantomData;
+
+type On<I> = <I as Primals>::On<<I as Primals>::Tape>;
+type Output<I, R, F, T = <I as Primals>::Tape> = Tensor<R, F, <I as Primals>::Device, T>;
+type Blocks<I, F> = <I as Primals>::Each<Output<I, DynShape, F>>;
+
+/// Gives results the types of the inputs `I`, and the history that something further out may need.
+struct Results<I> {
+    derived: Derived,
+    inputs: PhantomData<I>,
+}
+
+impl<I: Primals> Results<I> {
+    /// For the derivatives of `output` by `x`, along `directions`.
+    fn of(x: &Variables, output: &Value, directions: &[Value]) -> Self {
+        let sources = directions.iter().chain([output]);
+        let derived = if I::Tape::TRACED { Derived::Recorded } else { Derived::by(&x.scope.outside(sources)) };
+        Self { derived, inputs: PhantomData }
+    }
+
+    /// Whether the backward passes must be recorded.
+    fn traced(&self) -> bool {
+        self.derived.is_recorded()
+    }
+
+    fn value(&self, value: Value) -> Value {
+        self.derived.finish(value)
+    }
+
+    fn values(&self, values: Vec<Value>) -> Vec<Value> {
+        values.into_iter().map(|value| self.value(value)).collect()
+    }
+
+    fn tensor<R, F>(&self, value: Value) -> Output<I, R, F> {
+        Tensor::new(self.value(value))
+    }
+
+    fn per_input(&self, values: Vec<Value>) -> On<I> {
+        I::typed(self.values(values))
+    }
+
+    fn blocks<F>(&self, values: Vec<Value>) -> Blocks<I, F> {
+        I::each(values.into_iter().map(|value| self.tensor(value)).collect())
+    }
+}
+
+/// For each pair of variables, the second derivatives of `y`, in `F`.
+fn second_derivatives<F: Float>(x: &Variables, y: &Value, traced: bool) -> Result<Vec<Vec<Value>>> {
+    x.gradient(y, None, true)?.iter().map(|slope| x.jacobian(&slope.cast("hessian", F::KIND)?, traced)).collect()
+}
+
+/// The signature shared by the functions of `inputs` and a closure `f`. The body sees the variables `x`, the closure's
+/// result `y`, the values of the cotangent or tangents, and the [`Results`].
+macro_rules! derivatives {
+    ($(
+        $(#[$doc:meta])*
+        fn $name:ident | $try:ident [$I:ident, $R:ident: $Bound:ident, $F:ident] ($($arg:ident: $type:ty)?) -> $out:ty
+        where |$x:ident, $y:ident, $directions:pat_param, $results:ident| $body:block
+    )*) => {
+        twins! {functions: $(
+            $(#[$doc])*
+            fn $name | $try[$I: Primals, $R: $Bound, $F: Float](
+                inputs: $I, $($arg: $type,)? f: impl FnOnce($I::On<Traced>) -> Output<$I, $R, $F, Traced>,
+            ) -> $out {
+                let $x = Variables::as_leaves(stringify!($name), &inputs.values());
+                let $y = f($I::typed($x.values.clone())).value;
+                let directions: Vec<Value> = [$(Primals::values(&$arg))?].into_iter().next().unwrap_or_default();
+                let $results = Results::<$I>::of(&$x, &$y, &directions);
+                let $directions = directions;
+                Ok($body)
+            }
+        )*}
+    };
+}
+
+derivatives! {
+    /// The gradient of a scalar function at `inputs`. An input that it ignores has a gradient of zero.
+    #[doc = example!(
+        "let x = dev.tensor(2.0);"
+        "assert_eq!(grad(&x, |x| x.pow(3)).item(), 12.0);"
+        "assert_eq!(grad(&x, |x| grad(&x, |x| x.pow(4))).item(), 48.0);"
+    )]
+    fn grad | try_grad[I, R: MaybeScalar, F]() -> On<I> where |x, y, _, results| {
+        results.per_input(x.gradient(&y, None, results.traced())?)
+    }
+
+    /// The value of a scalar function at `inputs`, and its gradient.
+    #[doc = example!(
+        "let (a, b) = (dev.tensor([1.0, 2.0]), dev.tensor(3.0));"
+        "let (y, (da, db)) = value_and_grad((&a, &b), |(a, b)| (a * b).sum());"
+        "assert_eq!((y.item(), da.array(), db.item()), (9.0, [3.0, 3.0], 3.0));"
+    )]
+    fn value_and_grad | try_value_and_grad[I, R: MaybeScalar, F]() -> (Output<I, R, F>, On<I>) where |x, y, _, results| {
+        let gradients = x.gradient(&y, None, results.traced())?;
+        (results.tensor(y), results.per_input(gradients))
+    }
+
+    /// The value of a function, and `cotangent` times its Jacobian.
+    #[doc = example!(
+        "let (y, pulled) = vjp(&dev.tensor([1.0, 2.0]), &dev.tensor([1.0, 10.0]), |x| x.square());"
+        "assert_eq!((y.array(), pulled.array()), ([1.0, 4.0], [2.0, 40.0]));"
+    )]
+    fn vjp | try_vjp[I, R: Shape, F](cotangent: &Output<I, R, F>) -> (Output<I, R, F>, On<I>) where |x, y, directions, results| {
+        let gradients = x.gradient(&y, Some(&directions[0]), results.traced())?;
+        (results.tensor(y), results.per_input(gradients))
+    }
+
+    /// The value of a function, and its derivative along `tangents`. It takes two backward passes.
+    #[doc = example!(
+        "let (y, slope) = jvp(&dev.tensor([1.0, 2.0]), &dev.tensor([1.0, 10.0]), |x| x.square().sum());"
+        "assert_eq!((y.item(), slope.item()), (5.0, 42.0));"
+    )]
+    fn jvp | try_jvp[I, R: Shape, F](tangents: I) -> (Output<I, R, F>, Output<I, R, F>) where |x, y, directions, results| {
+        let slope = x.push(&y, &directions, results.traced())?;
+        (results.tensor(y), results.tensor(slope))
+    }
+
+    /// The Hessian of a scalar function times `tangents`. The Hessian itself is never formed.
+    #[doc = example!(
+        "let product = hvp(&dev.tensor([1.0, 2.0]), &dev.tensor([1.0, 10.0]), |x| x.pow(3).sum());"
+        "assert_eq!(product.array(), [6.0, 120.0]);"
+    )]
+    fn hvp | try_hvp[I, R: MaybeScalar, F](tangents: I) -> On<I> where |x, y, directions, results| {
+        results.per_input(x.pull(&x.gradient(&y, None, true)?, &directions, results.traced())?)
+    }
+
+    /// For each input, the derivative of every output element by every element of it, shaped as the output followed
+    /// by that input. It takes one backward pass per output element, in batches as by [`vmap`](crate::transform::vmap).
+    #[doc = example!("assert_eq!(jacobian(&dev.tensor([1.0, 2.0]), |x| x.square()).to_vec(), [2.0, 0.0, 0.0, 4.0]);")]
+    fn jacobian | try_jacobian[I, R: Shape, F]() -> Blocks<I, F> where |x, y, _, results| {
+        results.blocks::<F>(x.jacobian(&y, results.traced())?)
+    }
+
+    /// For each pair of inputs, the second derivatives of a scalar function, shaped as the first followed by the
+    /// second. It takes one backward pass per input element, in batches.
+    #[doc = example!("assert_eq!(hessian(&dev.tensor([2.0, 3.0]), |x| x.prod()).to_vec(), [0.0, 1.0, 1.0, 0.0]);")]
+    fn hessian | try_hessian[I, R: MaybeScalar, F]() -> I::Each<Blocks<I, F>> where |x, y, _, results| {
+        I::each(second_derivatives::<F>(&x, &y, results.traced())?.into_iter().map(|row| results.blocks::<F>(row)).collect())
+    }
+
+    /// [`jacobian`], with the sizes of each block in its type.
+    #[doc = example!("assert_eq!(jacobian_typed(&dev.tensor([1.0, 2.0]), |x| x.square()).array(), [[2.0, 0.0], [0.0, 4.0]]);")]
+    fn jacobian_typed | try_jacobian_typed[I, R: Shape, F]() -> I::Jacobians<R, F> where |x, y, _, results| {
+        I::jacobians::<R, F>(results.values(x.jacobian(&y, results.traced())?))
+    }
+
+    /// [`hessian`], with the sizes of each block in its type.
+    #[doc = example!("assert_eq!(hessian_typed(&dev.tensor([2.0, 3.0]), |x| x.prod()).array(), [[0.0, 1.0], [1.0, 0.0]]);")]
+    fn hessian_typed | try_hessian_typed[I, R: MaybeScalar, F]() -> I::Hessians<F> where |x, y, _, results| {
+        I::hessians::<F>(second_derivatives::<F>(&x, &y, results.traced())?.into_iter().map(|row| results.values(row)).collect())
+    }
+}

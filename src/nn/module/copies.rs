@@ -1,0 +1,88 @@
+//! What copying a module to another device and to another element type have in common.
+use crate::autodiff::Value;
+use crate::error::Result;
+use crate::nn::param::family::Family;
+use crate::nn::param::state::Slot;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// What has been copied so far.
+#[derive(Default)]
+pub(super) struct Copies {
+    /// By the holder of the original.
+    slots: HashMap<u64, Slot>,
+    /// By the id of the original.
+    families: HashMap<u64, Arc<Family>>,
+}
+
+impl Copies {
+    /// A parameter of its own with the values that `change` gives, through which a derivative by the original passes.
+    /// Tied weights stay tied, and frozen ones frozen.
+    pub(super) fn of(&mut self, slot: &Slot, change: impl FnOnce(Value) -> Result<Value>) -> Result<Slot> {
+        let (key, frozen, frozen_set_at) = {
+            let state = slot.lock();
+            (state.key(), state.frozen, state.frozen_set_at)
+        };
+        let mut copy = match self.slots.get(&key.holder) {
+            Some(tied) => tied.with_state(tied.state.clone()),
+            None => {
+                let copy = Slot::of(change(slot.read()?)?, slot.is_parameter);
+                let family = self.families.entry(key.id).or_insert_with(Family::new).clone();
+                let mut state = copy.lock();
+                (state.family, state.version) = (family, key.version);
+                (state.frozen, state.frozen_set_at) = (frozen, frozen_set_at);
+                self.slots.insert(key.holder, copy.with_state(copy.state.clone()));
+                drop(state);
+                copy
+            }
+        };
+        copy.stored = slot.stored;
+        copy.set_place(slot.place());
+        Ok(copy)
+    }
+}
+
+/// Implements `Trait<To: Bound>::method(&self, &mut Context<To>)` for lists, tuples and the layers that wrap others.
+macro_rules! copy_containers {
+    ($Trait:ident<$Bound:ident>::$method:ident($Context:ident)) => {
+        copy_containers! {
+            @wrappers [$Trait $Bound $method $Context]
+            [] [M] => Vec<M::Output>, |all, context| all.iter().map(|each| each.$method(context)).collect();
+            [] Vec<M> => Vec<M::Output>, |all, context| all[..].$method(context);
+            [const N: usize] [M; N] => [M::Output; N], |all, context| {
+                all[..].$method(context).map(|all| all.try_into().ok().expect("the length is kept"))
+            };
+            [] Option<M> => Option<M::Output>, |one, context| one.as_ref().map(|one| one.$method(context)).transpose();
+            [] Box<M> => Box<M::Output>, |one, context| (**one).$method(context).map(Box::new);
+            [] crate::nn::Residual<M> => crate::nn::Residual<M::Output>, |one, context| one.0.$method(context).map(crate::nn::Residual);
+            [] crate::nn::Parallel<M> => crate::nn::Parallel<M::Output>, |all, context| all.0.$method(context).map(crate::nn::Parallel);
+        }
+        copy_containers!(@tuples [$Trait $Bound $method $Context] [] A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7 I 8 J 9 K 10 L 11);
+    };
+    (
+        @wrappers [$Trait:ident $Bound:ident $method:ident $Context:ident]
+        $([$($generics:tt)*] $from:ty => $to:ty, |$this:ident, $context:ident| $body:expr;)*
+    ) => {$(
+        impl<M: $Trait<To>, To: $Bound, $($generics)*> $Trait<To> for $from {
+            type Output = $to;
+            fn $method(&self, $context: &mut $Context<To>) -> Result<$to> {
+                let $this = self;
+                $body
+            }
+        }
+    )*};
+    (@tuples $names:tt [$($M:ident $at:tt)*]) => {};
+    (
+        @tuples [$Trait:ident $Bound:ident $method:ident $Context:ident]
+        [$($M:ident $at:tt)*] $Next:ident $next:tt $($rest:tt)*
+    ) => {
+        impl<To: $Bound, $($M: $Trait<To>,)* $Next: $Trait<To>> $Trait<To> for ($($M,)* $Next,) {
+            type Output = ($($M::Output,)* $Next::Output,);
+            fn $method(&self, context: &mut $Context<To>) -> Result<Self::Output> {
+                Ok(($(self.$at.$method(context)?,)* self.$next.$method(context)?,))
+            }
+        }
+        copy_containers!(@tuples [$Trait $Bound $method $Context] [$($M $at)* $Next $next] $($rest)*);
+    };
+}
+pub(super) use copy_containers;

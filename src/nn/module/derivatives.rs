@@ -1,0 +1,233 @@
+//! Derivatives of a closure by a module's parameters.
+use crate::autodiff::{Because, Derived, GradientSum, Refusal, Value};
+use crate::device::Device;
+use crate::dtype::Float;
+use crate::error::{Error, Result};
+use crate::nn::param::family::{Family, Watcher};
+use crate::nn::{Module, Parts, Tied};
+use crate::ops::Variables;
+use crate::shape::{DynShape, MaybeScalar, Shape};
+use crate::tape::Tape;
+use crate::tensor::{ByParameter, Gradients, SCALE_LOSS, Tensor, example, seed, twins};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Derivatives by the parameters of any [`Module`].
+///
+/// Inside the closure, every parameter that is not frozen is differentiated, whatever the tape of the input that it
+/// meets and whichever thread uses it. Only `detach` and `fork` cut the graph. The same goes for a
+/// [`grad`](crate::ops::grad) or another of these methods within the closure.
+///
+/// A tensor that the closure keeps for later is a constant from then on, and keeps no graph in memory. For several
+/// models, call these on `(&mut a, &mut b)`. For the gradient by an input too, put the input in a [`Param`](crate::nn::Param).
+///
+/// # Errors
+/// If the module holds a parameter and its [clone](crate::nn::Param#copies), or the loss uses a clone of one.
+pub trait Derivatives: Module {
+    twins! {
+        typed_in_trait:
+        /// A loss and its gradients.
+        #[doc = example!(
+            "let mut layer = shapewise::nn::Linear::new(&dev, Const::<1>, Const::<1>).without_bias();"
+            "layer.weight.set(&dev.tensor([[1.0f32]])).unwrap();"
+            "let (a, b) = (dev.tensor([3.0f32]), dev.tensor([2.0f32]));"
+            "let (loss, gradients) = layer.value_and_grad(|f| (f.forward(&a) - f.forward(&b)).square().sum());"
+            "assert_eq!((loss.item(), layer.weight.gradient(&gradients).unwrap().array()), (1.0, [[2.0]]));"
+        )]
+        fn value_and_grad | try_value_and_grad[S: MaybeScalar, E: Float, D: Device, T: Tape](
+            &self, loss: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
+        ) -> (Tensor<S, E, D>, Gradients<D>) {
+            let run = Run::new("value_and_grad", self, || loss(self).value, [])?;
+            Ok((run.output(), run.pull(None)?))
+        }
+
+        /// The gradients of a loss.
+        fn grad | try_grad[S: MaybeScalar, E: Float, D: Device, T: Tape](
+            &self, loss: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
+        ) -> Gradients<D> {
+            Run::new("grad", self, || loss(self).value, [])?.pull(None)
+        }
+
+        /// The value of a function, and `cotangent` times its Jacobian.
+        #[doc = example!(
+            "let w = shapewise::nn::Param::from(dev.tensor([1.0f32, 2.0]));"
+            "let (_, pulled) = w.vjp(&dev.tensor([1.0, 10.0]), |w| w.tensor::<NoTape>().square());"
+            "assert_eq!(w.gradient(&pulled).unwrap().array(), [2.0, 40.0]);"
+        )]
+        fn vjp | try_vjp[S: Shape, E: Float, D: Device, T: Tape](
+            &self, cotangent: &Tensor<S, E, D>, f: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
+        ) -> (Tensor<S, E, D>, Gradients<D>) {
+            let run = Run::new("vjp", self, || f(self).value, [&cotangent.value])?;
+            Ok((run.output(), run.pull(Some(&cotangent.value))?))
+        }
+
+        /// The value of a function, and its derivative along `tangents`: gradients, or a direction made by
+        /// [`Gradients::from_named`]. A parameter that has none there stands still.
+        #[doc = example!(
+            "let w = shapewise::nn::Param::from(dev.tensor([1.0f32, 2.0]));"
+            "let ones = w.grad(|w| w.tensor::<NoTape>().sum());"
+            "assert_eq!(w.jvp(&ones, |w| w.tensor::<NoTape>().square()).1.array(), [2.0, 4.0]);"
+        )]
+        fn jvp | try_jvp[S: Shape, E: Float, D: Device, T: Tape](
+            &self, tangents: &Gradients<D>, f: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
+        ) -> (Tensor<S, E, D>, Tensor<S, E, D>) {
+            let tangents = direction("jvp", self, &tangents.by_parameter)?;
+            let run = Run::new("jvp", self, || f(self).value, &tangents)?;
+            let slope = run.variables.push(&run.output, &tangents, run.derived.is_recorded())?;
+            Ok((run.output(), Tensor::new(run.derived.finish(slope))))
+        }
+
+        /// The Hessian of a loss times `tangents`, which are as for [`jvp`](Self::jvp()).
+        #[doc = example!(
+            "let w = shapewise::nn::Param::from(dev.tensor([1.0f32, 2.0]));"
+            "let ones = w.grad(|w| w.tensor::<NoTape>().sum());"
+            "let product = w.hvp(&ones, |w| w.tensor::<NoTape>().pow(3).sum());"
+            "assert_eq!(w.gradient(&product).unwrap().array(), [6.0, 12.0]);"
+        )]
+        fn hvp | try_hvp[S: MaybeScalar, E: Float, D: Device, T: Tape](
+            &self, tangents: &Gradients<D>, loss: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
+        ) -> Gradients<D> {
+            let tangents = direction("hvp", self, &tangents.by_parameter)?;
+            let run = Run::new("hvp", self, || loss(self).value, &tangents)?;
+            let variables = &run.variables;
+            let products = variables.pull(&variables.gradient(&run.output, None, true)?, &tangents, run.derived.is_recorded())?;
+            Ok(run.gradients(products.into_iter().map(Some)))
+        }
+
+        /// For each parameter by name, the derivative of every output element by every element of it, shaped as the
+        /// output followed by the parameter. It takes one backward pass per output element.
+        #[doc = example!(
+            "let layer = shapewise::nn::Linear::new(&dev, Const::<2>, Const::<1>);"
+            "let blocks = layer.jacobian(|layer| layer.forward(dev.tensor([3.0f32, 4.0])));"
+            "assert_eq!((blocks[\"weight\"].dims(), blocks[\"weight\"].to_vec()), (&[1, 1, 2][..], vec![3.0, 4.0]));"
+        )]
+        fn jacobian | try_jacobian[S: Shape, E: Float, D: Device, T: Tape](
+            &self, f: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
+        ) -> BTreeMap<String, Tensor<DynShape, E, D>> {
+            let run = Run::new("jacobian", self, || f(self).value, [])?;
+            let blocks = run.variables.jacobian(&run.output, run.derived.is_recorded())?;
+            let named = |(tied, block): (&Tied, Value)| (tied.name().into(), Tensor::new(run.derived.finish(block)));
+            Ok(run.parameters.iter().zip(blocks).map(named).collect())
+        }
+    }
+}
+
+impl<M: Module + ?Sized> Derivatives for M {}
+
+/// One run of a closure, with a variable for each parameter of the model.
+struct Run<'m> {
+    op: &'static str,
+    parameters: Vec<Tied<'m>>,
+    output: Value,
+    /// For the results, which something further out may differentiate in turn.
+    derived: Derived,
+    /// It lasts through the backward passes, in which a checkpoint reads the parameters again.
+    _watching: Watching,
+    variables: Variables,
+}
+
+/// While it lives, reading a parameter of these families gives the variable of the scope with this id.
+struct Watching(u64, Vec<Arc<Family>>);
+
+impl Drop for Watching {
+    fn drop(&mut self) {
+        self.1.iter().for_each(|family| family.unwatch(self.0));
+    }
+}
+
+impl Watching {
+    fn new(op: &'static str, parameters: &[Tied], variables: &Variables) -> Self {
+        let scope = &variables.scope;
+        let watch = |(tied, variable): (&Tied, &Value)| {
+            let (family, (_, variable)) = (tied.slot().lock().family.clone(), variable.clone().into_parts());
+            let scope = (scope.id(), scope.dependence());
+            family.watch(Watcher { op, scope, key: tied.key, name: tied.name().into(), variable });
+            family
+        };
+        Self(scope.id(), parameters.iter().zip(&variables.values).map(watch).collect())
+    }
+}
+
+impl<'m> Run<'m> {
+    fn new<'d>(
+        op: &'static str,
+        model: &'m (impl Module + ?Sized),
+        f: impl FnOnce() -> Value,
+        directions: impl IntoIterator<Item = &'d Value>,
+    ) -> Result<Self> {
+        let (parameters, variables) = variables_of(op, Parts::of(model))?;
+        let _watching = Watching::new(op, &parameters, &variables);
+        let output = f();
+        let directions: Vec<_> = directions.into_iter().collect();
+        let derived = derived(op, &variables, &output, &directions);
+        Ok(Self { op, parameters, output, derived, _watching, variables })
+    }
+
+    fn output<S, E, D>(&self) -> Tensor<S, E, D> {
+        let output =
+            if self.derived.is_recorded() { self.output.clone() } else { self.output.detached(Because::NoHistory) };
+        Tensor::new(self.derived.finish(output))
+    }
+
+    fn pull<D: Device>(&self, cotangent: Option<&Value>) -> Result<Gradients<D>> {
+        let (output, cotangent) = (std::slice::from_ref(&self.output), seed(self.op, &self.output, cotangent)?);
+        Ok(self.gradients(self.variables.reached(output, &[cotangent], self.derived.is_recorded())?))
+    }
+
+    /// `found` has an item for each parameter.
+    fn gradients<D>(&self, found: impl IntoIterator<Item = Option<Value>>) -> Gradients<D> {
+        let (now, later) = match &self.derived {
+            refused @ Derived::Refused(..) => (&Derived::Constant, refused.clone()),
+            other => (other, Derived::Recorded),
+        };
+        let entry = |(tied, gradient): (&Tied, Option<Value>)| {
+            Some((tied.key, GradientSum::new(now.finish(gradient?), tied.slot().kind)))
+        };
+        let mut all: ByParameter = self.parameters.iter().zip(found).filter_map(entry).collect();
+        (all.derived, all.status.is_scaled) = (later, self.output.is_result_of(SCALE_LOSS));
+        Gradients::new(all)
+    }
+}
+
+/// The trainable parameters, and a variable for each. Reading a parameter adds any history that it has of its own.
+fn variables_of<'m>(op: &'static str, parts: Parts<'m>) -> Result<(Vec<Tied<'m>>, Variables)> {
+    let parameters: Vec<_> = parts.checked(op)?.trainable().collect();
+    let values = parameters
+        .iter()
+        .map(|tied| tied.slot().array(Because::Reattached).map(Value::from))
+        .collect::<Result<Vec<_>>>()?;
+    Ok((parameters, Variables::new(op, &values)))
+}
+
+/// The backward pass is recorded only inside another derivative's closure. Recording it for each traced input, or for
+/// each other thread that differentiates the same model, would cost much and almost never serve.
+fn derived(op: &'static str, variables: &Variables, output: &Value, directions: &[&Value]) -> Derived {
+    let outside = variables.scope.outside(directions.iter().copied().chain([output]));
+    if outside.has_scope_of_this_thread() || !outside.is_live() {
+        return Derived::by(&outside);
+    }
+    let reason = match outside.has_scopes() {
+        true => {
+            "it ran on another thread than the closure that uses its result; run it on that closure's thread, or \
+                 `detach` the result"
+        }
+        false => {
+            "its closure uses a traced tensor, and `backward` does not pass through its result; differentiate by \
+                  that tensor with `grad(&x, |x| ..)`, or `detach` the result"
+        }
+    };
+    Derived::Refused(outside, Refusal::NoDerivative { op, reason })
+}
+
+/// A tangent for each trainable parameter of `model`.
+fn direction(op: &'static str, model: &(impl Module + ?Sized), tangents: &ByParameter) -> Result<Vec<Value>> {
+    let parameters: Vec<_> = Parts::of(model).trainable().collect();
+    if parameters.iter().all(|tied| tied.gradient(tangents).is_none()) {
+        return Err(Error::argument(op, "the tangents are for no parameter of this model"));
+    }
+    let tangent = |tied: &Tied| match tied.gradient(tangents) {
+        Some(tangent) => tangents.finished(op, tangent),
+        None => Value::from(tied.slot().array(Because::Discrete)?).full_like(op, 0),
+    };
+    parameters.iter().map(tangent).collect()
+}

@@ -1,0 +1,16 @@
+//! What a module is, and all that is done by walking its parameters.
+pub(super) mod average;
+pub(super) mod containers;
+pub(super) mod copies;
+pub(super) mod derivatives;
+pub(super) mod module_state;
+pub(super) mod parts;
+pub(super) mod plain;
+pub(super) mod settings;
+pub(super) mod state;
+pub(super) mod summary;
+pub(super) mod switches;
+pub(super) mod ties;
+pub(super) mod to_device;
+pub(super) mod to_dtype;
+pub(super) mod traits;

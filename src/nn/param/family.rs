@@ -1,0 +1,67 @@
+//! What a parameter has in common with its clones: an id, and the derivatives that are being taken by it.
+use crate::autodiff::{Dependence, History, Refusal, Value, next_id};
+use crate::sync::lock;
+use crate::tensor::ParamKey;
+use smallvec::SmallVec;
+use std::sync::{Arc, Mutex};
+
+/// A parameter or a buffer, and all its clones. `fork` starts a new one.
+pub(crate) struct Family {
+    pub(crate) id: u64,
+    watchers: Mutex<SmallVec<[Watcher; 1]>>,
+}
+
+/// A derivative that is being taken by one member of the family.
+pub(crate) struct Watcher {
+    pub(crate) op: &'static str,
+    /// The id of its scope, and the dependence of a value that only that scope differentiates.
+    pub(crate) scope: (u64, Dependence),
+    /// The member, as it was when the closure began.
+    pub(crate) key: ParamKey,
+    pub(crate) name: String,
+    /// The history of the scope's variable for the member.
+    pub(crate) variable: History,
+}
+
+impl Family {
+    pub(crate) fn new() -> Arc<Self> {
+        Self::with_id(next_id())
+    }
+
+    /// For a stand-in, which has the id of the real parameter and none of its watchers.
+    pub(crate) fn with_id(id: u64) -> Arc<Self> {
+        Arc::new(Self { id, watchers: Mutex::default() })
+    }
+
+    pub(crate) fn watch(&self, watcher: Watcher) {
+        lock(&self.watchers).push(watcher);
+    }
+
+    pub(crate) fn unwatch(&self, scope: u64) {
+        lock(&self.watchers).retain(|watcher| watcher.scope.0 != scope);
+    }
+
+    pub(crate) fn is_watched(&self) -> bool {
+        !lock(&self.watchers).is_empty()
+    }
+
+    /// `value`, which the member `key` holds, as each open derivative must see it.
+    pub(super) fn as_watched(&self, value: Value, key: ParamKey) -> Value {
+        // A clone that was given computed values is differentiated through those.
+        let is_computed = value.is_traced();
+        lock(&self.watchers).iter().fold(value, |value, watcher| {
+            let Watcher { op, name, scope: (_, dependence), .. } = watcher;
+            let reason = match (key.holder == watcher.key.holder, key.version == watcher.key.version) {
+                (true, true) => return value.also_depending_on(&watcher.variable),
+                (false, _) if is_computed => return value,
+                (true, false) => format!("the parameter {name:?} was changed while it was being differentiated"),
+                (false, _) => format!(
+                    "the loss uses a clone of the parameter {name:?}; write `share()` in place of `clone()` to use the \
+                     same parameter twice, as in a `checkpoint`, or `fork()` for a copy that is not trained, such as \
+                     a teacher"
+                ),
+            };
+            value.refusing(dependence.clone(), Refusal::Misuse { op, reason: reason.into() })
+        })
+    }
+}

@@ -1,0 +1,216 @@
+//! The erased state behind a parameter or a buffer.
+use super::buffer::BufferState;
+use super::family::Family;
+use super::shared::{Locked, Shared};
+use crate::autodiff::{Because, History, Spec, Value, next_id};
+use crate::device::{Array, Backend, RandomState};
+use crate::dtype::Kind;
+use crate::error::Result;
+use crate::journal;
+use crate::nn::Init;
+use crate::shape::dims::Dims;
+use crate::tensor::ParamKey;
+use rand::Rng;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+/// One place in a module that holds values. It has a lock so that one read-only walk of a module serves every purpose.
+///
+/// | | Family | Place | State |
+/// |---|---|---|---|
+/// | `clone` | The same | The same | A snapshot |
+/// | `share` | The same | New | The same |
+/// | `fork` | New | The same | A snapshot |
+///
+/// So in a clone of a whole module, slots of one family at different places are those that were tied, and
+/// [`Parts`](crate::nn::Parts) ties them again. Two slots of one family at the same place are a parameter and its clone.
+pub(crate) struct Slot {
+    pub(crate) backend: Backend,
+    pub(crate) dims: Dims,
+    pub(crate) kind: Kind,
+    /// A parameter, and not a buffer.
+    pub(crate) is_parameter: bool,
+    pub(crate) stored: Stored,
+    place: AtomicU64,
+    pub(crate) state: Arc<Shared>,
+}
+
+/// How the state of a module holds a slot.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stored {
+    Always,
+    /// A state may lack it.
+    Optional,
+    /// It is a buffer that training never changes, so the trainable state lacks it.
+    Constant,
+    /// It is one of the [`settings`](crate::nn::module::settings).
+    AsText,
+}
+
+#[derive(Clone)]
+pub(crate) struct State {
+    pub(crate) content: Content,
+    /// The values of a running statistic or a moving average before they were rounded to its type. Without them it
+    /// would stop short, where each change is under half a unit in the last place.
+    pub(crate) unrounded: Option<Array>,
+    /// That of the tensor that the values were taken from.
+    pub(crate) history: History,
+    pub(crate) family: Arc<Family>,
+    /// See [`ParamKey::version`].
+    pub(crate) version: u64,
+    pub(crate) frozen: bool,
+    /// When `frozen` was last set, on the clock of [`next_id`].
+    pub(crate) frozen_set_at: u64,
+    /// The time of the gradients that an optimizer last applied, and the place through which it did.
+    pub(crate) last_step: Option<(u64, u64)>,
+    /// A parameter leaves it empty.
+    pub(crate) buffer: BufferState,
+}
+
+#[derive(Clone)]
+pub(crate) enum Content {
+    Ready(Array),
+    /// Drawn on first use, so that a model which is about to be loaded costs neither time nor memory.
+    Planned {
+        init: Init,
+        seed: RandomState,
+        drawn: Arc<OnceLock<Array>>,
+    },
+}
+
+impl State {
+    /// The values, unless they are still to be drawn.
+    pub(crate) fn ready(&self) -> Option<&Array> {
+        match &self.content {
+            Content::Ready(array) => Some(array),
+            Content::Planned { drawn, .. } => drawn.get(),
+        }
+    }
+
+    pub(crate) fn set_frozen(&mut self, frozen: bool) {
+        (self.frozen, self.frozen_set_at) = (frozen, next_id());
+    }
+
+    /// Takes new values, with their history.
+    pub(crate) fn put(&mut self, value: Value) {
+        let (array, history) = value.untraced().into_parts();
+        (self.content, self.history, self.version) = (Content::Ready(array), history, next_id());
+        self.unrounded = None;
+    }
+}
+
+impl Locked<'_> {
+    pub(crate) fn key(&self) -> ParamKey {
+        ParamKey { id: self.family.id, holder: self.holder, version: self.version }
+    }
+}
+
+impl Slot {
+    fn new(backend: Backend, spec: Spec, content: Content, history: History, is_parameter: bool) -> Self {
+        let (family, version, buffer) = (Family::new(), next_id(), BufferState::default());
+        let (unrounded, last_step, frozen, frozen_set_at) = (None, None, false, 0);
+        let state = Shared::new(State {
+            content,
+            unrounded,
+            history,
+            family,
+            version,
+            frozen,
+            frozen_set_at,
+            last_step,
+            buffer,
+        });
+        let place = AtomicU64::new(next_id());
+        Self { backend, dims: spec.dims, kind: spec.kind, is_parameter, stored: Stored::Always, place, state }
+    }
+
+    /// It keeps the history of `value`, so a layer may be made of computed weights inside a derivative's closure.
+    pub(crate) fn of(value: Value, is_parameter: bool) -> Self {
+        let (backend, spec) = (value.backend().clone(), value.spec());
+        let (array, history) = value.untraced().into_parts();
+        Self::new(backend, spec, Content::Ready(array), history, is_parameter)
+    }
+
+    pub(super) fn planned(backend: &Backend, dims: Dims, kind: Kind, init: Init, is_parameter: bool) -> Self {
+        let seed = RandomState::seeded(backend.with_generator(Rng::next_u64));
+        let content = Content::Planned { init, seed, drawn: Arc::default() };
+        Self::new(backend.clone(), Spec { dims, kind }, content, History::default(), is_parameter)
+    }
+
+    /// A slot like this one, at the same place, with this state.
+    pub(crate) fn with_state(&self, state: Arc<Shared>) -> Self {
+        Self { backend: self.backend.clone(), place: AtomicU64::new(self.place()), state, ..*self }
+    }
+
+    pub(crate) fn place(&self) -> u64 {
+        self.place.load(Relaxed)
+    }
+
+    pub(crate) fn set_place(&self, place: u64) {
+        self.place.store(place, Relaxed);
+    }
+
+    pub(crate) fn spec(&self) -> Spec {
+        Spec { dims: self.dims, kind: self.kind }
+    }
+
+    pub(crate) fn lock(&self) -> Locked<'_> {
+        self.state.lock()
+    }
+
+    /// The values in `state`, which is this slot's or a clone's. Whoever changes a parameter's through this reference
+    /// calls [`Tied::stepped`](crate::nn::Tied::stepped) afterwards.
+    pub(crate) fn array_in<'a>(&self, state: &'a mut State) -> Result<&'a mut Array> {
+        if let Content::Planned { init, seed, drawn } = &state.content {
+            let array = drawn.get().cloned().map_or_else(|| init.draw(*seed, &self.backend, self.spec()), Ok)?;
+            state.content = Content::Ready(drawn.get_or_init(|| array).clone());
+        }
+        let Content::Ready(array) = &mut state.content else { unreachable!("it was just drawn") };
+        Ok(array)
+    }
+
+    /// The values without their history.
+    pub(crate) fn array(&self, _: Because) -> Result<Array> {
+        self.array_in(&mut self.lock()).cloned()
+    }
+
+    /// [`array`](Self::array), or what it was rounded from.
+    pub(crate) fn unrounded_array(&self) -> Result<Array> {
+        let unrounded = self.lock().unrounded.clone();
+        unrounded.map_or_else(|| self.array(Because::TrainingState), Ok)
+    }
+
+    /// The values, as the derivatives that are being taken must see them.
+    pub(crate) fn read(&self) -> Result<Value> {
+        let mut state = self.lock();
+        let array = self.array_in(&mut state)?.clone();
+        // The second run of a checkpoint gets the values of the first. It repeats no change to a buffer, so there it gets
+        // the history too.
+        if !self.is_parameter {
+            return Ok(journal::observe(|| Value::from_parts(array, state.history.clone())));
+        }
+        let array = journal::observe(|| array);
+        let value = Value::from_parts(array, state.history.clone());
+        // Frozen or not, values that were computed from another module's parameters pass the gradient on to those.
+        Ok(if state.frozen { value } else { state.family.as_watched(value, state.key()) })
+    }
+
+    /// Gives it values of the right sizes, element type and device.
+    pub(crate) fn replace(&self, value: Value, unrounded: Option<Array>) {
+        if self.is_parameter {
+            let mut state = self.lock();
+            state.put(value);
+            state.unrounded = unrounded;
+        } else {
+            self.set_buffer(value, unrounded);
+        }
+    }
+}
+
+impl Clone for Slot {
+    fn clone(&self) -> Self {
+        let own = self.lock();
+        let buffer = if self.is_parameter { BufferState::default() } else { BufferState::for_clone_of(&self.state) };
+        self.with_state(Shared::new(State { buffer, ..own.clone() }))
+    }
+}

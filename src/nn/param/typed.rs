@@ -1,0 +1,162 @@
+//! What a module holds: parameters, which are trained, and buffers, which are not.
+use super::state::Slot;
+use crate::autodiff::{Because, Value};
+use crate::device::{Cpu, Device};
+use crate::dtype::{Dtype, Float};
+use crate::error::{Error, Result, or_panic};
+use crate::nn::{Converter, Init, Module, Mover, Parts, ToDevice, ToDtype};
+use crate::shape::Shape;
+use crate::tape::Tape;
+use crate::tensor::{Gradients, OfModel, Tensor, example};
+use std::fmt;
+use std::marker::PhantomData;
+
+/// A weight that an optimizer trains.
+///
+/// Only the [derivatives](crate::nn::Derivatives) of a module that holds it differentiate it. To `backward()` it is a
+/// constant.
+///
+/// # Copies
+/// There are three ways to copy a `Param`, a [`Buffer`] or a whole module, and none of them copies any data.
+///
+/// | Method | Gives | For |
+/// |---|---|---|
+/// | `clone` | A snapshot, which later changes leave alone | The best model so far; a copy for another thread |
+/// | [`share`](Module::share) | The same parameter, to use in a second place | Tied weights; a layer in a `checkpoint` |
+/// | [`fork`](Module::fork) | A new parameter with the same values | A teacher or a target network; each layer of a stack |
+///
+/// A clone beside its original could mean either of the other two. So a module that holds both is an error, and so is a
+/// loss that uses a clone of a parameter by which it is differentiated.
+#[doc = example!(
+    "let w = shapewise::nn::Param::from(dev.tensor([3.0f32]));"
+    "let gradients = w.grad(|w| w.tensor::<NoTape>().square().sum());"
+    "assert_eq!(w.gradient(&gradients).unwrap().array(), [6.0]);"
+)]
+pub struct Param<S, E = f32, D = Cpu> {
+    pub(crate) slot: Slot,
+    types: PhantomData<(S, E, D)>,
+}
+
+/// State that is saved with a module and not trained, such as a running mean. A layer may set it as it runs.
+/// [`Param`] says what a clone is.
+pub struct Buffer<S, E = f32, D = Cpu> {
+    pub(crate) slot: Slot,
+    types: PhantomData<(S, E, D)>,
+}
+
+macro_rules! holders {
+    ($($Holder:ident: $Bound:ident, $trained:expr;)*) => {$(
+        impl<S: Shape, E: $Bound, D: Device> $Holder<S, E, D> {
+            /// The seed of its numbers is taken from the device now, and they are drawn on first use.
+            pub fn new(dev: &D, shape: S, init: Init) -> Self {
+                Self { slot: Slot::planned(dev.backend(), shape.to_dyn().0, E::KIND, init, $trained), types: PhantomData }
+            }
+
+            /// The size of each axis.
+            pub fn dims(&self) -> &[usize] {
+                &self.slot.dims
+            }
+        }
+
+        impl<S, E: $Bound, D> From<Tensor<S, E, D>> for $Holder<S, E, D> {
+            fn from(tensor: Tensor<S, E, D>) -> Self {
+                Self { slot: Slot::of(tensor.value, $trained), types: PhantomData }
+            }
+        }
+
+        impl<S, E, D> Clone for $Holder<S, E, D> {
+            fn clone(&self) -> Self {
+                Self { slot: self.slot.clone(), types: PhantomData }
+            }
+        }
+
+        impl<S, E, D> fmt::Debug for $Holder<S, E, D> {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                write!(f, "{}<{:?}, {}>", stringify!($Holder), self.slot.dims, self.slot.kind)
+            }
+        }
+
+        impl<S, E, D, To: Device> ToDevice<To> for $Holder<S, E, D> {
+            type Output = $Holder<S, E, To>;
+            fn moved(&self, mover: &mut Mover<To>) -> Result<Self::Output> {
+                Ok($Holder { slot: mover.slot(&self.slot)?, types: PhantomData })
+            }
+        }
+
+        impl<S, E: Float, D, To: Float> ToDtype<To> for $Holder<S, E, D> {
+            type Output = $Holder<S, To, D>;
+            fn converted(&self, converter: &mut Converter<To>) -> Result<Self::Output> {
+                Ok($Holder { slot: converter.slot(&self.slot)?, types: PhantomData })
+            }
+        }
+
+        impl<S, E, D> Module for $Holder<S, E, D> {
+            fn visit<'m>(&'m self, parts: &mut Parts<'m>) {
+                parts.slot(&self.slot);
+            }
+        }
+    )*};
+}
+holders! {
+    Param: Float, true;
+    Buffer: Dtype, false;
+}
+
+fn replace(slot: &Slot, value: &Value) -> Result<()> {
+    if *value.dims() != slot.dims {
+        return Err(Error::incompatible("set", &slot.dims, value.dims(), "new values must have the same shape"));
+    }
+    slot.lock().require_storable("set", value.array(Because::ReadOut))?;
+    slot.refuse_lost_change()?;
+    slot.replace(if value.is_placeholder() { value.clone() } else { value.on("set", &slot.backend)? }, None);
+    Ok(())
+}
+
+impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
+    /// Its values on tape `T`. That only chooses the result's type: on either tape the values are differentiated
+    /// inside the closure of a module's [derivative](crate::nn::Derivatives), and are a constant elsewhere.
+    #[track_caller]
+    pub fn tensor<T: Tape>(&self) -> Tensor<S, E, D, T> {
+        or_panic(self.try_tensor())
+    }
+
+    /// [`tensor`](Self::tensor), with an error in place of the panic.
+    pub fn try_tensor<T: Tape>(&self) -> Result<Tensor<S, E, D, T>> {
+        self.slot.read().map(|value| self.slot.state.origin.viewed(value))
+    }
+
+    /// Gives it new values of the same sizes. Whatever is tied to it gets them too, and its clones keep theirs.
+    pub fn set(&mut self, values: &Tensor<S, E, D>) -> Result<()> {
+        replace(&self.slot, &values.value)
+    }
+
+    /// Its gradient, unless it is frozen or the loss does not depend on it. After a step, that is the gradient at the
+    /// values which it had when the loss was computed.
+    pub fn gradient(&self, gradients: &impl OfModel<D>) -> Option<Tensor<S, E, D>> {
+        let (Gradients { by_parameter: all, origin, .. }, key) = (gradients.gradients(), self.slot.lock().key());
+        all.finished("gradient", all.get(key)?).ok().map(|gradient| origin.viewed(gradient))
+    }
+}
+
+impl<S: Shape, E: Dtype, D: Device> Buffer<S, E, D> {
+    /// Its values.
+    #[track_caller]
+    pub fn tensor(&self) -> Tensor<S, E, D> {
+        or_panic(self.try_tensor())
+    }
+
+    /// [`tensor`](Self::tensor), with an error in place of the panic.
+    pub fn try_tensor(&self) -> Result<Tensor<S, E, D>> {
+        self.slot.read().map(|value| self.slot.state.origin.viewed(value))
+    }
+
+    /// Gives it new values of the same sizes.
+    pub fn set(&self, values: &Tensor<S, E, D>) -> Result<()> {
+        replace(&self.slot, &values.value)
+    }
+}
+
+/// The values of a parameter that a layer may not have.
+pub(crate) fn optional<S, E, D>(param: &Option<Param<S, E, D>>) -> Result<Option<Value>> {
+    param.as_ref().map(|param| param.slot.read()).transpose()
+}

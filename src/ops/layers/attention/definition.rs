@@ -1,0 +1,137 @@
+//! One block of attention as products and a softmax. It runs on any device and any values, to any order.
+use super::OP;
+use super::derivative::required;
+use super::op::{Attend, BIAS, MASK, matrices};
+use crate::autodiff::{Arg, Because, Elementwise, Value};
+use crate::device::{Array, Backend, Dropping, ReduceOp};
+use crate::dtype::Kind;
+use crate::error::Result;
+use crate::kernel::{Cond, expr};
+use crate::ops::Reduction;
+use crate::ops::elementwise::compare::choice;
+use crate::ops::index::gather::lower_mask;
+use crate::ops::reduce::reduction::FINITE;
+use crate::shape::dims::{AxisSet, Dims};
+
+/// The mixed values, for operands of a compute type. `per_query` has the sizes `[batch.., queries]`.
+pub(super) fn attend(op: &Attend, operands: &[Option<Value>], per_query: &Dims) -> Result<Value> {
+    let [queries, keys, values] = required(operands);
+    let ((_, rows, _), (_, cols, _), wide) = (matrices(queries)?, matrices(keys)?, queries.kind());
+    let dropout = op.dropping.map(|dropping| {
+        let kept = kept_weights(dropping, queries.backend(), &per_query.inserted(per_query.len(), cols));
+        kept.map(|kept| (kept.into(), dropping.factor()))
+    });
+    let steps = Steps { scale: op.scale, bias: operands[BIAS].clone(), dropout: dropout.transpose()?, wide };
+
+    let diagonal = op.diagonal.filter(|&diagonal| diagonal < cols as isize - 1);
+    let causal = diagonal.map(|diagonal| lower_mask(OP, queries.backend(), rows, cols, diagonal as i64)).transpose()?;
+    let unhidden = |bias| Elementwise::mask(OP, expr!(|bias| bias.not_equal(f64::NEG_INFINITY).0), wide).of([bias]);
+    let mut masks =
+        causal.into_iter().chain(operands[MASK].clone()).chain(steps.bias.as_ref().map(unhidden).transpose()?);
+    let Some(first) = masks.next() else {
+        let weights = steps.weights(steps.scaled(queries.matmul(OP, &keys.t(), wide)?)?)?;
+        return weights.matmul(OP, values, wide);
+    };
+    let mask = masks
+        .try_fold(first, |a, b| Elementwise::mask(OP, expr!(|a, b| (Cond(a) & Cond(b)).0), Kind::Bool).of([&a, &b]))?;
+
+    let keys_axis = mask.rank().checked_sub(1).map(AxisSet::one).unwrap_or_default();
+    let sees = Reduction { op: OP, x: &mask, axes: keys_axis }.extreme(ReduceOp::Max)?;
+    let masked = Masked { mask, sees, steps };
+    let mut mixed = if are_moderate([queries, keys, values])? {
+        masked.weights(queries.matmul(OP, &keys.t(), wide)?)?.matmul(OP, values, wide)?
+    } else {
+        masked.mix_carefully(queries, keys, values)?
+    };
+    choice(OP, wide).run(&mut [(&masked.sees).into(), Arg::Spare(&mut mixed), 0.0.into()])
+}
+
+/// Which of the weights, of sizes `dims`, stay.
+fn kept_weights(dropping: Dropping, backend: &Backend, dims: &Dims) -> Result<Array> {
+    let cols = dims[dims.len() - 1];
+    let mut places = (0..).flat_map(|row| (0..cols).map(move |col| (dropping.row_key(row), col)));
+    Array::from_fn(OP, backend, dims, || places.next().is_some_and(|(row_key, col)| dropping.keeps(row_key, col)))
+}
+
+/// From products to weights.
+struct Steps {
+    scale: f64,
+    bias: Option<Value>,
+    /// Which weights stay, and what they are multiplied by.
+    dropout: Option<(Value, f64)>,
+    wide: Kind,
+}
+
+impl Steps {
+    fn scaled(&self, mut products: Value) -> Result<Value> {
+        let formula = Elementwise::new(OP, expr!(|products, scale, bias| products * scale + bias), self.wide);
+        formula.run(&mut [Arg::Spare(&mut products), self.scale.into(), self.bias.as_ref().into()])
+    }
+
+    fn weights(&self, scores: Value) -> Result<Value> {
+        let weights = scores.softmax(OP, -1, false)?;
+        let Some((kept, factor)) = &self.dropout else { return Ok(weights) };
+        let formula =
+            Elementwise::new(OP, expr!(|weights, kept, factor| Cond(kept).choose(weights * factor, 0)), self.wide);
+        formula.run(&mut [(&weights).into(), kept.into(), (*factor).into()])
+    }
+}
+
+/// Whether all squares are finite. If so, whatever is masked out becomes 0 when it is multiplied by 0. On a GPU it
+/// would wait for the device, so there it says no.
+fn are_moderate(operands: [&Value; 3]) -> Result<bool> {
+    if !operands[0].backend().is_host() {
+        return Ok(false);
+    }
+    for x in operands {
+        let squares = Elementwise::new(OP, expr!(|x| x.square()), x.kind().compute());
+        if !squares
+            .summed(&[(&x.detached(Because::Discrete)).into()], (0..x.rank()).collect())?
+            .is_known_within(OP, FINITE)?
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// The steps of attention under a mask.
+struct Masked {
+    mask: Value,
+    /// Whether a query sees any key.
+    sees: Value,
+    steps: Steps,
+}
+
+impl Masked {
+    fn weights(&self, scores: Value) -> Result<Value> {
+        // A row of only -inf would make the softmax, and then every gradient, NaN.
+        let masked = expr!(|scores, mask, sees| Cond(mask).choose(scores, Cond(sees).choose(f64::NEG_INFINITY, 0)));
+        let args = &mut [Arg::Spare(&mut self.steps.scaled(scores)?), (&self.mask).into(), (&self.sees).into()];
+        self.steps.weights(Elementwise::new(OP, masked, self.steps.wide).run(args)?)
+    }
+
+    /// Multiplies the finite elements alone, and then adds the others to just the queries that see them.
+    fn mix_carefully(&self, queries: &Value, keys: &Value, values: &Value) -> Result<Value> {
+        let wide = self.steps.wide;
+        let finite = |x: &Value| Elementwise::new(OP, expr!(|x| x.is_finite().choose(x, 0)), wide).of([x]);
+        let scores = finite(queries)?.matmul(OP, &finite(keys)?.t(), wide)?;
+        let raw = queries.detached(Because::Discrete).matmul(OP, &keys.detached(Because::Discrete).t(), wide)?;
+        let restore = Elementwise::new(OP, expr!(|scores, raw| scores + raw.is_finite().choose(0, raw)), wide);
+        let weights = self.weights(restore.of([&scores, &raw])?)?;
+        let seen = Elementwise::new(OP, expr!(|mask, weights| Cond(mask).choose(weights, 0)), wide);
+        let mixed = seen.of([&self.mask, &weights])?.matmul(OP, &finite(values)?, wide)?;
+
+        // NaN counts as both infinities, whose sum it is.
+        let mask = self.mask.cast(OP, wide)?.broadcast_to(OP, weights.dims())?;
+        let count = |is_infinite| {
+            mask.matmul(OP, &Elementwise::new(OP, is_infinite, wide).of([&values.detached(Because::Discrete)])?, wide)
+        };
+        let above = count(expr!(|v| (!v.less(f64::INFINITY)).0))?;
+        let below = count(expr!(|v| (!v.greater(f64::NEG_INFINITY)).0))?;
+        let restore = expr!(|mixed, above, below| {
+            mixed + above.greater(0).choose(f64::INFINITY, 0) + below.greater(0).choose(f64::NEG_INFINITY, 0)
+        });
+        Elementwise::new(OP, restore, wide).of([&mixed, &above, &below])
+    }
+}

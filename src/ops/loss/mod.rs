@@ -1,0 +1,4 @@
+//! Loss functions.
+pub(super) mod cross_entropy;
+pub(super) mod functions;
+pub(super) mod log_probability;

@@ -1,0 +1,7 @@
+//! Matrix products, and what is made of them.
+pub(super) mod conjugate_gradient;
+pub(super) mod cross;
+pub(super) mod einsum;
+pub(super) mod matmul;
+pub(super) mod quantized;
+pub(super) mod similarity;

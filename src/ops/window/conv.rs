@@ -1,0 +1,256 @@
+//! Convolution of images.
+use super::im2col::{col2im, im2col};
+use crate::autodiff::{Backward, Batch, Because, Call, Form, Op, Saves, Spec, Value};
+use crate::device::{Array, Device};
+use crate::dtype::{Dtype, Float, Kind};
+use crate::error::{Error, Result};
+use crate::shape::dims::{self, Dims};
+use crate::shape::sliding::{Role, Sliding};
+use crate::shape::{Images, Shape};
+use crate::tape::{Merge, Merged, Tape};
+use crate::tensor::{Tensor, example, twins};
+
+/// How a convolution slides its kernel. Each pair is `[height, width]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Conv2dOptions {
+    /// The step between places; by default 1.
+    pub stride: [usize; 2],
+    /// Zeros on both sides; by default none.
+    pub padding: [usize; 2],
+    /// The step within the kernel; by default 1.
+    pub dilation: [usize; 2],
+    /// The channels are split into this many groups, which do not mix; by default 1.
+    pub groups: usize,
+}
+
+impl Default for Conv2dOptions {
+    fn default() -> Self {
+        Self { stride: [1; 2], padding: [0; 2], dilation: [1; 2], groups: 1 }
+    }
+}
+
+impl Conv2dOptions {
+    /// The defaults, with this padding on every side.
+    pub fn padded(padding: usize) -> Self {
+        Self::default().padding([padding; 2])
+    }
+
+    /// With this [`stride`](Self#structfield.stride).
+    pub fn stride(self, stride: [usize; 2]) -> Self {
+        Self { stride, ..self }
+    }
+
+    /// With this [`padding`](Self#structfield.padding).
+    pub fn padding(self, padding: [usize; 2]) -> Self {
+        Self { padding, ..self }
+    }
+
+    /// With this [`dilation`](Self#structfield.dilation).
+    pub fn dilation(self, dilation: [usize; 2]) -> Self {
+        Self { dilation, ..self }
+    }
+
+    /// With this [`groups`](Self#structfield.groups).
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+}
+
+pub(crate) fn conv2d(x: &Value, weight: &Value, bias: Option<&Value>, options: Conv2dOptions) -> Result<Value> {
+    let (op, Conv2dOptions { stride, padding, dilation, groups }) = ("conv2d", options);
+    let misfit = |rule: String| Error::incompatible(op, x.dims(), weight.dims(), rule);
+    let (&[_, channels, _, _], &[outputs, per_group, kh, kw]) = (&x.dims()[..], &weight.dims()[..]) else {
+        return Err(misfit("it needs images [n, c, h, w] and a weight [o, c / groups, kh, kw]".into()));
+    };
+    if groups == 0 || outputs % groups != 0 || per_group.checked_mul(groups) != Some(channels) {
+        let rule = format!("{groups} groups must divide the outputs, and each read {per_group} of the channels");
+        return Err(misfit(rule));
+    }
+    require_bias(op, weight, bias, outputs)?;
+    convolve(op, x, weight, bias, Sliding { kernel: [kh, kw], stride, padding, dilation }, groups)
+}
+
+pub(crate) fn require_bias(op: &'static str, weight: &Value, bias: Option<&Value>, outputs: usize) -> Result<()> {
+    match bias.filter(|bias| bias.dims()[..] != [outputs]) {
+        Some(bias) => Err(Error::incompatible(op, weight.dims(), bias.dims(), "the bias needs one element per output")),
+        None => Ok(()),
+    }
+}
+
+/// The convolution of `images` with `filters` that fit their channels, plus a bias, rounded once.
+pub(super) fn convolve(
+    op: &'static str,
+    images: &Value,
+    filters: &Value,
+    bias: Option<&Value>,
+    sliding: Sliding,
+    groups: usize,
+) -> Result<Value> {
+    let patches = sliding.checked(op, images.dims())?;
+    let dims =
+        [*images.dims(), *filters.dims(), Dims::from(&[patches[0], filters.dims()[0], patches[4], patches[5]][..])];
+    let convolution = Convolution { wanted: Role::Outputs, sliding, groups, dims, kind: images.kind() };
+    convolution.of(op, [images, &in_compute_type_of(op, filters, images)?], bias)
+}
+
+/// The transpose of [`convolve`]: images of these sizes, which give `outputs`, each a sum of products. It is not rounded.
+pub(super) fn spread(
+    op: &'static str,
+    outputs: &Value,
+    filters: &Value,
+    sliding: Sliding,
+    images: Dims,
+) -> Result<Value> {
+    sliding.checked(op, &images)?;
+    let (groups, dims) =
+        (images[1].checked_div(filters.dims()[1]).unwrap_or(1).max(1), [images, *filters.dims(), *outputs.dims()]);
+    let convolution = Convolution { wanted: Role::Images, sliding, groups, dims, kind: outputs.kind().compute() };
+    convolution.of(op, [&in_compute_type_of(op, filters, outputs)?, outputs], None)
+}
+
+/// A half type stays as it is, so that the graph holds no wider copy.
+fn in_compute_type_of(op: &'static str, x: &Value, other: &Value) -> Result<Value> {
+    let wide = other.kind().compute();
+    if x.kind().compute() == wide { Ok(x.clone()) } else { x.cast(op, wide) }
+}
+
+/// A convolution is a sum of products of three tensors: images, filters and outputs. Each of them follows from the
+/// other two, and the gradients of each are the other two, so derivatives of any order need no other rule.
+///
+/// The operands are the [others](Role::others) of `wanted`, of one compute type, and for the outputs an optional bias.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Convolution {
+    wanted: Role,
+    sliding: Sliding,
+    groups: usize,
+    /// By [`Role`].
+    dims: [Dims; 3],
+    kind: Kind,
+}
+
+impl Convolution {
+    fn of(self, op: &'static str, [a, b]: [&Value; 2], bias: Option<&Value>) -> Result<Value> {
+        Call::new(op, &mut [a.into(), b.into(), bias.into()]).run(self).map(|[result]| result)
+    }
+}
+
+impl Op for Convolution {
+    fn name(&self) -> &'static str {
+        "conv2d"
+    }
+
+    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
+        let dims = self.dims[self.wanted as usize];
+        dims::count(call.name, &dims)?;
+        Ok([Spec { dims, kind: self.kind }])
+    }
+
+    /// In each group, the outputs are the matrix product of the filters and the images' patches.
+    fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
+        let (op, kind, Self { sliding, groups, dims: [images, filters, outputs], .. }) =
+            (call.name, self.kind.compute(), *self);
+        let (n, per_group) = (images[0], filters[0] / groups);
+        let (inner, places) = (filters[1] * filters[2] * filters[3], outputs[2] * outputs[3]);
+        let patch_matrices = |x: &Value| im2col(op, x, sliding, 0.0)?.reshape(op, &[n, groups, inner, places]);
+        let filter_matrices = |x: &Value| x.reshape(op, &[groups, per_group, inner]);
+        let output_matrices = |x: &Value| x.reshape(op, &[n, groups, per_group, places]);
+        let (a, b) = (call.operand(0), call.operand(1));
+        let sums = match self.wanted {
+            Role::Outputs => filter_matrices(b)?.matmul(op, &patch_matrices(a)?, kind)?.reshape(op, &outputs)?,
+            Role::Images => {
+                let patches = filter_matrices(a)?.t().matmul(op, &output_matrices(b)?, kind)?;
+                let ([above, beside], sizes) = (sliding.padding, sliding.checked(op, &images)?);
+                let with_padding = images.with(2, images[2] + 2 * above).with(3, images[3] + 2 * beside);
+                let sums =
+                    col2im(op, &patches.reshape(op, &sizes)?, Sliding { padding: [0; 2], ..sliding }, &with_padding)?;
+                sums.narrowed(op, 2, above, images[2]).narrowed(op, 3, beside, images[3])
+            }
+            Role::Filters => {
+                let per_image = output_matrices(b)?.matmul(op, &patch_matrices(a)?.t(), kind)?;
+                per_image.sum_to(op, &per_image.dims().with(0, 1), kind)?.reshape(op, &filters)?
+            }
+        };
+        let bias = call.optional(2).map(|bias| bias.reshape(op, &[filters[0], 1, 1])).transpose()?;
+        Ok(Some([sums.plus_bias(op, bias.as_ref(), self.kind)?]))
+    }
+
+    fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
+        let (op, given, bias) =
+            (call.name, [0, 1].map(|i| call.array(i)), call.optional(2).map(|bias| bias.array(Because::OpHasRule)));
+        let result = Array::convolved(op, self.sliding, &self.dims, self.wanted, given, bias, self.kind)?;
+        result.map(|result| Ok([result.dense_as(op, self.kind)?])).transpose()
+    }
+
+    fn saves(&self, call: &Call) -> Saves {
+        Saves::other_factor(call)
+    }
+
+    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        for (own, role) in self.wanted.others().into_iter().enumerate() {
+            if pass.wants(own) {
+                let other = pass.operand(1 - own);
+                let given = role.others().map(|each| if each == self.wanted { &gradient } else { &other });
+                pass.give(
+                    own,
+                    Self { wanted: role, kind: pass.gradient_spec(own).kind, ..*self }.of(pass.name, given, None)?,
+                )?;
+            }
+        }
+        if pass.wants(2) {
+            let Spec { dims, kind } = pass.gradient_spec(2);
+            pass.give(
+                2,
+                gradient.sum_to(pass.name, &Dims::filled(3, 1).with(0, dims[0]), kind)?.reshape(pass.name, &dims)?,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// With shared filters, the samples are simply more images.
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        let filters = self.wanted.others().iter().position(|&role| role == Role::Filters);
+        let Some(filters) = filters.filter(|&filters| !batch.is_per_sample(filters) && !batch.is_per_sample(2)) else {
+            return Ok(None);
+        };
+        let [images, kernel, outputs] = self.dims;
+        let count = images[0] * batch.size;
+        let all = Self { dims: [images.with(0, count), kernel, outputs.with(0, count)], ..*self };
+        batch.run(all, |i| if i == 1 - filters { batch.merged(i) } else { Ok(batch.operand(i).clone()) })
+    }
+
+    fn form(&self, _: &Call) -> Form {
+        if self.wanted == Role::Outputs {
+            Form::Convolution(self.equality(), self.sliding)
+        } else {
+            Form::Pure(self.equality())
+        }
+    }
+}
+
+impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
+    twins! {
+        /// Slides `weight`, `[o, c / groups, kh, kw]`, over these images, `[n, c, h, w]`. As in PyTorch the kernel is
+        /// not flipped. The height and width of the result are known at run time; [`conv`](Self::conv) computes them.
+        #[doc = example!(
+            "let (x, weight) = (dev.tensor([[[[1.0, 2.0, 3.0]]]]), dev.tensor([[[[1.0, 10.0]]]]));"
+            "assert_eq!(x.conv2d(&weight, Default::default()).to_vec(), [21.0, 32.0]);"
+        )]
+        fn conv2d | try_conv2d[W: Images, U](&self, weight: &Tensor<W, E, D, U>, options: Conv2dOptions)
+            -> Tensor<S::Mapped<W::Batch>, E, D, Merged<T, U>> where [S: Images, E: Float, T: Merge<U>] {
+            conv2d(&self.value, &weight.value, None, options)
+        }
+
+        /// [`conv2d`](Self::conv2d) plus a bias per output channel, rounded once.
+        #[doc = example!(
+            "let (x, weight) = (dev.tensor([[[[1.0, 2.0]]]]), dev.tensor([[[[2.0]]]]));"
+            "assert_eq!(x.conv2d_biased(&weight, &dev.tensor([0.5]), Default::default()).to_vec(), [2.5, 4.5]);"
+        )]
+        fn conv2d_biased | try_conv2d_biased[W: Images, U](
+            &self, weight: &Tensor<W, E, D, U>, bias: &Tensor<(W::Batch,), E, D, U>, options: Conv2dOptions,
+        ) -> Tensor<S::Mapped<W::Batch>, E, D, Merged<T, U>> where [S: Images, E: Float, T: Merge<U>] {
+            conv2d(&self.value, &weight.value, Some(&bias.value), options)
+        }
+    }
+}

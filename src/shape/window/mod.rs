@@ -1,0 +1,6 @@
+//! Sliding windows, and the shapes that they make, in types.
+pub(super) mod images;
+pub(super) mod spatial;
+pub(super) mod typed;
+pub(super) mod window_shapes;
+pub(super) mod window_size;
