@@ -28,7 +28,7 @@ struct Process {
 }
 
 fn value(logarithm: &Param<Rank0, f64>) -> Tensor<Rank0, f64> {
-    logarithm.tensor::<NoTape>().exp()
+    logarithm.tensor().exp()
 }
 
 impl Process {

@@ -32,7 +32,7 @@ fn main() -> Result<(), Error> {
         if gradient.norm().item() < 1e-12 {
             break;
         }
-        w -= solve(&hessian(&w, loss).with_shape(), &gradient);
+        w -= solve(&hessian(&w, loss), &gradient);
     }
     let right = features.matmul(&w).greater(0).equal(is_eight.greater(0)).sum();
     println!("{right} of {} images are on the right side", rows.len());

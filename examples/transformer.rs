@@ -69,7 +69,7 @@ impl Sorter {
     }
 
     fn logits(&self, digits: &Tensor<(Batch, Time), i64>) -> Tensor<(Batch, Time, Digit)> {
-        let x = self.digits.forward(digits) + self.positions.weight.tensor::<NoTape>();
+        let x = self.digits.forward(digits) + self.positions.weight.tensor();
         self.output.forward(self.blocks.forward(x))
     }
 }

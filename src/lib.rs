@@ -53,7 +53,6 @@ pub mod prelude {
     pub use crate::nn::{Derivatives, Forward, Module, Plain, ToDevice, ToDtype};
     pub use crate::ops::{TryAdd, TryDiv, TryMul, TryRem, TrySub, add, div, fuse, mul, pow, sub, try_fuse, try_pow};
     pub use crate::ops::{checkpoint, custom_gradient, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
-    pub use crate::ops::{hessian_typed, jacobian_typed};
     pub use crate::optim::Optimizer;
     pub use crate::shape::{At, Axis, Broadcast, Const, ConstShape, Dim, DynShape, Keep, MatMul, One, Shape};
     pub use crate::shape::{Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6};

@@ -68,7 +68,7 @@ fn a_total_keeps_no_gradient_of_a_dead_leaf(dev: &Cpu) {
         for _ in 0..300 {
             let x = dev.ones_of::<_, f32>((INPUT,)).traced();
             total.accumulate((&x * &w).sum().backward());
-            of_model.accumulate(model.grad(|w| (&x * w.tensor::<NoTape>()).sum()));
+            of_model.accumulate(model.grad(|w| (&x * w.tensor()).sum()));
         }
     });
     assert_eq!([total.get(&w), model.gradient(&of_model).unwrap()].map(|total| total.item()), [300.0 * 4096.0; 2]);
@@ -80,7 +80,7 @@ fn a_grad_in_each_step_costs_its_own_step(dev: &Cpu) {
     let allocations = |steps| {
         let before = ALL.load(Relaxed);
         let _ = stiffness.grad(|stiffness| {
-            let force = |x: &Tensor<Rank0>| grad(x, |x| x.square() * stiffness.tensor::<NoTape>());
+            let force = |x: &Tensor<Rank0>| grad(x, |x| x.square() * stiffness.tensor());
             (0..steps).fold(dev.tensor(1.0f32), |x, _| &x - force(&x))
         });
         ALL.load(Relaxed) - before
@@ -361,7 +361,7 @@ fn a_lookup_in_each_step_costs_its_rows(dev: &Cpu) {
         (0..steps).map(|at| table.forward(words.select::<0>(at)).sin().sum()).sum()
     }
     let (table, texts) = (Table::new(dev, 4096, 64), dev.randint_of((2, 300), 0..4096i64));
-    let (words, weight) = (texts.select::<0>(0), table.weight.tensor::<NoTape>());
+    let (words, weight) = (texts.select::<0>(0), table.weight.tensor());
     assert_linear("a gradient", |steps| drop(table.grad(|table| read(table, &words, steps))));
     assert_linear("a gradient of vmap", |steps| {
         drop(table.grad(|table| vmap(&texts, |words| read(table, &words, steps)).sum()))
@@ -377,7 +377,7 @@ fn a_lookup_in_each_step_costs_its_rows(dev: &Cpu) {
         drop(grad(&weight, |weight| vmap(&texts, |words| picks(&weight, words)).sum()))
     });
     assert_linear("slices of a parameter", |steps| {
-        let column = |table: &Table, at| table.weight.tensor::<NoTape>().t().select::<1>(at).sum();
+        let column = |table: &Table, at| table.weight.tensor().t().select::<1>(at).sum();
         drop(table.grad(|table| (0..steps).map(|at| column(table, at)).sum::<Tensor<Rank0>>()))
     });
     assert_linear("a transposed table", |steps| {

@@ -57,7 +57,7 @@ fn running_out_of_memory_is_an_error() {
 fn a_failed_step_moves_nothing(dev: &Cpu) {
     let run = |rationed: bool| {
         let mut model = [(); 3].map(|()| Param::from(dev.ones_of::<_, bf16>((2 * ROWS,))));
-        let gradients = model.grad(|all| all.iter().map(|w| w.tensor::<NoTape>().mean()).reduce(|a, b| a + b).unwrap());
+        let gradients = model.grad(|all| all.iter().map(|w| w.tensor().mean()).reduce(|a, b| a + b).unwrap());
         let mut adam = Adam::new(0.125);
         for _ in 0..2 {
             // With these alive, the step cannot work in place.

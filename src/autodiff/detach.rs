@@ -2,11 +2,11 @@
 //!
 //! A value's [`Array`] is private to `autodiff`, since a new value that is made from it would be a constant. A kernel
 //! reads its operands with [`Call::array`](super::Call::array), and all other code comes through here.
-use super::{Derived, Value};
+use super::{ResultHistory, Value};
 use crate::device::Array;
 
 /// Why no gradient is lost with a history. If none of these holds, keep the history, or end it with a
-/// [`Refusal`](super::Refusal) so that asking for the gradient is an error.
+/// [`DelayedError`](super::DelayedError) so that asking for the gradient is an error.
 #[derive(Clone, Copy)]
 pub(crate) enum Because {
     /// The user called `detach`, or passed the tensor where the docs say that it is a constant.
@@ -63,6 +63,6 @@ impl Value {
         if !self.is_traced() {
             return self.into_detached(Because::NoHistory);
         }
-        Derived::for_scopes_of([&self]).finish(self)
+        ResultHistory::for_scopes_of([&self]).finish(self)
     }
 }

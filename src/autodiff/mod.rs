@@ -10,17 +10,18 @@ mod scope;
 #[cfg(test)]
 mod tests;
 mod value;
+mod variables;
 
 pub(crate) use backward::gradient_sum::GradientSum;
-pub(crate) use backward::pass::{Backward, Scope, propagate, propagate_to};
+pub(crate) use backward::pass::{Backward, PassOptions, propagate, propagate_to};
 pub(crate) use call::{Arg, Call, apply, apply_in};
 pub(crate) use core_ops::elementwise::Elementwise;
 pub(crate) use detach::Because;
-pub(crate) use graph::derived::Derived;
 pub(crate) use graph::history::History;
-pub(crate) use graph::leaf::Refusal;
+pub(crate) use graph::leaf::DelayedError;
 pub(crate) use graph::node::{Edge, Link, Rule, next_id};
 pub use graph::print::Graph;
+pub(crate) use graph::result_history::ResultHistory;
 pub(crate) use op::{Form, Op, Saves, Spec};
 pub(crate) use recording::batch::Batch;
 pub(crate) use recording::erased::{AnyOp, PerResult, SharedOp, erase};
@@ -28,3 +29,4 @@ pub(crate) use recording::trace::{Operand, Purpose, Recorded, Recording, Step, T
 pub(crate) use recording::vectorize::{PerSample, vectorized};
 pub(crate) use scope::{Dependence, GradScope};
 pub(crate) use value::Value;
+pub(crate) use variables::{Variables, seed};

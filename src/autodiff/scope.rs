@@ -7,7 +7,7 @@
 use super::graph::history::WeakHistory;
 use super::graph::leaf::Alias;
 use super::graph::node::Node;
-use super::{Edge, Link, Scope, Value, next_id};
+use super::{Edge, Link, PassOptions, Value, next_id};
 use crate::sync::lock;
 use smallvec::SmallVec;
 use std::num::NonZeroU64;
@@ -71,8 +71,8 @@ impl GradScope {
     }
 
     /// A backward pass to this scope's variables.
-    pub(crate) fn pass(&self, traced: bool) -> Scope {
-        Scope { traced, variables_of: NonZeroU64::new(self.id()), stop_below: 0 }
+    pub(crate) fn pass(&self, traced: bool) -> PassOptions {
+        PassOptions { traced, variables_of: NonZeroU64::new(self.id()), stop_below: 0 }
     }
 
     /// What `values` depend on, besides this scope and the leaves that were made inside it.

@@ -2,7 +2,7 @@
 use super::core_ops::broadcast::{BroadcastTo, SumTo};
 use super::core_ops::cast::Cast;
 use super::graph::leaf::Alias;
-use super::{Dependence, History, Link, Refusal, Spec, Trace, apply_in};
+use super::{DelayedError, Dependence, History, Link, Spec, Trace, apply_in};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
@@ -155,12 +155,12 @@ impl Value {
     }
 
     /// This value, at which a pass by anything in `dependence` fails.
-    pub(crate) fn refusing(self, dependence: Dependence, refusal: Refusal) -> Self {
+    pub(crate) fn with_delayed_error(self, dependence: Dependence, error: DelayedError) -> Self {
         if !(dependence.is_live() && self.kind().is_float()) {
             return self;
         }
-        let refused = refusal.link(dependence, &self).into();
-        self.also_depending_on(&refused)
+        let failing = error.link(dependence, &self).into();
+        self.also_depending_on(&failing)
     }
 
     /// Whether `op` is the last in its history.
@@ -168,9 +168,9 @@ impl Value {
         self.link().node().is_some_and(|node| node.name == op)
     }
 
-    /// Whether its whole history is a [`Refusal`].
-    pub(crate) fn is_refused(&self) -> bool {
-        self.link().node().is_some_and(|node| node.edges.is_empty() && node.name == Refusal::NAME)
+    /// Whether its whole history is a [`DelayedError`].
+    pub(crate) fn is_delayed_error(&self) -> bool {
+        self.link().node().is_some_and(|node| node.edges.is_empty() && node.name == DelayedError::NAME)
     }
 
     /// A constant of these sizes, on this value's device and of its element type.
@@ -231,7 +231,7 @@ impl Value {
     /// This constant as a result that `op`, which has no derivative, made from `source`. If a gradient turns out to need
     /// that derivative, its pass fails.
     pub(crate) fn computed_outside(self, op: &'static str, reason: &'static str, source: &Self) -> Self {
-        self.refusing(Dependence::of([source]), Refusal::NoDerivative { op, reason })
+        self.with_delayed_error(Dependence::of([source]), DelayedError::NoDerivative { op, reason })
     }
 
     pub(crate) fn require_scalar(&self, op: &'static str) -> Result<()> {

@@ -34,7 +34,7 @@ impl<O: Optimizer> DataParallel<O> {
         let parts = Parts::of(model).distinct();
         group.agree(OP, &describe(&parts), Parts::of(model).checked(OP).map(drop))?;
         let first = parts.first().ok_or_else(|| Error::argument(OP, "the model has no parameters"))?;
-        let devices = [first.slot().backend.clone(), Cpu::implicit()?.backend().clone()];
+        let devices = [first.param().backend.clone(), Cpu::implicit()?.backend().clone()];
         align(group, &devices, 0.0);
         copy_from_first_rank(group, &parts.iter().collect::<Vec<_>>())?;
         Ok(Self { optimizer, dealer: Dealer { group: group.clone(), devices, dealt: <_>::default() }, averaged: false })
@@ -104,11 +104,11 @@ impl<O: Optimizer> DataParallel<O> {
         ""
         "let mut w = shapewise::nn::Param::from(dev.tensor(3.0f32));"
         "let mut sgd = DataParallel::new(&Group::init().unwrap(), &mut w, shapewise::optim::Sgd::new(1.0)).unwrap();"
-        "let mut gradients = w.grad(|w| w.tensor::<NoTape>().square());"
+        "let mut gradients = w.grad(|w| w.tensor().square());"
         "sgd.average(&w, &mut gradients);"
         "gradients.clip_norm(&w, 1.5);"
         "sgd.step(&mut w, &gradients);"
-        "assert_eq!(w.tensor::<NoTape>().item(), 1.5);"
+        "assert_eq!(w.tensor().item(), 1.5);"
     )]
     #[track_caller]
     pub fn average<D: Device>(&mut self, model: &impl Module, gradients: &mut Gradients<D>) {
@@ -172,12 +172,12 @@ impl<O: Optimizer> Optimizer for DataParallel<O> {
 /// A line for each part, with all that the ranks must have in common.
 fn describe(parts: &[Tied]) -> String {
     let line = |tied: &Tied| {
-        let role = match tied.slot().is_parameter {
+        let role = match tied.param().is_parameter {
             false => "buffer",
             true if tied.is_frozen() => "frozen parameter",
             true => "parameter",
         };
-        format!("{role} {:?} of {} {:?}\n", tied.name(), tied.slot().kind, tied.slot().dims)
+        format!("{role} {:?} of {} {:?}\n", tied.name(), tied.param().kind, tied.param().dims)
     };
     parts.iter().map(line).collect()
 }
@@ -196,7 +196,7 @@ fn copy_from_first_rank(group: &Group, parts: &[&Tied]) -> Result<()> {
     if group.size() == 1 {
         return Ok(());
     }
-    let mut arrays = parts.iter().map(|tied| tied.slot().array(Because::TrainingState)).collect::<Result<Vec<_>>>()?;
+    let mut arrays = parts.iter().map(|tied| tied.param().array(Because::TrainingState)).collect::<Result<Vec<_>>>()?;
     buckets::apply(OP, &mut arrays, |bucket| group.copied(OP, &bucket, 0))?;
     for (tied, array) in parts.iter().zip(arrays).filter(|_| group.rank() > 0) {
         // A part of a bucket could not be updated in place, and would keep the whole bucket alive.
@@ -224,8 +224,8 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], gradients: &mut ByParam
         return Err(Error::argument(op, "every rank has a weight of 0, so there is no mean"));
     }
 
-    let trained = parts.iter().filter(|tied| tied.slot().is_parameter && !tied.is_frozen());
-    let mut own: Vec<_> = trained.map(|tied| (tied.key, tied.slot(), tied.gradient(gradients))).collect();
+    let trained = parts.iter().filter(|tied| tied.param().is_parameter && !tied.is_frozen());
+    let mut own: Vec<_> = trained.map(|tied| (tied.key, tied.param(), tied.gradient(gradients))).collect();
     let replaced: HashSet<_> = own.iter().map(|(key, ..)| key.id).collect();
     if weight == 0.0 {
         // An empty shard's gradients are dropped and not multiplied by 0, since they may be NaN.
@@ -242,14 +242,14 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], gradients: &mut ByParam
     own.retain(|_| used.next() == Some(1));
 
     let mut arrays = Vec::new();
-    for (_, slot, gradient) in &own {
+    for (_, param, gradient) in &own {
         // The ranks must agree on the type, whatever sums or scaling have made of their own gradients.
-        let zeros = || Array::full(op, &slot.backend, &slot.dims, slot.kind.compute(), Number::Int(0));
+        let zeros = || Array::full(op, &param.backend, &param.dims, param.kind.compute(), Number::Int(0));
         let widened = |gradient: &GradientSum| {
             Ok(gradient
                 .value
                 .detached(Because::TrainingState)
-                .cast(op, slot.kind.compute())?
+                .cast(op, param.kind.compute())?
                 .into_array(Because::TrainingState))
         };
         arrays.push(gradient.map_or_else(zeros, widened)?);
@@ -262,9 +262,9 @@ fn average(dealer: &Dealer, weight: f64, parts: &[Tied], gradients: &mut ByParam
         group.reduced(op, share.array(Because::TrainingState), Reduce::Sum)?.dense_as(op, kind)
     })?;
     let averaged =
-        own.into_iter().zip(arrays).map(|((key, slot, _), array)| (key, GradientSum::new(array.into(), slot.kind)));
+        own.into_iter().zip(arrays).map(|((key, param, _), array)| (key, GradientSum::new(array.into(), param.kind)));
     let averaged: Vec<_> = averaged.collect();
     gradients.replace_all(|key| replaced.contains(&key.id), averaged);
     gradients.status.overflowed = overflowed;
-    copy_from_first_rank(group, &parts.iter().filter(|tied| !tied.slot().is_parameter).collect::<Vec<_>>())
+    copy_from_first_rank(group, &parts.iter().filter(|tied| !tied.param().is_parameter).collect::<Vec<_>>())
 }

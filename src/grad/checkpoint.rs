@@ -1,8 +1,8 @@
 //! Trading time for memory in a backward pass.
 use crate::autodiff::{Backward, Because, Dependence, Edge, Link, Purpose, Rule, Value, next_id, propagate};
 use crate::error::{Error, Result};
+use crate::grad::primals::Primals;
 use crate::journal::{self, Journal};
-use crate::ops::Primals;
 use crate::tensor::{Tensor, example};
 use std::fmt;
 
@@ -84,16 +84,16 @@ impl Rule for Checkpoint {
         let restart = next_id();
         let again = journal.replay(|| f(inputs.clone())).ok_or_else(diverged)?;
         // Only the sources that this pass needs must agree. The scopes of other threads may have come and gone.
-        let (root, scope) = (again.link(), pass.scope.stopping_below(restart));
+        let (root, options) = (again.link(), pass.options.stopping_below(restart));
         let sources = root.since(restart).sources;
         let wanted_ids = (0..source_ids.len()).filter(|&source| pass.wants(source)).map(|source| source_ids[source]);
         if again.dims() != gradient.dims()
-            || !sources.iter().filter(|source| scope.wants(source)).map(Link::id).eq(wanted_ids)
+            || !sources.iter().filter(|source| options.wants(source)).map(Link::id).eq(wanted_ids)
             || expected.as_ref().map_or(Ok(false), |first| first.differs_from("checkpoint", &again))?
         {
             return Err(diverged());
         }
-        for (link, share) in propagate([(&root, gradient)], scope)? {
+        for (link, share) in propagate([(&root, gradient)], options)? {
             if let Ok(source) = source_ids.binary_search(&link.id()) {
                 pass.give(source, share)?;
             }

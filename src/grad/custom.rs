@@ -1,11 +1,11 @@
 //! An op with a gradient rule of the user's own.
 use crate::autodiff::{
-    Arg, Backward, Batch, Because, Call, Dependence, Form, Op, Refusal, Saves, Spec, Value, vectorized,
+    Arg, Backward, Batch, Because, Call, DelayedError, Dependence, Form, Op, Saves, Spec, Value, vectorized,
 };
 use crate::device::Array;
 use crate::dtype::Float;
 use crate::error::{Error, Result, or_panic};
-use crate::ops::Primals;
+use crate::grad::primals::Primals;
 use crate::shape::Shape;
 use crate::tape::{NoTape, Tape, Traced};
 use crate::tensor::{Tensor, example};
@@ -39,7 +39,7 @@ pub fn custom_gradient<I: Primals, R: Shape, F: Float, G: Tape>(
                   pass the parameter as an input, or `detach` it";
     let output = output
         .detached(Because::Reattached)
-        .refusing(Dependence::of([&output]), Refusal::NoDerivative { op: name, reason });
+        .with_delayed_error(Dependence::of([&output]), DelayedError::NoDerivative { op: name, reason });
     if !inputs.iter().any(Value::is_traced) {
         return Tensor::new(output);
     }
@@ -119,9 +119,10 @@ impl Op for CustomGradient {
                 let rule = "a gradient must have its input's shape";
                 return Err(Error::incompatible(name, input.dims(), gradient.dims(), rule));
             }
-            if pass.scope.traced && !self.traced {
+            if pass.options.traced && !self.traced {
                 let reason = "its gradient rule returns untraced tensors, so it cannot be differentiated again";
-                gradient = gradient.refusing(dependence.clone(), Refusal::NoDerivative { op: name, reason });
+                gradient =
+                    gradient.with_delayed_error(dependence.clone(), DelayedError::NoDerivative { op: name, reason });
             }
             pass.give(i, gradient)?;
         }

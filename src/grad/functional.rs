@@ -1,21 +1,20 @@
 //! Derivatives of a closure. The results have the type of the inputs' tape. Whatever that is, they stay differentiable by
 //! all that the inputs and the closure depend on, so these functions nest.
-use crate::autodiff::{Derived, Value};
+use super::primals::Primals;
+use crate::autodiff::{ResultHistory, Value, Variables};
 use crate::dtype::Float;
 use crate::error::Result;
-use crate::ops::{Primals, Variables};
-use crate::shape::{DynShape, MaybeScalar, Shape};
+use crate::shape::{MaybeScalar, Shape};
 use crate::tape::{Tape, Traced};
 use crate::tensor::{Tensor, example, twins};
 use std::marker::PhantomData;
 
 type On<I> = <I as Primals>::On<<I as Primals>::Tape>;
 type Output<I, R, F, T = <I as Primals>::Tape> = Tensor<R, F, <I as Primals>::Device, T>;
-type Blocks<I, F> = <I as Primals>::Each<Output<I, DynShape, F>>;
 
 /// Gives results the types of the inputs `I`, and the history that something further out may need.
 struct Results<I> {
-    derived: Derived,
+    history: ResultHistory,
     inputs: PhantomData<I>,
 }
 
@@ -23,17 +22,18 @@ impl<I: Primals> Results<I> {
     /// For the derivatives of `output` by `x`, along `directions`.
     fn of(x: &Variables, output: &Value, directions: &[Value]) -> Self {
         let sources = directions.iter().chain([output]);
-        let derived = if I::Tape::TRACED { Derived::Recorded } else { Derived::by(&x.scope.outside(sources)) };
-        Self { derived, inputs: PhantomData }
+        let history =
+            if I::Tape::TRACED { ResultHistory::Recorded } else { ResultHistory::by(&x.scope.outside(sources)) };
+        Self { history, inputs: PhantomData }
     }
 
     /// Whether the backward passes must be recorded.
     fn traced(&self) -> bool {
-        self.derived.is_recorded()
+        self.history.is_recorded()
     }
 
     fn value(&self, value: Value) -> Value {
-        self.derived.finish(value)
+        self.history.finish(value)
     }
 
     fn values(&self, values: Vec<Value>) -> Vec<Value> {
@@ -47,15 +47,6 @@ impl<I: Primals> Results<I> {
     fn per_input(&self, values: Vec<Value>) -> On<I> {
         I::typed(self.values(values))
     }
-
-    fn blocks<F>(&self, values: Vec<Value>) -> Blocks<I, F> {
-        I::each(values.into_iter().map(|value| self.tensor(value)).collect())
-    }
-}
-
-/// For each pair of variables, the second derivatives of `y`, in `F`.
-fn second_derivatives<F: Float>(x: &Variables, y: &Value, traced: bool) -> Result<Vec<Vec<Value>>> {
-    x.gradient(y, None, true)?.iter().map(|slope| x.jacobian(&slope.cast("hessian", F::KIND)?, traced)).collect()
 }
 
 /// The signature shared by the functions of `inputs` and a closure `f`. The body sees the variables `x`, the closure's
@@ -120,7 +111,7 @@ derivatives! {
         "assert_eq!((y.item(), slope.item()), (5.0, 42.0));"
     )]
     fn jvp | try_jvp[I, R: Shape, F](tangents: I) -> (Output<I, R, F>, Output<I, R, F>) where |x, y, directions, results| {
-        let slope = x.push(&y, &directions, results.traced())?;
+        let slope = x.jvp(&y, &directions, results.traced())?;
         (results.tensor(y), results.tensor(slope))
     }
 
@@ -130,32 +121,21 @@ derivatives! {
         "assert_eq!(product.array(), [6.0, 120.0]);"
     )]
     fn hvp | try_hvp[I, R: MaybeScalar, F](tangents: I) -> On<I> where |x, y, directions, results| {
-        results.per_input(x.pull(&x.gradient(&y, None, true)?, &directions, results.traced())?)
+        results.per_input(x.vjp(&x.gradient(&y, None, true)?, &directions, results.traced())?)
     }
 
     /// For each input, the derivative of every output element by every element of it, shaped as the output followed
     /// by that input. It takes one backward pass per output element, in batches as by [`vmap`](crate::transform::vmap).
-    #[doc = example!("assert_eq!(jacobian(&dev.tensor([1.0, 2.0]), |x| x.square()).to_vec(), [2.0, 0.0, 0.0, 4.0]);")]
-    fn jacobian | try_jacobian[I, R: Shape, F]() -> Blocks<I, F> where |x, y, _, results| {
-        results.blocks::<F>(x.jacobian(&y, results.traced())?)
+    #[doc = example!("assert_eq!(jacobian(&dev.tensor([1.0, 2.0]), |x| x.square()).array(), [[2.0, 0.0], [0.0, 4.0]]);")]
+    fn jacobian | try_jacobian[I, R: Shape, F]() -> I::Jacobians<R, F> where |x, y, _, results| {
+        I::jacobians::<R, F>(results.values(x.jacobian(&y, results.traced())?))
     }
 
     /// For each pair of inputs, the second derivatives of a scalar function, shaped as the first followed by the
     /// second. It takes one backward pass per input element, in batches.
-    #[doc = example!("assert_eq!(hessian(&dev.tensor([2.0, 3.0]), |x| x.prod()).to_vec(), [0.0, 1.0, 1.0, 0.0]);")]
-    fn hessian | try_hessian[I, R: MaybeScalar, F]() -> I::Each<Blocks<I, F>> where |x, y, _, results| {
-        I::each(second_derivatives::<F>(&x, &y, results.traced())?.into_iter().map(|row| results.blocks::<F>(row)).collect())
-    }
-
-    /// [`jacobian`], with the sizes of each block in its type.
-    #[doc = example!("assert_eq!(jacobian_typed(&dev.tensor([1.0, 2.0]), |x| x.square()).array(), [[2.0, 0.0], [0.0, 4.0]]);")]
-    fn jacobian_typed | try_jacobian_typed[I, R: Shape, F]() -> I::Jacobians<R, F> where |x, y, _, results| {
-        I::jacobians::<R, F>(results.values(x.jacobian(&y, results.traced())?))
-    }
-
-    /// [`hessian`], with the sizes of each block in its type.
-    #[doc = example!("assert_eq!(hessian_typed(&dev.tensor([2.0, 3.0]), |x| x.prod()).array(), [[0.0, 1.0], [1.0, 0.0]]);")]
-    fn hessian_typed | try_hessian_typed[I, R: MaybeScalar, F]() -> I::Hessians<F> where |x, y, _, results| {
-        I::hessians::<F>(second_derivatives::<F>(&x, &y, results.traced())?.into_iter().map(|row| results.values(row)).collect())
+    #[doc = example!("assert_eq!(hessian(&dev.tensor([2.0, 3.0]), |x| x.prod()).array(), [[0.0, 1.0], [1.0, 0.0]]);")]
+    fn hessian | try_hessian[I, R: MaybeScalar, F]() -> I::Hessians<F> where |x, y, _, results| {
+        let row = |slope: &Value| Ok(results.values(x.jacobian(&slope.cast("hessian", F::KIND)?, results.traced())?));
+        I::hessians::<F>(x.gradient(&y, None, true)?.iter().map(row).collect::<Result<_>>()?)
     }
 }

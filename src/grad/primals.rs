@@ -18,8 +18,6 @@ pub trait Primals: sealed::Sealed {
     type Tape: Tape;
     /// Owned tensors of the same shapes and element types, on tape `G`: a tensor, a tuple or a `Vec`.
     type On<G: Tape>: 'static;
-    /// An `X` for each: an `X`, a tuple or a `Vec`.
-    type Each<X>;
     /// For each, a tensor of `F` with the axes of `Rows` and then its own.
     type Jacobians<Rows: Shape, F>;
     /// For each, the [`Jacobians`](Self::Jacobians) whose rows have its shape.
@@ -31,8 +29,6 @@ pub trait Primals: sealed::Sealed {
     fn typed<G: Tape>(values: Vec<Value>) -> Self::On<G>;
     #[doc(hidden)]
     fn erased<G: Tape>(tensors: Self::On<G>) -> Vec<Value>;
-    #[doc(hidden)]
-    fn each<X>(items: Vec<X>) -> Self::Each<X>;
     #[doc(hidden)]
     fn jacobians<Rows: Shape, F>(blocks: Vec<Value>) -> Self::Jacobians<Rows, F>;
     #[doc(hidden)]
@@ -53,7 +49,6 @@ impl<S: Shape, E: Float, D: Device, T: Tape> Primals for &[Tensor<S, E, D, T>] {
     type Device = D;
     type Tape = T;
     type On<G: Tape> = Vec<Tensor<S, E, D, G>>;
-    type Each<X> = Vec<X>;
     type Jacobians<Rows: Shape, F> = Vec<Tensor<Joined<Rows, S>, F, D, T>>;
     type Hessians<F> = Vec<Self::Jacobians<S, F>>;
     fn values(&self) -> Vec<Value> {
@@ -65,21 +60,12 @@ impl<S: Shape, E: Float, D: Device, T: Tape> Primals for &[Tensor<S, E, D, T>] {
     fn erased<G: Tape>(tensors: Self::On<G>) -> Vec<Value> {
         tensors.into_iter().map(|tensor| tensor.value).collect()
     }
-    fn each<X>(items: Vec<X>) -> Vec<X> {
-        items
-    }
     fn jacobians<Rows: Shape, F>(blocks: Vec<Value>) -> Self::Jacobians<Rows, F> {
         blocks.into_iter().map(Tensor::new).collect()
     }
     fn hessians<F>(rows: Vec<Vec<Value>>) -> Self::Hessians<F> {
         rows.into_iter().map(Self::jacobians::<S, F>).collect()
     }
-}
-
-macro_rules! same {
-    ($X:ty, $_each:ident) => {
-        $X
-    };
 }
 
 /// With one member, the parentheses make no tuple.
@@ -91,7 +77,6 @@ macro_rules! tuples {
             type Device = D;
             type Tape = T;
             type On<G: Tape> = ($(Tensor<$S, $E, D, G>),+);
-            type Each<X> = ($(same!(X, $x)),+);
             type Jacobians<Rows: Shape, F> = ($(Tensor<Joined<Rows, $S>, F, D, T>),+);
             type Hessians<F> = ($(Self::Jacobians<$S, F>),+);
             fn values(&self) -> Vec<Value> {
@@ -104,10 +89,6 @@ macro_rules! tuples {
             }
             fn erased<G: Tape>(($($x),+): Self::On<G>) -> Vec<Value> {
                 vec![$($x.value),+]
-            }
-            fn each<X>(items: Vec<X>) -> Self::Each<X> {
-                let [$($x),+] = exactly(items);
-                ($($x),+)
             }
             fn jacobians<Rows: Shape, F>(blocks: Vec<Value>) -> Self::Jacobians<Rows, F> {
                 let [$($x),+] = exactly(blocks);

@@ -25,7 +25,7 @@ const FILE_NAMES: [&str; 2] = ["model.safetensors", "model.safetensors.index.jso
     "let first_layer = Checkpoint::open(folder).unwrap().renamed(|name| name.strip_prefix(\"0.\").map(String::from)).unwrap();"
     "let mut layer = Linear::new(&dev, 4, 8);"
     "layer.load_checkpoint(&first_layer).unwrap();"
-    "assert_eq!(layer.weight.tensor::<NoTape>(), published.0.weight.tensor::<NoTape>());"
+    "assert_eq!(layer.weight.tensor(), published.0.weight.tensor());"
 )]
 #[derive(Clone, Debug)]
 pub struct Checkpoint {

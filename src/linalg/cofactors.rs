@@ -7,12 +7,14 @@ use super::lu::Factored;
 use super::steps::{formula, identity, largest, per_matrix, product};
 use super::svd::decomposed;
 use super::unbounded::Unbounded;
-use crate::autodiff::{Backward, Batch as Samples, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
+use crate::autodiff::{
+    Backward, Batch as Samples, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, Variables, apply_in,
+};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::{Variables, unless_flagged};
+use crate::ops::unless_flagged;
 use crate::shape::dims::AxisSet;
 
 /// The gradient of the determinant of each matrix.
@@ -189,7 +191,7 @@ impl Op for Curvature {
         let (sandwich, whole) = (product(op, [&inverse, &direction.t(), &inverse])?, determinants(op, &factored)?);
         let curvature = expr!(|inverse, trace, sandwich, whole| (inverse * trace - sandwich) * whole);
         let curvature = formula(op, curvature, [&inverse, &trace, &sandwich, &whole])?;
-        pass.give(0, variables.gradient(&curvature, Some(&gradient), pass.scope.traced)?.remove(0))
+        pass.give(0, variables.gradient(&curvature, Some(&gradient), pass.options.traced)?.remove(0))
     }
 
     fn batch(&self, batch: &Samples) -> Result<Option<[Value; 1]>> {

@@ -9,17 +9,15 @@ mod part;
 mod product;
 mod reduce;
 mod value;
+mod vjp;
 mod window;
 
 pub use crate::grad::checkpoint::checkpoint;
+pub use crate::grad::conjugate_gradient::{ConjugateGradientOptions, conjugate_gradient, try_conjugate_gradient};
 pub use crate::grad::custom::custom_gradient;
 pub use crate::grad::functional::{grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
-pub use crate::grad::functional::{hessian_typed, jacobian_typed, try_hessian_typed, try_jacobian_typed};
 pub use crate::grad::functional::{try_grad, try_hessian, try_hvp, try_jacobian, try_jvp, try_value_and_grad, try_vjp};
 pub use crate::grad::primals::Primals;
-pub(crate) use crate::grad::variables::Variables;
-#[cfg(feature = "linalg")]
-pub(crate) use crate::grad::variables::{give_summed, gradient_by_result};
 pub(crate) use elementwise::activation::prelu;
 pub(crate) use elementwise::arithmetic::formulas;
 pub use elementwise::arithmetic::{Pow, TryAdd, TryDiv, TryMul, TryRem, TrySub, add, div, mul, pow, rem, sub, try_pow};
@@ -45,8 +43,6 @@ pub use layout::split::SplitSizes;
 pub(crate) use layout::tile::pad_with;
 pub use layout::tile::{GridAxes, PadMode, meshgrid, try_meshgrid};
 pub use loss::cross_entropy::{CrossEntropyOptions, LossShape, PerRow, Total};
-pub(crate) use product::conjugate_gradient::ConjugateGradient;
-pub use product::conjugate_gradient::{ConjugateGradientOptions, conjugate_gradient, try_conjugate_gradient};
 #[doc(hidden)]
 pub use product::einsum::__einsum;
 pub use product::einsum::{
@@ -61,6 +57,8 @@ pub(crate) use reduce::reduction::Reduction;
 pub use reduce::search::{Side, Unique};
 pub use reduce::sort::Order;
 use reduce::spread::Center;
+#[cfg(feature = "linalg")]
+pub(crate) use vjp::{give_summed, gradient_by_result};
 pub use window::conv::Conv2dOptions;
 pub(crate) use window::conv::conv2d;
 pub(crate) use window::conv_nd::{conv, conv_transpose};

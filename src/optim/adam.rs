@@ -11,9 +11,9 @@ use std::sync::LazyLock;
 /// Adam and AdamW, as in PyTorch.
 #[doc = example!(
     "let (mut w, mut adam) = (shapewise::nn::Param::from(dev.tensor(1.0f32)), shapewise::optim::Adam::new(0.25));"
-    "let gradients = w.grad(|w| w.tensor::<NoTape>().square());"
+    "let gradients = w.grad(|w| w.tensor().square());"
     "adam.step(&mut w, &gradients);"
-    "shapewise::testing::assert_close!(w.tensor::<NoTape>(), dev.tensor(0.75));"
+    "shapewise::testing::assert_close!(w.tensor(), dev.tensor(0.75));"
 )]
 #[derive(Clone, Debug)]
 #[must_use]

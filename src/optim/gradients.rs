@@ -5,7 +5,7 @@ use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::expr;
-use crate::nn::{Module, Parts, Tied, misfit};
+use crate::nn::{Module, Parts, Tied, mismatch};
 use crate::ops::Reduction;
 use crate::tensor::{Gradients, example, twins};
 use std::collections::{BTreeMap, HashSet};
@@ -27,10 +27,10 @@ impl<D: Device> Gradients<D> {
         let mut unclaimed: BTreeMap<_, _> = tensors.iter().collect();
         for tied in Parts::of(model).checked(op)?.parameters() {
             let given = tied.names().find_map(|name| unclaimed.remove_entry(name));
-            let (slot, Some((name, tensor))) = (tied.slot(), given) else { continue };
-            match misfit(name, tensor.value.array(Because::ReadOut), &slot.dims, slot.kind) {
+            let (param, Some((name, tensor))) = (tied.param(), given) else { continue };
+            match mismatch(name, tensor.value.array(Because::ReadOut), &param.dims, param.kind) {
                 Some(reason) => misshapen.push(reason),
-                None => found.push((tied.key, GradientSum::new(tensor.value.on(op, &slot.backend)?, slot.kind))),
+                None => found.push((tied.key, GradientSum::new(tensor.value.on(op, &param.backend)?, param.kind))),
             }
         }
         let extra: Vec<_> = unclaimed.into_keys().chain(tensors.unreadable()).map(String::from).collect();
@@ -65,7 +65,7 @@ impl<D: Device> Gradients<D> {
         #[doc = example!(
             "let (w, mut total) = (shapewise::nn::Param::from(dev.tensor(1.0)), Gradients::default());"
             "for x in [2.0, 4.0] {"
-            "    total.accumulate(w.grad(|w| w.tensor::<NoTape>() * x));"
+            "    total.accumulate(w.grad(|w| w.tensor() * x));"
             "}"
             "total.scale(0.5);"
             "assert_eq!(w.gradient(&total).unwrap().item(), 3.0);"
@@ -91,7 +91,7 @@ impl<D: Device> Gradients<D> {
         /// and returns what it was. If that is not finite, an optimizer's step with these gradients is skipped.
         #[doc = example!(
             "let w = shapewise::nn::Param::from(dev.tensor([0.0f32, 0.0]));"
-            "let mut gradients = w.grad(|w| w.tensor::<NoTape>().dot(&dev.tensor([6.0f32, 8.0])));"
+            "let mut gradients = w.grad(|w| w.tensor().dot(&dev.tensor([6.0f32, 8.0])));"
             "assert_eq!(gradients.clip_norm(&w, 5.0), 10.0);"
             "assert_eq!(w.gradient(&gradients).unwrap().array(), [3.0, 4.0]);"
         )]

@@ -3,7 +3,7 @@ use crate::device::{Array, Cpu};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::io::NamedTensors;
-use crate::nn::{Tied, misfit};
+use crate::nn::{Tied, mismatch};
 use crate::tensor::{Create, example};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -25,10 +25,10 @@ type Predicate = AssertUnwindSafe<Box<dyn Fn(&str, &[usize]) -> bool + Send + Sy
     "    .group(ParamGroup::new(\"head\", |name, _| name.starts_with(\"2.\")).rate_factor(10.0))"
     "    .group(ParamGroup::new(\"stem\", |name, _| name.starts_with(\"0.\")).frozen(true));"
     ""
-    "let stem = model.0.weight.tensor::<NoTape>();"
+    "let stem = model.0.weight.tensor();"
     "let gradients = model.grad(|model| model.forward(dev.ones_of::<_, f32>((4,))).sum());"
     "adamw.step(&mut model, &gradients);"
-    "assert_eq!(model.0.weight.tensor::<NoTape>(), stem);"
+    "assert_eq!(model.0.weight.tensor(), stem);"
 )]
 #[derive(Clone)]
 #[must_use]
@@ -137,7 +137,7 @@ impl Groups {
         for ParamGroup { label, picks, settings } in &self.added {
             let (settings, mut picked_any) = (settings.check(op, label)?, false);
             for (tied, own) in parameters.iter().zip(&mut all) {
-                if tied.names().any(|name| (picks.0)(name, &tied.slot().dims)) {
+                if tied.names().any(|name| (picks.0)(name, &tied.param().dims)) {
                     (*own, picked_any) = (settings.or(*own), true);
                 }
             }
@@ -180,7 +180,7 @@ impl Groups {
             let mut take = |setting: &str, kind: Kind| -> Result<Option<f64>> {
                 let name = format!("{}.{setting}", tied.name());
                 let Some(array) = given.remove(name.as_str()) else { return Ok(None) };
-                if let Some(reason) = misfit(&name, array, &[], kind) {
+                if let Some(reason) = mismatch(&name, array, &[], kind) {
                     return Err(Error::StateMismatch { missing: vec![], extra: vec![], misshapen: vec![reason] });
                 }
                 Ok(Some(array.dense_as(op, Kind::F64)?.to_vec(op)?[0]))

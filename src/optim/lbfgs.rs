@@ -1,6 +1,6 @@
 //! The limited-memory BFGS method, on the parameters of a module as one vector.
 use super::line_search::{Resolution, Search, Trial, strong_wolfe};
-use crate::autodiff::{Because, Dependence, Refusal, Value};
+use crate::autodiff::{Because, DelayedError, Dependence, Value};
 use crate::device::{Array, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
@@ -20,7 +20,7 @@ const PATIENCE: usize = 10;
 #[doc = example!(
     "let mut point = shapewise::nn::Param::from(dev.tensor([-1.2, 1.0]));"
     "let found = shapewise::optim::Lbfgs::default().minimize(&mut point, |point| {"
-    "    let [x, y] = [0, 1].map(|i| point.tensor::<NoTape>().select::<0>(i));"
+    "    let [x, y] = [0, 1].map(|i| point.tensor().select::<0>(i));"
     "    (1.0 - &x).square() + (y - x.square()).square() * 100.0"
     "});"
     "assert!(found.loss < 1e-12 && found.iterations < 50);"
@@ -138,7 +138,7 @@ fn not_converged(reason: String) -> Error {
 
 fn parameters(model: &impl Module) -> Result<Vec<f64>> {
     Parts::of(model).trainable().try_fold(Vec::new(), |mut all, tied| {
-        all.extend(tied.slot().array(Because::TrainingState)?.to_vec::<f64>(OP)?);
+        all.extend(tied.param().array(Because::TrainingState)?.to_vec::<f64>(OP)?);
         Ok(all)
     })
 }
@@ -147,7 +147,7 @@ fn parameter_epsilons(model: &impl Module) -> Vec<f64> {
     let parts = Parts::of(model);
     parts
         .trainable()
-        .flat_map(|tied| std::iter::repeat_n(tied.slot().kind.epsilon(), tied.slot().dims.elements()))
+        .flat_map(|tied| std::iter::repeat_n(tied.param().kind.epsilon(), tied.param().dims.elements()))
         .collect()
 }
 
@@ -156,10 +156,10 @@ fn set_parameters(model: &impl Module, mut values: &[f64], outside: &Dependence)
     let reason = "its search has none; follow it with a Newton step of tensor ops from the detached minimum, or `detach` \
                   what its loss takes from outside";
     for tied in Parts::of(model).trainable() {
-        let (slot, own) =
-            (tied.slot(), values.split_off(..tied.slot().dims.elements()).expect("there is one for each"));
-        let own = Value::from(Array::from_slice(OP, &slot.backend, &slot.dims, own)?.dense_as(OP, slot.kind)?);
-        tied.set(own.refusing(outside.clone(), Refusal::NoDerivative { op: OP, reason }));
+        let (param, own) =
+            (tied.param(), values.split_off(..tied.param().dims.elements()).expect("there is one for each"));
+        let own = Value::from(Array::from_slice(OP, &param.backend, &param.dims, own)?.dense_as(OP, param.kind)?);
+        tied.set(own.with_delayed_error(outside.clone(), DelayedError::NoDerivative { op: OP, reason }));
     }
     Ok(())
 }
@@ -200,7 +200,7 @@ impl Lbfgs {
                 for tied in Parts::of(model).trainable() {
                     match tied.gradient(&gradients.by_parameter) {
                         Some(own) => gradient.extend(own.value.array(Because::TrainingState).to_vec::<f64>(OP)?),
-                        None => gradient.resize(gradient.len() + tied.slot().dims.elements(), 0.0),
+                        None => gradient.resize(gradient.len() + tied.param().dims.elements(), 0.0),
                     }
                     is_reached |= tied.gradient(&gradients.by_parameter).is_some();
                 }

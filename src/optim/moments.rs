@@ -5,7 +5,7 @@ use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::expr;
-use crate::nn::{Tied, misfit};
+use crate::nn::{Tied, mismatch};
 use crate::shape::dims::Dims;
 use std::collections::BTreeMap;
 
@@ -33,20 +33,20 @@ impl Moments {
     pub(super) fn is_ready(&self, tied: &Tied, count: usize) -> bool {
         let master_is_current = match &self.master {
             Some(master) => master.rounded_to == Some(tied.key.version),
-            None => tied.slot().kind == tied.slot().kind.compute(),
+            None => tied.param().kind == tied.param().kind.compute(),
         };
         self.arrays.len() >= count && master_is_current
     }
 
     /// This state, made [ready](Self::is_ready).
     pub(super) fn made_ready(mut self, op: &'static str, tied: &Tied, count: usize) -> Result<Self> {
-        let (slot, compute) = (tied.slot(), tied.slot().kind.compute());
+        let (param, compute) = (tied.param(), tied.param().kind.compute());
         while self.arrays.len() < count {
-            self.arrays.push(Array::full(op, &slot.backend, &slot.dims, compute, Number::Int(0))?);
+            self.arrays.push(Array::full(op, &param.backend, &param.dims, compute, Number::Int(0))?);
         }
         let old_master = self.master.take();
-        if slot.kind != compute {
-            let stored = Value::from(slot.array(Because::TrainingState)?);
+        if param.kind != compute {
+            let stored = Value::from(param.array(Because::TrainingState)?);
             let array = match old_master {
                 None => stored.array(Because::TrainingState).copied_as(op, compute)?,
                 // Where the program has set the parameter since, as by clipping it, those values hold.
@@ -54,7 +54,7 @@ impl Moments {
                     let old = Value::from(old.array);
                     let newest = expr!(|old, rounded, stored| rounded.equal(stored).choose(old, stored));
                     Elementwise::new(op, newest, compute)
-                        .of([&old, &old.cast(op, slot.kind)?, &stored])?
+                        .of([&old, &old.cast(op, param.kind)?, &stored])?
                         .into_array(Because::TrainingState)
                 }
             };
@@ -96,10 +96,10 @@ pub(super) fn load(
 ) -> Result<Vec<Option<Moments>>> {
     let (mut missing, mut misshapen, mut by_parameter) = (Vec::new(), Vec::new(), vec![None; parameters.len()]);
     for (tied, loaded) in parameters.iter().zip(&mut by_parameter) {
-        let (slot, key) = (tied.slot(), |name: &str| format!("{}.{name}", tied.name()));
+        let (param, key) = (tied.param(), |name: &str| format!("{}.{name}", tied.name()));
         // A parameter that has never had a gradient has no state.
         let Some(steps) = given.remove(key(STEP).as_str()) else { continue };
-        if let Some(why) = misfit(&key(STEP), steps, &[], Kind::I64) {
+        if let Some(why) = mismatch(&key(STEP), steps, &[], Kind::I64) {
             misshapen.push(why);
             continue;
         }
@@ -108,9 +108,11 @@ pub(super) fn load(
             match given.remove(key(name).as_str()) {
                 None if name == MASTER_WEIGHT => {}
                 None => missing.push(key(name)),
-                Some(array) if let Some(why) = misfit(&key(name), array, &slot.dims, slot.kind) => misshapen.push(why),
+                Some(array) if let Some(why) = mismatch(&key(name), array, &param.dims, param.kind) => {
+                    misshapen.push(why)
+                }
                 Some(array) => {
-                    let array = array.on(op, &slot.backend)?.dense_as(op, slot.kind.compute())?;
+                    let array = array.on(op, &param.backend)?.dense_as(op, param.kind.compute())?;
                     match name {
                         MASTER_WEIGHT => moments.master = Some(MasterWeight { array, rounded_to: None }),
                         _ => moments.arrays.push(array),

@@ -13,9 +13,9 @@ use std::sync::LazyLock;
 #[doc(alias = "RMSprop")]
 #[doc = example!(
     "let (mut w, mut rmsprop) = (shapewise::nn::Param::from(dev.tensor(1.0f32)), shapewise::optim::RmsProp::new(0.01));"
-    "let gradients = w.grad(|w| w.tensor::<NoTape>().square());"
+    "let gradients = w.grad(|w| w.tensor().square());"
     "rmsprop.step(&mut w, &gradients);"
-    "shapewise::testing::assert_close!(w.tensor::<NoTape>(), dev.tensor(0.9));"
+    "shapewise::testing::assert_close!(w.tensor(), dev.tensor(0.9));"
 )]
 #[derive(Clone, Debug)]
 #[must_use]

@@ -17,10 +17,10 @@ use crate::tensor::{Gradients, SCALE_LOSS, Tensor, example, twins};
     "let (mut w, mut sgd) = (shapewise::nn::Param::from(dev.tensor(1.0f32)), Sgd::new(0.25));"
     "let mut scaler = LossScaler::default();"
     "let stepped = [(); 3].map(|()| {"
-    "    let gradients = w.grad(|w| scaler.scale(&w.tensor::<NoTape>().to_dtype::<f16>().square()));"
+    "    let gradients = w.grad(|w| scaler.scale(&w.tensor().to_dtype::<f16>().square()));"
     "    scaler.step(&mut sgd, &mut w, gradients)"
     "});"
-    "assert_eq!((stepped, w.tensor::<NoTape>().item()), ([false, false, true], 0.5));"
+    "assert_eq!((stepped, w.tensor().item()), ([false, false, true], 0.5));"
 )]
 #[derive(Clone, Copy, Debug)]
 pub struct LossScaler {

@@ -11,9 +11,9 @@ use std::sync::LazyLock;
 /// Stochastic gradient descent, as in PyTorch: `g += decay * p; b = momentum * b + g; p -= rate * b`.
 #[doc = example!(
     "let (mut w, mut sgd) = (shapewise::nn::Param::from(dev.tensor(1.0f32)), shapewise::optim::Sgd::new(0.125));"
-    "let gradients = w.grad(|w| w.tensor::<NoTape>().square());"
+    "let gradients = w.grad(|w| w.tensor().square());"
     "sgd.step(&mut w, &gradients);"
-    "assert_eq!(w.tensor::<NoTape>().item(), 0.75);"
+    "assert_eq!(w.tensor().item(), 0.75);"
 )]
 #[derive(Clone, Debug)]
 #[must_use]

@@ -2,7 +2,7 @@ use super::{LossScaler, Optimizer};
 use crate::device::{Cpu, Device, Progress, RandomState, Randomness};
 use crate::error::{Error, Result};
 use crate::io::NamedTensors;
-use crate::nn::{Loading, Module, Parts, Switches, unrounded_values};
+use crate::nn::{Loading, Module, Parts, TrainingFlags, unrounded_values};
 use crate::tensor::example;
 use serde_json::{Value as Json, json};
 use std::fmt::Display;
@@ -58,7 +58,7 @@ impl Snapshot {
                 .extend(state.metadata().iter().map(|(key, text)| (format!("{prefix}{key}"), text.clone())));
         }
         let Randomness { device, thread, passes } = dev.backend().randomness();
-        let Switches { frozen, eval } = Switches::of(Parts::of(model));
+        let TrainingFlags { frozen, eval } = TrainingFlags::of(Parts::of(model));
         Ok(Self(all)
             .with(VERSION_KEY, VERSION)
             .with("rate", optimizer.rate())
@@ -97,21 +97,24 @@ impl Snapshot {
     /// Puts the run back, on the thread that goes on with it. A failure changes nothing.
     pub fn restore(&self, dev: &impl Device, model: &mut impl Module, optimizer: &mut impl Optimizer) -> Result<()> {
         let (device, rate) = (RandomState(self.get("random")?), self.get("rate")?);
-        let (randomness, switches) = if self.get::<u32>(VERSION_KEY)? < 3 {
+        let (randomness, flags) = if self.get::<u32>(VERSION_KEY)? < 3 {
             let thread = RandomState::for_thread(device.0 as u64);
             (Randomness { device, thread, passes: Vec::new() }, None)
         } else {
             let (thread, passes) = (RandomState(self.get("random.thread")?), self.list("passes", pass_from_json)?);
             let names = |key| self.list(key, |name| name.as_str().map(String::from));
-            (Randomness { device, thread, passes }, Some(Switches { frozen: names("frozen")?, eval: names("eval")? }))
+            (
+                Randomness { device, thread, passes },
+                Some(TrainingFlags { frozen: names("frozen")?, eval: names("eval")? }),
+            )
         };
         let loading =
             Loading::prepare(Parts::of(model), &self.model(), true)?.with_unrounded(&self.under(UNROUNDED))?;
         optimizer.load_state(model, &self.under(OPTIMIZER))?;
         drop(loading.commit());
         optimizer.set_rate(rate);
-        if let Some(switches) = switches {
-            switches.apply_to(Parts::of(model));
+        if let Some(flags) = flags {
+            flags.apply_to(Parts::of(model));
         }
         dev.backend().restore_randomness(randomness);
         Ok(())

@@ -48,20 +48,20 @@ pub(super) struct Stepper {
     /// PyTorch's names for the moments.
     names: &'static [&'static str],
     /// By the id of the parameter. A name would not do, since `model.0` and `model.1` may each have a `weight`.
-    by_parameter: BTreeMap<u64, Kept>,
+    by_parameter: BTreeMap<u64, ParamEntry>,
     groups: Groups,
 }
 
 /// What is kept for one parameter.
 #[derive(Clone)]
-struct Kept {
+struct ParamEntry {
     /// As of its last step.
     name: String,
     owner: Owner,
     moments: Moments,
 }
 
-impl Kept {
+impl ParamEntry {
     fn new(tied: &Tied, moments: Moments) -> Self {
         Self { name: tied.name().into(), owner: tied.owner(), moments }
     }
@@ -69,7 +69,7 @@ impl Kept {
 
 impl fmt::Debug for Stepper {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_set().entries(self.by_parameter.values().map(|kept| &kept.name)).finish()
+        f.debug_set().entries(self.by_parameter.values().map(|entry| &entry.name)).finish()
     }
 }
 
@@ -125,12 +125,12 @@ impl Stepper {
         plans.iter().try_for_each(|plan| self.require_finite(plan))?;
         self.run(&mut plans)?;
         if plans.iter().any(|plan| plan.new_moments.is_some()) {
-            self.by_parameter.retain(|_, kept| kept.owner.is_alive());
+            self.by_parameter.retain(|_, entry| entry.owner.is_alive());
         }
         for Planned { tied, new_moments, .. } in plans {
             let key = tied.stepped(self.op, gradients);
-            self.by_parameter.extend(new_moments.map(|moments| (key.id, Kept::new(tied, moments))));
-            let Kept { name, owner, moments } = self.by_parameter.get_mut(&key.id).expect("it has state by now");
+            self.by_parameter.extend(new_moments.map(|moments| (key.id, ParamEntry::new(tied, moments))));
+            let ParamEntry { name, owner, moments } = self.by_parameter.get_mut(&key.id).expect("it has state by now");
             tied.name().clone_into(name);
             *owner = tied.owner();
             moments.steps = moments.steps.saturating_add(1);
@@ -164,9 +164,9 @@ impl Stepper {
             if settings.frozen == Some(true) || tied.is_frozen() {
                 continue;
             }
-            let kept = self.by_parameter.get(&tied.key.id);
-            refuse_ambiguous(op, tied, gradients, kept)?;
-            let (Some(gradient), old) = (tied.gradient(gradients), kept.map(|kept| &kept.moments)) else { continue };
+            let entry = self.by_parameter.get(&tied.key.id);
+            refuse_ambiguous(op, tied, gradients, entry)?;
+            let (Some(gradient), old) = (tied.gradient(gradients), entry.map(|entry| &entry.moments)) else { continue };
             let update = update(settings, old.map_or(0, |old| old.steps).saturating_add(1));
             let new_moments = match old {
                 Some(old) if old.is_ready(tied, update.formula.moments()) => None,
@@ -185,20 +185,20 @@ impl Stepper {
     /// Gets all the memory first, so that a failure leaves every parameter and moment as it was.
     fn run(&mut self, plans: &mut [Planned]) -> Result<()> {
         let mut old: HashMap<u64, _> =
-            self.by_parameter.iter_mut().map(|(&id, kept)| (id, &mut kept.moments)).collect();
-        let mut states: Vec<_> = plans.iter().map(|plan| plan.tied.slot().lock()).collect();
+            self.by_parameter.iter_mut().map(|(&id, entry)| (id, &mut entry.moments)).collect();
+        let mut locks: Vec<_> = plans.iter().map(|plan| plan.tied.param().lock()).collect();
         let mut prepared = Vec::with_capacity(plans.len());
-        for (Planned { tied, gradient, update, new_moments }, state) in plans.iter_mut().zip(&mut states) {
+        for (Planned { tied, gradient, update, new_moments }, data) in plans.iter_mut().zip(&mut locks) {
             let moments = new_moments.as_mut().or_else(|| old.remove(&tied.key.id)).expect("no two have the same id");
-            let (slot, Update { formula, numbers }) = (tied.slot(), &*update);
+            let (param, Update { formula, numbers }) = (tied.param(), &*update);
             let (expr, weight, rounded_copy) = match &mut moments.master {
-                Some(master) => (&formula.with_rounded_copy, &mut master.array, Some(slot.array_in(state)?)),
-                None => (&formula.plain, slot.array_in(state)?, None),
+                Some(master) => (&formula.with_rounded_copy, &mut master.array, Some(param.array_in(data)?)),
+                None => (&formula.plain, param.array_in(data)?, None),
             };
             let targets = [weight].into_iter().chain(&mut moments.arrays[..formula.moments()]).chain(rounded_copy);
             let numbers = numbers.iter().map(|&number| Source::Number(Number::Float(number)));
             let kernel =
-                MapKernel { op: self.op, program: &expr.program, compute: slot.kind.compute(), dims: &slot.dims };
+                MapKernel { op: self.op, program: &expr.program, compute: param.kind.compute(), dims: &param.dims };
             prepared.push(kernel.prepare_update(
                 targets,
                 [Source::Array(gradient.value.array(Because::TrainingState))].into_iter().chain(numbers),
@@ -208,7 +208,11 @@ impl Stepper {
     }
 
     pub(super) fn state(&self) -> Result<NamedTensors> {
-        moments::store(self.op, self.names, self.by_parameter.values().map(|kept| (kept.name.as_str(), &kept.moments)))
+        moments::store(
+            self.op,
+            self.names,
+            self.by_parameter.values().map(|entry| (entry.name.as_str(), &entry.moments)),
+        )
     }
 
     pub(super) fn state_of(&self, parts: Parts) -> Result<NamedTensors> {
@@ -229,10 +233,10 @@ impl Stepper {
         given.extend(state.iter().map(|(name, tensor)| (name, tensor.value.array(Because::TrainingState))));
         let groups = Groups::take_state(self.op, &parameters, &mut given)?;
         let loaded = moments::load(self.op, &self.names[..count], &parameters, given)?;
-        self.by_parameter.retain(|_, kept| kept.owner.is_alive());
+        self.by_parameter.retain(|_, entry| entry.owner.is_alive());
         for (tied, moments) in parameters.iter().zip(loaded) {
             self.by_parameter.remove(&tied.key.id);
-            self.by_parameter.extend(moments.map(|moments| (tied.key.id, Kept::new(tied, moments))));
+            self.by_parameter.extend(moments.map(|moments| (tied.key.id, ParamEntry::new(tied, moments))));
         }
         if let Some(groups) = groups {
             self.groups = groups;
@@ -242,7 +246,7 @@ impl Stepper {
 }
 
 /// Refuses a step that would mix up a parameter and its clone, or apply one gradient to a tied weight twice.
-fn refuse_ambiguous(op: &'static str, tied: &Tied, gradients: &ByParameter, kept: Option<&Kept>) -> Result<()> {
+fn refuse_ambiguous(op: &'static str, tied: &Tied, gradients: &ByParameter, entry: Option<&ParamEntry>) -> Result<()> {
     let name = tied.name();
     let reason = if gradients.is_of_clone(tied.key) {
         format!(
@@ -252,7 +256,7 @@ fn refuse_ambiguous(op: &'static str, tied: &Tied, gradients: &ByParameter, kept
         )
     } else if tied.gradient(gradients).is_none() {
         return Ok(());
-    } else if kept.is_some_and(|kept| kept.owner.is_rival_of(tied.key)) {
+    } else if entry.is_some_and(|entry| entry.owner.conflicts_with(tied.key)) {
         format!(
             "its state for {name:?} belongs to a clone that holds other values; `fork` a copy that is meant to differ, \
              or give each clone an optimizer of its own"

@@ -1,6 +1,6 @@
 //! Running the backward pass, and reading its result.
 use super::{Origin, Tensor, Typed, example, twins};
-use crate::autodiff::{Dependence, Derived, GradientSum, Link, Scope, Value, propagate_to};
+use crate::autodiff::{Dependence, GradientSum, Link, PassOptions, ResultHistory, Value, propagate_to, seed};
 use crate::device::{Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, or_panic};
@@ -146,24 +146,13 @@ fn no_gradient(tensor: &Value, reason: &'static str) -> Error {
 fn backward(root: &Value, cotangent: Option<&Value>, traced: bool) -> Result<ByLeaf> {
     let cotangent = seed("backward", root, cotangent)?;
     // Untraced results are constants to a later `backward`, as their type says. An open scope may still need them.
-    let derived = if traced { Derived::Recorded } else { Derived::for_scopes_of([root, &cotangent]) };
+    let history = if traced { ResultHistory::Recorded } else { ResultHistory::for_scopes_of([root, &cotangent]) };
     let (root, mut found) = (root.link_to_leaves().map(|root| (root, cotangent)), Vec::new());
-    propagate_to(root, Scope::to_leaves(derived.is_recorded()), |leaf, gradient| {
+    propagate_to(root, PassOptions::to_leaves(history.is_recorded()), |leaf, gradient| {
         let kind = gradient.kind();
-        found.push((leaf.clone(), GradientSum::new(derived.finish(gradient), kind)));
+        found.push((leaf.clone(), GradientSum::new(history.finish(gradient), kind)));
     })?;
     Ok(ByLeaf(found))
-}
-
-/// The gradient that a pass from `root` starts with: `cotangent`, or 1 for a scalar.
-pub(crate) fn seed(op: &'static str, root: &Value, cotangent: Option<&Value>) -> Result<Value> {
-    match cotangent {
-        Some(given) if given.dims() == root.dims() => Ok(given.clone()),
-        Some(given) => {
-            Err(Error::incompatible(op, root.dims(), given.dims(), "a direction must have its tensor's shape"))
-        }
-        None => root.require_scalar(op).and_then(|()| root.full_like(op, 1)),
-    }
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {

@@ -1,6 +1,6 @@
 //! The gradients of a model's parameters, and which parameter each belongs to. `optim/gradients.rs` has their methods.
 use super::Origin;
-use crate::autodiff::{Derived, GradientSum, Value, next_id};
+use crate::autodiff::{GradientSum, ResultHistory, Value, next_id};
 use crate::device::Cpu;
 use crate::error::{Error, Result};
 use std::fmt;
@@ -61,7 +61,7 @@ pub(crate) struct ParamKey {
     /// The same for a parameter and all its clones.
     pub(crate) id: u64,
     /// The same only for parameters that are tied.
-    pub(crate) holder: u64,
+    pub(crate) cell_id: u64,
     /// Changes with the values. A clone starts with that of its original.
     pub(crate) version: u64,
 }
@@ -69,7 +69,7 @@ pub(crate) struct ParamKey {
 impl ParamKey {
     /// Whether the two, of one `id`, are the same parameter at any two times, or clones that hold the same values.
     pub(crate) fn matches(self, other: Self) -> bool {
-        self.holder == other.holder || self.version == other.version
+        self.cell_id == other.cell_id || self.version == other.version
     }
 }
 
@@ -85,7 +85,7 @@ pub(crate) struct ByParameter {
     pub(crate) time: u64,
     pub(crate) status: Status,
     /// What the user gets of a gradient's history. It is not in the values, where each sum would add a node to it.
-    pub(crate) derived: Derived,
+    pub(crate) history: ResultHistory,
 }
 
 /// What loss scaling and clipping have done to gradients, and found in them.
@@ -103,7 +103,7 @@ impl FromIterator<(ParamKey, GradientSum)> for ByParameter {
     fn from_iter<I: IntoIterator<Item = (ParamKey, GradientSum)>>(entries: I) -> Self {
         let mut entries = Vec::from_iter(entries);
         entries.sort_unstable_by_key(|(key, _)| key.id);
-        Self { entries, time: next_id(), status: Status::default(), derived: Derived::Recorded }
+        Self { entries, time: next_id(), status: Status::default(), history: ResultHistory::Recorded }
     }
 }
 
@@ -140,7 +140,7 @@ impl ByParameter {
 
     /// One of these gradients as the user gets it, in its parameter's element type.
     pub(crate) fn finished(&self, op: &'static str, gradient: &GradientSum) -> Result<Value> {
-        gradient.rounded(op).map(|value| self.derived.finish(value))
+        gradient.rounded(op).map(|value| self.history.finish(value))
     }
 
     /// Refuses gradients that are too large by a loss scaler's factor.
@@ -168,7 +168,7 @@ impl ByParameter {
         self.time = self.time.max(more.time);
         self.status.overflowed |= more.status.overflowed;
         self.status.is_scaled |= more.status.is_scaled;
-        self.derived.add(more.derived);
+        self.history.add(more.history);
         let mut new = Vec::new();
         for (key, gradient) in more.entries {
             match self.position(key.id) {

@@ -1,9 +1,9 @@
 //! Checking derivatives against finite differences.
-use crate::autodiff::{Because, Value};
+use crate::autodiff::{Because, Value, Variables};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
-use crate::ops::{Primals, Variables};
+use crate::ops::Primals;
 use crate::shape::Shape;
 use crate::tape::Traced;
 use crate::tensor::{Tensor, example};
@@ -192,7 +192,7 @@ fn differentiated(inputs: &[Value], f: Function, times: usize) -> Result<(Variab
             weight + 0.5
         };
         let weights = outputs.iter().map(|y| Array::from_fn(OP, y.backend(), y.dims(), &mut next).map(Value::from));
-        outputs = variables.pull(&outputs, &weights.collect::<Result<Vec<_>>>()?, true)?;
+        outputs = variables.vjp(&outputs, &weights.collect::<Result<Vec<_>>>()?, true)?;
     }
     Ok((variables, outputs))
 }

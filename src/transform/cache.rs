@@ -7,7 +7,7 @@ use crate::device::Backend;
 use crate::dtype::Kind;
 use crate::error::{Error, Result, catching};
 use crate::journal;
-use crate::nn::{Change, Held, Setting, Snapshot};
+use crate::nn::{Change, ModuleSettings, ModuleState, Setting};
 use crate::shape::layout::Layout;
 use crate::tensor::ParamKey;
 use foldhash::HashMap;
@@ -23,7 +23,7 @@ pub(super) struct Function<'a> {
     pub(super) identity: usize,
     pub(super) body: &'a dyn Fn(Flat) -> Result<Flat>,
     /// The module that it reads.
-    pub(super) module: Option<&'a Held>,
+    pub(super) module: Option<&'a ModuleState>,
 }
 
 /// The plans of a function, the most recently used first.
@@ -54,7 +54,7 @@ struct Replay {
 struct Inputs {
     flat: Flat,
     arguments: usize,
-    module: Snapshot,
+    module: ModuleSettings,
 }
 
 impl Inputs {
@@ -99,7 +99,7 @@ impl Cache {
         if Recording::is_open() || journal::is_open() || arguments.values.iter().any(|value| value.is_placeholder()) {
             return (function.body)(arguments);
         }
-        let turn = function.module.and_then(Held::turn);
+        let turn = function.module.and_then(ModuleState::lock_for_training);
         let inputs = Inputs::new(function, arguments)?;
         if !inputs.need_history()
             && let Some(entry) = self.entry(function, &inputs)?
@@ -170,18 +170,18 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
     let placeholder = |value: &Value| recording.input(value.backend(), *value.layout(), value.kind());
     let mut placeholders = flat.values.iter().map(placeholder).collect::<Vec<_>>().into_iter();
     let values = placeholders.by_ref().take(*arguments).map(Value::from).collect();
-    let stand_ins = function.module.map(|held| held.stand_in(module, placeholders));
-    let slot_of_holder: HashMap<_, _> = module.keys.iter().map(|key| key.holder).zip(0..).collect();
+    let stand_ins = function.module.map(|held| held.install_placeholders(module, placeholders));
+    let slot_of_holder: HashMap<_, _> = module.keys.iter().map(|key| key.cell_id).zip(0..).collect();
 
     let Flat { mut values, marks } = (function.body)(Flat { values, marks: flat.marks.clone() })?;
     let effects = stand_ins.map(|stand_ins| stand_ins.end(module)).unwrap_or_default();
     // A parameter outside the module is not read afresh, so a plan cannot give its gradient.
     let is_foreign =
-        |(key, _): &(ParamKey, Kind)| key.id < recording.start() && !slot_of_holder.contains_key(&key.holder);
+        |(key, _): &(ParamKey, Kind)| key.id < recording.start() && !slot_of_holder.contains_key(&key.cell_id);
     let has_foreign = marks.iter().any(|mark| matches!(mark, Mark::Parameters(all, _) if all.iter().any(is_foreign)));
     // No input has a history, so a refusal is for a leaf that the function made, and that nobody has unless it is returned.
     let (has_history, outputs) =
-        (has_foreign || values.iter().any(|value| value.is_traced() && !value.is_refused()), values.len());
+        (has_foreign || values.iter().any(|value| value.is_traced() && !value.is_delayed_error()), values.len());
     values.extend(effects.new_values);
     let has_seeded = recording.has_seeded_its_thread();
     let (mut recorded, all_outputs) = recording.end(OP, &values)?;
@@ -223,7 +223,7 @@ impl Replay {
         for mark in &mut marks {
             let Mark::Parameters(parameters, _) = mark else { continue };
             for (key, _) in parameters {
-                *key = self.slot_of_holder.get(&key.holder).map_or(*key, |&slot| inputs.module.keys[slot]);
+                *key = self.slot_of_holder.get(&key.cell_id).map_or(*key, |&slot| inputs.module.keys[slot]);
             }
         }
         Ok(Some(Flat { values, marks }))

@@ -3,7 +3,7 @@ use super::cache::{Cache, Function};
 use super::tensors::Flat;
 use super::{Arguments, Outcome, Plan, Tensors};
 use crate::error::Result;
-use crate::nn::{Forward, Held, Module, Parts};
+use crate::nn::{Forward, Module, ModuleState, Parts};
 use crate::tensor::{Tensor, example, twins};
 use std::fmt;
 use std::ops::{Deref, DerefMut};
@@ -36,7 +36,7 @@ pub fn compile_module<M: Module>(module: M) -> CompiledModule<M> {
 /// [`mutable`](crate::nn::Plain), and then every call runs op by op.
 pub struct CompiledModule<M> {
     module: M,
-    held: OnceLock<Held>,
+    held: OnceLock<ModuleState>,
     cache: Cache,
 }
 
@@ -87,7 +87,7 @@ impl<M: Module> CompiledModule<M> {
         run(&Function {
             identity: function as usize,
             body,
-            module: Some(self.held.get_or_init(|| Held::of(&self.module))),
+            module: Some(self.held.get_or_init(|| ModuleState::of(&self.module))),
         })
     }
 

@@ -248,7 +248,7 @@ impl<D: Device> Tensors for Gradients<D> {
         let all = &self.by_parameter;
         let parameters = all.iter().map(|(key, gradient)| (*key, gradient.kind())).collect();
         flat.marks.push(Mark::Parameters(parameters, all.status));
-        flat.values.extend(all.iter().map(|(_, gradient)| all.derived.finish(gradient.value.clone())));
+        flat.values.extend(all.iter().map(|(_, gradient)| all.history.finish(gradient.value.clone())));
     }
 
     fn rebuild(reader: &mut Reader) -> Self {

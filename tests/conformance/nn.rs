@@ -73,7 +73,7 @@ fn batch_norm<E: Float + Held<Tape = Traced>>(
     }
     let pull_back = move |(x, ..): (Taped<E>, Taped<E>, Taped<E>), _, cotangent: Taped<E>| {
         let model = (unused.fork(), Param::from(x.detach()));
-        let (_, gradients) = model.vjp(&cotangent.detach(), |(layer, x)| layer.forward(x.tensor::<NoTape>()));
+        let (_, gradients) = model.vjp(&cotangent.detach(), |(layer, x)| layer.forward(x.tensor()));
         let [weight, bias] = [&model.0.weight, &model.0.bias].map(|param| param.gradient(&gradients).unwrap().to_dyn());
         (model.1.gradient(&gradients).unwrap(), weight, bias)
     };
@@ -108,9 +108,9 @@ fn steps<E: Float + Held<Tape = Traced>>(
 ) -> Result<Taped<E>> {
     let (mut param, mut history) = (Param::from(start.detach()), Vec::new());
     for gradient in gradients {
-        let (_, gradients) = param.try_vjp(&gradient.tensor().of::<E>().detach(), Param::tensor::<NoTape>)?;
+        let (_, gradients) = param.try_vjp(&gradient.tensor().of::<E>().detach(), Param::tensor)?;
         optimizer.try_step(&mut param, &gradients)?;
-        history.push(param.tensor::<NoTape>());
+        history.push(param.tensor());
     }
     Ok(Tensor::try_stack::<0>(&history)?.with_tape())
 }

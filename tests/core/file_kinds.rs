@@ -45,7 +45,7 @@ fn every_8_bit_float_has_the_value_that_ml_dtypes_gives() {
         let own_name = bias.state().unwrap().iter().next().unwrap().0.to_string();
         let only = Checkpoint::open(&path).unwrap().renamed(|each| (each == name).then(|| own_name.clone())).unwrap();
         bias.load_checkpoint(&only).unwrap();
-        assert_eq!(printed(&(&bias.tensor::<NoTape>()).into()), want, "{name}");
+        assert_eq!(printed(&(&bias.tensor()).into()), want, "{name}");
     }
     let npy = AnyTensor::load_npy(&dev, stored("float8_e5m2.npy")).unwrap();
     assert_eq!(printed(&npy), printed(file.any("e5m2.f32").unwrap()));
@@ -201,11 +201,11 @@ fn every_converting_load_names_the_value_that_does_not_fit() {
     named.remove("counts");
     named.save_safetensors(&path).unwrap();
     let mut half = Linear::new(&dev, 2, 1).without_bias().to_dtype::<f16>();
-    let before = half.weight.tensor::<NoTape>();
+    let before = half.weight.tensor();
     assert_refused(half.load(&path), &["model.safetensors", "weight", "does not fit in f16"]);
     assert_refused(half.load_partial(&path), &["weight", "does not fit in f16"]);
     assert_refused(half.load_state(&named), &["weight", "does not fit in f16"]);
-    assert_eq!(half.weight.tensor::<NoTape>(), before);
+    assert_eq!(half.weight.tensor(), before);
 }
 
 fn hidden_files(folder: &Path) -> Vec<PathBuf> {

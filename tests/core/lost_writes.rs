@@ -105,8 +105,8 @@ fn what_a_holder_hands_out_refuses_a_write() {
     let (of_layer, of_leaf) = (layer.grad(|layer| layer.forward(matrix()).sum()), leaf.sum().backward());
     let (state, sparse): (NamedTensors, _) = (layer.state().unwrap(), matrix().to_sparse());
     let cases = [
-        ("a parameter", erase(&mut layer.weight.tensor::<NoTape>())),
-        ("a slice of a parameter", erase(&mut layer.weight.tensor::<NoTape>().select::<0>(0))),
+        ("a parameter", erase(&mut layer.weight.tensor())),
+        ("a slice of a parameter", erase(&mut layer.weight.tensor().select::<0>(0))),
         ("a buffer", erase(&mut buffer.tensor())),
         ("a parameter's gradient", erase(&mut layer.weight.gradient(&of_layer).unwrap())),
         ("a leaf's gradient", erase(&mut of_leaf.get(&leaf))),
@@ -139,10 +139,10 @@ fn a_tensor_of_its_own_takes_a_write() {
     assert_eq!(x.array(), [[3.0, 4.0], [9.0, 4.0]]);
 
     let mut layer = Linear::new(&Cpu::default(), Const::<2>, Const::<2>);
-    let mut weight = layer.weight.tensor::<NoTape>().copy();
+    let mut weight = layer.weight.tensor().copy();
     weight.assign((.., ..), matrix());
     layer.weight.set(&weight).unwrap();
-    assert_eq!(layer.weight.tensor::<NoTape>(), matrix());
+    assert_eq!(layer.weight.tensor(), matrix());
 }
 
 #[test]

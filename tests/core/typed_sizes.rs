@@ -110,10 +110,11 @@ fn derivatives_have_their_sizes_in_types() {
     let dev = Cpu::seeded(2);
     let (a, v) = (dev.normal::<Rank2<2, 3>, f64>(), dev.normal::<Rank1<3>, f64>());
     let (by_a, by_v): (Tensor<Rank3<2, 2, 3>, f64>, Tensor<Rank2<2, 3>, f64>) =
-        jacobian_typed((&a, &v), |(a, v)| a.matmul(&v));
+        jacobian((&a, &v), |(a, v)| a.matmul(&v));
     assert_eq!(by_v, a);
-    assert_eq!(by_a.to_dyn(), jacobian((&a, &v), |(a, v)| a.matmul(&v)).0);
-    let (_, (mixed, second)) = hessian_typed((&a, &v), |(a, v)| a.matmul(&v).square().sum());
+    let untyped: Tensor<DynShape, f64> = jacobian((&a.to_dyn(), &v), |(a, v)| a.matmul(&v)).0;
+    assert_eq!(by_a.to_dyn(), untyped);
+    let (_, (mixed, second)) = hessian((&a, &v), |(a, v)| a.matmul(&v).square().sum());
     let _: Tensor<Rank3<3, 2, 3>, f64> = mixed;
     assert_close!(second, a.t().matmul(&a) * 2.0);
 }
@@ -157,4 +158,19 @@ fn batches_take_a_name_and_keep_the_others() {
     let (last, label) = Batches::new((&x, &labels), 1).named(Batch).last().unwrap();
     assert_eq!((last.shape(), label.shape()), ((Batch(1), Time(3), Width), (Batch(1),)));
     assert_eq!((last.to_vec(), label.to_vec()), (x.select_over(Sample, 1).to_vec(), vec![6]));
+}
+
+#[test]
+fn jacobians_take_generic_run_time_and_deep_shapes() {
+    fn curvature<S: Shape>(x: &Tensor<S>) -> Vec<f32> {
+        hessian(x, |x| x.square().sum()).to_vec()
+    }
+    let dev = Cpu::default();
+    let x: Tensor<(usize,)> = dev.ones_of((2,));
+    assert_eq!([curvature(&x), curvature(&x.to_dyn())], [[2.0, 0.0, 0.0, 2.0]; 2]);
+    let blocks: Vec<Tensor<(usize, usize)>> = jacobian(&[x.clone(), x][..], |x| &x[0] * 3.0 + &x[1]);
+    assert_eq!([blocks[0].to_vec(), blocks[1].to_vec()], [[3.0, 0.0, 0.0, 3.0], [1.0, 0.0, 0.0, 1.0]]);
+    // No tuple has eight axes.
+    let deep: Tensor<DynShape> = jacobian(&dev.ones::<Rank4<1, 2, 1, 1>, f32>(), |x| x * 2.0);
+    assert_eq!((deep.dims(), deep.to_vec()), (&[1, 2, 1, 1, 1, 2, 1, 1][..], vec![2.0, 0.0, 0.0, 2.0]));
 }

@@ -62,7 +62,7 @@ fn layers_keep_constants_and_names() {
     let dev = Cpu::seeded(0);
     let depthwise: Conv<Const<4>, Const<8>, Grouped<Window2<3, 2, 1>, Const<4>>> =
         Conv::new(&dev, Const, Const, Default::default());
-    assert_eq!(depthwise.weight.tensor::<NoTape>().shape(), (Const::<8>, Const::<1>, Const::<3>, Const::<3>));
+    assert_eq!(depthwise.weight.tensor().shape(), (Const::<8>, Const::<1>, Const::<3>, Const::<3>));
     let up = ConvTranspose::new(
         &dev,
         Const::<8>,

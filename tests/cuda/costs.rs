@@ -49,7 +49,7 @@ impl<E: Float, D: Device> Gpt<E, D> {
             x += block.attention.attend_cached(&block.norms[0].forward(&x), cache, &AttentionOptions::causal());
             x += block.down.forward(block.up.forward(block.norms[1].forward(&x)).gelu_tanh());
         }
-        self.norm.forward(x).matmul(&self.words.weight.tensor::<NoTape>().t())
+        self.norm.forward(x).matmul(&self.words.weight.tensor().t())
     }
 
     fn gradients(&self, dev: &D, len: usize, scaler: &LossScaler) -> Gradients<D> {

@@ -37,17 +37,17 @@ fn a_moved_module_keeps_its_values_ties_and_modes_and_trains_alone() {
     fn step<D: Device>(model: &mut Tied<D>) -> Tensor<(usize, usize), f32> {
         let x = whole::<f32, _>(&model.device, &[4, 3], 1).with_shape::<(usize, usize)>();
         let gradients = model.grad(|model| {
-            let scale = model.frozen.as_ref().unwrap().tensor::<NoTape>();
+            let scale = model.frozen.as_ref().unwrap().tensor();
             (model.rest.forward(model.layers.forward(x)).sum() * scale).sum()
         });
         Sgd::new(0.1).step(model, &gradients);
-        assert_eq!(model.frozen.as_ref().unwrap().tensor::<NoTape>().array(), [2.0]);
-        assert_eq!(model.layers[0].weight.tensor::<NoTape>(), model.layers[1].weight.tensor::<NoTape>());
-        model.layers[0].weight.tensor::<NoTape>().to_device(&Cpu::default())
+        assert_eq!(model.frozen.as_ref().unwrap().tensor().array(), [2.0]);
+        assert_eq!(model.layers[0].weight.tensor(), model.layers[1].weight.tensor());
+        model.layers[0].weight.tensor().to_device(&Cpu::default())
     }
-    let before = model.layers[0].weight.tensor::<NoTape>();
+    let before = model.layers[0].weight.tensor();
     let on_gpu = step(&mut moved);
-    assert!(on_gpu != before && model.layers[0].weight.tensor::<NoTape>() == before);
+    assert!(on_gpu != before && model.layers[0].weight.tensor() == before);
     assert_close!(on_gpu, step(&mut model));
 }
 

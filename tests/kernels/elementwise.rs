@@ -116,10 +116,10 @@ fn a_step_in_place_is_the_same_on_a_long_parameter_as_on_its_pieces() {
     let stepped = |start: Tensor<(usize,)>| {
         let (mut param, mut adam) = (Param::from(start), Adam::adamw(0.1));
         for _ in 0..2 {
-            let gradients = param.grad(|param| param.tensor::<NoTape>().square().sum());
+            let gradients = param.grad(|param| param.tensor().square().sum());
             adam.step(&mut param, &gradients);
         }
-        param.tensor::<NoTape>().to_vec()
+        param.tensor().to_vec()
     };
     for (name, [dev, _]) in crate::twin_devices() {
         for len in [1280, 1391, 4099] {

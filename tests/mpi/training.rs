@@ -135,11 +135,11 @@ fn the_scaler_skips_on_all_ranks_or_none() {
         // Only rank 1 overflows, until the factor is down to 8,192.
         let slope = if group.rank() == 1 { 4.0 } else { 1.0 };
         let stepped = [(); 3].map(|()| {
-            let gradients = w.grad(|w| scaler.scale(&(w.tensor::<NoTape>().to_dtype::<f16>() * slope)));
+            let gradients = w.grad(|w| scaler.scale(&(w.tensor().to_dtype::<f16>() * slope)));
             scaler.step(&mut sgd, &mut w, gradients)
         });
         assert_eq!((stepped, scaler.factor()), ([false, false, true], 8_192.0));
-        assert!((w.tensor::<NoTape>().item() - 0.75).abs() <= 1e-5);
+        assert!((w.tensor().item() - 0.75).abs() <= 1e-5);
     });
 }
 
@@ -147,8 +147,8 @@ fn the_scaler_skips_on_all_ranks_or_none() {
 fn a_gradient_through_a_collective_is_refused() {
     on_ranks(&[2], |group, _| {
         let w = Param::from(Cpu::default().tensor([1.0f32]));
-        assert_says(w.try_grad(|w| group.all_gather(&w.tensor::<NoTape>()).sum()), "between ranks");
-        assert!(w.try_grad(|w| group.all_gather(&w.tensor::<NoTape>().detach()).sum()).is_ok());
+        assert_says(w.try_grad(|w| group.all_gather(&w.tensor()).sum()), "between ranks");
+        assert!(w.try_grad(|w| group.all_gather(&w.tensor().detach()).sum()).is_ok());
     });
 }
 
@@ -162,19 +162,19 @@ fn parameters_of_every_sort() {
         let mut sgd = DataParallel::new(group, &mut model, Sgd::new(1.0)).unwrap();
         sgd.set_weight([3, 1][rank]);
         let mut gradients = model.grad(|model| {
-            let mut loss = model.0.tensor::<NoTape>() + model.1.tensor::<NoTape>() * rank as f32;
-            loss += model.4.tensor::<NoTape>().to_dtype::<f32>() * (rank + 1) as f32;
+            let mut loss = model.0.tensor() + model.1.tensor() * rank as f32;
+            loss += model.4.tensor().to_dtype::<f32>() * (rank + 1) as f32;
             if rank == 1 {
-                loss += model.2.tensor::<NoTape>() + model.5.tensor::<NoTape>().sum().to_dtype::<f32>();
+                loss += model.2.tensor() + model.5.tensor().sum().to_dtype::<f32>();
             }
             loss
         });
         sgd.average(&model, &mut gradients);
         assert!(model.3.gradient(&gradients).is_none(), "no rank used it");
         sgd.step(&mut model, &gradients);
-        let scalars = [&model.0, &model.1, &model.2, &model.3].map(|w| w.tensor::<NoTape>().item());
-        assert_eq!((scalars, model.4.tensor::<NoTape>().item().to_f32()), ([-0.25, -0.25, 0.75, 1.0], -0.25));
-        assert!(model.5.tensor::<NoTape>().to_vec().iter().all(|&x| x == -0.25));
+        let scalars = [&model.0, &model.1, &model.2, &model.3].map(|w| w.tensor().item());
+        assert_eq!((scalars, model.4.tensor().item().to_f32()), ([-0.25, -0.25, 0.75, 1.0], -0.25));
+        assert!(model.5.tensor().to_vec().iter().all(|&x| x == -0.25));
     });
 }
 

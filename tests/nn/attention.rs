@@ -351,7 +351,7 @@ fn a_layer_trains_after_a_prompt_that_was_cached_with_no_gradient() {
     let direction = dev.normal_of::<_, f64>((12, 4));
     let [ahead, behind] = [1e-6, -1e-6].map(|step| {
         let mut moved = layer.fork();
-        moved.in_proj_weight.set(&(layer.in_proj_weight.tensor::<NoTape>() + &direction * step)).unwrap();
+        moved.in_proj_weight.set(&(layer.in_proj_weight.tensor() + &direction * step)).unwrap();
         loss(&moved).item()
     });
     let slope = (layer.in_proj_weight.gradient(&layer.grad(loss)).unwrap() * direction).sum().item();

@@ -44,7 +44,7 @@ fn a_half_precision_average_does_not_stall() {
     model.0.set(&dev.tensor(bf16::from_f32(2.0))).unwrap();
     model.1.running_mean.set(&dev.tensor([5.0]).with_shape()).unwrap();
     (0..100).for_each(|_| average.update(&model));
-    assert_eq!(average.model.0.tensor::<NoTape>().item(), bf16::from_f64(2.0 - 0.999f64.powi(100)));
+    assert_eq!(average.model.0.tensor().item(), bf16::from_f64(2.0 - 0.999f64.powi(100)));
     assert_eq!(average.model.1.running_mean.tensor().to_vec(), [5.0]);
 
     average.load_state(&model.state().unwrap()).unwrap();
@@ -78,7 +78,7 @@ fn an_adapter_learns_alone_and_is_saved_alone() {
 fn rmsprop_resumes_with_the_moments_that_it_uses() {
     let dev = Cpu::default();
     let step = |w: &mut Param<Rank1<2>>, optimizer: &mut RmsProp| {
-        let gradients = w.grad(|w| w.tensor::<NoTape>().square().sum());
+        let gradients = w.grad(|w| w.tensor().square().sum());
         optimizer.step(w, &gradients);
     };
     for (momentum, centered, moments) in [(0.0, false, 1), (0.9, false, 2), (0.0, true, 2), (0.9, true, 3)] {

@@ -16,7 +16,7 @@ fn both_towers_count_whatever_the_tapes_of_their_inputs() {
     assert_eq!(f.weight.gradient(&f.grad(loss)).unwrap().to_vec(), [2.0]);
     // To `backward` the weight is a constant.
     assert_eq!(loss(&f).backward().get(&a).to_vec(), [2.0]);
-    assert_refused(loss(&f).backward().try_get(&f.weight.tensor::<Traced>()), &["constant", "model.grad"]);
+    assert_refused(loss(&f).backward().try_get(&f.weight.tensor().with_tape::<Traced>()), &["constant", "model.grad"]);
 }
 
 #[test]
@@ -24,7 +24,7 @@ fn what_is_rebuilt_inside_the_closure_keeps_its_history() {
     type First = fn(&Param<Rank0>) -> Tensor<Rank0>;
     let cases: [(&str, First, f32); 13] = [
         // (case, the output of the first weight, its gradient)
-        ("to_dtype", |w| w.to_dtype::<bf16>().tensor::<NoTape>().to_dtype(), 3.0),
+        ("to_dtype", |w| w.to_dtype::<bf16>().tensor().to_dtype(), 3.0),
         ("to_device", |w| plain(&w.to_device(&Cpu::default())), 3.0),
         ("Param::from", |w| plain(&Param::from(plain(w) * 5.0)), 15.0),
         ("Buffer::from", |w| Buffer::from(plain(w) * 5.0).tensor(), 15.0),
@@ -35,7 +35,7 @@ fn what_is_rebuilt_inside_the_closure_keeps_its_history() {
             |w| {
                 let mut other = Param::<Rank0, f64>::from(Cpu::default().tensor(0.0));
                 other.load_state(&w.state().unwrap()).unwrap();
-                other.tensor::<NoTape>().to_dtype()
+                other.tensor().to_dtype()
             },
             3.0,
         ),
@@ -316,7 +316,7 @@ fn a_setting_that_makes_no_sense_is_named() {
     assert_refused(x.try_rms_norm(1, f64::NAN), &["rms_norm", "eps is NaN"]);
     assert_refused(x.try_attention(&x, &x, &AttentionOptions::default().scale(f64::NAN)), &["scale is NaN"]);
     assert_refused(LeakyRelu(f64::INFINITY).try_forward(&x), &["slope is inf"]);
-    assert_refused(Param::<_>::new(&dev, (2,), Init::Normal(-1.0)).try_tensor::<NoTape>(), &["deviation is -1"]);
+    assert_refused(Param::<_>::new(&dev, (2,), Init::Normal(-1.0)).try_tensor(), &["deviation is -1"]);
     assert_refused(Gradients::<Cpu>::default().try_scale(f64::NAN), &["factor is NaN"]);
 }
 

@@ -7,7 +7,7 @@ use shapewise::testing::assert_close;
 use std::io::Cursor;
 
 fn step_on_square(w: &mut (Param<Rank0>,), sgd: &mut Sgd) {
-    let gradients = w.grad(|(w,)| w.tensor::<NoTape>().square());
+    let gradients = w.grad(|(w,)| w.tensor().square());
     sgd.step(w, &gradients);
 }
 
@@ -25,7 +25,7 @@ fn a_resumed_optimizer_is_warm_and_its_state_does_not_grow() {
     let (mut again, mut resumed) = fresh_run();
     Snapshot::load(&path).unwrap().restore(&dev, &mut again, &mut resumed).unwrap();
     step_on_square(&mut again, &mut resumed);
-    assert_eq!(again.0.tensor::<NoTape>().item(), 0.4375);
+    assert_eq!(again.0.tensor().item(), 0.4375);
     assert_eq!(resumed.state().unwrap().len(), sgd.state().unwrap().len());
 }
 
@@ -37,7 +37,7 @@ fn a_snapshot_of_version_1_opens_whole() {
     snapshot.restore(&dev, &mut w, &mut sgd).unwrap();
     snapshot.restore_scaler(&mut scaler).unwrap();
     step_on_square(&mut w, &mut sgd);
-    assert_eq!((w.0.tensor::<NoTape>().item(), snapshot.note("epoch").ok(), scaler.factor()), (0.4375, Some(1), 512.0));
+    assert_eq!((w.0.tensor().item(), snapshot.note("epoch").ok(), scaler.factor()), (0.4375, Some(1), 512.0));
     assert_eq!(dev.random_state(), Cpu::seeded(7).random_state());
 }
 
@@ -107,7 +107,7 @@ fn a_tied_weight_is_stored_once_and_loads_by_any_name() {
     assert_eq!(values(&model), [("0".into(), vec![1.0])]);
     state.insert("1", &dev.tensor(f16::from_f32(2.0)));
     model.load_state(&state).unwrap();
-    assert_eq!(model.0.tensor::<NoTape>().item(), 2.0);
+    assert_eq!(model.0.tensor().item(), 2.0);
     state.insert("0", &dev.tensor(3.0));
     assert_refused(model.load_state(&state), &["1 differs from 0"]);
 }

@@ -71,7 +71,7 @@ fn bad_settings_and_sizes_are_named() {
 #[test]
 fn parameters_start_as_pytorchs_do_and_follow_the_seed() {
     let layer = |seed| Linear::new(&Cpu::seeded(seed), 400, 50);
-    let weight = layer(1).weight.tensor::<NoTape>();
+    let weight = layer(1).weight.tensor();
     assert!(weight.abs().max().item() <= 0.05 && (weight.std(0).item() - 0.05 / 3f32.sqrt()).abs() < 1e-3);
     assert_eq!(values(&layer(1)), values(&layer(1)));
     assert_ne!(values(&layer(1)), values(&layer(2)));

@@ -8,12 +8,12 @@ fn one<E: Float>() -> (Param<Rank0, E>,) {
 }
 
 fn value<E: Float>((w,): &(Param<Rank0, E>,)) -> f64 {
-    w.tensor::<NoTape>().to_dtype::<f64>().item()
+    w.tensor().to_dtype::<f64>().item()
 }
 
 fn descend<E: Float>(w: &mut (Param<Rank0, E>,), optimizer: &mut impl Optimizer, steps: usize) {
     for _ in 0..steps {
-        let gradients = w.grad(|(w,)| w.tensor::<NoTape>());
+        let gradients = w.grad(|(w,)| w.tensor());
         optimizer.step(w, &gradients);
     }
 }
@@ -54,10 +54,10 @@ fn a_small_decay_shrinks_the_weights() {
         let mut w = Param::from(dev.ones_of::<_, f32>((4096,)) * 1.5);
         let mut adamw = Adam::adamw(1e-4).weight_decay(decay);
         for _ in 0..1_000 {
-            let gradients = w.grad(|w| w.tensor::<NoTape>().dot(&dev.normal_of::<_, f32>((4096,))));
+            let gradients = w.grad(|w| w.tensor().dot(&dev.normal_of::<_, f32>((4096,))));
             adamw.step(&mut w, &gradients);
         }
-        w.tensor::<NoTape>().to_dtype::<f64>().mean().item()
+        w.tensor().to_dtype::<f64>().mean().item()
     };
     let shrinkage = mean_after(0.0) - mean_after(2e-4);
     assert!((shrinkage / 3e-5 - 1.0).abs() < 0.01, "{shrinkage}");
@@ -67,7 +67,7 @@ fn a_small_decay_shrinks_the_weights() {
 fn accumulated_gradients_lose_no_small_terms() {
     fn total<E: Float>(passes: usize) -> f64 {
         let (w, mut total) = (one::<E>(), Gradients::default());
-        let gradients = w.grad(|(w,)| w.tensor::<NoTape>().to_dtype::<f64>() * 0.1);
+        let gradients = w.grad(|(w,)| w.tensor().to_dtype::<f64>() * 0.1);
         (0..passes).for_each(|_| total.accumulate(gradients.clone()));
         w.0.gradient(&total).unwrap().to_dtype::<f64>().item()
     }
@@ -78,7 +78,7 @@ fn accumulated_gradients_lose_no_small_terms() {
 #[test]
 fn undoing_a_loss_scale_keeps_a_half_precision_gradient() {
     let (mut w, mut scaler) = (one::<f16>(), LossScaler::default());
-    let gradients = w.grad(|(w,)| scaler.scale(&(w.tensor::<NoTape>().to_dtype::<f32>() * 2f64.powi(-30))));
+    let gradients = w.grad(|(w,)| scaler.scale(&(w.tensor().to_dtype::<f32>() * 2f64.powi(-30))));
     assert!(scaler.step(&mut Sgd::new(2f64.powi(29)), &mut w, gradients));
     assert_eq!(value(&w), 0.5);
 }

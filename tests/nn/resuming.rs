@@ -140,7 +140,7 @@ fn what_was_frozen_resumes_frozen() {
     let mut resumed = [0.0; 2].map(scalar);
     resumed[1].freeze();
     snapshot.restore(&dev, &mut resumed, &mut sgd).unwrap();
-    let gradients = resumed.grad(|[a, b]| a.tensor::<NoTape>() + b.tensor::<NoTape>());
+    let gradients = resumed.grad(|[a, b]| a.tensor() + b.tensor());
     sgd.step(&mut resumed, &gradients);
     assert_eq!(values(&resumed), values(&[2.0, 1.5].map(scalar)));
 

@@ -52,7 +52,7 @@ fn what_a_model_lacks_is_never_opened() {
     let mut model = (a, b.without_bias().to_dtype::<f64>());
     assert_eq!(model.load_checkpoint(&shifted).unwrap(), ["1.bias", "head.bias", "head.weight"]);
     assert_eq!(values(&model.0), values(&published[1]));
-    assert_eq!(model.1.weight.tensor::<NoTape>(), published[2].weight.tensor::<NoTape>().to_dtype::<f64>());
+    assert_eq!(model.1.weight.tensor(), published[2].weight.tensor().to_dtype::<f64>());
 }
 
 #[test]

@@ -29,9 +29,9 @@ fn a_step_changes_no_tensor_that_was_read_before_it() {
     let (mut w, mut adam) = (Param::from(Cpu::default().ones_of::<_, f32>((5000,))), Adam::new(0.5));
     let mut seen = Vec::new();
     for _ in 0..2 {
-        let gradients = w.grad(|w| w.tensor::<NoTape>().sum());
+        let gradients = w.grad(|w| w.tensor().sum());
         adam.step(&mut w, &gradients);
-        seen.push((w.tensor::<NoTape>(), adam.state().unwrap().get::<(usize,), f32>(".exp_avg").unwrap()));
+        seen.push((w.tensor(), adam.state().unwrap().get::<(usize,), f32>(".exp_avg").unwrap()));
     }
     shapewise::testing::assert_close!(
         Tensor::stack::<0>(&[seen[0].0.max(), seen[0].1.max()]),

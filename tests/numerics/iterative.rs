@@ -93,12 +93,12 @@ fn what_an_operator_holds_never_loses_its_gradient() {
     type Vector = Tensor<Rank1<2>, f64>;
     let solve = |weight: &Param<Rank1<2>, f64>, b: &Vector| {
         let held = weight.share();
-        try_conjugate_gradient(b, move |_, x| x * held.tensor::<NoTape>(), b, Default::default())
+        try_conjugate_gradient(b, move |_, x| x * held.tensor(), b, Default::default())
     };
     assert_near(&solve(&weight, &ones).unwrap(), &dev.tensor([0.5, 0.25]), "outside a gradient it is a constant");
     let refused = |weight: &Param<Rank1<2>, f64>, b: &Vector| {
         assert!(message(solve(weight, b)).contains("pass that as an input"));
-        (weight.tensor::<NoTape>() * b).sum()
+        (weight.tensor() * b).sum()
     };
     let _ = weight.grad(|weight| refused(weight, &ones) + refused(weight, &(&ones * 0.0)));
     let _ = weight.grad(|weight| {
@@ -110,7 +110,7 @@ fn what_an_operator_holds_never_loses_its_gradient() {
 type Point = Param<DynShape, f64>;
 
 fn rosenbrock(point: &Point) -> Tensor<(), f64> {
-    let (all, len) = (point.tensor::<NoTape>(), point.dims()[0]);
+    let (all, len) = (point.tensor(), point.dims()[0]);
     let (x, next) = (all.slice_along(0, 0..len - 1, 1), all.slice_along(0, 1..len, 1));
     ((1.0 - &x).square() + (next - x.square()).square() * 100.0).sum()
 }
@@ -121,18 +121,18 @@ fn lbfgs_finds_known_minima() {
     let mut point = Point::from(dev.zeros_of(DynShape::new(&[6])));
     let found = Lbfgs::default().minimize(&mut point, rosenbrock);
     assert!(found.iterations < 80 && found.gradient <= 1e-7, "{found:?}");
-    assert!((point.tensor::<NoTape>() - 1.0).abs().max().item() < 1e-6);
+    assert!((point.tensor() - 1.0).abs().max().item() < 1e-6);
 
     // The loss is NaN below 0, where a whole first step would land.
     let mut point = Point::from(dev.tensor([0.5]).to_dyn());
-    let _ = Lbfgs::default().minimize(&mut point, |x| (x.tensor::<NoTape>() * 10.0 - x.tensor::<NoTape>().ln()).sum());
-    assert!((point.tensor::<NoTape>().sum().item() - 0.1).abs() < 1e-7);
+    let _ = Lbfgs::default().minimize(&mut point, |x| (x.tensor() * 10.0 - x.tensor().ln()).sum());
+    assert!((point.tensor().sum().item() - 0.1).abs() < 1e-7);
 
     // In `f32`, rounding ends the descent before the tolerance does.
     let (x, y) = (dev.normal::<Rank2<20, 3>, f32>(), dev.normal::<Rank1<20>, f32>());
     let mut weights = Param::from(dev.zeros::<Rank1<3>, f32>());
-    let _ = Lbfgs::default().minimize(&mut weights, |w| x.matmul(&w.tensor::<NoTape>()).mse(&y));
-    assert!((weights.tensor::<NoTape>() - x.lstsq(&y)).abs().max().item() < 1e-3);
+    let _ = Lbfgs::default().minimize(&mut weights, |w| x.matmul(&w.tensor()).mse(&y));
+    assert!((weights.tensor() - x.lstsq(&y)).abs().max().item() < 1e-3);
 }
 
 #[test]
@@ -164,19 +164,19 @@ fn lbfgs_does_not_take_rounding_for_a_minimum() {
     for (case, start, terms, want) in cases {
         let mut point = Param::from(Tensor::from(start));
         let found = Lbfgs::default().try_minimize(&mut point, |x| terms(x.tensor()).sum());
-        let got = point.tensor::<NoTape>().array();
+        let got = point.tensor().array();
         let is_near = |(got, want): (f32, f32)| (got / want - 1.0).abs() < 1e-4;
         assert!(found.is_ok() && got.into_iter().zip(want).all(is_near), "{case}: {got:?}, {found:?}");
     }
     let mut point = Point::from(Cpu::default().tensor([1.0]).to_dyn());
-    let _ = Lbfgs::default().minimize(&mut point, |x| ((x.tensor::<NoTape>() - 3.0).square() * 1e200).sum());
-    assert_near(&point.tensor::<NoTape>().sum(), &Cpu::default().tensor(3.0), "the square of the gradient overflows");
+    let _ = Lbfgs::default().minimize(&mut point, |x| ((x.tensor() - 3.0).square() * 1e200).sum());
+    assert_near(&point.tensor().sum(), &Cpu::default().tensor(3.0), "the square of the gradient overflows");
 }
 
 #[test]
 fn lbfgs_refuses_a_gradient_that_leads_uphill() {
     let mut point = Point::from(Cpu::default().tensor([1.0]).to_dyn());
-    let uphill = |x: &Point| (x.tensor::<NoTape>().detach() * 2.0 - x.tensor::<NoTape>()).sum();
+    let uphill = |x: &Point| (x.tensor().detach() * 2.0 - x.tensor()).sum();
     assert!(message(Lbfgs::default().try_minimize(&mut point, uphill)).contains("no step down it lowers the loss"));
 }
 
@@ -196,6 +196,6 @@ fn lbfgs_says_why_it_fails_and_can_go_on() {
     assert!(
         message(Lbfgs::default().try_minimize(&mut point, |_| dev.tensor(1.0))).contains("no parameter has a gradient")
     );
-    let unbounded = Lbfgs::default().max_iterations(20).try_minimize(&mut point, |x| x.tensor::<NoTape>().sum());
+    let unbounded = Lbfgs::default().max_iterations(20).try_minimize(&mut point, |x| x.tensor().sum());
     assert!(matches!(unbounded, Err(Error::NotConverged { .. })), "{unbounded:?}");
 }

@@ -26,7 +26,7 @@ fn loss(network: &Network, x: &Column) -> Tensor<Rank0, f64, Cpu, Traced> {
 fn the_gradient_through_second_derivatives_matches_finite_differences() {
     let dev = Cpu::builder().seed(2).build().unwrap();
     let (mut network, x) = (network(&dev), points(&dev, 5));
-    let (weight, direction) = (network.0.weight.tensor::<NoTape>(), dev.normal::<Rank2<8, 1>, f64>());
+    let (weight, direction) = (network.0.weight.tensor(), dev.normal::<Rank2<8, 1>, f64>());
     let gradients = network.grad(|network| loss(network, &x));
     let slope = (network.0.weight.gradient(&gradients).unwrap() * &direction).sum().item();
     let [above, below] = [1e-5, -1e-5].map(|step| {

@@ -101,13 +101,13 @@ fn custom_rules_and_checkpoints_keep_their_gradients() {
 fn a_jacobian_takes_rules_that_read_values() {
     let x = Cpu::default().tensor([1.0, 2.0]);
     let doubled = |x| custom_gradient("doubled", &x, |x| x * 2.0, |_, _, g| g.detach().map(|g: f64| g * 2.0));
-    assert_eq!(jacobian_typed(&x, doubled).array(), [[2.0, 0.0], [0.0, 2.0]]);
+    assert_eq!(jacobian(&x, doubled).array(), [[2.0, 0.0], [0.0, 2.0]]);
 }
 
 #[test]
 fn a_jacobian_of_many_bands_is_whole() {
     let x = Cpu::default().normal_of::<_, f32>((1500,));
-    let slopes = jacobian_typed(&x, |x| x.flip::<0>().sin());
+    let slopes = jacobian(&x, |x| x.flip::<0>().sin());
     assert_eq!((slopes.flip::<0>().diagonal(0).to_vec(), slopes.not_equal(0).sum().item()), (x.cos().to_vec(), 1500));
 }
 

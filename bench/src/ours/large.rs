@@ -32,7 +32,7 @@ fn typed<E: Float, D: Device>(dev: &D, name: &str) -> Option<Case> {
         "gpt2_step" => {
             let texts: Vec<_> = (0..8).map(|salt| whole(dev, (8, TIME), WORDS as i64, salt)).collect();
             let loss = move |model: &Gpt2<E, D>, step: usize| {
-                let mut x = model.words.forward(&texts[step % 8]) + model.positions.weight.tensor::<NoTape>();
+                let mut x = model.words.forward(&texts[step % 8]) + model.positions.weight.tensor();
                 for block in &model.blocks {
                     x = block.attention.attend(&block.norm.forward(&x), &AttentionOptions::causal()) + x;
                     x = block.mlp.forward(&x) + x;
@@ -131,7 +131,7 @@ fn token<E: Float, D: Device>(dev: &D) -> Case {
     const PROMPT: usize = 512;
     let (model, mut caches, dev) = (gpt2::<E, D>(dev), vec![KvCache::new(); 12], dev.clone());
     let mut read = move |start: usize, tokens: &[i64]| {
-        let positions = model.positions.weight.tensor::<NoTape>().narrow(At::<0>, start, tokens.len());
+        let positions = model.positions.weight.tensor().narrow(At::<0>, start, tokens.len());
         let mut x = model.words.forward(dev.tensor_from_slice(tokens, (tokens.len(),))) + positions;
         for (block, cache) in model.blocks.iter().zip(&mut caches) {
             cache.truncate(start);

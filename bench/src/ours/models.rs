@@ -99,7 +99,7 @@ fn transformer_step<D: Device>(dev: &D) -> Case {
     let texts: Vec<_> = (0..64).map(|salt| whole(dev, (Batch, Time), 2048, salt)).collect();
     let mut step = move || {
         let (loss, gradients) = model.value_and_grad(|model| {
-            let mut x = model.words.forward(&texts[steps % 64]) + model.positions.weight.tensor::<NoTape>();
+            let mut x = model.words.forward(&texts[steps % 64]) + model.positions.weight.tensor();
             for block in &model.blocks {
                 x = block.attention.attend(&block.norm.forward(&x), &AttentionOptions::causal()) + x;
                 x = block.mlp.forward(&x) + x;

@@ -123,7 +123,7 @@ impl<D: Device> Gpt2<D> {
         let lm_head = has_head.then(|| Embedding::new(dev, config.vocab_size, width));
         let mut model = Self { wte, wpe, h, ln_f: norm(), lm_head };
         model.load_state(&state)?;
-        model.lm_head.take_if(|head| head.weight.tensor::<NoTape>() == model.wte.weight.tensor::<NoTape>());
+        model.lm_head.take_if(|head| head.weight.tensor() == model.wte.weight.tensor());
         Ok(model)
     }
 
@@ -131,7 +131,7 @@ impl<D: Device> Gpt2<D> {
     pub fn read(&self, dev: &D, tokens: &[i64], context: &mut Context) -> Result<Tensor<(usize,), f32, D>> {
         let last = tokens.len().checked_sub(1).ok_or("there is no token to read")?;
         let last = self.ln_f.forward(self.states(dev, tokens, context)?.select::<0>(last));
-        Ok(self.lm_head.as_ref().unwrap_or(&self.wte).weight.tensor::<NoTape>().matmul(&last))
+        Ok(self.lm_head.as_ref().unwrap_or(&self.wte).weight.tensor().matmul(&last))
     }
 
     fn states(&self, dev: &D, tokens: &[i64], context: &mut Context) -> Result<Tensor<(usize, usize), f32, D>> {

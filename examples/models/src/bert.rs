@@ -123,10 +123,10 @@ impl<D: Device> Bert<D> {
         tokens: &Tensor<(Batch, Time), i64, D>,
         mask: &Tensor<(Batch, Time), bool, D>,
     ) -> Result<States<D>> {
-        let positions = self.positions.weight.tensor::<NoTape>().try_narrow(Time, 0, tokens.dim(Time))?;
-        let mut x = self.norm.forward(
-            self.words.try_forward(tokens)? + (positions + self.segments.weight.tensor::<NoTape>().select::<0>(0)),
-        );
+        let positions = self.positions.weight.tensor().try_narrow(Time, 0, tokens.dim(Time))?;
+        let mut x = self
+            .norm
+            .forward(self.words.try_forward(tokens)? + (positions + self.segments.weight.tensor().select::<0>(0)));
         let options = AttentionOptions::default().mask(&rearrange!("b t -> b 1 1 t", mask));
         for layer in &self.layers {
             let [queries, keys, values] = [&layer.queries, &layer.keys, &layer.values]

@@ -150,7 +150,7 @@ impl<E: Float, D: Device> Llama<E, D> {
         let layers = (0..config.num_hidden_layers).map(layer).collect();
         let mut model = Self { tokens: table(), layers, norm: norm(), lm_head, config };
         load_weights(&mut model, &checkpoint)?;
-        model.lm_head.take_if(|head| head.weight.tensor::<NoTape>() == model.tokens.weight.tensor::<NoTape>());
+        model.lm_head.take_if(|head| head.weight.tensor() == model.tokens.weight.tensor());
         Ok(model)
     }
 

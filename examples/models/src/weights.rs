@@ -20,7 +20,7 @@ impl<E: Float, D: Device> Weights<D> for E {
     type Matrix<I: Dim, O: Dim> = Linear<I, O, E, D>;
 
     fn rows<I: Dim, O: Dim>(matrix: &Self::Matrix<I, O>, tokens: &Tensor<(Time,), i64, D>) -> Result<Rows<I, D>> {
-        Ok(matrix.weight.try_tensor::<NoTape>()?.try_embedding(tokens)?.try_to_dtype()?)
+        Ok(matrix.weight.try_tensor()?.try_embedding(tokens)?.try_to_dtype()?)
     }
 }
 

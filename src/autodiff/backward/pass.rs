@@ -15,7 +15,7 @@ type Accepts<'a> = &'a dyn Fn(&Layout, &Dims) -> bool;
 
 /// How far a pass goes. The default is that of `backward()`, which ends at leaves.
 #[derive(Clone, Copy)]
-pub(crate) struct Scope {
+pub(crate) struct PassOptions {
     /// Whether the pass itself is recorded, for higher derivatives.
     pub(crate) traced: bool,
     /// The pass also ends at the nodes with a lower id.
@@ -24,13 +24,13 @@ pub(crate) struct Scope {
     pub(crate) variables_of: Option<NonZeroU64>,
 }
 
-impl Default for Scope {
+impl Default for PassOptions {
     fn default() -> Self {
         Self::to_leaves(false)
     }
 }
 
-impl Scope {
+impl PassOptions {
     #[inline]
     pub(crate) fn to_leaves(traced: bool) -> Self {
         Self { traced, stop_below: 0, variables_of: None }
@@ -93,7 +93,7 @@ impl Scope {
 pub(crate) struct Backward<'a, 'g> {
     /// The op that the user called, for errors.
     pub(crate) name: &'static str,
-    pub(crate) scope: Scope,
+    pub(crate) options: PassOptions,
     /// Where the gradient counts, if a [mask](super::masked) hides some of the result. Elsewhere it is 0.
     pub(crate) mask: Option<Value>,
     /// The results that the op saved.
@@ -107,7 +107,7 @@ impl<'g> Backward<'_, 'g> {
     /// Whether the pass needs the gradient of this operand. With one operand, it always does.
     #[inline]
     pub(crate) fn wants(&self, operand: usize) -> bool {
-        self.scope.wanted(&self.edges()[operand].link).is_some()
+        self.options.wanted(&self.edges()[operand].link).is_some()
     }
 
     /// The sizes and element type of a wanted operand's gradient. The type is the operand's own, or `f32` where a
@@ -158,7 +158,7 @@ impl<'g> Backward<'_, 'g> {
     #[inline]
     pub(crate) fn give(&mut self, operand: usize, share: Value) -> Result<()> {
         let link = &self.edges()[operand].link;
-        let Some(node) = self.scope.wanted(link) else { return Ok(()) };
+        let Some(node) = self.options.wanted(link) else { return Ok(()) };
         debug_assert!(
             *share.dims() == node.spec.dims && [node.spec.kind, node.gradient_kind()].contains(&share.kind()),
             "{} gave a gradient {:?} to operand {operand}, which is {:?}",
@@ -166,7 +166,7 @@ impl<'g> Backward<'_, 'g> {
             share.spec(),
             node.spec,
         );
-        self.pending.add(link, node, self.scope.admit(share))
+        self.pending.add(link, node, self.options.admit(share))
     }
 
     /// [`give`](Self::give) for an operand that broadcasts with the result, and which the result reads only in the same
@@ -182,7 +182,7 @@ impl<'g> Backward<'_, 'g> {
     pub(crate) fn give_within(&mut self, operand: usize, share: Value, mask: Option<Value>) -> Result<()> {
         self.give(operand, share)?;
         let Some(mask) = mask else { return Ok(()) };
-        match self.scope.wanted(&self.edges()[operand].link).filter(|node| !self.scope.ends_at(node)) {
+        match self.options.wanted(&self.edges()[operand].link).filter(|node| !self.options.ends_at(node)) {
             Some(node) => self.pending.add_mask(node, mask.mask_for(self.name, &node.spec.dims)?),
             None => Ok(()),
         }
@@ -201,10 +201,10 @@ impl<'g> Backward<'_, 'g> {
         add: impl FnOnce(&mut Value, Layout) -> Result<Value>,
     ) -> Result<()> {
         const MAX_VIEWS: usize = 16;
-        let found = self.scope.beneath_views(&self.edges()[operand].link, accepts, MAX_VIEWS);
+        let found = self.options.beneath_views(&self.edges()[operand].link, accepts, MAX_VIEWS);
         let Some((link, node, view)) = found else { return Ok(()) };
         let total = self.pending.open(link, node, part)?;
-        *total = self.scope.admit(add(total, view)?);
+        *total = self.options.admit(add(total, view)?);
         Ok(())
     }
 
@@ -227,39 +227,39 @@ impl<'g> Backward<'_, 'g> {
     }
 
     fn with_history(&self, link: &Link, saved: &Array) -> Value {
-        Value::linked(saved.clone(), if self.scope.traced { link.clone() } else { Link::default() })
+        Value::linked(saved.clone(), if self.options.traced { link.clone() } else { Link::default() })
     }
 }
 
 /// The gradient of each leaf or variable that `roots` reach from their cotangents, newest first.
 pub(crate) fn propagate<'g>(
     roots: impl IntoIterator<Item = (&'g Link, Value)>,
-    scope: Scope,
+    options: PassOptions,
 ) -> Result<Vec<(&'g Link, Value)>> {
     let mut gradients = Vec::new();
-    propagate_to(roots, scope, |link, gradient| gradients.push((link, gradient)))?;
+    propagate_to(roots, options, |link, gradient| gradients.push((link, gradient)))?;
     Ok(gradients)
 }
 
 /// [`propagate`], giving each gradient to `take`.
 pub(crate) fn propagate_to<'g>(
     roots: impl IntoIterator<Item = (&'g Link, Value)>,
-    scope: Scope,
+    options: PassOptions,
     mut take: impl FnMut(&'g Link, Value),
 ) -> Result<()> {
     let (mut pending, _pass) = (Pending::new(), InBackwardPass::set(true));
     for (link, cotangent) in roots {
-        if let Some(node) = scope.wanted(link) {
-            pending.add(link, node, scope.admit(cotangent))?;
+        if let Some(node) = options.wanted(link) {
+            pending.add(link, node, options.admit(cotangent))?;
         }
     }
     while let Some(total) = pending.pop_newest() {
         let (link, node, mask, gradient) = (total.link, total.node, pending.take_mask(&total), total.rounded()?);
-        if scope.ends_at(node) {
+        if options.ends_at(node) {
             take(link, gradient);
         } else {
             let mut pass =
-                Backward { name: node.name, scope, mask, results: Vec::new(), link, node, pending: &mut pending };
+                Backward { name: node.name, options, mask, results: Vec::new(), link, node, pending: &mut pending };
             node.rule.backward(&mut pass, gradient)?;
         }
     }

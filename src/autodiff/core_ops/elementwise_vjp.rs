@@ -40,7 +40,7 @@ pub(super) fn vjp(formula: &Elementwise, over: &Dims, pass: &mut Backward, gradi
     }
     match wanted {
         0 => Ok(()),
-        _ if pass.scope.traced
+        _ if pass.options.traced
             || pass.mask.is_some()
             || gradient.array.is_placeholder()
             || pass.saves_a_placeholder() =>

@@ -12,7 +12,7 @@ use std::sync::Arc;
 #[derive(Debug)]
 pub(super) struct Leaf;
 
-const CUT_BY_A_LEAF: Refusal = Refusal::NoDerivative {
+const CUT_BY_A_LEAF: DelayedError = DelayedError::NoDerivative {
     op: "traced",
     reason: "it started a new leaf from a value that this gradient depends on; \
              write `with_tape::<Traced>()` to keep the gradient, or `detach().traced()` to cut it",
@@ -88,14 +88,14 @@ impl Rule for Alias {
 
 /// Stands for a derivative that is unknown, so that asking for it is an error and not a silent zero. It keeps no graph.
 #[derive(Clone)]
-pub(crate) enum Refusal {
+pub(crate) enum DelayedError {
     /// Becomes an [`Error::NoDerivative`].
     NoDerivative { op: &'static str, reason: &'static str },
     /// Becomes an [`Error::InvalidArgument`].
     Misuse { op: &'static str, reason: Arc<str> },
 }
 
-impl Refusal {
+impl DelayedError {
     pub(crate) const NAME: &str = "no_derivative";
 
     /// The history of a value like `like`, at which a pass by anything in `dependence` fails.
@@ -104,13 +104,13 @@ impl Refusal {
     }
 }
 
-impl fmt::Debug for Refusal {
+impl fmt::Debug for DelayedError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Refusal")
+        f.write_str("DelayedError")
     }
 }
 
-impl Rule for Refusal {
+impl Rule for DelayedError {
     fn name(&self) -> &'static str {
         Self::NAME
     }

@@ -223,7 +223,7 @@ impl Link {
     }
 
     /// Whether this pass, starting here, may run a user's closure.
-    pub(crate) fn calls_user_code(&self, pass: crate::autodiff::Scope) -> bool {
+    pub(crate) fn calls_user_code(&self, pass: crate::autodiff::PassOptions) -> bool {
         let (mut seen, mut waiting) = (foldhash::HashSet::default(), vec![self]);
         while let Some(link) = waiting.pop() {
             let Some(node) = pass.wanted(link).filter(|node| seen.insert(node.id)) else { continue };

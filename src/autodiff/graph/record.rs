@@ -164,11 +164,11 @@ impl Rule for OneOfSeveral {
         }
         let arrays = gradients.iter().map(|gradient| &gradient.array).chain(call.saved.iter().flatten());
         let lacks_values = pass.saves_a_placeholder() || { arrays }.any(Array::is_placeholder);
-        if lacks_values && rules.vjp_needs_values() && !pass.scope.traced {
+        if lacks_values && rules.vjp_needs_values() && !pass.options.traced {
             return defer_vjp(call, pass, &gradients);
         }
         for (index, saved) in call.saved.iter().enumerate() {
-            let link = if pass.scope.traced { call.link(index, pass.edges()) } else { Link::default() };
+            let link = if pass.options.traced { call.link(index, pass.edges()) } else { Link::default() };
             pass.results.push(saved.clone().map(|array| Value::linked(array, link)));
         }
         rules.vjp(pass, gradients)

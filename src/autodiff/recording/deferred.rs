@@ -2,7 +2,7 @@
 use crate::autodiff::graph::node::{Edges, Saved, next_ids};
 use crate::autodiff::graph::record::SeveralResults;
 use crate::autodiff::{
-    AnyOp, Arg, Backward, Call, Dependence, Edge, Link, PerResult, Scope, SharedOp, Spec, Value, propagate,
+    AnyOp, Arg, Backward, Call, Dependence, Edge, Link, PassOptions, PerResult, SharedOp, Spec, Value, propagate,
 };
 use crate::device::Array;
 use crate::error::Result;
@@ -85,7 +85,7 @@ impl AnyOp for DeferredVjp {
         });
         let links: Vec<_> = results.map(|i| recorded.link(i, &edges)).collect();
         let gradients = (count + links.len()..call.args.len()).map(|i| call.operand(i).clone());
-        let found = propagate(links.iter().zip(gradients), Scope::default())?;
+        let found = propagate(links.iter().zip(gradients), PassOptions::default())?;
         let share = |(id, spec): (u64, &Spec)| match found.iter().find(|(link, _)| link.id() == Some(id)) {
             Some((_, share)) => share.cast(name, spec.kind),
             None => call.operand(call.args.len() - 1).filled(name, *spec, 0),

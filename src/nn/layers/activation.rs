@@ -76,7 +76,7 @@ impl<C: Dim, E: Float, D: Device> PRelu<C, E, D> {
 impl<C: Dim, E: Float, D: Device, S: Slopes<C>, F: Float, T: Tape> Forward<Tensor<S, F, D, T>> for PRelu<C, E, D> {
     type Output = Tensor<S, F, D, T>;
     fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
-        crate::ops::prelu::<C>(&x.value, &self.weight.slot.read()?).map(Tensor::new)
+        crate::ops::prelu::<C>(&x.value, &self.weight.state.read()?).map(Tensor::new)
     }
 }
 

@@ -177,7 +177,7 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         first: usize,
         for_gradient: impl FnOnce(&Value) -> Result<Value>,
     ) -> Result<[Value; N]> {
-        let (weight, bias) = (self.in_proj_weight.slot.read()?, optional(&self.in_proj_bias)?);
+        let (weight, bias) = (self.in_proj_weight.state.read()?, optional(&self.in_proj_bias)?);
         let (width, last) = (weight.dims()[1], x.require_matrices(OP)?.rank() - 1);
         let fits = |stacked: &Value| stacked.dims()[0] == 3 * width && width % self.heads == 0;
         if let Some(odd) = [Some(&weight), bias.as_ref()].into_iter().flatten().find(|stacked| !fits(stacked)) {

@@ -5,7 +5,7 @@ use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::nn::module::average::kind_for_blend;
-use crate::nn::param::state::Stored;
+use crate::nn::param::state::Persistence;
 use crate::nn::{Buffer, Forward, Init, Mode, Module, Param, ToDevice, ToDtype};
 use crate::ops::batch_norm;
 use crate::shape::dims::{AxisSet, Dims};
@@ -59,7 +59,7 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
         let [running_mean, running_var] = [0.0, 1.0].map(|value| Buffer::new(dev, (channels,), Init::Constant(value)));
         let mut num_batches_tracked = Buffer::new(dev, (), Init::Constant(0.0));
         // Weights from before PyTorch 0.4.1, and those converted from elsewhere, lack it.
-        num_batches_tracked.slot.stored = Stored::Optional;
+        num_batches_tracked.state.persistence = Persistence::Optional;
         Self {
             weight,
             bias,
@@ -77,7 +77,7 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
             return Err(Error::argument(OP, format!("the momentum is {}; it must be from 0 to 1", self.momentum)));
         }
         Error::require_not_negative(OP, "eps", self.eps)?;
-        let slots = [&self.weight.slot, &self.bias.slot, &self.running_mean.slot, &self.running_var.slot];
+        let slots = [&self.weight.state, &self.bias.state, &self.running_mean.state, &self.running_var.state];
         if let Some(odd) = slots.iter().find(|slot| x.dims().get(1) != Some(&slot.dims[0])) {
             return Err(Error::incompatible(
                 OP,
@@ -120,7 +120,7 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
             .reshape(OP, &[])?;
         let largest = if E::KIND == Kind::F16 { half::f16::MAX.into() } else { most };
         for (buffer, of_batch) in [(&self.running_mean, &mean), (&self.running_var, &variance)] {
-            buffer.slot.update_buffer(|old| {
+            buffer.state.update_buffer(|old| {
                 let blend = expr!(|old, new, momentum, overflows, largest| {
                     let blend = (1.0 - momentum) * old + momentum * new;
                     overflows.equal(0).choose(blend.clamp(-largest, largest), old)
@@ -130,7 +130,7 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
                 Elementwise::new(OP, blend, kind_for_blend(E::KIND, self.momentum)).run(args)
             })?;
         }
-        self.num_batches_tracked.slot.update_buffer(|count| {
+        self.num_batches_tracked.state.update_buffer(|count| {
             let counted = expr!(|count, overflows| overflows.equal(0).choose(count + 1, count));
             Elementwise::new(OP, counted, count.kind()).of([count, &overflows.cast(OP, count.kind())?])
         })

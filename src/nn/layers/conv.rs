@@ -92,7 +92,7 @@ macro_rules! convolutions {
         {
             type Output = Tensor<<S as $Slide<W>>::Output<O>, F, D, T>;
             fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
-                let (weight, bias) = (self.weight.slot.read()?, optional(&self.bias)?);
+                let (weight, bias) = (self.weight.state.read()?, optional(&self.bias)?);
                 crate::ops::$op(&x.value, &weight, bias.as_ref(), self.window.spec()).map(Tensor::new)
             }
         }

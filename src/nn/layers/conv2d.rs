@@ -64,7 +64,7 @@ where
 {
     type Output = Tensor<S::Mapped<O>, F, D, T>;
     fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
-        let (weight, bias) = (self.weight.slot.read()?, optional(&self.bias)?);
+        let (weight, bias) = (self.weight.state.read()?, optional(&self.bias)?);
         crate::ops::conv2d(&x.value, &weight, bias.as_ref(), self.options).map(Tensor::new)
     }
 }

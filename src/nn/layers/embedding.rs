@@ -39,7 +39,7 @@ impl<N: Dim, W: Dim, E: Float, D: Device> Embedding<N, W, E, D> {
     twins! {
         /// The vector of each index, along a new last axis.
         fn lookup | try_lookup[S: Shape, T: Tape](&self, indices: &Tensor<S, i64, D>, _tape: T) -> Tensor<S::Push<W>, E, D, T> {
-            self.weight.slot.read().and_then(|table| crate::ops::embedding(&table, &indices.value))
+            self.weight.state.read().and_then(|table| crate::ops::embedding(&table, &indices.value))
         }
     }
 }

@@ -1,5 +1,5 @@
 //! What attention remembers between calls.
-use super::kv_storage::{OP, Stored};
+use super::kv_storage::{KvStorage, OP};
 use crate::autodiff::Value;
 use crate::error::{Error, Result};
 use crate::shape::{AppendsTo, Grown, Matrices, SameDim, Shape, Stacked};
@@ -86,7 +86,7 @@ impl<K, V> fmt::Debug for KvCache<K, V> {
 #[derive(Clone, Default)]
 pub(super) struct Cache {
     /// The keys and the values.
-    stored: Option<[Stored; 2]>,
+    stored: Option<[KvStorage; 2]>,
     len: usize,
 }
 
@@ -105,7 +105,7 @@ impl Cache {
         let len = self.len + new[0].dims()[new[0].rank() - 2];
         let stored = match &mut self.stored {
             Some([keys, values]) => [keys.appended(self.len, &new[0])?, values.appended(self.len, &new[1])?],
-            None => new.map(Stored::from),
+            None => new.map(KvStorage::from),
         };
         let all = stored.each_ref().map(|stored| stored.first(len));
         Ok((Self { stored: Some(stored), len }, all))

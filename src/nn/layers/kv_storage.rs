@@ -12,28 +12,28 @@ pub(super) const OP: &str = "KvCache";
 ///
 /// Decoding drops its views after each step, so it writes in place, with each head contiguous, which attention reads
 /// fastest. A backward pass needs the views of every step, so then all of them share one [`AppendBuffer`].
-pub(super) struct Stored {
+pub(super) struct KvStorage {
     positions: Value,
     append: Append,
     /// Whether the last step had to copy because a view or a clone was in use.
     was_in_use: bool,
 }
 
-impl From<Value> for Stored {
+impl From<Value> for KvStorage {
     fn from(positions: Value) -> Self {
         Self { positions, append: Append::default(), was_in_use: false }
     }
 }
 
 /// A clone that moves to another buffer must not take the original along.
-impl Clone for Stored {
+impl Clone for KvStorage {
     fn clone(&self) -> Self {
         let append = Append(Arc::new(Mutex::new(self.append.buffer().clone())));
         Self { positions: self.positions.clone(), append, was_in_use: self.was_in_use }
     }
 }
 
-impl Stored {
+impl KvStorage {
     /// A view of the first `len` positions.
     pub(super) fn first(&self, len: usize) -> Value {
         let axis = self.positions.rank() - 2;

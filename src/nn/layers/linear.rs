@@ -44,7 +44,7 @@ impl<I: Dim, O: Dim, E: Float, D: Device> Linear<I, O, E, D> {
     }
 
     pub(super) fn apply(&self, x: &Value) -> Result<Value> {
-        affine(x, &self.weight.slot.read()?, optional(&self.bias)?.as_ref())
+        affine(x, &self.weight.state.read()?, optional(&self.bias)?.as_ref())
     }
 }
 

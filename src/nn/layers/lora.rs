@@ -4,7 +4,7 @@ use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result, or_panic};
 use crate::kernel::expr;
-use crate::nn::param::state::Stored;
+use crate::nn::param::state::Persistence;
 use crate::nn::{
     Buffer, Converter, Forward, Init, Linear, Module, Mover, Param, Parts, QuantizedLinear, ToDevice, ToDtype,
 };
@@ -36,7 +36,7 @@ macro_rules! adaptable {
             type Outputs = O;
             type Device = D;
             fn device_and_weight_dims(&self) -> (&D, &[usize]) {
-                (D::of(&self.weight.slot.backend), self.weight.dims())
+                (D::of(&self.weight.state.backend), self.weight.dims())
             }
         }
     )*};
@@ -98,7 +98,7 @@ impl<L: Adaptable> Lora<L> {
         let lora_a = Linear::typed(dev, inputs, rank).without_bias();
         let lora_b = Linear { weight: Param::new(dev, (outputs, rank), Init::Constant(0.0)), bias: None };
         let mut alpha = Buffer::from(dev.try_tensor(alpha)?);
-        alpha.slot.stored = Stored::AsText;
+        alpha.state.persistence = Persistence::AsText;
         Ok(Self { base, lora_a, lora_b, alpha })
     }
 
@@ -116,7 +116,7 @@ impl<L: Adaptable> Lora<L> {
 
     /// `base + alpha / rank * correction`.
     fn corrected(&self, mut base: Value, correction: &Value) -> Result<Value> {
-        let (alpha, rank) = (self.alpha.slot.read()?, self.lora_a.weight.dims()[0] as f64);
+        let (alpha, rank) = (self.alpha.state.read()?, self.lora_a.weight.dims()[0] as f64);
         let scale = Elementwise::new(OP, expr!(|alpha, rank| alpha / rank), alpha.kind())
             .run(&mut [(&alpha).into(), rank.into()])?
             .cast(OP, base.kind().compute())?;
@@ -134,8 +134,8 @@ impl<I: Dim, O: Dim, E: Float, D: Device> Lora<Linear<I, O, E, D>> {
         /// A plain layer, not frozen, with the correction added to its weight. A half-precision weight may round much
         /// of the correction away.
         fn merged | try_merged(&self) -> Linear<I, O, E, D> {
-            let (a, b) = (self.lora_a.weight.slot.read()?, self.lora_b.weight.slot.read()?);
-            let weight = self.corrected(self.base.weight.slot.read()?, &b.matmul(OP, &a, E::KIND.compute())?)?;
+            let (a, b) = (self.lora_a.weight.state.read()?, self.lora_b.weight.state.read()?);
+            let weight = self.corrected(self.base.weight.state.read()?, &b.matmul(OP, &a, E::KIND.compute())?)?;
             let bias = crate::nn::param::typed::optional(&self.base.bias)?.map(|bias| Tensor::new(bias).into());
             Ok(Linear { weight: Tensor::new(weight).into(), bias })
         }

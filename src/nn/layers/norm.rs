@@ -67,7 +67,7 @@ macro_rules! norms {
         {
             type Output = Tensor<S, F, D, T>;
             fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
-                let ($this, $x, $weight) = (self, x.value, self.weight.slot.read()?);
+                let ($this, $x, $weight) = (self, x.value, self.weight.state.read()?);
                 $body.map(Tensor::new)
             }
         }

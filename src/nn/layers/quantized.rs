@@ -2,7 +2,7 @@
 use crate::device::{Cpu, Device};
 use crate::dtype::{Float, Kind};
 use crate::error::{Result, or_panic};
-use crate::nn::param::state::Stored;
+use crate::nn::param::state::Persistence;
 use crate::nn::param::typed::optional;
 use crate::nn::{Buffer, Forward, Init, Linear, Module, Param, ToDevice, ToDtype};
 use crate::ops::{dequantize, quantize, quantized_affine, scale_count};
@@ -40,7 +40,7 @@ pub struct QuantizedLinear<I, O, D = Cpu> {
 
 /// Keeps `buffer` out of a file of adapters.
 fn constant<S, E, D>(mut buffer: Buffer<S, E, D>) -> Buffer<S, E, D> {
-    buffer.slot.stored = Stored::Constant;
+    buffer.state.persistence = Persistence::Constant;
     buffer
 }
 
@@ -71,7 +71,7 @@ impl<I: Dim, O: Dim, D: Device> QuantizedLinear<I, O, D> {
 
     /// [`of`](Self::of), with an error in place of the panic.
     pub fn try_of<E: Float>(linear: &Linear<I, O, E, D>) -> Result<Self> {
-        let exact = linear.weight.slot.read()?;
+        let exact = linear.weight.state.read()?;
         let [weight, scale] = quantize(OP, &exact)?;
         let scale = scale.computed_outside(OP, "rounding has none; quantize a `fork` of the layer", &exact);
         let bias = optional(&linear.bias)?.map(|bias| bias.cast(OP, Kind::F32)).transpose()?;
@@ -100,7 +100,7 @@ where
 {
     type Output = Tensor<S::Resized<O>, F, D, T>;
     fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
-        let (weight, scale) = (self.weight.slot.read()?, self.scale.slot.read()?);
+        let (weight, scale) = (self.weight.state.read()?, self.scale.state.read()?);
         quantized_affine(OP, &x.value, [&weight, &scale], optional(&self.bias)?.as_ref()).map(Tensor::new)
     }
 }

@@ -169,7 +169,7 @@ impl Settings {
             }
             let mut outputs = Vec::new();
             for (own, direction) in both_ways.iter().zip([Direction::Forward, Direction::Reverse]) {
-                let weights = [own.weight_ih.slot.read()?, own.weight_hh.slot.read()?];
+                let weights = [own.weight_ih.state.read()?, own.weight_hh.state.read()?];
                 let biases = [optional(&own.bias_ih)?, optional(&own.bias_hh)?];
                 let (weights, biases) = (weights.each_ref(), biases.each_ref().map(Option::as_ref));
                 let recurrence = Recurrence { op, cell, direction, weights, biases, padding: padding.as_ref() };

@@ -3,7 +3,7 @@ use crate::autodiff::{Because, Elementwise, Value};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::nn::{Module, Parts, Tied, misfit};
+use crate::nn::{Module, Parts, Tied, mismatch};
 use crate::tensor::{example, twins};
 
 const OP: &str = "MovingAverage";
@@ -25,7 +25,7 @@ const OP: &str = "MovingAverage";
     "let mut average = MovingAverage::new(&model, 0.75);"
     "model.set(&dev.tensor([8.0])).unwrap();"
     "average.update(&model);"
-    "assert_eq!(average.model.tensor::<NoTape>().array(), [2.0]);"
+    "assert_eq!(average.model.tensor().array(), [2.0]);"
 )]
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -70,8 +70,8 @@ impl<M: Module> MovingAverage<M> {
             }
             let values = own.iter().zip(&given).map(|(own, given)| self.next(own, given)).collect::<Result<Vec<_>>>()?;
             for (own, [exact, rounded]) in own.iter().zip(values) {
-                let is_rounded = own.slot().is_parameter && exact.kind().size() > rounded.kind().size();
-                own.slot().replace(rounded, is_rounded.then_some(exact.into_array(Because::TrainingState)));
+                let is_rounded = own.param().is_parameter && exact.kind().size() > rounded.kind().size();
+                own.param().replace(rounded, is_rounded.then_some(exact.into_array(Because::TrainingState)));
             }
             Ok(())
         }
@@ -79,29 +79,29 @@ impl<M: Module> MovingAverage<M> {
 
     /// The new values of `own`: as they are computed, and in its type.
     fn next(&self, own: &Tied, given: &Tied) -> Result<[Value; 2]> {
-        let (slot, new) = (own.slot(), given.slot().array(Because::TrainingState)?);
-        if let Some(why) = misfit(own.name(), &new, &slot.dims, slot.kind) {
+        let (param, new) = (own.param(), given.param().array(Because::TrainingState)?);
+        if let Some(why) = mismatch(own.name(), &new, &param.dims, param.kind) {
             return Err(Error::argument(OP, format!("this is another model: its {why}")));
         }
-        let mut next = Value::from(new.on(OP, &slot.backend)?);
-        if slot.is_parameter {
-            let (old, share) = (Value::from(slot.unrounded_array()?), 1.0 - self.decay);
+        let mut next = Value::from(new.on(OP, &param.backend)?);
+        if param.is_parameter {
+            let (old, share) = (Value::from(param.unrounded_array()?), 1.0 - self.decay);
             // A frozen weight is shared with the model, and needs no second copy.
             if !old.is_same_view(&next) {
                 let moved =
                     expr!(|old, new, share| (share.equal(1) | old.equal(new)).choose(new, old + (new - old) * share));
                 let args = &mut [(&old).into(), (&next).into(), share.into()];
-                next = Elementwise::new(OP, moved, kind_for_blend(slot.kind, share)).run(args)?;
+                next = Elementwise::new(OP, moved, kind_for_blend(param.kind, share)).run(args)?;
             }
         }
-        Ok([next.clone(), next.cast(OP, slot.kind)?])
+        Ok([next.clone(), next.cast(OP, param.kind)?])
     }
 }
 
 impl<M: Module> Module for MovingAverage<M> {
     fn visit<'m>(&'m self, parts: &mut Parts<'m>) {
-        let first = parts.slots.len();
+        let first = parts.params.len();
         self.model.visit(parts);
-        parts.averages.push(first..parts.slots.len());
+        parts.averages.push(first..parts.params.len());
     }
 }

@@ -1,8 +1,8 @@
 //! What copying a module to another device and to another element type have in common.
 use crate::autodiff::Value;
 use crate::error::Result;
-use crate::nn::param::family::Family;
-use crate::nn::param::state::Slot;
+use crate::nn::param::clone_group::CloneGroup;
+use crate::nn::param::state::ParamState;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -10,34 +10,34 @@ use std::sync::Arc;
 #[derive(Default)]
 pub(super) struct Copies {
     /// By the holder of the original.
-    slots: HashMap<u64, Slot>,
+    params: HashMap<u64, ParamState>,
     /// By the id of the original.
-    families: HashMap<u64, Arc<Family>>,
+    groups: HashMap<u64, Arc<CloneGroup>>,
 }
 
 impl Copies {
     /// A parameter of its own with the values that `change` gives, through which a derivative by the original passes.
     /// Tied weights stay tied, and frozen ones frozen.
-    pub(super) fn of(&mut self, slot: &Slot, change: impl FnOnce(Value) -> Result<Value>) -> Result<Slot> {
+    pub(super) fn of(&mut self, param: &ParamState, change: impl FnOnce(Value) -> Result<Value>) -> Result<ParamState> {
         let (key, frozen, frozen_set_at) = {
-            let state = slot.lock();
-            (state.key(), state.frozen, state.frozen_set_at)
+            let data = param.lock();
+            (data.key(), data.frozen, data.frozen_set_at)
         };
-        let mut copy = match self.slots.get(&key.holder) {
-            Some(tied) => tied.with_state(tied.state.clone()),
+        let mut copy = match self.params.get(&key.cell_id) {
+            Some(tied) => tied.with_cell(tied.cell.clone()),
             None => {
-                let copy = Slot::of(change(slot.read()?)?, slot.is_parameter);
-                let family = self.families.entry(key.id).or_insert_with(Family::new).clone();
-                let mut state = copy.lock();
-                (state.family, state.version) = (family, key.version);
-                (state.frozen, state.frozen_set_at) = (frozen, frozen_set_at);
-                self.slots.insert(key.holder, copy.with_state(copy.state.clone()));
-                drop(state);
+                let copy = ParamState::of(change(param.read()?)?, param.is_parameter);
+                let group = self.groups.entry(key.id).or_insert_with(CloneGroup::new).clone();
+                let mut data = copy.lock();
+                (data.group, data.version) = (group, key.version);
+                (data.frozen, data.frozen_set_at) = (frozen, frozen_set_at);
+                self.params.insert(key.cell_id, copy.with_cell(copy.cell.clone()));
+                drop(data);
                 copy
             }
         };
-        copy.stored = slot.stored;
-        copy.set_place(slot.place());
+        copy.persistence = param.persistence;
+        copy.set_place(param.place());
         Ok(copy)
     }
 }

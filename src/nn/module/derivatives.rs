@@ -1,14 +1,13 @@
 //! Derivatives of a closure by a module's parameters.
-use crate::autodiff::{Because, Derived, GradientSum, Refusal, Value};
+use crate::autodiff::{Because, DelayedError, GradientSum, ResultHistory, Value, Variables, seed};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
-use crate::nn::param::family::{Family, Watcher};
+use crate::nn::param::clone_group::{CloneGroup, OpenDerivative};
 use crate::nn::{Module, Parts, Tied};
-use crate::ops::Variables;
 use crate::shape::{DynShape, MaybeScalar, Shape};
 use crate::tape::Tape;
-use crate::tensor::{ByParameter, Gradients, SCALE_LOSS, Tensor, example, seed, twins};
+use crate::tensor::{ByParameter, Gradients, SCALE_LOSS, Tensor, example, twins};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -38,50 +37,50 @@ pub trait Derivatives: Module {
             &self, loss: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
         ) -> (Tensor<S, E, D>, Gradients<D>) {
             let run = Run::new("value_and_grad", self, || loss(self).value, [])?;
-            Ok((run.output(), run.pull(None)?))
+            Ok((run.output(), run.vjp(None)?))
         }
 
         /// The gradients of a loss.
         fn grad | try_grad[S: MaybeScalar, E: Float, D: Device, T: Tape](
             &self, loss: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
         ) -> Gradients<D> {
-            Run::new("grad", self, || loss(self).value, [])?.pull(None)
+            Run::new("grad", self, || loss(self).value, [])?.vjp(None)
         }
 
         /// The value of a function, and `cotangent` times its Jacobian.
         #[doc = example!(
             "let w = shapewise::nn::Param::from(dev.tensor([1.0f32, 2.0]));"
-            "let (_, pulled) = w.vjp(&dev.tensor([1.0, 10.0]), |w| w.tensor::<NoTape>().square());"
+            "let (_, pulled) = w.vjp(&dev.tensor([1.0, 10.0]), |w| w.tensor().square());"
             "assert_eq!(w.gradient(&pulled).unwrap().array(), [2.0, 40.0]);"
         )]
         fn vjp | try_vjp[S: Shape, E: Float, D: Device, T: Tape](
             &self, cotangent: &Tensor<S, E, D>, f: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
         ) -> (Tensor<S, E, D>, Gradients<D>) {
             let run = Run::new("vjp", self, || f(self).value, [&cotangent.value])?;
-            Ok((run.output(), run.pull(Some(&cotangent.value))?))
+            Ok((run.output(), run.vjp(Some(&cotangent.value))?))
         }
 
         /// The value of a function, and its derivative along `tangents`: gradients, or a direction made by
         /// [`Gradients::from_named`]. A parameter that has none there stands still.
         #[doc = example!(
             "let w = shapewise::nn::Param::from(dev.tensor([1.0f32, 2.0]));"
-            "let ones = w.grad(|w| w.tensor::<NoTape>().sum());"
-            "assert_eq!(w.jvp(&ones, |w| w.tensor::<NoTape>().square()).1.array(), [2.0, 4.0]);"
+            "let ones = w.grad(|w| w.tensor().sum());"
+            "assert_eq!(w.jvp(&ones, |w| w.tensor().square()).1.array(), [2.0, 4.0]);"
         )]
         fn jvp | try_jvp[S: Shape, E: Float, D: Device, T: Tape](
             &self, tangents: &Gradients<D>, f: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
         ) -> (Tensor<S, E, D>, Tensor<S, E, D>) {
             let tangents = direction("jvp", self, &tangents.by_parameter)?;
             let run = Run::new("jvp", self, || f(self).value, &tangents)?;
-            let slope = run.variables.push(&run.output, &tangents, run.derived.is_recorded())?;
-            Ok((run.output(), Tensor::new(run.derived.finish(slope))))
+            let slope = run.variables.jvp(&run.output, &tangents, run.history.is_recorded())?;
+            Ok((run.output(), Tensor::new(run.history.finish(slope))))
         }
 
         /// The Hessian of a loss times `tangents`, which are as for [`jvp`](Self::jvp()).
         #[doc = example!(
             "let w = shapewise::nn::Param::from(dev.tensor([1.0f32, 2.0]));"
-            "let ones = w.grad(|w| w.tensor::<NoTape>().sum());"
-            "let product = w.hvp(&ones, |w| w.tensor::<NoTape>().pow(3).sum());"
+            "let ones = w.grad(|w| w.tensor().sum());"
+            "let product = w.hvp(&ones, |w| w.tensor().pow(3).sum());"
             "assert_eq!(w.gradient(&product).unwrap().array(), [6.0, 12.0]);"
         )]
         fn hvp | try_hvp[S: MaybeScalar, E: Float, D: Device, T: Tape](
@@ -90,7 +89,7 @@ pub trait Derivatives: Module {
             let tangents = direction("hvp", self, &tangents.by_parameter)?;
             let run = Run::new("hvp", self, || loss(self).value, &tangents)?;
             let variables = &run.variables;
-            let products = variables.pull(&variables.gradient(&run.output, None, true)?, &tangents, run.derived.is_recorded())?;
+            let products = variables.vjp(&variables.gradient(&run.output, None, true)?, &tangents, run.history.is_recorded())?;
             Ok(run.gradients(products.into_iter().map(Some)))
         }
 
@@ -105,8 +104,8 @@ pub trait Derivatives: Module {
             &self, f: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
         ) -> BTreeMap<String, Tensor<DynShape, E, D>> {
             let run = Run::new("jacobian", self, || f(self).value, [])?;
-            let blocks = run.variables.jacobian(&run.output, run.derived.is_recorded())?;
-            let named = |(tied, block): (&Tied, Value)| (tied.name().into(), Tensor::new(run.derived.finish(block)));
+            let blocks = run.variables.jacobian(&run.output, run.history.is_recorded())?;
+            let named = |(tied, block): (&Tied, Value)| (tied.name().into(), Tensor::new(run.history.finish(block)));
             Ok(run.parameters.iter().zip(blocks).map(named).collect())
         }
     }
@@ -120,31 +119,31 @@ struct Run<'m> {
     parameters: Vec<Tied<'m>>,
     output: Value,
     /// For the results, which something further out may differentiate in turn.
-    derived: Derived,
+    history: ResultHistory,
     /// It lasts through the backward passes, in which a checkpoint reads the parameters again.
-    _watching: Watching,
+    _registration: Registration,
     variables: Variables,
 }
 
 /// While it lives, reading a parameter of these families gives the variable of the scope with this id.
-struct Watching(u64, Vec<Arc<Family>>);
+struct Registration(u64, Vec<Arc<CloneGroup>>);
 
-impl Drop for Watching {
+impl Drop for Registration {
     fn drop(&mut self) {
-        self.1.iter().for_each(|family| family.unwatch(self.0));
+        self.1.iter().for_each(|group| group.unregister(self.0));
     }
 }
 
-impl Watching {
+impl Registration {
     fn new(op: &'static str, parameters: &[Tied], variables: &Variables) -> Self {
         let scope = &variables.scope;
-        let watch = |(tied, variable): (&Tied, &Value)| {
-            let (family, (_, variable)) = (tied.slot().lock().family.clone(), variable.clone().into_parts());
+        let register = |(tied, variable): (&Tied, &Value)| {
+            let (group, (_, variable)) = (tied.param().lock().group.clone(), variable.clone().into_parts());
             let scope = (scope.id(), scope.dependence());
-            family.watch(Watcher { op, scope, key: tied.key, name: tied.name().into(), variable });
-            family
+            group.register(OpenDerivative { op, scope, key: tied.key, name: tied.name().into(), variable });
+            group
         };
-        Self(scope.id(), parameters.iter().zip(&variables.values).map(watch).collect())
+        Self(scope.id(), parameters.iter().zip(&variables.values).map(register).collect())
     }
 }
 
@@ -156,35 +155,35 @@ impl<'m> Run<'m> {
         directions: impl IntoIterator<Item = &'d Value>,
     ) -> Result<Self> {
         let (parameters, variables) = variables_of(op, Parts::of(model))?;
-        let _watching = Watching::new(op, &parameters, &variables);
+        let _registration = Registration::new(op, &parameters, &variables);
         let output = f();
         let directions: Vec<_> = directions.into_iter().collect();
-        let derived = derived(op, &variables, &output, &directions);
-        Ok(Self { op, parameters, output, derived, _watching, variables })
+        let history = history(op, &variables, &output, &directions);
+        Ok(Self { op, parameters, output, history, _registration, variables })
     }
 
     fn output<S, E, D>(&self) -> Tensor<S, E, D> {
         let output =
-            if self.derived.is_recorded() { self.output.clone() } else { self.output.detached(Because::NoHistory) };
-        Tensor::new(self.derived.finish(output))
+            if self.history.is_recorded() { self.output.clone() } else { self.output.detached(Because::NoHistory) };
+        Tensor::new(self.history.finish(output))
     }
 
-    fn pull<D: Device>(&self, cotangent: Option<&Value>) -> Result<Gradients<D>> {
+    fn vjp<D: Device>(&self, cotangent: Option<&Value>) -> Result<Gradients<D>> {
         let (output, cotangent) = (std::slice::from_ref(&self.output), seed(self.op, &self.output, cotangent)?);
-        Ok(self.gradients(self.variables.reached(output, &[cotangent], self.derived.is_recorded())?))
+        Ok(self.gradients(self.variables.vjp_where_used(output, &[cotangent], self.history.is_recorded())?))
     }
 
     /// `found` has an item for each parameter.
     fn gradients<D>(&self, found: impl IntoIterator<Item = Option<Value>>) -> Gradients<D> {
-        let (now, later) = match &self.derived {
-            refused @ Derived::Refused(..) => (&Derived::Constant, refused.clone()),
-            other => (other, Derived::Recorded),
+        let (now, later) = match &self.history {
+            failing @ ResultHistory::Failing(..) => (&ResultHistory::Constant, failing.clone()),
+            other => (other, ResultHistory::Recorded),
         };
         let entry = |(tied, gradient): (&Tied, Option<Value>)| {
-            Some((tied.key, GradientSum::new(now.finish(gradient?), tied.slot().kind)))
+            Some((tied.key, GradientSum::new(now.finish(gradient?), tied.param().kind)))
         };
         let mut all: ByParameter = self.parameters.iter().zip(found).filter_map(entry).collect();
-        (all.derived, all.status.is_scaled) = (later, self.output.is_result_of(SCALE_LOSS));
+        (all.history, all.status.is_scaled) = (later, self.output.is_result_of(SCALE_LOSS));
         Gradients::new(all)
     }
 }
@@ -194,17 +193,17 @@ fn variables_of<'m>(op: &'static str, parts: Parts<'m>) -> Result<(Vec<Tied<'m>>
     let parameters: Vec<_> = parts.checked(op)?.trainable().collect();
     let values = parameters
         .iter()
-        .map(|tied| tied.slot().array(Because::Reattached).map(Value::from))
+        .map(|tied| tied.param().array(Because::Reattached).map(Value::from))
         .collect::<Result<Vec<_>>>()?;
     Ok((parameters, Variables::new(op, &values)))
 }
 
 /// The backward pass is recorded only inside another derivative's closure. Recording it for each traced input, or for
 /// each other thread that differentiates the same model, would cost much and almost never serve.
-fn derived(op: &'static str, variables: &Variables, output: &Value, directions: &[&Value]) -> Derived {
+fn history(op: &'static str, variables: &Variables, output: &Value, directions: &[&Value]) -> ResultHistory {
     let outside = variables.scope.outside(directions.iter().copied().chain([output]));
     if outside.has_scope_of_this_thread() || !outside.is_live() {
-        return Derived::by(&outside);
+        return ResultHistory::by(&outside);
     }
     let reason = match outside.has_scopes() {
         true => {
@@ -216,7 +215,7 @@ fn derived(op: &'static str, variables: &Variables, output: &Value, directions: 
                   that tensor with `grad(&x, |x| ..)`, or `detach` the result"
         }
     };
-    Derived::Refused(outside, Refusal::NoDerivative { op, reason })
+    ResultHistory::Failing(outside, DelayedError::NoDerivative { op, reason })
 }
 
 /// A tangent for each trainable parameter of `model`.
@@ -227,7 +226,7 @@ fn direction(op: &'static str, model: &(impl Module + ?Sized), tangents: &ByPara
     }
     let tangent = |tied: &Tied| match tied.gradient(tangents) {
         Some(tangent) => tangents.finished(op, tangent),
-        None => Value::from(tied.slot().array(Because::Discrete)?).full_like(op, 0),
+        None => Value::from(tied.param().array(Because::Discrete)?).full_like(op, 0),
     };
     parameters.iter().map(tangent).collect()
 }

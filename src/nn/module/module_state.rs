@@ -3,9 +3,9 @@ use crate::autodiff::{Because, History, Value};
 use crate::device::Array;
 use crate::error::Result;
 use crate::journal;
-use crate::nn::param::buffer::BufferState;
-use crate::nn::param::family::Family;
-use crate::nn::param::state::{Content, Slot, State};
+use crate::nn::param::cell::{BufferState, Content, ParamData};
+use crate::nn::param::clone_group::CloneGroup;
+use crate::nn::param::state::ParamState;
 use crate::nn::{Module, Parts};
 use crate::sync::lock;
 use crate::tensor::ParamKey;
@@ -14,8 +14,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 /// A module's own slots and modes, and not clones of them.
-pub(crate) struct Held {
-    slots: Vec<Slot>,
+pub(crate) struct ModuleState {
+    params: Vec<ParamState>,
     modes: Vec<Arc<AtomicBool>>,
     has_buffers: bool,
     /// Whether more can change than these, so that no plan could follow it.
@@ -25,7 +25,7 @@ pub(crate) struct Held {
 
 /// What a module was at one moment, besides its values.
 #[derive(Default)]
-pub(crate) struct Snapshot {
+pub(crate) struct ModuleSettings {
     /// One for each slot.
     pub(crate) keys: SmallVec<[ParamKey; 8]>,
     /// Whether a derivative is being taken by any of its values, or by what they were computed from.
@@ -44,7 +44,7 @@ pub(crate) enum Setting {
 /// A buffer that a recording changed. Its new values are one array, or two if it has unrounded ones.
 #[derive(Clone, Copy)]
 pub(crate) struct Change {
-    slot: usize,
+    index: usize,
     has_unrounded: bool,
 }
 
@@ -59,15 +59,15 @@ pub(crate) struct Effects {
     pub(crate) changes_parameter: bool,
 }
 
-impl Held {
+impl ModuleState {
     pub(crate) fn of(module: &(impl Module + ?Sized)) -> Self {
-        let Parts { slots, modes, has_mutable_field, .. } = Parts::of(module);
+        let Parts { params, modes, has_mutable_field, .. } = Parts::of(module);
         let mut seen = foldhash::HashSet::default();
-        let distinct = slots.into_iter().map(|(_, slot)| slot).filter(|slot| seen.insert(slot.state.holder()));
-        let slots: Vec<_> = distinct.map(|slot| slot.with_state(slot.state.clone())).collect();
-        let has_buffers = slots.iter().any(|slot| !slot.is_parameter);
+        let distinct = params.into_iter().map(|(_, param)| param).filter(|param| seen.insert(param.cell.cell_id()));
+        let params: Vec<_> = distinct.map(|param| param.with_cell(param.cell.clone())).collect();
+        let has_buffers = params.iter().any(|param| !param.is_parameter);
         Self {
-            slots,
+            params,
             modes: modes.iter().map(|(_, mode)| mode.flag().clone()).collect(),
             has_buffers,
             has_mutable_field,
@@ -77,37 +77,41 @@ impl Held {
 
     /// A training call reads the running statistics first and writes them last, so such calls take turns, and do
     /// not spoil each other's work.
-    pub(crate) fn turn(&self) -> Option<MutexGuard<'_, ()>> {
+    pub(crate) fn lock_for_training(&self) -> Option<MutexGuard<'_, ()>> {
         (self.has_buffers && self.modes.iter().any(|mode| mode.load(Relaxed))).then(|| lock(&self.updates))
     }
 
     /// Gives `take` the arrays of each slot in turn.
-    pub(crate) fn read(&self, mut take: impl FnMut(Array)) -> Result<Snapshot> {
-        let mut snapshot = Snapshot::default();
-        for slot in &self.slots {
-            let mut state = slot.state.lock_real();
-            take(slot.array_in(&mut state)?.clone());
-            snapshot.settings.push(match slot.is_parameter {
-                true => Setting::Parameter { frozen: state.frozen },
-                false => Setting::Buffer { has_unrounded: state.unrounded.clone().map(&mut take).is_some() },
+    pub(crate) fn read(&self, mut take: impl FnMut(Array)) -> Result<ModuleSettings> {
+        let mut snapshot = ModuleSettings::default();
+        for param in &self.params {
+            let mut data = param.cell.lock_real();
+            take(param.array_in(&mut data)?.clone());
+            snapshot.settings.push(match param.is_parameter {
+                true => Setting::Parameter { frozen: data.frozen },
+                false => Setting::Buffer { has_unrounded: data.unrounded.clone().map(&mut take).is_some() },
             });
-            snapshot.is_differentiated |= state.history.is_live() || (!state.frozen && state.family.is_watched());
-            snapshot.keys.push(state.key());
+            snapshot.is_differentiated |= data.history.is_live() || (!data.frozen && data.group.is_differentiated());
+            snapshot.keys.push(data.key());
         }
         snapshot.settings.extend(self.modes.iter().map(|mode| Setting::Training(mode.load(Relaxed))));
         Ok(snapshot)
     }
 
     /// Until the result ends, this thread finds `placeholders` in the module, where [`read`](Self::read) found arrays.
-    pub(crate) fn stand_in(&self, module: &Snapshot, mut placeholders: impl Iterator<Item = Array>) -> StandIns<'_> {
+    pub(crate) fn install_placeholders(
+        &self,
+        module: &ModuleSettings,
+        mut placeholders: impl Iterator<Item = Array>,
+    ) -> InstalledPlaceholders<'_> {
         let mut next = || placeholders.next().expect("there is one for each array");
-        for ((slot, &setting), key) in self.slots.iter().zip(&module.settings).zip(&module.keys) {
+        for ((param, &setting), key) in self.params.iter().zip(&module.settings).zip(&module.keys) {
             let content = Content::Ready(next());
             let unrounded = (setting == Setting::Buffer { has_unrounded: true }).then(&mut next);
-            slot.state.put_stand_in(State {
+            param.cell.set_override(ParamData {
                 content,
                 history: History::default(),
-                family: Family::with_id(key.id),
+                group: CloneGroup::with_id(key.id),
                 version: key.version,
                 frozen: setting == Setting::Parameter { frozen: true },
                 frozen_set_at: 0,
@@ -116,52 +120,57 @@ impl Held {
                 buffer: BufferState::default(),
             });
         }
-        StandIns { held: self }
+        InstalledPlaceholders { module: self }
     }
 
     /// Gives the buffers what a plan computed for them from `read`, and returns true. If another thread has changed one
     /// since, it changes none, and returns false.
-    pub(crate) fn write(&self, read: &Snapshot, changes: &[Change], mut values: impl Iterator<Item = Value>) -> bool {
+    pub(crate) fn write(
+        &self,
+        read: &ModuleSettings,
+        changes: &[Change],
+        mut values: impl Iterator<Item = Value>,
+    ) -> bool {
         let mut next = || values.next().expect("a plan computes each");
         let mut new: Vec<_> = changes
             .iter()
             .map(|change| {
-                (change.slot, (next(), change.has_unrounded.then(|| next().into_array(Because::TrainingState))))
+                (change.index, (next(), change.has_unrounded.then(|| next().into_array(Because::TrainingState))))
             })
             .collect();
         // All of the locks are held at once, so every thread must take them in one order.
-        new.sort_unstable_by_key(|(slot, _)| read.keys[*slot].holder);
+        new.sort_unstable_by_key(|(index, _)| read.keys[*index].cell_id);
         // Two slots that have been tied since the module was compiled have one lock, and a plan updates them apart.
-        if new.windows(2).any(|pair| read.keys[pair[0].0].holder == read.keys[pair[1].0].holder) {
+        if new.windows(2).any(|pair| read.keys[pair[0].0].cell_id == read.keys[pair[1].0].cell_id) {
             return false;
         }
-        let mut states: Vec<_> = new.iter().map(|(slot, _)| self.slots[*slot].lock()).collect();
-        if states.iter().zip(&new).any(|(state, (slot, _))| state.version != read.keys[*slot].version) {
+        let mut contents: Vec<_> = new.iter().map(|(index, _)| self.params[*index].lock()).collect();
+        if contents.iter().zip(&new).any(|(data, (index, _))| data.version != read.keys[*index].version) {
             return false;
         }
         journal::count_effect();
-        states.iter_mut().zip(new).for_each(|(state, (_, values))| state.put_in_buffer(values));
+        contents.iter_mut().zip(new).for_each(|(data, (_, values))| data.put_in_buffer(values));
         true
     }
 }
 
-pub(crate) struct StandIns<'a> {
-    held: &'a Held,
+pub(crate) struct InstalledPlaceholders<'a> {
+    module: &'a ModuleState,
 }
 
-impl StandIns<'_> {
-    pub(crate) fn end(self, before: &Snapshot) -> Effects {
+impl InstalledPlaceholders<'_> {
+    pub(crate) fn end(self, before: &ModuleSettings) -> Effects {
         let mut effects = Effects::default();
-        for (index, slot) in self.held.slots.iter().enumerate() {
-            let stand_in = slot.state.take_stand_in().expect("it was put there");
-            effects.was_bypassed |= stand_in.was_bypassed;
-            let State { version, frozen, .. } = stand_in.state;
-            effects.changes_parameter |= slot.is_parameter
+        for (index, param) in self.module.params.iter().enumerate() {
+            let of_thread = param.cell.take_override().expect("it was put there");
+            effects.was_bypassed |= of_thread.was_bypassed;
+            let ParamData { version, frozen, .. } = of_thread.data;
+            effects.changes_parameter |= param.is_parameter
                 && (version != before.keys[index].version || before.settings[index] != Setting::Parameter { frozen });
-            if let State { content: Content::Ready(array), unrounded, buffer, .. } = stand_in.state
+            if let ParamData { content: Content::Ready(array), unrounded, buffer, .. } = of_thread.data
                 && buffer.was_written
             {
-                effects.changes.push(Change { slot: index, has_unrounded: unrounded.is_some() });
+                effects.changes.push(Change { index, has_unrounded: unrounded.is_some() });
                 effects.new_values.extend([array].into_iter().chain(unrounded).map(Value::from));
             }
         }
@@ -170,8 +179,8 @@ impl StandIns<'_> {
 }
 
 /// Also if the closure fails or panics.
-impl Drop for StandIns<'_> {
+impl Drop for InstalledPlaceholders<'_> {
     fn drop(&mut self) {
-        self.held.slots.iter().for_each(|slot| drop(slot.state.take_stand_in()));
+        self.module.params.iter().for_each(|param| drop(param.cell.take_override()));
     }
 }

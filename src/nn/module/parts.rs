@@ -1,8 +1,8 @@
 //! The walk of a module, and what it finds.
-use crate::autodiff::{Because, Dependence, GradientSum, Refusal, Value, next_id};
-use crate::nn::param::family::Family;
-use crate::nn::param::shared::Shared;
-use crate::nn::param::state::Slot;
+use crate::autodiff::{Because, DelayedError, Dependence, GradientSum, Value, next_id};
+use crate::nn::param::cell::ParamCell;
+use crate::nn::param::clone_group::CloneGroup;
+use crate::nn::param::state::ParamState;
 use crate::nn::{Mode, Module};
 use crate::tensor::{ByParameter, ParamKey};
 use foldhash::HashMap;
@@ -14,7 +14,7 @@ use std::sync::{Arc, Weak};
 /// What a walk of a module has found.
 pub struct Parts<'m> {
     path: String,
-    pub(super) slots: Vec<(String, &'m Slot)>,
+    pub(super) params: Vec<(String, &'m ParamState)>,
     pub(super) modes: Vec<(String, &'m Mode)>,
     /// The positions in `slots` of each moving average.
     pub(super) averages: Vec<Range<usize>>,
@@ -25,7 +25,7 @@ impl<'m> Parts<'m> {
     pub(crate) fn of(module: &'m (impl Module + ?Sized)) -> Self {
         let mut parts = Self {
             path: String::new(),
-            slots: Vec::new(),
+            params: Vec::new(),
             modes: Vec::new(),
             averages: Vec::new(),
             has_mutable_field: false,
@@ -49,8 +49,8 @@ impl<'m> Parts<'m> {
         self.has_mutable_field = true;
     }
 
-    pub(crate) fn slot(&mut self, slot: &'m Slot) {
-        self.slots.push((self.path.clone(), slot));
+    pub(crate) fn param(&mut self, param: &'m ParamState) {
+        self.params.push((self.path.clone(), param));
     }
 
     pub(super) fn mode(&mut self, mode: &'m Mode) {
@@ -64,15 +64,15 @@ impl<'m> Parts<'m> {
 
     /// Every parameter and buffer, once, in order.
     pub(crate) fn distinct(mut self) -> Vec<Tied<'m>> {
-        let (mut all, mut seen) = (Vec::<Tied>::with_capacity(self.slots.len()), HashMap::default());
-        for (position, (name, slot)) in std::mem::take(&mut self.slots).into_iter().enumerate() {
-            let key = slot.lock().key();
-            let at = *seen.entry(key.holder).or_insert(all.len());
+        let (mut all, mut seen) = (Vec::<Tied>::with_capacity(self.params.len()), HashMap::default());
+        for (position, (name, param)) in std::mem::take(&mut self.params).into_iter().enumerate() {
+            let key = param.lock().key();
+            let at = *seen.entry(key.cell_id).or_insert(all.len());
             match all.get_mut(at) {
-                Some(tied) => tied.places.push((name, slot)),
+                Some(tied) => tied.places.push((name, param)),
                 None => {
-                    let is_average = slot.is_parameter && self.is_in_average(position);
-                    all.push(Tied { key, is_average, places: [(name, slot)].into() });
+                    let is_average = param.is_parameter && self.is_in_average(position);
+                    all.push(Tied { key, is_average, places: [(name, param)].into() });
                 }
             }
         }
@@ -80,7 +80,7 @@ impl<'m> Parts<'m> {
     }
 
     pub(crate) fn parameters(self) -> impl Iterator<Item = Tied<'m>> {
-        self.distinct().into_iter().filter(|tied| tied.slot().is_parameter)
+        self.distinct().into_iter().filter(|tied| tied.param().is_parameter)
     }
 
     /// The parameters that are neither frozen nor those of a moving average, which only its `update` moves.
@@ -95,7 +95,7 @@ pub(crate) struct Tied<'m> {
     pub(crate) key: ParamKey,
     /// Whether it is a parameter of a moving average, whose state has the values before rounding.
     pub(super) is_average: bool,
-    places: SmallVec<[(String, &'m Slot); 1]>,
+    places: SmallVec<[(String, &'m ParamState); 1]>,
 }
 
 impl<'m> Tied<'m> {
@@ -108,12 +108,12 @@ impl<'m> Tied<'m> {
         self.places.iter().map(|(name, _)| name.as_str())
     }
 
-    pub(crate) fn slot(&self) -> &'m Slot {
+    pub(crate) fn param(&self) -> &'m ParamState {
         self.places[0].1
     }
 
     pub(crate) fn is_frozen(&self) -> bool {
-        self.slot().lock().frozen
+        self.param().lock().frozen
     }
 
     pub(crate) fn gradient<'g>(&self, gradients: &'g ByParameter) -> Option<&'g GradientSum> {
@@ -122,34 +122,36 @@ impl<'m> Tied<'m> {
 
     /// Gives it these values, which have the right sizes, element type and device.
     pub(crate) fn set(&self, value: Value) {
-        self.slot().replace(value, None);
+        self.param().replace(value, None);
     }
 
     /// Whether a step of another part of the model, which is tied to this, has applied `gradients` already.
     pub(crate) fn was_stepped_elsewhere(&self, gradients: &ByParameter) -> bool {
-        let is_elsewhere = |place| self.places.iter().all(|(_, slot)| slot.place() != place);
-        self.slot().lock().last_step.is_some_and(|(time, place)| time == gradients.time && is_elsewhere(place))
+        let is_elsewhere = |place| self.places.iter().all(|(_, param)| param.place() != place);
+        self.param().lock().last_step.is_some_and(|(time, place)| time == gradients.time && is_elsewhere(place))
     }
 
     /// Finishes a step that changed the values in place, and gives the parameter's new key.
     pub(crate) fn stepped(&self, op: &'static str, gradients: &ByParameter) -> ParamKey {
-        let mut state = self.slot().lock();
-        (state.version, state.last_step) = (next_id(), Some((gradients.time, self.slot().place())));
-        state.unrounded = None;
+        let mut data = self.param().lock();
+        (data.version, data.last_step) = (next_id(), Some((gradients.time, self.param().place())));
+        data.unrounded = None;
         let gradient = self.gradient(gradients).map(|gradient| &gradient.value);
-        if state.history.is_live() || gradient.is_some_and(Value::is_traced) {
-            let new = Value::from_parts(state.ready().expect("it has been stepped").clone(), state.history.clone());
+        if data.history.is_live() || gradient.is_some_and(Value::is_traced) {
+            let new = Value::from_parts(data.ready().expect("it has been stepped").clone(), data.history.clone());
             let dependence = Dependence::of([&new].into_iter().chain(gradient)).without_leaves();
             let reason = "an optimizer's step has none; compute the new weights with tensor ops, and `set` them";
-            state
-                .put(new.into_detached(Because::Reattached).refusing(dependence, Refusal::NoDerivative { op, reason }));
+            data.put(
+                new.into_detached(Because::Reattached)
+                    .with_delayed_error(dependence, DelayedError::NoDerivative { op, reason }),
+            );
         }
-        state.key()
+        data.key()
     }
 
     pub(crate) fn owner(&self) -> Owner {
-        let (state, shared) = (self.slot().lock(), Arc::downgrade(self.slot().state.root()));
-        Owner { key: state.key(), family: Arc::downgrade(&state.family), shared }
+        let (data, cell) = (self.param().lock(), Arc::downgrade(self.param().cell.root()));
+        Owner { key: data.key(), group: Arc::downgrade(&data.group), cell }
     }
 }
 
@@ -157,19 +159,19 @@ impl<'m> Tied<'m> {
 #[derive(Clone)]
 pub(crate) struct Owner {
     pub(crate) key: ParamKey,
-    family: Weak<Family>,
-    shared: Weak<Shared>,
+    group: Weak<CloneGroup>,
+    cell: Weak<ParamCell>,
 }
 
 impl Owner {
     /// Whether the parameter or any clone of it still exists.
     pub(crate) fn is_alive(&self) -> bool {
-        self.family.strong_count() > 0
+        self.group.strong_count() > 0
     }
 
     /// Whether `other`, of the same family, is a clone with other values that is in use beside this parameter. A clone
     /// that has replaced it, as when a run goes back to its best model, is not.
-    pub(crate) fn is_rival_of(&self, other: ParamKey) -> bool {
-        !self.key.matches(other) && self.shared.upgrade().is_some_and(|shared| shared.holder() != other.holder)
+    pub(crate) fn conflicts_with(&self, other: ParamKey) -> bool {
+        !self.key.matches(other) && self.cell.upgrade().is_some_and(|cell| cell.cell_id() != other.cell_id)
     }
 }

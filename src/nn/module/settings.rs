@@ -34,7 +34,7 @@ pub(super) fn write(settings: &[Tied], saved: &[Tied], metadata: &mut Metadata) 
     for setting in settings {
         for (name, _) in names_among(setting, &tensors) {
             metadata
-                .insert(name.into(), setting.slot().array(Because::ReadOut)?.to_vec::<f64>("state")?[0].to_string());
+                .insert(name.into(), setting.param().array(Because::ReadOut)?.to_vec::<f64>("state")?[0].to_string());
             metadata.insert(VERSION_KEY.into(), VERSION.into());
         }
     }
@@ -57,8 +57,8 @@ pub(super) fn read<'m>(
         let Some((key, text)) = names_among(&setting, loaded).find_map(stored) else { continue };
         let number = text.parse::<f64>().ok().filter(|number| number.is_finite());
         let number = number.ok_or_else(|| bad_state(format!("its {key:?} is {text:?}, not a finite number")))?;
-        let slot = setting.slot();
-        values.push((setting, Array::full("load", &slot.backend, &slot.dims, slot.kind, Number::Float(number))?));
+        let param = setting.param();
+        values.push((setting, Array::full("load", &param.backend, &param.dims, param.kind, Number::Float(number))?));
     }
     Ok(values)
 }

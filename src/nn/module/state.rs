@@ -5,7 +5,7 @@ use crate::device::{Array, Cpu, Device};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::io::{AnyTensor, Checkpoint, NamedTensors};
-use crate::nn::param::state::{Slot, Stored};
+use crate::nn::param::state::{ParamState, Persistence};
 use crate::nn::{Parts, Tied};
 use foldhash::HashMap;
 use std::collections::BTreeSet;
@@ -22,20 +22,21 @@ pub(super) enum Wanted {
 
 /// The parts that a state holds as tensors, and those that it holds as text.
 fn tensors_and_settings<'m>(op: &'static str, parts: Parts<'m>) -> Result<(Vec<Tied<'m>>, Vec<Tied<'m>>)> {
-    Ok(parts.checked(op)?.distinct().into_iter().partition(|tied| tied.slot().stored != Stored::AsText))
+    Ok(parts.checked(op)?.distinct().into_iter().partition(|tied| tied.param().persistence != Persistence::AsText))
 }
 
 pub(super) fn collect(parts: Parts, wanted: Wanted) -> Result<NamedTensors> {
     let (host, mut all) = (Cpu::implicit()?, NamedTensors::new());
     let (mut tensors, settings) = tensors_and_settings("state", parts)?;
     if wanted == Wanted::Trainable {
-        tensors
-            .retain(|tied| tied.slot().stored != Stored::Constant && !(tied.slot().is_parameter && tied.is_frozen()));
+        tensors.retain(|tied| {
+            tied.param().persistence != Persistence::Constant && !(tied.param().is_parameter && tied.is_frozen())
+        });
     }
     let names_each = if wanted == Wanted::AllNames { usize::MAX } else { 1 };
     for tied in &tensors {
-        let unrounded = tied.is_average.then(|| tied.slot().lock().unrounded.clone()).flatten();
-        let value = unrounded.map_or_else(|| tied.slot().read(), |unrounded| Ok(unrounded.into()))?;
+        let unrounded = tied.is_average.then(|| tied.param().lock().unrounded.clone()).flatten();
+        let value = unrounded.map_or_else(|| tied.param().read(), |unrounded| Ok(unrounded.into()))?;
         let tensor = AnyTensor::new(value.on("state", host.backend())?);
         if let Some(name) = tied.names().take(names_each).find(|&name| all.insert(name, tensor.clone()).is_some()) {
             return Err(Error::argument("state", format!("two parts of the module are named {name:?}")));
@@ -59,11 +60,11 @@ pub(super) enum Tolerated {
 /// Reads only what `parts` has. Each tensor takes its part's float type at once, so only a moving average, which
 /// needs both, holds it in two types.
 pub(super) fn load(parts: Parts, checkpoint: &Checkpoint, tolerated: Tolerated) -> Result<LoadReport> {
-    let converted_to = |(position, (name, slot)): (usize, &(String, &Slot))| {
+    let converted_to = |(position, (name, param)): (usize, &(String, &ParamState))| {
         let is_average = parts.is_in_average(position);
-        (name.clone(), (slot.kind.is_float() && !is_average).then_some(slot.kind))
+        (name.clone(), (param.kind.is_float() && !is_average).then_some(param.kind))
     };
-    let kinds: HashMap<_, _> = parts.slots.iter().enumerate().map(converted_to).collect();
+    let kinds: HashMap<_, _> = parts.params.iter().enumerate().map(converted_to).collect();
     let floats_as = |name: &str| *kinds.get(name)?;
     let tensors = checkpoint.read_some(Cpu::implicit()?, &|name| kinds.contains_key(name), &floats_as)?;
     let unread = checkpoint.names().filter(|&name| !kinds.contains_key(name));
@@ -75,14 +76,14 @@ pub(super) fn load(parts: Parts, checkpoint: &Checkpoint, tolerated: Tolerated) 
 pub(crate) fn unrounded_values(parts: Parts) -> Result<NamedTensors> {
     let host = Cpu::implicit()?;
     let unrounded = |tied: Tied| {
-        let array = tied.slot().lock().unrounded.clone().filter(|_| !tied.is_average)?;
+        let array = tied.param().lock().unrounded.clone().filter(|_| !tied.is_average)?;
         Some(array.on("state", host.backend()).map(|array| (tied.name().into(), AnyTensor::new(array))))
     };
     parts.distinct().into_iter().filter_map(unrounded).collect()
 }
 
 /// What is wrong with `given` as values of these sizes and this type.
-pub(crate) fn misfit(name: &str, given: &Array, dims: &[usize], kind: Kind) -> Option<String> {
+pub(crate) fn mismatch(name: &str, given: &Array, dims: &[usize], kind: Kind) -> Option<String> {
     let convertible = given.kind() == kind || (given.kind().is_float() && kind.is_float());
     (given.dims()[..] != *dims || !convertible)
         .then(|| format!("{name} is {} {:?}, not {kind} {dims:?}", given.kind(), given.dims()))
@@ -159,7 +160,7 @@ impl<'m> Loading<'m> {
         let (tensors, settings) = tensors_and_settings("load", parts)?;
         for tied in tensors {
             let names: Vec<_> = tied.names().filter_map(|name| unclaimed.take(name)).collect();
-            if names.is_empty() && tied.slot().stored != Stored::Optional {
+            if names.is_empty() && tied.param().persistence != Persistence::Optional {
                 report.missing.push(tied.name().into());
             }
             found.extend(fitting(&tied, &names, given, &mut report)?.map(|value| (tied, value.clone())));
@@ -178,9 +179,9 @@ impl<'m> Loading<'m> {
         let settings = settings::read(settings, &loaded, given.metadata())?;
         drop(loaded);
         let convert = |(part, value): (Tied<'m>, Value)| {
-            let (slot, given) = (part.slot(), value.on("load", &part.slot().backend)?);
-            let value = crate::io::converted(&given, slot.kind).map_err(|error| error.in_file(part.name()))?;
-            let is_wider = part.is_average && given.kind().size() > slot.kind.size();
+            let (param, given) = (part.param(), value.on("load", &part.param().backend)?);
+            let value = crate::io::converted(&given, param.kind).map_err(|error| error.in_file(part.name()))?;
+            let is_wider = part.is_average && given.kind().size() > param.kind.size();
             Ok(NewValues { part, value, unrounded: is_wider.then(|| given.into_array(Because::TrainingState)) })
         };
         let settings = settings.into_iter().map(|(part, array)| (part, array.into()));
@@ -190,12 +191,12 @@ impl<'m> Loading<'m> {
     /// Adds what [`unrounded_values`] gave.
     pub(crate) fn with_unrounded(mut self, given: &NamedTensors) -> Result<Self> {
         for NewValues { part, unrounded, .. } in &mut self.values {
-            let (slot, Ok(tensor)) = (part.slot(), given.any(part.name())) else { continue };
-            if let Some(reason) = misfit(part.name(), tensor.value.array(Because::ReadOut), &slot.dims, slot.kind) {
+            let (param, Ok(tensor)) = (part.param(), given.any(part.name())) else { continue };
+            if let Some(reason) = mismatch(part.name(), tensor.value.array(Because::ReadOut), &param.dims, param.kind) {
                 return Err(Error::StateMismatch { missing: vec![], extra: vec![], misshapen: vec![reason] });
             }
-            if tensor.kind().size() > slot.kind.size() {
-                *unrounded = Some(tensor.value.array(Because::TrainingState).on("load", &slot.backend)?);
+            if tensor.kind().size() > param.kind.size() {
+                *unrounded = Some(tensor.value.array(Because::TrainingState).on("load", &param.backend)?);
             }
         }
         Ok(self)
@@ -203,7 +204,7 @@ impl<'m> Loading<'m> {
 
     pub(crate) fn commit(self) -> LoadReport {
         for NewValues { part, value, unrounded } in self.values {
-            part.slot().replace(value, unrounded);
+            part.param().replace(value, unrounded);
         }
         self.report
     }
@@ -216,7 +217,7 @@ fn fitting<'g, D: Device>(
     given: &'g NamedTensors<D>,
     report: &mut LoadReport,
 ) -> Result<Option<&'g Value>> {
-    let (slot, rejected_before) = (tied.slot(), report.misshapen.len());
+    let (param, rejected_before) = (tied.param(), report.misshapen.len());
     let mut first: Option<(&str, &Value)> = None;
     for &name in names {
         let value = match given.any(name) {
@@ -226,7 +227,7 @@ fn fitting<'g, D: Device>(
                 continue;
             }
         };
-        if let Some(reason) = misfit(name, value.array(Because::ReadOut), &slot.dims, slot.kind) {
+        if let Some(reason) = mismatch(name, value.array(Because::ReadOut), &param.dims, param.kind) {
             report.reject(name, reason);
             continue;
         }

@@ -1,6 +1,6 @@
 //! A model as a table.
 use crate::nn::Parts;
-use crate::nn::param::state::Stored;
+use crate::nn::param::state::Persistence;
 use crate::tensor::example;
 use foldhash::HashMap;
 use std::fmt;
@@ -50,8 +50,8 @@ impl Summary {
         let (mut summary, mut first_names) = (Self::default(), HashMap::<u64, &str>::default());
         // The modules that hold the present part: the name of each, and its row.
         let mut open: Vec<(&str, usize)> = Vec::new();
-        for (position, (name, slot)) in
-            parts.slots.iter().enumerate().filter(|(_, (_, slot))| slot.stored != Stored::AsText)
+        for (position, (name, param)) in
+            parts.params.iter().enumerate().filter(|(_, (_, param))| param.persistence != Persistence::AsText)
         {
             let path: Vec<_> = name.split('.').collect();
             let holders = &path[..path.len() - 1];
@@ -62,20 +62,20 @@ impl Summary {
                 summary.rows.push(Row { label: label(depth), ..Row::default() });
             }
 
-            let (state, len) = (slot.lock(), slot.dims.iter().fold(1, |len: usize, &size| len.saturating_mul(size)));
-            let tied_to = first_names.get(&state.holder).copied();
-            first_names.entry(state.holder).or_insert(name);
+            let (data, len) = (param.lock(), param.dims.iter().fold(1, |len: usize, &size| len.saturating_mul(size)));
+            let tied_to = first_names.get(&data.cell_id).copied();
+            first_names.entry(data.cell_id).or_insert(name);
             let (count, note) = match tied_to {
                 Some(first) => (0, format!("tied to {first}")),
-                None if !slot.is_parameter => (0, "buffer".into()),
-                None => (len, if state.frozen { "frozen".into() } else { String::new() }),
+                None if !param.is_parameter => (0, "buffer".into()),
+                None => (len, if data.frozen { "frozen".into() } else { String::new() }),
             };
             let add = |total: &mut usize, more: usize| *total = total.saturating_add(more);
             open.iter().for_each(|&(_, row)| add(&mut summary.rows[row].count, count));
             add(&mut summary.parameters, count);
-            add(&mut summary.trainable, if state.frozen || parts.is_in_average(position) { 0 } else { count });
-            add(&mut summary.bytes, if tied_to.is_some() { 0 } else { len.saturating_mul(slot.kind.size()) });
-            let (shape, kind) = (format!("{:?}", slot.dims), slot.kind.name());
+            add(&mut summary.trainable, if data.frozen || parts.is_in_average(position) { 0 } else { count });
+            add(&mut summary.bytes, if tied_to.is_some() { 0 } else { len.saturating_mul(param.kind.size()) });
+            let (shape, kind) = (format!("{:?}", param.dims), param.kind.name());
             summary.rows.push(Row { label: label(holders.len()), shape, kind, count, note });
         }
         summary

@@ -2,40 +2,40 @@
 use crate::autodiff::{History, next_id};
 use crate::error::{Error, Result};
 use crate::nn::Parts;
-use crate::nn::param::family::Family;
-use crate::nn::param::state::Slot;
+use crate::nn::param::clone_group::CloneGroup;
+use crate::nn::param::state::ParamState;
 use crate::tensor::ParamKey;
 use foldhash::HashMap;
 
 /// A slot that is not the only one of its family in a module.
-struct Relative<'p> {
+struct Member<'p> {
     name: &'p str,
-    slot: &'p Slot,
+    param: &'p ParamState,
     key: ParamKey,
 }
 
 /// The first two of `family` that are a parameter and its clone.
-fn clones<'f, 'p>(family: &'f [Relative<'p>]) -> Option<[&'f Relative<'p>; 2]> {
+fn clones<'f, 'p>(group: &'f [Member<'p>]) -> Option<[&'f Member<'p>; 2]> {
     let mut first_at = HashMap::default();
-    let with_first = family.iter().map(|member| [*first_at.entry(member.slot.place()).or_insert(member), member]);
-    { with_first }.find(|[first, member]| first.key.holder != member.key.holder)
+    let with_first = group.iter().map(|member| [*first_at.entry(member.param.place()).or_insert(member), member]);
+    { with_first }.find(|[first, member]| first.key.cell_id != member.key.cell_id)
 }
 
 impl Parts<'_> {
     /// Gives `visit` each family that has several slots here, in the order of the walk.
-    fn try_for_each_family(&self, visit: impl FnMut(&[Relative]) -> Result<()>) -> Result<()> {
+    fn try_for_each_group(&self, visit: impl FnMut(&[Member]) -> Result<()>) -> Result<()> {
         let mut all: Vec<_> =
-            self.slots.iter().map(|(name, slot)| Relative { name, slot, key: slot.state.lock_real().key() }).collect();
+            self.params.iter().map(|(name, param)| Member { name, param, key: param.cell.lock_real().key() }).collect();
         all.sort_by_key(|member| member.key.id);
-        all.chunk_by(|a, b| a.key.id == b.key.id).filter(|family| family.len() > 1).try_for_each(visit)
+        all.chunk_by(|a, b| a.key.id == b.key.id).filter(|group| group.len() > 1).try_for_each(visit)
     }
 
     /// Ties the slots that were tied in the module of which this is a clone. `Clone` copies them one by one, and so cannot.
     pub(super) fn restore_ties(&self) {
-        let restored = self.try_for_each_family(|family| {
-            if clones(family).is_none() {
-                let unchanged = family.iter().filter(|member| member.key.version == family[0].key.version);
-                unchanged.for_each(|member| member.slot.state.tie(&family[0].slot.state));
+        let restored = self.try_for_each_group(|group| {
+            if clones(group).is_none() {
+                let unchanged = group.iter().filter(|member| member.key.version == group[0].key.version);
+                unchanged.for_each(|member| member.param.cell.tie(&group[0].param.cell));
             }
             Ok(())
         });
@@ -44,11 +44,11 @@ impl Parts<'_> {
 
     /// Refuses a module in which it is unclear which parameters are one, before they are trained, saved or loaded.
     pub(crate) fn checked(self, op: &'static str) -> Result<Self> {
-        self.try_for_each_family(|family| {
-            let first = &family[0];
-            let reason = match (clones(family), family.iter().find(|member| member.key.holder != first.key.holder)) {
+        self.try_for_each_group(|group| {
+            let first = &group[0];
+            let reason = match (clones(group), group.iter().find(|member| member.key.cell_id != first.key.cell_id)) {
                 // Clones of a buffer, such as one mask in every layer, are simply separate.
-                (Some(_), _) if !first.slot.is_parameter => return Ok(()),
+                (Some(_), _) if !first.param.is_parameter => return Ok(()),
                 (Some([a, b]), _) => format!(
                     "{:?} and {:?} are clones of one parameter; write `share()` in place of `clone()` to tie them, or \
                      `fork()` to make each a parameter of its own, as in `(0..3).map(|_| layer.fork())` for \
@@ -69,8 +69,8 @@ impl Parts<'_> {
 
     /// Ties each slot and mode of a new clone to that of its original.
     pub(super) fn tie_to(&self, original: &Parts) {
-        for ((_, own), (_, other)) in self.slots.iter().zip(&original.slots) {
-            own.state.tie(&other.state);
+        for ((_, own), (_, other)) in self.params.iter().zip(&original.params) {
+            own.cell.tie(&other.cell);
             own.set_place(next_id());
         }
         self.modes.iter().zip(&original.modes).for_each(|((_, own), (_, other))| own.tie_to(other));
@@ -78,13 +78,13 @@ impl Parts<'_> {
 
     /// Moves the slots of a new clone to families of their own.
     pub(super) fn separate(&self) {
-        let mut new_families = HashMap::default();
-        for (_, slot) in &self.slots {
-            let mut state = slot.lock();
-            let family = new_families.entry(state.family.id).or_insert_with(Family::new).clone();
+        let mut new_groups = HashMap::default();
+        for (_, param) in &self.params {
+            let mut data = param.lock();
+            let group = new_groups.entry(data.group.id).or_insert_with(CloneGroup::new).clone();
             // A slot that is tied to this one comes by with the new id.
-            new_families.insert(family.id, family.clone());
-            (state.family, state.history, state.buffer.original) = (family, History::default(), <_>::default());
+            new_groups.insert(group.id, group.clone());
+            (data.group, data.history, data.buffer.original) = (group, History::default(), <_>::default());
         }
     }
 }

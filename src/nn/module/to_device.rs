@@ -3,7 +3,7 @@ use super::copies::{Copies, copy_containers};
 use crate::device::Device;
 use crate::dtype::Dtype;
 use crate::error::{Result, or_panic};
-use crate::nn::param::state::Slot;
+use crate::nn::param::state::ParamState;
 use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example};
@@ -23,9 +23,9 @@ use crate::tensor::{Tensor, example};
     ""
     "let model = Model { layers: vec![Linear::new(&dev, 3, 2)], scale: 0.5 };"
     "let moved = model.to_device(&Cpu::builder().threads(1).build().unwrap());"
-    "let weight = moved.layers[0].weight.tensor::<NoTape>();"
+    "let weight = moved.layers[0].weight.tensor();"
     "assert_eq!((weight.device().threads(), moved.scale), (1, 0.5));"
-    "assert_eq!(weight, model.layers[0].weight.tensor::<NoTape>());"
+    "assert_eq!(weight, model.layers[0].weight.tensor());"
 )]
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be moved to a device", note = "derive `ToDevice` for it")]
 pub trait ToDevice<To: Device> {
@@ -61,8 +61,8 @@ impl<To: Device> Mover<To> {
         &self.device
     }
 
-    pub(crate) fn slot(&mut self, slot: &Slot) -> Result<Slot> {
-        self.copies.of(slot, |value| value.on("to_device", self.device.backend()))
+    pub(crate) fn param(&mut self, param: &ParamState) -> Result<ParamState> {
+        self.copies.of(param, |value| value.on("to_device", self.device.backend()))
     }
 }
 

@@ -3,7 +3,7 @@ use super::copies::{Copies, copy_containers};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
-use crate::nn::param::state::Slot;
+use crate::nn::param::state::ParamState;
 use crate::nn::{Module, Parts};
 use crate::shape::Shape;
 use crate::tape::Tape;
@@ -28,7 +28,7 @@ const OP: &str = "to_dtype";
     ""
     "let model = Model { linear: Linear::new(&dev, 3, 2), norm: LayerNorm::new(&dev, 2) };"
     "let half: Model<bf16> = model.to_dtype::<bf16>();"
-    "assert_eq!(half.linear.weight.tensor::<NoTape>(), model.linear.weight.tensor::<NoTape>().to_dtype::<bf16>());"
+    "assert_eq!(half.linear.weight.tensor(), model.linear.weight.tensor().to_dtype::<bf16>());"
 )]
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be converted to another element type",
@@ -53,7 +53,7 @@ impl<To: Float> Converter<To> {
     pub(super) fn convert<M: Module + ToDtype<To>>(module: &M) -> Result<M::Output> {
         let mut converter = Self { copies: Copies::default(), is_unused: true, to: PhantomData };
         let copy = module.converted(&mut converter)?;
-        if converter.is_unused && Parts::of(module).parameters().any(|tied| tied.slot().kind != To::KIND) {
+        if converter.is_unused && Parts::of(module).parameters().any(|tied| tied.param().kind != To::KIND) {
             let reason =
                 "no parameter can change its type; give the struct a type parameter `E`, and use it in its layers";
             return Err(Error::argument(OP, reason));
@@ -69,9 +69,9 @@ impl<To: Float> Converter<To> {
         copy
     }
 
-    pub(crate) fn slot(&mut self, slot: &Slot) -> Result<Slot> {
+    pub(crate) fn param(&mut self, param: &ParamState) -> Result<ParamState> {
         self.is_unused = false;
-        self.copies.of(slot, |value| value.cast(OP, To::KIND))
+        self.copies.of(param, |value| value.cast(OP, To::KIND))
     }
 }
 

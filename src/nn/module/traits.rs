@@ -61,7 +61,7 @@ pub trait Module {
 
     /// How many numbers its parameters hold.
     fn parameter_count(&self) -> usize {
-        let len = |tied: Tied| tied.slot().dims.iter().fold(1, |len: usize, &size| len.saturating_mul(size));
+        let len = |tied: Tied| tied.param().dims.iter().fold(1, |len: usize, &size| len.saturating_mul(size));
         Parts::of(self).parameters().map(len).fold(0, usize::saturating_add)
     }
 
@@ -82,12 +82,12 @@ pub trait Module {
 
     /// Makes its parameters constants: they get no gradient, and no optimizer changes them.
     fn freeze(&mut self) {
-        Parts::of(self).slots.iter().for_each(|(_, slot)| slot.lock().set_frozen(true));
+        Parts::of(self).params.iter().for_each(|(_, param)| param.lock().set_frozen(true));
     }
 
     /// Undoes [`freeze`](Self::freeze).
     fn unfreeze(&mut self) {
-        Parts::of(self).slots.iter().for_each(|(_, slot)| slot.lock().set_frozen(false));
+        Parts::of(self).params.iter().for_each(|(_, param)| param.lock().set_frozen(false));
     }
 
     /// The same parameters, buffers and training mode, to use in a second place. Whatever changes one changes both. In
@@ -180,7 +180,7 @@ pub trait Module {
         "let mut model = (Linear::new(&dev, 4, 8), Linear::new(&dev, 8, 2));"
         "let report = model.load_state_partial(&pretrained.state().unwrap()).unwrap();"
         "assert_eq!((report.missing, report.misshapen), (vec![\"1.bias\".to_string()], vec![\"1.weight\".to_string()]));"
-        "assert_eq!(model.0.weight.tensor::<NoTape>(), pretrained.0.weight.tensor::<NoTape>());"
+        "assert_eq!(model.0.weight.tensor(), pretrained.0.weight.tensor());"
     )]
     fn load_state_partial<D: Device>(&mut self, tensors: &NamedTensors<D>) -> Result<LoadReport>
     where

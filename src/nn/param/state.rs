@@ -1,7 +1,6 @@
 //! The erased state behind a parameter or a buffer.
-use super::buffer::BufferState;
-use super::family::Family;
-use super::shared::{Locked, Shared};
+use super::cell::{BufferState, Content, Locked, ParamCell, ParamData};
+use super::clone_group::CloneGroup;
 use crate::autodiff::{Because, History, Spec, Value, next_id};
 use crate::device::{Array, Backend, RandomState};
 use crate::dtype::Kind;
@@ -9,14 +8,13 @@ use crate::error::Result;
 use crate::journal;
 use crate::nn::Init;
 use crate::shape::dims::Dims;
-use crate::tensor::ParamKey;
 use rand::Rng;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 /// One place in a module that holds values. It has a lock so that one read-only walk of a module serves every purpose.
 ///
-/// | | Family | Place | State |
+/// | | CloneGroup | Place | ParamData |
 /// |---|---|---|---|
 /// | `clone` | The same | The same | A snapshot |
 /// | `share` | The same | New | The same |
@@ -24,20 +22,20 @@ use std::sync::{Arc, OnceLock};
 ///
 /// So in a clone of a whole module, slots of one family at different places are those that were tied, and
 /// [`Parts`](crate::nn::Parts) ties them again. Two slots of one family at the same place are a parameter and its clone.
-pub(crate) struct Slot {
+pub(crate) struct ParamState {
     pub(crate) backend: Backend,
     pub(crate) dims: Dims,
     pub(crate) kind: Kind,
     /// A parameter, and not a buffer.
     pub(crate) is_parameter: bool,
-    pub(crate) stored: Stored,
+    pub(crate) persistence: Persistence,
     place: AtomicU64,
-    pub(crate) state: Arc<Shared>,
+    pub(crate) cell: Arc<ParamCell>,
 }
 
 /// How the state of a module holds a slot.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Stored {
+pub(crate) enum Persistence {
     Always,
     /// A state may lack it.
     Optional,
@@ -47,73 +45,15 @@ pub(crate) enum Stored {
     AsText,
 }
 
-#[derive(Clone)]
-pub(crate) struct State {
-    pub(crate) content: Content,
-    /// The values of a running statistic or a moving average before they were rounded to its type. Without them it
-    /// would stop short, where each change is under half a unit in the last place.
-    pub(crate) unrounded: Option<Array>,
-    /// That of the tensor that the values were taken from.
-    pub(crate) history: History,
-    pub(crate) family: Arc<Family>,
-    /// See [`ParamKey::version`].
-    pub(crate) version: u64,
-    pub(crate) frozen: bool,
-    /// When `frozen` was last set, on the clock of [`next_id`].
-    pub(crate) frozen_set_at: u64,
-    /// The time of the gradients that an optimizer last applied, and the place through which it did.
-    pub(crate) last_step: Option<(u64, u64)>,
-    /// A parameter leaves it empty.
-    pub(crate) buffer: BufferState,
-}
-
-#[derive(Clone)]
-pub(crate) enum Content {
-    Ready(Array),
-    /// Drawn on first use, so that a model which is about to be loaded costs neither time nor memory.
-    Planned {
-        init: Init,
-        seed: RandomState,
-        drawn: Arc<OnceLock<Array>>,
-    },
-}
-
-impl State {
-    /// The values, unless they are still to be drawn.
-    pub(crate) fn ready(&self) -> Option<&Array> {
-        match &self.content {
-            Content::Ready(array) => Some(array),
-            Content::Planned { drawn, .. } => drawn.get(),
-        }
-    }
-
-    pub(crate) fn set_frozen(&mut self, frozen: bool) {
-        (self.frozen, self.frozen_set_at) = (frozen, next_id());
-    }
-
-    /// Takes new values, with their history.
-    pub(crate) fn put(&mut self, value: Value) {
-        let (array, history) = value.untraced().into_parts();
-        (self.content, self.history, self.version) = (Content::Ready(array), history, next_id());
-        self.unrounded = None;
-    }
-}
-
-impl Locked<'_> {
-    pub(crate) fn key(&self) -> ParamKey {
-        ParamKey { id: self.family.id, holder: self.holder, version: self.version }
-    }
-}
-
-impl Slot {
+impl ParamState {
     fn new(backend: Backend, spec: Spec, content: Content, history: History, is_parameter: bool) -> Self {
-        let (family, version, buffer) = (Family::new(), next_id(), BufferState::default());
+        let (group, version, buffer) = (CloneGroup::new(), next_id(), BufferState::default());
         let (unrounded, last_step, frozen, frozen_set_at) = (None, None, false, 0);
-        let state = Shared::new(State {
+        let cell = ParamCell::new(ParamData {
             content,
             unrounded,
             history,
-            family,
+            group,
             version,
             frozen,
             frozen_set_at,
@@ -121,7 +61,7 @@ impl Slot {
             buffer,
         });
         let place = AtomicU64::new(next_id());
-        Self { backend, dims: spec.dims, kind: spec.kind, is_parameter, stored: Stored::Always, place, state }
+        Self { backend, dims: spec.dims, kind: spec.kind, is_parameter, persistence: Persistence::Always, place, cell }
     }
 
     /// It keeps the history of `value`, so a layer may be made of computed weights inside a derivative's closure.
@@ -138,8 +78,8 @@ impl Slot {
     }
 
     /// A slot like this one, at the same place, with this state.
-    pub(crate) fn with_state(&self, state: Arc<Shared>) -> Self {
-        Self { backend: self.backend.clone(), place: AtomicU64::new(self.place()), state, ..*self }
+    pub(crate) fn with_cell(&self, cell: Arc<ParamCell>) -> Self {
+        Self { backend: self.backend.clone(), place: AtomicU64::new(self.place()), cell, ..*self }
     }
 
     pub(crate) fn place(&self) -> u64 {
@@ -155,17 +95,17 @@ impl Slot {
     }
 
     pub(crate) fn lock(&self) -> Locked<'_> {
-        self.state.lock()
+        self.cell.lock()
     }
 
     /// The values in `state`, which is this slot's or a clone's. Whoever changes a parameter's through this reference
     /// calls [`Tied::stepped`](crate::nn::Tied::stepped) afterwards.
-    pub(crate) fn array_in<'a>(&self, state: &'a mut State) -> Result<&'a mut Array> {
-        if let Content::Planned { init, seed, drawn } = &state.content {
+    pub(crate) fn array_in<'a>(&self, data: &'a mut ParamData) -> Result<&'a mut Array> {
+        if let Content::Planned { init, seed, drawn } = &data.content {
             let array = drawn.get().cloned().map_or_else(|| init.draw(*seed, &self.backend, self.spec()), Ok)?;
-            state.content = Content::Ready(drawn.get_or_init(|| array).clone());
+            data.content = Content::Ready(drawn.get_or_init(|| array).clone());
         }
-        let Content::Ready(array) = &mut state.content else { unreachable!("it was just drawn") };
+        let Content::Ready(array) = &mut data.content else { unreachable!("it was just drawn") };
         Ok(array)
     }
 
@@ -182,35 +122,35 @@ impl Slot {
 
     /// The values, as the derivatives that are being taken must see them.
     pub(crate) fn read(&self) -> Result<Value> {
-        let mut state = self.lock();
-        let array = self.array_in(&mut state)?.clone();
+        let mut data = self.lock();
+        let array = self.array_in(&mut data)?.clone();
         // The second run of a checkpoint gets the values of the first. It repeats no change to a buffer, so there it gets
         // the history too.
         if !self.is_parameter {
-            return Ok(journal::observe(|| Value::from_parts(array, state.history.clone())));
+            return Ok(journal::observe(|| Value::from_parts(array, data.history.clone())));
         }
         let array = journal::observe(|| array);
-        let value = Value::from_parts(array, state.history.clone());
+        let value = Value::from_parts(array, data.history.clone());
         // Frozen or not, values that were computed from another module's parameters pass the gradient on to those.
-        Ok(if state.frozen { value } else { state.family.as_watched(value, state.key()) })
+        Ok(if data.frozen { value } else { data.group.attach_to_derivatives(value, data.key()) })
     }
 
     /// Gives it values of the right sizes, element type and device.
     pub(crate) fn replace(&self, value: Value, unrounded: Option<Array>) {
         if self.is_parameter {
-            let mut state = self.lock();
-            state.put(value);
-            state.unrounded = unrounded;
+            let mut data = self.lock();
+            data.put(value);
+            data.unrounded = unrounded;
         } else {
             self.set_buffer(value, unrounded);
         }
     }
 }
 
-impl Clone for Slot {
+impl Clone for ParamState {
     fn clone(&self) -> Self {
         let own = self.lock();
-        let buffer = if self.is_parameter { BufferState::default() } else { BufferState::for_clone_of(&self.state) };
-        self.with_state(Shared::new(State { buffer, ..own.clone() }))
+        let buffer = if self.is_parameter { BufferState::default() } else { BufferState::for_clone_of(&self.cell) };
+        self.with_cell(ParamCell::new(ParamData { buffer, ..own.clone() }))
     }
 }

@@ -3,10 +3,10 @@ use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op
 use crate::device::{Array, Device, Normalization, Parameters};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
-use crate::grad::variables::{give_summed, through_definition};
 use crate::kernel::expr;
 use crate::ops::Center;
 use crate::ops::reduce::reduction::Reduction;
+use crate::ops::vjp::{give_summed, through_definition};
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::{EndsWith, Shape};
 use crate::tape::{Merge, Merged, Tape};
@@ -166,7 +166,7 @@ impl Op<2> for Normalize {
                 gradient.array(Because::OpHasRule),
             )
         };
-        let Some([share, sums]) = (if pass.scope.traced { None } else { by_kernel()? }) else {
+        let Some([share, sums]) = (if pass.options.traced { None } else { by_kernel()? }) else {
             return through_definition(self, pass, &gradient);
         };
         give_summed(pass, 0, &share.into())?;

@@ -2,9 +2,9 @@
 use crate::autodiff::{Backward, Because, Call, Elementwise, Op, Saves, Spec, Value};
 use crate::device::{Array, ReduceOp};
 use crate::error::Result;
-use crate::grad::variables::through_definition;
 use crate::kernel::{Var, expr};
 use crate::ops::reduce::reduction::Reduction;
+use crate::ops::vjp::through_definition;
 use crate::shape::dims::AxisSet;
 
 /// For `logits` of `[.., c]` and `classes` of `[.., 1]`. It has the sizes of `classes`, and the logits' compute type.
@@ -81,7 +81,7 @@ impl Op<4> for LogProbability {
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient, ..]: [Value; 4]) -> Result<()> {
-        if pass.scope.traced {
+        if pass.options.traced {
             return through_definition(self, pass, &gradient);
         }
         let (op, x, [max, power, others]) = (pass.name, pass.operand(0), [1, 2, 3].map(|i| pass.result(i)));

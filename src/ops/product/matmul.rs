@@ -3,8 +3,8 @@ use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Kind, Promote, Promoted};
 use crate::error::{Error, Result};
-use crate::grad::variables::give_summed;
 use crate::kernel::expr;
+use crate::ops::vjp::give_summed;
 use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::{MatMul, Matrices, MaybeVector, Product, Rank0, SameDim, SameShape, Shape, Stacked, Times, proofs};
 use crate::tape::{Merge, Merged, Tape};

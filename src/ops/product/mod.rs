@@ -1,5 +1,4 @@
 //! Matrix products, and what is made of them.
-pub(super) mod conjugate_gradient;
 pub(super) mod cross;
 pub(super) mod einsum;
 pub(super) mod matmul;

@@ -3,8 +3,8 @@ use crate::autodiff::{Backward, Because, Call, Elementwise, Op, Saves, Spec, Val
 use crate::device::{Array, QUANTIZED_GROUP, ReduceOp};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
-use crate::grad::variables::give_summed;
 use crate::kernel::expr;
+use crate::ops::vjp::give_summed;
 use crate::ops::{Reduction, affine};
 use crate::shape::dims::AxisSet;
 

@@ -197,7 +197,7 @@ impl Op<2> for MaxPool {
 
     fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
         let (op, images) = (pass.name, pass.gradient_spec(0).dims);
-        if !pass.scope.traced
+        if !pass.options.traced
             && let Some(share) = gradient.array(Because::OpHasRule).max_pool_gradient(
                 op,
                 self.sliding,

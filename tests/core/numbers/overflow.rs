@@ -90,7 +90,7 @@ fn a_product_and_a_gradient_norm_fit_where_their_parts_do_not() {
     let dev = super::device();
     assert_within("prod", &vector::<f32>(&dev, &[1e30, 1e-30, 1e30, 1e-30]).prod().to_dyn(), &[1.0], 4.0);
     let w = Param::from(dev.tensor([0.0f64, 0.0]));
-    let gradients = w.grad(|w| w.tensor::<NoTape>().dot(&dev.tensor([3e200, 4e200])));
+    let gradients = w.grad(|w| w.tensor().dot(&dev.tensor([3e200, 4e200])));
     assert!((gradients.norm(&w) / 5e200 - 1.0).abs() < 1e-15);
 }
 

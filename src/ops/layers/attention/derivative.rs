@@ -5,12 +5,11 @@
 use super::blocks::{Block, Rows, summed};
 use super::op::{Attend, BIAS, GRADIENT, SEED, matrices};
 use super::{OP, definition};
-use crate::autodiff::{Arg, Backward, Batch, Because, Call, Op, Saves, Spec, Value};
+use crate::autodiff::{Arg, Backward, Batch, Because, Call, Op, Saves, Spec, Value, Variables};
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::Result;
-use crate::grad::variables::give_summed;
-use crate::ops::Variables;
+use crate::ops::vjp::give_summed;
 use crate::shape::dims::Dims;
 
 /// The results of one op: enough for the queries, the keys, the values and the bias. Those not in use are empty.
@@ -144,7 +143,7 @@ fn differentiated(
     let variables = Variables::new(OP, &wanted.iter().filter_map(|&i| operands[i].clone()).collect::<Vec<_>>());
     wanted.iter().zip(&variables.values).for_each(|(&i, variable)| operands[i] = Some(variable.clone()));
     let results = differentiated(attend, earlier, queries, operands, true)?;
-    variables.pull(&results, &gradients.into_iter().flatten().collect::<Vec<_>>(), recorded)
+    variables.vjp(&results, &gradients.into_iter().flatten().collect::<Vec<_>>(), recorded)
 }
 
 /// The queries, the keys and the values.

@@ -6,7 +6,7 @@ use crate::autodiff::{Backward, Batch, Because, Call, Op, Saves, Spec, Value};
 use crate::device::{Array, Attention, Dropping};
 use crate::dtype::Number;
 use crate::error::{Error, Result};
-use crate::grad::variables::give_summed;
+use crate::ops::vjp::give_summed;
 use crate::shape::dims::{self, Dims};
 
 // The positions of the optional operands, which follow the queries, the keys and the values.
@@ -126,7 +126,7 @@ impl Op<2> for Attend {
 
     fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
         let attention = Derivative::of(*self);
-        if pass.scope.traced {
+        if pass.options.traced {
             return attention.give_shares(pass, &[gradient]);
         }
         let (mut operands, results) =

@@ -3,9 +3,9 @@ use crate::autodiff::{Arg, Backward, Because, Call, Elementwise, Op, Saves, Spec
 use crate::device::{Array, Cell, Unrolled};
 use crate::dtype::Kind;
 use crate::error::Result;
-use crate::grad::variables::{give_summed, results_through_definition};
 use crate::kernel::{Cond, expr};
 use crate::ops::affine;
+use crate::ops::vjp::{give_summed, results_through_definition};
 use crate::shape::dims::{self, Dims};
 
 // The operands. All but the last are of one compute type.
@@ -155,7 +155,7 @@ impl Op<5> for Unroll {
 
     /// The kernel goes back through the steps. The gradients of the weights then take one product each.
     fn vjp(&self, pass: &mut Backward, [of_outputs, of_last_c, ..]: [Value; 5]) -> Result<()> {
-        if pass.scope.traced {
+        if pass.options.traced {
             return results_through_definition(self, pass, &[of_outputs, of_last_c]);
         }
         let (op, kind, steps) = (pass.name, of_outputs.kind(), of_outputs.dims()[0]);

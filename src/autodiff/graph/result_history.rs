@@ -1,11 +1,11 @@
 //! The history of a derivative, which something further out may differentiate in turn.
 use super::leaf::Alias;
-use crate::autodiff::{Because, Dependence, Refusal, Value};
+use crate::autodiff::{Because, DelayedError, Dependence, Value};
 
 /// What the results of a backward pass keep of their history. It is chosen before the pass, since a pass whose results
 /// keep any must itself be recorded.
 #[derive(Clone, Default)]
-pub(crate) enum Derived {
+pub(crate) enum ResultHistory {
     /// Nothing further out can differentiate them.
     #[default]
     Constant,
@@ -14,10 +14,10 @@ pub(crate) enum Derived {
     /// Open scopes can differentiate them, and to `backward()` they are constants.
     RecordedForScopes,
     /// The pass is not recorded, and one by anything in the dependence that gets to its results fails.
-    Refused(Dependence, Refusal),
+    Failing(Dependence, DelayedError),
 }
 
-impl Derived {
+impl ResultHistory {
     /// For results that must stay differentiable by all that `outside` holds.
     #[inline]
     pub(crate) fn by(outside: &Dependence) -> Self {
@@ -43,8 +43,8 @@ impl Derived {
     /// For a sum of these results and `more`, each of which has its own history if it was recorded.
     pub(crate) fn add(&mut self, more: Self) {
         match (&mut *self, more) {
-            (Self::Refused(own, _), Self::Refused(other, _)) => own.add(&other),
-            (_, refused @ Self::Refused(..)) => *self = refused,
+            (Self::Failing(own, _), Self::Failing(other, _)) => own.add(&other),
+            (_, failing @ Self::Failing(..)) => *self = failing,
             _ => {}
         }
     }
@@ -56,7 +56,7 @@ impl Derived {
             Self::Constant => result.into_detached(Because::NoHistory),
             Self::Recorded => result,
             Self::RecordedForScopes => result.with_link(Alias::for_scopes(result.link(), &result)),
-            Self::Refused(dependence, refusal) => result.refusing(dependence.clone(), refusal.clone()),
+            Self::Failing(dependence, error) => result.with_delayed_error(dependence.clone(), error.clone()),
         }
     }
 }

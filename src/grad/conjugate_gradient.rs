@@ -1,11 +1,11 @@
 //! Solving `A x = b` by conjugate gradients, where `A` is known only by what it does to a vector.
-use crate::autodiff::{Arg, Backward, Because, Call, Elementwise, Op, Saves, Spec, Value};
+use crate::autodiff::{Arg, Backward, Because, Call, Elementwise, Op, Saves, Spec, Value, Variables};
 use crate::device::{Array, ReduceOp};
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
+use crate::grad::primals::Primals;
 use crate::kernel::expr;
-use crate::ops::reduce::reduction::Reduction;
-use crate::ops::{Primals, Variables};
+use crate::ops::Reduction;
 use crate::shape::Shape;
 use crate::tape::{Merge, Merged, Traced};
 use crate::tensor::{Tensor, example, twins};
@@ -274,7 +274,7 @@ impl Op for ConjugateGradient {
             let (x, variables) = (pass.result(0), Variables::new(OP, &inputs));
             let against = Elementwise::new(OP, expr!(|x| -x), of_b.kind()).of([&of_b])?;
             let shares =
-                variables.gradient(&self.applied(&variables.values, &x)?, Some(&against), pass.scope.traced)?;
+                variables.gradient(&self.applied(&variables.values, &x)?, Some(&against), pass.options.traced)?;
             (1..).zip(shares).try_for_each(|(operand, share)| pass.give(operand, share))?;
         }
         pass.give(0, of_b)

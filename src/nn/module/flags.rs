@@ -3,15 +3,15 @@ use crate::nn::Parts;
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub(crate) struct Switches {
+pub(crate) struct TrainingFlags {
     /// The frozen parameters.
     pub(crate) frozen: BTreeSet<String>,
     /// The modes that are set to evaluation while others are not. The mode of a whole module is left out: a program
-    /// switches it for each validation, and a run that was saved during one must not go on training in it.
+    /// flags it for each validation, and a run that was saved during one must not go on training in it.
     pub(crate) eval: BTreeSet<String>,
 }
 
-impl Switches {
+impl TrainingFlags {
     pub(crate) fn of(parts: Parts) -> Self {
         let (training, eval): (Vec<_>, Vec<_>) = parts.modes.iter().partition(|(_, mode)| mode.is_training());
         let eval = eval.into_iter().filter(|_| !training.is_empty()).map(|(name, _)| name.clone()).collect();
@@ -24,7 +24,7 @@ impl Switches {
             mode.flag().store(false, Relaxed);
         }
         for tied in parts.parameters() {
-            tied.slot().lock().set_frozen(tied.names().any(|name| self.frozen.contains(name)));
+            tied.param().lock().set_frozen(tied.names().any(|name| self.frozen.contains(name)));
         }
     }
 }

@@ -1,18 +1,18 @@
 //! What a parameter has in common with its clones: an id, and the derivatives that are being taken by it.
-use crate::autodiff::{Dependence, History, Refusal, Value, next_id};
+use crate::autodiff::{DelayedError, Dependence, History, Value, next_id};
 use crate::sync::lock;
 use crate::tensor::ParamKey;
 use smallvec::SmallVec;
 use std::sync::{Arc, Mutex};
 
 /// A parameter or a buffer, and all its clones. `fork` starts a new one.
-pub(crate) struct Family {
+pub(crate) struct CloneGroup {
     pub(crate) id: u64,
-    watchers: Mutex<SmallVec<[Watcher; 1]>>,
+    derivatives: Mutex<SmallVec<[OpenDerivative; 1]>>,
 }
 
 /// A derivative that is being taken by one member of the family.
-pub(crate) struct Watcher {
+pub(crate) struct OpenDerivative {
     pub(crate) op: &'static str,
     /// The id of its scope, and the dependence of a value that only that scope differentiates.
     pub(crate) scope: (u64, Dependence),
@@ -23,36 +23,36 @@ pub(crate) struct Watcher {
     pub(crate) variable: History,
 }
 
-impl Family {
+impl CloneGroup {
     pub(crate) fn new() -> Arc<Self> {
         Self::with_id(next_id())
     }
 
     /// For a stand-in, which has the id of the real parameter and none of its watchers.
     pub(crate) fn with_id(id: u64) -> Arc<Self> {
-        Arc::new(Self { id, watchers: Mutex::default() })
+        Arc::new(Self { id, derivatives: Mutex::default() })
     }
 
-    pub(crate) fn watch(&self, watcher: Watcher) {
-        lock(&self.watchers).push(watcher);
+    pub(crate) fn register(&self, derivative: OpenDerivative) {
+        lock(&self.derivatives).push(derivative);
     }
 
-    pub(crate) fn unwatch(&self, scope: u64) {
-        lock(&self.watchers).retain(|watcher| watcher.scope.0 != scope);
+    pub(crate) fn unregister(&self, scope: u64) {
+        lock(&self.derivatives).retain(|derivative| derivative.scope.0 != scope);
     }
 
-    pub(crate) fn is_watched(&self) -> bool {
-        !lock(&self.watchers).is_empty()
+    pub(crate) fn is_differentiated(&self) -> bool {
+        !lock(&self.derivatives).is_empty()
     }
 
     /// `value`, which the member `key` holds, as each open derivative must see it.
-    pub(super) fn as_watched(&self, value: Value, key: ParamKey) -> Value {
+    pub(super) fn attach_to_derivatives(&self, value: Value, key: ParamKey) -> Value {
         // A clone that was given computed values is differentiated through those.
         let is_computed = value.is_traced();
-        lock(&self.watchers).iter().fold(value, |value, watcher| {
-            let Watcher { op, name, scope: (_, dependence), .. } = watcher;
-            let reason = match (key.holder == watcher.key.holder, key.version == watcher.key.version) {
-                (true, true) => return value.also_depending_on(&watcher.variable),
+        lock(&self.derivatives).iter().fold(value, |value, derivative| {
+            let OpenDerivative { op, name, scope: (_, dependence), .. } = derivative;
+            let reason = match (key.cell_id == derivative.key.cell_id, key.version == derivative.key.version) {
+                (true, true) => return value.also_depending_on(&derivative.variable),
                 (false, _) if is_computed => return value,
                 (true, false) => format!("the parameter {name:?} was changed while it was being differentiated"),
                 (false, _) => format!(
@@ -61,7 +61,7 @@ impl Family {
                      a teacher"
                 ),
             };
-            value.refusing(dependence.clone(), Refusal::Misuse { op, reason: reason.into() })
+            value.with_delayed_error(dependence.clone(), DelayedError::Misuse { op, reason: reason.into() })
         })
     }
 }

@@ -1,0 +1,75 @@
+//! Derivatives by chosen values, of which `grad`, `jvp` and the rest are made.
+use super::{GradScope, Value, propagate};
+use crate::error::{Error, Result};
+
+/// Stand-ins for some values, at which a backward pass stops. What is computed from them is recorded while this lives.
+pub(crate) struct Variables {
+    pub(crate) op: &'static str,
+    pub(crate) values: Vec<Value>,
+    pub(crate) scope: GradScope,
+}
+
+impl Variables {
+    pub(crate) fn new(op: &'static str, inputs: &[Value]) -> Self {
+        Self::open(op, inputs, false)
+    }
+
+    /// For a user's closure, which gets them as traced tensors, and so may also call `backward()` by them.
+    pub(crate) fn as_leaves(op: &'static str, inputs: &[Value]) -> Self {
+        Self::open(op, inputs, true)
+    }
+
+    fn open(op: &'static str, inputs: &[Value], as_leaves: bool) -> Self {
+        let scope = GradScope::open();
+        Self { op, values: inputs.iter().map(|x| scope.variable(x, as_leaves)).collect(), scope }
+    }
+
+    /// The gradient of `sum(output * cotangent)`, summed over the pairs, by each variable that it depends on.
+    pub(crate) fn vjp_where_used(
+        &self,
+        outputs: &[Value],
+        cotangents: &[Value],
+        traced: bool,
+    ) -> Result<Vec<Option<Value>>> {
+        if outputs.len() != cotangents.len() {
+            return Err(Error::argument(
+                self.op,
+                format!("{} directions for {} tensors", cotangents.len(), outputs.len()),
+            ));
+        }
+        let links: Vec<_> = outputs.iter().map(Value::link).collect();
+        let seeds = outputs.iter().zip(cotangents).map(|(y, given)| seed(self.op, y, Some(given)));
+        let mut found = propagate(links.iter().zip(seeds.collect::<Result<Vec<_>>>()?), self.scope.pass(traced))?;
+        // The variables are in order of age, and the gradients are newest first.
+        let gradient = |x: &Value| found.pop_if(|(link, _)| link.id() == x.node_id()).map(|(_, gradient)| gradient);
+        Ok(self.values.iter().map(gradient).collect())
+    }
+
+    /// [`vjp_where_used`](Self::vjp_where_used), with zeros for the other variables.
+    pub(crate) fn vjp(&self, outputs: &[Value], cotangents: &[Value], traced: bool) -> Result<Vec<Value>> {
+        let or_zeros = |(gradient, x): (Option<Value>, &Value)| gradient.map_or_else(|| x.full_like(self.op, 0), Ok);
+        self.vjp_where_used(outputs, cotangents, traced)?.into_iter().zip(&self.values).map(or_zeros).collect()
+    }
+
+    pub(crate) fn gradient(&self, y: &Value, cotangent: Option<&Value>, traced: bool) -> Result<Vec<Value>> {
+        self.vjp(std::slice::from_ref(y), &[seed(self.op, y, cotangent)?], traced)
+    }
+
+    /// A backward pass is linear in its cotangent, so differentiating it by that turns it round.
+    pub(crate) fn jvp(&self, y: &Value, tangents: &[Value], traced: bool) -> Result<Value> {
+        let cotangent = Self::new(self.op, &[y.full_like(self.op, 0)?]);
+        let pulled = self.gradient(y, Some(&cotangent.values[0]), true)?;
+        Ok(cotangent.vjp(&pulled, tangents, traced)?.remove(0))
+    }
+}
+
+/// The gradient that a pass from `root` starts with: `cotangent`, or 1 for a scalar.
+pub(crate) fn seed(op: &'static str, root: &Value, cotangent: Option<&Value>) -> Result<Value> {
+    match cotangent {
+        Some(given) if given.dims() == root.dims() => Ok(given.clone()),
+        Some(given) => {
+            Err(Error::incompatible(op, root.dims(), given.dims(), "a direction must have its tensor's shape"))
+        }
+        None => root.require_scalar(op).and_then(|()| root.full_like(op, 1)),
+    }
+}

@@ -1,0 +1,219 @@
+//! The state of a parameter or a buffer behind its lock, which all the places that are tied to it have in common.
+//!
+//! While a thread records a module for `compile`, it finds a stand-in there whose values are placeholders, and every
+//! other thread still finds the real state.
+use super::clone_group::CloneGroup;
+use super::init::Init;
+use crate::autodiff::{History, Trace, Value, next_id};
+use crate::device::{Array, RandomState};
+use crate::error::{Error, Result};
+use crate::sync::lock;
+use crate::tensor::{Origin, ParamKey};
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::thread::{self, ThreadId};
+
+pub(crate) struct ParamCell {
+    /// See [`ParamKey::cell_id`](crate::tensor::ParamKey::cell_id).
+    cell_id: u64,
+    /// `None` once it is tied to another.
+    contents: Mutex<Option<Contents>>,
+    /// A module is walked by shared reference, so a place is tied by pointing from here, and not by replacing this.
+    tied_to: OnceLock<Arc<ParamCell>>,
+    pub(super) origin: Origin,
+}
+
+struct Contents {
+    real: ParamData,
+    overrides: Vec<ThreadOverride>,
+}
+
+pub(crate) struct ThreadOverride {
+    thread: ThreadId,
+    pub(crate) data: ParamData,
+    /// Whether another thread used the real state meanwhile. It may have worked for the closure that is recorded.
+    pub(crate) was_bypassed: bool,
+}
+
+/// The state of a slot, as this thread sees it.
+pub(crate) struct Locked<'a> {
+    pub(crate) cell_id: u64,
+    contents: MutexGuard<'a, Option<Contents>>,
+    of_thread: Option<usize>,
+}
+
+impl ParamCell {
+    pub(super) fn new(real: ParamData) -> Arc<Self> {
+        let contents = Mutex::new(Some(Contents { real, overrides: Vec::new() }));
+        Arc::new(Self { cell_id: next_id(), contents, tied_to: OnceLock::new(), origin: Origin::default() })
+    }
+
+    /// The one that holds the state: this, unless it is tied to another.
+    pub(crate) fn root(self: &Arc<Self>) -> &Arc<Self> {
+        self.tied_to.get().map_or(self, Self::root)
+    }
+
+    pub(crate) fn cell_id(self: &Arc<Self>) -> u64 {
+        self.root().cell_id
+    }
+
+    /// Makes the two one. The younger gives up its state, so that no two threads can tie them in a circle.
+    pub(crate) fn tie(self: &Arc<Self>, other: &Arc<Self>) {
+        let mut both = [self.root(), other.root()];
+        both.sort_by_key(|cell| cell.cell_id);
+        let [older, younger] = both;
+        if older.cell_id == younger.cell_id {
+            return;
+        }
+        let given_up = {
+            let mut contents = lock(&younger.contents);
+            younger.tied_to.get_or_init(|| older.clone());
+            contents.take()
+        };
+        // A part of a clone may have been frozen or unfrozen before its ties were restored.
+        let mut kept = older.lock_real();
+        if let Some(Contents { real, .. }) = given_up
+            && real.frozen_set_at > kept.frozen_set_at
+        {
+            (kept.frozen, kept.frozen_set_at) = (real.frozen, real.frozen_set_at);
+        }
+    }
+
+    pub(super) fn lock(&self) -> Locked<'_> {
+        let mut locked = self.lock_real();
+        let overrides = &mut locked.contents().overrides;
+        let own = overrides.iter().position(|of_thread| of_thread.thread == thread::current().id());
+        if own.is_none() {
+            overrides.iter_mut().for_each(|of_thread| of_thread.was_bypassed = true);
+        }
+        Locked { of_thread: own, ..locked }
+    }
+
+    /// The real state, for a call of a compiled function, which works for no closure.
+    pub(crate) fn lock_real(&self) -> Locked<'_> {
+        let contents = lock(&self.contents);
+        if contents.is_some() {
+            return Locked { cell_id: self.cell_id, contents, of_thread: None };
+        }
+        drop(contents);
+        self.tied_to.get().expect("only a tie takes the state").lock_real()
+    }
+
+    pub(crate) fn set_override(&self, data: ParamData) {
+        let of_thread = ThreadOverride { thread: thread::current().id(), data, was_bypassed: false };
+        self.lock_real().contents().overrides.push(of_thread);
+    }
+
+    /// Removes this thread's.
+    pub(crate) fn take_override(&self) -> Option<ThreadOverride> {
+        let mut locked = self.lock_real();
+        let overrides = &mut locked.contents().overrides;
+        let own = overrides.iter().position(|of_thread| of_thread.thread == thread::current().id())?;
+        Some(overrides.swap_remove(own))
+    }
+}
+
+impl Locked<'_> {
+    pub(crate) fn key(&self) -> ParamKey {
+        ParamKey { id: self.group.id, cell_id: self.cell_id, version: self.version }
+    }
+
+    fn contents(&mut self) -> &mut Contents {
+        self.contents.as_mut().expect("it is the root that was locked")
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = ParamData;
+
+    fn deref(&self) -> &ParamData {
+        let contents = self.contents.as_ref().expect("it is the root that was locked");
+        self.of_thread.map_or(&contents.real, |own| &contents.overrides[own].data)
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut ParamData {
+        match self.of_thread {
+            Some(own) => &mut self.contents().overrides[own].data,
+            None => &mut self.contents().real,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct ParamData {
+    pub(crate) content: Content,
+    /// The values of a running statistic or a moving average before they were rounded to its type. Without them it
+    /// would stop short, where each change is under half a unit in the last place.
+    pub(crate) unrounded: Option<Array>,
+    /// That of the tensor that the values were taken from.
+    pub(crate) history: History,
+    pub(crate) group: Arc<CloneGroup>,
+    /// See [`ParamKey::version`].
+    pub(crate) version: u64,
+    pub(crate) frozen: bool,
+    /// When `frozen` was last set, on the clock of [`next_id`].
+    pub(crate) frozen_set_at: u64,
+    /// The time of the gradients that an optimizer last applied, and the place through which it did.
+    pub(crate) last_step: Option<(u64, u64)>,
+    /// A parameter leaves it empty.
+    pub(crate) buffer: BufferState,
+}
+
+#[derive(Clone)]
+pub(crate) enum Content {
+    Ready(Array),
+    /// Drawn on first use, so that a model which is about to be loaded costs neither time nor memory.
+    Planned {
+        init: Init,
+        seed: RandomState,
+        drawn: Arc<OnceLock<Array>>,
+    },
+}
+
+impl ParamData {
+    /// The values, unless they are still to be drawn.
+    pub(crate) fn ready(&self) -> Option<&Array> {
+        match &self.content {
+            Content::Ready(array) => Some(array),
+            Content::Planned { drawn, .. } => drawn.get(),
+        }
+    }
+
+    pub(crate) fn set_frozen(&mut self, frozen: bool) {
+        (self.frozen, self.frozen_set_at) = (frozen, next_id());
+    }
+
+    /// Takes new values, with their history.
+    pub(crate) fn put(&mut self, value: Value) {
+        let (array, history) = value.untraced().into_parts();
+        (self.content, self.history, self.version) = (Content::Ready(array), history, next_id());
+        self.unrounded = None;
+    }
+
+    /// Refuses a placeholder, except in a state that lasts no longer than it does.
+    pub(super) fn require_storable(&self, op: &'static str, new: &Array) -> Result<()> {
+        let own = self.ready().and_then(Trace::of);
+        if !new.is_placeholder() || Trace::of(new).zip(own).is_some_and(|(new, own)| Arc::ptr_eq(&new, &own)) {
+            return Ok(());
+        }
+        let reason = "a module cannot change inside `vmap`, where each sample would give it other values, or inside the \
+                      compiled function of another; for a `BatchNorm`, call `eval()` first";
+        Err(Error::argument(op, reason))
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct BufferState {
+    /// Whether it has been changed since it was made.
+    pub(crate) was_written: bool,
+    /// The buffer that this one is a clone of.
+    pub(crate) original: Weak<ParamCell>,
+}
+
+impl BufferState {
+    pub(super) fn for_clone_of(original: &Arc<ParamCell>) -> Self {
+        Self { was_written: false, original: Arc::downgrade(original.root()) }
+    }
+}

@@ -1,0 +1,54 @@
+//! Helpers for writing an op's `vjp`.
+use crate::autodiff::{Arg, Backward, Call, Op, Spec, Value, Variables};
+use crate::error::Result;
+
+/// The gradient of the first result of `op`, by running its definition again and differentiating that. It serves a
+/// kernel's rule where the pass is recorded, or the kernel declines. The op must save all of its operands.
+pub(crate) fn through_definition<const N: usize>(op: &impl Op<N>, pass: &mut Backward, gradient: &Value) -> Result<()> {
+    results_through_definition(op, pass, std::slice::from_ref(gradient))
+}
+
+/// [`through_definition`] for as many of the first results as there are `gradients`.
+pub(crate) fn results_through_definition<const N: usize>(
+    op: &impl Op<N>,
+    pass: &mut Backward,
+    gradients: &[Value],
+) -> Result<()> {
+    let mut operands = pass.saved_operands();
+    let wanted: Vec<_> = (0..operands.len()).filter(|&operand| pass.wants(operand)).collect();
+    let variables = Variables::new(pass.name, &wanted.iter().map(|&operand| pass.operand(operand)).collect::<Vec<_>>());
+    wanted.iter().zip(&variables.values).for_each(|(&operand, variable)| operands[operand] = Some(variable.clone()));
+    let mut args: Vec<Arg> = operands.iter().map(|operand| operand.as_ref().into()).collect();
+    let results = op.definition(&Call::new(pass.name, &mut args))?.expect("it has a definition");
+    let shares = variables.vjp(&results[..gradients.len()], gradients, pass.options.traced)?;
+    wanted.into_iter().zip(shares).try_for_each(|(operand, share)| pass.give(operand, share))
+}
+
+/// Gives `operand` a `share` that has more batch axes than it, or a wider type, if it is wanted.
+pub(crate) fn give_summed(pass: &mut Backward, operand: usize, share: &Value) -> Result<()> {
+    if !pass.wants(operand) {
+        return Ok(());
+    }
+    let Spec { dims, kind } = pass.gradient_spec(operand);
+    let summed = match share.len() == dims.elements() {
+        true => share.reshape(pass.name, &dims)?.cast(pass.name, kind)?,
+        false => share.sum_to(pass.name, &dims, kind)?,
+    };
+    pass.give(operand, summed)
+}
+
+/// For a rule in a recorded pass: the gradient of `sum(y * cotangent)` by one of the op's results, as a constant. `None`
+/// if `y` does not depend on it. The op's `last` result is where the search ends, with all that is older.
+#[cfg(feature = "linalg")]
+pub(crate) fn gradient_by_result(
+    pass: &Backward,
+    [result, last]: [usize; 2],
+    y: &Value,
+    cotangent: &Value,
+) -> Result<Option<Value>> {
+    let Some(last) = pass.result(last).node_id() else { return Ok(None) };
+    let (root, wanted, mut options) = (y.link(), pass.result(result).node_id(), pass.options.stopping_below(last + 1));
+    options.traced = false;
+    let found = crate::autodiff::propagate([(&root, cotangent.detached(crate::autodiff::Because::Discrete))], options)?;
+    Ok(found.into_iter().find(|(link, _)| link.id() == wanted).map(|(_, gradient)| gradient))
+}
