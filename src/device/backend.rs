@@ -1,6 +1,7 @@
 //! A device with its type erased: its kernels, its random generator, and which memory it can reach.
 use super::generator::Stream;
 use super::primitives::Primitives;
+use super::tuning::Tuning;
 use super::{Array, Generator, RandomState};
 use crate::error::{Error, Result};
 use crate::journal;
@@ -81,9 +82,15 @@ impl Backend {
         self
     }
 
+    /// Whether its memory is the host's. To choose an algorithm, ask [`tuning`](Self::tuning).
     #[inline]
     pub(crate) fn is_host(&self) -> bool {
         !SEVERAL_MEMORIES || self.0.gpu.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn tuning(&self) -> &'static Tuning {
+        if self.is_host() { &Tuning::CPU } else { &Tuning::GPU }
     }
 
     /// Whether the two are clones of one device.

@@ -14,6 +14,8 @@ mod layers;
 mod passes;
 mod primitives;
 mod recurrent;
+mod sequence;
+mod tuning;
 
 pub(crate) use array::Array;
 #[doc(hidden)]
@@ -23,7 +25,6 @@ pub(crate) use cpu::parallel::fill_in_parallel;
 #[cfg(feature = "linalg")]
 pub(crate) use cpu::parallel::in_parallel;
 pub use cpu::{Cpu, CpuBuilder, SimdLevel};
-pub(crate) use cpu::{Sequence, SequenceBuilder, Term};
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;
 pub(crate) use generator::Generator;
@@ -33,6 +34,7 @@ pub(crate) use layers::{Attention, Dropping, Epilogue, Normalization, Parameters
 pub(crate) use passes::{Pass, Progress, Randomness};
 pub(crate) use primitives::{ReduceOp, Source};
 pub(crate) use recurrent::{Cell, Unrolled};
+pub(crate) use sequence::{Sequence, SequenceKernel, SmallOp, SmallView, Term};
 
 use crate::sealed::Sealed;
 use std::fmt::Debug;

@@ -1,6 +1,6 @@
 //! What a device implements. `launch/` establishes each precondition, once for all devices.
 use super::layers::LayerKernels;
-use super::{Array, CompressedRows, Generator};
+use super::{Array, Backend, CompressedRows, Generator, Sequence, SequenceKernel};
 use crate::dtype::cast::Cast;
 use crate::dtype::{Kind, Number, with_kind};
 use crate::error::Result;
@@ -96,6 +96,11 @@ pub trait Primitives: Any + Debug + Send + Sync {
 
     /// Its kernels for the steps of recurrent layers, if it has any.
     fn recurrent(&self) -> Option<&dyn super::recurrent::RecurrentKernels> {
+        None
+    }
+
+    /// Prepares `sequence` to run on `backend`, which has these kernels, if it offers that.
+    fn sequence(&self, _backend: &Backend, _sequence: &Sequence) -> Option<Box<dyn SequenceKernel>> {
         None
     }
 

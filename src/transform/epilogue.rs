@@ -14,7 +14,7 @@ use std::sync::Arc;
 /// The operands of a product or a convolution: two factors and a bias. Those of its epilogue follow.
 const OPERANDS: usize = 3;
 
-/// A product or a convolution, with what has joined it.
+/// A product or a convolution, and its epilogue: a formula that is applied to its result before that is stored.
 struct Layer {
     op: SharedOp,
     /// `None` for a product.
@@ -40,25 +40,26 @@ pub(super) fn join_layers(mut graph: Graph) -> Graph {
     graph
 }
 
-/// Each layer takes the place of its epilogue. Returns, for each node, whether it is left over from that.
+/// Moves each layer to the node of its epilogue. Returns, for each node, whether a layer has left it.
 fn move_epilogues(graph: &mut Graph, layers: &mut [Option<Layer>]) -> Vec<bool> {
     let mut reads = vec![0; graph.buffers.len()];
     graph.nodes.iter().flat_map(Node::views).chain(&graph.outputs).for_each(|view| reads[view.buffer] += 1);
-    // A layer moves past no other op, since its operands live until it has run.
+    // A layer is never moved past another op, since that would keep its operands alive for longer.
     let (mut is_absorbed, mut last_op) = (vec![false; graph.nodes.len()], None);
     for at in 0..graph.nodes.len() {
         let Work::Formula(pass) = &graph.nodes[at].work else {
             last_op = Some(at).filter(|_| layers[at].is_some() && reads[graph.nodes[at].results[0]] == 1);
             continue;
         };
-        let Some(host) = last_op else { continue };
-        let Some((sums, inputs)) = as_epilogue(graph, &graph.nodes[at], pass, graph.nodes[host].results[0]) else {
+        let Some(producer) = last_op else { continue };
+        let Some((sums, inputs)) = as_epilogue(graph, &graph.nodes[at], pass, graph.nodes[producer].results[0]) else {
             continue;
         };
-        layers[at] = layers[host].take().map(|layer| Layer { epilogue: Some((pass.clone(), sums)), ..layer });
-        graph.nodes[at].name = graph.nodes[host].name;
-        graph.nodes[at].sources = std::mem::take(&mut graph.nodes[host].sources).into_iter().chain(inputs).collect();
-        (is_absorbed[host], last_op) = (true, None);
+        layers[at] = layers[producer].take().map(|layer| Layer { epilogue: Some((pass.clone(), sums)), ..layer });
+        graph.nodes[at].name = graph.nodes[producer].name;
+        graph.nodes[at].sources =
+            std::mem::take(&mut graph.nodes[producer].sources).into_iter().chain(inputs).collect();
+        (is_absorbed[producer], last_op) = (true, None);
     }
     is_absorbed
 }
@@ -88,7 +89,7 @@ fn as_epilogue(graph: &Graph, node: &Node, pass: &Pass, sums: usize) -> Option<(
     Some((position, node.sources.iter().map(input).collect::<Option<_>>()?))
 }
 
-/// Turns each result of a convolution that is read only by convolutions that want it so, as images or in an epilogue.
+/// Stores a convolution's result with channels last if all its readers are convolutions that prefer that layout.
 fn keep_channels_last(graph: &mut Graph, layers: &mut [Option<Layer>]) {
     let mut is_wanted = vec![true; graph.buffers.len()];
     graph.outputs.iter().for_each(|output| is_wanted[output.buffer] = false);
@@ -99,18 +100,18 @@ fn keep_channels_last(graph: &mut Graph, layers: &mut [Option<Layer>]) {
             is_wanted[view.buffer] &= wants && !(1..OPERANDS).contains(&i) && graph.is_whole(view);
         }
     }
-    let mut turned = vec![None; graph.buffers.len()];
+    let mut new_layouts = vec![None; graph.buffers.len()];
     for (node, layer) in graph.nodes.iter_mut().zip(layers) {
         for source in &mut node.sources {
             if let Source::View(view) = source {
-                view.layout = turned[view.buffer].unwrap_or(view.layout);
+                view.layout = new_layouts[view.buffer].unwrap_or(view.layout);
             }
         }
         let Some(layer) = layer.as_mut().filter(|layer| layer.sliding.is_some()) else { continue };
         let (result, dims) = (node.results[0], layer.sums.dims);
         if is_wanted[result] && graph.buffers[result].layout.dims == dims {
             layer.writes_channels_last = true;
-            turned[result] = Some(Layout::channels_last(&dims));
+            new_layouts[result] = Some(Layout::channels_last(&dims));
             graph.buffers[result].layout = Layout::channels_last(&dims).permuted(&[0, 2, 3, 1]);
         }
     }
@@ -125,7 +126,7 @@ impl Layer {
             Form::Convolution(_, sliding) if first.kind == result.kind => Some(*sliding),
             _ => return None,
         };
-        let pays = result.backend.is_host() && result.layout.dims.elements() > super::small::ELEMENTS;
+        let pays = result.backend.tuning().has_epilogues && result.layout.dims.elements() > super::small::ELEMENTS;
         let layer = Self { op: op.clone(), sliding, sums: result.spec(), epilogue: None, writes_channels_last: false };
         (pays && matches!(result.kind, Kind::F32 | Kind::F64) && node.sources.len() == OPERANDS).then_some(layer)
     }

@@ -42,7 +42,7 @@ struct Lowering {
     constants: HashMap<usize, usize>,
     /// The position of each node so far, by its operands, its results' sizes and any formula. Ops are then compared.
     known: HashMap<Vec<u64>, Vec<usize>>,
-    /// That of the step at hand.
+    /// Whether a checkpoint is recomputing the current step, which must then not be merged with its first run.
     is_recomputed: bool,
 }
 
@@ -106,8 +106,8 @@ impl Lowering {
         self.node(Node { name, work: Work::Op { op, form }, sources, results: Vec::new() }, identity, results, backend)
     }
 
-    /// The results of `node`, which is added unless one like it is there. `identity` tells a formula from all
-    /// others. With none, the node is always added.
+    /// Adds `node`, unless an equal one is there already, and gives its results. `identity` encodes its formula, if it
+    /// has one. A node with no `identity` is never merged.
     fn node(&mut self, mut node: Node, identity: Option<Vec<u64>>, results: &[Spec], backend: &Backend) -> Vec<View> {
         let key = identity.map(|mut key| {
             key.push(key.len() as u64);
@@ -143,7 +143,7 @@ impl Lowering {
         self.graph.nodes[at].results.iter().map(|&buffer| self.graph.whole(buffer)).collect()
     }
 
-    /// A node for `pass`, as it is.
+    /// Adds one node for `pass`, with no unrolling.
     fn pass(&mut self, pass: Pass, mut sources: Vec<Source>, dims: &Dims, backend: &Backend) -> Result<View> {
         let Elementwise { name, expr, compute, kind } = pass.formula.clone();
         let program = &expr.program;
@@ -173,7 +173,7 @@ impl Lowering {
             .remove(0))
     }
 
-    /// The nodes for `pass`. Along a short axis, each position gets a formula of its own that runs along the long ones.
+    /// Adds the nodes for `pass`. A short axis is unrolled, so that vectors run along a long one.
     fn formula(&mut self, pass: Pass, sources: Vec<Source>, dims: &Dims, backend: &Backend) -> Result<View> {
         let (over, rank) = (pass.over, pass.over.len());
         let kept: Dims = std::iter::repeat_n(1, rank - dims.len()).chain(dims.iter().copied()).collect();
@@ -193,7 +193,7 @@ impl Lowering {
                 self.pass(Pass { formula, over: kept, ..pass }, sources, &kept, backend)?
             }
             _ if may_unroll
-                && backend.is_host()
+                && backend.tuning().needs_long_rows
                 && (2..=SHORT).contains(&kept[rank - 1])
                 && over.elements() >= 1 << 14 =>
             {

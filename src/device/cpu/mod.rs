@@ -16,8 +16,6 @@ mod team;
 
 pub use simd::level::SimdLevel;
 
-pub(crate) use map::sequence::{Sequence, SequenceBuilder, Term};
-
 use self::layers::{attention, convolution, normalize};
 use self::map::{flat, kernels, tiled};
 use super::backend::Seeding;
@@ -25,7 +23,7 @@ use super::layers::{
     Affine, Attended, Attention, Convolved, Epilogue, LayerKernels, Normalization, NormalizationGradients,
 };
 use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives};
-use super::{Array, Backend, CompressedRows, Device, ReduceOp};
+use super::{Array, Backend, CompressedRows, Device, ReduceOp, Sequence, SequenceKernel};
 use crate::dtype::Kind;
 use crate::error::{Error, Result, or_panic};
 use crate::sealed::Sealed;
@@ -240,6 +238,10 @@ impl Primitives for Kernels {
 
     fn recurrent(&self) -> Option<&dyn super::recurrent::RecurrentKernels> {
         Some(self)
+    }
+
+    fn sequence(&self, backend: &Backend, sequence: &Sequence) -> Option<Box<dyn SequenceKernel>> {
+        Some(Box::new(map::sequence::Interpreted::new(self, backend, sequence)))
     }
 
     fn allocate(&self, bytes: usize) -> Option<NonNull<u8>> {

@@ -32,7 +32,9 @@ impl Op<4> for LogProbability {
     /// A GPU is bound by memory, so there it pays to store no probabilities, and to compute each power twice.
     fn is_composite(&self, call: &Call) -> bool {
         let logits = call.operand(0);
-        logits.backend().is_host() || logits.is_empty() || logits.dims()[logits.rank() - 1] > 1 << f32::MANTISSA_DIGITS
+        !logits.backend().tuning().is_memory_bound
+            || logits.is_empty()
+            || logits.dims()[logits.rank() - 1] > 1 << f32::MANTISSA_DIGITS
     }
 
     fn name(&self) -> &'static str {

@@ -24,7 +24,7 @@ impl Value {
     /// one that is right for all inputs. On a GPU it would wait for the device, so there it says no. So it
     /// does in `vmap`. In `compile` it says yes, and the plan checks that on each call.
     pub(crate) fn is_known_within(&self, op: &'static str, range: RangeInclusive<f64>) -> Result<bool> {
-        if !self.backend().is_host() {
+        if self.backend().tuning().reading_waits {
             return Ok(false);
         }
         let constant = self.detached(Because::Discrete);
@@ -104,7 +104,7 @@ impl Reduction<'_> {
     /// The mean of a term per element of `x`, in its type, even where their sum would overflow. `total(kind, factor)`
     /// sums the terms times `factor`, which is a power of 4.
     pub(crate) fn mean_of_terms(self, total: impl Fn(Kind, f64) -> Result<Value>) -> Result<Value> {
-        if self.x.backend().is_host() {
+        if !self.x.backend().tuning().reading_waits {
             let plain = total(self.x.kind().compute(), 1.0)?;
             if plain.is_known_within(self.op, FINITE)? {
                 return self.divided(plain, self.count(), self.x.kind());

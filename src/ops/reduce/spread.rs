@@ -42,7 +42,7 @@ impl Reduction<'_> {
         let (zero, one) = (zero?, one?);
         // The squares of a narrower type cannot leave the range.
         let always_in_range = x.kind() != kind;
-        if always_in_range || x.backend().is_host() {
+        if always_in_range || !x.backend().tuning().reading_waits {
             let plain = Reduction { x: &x, ..self }.spread_as_it_is(center, kind, zero.clone(), one)?;
             let limit = 2f64.powi(if kind == Kind::F64 { 400 } else { 40 }) * self.count();
             let least = self.count().powi(2) / limit - eps * self.count();

@@ -111,7 +111,7 @@ impl Op for AvgPool {
         let (op, images, [height, width]) = (call.name, call.operand(0), self.sliding.kernel);
         let (count, kind) = (height as f64 * width as f64, result.kind.compute());
         // With few windows in a row, most lanes would be empty.
-        if !images.backend().is_host() || result.dims[3] < 4 || count > 1024.0 {
+        if !images.backend().tuning().has_depthwise_kernel || result.dims[3] < 4 || count > 1024.0 {
             return Ok(None);
         }
         let (weight, sizes) =

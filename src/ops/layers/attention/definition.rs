@@ -80,7 +80,7 @@ impl Steps {
 /// Whether all squares are finite. If so, whatever is masked out becomes 0 when it is multiplied by 0. On a GPU it
 /// would wait for the device, so there it says no.
 fn are_moderate(operands: [&Value; 3]) -> Result<bool> {
-    if !operands[0].backend().is_host() {
+    if operands[0].backend().tuning().reading_waits {
         return Ok(false);
     }
     for x in operands {

@@ -52,8 +52,7 @@ impl Derivative {
     /// The results by the definition, which stores the scores of one block. The operands have no history.
     pub(super) fn by_definition(&self, operands: &[Option<Value>]) -> Result<Vec<Value>> {
         let [queries, keys, values] = required(operands);
-        // Each step is a launch, which costs a GPU far more than the CPU.
-        let least = if queries.backend().is_host() { 1 << 15 } else { 1 << 22 };
+        let least = queries.backend().tuning().launch_elements;
         let scores = (elements([queries, keys, values]) / 4).max(least);
         let most = (scores / matrices(keys)?.1.max(1)).max(MIN_QUERIES);
         self.over_blocks(operands, most, |part, block, operands| {
@@ -70,8 +69,7 @@ impl Derivative {
         let ((_, rows, _), (_, cols, width), (.., value_width)) =
             (matrices(queries)?, matrices(keys)?, matrices(values)?);
         // The kernel writes a gradient for each use of an operand, so a block ends before those outgrow the operands.
-        let (size, least) =
-            (elements([queries, keys, values]), if keys.backend().is_host() { 1 << 16 } else { 1 << 24 });
+        let (size, least) = (elements([queries, keys, values]), 2 * keys.backend().tuning().launch_elements);
         let heads = size.saturating_mul(8).max(least) / cols.saturating_mul(width + value_width).max(1);
         let bias = operands[BIAS].as_ref().filter(|_| wanted.contains(&BIAS));
         let for_bias = bias.map_or(usize::MAX, |bias| size.max(bias.len()).max(least) / cols.max(1));

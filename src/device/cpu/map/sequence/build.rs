@@ -1,49 +1,73 @@
-//! Placing the values of a [`Sequence`], and choosing its kernels.
-use super::{Product, Sequence, Step, each_offset};
-use crate::device::cpu::Cpu;
+//! Placing the values of a [`Sequence`] in an arena, and choosing its kernels.
+use super::{Interpreted, Product, Step, each_offset};
+use crate::device::cpu::Kernels;
 use crate::device::cpu::map::kernels::{Call, Table};
 use crate::device::cpu::map::tile::LANES;
 use crate::device::cpu::simd::vector::with_real;
-use crate::device::{Backend, Device, ReduceOp};
+use crate::device::{Backend, ReduceOp, Sequence, SmallOp, SmallView, Term};
+use crate::dtype::Number;
 use crate::dtype::cast::Cast;
-use crate::dtype::{Kind, Number};
 use crate::kernel::Program;
 use crate::shape::dims::{Dims, sort_axes};
 use crate::shape::layout::Layout;
 
-/// An input of a formula.
-#[derive(Clone, Copy)]
-pub(crate) enum Term {
-    Value(Layout),
-    Number(Number),
-}
-
-/// A value is a layout in the arena. Each method takes any views of the values that earlier ones gave, none of them
-/// empty, and gives a dense value.
-pub(crate) struct SequenceBuilder {
-    sequence: Sequence,
-    table: &'static Table,
-    /// Where the last value ends, without its spare elements.
-    end: usize,
-    /// Each fills a block from its place.
-    numbers: Vec<(usize, Number)>,
-}
-
-impl SequenceBuilder {
-    /// `None` unless `backend` is a CPU, and `kind` is `f32` or `f64`.
-    pub(crate) fn new(backend: &Backend, kind: Kind) -> Option<Self> {
-        let cpu = (backend.is_host() && matches!(kind, Kind::F32 | Kind::F64)).then(|| Cpu::of(backend).kernels())?;
-        let sequence = Sequence {
+impl Interpreted {
+    pub(in crate::device::cpu) fn new(cpu: &Kernels, backend: &Backend, sequence: &Sequence) -> Self {
+        let empty = Self {
             backend: backend.clone(),
             level: cpu.level,
-            kind,
+            kind: sequence.kind,
             inputs: Vec::new(),
             steps: Vec::new(),
             outputs: Vec::new(),
             blank: Box::default(),
             spare: Default::default(),
         };
-        Some(Self { sequence, table: cpu.table, end: 0, numbers: Vec::new() })
+        let mut builder =
+            Builder { sequence: empty, table: cpu.table, starts: Vec::new(), end: 0, numbers: Vec::new() };
+        for (dims, op) in &sequence.values {
+            let value = builder.value(dims, op);
+            builder.starts.push(value.offset);
+        }
+        builder.sequence.outputs = sequence.outputs.iter().map(|view| builder.dense(&builder.find(view))).collect();
+        builder.finish()
+    }
+}
+
+/// Here a value is a layout in the arena. Each method takes any views of earlier values, and gives a dense value.
+struct Builder {
+    sequence: Interpreted,
+    table: &'static Table,
+    /// Where each of the sequence's values starts.
+    starts: Vec<usize>,
+    /// Where the last value ends, without its spare elements.
+    end: usize,
+    /// Each fills a block from its place.
+    numbers: Vec<(usize, Number)>,
+}
+
+impl Builder {
+    fn find(&self, view: &SmallView) -> Layout {
+        Layout { offset: self.starts[view.value] + view.layout.offset, ..view.layout }
+    }
+
+    fn value(&mut self, dims: &Dims, op: &SmallOp) -> Layout {
+        match op {
+            SmallOp::Input => {
+                let value = self.place(dims);
+                self.sequence.inputs.push((value.offset, *dims));
+                value
+            }
+            SmallOp::Formula { expr, inputs, over, reduce_op } => {
+                let all = self.formula(&expr.program, inputs, over);
+                if over == dims { all } else { self.reduce(&all, dims, *reduce_op) }
+            }
+            SmallOp::Product { a, b, bias } => {
+                self.product(&self.find(a), &self.find(b), bias.map(|bias| self.find(&bias)).as_ref())
+            }
+            SmallOp::Solve { a, b } => self.solve(&self.find(a), b.map(|b| self.find(&b)).as_ref()),
+            SmallOp::Assemble(parts) => self.assemble(parts, dims),
+        }
     }
 
     fn len(&self) -> usize {
@@ -86,31 +110,19 @@ impl SequenceBuilder {
         if self.checked(value).is_dense() { *value } else { self.gather(&value.dims, self.offsets(value)) }
     }
 
-    /// The next array that [`Sequence::run`] is given.
-    pub(crate) fn input(&mut self, dims: &Dims) -> Layout {
-        let value = self.place(dims);
-        self.sequence.inputs.push((value.offset, *dims));
-        value
-    }
-
-    /// The next array that [`Sequence::run`] gives.
-    pub(crate) fn output(&mut self, value: &Layout) {
-        let value = self.dense(value);
-        self.sequence.outputs.push(value);
-    }
-
     /// The program's one output at every position of `over`, to which its inputs broadcast.
-    pub(crate) fn formula(&mut self, program: &Program, inputs: &[Term], over: &Dims) -> Layout {
+    fn formula(&mut self, program: &Program, inputs: &[Term], over: &Dims) -> Layout {
         assert!(inputs.len() == program.inputs && program.missing.is_none());
         let (block, constants) =
             (Dims::filled(1, LANES), program.constants.iter().map(|&x| Term::Number(Number::Float(x))));
-        // For each slot, its place and whether that is one block of one number.
-        let mut slots = Vec::new();
-        for (slot, term) in inputs.iter().copied().chain(constants).enumerate() {
-            slots.push(match term {
-                _ if slot < program.inputs && !program.reads_input(slot) => (0, true),
+        // For each register of the program, its place and whether that is one block of one number.
+        let mut registers = Vec::new();
+        for (register, term) in inputs.iter().copied().chain(constants).enumerate() {
+            registers.push(match term {
+                _ if register < program.inputs && !program.reads_input(register) => (0, true),
                 Term::Number(number) => (self.block_of(number), true),
-                Term::Value(value) => {
+                Term::View(view) => {
+                    let value = self.find(&view);
                     assert!(value.stretches_to(over));
                     let all = value.broadcast(over);
                     let is_one_number = !all.is_dense() && all.strides.iter().all(|&stride| stride == 0);
@@ -119,21 +131,22 @@ impl SequenceBuilder {
                 }
             });
         }
-        slots.extend((0..program.registers).map(|_| (self.place(over).offset, false)));
+        registers.extend((0..program.registers).map(|_| (self.place(over).offset, false)));
         let mut instructions = &program.instructions[..];
         while let Some(Call { kernel, args, result }) = self.table.next_call(self.sequence.kind, &mut instructions) {
-            let uniform = (0..3).map(|arg| u32::from(slots[args[arg]].1) << arg).sum();
-            let (args, to, blocks) = (args.map(|arg| slots[arg].0), slots[result].0, over.elements().div_ceil(LANES));
+            let uniform = (0..3).map(|arg| u32::from(registers[args[arg]].1) << arg).sum();
+            let (args, to, blocks) =
+                (args.map(|arg| registers[arg].0), registers[result].0, over.elements().div_ceil(LANES));
             self.sequence.steps.push(Step::Elementwise { kernel, args, to, blocks, uniform });
         }
-        match slots[program.outputs[0]] {
+        match registers[program.outputs[0]] {
             (offset, false) => Layout { offset, ..Layout::dense(over) },
             (offset, true) => self.dense(&Layout { offset, ..Layout::dense(&Dims::default()) }.broadcast(over)),
         }
     }
 
     /// Reduces to `dims`, which broadcast to the sizes of `value`.
-    pub(crate) fn reduce(&mut self, value: &Layout, dims: &Dims, reduce_op: ReduceOp) -> Layout {
+    fn reduce(&mut self, value: &Layout, dims: &Dims, reduce_op: ReduceOp) -> Layout {
         let (rank, result) = (value.dims.len(), Layout::dense(dims));
         assert!(result.stretches_to(&value.dims));
         let mut order: Dims = (0..rank).collect();
@@ -150,7 +163,7 @@ impl SequenceBuilder {
     }
 
     /// The product of two matrices, plus a vector.
-    pub(crate) fn product(&mut self, a: &Layout, b: &Layout, bias: Option<&Layout>) -> Layout {
+    fn product(&mut self, a: &Layout, b: &Layout, bias: Option<&Layout>) -> Layout {
         let (&[rows, terms], &[b_rows, cols]) = (&a.dims[..], &b.dims[..]) else { panic!("both are matrices") };
         assert!(terms == b_rows && bias.is_none_or(|bias| bias.dims[..] == [cols]));
         let b = if self.checked(b).strides[1] == 1 || cols == 1 { *b } else { self.dense(b) };
@@ -171,7 +184,7 @@ impl SequenceBuilder {
     }
 
     /// The `x` with `a x = b`, where `b` is a vector or a matrix, or else the identity.
-    pub(crate) fn solve(&mut self, a: &Layout, b: Option<&Layout>) -> Layout {
+    fn solve(&mut self, a: &Layout, b: Option<&Layout>) -> Layout {
         let size = a.dims[0];
         assert!(a.dims[..] == [size, size] && b.is_none_or(|b| b.dims[0] == size));
         // The step works in place, so both are copies.
@@ -187,20 +200,24 @@ impl SequenceBuilder {
         to
     }
 
-    /// `parts` end to end along `axis`, making up `dims`.
-    pub(crate) fn concat(&mut self, parts: &[Layout], axis: usize, dims: &Dims) -> Layout {
-        let (parts, outer): (Vec<_>, usize) =
-            (parts.iter().map(|part| self.offsets(part)).collect(), dims[..axis].iter().product());
-        let from = (0..outer)
-            .flat_map(|at| parts.iter().flat_map(move |part| &part[at * part.len() / outer..][..part.len() / outer]));
-        self.gather(dims, from.copied().collect())
+    fn assemble(&mut self, parts: &[(Term, Layout)], dims: &Dims) -> Layout {
+        let mut from = vec![0; dims.elements()];
+        for (term, place) in parts {
+            let source = match term {
+                Term::View(view) => self.find(view),
+                Term::Number(number) => Layout { offset: self.block_of(*number), ..Layout::dense(&Dims::default()) },
+            };
+            let mut sources = self.offsets(&source.broadcast(&place.dims)).into_iter();
+            each_offset(place, &mut |at| from[at] = sources.next().expect("both have the same sizes"));
+        }
+        self.gather(dims, from)
     }
 
-    pub(crate) fn finish(self) -> Sequence {
+    fn finish(self) -> Interpreted {
         let mut blank = vec![0u64; (self.len() * self.sequence.kind.size()).div_ceil(8)];
         with_real!(self.sequence.kind, C => for &(place, number) in &self.numbers {
             bytemuck::cast_slice_mut::<_, C>(&mut blank)[place..][..LANES].fill(C::from_number(number));
         });
-        Sequence { blank: blank.into(), ..self.sequence }
+        Interpreted { blank: blank.into(), ..self.sequence }
     }
 }

@@ -1,9 +1,7 @@
-//! Many small ops as one call. Their values lie in one arena, at places that were fixed when the sequence was built,
-//! and so were their kernels. Running it checks no sizes between the steps, and allocates only its results.
+//! Running a [`Sequence`](crate::device::Sequence). Its values lie in one arena, at places that were fixed when it was
+//! prepared, and so were their kernels. A run checks no sizes between the steps, and allocates only its results.
 mod build;
 mod solve;
-
-pub(crate) use build::{SequenceBuilder, Term};
 
 use super::kernels::Kernel;
 use super::reduce::{Max, Min, Sum, reduce_slice};
@@ -11,7 +9,7 @@ use super::tile::LANES;
 use crate::device::cpu::simd::arith::Arith;
 use crate::device::cpu::simd::level::dispatch;
 use crate::device::cpu::simd::vector::with_real;
-use crate::device::{Array, Backend, ReduceOp};
+use crate::device::{Array, Backend, ReduceOp, SequenceKernel};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::shape::dims::Dims;
@@ -75,7 +73,7 @@ struct Product {
     cols: usize,
 }
 
-pub(crate) struct Sequence {
+pub(crate) struct Interpreted {
     backend: Backend,
     level: Level,
     /// `f32` or `f64`, for every value.
@@ -91,15 +89,8 @@ pub(crate) struct Sequence {
     spare: Mutex<Vec<Box<[u64]>>>,
 }
 
-impl Sequence {
-    /// Gives `take` each output in turn. A system that is singular or not finite is an [`Error::NeedsValues`], and
-    /// running its op by itself then tells why.
-    pub(crate) fn run<'a>(
-        &self,
-        op: &'static str,
-        inputs: impl Iterator<Item = &'a Array>,
-        take: &mut dyn FnMut(Array),
-    ) -> Result<()> {
+impl SequenceKernel for Interpreted {
+    fn run(&self, op: &'static str, inputs: &[&Array], take: &mut dyn FnMut(Array)) -> Result<()> {
         let spare = || self.spare.lock().unwrap_or_else(PoisonError::into_inner);
         let kept = spare().pop();
         let mut arena = kept.unwrap_or_else(|| self.blank.clone());
@@ -107,22 +98,24 @@ impl Sequence {
         spare().push(arena);
         ran
     }
+}
 
-    fn run_in<'a, C: Element>(
+impl Interpreted {
+    fn run_in<C: Element>(
         &self,
         op: &'static str,
         arena: &mut [C],
-        inputs: impl Iterator<Item = &'a Array>,
+        inputs: &[&Array],
         take: &mut dyn FnMut(Array),
     ) -> Result<()> {
-        for (input, (start, dims)) in inputs.zip(&self.inputs) {
+        for (input, (start, dims)) in inputs.iter().zip(&self.inputs) {
             assert!(input.require_values(op)?.dims() == dims);
-            let room = &mut arena[*start..][..input.len()];
+            let place = &mut arena[*start..][..input.len()];
             match input.as_slice() {
-                Some(elements) => room.copy_from_slice(elements),
+                Some(elements) => place.copy_from_slice(elements),
                 None => {
-                    let (buffer, mut room) = (input.buffer::<C>(), room.iter_mut());
-                    each_offset(input.layout(), &mut |at| *room.next().expect("it has room for all") = buffer[at]);
+                    let (buffer, mut place) = (input.buffer::<C>(), place.iter_mut());
+                    each_offset(input.layout(), &mut |at| *place.next().expect("it has a place for each") = buffer[at]);
                 }
             }
         }
