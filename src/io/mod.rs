@@ -23,3 +23,4 @@ pub use any::AnyTensor;
 pub use checkpoint::Checkpoint;
 pub(crate) use convert::converted;
 pub use named::NamedTensors;
+pub(crate) use named::Outline;

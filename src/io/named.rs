@@ -1,7 +1,7 @@
 //! The contents of a file of several tensors.
 use super::AnyTensor;
 use super::element::{self, Stored};
-use crate::autodiff::Because;
+use crate::autodiff::{Because, Value};
 use crate::device::{Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
@@ -34,7 +34,7 @@ pub struct NamedTensors<D = Cpu> {
 }
 
 /// Why no tensor can hold a sound member of a file. It keeps the facts of an [`Error`], which cannot be cloned.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Unreadable {
     ElementType(String),
     TooManyAxes { shape: Vec<usize>, rule: String },
@@ -58,6 +58,41 @@ impl Unreadable {
             Self::TooManyAxes { shape, rule } => Error::invalid_shape("load", shape, rule),
         }
         .in_file(name)
+    }
+}
+
+/// All of a [`NamedTensors`] but its values, which `compile` and `vmap` pass by themselves.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Outline {
+    real: Vec<String>,
+    complex: Vec<String>,
+    /// Such a member is stored with one axis, which is for its two parts and not for samples.
+    pub(crate) has_complex_scalar: bool,
+    metadata: BTreeMap<String, String>,
+    unreadable: BTreeMap<String, Unreadable>,
+    other_files: BTreeSet<String>,
+}
+
+impl Outline {
+    /// Gives each value of `all` to `take`.
+    pub(crate) fn of<D>(all: &NamedTensors<D>, take: impl FnMut(Value)) -> Self {
+        all.tensors.values().chain(all.complex.values()).map(|tensor| tensor.value.clone()).for_each(take);
+        Self {
+            real: all.tensors.keys().cloned().collect(),
+            complex: all.complex.keys().cloned().collect(),
+            has_complex_scalar: all.complex.values().any(|pairs| pairs.value.rank() == 1),
+            metadata: all.metadata.clone(),
+            unreadable: all.unreadable.clone(),
+            other_files: all.other_files.clone(),
+        }
+    }
+
+    /// The tensors again, with values from `next` in the same order.
+    pub(crate) fn filled<D: Device>(self, mut next: impl FnMut() -> Value) -> NamedTensors<D> {
+        let Self { real, complex, metadata, unreadable, other_files, .. } = self;
+        let [tensors, complex] =
+            [real, complex].map(|names| names.into_iter().map(|name| (name, AnyTensor::new(next()))).collect());
+        NamedTensors { tensors, complex, metadata, unreadable, other_files }
     }
 }
 

@@ -19,7 +19,7 @@ const MAX_PLANS: usize = 16;
 
 /// A closure without its types.
 pub(super) struct Function<'a> {
-    /// Tells it from the others that share its cache.
+    /// Its address, since the functions of one module share a cache.
     pub(super) identity: usize,
     pub(super) body: &'a dyn Fn(Flat) -> Result<Flat>,
     /// The module that it reads.
@@ -30,7 +30,7 @@ pub(super) struct Function<'a> {
 #[derive(Default)]
 pub(super) struct Cache(Mutex<Vec<Arc<Entry>>>);
 
-/// All that a recording depends on, and what came of it.
+/// A plan, with the key that it is cached under: all that its recording depended on.
 struct Entry {
     function: usize,
     marks: Vec<Mark>,
@@ -46,8 +46,8 @@ struct Replay {
     outputs: usize,
     marks: Vec<Mark>,
     changes: Vec<Change>,
-    /// The module's slot for the holder of each of its parameters, as that was during the recording.
-    slot_of_holder: HashMap<u64, usize>,
+    /// Where each parameter is in the module's list, by the `cell_id` that it had during the recording.
+    position_of_cell: HashMap<u64, usize>,
 }
 
 /// The inputs of one call. The arguments come first, and then the module's arrays.
@@ -95,7 +95,7 @@ impl Entry {
 
 impl Cache {
     pub(super) fn call(&self, function: &Function, arguments: Flat) -> Result<Flat> {
-        // Inside another transform its ops join that one's, and a checkpoint must see the same ops on both of its runs.
+        // An enclosing transform records the ops itself, and a checkpoint must see the same ops on both of its runs.
         if Recording::is_open() || journal::is_open() || arguments.values.iter().any(|value| value.is_placeholder()) {
             return (function.body)(arguments);
         }
@@ -108,11 +108,11 @@ impl Cache {
             let mut draws = Draws::default();
             match replay.run(function, &inputs, &mut draws) {
                 Ok(Some(outputs)) => return Ok(outputs),
-                // Another thread has changed a buffer, or a step has met values that its quick form does not handle.
+                // Another thread has changed a buffer, or the values need a careful formula that the plan left out.
                 Ok(None) | Err(Error::NeedsValues { .. }) => {}
-                // Where panics abort, a plain twin in the function could not hand this error back.
+                // Op by op, the error could be a panic, which cannot be caught where panics abort.
                 Err(error) if !cfg!(panic = "unwind") => return Err(error),
-                // The function may handle this error.
+                // The function may handle this error, so it runs op by op and meets it there.
                 Err(_) => {}
             }
             draws.undo();
@@ -160,8 +160,8 @@ impl Cache {
     }
 }
 
-/// `None` if another thread used the module or a generator meanwhile. It may have worked for the function, and what it
-/// computed would be frozen in the plan.
+/// Records the function and makes its plan. `None` if another thread used the module or a generator meanwhile: the
+/// function may have started that thread, and the plan would keep the thread's results as constants.
 #[cold]
 fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
     let Inputs { flat, arguments, module } = inputs;
@@ -170,16 +170,17 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
     let placeholder = |value: &Value| recording.input(value.backend(), *value.layout(), value.kind());
     let mut placeholders = flat.values.iter().map(placeholder).collect::<Vec<_>>().into_iter();
     let values = placeholders.by_ref().take(*arguments).map(Value::from).collect();
-    let stand_ins = function.module.map(|held| held.install_placeholders(module, placeholders));
-    let slot_of_holder: HashMap<_, _> = module.keys.iter().map(|key| key.cell_id).zip(0..).collect();
+    let installed = function.module.map(|held| held.install_placeholders(module, placeholders));
+    let position_of_cell: HashMap<_, _> = module.keys.iter().map(|key| key.cell_id).zip(0..).collect();
 
     let Flat { mut values, marks } = (function.body)(Flat { values, marks: flat.marks.clone() })?;
-    let effects = stand_ins.map(|stand_ins| stand_ins.end(module)).unwrap_or_default();
+    let effects = installed.map(|installed| installed.end(module)).unwrap_or_default();
     // A parameter outside the module is not read afresh, so a plan cannot give its gradient.
     let is_foreign =
-        |(key, _): &(ParamKey, Kind)| key.id < recording.start() && !slot_of_holder.contains_key(&key.cell_id);
+        |(key, _): &(ParamKey, Kind)| key.id < recording.start() && !position_of_cell.contains_key(&key.cell_id);
     let has_foreign = marks.iter().any(|mark| matches!(mark, Mark::Parameters(all, _) if all.iter().any(is_foreign)));
-    // No input has a history, so a refusal is for a leaf that the function made, and that nobody has unless it is returned.
+    // A plan cannot return a traced value. One whose gradient is refused does not count: its leaf was made inside the
+    // function, so nobody outside can ask for that gradient.
     let (has_history, outputs) =
         (has_foreign || values.iter().any(|value| value.is_traced() && !value.is_delayed_error()), values.len());
     values.extend(effects.new_values);
@@ -198,7 +199,7 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
             outputs,
             marks,
             changes: effects.changes,
-            slot_of_holder,
+            position_of_cell,
         });
     }
     Ok(Some(Entry {
@@ -211,7 +212,7 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
 }
 
 impl Replay {
-    /// `None` if its new values for the module's buffers are stale, and it has changed nothing.
+    /// Runs the plan, and updates the module's buffers. `None`, with no update, if another thread changed one meanwhile.
     #[inline]
     fn run<'a>(&'a self, function: &Function, inputs: &Inputs, draws: &mut Draws<'a>) -> Result<Option<Flat>> {
         let (mut values, mut marks) = (self.plan.0.run(&inputs.flat.values, draws)?, self.marks.clone());
@@ -223,7 +224,7 @@ impl Replay {
         for mark in &mut marks {
             let Mark::Parameters(parameters, _) = mark else { continue };
             for (key, _) in parameters {
-                *key = self.slot_of_holder.get(&key.cell_id).map_or(*key, |&slot| inputs.module.keys[slot]);
+                *key = self.position_of_cell.get(&key.cell_id).map_or(*key, |&at| inputs.module.keys[at]);
             }
         }
         Ok(Some(Flat { values, marks }))

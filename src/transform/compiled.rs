@@ -1,7 +1,7 @@
 //! A compiled function of tensors.
 use super::cache::{Cache, Function};
-use super::tensors::Flat;
-use super::{Arguments, Outcome, Plan, Tensors};
+use super::plan::Plan;
+use super::tensors::{Arguments, Flat, Outcome, Tensors};
 use crate::error::Result;
 use crate::tensor::{example, twins};
 use std::fmt;

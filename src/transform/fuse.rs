@@ -13,7 +13,7 @@ const MAX_INPUTS: usize = 32;
 const MAX_INSTRUCTIONS: usize = 160;
 /// The most ways in which an inlined formula is read.
 const MAX_READS: usize = 16;
-/// The most simple instructions that are computed twice to spare storing their result.
+/// The most simple instructions that are computed twice to avoid storing their result.
 const MAX_REPEATED: usize = 12;
 
 /// How the pass of the node `root` reads a buffer: at each of its own positions, the element that `view` has there.
@@ -22,13 +22,14 @@ struct Read {
     view: View,
 }
 
-enum Fate {
-    /// Formulas alone read it, in these ways. With none it is dead.
+/// How a buffer is used by the nodes after it.
+enum Usage {
+    /// Only formulas read it, in these ways, so it may be inlined. With no reads it is dead.
     Read(Vec<Read>),
     Stored,
 }
 
-/// For a buffer that is inlined, its node and its reads.
+/// The node that writes an inlined buffer, and the reads of that buffer.
 type Inlined = Option<(usize, Vec<Read>)>;
 
 /// What has become part of a root's pass so far.
@@ -42,37 +43,37 @@ struct Group {
 
 pub(super) fn fuse(mut graph: Graph) -> Graph {
     let cheap = cheap_buffers(&graph);
-    let mut fates: Vec<_> = graph.buffers.iter().map(|_| Fate::Read(Vec::new())).collect();
+    let mut usages: Vec<_> = graph.buffers.iter().map(|_| Usage::Read(Vec::new())).collect();
     let mut groups: Vec<Group> = graph.nodes.iter().map(|_| Group::default()).collect();
     let mut inlined: Vec<Inlined> = graph.buffers.iter().map(|_| None).collect();
     let mut is_kept = vec![false; graph.nodes.len()];
-    graph.outputs.iter().for_each(|output| fates[output.buffer] = Fate::Stored);
+    graph.outputs.iter().for_each(|output| usages[output.buffer] = Usage::Stored);
 
     for (at, node) in graph.nodes.iter().enumerate().rev() {
         let is_dead =
-            node.results.iter().all(|&result| matches!(&fates[result], Fate::Read(reads) if reads.is_empty()));
+            node.results.iter().all(|&result| matches!(&usages[result], Usage::Read(reads) if reads.is_empty()));
         if is_dead && !matches!(node.work, Work::Op { form: Form::Check, .. }) {
             continue;
         }
         let Work::Formula(pass) = &node.work else {
             is_kept[at] = true;
-            node.views().for_each(|view| fates[view.buffer] = Fate::Stored);
+            node.views().for_each(|view| usages[view.buffer] = Usage::Stored);
             continue;
         };
         let result = node.results[0];
         let joins = |reads: &[Read]| may_inline(&graph, node, pass, reads, cheap[result], &groups);
-        match std::mem::replace(&mut fates[result], Fate::Stored) {
-            Fate::Read(reads) if joins(&reads) => {
+        match std::mem::replace(&mut usages[result], Usage::Stored) {
+            Usage::Read(reads) if joins(&reads) => {
                 for read in &reads {
                     groups[read.root].inputs.retain(|input| !input.is_same(&read.view));
                     let views = node.views().map(|view| as_read(view, pass, &read.view).expect("it was tried"));
-                    join(at, pass, views, read.root, &mut groups[read.root], &mut fates);
+                    join(at, pass, views, read.root, &mut groups[read.root], &mut usages);
                 }
                 inlined[result] = Some((at, reads));
             }
             _ => {
                 is_kept[at] = true;
-                join(at, pass, node.views().map(|view| view.stretched(&pass.over)), at, &mut groups[at], &mut fates);
+                join(at, pass, node.views().map(|view| view.stretched(&pass.over)), at, &mut groups[at], &mut usages);
             }
         }
     }
@@ -85,7 +86,14 @@ pub(super) fn fuse(mut graph: Graph) -> Graph {
 }
 
 /// Makes the node `at` a member of the group of `root`, whose pass then reads `views`.
-fn join(at: usize, pass: &Pass, views: impl Iterator<Item = View>, root: usize, group: &mut Group, fates: &mut [Fate]) {
+fn join(
+    at: usize,
+    pass: &Pass,
+    views: impl Iterator<Item = View>,
+    root: usize,
+    group: &mut Group,
+    usages: &mut [Usage],
+) {
     group.instructions += pass.formula.expr.program.instructions.len() + 1;
     group.members.push(at);
     for view in views {
@@ -93,9 +101,9 @@ fn join(at: usize, pass: &Pass, views: impl Iterator<Item = View>, root: usize, 
             continue;
         }
         group.inputs.push(view.clone());
-        match &mut fates[view.buffer] {
-            Fate::Read(reads) if reads.len() < MAX_READS && view.route.is_some() => reads.push(Read { root, view }),
-            fate => *fate = Fate::Stored,
+        match &mut usages[view.buffer] {
+            Usage::Read(reads) if reads.len() < MAX_READS && view.route.is_some() => reads.push(Read { root, view }),
+            usage => *usage = Usage::Stored,
         }
     }
 }
@@ -125,7 +133,7 @@ fn may_inline(graph: &Graph, node: &Node, pass: &Pass, reads: &[Read], is_cheap:
     costs_no_more && reads.iter().all(fits)
 }
 
-/// For each buffer, whether computing an element again is no dearer than fetching it: that takes a few simple
+/// For each buffer, whether computing an element again is no slower than fetching it: that takes a few simple
 /// instructions, and no more than one element of any large array.
 fn cheap_buffers(graph: &Graph) -> Vec<bool> {
     // The instructions and the fetched elements, for one element.
@@ -147,7 +155,7 @@ fn cheap_buffers(graph: &Graph) -> Vec<bool> {
     costs.iter().map(Option::is_some).collect()
 }
 
-/// The node of a whole group.
+/// Builds the one formula that computes a whole group.
 fn build(graph: &Graph, group: &Group, inlined: &[Inlined]) -> Node {
     let root = &graph.nodes[group.members[0]];
     let Work::Formula(pass) = &root.work else { unreachable!("a root is a formula") };
@@ -197,7 +205,7 @@ impl<'g> Inliner<'_, 'g> {
         if let Some((_, value)) = self.known.iter().find(|(known, _)| known.is_same(&view)) {
             return *value;
         }
-        let (node, reads) = self.inlined[view.buffer].as_ref().expect("what is no input is inlined");
+        let (node, reads) = self.inlined[view.buffer].as_ref().expect("a read that is not an input is inlined");
         // Of the routes to this view, only the first was tried on the node's operands.
         let read = reads.iter().find(|read| read.root == self.root && read.view.is_same(&view)).expect("it was noted");
         let node = &self.graph.nodes[*node];
@@ -218,7 +226,7 @@ fn ends_in_comparison(pass: &Pass) -> bool {
     last.is_some_and(|last| matches!(last.prim, Prim::Equal | Prim::NotEqual | Prim::Less | Prim::LessEqual))
 }
 
-/// As a kernel that computes in `compute` would take it. A large integer must not be rounded twice.
+/// Rounds `number` as a kernel that computes in `compute` does. A large integer must not be rounded twice.
 fn rounded(number: Number, compute: Kind) -> f64 {
     if compute == Kind::F32 { f32::from_number(number).into() } else { f64::from_number(number) }
 }

@@ -1,4 +1,4 @@
-//! A recorded function in the form that is optimized. Views are no steps here: an operand is a layout in a buffer.
+//! A recorded function in the form that is optimized. A view is not a node: an operand is a layout in a buffer.
 use crate::autodiff::{Elementwise, Form, SharedOp, Spec};
 use crate::device::{Array, Backend, ReduceOp};
 use crate::dtype::{Kind, Number};
@@ -16,7 +16,7 @@ pub(super) struct Graph {
 
 /// An input, a constant, or a result of a node. A result is dense.
 pub(super) struct Buffer {
-    /// Its offset is 0. Those of its views count from there, and wrap below.
+    /// Its offset is 0. A view's offset is relative to that, and a negative one wraps around.
     pub(super) layout: Layout,
     pub(super) kind: Kind,
     pub(super) backend: Backend,
@@ -33,11 +33,12 @@ impl Buffer {
 pub(super) struct View {
     pub(super) buffer: usize,
     pub(super) layout: Layout,
-    /// How the layout follows from the buffer's, so that a formula's operands can be viewed in its place. `None` if that
-    /// is too long to keep.
+    /// The view ops that lead from the buffer to this layout. To inline the formula that wrote the buffer, fusion applies
+    /// them to that formula's operands. `None` if they are too many to keep.
     pub(super) route: Option<Vec<Restride>>,
 }
 
+/// A view op: it changes only sizes, strides and offset.
 #[derive(Clone)]
 pub(super) enum Restride {
     Op(SharedOp),
@@ -64,7 +65,7 @@ impl Restride {
 impl View {
     const LONGEST_ROUTE: usize = 12;
 
-    /// `None` if that needs a copy.
+    /// Applies one more view op. `None` if that needs a copy.
     pub(super) fn then(&self, restride: &Restride) -> Option<Self> {
         let layout = restride.of(&self.layout)?;
         // Axes of size 1 get a stride of 0, so that equal views have equal layouts.
@@ -148,7 +149,7 @@ impl Pass {
             && expr.program.missing.is_none()
     }
 
-    /// Its instructions, or `None` if one of them costs more than fetching an element would.
+    /// How many instructions it has, or `None` if one of them costs more than fetching an element would.
     pub(super) fn simple_instructions(&self) -> Option<usize> {
         use Prim::*;
         let instructions = &self.formula.expr.program.instructions;

@@ -1,7 +1,7 @@
 //! A module with the plans of its functions.
 use super::cache::{Cache, Function};
-use super::tensors::Flat;
-use super::{Arguments, Outcome, Plan, Tensors};
+use super::plan::Plan;
+use super::tensors::{Arguments, Flat, Outcome, Tensors};
 use crate::error::Result;
 use crate::nn::{Forward, Module, ModuleState, Parts};
 use crate::tensor::{Tensor, example, twins};

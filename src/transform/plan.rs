@@ -1,6 +1,7 @@
-//! The steps that a compiled function replays. Each value is dropped at its last use, and its memory goes to the result
-//! of that very step where it can, or else to the pool for a later one.
+//! The steps that a compiled function replays. Each value is dropped at its last use, so that the step
+//! can write its result over it, or else a later step finds its memory in the pool.
 use super::graph::{Graph, Node, Pass, Source, View, Work};
+use super::tensors::Values;
 use crate::autodiff::{AnyOp, Arg, Because, Call, PerResult, SharedOp, Spec, Value};
 use crate::device::{Array, Backend, RandomState};
 use crate::dtype::Number;
@@ -9,8 +10,6 @@ use crate::shape::layout::Layout;
 use smallvec::SmallVec;
 use std::fmt::{self, Write};
 use std::sync::Arc;
-
-pub(super) type Values = SmallVec<[Value; 8]>;
 
 /// What a compiled function does for one set of sizes. It prints with a line for each step, such as
 /// `%3: f32[1024] = fused(%0, %1, %2) { mul, add }`.
@@ -21,18 +20,18 @@ pub(super) struct Steps {
     inputs: Vec<Spec>,
     steps: Vec<Step>,
     outputs: Vec<Operand>,
-    /// The most values that are alive at once. The inputs start in the first slots.
-    slots: usize,
+    /// The most values that are alive at once. The inputs start in the first variables.
+    variables: usize,
 }
 
 struct Step {
     name: &'static str,
     op: SharedOp,
     operands: Vec<Operand>,
-    /// The slots that nothing reads after this step.
+    /// The variables that nothing reads after this step.
     frees: Vec<usize>,
     specs: Vec<Spec>,
-    /// The slot of each result that is used.
+    /// The variable of each result that is used.
     results: Vec<Option<usize>>,
     /// The device whose generator it draws from.
     draws_on: Option<Backend>,
@@ -54,8 +53,8 @@ impl Draws<'_> {
 }
 
 enum Operand {
-    Slot(usize),
-    /// Its offset counts from that of the slot's array.
+    Variable(usize),
+    /// Its offset counts from that of the variable's array.
     View(usize, Box<Layout>),
     Constant(Value),
     Number(Number),
@@ -64,34 +63,34 @@ enum Operand {
 impl Steps {
     pub(super) fn new(graph: Graph) -> Self {
         let last_readers = graph.last_readers();
-        let mut slot_of: Vec<usize> = (0..graph.buffers.len()).collect();
-        let (mut free, mut slots) = (Vec::new(), graph.inputs);
+        let mut variable_of: Vec<usize> = (0..graph.buffers.len()).collect();
+        let (mut free, mut variables) = (Vec::new(), graph.inputs);
         let operand =
-            |view: &View, slot_of: &[usize]| match (&graph.buffers[view.buffer].constant, graph.is_whole(view)) {
+            |view: &View, variable_of: &[usize]| match (&graph.buffers[view.buffer].constant, graph.is_whole(view)) {
                 (Some(constant), true) => Operand::Constant(constant.clone().into()),
                 (Some(constant), false) => Operand::Constant(constant.relative_view(&view.layout).into()),
-                (None, true) => Operand::Slot(slot_of[view.buffer]),
-                (None, false) => Operand::View(slot_of[view.buffer], Box::new(view.layout)),
+                (None, true) => Operand::Variable(variable_of[view.buffer]),
+                (None, false) => Operand::View(variable_of[view.buffer], Box::new(view.layout)),
             };
         let mut steps = Vec::with_capacity(graph.nodes.len());
         for (at, node @ Node { name, work, sources, results }) in graph.nodes.iter().enumerate() {
             let source = |source: &Source| match source {
-                Source::View(view) => operand(view, &slot_of),
+                Source::View(view) => operand(view, &variable_of),
                 Source::Number(number) => Operand::Number(*number),
             };
             let operands = sources.iter().map(source).collect();
             let is_spent =
                 |view: &&View| last_readers[view.buffer] == Some(at) && graph.buffers[view.buffer].constant.is_none();
-            let mut frees: Vec<_> = node.views().filter(is_spent).map(|view| slot_of[view.buffer]).collect();
+            let mut frees: Vec<_> = node.views().filter(is_spent).map(|view| variable_of[view.buffer]).collect();
             frees.sort_unstable();
             frees.dedup();
             free.extend(&frees);
             let specs = results.iter().map(|&result| graph.buffers[result].spec()).collect();
             let place = |&result: &usize| {
                 last_readers[result]?;
-                slot_of[result] = free.pop().unwrap_or(slots);
-                slots = slots.max(slot_of[result] + 1);
-                Some(slot_of[result])
+                variable_of[result] = free.pop().unwrap_or(variables);
+                variables = variables.max(variable_of[result] + 1);
+                Some(variable_of[result])
             };
             let op: SharedOp = match work {
                 Work::Formula(pass) => Arc::new(pass.clone()),
@@ -103,22 +102,27 @@ impl Steps {
             steps.push(Step { name, op, operands, frees, specs, results, draws_on });
         }
         let inputs = graph.buffers[..graph.inputs].iter().map(|input| input.spec()).collect();
-        Self { inputs, steps, outputs: graph.outputs.iter().map(|view| operand(view, &slot_of)).collect(), slots }
+        Self {
+            inputs,
+            steps,
+            outputs: graph.outputs.iter().map(|view| operand(view, &variable_of)).collect(),
+            variables,
+        }
     }
 
     /// The outputs for `inputs`, which have the layouts that it was recorded with.
     pub(super) fn run<'a>(&'a self, inputs: &[Value], draws: &mut Draws<'a>) -> Result<Values> {
         // The inputs are only borrowed: on a few elements, counting references would be much of the cost.
-        let mut slots = SmallVec::<[Slot; 16]>::with_capacity(self.slots);
-        slots.extend(inputs.iter().map(Slot::Borrowed));
-        slots.resize_with(self.slots, || Slot::Empty);
+        let mut variables = SmallVec::<[Content; 16]>::with_capacity(self.variables);
+        variables.extend(inputs.iter().map(Content::Borrowed));
+        variables.resize_with(self.variables, || Content::Empty);
         for step in &self.steps {
-            let mut held = SmallVec::<[Slot; 12]>::with_capacity(step.operands.len());
-            held.extend(step.operands.iter().map(|operand| operand.in_slots(&slots)));
-            step.frees.iter().for_each(|&slot| slots[slot] = Slot::Empty);
+            let mut held = SmallVec::<[Content; 12]>::with_capacity(step.operands.len());
+            held.extend(step.operands.iter().map(|operand| operand.read(&variables)));
+            step.frees.iter().for_each(|&variable| variables[variable] = Content::Empty);
             let args = held.iter_mut().zip(&step.operands).map(|pair| match pair {
-                (Slot::Borrowed(value), _) => Arg::Shared(value),
-                (Slot::Owned(value), _) => Arg::Spare(value),
+                (Content::Borrowed(value), _) => Arg::Shared(value),
+                (Content::Owned(value), _) => Arg::Spare(value),
                 (_, Operand::Number(number)) => Arg::Number(*number),
                 _ => unreachable!("a value is made before it is read"),
             });
@@ -128,24 +132,25 @@ impl Steps {
             if let Some((backend, before)) = before {
                 draws.0.push((backend, [before, backend.peek_random_state()]));
             }
-            for (result, slot) in results?.into_iter().zip(&step.results) {
-                let Some(slot) = *slot else { continue };
+            for (result, variable) in results?.into_iter().zip(&step.results) {
+                let Some(variable) = *variable else { continue };
                 let dense = if result.is_dense() { result } else { result.copied_as(step.name, result.kind())? };
-                slots[slot] = Slot::Owned(dense.into());
+                variables[variable] = Content::Owned(dense.into());
             }
         }
-        Ok(self.outputs.iter().filter_map(|output| output.in_slots(&slots).value().cloned()).collect())
+        Ok(self.outputs.iter().filter_map(|output| output.read(&variables).value().cloned()).collect())
     }
 }
 
+/// What a variable holds during a run.
 #[derive(Clone)]
-enum Slot<'a> {
+enum Content<'a> {
     Empty,
     Borrowed(&'a Value),
     Owned(Value),
 }
 
-impl Slot<'_> {
+impl Content<'_> {
     fn value(&self) -> Option<&Value> {
         match self {
             Self::Empty => None,
@@ -157,15 +162,15 @@ impl Slot<'_> {
 
 impl Operand {
     #[inline]
-    fn in_slots<'a>(&'a self, slots: &[Slot<'a>]) -> Slot<'a> {
+    fn read<'a>(&'a self, variables: &[Content<'a>]) -> Content<'a> {
         match self {
-            Self::Slot(slot) => slots[*slot].clone(),
-            Self::View(slot, layout) => {
-                let whole = slots[*slot].value().expect("a value is made before it is read");
-                Slot::Owned(whole.array(Because::OpHasRule).relative_view(layout).into())
+            Self::Variable(variable) => variables[*variable].clone(),
+            Self::View(variable, layout) => {
+                let whole = variables[*variable].value().expect("a value is made before it is read");
+                Content::Owned(whole.array(Because::OpHasRule).relative_view(layout).into())
             }
-            Self::Constant(value) => Slot::Borrowed(value),
-            Self::Number(_) => Slot::Empty,
+            Self::Constant(value) => Content::Borrowed(value),
+            Self::Number(_) => Content::Empty,
         }
     }
 }
@@ -195,13 +200,13 @@ impl AnyOp for Pass {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Steps { inputs, steps, outputs, slots } = &*self.0;
-        // Slots are used again, so values are numbered afresh.
-        let (mut numbers, mut next): (Vec<usize>, _) = ((0..*slots).collect(), inputs.len());
+        let Steps { inputs, steps, outputs, variables } = &*self.0;
+        // Variables are used again, so values are numbered afresh.
+        let (mut numbers, mut next): (Vec<usize>, _) = ((0..*variables).collect(), inputs.len());
         let listed = |operands: &[Operand], numbers: &[usize]| {
             let operand = |operand: &Operand| match operand {
-                Operand::Slot(slot) => format!("%{}", numbers[*slot]),
-                Operand::View(slot, layout) => format!("%{} as {:?}", numbers[*slot], layout.dims),
+                Operand::Variable(variable) => format!("%{}", numbers[*variable]),
+                Operand::View(variable, layout) => format!("%{} as {:?}", numbers[*variable], layout.dims),
                 Operand::Constant(value) => format!("{:?}", value.spec()),
                 Operand::Number(Number::Int(number)) => number.to_string(),
                 Operand::Number(Number::Float(number)) => format!("{number:?}"),
@@ -211,9 +216,11 @@ impl fmt::Display for Plan {
         inputs.iter().enumerate().try_for_each(|(i, spec)| writeln!(f, "%{i}: {spec:?} = input"))?;
         for step in steps {
             let (operands, mut line) = (listed(&step.operands, &numbers), String::new());
-            for (spec, slot) in step.specs.iter().zip(&step.results).filter_map(|(spec, slot)| Some((spec, (*slot)?))) {
+            for (spec, variable) in
+                step.specs.iter().zip(&step.results).filter_map(|(spec, variable)| Some((spec, (*variable)?)))
+            {
                 write!(line, "{}%{next}: {spec:?}", if line.is_empty() { "" } else { ", " })?;
-                (numbers[slot], next) = (next, next + 1);
+                (numbers[variable], next) = (next, next + 1);
             }
             let debug = format!("{:?}", step.op);
             let attributes = debug.find(" {").map_or("", |start| &debug[start..]);

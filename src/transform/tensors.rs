@@ -1,13 +1,13 @@
 //! What goes into and comes out of a transformed function: tensors, in tuples and lists.
-use super::plan::Values;
 use crate::autodiff::{GradientSum, Value};
 use crate::complex::ComplexTensor;
 use crate::device::Device;
 use crate::dtype::Kind;
 use crate::error::Result;
-use crate::io::{AnyTensor, NamedTensors};
+use crate::io::{NamedTensors, Outline};
 use crate::tensor::{ByParameter, Gradients, ParamKey, Status, Tensor, Typed};
-use std::collections::BTreeMap;
+
+pub(super) type Values = smallvec::SmallVec<[Value; 8]>;
 
 /// Tensors without their types, and what else is needed to put them together again.
 #[doc(hidden)]
@@ -17,28 +17,28 @@ pub struct Flat {
     pub(super) marks: Vec<Mark>,
 }
 
+/// What a container holds besides its tensors.
 #[derive(Clone)]
 pub(super) enum Mark {
     /// The length of a list or an option.
     Len(usize),
-    /// The names of [`NamedTensors`], and its metadata.
-    Names(Vec<String>, BTreeMap<String, String>),
+    Names(Box<Outline>),
     /// The parameters that [`Gradients`] are for, and their element types.
     Parameters(Vec<(ParamKey, Kind)>, Status),
 }
 
-/// Only those of arguments are compared, and they have no parameters.
+/// Only the structures of arguments are compared, and an argument is never [`Gradients`].
 impl PartialEq for Mark {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Len(a), Self::Len(b)) => a == b,
-            (Self::Names(a, a_metadata), Self::Names(b, b_metadata)) => a == b && a_metadata == b_metadata,
+            (Self::Names(a), Self::Names(b)) => a == b,
             _ => false,
         }
     }
 }
 
-/// The rest of a [`Flat`].
+/// The part of a [`Flat`] that has not been rebuilt yet.
 #[doc(hidden)]
 pub struct Reader {
     values: smallvec::IntoIter<[Value; 8]>,
@@ -264,15 +264,13 @@ impl<D> sealed::Tensors for NamedTensors<D> {}
 
 impl<D: Device> Tensors for NamedTensors<D> {
     fn flatten(&self, flat: &mut Flat) {
-        flat.marks.push(Mark::Names(self.iter().map(|(name, _)| name.into()).collect(), self.metadata().clone()));
-        flat.values.extend(self.iter().map(|(_, tensor)| tensor.value.clone()));
+        let outline = Outline::of(self, |value| flat.values.push(value));
+        flat.marks.push(Mark::Names(Box::new(outline)));
     }
 
     fn rebuild(reader: &mut Reader) -> Self {
-        let Some(Mark::Names(names, metadata)) = reader.marks.next() else { unreachable!("{MATCHES}") };
-        let mut all: Self = names.into_iter().map(|name| (name, AnyTensor::new(reader.value()))).collect();
-        *all.metadata_mut() = metadata;
-        all
+        let Some(Mark::Names(outline)) = reader.marks.next() else { unreachable!("{MATCHES}") };
+        outline.filled(|| reader.value())
     }
 }
 

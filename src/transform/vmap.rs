@@ -1,9 +1,9 @@
 //! A function of one sample, for a whole batch.
-use super::tensors::Flat;
-use super::{Arguments, Outcome, Tensors};
+use super::tensors::{Arguments, Flat, Mark, Outcome, Tensors};
 use crate::autodiff::vectorized;
 use crate::complex::ComplexTensor;
 use crate::device::Device;
+use crate::error::Error;
 use crate::io::NamedTensors;
 use crate::shape::{Axis, Dim, Joined, SameDim, Shape};
 use crate::tensor::{Tensor, example, twins};
@@ -51,6 +51,9 @@ twins! {
     fn vmap | try_vmap[A: Batched, R: Outcome<Output: Stackable>](inputs: A, function: impl FnOnce(A::Sample) -> R)
         -> <R::Output as Stackable>::Stacked<A::Size> {
         let Flat { values, mut marks } = Flat::of(&inputs);
+        if marks.iter().any(|mark| matches!(mark, Mark::Names(outline) if outline.has_complex_scalar)) {
+            return Err(Error::invalid_shape("vmap", &[], "it needs a first axis, of samples"));
+        }
         let values = vectorized("vmap", &values, |samples| {
             let samples = Flat { values: samples.into(), marks: std::mem::take(&mut marks) };
             let outputs = Flat::of_outcome(function(samples.rebuilt()))?;

@@ -2,8 +2,8 @@
 use crate::autodiff::{Form, Operand, Recorded, Step};
 use crate::device::Array;
 
-/// Makes a step of each small slice of a value that is written to. As a mere layout, it would be read as late as the
-/// formula that uses it, and hold the value past the write, which would then copy all of it.
+/// Copies each small slice of a value that is later written to. Left as a view, the slice might be read after the write,
+/// which would then have to copy the whole value.
 pub(super) fn take_slices_early(Recorded { variables, steps, .. }: &mut Recorded) {
     let first_operand = |step: &Step| match step.operands.first() {
         Some(Operand::Variable(index, _)) => Some(*index),

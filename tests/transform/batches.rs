@@ -138,3 +138,28 @@ fn misuse_is_an_error_that_changes_nothing() {
     let reaches_out = |x: Dyn<f32, Traced>| x.sum().try_backward().map(|_| x);
     assert!(message(try_vmap(&x.traced(), reaches_out).unwrap_err()).contains("use `grad`"));
 }
+
+#[test]
+fn named_tensors_keep_their_complex_members() {
+    use shapewise::complex::ComplexTensor;
+    use shapewise::io::NamedTensors;
+    let dev = Cpu::default();
+    let z = ComplexTensor::new(&dev.tensor([1.0f32, 2.0, 3.0]), &dev.tensor([4.0, 5.0, 6.0]));
+    let mut all = NamedTensors::new();
+    all.insert("x", &dev.tensor([7.0f32, 8.0, 9.0]));
+    all.insert_complex("z", &z).unwrap();
+
+    let imaginary = compile(|all: NamedTensors| (all.get_complex::<Rank1<3>, f32>("z").unwrap().im() * 2.0, all));
+    let (doubled, from_plan) = imaginary.call(&all);
+    assert_eq!(doubled.array(), [8.0, 10.0, 12.0]);
+    let (real, from_batch) = vmap(&all, |all| (all.get_complex::<Rank0, f32>("z").unwrap().re().clone(), all));
+    assert_eq!(real.to_vec(), [1.0, 2.0, 3.0]);
+    for same in [from_plan, from_batch] {
+        assert_eq!(same.get_complex::<Rank1<3>, f32>("z").unwrap().to_vec(), z.to_vec());
+        assert_eq!(same.get::<Rank1<3>, f32>("x").unwrap().array(), [7.0, 8.0, 9.0]);
+    }
+
+    let mut scalar = NamedTensors::new();
+    scalar.insert_complex("z", &ComplexTensor::new(&dev.tensor(1.0f32), &dev.tensor(2.0))).unwrap();
+    assert!(try_vmap(&scalar, |scalar| scalar).unwrap_err().to_string().contains("it needs a first axis"));
+}

@@ -9,7 +9,7 @@ use crate::error::Result;
 use std::fmt::{self, Debug};
 use std::sync::Arc;
 
-/// Gives each wanted operand of `call` its share, as a result of a step that runs the rule once there are values.
+/// Records the whole gradient rule of `call` as one step, which runs it once there are values.
 pub(crate) fn defer_vjp(call: &SeveralResults, pass: &mut Backward, gradients: &[Value]) -> Result<()> {
     let edges = pass.edges();
     let operand = |(i, edge): (usize, &Edge)| {

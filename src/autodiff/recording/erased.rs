@@ -24,7 +24,7 @@ pub(crate) trait AnyOp: Debug + Send + Sync {
     /// The kernel, or else the definition.
     fn launch(&self, call: &mut Call, results: &[Spec]) -> Result<PerResult<Array>>;
 
-    /// The rest, which an op that is only ever launched does without.
+    /// The other methods. An op that a plan made is only launched, and has none.
     fn rules(&self) -> Option<&dyn Rules> {
         None
     }

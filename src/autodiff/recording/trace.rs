@@ -1,7 +1,7 @@
-//! Recording a function: it runs on placeholders, and each op that meets one is noted in place of being launched.
+//! Recording a function: it runs on placeholders, and each op on one is recorded instead of launched.
 //!
 //! A placeholder knows its trace, so any thread may work on it. Autodiff runs above this as it always does, and so the
-//! ops of a backward pass are noted like any others. An op whose operands all have values runs at once.
+//! ops of a backward pass are recorded like any others. An op whose operands all have values runs at once.
 use crate::autodiff::{Arg, Call, Form, Link, PerResult, SharedOp, Spec, Value, next_id};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
@@ -35,7 +35,7 @@ pub(crate) struct Trace {
 pub(crate) struct Recorded {
     pub(crate) variables: Vec<Variable>,
     pub(crate) steps: Vec<Step>,
-    /// Why these steps would not do what the function does when it has values.
+    /// Set if replaying the steps would differ from running the function on values. It says why.
     pub(crate) unrepeatable: Option<Error>,
 }
 
@@ -61,7 +61,7 @@ pub(crate) struct Step {
 }
 
 pub(crate) enum Operand {
-    /// With the history that it had at this use.
+    /// Its number, and the autodiff history that it had at this use.
     Variable(usize, Link),
     /// A value, or a placeholder of a trace that this one is inside.
     Constant(Value),
@@ -93,8 +93,8 @@ impl Drop for InBackwardPass {
 }
 
 impl Recorded {
-    /// Makes a check of each step that may fail and whose results nothing reads. The function may have branched on its
-    /// `Result`, which was `Ok` for placeholders, and the steps are right only if it is so for the values too.
+    /// Keeps each step that may fail, even if nothing reads its results. The function may have branched on its `Result`,
+    /// which is always `Ok` for placeholders, so the recording holds only if the step succeeds on the values too.
     fn keep_checks(&mut self, outputs: &[Operand]) {
         fn note(is_read: &mut [bool], operands: &[Operand]) {
             for operand in operands {
@@ -155,8 +155,8 @@ impl Trace {
         backend.has_generator_newer_than(self.devices_before) && backend.has_fixed_seed()
     }
 
-    /// Whether a random step on this device draws as the function would. A plan keeps one device where each call would
-    /// make its own, and a batch gives its samples other numbers where a fixed seed would give them the same.
+    /// Whether replaying a random step on this device draws what the function would. It does not if the function made
+    /// the device: a plan would reuse one device for all calls, and a batch would ignore a fixed seed for each sample.
     fn can_draw_on(&self, backend: &Backend) -> bool {
         match self.purpose {
             Purpose::Compile => !backend.has_generator_newer_than(self.devices_before),
@@ -165,7 +165,7 @@ impl Trace {
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Recorded>> {
-        // Only pushes happen under it.
+        // A panic cannot leave the lists half changed: under the lock they are only pushed to.
         self.recorded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -186,7 +186,7 @@ impl Trace {
         }
     }
 
-    /// Notes a call, and gives a placeholder for each result.
+    /// Records a call, and gives a placeholder for each result.
     pub(crate) fn push(self: &Arc<Self>, call: &Call, op: &SharedOp, results: &[Spec]) -> Result<PerResult<Array>> {
         let operand = |arg: &Arg| match arg {
             Arg::Number(number) => Ok(Operand::Number(*number)),
@@ -203,7 +203,7 @@ impl Trace {
         let backend = op.rules().and_then(|rules| rules.destination()).unwrap_or(call.backend());
 
         let is_write = matches!((&form, &call.args[0]), (Form::Opaque, Arg::Spare(_)));
-        // A gradient rule meets the values that its op has accepted, and has a check of its own for any that it refuses.
+        // A gradient rule sees only values that its op has accepted, and records an explicit check if it refuses more.
         let may_fail = matches!(form, Form::Opaque | Form::Pure(_) | Form::Solve(_))
             && operands.iter().any(|operand| matches!(operand, Operand::Variable(..)))
             && !IN_BACKWARD_PASS.get();

@@ -137,7 +137,7 @@ impl PerSample {
 }
 
 impl Link {
-    /// The history for `all`, the batch of the sample whose history this is.
+    /// Given the history that a sample had in the recording, gives the history for `all`, its batch.
     pub(crate) fn of_batch(&self, all: &Value) -> Self {
         self.node().filter(|_| self.is_live()).map(|node| node.rule.link_of_batch(self, all)).unwrap_or_default()
     }
