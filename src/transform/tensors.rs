@@ -9,7 +9,8 @@ use crate::tensor::{ByParameter, Gradients, ParamKey, Status, Tensor, Typed};
 
 pub(super) type Values = smallvec::SmallVec<[Value; 8]>;
 
-/// Tensors without their types, and what else is needed to put them together again.
+/// Tensors without their types, and what else is needed to put them together again. No other crate can name it, which
+/// seals the traits that take it.
 #[doc(hidden)]
 #[derive(Clone, Default)]
 pub struct Flat {
@@ -79,19 +80,13 @@ impl Reader {
     }
 }
 
-pub(super) mod sealed {
-    pub trait Tensors {}
-    pub trait Arguments {}
-    pub trait Outcome {}
-}
-
 /// What a transformed function takes and returns: a tensor, [`NamedTensors`], or a tuple, `Vec` or `Option` of such. It
 /// may also return [`Gradients`].
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a tensor, or a tuple, `Vec` or `Option` of tensors",
     note = "a number that is computed from tensors must stay a tensor; read it outside the function"
 )]
-pub trait Tensors: sealed::Tensors + Sized {
+pub trait Tensors: Sized {
     #[doc(hidden)]
     fn flatten(&self, flat: &mut Flat);
     #[doc(hidden)]
@@ -104,7 +99,7 @@ pub trait Tensors: sealed::Tensors + Sized {
     message = "`{Self}` is not a borrowed tensor, or a tuple, slice or `Option` of them",
     note = "pass `&x`, or `(&x, &y)`; a number that changes between calls goes in as a tensor"
 )]
-pub trait Arguments: sealed::Arguments {
+pub trait Arguments {
     /// What the function gets: the same tensors, owned. A slice becomes a `Vec`.
     type Owned: Tensors;
 
@@ -117,15 +112,13 @@ pub trait Arguments: sealed::Arguments {
     message = "`{Self}` is not a tensor, a tuple, `Vec` or `Option` of tensors, or a `Result` of one of those",
     note = "a number that is computed from tensors must stay a tensor; read it outside the function"
 )]
-pub trait Outcome: sealed::Outcome {
+pub trait Outcome {
     /// The tensors.
     type Output: Tensors;
 
     #[doc(hidden)]
     fn into_result(self) -> Result<Self::Output>;
 }
-
-impl<X: Tensors> sealed::Outcome for X {}
 
 #[diagnostic::do_not_recommend]
 impl<X: Tensors> Outcome for X {
@@ -136,8 +129,6 @@ impl<X: Tensors> Outcome for X {
     }
 }
 
-impl<X: Tensors> sealed::Outcome for Result<X> {}
-
 impl<X: Tensors> Outcome for Result<X> {
     type Output = X;
 
@@ -145,8 +136,6 @@ impl<X: Tensors> Outcome for Result<X> {
         self
     }
 }
-
-impl<S, E, D, T> sealed::Tensors for Tensor<S, E, D, T> {}
 
 impl<S, E, D, T> Tensors for Tensor<S, E, D, T> {
     #[inline]
@@ -160,8 +149,6 @@ impl<S, E, D, T> Tensors for Tensor<S, E, D, T> {
     }
 }
 
-impl<S, E, D, T> sealed::Arguments for &Tensor<S, E, D, T> {}
-
 impl<S, E, D, T> Arguments for &Tensor<S, E, D, T> {
     type Owned = Tensor<S, E, D, T>;
 
@@ -170,8 +157,6 @@ impl<S, E, D, T> Arguments for &Tensor<S, E, D, T> {
         Tensors::flatten(*self, flat);
     }
 }
-
-impl<S, E, D, T> sealed::Tensors for ComplexTensor<S, E, D, T> {}
 
 impl<S, E, D, T> Tensors for ComplexTensor<S, E, D, T> {
     fn flatten(&self, flat: &mut Flat) {
@@ -183,8 +168,6 @@ impl<S, E, D, T> Tensors for ComplexTensor<S, E, D, T> {
     }
 }
 
-impl<S, E, D, T> sealed::Arguments for &ComplexTensor<S, E, D, T> {}
-
 impl<S, E, D, T> Arguments for &ComplexTensor<S, E, D, T> {
     type Owned = ComplexTensor<S, E, D, T>;
 
@@ -192,8 +175,6 @@ impl<S, E, D, T> Arguments for &ComplexTensor<S, E, D, T> {
         Tensors::flatten(*self, flat);
     }
 }
-
-impl<X> sealed::Tensors for Vec<X> {}
 
 impl<X: Tensors> Tensors for Vec<X> {
     fn flatten(&self, flat: &mut Flat) {
@@ -206,8 +187,6 @@ impl<X: Tensors> Tensors for Vec<X> {
     }
 }
 
-impl<S, E, D, T> sealed::Arguments for &[Tensor<S, E, D, T>] {}
-
 impl<S, E, D, T> Arguments for &[Tensor<S, E, D, T>] {
     type Owned = Vec<Tensor<S, E, D, T>>;
 
@@ -216,8 +195,6 @@ impl<S, E, D, T> Arguments for &[Tensor<S, E, D, T>] {
         self.iter().for_each(|item| Tensors::flatten(item, flat));
     }
 }
-
-impl<X> sealed::Tensors for Option<X> {}
 
 impl<X: Tensors> Tensors for Option<X> {
     fn flatten(&self, flat: &mut Flat) {
@@ -230,8 +207,6 @@ impl<X: Tensors> Tensors for Option<X> {
     }
 }
 
-impl<A> sealed::Arguments for Option<A> {}
-
 impl<A: Arguments> Arguments for Option<A> {
     type Owned = Option<A::Owned>;
 
@@ -240,8 +215,6 @@ impl<A: Arguments> Arguments for Option<A> {
         self.iter().for_each(|item| item.flatten(flat));
     }
 }
-
-impl<D> sealed::Tensors for Gradients<D> {}
 
 impl<D: Device> Tensors for Gradients<D> {
     fn flatten(&self, flat: &mut Flat) {
@@ -260,8 +233,6 @@ impl<D: Device> Tensors for Gradients<D> {
     }
 }
 
-impl<D> sealed::Tensors for NamedTensors<D> {}
-
 impl<D: Device> Tensors for NamedTensors<D> {
     fn flatten(&self, flat: &mut Flat) {
         let outline = Outline::of(self, |value| flat.values.push(value));
@@ -274,8 +245,6 @@ impl<D: Device> Tensors for NamedTensors<D> {
     }
 }
 
-impl<D> sealed::Arguments for &NamedTensors<D> {}
-
 impl<D: Device> Arguments for &NamedTensors<D> {
     type Owned = NamedTensors<D>;
 
@@ -286,8 +255,6 @@ impl<D: Device> Arguments for &NamedTensors<D> {
 
 macro_rules! tuples {
     ($($($X:ident $at:tt)*;)*) => {$(
-        impl<$($X),*> sealed::Tensors for ($($X,)*) {}
-
         impl<$($X: Tensors),*> Tensors for ($($X,)*) {
             #[inline]
             fn flatten(&self, _flat: &mut Flat) {
@@ -300,8 +267,6 @@ macro_rules! tuples {
                 ($($X::rebuild(_reader),)*)
             }
         }
-
-        impl<$($X),*> sealed::Arguments for ($($X,)*) {}
 
         impl<$($X: Arguments),*> Arguments for ($($X,)*) {
             type Owned = ($($X::Owned,)*);
