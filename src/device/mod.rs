@@ -34,7 +34,7 @@ pub(crate) use layers::{Attention, Dropping, Epilogue, Normalization, Parameters
 pub(crate) use passes::{Pass, Progress, Randomness};
 pub(crate) use primitives::{ReduceOp, Source};
 pub(crate) use recurrent::{Cell, Unrolled};
-pub(crate) use sequence::{Sequence, SequenceKernel, SmallOp, SmallView, Term};
+pub(crate) use sequence::{Repeat, Sequence, SequenceKernel, SmallOp, SmallView, Term};
 
 use crate::sealed::Sealed;
 use std::fmt::Debug;

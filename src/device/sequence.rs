@@ -12,6 +12,23 @@ pub struct Sequence {
     pub(crate) kind: Kind,
     pub(crate) values: Vec<(Dims, SmallOp)>,
     pub(crate) outputs: Vec<SmallView>,
+    pub(crate) repeat: Option<Repeat>,
+}
+
+/// Makes a sequence the body of a loop.
+#[derive(Clone, Copy)]
+pub(crate) struct Repeat {
+    /// At least 1.
+    pub(crate) steps: usize,
+    /// Whether it reads and writes the last position first.
+    pub(crate) reverse: bool,
+    /// So many of the first inputs are the state. After each step they are replaced, all at once, by as many of the
+    /// first outputs. Each later output gets a new first axis, with a position for each step.
+    pub(crate) states: usize,
+    /// So many of the next inputs are given with such an axis. The rest are the same for all steps.
+    pub(crate) sliced: usize,
+    /// One element. A step in which it is not 0 is the last. Such a loop has no outputs but its state.
+    pub(crate) until: Option<SmallView>,
 }
 
 /// A view of one of a sequence's values, which is dense.

@@ -68,7 +68,7 @@ fn is_small(graph: &Graph, node: &Node) -> bool {
 /// The one node that does the work of `run`. `kept_as` gives the sizes of each result that is read after it.
 fn sequence(graph: &Graph, run: &[Node], kept_as: impl Fn(usize) -> Option<Dims>) -> Node {
     let first = &graph.buffers[run[0].results[0]];
-    let mut sequence = Sequence { kind: first.kind, values: Vec::new(), outputs: Vec::new() };
+    let mut sequence = Sequence { kind: first.kind, values: Vec::new(), outputs: Vec::new(), repeat: None };
     // The value of each buffer that is in the sequence whole.
     let mut value_of = HashMap::<usize, usize>::default();
     let (mut sources, mut results, mut names) = (Vec::new(), Vec::new(), Vec::new());

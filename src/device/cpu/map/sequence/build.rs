@@ -20,6 +20,8 @@ impl Interpreted {
             inputs: Vec::new(),
             steps: Vec::new(),
             outputs: Vec::new(),
+            repeat: sequence.repeat,
+            until: None,
             blank: Box::default(),
             spare: Default::default(),
         };
@@ -29,7 +31,15 @@ impl Interpreted {
             let value = builder.value(dims, op);
             builder.starts.push(value.offset);
         }
-        builder.sequence.outputs = sequence.outputs.iter().map(|view| builder.dense(&builder.find(view))).collect();
+        // The next state is a copy, since it may be a view of the state that it replaces.
+        let states = sequence.repeat.map_or(0, |repeat| repeat.states);
+        for (i, view) in sequence.outputs.iter().enumerate() {
+            let view = builder.find(view);
+            let output =
+                if i < states { builder.gather(&view.dims, builder.offsets(&view)) } else { builder.dense(&view) };
+            builder.sequence.outputs.push(output);
+        }
+        builder.sequence.until = sequence.repeat.and_then(|repeat| Some(builder.find(&repeat.until?).offset));
         builder.finish()
     }
 }

@@ -9,12 +9,13 @@ use super::tile::LANES;
 use crate::device::cpu::simd::arith::Arith;
 use crate::device::cpu::simd::level::dispatch;
 use crate::device::cpu::simd::vector::with_real;
-use crate::device::{Array, Backend, ReduceOp, SequenceKernel};
+use crate::device::{Array, Backend, ReduceOp, Repeat, SequenceKernel};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use fearless_simd::Level;
+use smallvec::SmallVec;
 use std::ops::Div;
 use std::slice;
 use std::sync::{Mutex, PoisonError};
@@ -83,6 +84,9 @@ pub(crate) struct Interpreted {
     steps: Vec<Step>,
     /// Each is dense.
     outputs: Vec<Layout>,
+    repeat: Option<Repeat>,
+    /// Where the element is that ends the loop.
+    until: Option<usize>,
     /// An arena that holds the constants, which no step overwrites.
     blank: Box<[u64]>,
     /// Arenas that are not in use: one for each thread that has ever run it at the same time.
@@ -108,39 +112,71 @@ impl Interpreted {
         inputs: &[&Array],
         take: &mut dyn FnMut(Array),
     ) -> Result<()> {
-        for (input, (start, dims)) in inputs.iter().zip(&self.inputs) {
-            assert!(input.require_values(op)?.dims() == dims);
-            let place = &mut arena[*start..][..input.len()];
-            match input.as_slice() {
-                Some(elements) => place.copy_from_slice(elements),
-                None => {
-                    let (buffer, mut place) = (input.buffer::<C>(), place.iter_mut());
-                    each_offset(input.layout(), &mut |at| *place.next().expect("it has a place for each") = buffer[at]);
-                }
+        let once = Repeat { steps: 1, reverse: false, states: 0, sliced: 0, until: None };
+        let Repeat { steps, reverse, states, sliced, .. } = self.repeat.unwrap_or(once);
+        let sliced = states..states + sliced;
+        for (i, (input, (start, dims))) in inputs.iter().zip(&self.inputs).enumerate() {
+            if sliced.contains(&i) {
+                assert!(*input.require_values(op)?.dims() == dims.inserted(0, steps));
+            } else {
+                assert!(input.require_values(op)?.dims() == dims);
+                copy_in(input.buffer(), input.layout(), &mut arena[*start..]);
             }
         }
-        let start = arena.as_mut_ptr();
-        let all_ran = dispatch!(self.level, _simd => 'steps: {
-            for step in &self.steps {
-                // SAFETY: the builder has placed everything that the steps touch within an arena like this one.
-                if !unsafe { step.run(start) } {
-                    break 'steps false;
-                }
+        let allocate = |(i, output): (usize, &Layout)| {
+            let is_stacked = self.repeat.is_some() && i >= states;
+            let dims = if is_stacked { output.dims.inserted(0, steps) } else { output.dims };
+            Array::uninit(op, &self.backend, &dims, self.kind)
+        };
+        let results = self.outputs.iter().enumerate().map(allocate).collect::<Result<SmallVec<[_; 4]>>>()?;
+        let copy_out = |arena: &[C], i: usize, position: usize| {
+            let elements = &arena[self.outputs[i].offset..][..self.outputs[i].dims.elements()];
+            // SAFETY: the result is new, dense, on the host and of type `C`, and has this position.
+            unsafe {
+                let to = results[i].address().cast::<C>().add(position * elements.len());
+                to.copy_from_nonoverlapping(elements.as_ptr(), elements.len());
             }
-            true
-        });
-        if !all_ran {
-            return Err(Error::NeedsValues { op });
+        };
+        for position in (0..steps).map(|step| if reverse { steps - 1 - step } else { step }) {
+            for (input, (start, _)) in inputs[sliced.clone()].iter().zip(&self.inputs[sliced.clone()]) {
+                copy_in(input.buffer(), &input.layout().sliced(0, position, 1, 1), &mut arena[*start..]);
+            }
+            let start = arena.as_mut_ptr();
+            let all_ran = dispatch!(self.level, _simd => 'steps: {
+                for step in &self.steps {
+                    // SAFETY: the builder has placed everything that the steps touch within an arena like this one.
+                    if !unsafe { step.run(start) } {
+                        break 'steps false;
+                    }
+                }
+                true
+            });
+            if !all_ran {
+                return Err(Error::NeedsValues { op });
+            }
+            (states..results.len()).for_each(|i| copy_out(arena, i, position));
+            if self.until.is_some_and(|at| arena[at] != C::ZERO) {
+                break;
+            }
+            for (next, (start, _)) in self.outputs.iter().zip(&self.inputs[..states]) {
+                arena.copy_within(next.offset..next.offset + next.dims.elements(), *start);
+            }
         }
-        for layout in &self.outputs {
-            let out = Array::uninit(op, &self.backend, &layout.dims, self.kind)?;
-            let elements = &arena[layout.offset..][..out.len()];
-            // SAFETY: `out` is new, dense, on the host and of type `C`.
-            unsafe { out.address().cast::<C>().copy_from_nonoverlapping(elements.as_ptr(), elements.len()) };
-            take(out);
-        }
+        (0..states).for_each(|i| copy_out(arena, i, 0));
+        results.into_iter().for_each(take);
         Ok(())
     }
+}
+
+/// Copies a view of `buffer` to the start of `to`, in row-major order.
+#[inline]
+fn copy_in<C: Element>(buffer: &[C], layout: &Layout, to: &mut [C]) {
+    let to = &mut to[..layout.dims.elements()];
+    if layout.is_dense() {
+        return to.copy_from_slice(&buffer[layout.offset..][..to.len()]);
+    }
+    let mut to = to.iter_mut();
+    each_offset(layout, &mut |at| *to.next().expect("it has a place for each") = buffer[at]);
 }
 
 /// Calls `visit` with the place of each element, in row-major order.
