@@ -55,8 +55,8 @@ pub mod prelude {
     pub use crate::ops::{checkpoint, custom_gradient, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
     pub use crate::optim::Optimizer;
     pub use crate::shape::{At, Axis, Broadcast, Const, ConstShape, Dim, DynShape, Keep, MatMul, One, Shape};
+    pub use crate::shape::{DynWindow, Window, Window1, Window2, Window3};
     pub use crate::shape::{Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6};
-    pub use crate::shape::{Window, Window1, Window2, Window3};
     pub use crate::tape::{Merge, NoTape, Tape, Traced};
     pub use crate::tensor::{Create, Gradients, Tensor, TensorGradients};
     pub use crate::transform::{compile, compile_module, vmap};

@@ -3,7 +3,7 @@ mod counting;
 
 use counting::{ALL, LIVE, large_allocations, peak_growth};
 use shapewise::nn::{Gru, KvCache, Linear, Param, QuantizedLinear, TransformerEncoderLayer, TransformerOptions};
-use shapewise::ops::{AttentionOptions, Conv2dOptions, Pool2dOptions};
+use shapewise::ops::AttentionOptions;
 use shapewise::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -234,12 +234,14 @@ fn a_traced_cache_takes_linear_memory(dev: &Cpu) {
 }
 
 fn windows_are_not_stored(dev: &Cpu) {
-    let (image, pooling) = (filled(dev, &[1, 3, 128, 128]), Pool2dOptions::square(15).stride([1, 1]));
-    assert_peak_below(8 * 4 * image.len(), || drop(image.avg_pool2d(pooling).sum().backward()));
-    assert_peak_below(8 * 4 * image.len(), || drop(image.max_pool2d(pooling).sum().backward()));
+    let (image, pooling) = (filled(dev, &[1, 3, 128, 128]), Window2::<15, 1>::default());
+    assert_peak_below(8 * 4 * image.len(), || drop(image.avg_pool(pooling, true).sum().backward()));
+    assert_peak_below(8 * 4 * image.len(), || drop(image.max_pool(pooling).sum().backward()));
     for channels in [1, 2] {
         let (signal, filter) = (filled(dev, &[1, channels, 1, 100_000]), filled(dev, &[1, channels, 1, 64]));
-        let run = || drop(signal.conv2d(&filter, Conv2dOptions::default()).sum().backward());
+        let run = || {
+            drop(signal.conv(&filter, None, Window::new((filter.dims()[2], filter.dims()[3]), (1, 1))).sum().backward())
+        };
         assert_peak_below(8 * 4 * signal.len(), run);
     }
 }

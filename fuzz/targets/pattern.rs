@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Ok(moved) = try_rearrange(pattern, &a, sizes) {
         assert_eq!(moved.len(), a.len());
     }
-    if let Ok(sums) = try_reduce(pattern, &a, Tensor::try_sum_axes, sizes) {
+    if let Ok(sums) = try_reduce(pattern, &a, |x, axes| x.try_sum_over(axes), sizes) {
         assert_eq!(sums.sum().item(), a.len() as f32);
     }
     // A pattern may well ask for a huge result, which is no fault of the parser's.

@@ -113,7 +113,7 @@ fn an_op_that_only_the_host_can_run_goes_there_and_back() {
 fn no_kernel_reads_the_memory_of_another_device() {
     let here = Cpu::default().tensor([1.0, 0.0]);
     let there = on_gpu(here.clone());
-    let indices = there.to_dtype::<i64>().reshape::<Rank2<2, 1>>();
+    let indices = there.to_dtype::<i64>().reshape_to((Const::<2>, Const::<1>));
     let sparse = || {
         crate::sparse::Coo::try_new(&indices, &here.slice((..1,)).with_shape::<Rank1<1>>(), (2, 2))?.try_matmul(&here)
     };

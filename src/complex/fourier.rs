@@ -5,7 +5,7 @@ use crate::autodiff::Value;
 use crate::device::Device;
 use crate::dtype::{Dtype, Float, Kind, Number};
 use crate::error::{Error, Result};
-use crate::shape::{HasAxis, Matrices, PickAxis, SameDim, Shape, SignalLength, dims};
+use crate::shape::{AxisOf, Matrices, SameDim, Shape, SignalLength, dims};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use rustfft::FftDirection::{self, Forward, Inverse};
@@ -79,20 +79,20 @@ pub(super) fn exact_irfft(op: &'static str, z: &Parts, axis: isize, len: usize) 
 
 impl<S: Shape, E: Float, D: Device, T: Tape> ComplexTensor<S, E, D, T> {
     twins! {
-        /// `y[k] = sum of x[j] e^(-2 pi i j k / n)` along an [axis](PickAxis). It needs the feature `fft`, as do its
+        /// `y[k] = sum of x[j] e^(-2 pi i j k / n)` along an [axis](AxisOf). It needs the feature `fft`, as do its
         /// kin.
         #[doc = example!(
             "let z = shapewise::complex::ComplexTensor::from(&dev.tensor([0.0, 1.0, 0.0, 0.0]));"
             "assert_eq!(z.fft(At::<0>).im().array(), [0.0, -1.0, 0.0, 1.0]);"
             "assert_eq!(z.fft(At::<0>).ifft(At::<0>).to_vec(), z.to_vec());"
         )]
-        fn fft | try_fft[P: PickAxis, const A: isize](&self, _axis: P) -> Self where [S: HasAxis<P::Key, A>] {
-            fft("fft", &self.parts(), A, None, Forward)
+        fn fft | try_fft[P: AxisOf<S, A>, const A: isize](&self, axis: P) -> Self {
+            fft("fft", &self.parts(), axis.position(), None, Forward)
         }
 
         /// The inverse of [`fft`](Self::fft), which divides by the length.
-        fn ifft | try_ifft[P: PickAxis, const A: isize](&self, _axis: P) -> Self where [S: HasAxis<P::Key, A>] {
-            fft("ifft", &self.parts(), A, None, Inverse)
+        fn ifft | try_ifft[P: AxisOf<S, A>, const A: isize](&self, axis: P) -> Self {
+            fft("ifft", &self.parts(), axis.position(), None, Inverse)
         }
 
         /// [`fft`](Self::fft) along an axis chosen at run time, which is first cut or padded with zeros to `len`.
@@ -117,10 +117,10 @@ impl<S: Shape, E: Float, D: Device, T: Tape> ComplexTensor<S, E, D, T> {
 
         /// The inverse of [`Tensor::rfft`], for a signal of `len`, since an even length and the next odd one have as
         /// many bins. The imaginary part of the first bin is ignored, and for an even length that of the last.
-        fn irfft | try_irfft[P: PickAxis, N: SignalLength, const A: isize](&self, _axis: P, len: N)
-            -> Tensor<S::Resized<N>, E, D, T>
-        where [S: HasAxis<P::Key, A, Dim: SameDim<N::Bins>>] {
-            exact_irfft("irfft", &self.parts(), A, len.size())
+        fn irfft | try_irfft[P: AxisOf<S, A>, N: SignalLength, const A: isize](&self, axis: P, len: N)
+            -> Tensor<P::Resized<N>, E, D, T>
+        where [P::Dim: SameDim<N::Bins>] {
+            exact_irfft("irfft", &self.parts(), axis.position(), len.size())
         }
 
         /// [`irfft`](Self::irfft) along an axis chosen at run time, which is first cut or padded to `len / 2 + 1` bins.
@@ -146,10 +146,10 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         /// # use shapewise::prelude::*;
         /// let _ = Cpu::default().ones::<Rank1<4>, f32>().rfft(At::<0>).irfft(At::<0>, Const::<6>);
         /// ```
-        fn rfft | try_rfft[P: PickAxis, const A: isize](&self, _axis: P)
-            -> ComplexTensor<S::Resized<<S::Dim as SignalLength>::Bins>, E, D, T>
-        where [S: HasAxis<P::Key, A, Dim: SignalLength>, E: Float] {
-            rfft("rfft", &self.value, A, None)
+        fn rfft | try_rfft[P: AxisOf<S, A>, const A: isize](&self, axis: P)
+            -> ComplexTensor<P::Resized<<P::Dim as SignalLength>::Bins>, E, D, T>
+        where [P::Dim: SignalLength, E: Float] {
+            rfft("rfft", &self.value, axis.position(), None)
         }
 
         /// [`rfft`](Self::rfft) along an axis chosen at run time, which is first cut or padded with zeros to `len`.

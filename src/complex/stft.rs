@@ -55,7 +55,7 @@ fn stft(signal: &Value, window: &Value, options: StftOptions) -> Result<Parts> {
     let (&len, batch) = signal.dims().split_last().filter(fits).ok_or_else(too_short)?;
     let rows = signal.widened(op)?.reshape(op, &[dims::count(op, batch)?, 1, 1, len])?;
     let patches =
-        im2col(op, &pad_with(&rows, &[[0; 2], [0; 2], [0; 2], [margin; 2]], PadMode::Reflect)?, sliding, 0.0)?;
+        im2col(op, &pad_with(op, &rows, &[[0; 2], [0; 2], [0; 2], [margin; 2]], PadMode::Reflect)?, sliding, 0.0)?;
     let frames = patches.reshape(op, &[batch, &[size, patches.dims()[5]]].concat())?.t();
     let windowed = Elementwise::new(op, expr!(|x, window| x * window), frames.kind()).of([&frames, window])?;
     each_part(&rfft(op, &windowed, -1, None)?, |part| part.t().cast(op, signal.kind()))

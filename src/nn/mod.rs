@@ -31,16 +31,15 @@ mod param;
 
 pub use crate::data::batches::{Batches, NamedSamples, Samples};
 pub use crate::data::dataset::{Collate, DataLoader, Dataset};
-pub use crate::ops::{AttentionOptions, Conv2dOptions, Pool2dOptions, ResizeOptions, Rotary};
+pub use crate::ops::{AttentionOptions, ResizeOptions, Rotary};
 pub use layers::activation::{
-    Elu, Flatten, FlattenFrom, Gelu, GeluTanh, Glu, Hardswish, LeakyRelu, LogSoftmax, Mish, PRelu, Relu, Sigmoid, Silu,
-    Softmax, Softplus, Tanh,
+    Elu, FlattenFrom, Gelu, GeluTanh, Glu, Hardswish, LeakyRelu, LogSoftmax, Mish, PRelu, Relu, Sigmoid, Silu, Softmax,
+    Softplus, Tanh,
 };
 pub use layers::attention::MultiHeadAttention;
 pub use layers::batch_norm::BatchNorm;
 pub use layers::compose::{Lambda, Parallel, Residual};
 pub use layers::conv::{Conv, ConvTranspose};
-pub use layers::conv2d::{AvgPool2d, Conv2d, MaxPool2d};
 pub use layers::dropout::Dropout;
 pub use layers::embedding::Embedding;
 pub use layers::group_norm::GroupNorm;

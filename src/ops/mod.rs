@@ -27,8 +27,6 @@ pub use elementwise::zip::{Compare, Keeps, Mask, Zip, Zipped, ZippedReal};
 pub(crate) use guard::unless_flagged;
 pub use index::elements::Elements;
 pub(crate) use index::gather::embedding;
-#[cfg(feature = "linalg")]
-pub(crate) use index::gather::triangle;
 pub use index::write::Region;
 pub use layers::attention::AttentionOptions;
 pub(crate) use layers::attention::check_stretch;
@@ -38,10 +36,13 @@ pub(crate) use layers::recurrent::{Cell, Padding, Recurrence};
 pub use layers::recurrent::{Direction, Reading};
 pub use layers::rope::Rotary;
 pub(crate) use layout::join::Concat;
-pub use layout::split::SplitSizes;
 #[cfg(feature = "fft")]
-pub(crate) use layout::tile::pad_with;
-pub use layout::tile::{GridAxes, PadMode, meshgrid, try_meshgrid};
+pub(crate) use layout::pad::pad_with;
+pub use layout::pad::{Fill, PadMode};
+pub use layout::split::SplitSizes;
+pub use layout::tile::{GridAxes, meshgrid, try_meshgrid};
+#[cfg(feature = "linalg")]
+pub(crate) use layout::triangle::triangle;
 pub use loss::cross_entropy::{CrossEntropyOptions, LossShape, PerRow, Total};
 #[doc(hidden)]
 pub use product::einsum::__einsum;
@@ -59,11 +60,7 @@ pub use reduce::sort::Order;
 use reduce::spread::Center;
 #[cfg(feature = "linalg")]
 pub(crate) use vjp::{give_summed, gradient_by_result};
-pub use window::conv::Conv2dOptions;
-pub(crate) use window::conv::conv2d;
 pub(crate) use window::conv_nd::{conv, conv_transpose};
 #[cfg(feature = "fft")]
 pub(crate) use window::im2col::{col2im, im2col};
-pub use window::pool::Pool2dOptions;
-pub(crate) use window::pool::{avg_pool2d, max_pool2d};
 pub use window::resize::ResizeOptions;

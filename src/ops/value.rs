@@ -3,10 +3,12 @@
 //! `op` is the name of the op that the user called, which an error blames. Axes are positions that exist, unless they
 //! are `isize`. An op that nothing else builds on needs no method here.
 use super::elementwise::convert::{Contiguous, ToDevice};
-use super::index::gather::{Gather, scatter_add};
+use super::index::gather::Gather;
+use super::index::scatter::scatter_add;
 use super::layout::join::Concat;
+use super::layout::pad::Pad;
 use super::layout::reshape::Reshape;
-use super::layout::slice::{Pad, TakeSlice};
+use super::layout::slice::TakeSlice;
 use super::layout::view::{Flip, Permute};
 use super::product::matmul;
 use super::reduce::softmax;

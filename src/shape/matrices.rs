@@ -1,5 +1,7 @@
 //! Vectors, matrices and their products, in types.
-use super::{Broadcast, Broadcasted, Dim, DynShape, NamedDims, Rank0, SameDim, Shape, check_names};
+use super::{
+    Broadcast, Broadcasted, Dim, DynShape, NamedDims, Product, Rank0, SameDim, SameShape, Shape, Times, check_names,
+};
 use crate::error::Result;
 use crate::sealed::Sealed;
 
@@ -109,4 +111,17 @@ impl<K: Dim + SameDim<R::Rows>, R: Matrices> MatMul<R> for (K,) {
 #[diagnostic::do_not_recommend]
 impl<K: Dim + SameDim<J>, J: Dim> MatMul<(J,)> for (K,) {
     type Output = Rank0;
+}
+
+/// A shape of matrices that has a Kronecker product with those of shape `R`.
+pub trait Kron<R> {
+    /// The shape of the product.
+    type Output: Shape;
+}
+
+impl<S, R: Matrices> Kron<R> for S
+where
+    S: Matrices<Batch: SameShape<R::Batch>, Rows: Times<R::Rows>, Cols: Times<R::Cols>>,
+{
+    type Output = Stacked<S::Batch, Product<S::Rows, R::Rows>, Product<S::Cols, R::Cols>>;
 }

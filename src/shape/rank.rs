@@ -1,6 +1,6 @@
 //! Shapes: tuples of dimensions, and `DynShape`.
 use super::dims::{self, Dims};
-use super::{AxisNames, Broadcast, Const, ConstDim, Dim, EndsWith, One, SameShape, proofs};
+use super::{AxisNames, Broadcast, Const, ConstDim, Dim, EndsWith, One, SameShape};
 use crate::error::{Result, or_panic};
 use crate::sealed::Sealed;
 use std::fmt::{self, Debug};
@@ -28,7 +28,7 @@ pub trait Shape:
     /// The size of each axis that the type fixes, if it fixes the rank.
     const SIZES: Option<&'static [Option<usize>]>;
     /// The number of elements, if the type fixes it.
-    const LEN: Option<usize> = proofs::product(Self::SIZES);
+    const LEN: Option<usize> = product(Self::SIZES);
     /// This shape with one more axis at the end.
     type Push<X: Dim>: Shape;
     /// This rank with every size known only at run time.
@@ -42,6 +42,14 @@ pub trait Shape:
     fn to_dyn(&self) -> DynShape;
     /// The shape of these sizes, unless the type fixes others.
     fn from_sizes(sizes: &[usize]) -> Option<Self>;
+}
+
+const fn product(sizes: Option<&[Option<usize>]>) -> Option<usize> {
+    match sizes {
+        Some([]) => Some(1),
+        Some([Some(first), rest @ ..]) if let Some(rest) = product(Some(rest)) => first.checked_mul(rest),
+        _ => None,
+    }
 }
 
 /// The axes of `L` and then those of `R`, or [`DynShape`] if they are more than six.

@@ -6,7 +6,9 @@ use crate::dtype::{Dtype, Float};
 use crate::error::{Result, or_panic};
 use crate::fallible;
 use crate::shape::dims::{self, Dims};
-use crate::shape::{Axis, Dim, DynShape, Matrices, MaybeVector, Rank0, Shape, Stacked};
+use crate::shape::{
+    Axis, Dim, DynShape, HasAxes, Matrices, MaybeVector, Rank0, ReduceAxes, Reduced, Shape, Stacked, picked,
+};
 use crate::tape::{Carries, NoTape, Tape, Traced};
 use crate::tensor::{Origin, Tensor, Typed, twins};
 use std::fmt;
@@ -304,16 +306,11 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
             self.entries.sum(Some(&[A]), true)
         }
 
-        /// The dense [`sum`](Self::sum) along axes chosen at run time, which are removed.
-        #[doc = example!("assert_eq!(dev.tensor([[1i32, 2], [0, 4]]).to_sparse().sum_axes(&[0]).to_vec(), [1, 6]);")]
-        fn sum_axes | try_sum_axes(&self, axes: &[isize]) -> Tensor<DynShape, E::Sum, D, T> {
-            self.entries.sum(Some(axes), false)
-        }
-
-        /// The dense [`sum`](Self::sum) along axes chosen at run time, which stay with size 1.
-        #[doc = example!("assert_eq!(dev.tensor([[1i32, 2], [0, 4]]).to_sparse().sum_axes_keep(&[0]).dims(), [1, 2]);")]
-        fn sum_axes_keep | try_sum_axes_keep(&self, axes: &[isize]) -> Tensor<DynShape, E::Sum, D, T> {
-            self.entries.sum(Some(axes), true)
+        /// The dense [`sum`](Self::sum) over [axes](ReduceAxes) picked by name or position.
+        #[doc = example!("assert_eq!(dev.tensor([[1i32, 2], [0, 4]]).to_sparse().sum_over(0).to_vec(), [1, 6]);")]
+        fn sum_over | try_sum_over[A: ReduceAxes, Places](&self, axes: A) -> Tensor<Reduced<S, A, Places>, E::Sum, D, T>
+        where [S: HasAxes<A::Key, Places>] {
+            self.entries.sum(Some(&picked::<S, A, Places>(&axes, self.dims().len())), A::KEEP)
         }
     }
 }

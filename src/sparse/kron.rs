@@ -8,7 +8,7 @@ use crate::dtype::{Dtype, Kind, Promote, Promoted};
 use crate::error::Result;
 use crate::kernel::expr;
 use crate::ops::kron_dims;
-use crate::shape::{Matrices, Shape, proofs};
+use crate::shape::{Kron, Shape};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::twins;
 
@@ -41,21 +41,16 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
     twins! {
         /// The Kronecker product: `[.., m, n]` with `[.., p, q]` gives `[.., m * p, n * q]`, for equal batch axes.
         /// It stores one entry per pair of positions in a batch, block by block and so not in row-major order.
-        /// The caller names the shape, `R`, and wrong constant sizes fail the build.
         #[doc = example!(
             "let (a, b) = (dev.tensor([[0.0, 10.0]]).to_sparse().traced(), dev.tensor([[2.0, 3.0]]).to_sparse());"
             "let k: Coo<Rank2<1, 4>, f64, Cpu, Traced> = a.kron(&b);"
             "assert_eq!((k.nnz(), k.to_dense().array()), (2, [[0.0, 0.0, 20.0, 30.0]]));"
             "assert_eq!(k.sum().backward().get(&a.values()).to_vec(), [5.0]);"
         )]
-        fn kron | try_kron[R: Shape, O: CooRef<D, Shape: Matrices>](&self, rhs: O)
-            -> Coo<R, Promoted<E, O::Elem>, D, Merged<T, O::Tape>>
-        where [S: Matrices, E: Promote<O::Elem>, T: Merge<O::Tape>] {
-            const {
-                let fits = proofs::may_kron(S::SIZES, O::Shape::SIZES, R::SIZES);
-                assert!(fits, "kron must multiply the last two sizes, and keep all others");
-            }
-            self.entries.kron(rhs.entries(), Promoted::<E, O::Elem>::KIND).and_then(|all| all.having_sizes("kron", R::SIZES))
+        fn kron | try_kron[O: CooRef<D>](&self, rhs: O)
+            -> Coo<<S as Kron<O::Shape>>::Output, Promoted<E, O::Elem>, D, Merged<T, O::Tape>>
+        where [S: Kron<O::Shape>, E: Promote<O::Elem>, T: Merge<O::Tape>] {
+            self.entries.kron(rhs.entries(), Promoted::<E, O::Elem>::KIND)
         }
     }
 }

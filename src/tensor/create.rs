@@ -86,6 +86,16 @@ pub trait Create: Device {
             arange(self.backend(), E::KIND, [start, stop, step].map(E::to_number))
         }
 
+        /// `start`, `start + step` and so on, as many as fill `shape` in row-major order. The names of its axes stay.
+        #[doc = example!(
+            "dims!(Time);"
+            "let positions: Tensor<(Time,), i64> = dev.arange_of((Time(3),), 5, 1);"
+            "assert_eq!(positions.to_vec(), [5, 6, 7]);"
+        )]
+        fn arange_of | try_arange_of[S: Shape, E: Num](&self, shape: S, start: E, step: E) -> Tensor<S, E, Self> {
+            arange_of(self.backend(), &sizes(shape), E::KIND, [start, step].map(E::to_number))
+        }
+
         /// `count` evenly spaced numbers, the first being `start` and the last `stop`. Both must be finite.
         #[doc = example!("assert_eq!(dev.linspace(0.0, 1.0, Const::<3>).array(), [0.0, 0.5, 1.0]);")]
         fn linspace | try_linspace[N: Dim, E: Float](&self, start: E, stop: E, count: N) -> Tensor<(N,), E, Self> {
@@ -198,6 +208,23 @@ fn arange(backend: &Backend, kind: Kind, numbers: [Number; 3]) -> Result<Array> 
     let [start, stop, step] = numbers.map(|number| i128::from(i64::from_number(number)));
     let len = ((stop - start + step - step.signum()) / step).clamp(0, usize::MAX as i128) as usize;
     numbered("arange", backend, &sizes((len,)), kind, &|i| Number::Int((start + i as i128 * step) as i64))
+}
+
+fn arange_of(backend: &Backend, dims: &Dims, kind: Kind, numbers: [Number; 2]) -> Result<Array> {
+    let (op, [start, step]) = ("arange_of", numbers.map(f64::from_number));
+    if !start.is_finite() || !step.is_finite() {
+        return Err(Error::argument(op, format!("from {start} by {step}; both must be finite")));
+    }
+    if kind.is_float() {
+        return numbered(op, backend, dims, kind, &|i| Number::Float((i as f64).mul_add(step, start)));
+    }
+    let [start, step] = numbers.map(i64::from_number);
+    let last = i128::from(start) + crate::shape::dims::count(op, dims)?.saturating_sub(1) as i128 * i128::from(step);
+    let stored = with_kind!(kind, E => i64::from_number(E::from_number(Number::Int(last as i64)).to_number()));
+    if i128::from(stored) != last {
+        return Err(Error::argument(op, format!("the last element would be {last}, which does not fit {kind}")));
+    }
+    numbered(op, backend, dims, kind, &|i| Number::Int(start.wrapping_add((i as i64).wrapping_mul(step))))
 }
 
 fn float_range(backend: &Backend, kind: Kind, start: f64, stop: f64, step: f64) -> Result<Array> {

@@ -17,8 +17,6 @@ use std::{env, fs};
 
 const MARK: &str = "// rejected";
 const MAX_LINES: usize = 24;
-/// A `const` assertion refuses these, and only a build evaluates it. `cargo check` must refuse all others.
-const REFUSED_BY_A_BUILD: [&str; 3] = ["concat_sizes", "kron_sizes", "reshape_element_count"];
 /// Their first errors pass `MAX_LINES`, because the compiler quotes the macro that holds the bound.
 const LONG: [&str; 3] = ["backward_not_scalar", "backward_untraced", "traced_integers"];
 
@@ -72,19 +70,15 @@ fn each_mistake_is_refused_in_plain_words() {
         require!(marked.len() == 1, "exactly one line must end in `{MARK}`");
         let place = format!("--> tests/rejected/{name}.rs:{}:", marked[0].1);
 
-        let stage = if REFUSED_BY_A_BUILD.contains(&name) { Stage::Build } else { Stage::Check };
         // With slashes on every system, since the compiler repeats the path as it is given.
-        let Err(errors) = compile(format!("tests/rejected/{name}.rs").as_ref(), stage, &scratch.join("whole")) else {
-            return Err(format!("it passes the stage {stage:?}, and must not"));
+        let Err(errors) = compile(format!("tests/rejected/{name}.rs").as_ref(), Stage::Check, &scratch.join("whole"))
+        else {
+            return Err("it passes `cargo check`, and must not".into());
         };
         let said: String = errors.iter().map(|error| stable::text(error)).collect();
         let quoted = |complaint| format!("{complaint}, in:\n{said}");
         says_what_is_asked(&source, &errors).map_err(quoted)?;
-        if stage == Stage::Check {
-            is_plain(errors[0].trim_end(), &place, LONG.contains(&name)).map_err(quoted)?;
-        } else {
-            require!(said.contains(&place), "{}", quoted("no note points at the marked line".into()));
-        }
+        is_plain(errors[0].trim_end(), &place, LONG.contains(&name)).map_err(quoted)?;
 
         let mended = scratch.join("mended.rs");
         let lines: Vec<_> = source.lines().map(|line| if line.ends_with(MARK) { "" } else { line }).collect();

@@ -5,6 +5,7 @@ use serde_json::Value as Json;
 use shapewise::Result;
 use shapewise::ops::{try_einsum, try_rearrange};
 use shapewise::prelude::*;
+use shapewise::shape::Stepped;
 
 pub fn apply(op: &str, inputs: &[Input], attrs: &Json) -> Result<Any> {
     let families = [
@@ -156,39 +157,39 @@ fn reduce(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>> {
     let keep = attrs["keepdims"] == true;
     let over = |rank: usize| if attrs["axes"].is_null() { (0..rank as isize).collect() } else { axes(&attrs["axes"]) };
     macro_rules! forms {
-        ($class:tt $all:ident $axes:ident $axes_keep:ident $($ddof:expr)?) => {
+        ($class:tt $all:ident $axes:ident $($ddof:expr)?) => {
             each!($class inputs[0].tensor(), x => match keep {
-                true => x.$axes_keep(&over(x.rank()) $(, $ddof)?).map(Any::from),
+                true => x.$axes(Keep(&over(x.rank())) $(, $ddof)?).map(Any::from),
                 false if attrs["axes"].is_null() => x.$all($($ddof)?).map(Any::from),
                 false => x.$axes(&over(x.rank()) $(, $ddof)?).map(Any::from),
             })
         };
     }
     macro_rules! position {
-        ($all:ident $along:ident $along_keep:ident) => {
+        ($all:ident $along:ident) => {
             each!(number inputs[0].tensor(), x => match (&attrs["axis"], keep) {
                 (Json::Null, _) => x.$all().and_then(|at| at.try_reshape_to(DynShape::new(&vec![1; x.rank() * usize::from(keep)]))),
-                (along, true) => x.$along_keep(axis(along)),
+                (along, true) => x.$along(Keep(axis(along))),
                 (along, false) => x.$along(axis(along)),
             })
             .map(Any::from)
         };
     }
     Some(match op {
-        "sum" => forms!(any try_sum try_sum_axes try_sum_axes_keep),
-        "mean" => forms!(number try_mean try_mean_axes try_mean_axes_keep),
-        "prod" => forms!(number try_prod try_prod_axes try_prod_axes_keep),
-        "max" => forms!(number try_max try_max_axes try_max_axes_keep),
-        "min" => forms!(number try_min try_min_axes try_min_axes_keep),
-        "logsumexp" => forms!(float try_logsumexp try_logsumexp_axes try_logsumexp_axes_keep),
-        "norm" => forms!(float try_norm try_norm_axes try_norm_axes_keep),
-        "var" => forms!(float try_var try_var_axes try_var_axes_keep size(&attrs["ddof"])),
-        "std" => forms!(float try_std try_std_axes try_std_axes_keep size(&attrs["ddof"])),
-        "any" => forms!([Bool] try_any try_any_axes try_any_axes_keep),
-        "all" => forms!([Bool] try_all try_all_axes try_all_axes_keep),
-        "argmax" => position!(try_argmax try_argmax_along try_argmax_along_keep),
-        "argmin" => position!(try_argmin try_argmin_along try_argmin_along_keep),
-        "cumsum" => map!(any inputs[0].tensor(), x => x.try_cumsum_along(axis(&attrs["axis"]))),
+        "sum" => forms!(any try_sum try_sum_over),
+        "mean" => forms!(number try_mean try_mean_over),
+        "prod" => forms!(number try_prod try_prod_over),
+        "max" => forms!(number try_max try_max_over),
+        "min" => forms!(number try_min try_min_over),
+        "logsumexp" => forms!(float try_logsumexp try_logsumexp_over),
+        "norm" => forms!(float try_norm try_norm_over),
+        "var" => forms!(float try_var try_var_over size(&attrs["ddof"])),
+        "std" => forms!(float try_std try_std_over size(&attrs["ddof"])),
+        "any" => forms!([Bool] try_any try_any_over),
+        "all" => forms!([Bool] try_all try_all_over),
+        "argmax" => position!(try_argmax try_argmax_over),
+        "argmin" => position!(try_argmin try_argmin_over),
+        "cumsum" => map!(any inputs[0].tensor(), x => x.try_cumsum_over(axis(&attrs["axis"]))),
         _ => return None,
     })
 }
@@ -202,21 +203,21 @@ fn movement(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>> {
         "broadcast_to" => x.try_broadcast_to(shape()),
         "permute" => x.try_permute_axes(&axes(&attrs["axes"])),
         "transpose" => x.try_transpose(axis(&attrs["axes"][0]), axis(&attrs["axes"][1])),
-        "flip" => x.try_flip_axes(&axes(&attrs["axes"])),
-        "slice" => x.try_slice_along(along(), size(&attrs["start"])..size(&attrs["stop"]), size(&attrs["step"])),
-        "concat" => Tensor::try_concat_along(inputs.iter().map(|part| part.tensor().like(x)), along()),
-        "stack" => Tensor::try_stack_along(inputs.iter().map(|part| part.tensor().like(x)), along()),
-        "squeeze" => x.try_squeeze_along(along()),
-        "unsqueeze" => x.try_unsqueeze_along(along()),
+        "flip" => x.try_flip_over(&axes(&attrs["axes"])),
+        "slice" => x.try_slice_over(along(), Stepped::new(size(&attrs["start"])..size(&attrs["stop"]), size(&attrs["step"]))),
+        "concat" => Tensor::try_concat_all_over(along(), inputs.iter().map(|part| part.tensor().like(x))),
+        "stack" => Tensor::try_stack_over(along(), inputs.iter().map(|part| part.tensor().like(x))),
+        "squeeze" => x.try_squeeze_over(along()),
+        "unsqueeze" => x.try_unsqueeze_over(along()),
         "pad" => x.try_pad(&pads(), parse::element_like(inputs[0].tensor(), &attrs["value"]).like(x).item()),
-        "index_select" => x.try_index_select_along(along(), index()),
-        "gather" => x.try_gather_along(along(), index()),
+        "index_select" => x.try_index_select_over(along(), index()),
+        "gather" => x.try_gather_over(along(), index()),
         "tril" => x.try_tril(axis(&attrs["diagonal"])),
         "triu" => x.try_triu(axis(&attrs["diagonal"])),
     });
     moved.or_else(|| {
         ops!(op, number inputs[0], x, {
-            "scatter_add" => x.try_scatter_add_along(along(), index(), inputs[2].tensor().like(x)),
+            "scatter_add" => x.try_scatter_add(along(), index(), inputs[2].tensor().like(x)),
         })
     })
 }
@@ -227,7 +228,7 @@ fn linalg(op: &str, inputs: &[Input], _: &Json) -> Option<Result<Any>> {
         "matmul" => a.try_matmul(rhs().like(a)),
         "dot" => a.try_dot(rhs().like(a)),
         "outer" => a.try_outer(rhs().like(a)),
-        "kron" => a.try_kron::<DynShape, _>(rhs().like(a)),
+        "kron" => a.try_kron(rhs().like(a)),
     })
 }
 
@@ -242,8 +243,8 @@ fn patterns(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>> {
 fn layers(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>> {
     let (rank, eps) = (|| size(&attrs["normalized_rank"]), || float(&attrs["eps"]));
     ops!(op, float inputs[0], x, {
-        "softmax" => x.try_softmax_along(axis(&attrs["axis"])),
-        "log_softmax" => x.try_log_softmax_along(axis(&attrs["axis"])),
+        "softmax" => x.try_softmax_over(axis(&attrs["axis"])),
+        "log_softmax" => x.try_log_softmax_over(axis(&attrs["axis"])),
         "cross_entropy" => x.try_cross_entropy(inputs[1].tensor().of::<i64>()),
         "mse" => x.try_mse(inputs[1].tensor().like(x)),
         "bce_with_logits" => x.try_bce_with_logits(inputs[1].tensor().like(x)),

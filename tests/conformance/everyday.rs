@@ -16,14 +16,14 @@ fn order(descending: &Json) -> Order {
 pub fn several(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Vec<Any>>> {
     Some(match op {
         "topk" => each!(any inputs[0].tensor(), x => {
-            let found = x.try_topk_along(axis(&attrs["axis"]), size(&attrs["k"]), order(&attrs["largest"]));
+            let found = x.try_topk(axis(&attrs["axis"]), size(&attrs["k"]), order(&attrs["largest"]));
             found.map(|(values, positions)| vec![values.into(), positions.into()])
         }),
         "unique" => each!(any inputs[0].tensor(), x => {
             x.try_unique().map(|found| vec![found.values.into(), found.inverse.into(), found.counts.into()])
         }),
         "split" => each!(any inputs[0].tensor(), x => {
-            let parts = x.try_split_along(axis(&attrs["axis"]), &sizes(&attrs["sizes"]));
+            let parts = x.try_split(axis(&attrs["axis"]), &sizes(&attrs["sizes"]));
             parts.map(|parts| parts.into_iter().map(Any::from).collect())
         }),
         _ => return None,
@@ -42,10 +42,10 @@ fn ordering(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>> {
         "one_hot" => Some(indices().try_one_hot(size(&attrs["classes"])).map(Any::from)),
         "median" if attrs["axis"].is_null() => Some(map!(float inputs[0].tensor(), x => x.try_median())),
         "quantile" if attrs["axis"].is_null() => Some(map!(float inputs[0].tensor(), x => x.try_quantile(q()))),
-        "median" | "quantile" => Some(map!(float inputs[0].tensor(), x => x.try_quantile_axes(&[along()], q()))),
+        "median" | "quantile" => Some(map!(float inputs[0].tensor(), x => x.try_quantile_over(&[along()], q()))),
         _ => ops!(op, any inputs[0], x, {
-            "sort" => x.try_sort_along(along(), order(&attrs["descending"])),
-            "argsort" => x.try_argsort_along(along(), order(&attrs["descending"])),
+            "sort" => x.try_sort(along(), order(&attrs["descending"])),
+            "argsort" => x.try_argsort(along(), order(&attrs["descending"])),
             "searchsorted" => x.try_searchsorted(inputs[1].tensor().like(x), if attrs["side"] == "left" { Side::Left } else { Side::Right }),
             "nonzero" => x.try_nonzero(),
         }),
@@ -67,20 +67,20 @@ fn moving(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>> {
             let (mut written, ranges) = (x.clone(), list(&attrs["ranges"]).iter().map(stepped).collect::<Vec<_>>());
             written.try_assign(&ranges[..], inputs[1].tensor().like(x)).map(|()| written)
         },
-        "scatter" => x.try_scatter_along(along(), index(), source().like(x)),
-        "roll" => x.try_roll_along(along(), axis(&attrs["shift"])),
+        "scatter" => x.try_scatter(along(), index(), source().like(x)),
+        "roll" => x.try_roll_over(along(), axis(&attrs["shift"])),
         "tile" => x.try_tile(&sizes(&attrs["reps"])),
-        "repeat" => x.try_repeat_interleave_along(along(), size(&attrs["repeats"])),
+        "repeat" => x.try_repeat_interleave(along(), size(&attrs["repeats"])),
         "diagonal" => x.try_diagonal(axis(&attrs["offset"])),
         "diag_embed" => x.try_diag_embed(),
         "trace" => x.try_trace(),
         "pad_mode" => x.try_pad_with(&pads(), mode()),
-        "cumprod" => x.try_cumprod_along(along()),
+        "cumprod" => x.try_cumprod_over(along()),
     });
     moved.or_else(|| {
         ops!(op, number inputs[0], x, {
-            "scatter_max" => x.try_scatter_max_along(along(), index(), source().like(x)),
-            "index_add" => x.try_index_add_along(along(), index(), source().like(x)),
+            "scatter_max" => x.try_scatter_max(along(), index(), source().like(x)),
+            "index_add" => x.try_index_add(along(), index(), source().like(x)),
             "cross" => x.try_cross(inputs[1].tensor().like(x)),
             "rem" => x.try_rem(inputs[1].tensor().like(x)),
             "floor_div" => x.try_floor_div(inputs[1].tensor().like(x)),

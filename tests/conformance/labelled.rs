@@ -85,7 +85,7 @@ fn arrays<E: Float>(what: &str, got: &TensorBlock<E, Dev>, want: &Json, case: &J
     let row = |entry| own.position(entry).ok_or_else(|| Failure::Wrong(format!("{what} has no row {entry:?}")));
     let rows = samples.iter().map(|entry| row(entry).map(|row| row as i64)).collect::<Result<Vec<_>, _>>()?;
     let values = got.values();
-    let values = values.try_index_select_along(0, &values.device().tensor_from_vec(rows, (samples.len(),)))?;
+    let values = values.try_index_select_over(0, &values.device().tensor_from_vec(rows, (samples.len(),)))?;
     compare::tensor(what, &(&values).into(), &want["values"], case)?;
     equal("the number of gradients", got.gradients().len(), gradients(want).count())?;
     gradients(want).try_for_each(|(name, want)| {

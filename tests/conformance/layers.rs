@@ -36,7 +36,7 @@ pub fn apply(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>> {
         "elu" => x.try_elu(1.0),
         "hardswish" => x.try_hardswish(),
         "mish" => x.try_mish(),
-        "glu" => x.try_glu_along(-1),
+        "glu" => x.try_glu(-1),
         "rope" => rope(x, attrs),
         "attention" => attention(x, inputs, attrs),
         "cross_entropy" => cross_entropy(x, inputs, attrs),

@@ -6,20 +6,13 @@ use crate::device::Dev;
 use crate::parse::{self, float, size, sizes};
 use serde_json::Value as Json;
 use shapewise::Result;
-use shapewise::nn::{AttentionOptions, BatchNorm, Conv2dOptions, Param, Pool2dOptions};
+use shapewise::nn::{AttentionOptions, BatchNorm, Param};
 use shapewise::optim::{Adam, RmsProp, Sgd};
 use shapewise::prelude::*;
 
 pub fn stateless(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>> {
-    let pair = |name: &str| sizes(&attrs[name]).try_into().unwrap();
-    let pool = || Pool2dOptions::new(pair("kernel")).stride(pair("stride")).padding(pair("padding"));
-    let conv = || {
-        Conv2dOptions::default()
-            .stride(pair("stride"))
-            .padding(pair("padding"))
-            .dilation(pair("dilation"))
-            .groups(size(&attrs["groups"]))
-    };
+    let pair = |name: &str| DynShape::new(&sizes(&attrs[name]));
+    let window = |kernel| Window::new(kernel, pair("stride")).padding(pair("padding"));
     let attention = || {
         let mask = inputs[3].optional().map(|mask| mask.of::<bool>().clone());
         let mut options = AttentionOptions::default();
@@ -28,13 +21,14 @@ pub fn stateless(op: &str, inputs: &[Input], attrs: &Json) -> Option<Result<Any>
     };
     let input = |i: usize| inputs[i].tensor();
     ops!(op, float inputs[0], x, {
-        "conv2d" => match inputs[2].optional() {
-            None => x.try_conv2d(input(1).like(x), conv()),
-            Some(bias) => x.try_conv2d_biased(input(1).like(x), &bias.like(x).with_shape(), conv()),
+        "conv2d" => {
+            let (weight, bias) = (input(1).like(x), inputs[2].optional().map(|bias| bias.like(x).with_shape()));
+            let kernel = DynShape::new(weight.dims().get(2..).unwrap_or_default());
+            x.try_conv(weight, bias.as_ref(), window(kernel).dilation(pair("dilation")).groups(size(&attrs["groups"])))
         },
         "embedding" => x.try_embedding(input(1).of::<i64>()),
-        "max_pool2d" => x.try_max_pool2d(pool()),
-        "avg_pool2d" => x.try_avg_pool2d(pool()),
+        "max_pool2d" => x.try_max_pool(window(pair("kernel"))),
+        "avg_pool2d" => x.try_avg_pool(window(pair("kernel")), true),
         "scaled_dot_product_attention" => x.try_attention(input(1).like(x), input(2).like(x), &attention()),
     })
 }

@@ -68,7 +68,7 @@ where
         "kron" => judge(&a.try_kron(sparse()?)?, case),
         "to_dense" => with_gradients(a.try_to_dense()?.into()),
         "sum" if attrs["axes"].is_null() => with_gradients(a.try_sum()?.to_dyn().into()),
-        "sum" => with_gradients(a.try_sum_axes(&axes(&attrs["axes"]))?.into()),
+        "sum" => with_gradients(a.try_sum_over(&axes(&attrs["axes"]))?.into()),
         "matmul" => with_gradients(a.try_matmul(dense())?.into()),
         "assert_close" => {
             let check = CloseCheck::default().rtol(float(&attrs["rtol"])).atol(float(&attrs["atol"]));

@@ -1,6 +1,7 @@
 //! Every `try_` form gives an error that names the cause, and none panics.
 use crate::assert_refused;
 use shapewise::prelude::*;
+use shapewise::shape::Stepped;
 use std::sync::{Arc, Mutex};
 
 const HUGE: usize = 1 << 58;
@@ -60,11 +61,11 @@ fn empty_tensors_with_huge_sizes_cost_nothing() {
 fn bad_axes_and_indices_are_named() {
     let dev = Cpu::default();
     let x = dev.ones_of::<_, f32>((2, 3)).to_dyn();
-    assert_refused(x.try_sum_axes(&[2]), &["sum", "axis 2", "[2, 3]"]);
-    assert_refused(x.try_mean_axes(&[isize::MIN]), &["mean", "out of range"]);
-    assert_refused(x.try_max_axes(&[1, -1]), &["max", "twice"]);
+    assert_refused(x.try_sum_over(2), &["sum", "axis 2", "[2, 3]"]);
+    assert_refused(x.try_mean_over(&[isize::MIN]), &["mean", "out of range"]);
+    assert_refused(x.try_max_over(&[1, -1]), &["max", "twice"]);
     assert_refused(x.try_softmax::<5>(), &["softmax", "axis 5"]);
-    assert_refused(x.sum().to_dyn().try_softmax_along(0), &["softmax", "axis 0"]);
+    assert_refused(x.sum().to_dyn().try_softmax_over(0), &["softmax", "axis 0"]);
     assert_refused(x.try_slice((.., 2..=usize::MAX)), &["slice", "axis 1"]);
     assert_refused(x.try_slice((..,)), &["one range per axis"]);
     assert_refused(x.try_select::<0>(2), &["select", "index 2"]);
@@ -75,9 +76,9 @@ fn bad_axes_and_indices_are_named() {
     assert_refused(x.traced().try_backward(), &["backward", "one element"]);
     assert_refused(x.traced().try_backward_with(&x.t()), &["[2, 3]", "[3, 2]"]);
     assert_refused(x.try_layer_norm(3, 0.0), &["layer_norm", "3 axes"]);
-    assert_refused(Tensor::<DynShape>::try_concat_along([], 0), &["at least one"]);
+    assert_refused(Tensor::<DynShape>::try_concat_all_over(0, []), &["at least one"]);
     assert_refused(dev.try_arange(0.0, 1.0, 0.0), &["arange", "step"]);
-    assert_eq!(x.slice_axis::<1>(1.., usize::MAX).dims(), [2, 1]);
+    assert_eq!(x.slice_over(At::<1>, Stepped::new(1.., usize::MAX)).dims(), [2, 1]);
     assert_eq!((x.tril(isize::MAX).sum().item(), x.triu(isize::MIN).sum().item()), (6.0, 6.0));
 }
 
@@ -85,8 +86,8 @@ fn bad_axes_and_indices_are_named() {
 fn the_highest_rank_works_and_no_op_passes_it() {
     let x = Cpu::default().ones_of::<_, f32>(DynShape::new(&[2; 8]));
     assert_eq!(x.matmul(&x).sum().item(), 512.0);
-    assert_eq!(x.kron::<DynShape, _>(&x).len(), 1024);
-    assert_eq!(x.prod_axes(&[0, 7]).argmax_along(0).len(), 32);
+    assert_eq!(x.kron(&x).len(), 1024);
+    assert_eq!(x.prod_over(&[0, 7]).argmax_over(0).len(), 32);
     assert_refused(x.try_unsqueeze::<0>(), &["at most 8 axes"]);
     assert_refused(Tensor::try_stack::<0>([&x, &x]), &["at most 8 axes"]);
 }
@@ -120,7 +121,7 @@ fn a_plain_form_panics_at_the_callers_line_with_the_errors_message() {
         _ => others(panic),
     }));
     assert!(std::panic::catch_unwind(|| &a * &b).is_err());
-    assert!(std::panic::catch_unwind(|| a.sum_axes(&[2])).is_err());
+    assert!(std::panic::catch_unwind(|| a.sum_over(2)).is_err());
     assert!(std::panic::catch_unwind(|| fuse((&a, &b), |(a, b)| a + b)).is_err());
     let seen = seen.lock().unwrap().clone();
     assert!(seen.iter().all(|(file, _)| file == file!()), "{seen:?}");

@@ -2,6 +2,7 @@
 use crate::{Dyn, assert_refused, seeded};
 use proptest::prelude::*;
 use shapewise::prelude::*;
+use shapewise::shape::Stepped;
 use shapewise::testing::{GradCheck, GradCheckError, gradcheck};
 
 type X = Dyn<f64, Traced>;
@@ -16,27 +17,28 @@ type Op = fn(X, X) -> X;
 const OPS: &[(&str, Op)] = &[
     ("arithmetic", |a, b| (&a * &b - 2.0 / (b.square() + 1.0)) / a.exp()),
     ("pow", |a, b| (a.abs() + 0.5).pow(b)),
-    ("extremes", |a, b| a.maximum(&b) * a.minimum(&b).max_axes_keep(&[1]) * a.min()),
+    ("extremes", |a, b| a.maximum(&b) * a.minimum(&b).max_over(Keep(1)) * a.min()),
     ("choose", |a, b| a.greater(&b).choose(a.sin(), b.cos())),
     ("activations", |a, b| a.gelu() * b.silu() + a.softplus() * b.tanh() + a.gelu_tanh() * b.erf()),
-    ("moments", |a, b| (a * b).var_axes(&[1], 1).sqrt().mean_axes(&[0])),
-    ("norms", |a, b| a.std_axes(&[0], 0) * b.norm() * a.logsumexp_axes(&[0])),
-    ("products", |a, b| (a.prod_axes(&[0]) * b.prod()).cumsum::<0>()),
+    ("moments", |a, b| (a * b).var_over(1, 1).sqrt().mean_over(0)),
+    ("norms", |a, b| a.std_over(0, 0) * b.norm() * a.logsumexp_over(0)),
+    ("products", |a, b| (a.prod_over(0) * b.prod()).cumsum::<0>()),
     ("views", |a, b| {
-        a.t().flip::<0>().slice_axis::<0>(.., 2).reshape_to(DynShape::new(&[4])).pow(3) * b.select::<0>(1)
+        a.t().flip::<0>().slice_over(At::<0>, Stepped::new(.., 2)).reshape_to(DynShape::new(&[4])).pow(3)
+            * b.select::<0>(1)
     }),
     ("joins", |a, b| {
-        Tensor::concat_along([&a, &Tensor::stack_along([&b, &b], 0)], 1).pad(&[[1, 0], [0, 1]], 2.0).tril(3).sin()
+        Tensor::concat_all_over(1, [&a, &Tensor::stack_over(0, [&b, &b])]).pad(&[[1, 0], [0, 1]], 2.0).tril(3).sin()
     }),
     ("indexing", |a, b| {
-        let picked = (&a * &b).gather_along(1, &index(&a, [[2, 2], [0, 1]]));
-        a.scatter_add_along(1, &index(&a, [[0, 0], [1, 2]]), &picked)
-            .index_select_along(0, &a.device().tensor([1i64, 1]))
+        let picked = (&a * &b).gather_over(1, &index(&a, [[2, 2], [0, 1]]));
+        a.scatter_add(1, &index(&a, [[0, 0], [1, 2]]), &picked)
+            .index_select_over(0, &a.device().tensor([1i64, 1]))
             .square()
     }),
     ("matmul", |a, b| a.t().matmul(&a).matmul(&b) * b.dot(&b)),
     ("batched matmul", |a, b| a.unsqueeze::<1>().matmul(&b.outer(&b).unsqueeze::<0>())),
-    ("kron", |a, b| a.kron::<DynShape, _>(b.unsqueeze::<1>()).square()),
+    ("kron", |a, b| a.kron(b.unsqueeze::<1>()).square()),
     ("softmax", |a, b| (&a * &b).softmax::<0>() * a.log_softmax::<1>()),
     ("normalization", |a, b| a.layer_norm_affine(&b, &b.sin(), 1e-2) * a.rms_norm_affine(&b, 1e-2)),
     ("losses", |a, b| {
@@ -45,7 +47,7 @@ const OPS: &[(&str, Op)] = &[
     }),
     ("checkpoint", |a, b| checkpoint(&a, move |a| checkpoint(&(a * &b), |product| product.tanh()) * &b)),
     ("custom", |a, b| {
-        custom_gradient("product", (&a, &b), |(a, b)| a * b, |(a, b), _, g| (&g * b, (g * a).sum_axes(&[0])))
+        custom_gradient("product", (&a, &b), |(a, b)| a * b, |(a, b), _, g| (&g * b, (g * a).sum_over(0)))
     }),
 ];
 

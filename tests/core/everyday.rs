@@ -67,9 +67,9 @@ fn bad_and_huge_arguments_are_refused_at_once() {
     let x = dev.tensor([1.0f32, 2.0]);
     assert_refused(x.try_quantile(f64::NAN), &["q is NaN"]);
     assert_refused(x.try_tile(&[usize::MAX]), &["tile", "too large"]);
-    assert_refused(x.try_repeat_interleave_along(0, usize::MAX), &["too large"]);
+    assert_refused(x.try_repeat_interleave(0, usize::MAX), &["too large"]);
     assert_refused(x.try_pad_with(&[[usize::MAX, 1]], PadMode::Wrap), &["too large"]);
-    assert_refused(x.try_split_along(0, &[usize::MAX, 3]), &["must add up"]);
+    assert_refused(x.try_split(0, &[usize::MAX, 3]), &["must add up"]);
     assert_refused(dev.tensor([i64::MAX]).try_bincount(0), &["bincount", "too large"]);
     assert_refused(dev.tensor([0i64]).try_one_hot(usize::MAX), &["one_hot", "too large"]);
     assert_refused(dev.try_randint_of((1,), 3..3i32), &["3..3 is empty"]);

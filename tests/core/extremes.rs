@@ -1,6 +1,5 @@
 //! Values, strides and orders at the ends of their ranges.
 use crate::{assert_near, assert_refused};
-use shapewise::ops::Pool2dOptions;
 use shapewise::prelude::*;
 
 #[test]
@@ -48,8 +47,8 @@ fn a_derivative_of_very_high_order_is_right_or_refused() {
 
 #[test]
 fn a_pooling_window_may_be_nearly_all_padding() {
-    let options = Pool2dOptions::new([1 << 62, 1]).stride([1 << 62, 1]).padding([1 << 61, 0]);
-    assert_eq!(Cpu::default().tensor([[[[1.0], [5.0]]]]).try_max_pool2d(options).unwrap().to_vec(), [5.0]);
+    let window = Window::new((1 << 62, 1), (1 << 62, 1)).padding((1 << 61, 0));
+    assert_eq!(Cpu::default().tensor([[[[1.0], [5.0]]]]).try_max_pool(window).unwrap().to_vec(), [5.0]);
 }
 
 #[test]
@@ -60,7 +59,7 @@ fn matrix_products_take_zero_and_negative_strides() {
         let across = x.t().contiguous().t();
         let repeated =
             [x.slice((..1, ..)), x.slice((.., ..1)), x.slice((..1, ..1))].map(|x| x.broadcast_to((rows, cols)));
-        [x.flip::<0>(), x.flip::<1>(), across.flip::<0>(), across.flip_axes(&[0, 1]), x].into_iter().chain(repeated)
+        [x.flip::<0>(), x.flip::<1>(), across.flip::<0>(), across.flip_over(&[0, 1]), x].into_iter().chain(repeated)
     };
     for (m, k, n) in [(1, 9, 1), (1, 9, 5), (5, 9, 1), (6, 1, 5), (6, 2, 5), (3, 4, 3), (17, 19, 21), (1, 256, 512)] {
         for (i, a) in views(m, k).enumerate().step_by(if k > 100 { 4 } else { 1 }) {

@@ -4,6 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use shapewise::prelude::*;
+use shapewise::shape::Stepped;
 
 /// Row-major data, and nothing clever.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,8 +83,8 @@ fn operand<E: Num>(dims: &[usize], storage: &Storage, salt: usize) -> (Dyn<E>, N
     let mut view: Dyn<E> = shapewise::io::AnyTensor::from(&whole).converted().unwrap();
     view = view.permute_axes(&back);
     for axis in 0..dims.len() {
-        view = view.slice_along(axis as isize, axis % 2.., storage.steps[axis]);
-        view = if storage.flipped[axis] { view.flip_axes(&[axis as isize]) } else { view };
+        view = view.slice_over(axis as isize, Stepped::new(axis % 2.., storage.steps[axis]));
+        view = if storage.flipped[axis] { view.flip_over(&[axis as isize]) } else { view };
     }
     let naive = Naive::from_fn(&dims, |index| {
         let along = |&axis: &usize| {
@@ -135,10 +136,10 @@ proptest! {
         let kept: Vec<_> = (0..dims.len()).map(|axis| if axes.contains(&axis) { 1 } else { naive.dims[axis] }).collect();
         let axes: Vec<_> = axes.into_iter().map(|axis| axis as isize).collect();
         let sums = naive.folded(&kept, 0.0, |a, b| a + b);
-        prop_assert_eq!(&Naive::of(&x.sum_axes_keep(&axes)), &sums);
-        prop_assert_eq!(&Naive::of(&operand::<u8>(&dims, &storage, 0).0.sum_axes_keep(&axes)), &sums);
+        prop_assert_eq!(&Naive::of(&x.sum_over(Keep(&axes))), &sums);
+        prop_assert_eq!(&Naive::of(&operand::<u8>(&dims, &storage, 0).0.sum_over(Keep(&axes))), &sums);
         if !x.is_empty() {
-            prop_assert_eq!(Naive::of(&x.max_axes_keep(&axes)), naive.folded(&kept, f64::NEG_INFINITY, f64::max));
+            prop_assert_eq!(Naive::of(&x.max_over(Keep(&axes))), naive.folded(&kept, f64::NEG_INFINITY, f64::max));
         }
         let reordered: Vec<_> = choice.order.iter().map(|&axis| naive.dims[axis]).collect();
         prop_assert_eq!(Naive::of(&x.reshape_to(DynShape::new(&reordered))).data, naive.data);

@@ -1,4 +1,5 @@
 //! The dense core through its public API. One binary, since each one more is another link.
+mod axis_arguments;
 mod bad_input;
 mod broadcasting;
 mod creation;

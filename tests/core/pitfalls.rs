@@ -1,6 +1,7 @@
 //! Faults that other tensor libraries have had.
 use crate::{assert_near, assert_refused};
 use shapewise::prelude::*;
+use shapewise::shape::Stepped;
 use std::thread;
 
 fn slope(at: f64, f: impl Fn(&Tensor<Rank0, f64, Cpu, Traced>) -> Tensor<Rank0, f64, Cpu, Traced>) -> f64 {
@@ -211,9 +212,14 @@ fn layout_does_not_choose_a_path_without_a_gradient() {
         [(dev.tensor_from_vec(vec![3.0, 4.0], (2,)), 1), (dev.tensor_from_vec(vec![3.0, 9.0, 4.0], (3,)), 2)]
     {
         let x = stored.traced();
-        let first = x.slice_axis::<0>(.., step).rms_norm_affine(&dev.tensor([1.0, 1.0]), 0.0).select::<0>(0);
+        let first =
+            x.slice_over(At::<0>, Stepped::new(.., step)).rms_norm_affine(&dev.tensor([1.0, 1.0]), 0.0).select::<0>(0);
         assert_near(&[first.item()], &[0.848528], 1e-6);
-        assert_near(&first.backward().get(&x).slice_axis::<0>(.., step).to_vec(), &[0.181019, -0.135765], 1e-6);
+        assert_near(
+            &first.backward().get(&x).slice_over(At::<0>, Stepped::new(.., step)).to_vec(),
+            &[0.181019, -0.135765],
+            1e-6,
+        );
     }
 }
 

@@ -9,7 +9,7 @@ fn results(threads: usize) -> Vec<Vec<u32>> {
     let picks = dev.sample_of((2000,), shapewise::rand_distr::Uniform::new(0i64, 300).unwrap());
     let picked = x.index_select::<0, _>(&picks).square().sum().backward().get(&x);
     let (images, filters) = (dev.normal_of::<_, f32>((9, 4, 20, 20)), dev.normal_of::<_, f32>((16, 4, 3, 3)).traced());
-    let convolved = images.conv2d(&filters, Default::default()).square().sum().backward().get(&filters);
+    let convolved = images.conv(&filters, None, Window2::<3, 1>::default()).square().sum().backward().get(&filters);
     let (x, narrow) = (x.detach(), x.detach().slice((.., ..130)));
     let all = [
         x.sum().to_vec(),

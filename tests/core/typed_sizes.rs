@@ -17,16 +17,16 @@ fn a_reduction_takes_its_axes_by_name_and_keeps_the_others() {
     let pooled: Tensor<(Batch, Width), f64> = x.mean_over(Time);
     assert_eq!(pooled, x.mean_axis::<1>());
     let both: Tensor<(Time,), f64> = x.var_over((Width, Batch), 1);
-    assert_eq!(both.to_dyn(), x.var_axes(&[0, 2], 1));
+    assert_eq!(both.to_dyn(), x.var_over(&[0, 2], 1));
     let kept: Tensor<(Batch, One<Time>, One<Width>), f64> = x.max_over(Keep(Time..));
-    assert_eq!(kept.to_dyn(), x.max_axes_keep(&[1, 2]));
+    assert_eq!(kept.to_dyn(), x.max_over(Keep(&[1, 2])));
     assert_eq!(x.sum_over(..), x.sum());
     assert_eq!(x.argmin_over(Time), x.argmin_axis::<1>());
     assert_eq!(x.argmax_over((Time, Width)), x.flatten_over(Time..).argmax_axis::<1>());
     assert_eq!(x.greater(0.0).any_over(Batch), x.greater(0.0).any_axis::<0>());
     assert_eq!(x.cumsum_over(Time), x.cumsum::<1>());
-    assert_eq!(x.flip_over((Batch, Width)), x.flip_axes(&[0, 2]));
-    assert_eq!(x.to_dyn().sum_over((At::<0>, At::<-1>)), x.sum_axes(&[0, 2]));
+    assert_eq!(x.flip_over((Batch, Width)), x.flip_over(&[0, 2]));
+    assert_eq!(x.to_dyn().sum_over((At::<0>, At::<-1>)), x.sum_over(&[0, 2]));
 }
 
 #[test]

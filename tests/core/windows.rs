@@ -100,12 +100,12 @@ fn volumes_have_second_derivatives() {
 }
 
 #[test]
-fn a_typed_convolution_is_conv2d() {
+fn a_constant_window_gives_what_a_run_time_one_does() {
     let dev = Cpu::seeded(4);
     let (x, weight) = (dev.normal::<Rank4<2, 3, 9, 8>, f32>(), dev.normal::<Rank4<4, 3, 3, 3>, f32>());
-    let options = shapewise::ops::Conv2dOptions::padded(1).stride([2, 2]);
+    let window: DynWindow = Window::new((3, 3), (2, 2)).padding((1, 1)).to_dyn();
     let y: Tensor<Rank4<2, 4, 5, 4>> = x.conv(&weight, None, Window2::<3, 2, 1>::default());
-    assert_close!(y.to_dyn(), x.conv2d(&weight, options).to_dyn());
+    assert_close!(y.to_dyn(), x.conv(&weight, None, window).to_dyn());
 }
 
 #[test]

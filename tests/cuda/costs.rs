@@ -2,10 +2,8 @@
 use crate::counting::peak_growth;
 use crate::trace::{counts, in_new_process, peak_bytes};
 use crate::{gpu, scrambled};
-use shapewise::nn::{
-    AttentionOptions, BatchNorm, Conv2d, Conv2dOptions, Embedding, Flatten, KvCache, LayerNorm, Linear,
-};
-use shapewise::nn::{MaxPool2d, MultiHeadAttention, Pool2dOptions, Relu};
+use shapewise::nn::{AttentionOptions, BatchNorm, Conv, Embedding, FlattenFrom, KvCache, LayerNorm, Linear};
+use shapewise::nn::{MaxPool, MultiHeadAttention, Relu};
 use shapewise::ops::CrossEntropyOptions;
 use shapewise::optim::{Adam, LossScaler, Sgd};
 use shapewise::prelude::*;
@@ -80,10 +78,10 @@ fn a_decoded_token_takes_few_launches_and_one_wait() {
 }
 
 fn convolutional_steps<D: Device>(dev: &D) -> impl FnMut() {
-    let conv = |inputs: usize| Conv2d::new(dev, inputs, 16usize, [3, 3], Conv2dOptions::padded(1));
-    let pool = MaxPool2d(Pool2dOptions::square(3).stride([2; 2]).padding([1; 2]));
+    let conv = |inputs: usize| Conv::new(dev, inputs, 16usize, Window2::<3, 1, 1>::default());
+    let pool = MaxPool(Window2::<3, 2, 1>::default());
     let mut model =
-        (conv(3), BatchNorm::new(dev, 16), Relu, conv(16), pool, Flatten, Linear::new(dev, 1024, Const::<5>));
+        (conv(3), BatchNorm::new(dev, 16), Relu, conv(16), pool, FlattenFrom::<1>, Linear::new(dev, 1024, Const::<5>));
     let (images, mut sgd) = (dev.uniform_of::<_, f32>((8, 3, 16, 16)), Sgd::new(0.1).momentum(0.9));
     let labels = dev.tensor_from_vec(scrambled(8, 5, 1), (8,));
     move || {

@@ -92,8 +92,8 @@ fn mixing_two_gpus_is_an_error_until_one_side_moves() {
         ("mul", a.try_mul(&b)),
         ("fuse", try_fuse((&a, &b), |(a, _)| a)),
         ("matmul", a.try_matmul(&b)),
-        ("gather", a.try_gather_along(0, &index)),
-        ("scatter_add", a.try_scatter_add_along(0, &index.to_device(&first), &b)),
+        ("gather", a.try_gather_over(0, &index)),
+        ("scatter_add", a.try_scatter_add(0, &index.to_device(&first), &b)),
         ("add", empty(&first).try_add(empty(&second))),
         ("matmul", empty(&first).try_matmul(&empty(&second))),
     ];

@@ -6,15 +6,15 @@ use shapewise::prelude::*;
 #[test]
 fn sorts_are_stable_across_blocks() {
     for (dims, order) in [([70, 5], Order::Ascending), ([3, 513], Order::Descending), ([2, 8300], Order::Ascending)] {
-        same!(dims, |dev| whole::<f32, _>(dev, &dims, 1).argsort_along(1, order));
-        same!(dims, |dev| whole::<i64, _>(dev, &dims, 2).sort_along(0, order));
-        same!(dims, |dev| whole::<f16, _>(dev, &dims, 3).topk_along(1, 3, order).1);
-        same!(dims, |dev| whole::<f64, _>(dev, &dims, 4).topk_along(1, 3, order).1);
-        same!(dims, |dev| whole::<i32, _>(dev, &dims, 5).topk_along(1, dims[1] / 40, order).1);
+        same!(dims, |dev| whole::<f32, _>(dev, &dims, 1).argsort(1, order));
+        same!(dims, |dev| whole::<i64, _>(dev, &dims, 2).sort(0, order));
+        same!(dims, |dev| whole::<f16, _>(dev, &dims, 3).topk(1, 3, order).1);
+        same!(dims, |dev| whole::<f64, _>(dev, &dims, 4).topk(1, 3, order).1);
+        same!(dims, |dev| whole::<i32, _>(dev, &dims, 5).topk(1, dims[1] / 40, order).1);
     }
     let special = [f32::NAN, 0.0, f32::INFINITY, -0.0, -f32::NAN, -1e-40, f32::NEG_INFINITY, 0.0, 1e-40];
     for order in [Order::Ascending, Order::Descending] {
-        same!("zeros and NaNs tie", |dev| dev.tensor(special).argsort_along(0, order));
+        same!("zeros and NaNs tie", |dev| dev.tensor(special).argsort(0, order));
     }
 }
 
@@ -23,9 +23,9 @@ fn long_scatters_and_running_products_match_the_cpu() {
     same!("scatter", |dev| {
         let index = dev.tensor_from_vec(scrambled(900, 50, 1), DynShape::new(&[300, 3]));
         let (x, source) = (whole::<f32, _>(dev, &[50, 3], 2), whole(dev, &[300, 3], 3));
-        x.scatter_along(0, &index, &source) + x.scatter_max_along(0, &index, &source) * 100
+        x.scatter(0, &index, &source) + x.scatter_max(0, &index, &source) * 100
     });
-    same!("cumprod", |dev| (whole::<i32, _>(dev, &[3, 70, 130], 1) | 1).cumprod_along(1));
+    same!("cumprod", |dev| (whole::<i32, _>(dev, &[3, 70, 130], 1) | 1).cumprod_over(1));
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn a_bad_index_is_an_error_however_it_came_about() {
         ("wrapped", (&good * 100).to_dtype::<i8>().to_dtype(), -56),
         ("from floats", (good.to_dtype::<f32>() * 1.5).to_dtype(), 3),
         ("written over", written, 3),
-        ("scattered into", (good.clone() + 0).scatter_add_along(0, &good, &good), 3),
+        ("scattered into", (good.clone() + 0).scatter_add(0, &good, &good), 3),
         ("summed", good.cumsum::<0>(), 3),
         ("gathered", (&good * 2).index_select::<0, _>(&good), 4),
     ];

@@ -108,7 +108,7 @@ fn a_product_that_cublas_turns_down_is_made_another_way() {
 fn step(dev: &Cuda, rows: usize, rate: f64) -> Tensor<DynShape, f32, Cuda> {
     let x = dev.tensor_from_vec(vec![0.5f32; rows * 6], DynShape::new(&[rows, 6])) * dev.uniform_of::<_, f32>((6,));
     let [w, b] = [&[6, 5][..], &[5]].map(|dims| whole::<f32, _>(dev, dims, 1).traced());
-    let gradients = (x.matmul(&w) + &b).relu().log_softmax_along(1).cumsum_along(0).mean().backward();
+    let gradients = (x.matmul(&w) + &b).relu().log_softmax_over(1).cumsum_over(0).mean().backward();
     fuse((&w.detach(), &gradients.get(&w)), |(w, slope)| w - slope * rate) - gradients.get(&b) * rate
 }
 
@@ -140,7 +140,7 @@ fn a_new_size_or_rate_compiles_nothing() {
     in_new_process("", &[("SHAPEWISE_CUDA_CACHE", "")], || {
         let work = |rows, rate| {
             let table = step(&gpu(), rows, rate).traced();
-            let picked = table.index_select_along(0, &gpu().tensor_from_vec(scrambled(rows, 6, 1), (rows,)));
+            let picked = table.index_select_over(0, &gpu().tensor_from_vec(scrambled(rows, 6, 1), (rows,)));
             assert!(picked.sum().backward().get(&table).is_finite().all().item() && picked.argmax().item() >= 0);
         };
         assert_ne!(counts(["compile"], || work(2, 0.1)), [0]);

@@ -1,6 +1,6 @@
 //! Layers and optimizers on a GPU.
 use crate::{gpu, same, whole};
-use shapewise::nn::{BatchNorm, Conv2d, Conv2dOptions, Dropout, Flatten, Linear, MaxPool2d, Param, Relu};
+use shapewise::nn::{BatchNorm, Conv, Dropout, FlattenFrom, Linear, MaxPool, Param, Relu};
 use shapewise::optim::{Adam, Sgd};
 use shapewise::prelude::*;
 use shapewise::testing::assert_close;
@@ -55,9 +55,15 @@ fn a_moved_module_keeps_its_values_ties_and_modes_and_trains_alone() {
 fn a_seeded_network_trains_as_on_the_cpu() {
     fn losses<D: Device>(dev: &D) -> Tensor<(usize,), f32> {
         dev.seed(0);
-        let conv = Conv2d::new(dev, 1usize, 4usize, [3, 3], Conv2dOptions::padded(1));
-        let mut model =
-            (conv, Relu, MaxPool2d::square(2), Flatten, Dropout::new(0.25), Linear::new(dev, 36, Const::<3>));
+        let conv = Conv::new(dev, 1usize, 4usize, Window2::<3, 1, 1>::default());
+        let mut model = (
+            conv,
+            Relu,
+            MaxPool(Window2::<2, 2>::default()),
+            FlattenFrom::<1>,
+            Dropout::new(0.25),
+            Linear::new(dev, 36, Const::<3>),
+        );
         let (x, labels) = (dev.normal_of::<_, f32>((6, 1, 6, 6)), dev.tensor_from_slice(&[0i64, 1, 2, 0, 1, 2], (6,)));
         let mut adam = Adam::new(0.01);
         let step = |_| {

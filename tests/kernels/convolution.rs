@@ -1,31 +1,31 @@
 //! Convolution and pooling, against a loop over the taps of each window.
 use crate::draw::{BF16, Draw, F16, F32, F64, cases, check, with_gradients};
-use shapewise::ops::{Conv2dOptions, Pool2dOptions};
+use crate::sliding::Sliding;
 use shapewise::prelude::*;
 
 #[derive(Clone, Copy)]
 struct Windows {
     image: [usize; 2],
     kernel: [usize; 2],
-    options: Conv2dOptions,
+    options: Sliding,
 }
 
 impl Windows {
     /// The image is made large enough for one window.
-    fn new(image: [usize; 2], kernel: [usize; 2], options: Conv2dOptions) -> Self {
+    fn new(image: [usize; 2], kernel: [usize; 2], options: Sliding) -> Self {
         let least =
             |side: usize| ((kernel[side] - 1) * options.dilation[side] + 1).saturating_sub(2 * options.padding[side]);
         Self { image: [0, 1].map(|side| image[side].max(least(side))), kernel, options }
     }
 
     fn places(&self) -> [usize; 2] {
-        let Conv2dOptions { stride, padding, dilation, .. } = self.options;
+        let Sliding { stride, padding, dilation, .. } = self.options;
         [0, 1].map(|i| (self.image[i] + 2 * padding[i] - (self.kernel[i] - 1) * dilation[i] - 1) / stride[i] + 1)
     }
 
     /// For each window, the pixel under each tap; `None` in the padding.
     fn pixels(&self) -> Vec<Vec<Option<usize>>> {
-        let (Conv2dOptions { stride, padding, dilation, .. }, [rows, cols]) = (self.options, self.places());
+        let (Sliding { stride, padding, dilation, .. }, [rows, cols]) = (self.options, self.places());
         let along = |side: usize, place: usize, tap: usize| {
             (place * stride[side] + tap * dilation[side]).checked_sub(padding[side]).filter(|&at| at < self.image[side])
         };
@@ -73,22 +73,19 @@ fn convolve<E: Float>(draw: &mut Draw, windows: &Windows, [batch, inputs, output
     }
     check(&[out, of_x, of_weight, of_bias], tolerance, |dev| {
         let [x, weight, bias] = [&x, &weight, &bias].map(|operand| operand.on::<E, _>(dev));
-        let result = x.conv2d_biased(&weight, &bias.with_shape(), options).to_dyn();
+        let result = x.conv(&weight, Some(&bias.with_shape()), options.window(kernel));
         with_gradients(&result, &incoming, &[&x, &weight, &bias])
     });
 }
 
-fn any_options(draw: &mut Draw) -> Conv2dOptions {
+fn any_options(draw: &mut Draw) -> Sliding {
     let mut pair = |choices: &[usize]| [(); 2].map(|()| draw.one_of(choices));
-    Conv2dOptions::default()
-        .stride(pair(&[1, 1, 1, 2, 2, 3, 5]))
-        .padding(pair(&[0, 1, 1, 2, 4]))
-        .dilation(pair(&[1, 1, 1, 2]))
+    Sliding::padded(pair(&[0, 1, 1, 2, 4])).stride(pair(&[1, 1, 1, 2, 2, 3, 5])).dilation(pair(&[1, 1, 1, 2]))
 }
 
 fn direct<E: Float>(draw: &mut Draw, tolerance: f64) {
     let (kernel, options) = match draw.one_in(4) {
-        true => ([1, 1], Conv2dOptions::default()),
+        true => ([1, 1], Sliding::padded([0; 2])),
         false => ([(); 2].map(|()| draw.one_of(&[1, 2, 3, 3, 4])), any_options(draw)),
     };
     let image = [draw.near(&[2, 7, 12]), draw.near(&[2, 7, 16])];
@@ -104,7 +101,7 @@ fn by_products_of_patches() {
     cases(6, |draw| direct::<bf16>(draw, BF16));
     cases(3, |draw| direct::<f16>(draw, F16));
     // More terms than a slab, on a plane with one position past its whole vectors.
-    let strided = Windows::new([14, 14], [3, 3], Conv2dOptions::padded(1).stride([2, 2]));
+    let strided = Windows::new([14, 14], [3, 3], Sliding::padded([1; 2]).stride([2, 2]));
     cases(1, |draw| convolve::<f32>(draw, &strided, [1, 131, 13], F32));
 }
 
@@ -114,7 +111,7 @@ fn by_winograds_method() {
         [(8, [7, 8], [17, 17]), (2, [7, 8], [65, 17]), (2, [7, 8], [17, 65]), (1, [17, 19], [17, 17])]
     {
         cases(count, |draw| {
-            let options = Conv2dOptions::default().padding([(); 2].map(|()| draw.one_of(&[1, 1, 2])));
+            let options = Sliding::padded([(); 2].map(|()| draw.one_of(&[1, 1, 2])));
             let windows = Windows::new(image.map(|size| draw.near(&[size])), [3, 3], options);
             let [inputs, outputs] = channels.map(|size| draw.near(&[size]));
             convolve::<f32>(draw, &windows, [1 + usize::from(count > 2), inputs, outputs], F32);
@@ -124,7 +121,7 @@ fn by_winograds_method() {
 
 fn depthwise<E: Float>(draw: &mut Draw, tolerance: f64) {
     let kernel = draw.one_of(&[[3, 3], [3, 3], [5, 5], [7, 7], [3, 1], [2, 4], [1, 70]]);
-    let options = if draw.one_in(2) { any_options(draw) } else { Conv2dOptions::padded(kernel[0] / 2) };
+    let options = if draw.one_in(2) { any_options(draw) } else { Sliding::padded([kernel[0] / 2; 2]) };
     let image = [draw.near(&[3, 7, 14, 18]), draw.near(&[3, 8, 16, 33])];
     let windows = Windows::new(image, kernel, options.groups(draw.one_of(&[1, 5])));
     let sizes = [draw.one_of(&[1, 2]), 1, draw.one_of(&[1, 1, 2])];
@@ -143,8 +140,7 @@ fn depthwise_in_place<E: Float>(draw: &mut Draw, tolerance: f64) {
     let side = draw.one_of(&[2, 3, 3, 5, 7]);
     let padding = [draw.one_of(&[0, 1, side / 2, 9]), draw.one_of(&[0, 1, side / 2, side, 8, 9])];
     let image = [draw.near(&[2, 7, 14, 20, 29]), draw.near(&[2, 8, 16, 32, 65])];
-    let options =
-        Conv2dOptions::default().stride([draw.one_of(&[1, 2]); 2]).padding(padding).groups(draw.one_of(&[1, 2, 5]));
+    let options = Sliding::padded(padding).stride([draw.one_of(&[1, 2]); 2]).groups(draw.one_of(&[1, 2, 5]));
     let sizes = [draw.one_of(&[1, 3]), 1, draw.one_of(&[1, 1, 3])];
     convolve::<E>(draw, &Windows::new(image, [side, side], options), sizes, tolerance);
 }
@@ -160,7 +156,7 @@ fn pool<E: Float>(draw: &mut Draw, tolerance: f64) {
     let (stride, padding) =
         (draw.one_of(&[[2, 2], [2, 2], [1, 1], [3, 1], [1, 5]]), kernel.map(|size| draw.one_of(&[0, size / 2])));
     let image = [draw.near(&[2, 9, 15]), draw.near(&[4, 16, 32, 66])];
-    let windows = Windows::new(image, kernel, Conv2dOptions::default().stride(stride).padding(padding));
+    let windows = Windows::new(image, kernel, Sliding::padded(padding).stride(stride));
     let ([h, w], [rows, cols], pixels) = (windows.image, windows.places(), windows.pixels());
     let (mut x, incoming) = (draw.operand::<E>(&[2, 3, h, w]), draw.operand::<E>(&[2, 3, rows, cols]));
     draw.poison(&mut [&mut x]);
@@ -179,8 +175,9 @@ fn pool<E: Float>(draw: &mut Draw, tolerance: f64) {
         }
     }
     check(&[maxima, of_maxima, means, of_means], tolerance, |dev| {
-        let (x, options) = (x.on::<E, _>(dev), Pool2dOptions::new(kernel).stride(stride).padding(padding));
-        [x.max_pool2d(options), x.avg_pool2d(options)]
+        let x = x.on::<E, _>(dev);
+        let window = Window::new(DynShape::new(&kernel), DynShape::new(&stride)).padding(DynShape::new(&padding));
+        [x.max_pool(window), x.avg_pool(window, true)]
             .map(|result| with_gradients(&result.to_dyn(), &incoming, &[&x]))
             .concat()
     });

@@ -1,7 +1,6 @@
 //! Maps, reductions and scans, on rows that end within a vector.
 use crate::draw::{cases, check};
 use shapewise::device::SimdLevel;
-use shapewise::ops::{Conv2dOptions, Pool2dOptions};
 use shapewise::prelude::*;
 
 /// Rows that end within a vector, in buffers that the library does not round up, so that the guard is the next byte.
@@ -27,8 +26,8 @@ fn floats<E: Float>(dev: &Cpu, (rows, cols): (usize, usize)) -> Vec<Vec<f64>> {
         row.matmul(&y),
         x.to_sparse().matmul(&y),
         x.index_select::<0, _>(&last),
-        images.conv2d(&new(&[2, 1, 3, 3]), Conv2dOptions::padded(1)),
-        images.max_pool2d(Pool2dOptions::square(2)),
+        images.conv(&new(&[2, 1, 3, 3]), None, Window2::<3, 1, 1>::default()),
+        images.max_pool(Window2::<2, 2>::default()),
     ];
     let values = |x: &Tensor<DynShape, E, Cpu, Traced>| x.to_dtype::<f64>().to_vec();
     let mut all: Vec<_> = results.iter().map(values).collect();
@@ -86,7 +85,7 @@ fn arithmetic<E: Float>(dev: &Cpu, (rows, cols): (usize, usize)) -> [Vec<Vec<f64
     }
     let new = |dims: &[usize]| dev.normal_of::<_, f32>(DynShape::new(dims)).to_dtype::<E>();
     let (x, wide, row, column) = (new(&[rows, cols]), new(&[rows, cols + 3]), new(&[cols]), new(&[rows, 1]));
-    let (view, zeros) = (wide.slice_axis::<1>(3.., 1), x.zeros_like());
+    let (view, zeros) = (wide.slice_over(At::<1>, 3..), x.zeros_like());
     let operands = [[&x, &x.flip::<0>().contiguous(), &zeros], [&x, &view, &row], [&view, &column, &zeros.ln()]]
         .map(|each| each.map(Clone::clone));
     let bits = |x: Tensor<DynShape, E>| {

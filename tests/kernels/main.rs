@@ -1,5 +1,8 @@
 //! Each CPU kernel against its op's definition: on drawn sizes around its blocks, on views, with NaN and infinity, at
 //! every SIMD level, and with the same bits on any number of threads.
+#[path = "../sliding/mod.rs"]
+mod sliding;
+
 mod attention;
 mod convolution;
 mod draw;

@@ -7,7 +7,7 @@ const EPS: f64 = 1e-2;
 
 fn mean(x: &Dyn<f64>, axes: &[isize]) -> Dyn<f64> {
     let kept: Vec<_> = (0..).zip(x.dims()).map(|(axis, &size)| if axes.contains(&axis) { 1 } else { size }).collect();
-    x.mean_axes(axes).reshape_to(DynShape::new(&kept))
+    x.mean_over(axes).reshape_to(DynShape::new(&kept))
 }
 
 fn standardized(x: &Dyn<f64>, axes: &[isize]) -> Dyn<f64> {

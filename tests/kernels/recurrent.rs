@@ -10,7 +10,7 @@ fn by_kernel<E: Float>([x, h, c, w_ih, w_hh, b_ih, b_hh]: &[Dyn<E>; 7], is_lstm:
         return x.gru(h, (w_ih, w_hh), Some((&b_ih, &b_hh)), Direction::Forward).0;
     }
     let (outputs, (_, c)) = x.lstm((h, c), (w_ih, w_hh), Some((&b_ih, &b_hh)), Direction::Forward);
-    outputs + c.unsqueeze_along(1)
+    outputs + c.unsqueeze_over(1)
 }
 
 fn by_loop([x, h, c, w_ih, w_hh, b_ih, b_hh]: &[Dyn<f64>; 7], is_lstm: bool) -> Dyn<f64> {
@@ -28,8 +28,8 @@ fn by_loop([x, h, c, w_ih, w_hh, b_ih, b_hh]: &[Dyn<f64>; 7], is_lstm: bool) -> 
         }
         outputs.push(h.clone());
     }
-    let outputs = Tensor::stack_along(&outputs, 1);
-    if is_lstm { outputs + c.unsqueeze_along(1) } else { outputs }
+    let outputs = Tensor::stack_over(1, &outputs);
+    if is_lstm { outputs + c.unsqueeze_over(1) } else { outputs }
 }
 
 fn layer<E: Float>(draw: &mut Draw, tolerance: f64) {

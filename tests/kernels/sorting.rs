@@ -34,8 +34,8 @@ fn sorts<E: Float>(draw: &mut Draw, len: usize) {
     }
     check(&[with_signs(values), [places, top]].concat(), 0.0, |dev| {
         let x = x.on::<E, _>(dev).detach();
-        let places = [x.argsort_along(1, order), x.topk_along(1, k, order).1].map(|places| places.to_dtype().to_vec());
-        [with_signs(x.sort_along(1, order).to_dtype().to_vec()), places].concat()
+        let places = [x.argsort(1, order), x.topk(1, k, order).1].map(|places| places.to_dtype().to_vec());
+        [with_signs(x.sort(1, order).to_dtype().to_vec()), places].concat()
     });
 }
 

@@ -53,7 +53,7 @@ impl Random {
 fn derivative(block: &TensorBlock, directions: &[Direction]) -> TensorBlock {
     let Some((&(parameter, atom, xy), deeper)) = directions.split_first() else { return block.without_gradients() };
     let (gradient, values) = (derivative(&at(block, parameter), deeper), block.values());
-    let own = gradient.values().select_along(1, gradient.components()[0].position(&[xy]).unwrap()).to_vec();
+    let own = gradient.values().select_over(1, gradient.components()[0].position(&[xy]).unwrap()).to_vec();
     let (mut data, width) = (vec![0.0; values.len()], values.dims()[1..].iter().product());
     for (row, entry) in gradient.samples().iter().enumerate().filter(|(_, entry)| entry[1] == atom) {
         data[entry[0] as usize * width..][..width].copy_from_slice(&own[row * width..][..width]);

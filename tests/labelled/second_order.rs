@@ -11,7 +11,7 @@ type Function = fn(Point<Traced>) -> Tensor<Rank0, f64, Cpu, Traced>;
 fn expanded(x: &Point, f: Function) -> TensorBlock {
     let xyz = |name| Labels::range(name, 3);
     // From [atom, xyz, atom_2, xyz_2] to rows (atom, atom_2) of [xyz_2, xyz].
-    let second = hessian(x, f).reshape::<Rank4<2, 3, 2, 3>>().to_vec();
+    let second = hessian(x, f).view((Const::<2>, Const::<3>, Const::<2>, Const::<3>)).to_vec();
     let second = Vec::from_iter((0..36).map(|i| second[i / 18 * 18 + i % 3 * 6 + i / 9 % 2 * 3 + i / 3 % 3]));
     let pairs = Labels::new(["sample", "atom_2"], [[0, 0], [0, 1], [1, 0], [1, 1]]);
     let first = block(Labels::new(["sample", "atom"], [[0, 0], [0, 1]]), &[xyz("xyz")], &grad(x, f).to_vec());

@@ -142,7 +142,7 @@ fn a_header_that_claims_too_much_is_refused() {
 #[test]
 fn a_pytorch_checkpoint_gives_pytorchs_output() {
     let dev = Cpu::default();
-    let conv = Conv2d::new(&dev, 2, 4, [3, 2], Conv2dOptions::default().padding([1, 0]).groups(2));
+    let conv = Conv::new(&dev, 2, 4, Window::new((3, 2), (1, 1)).padding((1, 0)).groups(2));
     let mut model = (
         conv,
         BatchNorm::new(&dev, 4),

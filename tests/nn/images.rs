@@ -1,5 +1,5 @@
 //! Convolution and pooling against plain loops, at sizes that span several tiles. Small whole numbers make sums exact.
-use shapewise::nn::{Conv2dOptions, Pool2dOptions};
+use crate::sliding::Sliding;
 use shapewise::prelude::*;
 
 fn whole_numbers<E: Float>(dev: &Cpu, dims: &[usize]) -> Tensor<DynShape, E> {
@@ -12,10 +12,10 @@ fn positions<const N: usize>(dims: [usize; N]) -> impl Iterator<Item = [usize; N
         .map(move |at: usize| std::array::from_fn(|axis| at / dims[axis + 1..].iter().product::<usize>() % dims[axis]))
 }
 
-fn check_convolution<E: Float>(case: &str, images: [usize; 4], filters: [usize; 4], options: Conv2dOptions) {
+fn check_convolution<E: Float>(case: &str, images: [usize; 4], filters: [usize; 4], options: Sliding) {
     let dev = Cpu::builder().threads(3).build().unwrap();
     let (x, weight) = (whole_numbers::<E>(&dev, &images).traced(), whole_numbers::<E>(&dev, &filters).traced());
-    let y = x.conv2d(&weight, options);
+    let y = x.conv(&weight, None, options.window([filters[2], filters[3]]));
     let cotangent = whole_numbers::<E>(&dev, y.dims());
     let gradients = y.backward_with(&cotangent);
     let [xs, ws, ys, gs, dxs, dws] =
@@ -46,7 +46,7 @@ fn check_convolution<E: Float>(case: &str, images: [usize; 4], filters: [usize; 
 
 #[test]
 fn convolution_and_its_gradients_equal_plain_loops() {
-    let (plain, padded) = (Conv2dOptions::default(), Conv2dOptions::padded(1));
+    let (plain, padded) = (Sliding::padded([0; 2]), Sliding::padded([1; 2]));
     let cases = [
         // (case, images, filters, options)
         ("several chunks and bands", [2, 35, 21, 19], [5, 35, 3, 3], padded),
@@ -70,7 +70,7 @@ fn pooling_by_halves_takes_the_first_maximum_of_each_square() {
     let dev = Cpu::builder().threads(3).build().unwrap();
     for [n, c, h, w] in [[9, 16, 14, 14], [2, 3, 7, 75], [1, 1, 2, 32], [40, 9, 3, 3]] {
         let x = whole_numbers::<f32>(&dev, &[n, c, h, w]).traced();
-        let (y, values) = (x.max_pool2d(Pool2dOptions::square(2)), x.to_vec());
+        let (y, values) = (x.max_pool(Window2::<2, 2>::default()), x.to_vec());
         let (mut maxima, mut slopes) = (Vec::new(), vec![0.0; values.len()]);
         for [plane, row, col] in positions([n * c, h / 2, w / 2]) {
             let square = [0, 1, w, w + 1].map(|offset| (plane * h + 2 * row) * w + 2 * col + offset);

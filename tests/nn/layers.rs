@@ -26,10 +26,10 @@ fn a_loss_on_logits_takes_no_logarithm_of_a_saturated_probability() {
 fn convolution_and_pooling_have_second_derivatives() {
     let dev = Cpu::seeded(1);
     let (x, weight) = (dev.normal::<Rank4<1, 2, 4, 5>, f64>(), dev.normal::<Rank4<2, 1, 2, 2>, f64>());
-    let options = Conv2dOptions::default().stride([1, 2]).padding([1, 1]).dilation([2, 1]).groups(2);
-    let overlapping = Pool2dOptions::new([3, 2]).stride([1, 1]).padding([1, 0]);
+    let window = Window::new((2, 2), (1, 2)).padding((1, 1)).dilation((2, 1)).groups(2);
+    let overlapping = Window::new((3, 2), (1, 1)).padding((1, 0));
     let network = |(x, weight): (Tensor<_, _, _, _>, _)| {
-        x.conv2d(&weight, options).tanh().max_pool2d(overlapping).avg_pool2d(overlapping)
+        x.conv(&weight, None, window).tanh().max_pool(overlapping).avg_pool(overlapping, true)
     };
     gradcheck((&x, &weight), network).unwrap();
 }
@@ -43,22 +43,28 @@ fn the_first_of_a_tie_gets_the_gradient_of_a_pooling_and_padding_never_does() {
             [3.0, 3.0, f32::NEG_INFINITY, f32::NEG_INFINITY],
         ]]])
         .traced();
-    let slopes = |options| x.max_pool2d(options).sum().backward().get(&x).to_vec();
-    assert_eq!(slopes(Pool2dOptions::square(2)), [0.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
-    assert_eq!(slopes(Pool2dOptions::square(2).padding([0, 1])), [0.0, 1.0, 0.0, 1.0, 1.0, 0.0, 0.0, 0.0]);
+    let slopes = |padding: (usize, usize)| {
+        x.max_pool(Window::new((2, 2), (2, 2)).padding(padding)).sum().backward().get(&x).to_vec()
+    };
+    assert_eq!(slopes((0, 0)), [0.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
+    assert_eq!(slopes((0, 1)), [0.0, 1.0, 0.0, 1.0, 1.0, 0.0, 0.0, 0.0]);
 }
 
 #[test]
 fn bad_settings_and_sizes_are_named() {
     let dev = Cpu::default();
     let images = dev.ones_of::<_, f32>((1, 2, 3, 3));
-    let conv = |options| Conv2d::<_, _>::try_typed(&dev, 2, 2, [2, 2], options)?.try_forward(images.clone());
-    assert_refused(conv(Conv2dOptions::default().groups(3)), &["3 groups"]);
-    assert_refused(conv(Conv2dOptions::default().stride([0, 1])), &["conv2d", "of 0"]);
-    assert_refused(conv(Conv2dOptions::default().dilation([usize::MAX, 1])), &["conv2d", "spans"]);
-    assert_refused(conv(Conv2dOptions::padded(usize::MAX)), &["overflows"]);
-    assert_eq!(conv(Conv2dOptions::default().stride([usize::MAX; 2])).unwrap().dims(), [1, 2, 1, 1]);
-    assert_refused(images.try_max_pool2d(Pool2dOptions::square(2).padding([2, 2])), &["only padding"]);
+    let conv = |window: DynWindow, groups: usize| {
+        Conv::<_, _, _>::try_typed(&dev, 2, 2, window.groups(groups))?.try_forward(images.clone())
+    };
+    let strided = |stride: (usize, usize)| Window::new((2, 2), stride);
+    let plain = strided((1, 1));
+    assert_refused(conv(plain.to_dyn(), 3), &["3 groups"]);
+    assert_refused(conv(strided((0, 1)).to_dyn(), 1), &["Conv", "of 0"]);
+    assert_refused(conv(plain.dilation((usize::MAX, 1)).to_dyn(), 1), &["conv", "spans"]);
+    assert_refused(conv(plain.padding((usize::MAX, usize::MAX)).to_dyn(), 1), &["overflows"]);
+    assert_eq!(conv(strided((usize::MAX, usize::MAX)).to_dyn(), 1).unwrap().dims(), [1, 2, 1, 1]);
+    assert_refused(images.try_max_pool(Window2::<2, 2, 2>::default()), &["only padding"]);
     assert_refused(Linear::new(&dev, 4, 2).try_forward(images.clone()), &["Linear", "[1, 2, 3, 3]", "[2, 4]"]);
     assert_refused(Linear::new(&dev, 3, usize::MAX).try_forward(images.clone()), &["overflows"]);
     assert_refused(BatchNorm::new(&dev, 2).try_forward(dev.ones_of::<_, f32>((1, 2))), &["two or more values"]);

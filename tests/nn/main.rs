@@ -1,4 +1,7 @@
 //! Layers, optimizers and their files, through the public API.
+#[path = "../sliding/mod.rs"]
+mod sliding;
+
 mod attention;
 mod checkpoints;
 mod clones;

@@ -90,9 +90,9 @@ fn the_scaler_saves_small_gradients_and_skips_overflows() {
 fn half_activations_leave_the_weights_and_their_gradients_f32() {
     let dev = Cpu::default();
     let model = (
-        Conv2d::new(&dev, 1, 2, [2, 2], Default::default()),
+        Conv::new(&dev, 1, 2, Window2::<2, 1>::default()),
         BatchNorm::new(&dev, 2),
-        Flatten,
+        FlattenFrom::<1>,
         Linear::new(&dev, 8, 3),
         LayerNorm::new(&dev, 3),
     );

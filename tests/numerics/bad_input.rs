@@ -142,10 +142,10 @@ fn where_there_is_no_derivative_there_is_no_finite_gradient() {
     type Case<'a> = (&'a str, &'a Plain, fn(&Taped) -> Taped);
     let cases: [Case; _] = [
         ("eigenvectors of equal values", &tied, |a| a.eigh().1),
-        ("one of two equal eigenvalues", &tied, |a| a.eigvalsh().slice_along(0, 0..1, 1)),
+        ("one of two equal eigenvalues", &tied, |a| a.eigvalsh().slice_over(0, 0..1)),
         ("left vectors of equal values", &tied_singular, |a| a.svd().0),
         ("right vectors of equal values", &tied_singular, |a| a.svd().2),
-        ("one of two equal singular values", &tied_singular, |a| a.svd().1.slice_along(0, 0..1, 1)),
+        ("one of two equal singular values", &tied_singular, |a| a.svd().1.slice_over(0, 0..1)),
         ("a singular value of 0", &flat, |a| a.svd().1),
         ("the vectors of a value of 0", &flat, |a| a.svd().0),
         ("qr of dependent columns", &flat, |a| a.qr().0),

@@ -11,7 +11,7 @@ type Case = (&'static str, Vec<Plain>, fn(&[Taped]) -> Taped);
 
 /// All the results, as one vector.
 fn joined<const N: usize>(results: [&Taped; N]) -> Taped {
-    Tensor::concat_along(&results.map(|x| x.reshape_to(DynShape::new(&[x.dims().iter().product()]))), 0)
+    Tensor::concat_all_over(0, &results.map(|x| x.reshape_to(DynShape::new(&[x.dims().iter().product()]))))
 }
 
 fn pair(x: &[Taped]) -> Pair {

@@ -111,7 +111,7 @@ type Point = Param<DynShape, f64>;
 
 fn rosenbrock(point: &Point) -> Tensor<(), f64> {
     let (all, len) = (point.tensor(), point.dims()[0]);
-    let (x, next) = (all.slice_along(0, 0..len - 1, 1), all.slice_along(0, 1..len, 1));
+    let (x, next) = (all.slice_over(0, 0..len - 1), all.slice_over(0, 1..len));
     ((1.0 - &x).square() + (next - x.square()).square() * 100.0).sum()
 }
 

@@ -67,8 +67,8 @@ fn a_smooth_loss_has_two_derivatives_at_equal_eigenvalues() {
         }
     }
     let a = with_values(&turned, &[1.0, 1.0, 1.0, 3.0], &turned);
-    assert_second_derivative(&a, |a| total(a.eigh().1.slice_along(1, 3..4, 1).sin()), "the vector of another value");
-    let batch = Tensor::stack_along(&[a, normal(&dev, &[4, 4])], 0);
+    assert_second_derivative(&a, |a| total(a.eigh().1.slice_over(1, 3..4).sin()), "the vector of another value");
+    let batch = Tensor::stack_over(0, &[a, normal(&dev, &[4, 4])]);
     assert_second_derivative(&batch, |a| total(a.eigvalsh().exp()).ln(), "a batch");
 }
 
@@ -77,7 +77,7 @@ fn a_smooth_loss_has_two_derivatives_at_equal_or_zero_singular_values() {
     let dev = Cpu::seeded(2);
     let first_vectors: Loss = |a| {
         let (u, _, vt) = a.svd();
-        total(u.slice_along(1, 0..1, 1).sin()) * total(vt.slice_along(0, 0..1, 1).sin())
+        total(u.slice_over(1, 0..1).sin()) * total(vt.slice_over(0, 0..1).sin())
     };
     for (rows, cols) in [(3, 3), (5, 3), (3, 4)] {
         let (left, right) = (basis(&dev, rows, 3), basis(&dev, cols, 3));
@@ -133,7 +133,7 @@ fn derivatives_that_are_unknown_at_equal_values_are_nan() {
         (dev.tensor([[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 3.0]]).to_dyn(), normal(&dev, &[3, 3]));
     let cubes: Loss = |a| total(a.eigvalsh().square() * a.eigvalsh());
     let third = grad(&a, |a| (hvp(&a, &direction.traced(), cubes) * &direction).sum());
-    let of_one = hvp(&a, &direction, |a| (a.eigvalsh().slice_along(0, 0..1, 1) - 1.0).square().sum());
+    let of_one = hvp(&a, &direction, |a| (a.eigvalsh().slice_over(0, 0..1) - 1.0).square().sum());
     assert!(third.to_vec().iter().chain(&of_one.to_vec()).all(|x| x.is_nan()), "{third:?}, {of_one:?}");
     let turns = jvp(&a, &direction, |a| a.eigh().1).1.to_vec();
     assert!(

@@ -8,12 +8,12 @@ use shapewise::prelude::*;
 type Call = fn(&Plain) -> Plain;
 
 const OPS: [(&str, Call); 13] = [
-    ("solve", |a| a.flip_axes(&[-2]).solve(a)),
+    ("solve", |a| a.flip_over(-2).solve(a)),
     ("solve_triangular", |a| a.solve_triangular(Triangle::Upper, a)),
     ("det", |a| a.det()),
     ("cholesky", |a| a.cholesky()),
     ("rfft", |a| a.rfft_along(-1, None).im().clone()),
-    ("fft2", |a| ComplexTensor::new(a, &a.flip_axes(&[-1])).fft2().im().clone()),
+    ("fft2", |a| ComplexTensor::new(a, &a.flip_over(-1)).fft2().im().clone()),
     ("irfft", |a| ComplexTensor::new(a, a).irfft_along(-1, None)),
     ("lstsq", |a| a.lstsq(a)),
     ("qr", |a| a.qr().0),
@@ -43,7 +43,7 @@ fn a_batch_allocates_nothing_per_matrix() {
     const COUNT: usize = 1000;
     let dev = Cpu::builder().threads(1).build().unwrap();
     let batch = positive_definite(&Cpu::seeded(2), &[COUNT, 3, 3]).to_device(&dev);
-    let one = batch.slice_along(0, 0..1, 1);
+    let one = batch.slice_over(0, 0..1);
     for (op, call) in OPS {
         let [_, few, many] = [&one, &one, &batch].map(|a| allocations_on_this_thread(|| drop(call(a))));
         assert!(many < few + COUNT / 10, "{op}: {few} for one matrix, and {many} for {COUNT}");
@@ -68,7 +68,7 @@ fn a_shared_matrix_gets_no_gradient_for_each_use() {
     ];
     for (op, apply) in uses {
         // The first run takes the scratch memory that the thread keeps.
-        let [_, bytes] = [&b.slice_along(0, 0..2, 1), &b]
+        let [_, bytes] = [&b.slice_over(0, 0..2), &b]
             .map(|b| bytes_on_this_thread(|| drop(grad(&a, |a| apply(&a, b).square().sum()))));
         assert!(bytes < USES * SIZE * SIZE * size_of::<f64>() / 2, "{op}: {bytes} bytes");
     }
@@ -106,7 +106,7 @@ fn a_large_symmetric_matrix_is_its_eigenvalues_and_vectors() {
 fn half_types_compute_in_f32() {
     let a = positive_definite(&Cpu::seeded(5), &[4, 4]).to_dtype::<bf16>();
     let wide = a.to_dtype::<f32>();
-    assert_eq!(a.solve(&a.flip_axes(&[0])), wide.solve(&wide.flip_axes(&[0])).to_dtype::<bf16>());
+    assert_eq!(a.solve(&a.flip_over(0)), wide.solve(&wide.flip_over(0)).to_dtype::<bf16>());
     assert_eq!(a.cholesky(), wide.cholesky().to_dtype::<bf16>());
     assert_eq!(a.det(), wide.det().to_dtype::<bf16>());
     assert_eq!(*a.rfft_along(0, None).im(), wide.rfft_along(0, None).im().to_dtype::<bf16>());

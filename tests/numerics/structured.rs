@@ -153,7 +153,7 @@ fn the_residual_of_least_squares_is_orthogonal_to_the_columns() {
         let is_independent = a.svd().1.min().item() > 1e-12 * size_of(a);
         assert_eq!(a.try_lstsq(&b).is_ok(), is_independent, "{case}");
         // As in ridge regression, which makes any columns independent.
-        let a = Tensor::concat_along(&[a.clone(), entries(cols, cols, |i, j| (i == j).into())], 0);
+        let a = Tensor::concat_all_over(0, &[a.clone(), entries(cols, cols, |i, j| (i == j).into())]);
         let b = random(rows + cols, 2);
         assert_same(&a.t().matmul(&a.matmul(&a.lstsq(&b))), &a.t().matmul(&b), size_of(&a).powi(2) * size_of(&b), case);
     });

@@ -72,7 +72,7 @@ fn it_learns_to_recite_and_never_looks_ahead() {
     let mut tokens = dev.tensor_from_vec(encode(&TEXT[..CONTEXT]), (1, CONTEXT));
     for start in 0..2 * TEXT.len() - CONTEXT {
         let logits = model.logits(&tokens.slice((.., start..)), NoTape).slice((.., CONTEXT - 1.., ..));
-        tokens = tokens.concat::<1, _, _>((logits / 0.25).categorical());
+        tokens = tokens.cat(At::<1>, &(logits / 0.25).categorical());
     }
     assert_eq!(tokens.to_vec().iter().map(|&token| alphabet[token as usize]).collect::<String>(), TEXT.repeat(2));
 }

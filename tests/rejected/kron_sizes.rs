@@ -1,9 +1,9 @@
-// error: kron must multiply the last two sizes
+// error: mismatched types
 use shapewise::prelude::*;
 
 fn main() {
     let dev = Cpu::default();
     let a: Tensor<Rank2<2, 3>> = dev.ones();
-    let b = a.kron::<Rank2<4, 6>, _>(&a); // rejected
-    let b = a.kron::<Rank2<4, 9>, _>(&a);
+    let b: Tensor<Rank2<4, 6>> = a.kron(&a); // rejected
+    let b: Tensor<Rank2<4, 9>> = a.kron(&a);
 }

@@ -7,5 +7,5 @@ fn main() {
     let dev = Cpu::default();
     let x: Tensor<(Batch, Const<5>)> = dev.zeros_of((Batch(2), Const));
     let index: Tensor<(Time, One), i64> = dev.zeros_of((Time(2), One));
-    let _ = x.scatter_add::<1, _, _>(&index, &index.to_dtype()); // rejected
+    let _ = x.scatter_add(At::<1>, &index, &index.to_dtype()); // rejected
 }

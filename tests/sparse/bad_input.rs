@@ -25,9 +25,9 @@ fn ops_name_the_shapes() {
     assert_refused(a.try_add(a.t()), "add: shapes [2, 1] and [1, 2] do not fit; two sparse tensors need equal shapes");
     assert_refused(a.try_mul(dev.ones_of::<_, f64>((3, 1))), "mul: shapes [2, 1] and [3, 1] differ on axis 0");
     assert_refused(a.try_matmul(&dev.ones_of::<_, f64>((2,))), "the left has 1 columns, and the right has 2 rows");
-    assert_refused(a.try_sum_axes(&[0, 0]), "no axis may appear twice");
+    assert_refused(a.try_sum_over(&[0, 0]), "no axis may appear twice");
     assert_refused(a.try_transpose(0, 2), "axis 2 is out of range for shape [2, 1]");
-    assert_refused(a.try_kron::<Rank2<4, 2>, _>(&a), "the type asks for [4, 2]");
+    assert_refused(a.kron(&a).try_with_shape::<Rank2<4, 2>>(), "the type asks for [4, 2]");
     let mut b = a.clone();
     assert_refused(b.try_mul_assign(dev.ones_of::<_, f64>((2, 5))), "in place");
     assert_eq!(b.dims(), [2, 1]);

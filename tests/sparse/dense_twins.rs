@@ -40,7 +40,7 @@ fn twins(dims: &[usize], draws: &Draws) -> (Sparse, Dense) {
     let indices = dev.tensor_from_vec((0..dims.len()).flat_map(along).collect(), (dims.len(), draws.len()));
     let values =
         dev.tensor_from_vec(draws.iter().map(|&(_, value)| f64::from(value)).collect(), (draws.len(),)).traced();
-    let flat = dev.zeros_of((len,)).scatter_add_along(0, &dev.tensor_from_vec(positions, (draws.len(),)), &values);
+    let flat = dev.zeros_of((len,)).scatter_add(0, &dev.tensor_from_vec(positions, (draws.len(),)), &values);
     (Coo::new(&indices, &values, DynShape::new(dims)), flat.reshape_to(DynShape::new(dims)))
 }
 
@@ -54,7 +54,7 @@ fn numbers(dims: &[usize]) -> Dense<NoTape> {
 fn view(dims: &[usize]) -> (Tensor<(usize,), f64, Cpu, Traced>, Dense) {
     let reversed: Vec<_> = dims.iter().rev().copied().collect();
     let (leaf, axes) = (numbers(dims).flatten().traced(), (0..dims.len() as isize).rev().collect::<Vec<_>>());
-    let view = leaf.reshape_to(DynShape::new(&reversed)).permute_axes(&axes).flip_axes(&axes[..axes.len() / 2]);
+    let view = leaf.reshape_to(DynShape::new(&reversed)).permute_axes(&axes).flip_over(&axes[..axes.len() / 2]);
     (leaf, view)
 }
 
@@ -91,8 +91,8 @@ proptest! {
         same("to_dtype", a.to_dtype::<f32>().to_dtype::<f64>().to_dense(), x.to_dtype::<f32>().to_dtype::<f64>(), leaves);
         same("sum", a.sum().to_dyn(), x.sum().to_dyn(), leaves);
         let axes: Vec<_> = (0..dims.len() as isize).filter(|&axis| picks[axis as usize]).collect();
-        same("sum_axes", a.sum_axes(&axes), x.sum_axes(&axes), leaves);
-        same("sum_axes_keep", a.sum_axes_keep(&axes), x.sum_axes_keep(&axes), leaves);
+        same("sum_over", a.sum_over(&axes), x.sum_over(&axes), leaves);
+        same("sum_over, kept", a.sum_over(Keep(&axes)), x.sum_over(Keep(&axes)), leaves);
         if !dims.is_empty() {
             let [i, j] = swap.map(|axis| axis % dims.len() as isize);
             same("transpose", a.transpose(i, j).to_dense(), x.transpose(i, j), leaves);
@@ -144,7 +144,7 @@ fn derivatives_match_finite_differences() {
     let a = crate::matrix(&[([1, 0], 0.5), ([0, 1], -1.5), ([1, 0], 2.0), ([1, 1], 0.0)], 2, 2);
     gradcheck((&a.values(), &dev.normal_of::<_, f64>((4, 3))), |(values, x)| {
         let a = a.with_values(&values);
-        a.kron::<(usize, usize), _>(&a * a.t() - &a).matmul(&x)
+        a.kron(&a * a.t() - &a).matmul(&x)
     })
     .unwrap();
 }

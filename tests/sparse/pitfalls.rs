@@ -54,9 +54,9 @@ fn indices_of_a_kronecker_product_pass_32_bits() {
 fn a_kronecker_product_takes_transposed_operands() {
     let dev = Cpu::default();
     let (a, b, want) = (dev.tensor([[1, 10]]), dev.tensor([[1, 2], [3, 4]]), [[1, 3, 10, 30], [2, 4, 20, 40]]);
-    assert_eq!(a.kron::<Rank2<2, 4>, _>(b.t()).array(), want);
+    assert_eq!(a.kron(b.t()).array(), want);
     for b in [b.t().to_sparse(), b.to_sparse().t()] {
-        assert_eq!(a.to_sparse().kron::<Rank2<2, 4>, _>(b).to_dense().array(), want);
+        assert_eq!(a.to_sparse().kron(b).to_dense().array(), want);
     }
 }
 

@@ -27,19 +27,19 @@ fn rules_take_any_mix_of_shared_operands() {
         (&[4, 5], &[5], |a, b| a.matmul(&b)),
         (&[5], &[2, 5, 4], |a, b| a.matmul(&b)),
         (&[2, 1, 4, 5], &[3, 5, 2], |a, b| a.matmul(&b)),
-        (&[4, 5], &[6], |a, b| a.index_select_along(1, &positions(&b, 5))),
-        (&[4, 5], &[4, 2], |a, b| a.gather_along(1, &positions(&b, 5))),
+        (&[4, 5], &[6], |a, b| a.index_select_over(1, &positions(&b, 5))),
+        (&[4, 5], &[4, 2], |a, b| a.gather_over(1, &positions(&b, 5))),
         (&[4, 5], &[2, 3], |a, b| grad(&a, |a| a.embedding(&positions(&b, 4)).sin().sum())),
-        (&[4, 5], &[4, 2], |a, b| grad(&a, |a| a.gather_along(1, &positions(&b, 5)).sin().sum())),
+        (&[4, 5], &[4, 2], |a, b| grad(&a, |a| a.gather_over(1, &positions(&b, 5)).sin().sum())),
         (&[4, 5], &[5], |a, b| {
             let mut a = a.copy();
             a.assign((1..3, ..), &b);
             a
         }),
-        (&[4, 5], &[2, 5], |a, b| Tensor::concat_along(&[a, b], 0)),
-        (&[2, 4, 5, 5], &[6, 4, 3, 3], |a, b| a.conv2d(&b, Default::default())),
-        (&[2, 4, 5, 5], &[6, 4, 3, 3], |a, b| grad(&b, |b| a.conv2d(&b, Default::default()).sin().sum())),
-        (&[2, 4, 5, 5], &[6, 4, 3, 3], |a, b| grad(&a, |a| a.conv2d(&b, Default::default()).sin().sum())),
+        (&[4, 5], &[2, 5], |a, b| Tensor::concat_all_over(0, &[a, b])),
+        (&[2, 4, 5, 5], &[6, 4, 3, 3], |a, b| a.conv(&b, None, Window2::<3, 1>::default())),
+        (&[2, 4, 5, 5], &[6, 4, 3, 3], |a, b| grad(&b, |b| a.conv(&b, None, Window2::<3, 1>::default()).sin().sum())),
+        (&[2, 4, 5, 5], &[6, 4, 3, 3], |a, b| grad(&a, |a| a.conv(&b, None, Window2::<3, 1>::default()).sin().sum())),
         (&[3, 20], &[20], |a, b| a.layer_norm_affine(&b, &b.cos(), 1e-5)),
         (&[4, 8], &[2, 6, 8], |a, b| a.attention(&b, &b.cos(), &Default::default())),
     ];
@@ -56,7 +56,7 @@ fn rules_take_any_mix_of_shared_operands() {
             assert_near(&at(&second, i), &function(at(&a, 0), at(&b, i)), 1e-12);
             assert_near(&at(&both, i), &function(at(&a, i), at(&b, i)), 1e-12);
         }
-        let none = a.slice_along(0, 0..0, 1);
+        let none = a.slice_over(0, 0..0);
         assert_eq!(vmap(&none, |a| function(a, at(&b, 0))).dims(), [&[0], &first.dims()[1..]].concat());
     }
 }

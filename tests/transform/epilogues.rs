@@ -2,8 +2,8 @@
 use crate::programs::Choices;
 use crate::{Dyn, normal, steps};
 use shapewise::device::SimdLevel;
-use shapewise::ops::Conv2dOptions;
 use shapewise::prelude::*;
+use shapewise::shape::Grouped;
 
 /// For each seed, a device at one of the SIMD levels, on one thread or several.
 fn seeds_and_devices(count: u64) -> impl Iterator<Item = (u64, Cpu)> {
@@ -29,13 +29,18 @@ fn assert_same<E: Float>(got: &Dyn<E>, want: &Dyn<E>, seed: u64) {
     }
 }
 
+/// A square window, padded so that a stride of 1 keeps the size.
+fn same_size(kernel: usize, stride: usize) -> DynWindow {
+    Window::new((kernel, kernel), (stride, stride)).padding((kernel / 2, kernel / 2)).to_dyn()
+}
+
 /// Two convolutions, each with a `BatchNorm`, and a residual around the second.
-fn block<E: Float>(first: Conv2dOptions, inputs: Vec<Dyn<E>>) -> Dyn<E> {
+fn block<E: Float>(first: Grouped<DynWindow, usize>, inputs: Vec<Dyn<E>>) -> Dyn<E> {
     let [x, first_filters, second_filters, scale, shift] = &inputs[..] else { unreachable!() };
-    let hidden = (x.conv2d(first_filters, first).to_dyn() * scale + shift).relu();
-    let second = Conv2dOptions::padded(second_filters.dims()[2] / 2);
+    let hidden = (x.conv(first_filters, None, first) * scale + shift).relu();
+    let second = same_size(second_filters.dims()[2], 1);
     let bias = shift.flatten().with_shape();
-    ((hidden.conv2d_biased(second_filters, &bias, second).to_dyn() - shift) * scale + hidden).relu()
+    ((hidden.conv(second_filters, Some(&bias), second) - shift) * scale + hidden).relu()
 }
 
 fn convolutions<E: Float>(seed: u64, dev: &Cpu) -> String {
@@ -53,9 +58,9 @@ fn convolutions<E: Float>(seed: u64, dev: &Cpu) -> String {
         normal(dev, &[channels, 1, 1]),
         normal(dev, &[channels, 1, 1]),
     ];
-    let options = Conv2dOptions::padded(first / 2).stride([stride; 2]).groups(groups);
-    let compiled = compile(move |inputs| block(options, inputs));
-    assert_same(&compiled.call(&inputs[..]), &block(options, inputs.to_vec()), seed);
+    let window = same_size(first, stride).groups(groups);
+    let compiled = compile(move |inputs| block(window, inputs));
+    assert_same(&compiled.call(&inputs[..]), &block(window, inputs.to_vec()), seed);
     compiled.plan(&inputs[..]).to_string()
 }
 

@@ -1,6 +1,6 @@
 //! Compiled modules. Each test holds one to a fork of it that runs op by op.
 use crate::{assert_near, steps};
-use shapewise::nn::{BatchNorm, Conv2d, Dropout, Embedding, LayerNorm, Linear, MaxPool2d, MultiHeadAttention, Relu};
+use shapewise::nn::{BatchNorm, Conv, Dropout, Embedding, LayerNorm, Linear, MaxPool, MultiHeadAttention, Relu};
 use shapewise::optim::{Adam, Sgd};
 use shapewise::prelude::*;
 
@@ -153,7 +153,7 @@ struct Reader {
     words: Embedding<usize, usize, f64>,
     norm: LayerNorm<usize, f64>,
     attention: MultiHeadAttention<usize, f64>,
-    conv: Conv2d<usize, usize, f64>,
+    conv: Conv<usize, usize, Window2<3, 1>, f64>,
     head: Dense,
 }
 
@@ -163,7 +163,7 @@ impl Reader {
             words: Embedding::typed(dev, 11, 32),
             norm: LayerNorm::typed(dev, 32),
             attention: MultiHeadAttention::try_typed(dev, 32, 2).unwrap(),
-            conv: Conv2d::try_typed(dev, 1, 2, [3, 3], Default::default()).unwrap(),
+            conv: Conv::try_typed(dev, 1, 2, Default::default()).unwrap(),
             head: Linear::typed(dev, 60, 11),
         }
     }
@@ -172,7 +172,7 @@ impl Reader {
         self.grad(|model| {
             let x = model.words.forward(&words);
             let image = (model.attention.forward(model.norm.forward(&x)) + x).unsqueeze::<1>();
-            let features = MaxPool2d::square(2).forward(model.conv.forward(image).gelu());
+            let features = MaxPool(Window2::<2, 2>::default()).forward(model.conv.forward(image).gelu());
             model.head.forward(features.reshape_to((words.dims()[0], 60))).cross_entropy(&words.select::<1>(0))
         })
     }

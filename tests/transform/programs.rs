@@ -2,6 +2,7 @@
 use crate::{Dyn, assert_near, normal};
 use shapewise::device::SimdLevel;
 use shapewise::prelude::*;
+use shapewise::shape::Stepped;
 
 const PROGRAMS: u64 = 300;
 
@@ -46,7 +47,7 @@ fn view<E: Float>(choices: &mut Choices, x: &Dyn<E, Traced>) -> Dyn<E, Traced> {
         _ if rank == 0 => x.unsqueeze::<0>(),
         0 if rank > 1 => x.t(),
         1 => x.flip::<0>(),
-        2 if dims[0] > 2 => x.slice_along(0, 1.., 1 + choices.below(2)),
+        2 if dims[0] > 2 => x.slice_over(0, Stepped::new(1.., 1 + choices.below(2))),
         3 => x.reshape_to(DynShape::new(&[x.len()])),
         4 if rank < 4 && x.len() < 2000 => x.broadcast_to(DynShape::new(&[&[2], dims].concat())),
         5 => x.select::<-1>(choices.below(dims[rank - 1])),
@@ -80,12 +81,12 @@ fn program<E: Float>(seed: u64, sums: bool, mut values: Vec<Dyn<E, Traced>>) -> 
             8 => a.to_dtype::<f64>().cos().to_dtype(),
             9 => a.detach() * b.cos(),
             10..14 => view(choices, &a),
-            14 => a.sum_axes(&[axis]) / a.dims()[axis as usize] as f64,
-            15 => a.tanh().mean_axes_keep(&[axis]) * b.sum().tanh(),
+            14 => a.sum_over(axis) / a.dims()[axis as usize] as f64,
+            15 => a.tanh().mean_over(Keep(axis)) * b.sum().tanh(),
             16 => a.softmax::<-1>(),
             17 if a.rank() == 2 && a.dims()[0] < 100 => a.matmul(&a.t().cos()) / a.dims()[1] as f64,
-            18 if a.len() < 2000 => Tensor::concat_along(&[a.clone(), a.sin()], axis),
-            _ => a.logsumexp_axes_keep(&[axis]),
+            18 if a.len() < 2000 => Tensor::concat_all_over(axis, &[a.clone(), a.sin()]),
+            _ => a.logsumexp_over(Keep(axis)),
         });
     }
     vec![values[values.len() - 1].clone(), choices.pick(&values).clone()]

@@ -1,8 +1,8 @@
 //! Workloads that fill a GPU, each in `f32` and in `bf16`. `python/torch_large.py` has the same.
 use super::{centered, whole, with_weights};
 use crate::case::Case;
-use shapewise::nn::{AttentionOptions, BatchNorm, Conv2d, Conv2dOptions, Embedding, Gelu, KvCache, LayerNorm, Linear};
-use shapewise::nn::{MaxPool2d, MultiHeadAttention, Pool2dOptions, Relu};
+use shapewise::nn::{AttentionOptions, BatchNorm, Conv, Embedding, Gelu, KvCache, LayerNorm, Linear};
+use shapewise::nn::{MaxPool, MultiHeadAttention, Relu};
 use shapewise::optim::{Adam, Optimizer, Sgd};
 use shapewise::prelude::*;
 
@@ -18,7 +18,7 @@ pub fn setup<D: Device>(dev: &D, workload: &str) -> Option<Case> {
 }
 
 fn typed<E: Float, D: Device>(dev: &D, name: &str) -> Option<Case> {
-    let conv = |x: &[Dyn<E, D>], groups| x[0].conv2d(&x[1], Conv2dOptions::padded(1).groups(groups)).to_dyn();
+    let conv = |x: &[Dyn<E, D>], groups: usize| x[0].conv(&x[1], None, Window2::<3, 1, 1>::default().groups(groups));
     Some(match name {
         "attention" => both_passes(dev, &[&[8, 12, 1024, 64][..]; 3], |x: &[Dyn<E, D>]| {
             x[0].attention(&x[1], &x[2], &AttentionOptions::causal())
@@ -28,7 +28,7 @@ fn typed<E: Float, D: Device>(dev: &D, name: &str) -> Option<Case> {
         }),
         "conv" => both_passes(dev, &[&[128, 128, 28, 28], &[128, 128, 3, 3]], move |x| conv(x, 1)),
         "depthwise" => both_passes(dev, &[&[64, 96, 56, 56], &[96, 1, 3, 3]], move |x| conv(x, 96)),
-        "max_pool" => both_passes(dev, &[&[32, 64, 112, 112]], |x: &[Dyn<E, D>]| x[0].max_pool2d(pool()).to_dyn()),
+        "max_pool" => both_passes(dev, &[&[32, 64, 112, 112]], |x: &[Dyn<E, D>]| x[0].max_pool(Pooling::default())),
         "gpt2_step" => {
             let texts: Vec<_> = (0..8).map(|salt| whole(dev, (8, TIME), WORDS as i64, salt)).collect();
             let loss = move |model: &Gpt2<E, D>, step: usize| {
@@ -58,9 +58,7 @@ fn typed<E: Float, D: Device>(dev: &D, name: &str) -> Option<Case> {
     })
 }
 
-fn pool() -> Pool2dOptions {
-    Pool2dOptions::square(3).stride([2; 2]).padding([1; 2])
-}
+type Pooling = Window2<3, 2, 1>;
 
 /// A layer, and the gradient of each of its inputs.
 fn both_passes<E: Float, D: Device>(
@@ -146,7 +144,7 @@ fn token<E: Float, D: Device>(dev: &D) -> Case {
     Case::new(move || read(PROMPT, &[262]), |logits| logits.to_dtype::<f32>().to_vec())
 }
 
-type Unit<E, D> = (Conv2d<usize, usize, E, D>, BatchNorm<usize, E, D>);
+type Unit<E, D> = (Conv<usize, usize, DynWindow, E, D>, BatchNorm<usize, E, D>);
 
 #[derive(Module)]
 struct Residual<E: Float, D: Device> {
@@ -157,15 +155,15 @@ struct Residual<E: Float, D: Device> {
 
 #[derive(Module)]
 struct ResNet<E: Float, D: Device> {
-    stem: (Unit<E, D>, Relu, MaxPool2d),
+    stem: (Unit<E, D>, Relu, MaxPool<Pooling>),
     blocks: Vec<Residual<E, D>>,
     head: Linear<usize, usize, E, D>,
 }
 
 fn resnet18<E: Float, D: Device>(dev: &D) -> ResNet<E, D> {
     let unit = |inputs: usize, outputs: usize, kernel: usize, stride: usize| {
-        let options = Conv2dOptions::padded(kernel / 2).stride([stride; 2]);
-        let conv = Conv2d::try_typed(dev, inputs, outputs, [kernel; 2], options).unwrap().without_bias();
+        let window = Window::new((kernel, kernel), (stride, stride)).padding((kernel / 2, kernel / 2));
+        let conv = Conv::try_typed(dev, inputs, outputs, window.to_dyn()).unwrap().without_bias();
         (conv, BatchNorm::typed(dev, outputs))
     };
     let block = |&[inputs, outputs]: &[usize; 2]| Residual {
@@ -176,6 +174,6 @@ fn resnet18<E: Float, D: Device>(dev: &D) -> ResNet<E, D> {
     let blocks = [64, 64, 64, 128, 128, 256, 256, 512, 512].array_windows().map(block).collect();
     seeded(
         dev,
-        ResNet { stem: (unit(3, 64, 7, 2), Relu, MaxPool2d(pool())), blocks, head: Linear::typed(dev, 512, 1000) },
+        ResNet { stem: (unit(3, 64, 7, 2), Relu, MaxPool::default()), blocks, head: Linear::typed(dev, 512, 1000) },
     )
 }

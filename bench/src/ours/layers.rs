@@ -1,7 +1,7 @@
 //! Single layers. `python/layers.py` has the same inputs.
 use super::{centered, with_weights};
 use crate::case::{Case, Square};
-use shapewise::nn::{AttentionOptions, Conv2d, Conv2dOptions, Linear};
+use shapewise::nn::{AttentionOptions, Conv, Linear};
 use shapewise::ops::{Direction, Order};
 use shapewise::prelude::*;
 
@@ -26,8 +26,8 @@ pub fn setup<D: Device>(dev: &D, workload: &str, square: Square) -> Option<Case>
     let filled = |dims: &[usize], salt| centered(dev, dims, salt);
     let names = || vec!["weight".into(), "bias".into()];
     let conv = |[channels, side, outputs, kernel, stride, groups]: [usize; 6]| {
-        let options = Conv2dOptions::padded(kernel / 2).stride([stride; 2]).groups(groups);
-        let layer = with_weights(dev, Conv2d::new(dev, channels, outputs, [kernel; 2], options), names());
+        let window = Window::new((kernel, kernel), (stride, stride)).padding((kernel / 2, kernel / 2)).groups(groups);
+        let layer = with_weights(dev, Conv::new(dev, channels, outputs, window), names());
         case!(x = filled(&[1, channels, side, side], 0) => layer.forward(&x))
     };
     let heads = || [0, 1, 2].map(|salt| filled(&[1, 8, 1536, 64], salt));

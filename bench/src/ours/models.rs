@@ -1,7 +1,7 @@
 use super::{centered, whole, with_weights};
 use crate::case::{Case, numbers};
 use gpt2::{Config, Context, Gpt2};
-use shapewise::nn::{AttentionOptions, Conv2d, Conv2dOptions, Embedding, Flatten, Gelu, LayerNorm, Linear, MaxPool2d};
+use shapewise::nn::{AttentionOptions, Conv, Embedding, FlattenFrom, Gelu, LayerNorm, Linear, MaxPool};
 use shapewise::nn::{MultiHeadAttention, Relu};
 use shapewise::optim::Adam;
 use shapewise::prelude::*;
@@ -16,12 +16,12 @@ pub fn setup<D: Device>(dev: &D, workload: &str) -> Option<Case> {
         }
         "cnn_step" => {
             let stage =
-                |inputs: usize, outputs: usize| Conv2d::new(dev, inputs, outputs, [3, 3], Conv2dOptions::padded(1));
+                |inputs: usize, outputs: usize| Conv::new(dev, inputs, outputs, Window2::<3, 1, 1>::default());
             let (pool, hidden, output) =
-                (MaxPool2d::square(2), Linear::new(dev, 1568, 128), Linear::new(dev, 128, Const::<10>));
+                (MaxPool(Window2::<2, 2>::default()), Linear::new(dev, 1568, 128), Linear::new(dev, 128, Const::<10>));
             training(
                 dev,
-                (stage(1, 16), Relu, pool, stage(16, 32), Relu, pool, Flatten, hidden, Relu, output),
+                (stage(1, 16), Relu, pool, stage(16, 32), Relu, pool, FlattenFrom::<1>, hidden, Relu, output),
                 (64, 1, 28, 28),
             )
         }

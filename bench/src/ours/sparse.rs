@@ -22,7 +22,7 @@ pub fn setup<D: Device>(dev: &D, workload: &str) -> Option<Case> {
             let [a, b] = [0, 1].map(|salt| matrix(dev, 1_000, 2_000, salt));
             // A product with a vector depends on the indices as well as on the values.
             let probe = dev.tensor_from_vec(numbers(1_000_000, 2), (1_000_000,));
-            Case::new(move || a.kron::<(usize, usize), _>(&b), |result| result.matmul(&probe).to_vec())
+            Case::new(move || a.kron(&b), |result| result.matmul(&probe).to_vec())
         }
         "sparse_matmul" => {
             let a = matrix(dev, 100_000, 1_000_000, 0);

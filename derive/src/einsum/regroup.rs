@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use syn::ext::IdentExt;
 use syn::{Expr, Result};
 
-/// Each `name` has a method `try_name_axes`.
+/// Each `name` has a method `try_name_over`.
 const REDUCTIONS: [&str; 9] = ["sum", "mean", "prod", "max", "min", "norm", "logsumexp", "any", "all"];
 
 /// The dimension of each label that is known so far.
@@ -131,7 +131,7 @@ fn reduction(call: &Call, argument: Option<&Expr>) -> Result<TokenStream> {
     let argument = argument.ok_or_else(|| call.error_at(&call.pattern, &expected))?;
     match identifier(argument) {
         Some(name) if REDUCTIONS.iter().any(|known| name == known) => {
-            let method = format_ident!("try_{name}_axes");
+            let method = format_ident!("try_{name}_over");
             Ok(quote_spanned!(name.span()=> |split, axes| split.#method(axes)))
         }
         None if !matches!(argument, Expr::Assign(_) | Expr::Lit(_)) => Ok(argument.to_token_stream()),

@@ -10,7 +10,7 @@ use crate::shape::sliding::{Role, Sliding};
 
 /// The bands of 16 rows that each warp keeps.
 pub(super) const BANDS: usize = 2;
-const OP: &str = "conv2d";
+const OP: &str = "conv";
 /// The columns of a tile.
 const COLS: usize = 64;
 /// The rows that share a block where a group has few columns: one 3 x 3 filter.

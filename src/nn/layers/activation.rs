@@ -46,7 +46,7 @@ pub struct Glu;
 impl<S: Axis<-1, Dim: DividedBy<Const<2>>>, E: Float, D: Device, T: Tape> Forward<Tensor<S, E, D, T>> for Glu {
     type Output = Tensor<S::Resized<Quotient<S::Dim, Const<2>>>, E, D, T>;
     fn try_forward(&self, x: Tensor<S, E, D, T>) -> Result<Self::Output> {
-        x.try_glu_along(-1).map(|gated| Tensor::new(gated.value))
+        x.try_glu(At::<-1>)
     }
 }
 
@@ -77,19 +77,6 @@ impl<C: Dim, E: Float, D: Device, S: Slopes<C>, F: Float, T: Tape> Forward<Tenso
     type Output = Tensor<S, F, D, T>;
     fn try_forward(&self, x: Tensor<S, F, D, T>) -> Result<Self::Output> {
         crate::ops::prelu::<C>(&x.value, &self.weight.state.read()?).map(Tensor::new)
-    }
-}
-
-/// Keeps the first axis, and makes one of all the others, whose size is `usize`. [`FlattenFrom`] computes it.
-#[derive(Clone, Copy, Debug, Module, ToDevice, ToDtype)]
-pub struct Flatten;
-
-impl<S: Axis<0>, E: Dtype, D: Device, T: Tape> Forward<Tensor<S, E, D, T>> for Flatten {
-    type Output = Tensor<(<S as Axis<0>>::Dim, usize), E, D, T>;
-    fn try_forward(&self, x: Tensor<S, E, D, T>) -> Result<Self::Output> {
-        let dims = x.dims();
-        crate::shape::dims::axis("Flatten", dims, 0)?;
-        x.value.reshape("Flatten", &[dims[0], dims[1..].iter().product()]).map(Tensor::new)
     }
 }
 

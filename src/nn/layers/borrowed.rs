@@ -24,7 +24,7 @@ macro_rules! take_borrowed {
 }
 
 take_borrowed! {
-    [I, O, E, D] Linear<I, O, E, D>, Conv2d<I, O, E, D>, Embedding<I, O, E, D>;
+    [I, O, E, D] Linear<I, O, E, D>, Embedding<I, O, E, D>;
     [I, O, W: Filters<I, O>, E, D] Conv<I, O, W, E, D>;
     [I, O, W: Filters<O, I>, E, D] ConvTranspose<I, O, W, E, D>;
     [W, E, D] MultiHeadAttention<W, E, D>, BatchNorm<W, E, D>, LayerNorm<W, E, D>, RmsNorm<W, E, D>;
@@ -37,6 +37,6 @@ take_borrowed! {
     [L: Adaptable] Lora<L>;
     [D, W, B] Rotary<D, W, B>;
     [const A: isize] FlattenFrom<A>;
-    [] MaxPool2d, AvgPool2d, Dropout, Flatten;
+    [] Dropout;
     [] Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh, Softplus, Softmax, LogSoftmax, Elu, Hardswish, Mish, Glu;
 }

@@ -5,7 +5,6 @@ pub(super) mod batch_norm;
 pub(super) mod borrowed;
 pub(super) mod compose;
 pub(super) mod conv;
-pub(super) mod conv2d;
 pub(super) mod dropout;
 pub(super) mod embedding;
 pub(super) mod group_norm;

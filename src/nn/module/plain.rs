@@ -2,7 +2,7 @@
 use crate::complex::ComplexTensor;
 use crate::dtype::{bf16, f16};
 use crate::labelled::{Labels, TensorBlock, TensorMap};
-use crate::ops::{AttentionOptions, Conv2dOptions, CrossEntropyOptions, Pool2dOptions, ResizeOptions, Rotary};
+use crate::ops::{AttentionOptions, CrossEntropyOptions, ResizeOptions, Rotary};
 use crate::shape::{Dim, DynShape, Grouped, Shape, Window};
 use crate::sparse::Coo;
 use crate::tensor::{Tensor, example};
@@ -71,7 +71,7 @@ plain! {
     [A: Plain, B: Plain, C: Plain, D: Plain, E: Plain] (A, B, C, D, E);
     [A: Plain, B: Plain, C: Plain, D: Plain, E: Plain, F: Plain] (A, B, C, D, E, F);
 
-    [] Cpu, DynShape, Labels, Conv2dOptions, Pool2dOptions, ResizeOptions, crate::nn::Activation, crate::nn::Init;
+    [] Cpu, DynShape, Labels, ResizeOptions, crate::nn::Activation, crate::nn::Init;
     [S, E, D, T] Tensor<S, E, D, T>, ComplexTensor<S, E, D, T>, Coo<S, E, D, T>;
     [E, D, T] TensorBlock<E, D, T>, TensorMap<E, D, T>;
     [D] crate::io::NamedTensors<D>;

@@ -5,7 +5,7 @@ use crate::dtype::{Float, Scalar};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims::{self, Dims};
-use crate::shape::{Const, Dim, DividedBy, HasAxis, MaybeVector, NamedDims, PickAxis, Quotient, Shape, check_names};
+use crate::shape::{AxisOf, Const, Dim, DividedBy, MaybeVector, NamedDims, Quotient, Shape, check_names};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
@@ -56,17 +56,11 @@ impl<S: Shape, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
             prelu::<R::Len>(&self.value, &slopes.value)
         }
 
-        /// The gated linear unit: the first half of an [axis](PickAxis), times the sigmoid of its second half.
+        /// The gated linear unit: the first half of an [axis](AxisOf), times the sigmoid of its second half.
         #[doc = example!("assert_eq!(dev.tensor([2.0, 6.0, 0.0, 0.0]).glu(At::<-1>).array(), [1.0, 3.0]);")]
-        fn glu | try_glu[P: PickAxis, const A: isize](&self, _axis: P) -> Tensor<S::Changed<Quotient<S::Dim, Const<2>>>, E, D, T>
-        where [S: HasAxis<P::Key, A>, S::Dim: DividedBy<Const<2>>] {
-            glu(&self.value, A)
-        }
-
-        /// [`glu`](Self::glu) along an axis chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([[2.0], [0.0]]).glu_along(0).to_vec(), [1.0]);")]
-        fn glu_along | try_glu_along(&self, axis: isize) -> Tensor<S::Loose, E, D, T> {
-            glu(&self.value, axis)
+        fn glu | try_glu[P: AxisOf<S, A>, const A: isize](&self, axis: P) -> Tensor<P::Changed<Quotient<P::Dim, Const<2>>>, E, D, T>
+        where [P::Dim: DividedBy<Const<2>>] {
+            glu(&self.value, axis.position())
         }
     }
 }

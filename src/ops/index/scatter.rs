@@ -1,24 +1,27 @@
-//! The ways to write at indexed positions, besides `scatter_add`.
-use super::gather::{scatter_add, scattered_axis};
-use crate::autodiff::{Backward, Batch, Because, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
+//! Writing at indexed positions.
+use super::gather::{index_of_batch, indexed_axis};
+use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num, Number};
 use crate::error::{Error, Result};
 use crate::kernel::{Cond, expr};
 use crate::shape::dims::{self, Dims, PerAxis};
-use crate::shape::{Axis, HasAxis, MaybeVector, PickAxis, SameDim, SameShape, Shape};
+use crate::shape::{MaybeVector, SameDim, Shape, SharedAxis};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
-/// Its operands are the target, the index and the source.
+/// Combines a source into a target, where a gather along `axis` would take it from. Its operands are the target, the
+/// index and the source.
 #[derive(Debug)]
-struct ScatterMax {
+struct Scatter {
     axis: usize,
+    /// `Sum` or `Max`.
+    combine: ReduceOp,
 }
 
-impl Op for ScatterMax {
+impl Op for Scatter {
     fn name(&self) -> &'static str {
-        "scatter_max"
+        if self.combine == ReduceOp::Sum { "scatter_add" } else { "scatter_max" }
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
@@ -27,14 +30,35 @@ impl Op for ScatterMax {
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let (name, index, source) = (call.name, call.array(1).clone(), call.array(2).clone());
-        Ok(Some([call.changed(0, |target| target.scatter(name, self.axis, &index, &source, ReduceOp::Max))?]))
+        Ok(Some([call.changed(0, |target| target.scatter(name, self.axis, &index, &source, self.combine))?]))
     }
 
     fn saves(&self, _: &Call) -> Saves {
-        (0..3).fold(Saves::NOTHING.result(0), Saves::operand)
+        let index = Saves::NOTHING.operand(1);
+        if self.combine == ReduceOp::Sum { index } else { index.operand(0).operand(2).result(0) }
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
+        if self.combine == ReduceOp::Max {
+            return self.share_among_maxima(pass, gradient);
+        }
+        if pass.wants(2) {
+            let picked = gradient.gathered(pass.name, self.axis, pass.operand(1).array(Because::Discrete))?;
+            pass.give(2, picked.cast(pass.name, pass.gradient_spec(2).kind)?)?;
+        }
+        pass.give(0, gradient)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
+        let operand =
+            |i| if i == 1 { index_of_batch(batch, self.axis, &batch.sample_dims(2)) } else { batch.leading(i) };
+        batch.run_in_place(Self { axis: self.axis + 1, ..*self }, operand)
+    }
+}
+
+impl Scatter {
+    /// Divides the gradient of each maximum evenly among the elements of the target and the source that equal it.
+    fn share_among_maxima(&self, pass: &mut Backward, gradient: Value) -> Result<()> {
         let (op, kind) = (pass.name, gradient.kind());
         let ([target, index, source], maxima) = (
             [0, 1, 2].map(|i| pass.operand(i).detached(Because::Discrete)),
@@ -57,18 +81,36 @@ impl Op for ScatterMax {
         }
         Ok(())
     }
+}
 
-    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
-        super::gather::scatter_in_batch(batch, Self { axis: self.axis + 1 }, self.axis)
+/// `target`, with `source` added where a gather would take it from. The sizes are not checked.
+pub(crate) fn scatter_add(op: &'static str, axis: usize, target: Arg, index: &Value, source: &Value) -> Result<Value> {
+    let scatter = Scatter { axis, combine: ReduceOp::Sum };
+    Call::new(op, &mut [target, index.into(), source.into()]).run(scatter).map(|[sum]| sum)
+}
+
+/// The position of `axis`, if `index` and `source` fit `x` as a scatter needs.
+fn scattered_axis(op: &'static str, x: &Value, axis: isize, index: &Value, source: &Value) -> Result<usize> {
+    let axis = indexed_axis(op, x, axis, index)?;
+    if source.dims() != index.dims() {
+        return Err(Error::incompatible(op, index.dims(), source.dims(), "the source must have the index's shape"));
     }
+    Ok(axis)
 }
 
-fn scatter_max(x: &Value, axis: isize, index: &Value, source: &Value) -> Result<Value> {
-    let op = "scatter_max";
-    apply_in(op, ScatterMax { axis: scattered_axis(op, x, axis, index, source)? }, [x, index, source])
+fn combined(
+    op: &'static str,
+    combine: ReduceOp,
+    x: &Value,
+    axis: isize,
+    index: &Value,
+    source: &Value,
+) -> Result<Value> {
+    apply_in(op, Scatter { axis: scattered_axis(op, x, axis, index, source)?, combine }, [x, index, source])
 }
 
-/// Each element finds the last one of the source that is sent to it, and gathers that.
+/// Finds for each element of `x` the last source element that the index sends to it, and gathers that. So duplicates
+/// have the same winner on every device.
 fn scatter(x: &Value, axis: isize, index: &Value, source: &Value) -> Result<Value> {
     let (op, axis) = ("scatter", scattered_axis("scatter", x, axis, index, source)?);
     let count = index.dims()[axis];
@@ -76,7 +118,7 @@ fn scatter(x: &Value, axis: isize, index: &Value, source: &Value) -> Result<Valu
     let senders = Value::from(Array::positions(op, x.backend(), count + 1)?).narrowed(op, 0, 1, count);
     let senders = senders.reshape(op, &Dims::filled(x.rank(), 1).with(axis, count))?.stretched(op, index.dims());
     let nobody = Array::full(op, x.backend(), x.dims(), Kind::I64, Number::Int(0))?.into();
-    let last = apply_in(op, ScatterMax { axis }, [&nobody, index, &senders])?;
+    let last = apply_in(op, Scatter { axis, combine: ReduceOp::Max }, [&nobody, index, &senders])?;
     let padded = source.pad(op, &PerAxis::filled(x.rank(), [0; 2]).with(axis, [1, 0]), Number::Int(0))?;
     let (is_written, sent) = (last.cast(op, Kind::Bool)?, padded.gathered(op, axis, last.array(Because::Discrete))?);
     crate::ops::elementwise::compare::choice(op, x.kind()).of([&is_written, &sent, x])
@@ -94,60 +136,43 @@ fn index_add(x: &Value, axis: isize, index: &Value, source: &Value) -> Result<Va
     scatter_add(op, axis, x.into(), index, source)
 }
 
-macro_rules! scatters {
-    ($($(#[$doc:meta])* $Bound:ident $name:ident | $try:ident, $along:ident | $try_along:ident => $gives:literal;)*) => {
-        twins! {$(
-            $(#[$doc])*
-            #[doc = example!(concat!(
-                "let (x, index) = (dev.tensor([5, 5, 5]), dev.tensor([2i64, 0]));\n",
-                "assert_eq!(x.", stringify!($name), "(At::<0>, &index, &dev.tensor([1, 9])).array(), ", $gives, ");"
-            ))]
-            fn $name | $try[P: PickAxis, I: Axis<A>, U, const A: isize](&self, _axis: P, index: &Tensor<I, i64, D>, source: &Tensor<I, E, D, U>)
-                -> Tensor<S, E, D, Merged<T, U>> where [S: HasAxis<P::Key, A>, S::Removed: SameShape<I::Removed>, E: $Bound, T: Merge<U>] {
-                $name(&self.value, A, &index.value, &source.value)
-            }
-
-            #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), ") along an axis chosen at run time.")]
-            #[doc = example!(concat!(
-                "let (x, index) = (dev.tensor([5, 5, 5]), dev.tensor([2i64, 0]));\n",
-                "assert_eq!(x.", stringify!($along), "(0, &index, &dev.tensor([1, 9])).array(), ", $gives, ");"
-            ))]
-            fn $along | $try_along[I: Shape, U](&self, axis: isize, index: &Tensor<I, i64, D>, source: &Tensor<I, E, D, U>)
-                -> Tensor<S, E, D, Merged<T, U>> where [E: $Bound, T: Merge<U>] {
-                $name(&self.value, axis, &index.value, &source.value)
-            }
-        )*}
-    };
-}
-
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
-    scatters! {
-        /// This tensor with `source` written where [`gather`](Self::gather) would take it from. Of duplicates the last
-        /// wins, on every device, and it alone has a gradient.
-        Dtype scatter | try_scatter, scatter_along | try_scatter_along => "[9, 5, 1]";
+    twins! {
+        /// This tensor with `source` written where [`gather_over`](Self::gather_over) would take it from. Of duplicates
+        /// the last wins, on every device, and it alone has a gradient.
+        #[doc = example!("assert_eq!(dev.tensor([5, 5]).scatter(At::<0>, &dev.tensor([1i64, 1]), &dev.tensor([9, 1])).array(), [5, 1]);")]
+        fn scatter | try_scatter[P: SharedAxis<S, I, A>, I: Shape, U, const A: isize](
+            &self, axis: P, index: &Tensor<I, i64, D>, source: &Tensor<I, E, D, U>,
+        ) -> Tensor<S, E, D, Merged<T, U>> where [T: Merge<U>] {
+            scatter(&self.value, axis.position(), &index.value, &source.value)
+        }
+
+        /// As [`scatter`](Self::scatter), but `source` is added. Duplicates accumulate.
+        #[doc = example!("assert_eq!(dev.tensor([5, 5]).scatter_add(0, &dev.tensor([1i64, 1]), &dev.tensor([9, 1])).array(), [5, 15]);")]
+        fn scatter_add | try_scatter_add[P: SharedAxis<S, I, A>, I: Shape, U, const A: isize](
+            &self, axis: P, index: &Tensor<I, i64, D>, source: &Tensor<I, E, D, U>,
+        ) -> Tensor<S, E, D, Merged<T, U>> where [E: Num, T: Merge<U>] {
+            combined("scatter_add", ReduceOp::Sum, &self.value, axis.position(), &index.value, &source.value)
+        }
+
         /// As [`scatter`](Self::scatter), but each element becomes the largest of itself and those sent to it, or NaN.
         /// Ties share the gradient evenly.
-        Num scatter_max | try_scatter_max, scatter_max_along | try_scatter_max_along => "[9, 5, 5]";
-    }
+        #[doc = example!("assert_eq!(dev.tensor([5, 5]).scatter_max(0, &dev.tensor([1i64, 1]), &dev.tensor([9, 1])).array(), [5, 9]);")]
+        fn scatter_max | try_scatter_max[P: SharedAxis<S, I, A>, I: Shape, U, const A: isize](
+            &self, axis: P, index: &Tensor<I, i64, D>, source: &Tensor<I, E, D, U>,
+        ) -> Tensor<S, E, D, Merged<T, U>> where [E: Num, T: Merge<U>] {
+            combined("scatter_max", ReduceOp::Max, &self.value, axis.position(), &index.value, &source.value)
+        }
 
-    twins! {
         /// This tensor with `source` added where [`index_select`](Self::index_select) would take it from. Duplicates accumulate.
         #[doc = example!(
             "let sums = dev.tensor([[0, 0], [1, 1]]).index_add(At::<0>, &dev.tensor([1i64, 1]), &dev.tensor([[1, 2], [3, 4]]));"
             "assert_eq!(sums.array(), [[0, 0], [5, 7]]);"
         )]
-        fn index_add | try_index_add[P: PickAxis, I: MaybeVector, R: Axis<A>, U, const A: isize](
-            &self, _axis: P, index: &Tensor<I, i64, D>, source: &Tensor<R, E, D, U>,
-        ) -> Tensor<S, E, D, Merged<T, U>>
-        where [S: HasAxis<P::Key, A>, S::Removed: SameShape<R::Removed>, R::Dim: SameDim<I::Len>, E: Num, T: Merge<U>] {
-            index_add(&self.value, A, &index.value, &source.value)
-        }
-
-        /// [`index_add`](Self::index_add) along an axis chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([0, 1]).index_add_along(0, &dev.tensor([1i64]), &dev.tensor([5])).array(), [0, 6]);")]
-        fn index_add_along | try_index_add_along[U](&self, axis: isize, index: &Tensor<impl MaybeVector, i64, D>, source: &Tensor<impl Shape, E, D, U>)
-            -> Tensor<S, E, D, Merged<T, U>> where [E: Num, T: Merge<U>] {
-            index_add(&self.value, axis, &index.value, &source.value)
+        fn index_add | try_index_add[P: SharedAxis<S, R, A>, I: MaybeVector, R: Shape, U, const A: isize](
+            &self, axis: P, index: &Tensor<I, i64, D>, source: &Tensor<R, E, D, U>,
+        ) -> Tensor<S, E, D, Merged<T, U>> where [P::OtherDim: SameDim<I::Len>, E: Num, T: Merge<U>] {
+            index_add(&self.value, axis.position(), &index.value, &source.value)
         }
     }
 }

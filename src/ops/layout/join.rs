@@ -3,9 +3,9 @@ use crate::autodiff::{Backward, Batch, Because, Call, Form, Op, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
-use crate::shape::{At, Axis, Const, DynShape, HasAxis, NewAxis, PickAxis, Plus, SameShape, Shape, Sum, dims, proofs};
+use crate::shape::{Axis, AxisOf, Const, NewAxis, NewAxisOf, Plus, Shape, SharedAxis, Sum, dims};
 use crate::tape::{Merge, Merged, Tape};
-use crate::tensor::{Tensor, TensorRef, example, twins};
+use crate::tensor::{Tensor, example, twins};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Concat {
@@ -63,39 +63,29 @@ fn values<'a, S: 'a, E: 'a, D: 'a, T: 'a>(parts: impl IntoIterator<Item = &'a Te
     parts.into_iter().map(|part| &part.value).collect()
 }
 
+/// The result has the shape `R`. That is checked, since a constant name fixes the number of parts.
+fn stack<R: Shape>(parts: &[&Value], axis: isize) -> Result<Value> {
+    Value::stack("stack", parts, axis)?.having_sizes("stack", R::SIZES)
+}
+
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
-        /// This tensor and then `other` along an [axis](PickAxis), whose sizes add.
+        /// This tensor and then `other` along an [axis](AxisOf), whose sizes add.
         #[doc = example!("assert_eq!(dev.tensor([1, 2]).cat(At::<0>, &dev.tensor([3])).array(), [1, 2, 3]);")]
-        fn cat | try_cat[P: PickAxis, R: Axis<A>, U, const A: isize](&self, _axis: P, other: &Tensor<R, E, D, U>)
-            -> Tensor<S::Changed<Sum<S::Dim, R::Dim>>, E, D, Merged<T, U>>
-        where [S: HasAxis<P::Key, A>, S::Dim: Plus<R::Dim>, S::Removed: SameShape<R::Removed>, T: Merge<U>] {
-            Value::concat("cat", &[&self.value, &other.value], A)
+        fn cat | try_cat[P: SharedAxis<S, R, A>, R: Shape, U, const A: isize](&self, axis: P, other: &Tensor<R, E, D, U>)
+            -> Tensor<P::Changed<Sum<P::Dim, P::OtherDim>>, E, D, Merged<T, U>>
+        where [P::Dim: Plus<P::OtherDim>, T: Merge<U>] {
+            Value::concat("cat", &[&self.value, &other.value], axis.position())
         }
 
-        /// `N` tensors of equal sizes, along a new axis of size `Const<N>`.
+        /// `N` tensors of equal sizes, along a [new axis](NewAxisOf) of size `Const<N>`.
         #[doc = example!(
             "let (a, b) = (dev.tensor([1, 2]), dev.tensor([3, 4]));"
             "assert_eq!(Tensor::stack_array(At::<0>, [&a, &b]).array(), [[1, 2], [3, 4]]);"
         )]
-        fn stack_array | try_stack_array[const A: isize, const N: usize](_axis: At<A>, parts: [&Self; N])
-            -> Tensor<S::With<Const<N>>, E, D, T> where [S: NewAxis<A>] {
-            Value::stack("stack", &values(parts), A)
-        }
-
-        /// This tensor and then `other` along axis `A`. The caller names the shape `R` of the result, and constant
-        /// sizes that do not add up fail the build.
-        #[doc = example!(
-            "let joined = dev.tensor([1, 2]).concat::<0, Rank1<3>, _>(dev.tensor([3]));"
-            "assert_eq!(joined.array(), [1, 2, 3]);"
-        )]
-        fn concat | try_concat[const A: isize, R: Shape, O: TensorRef<D, Elem = E>](&self, other: O)
-            -> Tensor<R, E, D, Merged<T, O::Tape>> where [S: Axis<A>, T: Merge<O::Tape>] {
-            const {
-                let fits = proofs::may_concat(S::SIZES, O::Shape::SIZES, R::SIZES, A);
-                assert!(fits, "concat must add the sizes along its axis, and keep all others");
-            }
-            Value::concat("concat", &[&self.value, other.value()], A).and_then(|all| all.having_sizes("concat", R::SIZES))
+        fn stack_array | try_stack_array[P: NewAxisOf<S>, const N: usize](axis: P, parts: [&Self; N])
+            -> Tensor<P::With<Const<N>>, E, D, T> {
+            stack::<P::With<Const<N>>>(&values(parts), axis.position())
         }
 
         /// One or more tensors end to end along axis `A`.
@@ -108,13 +98,14 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             Value::concat("concat", &values(parts), A)
         }
 
-        /// [`concat_all`](Self::concat_all) along an axis chosen at run time.
+        /// [`concat_all`](Self::concat_all) along any [axis](AxisOf).
         #[doc = example!(
             "let a = dev.tensor([[1], [2]]);"
-            "assert_eq!(Tensor::concat_along([&a, &a], 1).to_vec(), [1, 1, 2, 2]);"
+            "assert_eq!(Tensor::concat_all_over(1, [&a, &a]).to_vec(), [1, 1, 2, 2]);"
         )]
-        fn concat_along | try_concat_along['a](parts: impl IntoIterator<Item = &'a Self>, axis: isize) -> Tensor<S::Loose, E, D, T> {
-            Value::concat("concat", &values(parts), axis)
+        fn concat_all_over | try_concat_all_over['a, P: AxisOf<S, A>, const A: isize](axis: P, parts: impl IntoIterator<Item = &'a Self>)
+            -> Tensor<P::Changed<usize>, E, D, T> {
+            Value::concat("concat", &values(parts), axis.position())
         }
 
         /// One or more tensors of equal sizes, along a new axis `A`.
@@ -127,13 +118,16 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             Value::stack("stack", &values(parts), A)
         }
 
-        /// [`stack`](Self::stack) along an axis chosen at run time.
+        /// [`stack`](Self::stack) at any [position, or with a name](NewAxisOf).
         #[doc = example!(
-            "let a = dev.tensor([1, 2]);"
-            "assert_eq!(Tensor::stack_along([&a, &a, &a], 0).dims(), [3, 2]);"
+            "dims!(Time);"
+            "let steps = vec![dev.tensor([1, 2]); 3];"
+            "let sequence: Tensor<(Const<2>, Time), i32> = Tensor::stack_over((At::<1>, Time), &steps);"
+            "assert_eq!(sequence.dim(Time), Time(3));"
         )]
-        fn stack_along | try_stack_along['a](parts: impl IntoIterator<Item = &'a Self>, axis: isize) -> Tensor<DynShape, E, D, T> {
-            Value::stack("stack", &values(parts), axis)
+        fn stack_over | try_stack_over['a, P: NewAxisOf<S>](axis: P, parts: impl IntoIterator<Item = &'a Self>)
+            -> Tensor<P::With<usize>, E, D, T> {
+            stack::<P::With<usize>>(&values(parts), axis.position())
         }
     }
 }

@@ -6,8 +6,8 @@ use crate::error::{Error, Result};
 use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::layout::Layout;
 use crate::shape::{
-    Axis, ConstShape, Dim, DividedBy, DynShape, Flat, Flattened, HasAxes, HasAxis, NewAxis, One, PickAxes, PickAxis,
-    SameDim, Shape, Sizes, SplitsInto, Unflattened, Viewed, ViewsAs, proofs,
+    Axis, AxisOf, Dim, DividedBy, Flat, Flattened, HasAxes, NewAxis, NewAxisOf, One, PickAxes, SameDim, Shape, Sizes,
+    SplitsInto, Unflattened, Viewed, ViewsAs, picked,
 };
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -152,26 +152,19 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "let images = dev.zeros::<Rank4<8, 16, 7, 7>, f32>();"
             "let _: Tensor<Rank2<8, 784>> = images.flatten_over(At::<1>..);"
         )]
-        fn flatten_over | try_flatten_over[A: PickAxes, Places](&self, _axes: A) -> Tensor<Flattened<S, A::Key, Places>, E, D, T>
+        fn flatten_over | try_flatten_over[A: PickAxes, Places](&self, axes: A) -> Tensor<Flattened<S, A::Key, Places>, E, D, T>
         where [S: HasAxes<A::Key, Places, Picked: Flat>] {
-            flatten(&self.value, &S::picked(self.value.rank()))
+            flatten(&self.value, &picked::<S, A, Places>(&axes, self.value.rank()))
         }
 
-        /// Several axes of these [`Sizes`] in place of [one](PickAxis). One size may be `..`.
+        /// Several axes of these [`Sizes`] in place of [one](AxisOf). One size may be `..`.
         #[doc = example!(
             "let x = dev.zeros::<Rank2<5, 384>, f32>();"
             "let _: Tensor<Rank3<5, 12, 32>> = x.unflatten(At::<-1>, (Const::<12>, ..));"
         )]
-        fn unflatten | try_unflatten[P: PickAxis, R: Sizes, const A: isize](&self, _axis: P, sizes: R) -> Tensor<Unflattened<S, A, R>, E, D, T>
-        where [S: HasAxis<P::Key, A>, S::Dim: SplitsInto<R>] {
-            unflatten(&self.value, A, sizes)
-        }
-
-        /// The same elements in shape `R`. Where both sizes are constant, a wrong count fails the build.
-        #[doc = example!("assert_eq!(dev.tensor([1, 2, 3, 4]).reshape::<Rank2<2, 2>>().array(), [[1, 2], [3, 4]]);")]
-        fn reshape | try_reshape[R: ConstShape](&self) -> Tensor<R, E, D, T> {
-            const { assert!(proofs::may_equal(S::LEN, R::LEN), "reshape cannot change the number of elements") };
-            self.value.reshape("reshape", &R::VALUE.to_dyn())
+        fn unflatten | try_unflatten[P: AxisOf<S, A>, R: Sizes, const A: isize](&self, axis: P, sizes: R) -> Tensor<P::Spliced<Unflattened<P::Dim, R>>, E, D, T>
+        where [P::Dim: SplitsInto<R>] {
+            unflatten(&self.value, axis.position(), sizes)
         }
 
         /// The same elements in `shape`.
@@ -192,10 +185,11 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             squeeze(&self.value, A)
         }
 
-        /// Removes an axis of size 1 chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([[1], [2]]).squeeze_along(-1).dims(), [2]);")]
-        fn squeeze_along | try_squeeze_along(&self, axis: isize) -> Tensor<DynShape, E, D, T> {
-            squeeze(&self.value, axis)
+        /// [`squeeze`](Self::squeeze) on any [axis](AxisOf). A run-time name may be picked too, if its size is 1.
+        #[doc = example!("assert_eq!(dev.tensor([[1], [2]]).squeeze_over(-1).dims(), [2]);")]
+        fn squeeze_over | try_squeeze_over[P: AxisOf<S, A>, const A: isize](&self, axis: P) -> Tensor<P::Removed, E, D, T>
+        where [<P::Dim as Dim>::PlainSize: SameDim<One>] {
+            squeeze(&self.value, axis.position())
         }
 
         /// Adds an axis of size 1, which is axis `A` of the result.
@@ -204,23 +198,27 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             self.value.unsqueeze("unsqueeze", A)
         }
 
-        /// Adds an axis of size 1 at a place chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([1, 2]).unsqueeze_along(0).dims(), [1, 2]);")]
-        fn unsqueeze_along | try_unsqueeze_along(&self, axis: isize) -> Tensor<DynShape, E, D, T> {
-            self.value.unsqueeze("unsqueeze", axis)
+        /// [`unsqueeze`](Self::unsqueeze) at any [position, or with a name](NewAxisOf). A named axis does not stretch.
+        #[doc = example!(
+            "dims!(Batch);"
+            "let batch: Tensor<(Batch, Const<2>), i32> = dev.tensor([1, 2]).unsqueeze_over(Batch);"
+            "assert_eq!(batch.unsqueeze_over(-1).dims(), [1, 2, 1]);"
+        )]
+        fn unsqueeze_over | try_unsqueeze_over[P: NewAxisOf<S>](&self, axis: P) -> Tensor<P::With<One>, E, D, T> {
+            self.value.unsqueeze("unsqueeze", axis.position()).and_then(|x| x.having_sizes("unsqueeze", <P::With<One>>::SIZES))
         }
     }
 
     twins! {
         typed:
 
-        /// The size of an [axis](PickAxis), in its own type.
+        /// The size of an [axis](AxisOf), in its own type.
         #[doc = example!(
             "dims!(Batch, Time);"
             "assert_eq!(dev.zeros_of::<_, f32>((Batch(2), Time(7))).dim(Time), Time(7));"
         )]
-        fn dim | try_dim[P: PickAxis, const A: isize](&self, _axis: P) -> S::Dim where [S: HasAxis<P::Key, A>] {
-            let size = self.dims()[dims::axis("dim", self.dims(), A)?];
+        fn dim | try_dim[P: AxisOf<S, A>, const A: isize](&self, axis: P) -> P::Dim {
+            let size = self.dims()[dims::axis("dim", self.dims(), axis.position())?];
             Ok(Dim::from_size(size).expect("a tensor has the sizes that its type fixes"))
         }
     }

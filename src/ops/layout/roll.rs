@@ -3,7 +3,7 @@ use crate::autodiff::{Backward, Call, Op, Spec, Value, apply};
 use crate::device::Device;
 use crate::dtype::Dtype;
 use crate::error::Result;
-use crate::shape::{Axis, Shape, dims};
+use crate::shape::{Axis, AxisOf, Shape, dims};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
@@ -49,10 +49,10 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             apply(Roll { axis: A, shift: shift as i128 }, [&self.value])
         }
 
-        /// [`roll`](Self::roll) along an axis chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([[1, 2, 3]]).roll_along(-1, -1).array(), [[2, 3, 1]]);")]
-        fn roll_along | try_roll_along(&self, axis: isize, shift: isize) -> Self {
-            apply(Roll { axis, shift: shift as i128 }, [&self.value])
+        /// [`roll`](Self::roll) along any [axis](AxisOf).
+        #[doc = example!("assert_eq!(dev.tensor([[1, 2, 3]]).roll_over(-1, -1).array(), [[2, 3, 1]]);")]
+        fn roll_over | try_roll_over[P: AxisOf<S, A>, const A: isize](&self, axis: P, shift: isize) -> Self {
+            apply(Roll { axis: axis.position(), shift: shift as i128 }, [&self.value])
         }
     }
 }
@@ -84,6 +84,6 @@ mod tests {
     fn roll_takes_an_empty_axis_and_refuses_a_missing_one() {
         let x = Cpu::default().zeros_of::<_, f32>((2, 0));
         assert_eq!(x.roll::<1>(5).dims(), [2, 0]);
-        assert_eq!(x.try_roll_along(2, 1).unwrap_err().to_string(), "roll: axis 2 is out of range for shape [2, 0]");
+        assert_eq!(x.try_roll_over(2, 1).unwrap_err().to_string(), "roll: axis 2 is out of range for shape [2, 0]");
     }
 }

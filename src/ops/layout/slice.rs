@@ -1,13 +1,12 @@
-//! Slicing and padding.
+//! Views of ranges and positions.
 use crate::autodiff::{Backward, Batch, Call, Form, Op, Spec, Value, apply, apply_in};
 use crate::device::{Array, Device};
-use crate::dtype::{Dtype, Number};
+use crate::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, AxisSet, Dims, PerAxis};
 use crate::shape::layout::Layout;
 use crate::shape::{
-    Axis, Const, Dim, DividedBy, DynShape, HasAxes, HasAxis, PickAxes, PickAxis, Plus, Quotient, Shape, Slice,
-    SliceRange, Spans, Stepped, Sum,
+    Axis, AxisOf, Const, Dim, DividedBy, HasAxes, PickAxes, Quotient, Shape, Slice, SliceRange, Spans, Stepped, picked,
 };
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -30,6 +29,10 @@ impl fmt::Debug for Run {
 }
 
 impl Run {
+    pub(super) fn contiguous(start: usize, len: usize) -> Self {
+        Self { start, len, step: 1 }
+    }
+
     fn checked(op: &'static str, dims: &[usize], axis: usize, Stepped { start, stop, step }: Stepped) -> Result<Self> {
         let stop = stop.unwrap_or(dims[axis]);
         if start > stop || stop > dims[axis] || step == 0 {
@@ -118,61 +121,6 @@ impl Op for TakeSlice {
     }
 }
 
-#[derive(Debug, PartialEq)]
-pub(crate) struct Pad {
-    /// `[before, after]` for each axis.
-    pub(crate) pads: Vec<[usize; 2]>,
-    pub(crate) fill: Number,
-}
-
-impl Pad {
-    /// Where an operand of these sizes lies in the result.
-    fn region(&self, dims: &Dims) -> Runs {
-        dims.iter().zip(&self.pads).map(|(&len, &[start, _])| Run { start, len, step: 1 }).collect()
-    }
-}
-
-impl Op for Pad {
-    fn name(&self) -> &'static str {
-        "pad"
-    }
-
-    fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
-        let x = call.operand(0);
-        if self.pads.len() != x.rank() {
-            let rule = format!("give one [before, after] pair per axis, not {}", self.pads.len());
-            return Err(Error::invalid_shape(call.name, x.dims(), rule));
-        }
-        let padded = |(&len, &[before, after]): (&usize, &[usize; 2])| len.saturating_add(before).saturating_add(after);
-        let dims: Dims = x.dims().iter().zip(&self.pads).map(padded).collect();
-        dims::count(call.name, &dims)?;
-        Ok([x.spec().with_dims(dims)])
-    }
-
-    fn kernel(&self, call: &mut Call, [padded]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let x = call.array(0);
-        let region = through(&self.region(x.dims()), Layout::dense(&padded.dims));
-        Ok(Some([x.embedded(call.name, &padded.dims, region, self.fill)?]))
-    }
-
-    fn takes_wide_gradient(&self, call: &Call) -> bool {
-        call.operand(0).takes_wide_gradient()
-    }
-
-    fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        let region = self.region(&pass.gradient_spec(0).dims);
-        pass.give(0, apply_in(pass.name, TakeSlice { region }, [&gradient])?)
-    }
-
-    fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
-        batch.run_leading(Self { pads: [&[[0, 0]], &self.pads[..]].concat(), fill: self.fill })
-    }
-
-    fn form(&self, _: &Call) -> Form {
-        Form::Pure(self.equality())
-    }
-}
-
 fn slice(x: &Value, ranges: &[Stepped]) -> Result<Value> {
     apply(TakeSlice { region: runs("slice", x.dims(), ranges)? }, [x])
 }
@@ -215,37 +163,28 @@ fn chunk<const N: usize>(x: &Value, axis: isize) -> Result<[Value; N]> {
     Ok(std::array::from_fn(|i| x.narrowed(op, axis, i * len, len)))
 }
 
-fn pad_along(x: &Value, axis: isize, pad: [usize; 2], fill: Number) -> Result<Value> {
-    x.pad("pad", &PerAxis::filled(x.rank(), [0; 2]).with(dims::axis("pad", x.dims(), axis)?, pad), fill)
-}
-
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
         views:
         /// A view of one range per axis. `..` keeps an axis's type; any other range makes it `usize`.
+        /// [`slice_over`](Self::slice_over) keeps the name of the axis that it shortens.
         #[doc = example!("assert_eq!(dev.tensor([[1, 2, 3], [4, 5, 6]]).slice((.., 1..)).to_vec(), [2, 3, 5, 6]);")]
         fn slice | try_slice[R](&self, ranges: R) -> Tensor<<S as Slice<R>>::Output, E, D, T> where [S: Slice<R>] {
             slice(&self.value, S::bounds(ranges).as_ref())
         }
 
-        /// A view of every `step`th position in `range` along axis `A`.
-        #[doc = example!("assert_eq!(dev.tensor([0, 1, 2, 3, 4]).slice_axis::<0>(1.., 2).to_vec(), [1, 3]);")]
-        fn slice_axis | try_slice_axis[const A: isize](&self, range: impl SliceRange, step: usize)
-            -> Tensor<S::Resized<usize>, E, D, T> where [S: Axis<A>] {
-            slice_along(&self.value, A, Stepped::new(range, step))
+        /// A view of a range along one [axis](AxisOf). [`Stepped`] gives the range a step.
+        #[doc = example!("assert_eq!(dev.tensor([[0, 1, 2, 3]]).slice_over(At::<1>, 1..3).to_vec(), [1, 2]);")]
+        fn slice_over | try_slice_over[P: AxisOf<S, A>, R: SliceRange, const A: isize](&self, axis: P, range: R)
+            -> Tensor<P::Changed<R::Of<P::Dim>>, E, D, T> {
+            slice_along(&self.value, axis.position(), range.bounds())
         }
 
-        /// [`slice_axis`](Self::slice_axis) along an axis chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([[0, 1, 2]]).slice_along(-1, ..2, 1).to_vec(), [0, 1]);")]
-        fn slice_along | try_slice_along(&self, axis: isize, range: impl SliceRange, step: usize) -> Tensor<S::Loose, E, D, T> {
-            slice_along(&self.value, axis, Stepped::new(range, step))
-        }
-
-        /// A view of `len` positions from `start` along an [axis](PickAxis), whose size then has the type of `len`.
+        /// A view of `len` positions from `start` along an [axis](AxisOf), whose size then has the type of `len`.
         #[doc = example!("assert_eq!(dev.tensor([0, 1, 2, 3]).narrow(At::<0>, Const::<1>, Const::<2>).array(), [1, 2]);")]
-        fn narrow | try_narrow[P: PickAxis, Start: Dim, Len: Dim, const A: isize](&self, _axis: P, start: Start, len: Len)
-            -> Tensor<S::Resized<Len>, E, D, T> where [S: HasAxis<P::Key, A>, S::Dim: Spans<Start, Len>] {
-            narrow(&self.value, A, start.size(), len.size())
+        fn narrow | try_narrow[P: AxisOf<S, A>, Start: Dim, Len: Dim, const A: isize](&self, axis: P, start: Start, len: Len)
+            -> Tensor<P::Resized<Len>, E, D, T> where [P::Dim: Spans<Start, Len>] {
+            narrow(&self.value, axis.position(), start.size(), len.size())
         }
 
         /// A view of position `index` along axis `A`, without that axis.
@@ -256,47 +195,24 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
         /// [`select`](Self::select) along [axes](PickAxes) picked by name or position, with an index for each.
         #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).select_over((At::<1>, At::<0>), [0, 1]).item(), 3);")]
-        fn select_over | try_select_over[A: PickAxes, Places](&self, _axes: A, index: A::Index) -> Tensor<S::Removed, E, D, T>
+        fn select_over | try_select_over[A: PickAxes, Places](&self, axes: A, index: A::Index) -> Tensor<S::Removed, E, D, T>
         where [S: HasAxes<A::Key, Places>] {
-            select(&self.value, &S::picked(self.value.rank()), A::positions(&index))
-        }
-
-        /// [`select`](Self::select) along an axis chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).select_along(1, 0).to_vec(), [1, 3]);")]
-        fn select_along | try_select_along(&self, axis: isize, index: usize) -> Tensor<DynShape, E, D, T> {
-            select(&self.value, &[axis], &[index])
-        }
-    }
-
-    twins! {
-        /// Surrounds the tensor with `value`, by one `[before, after]` pair per axis, first axis first.
-        #[doc = example!("assert_eq!(dev.tensor([1, 2]).pad(&[[1, 2]], 0).to_vec(), [0, 1, 2, 0, 0]);")]
-        fn pad | try_pad(&self, pads: &[[usize; 2]], value: E) -> Tensor<S::Loose, E, D, T> {
-            self.value.pad("pad", pads, value.to_number())
-        }
-
-        /// Lengthens an [axis](PickAxis) with `value`, by `before` positions at its start and `after` at its end.
-        #[doc = example!("assert_eq!(dev.tensor([1, 2]).pad_over(At::<0>, Const::<1>, Const::<0>, 9).array(), [9, 1, 2]);")]
-        fn pad_over | try_pad_over[P: PickAxis, Before: Plus<After>, After: Dim, const A: isize](
-            &self, _axis: P, before: Before, after: After, value: E,
-        ) -> Tensor<S::Changed<Sum<S::Dim, Sum<Before, After>>>, E, D, T>
-        where [S: HasAxis<P::Key, A>, S::Dim: Plus<Sum<Before, After>>] {
-            pad_along(&self.value, A, [before.size(), after.size()], value.to_number())
+            select(&self.value, &picked::<S, A, Places>(&axes, self.value.rank()), A::positions(&index))
         }
     }
 
     twins! {
         typed:
 
-        /// Views of `N` equal parts of an [axis](PickAxis). Unlike PyTorch's, it refuses a size that `N` does not divide.
+        /// Views of `N` equal parts of an [axis](AxisOf). Unlike PyTorch's, it refuses a size that `N` does not divide.
         #[doc = example!(
             "let [first, second] = dev.tensor([1, 2, 3, 4]).chunk(At::<0>, Const::<2>);"
             "assert_eq!((first.array(), second.array()), ([1, 2], [3, 4]));"
         )]
-        fn chunk | try_chunk[P: PickAxis, const N: usize, const A: isize](&self, _axis: P, _parts: Const<N>)
-            -> [Tensor<S::Changed<Quotient<S::Dim, Const<N>>>, E, D, T>; N]
-        where [S: HasAxis<P::Key, A>, S::Dim: DividedBy<Const<N>>] {
-            Ok(chunk(&self.value, A)?.map(|part| self.viewed(part)))
+        fn chunk | try_chunk[P: AxisOf<S, A>, const N: usize, const A: isize](&self, axis: P, _parts: Const<N>)
+            -> [Tensor<P::Changed<Quotient<P::Dim, Const<N>>>, E, D, T>; N]
+        where [P::Dim: DividedBy<Const<N>>] {
+            Ok(chunk(&self.value, axis.position())?.map(|part| self.viewed(part)))
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::layout::Layout;
 use crate::shape::{
     At, Axis, Broadcast, Dim, DynShape, HasAxes, Matrices, NamedDims, Permutation, PickAxes, Shape, Stacked,
-    check_names,
+    check_names, picked,
 };
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -137,14 +137,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
         /// Reverses [axes](PickAxes) picked by name or position.
         #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).flip_over(..).array(), [[4, 3], [2, 1]]);")]
-        fn flip_over | try_flip_over[A: PickAxes, Places](&self, _axes: A) -> Self where [S: HasAxes<A::Key, Places>] {
-            AxisSet::of("flip", self.dims(), Some(&S::picked(self.value.rank()))).map(|axes| self.value.flipped(axes))
-        }
-
-        /// Reverses axes chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([[1, 2], [3, 4]]).flip_axes(&[0, 1]).array(), [[4, 3], [2, 1]]);")]
-        fn flip_axes | try_flip_axes(&self, axes: &[isize]) -> Self {
-            AxisSet::of("flip", self.dims(), Some(axes)).map(|axes| self.value.flipped(axes))
+        fn flip_over | try_flip_over[A: PickAxes, Places](&self, axes: A) -> Self where [S: HasAxes<A::Key, Places>] {
+            AxisSet::of("flip", self.dims(), Some(&picked::<S, A, Places>(&axes, self.value.rank()))).map(|axes| self.value.flipped(axes))
         }
 
         /// Repeats the tensor along new leading axes and along axes of size 1.

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::ops::vjp::give_summed;
 use crate::shape::dims::{self, AxisSet, Dims};
-use crate::shape::{MatMul, Matrices, MaybeVector, Product, Rank0, SameDim, SameShape, Shape, Stacked, Times, proofs};
+use crate::shape::{Kron, MatMul, MaybeVector, Rank0, SameDim, Shape};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, TensorRef, example, twins};
 
@@ -260,26 +260,10 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         }
 
         /// The Kronecker product: `[.., m, n]` with `[.., p, q]` gives `[.., m * p, n * q]`, for equal batch axes.
-        #[doc = example!("assert_eq!(dev.tensor([[1, 10]]).kronecker(&dev.tensor([[2, 3]])).array(), [[2, 3, 20, 30]]);")]
-        fn kronecker | try_kronecker[R: Matrices, F, U](&self, rhs: &Tensor<R, F, D, U>)
-            -> Tensor<Stacked<S::Batch, Product<S::Rows, R::Rows>, Product<S::Cols, R::Cols>>, Promoted<E, F>, D, Merged<T, U>>
-        where [S: Matrices<Batch: SameShape<R::Batch>, Rows: Times<R::Rows>, Cols: Times<R::Cols>>, E: Promote<F>, T: Merge<U>] {
-            kron(&self.value, &rhs.value, Promoted::<E, F>::KIND)
-        }
-
-        /// [`kronecker`](Self::kronecker) where the caller names the result's shape, `R`, and wrong constant sizes fail the build.
-        #[doc = example!(
-            "let k: Tensor<Rank2<1, 4>, i32> = dev.tensor([[1, 10]]).kron(dev.tensor([[2, 3]]));"
-            "assert_eq!(k.array(), [[2, 3, 20, 30]]);"
-        )]
-        fn kron | try_kron[R: Shape, O: TensorRef<D, Shape: Matrices>](&self, rhs: O)
-            -> Tensor<R, Promoted<E, O::Elem>, D, Merged<T, O::Tape>>
-        where [S: Matrices, E: Promote<O::Elem>, T: Merge<O::Tape>] {
-            const {
-                let fits = proofs::may_kron(S::SIZES, O::Shape::SIZES, R::SIZES);
-                assert!(fits, "kron must multiply the last two sizes, and keep all others");
-            }
-            kron(&self.value, rhs.value(), Promoted::<E, O::Elem>::KIND).and_then(|all| all.having_sizes("kron", R::SIZES))
+        #[doc = example!("assert_eq!(dev.tensor([[1, 10]]).kron(&dev.tensor([[2, 3]])).array(), [[2, 3, 20, 30]]);")]
+        fn kron | try_kron[O: TensorRef<D>](&self, rhs: O) -> Tensor<<S as Kron<O::Shape>>::Output, Promoted<E, O::Elem>, D, Merged<T, O::Tape>>
+        where [S: Kron<O::Shape>, E: Promote<O::Elem>, T: Merge<O::Tape>] {
+            kron(&self.value, rhs.value(), Promoted::<E, O::Elem>::KIND)
         }
     }
 }

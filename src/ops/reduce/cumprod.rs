@@ -5,7 +5,7 @@ use crate::dtype::{Dtype, Number};
 use crate::error::Result;
 use crate::kernel::expr;
 use crate::shape::dims::{self, AxisSet, PerAxis};
-use crate::shape::{HasAxis, PickAxis, Shape};
+use crate::shape::{AxisOf, Shape};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
@@ -65,17 +65,10 @@ fn cumprod(x: &Value, axis: isize) -> Result<Value> {
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
-        /// Running products along an [axis](PickAxis). Integers and `bool` multiply in `i64`, which wraps.
+        /// Running products along an [axis](AxisOf). Integers and `bool` multiply in `i64`, which wraps.
         #[doc = example!("assert_eq!(dev.tensor([2.0, 3.0, 4.0]).cumprod_over(At::<0>).array(), [2.0, 6.0, 24.0]);")]
-        fn cumprod_over | try_cumprod_over[P: PickAxis, const A: isize](&self, _axis: P) -> Tensor<S, E::Sum, D, T>
-        where [S: HasAxis<P::Key, A>] {
-            cumprod(&self.value, A)
-        }
-
-        /// [`cumprod_over`](Self::cumprod_over) an axis chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([2.0, 3.0]).cumprod_along(0).array(), [2.0, 6.0]);")]
-        fn cumprod_along | try_cumprod_along(&self, axis: isize) -> Tensor<S, E::Sum, D, T> {
-            cumprod(&self.value, axis)
+        fn cumprod_over | try_cumprod_over[P: AxisOf<S, A>, const A: isize](&self, axis: P) -> Tensor<S, E::Sum, D, T> {
+            cumprod(&self.value, axis.position())
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num};
 use crate::error::Result;
 use crate::shape::dims::{self, AxisSet, Dims};
-use crate::shape::{Axis, DynShape, HasAxes, HasAxis, PickAxis, Rank0, ReduceAxes, Reduced, Shape};
+use crate::shape::{Axis, AxisOf, HasAxes, Rank0, ReduceAxes, Reduced, Shape, picked};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
@@ -93,8 +93,7 @@ fn arg_extreme(x: &Value, op: &'static str, reduce_op: ReduceOp, axes: Option<&[
 macro_rules! arg_extremes {
     (
         $extreme:ident $word:literal: $all:ident | $try_all:ident, $over:ident | $try_over:ident,
-        $axis:ident | $try_axis:ident, $keep:ident | $try_keep:ident,
-        $along:ident | $try_along:ident, $along_keep:ident | $try_along_keep:ident => $whole:literal, $by_row:literal
+        $axis:ident | $try_axis:ident, $keep:ident | $try_keep:ident => $whole:literal, $by_row:literal
     ) => {
         twins! {
             #[doc = concat!("The row-major position of the first ", $word, " element, or of the first NaN. An empty axis is an error.")]
@@ -106,9 +105,9 @@ macro_rules! arg_extremes {
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") over [axes](ReduceAxes) picked by name or position.")]
             /// Several axes count as one, in the tensor's own row-major order.
             #[doc = arg_extremes!(@example $over, "(At::<1>).array()", $by_row)]
-            fn $over | $try_over[A: ReduceAxes, Places](&self, _axes: A) -> Tensor<Reduced<S, A, Places>, i64, D>
+            fn $over | $try_over[A: ReduceAxes, Places](&self, axes: A) -> Tensor<Reduced<S, A, Places>, i64, D>
             where [S: HasAxes<A::Key, Places>, E: Num] {
-                arg_extreme(&self.value, stringify!($all), ReduceOp::$extreme, Some(&S::picked(self.value.rank())), A::KEEP)
+                arg_extreme(&self.value, stringify!($all), ReduceOp::$extreme, Some(&picked::<S, A, Places>(&axes, self.value.rank())), A::KEEP)
             }
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axis `A`, which is removed.")]
@@ -121,18 +120,6 @@ macro_rules! arg_extremes {
             #[doc = arg_extremes!(@example $keep, "::<1>().to_vec()", $by_row)]
             fn $keep | $try_keep[const A: isize](&self) -> Tensor<S::Kept, i64, D> where [S: Axis<A>, E: Num] {
                 arg_extreme(&self.value, stringify!($all), ReduceOp::$extreme, Some(&[A]), true)
-            }
-
-            #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along an axis chosen at run time, which is removed.")]
-            #[doc = arg_extremes!(@example $along, "(-1).to_vec()", $by_row)]
-            fn $along | $try_along(&self, axis: isize) -> Tensor<DynShape, i64, D> where [E: Num] {
-                arg_extreme(&self.value, stringify!($all), ReduceOp::$extreme, Some(&[axis]), false)
-            }
-
-            #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along an axis chosen at run time, which stays with size 1.")]
-            #[doc = arg_extremes!(@example $along_keep, "(-1).dims()", "[2, 1]")]
-            fn $along_keep | $try_along_keep(&self, axis: isize) -> Tensor<DynShape, i64, D> where [E: Num] {
-                arg_extreme(&self.value, stringify!($all), ReduceOp::$extreme, Some(&[axis]), true)
             }
         }
     };
@@ -149,29 +136,20 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             cumsum(&self.value, A)
         }
 
-        /// [`cumsum`](Self::cumsum) along an [axis](PickAxis) picked by name or position.
+        /// [`cumsum`](Self::cumsum) along any [axis](AxisOf).
         #[doc = example!("assert_eq!(dev.tensor([1.0, 2.0]).cumsum_over(At::<0>).array(), [1.0, 3.0]);")]
-        fn cumsum_over | try_cumsum_over[P: PickAxis, const A: isize](&self, _axis: P) -> Tensor<S, E::Sum, D, T>
-        where [S: HasAxis<P::Key, A>] {
-            cumsum(&self.value, A)
-        }
-
-        /// [`cumsum`](Self::cumsum) along an axis chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([[1.0, 2.0], [3.0, 4.0]]).cumsum_along(0).array(), [[1.0, 2.0], [4.0, 6.0]]);")]
-        fn cumsum_along | try_cumsum_along(&self, axis: isize) -> Tensor<S, E::Sum, D, T> {
-            cumsum(&self.value, axis)
+        fn cumsum_over | try_cumsum_over[P: AxisOf<S, A>, const A: isize](&self, axis: P) -> Tensor<S, E::Sum, D, T> {
+            cumsum(&self.value, axis.position())
         }
     }
 
     arg_extremes! {
         Max "largest": argmax | try_argmax, argmax_over | try_argmax_over,
-        argmax_axis | try_argmax_axis, argmax_keep | try_argmax_keep,
-        argmax_along | try_argmax_along, argmax_along_keep | try_argmax_along_keep => "2", "[1, 0]"
+        argmax_axis | try_argmax_axis, argmax_keep | try_argmax_keep => "2", "[1, 0]"
     }
 
     arg_extremes! {
         Min "smallest": argmin | try_argmin, argmin_over | try_argmin_over,
-        argmin_axis | try_argmin_axis, argmin_keep | try_argmin_keep,
-        argmin_along | try_argmin_along, argmin_along_keep | try_argmin_along_keep => "0", "[0, 1]"
+        argmin_axis | try_argmin_axis, argmin_keep | try_argmin_keep => "0", "[0, 1]"
     }
 }

@@ -5,7 +5,7 @@ use crate::dtype::{Dtype, Float, Kind, Num};
 use crate::error::Result;
 use crate::ops::Reduction;
 use crate::shape::dims::{AxisSet, Dims};
-use crate::shape::{Axis, DynShape, HasAxes, Rank0, ReduceAxes, Reduced, Shape};
+use crate::shape::{Axis, HasAxes, Rank0, ReduceAxes, Reduced, Shape, picked};
 use crate::tape::{NoTape, Tape};
 use crate::tensor::{Tensor, example, twins};
 
@@ -108,13 +108,12 @@ impl Op for Reduce {
     }
 }
 
-/// The six forms of a reduction, each with an example from `input`, the result over all of it, and that by row.
+/// The four forms of a reduction, each with an example from `input`, the result over all of it, and that by row.
 macro_rules! reduction {
     (
         $(#[$doc:meta])*
         $all:ident | $try_all:ident, $over:ident | $try_over:ident,
-        $axis:ident | $try_axis:ident, $keep:ident | $try_keep:ident,
-        $axes:ident | $try_axes:ident, $axes_keep:ident | $try_axes_keep:ident
+        $axis:ident | $try_axis:ident, $keep:ident | $try_keep:ident
         ($($arg:ident = $given:literal)?) -> $elem:ty, $tape:ty, where [$($bound:tt)*] $reducer:expr;
         $input:literal => $whole:literal, $by_row:literal
     ) => {
@@ -127,9 +126,9 @@ macro_rules! reduction {
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") over [axes](ReduceAxes) picked by name or position.")]
             #[doc = reduction!(@example $input, $over, concat!("(At::<1>", $(", ", $given,)? ").array()"), $by_row)]
-            fn $over | $try_over[A: ReduceAxes, Places](&self, _axes: A $(, $arg: usize)?) -> Tensor<Reduced<S, A, Places>, $elem, D, $tape>
+            fn $over | $try_over[A: ReduceAxes, Places](&self, axes: A $(, $arg: usize)?) -> Tensor<Reduced<S, A, Places>, $elem, D, $tape>
             where [S: HasAxes<A::Key, Places>, $($bound)*] {
-                $reducer.over(&self.value, Some(&S::picked(self.value.rank())), A::KEEP)
+                $reducer.over(&self.value, Some(&picked::<S, A, Places>(&axes, self.value.rank())), A::KEEP)
             }
 
             #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axis `A`, which is removed.")]
@@ -145,19 +144,6 @@ macro_rules! reduction {
             where [S: Axis<A>, $($bound)*] {
                 $reducer.over(&self.value, Some(&[A]), true)
             }
-
-            #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axes chosen at run time, which are removed.")]
-            #[doc = reduction!(@example $input, $axes, concat!("(&[-1]", $(", ", $given,)? ").to_vec()"), $by_row)]
-            fn $axes | $try_axes(&self, axes: &[isize] $(, $arg: usize)?) -> Tensor<DynShape, $elem, D, $tape> where [$($bound)*] {
-                $reducer.over(&self.value, Some(axes), false)
-            }
-
-            #[doc = concat!("[`", stringify!($all), "`](Self::", stringify!($all), ") along axes chosen at run time, which stay with size 1.")]
-            #[doc = reduction!(@example $input, $axes_keep, concat!("(&[0, 1]", $(", ", $given,)? ").dims()"), "[1, 1]")]
-            fn $axes_keep | $try_axes_keep(&self, axes: &[isize] $(, $arg: usize)?) -> Tensor<DynShape, $elem, D, $tape>
-            where [$($bound)*] {
-                $reducer.over(&self.value, Some(axes), true)
-            }
         }
     };
     (@example $input:literal, $name:ident, $call:expr, $result:literal) => {
@@ -168,66 +154,66 @@ macro_rules! reduction {
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     reduction! {
         /// The sum. Its rounding error does not grow with the length. Integers and `bool` sum in `i64`, which wraps.
-        sum | try_sum, sum_over | try_sum_over, sum_axis | try_sum_axis, sum_keep | try_sum_keep,
-        sum_axes | try_sum_axes, sum_axes_keep | try_sum_axes_keep () -> E::Sum, T, where [] Reducer::Sum;
+        sum | try_sum, sum_over | try_sum_over, sum_axis | try_sum_axis, sum_keep | try_sum_keep
+        () -> E::Sum, T, where [] Reducer::Sum;
         "[[1i32, 2], [3, 4]]" => "10", "[3, 7]"
     }
 
     reduction! {
         /// The mean, which is NaN of nothing. Integers give `f32`.
-        mean | try_mean, mean_over | try_mean_over, mean_axis | try_mean_axis, mean_keep | try_mean_keep,
-        mean_axes | try_mean_axes, mean_axes_keep | try_mean_axes_keep () -> E::Real, T, where [E: Num] Reducer::Mean;
+        mean | try_mean, mean_over | try_mean_over, mean_axis | try_mean_axis, mean_keep | try_mean_keep
+        () -> E::Real, T, where [E: Num] Reducer::Mean;
         "[[1.0, 2.0], [3.0, 4.0]]" => "2.5", "[1.5, 3.5]"
     }
 
     reduction! {
         /// The product. Its gradient is exact where factors are 0. Integers multiply in `i64`, which wraps.
-        prod | try_prod, prod_over | try_prod_over, prod_axis | try_prod_axis, prod_keep | try_prod_keep,
-        prod_axes | try_prod_axes, prod_axes_keep | try_prod_axes_keep () -> E::Sum, T, where [E: Num] Reducer::Prod;
+        prod | try_prod, prod_over | try_prod_over, prod_axis | try_prod_axis, prod_keep | try_prod_keep
+        () -> E::Sum, T, where [E: Num] Reducer::Prod;
         "[[1i32, 2], [3, 4]]" => "24", "[2, 12]"
     }
 
     reduction! {
         /// The largest element, or NaN if there is one. Ties share the gradient evenly. An empty axis is an error.
-        max | try_max, max_over | try_max_over, max_axis | try_max_axis, max_keep | try_max_keep,
-        max_axes | try_max_axes, max_axes_keep | try_max_axes_keep () -> E, T, where [E: Num] Reducer::Max;
+        max | try_max, max_over | try_max_over, max_axis | try_max_axis, max_keep | try_max_keep
+        () -> E, T, where [E: Num] Reducer::Max;
         "[[1, 2], [4, 3]]" => "4", "[2, 4]"
     }
 
     reduction! {
         /// The smallest element, or NaN if there is one. Ties share the gradient evenly. An empty axis is an error.
-        min | try_min, min_over | try_min_over, min_axis | try_min_axis, min_keep | try_min_keep,
-        min_axes | try_min_axes, min_axes_keep | try_min_axes_keep () -> E, T, where [E: Num] Reducer::Min;
+        min | try_min, min_over | try_min_over, min_axis | try_min_axis, min_keep | try_min_keep
+        () -> E, T, where [E: Num] Reducer::Min;
         "[[1, 2], [4, 3]]" => "1", "[1, 3]"
     }
 
     reduction! {
         /// The variance, dividing by `n - ddof`: `ddof` is 0 for a population and 1 for a sample. It stays accurate
         /// when the mean is far larger than the spread.
-        var | try_var, var_over | try_var_over, var_axis | try_var_axis, var_keep | try_var_keep,
-        var_axes | try_var_axes, var_axes_keep | try_var_axes_keep (ddof = "0") -> E, T, where [E: Float] Reducer::Var { ddof };
+        var | try_var, var_over | try_var_over, var_axis | try_var_axis, var_keep | try_var_keep
+        (ddof = "0") -> E, T, where [E: Float] Reducer::Var { ddof };
         "[[1.0, 3.0], [5.0, 11.0]]" => "14.0", "[1.0, 9.0]"
     }
 
     reduction! {
         /// The square root of [`var`](Self::var). Its gradient is 0 where it is 0.
-        std | try_std, std_over | try_std_over, std_axis | try_std_axis, std_keep | try_std_keep,
-        std_axes | try_std_axes, std_axes_keep | try_std_axes_keep (ddof = "0") -> E, T, where [E: Float] Reducer::Std { ddof };
+        std | try_std, std_over | try_std_over, std_axis | try_std_axis, std_keep | try_std_keep
+        (ddof = "0") -> E, T, where [E: Float] Reducer::Std { ddof };
         "[[1.0, 7.0], [9.0, 15.0]]" => "5.0", "[3.0, 3.0]"
     }
 
     reduction! {
         /// The Euclidean norm, which overflows only if it does not fit itself. Its gradient is 0 where it is 0.
-        norm | try_norm, norm_over | try_norm_over, norm_axis | try_norm_axis, norm_keep | try_norm_keep,
-        norm_axes | try_norm_axes, norm_axes_keep | try_norm_axes_keep () -> E, T, where [E: Float] Reducer::Norm;
+        norm | try_norm, norm_over | try_norm_over, norm_axis | try_norm_axis, norm_keep | try_norm_keep
+        () -> E, T, where [E: Float] Reducer::Norm;
         "[[3.0, 4.0], [0.0, 12.0]]" => "13.0", "[5.0, 12.0]"
     }
 
     reduction! {
         /// `ln(sum(exp(x)))`, which does not overflow.
         logsumexp | try_logsumexp, logsumexp_over | try_logsumexp_over, logsumexp_axis | try_logsumexp_axis,
-        logsumexp_keep | try_logsumexp_keep, logsumexp_axes | try_logsumexp_axes,
-        logsumexp_axes_keep | try_logsumexp_axes_keep () -> E, T, where [E: Float] Reducer::LogSumExp;
+        logsumexp_keep | try_logsumexp_keep
+        () -> E, T, where [E: Float] Reducer::LogSumExp;
         "[[1000.0, 0.0], [0.0, 2000.0]]" => "2000.0", "[1000.0, 2000.0]"
     }
 }
@@ -235,15 +221,15 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 impl<S: Shape, D: Device> Tensor<S, bool, D> {
     reduction! {
         /// Whether any element is true, which is false of nothing.
-        any | try_any, any_over | try_any_over, any_axis | try_any_axis, any_keep | try_any_keep,
-        any_axes | try_any_axes, any_axes_keep | try_any_axes_keep () -> bool, NoTape, where [] Reducer::Any;
+        any | try_any, any_over | try_any_over, any_axis | try_any_axis, any_keep | try_any_keep
+        () -> bool, NoTape, where [] Reducer::Any;
         "[[true, false], [false, false]]" => "true", "[true, false]"
     }
 
     reduction! {
         /// Whether every element is true, which is true of nothing.
-        all | try_all, all_over | try_all_over, all_axis | try_all_axis, all_keep | try_all_keep,
-        all_axes | try_all_axes, all_axes_keep | try_all_axes_keep () -> bool, NoTape, where [] Reducer::All;
+        all | try_all, all_over | try_all_over, all_axis | try_all_axis, all_keep | try_all_keep
+        () -> bool, NoTape, where [] Reducer::All;
         "[[true, false], [true, true]]" => "false", "[false, true]"
     }
 }

@@ -6,7 +6,7 @@ use crate::dtype::{Dtype, Float};
 use crate::error::Result;
 use crate::kernel::{Var, expr};
 use crate::shape::dims::{self, AxisSet, Dims};
-use crate::shape::{Axis, HasAxes, PickAxes, Shape};
+use crate::shape::{Axis, HasAxes, PickAxes, Shape, picked};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
@@ -18,6 +18,9 @@ pub(crate) fn along(op: &'static str, x: &Value, axis: isize, log: bool) -> Resu
 
 /// Over several axes at once, which go to the end and become one.
 fn over(op: &'static str, x: &Value, axes: &[isize], log: bool) -> Result<Value> {
+    if let &[axis] = axes {
+        return along(op, x, axis, log);
+    }
     let axes = AxisSet::of(op, x.dims(), Some(axes))?;
     let order: Dims = (0..x.rank()).filter(|&axis| !axes.contains(axis)).chain(axes.iter()).collect();
     let moved = x.permuted(&order);
@@ -89,14 +92,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
         /// [`softmax`](Self::softmax) over [axes](PickAxes) picked by name or position, all at once.
         #[doc = example!("assert_eq!(dev.ones::<Rank2<2, 2>, f32>().softmax_over(..).to_vec(), [0.25; 4]);")]
-        fn softmax_over | try_softmax_over[A: PickAxes, Places](&self, _axes: A) -> Self where [S: HasAxes<A::Key, Places>, E: Float] {
-            over("softmax", &self.value, &S::picked(self.value.rank()), false)
-        }
-
-        /// [`softmax`](Self::softmax) along an axis chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([[3.0], [3.0]]).softmax_along(0).array(), [[0.5], [0.5]]);")]
-        fn softmax_along | try_softmax_along(&self, axis: isize) -> Self where [E: Float] {
-            self.value.softmax("softmax", axis, false)
+        fn softmax_over | try_softmax_over[A: PickAxes, Places](&self, axes: A) -> Self where [S: HasAxes<A::Key, Places>, E: Float] {
+            over("softmax", &self.value, &picked::<S, A, Places>(&axes, self.value.rank()), false)
         }
 
         /// The logarithm of [`softmax`](Self::softmax), which stays finite where that underflows.
@@ -107,14 +104,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
         /// [`log_softmax`](Self::log_softmax) over [axes](PickAxes) picked by name or position, all at once.
         #[doc = example!("assert_eq!(dev.tensor([0.0, 1000.0]).log_softmax_over(At::<0>).array(), [-1000.0, 0.0]);")]
-        fn log_softmax_over | try_log_softmax_over[A: PickAxes, Places](&self, _axes: A) -> Self where [S: HasAxes<A::Key, Places>, E: Float] {
-            over("log_softmax", &self.value, &S::picked(self.value.rank()), true)
-        }
-
-        /// [`log_softmax`](Self::log_softmax) along an axis chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([0.0, 1000.0]).log_softmax_along(-1).array(), [-1000.0, 0.0]);")]
-        fn log_softmax_along | try_log_softmax_along(&self, axis: isize) -> Self where [E: Float] {
-            self.value.softmax("log_softmax", axis, true)
+        fn log_softmax_over | try_log_softmax_over[A: PickAxes, Places](&self, axes: A) -> Self where [S: HasAxes<A::Key, Places>, E: Float] {
+            over("log_softmax", &self.value, &picked::<S, A, Places>(&axes, self.value.rank()), true)
         }
     }
 }

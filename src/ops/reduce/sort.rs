@@ -6,7 +6,7 @@ use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::shape::dims::{self, AxisSet, Dims};
-use crate::shape::{Const, Dim, DynShape, HasAxes, HasAxis, PickAxis, Rank0, ReduceAxes, Reduced, Shape, Spans};
+use crate::shape::{AxisOf, Const, Dim, HasAxes, Rank0, ReduceAxes, Reduced, Shape, Spans, picked};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
@@ -145,29 +145,16 @@ fn quantile(op: &'static str, x: &Value, axes: Option<&[isize]>, keep: bool, q: 
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
-        /// The elements in [order](Order) along an [axis](PickAxis). The gradient returns to where each came from.
+        /// The elements in [order](Order) along an [axis](AxisOf). The gradient returns to where each came from.
         #[doc = example!("assert_eq!(dev.tensor([2, 3, 1]).sort(At::<0>, shapewise::ops::Order::Ascending).array(), [1, 2, 3]);")]
-        fn sort | try_sort[P: PickAxis, const A: isize](&self, _axis: P, order: Order) -> Self where [S: HasAxis<P::Key, A>] {
-            sort(&self.value, A, order)
-        }
-
-        /// [`sort`](Self::sort) along an axis chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([2, 3]).sort_along(-1, shapewise::ops::Order::Descending).array(), [3, 2]);")]
-        fn sort_along | try_sort_along(&self, axis: isize, order: Order) -> Self {
-            sort(&self.value, axis, order)
+        fn sort | try_sort[P: AxisOf<S, A>, const A: isize](&self, axis: P, order: Order) -> Self {
+            sort(&self.value, axis.position(), order)
         }
 
         /// The positions that [`sort`](Self::sort) takes its elements from, as [`gather`](Self::gather) takes them.
         #[doc = example!("assert_eq!(dev.tensor([2, 3, 2]).argsort(At::<0>, shapewise::ops::Order::Descending).array(), [1, 0, 2]);")]
-        fn argsort | try_argsort[P: PickAxis, const A: isize](&self, _axis: P, order: Order) -> Tensor<S, i64, D>
-        where [S: HasAxis<P::Key, A>] {
-            argsort("argsort", &self.value, A, None, order)
-        }
-
-        /// [`argsort`](Self::argsort) along an axis chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([3, 2]).argsort_along(0, shapewise::ops::Order::Ascending).array(), [1, 0]);")]
-        fn argsort_along | try_argsort_along(&self, axis: isize, order: Order) -> Tensor<S, i64, D> {
-            argsort("argsort", &self.value, axis, None, order)
+        fn argsort | try_argsort[P: AxisOf<S, A>, const A: isize](&self, axis: P, order: Order) -> Tensor<S, i64, D> {
+            argsort("argsort", &self.value, axis.position(), None, order)
         }
 
         /// The value that a share `q` of the elements lies below, between two neighbours by linear interpolation. It is
@@ -179,15 +166,9 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
         /// [`quantile`](Self::quantile) over [axes](ReduceAxes) picked by name or position.
         #[doc = example!("assert_eq!(dev.tensor([[4.0, 0.0]]).quantile_over(At::<1>, 0.25).array(), [1.0]);")]
-        fn quantile_over | try_quantile_over[A: ReduceAxes, Places](&self, _axes: A, q: f64) -> Tensor<Reduced<S, A, Places>, E, D, T>
+        fn quantile_over | try_quantile_over[A: ReduceAxes, Places](&self, axes: A, q: f64) -> Tensor<Reduced<S, A, Places>, E, D, T>
         where [S: HasAxes<A::Key, Places>, E: Float] {
-            quantile("quantile", &self.value, Some(&S::picked(self.value.rank())), A::KEEP, q)
-        }
-
-        /// [`quantile`](Self::quantile) over axes chosen at run time, which are removed.
-        #[doc = example!("assert_eq!(dev.tensor([[4.0, 0.0]]).quantile_axes(&[1], 1.0).to_vec(), [4.0]);")]
-        fn quantile_axes | try_quantile_axes(&self, axes: &[isize], q: f64) -> Tensor<DynShape, E, D, T> where [E: Float] {
-            quantile("quantile", &self.value, Some(axes), false, q)
+            quantile("quantile", &self.value, Some(&picked::<S, A, Places>(&axes, self.value.rank())), A::KEEP, q)
         }
 
         /// The [`quantile`](Self::quantile) of 0.5. As in NumPy, and unlike PyTorch, it averages the middle two.
@@ -198,9 +179,9 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
         /// [`median`](Self::median) over [axes](ReduceAxes) picked by name or position.
         #[doc = example!("assert_eq!(dev.tensor([[9.0, 1.0, 2.0]]).median_over(At::<1>).array(), [2.0]);")]
-        fn median_over | try_median_over[A: ReduceAxes, Places](&self, _axes: A) -> Tensor<Reduced<S, A, Places>, E, D, T>
+        fn median_over | try_median_over[A: ReduceAxes, Places](&self, axes: A) -> Tensor<Reduced<S, A, Places>, E, D, T>
         where [S: HasAxes<A::Key, Places>, E: Float] {
-            quantile("median", &self.value, Some(&S::picked(self.value.rank())), A::KEEP, 0.5)
+            quantile("median", &self.value, Some(&picked::<S, A, Places>(&axes, self.value.rank())), A::KEEP, 0.5)
         }
     }
 
@@ -212,18 +193,10 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "let (values, places) = dev.tensor([5, 9, 7]).topk(At::<0>, Const::<2>, shapewise::ops::Order::Descending);"
             "assert_eq!((values.array(), places.array()), ([9, 7], [1, 2]));"
         )]
-        fn topk | try_topk[P: PickAxis, K: Dim, const A: isize](&self, _axis: P, k: K, order: Order)
-            -> (Tensor<S::Resized<K>, E, D, T>, Tensor<S::Resized<K>, i64, D>)
-        where [S: HasAxis<P::Key, A>, S::Dim: Spans<Const<0>, K>] {
-            let [values, positions] = first_sorted("topk", &self.value, A, Some(k.size()), order)?;
-            Ok((Tensor::new(values), Tensor::new(positions)))
-        }
-
-        /// [`topk`](Self::topk) along an axis chosen at run time.
-        #[doc = example!("assert_eq!(dev.tensor([5, 3]).topk_along(0, 1, shapewise::ops::Order::Ascending).0.to_vec(), [3]);")]
-        fn topk_along | try_topk_along(&self, axis: isize, k: usize, order: Order)
-            -> (Tensor<S::Loose, E, D, T>, Tensor<S::Loose, i64, D>) {
-            let [values, positions] = first_sorted("topk", &self.value, axis, Some(k), order)?;
+        fn topk | try_topk[P: AxisOf<S, A>, K: Dim, const A: isize](&self, axis: P, k: K, order: Order)
+            -> (Tensor<P::Resized<K>, E, D, T>, Tensor<P::Resized<K>, i64, D>)
+        where [P::Dim: Spans<Const<0>, K>] {
+            let [values, positions] = first_sorted("topk", &self.value, axis.position(), Some(k.size()), order)?;
             Ok((Tensor::new(values), Tensor::new(positions)))
         }
     }

@@ -1,76 +1,11 @@
-//! Convolution of images.
+//! The op behind every convolution: one over the height and width of images.
 use super::im2col::{col2im, im2col};
 use crate::autodiff::{Backward, Batch, Because, Call, Form, Op, Saves, Spec, Value};
-use crate::device::{Array, Device};
-use crate::dtype::{Dtype, Float, Kind};
+use crate::device::Array;
+use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, Dims};
 use crate::shape::sliding::{Role, Sliding};
-use crate::shape::{Images, Shape};
-use crate::tape::{Merge, Merged, Tape};
-use crate::tensor::{Tensor, example, twins};
-
-/// How a convolution slides its kernel. Each pair is `[height, width]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[must_use]
-pub struct Conv2dOptions {
-    /// The step between places; by default 1.
-    pub stride: [usize; 2],
-    /// Zeros on both sides; by default none.
-    pub padding: [usize; 2],
-    /// The step within the kernel; by default 1.
-    pub dilation: [usize; 2],
-    /// The channels are split into this many groups, which do not mix; by default 1.
-    pub groups: usize,
-}
-
-impl Default for Conv2dOptions {
-    fn default() -> Self {
-        Self { stride: [1; 2], padding: [0; 2], dilation: [1; 2], groups: 1 }
-    }
-}
-
-impl Conv2dOptions {
-    /// The defaults, with this padding on every side.
-    pub fn padded(padding: usize) -> Self {
-        Self::default().padding([padding; 2])
-    }
-
-    /// With this [`stride`](Self#structfield.stride).
-    pub fn stride(self, stride: [usize; 2]) -> Self {
-        Self { stride, ..self }
-    }
-
-    /// With this [`padding`](Self#structfield.padding).
-    pub fn padding(self, padding: [usize; 2]) -> Self {
-        Self { padding, ..self }
-    }
-
-    /// With this [`dilation`](Self#structfield.dilation).
-    pub fn dilation(self, dilation: [usize; 2]) -> Self {
-        Self { dilation, ..self }
-    }
-
-    /// With this [`groups`](Self#structfield.groups).
-    pub fn groups(self, groups: usize) -> Self {
-        Self { groups, ..self }
-    }
-}
-
-pub(crate) fn conv2d(x: &Value, weight: &Value, bias: Option<&Value>, options: Conv2dOptions) -> Result<Value> {
-    let (op, Conv2dOptions { stride, padding, dilation, groups }) = ("conv2d", options);
-    let misfit = |rule: String| Error::incompatible(op, x.dims(), weight.dims(), rule);
-    let (&[_, channels, _, _], &[outputs, per_group, kh, kw]) = (&x.dims()[..], &weight.dims()[..]) else {
-        return Err(misfit("it needs images [n, c, h, w] and a weight [o, c / groups, kh, kw]".into()));
-    };
-    if groups == 0 || outputs % groups != 0 || per_group.checked_mul(groups) != Some(channels) {
-        let rule = format!("{groups} groups must divide the outputs, and each read {per_group} of the channels");
-        return Err(misfit(rule));
-    }
-    require_bias(op, weight, bias, outputs)?;
-    convolve(op, x, weight, bias, Sliding { kernel: [kh, kw], stride, padding, dilation }, groups)
-}
 
 pub(crate) fn require_bias(op: &'static str, weight: &Value, bias: Option<&Value>, outputs: usize) -> Result<()> {
     match bias.filter(|bias| bias.dims()[..] != [outputs]) {
@@ -138,7 +73,7 @@ impl Convolution {
 
 impl Op for Convolution {
     fn name(&self) -> &'static str {
-        "conv2d"
+        "conv"
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
@@ -225,32 +160,6 @@ impl Op for Convolution {
             Form::Convolution(self.equality(), self.sliding)
         } else {
             Form::Pure(self.equality())
-        }
-    }
-}
-
-impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
-    twins! {
-        /// Slides `weight`, `[o, c / groups, kh, kw]`, over these images, `[n, c, h, w]`. As in PyTorch the kernel is
-        /// not flipped. The height and width of the result are known at run time; [`conv`](Self::conv) computes them.
-        #[doc = example!(
-            "let (x, weight) = (dev.tensor([[[[1.0, 2.0, 3.0]]]]), dev.tensor([[[[1.0, 10.0]]]]));"
-            "assert_eq!(x.conv2d(&weight, Default::default()).to_vec(), [21.0, 32.0]);"
-        )]
-        fn conv2d | try_conv2d[W: Images, U](&self, weight: &Tensor<W, E, D, U>, options: Conv2dOptions)
-            -> Tensor<S::Mapped<W::Batch>, E, D, Merged<T, U>> where [S: Images, E: Float, T: Merge<U>] {
-            conv2d(&self.value, &weight.value, None, options)
-        }
-
-        /// [`conv2d`](Self::conv2d) plus a bias per output channel, rounded once.
-        #[doc = example!(
-            "let (x, weight) = (dev.tensor([[[[1.0, 2.0]]]]), dev.tensor([[[[2.0]]]]));"
-            "assert_eq!(x.conv2d_biased(&weight, &dev.tensor([0.5]), Default::default()).to_vec(), [2.5, 4.5]);"
-        )]
-        fn conv2d_biased | try_conv2d_biased[W: Images, U](
-            &self, weight: &Tensor<W, E, D, U>, bias: &Tensor<(W::Batch,), E, D, U>, options: Conv2dOptions,
-        ) -> Tensor<S::Mapped<W::Batch>, E, D, Merged<T, U>> where [S: Images, E: Float, T: Merge<U>] {
-            conv2d(&self.value, &weight.value, Some(&bias.value), options)
         }
     }
 }

@@ -1,56 +1,14 @@
-//! Pooling of images.
+//! The ops behind every pooling: those over the height and width of images.
 use super::conv::spread;
 use super::im2col::im2col;
 use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
-use crate::device::{Array, Device, MapKernel, ReduceOp, Source};
-use crate::dtype::{Dtype, Float, Kind, Number};
-use crate::error::{Error, Result};
+use crate::device::{Array, MapKernel, ReduceOp, Source};
+use crate::dtype::{Kind, Number};
+use crate::error::Result;
 use crate::kernel::expr;
 use crate::ops::reduce::reduction::Reduction;
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::sliding::{Role, Sliding};
-use crate::shape::{Images, Shape};
-use crate::tape::Tape;
-use crate::tensor::{Tensor, example, twins};
-
-/// The window of a pooling. Each pair is `[height, width]`, and output sizes round down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[must_use]
-pub struct Pool2dOptions {
-    /// Its size.
-    pub kernel: [usize; 2],
-    /// The step between windows.
-    pub stride: [usize; 2],
-    /// On both sides; at most half the kernel.
-    pub padding: [usize; 2],
-}
-
-impl Pool2dOptions {
-    /// Windows of this size, side by side.
-    pub fn new(kernel: [usize; 2]) -> Self {
-        Self { kernel, stride: kernel, padding: [0; 2] }
-    }
-
-    /// Squares of this size, side by side.
-    pub fn square(size: usize) -> Self {
-        Self::new([size; 2])
-    }
-
-    /// With this [`stride`](Self#structfield.stride).
-    pub fn stride(self, stride: [usize; 2]) -> Self {
-        Self { stride, ..self }
-    }
-
-    /// With this [`padding`](Self#structfield.padding).
-    pub fn padding(self, padding: [usize; 2]) -> Self {
-        Self { padding, ..self }
-    }
-
-    fn sliding(self) -> Sliding {
-        Sliding { kernel: self.kernel, stride: self.stride, padding: self.padding, dilation: [1; 2] }
-    }
-}
 
 /// The axes of im2col's patches that run over one window.
 fn kernel_axes() -> AxisSet {
@@ -58,21 +16,8 @@ fn kernel_axes() -> AxisSet {
 }
 
 fn pooled(call: &Call, sliding: Sliding) -> Result<Spec> {
-    let (op, images, Sliding { kernel, padding, .. }) = (call.name, call.operand(0), sliding);
-    let pooled = sliding.checked(op, images.dims())?.without(kernel_axes());
-    if (0..2).any(|side| padding[side] > kernel[side] / 2 || images.dims()[2 + side] == 0) {
-        let rule = format!("with kernel {kernel:?} and padding {padding:?} a window would hold only padding");
-        return Err(Error::invalid_shape(op, images.dims(), rule));
-    }
-    Ok(images.spec().with_dims(pooled))
-}
-
-pub(crate) fn avg_pool2d(images: &Value, options: Pool2dOptions) -> Result<Value> {
-    means("avg_pool2d", images, options.sliding())
-}
-
-pub(crate) fn max_pool2d(images: &Value, options: Pool2dOptions) -> Result<Value> {
-    maxima("max_pool2d", images, options.sliding())
+    let images = call.operand(0);
+    Ok(images.spec().with_dims(sliding.checked(call.name, images.dims())?.without(kernel_axes())))
 }
 
 /// The mean of each window, with the padding as zeros.
@@ -92,7 +37,7 @@ struct AvgPool {
 
 impl Op for AvgPool {
     fn name(&self) -> &'static str {
-        "avg_pool2d"
+        "avg_pool"
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
@@ -172,7 +117,7 @@ impl Op<2> for MaxPool {
     const VJP_NEEDS_VALUES: bool = true;
 
     fn name(&self) -> &'static str {
-        "max_pool2d"
+        "max_pool"
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 2]> {
@@ -233,30 +178,6 @@ fn first_places(op: &'static str, patches: &Array, maxima: &Array, sliding: Slid
     let program = &expr!(|x, max, place| (x.equal(max) | x.is_nan()).choose(place, f64::INFINITY)).program;
     let search = MapKernel { op, program, compute, dims: patches.dims() };
     search.reduce(&[patches, maxima, &places].map(Source::Array), maxima.dims(), Kind::I64, ReduceOp::Min)
-}
-
-impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
-    twins! {
-        /// The largest of each window of these images, or NaN if it has one. The first of a tie gets the gradient.
-        #[doc = example!(
-            "let x = dev.tensor([[[[1.0, 4.0], [3.0, 2.0]]]]);"
-            "assert_eq!(x.max_pool2d(shapewise::ops::Pool2dOptions::square(2)).to_vec(), [4.0]);"
-        )]
-        fn max_pool2d | try_max_pool2d(&self, options: Pool2dOptions) -> Tensor<S::Mapped<S::Channels>, E, D, T>
-        where [S: Images, E: Float] {
-            max_pool2d(&self.value, options)
-        }
-
-        /// The mean of each window of these images. Padding counts, as zeros.
-        #[doc = example!(
-            "let x = dev.tensor([[[[1.0, 4.0], [3.0, 2.0]]]]);"
-            "assert_eq!(x.avg_pool2d(shapewise::ops::Pool2dOptions::square(2)).to_vec(), [2.5]);"
-        )]
-        fn avg_pool2d | try_avg_pool2d(&self, options: Pool2dOptions) -> Tensor<S::Mapped<S::Channels>, E, D, T>
-        where [S: Images, E: Float] {
-            avg_pool2d(&self.value, options)
-        }
-    }
 }
 
 #[test]

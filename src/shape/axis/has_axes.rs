@@ -28,11 +28,14 @@ use std::ops::{RangeFrom, RangeFull};
 pub trait HasAxis<Key, const A: isize>: Axis<A> {
     /// The shape once that axis has the size `Computed`. An axis that was picked by a run-time name keeps the name.
     type Changed<Computed: Dim>: Shape;
+    /// The shape once an index of length `Len` has picked along that axis. If `Len` is `usize`, a run-time name stays.
+    type Indexed<Len: Dim>: Shape;
 }
 
 #[diagnostic::do_not_recommend]
 impl<S: Axis<A>, const A: isize> HasAxis<At<A>, A> for S {
     type Changed<Computed: Dim> = S::Resized<Computed>;
+    type Indexed<Len: Dim> = S::Resized<Len>;
 }
 
 macro_rules! named {
@@ -40,6 +43,7 @@ macro_rules! named {
         #[diagnostic::do_not_recommend]
         impl<$($a: Dim,)* N: Named, $($z: Dim),*> HasAxis<N, { count!($($a)*) }> for ($($a,)* N, $($z,)*) {
             type Changed<Computed: Dim> = ($($a,)* <N::Encoding as Encoding>::NameOr<N, Computed>, $($z,)*);
+            type Indexed<Len: Dim> = ($($a,)* Len::Or<<N::Encoding as Encoding>::NameOr<N, usize>>, $($z,)*);
         }
     };
 }
@@ -87,6 +91,20 @@ where
     type Merged<X: Dim> = <S as Masked<Mask>>::Merged<X>;
     fn picked(rank: usize) -> PerAxis<isize> {
         S::marked(rank)
+    }
+}
+
+/// The key, and the places, of axes that are numbers at run time.
+pub struct Numbered;
+
+#[diagnostic::do_not_recommend]
+impl<S: Shape> HasAxes<Numbered, Numbered> for S {
+    type Picked = DynShape;
+    type Removed = DynShape;
+    type Kept = DynShape;
+    type Merged<X: Dim> = DynShape;
+    fn picked(_: usize) -> PerAxis<isize> {
+        unreachable!("the argument holds these axes, not its type")
     }
 }
 
@@ -152,10 +170,15 @@ tuples! {
 impl<S: HasAxis<Key, A, Loose: Mark<A, With: Onward>>, Key, const A: isize> Marks<RangeFrom<Key>, At<A>> for S {
     type Mask = <<S::Loose as Mark<A>>::With as Onward>::Mask;
     fn marked(rank: usize) -> PerAxis<isize> {
-        // A start that a `DynShape` lacks stays in the list, for the op to report.
-        let (rank, all) = (rank as isize, -(rank as isize)..rank as isize);
-        if all.contains(&A) { (A..if A < 0 { 0 } else { rank }).collect() } else { PerAxis::filled(1, A) }
+        axes_from(A, rank)
     }
+}
+
+/// Axis `start` and all that follow. A `start` that is out of range stays in the list, for the op to report.
+pub(super) fn axes_from(start: isize, rank: usize) -> PerAxis<isize> {
+    let rank = rank as isize;
+    let end = if start < 0 { 0 } else { rank };
+    if (-rank..rank).contains(&start) { (start..end).collect() } else { PerAxis::filled(1, start) }
 }
 
 impl<S: Shape<Loose: Everything>> Marks<RangeFull, ()> for S {

@@ -1,5 +1,7 @@
 //! The ways in which a caller says which axes an op works on.
+use super::has_axes::{Numbered, axes_from};
 use crate::shape::{HasAxes, Named, Shape};
+use smallvec::SmallVec;
 use std::ops::{RangeFrom, RangeFull};
 
 /// The axis at position `A`, which counts from the end if negative.
@@ -15,17 +17,17 @@ pub struct Keep<A>(pub A);
 macro_rules! when_no_axis {
     ($message:literal, $item:item) => {
         #[diagnostic::on_unimplemented(
-            message = $message,
-            label = "an axis is a name from `dims!`, or a position such as `At::<1>` or `At::<-1>`",
-            note = "for an axis chosen at run time, there are forms such as `sum_axes(&[1])` and `softmax_along(1)`"
-        )]
+                    message = $message,
+                    label = "an axis is a name from `dims!`, a position such as `At::<1>` or `At::<-1>`, or an `isize`",
+                    note = "a `usize` needs `as isize`, and several numbers go in a slice, as in `&[0, 2]`"
+                )]
         $item
     };
 }
 
 when_no_axis! {
     "`{Self}` does not pick one axis",
-    /// One axis: a name from [`dims!`](crate::dims), as `Time` or as a value such as `Time(8)`, or a position,
+    /// One axis that the compiler can find: a name from [`dims!`](crate::dims), as `Time` or as a value such as `Time(8)`, or a position,
     /// as [`At::<1>`](At). Only `dims!` should implement it.
     pub trait PickAxis {
         /// The name, or the `At`.
@@ -54,6 +56,10 @@ mod sealed {
     impl<A> Sealed for RangeFrom<A> {}
     impl Sealed for RangeFull {}
     impl<A> Sealed for Keep<A> {}
+    impl Sealed for isize {}
+    impl<const N: usize> Sealed for &[isize; N] {}
+    impl Sealed for &[isize] {}
+    impl Sealed for &Vec<isize> {}
 }
 
 when_no_axis! {
@@ -66,13 +72,19 @@ when_no_axis! {
     /// | `(Batch, At::<-1>)` | Each of these, in this order |
     /// | `Time..`, `At::<1>..` | This axis and all that follow |
     /// | `..` | All axes |
+    /// | `1`, `&[0, -1]`, `1..` | Axes chosen at run time. A result with other sizes then has a `DynShape` |
     pub trait PickAxes: sealed::Sealed {
         /// The same, with the [`Key`](PickAxis::Key) of each axis.
         type Key;
-        /// A position along each axis: `usize` for one, an array for a tuple, and a `Vec` for a range.
+        /// A position along each axis: `usize` for one, an array for a tuple, and a `Vec` for a range or a slice.
         type Index;
         #[doc(hidden)]
         fn positions(index: &Self::Index) -> &[usize];
+        /// The axes, if the value holds them and not the type.
+        #[doc(hidden)]
+        fn numbers(&self, _rank: usize) -> Option<Numbers> {
+            None
+        }
     }
 }
 
@@ -105,6 +117,38 @@ several!([A] RangeFrom<A>, key: RangeFrom<A::Key>, index: Vec<usize>);
 several!([] RangeFull, key: RangeFull, index: Vec<usize>);
 several!(2: A B; 3: A B C; 4: A B C D; 5: A B C D E; 6: A B C D E F;);
 
+/// Positions of axes, as the caller gave them. They may be out of range, or too many.
+type Numbers = SmallVec<[isize; 8]>;
+
+macro_rules! numbered {
+    ($([$($generics:tt)*] $axes:ty, $index:ty, $positions:expr, |$this:ident, $rank:pat_param| $numbers:expr;)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<$($generics)*> PickAxes for $axes {
+            type Key = Numbered;
+            type Index = $index;
+            fn positions(index: &$index) -> &[usize] {
+                $positions(index)
+            }
+            fn numbers(&self, $rank: usize) -> Option<Numbers> {
+                let $this = self;
+                Some(Numbers::from_slice($numbers))
+            }
+        }
+    )*};
+}
+numbered! {
+    [] isize, usize, std::slice::from_ref, |axis, _| &[*axis];
+    [const N: usize] &[isize; N], [usize; N], <[usize; N]>::as_slice, |axes, _| *axes;
+    [] &[isize], Vec<usize>, Vec::as_slice, |axes, _| axes;
+    [] &Vec<isize>, Vec<usize>, Vec::as_slice, |axes, _| axes;
+    [] RangeFrom<isize>, Vec<usize>, Vec::as_slice, |axes, rank| &axes_from(axes.start, rank);
+}
+
+/// The positions of the axes that `axes` picks in a tensor of shape `S` and this rank, in the order given.
+pub(crate) fn picked<S: HasAxes<A::Key, Places>, A: ReduceAxes, Places>(axes: &A, rank: usize) -> Numbers {
+    axes.numbers(rank).unwrap_or_else(|| Numbers::from_slice(&S::picked(rank)))
+}
+
 when_no_axis! {
     "`{Self}` does not pick an axis, or a tuple or range of axes",
     /// The axes of a reduction: any [`PickAxes`], which are removed, or the same in [`Keep`].
@@ -112,14 +156,16 @@ when_no_axis! {
         /// The [`Key`](PickAxes::Key) of the axes.
         type Key;
         #[doc(hidden)]
-        type Leaves<Removed: Shape, Kept: Shape>: Shape;
+        type Output<Removed: Shape, Kept: Shape>: Shape;
         #[doc(hidden)]
         const KEEP: bool;
+        #[doc(hidden)]
+        fn numbers(&self, rank: usize) -> Option<Numbers>;
     }
 }
 
 /// What a reduction over the axes `A` leaves of the shape `S`.
-pub type Reduced<S, A, Places> = <A as ReduceAxes>::Leaves<
+pub type Reduced<S, A, Places> = <A as ReduceAxes>::Output<
     <S as HasAxes<<A as ReduceAxes>::Key, Places>>::Removed,
     <S as HasAxes<<A as ReduceAxes>::Key, Places>>::Kept,
 >;
@@ -127,13 +173,19 @@ pub type Reduced<S, A, Places> = <A as ReduceAxes>::Leaves<
 #[diagnostic::do_not_recommend]
 impl<A: PickAxes> ReduceAxes for A {
     type Key = A::Key;
-    type Leaves<Removed: Shape, Kept: Shape> = Removed;
+    type Output<Removed: Shape, Kept: Shape> = Removed;
     const KEEP: bool = false;
+    fn numbers(&self, rank: usize) -> Option<Numbers> {
+        PickAxes::numbers(self, rank)
+    }
 }
 
 #[diagnostic::do_not_recommend]
 impl<A: PickAxes> ReduceAxes for Keep<A> {
     type Key = A::Key;
-    type Leaves<Removed: Shape, Kept: Shape> = Kept;
+    type Output<Removed: Shape, Kept: Shape> = Kept;
     const KEEP: bool = true;
+    fn numbers(&self, rank: usize) -> Option<Numbers> {
+        PickAxes::numbers(&self.0, rank)
+    }
 }

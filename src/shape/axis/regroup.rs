@@ -6,7 +6,7 @@ use crate::shape::size::encoding::{Encoding, Unnamed};
 use crate::shape::size::formula::{
     Add, Compute, Computed, Decide, Div, Formula, Mul, Sub, condition, named_formula, when_not_computable,
 };
-use crate::shape::{Axis, Const, Dim, DividedBy, DynShape, HasAxes, Product, Quotient, Rank0, Shape, Times};
+use crate::shape::{Const, Dim, DividedBy, DynShape, HasAxes, Product, Quotient, Rank0, Shape, Times};
 use std::ops::RangeFull;
 
 when_not_computable! {
@@ -161,9 +161,8 @@ pub trait SplitsInto<R: Sizes>: Dim {
     type Inferred: Dim;
 }
 
-/// The shape `S` with the sizes `R` in place of axis `A`.
-pub type Unflattened<S, const A: isize, R> =
-    <S as Axis<A>>::Spliced<<R as Sizes>::Filled<<<S as Axis<A>>::Dim as SplitsInto<R>>::Inferred>>;
+/// The axes that an axis of size `X` is split into, given the sizes `R`.
+pub type Unflattened<X, R> = <R as Sizes>::Filled<<X as SplitsInto<R>>::Inferred>;
 
 impl<X: Dim, R: Sizes<Gap: Split<X, R::Given>>> SplitsInto<R> for X {
     type Inferred = <R::Gap as Split<X, R::Given>>::Inferred;

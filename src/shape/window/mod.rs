@@ -1,5 +1,4 @@
 //! Sliding windows, and the shapes that they make, in types.
-pub(super) mod images;
 pub(super) mod spatial;
 pub(super) mod typed;
 pub(super) mod window_shapes;

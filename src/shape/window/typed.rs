@@ -76,6 +76,9 @@ pub type Window2<const K: usize, const S: usize, const P: usize = 0, const D: us
 pub type Window3<const K: usize, const S: usize, const P: usize = 0, const D: usize = 1, End = Floor> =
     Window<Rank3<K, K, K>, Rank3<S, S, S>, Rank3<P, P, P>, Rank3<D, D, D>, End>;
 
+/// A [`Window`] whose sizes and number of axes are all known at run time. [`Window::to_dyn`] makes one.
+pub type DynWindow<End = Floor> = Window<DynShape, DynShape, DynShape, DynShape, End>;
+
 /// Positions that a transposed convolution adds at the end of each axis.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OutputPadding<Sizes>(Sizes);
@@ -92,6 +95,16 @@ impl<K: Spatial, S: Spatial<Loose = K::Loose>> Window<K, S, (), ()> {
     /// A window with no padding, and no gaps in its kernel.
     pub fn new(kernel: K, stride: S) -> Window<K, S, K::Each<0>, K::Each<1>> {
         Window { kernel, stride, padding: kernel.each(), dilation: kernel.each(), end: Floor }
+    }
+}
+
+impl<K: Spatial, S: Spatial, P: Spatial, D: Spatial, End: Rounding> Window<K, S, P, D, End> {
+    /// The same window with no sizes in its type, as for a field whose layer is set up from a configuration file.
+    pub fn to_dyn(self) -> DynWindow<End> {
+        let Self { kernel, stride, padding, dilation, end } = self;
+        let [kernel, stride, padding, dilation] =
+            [kernel.to_dyn(), stride.to_dyn(), padding.to_dyn(), dilation.to_dyn()];
+        Window { kernel, stride, padding, dilation, end }
     }
 }
 

@@ -2,8 +2,8 @@
 use super::typed::Ending;
 use crate::shape::size::encoding::Encoding;
 use crate::shape::{
-    AnyWindow, Axis, Const, Dim, DividedBy, DynShape, Floor, Grouped, Joined, One, OutputPadding, Product, Quotient,
-    Rounding, SameShape, Shape, Slides, SlidesTransposed, Spatial, Times, Window,
+    AnyWindow, Axis, Const, Dim, DividedBy, DynShape, DynWindow, Floor, Grouped, Joined, One, OutputPadding, Product,
+    Quotient, Rounding, SameShape, Shape, Slides, SlidesTransposed, Spatial, Times, Window,
 };
 
 /// The shape `[batch, channels, ..]` of an input that the window `W` fits, in a convolution or a pooling.
@@ -31,9 +31,6 @@ pub trait SlideTransposed<W>: Axis<1> {
 }
 
 type NameOr<X, Computed> = <<X as Dim>::Encoding as Encoding>::NameOr<X, Computed>;
-
-/// A window whose rank is known only at run time.
-type DynWindow<End> = Window<DynShape, DynShape, DynShape, DynShape, End>;
 
 /// Each spatial axis has a size, and a kernel, stride, padding, dilation and output padding.
 macro_rules! ranks {

@@ -42,9 +42,9 @@ fn a_quantile_lies_between_its_neighbours_and_never_falls() {
             &[&pairs[..], &[-largest, largest, largest, largest]].concat(),
             &[pairs.len() / 2 + 2, 2],
         );
-        let (mut previous, highest) = (numbers(&x.min_axes(&[1])), numbers(&x.max_axes(&[1])));
+        let (mut previous, highest) = (numbers(&x.min_over(1)), numbers(&x.max_over(1)));
         for q in (0..=20).map(|step| f64::from(step) / 20.0) {
-            let got = numbers(&x.quantile_axes(&[1], q));
+            let got = numbers(&x.quantile_over(1, q));
             assert!((0..got.len()).all(|row| (previous[row]..=highest[row]).contains(&got[row])), "{q} in {}", E::KIND);
             previous = got;
         }
@@ -65,7 +65,7 @@ fn a_constant_image_stays_constant_at_any_size() {
         let modes = [linear, linear.align_corners(), cubic, cubic.align_corners()];
         let resized = modes.map(|options| x.resize((7, 11), options).to_dyn());
         for (case, y) in resized.iter().chain([&x.adaptive_avg_pool((2, 3)).to_dyn()]).enumerate() {
-            assert!(y.equal(x.max_axes_keep(&[2, 3])).all().item(), "case {case} in {}", E::KIND);
+            assert!(y.equal(x.max_over(Keep(&[2, 3]))).all().item(), "case {case} in {}", E::KIND);
         }
     }
     each_float!(check);

@@ -7,7 +7,7 @@ use shapewise::prelude::*;
 type Function = fn(Dyn<f64>) -> Dyn<f64>;
 
 fn part(x: &Dyn<f64>, at: usize) -> Dyn<f64> {
-    x.slice_along(0, at..at + 1, 1)
+    x.slice_over(0, at..at + 1)
 }
 
 #[test]
@@ -19,7 +19,7 @@ fn a_kink_hides_no_second_derivative() {
         ("norm as a power", |x| x.norm().pow(2).to_dyn(), [0.0; 2], TWICE),
         ("two norms", |x| (x.norm() * x.norm()).to_dyn(), [0.0; 2], TWICE),
         ("a function of the norm", |x| x.norm().cos().to_dyn(), [0.0; 2], [-1.0, 0.0, 0.0, -1.0]),
-        ("a norm for each row", |x| x.unsqueeze_along(1).norm_axes(&[1]).square(), [0.0, 2.0], TWICE),
+        ("a norm for each row", |x| x.unsqueeze_over(1).norm_over(1).square(), [0.0, 2.0], TWICE),
         ("abs", |x| x.abs().square(), [0.0, -3.0], TWICE),
         ("abs of a product", |x| (part(&x, 0) - part(&x, 1) * 2.0).abs().square(), [2.0, 1.0], [2.0, -4.0, -4.0, 8.0]),
         ("abs, cubed", |x| x.abs().pow(3), [0.0; 2], [0.0; 4]),

@@ -49,7 +49,7 @@ fn logsumexp_and_softmax_reach_their_limits_and_keep_their_tails() {
         }
         // A row that is masked out whole, and then not used.
         let x = constant::<E>(dev, &[-INF, -INF, 0.0, 0.0], &[2, 2]).traced();
-        assert_within("unused row", &slope(&x.logsumexp_axes(&[1]).select::<0>(1), &x), &[0.0, 0.0, 0.5, 0.5], 1.0);
+        assert_within("unused row", &slope(&x.logsumexp_over(1).select::<0>(1), &x), &[0.0, 0.0, 0.5, 0.5], 1.0);
     }
     each_float!(check);
 }

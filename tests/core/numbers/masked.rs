@@ -64,15 +64,15 @@ fn what_a_mask_leaves_out_reaches_no_gradient() {
         ("a value used twice", |x, w, rows| {
             [x.ln() * w].map(|y| rows.choose(&y, 0.0) * rows.choose(&y.exp(), 1.0))[0].clone()
         }),
-        ("a sum of rows", |x, w, rows| rows.choose(&(x * w).sqrt().sum_axes(&[1]).unsqueeze_along(1), 0.0)),
-        ("a norm", |x, w, rows| rows.choose(&(x.ln() - w).norm_axes_keep(&[1]), 0.0)),
+        ("a sum of rows", |x, w, rows| rows.choose(&(x * w).sqrt().sum_over(1).unsqueeze_over(1), 0.0)),
+        ("a norm", |x, w, rows| rows.choose(&(x.ln() - w).norm_over(Keep(1)), 0.0)),
         ("a transpose", |x, w, rows| rows.t().choose(&(x * w).ln().t(), 0.0)),
         ("a conversion", |x, w, rows| rows.choose(&(x * w).ln().to_dtype::<f32>(), 0.0).to_dtype()),
         ("a layer", |x, w, rows| rows.choose(&x.ln().matmul(&w).tanh().matmul(&w), 0.0)),
         ("columns of a product", |x, w, rows| rows.t().choose(&w.matmul(&x.ln().t()).square(), 0.0)),
         ("two masks", |x, w, rows| rows.choose(&x.not_equal(9).choose(&(x.ln() * w), 0.0), 0.0)),
         ("ignored rows", |x, w, rows| {
-            let classes = rows.to_dtype::<i64>().sum_axes(&[1]) - 1;
+            let classes = rows.to_dtype::<i64>().sum_over(1) - 1;
             let options = CrossEntropyOptions::default().ignore_index(-1);
             x.ln().matmul(&w).cross_entropy_with(&classes, &options).to_dyn()
         }),
@@ -89,7 +89,7 @@ fn what_a_mask_leaves_out_reaches_no_gradient() {
         let compiled = compile(move |arguments| derivatives(function, arguments));
         for hidden in [0.0, -1.0, INF, NAN] {
             let x = data(hidden);
-            let batch = vmap(&x.unsqueeze_along(0), |x| derivatives(function, (x, w.clone(), rows.clone())));
+            let batch = vmap(&x.unsqueeze_over(0), |x| derivatives(function, (x, w.clone(), rows.clone())));
             let eager = derivatives(function, (x.clone(), w.clone(), rows.clone()));
             for (how, got) in [("eager", eager), ("compiled", compiled.call((&x, &w, &rows))), ("vmap", batch)] {
                 for (got, want) in got.iter().zip(&want) {

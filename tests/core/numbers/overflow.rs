@@ -75,8 +75,8 @@ fn a_mean_fits_where_the_sum_does_not() {
             assert_within("bce", &x.bce_with_logits(&x.zeros_like()).to_dyn(), &[huge], 1.0);
             let logits = constant::<$E>(&dev, &[huge, 0.0, huge, 0.0], &[2, 2]);
             assert_within("cross_entropy", &logits.cross_entropy(&dev.tensor([1i64, 1]).to_dyn()).to_dyn(), &[huge], 1.0);
-            let pooled = x.reshape_to((1, 1, 2, 2)).avg_pool2d(shapewise::nn::Pool2dOptions::square(2));
-            assert_within("avg_pool2d", &pooled.to_dyn(), &[huge], 1.0);
+            let pooled = x.reshape_to((1, 1, 2, 2)).avg_pool(Window2::<2, 2>::default(), true);
+            assert_within("avg_pool", &pooled.to_dyn(), &[huge], 1.0);
             let root = 2f64.powi((huge.log2() / 2.0).round() as i32);
             let errors = vector::<$E>(&dev, &[root, 0.0, 0.0, 0.0]);
             assert_within("mse", &errors.mse(&errors.zeros_like()).to_dyn(), &[root / 4.0 * root], 1.0);

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::kernel::{Cond, expr};
 use crate::ops::Reduction;
 use crate::ops::elementwise::compare::choice;
-use crate::ops::index::gather::lower_mask;
+use crate::ops::layout::triangle::lower_mask;
 use crate::ops::reduce::reduction::FINITE;
 use crate::shape::dims::{AxisSet, Dims};
 

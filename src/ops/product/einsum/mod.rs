@@ -101,10 +101,10 @@ twins! {
 
     /// [`reduce!`](crate::reduce!) for a pattern that is known only at run time.
     ///
-    /// `reduction` takes a tensor and the axes to remove, as [`Tensor::try_sum_axes`] and its like do.
+    /// `reduction` takes a tensor and the axes to remove, as [`Tensor::try_sum_over`] and its like do.
     #[doc = example!(
         "use shapewise::ops::reduce;"
-        "let y = reduce(\"(a n) -> a\", &dev.tensor([1, 2, 4, 3]), Tensor::try_max_axes, &[(\"n\", 2)]);"
+        "let y = reduce(\"(a n) -> a\", &dev.tensor([1, 2, 4, 3]), |x, axes| x.try_max_over(axes), &[(\"n\", 2)]);"
         "assert_eq!(y.to_vec(), [2, 4]);"
     )]
     #[must_use]
