@@ -197,6 +197,11 @@ impl Error {
     }
 
     #[cold]
+    pub(crate) fn not_converged(op: &'static str, reason: String) -> Self {
+        Self::NotConverged { op, index: Vec::new(), reason }
+    }
+
+    #[cold]
     pub(crate) fn write_to_view(op: &'static str, shape: &[usize]) -> Self {
         Self::WriteToView { op, shape: shape.into() }
     }

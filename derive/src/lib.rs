@@ -1,19 +1,28 @@
 //! The procedural macros of shapewise. Use them through that crate.
+mod attributes;
 mod einsum;
 mod plain;
 mod retyped;
 mod size_table;
 
+use attributes::{Attributes, Role};
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, Field, Generics, LitStr, Member, parse_macro_input, parse_quote};
+use syn::{Data, DeriveInput, Error, Generics, parse_macro_input, parse_quote};
 
 /// Implements `Module` for a struct, naming each part after its field.
 ///
-/// `#[module(rename = "name")]` gives a field another name. `#[module(skip)]` leaves out one that is `Copy` or `Plain`.
-/// `#[module(skip, mutable)]` leaves out any other, such as a `Mutex`, and `compile_module` then runs the module op by op.
+/// | Attribute of a field | Effect |
+/// |---|---|
+/// | `#[module(rename = "name")]` | Its parts get this prefix in place of the field's name. The name may contain dots |
+/// | `#[module(flatten)]` | Its parts get no prefix, as if they were fields of this struct. `rename = ""` does the same |
+/// | `#[module(skip)]` | It is no module, and is neither trained nor saved. It must be `Copy` or `Plain` |
+/// | `#[module(skip, mutable)]` | As `skip`, for any type, such as a `Mutex`. `compile_module` then runs the module op by op |
+/// | `#[module(keep_dtype)]` | A derived `ToDtype` clones it, with the element type that it has |
+/// | `#[module(keep_device)]` | A derived `ToDevice` clones it, on the device where it is |
+///
+/// If two parameters or buffers end up with one name, saving or loading the module is an error.
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
@@ -26,13 +35,17 @@ pub fn derive_plain(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
 }
 
 /// Implements `ToDevice` for a struct: a field whose type mentions the device is moved, and any other is cloned.
-#[proc_macro_derive(ToDevice)]
+///
+/// In a struct with no device parameter, a field that holds weights must be marked `#[module(keep_device)]`.
+#[proc_macro_derive(ToDevice, attributes(module))]
 pub fn derive_to_device(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     retyped::expand(parse_macro_input!(input), &retyped::TO_DEVICE).unwrap_or_else(Error::into_compile_error).into()
 }
 
 /// Implements `ToDtype` for a struct: a field whose type mentions the element type is converted, and any other is cloned.
-#[proc_macro_derive(ToDtype)]
+///
+/// In a struct with no element type parameter, a field that holds weights must be marked `#[module(keep_dtype)]`.
+#[proc_macro_derive(ToDtype, attributes(module))]
 pub fn derive_to_dtype(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     retyped::expand(parse_macro_input!(input), &retyped::TO_DTYPE).unwrap_or_else(Error::into_compile_error).into()
 }
@@ -67,7 +80,7 @@ fn expand(input: DeriveInput) -> syn::Result<TokenStream> {
     let (mut generics, mut visits) = (input.generics.clone(), Vec::new());
     for (field, member) in data.fields.iter().zip(data.fields.members()) {
         let ty = &field.ty;
-        visits.push(match role_of(field, &member)? {
+        visits.push(match Attributes::of(field, &member)?.role {
             Role::Plain => plain::require(ty, &input.generics, &mut generics),
             Role::Mutable => quote!(_parts.mutable_field();),
             Role::Child(name) => {
@@ -90,38 +103,6 @@ fn expand(input: DeriveInput) -> syn::Result<TokenStream> {
             }
         }
     })
-}
-
-/// What a field is to its module.
-enum Role {
-    Child(String),
-    Plain,
-    Mutable,
-}
-
-fn role_of(field: &Field, member: &Member) -> syn::Result<Role> {
-    let (mut skipped, mut mutable) = (false, false);
-    let mut name = match member {
-        Member::Named(ident) => ident.unraw().to_string(),
-        Member::Unnamed(position) => position.index.to_string(),
-    };
-    for attribute in field.attrs.iter().filter(|attribute| attribute.path().is_ident("module")) {
-        attribute.parse_nested_meta(|meta| {
-            match meta.path.get_ident().map(ToString::to_string).as_deref() {
-                Some("skip") => skipped = true,
-                Some("mutable") => mutable = true,
-                Some("rename") => name = meta.value()?.parse::<LitStr>()?.value(),
-                _ => return Err(meta.error("expected `skip`, `skip, mutable` or `rename = \"name\"`")),
-            }
-            Ok(())
-        })?;
-    }
-    match (skipped, mutable) {
-        (false, false) => Ok(Role::Child(name)),
-        (true, false) => Ok(Role::Plain),
-        (true, true) => Ok(Role::Mutable),
-        (false, true) => Err(Error::new_spanned(field, "only a skipped field can be `mutable`; write `skip, mutable`")),
-    }
 }
 
 fn mentions_a_parameter(tokens: TokenStream, generics: &Generics) -> bool {

@@ -1,6 +1,9 @@
 //! `#[derive(ToDevice)]` and `#[derive(ToDtype)]`, which copy a struct with one of its type parameters replaced.
+use crate::attributes::{Attributes, Role};
+use crate::mentions_a_parameter;
 use proc_macro2::{Group, Ident, TokenStream, TokenTree};
-use quote::{ToTokens, format_ident, quote};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
 use syn::{Data, DeriveInput, Error, Generics, Type, TypeParamBound, WherePredicate, parse_quote};
 
 /// The names that differ between the two traits.
@@ -12,16 +15,34 @@ pub struct Retyping {
     /// The parameter to replace has this bound, or else this name.
     bound: &'static str,
     parameter: &'static str,
+    /// The trait of a field that the method leaves with the same type, which holds no weights.
+    unchanged: &'static str,
+    /// Whether a field has the attribute that exempts it.
+    is_kept: fn(&Attributes) -> bool,
 }
 
-pub const TO_DEVICE: Retyping =
-    Retyping { name: "ToDevice", method: "moved", context: "Mover", bound: "Device", parameter: "D" };
-pub const TO_DTYPE: Retyping =
-    Retyping { name: "ToDtype", method: "converted", context: "Converter", bound: "Float", parameter: "E" };
+pub const TO_DEVICE: Retyping = Retyping {
+    name: "ToDevice",
+    method: "moved",
+    context: "Mover",
+    bound: "Device",
+    parameter: "D",
+    unchanged: "OnNoDevice",
+    is_kept: |field| field.keep_device,
+};
+pub const TO_DTYPE: Retyping = Retyping {
+    name: "ToDtype",
+    method: "converted",
+    context: "Converter",
+    bound: "Float",
+    parameter: "E",
+    unchanged: "OfNoDtype",
+    is_kept: |field| field.keep_dtype,
+};
 
 pub fn expand(input: DeriveInput, how: &Retyping) -> syn::Result<TokenStream> {
-    let [derived, method, context, bound] =
-        [how.name, how.method, how.context, how.bound].map(|name| format_ident!("{name}"));
+    let [derived, method, context, bound, unchanged] =
+        [how.name, how.method, how.context, how.bound, how.unchanged].map(|name| format_ident!("{name}"));
     let Data::Struct(data) = &input.data else {
         let message = format!("only a struct can derive `{derived}`; implement `{method}` by hand");
         return Err(Error::new_spanned(&input.ident, message));
@@ -34,7 +55,23 @@ pub fn expand(input: DeriveInput, how: &Retyping) -> syn::Result<TokenStream> {
     for (field, member) in data.fields.iter().zip(data.fields.members()) {
         let (ty, new_ty) = (&field.ty, retyped(field.ty.to_token_stream()));
         let name = if let Type::Path(path) = ty { path.path.segments.last().map(|last| &last.ident) } else { None };
-        values.push(if new_ty.to_string() == ty.to_token_stream().to_string() {
+        let attributes = Attributes::of(field, &member)?;
+        let (is_kept, has_same_type) =
+            ((how.is_kept)(&attributes), new_ty.to_string() == ty.to_token_stream().to_string());
+        if let Some(replaced) = replaced.filter(|_| is_kept && !has_same_type) {
+            let message = format!("`{derived}` cannot keep this field as it is, since its type mentions `{replaced}`");
+            return Err(Error::new_spanned(field, message));
+        }
+        values.push(if replaced.is_none() && !is_kept && matches!(attributes.role, Role::Child(_)) {
+            // The struct's type cannot change, so a field with weights would stay as it is without the user's knowledge.
+            if mentions_a_parameter(ty.to_token_stream(), &input.generics) {
+                bounds.push(parse_quote!(#ty: ::shapewise::nn::__derive::#unchanged<#to>));
+            }
+            let arguments = quote!(&self.#member, _context);
+            let copy =
+                quote_spanned!(ty.span()=> <#ty as ::shapewise::nn::__derive::#unchanged<#to>>::copied(#arguments));
+            quote!(#copy?)
+        } else if has_same_type {
             bounds.push(parse_quote!(#ty: ::core::clone::Clone));
             quote!(::core::clone::Clone::clone(&self.#member))
         } else if name.is_some() && name == replaced && how.bound == TO_DEVICE.bound {

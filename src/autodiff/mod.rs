@@ -18,7 +18,7 @@ pub(crate) use call::{Arg, Call, apply, apply_in};
 pub(crate) use core_ops::elementwise::Elementwise;
 pub(crate) use detach::Because;
 pub(crate) use graph::history::History;
-pub(crate) use graph::leaf::DelayedError;
+pub(crate) use graph::leaf::{DelayedError, ScaledLoss};
 pub(crate) use graph::node::{Edge, Link, Rule, next_id};
 pub use graph::print::Graph;
 pub(crate) use graph::result_history::ResultHistory;

@@ -2,7 +2,7 @@
 use super::core_ops::broadcast::{BroadcastTo, SumTo};
 use super::core_ops::cast::Cast;
 use super::graph::leaf::Alias;
-use super::{DelayedError, Dependence, History, Link, Spec, Trace, apply_in};
+use super::{DelayedError, Dependence, History, Link, Rule, Spec, Trace, apply_in};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
@@ -163,14 +163,14 @@ impl Value {
         self.also_depending_on(&failing)
     }
 
-    /// Whether `op` is the last in its history.
-    pub(crate) fn is_result_of(&self, op: &str) -> bool {
-        self.link().node().is_some_and(|node| node.name == op)
+    /// Whether its own node has a rule of type `R`.
+    pub(crate) fn is_made_by<R: Rule>(&self) -> bool {
+        self.link().node().is_some_and(|node| node.rule_as::<R>().is_some())
     }
 
     /// Whether its whole history is a [`DelayedError`].
     pub(crate) fn is_delayed_error(&self) -> bool {
-        self.link().node().is_some_and(|node| node.edges.is_empty() && node.name == DelayedError::NAME)
+        self.is_made_by::<DelayedError>()
     }
 
     /// A constant of these sizes, on this value's device and of its element type.

@@ -32,10 +32,8 @@ impl Variables {
         traced: bool,
     ) -> Result<Vec<Option<Value>>> {
         if outputs.len() != cotangents.len() {
-            return Err(Error::argument(
-                self.op,
-                format!("{} directions for {} tensors", cotangents.len(), outputs.len()),
-            ));
+            let reason = format!("{} directions for {} tensors", cotangents.len(), outputs.len());
+            return Err(Error::argument(self.op, reason));
         }
         let links: Vec<_> = outputs.iter().map(Value::link).collect();
         let seeds = outputs.iter().zip(cotangents).map(|(y, given)| seed(self.op, y, Some(given)));

@@ -145,12 +145,8 @@ impl<X: Samples> Batches<X> {
         let values = samples.values();
         let len = values[0].dims()[dims::axis(OP, values[0].dims(), 0)?];
         if let Some(odd) = values.iter().find(|value| value.dims().first() != Some(&len)) {
-            return Err(Error::incompatible(
-                OP,
-                values[0].dims(),
-                odd.dims(),
-                "they must have as many samples along axis 0",
-            ));
+            let rule = "they must have as many samples along axis 0";
+            return Err(Error::incompatible(OP, values[0].dims(), odd.dims(), rule));
         }
         if size == 0 {
             return Err(Error::argument(OP, "a batch needs a size of 1 or more"));
@@ -218,11 +214,10 @@ impl<X: Samples> Batches<X> {
         let rows = part(whole);
         let (start, len, next) = (self.rest.start + rows.start, rows.len(), Cell::new(0));
         let batch = self.samples.batch(&|all| match &self.shuffle {
-            Some(Shuffle { order, tables, .. }) => tables[next.replace(next.get() + 1)].gathered(
-                OP,
-                0,
-                order.narrowed(OP, 0, start, len).array(Because::Discrete),
-            ),
+            Some(Shuffle { order, tables, .. }) => {
+                let rows = order.narrowed(OP, 0, start, len);
+                tables[next.replace(next.get() + 1)].gathered(OP, 0, rows.array(Because::Discrete))
+            }
             None => Ok(all.narrowed(OP, 0, start, len)),
         })?;
         self.rest.start += whole;

@@ -4,7 +4,6 @@ use crate::error::{Error, Result};
 use crate::grad::primals::Primals;
 use crate::journal::{self, Journal};
 use crate::tensor::{Tensor, example};
-use std::fmt;
 
 /// Runs `f`, keeps none of what it saved for its gradients, and runs it again in the backward pass.
 ///
@@ -61,12 +60,6 @@ struct Checkpoint {
     expected: Option<Value>,
     /// The ids of the node's operands, ascending.
     source_ids: Vec<Option<u64>>,
-}
-
-impl fmt::Debug for Checkpoint {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Checkpoint")
-    }
 }
 
 impl Rule for Checkpoint {

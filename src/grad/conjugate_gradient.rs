@@ -91,10 +91,6 @@ fn divided(x: &Value, unit: f64, kind: Kind) -> Result<Value> {
     Elementwise::new(OP, expr!(|x, unit| x / unit), kind).run(&mut [x.into(), unit.into()])
 }
 
-fn not_converged(reason: String) -> Error {
-    Error::NotConverged { op: OP, index: Vec::new(), reason }
-}
-
 /// `own * x + other * y`, in the memory of `x`.
 fn combined(own: f64, mut x: Value, other: f64, y: &Value) -> Result<Value> {
     let sum = Elementwise::new(OP, expr!(|x, own, y, other| own * x + other * y), x.kind().compute());
@@ -135,10 +131,8 @@ impl ConjugateGradient {
     /// have lost its history, so there the operator is also checked at once.
     fn checked(&self, inputs: &[Value], b: &Value) -> Result<Value> {
         if inputs.iter().chain([b]).any(|x| x.is_placeholder()) {
-            self.image(
-                &inputs.iter().map(|x| x.detached(Because::ReadOut)).collect::<Vec<_>>(),
-                &b.detached(Because::ReadOut),
-            )?;
+            let constants: Vec<_> = inputs.iter().map(|x| x.detached(Because::ReadOut)).collect();
+            self.image(&constants, &b.detached(Because::ReadOut))?;
         }
         self.of(inputs, b)
     }
@@ -170,15 +164,15 @@ impl ConjugateGradient {
                 return Err(Error::NotFinite { op: OP, operand: "matrix or its solution", index: Vec::new() });
             }
             if steps_left == 0 {
-                return Err(not_converged(format!(
-                    "after {limit} iterations the residual is {share:.1e} of the right side"
-                )));
+                let reason = format!("after {limit} iterations the residual is {share:.1e} of the right side");
+                return Err(Error::not_converged(OP, reason));
             }
             if left >= least {
-                return Err(not_converged(format!(
+                let reason = format!(
                     "rounding to {kind} leaves a residual of {share:.1e} of the right side, above the tolerance of \
                      {tolerance:.1e}; raise that, or use a wider type"
-                )));
+                );
+                return Err(Error::not_converged(OP, reason));
             }
             least = left;
         }
@@ -199,10 +193,8 @@ impl ConjugateGradient {
         while squares.sqrt() > aim && *steps_left > 0 {
             // The directions shrink with the residual, and would underflow in a half type.
             let gain = if kind == direction.kind() { 1.0 } else { (direction.len() as f64 / squares).sqrt() / 16.0 };
-            let image = self.image(
-                inputs,
-                &if kind == direction.kind() { direction.clone() } else { scaled(&direction, gain, kind)? },
-            )?;
+            let argument = if kind == direction.kind() { direction.clone() } else { scaled(&direction, gain, kind)? };
+            let image = self.image(inputs, &{ argument })?;
             let step = match dot(&direction, &image)? / gain {
                 curvature if !curvature.is_finite() => {
                     return Err(Error::NotFinite { op: OP, operand: "matrix", index: Vec::new() });

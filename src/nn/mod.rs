@@ -53,6 +53,7 @@ pub use layers::recurrent::{Bidirectional, Directions, Gru, Lstm, RecurrentOptio
 pub use layers::resize::{AdaptiveAvgPool, AdaptiveMaxPool, Resize, Upsample};
 pub use layers::transformer::{Activation, TransformerDecoderLayer, TransformerEncoderLayer, TransformerOptions};
 pub use module::average::MovingAverage;
+pub use module::copies::__derive;
 pub use module::derivatives::Derivatives;
 pub(crate) use module::flags::TrainingFlags;
 pub(crate) use module::module_state::{Change, ModuleSettings, ModuleState, Setting};

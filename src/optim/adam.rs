@@ -1,10 +1,7 @@
-use super::stepper::{Formula, Stepper, Update};
-use super::{Optimizer, ParamGroup};
-use crate::device::Device;
+use super::stepper::{Formula, Stepper, Update, built_in_optimizer};
 use crate::error::Result;
-use crate::io::NamedTensors;
-use crate::nn::{Module, Parts};
-use crate::tensor::{Gradients, example};
+use crate::nn::Parts;
+use crate::tensor::{ByParameter, example};
 use smallvec::smallvec;
 use std::sync::LazyLock;
 
@@ -53,12 +50,6 @@ impl Adam {
     pub fn weight_decay(self, weight_decay: f64) -> Self {
         Self { weight_decay, ..self }
     }
-
-    /// Gives some parameters settings of their own.
-    pub fn group(mut self, group: ParamGroup) -> Self {
-        self.stepper.add_group(group);
-        self
-    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,13 +71,13 @@ static FORMULAS: LazyLock<[Formula; 3]> = LazyLock::new(|| {
     })
 });
 
-impl Optimizer for Adam {
-    fn try_step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) -> Result<()> {
+impl Adam {
+    fn take_step(&mut self, parts: Parts, gradients: &ByParameter) -> Result<()> {
         let Self { rate, betas: [first, second], eps, weight_decay, decoupled, .. } = *self;
         let any = f64::INFINITY;
         self.stepper.check(&[("rate", rate, any), ("eps", eps, any), ("weight decay", weight_decay, any)])?;
         self.stepper.check(&[("first beta", first, 1.0), ("second beta", second, 1.0)])?;
-        self.stepper.step(Parts::of(model), &gradients.by_parameter, |settings, steps| {
+        self.stepper.step(parts, gradients, |settings, steps| {
             let rate = rate * settings.rate_factor.unwrap_or(1.0);
             let (kind, decay) = match settings.weight_decay.unwrap_or(weight_decay) {
                 0.0 => (Decay::None, 0.0),
@@ -101,27 +92,8 @@ impl Optimizer for Adam {
         })
     }
 
-    fn rate(&self) -> f64 {
-        self.rate
-    }
-
-    fn set_rate(&mut self, rate: f64) {
-        self.rate = rate;
-    }
-
-    fn state(&self) -> Result<NamedTensors> {
-        self.stepper.state()
-    }
-
-    fn state_of(&self, model: &impl Module) -> Result<NamedTensors> {
-        self.stepper.state_of(Parts::of(model))
-    }
-
-    fn group_state(&self, model: &impl Module) -> Result<NamedTensors> {
-        self.stepper.group_state(Parts::of(model))
-    }
-
-    fn load_state(&mut self, model: &impl Module, state: &NamedTensors) -> Result<()> {
-        self.stepper.load_state(Parts::of(model), state, 2)
+    fn moments_in_use(&self) -> usize {
+        2
     }
 }
+built_in_optimizer!(Adam);

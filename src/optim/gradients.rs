@@ -25,7 +25,7 @@ impl<D: Device> Gradients<D> {
     pub fn from_named(model: &impl Module, tensors: &NamedTensors<D>) -> Result<Self> {
         let (op, mut found, mut misshapen) = ("from_named", Vec::new(), Vec::new());
         let mut unclaimed: BTreeMap<_, _> = tensors.iter().collect();
-        for tied in Parts::of(model).checked(op)?.parameters() {
+        for tied in Parts::of(model).checked(op)?.uniquely_named(op)?.parameters() {
             let given = tied.names().find_map(|name| unclaimed.remove_entry(name));
             let (param, Some((name, tensor))) = (tied.param(), given) else { continue };
             match mismatch(name, tensor.value.array(Because::ReadOut), &param.dims, param.kind) {
@@ -54,6 +54,7 @@ impl<D: Device> Gradients<D> {
             let named = |(tied, gradient): (Tied, &GradientSum)| {
                 Ok((tied.name().into(), AnyTensor::new(self.by_parameter.finished("by_name", gradient)?)))
             };
+            Parts::of(model).uniquely_named("by_name")?;
             self.of(model).map(named).collect()
         }
     }

@@ -143,10 +143,8 @@ impl Groups {
             }
             if must_pick && !picked_any {
                 let some: Vec<_> = parameters.iter().map(Tied::name).take(5).collect();
-                return Err(Error::argument(
-                    op,
-                    format!("the group {label:?} picks no parameter; names begin {some:?}"),
-                ));
+                let reason = format!("the group {label:?} picks no parameter; names begin {some:?}");
+                return Err(Error::argument(op, reason));
             }
         }
         Ok(all)

@@ -132,10 +132,6 @@ fn settled(point: &Point, epsilons: &[f64], evaluate: &mut Evaluate) -> Result<V
     Ok(point.gradient.iter().zip(there.gradient).map(|(old, new)| (new - old).abs() > old.abs() / 2.0).collect())
 }
 
-fn not_converged(reason: String) -> Error {
-    Error::NotConverged { op: OP, index: Vec::new(), reason }
-}
-
 fn parameters(model: &impl Module) -> Result<Vec<f64>> {
     Parts::of(model).trainable().try_fold(Vec::new(), |mut all, tied| {
         all.extend(tied.param().array(Because::TrainingState)?.to_vec::<f64>(OP)?);
@@ -238,7 +234,7 @@ impl Lbfgs {
             }
             let state = || format!("the loss is {:.6e}, with a gradient of {gradient:.1e}", here.loss);
             if iterations == self.max_iterations {
-                return Err(not_converged(format!("after {iterations} iterations {}", state())));
+                return Err(Error::not_converged(OP, format!("after {iterations} iterations {}", state())));
             }
             if is_below(point.loss, marked_loss) || gradient < marked_gradient / 2.0 {
                 (marked_loss, marked_gradient, idle_steps) = (marked_loss.min(point.loss), gradient, 0);
@@ -271,7 +267,7 @@ impl Lbfgs {
                 history.clear();
                 if contradiction > epsilons.loss.sqrt() * first_loss.max(here.loss.abs()) && was_steepest {
                     let cause = "yet no step down it lowers the loss; it must be smooth and finite there, and the same at every call";
-                    return Err(not_converged(format!("{}, {cause}", state())));
+                    return Err(Error::not_converged(OP, format!("{}, {cause}", state())));
                 }
                 if !was_steepest {
                     continue;

@@ -90,7 +90,7 @@ pub(super) fn strong_wolfe<Found>(
     }
     if found.is_some() && other.is_none() {
         let reason = format!("the loss falls to {:.1e} and on in one direction, so it may have no minimum", best.loss);
-        return Err(Error::NotConverged { op, index: Vec::new(), reason });
+        return Err(Error::not_converged(op, reason));
     }
     Ok(Search { found, meets_conditions: false, contradiction: if has_levelled { 0.0 } else { highest - start.loss } })
 }

@@ -1,11 +1,8 @@
-use super::stepper::{Formula, Stepper, Update};
-use super::{Optimizer, ParamGroup};
-use crate::device::Device;
+use super::stepper::{Formula, Stepper, Update, built_in_optimizer};
 use crate::error::Result;
-use crate::io::NamedTensors;
 use crate::kernel::Var;
-use crate::nn::{Module, Parts};
-use crate::tensor::{Gradients, example};
+use crate::nn::Parts;
+use crate::tensor::{ByParameter, example};
 use smallvec::smallvec;
 use std::sync::LazyLock;
 
@@ -59,12 +56,6 @@ impl RmsProp {
     /// Adds this times each parameter to its gradient.
     pub fn weight_decay(self, weight_decay: f64) -> Self {
         Self { weight_decay, ..self }
-    }
-
-    /// Gives some parameters settings of their own.
-    pub fn group(mut self, group: ParamGroup) -> Self {
-        self.stepper.add_group(group);
-        self
     }
 
     /// Its place in [`MOMENTS`] and [`FORMULAS`].
@@ -123,40 +114,21 @@ static FORMULAS: LazyLock<[Formula; 4]> = LazyLock::new(|| {
     ]
 });
 
-impl Optimizer for RmsProp {
-    fn try_step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) -> Result<()> {
+impl RmsProp {
+    fn take_step(&mut self, parts: Parts, gradients: &ByParameter) -> Result<()> {
         let Self { rate, alpha, eps, momentum, weight_decay, .. } = *self;
         let any = f64::INFINITY;
         self.stepper.check(&[("rate", rate, any), ("alpha", alpha, 1.0), ("eps", eps, any)])?;
         self.stepper.check(&[("momentum", momentum, any), ("weight decay", weight_decay, any)])?;
         let formula = &FORMULAS[self.variant()];
-        self.stepper.step(Parts::of(model), &gradients.by_parameter, |settings, _| {
+        self.stepper.step(parts, gradients, |settings, _| {
             let (factor, decay) = (settings.rate_factor.unwrap_or(1.0), settings.weight_decay.unwrap_or(weight_decay));
             Update { formula, numbers: smallvec![decay, alpha, 1.0 - alpha, eps, rate * factor, momentum] }
         })
     }
 
-    fn rate(&self) -> f64 {
-        self.rate
-    }
-
-    fn set_rate(&mut self, rate: f64) {
-        self.rate = rate;
-    }
-
-    fn state(&self) -> Result<NamedTensors> {
-        self.stepper.state()
-    }
-
-    fn state_of(&self, model: &impl Module) -> Result<NamedTensors> {
-        self.stepper.state_of(Parts::of(model))
-    }
-
-    fn group_state(&self, model: &impl Module) -> Result<NamedTensors> {
-        self.stepper.group_state(Parts::of(model))
-    }
-
-    fn load_state(&mut self, model: &impl Module, state: &NamedTensors) -> Result<()> {
-        self.stepper.load_state(Parts::of(model), state, MOMENTS[self.variant()].len())
+    fn moments_in_use(&self) -> usize {
+        MOMENTS[self.variant()].len()
     }
 }
+built_in_optimizer!(RmsProp);

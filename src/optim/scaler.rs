@@ -1,13 +1,13 @@
 use super::Optimizer;
-use crate::autodiff::{Elementwise, next_id};
+use crate::autodiff::{Elementwise, ScaledLoss, next_id};
 use crate::device::Device;
-use crate::dtype::Float;
+use crate::dtype::{Float, Kind};
 use crate::error::{Result, or_panic};
 use crate::kernel::expr;
 use crate::nn::Module;
 use crate::shape::Shape;
 use crate::tape::Tape;
-use crate::tensor::{Gradients, SCALE_LOSS, Tensor, example, twins};
+use crate::tensor::{Gradients, Tensor, example, twins};
 
 /// Keeps small `f16` gradients from vanishing, by scaling the loss up and the gradients back down. A step whose
 /// gradients overflowed is skipped and halves the factor; a run of good steps doubles it.
@@ -62,10 +62,10 @@ impl LossScaler {
     twins! {
         /// The loss times the factor, in `f64`, which cannot overflow.
         fn scale | try_scale[S: Shape, E: Float, D: Device, T: Tape](&self, loss: &Tensor<S, E, D, T>) -> Tensor<S, f64, D, T> {
-            // The op's name marks the gradients as still to be unscaled, which a factor of 1 does not need.
-            let op = if self.factor == 1.0 { "mul" } else { SCALE_LOSS };
-            Elementwise::new(op, expr!(|loss, factor| loss * factor), crate::dtype::Kind::F64)
-                .run(&mut [(&loss.value).into(), self.factor.into()])
+            let multiply = Elementwise::new("LossScaler", expr!(|loss, factor| loss * factor), Kind::F64);
+            // With a factor of 1, the gradients need no unscaling.
+            let mark = |scaled| if self.factor == 1.0 { scaled } else { ScaledLoss::mark(scaled) };
+            multiply.run(&mut [(&loss.value).into(), self.factor.into()]).map(mark)
         }
     }
 

@@ -1,10 +1,7 @@
-use super::stepper::{Formula, Stepper, Update};
-use super::{Optimizer, ParamGroup};
-use crate::device::Device;
+use super::stepper::{Formula, Stepper, Update, built_in_optimizer};
 use crate::error::Result;
-use crate::io::NamedTensors;
-use crate::nn::{Module, Parts};
-use crate::tensor::{Gradients, example};
+use crate::nn::Parts;
+use crate::tensor::{ByParameter, example};
 use smallvec::smallvec;
 use std::sync::LazyLock;
 
@@ -28,13 +25,8 @@ pub struct Sgd {
 impl Sgd {
     /// With no momentum and no weight decay.
     pub fn new(rate: f64) -> Self {
-        Self {
-            rate,
-            momentum: 0.0,
-            nesterov: false,
-            weight_decay: 0.0,
-            stepper: Stepper::new("Sgd", &["momentum_buffer"]),
-        }
+        let stepper = Stepper::new("Sgd", &["momentum_buffer"]);
+        Self { rate, momentum: 0.0, nesterov: false, weight_decay: 0.0, stepper }
     }
 
     /// The share of the last direction that is kept.
@@ -51,12 +43,6 @@ impl Sgd {
     pub fn weight_decay(self, weight_decay: f64) -> Self {
         Self { weight_decay, ..self }
     }
-
-    /// Gives some parameters settings of their own.
-    pub fn group(mut self, group: ParamGroup) -> Self {
-        self.stepper.add_group(group);
-        self
-    }
 }
 
 static PLAIN: LazyLock<Formula> = LazyLock::new(|| Formula::new(|[p, g, rate, decay, _]| [p - rate * (g + decay * p)]));
@@ -72,39 +58,20 @@ static WITH_MOMENTUM: LazyLock<[Formula; 2]> = LazyLock::new(|| {
     })
 });
 
-impl Optimizer for Sgd {
-    fn try_step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) -> Result<()> {
+impl Sgd {
+    fn take_step(&mut self, parts: Parts, gradients: &ByParameter) -> Result<()> {
         let Self { rate, momentum, weight_decay, .. } = *self;
         let any = f64::INFINITY;
         self.stepper.check(&[("rate", rate, any), ("momentum", momentum, any), ("weight decay", weight_decay, any)])?;
         let formula = if momentum == 0.0 { &*PLAIN } else { &WITH_MOMENTUM[usize::from(self.nesterov)] };
-        self.stepper.step(Parts::of(model), &gradients.by_parameter, |settings, _| {
+        self.stepper.step(parts, gradients, |settings, _| {
             let (factor, decay) = (settings.rate_factor.unwrap_or(1.0), settings.weight_decay.unwrap_or(weight_decay));
             Update { formula, numbers: smallvec![rate * factor, decay, momentum] }
         })
     }
 
-    fn rate(&self) -> f64 {
-        self.rate
-    }
-
-    fn set_rate(&mut self, rate: f64) {
-        self.rate = rate;
-    }
-
-    fn state(&self) -> Result<NamedTensors> {
-        self.stepper.state()
-    }
-
-    fn state_of(&self, model: &impl Module) -> Result<NamedTensors> {
-        self.stepper.state_of(Parts::of(model))
-    }
-
-    fn group_state(&self, model: &impl Module) -> Result<NamedTensors> {
-        self.stepper.group_state(Parts::of(model))
-    }
-
-    fn load_state(&mut self, model: &impl Module, state: &NamedTensors) -> Result<()> {
-        self.stepper.load_state(Parts::of(model), state, usize::from(self.momentum != 0.0))
+    fn moments_in_use(&self) -> usize {
+        usize::from(self.momentum != 0.0)
     }
 }
+built_in_optimizer!(Sgd);

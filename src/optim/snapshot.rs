@@ -58,7 +58,7 @@ impl Snapshot {
                 .extend(state.metadata().iter().map(|(key, text)| (format!("{prefix}{key}"), text.clone())));
         }
         let Randomness { device, thread, passes } = dev.backend().randomness();
-        let TrainingFlags { frozen, eval } = TrainingFlags::of(Parts::of(model));
+        let TrainingFlags { frozen, eval } = TrainingFlags::of(Parts::of(model))?;
         Ok(Self(all)
             .with(VERSION_KEY, VERSION)
             .with("rate", optimizer.rate())

@@ -1,5 +1,4 @@
 //! What the built-in optimizers share: a step that is one fused pass per parameter, and happens whole or not at all.
-use super::ParamGroup;
 use super::groups::{Groups, Settings};
 use super::moments::{self, Moments};
 use crate::autodiff::{Because, GradientSum};
@@ -49,7 +48,7 @@ pub(super) struct Stepper {
     names: &'static [&'static str],
     /// By the id of the parameter. A name would not do, since `model.0` and `model.1` may each have a `weight`.
     by_parameter: BTreeMap<u64, ParamEntry>,
-    groups: Groups,
+    pub(super) groups: Groups,
 }
 
 /// What is kept for one parameter.
@@ -92,10 +91,6 @@ impl Stepper {
         let kept = self.names.iter().zip(names).take_while(|(old, new)| old == new).count();
         self.by_parameter.values_mut().for_each(|each| each.moments.arrays.truncate(kept));
         self.names = names;
-    }
-
-    pub(super) fn add_group(&mut self, group: ParamGroup) {
-        self.groups.add(group);
     }
 
     /// Refuses a setting that is not at least 0 and below its limit.
@@ -215,20 +210,24 @@ impl Stepper {
         )
     }
 
+    fn named_parameters<'m>(&self, parts: Parts<'m>) -> Result<Vec<Tied<'m>>> {
+        Ok(parts.checked(self.op)?.uniquely_named(self.op)?.parameters().collect())
+    }
+
     pub(super) fn state_of(&self, parts: Parts) -> Result<NamedTensors> {
-        let parameters: Vec<_> = parts.checked(self.op)?.parameters().collect();
+        let parameters = self.named_parameters(parts)?;
         let named =
             parameters.iter().filter_map(|tied| Some((tied.name(), &self.by_parameter.get(&tied.key.id)?.moments)));
         moments::store(self.op, self.names, named)
     }
 
     pub(super) fn group_state(&self, parts: Parts) -> Result<NamedTensors> {
-        self.groups.state(self.op, &parts.parameters().collect::<Vec<_>>())
+        self.groups.state(self.op, &self.named_parameters(parts)?)
     }
 
     /// `count` is how many of the moments the optimizer's settings use.
     pub(super) fn load_state(&mut self, parts: Parts, state: &NamedTensors, count: usize) -> Result<()> {
-        let parameters: Vec<_> = parts.checked(self.op)?.parameters().collect();
+        let parameters = self.named_parameters(parts)?;
         let mut given = BTreeMap::new();
         given.extend(state.iter().map(|(name, tensor)| (name, tensor.value.array(Because::TrainingState))));
         let groups = Groups::take_state(self.op, &parameters, &mut given)?;
@@ -244,6 +243,49 @@ impl Stepper {
         Ok(())
     }
 }
+
+/// Implements `Optimizer` and `group` for a struct with the fields `rate` and `stepper`, and the methods `take_step` and
+/// `moments_in_use`.
+macro_rules! built_in_optimizer {
+    ($Name:ident) => {
+        const _: () = {
+            use crate::{Device, io::NamedTensors, nn::Module, tensor::Gradients};
+
+            impl $Name {
+                /// Gives some parameters settings of their own.
+                pub fn group(mut self, group: super::ParamGroup) -> Self {
+                    self.stepper.groups.add(group);
+                    self
+                }
+            }
+
+            impl super::Optimizer for $Name {
+                fn try_step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) -> Result<()> {
+                    self.take_step(Parts::of(model), &gradients.by_parameter)
+                }
+                fn rate(&self) -> f64 {
+                    self.rate
+                }
+                fn set_rate(&mut self, rate: f64) {
+                    self.rate = rate;
+                }
+                fn state(&self) -> Result<NamedTensors> {
+                    self.stepper.state()
+                }
+                fn state_of(&self, model: &impl Module) -> Result<NamedTensors> {
+                    self.stepper.state_of(Parts::of(model))
+                }
+                fn group_state(&self, model: &impl Module) -> Result<NamedTensors> {
+                    self.stepper.group_state(Parts::of(model))
+                }
+                fn load_state(&mut self, model: &impl Module, state: &NamedTensors) -> Result<()> {
+                    self.stepper.load_state(Parts::of(model), state, self.moments_in_use())
+                }
+            }
+        };
+    };
+}
+pub(super) use built_in_optimizer;
 
 /// Refuses a step that would mix up a parameter and its clone, or apply one gradient to a tied weight twice.
 fn refuse_ambiguous(op: &'static str, tied: &Tied, gradients: &ByParameter, entry: Option<&ParamEntry>) -> Result<()> {

@@ -32,17 +32,9 @@ impl ByLeaf {
     }
 
     fn accumulate(&mut self, more: Self) -> Result<()> {
-        let mut new = Vec::new();
-        for (leaf, gradient) in more.0 {
-            match self.position(leaf.id()) {
-                Ok(at) => self.0[at].1.add(gradient)?,
-                Err(_) => new.push((leaf, gradient)),
-            }
-        }
+        GradientSum::add_all(&mut self.0, more.0, |leaf| std::cmp::Reverse(leaf.id()))?;
         // Nobody can ask for the gradient of a leaf that has no tensor left, such as the input of an earlier batch.
         self.0.retain(|(leaf, _)| !leaf.is_unique());
-        self.0.splice(..0, new);
-        self.0.sort_by_key(|(leaf, _)| std::cmp::Reverse(leaf.id()));
         Ok(())
     }
 }

@@ -13,7 +13,7 @@ mod twins;
 pub use crate::autodiff::Graph;
 pub use create::Create;
 pub use gradients::TensorGradients;
-pub(crate) use model_gradients::{ByParameter, ParamKey, SCALE_LOSS, Status};
+pub(crate) use model_gradients::{ByParameter, ParamKey, Status};
 pub use model_gradients::{Gradients, OfModel};
 pub use nested::Nested;
 pub use operand::{Operand, TensorRef};

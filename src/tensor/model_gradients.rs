@@ -73,9 +73,6 @@ impl ParamKey {
     }
 }
 
-/// The op that multiplies a loss by a loss scaler's factor.
-pub(crate) const SCALE_LOSS: &str = "LossScaler";
-
 /// [`Gradients`] without the device's type.
 #[derive(Clone)]
 pub(crate) struct ByParameter {
@@ -132,6 +129,7 @@ impl ByParameter {
     }
 
     /// Drops the gradients that `is_replaced` picks, and adds `new`.
+    #[cfg(feature = "mpi")]
     pub(crate) fn replace_all(&mut self, is_replaced: impl Fn(ParamKey) -> bool, new: Vec<(ParamKey, GradientSum)>) {
         self.entries.retain(|&(key, _)| !is_replaced(key));
         self.entries.extend(new);
@@ -169,17 +167,6 @@ impl ByParameter {
         self.status.overflowed |= more.status.overflowed;
         self.status.is_scaled |= more.status.is_scaled;
         self.history.add(more.history);
-        let mut new = Vec::new();
-        for (key, gradient) in more.entries {
-            match self.position(key.id) {
-                Ok(at) => {
-                    self.entries[at].1.add(gradient)?;
-                    self.entries[at].0 = key;
-                }
-                Err(_) => new.push((key, gradient)),
-            }
-        }
-        self.replace_all(|_| false, new);
-        Ok(())
+        GradientSum::add_all(&mut self.entries, more.entries, |key| key.id)
     }
 }

@@ -30,10 +30,6 @@ fn conversion_keeps_ties_frozen_weights_and_integers() {
     let summary = wide.summary();
     assert_eq!((summary.parameters, summary.trainable, summary.bytes), (8, 6, 8 * 13));
     assert!(summary.to_string().contains("tied to 0.weight") && summary.to_string().contains("i64"));
-
-    #[derive(Debug, Module, ToDtype)]
-    struct Fixed(Linear<usize, usize>);
-    assert_refused(Fixed(model.0).try_to_dtype::<f16>(), &["type parameter `E`"]);
 }
 
 #[test]

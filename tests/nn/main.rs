@@ -7,6 +7,7 @@ mod checkpoints;
 mod clones;
 mod composition;
 mod derivatives;
+mod derives;
 mod files;
 mod groups;
 mod images;

@@ -30,7 +30,25 @@ impl GradientSum {
         self.value.cast(op, self.kind)
     }
 
-    pub(crate) fn add(&mut self, mut more: Self) -> Result<()> {
+    /// Adds each gradient of `more` to the one in `total` with the same `id`, or inserts it. `total` is sorted by `id`.
+    pub(crate) fn add_all<K, Id: Ord>(
+        total: &mut Vec<(K, Self)>,
+        more: Vec<(K, Self)>,
+        id: fn(&K) -> Id,
+    ) -> Result<()> {
+        let mut new = Vec::new();
+        for (key, gradient) in more {
+            match total.binary_search_by_key(&id(&key), |(other, _)| id(other)) {
+                Ok(at) => total[at].1.add(gradient).map(|()| total[at].0 = key)?,
+                Err(_) => new.push((key, gradient)),
+            }
+        }
+        total.extend(new);
+        total.sort_by_key(|(key, _)| id(key));
+        Ok(())
+    }
+
+    fn add(&mut self, mut more: Self) -> Result<()> {
         // A total far larger than its terms would round them away in their own type.
         const MANY: u32 = 256;
         let passes = self.passes.saturating_add(more.passes);

@@ -14,7 +14,7 @@ use std::num::NonZeroU64;
 type Accepts<'a> = &'a dyn Fn(&Layout, &Dims) -> bool;
 
 /// How far a pass goes. The default is that of `backward()`, which ends at leaves.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct PassOptions {
     /// Whether the pass itself is recorded, for higher derivatives.
     pub(crate) traced: bool,
@@ -22,12 +22,6 @@ pub(crate) struct PassOptions {
     pub(crate) stop_below: u64,
     /// The id of the [`GradScope`](crate::autodiff::GradScope) at whose variables it ends. With none, it ends at leaves.
     pub(crate) variables_of: Option<NonZeroU64>,
-}
-
-impl Default for PassOptions {
-    fn default() -> Self {
-        Self::to_leaves(false)
-    }
 }
 
 impl PassOptions {

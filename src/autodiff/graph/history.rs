@@ -8,7 +8,6 @@ use super::node::{Edges, Node};
 use crate::autodiff::{Backward, Dependence, Link, Rule, Value};
 use crate::error::Result;
 use crate::sync::lock;
-use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 /// Nothing for a constant, or else the value's node or a handle to it. A handle is a node with no edges that copies
@@ -88,18 +87,12 @@ impl WeakHistory {
     }
 }
 
-pub(crate) struct Handle(Mutex<Link>);
+struct Handle(Mutex<Link>);
 
 impl Handle {
     fn of(node: &Node) -> MutexGuard<'_, Link> {
-        let handle = node.rule.as_handle().expect("a history without leaves is held through a handle");
+        let handle = node.rule_as::<Self>().expect("a history without leaves is held through a handle");
         lock(&handle.0)
-    }
-}
-
-impl fmt::Debug for Handle {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Handle")
     }
 }
 
@@ -110,9 +103,5 @@ impl Rule for Handle {
 
     fn backward(&self, _: &mut Backward, _: Value) -> Result<()> {
         unreachable!("no edge leads to a handle")
-    }
-
-    fn as_handle(&self) -> Option<&Handle> {
-        Some(self)
     }
 }

@@ -2,14 +2,12 @@
 use crate::autodiff::{Backward, Dependence, Edge, Link, Rule, Value};
 use crate::error::{Error, Result};
 use crate::shape::layout::Layout;
-use std::fmt;
 use std::sync::Arc;
 
 /// The rule of a leaf, which `traced()` makes. `backward()` ends there, and so never runs it.
 ///
 /// A leaf has none of the history of the value that it was made from, but it does keep that value's scopes. If the pass
 /// of such a scope gets here, part of its gradient has been cut off.
-#[derive(Debug)]
 pub(super) struct Leaf;
 
 const CUT_BY_A_LEAF: DelayedError = DelayedError::NoDerivative {
@@ -59,12 +57,6 @@ impl Alias {
     }
 }
 
-impl fmt::Debug for Alias {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Alias")
-    }
-}
-
 impl Rule for Alias {
     fn name(&self) -> &'static str {
         self.0
@@ -96,23 +88,15 @@ pub(crate) enum DelayedError {
 }
 
 impl DelayedError {
-    pub(crate) const NAME: &str = "no_derivative";
-
     /// The history of a value like `like`, at which a pass by anything in `dependence` fails.
     pub(crate) fn link(self, dependence: Dependence, like: &Value) -> Link {
         if dependence.is_live() { Link::depending_on(dependence, self, like.spec(), []) } else { Link::default() }
     }
 }
 
-impl fmt::Debug for DelayedError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("DelayedError")
-    }
-}
-
 impl Rule for DelayedError {
     fn name(&self) -> &'static str {
-        Self::NAME
+        "no_derivative"
     }
 
     fn backward(&self, _: &mut Backward, _: Value) -> Result<()> {
@@ -124,5 +108,24 @@ impl Rule for DelayedError {
 
     fn link_of_batch(&self, sample: &Link, all: &Value) -> Link {
         self.clone().link(sample.dependence().cloned().unwrap_or_default(), all)
+    }
+}
+
+/// Marks a loss that a `LossScaler` has multiplied, so that an optimizer can reject gradients that were not unscaled.
+pub(crate) struct ScaledLoss;
+
+impl ScaledLoss {
+    pub(crate) fn mark(loss: Value) -> Value {
+        if loss.is_traced() { loss.with_link(Link::made_by(Self, loss.spec(), [Edge::to(&loss, false)])) } else { loss }
+    }
+}
+
+impl Rule for ScaledLoss {
+    fn name(&self) -> &'static str {
+        "scaled_loss"
+    }
+
+    fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()> {
+        pass.give(0, gradient)
     }
 }

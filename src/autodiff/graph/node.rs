@@ -1,5 +1,4 @@
 //! The record of how a value was made. Nodes never change, so any number of threads may differentiate through one.
-use super::history::Handle;
 use super::leaf::Leaf;
 use super::release::release;
 use crate::autodiff::{Backward, Dependence, Spec, Value};
@@ -8,15 +7,15 @@ use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::shape::layout::Layout;
 use smallvec::SmallVec;
+use std::any::Any;
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// What made a node, and how a gradient goes back through it. Every [`Op`](crate::autodiff::Op) is recorded as one. Implement
 /// it directly only for what wraps a user's closure, and so has no sizes or definition of its own.
-pub(crate) trait Rule: Debug + Send + Sync + 'static {
+pub(crate) trait Rule: Any + Send + Sync {
     fn name(&self) -> &'static str;
 
     /// Gives each operand its share of the result's gradient.
@@ -28,8 +27,9 @@ pub(crate) trait Rule: Debug + Send + Sync + 'static {
         None
     }
 
-    fn as_handle(&self) -> Option<&Handle> {
-        None
+    /// The `Debug` text of its op, from which a printed graph takes the attributes.
+    fn debug_text(&self) -> String {
+        String::new()
     }
 
     /// For a rule of `sample`, the history of `all`, which is its batch. That of an op is what the batched op gave.
@@ -79,18 +79,13 @@ impl Node {
     ) -> Self {
         let mut dependence = Dependence::default();
         edges.iter().filter_map(|edge| edge.link.dependence()).for_each(|each| dependence.add(each));
-        Self {
-            id,
-            dependence,
-            variable_of: None,
-            is_leaf: false,
-            thread: this_thread(),
-            name,
-            spec,
-            takes_wide_gradient,
-            edges,
-            rule,
-        }
+        let (variable_of, is_leaf, thread) = (None, false, this_thread());
+        Self { id, dependence, variable_of, is_leaf, thread, name, spec, takes_wide_gradient, edges, rule }
+    }
+
+    #[inline]
+    pub(crate) fn rule_as<R: Rule>(&self) -> Option<&R> {
+        (&*self.rule as &dyn Any).downcast_ref()
     }
 
     /// The most exact element type in which this node takes its gradient.

@@ -73,7 +73,7 @@ fn describe(node: &Node, line_of: impl Fn(&Edge) -> Option<usize>) -> String {
         (None, _) => "constant".into(),
     };
     let _ = write!(text, "({})", node.edges.iter().map(operand).collect::<Vec<_>>().join(", "));
-    if let Some((_type_name, attributes)) = format!("{:?}", &node.rule).split_once(' ') {
+    if let Some((_type_name, attributes)) = node.rule.debug_text().split_once(' ') {
         let _ = write!(text, " {attributes}");
     }
     if node.name != node.rule.name() {

@@ -9,7 +9,6 @@ use crate::error::Result;
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use std::array;
-use std::fmt::{self, Debug};
 use std::sync::Arc;
 
 /// The results of `op`, each float among them with its node.
@@ -23,14 +22,8 @@ pub(crate) fn record<O: Op<N>, const N: usize>(
     results: [Array; N],
 ) -> [Value; N] {
     if const { N > 1 || O::VJP_NEEDS_VALUES } {
-        return exactly(record_erased(
-            name,
-            erase(op),
-            &edges,
-            saves,
-            takes_wide_gradient,
-            results.into_iter().collect(),
-        ));
+        let results = results.into_iter().collect();
+        return exactly(record_erased(name, erase(op), &edges, saves, takes_wide_gradient, results));
     }
     let (spec, rule) =
         (Spec::of(&results[0]), OnlyResult { op, saved: saves.has_result(0).then(|| results[0].clone()) });
@@ -70,15 +63,13 @@ struct OnlyResult<O, const N: usize> {
     saved: Option<Array>,
 }
 
-impl<O: Debug, const N: usize> Debug for OnlyResult<O, N> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.op.fmt(f)
-    }
-}
-
 impl<O: Op<N>, const N: usize> Rule for OnlyResult<O, N> {
     fn name(&self) -> &'static str {
         self.op.name()
+    }
+
+    fn debug_text(&self) -> String {
+        format!("{:?}", self.op)
     }
 
     fn calls_user_code(&self) -> bool {
@@ -126,18 +117,14 @@ struct OneOfSeveral {
     index: usize,
 }
 
-impl Debug for OneOfSeveral {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.call.specs.len() {
-            1 => self.call.op.fmt(f),
-            _ => write!(f, "{:?} result {}", self.call.op, self.index),
-        }
-    }
-}
-
 impl Rule for OneOfSeveral {
     fn name(&self) -> &'static str {
         self.call.op.name()
+    }
+
+    fn debug_text(&self) -> String {
+        let SeveralResults { op, specs, .. } = &*self.call;
+        if specs.len() == 1 { format!("{op:?}") } else { format!("{op:?} result {}", self.index) }
     }
 
     fn calls_user_code(&self) -> bool {

@@ -31,10 +31,13 @@ const OP: &str = "QuantizedLinear";
 #[non_exhaustive]
 pub struct QuantizedLinear<I, O, D = Cpu> {
     /// A row per output.
+    #[module(keep_dtype)]
     pub weight: Buffer<(O, I), i8, D>,
     /// For each output, one per group of inputs.
+    #[module(keep_dtype)]
     pub scale: Buffer<(O, usize), f32, D>,
     /// An element per output.
+    #[module(keep_dtype)]
     pub bias: Option<Param<(O,), f32, D>>,
 }
 

@@ -1,6 +1,8 @@
 //! Rust's own containers as modules, and as sequences of layers.
+use crate::device::Device;
+use crate::dtype::Float;
 use crate::error::Result;
-use crate::nn::{Forward, Module, Parts};
+use crate::nn::{Converter, Forward, Mode, Module, Mover, Parts, ToDevice, ToDtype};
 use crate::shape::{Const, One};
 use std::marker::PhantomData;
 
@@ -96,13 +98,27 @@ macro_rules! sequences {
 }
 sequences!([] X, A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7 I 8 J 9 K 10 L 11);
 
-/// Settings that a model keeps beside its layers.
-macro_rules! stateless {
+/// Settings that a model keeps beside its layers. They hold no weights, so converting or moving one clones it.
+macro_rules! weightless {
     ($([$($generics:tt)*] $type:ty),*) => {$(
         impl<$($generics)*> Module for $type {
             fn visit<'m>(&'m self, _: &mut Parts<'m>) {}
         }
+        weightless!(@copies [$($generics)*] $type);
     )*};
+    (@copies $generics:tt $type:ty) => {
+        weightless!(@copy $generics $type, ToDevice<Device>::moved(Mover));
+        weightless!(@copy $generics $type, ToDtype<Float>::converted(Converter));
+    };
+    (@copy [$($generics:tt)*] $type:ty, $Trait:ident<$Bound:ident>::$method:ident($Context:ident)) => {
+        impl<To: $Bound, $($generics)*> $Trait<To> for $type where Self: Clone {
+            type Output = Self;
+            fn $method(&self, _: &mut $Context<To>) -> Result<Self> {
+                Ok(Clone::clone(self))
+            }
+        }
+    };
 }
-stateless!([] (), [] bool, [] i32, [] i64, [] u32, [] u64, [] usize, [] f32, [] f64, [] String);
-stateless!([const N: usize] Const<N>, [X] One<X>, [X] PhantomData<X>);
+weightless!([] (), [] bool, [] i32, [] i64, [] u32, [] u64, [] usize, [] f32, [] f64, [] String);
+weightless!([const N: usize] Const<N>, [X] One<X>, [X] PhantomData<X>);
+weightless!(@copies [] Mode);

@@ -86,3 +86,47 @@ macro_rules! copy_containers {
     };
 }
 pub(super) use copy_containers;
+
+/// What `derive(ToDevice)` and `derive(ToDtype)` require of each field, in a struct with no type parameter to replace.
+/// It is no part of the API.
+#[doc(hidden)]
+pub mod __derive {
+    use crate::nn::{Converter, Mover, ToDevice, ToDtype};
+    use crate::{Device, Result, dtype::Float};
+
+    /// Type equality as a bound, since a failed `Output = M` would not give the messages below.
+    pub trait Is<M>: Into<M> {}
+    impl<M> Is<M> for M {}
+
+    #[diagnostic::on_unimplemented(
+        message = "`derive(ToDevice)` cannot move `{Self}`, since the struct has no device parameter",
+        note = "give the struct a type parameter `D`, and use it in this field, as in `Linear<I, O, f32, D>`",
+        note = "to leave the field on its device, mark it `#[module(keep_device)]`"
+    )]
+    pub trait OnNoDevice<To>: Sized {
+        fn copied(&self, mover: &mut Mover<To>) -> Result<Self>;
+    }
+
+    #[diagnostic::do_not_recommend]
+    impl<To: Device, M: ToDevice<To, Output: Is<M>>> OnNoDevice<To> for M {
+        fn copied(&self, mover: &mut Mover<To>) -> Result<M> {
+            self.moved(mover).map(Into::into)
+        }
+    }
+
+    #[diagnostic::on_unimplemented(
+        message = "`derive(ToDtype)` cannot convert `{Self}`, since the struct has no element type parameter",
+        note = "give the struct a type parameter `E`, and use it in this field, as in `Linear<I, O, E>`",
+        note = "to leave the field in its element type, mark it `#[module(keep_dtype)]`"
+    )]
+    pub trait OfNoDtype<To>: Sized {
+        fn copied(&self, converter: &mut Converter<To>) -> Result<Self>;
+    }
+
+    #[diagnostic::do_not_recommend]
+    impl<To: Float, M: ToDtype<To, Output: Is<M>>> OfNoDtype<To> for M {
+        fn copied(&self, converter: &mut Converter<To>) -> Result<M> {
+            self.converted(converter).map(Into::into)
+        }
+    }
+}

@@ -1,5 +1,5 @@
 //! Derivatives of a closure by a module's parameters.
-use crate::autodiff::{Because, DelayedError, GradientSum, ResultHistory, Value, Variables, seed};
+use crate::autodiff::{Because, DelayedError, GradientSum, ResultHistory, ScaledLoss, Value, Variables, seed};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
@@ -7,7 +7,7 @@ use crate::nn::param::clone_group::{CloneGroup, OpenDerivative};
 use crate::nn::{Module, Parts, Tied};
 use crate::shape::{DynShape, MaybeScalar, Shape};
 use crate::tape::Tape;
-use crate::tensor::{ByParameter, Gradients, SCALE_LOSS, Tensor, example, twins};
+use crate::tensor::{ByParameter, Gradients, Tensor, example, twins};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -103,6 +103,7 @@ pub trait Derivatives: Module {
         fn jacobian | try_jacobian[S: Shape, E: Float, D: Device, T: Tape](
             &self, f: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
         ) -> BTreeMap<String, Tensor<DynShape, E, D>> {
+            Parts::of(self).uniquely_named("jacobian")?;
             let run = Run::new("jacobian", self, || f(self).value, [])?;
             let blocks = run.variables.jacobian(&run.output, run.history.is_recorded())?;
             let named = |(tied, block): (&Tied, Value)| (tied.name().into(), Tensor::new(run.history.finish(block)));
@@ -158,7 +159,7 @@ impl<'m> Run<'m> {
         let _registration = Registration::new(op, &parameters, &variables);
         let output = f();
         let directions: Vec<_> = directions.into_iter().collect();
-        let history = history(op, &variables, &output, &directions);
+        let history = result_history(op, &variables, &output, &directions);
         Ok(Self { op, parameters, output, history, _registration, variables })
     }
 
@@ -183,7 +184,7 @@ impl<'m> Run<'m> {
             Some((tied.key, GradientSum::new(now.finish(gradient?), tied.param().kind)))
         };
         let mut all: ByParameter = self.parameters.iter().zip(found).filter_map(entry).collect();
-        (all.history, all.status.is_scaled) = (later, self.output.is_result_of(SCALE_LOSS));
+        (all.history, all.status.is_scaled) = (later, self.output.is_made_by::<ScaledLoss>());
         Gradients::new(all)
     }
 }
@@ -200,20 +201,17 @@ fn variables_of<'m>(op: &'static str, parts: Parts<'m>) -> Result<(Vec<Tied<'m>>
 
 /// The backward pass is recorded only inside another derivative's closure. Recording it for each traced input, or for
 /// each other thread that differentiates the same model, would cost much and almost never serve.
-fn history(op: &'static str, variables: &Variables, output: &Value, directions: &[&Value]) -> ResultHistory {
+fn result_history(op: &'static str, variables: &Variables, output: &Value, directions: &[&Value]) -> ResultHistory {
     let outside = variables.scope.outside(directions.iter().copied().chain([output]));
     if outside.has_scope_of_this_thread() || !outside.is_live() {
         return ResultHistory::by(&outside);
     }
-    let reason = match outside.has_scopes() {
-        true => {
-            "it ran on another thread than the closure that uses its result; run it on that closure's thread, or \
-                 `detach` the result"
-        }
-        false => {
-            "its closure uses a traced tensor, and `backward` does not pass through its result; differentiate by \
-                  that tensor with `grad(&x, |x| ..)`, or `detach` the result"
-        }
+    let reason = if outside.has_scopes() {
+        "it ran on another thread than the closure that uses its result; run it on that closure's thread, or `detach` \
+         the result"
+    } else {
+        "its closure uses a traced tensor, and `backward` does not pass through its result; differentiate by that \
+         tensor with `grad(&x, |x| ..)`, or `detach` the result"
     };
     ResultHistory::Failing(outside, DelayedError::NoDerivative { op, reason })
 }

@@ -1,4 +1,6 @@
 //! Which parts of a module are frozen or in evaluation mode, by name, for a snapshot.
+use super::parts::name_clash;
+use crate::error::Result;
 use crate::nn::Parts;
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,11 +14,15 @@ pub(crate) struct TrainingFlags {
 }
 
 impl TrainingFlags {
-    pub(crate) fn of(parts: Parts) -> Self {
+    pub(crate) fn of(parts: Parts) -> Result<Self> {
         let (training, eval): (Vec<_>, Vec<_>) = parts.modes.iter().partition(|(_, mode)| mode.is_training());
-        let eval = eval.into_iter().filter(|_| !training.is_empty()).map(|(name, _)| name.clone()).collect();
+        let eval: BTreeSet<_> =
+            eval.into_iter().filter(|_| !training.is_empty()).map(|(name, _)| name.clone()).collect();
+        if let Some((name, _)) = training.iter().find(|(name, _)| eval.contains(name)) {
+            return Err(name_clash("Snapshot", name));
+        }
         let frozen = parts.parameters().filter(|tied| tied.is_frozen()).map(|tied| tied.name().into()).collect();
-        Self { frozen, eval }
+        Ok(Self { frozen, eval })
     }
 
     pub(crate) fn apply_to(&self, parts: Parts) {

@@ -3,7 +3,7 @@ use crate::autodiff::{Because, History, Value};
 use crate::device::Array;
 use crate::error::Result;
 use crate::journal;
-use crate::nn::param::cell::{BufferState, Content, ParamData};
+use crate::nn::param::cell::{Content, ParamData};
 use crate::nn::param::clone_group::CloneGroup;
 use crate::nn::param::state::ParamState;
 use crate::nn::{Module, Parts};
@@ -106,19 +106,11 @@ impl ModuleState {
     ) -> InstalledPlaceholders<'_> {
         let mut next = || placeholders.next().expect("there is one for each array");
         for ((param, &setting), key) in self.params.iter().zip(&module.settings).zip(&module.keys) {
-            let content = Content::Ready(next());
-            let unrounded = (setting == Setting::Buffer { has_unrounded: true }).then(&mut next);
-            param.cell.set_override(ParamData {
-                content,
-                history: History::default(),
-                group: CloneGroup::with_id(key.id),
-                version: key.version,
-                frozen: setting == Setting::Parameter { frozen: true },
-                frozen_set_at: 0,
-                last_step: None,
-                unrounded,
-                buffer: BufferState::default(),
-            });
+            let group = CloneGroup::with_id(key.id);
+            let mut data = ParamData::new(Content::Ready(next()), History::default(), group, key.version);
+            data.frozen = setting == Setting::Parameter { frozen: true };
+            data.unrounded = (setting == Setting::Buffer { has_unrounded: true }).then(&mut next);
+            param.cell.set_override(data);
         }
         InstalledPlaceholders { module: self }
     }
@@ -144,12 +136,12 @@ impl ModuleState {
         if new.windows(2).any(|pair| read.keys[pair[0].0].cell_id == read.keys[pair[1].0].cell_id) {
             return false;
         }
-        let mut contents: Vec<_> = new.iter().map(|(index, _)| self.params[*index].lock()).collect();
-        if contents.iter().zip(&new).any(|(data, (index, _))| data.version != read.keys[*index].version) {
+        let mut locks: Vec<_> = new.iter().map(|(index, _)| self.params[*index].lock()).collect();
+        if locks.iter().zip(&new).any(|(data, (index, _))| data.version != read.keys[*index].version) {
             return false;
         }
         journal::count_effect();
-        contents.iter_mut().zip(new).for_each(|(data, (_, values))| data.put_in_buffer(values));
+        locks.iter_mut().zip(new).for_each(|(data, (_, values))| data.put_in_buffer(values));
         true
     }
 }

@@ -1,5 +1,6 @@
 //! The walk of a module, and what it finds.
 use crate::autodiff::{Because, DelayedError, Dependence, GradientSum, Value, next_id};
+use crate::error::{Error, Result};
 use crate::nn::param::cell::ParamCell;
 use crate::nn::param::clone_group::CloneGroup;
 use crate::nn::param::state::ParamState;
@@ -19,6 +20,8 @@ pub struct Parts<'m> {
     /// The positions in `slots` of each moving average.
     pub(super) averages: Vec<Range<usize>>,
     pub(super) has_mutable_field: bool,
+    /// Why it is unclear which parameters are tied, if it is. [`checked`](Self::checked) reports it.
+    pub(super) ambiguity: Option<String>,
 }
 
 impl<'m> Parts<'m> {
@@ -29,16 +32,20 @@ impl<'m> Parts<'m> {
             modes: Vec::new(),
             averages: Vec::new(),
             has_mutable_field: false,
+            ambiguity: None,
         };
         module.visit(&mut parts);
-        parts.restore_ties();
+        parts.ambiguity = parts.restore_ties();
         parts
     }
 
-    /// Walks `child`, whose parts get `name` and a dot before their own names.
+    /// Walks `child`, whose parts get `name` and a dot before their own names. An empty name adds no prefix.
     pub fn child(&mut self, name: impl Display, child: &'m (impl Module + ?Sized)) {
         let parent = self.path.len();
         write!(self.path, "{}{name}", if parent == 0 { "" } else { "." }).expect("a name can be displayed");
+        if parent > 0 && self.path.len() == parent + 1 {
+            self.path.pop();
+        }
         child.visit(self);
         self.path.truncate(parent);
     }
@@ -60,6 +67,18 @@ impl<'m> Parts<'m> {
     /// Whether the slot at this position is part of a moving average.
     pub(super) fn is_in_average(&self, position: usize) -> bool {
         self.averages.iter().any(|range| range.contains(&position))
+    }
+
+    /// Fails if two different parameters or buffers have one name. Call it before names are used as keys.
+    pub(crate) fn uniquely_named(self, op: &'static str) -> Result<Self> {
+        let mut cells = HashMap::default();
+        for (name, param) in &self.params {
+            if cells.insert(name, param.cell.cell_id()).is_some_and(|other| other != param.cell.cell_id()) {
+                return Err(name_clash(op, name));
+            }
+        }
+        drop(cells);
+        Ok(self)
     }
 
     /// Every parameter and buffer, once, in order.
@@ -87,6 +106,10 @@ impl<'m> Parts<'m> {
     pub(crate) fn trainable(self) -> impl Iterator<Item = Tied<'m>> {
         self.parameters().filter(|tied| !tied.is_frozen() && !tied.is_average)
     }
+}
+
+pub(super) fn name_clash(op: &'static str, name: &str) -> Error {
+    Error::argument(op, format!("two parts of the module are named {name:?}; `rename` one, or do not `flatten` it"))
 }
 
 /// One parameter or buffer, and each place that holds it.

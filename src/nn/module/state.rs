@@ -22,7 +22,12 @@ pub(super) enum Wanted {
 
 /// The parts that a state holds as tensors, and those that it holds as text.
 fn tensors_and_settings<'m>(op: &'static str, parts: Parts<'m>) -> Result<(Vec<Tied<'m>>, Vec<Tied<'m>>)> {
-    Ok(parts.checked(op)?.distinct().into_iter().partition(|tied| tied.param().persistence != Persistence::AsText))
+    Ok(parts
+        .checked(op)?
+        .uniquely_named(op)?
+        .distinct()
+        .into_iter()
+        .partition(|tied| tied.param().persistence != Persistence::AsText))
 }
 
 pub(super) fn collect(parts: Parts, wanted: Wanted) -> Result<NamedTensors> {
@@ -38,9 +43,7 @@ pub(super) fn collect(parts: Parts, wanted: Wanted) -> Result<NamedTensors> {
         let unrounded = tied.is_average.then(|| tied.param().lock().unrounded.clone()).flatten();
         let value = unrounded.map_or_else(|| tied.param().read(), |unrounded| Ok(unrounded.into()))?;
         let tensor = AnyTensor::new(value.on("state", host.backend())?);
-        if let Some(name) = tied.names().take(names_each).find(|&name| all.insert(name, tensor.clone()).is_some()) {
-            return Err(Error::argument("state", format!("two parts of the module are named {name:?}")));
-        }
+        tied.names().take(names_each).for_each(|name| drop(all.insert(name, tensor.clone())));
     }
     settings::write(&settings, &tensors, all.metadata_mut())?;
     // transformers refuses a file that does not say whose layout its weights have.
@@ -139,12 +142,8 @@ struct NewValues<'m> {
 impl<'m> Loading<'m> {
     /// If `strict`, anything that would be left out is an error.
     pub(crate) fn prepare<D: Device>(parts: Parts<'m>, given: &NamedTensors<D>, strict: bool) -> Result<Self> {
-        Self::tolerating(
-            parts,
-            given,
-            std::iter::empty(),
-            if strict { Tolerated::Nothing } else { Tolerated::Anything },
-        )
+        let tolerated = if strict { Tolerated::Nothing } else { Tolerated::Anything };
+        Self::tolerating(parts, given, std::iter::empty(), tolerated)
     }
 
     /// `unread` are the names of further tensors, for which there is no part.

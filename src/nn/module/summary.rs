@@ -105,11 +105,8 @@ impl fmt::Display for Summary {
         let [names, shapes, kinds, counts] =
             [0, 1, 2, 3].map(|column| table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
         for [name, shape, kind, count, note] in &table {
-            writeln!(
-                f,
-                "{}",
-                format!("{name:names$}  {shape:shapes$}  {kind:kinds$}  {count:>counts$}  {note}").trim_end()
-            )?;
+            let line = format!("{name:names$}  {shape:shapes$}  {kind:kinds$}  {count:>counts$}  {note}");
+            writeln!(f, "{}", line.trim_end())?;
         }
         let (parameters, trainable) = (grouped(self.parameters), grouped(self.trainable));
         write!(f, "{parameters} parameters, of which {trainable} are trainable; {}", memory(self.bytes))

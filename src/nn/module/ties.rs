@@ -21,50 +21,41 @@ fn clones<'f, 'p>(group: &'f [Member<'p>]) -> Option<[&'f Member<'p>; 2]> {
     { with_first }.find(|[first, member]| first.key.cell_id != member.key.cell_id)
 }
 
+/// Ties the members of `group` that `share` had tied. If that is ambiguous, it returns the reason.
+fn restore_group(group: &[Member]) -> Option<String> {
+    let first = &group[0];
+    if let Some([Member { name: a, .. }, Member { name: b, .. }]) = clones(group) {
+        // Clones of a buffer, such as one mask in every layer, are simply separate.
+        return first.param.is_parameter.then(|| {
+            format!(
+                "{a:?} and {b:?} are clones of one parameter; write `share()` in place of `clone()` to tie them, or \
+             `fork()` to make each a parameter of its own, as in `(0..3).map(|_| layer.fork())` for `vec![layer; 3]`"
+            )
+        });
+    }
+    let is_unchanged = |member: &&Member| member.key.matches(first.key);
+    group.iter().filter(is_unchanged).for_each(|member| member.param.cell.tie(&first.param.cell));
+    let (a, b) = (first.name, group.iter().find(|member| !is_unchanged(member))?.name);
+    Some(format!(
+        "{a:?} and {b:?} are tied, and one was changed without the other, in a clone of their module; tie them again \
+         with `share()`, or `fork()` one"
+    ))
+}
+
 impl Parts<'_> {
-    /// Gives `visit` each family that has several slots here, in the order of the walk.
-    fn try_for_each_group(&self, visit: impl FnMut(&[Member]) -> Result<()>) -> Result<()> {
+    /// Restores the ties in a clone of a module, which `Clone` loses because it copies each field separately. Returns
+    /// the first ambiguity that it finds.
+    pub(super) fn restore_ties(&self) -> Option<String> {
         let mut all: Vec<_> =
             self.params.iter().map(|(name, param)| Member { name, param, key: param.cell.lock_real().key() }).collect();
         all.sort_by_key(|member| member.key.id);
-        all.chunk_by(|a, b| a.key.id == b.key.id).filter(|group| group.len() > 1).try_for_each(visit)
+        let groups = all.chunk_by(|a, b| a.key.id == b.key.id).filter(|group| group.len() > 1);
+        groups.map(restore_group).fold(None, Option::or)
     }
 
-    /// Ties the slots that were tied in the module of which this is a clone. `Clone` copies them one by one, and so cannot.
-    pub(super) fn restore_ties(&self) {
-        let restored = self.try_for_each_group(|group| {
-            if clones(group).is_none() {
-                let unchanged = group.iter().filter(|member| member.key.version == group[0].key.version);
-                unchanged.for_each(|member| member.param.cell.tie(&group[0].param.cell));
-            }
-            Ok(())
-        });
-        restored.expect("tying cannot fail");
-    }
-
-    /// Refuses a module in which it is unclear which parameters are one, before they are trained, saved or loaded.
-    pub(crate) fn checked(self, op: &'static str) -> Result<Self> {
-        self.try_for_each_group(|group| {
-            let first = &group[0];
-            let reason = match (clones(group), group.iter().find(|member| member.key.cell_id != first.key.cell_id)) {
-                // Clones of a buffer, such as one mask in every layer, are simply separate.
-                (Some(_), _) if !first.param.is_parameter => return Ok(()),
-                (Some([a, b]), _) => format!(
-                    "{:?} and {:?} are clones of one parameter; write `share()` in place of `clone()` to tie them, or \
-                     `fork()` to make each a parameter of its own, as in `(0..3).map(|_| layer.fork())` for \
-                     `vec![layer; 3]`",
-                    a.name, b.name
-                ),
-                (None, Some(other)) => format!(
-                    "{:?} and {:?} are tied, and one was changed without the other, in a clone of their module; tie \
-                     them again with `share()`, or `fork()` one",
-                    first.name, other.name
-                ),
-                (None, None) => return Ok(()),
-            };
-            Err(Error::argument(op, reason))
-        })?;
-        Ok(self)
+    /// Fails if it is unclear which parameters are tied. Call it before they are trained, saved or loaded.
+    pub(crate) fn checked(mut self, op: &'static str) -> Result<Self> {
+        self.ambiguity.take().map_or(Ok(self), |reason| Err(Error::argument(op, reason)))
     }
 
     /// Ties each slot and mode of a new clone to that of its original.

@@ -11,7 +11,8 @@ use crate::tensor::{Tensor, example};
 /// A module that can be copied to a device of type `To`. The layers have it, and so do tuples and lists of them.
 ///
 /// Derive it for a struct whose device is a type parameter, named `D` or bound by `Device`. Each field whose type
-/// mentions that parameter is moved, and any other is cloned.
+/// mentions that parameter is moved, and any other is cloned. If the struct has no such parameter, a field that holds
+/// weights is a compile error, unless it is marked `#[module(keep_device)]`.
 #[doc = example!(
     "use shapewise::nn::Linear;"
     ""

@@ -2,9 +2,8 @@
 use super::copies::{Copies, copy_containers};
 use crate::device::Device;
 use crate::dtype::Float;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::nn::param::state::ParamState;
-use crate::nn::{Module, Parts};
 use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example};
@@ -12,11 +11,12 @@ use std::marker::PhantomData;
 
 const OP: &str = "to_dtype";
 
-/// A module that [`Module::to_dtype`] can convert to the float type `To`. The layers have it, and so do tuples and lists
+/// A module that [`Module::to_dtype`](crate::nn::Module::to_dtype) can convert to the float type `To`. The layers have it, and so do tuples and lists
 /// of them.
 ///
 /// Derive it for a struct whose element type is a type parameter, named `E` or bound by `Float`. Each field whose type
-/// mentions that parameter is converted, and any other is cloned.
+/// mentions that parameter is converted, and any other is cloned. If the struct has no such parameter, a field that
+/// holds weights is a compile error, unless it is marked `#[module(keep_dtype)]`.
 #[doc = example!(
     "use shapewise::nn::{LayerNorm, Linear};"
     ""
@@ -45,32 +45,23 @@ pub trait ToDtype<To: Float> {
 /// One conversion of a module: the parameters that have been converted so far.
 pub struct Converter<To> {
     copies: Copies,
-    is_unused: bool,
     to: PhantomData<To>,
 }
 
 impl<To: Float> Converter<To> {
-    pub(super) fn convert<M: Module + ToDtype<To>>(module: &M) -> Result<M::Output> {
-        let mut converter = Self { copies: Copies::default(), is_unused: true, to: PhantomData };
-        let copy = module.converted(&mut converter)?;
-        if converter.is_unused && Parts::of(module).parameters().any(|tied| tied.param().kind != To::KIND) {
-            let reason =
-                "no parameter can change its type; give the struct a type parameter `E`, and use it in its layers";
-            return Err(Error::argument(OP, reason));
-        }
-        Ok(copy)
+    pub(super) fn convert<M: ToDtype<To>>(module: &M) -> Result<M::Output> {
+        module.converted(&mut Self { copies: Copies::default(), to: PhantomData })
     }
 
     /// Converts `part` to `E` in place of `To`. Its ties with the rest of the module hold.
     pub(crate) fn convert_to<E: Float, M: ToDtype<E>>(&mut self, part: &M) -> Result<M::Output> {
-        let mut inner = Converter { copies: std::mem::take(&mut self.copies), is_unused: true, to: PhantomData };
+        let mut inner = Converter { copies: std::mem::take(&mut self.copies), to: PhantomData };
         let copy = part.converted(&mut inner);
         self.copies = inner.copies;
         copy
     }
 
     pub(crate) fn param(&mut self, param: &ParamState) -> Result<ParamState> {
-        self.is_unused = false;
         self.copies.of(param, |value| value.cast(OP, To::KIND))
     }
 }

@@ -32,6 +32,7 @@ pub trait Forward<X> {
 }
 
 /// Something that holds parameters, each with a dotted name. Derive it for a struct of modules.
+/// [The derive](macro@crate::nn::Module) lists the attributes of a field: `rename`, `flatten`, `skip` and the rest.
 #[doc = example!(
     "use shapewise::nn::Linear;"
     ""
@@ -123,8 +124,6 @@ pub trait Module {
 
     /// A copy whose parameters and float buffers have the type `F`, as [`ToDtype`] shows. Tied weights stay tied, and
     /// frozen ones frozen. To load a file in another type, build the model in that type instead.
-    /// # Panics
-    /// If it has parameters of another type, and its own type lets none of them change.
     #[must_use]
     #[track_caller]
     fn to_dtype<F: Float>(&self) -> <Self as ToDtype<F>>::Output

@@ -173,6 +173,11 @@ pub(crate) enum Content {
 }
 
 impl ParamData {
+    pub(crate) fn new(content: Content, history: History, group: Arc<CloneGroup>, version: u64) -> Self {
+        let (unrounded, last_step, buffer) = (None, None, BufferState::default());
+        Self { content, unrounded, history, group, version, frozen: false, frozen_set_at: 0, last_step, buffer }
+    }
+
     /// The values, unless they are still to be drawn.
     pub(crate) fn ready(&self) -> Option<&Array> {
         match &self.content {

@@ -1,12 +1,12 @@
 //! The erased state behind a parameter or a buffer.
 use super::cell::{BufferState, Content, Locked, ParamCell, ParamData};
 use super::clone_group::CloneGroup;
+use super::init::Init;
 use crate::autodiff::{Because, History, Spec, Value, next_id};
 use crate::device::{Array, Backend, RandomState};
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::journal;
-use crate::nn::Init;
 use crate::shape::dims::Dims;
 use rand::Rng;
 use std::sync::Arc;
@@ -47,19 +47,7 @@ pub(crate) enum Persistence {
 
 impl ParamState {
     fn new(backend: Backend, spec: Spec, content: Content, history: History, is_parameter: bool) -> Self {
-        let (group, version, buffer) = (CloneGroup::new(), next_id(), BufferState::default());
-        let (unrounded, last_step, frozen, frozen_set_at) = (None, None, false, 0);
-        let cell = ParamCell::new(ParamData {
-            content,
-            unrounded,
-            history,
-            group,
-            version,
-            frozen,
-            frozen_set_at,
-            last_step,
-            buffer,
-        });
+        let cell = ParamCell::new(ParamData::new(content, history, CloneGroup::new(), next_id()));
         let place = AtomicU64::new(next_id());
         Self { backend, dims: spec.dims, kind: spec.kind, is_parameter, persistence: Persistence::Always, place, cell }
     }
