@@ -1,4 +1,5 @@
-//! What a closure saw of changing state, so that running it again gives the same result and changes nothing.
+//! Records the mutable state that a closure reads, so that `checkpoint` can run it again with the same result and no
+//! side effects.
 //!
 //! Whatever reads state that may differ later (a random generator, a buffer) reads it through [`observe`]. A journal
 //! belongs to the thread that runs the closure, so a replay neither sees nor disturbs the work of other threads.
@@ -12,8 +13,8 @@ type Entry = Arc<dyn Any + Send + Sync>;
 /// What one run of a closure observed, in order.
 pub(crate) struct Journal {
     entries: Arc<[Entry]>,
-    /// Whether another thread had an [effect](count_effect) during the run. That thread may have worked for the
-    /// closure, and then the journal is not all that the closure saw.
+    /// Whether another thread had a [side effect](count_effect) during the run. The closure may have started that
+    /// thread, and then the journal lacks part of what it read.
     pub(crate) may_be_incomplete: bool,
 }
 
@@ -49,7 +50,7 @@ pub(crate) fn own_draws() -> u64 {
     OWN_DRAWS.get()
 }
 
-/// Runs `draw`, whose numbers are constants, and so do not [count](count_draw).
+/// Runs `draw` without [counting](count_draw) it, for random numbers that are treated as constants.
 pub(crate) fn without_counting_draws<R>(draw: impl FnOnce() -> R) -> R {
     let (before, drawn) = (own_draws(), draw());
     OWN_DRAWS.set(before);
@@ -88,13 +89,13 @@ impl Journal {
     pub(crate) fn replay<R>(&self, f: impl FnOnce() -> R) -> Option<R> {
         let (result, frame) = inside(Frame::Replaying { entries: self.entries.clone(), read: 0, diverged: false }, f);
         let Frame::Replaying { read, diverged, .. } = frame else { unreachable!("it is the frame that was entered") };
-        // A closure that fills a cache in its first run may have nothing to ask in its second.
+        // A closure that fills a cache in its first run may read nothing in its second.
         (!diverged && (read == 0 || read == self.entries.len())).then_some(result)
     }
 }
 
 fn inside<R>(frame: Frame, f: impl FnOnce() -> R) -> (R, Frame) {
-    /// Leaves the frame also if `f` panics.
+    /// Pops the frame even if `f` panics.
     struct Leave(usize);
     impl Drop for Leave {
         fn drop(&mut self) {
@@ -132,7 +133,8 @@ fn recall<X: Any + Clone>() -> Option<X> {
     })
 }
 
-/// Adds to each recording inside the innermost replay. One outside of it will come to that replay again by itself.
+/// Adds `entry` to each recording inside the innermost replay. Outer recordings do not need it, since replaying them
+/// runs that replay again.
 fn note(entry: &Entry) {
     FRAMES.with_borrow_mut(|frames| {
         for frame in frames.iter_mut().rev() {

@@ -1,4 +1,4 @@
-//! The one way into an op: check the devices, find the sizes, launch, and record.
+//! The entry point of every op: check the devices, compute the sizes, run the kernel, and record the node.
 use super::graph::node::Edges;
 use super::graph::record::{record, record_erased};
 use super::recording::erased::exactly;
@@ -20,9 +20,9 @@ pub(crate) fn apply_in<const K: usize>(name: &'static str, op: impl Op, operands
 /// An operand of a call.
 pub enum Arg<'a> {
     Shared(&'a Value),
-    /// A value that the caller drops or replaces after the op, so the result may take its memory.
+    /// A donated value: the caller drops or replaces it after the op, so the result may reuse its memory.
     Spare(&'a mut Value),
-    /// A scalar, or the stand-in for an optional operand that is absent.
+    /// A scalar. An optional operand that is absent is passed as the number 0.
     Number(Number),
 }
 
@@ -156,8 +156,8 @@ impl<'a, 'v> Call<'a, 'v> {
         self.run_then(op, |[result]| result)
     }
 
-    /// Each path calls `finish` itself. A `map` after they have met copies the results through memory, which stalls for
-    /// a tenth of a small op's time.
+    /// Each branch calls `finish` itself. A single `map` after the branches would copy the results through memory,
+    /// which costs a tenth of a small op's time.
     #[inline(always)]
     fn run_then<O: Op<N>, const N: usize, R>(mut self, op: O, finish: impl FnOnce([Value; N]) -> R) -> Result<R> {
         if self.has_placeholder() || O::RANDOM && Recording::is_open() {
@@ -215,7 +215,7 @@ impl<'a, 'v> Call<'a, 'v> {
         })
     }
 
-    // A closure within `run` would be compiled again for each op, and these are not.
+    // These are separate methods because a closure inside `run` would be compiled again for each op.
     #[inline]
     fn has_placeholder(&self) -> bool {
         self.operands().any(|operand| operand.array.is_placeholder())
@@ -270,7 +270,8 @@ impl<'a, 'v> Call<'a, 'v> {
         }
     }
 
-    /// The definition, or else the kernel on the host. The op has no type here, so that this is compiled once.
+    /// Runs the definition, or else the kernel on the CPU. It takes closures in place of the op, so that it is compiled
+    /// once.
     fn without_kernel(
         &self,
         definition: &dyn Fn(&mut Call) -> Result<Option<PerResult<Array>>>,

@@ -5,21 +5,21 @@
 use super::{ResultHistory, Value};
 use crate::device::Array;
 
-/// Why no gradient is lost with a history. If none of these holds, keep the history, or end it with a
-/// [`DelayedError`](super::DelayedError) so that asking for the gradient is an error.
+/// The reason why dropping a history loses no gradient. If none applies, keep the history, or replace it with a
+/// [`DelayedError`](super::DelayedError) so that asking for the gradient fails.
 #[derive(Clone, Copy)]
 pub(crate) enum Because {
     /// The user called `detach`, or passed the tensor where the docs say that it is a constant.
     UserAsked,
     /// It is a step of an op whose own rule gives the gradient, or of a backward pass that is not recorded.
     OpHasRule,
-    /// It is or only decides integers, masks, positions, signs or the choice of a formula. Their derivative is 0.
+    /// The value only determines integers, masks, positions, signs or a choice of formula, whose derivative is 0.
     Discrete,
     /// The result is the same for any value of it, as for the shift in `logsumexp`.
     CancelsOut,
-    /// It leaves as numbers, text or a file, or is only compared or checked.
+    /// The value is only read out as numbers, text or a file, or is compared or checked.
     ReadOut,
-    /// It is for what training updates apart from the loss: an optimizer's state, a running statistic, an average.
+    /// The value is state that no loss is differentiated by: an optimizer's moments, a running statistic, an average.
     TrainingState,
     /// It has no history, or none that a pass could ask for.
     NoHistory,
@@ -45,7 +45,7 @@ impl Value {
         &self.array
     }
 
-    /// The history stays, though it does not know of any change to the elements.
+    /// Gives write access to the elements. The history is kept, and does not record the change.
     #[inline]
     pub(crate) fn array_mut(&mut self, _: Because) -> &mut Array {
         &mut self.array
@@ -56,8 +56,8 @@ impl Value {
         self.array
     }
 
-    /// For a holder whose type has no tape, such as a `Param`. As that type says, the value is a constant to
-    /// `backward()`. The derivatives whose closures are running still pass through it.
+    /// Makes this value a constant to `backward()`, for storing in a type with no tape, such as a `Param`. Open
+    /// gradient scopes still differentiate through it.
     #[inline]
     pub(crate) fn untraced(self) -> Self {
         if !self.is_traced() {

@@ -1,4 +1,24 @@
-//! The erased tensor, what an op is, the graph of the ops that made a value, and the backward pass over it.
+//! Reverse-mode automatic differentiation, on tensors without their type parameters.
+//!
+//! **Recording.** A [`Value`] is an array and a [`History`], which is empty for a constant. Every [`Op`] runs through
+//! [`Call::run`]. If an operand is traced, each float result gets a node (PyTorch's `grad_fn`) that holds the op as its
+//! [`Rule`], and an [`Edge`] to each operand's node with the elements that the op [`Saves`]. Node ids only increase.
+//!
+//! **Differentiating.** [`propagate`] visits nodes by descending id, which is a reverse topological order. Each rule
+//! gets its result's gradient, and gives each operand its *share*, the contribution of this one use. Rules are written
+//! with ops, so recording the pass gives higher derivatives. `backward()` stops at the *leaves* that `traced()` made.
+//! `grad` and a model's derivatives open a [`GradScope`], and stop at its *variables*. A node's [`Dependence`] lists
+//! the leaves and scopes behind it, so a pass skips the nodes that it does not need.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `value.rs`, `detach.rs` | `Value`, and the only ways to drop its history |
+//! | `op.rs`, `call.rs` | The `Op` trait, and the entry point that checks, runs and records an op |
+//! | `graph/` | Nodes and edges: building, printing and freeing them |
+//! | `backward/` | The backward pass, and the summing of gradients |
+//! | `scope.rs`, `variables.rs` | Gradient scopes, and the VJPs and JVPs by their variables |
+//! | `core_ops/` | The ops that the backward pass itself needs: arithmetic, broadcast, sum and cast |
+//! | `recording/` | For `compile` and `vmap`: an op on *placeholders* (arrays with no memory) joins a [`Trace`] and does not run |
 mod backward;
 mod call;
 mod core_ops;

@@ -34,7 +34,7 @@ pub(crate) trait Op<const N: usize = 1>: Debug + Send + Sync + Sized + 'static {
     /// Whether [`vjp`](Self::vjp) runs a user's closure.
     const VJP_CALLS_USER_CODE: bool = false;
 
-    /// Whether its operands may be in the memories of different devices, because it launches nothing.
+    /// Whether its operands may be on different devices, because it launches no kernel.
     const SPANS_DEVICES: bool = false;
 
     /// [`COMPOSITE`](Self::COMPOSITE), for an op whose gradient rule is of use only where it has a kernel.
@@ -77,18 +77,18 @@ pub(crate) trait Op<const N: usize = 1>: Debug + Send + Sync + Sized + 'static {
         false
     }
 
-    /// The results for a whole batch at once, each with the elements of one sample after another. `None` if the op must
-    /// be run once per sample.
+    /// The batching rule for `vmap`: the results for all samples at once, one sample after another. `None` if the op
+    /// must be run once per sample.
     fn batch(&self, _batch: &Batch) -> Result<Option<[Value; N]>> {
         Ok(None)
     }
 
-    /// What `compile` may know of this op.
+    /// Tells `compile` which optimizations apply to this op.
     fn form(&self, _call: &Call) -> Form {
         Form::Opaque
     }
 
-    /// What a pure [`form`](Self::form) must give, so that no op can have one without a way to compare it.
+    /// The comparison that a pure [`form`](Self::form) needs, with which `compile` merges repeated calls.
     fn equality(&self) -> Equality
     where
         Self: PartialEq,
@@ -117,15 +117,15 @@ impl Equality {
     }
 }
 
-/// What a plan can do with an op, besides running it.
+/// What `compile` may assume about an op, in order to merge, fuse or remove it.
 #[derive(Clone)]
 pub(crate) enum Form {
-    /// Nothing. A composite op is replaced by its steps.
+    /// It assumes nothing. A composite op is replaced by its steps.
     Opaque,
-    /// Two calls of equal ops on the same operands are one. A composite op with this form stays whole unless it is
-    /// traced.
+    /// Calls of equal ops on the same operands can be merged. A composite op with this form is not replaced by its
+    /// steps, unless it is traced.
     Pure(Equality),
-    /// It has no use but to fail, and so is kept though nothing reads its result.
+    /// It only validates values, so it is kept even if nothing reads its result.
     Check,
     /// Its result is this operand.
     Alias(usize),
@@ -191,7 +191,7 @@ impl Debug for Spec {
     }
 }
 
-/// A set of a call's first 64 operands, and of its results: `Saves::NOTHING.operand(0).result(0)`.
+/// Which operands (of the first 64) and results to save for the backward pass: `Saves::NOTHING.operand(0).result(0)`.
 #[derive(Clone, Copy)]
 pub(crate) struct Saves {
     /// Bit `i` stands for operand `i`.
@@ -201,7 +201,7 @@ pub(crate) struct Saves {
 
 impl Saves {
     pub(crate) const NOTHING: Self = Self { operands: 0, results: 0 };
-    /// However many they are.
+    /// Saves every operand, even past the first 64.
     pub(crate) const ALL_OPERANDS: Self = Self { operands: u64::MAX, results: 0 };
 
     pub(crate) fn operand(self, operand: usize) -> Self {

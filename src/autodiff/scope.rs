@@ -15,10 +15,11 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, ThreadId};
 
-/// While it lives, whatever is computed from its variables is recorded, on any thread and whatever the tape's type.
+/// The duration of one derivative's closure. While it is open, whatever is computed from its variables is recorded, on
+/// any thread and whatever the tape's type.
 pub(crate) struct GradScope {
     state: Arc<ScopeState>,
-    /// Only this scope. All of its nodes share this one list, so that recording one allocates no other.
+    /// The set that holds only this scope. Its nodes share this one allocation.
     alone: Scopes,
 }
 
@@ -27,7 +28,7 @@ struct ScopeState {
     id: u64,
     thread: ThreadId,
     is_open: AtomicBool,
-    /// The histories that only scopes can reach. They are freed when the last of those closes.
+    /// The handles of the values that depend on this scope and on no leaf. Each is emptied when its last scope closes.
     histories: Mutex<Vec<WeakHistory>>,
 }
 
@@ -52,8 +53,9 @@ impl GradScope {
         self.state.id
     }
 
-    /// `x` as a variable of this scope, at which the scope's passes end. Other passes go on into the history of `x`.
-    /// With `as_leaf` it is also a leaf for a `backward()` inside the closure, unless `x` is made from leaves itself.
+    /// Makes `x` a variable of this scope: the scope's passes stop there, and other passes go on into the history of
+    /// `x`. With `as_leaf` it is also a leaf for a `backward()` inside the closure, unless `x` already depends on
+    /// leaves.
     pub(crate) fn variable(&self, x: &Value, as_leaf: bool) -> Value {
         let edges = x.is_traced().then(|| Edge::to(x, false)).into_iter().collect();
         let mut node = Node::new(next_id(), "variable", x.spec(), false, edges, Box::new(Alias("variable")));
@@ -65,12 +67,12 @@ impl GradScope {
         x.with_link(Link::new(node))
     }
 
-    /// That of a value which only this scope differentiates.
+    /// The dependence of a value that only this scope differentiates.
     pub(crate) fn dependence(&self) -> Dependence {
         Dependence { oldest_leaf: None, scopes: self.alone.clone() }
     }
 
-    /// A backward pass to this scope's variables.
+    /// The options for a backward pass that stops at this scope's variables.
     pub(crate) fn pass(&self, traced: bool) -> PassOptions {
         PassOptions { traced, variables_of: NonZeroU64::new(self.id()), stop_below: 0 }
     }
@@ -85,7 +87,7 @@ impl GradScope {
 
 impl Drop for GradScope {
     fn drop(&mut self) {
-        // With a total order, of two scopes that close at once at least one sees that the other has closed.
+        // `SeqCst` ensures that, of two scopes that close at once, at least one sees that the other has closed.
         self.state.is_open.store(false, SeqCst);
         let histories = std::mem::take(&mut *self.state.histories());
         histories.iter().for_each(WeakHistory::free_if_unreachable);
@@ -124,7 +126,7 @@ impl Scopes {
     }
 }
 
-/// What a value can be differentiated by. The default is that of a constant.
+/// The leaves and scopes that a value depends on: a finer `requires_grad`. The default, for a constant, is empty.
 #[derive(Clone, Default)]
 pub(crate) struct Dependence {
     /// The id of the oldest leaf that `backward()` reaches from it.
@@ -133,7 +135,7 @@ pub(crate) struct Dependence {
 }
 
 impl Dependence {
-    /// That of anything which is computed from all of `values`.
+    /// The union of the dependences of `values`.
     pub(crate) fn of<'v>(values: impl IntoIterator<Item = &'v Value>) -> Self {
         let mut all = Self::default();
         values.into_iter().filter_map(|value| value.history.dependence()).for_each(|each| all.add(each));
@@ -192,11 +194,12 @@ impl Dependence {
         Self { oldest_leaf: self.oldest_leaf.filter(|oldest| oldest.get() < start), ..self }
     }
 
-    /// Has each scope look at `history` when it closes. Returns false if they have all closed already.
+    /// Registers `history` with each open scope, to be freed when the last closes. Returns false if all have closed
+    /// already.
     pub(super) fn free_on_close(&self, history: &WeakHistory) -> bool {
         for scope in self.scopes.open() {
             let mut histories = scope.histories();
-            // Before the list grows, so that it stays within a few times the number of live tensors.
+            // Drop dead entries before the list grows, so that it stays within a few times the number of live tensors.
             if histories.len() == histories.capacity() {
                 histories.retain(WeakHistory::is_held);
                 let live = histories.len();

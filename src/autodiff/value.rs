@@ -1,4 +1,4 @@
-//! The erased tensor. `ops/value.rs` adds the ops that other ops are built from.
+//! `Value`, a tensor without its type parameters. `ops/value.rs` adds the ops that other ops are built from.
 use super::core_ops::broadcast::{BroadcastTo, SumTo};
 use super::core_ops::cast::Cast;
 use super::graph::leaf::Alias;
@@ -72,7 +72,7 @@ impl Value {
         self.array.is_same_view(&other.array)
     }
 
-    /// The recording that it is a placeholder of.
+    /// The `compile` or `vmap` recording that it belongs to, if it is a placeholder.
     pub(crate) fn trace(&self) -> Option<Arc<Trace>> {
         Trace::of(&self.array)
     }
@@ -96,7 +96,8 @@ impl Value {
         self.history.node().is_some_and(|node| node.takes_wide_gradient)
     }
 
-    /// These elements as a new leaf. The pass of an open scope that gets to it fails, and does not lose the history.
+    /// Makes a new leaf with these elements. If the pass of an open scope reaches it, that pass fails, since the leaf
+    /// has cut off part of its gradient.
     #[inline]
     pub(crate) fn leaf(&self) -> Self {
         self.with_link(Link::leaf(self.history.dependence().cloned().unwrap_or_default(), self.spec(), false))
@@ -136,7 +137,7 @@ impl Value {
         Self::linked(self.array.clone(), link)
     }
 
-    /// For a holder that keeps the two apart, and puts them together with [`from_parts`](Self::from_parts).
+    /// Splits it, for a parameter, which stores the two separately. [`from_parts`](Self::from_parts) joins them again.
     pub(crate) fn into_parts(self) -> (Array, History) {
         (self.array, self.history)
     }
@@ -145,7 +146,8 @@ impl Value {
         Self { array, history }
     }
 
-    /// This value, whose gradient also goes to `other`, which has the same sizes and element type.
+    /// Adds `other` to this value's history, so that both get its gradient. `other` has the same sizes and element
+    /// type.
     pub(crate) fn also_depending_on(self, other: &History) -> Self {
         match (self.is_traced(), other.is_live()) {
             (_, false) => self,
@@ -154,7 +156,7 @@ impl Value {
         }
     }
 
-    /// This value, at which a pass by anything in `dependence` fails.
+    /// Makes a backward pass by anything in `dependence` fail with `error` when it reaches this value.
     pub(crate) fn with_delayed_error(self, dependence: Dependence, error: DelayedError) -> Self {
         if !(dependence.is_live() && self.kind().is_float()) {
             return self;
@@ -180,7 +182,7 @@ impl Value {
 
     /// A constant on this value's device.
     pub(super) fn filled(&self, op: &'static str, Spec { dims, kind }: Spec, number: i64) -> Result<Self> {
-        // A plan keeps its constants, so there one element stands for all.
+        // A compiled function keeps its constants in memory, so there it stores one element and broadcasts it.
         let stored = if self.array.is_placeholder() { Dims::default() } else { dims };
         let full = Self::from(Array::full(op, self.backend(), &stored, kind, Number::Int(number))?);
         if stored == dims {
@@ -228,8 +230,8 @@ impl Value {
         apply_in(op, BroadcastTo { to: *dims }, [self]).expect("a view cannot fail")
     }
 
-    /// This constant as a result that `op`, which has no derivative, made from `source`. If a gradient turns out to need
-    /// that derivative, its pass fails.
+    /// Marks this constant as computed from `source` by `op`, which has no derivative. A backward pass that needs that
+    /// derivative then fails.
     pub(crate) fn computed_outside(self, op: &'static str, reason: &'static str, source: &Self) -> Self {
         self.with_delayed_error(Dependence::of([source]), DelayedError::NoDerivative { op, reason })
     }

@@ -2,7 +2,7 @@
 use super::{GradScope, Value, propagate};
 use crate::error::{Error, Result};
 
-/// Stand-ins for some values, at which a backward pass stops. What is computed from them is recorded while this lives.
+/// A [`GradScope`] and its variables: aliases of the inputs, at which its backward passes stop.
 pub(crate) struct Variables {
     pub(crate) op: &'static str,
     pub(crate) values: Vec<Value>,
@@ -24,7 +24,8 @@ impl Variables {
         Self { op, values: inputs.iter().map(|x| scope.variable(x, as_leaves)).collect(), scope }
     }
 
-    /// The gradient of `sum(output * cotangent)`, summed over the pairs, by each variable that it depends on.
+    /// The gradient of `sum(output * cotangent)`, summed over the pairs, by each variable. It is `None` for an unused
+    /// variable.
     pub(crate) fn vjp_where_used(
         &self,
         outputs: &[Value],
@@ -53,7 +54,8 @@ impl Variables {
         self.vjp(std::slice::from_ref(y), &[seed(self.op, y, cotangent)?], traced)
     }
 
-    /// A backward pass is linear in its cotangent, so differentiating it by that turns it round.
+    /// Forward mode by two backward passes: a VJP is linear in its cotangent, so its own VJP by that cotangent is the
+    /// JVP.
     pub(crate) fn jvp(&self, y: &Value, tangents: &[Value], traced: bool) -> Result<Value> {
         let cotangent = Self::new(self.op, &[y.full_like(self.op, 0)?]);
         let pulled = self.gradient(y, Some(&cotangent.values[0]), true)?;

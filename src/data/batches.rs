@@ -127,7 +127,8 @@ pub(crate) struct Shuffle {
     pub(crate) order: Value,
     /// Each tensor of the samples, dense. Picking from a strided view would copy all of it for every batch.
     tables: Vec<Value>,
-    /// `None` inside a transform or a checkpoint, where the order is drawn again with the rest.
+    /// The progress that a snapshot saves. It is `None` inside a transform or a checkpoint, which draws the order again
+    /// itself.
     pass: Option<Pass>,
 }
 
@@ -195,12 +196,12 @@ impl<X: Samples> Batches<X> {
         self.next_part(|len| 0..len)
     }
 
-    /// Passes over `count` batches without making them.
+    /// Skips `count` batches without making them.
     pub(crate) fn advance(&mut self, count: usize) {
         self.rest.start += count.saturating_mul(self.size).min(self.rest.len());
     }
 
-    /// The rows of the next batch that `part` picks, given its length.
+    /// Returns part of the next batch. `part` maps the batch's length to the range of rows to keep.
     pub(crate) fn next_part(&mut self, part: impl FnOnce(usize) -> Range<usize>) -> Result<Option<X::Batch>> {
         if let Some(Shuffle { order, pass: Some(pass), .. }) = &mut self.shuffle
             && let Some(resumed) = pass.reach(OP, self.rest.start, self.size)?

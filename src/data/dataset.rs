@@ -250,7 +250,7 @@ impl<X: Dataset, D: Device, B, F: FnMut(Vec<X::Sample>) -> Result<B>> Iterator f
         }
         let first = start + skipped.saturating_mul(size).min(end - start);
         self.rest.start = first + size.min(end - first);
-        // A pass that is skipped whole has its order too, so that the next one gets the same as without the skip.
+        // An epoch that is skipped entirely still draws its order, so that skipping does not change the next epoch's.
         let samples = self.fetch(first..self.rest.start);
         (first < end).then(|| (self.collate)(samples?))
     }

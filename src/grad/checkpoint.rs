@@ -32,7 +32,7 @@ fn recomputed(inputs: Vec<Value>, f: Closure) -> Value {
     let start = next_id();
     let (output, journal) = journal::record(|| f(inputs.clone()));
     if output.trace().is_some_and(|trace| trace.purpose == Purpose::Vmap) {
-        // The history that will be kept is that of the batched ops.
+        // Under `vmap`, the batched ops record the history, and this one is discarded.
         return output;
     }
     // Nothing outside can ask for the gradient of a leaf that the closure made, since each run makes its own.
@@ -42,13 +42,13 @@ fn recomputed(inputs: Vec<Value>, f: Closure) -> Value {
     }
     let recorded = output.link().since(start);
     if recorded.spans_threads && journal.may_be_incomplete {
-        // What the closure's other threads drew or changed is in no journal, so it cannot be run again.
+        // The journal lacks what the closure's other threads drew or changed, so the closure cannot be replayed.
         return output;
     }
     let source_ids = recorded.sources.iter().map(Link::id).collect();
     let expected = (journal.may_be_incomplete && !output.is_placeholder()).then(|| output.detached(Because::NoHistory));
     let rule = Checkpoint { inputs, f, journal, expected, source_ids };
-    // What the closure read from outside takes the place of all that it recorded.
+    // One node, with an edge to each outside value that the closure read, replaces all that it recorded.
     output.with_link(Link::depending_on(dependence, rule, output.spec(), recorded.sources.into_iter().map(Edge::from)))
 }
 
@@ -76,7 +76,8 @@ impl Rule for Checkpoint {
         let diverged = || Error::argument("checkpoint", "the closure did something else when it was run again");
         let restart = next_id();
         let again = journal.replay(|| f(inputs.clone())).ok_or_else(diverged)?;
-        // Only the sources that this pass needs must agree. The scopes of other threads may have come and gone.
+        // Compare only the sources that this pass needs, since other threads may have opened or closed scopes
+        // meanwhile.
         let (root, options) = (again.link(), pass.options.stopping_below(restart));
         let sources = root.since(restart).sources;
         let wanted_ids = (0..source_ids.len()).filter(|&source| pass.wants(source)).map(|source| source_ids[source]);

@@ -46,7 +46,7 @@ type Operator = dyn Fn(&[Value], &Value) -> Result<Value> + Send + Sync;
 pub(crate) struct ConjugateGradient {
     operator: Arc<Operator>,
     options: ConjugateGradientOptions,
-    /// Whether this solve stands in for one with the transpose of `A`, as that of a gradient does.
+    /// Whether this solve, for a gradient, should use the transpose of `A`. It uses `A`, and so checks the symmetry.
     for_transpose: bool,
 }
 
@@ -116,8 +116,8 @@ impl ConjugateGradient {
         }
     }
 
-    /// [`applied`](Self::applied) to constants, whose result must be a constant too. The gradient rule knows only of the
-    /// inputs, so it would lose the gradient of anything else.
+    /// Applies the operator to constants, and fails if the result is traced. The gradient rule covers only the inputs,
+    /// so it would lose the gradient of anything that the operator captures.
     fn image(&self, inputs: &[Value], x: &Value) -> Result<Value> {
         let image = self.applied(inputs, x)?;
         if image.is_traced() {
@@ -127,8 +127,8 @@ impl ConjugateGradient {
         Ok(image)
     }
 
-    /// As [`of`](Self::of), for a user's operator. A recording puts off the iteration until what the operator holds may
-    /// have lost its history, so there the operator is also checked at once.
+    /// As [`of`](Self::of), for a user's operator. Inside `compile` or `vmap` the solve runs later, when what the
+    /// operator captures may have lost its history, so the operator is also checked now.
     fn checked(&self, inputs: &[Value], b: &Value) -> Result<Value> {
         if inputs.iter().chain([b]).any(|x| x.is_placeholder()) {
             let constants: Vec<_> = inputs.iter().map(|x| x.detached(Because::ReadOut)).collect();
@@ -137,13 +137,13 @@ impl ConjugateGradient {
         self.of(inputs, b)
     }
 
-    /// All are constants.
+    /// Solves the system. No argument is traced.
     fn solve(&self, inputs: &[Value], b: &Value) -> Result<Value> {
         let (kind, wide) = (b.kind(), b.kind().compute());
         let aim = self.options.tolerance.unwrap_or(if kind == Kind::F64 { 1e-10 } else { 1e-5 });
         Error::require_not_negative(OP, "tolerance", aim)?;
         let tolerance = self.options.tolerance.unwrap_or(aim.max(4.0 * kind.epsilon()));
-        // The work is for a `b` near 1, so that no square leaves the range.
+        // Scale `b` to about 1, so that no square overflows or underflows.
         let unit = unit_of(b)?;
         let b = divided(b, unit, wide)?;
         let size = dot(&b, &b)?.sqrt();
@@ -151,7 +151,8 @@ impl ConjugateGradient {
         let (mut x, mut residual, mut least, mut steps_left) = (b.full_like(OP, 0)?, b.clone(), size, limit);
         loop {
             x = self.iterate(inputs, kind, x, residual, aim * size, &mut steps_left)?;
-            // The iteration's own residual drifts from the true one, which decides, and which a new round starts from.
+            // The updated residual drifts from the true one. So compute the true one, to test convergence and to
+            // restart from.
             let solution = scaled(&x, unit, kind)?;
             x = divided(&solution, unit, wide)?;
             residual = combined(1.0, b.clone(), -1.0, &self.image(inputs, &x.cast(OP, kind)?)?)?;
@@ -257,12 +258,13 @@ impl Op for ConjugateGradient {
         (1..call.operands().count()).fold(Saves::NOTHING.result(0), Saves::operand)
     }
 
-    /// By the implicit rule, which needs one more solve, and none of the iterations.
+    /// Uses the implicit function theorem, which needs one more solve and does not differentiate the iterations.
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let inputs: Vec<_> = pass.saved_operands().into_iter().skip(1).flatten().collect();
         let of_b = Self { for_transpose: true, ..self.clone() }.of(&inputs, &gradient)?;
         if (1..=inputs.len()).any(|operand| pass.wants(operand)) {
-            // The solution is older than the stand-ins, so this pass stops there, and a later one does not.
+            // The solution is older than these variables, so this inner pass treats it as a constant. A higher-order
+            // pass does not.
             let (x, variables) = (pass.result(0), Variables::new(OP, &inputs));
             let against = Elementwise::new(OP, expr!(|x| -x), of_b.kind()).of([&of_b])?;
             let shares =

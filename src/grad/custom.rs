@@ -52,8 +52,8 @@ pub fn custom_gradient<I: Primals, R: Shape, F: Float, G: Tape>(
     Tensor::new(output)
 }
 
-/// Its operands are the inputs and then the output, which is its result too. That has a history only if the forward
-/// closure used a parameter, and then one that refuses a gradient.
+/// Its operands are the inputs and then the output, which it returns. The output has a history only if the forward
+/// closure used a parameter, and that history is a [`DelayedError`].
 struct CustomGradient {
     name: &'static str,
     pull_back: Arc<dyn Fn(Vec<Value>, Value, Value) -> Result<Vec<Value>> + Send + Sync>,
@@ -91,7 +91,7 @@ impl Op for CustomGradient {
         Form::Alias(call.args.len() - 1)
     }
 
-    /// The rule of the batch is the user's, for each sample.
+    /// The batched op applies the user's gradient rule to each sample.
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
         let (name, of_sample) = (self.name, self.pull_back.clone());
         let pull_back = Arc::new(move |mut all: Vec<Value>, output, cotangent| {

@@ -12,7 +12,7 @@ use std::marker::PhantomData;
 type On<I> = <I as Primals>::On<<I as Primals>::Tape>;
 type Output<I, R, F, T = <I as Primals>::Tape> = Tensor<R, F, <I as Primals>::Device, T>;
 
-/// Gives results the types of the inputs `I`, and the history that something further out may need.
+/// Converts results to the types of the inputs `I`, with the history that an enclosing derivative may need.
 struct Results<I> {
     history: ResultHistory,
     inputs: PhantomData<I>,

@@ -26,7 +26,7 @@ impl Variables {
         shapes.iter().enumerate().map(block).collect()
     }
 
-    /// The rows of the Jacobians, from one batched backward pass per band of them.
+    /// Computes the rows of the Jacobians in bands, with one batched backward pass per band to bound the memory.
     fn bands_of_rows(&self, y: &Value, traced: bool) -> Result<Vec<Vec<Value>>> {
         /// The most elements of a value in the pass of one band, unless a single row has more.
         const BAND: usize = 1 << 20;
@@ -47,7 +47,7 @@ impl Variables {
                 let count = (BAND / pass.largest_value().max(1)).max(1);
                 (0..len).step_by(count).map(|first| pass.run(&[units(first, count.min(len - first))?])).collect()
             });
-            // A rule that reads values, or a value with no room for one more axis, still works row by row.
+            // Fall back on one pass per row if a rule reads values, or a value already has the highest rank.
             if !matches!(batched, Err(Error::NeedsValues { .. } | Error::InvalidShape { .. })) {
                 return batched;
             }

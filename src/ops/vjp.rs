@@ -2,8 +2,8 @@
 use crate::autodiff::{Arg, Backward, Call, Op, Spec, Value, Variables};
 use crate::error::Result;
 
-/// The gradient of the first result of `op`, by running its definition again and differentiating that. It serves a
-/// kernel's rule where the pass is recorded, or the kernel declines. The op must save all of its operands.
+/// Differentiates the first result of `op` by running its definition again. An op with a gradient kernel falls back on
+/// this in a recorded pass, or if the kernel declines. The op must save all of its operands.
 pub(crate) fn through_definition<const N: usize>(op: &impl Op<N>, pass: &mut Backward, gradient: &Value) -> Result<()> {
     results_through_definition(op, pass, std::slice::from_ref(gradient))
 }

@@ -119,7 +119,7 @@ fn clip(mut gradients: Vec<&mut GradientSum>, norm: f64, max: f64) -> Result<()>
     if !gradients.iter().any(|gradient| gradient.value.is_traced()) {
         return gradients.iter_mut().try_for_each(|gradient| gradient.scale(max / norm));
     }
-    // A derivative further out passes through the norm too, so that is computed again with ops.
+    // An enclosing derivative also differentiates the norm, so compute it again with recorded ops.
     let home = gradients[0].value.backend().clone();
     let share_of_square = |GradientSum { value, .. }: &GradientSum| {
         let squares = Elementwise::new(op, expr!(|x, norm| (x / norm).square()), Kind::F64);

@@ -104,9 +104,10 @@ const FROZEN: &str = "frozen";
 /// The groups of one optimizer.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Groups {
-    /// What the groups of an earlier run came to, by the name of the parameter. A file cannot hold their predicates.
+    /// Settings that were loaded from a snapshot, by parameter name. A file cannot hold the groups' predicates.
     restored: BTreeMap<String, Settings>,
-    /// The same by its id. A snapshot may hold the model beside other modules, and so under other names than a step.
+    /// The same by parameter id, since a snapshot may hold the model inside a larger one, under other names than a step
+    /// sees.
     restored_by_id: BTreeMap<u64, Settings>,
     added: Vec<ParamGroup>,
     /// What each parameter had in its last step, by its id. A snapshot stores these, for the same reason.

@@ -72,7 +72,7 @@ fn plus(a: &[f64], factor: f64, b: &[f64]) -> Vec<f64> {
     a.iter().zip(b).map(|(a, b)| a + factor * b).collect()
 }
 
-/// A step, what it changed in the gradient, and the product of the two, which is positive.
+/// A curvature pair: a step `s`, the change `y` in the gradient, and their dot product, which is positive.
 struct Curvature {
     step: Vec<f64>,
     change: Vec<f64>,
@@ -87,7 +87,7 @@ struct Epsilons {
 
 type Evaluate<'a> = dyn FnMut(&[f64]) -> Result<Point> + 'a;
 
-/// Down the `gradient`, by a length of 1 at most, unless rounding would hide such a step from the parameters.
+/// The steepest descent step. Its length is at most 1, unless such a step would be too small to change the parameters.
 fn steepest(gradient: &[f64], at: &[f64], epsilons: &[f64]) -> Vec<f64> {
     let length = gradient.iter().fold(0.0, |length, x| x.hypot(length));
     let unit = plus(&vec![0.0; at.len()], -length.max(f64::MIN_POSITIVE).recip(), gradient);
@@ -96,7 +96,7 @@ fn steepest(gradient: &[f64], at: &[f64], epsilons: &[f64]) -> Vec<f64> {
     unit.iter().map(|share| share * length.min(1.0).max(4.0 * hidden)).collect()
 }
 
-/// Newton's direction for the Hessian that `history` implies (Nocedal and Wright, algorithm 7.4). It needs one step.
+/// The two-loop recursion (Nocedal and Wright, algorithm 7.4). It returns `None` if `history` is empty.
 fn direction(gradient: &[f64], history: &VecDeque<Curvature>) -> Option<Vec<f64>> {
     let last = history.back()?;
     let (mut direction, mut shares): (Vec<_>, _) = (gradient.iter().map(|x| -x).collect(), Vec::new());
@@ -124,7 +124,8 @@ fn search(point: &Point, direction: &[f64], epsilons: &Epsilons, evaluate: &mut 
     Ok(Search { found: search.found.filter(|there| there.at != point.at), ..search })
 }
 
-/// Which parameters are as near their optimum as their type allows: the next value down the slope is past halfway.
+/// Finds the parameters that are as near their optimum as their type allows: one rounding step changes their gradient
+/// by over half.
 fn settled(point: &Point, epsilons: &[f64], evaluate: &mut Evaluate) -> Result<Vec<bool>> {
     let nudges =
         point.at.iter().zip(epsilons).zip(&point.gradient).map(|((x, epsilon), slope)| (x * epsilon).copysign(*slope));
@@ -147,7 +148,7 @@ fn parameter_epsilons(model: &impl Module) -> Vec<f64> {
         .collect()
 }
 
-/// `outside` is what the values depend on, by which they refuse a derivative.
+/// Sets the parameters. Differentiating them by anything in `outside` is then an error.
 fn set_parameters(model: &impl Module, mut values: &[f64], outside: &Dependence) -> Result<()> {
     let reason = "its search has none; follow it with a Newton step of tensor ops from the detached minimum, or `detach` \
                   what its loss takes from outside";

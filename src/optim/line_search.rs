@@ -1,12 +1,12 @@
 //! How far to go along a direction of descent (Nocedal and Wright, algorithms 3.5 and 3.6).
 //!
-//! Where rounding hides a change of the loss, the slopes estimate it (Hager and Zhang, 2005). So a step that is too
-//! short to show is lengthened, and not taken for the end of the descent.
+//! Where a change in the loss is below its rounding error, it is estimated from the slopes (Hager and Zhang, 2005). So
+//! a step that is too short to change the loss is lengthened, and not mistaken for convergence.
 use crate::error::{Error, Result};
 
-/// The share of the slope's promise that a step must keep.
+/// The constant c1 of the sufficient decrease (Armijo) condition.
 const DECREASE: f64 = 1e-4;
-/// The share of the slope that may be left.
+/// The constant c2 of the curvature condition.
 const CURVATURE: f64 = 0.9;
 const MAX_TRIALS: usize = 40;
 
@@ -17,7 +17,7 @@ pub(super) struct Trial {
     pub(super) slope: f64,
 }
 
-/// What rounding hides.
+/// The smallest changes that survive rounding.
 #[derive(Clone, Copy)]
 pub(super) struct Resolution {
     /// A change of the loss up to this.
@@ -50,8 +50,8 @@ pub(super) struct Search<Found> {
     /// loss.
     pub(super) found: Option<Found>,
     pub(super) meets_conditions: bool,
-    /// If the slope stayed steep at every step, the most that the loss rose all the same. It is infinite where the loss
-    /// was not finite, and 0 if the slope did level off.
+    /// How far the loss rose although its slope stayed steeply negative, which suggests a wrong gradient. It is
+    /// infinite if the loss was not finite, and 0 if the slope levelled off.
     pub(super) contradiction: f64,
 }
 

@@ -38,7 +38,8 @@ impl Moments {
         self.arrays.len() >= count && master_is_current
     }
 
-    /// This state, made [ready](Self::is_ready).
+    /// Adds zeros for missing moments, and creates or refreshes the master weight, so that the state [is
+    /// ready](Self::is_ready).
     pub(super) fn made_ready(mut self, op: &'static str, tied: &Tied, count: usize) -> Result<Self> {
         let (param, compute) = (tied.param(), tied.param().kind.compute());
         while self.arrays.len() < count {
@@ -49,7 +50,7 @@ impl Moments {
             let stored = Value::from(param.array(Because::TrainingState)?);
             let array = match old_master {
                 None => stored.array(Because::TrainingState).copied_as(op, compute)?,
-                // Where the program has set the parameter since, as by clipping it, those values hold.
+                // Elements that the program has changed since, as by clipping, replace those of the master weight.
                 Some(old) => {
                     let old = Value::from(old.array);
                     let newest = expr!(|old, rounded, stored| rounded.equal(stored).choose(old, stored));

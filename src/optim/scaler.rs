@@ -27,7 +27,8 @@ pub struct LossScaler {
     pub(super) factor: f64,
     pub(super) good_steps: u64,
     growth_interval: u64,
-    /// When it last judged a batch, and the factor before that. With several optimizers a batch comes by several times.
+    /// When it last checked a batch's gradients, and the factor before that. With several optimizers, one batch is
+    /// checked several times.
     last_batch: (u64, f64),
 }
 

@@ -1,4 +1,5 @@
-//! What the built-in optimizers share: a step that is one fused pass per parameter, and happens whole or not at all.
+//! What the built-in optimizers share: a step that runs one fused kernel per parameter, and changes nothing if it
+//! fails.
 use super::groups::{Groups, Settings};
 use super::moments::{self, Moments};
 use crate::autodiff::{Because, GradientSum};
@@ -51,10 +52,10 @@ pub(super) struct Stepper {
     pub(super) groups: Groups,
 }
 
-/// What is kept for one parameter.
+/// The optimizer's state for one parameter.
 #[derive(Clone)]
 struct ParamEntry {
-    /// As of its last step.
+    /// The parameter's name in its last step.
     name: String,
     owner: Owner,
     moments: Moments,
@@ -72,12 +73,12 @@ impl fmt::Debug for Stepper {
     }
 }
 
-/// A parameter that is about to move.
+/// The prepared update of one parameter.
 struct Planned<'a, 'm> {
     tied: &'a Tied<'m>,
     gradient: &'a GradientSum,
     update: Update,
-    /// What replaces its state if the step succeeds, where that was absent or not ready.
+    /// Its new state, if it had none or that was not ready. It is stored only if the step succeeds.
     new_moments: Option<Moments>,
 }
 
@@ -86,7 +87,7 @@ impl Stepper {
         Self { op, names, by_parameter: BTreeMap::new(), groups: Groups::default() }
     }
 
-    /// Takes other moments from now on. Those that have been gathered stay as far as their names agree.
+    /// Changes which moments are kept. Existing moments stay while the old and new names agree.
     pub(super) fn set_moments(&mut self, names: &'static [&'static str]) {
         let kept = self.names.iter().zip(names).take_while(|(old, new)| old == new).count();
         self.by_parameter.values_mut().for_each(|each| each.moments.arrays.truncate(kept));
@@ -134,7 +135,8 @@ impl Stepper {
         Ok(())
     }
 
-    /// One such gradient would leave NaN in the weights and the moments for good. A GPU is not waited for to find out.
+    /// A gradient that is not finite would leave NaN in the weights and the moments. The check is skipped where it
+    /// would wait for a GPU.
     fn require_finite(&self, Planned { tied, gradient, .. }: &Planned) -> Result<()> {
         if !gradient.value.array(Because::ReadOut).is_known_not_finite(self.op)? {
             return Ok(());
@@ -177,7 +179,7 @@ impl Stepper {
         Ok(plans)
     }
 
-    /// Gets all the memory first, so that a failure leaves every parameter and moment as it was.
+    /// Allocates for all updates before it runs any, so that a failure leaves every parameter and moment as it was.
     fn run(&mut self, plans: &mut [Planned]) -> Result<()> {
         let mut old: HashMap<u64, _> =
             self.by_parameter.iter_mut().map(|(&id, entry)| (id, &mut entry.moments)).collect();

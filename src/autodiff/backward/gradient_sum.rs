@@ -1,4 +1,4 @@
-//! A gradient that a backward pass has found, and what is added to it afterwards.
+//! Accumulating and scaling the gradient of a leaf or a parameter across backward passes.
 use crate::autodiff::{Arg, Elementwise, Value};
 use crate::dtype::Kind;
 use crate::error::Result;
@@ -24,7 +24,7 @@ impl GradientSum {
         self.kind
     }
 
-    /// In the element type of the leaf or parameter.
+    /// The sum, rounded to the element type of the leaf or parameter.
     #[inline]
     pub(crate) fn rounded(&self, op: &'static str) -> Result<Value> {
         self.value.cast(op, self.kind)
@@ -59,7 +59,8 @@ impl GradientSum {
         Ok(())
     }
 
-    /// A half type becomes `f32`, or undoing a loss scale would flush the very gradients that it saved.
+    /// Multiplies by `factor`. A half type becomes `f32`, so that undoing a loss scale does not flush small gradients
+    /// to 0.
     pub(crate) fn scale<'a>(&mut self, factor: impl Into<Arg<'a>>) -> Result<()> {
         let kind = self.value.kind().compute();
         Elementwise::new("scale", expr!(|x, factor| x * factor), kind).assign(&mut self.value, factor.into())

@@ -1,9 +1,9 @@
 //! Gradients that are 0 in places because a mask hides those places from the loss.
 //!
-//! What is hidden may be infinite or NaN, and so may its slopes, and 0 times those is NaN. No rule can simply take that
-//! product to be 0: in `x.sqrt().square()` at 0 it stands for 1. So the mask itself goes back with the gradient, as far
-//! as rules [pass it on](Backward::give_masked). It is true where the gradient counts. It has the gradient's rank, and
-//! size 1 on axes along which it does not change.
+//! A masked-out element may have an infinite or NaN derivative, and 0 times that is NaN: the known trap of
+//! `torch.where`. A rule cannot simply define that product as 0, since in `x.sqrt().square()` at 0 it should be 1. So
+//! the mask travels back with the gradient, through the rules that call [`Backward::give_masked`]. It is true where the
+//! gradient counts. It has the gradient's rank, and size 1 on axes along which it is constant.
 use crate::autodiff::{Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
 use crate::device::Array;
 use crate::dtype::Kind;
@@ -12,7 +12,7 @@ use crate::kernel::{Cond, expr};
 use crate::shape::dims::Dims;
 
 impl Value {
-    /// The same elements, for a use that reads them only where `mask` is true. The two must broadcast together.
+    /// Declares that the caller reads this value only where `mask` is true. The two must broadcast together.
     pub(crate) fn used_within(&self, op: &'static str, mask: &Self) -> Result<Self> {
         if !self.is_traced() {
             return Ok(self.clone());
@@ -20,8 +20,8 @@ impl Value {
         apply_in(op, UsedWithin, [self, &mask.mask_for(op, self.dims())?])
     }
 
-    /// From this mask, that of an operand of sizes `dims` which was broadcast with it. An element of the operand counts
-    /// if any of its repeats does.
+    /// Reduces this mask to an operand of sizes `dims` that was broadcast with it. An element of the operand counts if
+    /// any of its repeats does.
     pub(crate) fn mask_for(&self, op: &'static str, dims: &Dims) -> Result<Self> {
         let padded = std::iter::repeat_n(1, dims.len().saturating_sub(self.rank())).chain(self.dims().iter().copied());
         let mask = self.stretched(op, &padded.collect());
@@ -31,7 +31,7 @@ impl Value {
     }
 }
 
-/// Its result is its first operand, and its second is the mask.
+/// The identity on its first operand. In the backward pass it attaches its second operand, the mask, to the gradient.
 #[derive(Debug)]
 struct UsedWithin;
 

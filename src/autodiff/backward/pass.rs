@@ -10,13 +10,13 @@ use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use std::num::NonZeroU64;
 
-/// A test of a view of a dense value of these sizes.
+/// Decides whether a caller can add in place to this view of a dense value of these sizes.
 type Accepts<'a> = &'a dyn Fn(&Layout, &Dims) -> bool;
 
-/// How far a pass goes. The default is that of `backward()`, which ends at leaves.
+/// Where a backward pass stops, and whether it is recorded. The default is that of `backward()`, which stops at leaves.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct PassOptions {
-    /// Whether the pass itself is recorded, for higher derivatives.
+    /// Whether the pass itself is recorded, for higher derivatives, as with PyTorch's `create_graph`.
     pub(crate) traced: bool,
     /// The pass also ends at the nodes with a lower id.
     pub(crate) stop_below: u64,
@@ -54,8 +54,8 @@ impl PassOptions {
         self.wanted(link).is_some()
     }
 
-    /// The node that `link` is a view of, through at most `depth` views, and where it lies in that. `None` if the pass
-    /// needs no gradient of it.
+    /// Follows up to `depth` view ops back from `link` to the base tensor. Returns the base's node and the layout of
+    /// `link` within it, or `None` if the pass needs no gradient of `link`.
     fn beneath_views<'g>(self, link: &'g Link, accepts: Accepts, depth: usize) -> Option<(&'g Link, &'g Node, Layout)> {
         let node = self.wanted(link)?;
         // The parts of a broadcast overlap, so they cannot be added in place.
@@ -83,7 +83,8 @@ impl PassOptions {
     }
 }
 
-/// What a gradient rule sees of the pass. Operands are numbered as in the [`Call`](crate::autodiff::Call).
+/// The context of one gradient rule, like PyTorch's `ctx`. Operands are numbered as in the
+/// [`Call`](crate::autodiff::Call).
 pub(crate) struct Backward<'a, 'g> {
     /// The op that the user called, for errors.
     pub(crate) name: &'static str,
@@ -143,7 +144,7 @@ impl<'g> Backward<'_, 'g> {
         saved.unwrap_or_else(|| panic!("`saves` of {} omits result {result}", self.name))
     }
 
-    /// This node as a value, given its elements.
+    /// Rebuilds this node's result from its `saved` elements, with its history if the pass is recorded.
     pub(crate) fn own_result(&self, saved: &Array) -> Value {
         self.with_history(self.link, saved)
     }
@@ -182,11 +183,12 @@ impl<'g> Backward<'_, 'g> {
         }
     }
 
-    /// Lets `add(total, view)` add `part` to the gradient of an operand, or of the value that the operand is a view of,
-    /// and give the new total. `view` is where the operand lies in that value's dense layout, and is one that `accepts`.
+    /// Adds `part` to a region of an operand's gradient, in place. If the operand is a view, it adds to the gradient of
+    /// the base tensor. `add(total, view)` does the addition and returns the new total. `view` locates the operand in
+    /// the dense `total`, and has passed `accepts`.
     ///
-    /// A loop may take a new view for each part, as each read of a parameter is one. A gradient for each of those views
-    /// would cost the whole each time.
+    /// A loop that indexes one tensor may make a new view in each iteration, as each read of a parameter does. A
+    /// full-size gradient for each view would make the loop quadratic.
     pub(crate) fn add_beneath_views(
         &mut self,
         operand: usize,
@@ -225,7 +227,8 @@ impl<'g> Backward<'_, 'g> {
     }
 }
 
-/// The gradient of each leaf or variable that `roots` reach from their cotangents, newest first.
+/// Runs a backward pass from `roots`, each with its cotangent. Returns the gradient of each leaf or variable, newest
+/// first.
 pub(crate) fn propagate<'g>(
     roots: impl IntoIterator<Item = (&'g Link, Value)>,
     options: PassOptions,

@@ -1,4 +1,4 @@
-//! The gradients that a backward pass has gathered for nodes that it has not reached yet.
+//! The queue of a backward pass: the partial gradients of the nodes whose rules have not run yet.
 use crate::autodiff::graph::node::Node;
 use crate::autodiff::{Arg, Elementwise, Link, Spec, Value};
 use crate::dtype::Kind;
@@ -43,7 +43,7 @@ impl Total<'_> {
 
 /// A priority queue of totals, by the id of their node.
 pub(super) struct Pending<'g> {
-    /// In order of id, and all newer than the `older` ones. Most passes never need more.
+    /// The totals with the highest ids, ascending. Most passes never need more, and a `Vec` is faster than the map.
     newest: Vec<Total<'g>>,
     older: BTreeMap<u64, Total<'g>>,
     /// For each total with [masked](super::masked) shares, the union of their masks and their number.
@@ -51,7 +51,7 @@ pub(super) struct Pending<'g> {
 }
 
 impl<'g> Pending<'g> {
-    /// So many fit the sizes that allocators serve fastest, which end at 1 KiB.
+    /// This many totals fit in 1 KiB, the largest size that allocators serve on their fast path.
     const NEWEST: usize = 24;
 
     pub(super) fn new() -> Self {

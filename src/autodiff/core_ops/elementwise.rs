@@ -1,4 +1,4 @@
-//! A formula over values that broadcast. Every elementwise op is one, and so is a formula summed as it is computed.
+//! The op behind all elementwise arithmetic: a formula over operands that broadcast, optionally fused with a sum.
 use super::elementwise_vjp::{mask, vjp};
 use crate::autodiff::{Arg, Backward, Batch, Call, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, MapKernel, ReduceOp};
@@ -18,7 +18,7 @@ pub struct Elementwise {
     pub(crate) kind: Kind,
 }
 
-/// Its name and its operands say all that a printed graph needs.
+/// A printed graph shows the op's name and operands, so it needs no attributes.
 impl fmt::Debug for Elementwise {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("Elementwise")
@@ -44,7 +44,7 @@ impl Elementwise {
 
     /// The result at every position that `args` broadcast to.
     pub(crate) fn run(self, args: &mut [Arg]) -> Result<Value> {
-        // Field by field: reading the two kinds as one word would wait for the caller's two stores.
+        // Copy field by field. One wide load of both kinds would stall on the caller's two narrow stores.
         let Self { name, expr, compute, kind } = self;
         Call::new(name, args).run_one(Self { name, expr, compute, kind })
     }
@@ -113,7 +113,7 @@ impl Op for Elementwise {
         Ok(Some([self.kernel_over(&result.dims).run(inputs, self.kind, out)?]))
     }
 
-    /// The gradient computes again what it needs from the operands, which costs less than storing and fetching it.
+    /// The gradient recomputes intermediate values from the operands, which is cheaper than saving them.
     #[inline]
     fn saves(&self, call: &Call) -> Saves {
         let traced = mask(call.args.len(), |i| call.optional(i).is_some_and(Value::is_traced));

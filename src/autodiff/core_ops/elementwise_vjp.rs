@@ -28,9 +28,9 @@ pub(super) fn vjp(formula: &Elementwise, over: &Dims, pass: &mut Backward, gradi
     let operands = pass.edges().len();
     let mut wanted = mask(operands, |i| pass.wants(i));
     // An operand of a plain sum takes the gradient as it is, with no copy.
-    for (i, &slot) in bits(wanted).zip(&formula.expr.gradient(wanted).program.outputs) {
+    for (i, &register) in bits(wanted).zip(&formula.expr.gradient(wanted).program.outputs) {
         let own = || pass.edges()[i].link.node().map(|node| (&node.spec.dims, node.spec.kind));
-        if slot == operands && gradient.dims() == over && own() == Some((over, gradient.kind())) {
+        if register == operands && gradient.dims() == over && own() == Some((over, gradient.kind())) {
             wanted ^= 1 << i;
             if wanted == 0 {
                 return pass.give_masked(i, gradient);
@@ -51,7 +51,7 @@ pub(super) fn vjp(formula: &Elementwise, over: &Dims, pass: &mut Backward, gradi
     }
 }
 
-/// All wanted gradients from one pass over memory, unrecorded.
+/// Computes all wanted gradients with one fused kernel, without recording it.
 fn in_one_pass(
     formula: &Elementwise,
     over: &Dims,
@@ -89,10 +89,11 @@ fn in_one_pass(
     kernel.sum_each(inputs, outputs, |share: Array| pass.give(operands.next().expect("one per output"), share.into()))
 }
 
-/// The gradient of one operand, as an op of its own, which a graph or a trace can hold. It alone heeds a mask.
+/// Computes one operand's gradient with an ordinary op, so that it can be recorded or compiled. Only this path applies
+/// a mask.
 fn recorded(formula: &Elementwise, over: &Dims, pass: &mut Backward, gradient: &Value, operand: usize) -> Result<()> {
     let edges = pass.edges();
-    // Each order adds the gradient to the operands, and one more order must still fit in a set.
+    // Each order of derivative adds one operand, the gradient. The next order must still fit in a `u64` set.
     if edges.len() + 2 + usize::from(pass.mask.is_some()) > u64::BITS as usize {
         let reason = "each order of derivative adds an operand to its formula, which holds at most 64";
         return Err(Error::NoDerivative { op: formula.name, reason });

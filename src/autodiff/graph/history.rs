@@ -1,17 +1,17 @@
-//! A value's hold on its graph, which ends once no backward pass can use the graph.
+//! A value's reference to its graph, which is released once no backward pass can use the graph.
 //!
-//! A graph that leads to a leaf lives as long as its tensors, since `backward()` may be called at any time. One that
-//! leads only to the variables of [scopes](crate::autodiff::GradScope) is useless once those have closed. A value holds such a
-//! graph through a handle, which the last scope to close empties. So a tensor that a closure keeps for later, such as
-//! a recurrent state or a prediction to log, becomes a plain constant and keeps no graph in memory.
+//! A graph that leads to a leaf lives as long as its tensors, since `backward()` may be called at any time. A graph
+//! that leads only to the variables of [scopes](crate::autodiff::GradScope) is useless once those have closed. A value
+//! refers to such a graph indirectly, through a [`Handle`], which the last scope empties when it closes. So a tensor
+//! that outlives `model.grad`, such as a recurrent state or a prediction to log, needs no `detach` to free its graph.
 use super::node::{Edges, Node};
 use crate::autodiff::{Backward, Dependence, Link, Rule, Value};
 use crate::error::Result;
 use crate::sync::lock;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-/// Nothing for a constant, or else the value's node or a handle to it. A handle is a node with no edges that copies
-/// the other fields, so that this type is one word and most questions need no lock.
+/// Empty for a constant. Otherwise it is the value's node, or a handle to that node. A handle is itself a `Node`, with
+/// no edges and a copy of the other fields, so this type is one word and most queries need no lock.
 #[derive(Clone, Default)]
 pub(crate) struct History(Link);
 
@@ -26,13 +26,13 @@ impl History {
         }
     }
 
-    /// The node, if `backward()` passes it. Such a one is never behind a handle.
+    /// The node, if it leads to a leaf. Such a node is never behind a handle.
     #[inline]
     pub(crate) fn link_to_leaves(&self) -> Option<&Link> {
         self.dependence().is_some_and(Dependence::has_leaves).then_some(&self.0)
     }
 
-    /// The node or its handle, to read what they have in common.
+    /// The node or its handle, without locking. Do not read the edges or the rule from it.
     #[inline]
     pub(crate) fn node(&self) -> Option<&Node> {
         self.0.node()
@@ -87,6 +87,7 @@ impl WeakHistory {
     }
 }
 
+/// The rule of a handle node. It holds the real node until the scopes close.
 struct Handle(Mutex<Link>);
 
 impl Handle {

@@ -1,4 +1,4 @@
-//! The nodes that no op made: leaves, aliases, and stand-ins for derivatives that do not exist.
+//! The nodes that no op made: leaves, aliases, errors for derivatives that do not exist, and the mark of a scaled loss.
 use crate::autodiff::{Backward, Dependence, Edge, Link, Rule, Value};
 use crate::error::{Error, Result};
 use crate::shape::layout::Layout;
@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 /// The rule of a leaf, which `traced()` makes. `backward()` ends there, and so never runs it.
 ///
-/// A leaf has none of the history of the value that it was made from, but it does keep that value's scopes. If the pass
-/// of such a scope gets here, part of its gradient has been cut off.
+/// A leaf drops the history of the value that it was made from, but still lists that value's scopes. If the pass of
+/// such a scope reaches the leaf, `traced()` has cut off part of its gradient, and the rule reports that.
 pub(super) struct Leaf;
 
 const CUT_BY_A_LEAF: DelayedError = DelayedError::NoDerivative {
@@ -25,18 +25,18 @@ impl Rule for Leaf {
         CUT_BY_A_LEAF.backward(pass, gradient)
     }
 
-    /// A leaf that was made for one sample is known only inside the function.
+    /// A leaf that is made inside `vmap` belongs to one sample, so the batched result is no leaf.
     fn link_of_batch(&self, sample: &Link, all: &Value) -> Link {
         CUT_BY_A_LEAF.link(sample.dependence().cloned().unwrap_or_default().without_leaves(), all)
     }
 }
 
-/// The same value as each of its operands, which all get its gradient. The field is the name in a printed graph.
+/// An identity node: each operand gets the whole gradient. The field is its name in a printed graph.
 #[derive(Clone, Copy)]
 pub(crate) struct Alias(pub(crate) &'static str);
 
 impl Alias {
-    /// An alias of `link` that `backward()` does not pass, and so is a constant to all but the open scopes.
+    /// Wraps `link` so that `backward()` treats it as a constant, while open scopes still differentiate through it.
     pub(super) fn for_scopes(link: Link, like: &Value) -> Link {
         match link.dependence() {
             Some(dependence) if dependence.has_leaves() => {
@@ -47,7 +47,7 @@ impl Alias {
         }
     }
 
-    /// One history for a value that has several.
+    /// Joins several histories of one value into one.
     pub(crate) fn of_all(links: impl IntoIterator<Item = Link>, like: &Value) -> Link {
         let mut edges: super::node::Edges = links.into_iter().filter(Link::is_live).map(Edge::from).collect();
         match edges.len() {
@@ -78,7 +78,7 @@ impl Rule for Alias {
     }
 }
 
-/// Stands for a derivative that is unknown, so that asking for it is an error and not a silent zero. It keeps no graph.
+/// A node that fails when a backward pass reaches it, so that a missing derivative is an error and not a silent zero.
 #[derive(Clone)]
 pub(crate) enum DelayedError {
     /// Becomes an [`Error::NoDerivative`].
@@ -88,7 +88,7 @@ pub(crate) enum DelayedError {
 }
 
 impl DelayedError {
-    /// The history of a value like `like`, at which a pass by anything in `dependence` fails.
+    /// Makes this node for a value with the sizes and type of `like`. A pass by anything in `dependence` reaches it.
     pub(crate) fn link(self, dependence: Dependence, like: &Value) -> Link {
         if dependence.is_live() { Link::depending_on(dependence, self, like.spec(), []) } else { Link::default() }
     }

@@ -13,16 +13,17 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// What made a node, and how a gradient goes back through it. Every [`Op`](crate::autodiff::Op) is recorded as one. Implement
-/// it directly only for what wraps a user's closure, and so has no sizes or definition of its own.
+/// The backward function of a node, like PyTorch's `grad_fn`. [`record`](super::record) wraps every
+/// [`Op`](crate::autodiff::Op) in one. Implement it directly only for a node that no op makes, such as a leaf or a
+/// checkpoint.
 pub(crate) trait Rule: Any + Send + Sync {
     fn name(&self) -> &'static str;
 
     /// Gives each operand its share of the result's gradient.
     fn backward(&self, pass: &mut Backward, gradient: Value) -> Result<()>;
 
-    /// If it only shows the elements of its one operand, where they lie when that has this layout. The gradient of a
-    /// part of it may then go straight to the operand, with no call of [`backward`](Self::backward).
+    /// If the node is a view of its one operand, the layout of the view, given the operand's. The gradient of a slice
+    /// of it may then go straight to the operand, with no call of [`backward`](Self::backward).
     fn view(&self, _operand: &Layout) -> Option<Layout> {
         None
     }
@@ -32,7 +33,8 @@ pub(crate) trait Rule: Any + Send + Sync {
         String::new()
     }
 
-    /// For a rule of `sample`, the history of `all`, which is its batch. That of an op is what the batched op gave.
+    /// For `vmap`: the history of the batched value `all`, given the node `sample` of one sample, which has this rule.
+    /// For an op, the batched op has recorded that already.
     fn link_of_batch(&self, _sample: &Link, all: &Value) -> Link {
         all.link()
     }
@@ -47,13 +49,13 @@ pub(crate) trait Rule: Any + Send + Sync {
 pub(crate) struct Node {
     /// Larger than the id of every operand, so a backward pass can go in descending order.
     pub(crate) id: u64,
-    /// Which passes need it.
+    /// The leaves and scopes that it depends on, which tell a pass whether to visit it.
     pub(crate) dependence: Dependence,
     /// The id of the [`GradScope`](crate::autodiff::GradScope) whose passes end here.
     pub(crate) variable_of: Option<NonZeroU64>,
     /// Whether the pass of `backward()` ends here.
     pub(crate) is_leaf: bool,
-    /// Tells the thread that recorded it from the others that were running then.
+    /// Identifies the thread that recorded it, among the threads that were running then.
     pub(super) thread: usize,
     /// The op that the user called. The rule may be one step of it.
     pub(crate) name: &'static str,
@@ -88,7 +90,7 @@ impl Node {
         (&*self.rule as &dyn Any).downcast_ref()
     }
 
-    /// The most exact element type in which this node takes its gradient.
+    /// The widest element type in which this node accepts its gradient.
     #[inline]
     pub(crate) fn gradient_kind(&self) -> Kind {
         if self.takes_wide_gradient { self.spec.kind.compute() } else { self.spec.kind }
@@ -212,7 +214,7 @@ impl Link {
         self.dependence().is_some_and(Dependence::is_live)
     }
 
-    /// Whether this is the only holder of its node.
+    /// Whether this is the only reference to its node.
     pub(crate) fn is_unique(&self) -> bool {
         self.0.as_ref().is_some_and(|node| Arc::strong_count(node) == 1)
     }
@@ -230,7 +232,7 @@ impl Link {
         false
     }
 
-    /// Walks the nodes from `start` on that this one reaches.
+    /// Walks the part of this graph that was recorded since the id `start`.
     pub(crate) fn since(&self, start: u64) -> Subgraph {
         let (mut reached, mut spans_threads) = (BTreeMap::<u64, &Self>::new(), false);
         reached.extend(self.id().map(|id| (id, self)));

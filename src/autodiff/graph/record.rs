@@ -11,7 +11,7 @@ use crate::shape::layout::Layout;
 use std::array;
 use std::sync::Arc;
 
-/// The results of `op`, each float among them with its node.
+/// Wraps the results of `op` as values, and gives each float result a node.
 #[inline(always)]
 pub(crate) fn record<O: Op<N>, const N: usize>(
     name: &'static str,
@@ -30,7 +30,7 @@ pub(crate) fn record<O: Op<N>, const N: usize>(
     with_link(results, Link::new(Node::new(next_ids(1), name, spec, takes_wide_gradient, edges, Box::new(rule))))
 }
 
-/// `N` is 1. This and [`only`] stand apart from the op, so that they are compiled once and not for each.
+/// `N` is 1. This and [`only`] are not generic over the op, so that they are compiled once.
 #[inline(always)]
 fn with_link<const N: usize>(results: [Array; N], mut link: Link) -> [Value; N] {
     results.map(|array| Value::linked(array, std::mem::take(&mut link)))
@@ -88,8 +88,8 @@ impl<O: Op<N>, const N: usize> Rule for OnlyResult<O, N> {
     }
 }
 
-/// What the nodes of an op's several results share. Their ids are consecutive from `first`, so all of their users are
-/// newer than each of them, and their gradients are all complete when a pass reaches any one.
+/// The data that the nodes of a multi-result op share. Their ids are consecutive from `first`, so every user of any
+/// result has a higher id. When a pass reaches one of them, the gradients of all are complete.
 pub(crate) struct SeveralResults {
     pub(crate) op: SharedOp,
     pub(crate) saved: PerResult<Option<Array>>,
@@ -100,8 +100,8 @@ pub(crate) struct SeveralResults {
 }
 
 impl SeveralResults {
-    /// A node is known by its id, so one that is made again is the same node. That spares the results from holding
-    /// each other, which would be a cycle.
+    /// Builds the node of result `index`. Nodes are identified by id, so building it again gives an equivalent node.
+    /// The results therefore need no references to each other, which would form a cycle.
     pub(crate) fn link(self: &Arc<Self>, index: usize, edges: &Edges) -> Link {
         let Self { first, name, takes_wide_gradient, .. } = **self;
         let (id, spec, rule) = (first + index as u64, self.specs[index], OneOfSeveral { call: self.clone(), index });

@@ -1,7 +1,7 @@
 //! Freeing a graph of any depth on a stack of bounded size.
 //!
-//! Dropping a node drops its operands, and whatever tensors a user's closure in its rule holds. That recursion is the
-//! cheapest way, so it goes on to a fixed depth. Deeper nodes wait in a queue, which the call at that depth empties.
+//! Dropping a node drops its operands, and any tensors that a user's closure in its rule holds. Recursion is the
+//! fastest way, so it is used up to `MAX_DEPTH`. Deeper nodes go to a queue, which the call at that depth empties.
 use super::node::Node;
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
@@ -36,7 +36,7 @@ pub(super) fn release(node: Arc<Node>) {
     }
 }
 
-/// Also if the destructor of something in a user's closure panics.
+/// Restores `DEPTH` even if the destructor of something in a user's closure panics.
 struct RestoreDepth(usize);
 
 impl Drop for RestoreDepth {

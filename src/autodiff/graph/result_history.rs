@@ -1,24 +1,24 @@
-//! The history of a derivative, which something further out may differentiate in turn.
+//! Whether the results of a backward pass can themselves be differentiated, as in `grad` inside `grad`.
 use super::leaf::Alias;
 use crate::autodiff::{Because, DelayedError, Dependence, Value};
 
-/// What the results of a backward pass keep of their history. It is chosen before the pass, since a pass whose results
-/// keep any must itself be recorded.
+/// How much history the results of a backward pass keep. It is chosen before the pass, because the pass must be
+/// recorded if they keep any.
 #[derive(Clone, Default)]
 pub(crate) enum ResultHistory {
-    /// Nothing further out can differentiate them.
+    /// No enclosing derivative needs them, so they are detached.
     #[default]
     Constant,
-    /// They keep all of it.
+    /// They keep their whole history.
     Recorded,
     /// Open scopes can differentiate them, and to `backward()` they are constants.
     RecordedForScopes,
-    /// The pass is not recorded, and one by anything in the dependence that gets to its results fails.
+    /// The pass is not recorded. A later pass by anything in the `Dependence` fails with this error if it reaches them.
     Failing(Dependence, DelayedError),
 }
 
 impl ResultHistory {
-    /// For results that must stay differentiable by all that `outside` holds.
+    /// Chooses the least history that keeps results differentiable by everything in `outside`.
     #[inline]
     pub(crate) fn by(outside: &Dependence) -> Self {
         match outside {
@@ -28,7 +28,7 @@ impl ResultHistory {
         }
     }
 
-    /// For results of `sources` that are constants to `backward()`.
+    /// Chooses the history for results of `sources` that must be constants to `backward()`.
     #[inline]
     pub(crate) fn for_scopes_of<const N: usize>(sources: [&Value; N]) -> Self {
         let has_scopes = sources.iter().any(|source| source.history.dependence().is_some_and(Dependence::has_scopes));
@@ -40,7 +40,8 @@ impl ResultHistory {
         matches!(self, Self::Recorded | Self::RecordedForScopes)
     }
 
-    /// For a sum of these results and `more`, each of which has its own history if it was recorded.
+    /// Merges in `more`, when gradients are accumulated. Only errors need merging, since recorded values carry their
+    /// own history.
     pub(crate) fn add(&mut self, more: Self) {
         match (&mut *self, more) {
             (Self::Failing(own, _), Self::Failing(other, _)) => own.add(&other),
@@ -49,7 +50,7 @@ impl ResultHistory {
         }
     }
 
-    /// A result, as the user gets it.
+    /// Applies this choice to a result before the user gets it.
     #[inline]
     pub(crate) fn finish(&self, result: Value) -> Value {
         match self {

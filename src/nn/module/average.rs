@@ -36,10 +36,10 @@ pub struct MovingAverage<M> {
     pub decay: f64,
 }
 
-/// The type in which to keep a value of `kind` that moves by `share` of a difference in each update.
+/// Chooses the type in which to keep an average of type `kind`, where each update has the weight `share`.
 ///
-/// In `f32` it stalls at a relative distance of about `f32::EPSILON / share`. That may be a fraction of a half type's
-/// last place, or a few of `f32`'s own.
+/// An `f32` average stalls at a relative distance of about `f32::EPSILON / share`. The limits keep that below a half
+/// type's rounding error, or within a few of `f32`'s own.
 pub(crate) fn kind_for_blend(kind: Kind, share: f64) -> Kind {
     let least_share = if kind == Kind::F32 { 1.0 / 16.0 } else { 1.0 / 4096.0 };
     if share >= least_share { kind.compute() } else { Kind::F64 }
@@ -77,7 +77,7 @@ impl<M: Module> MovingAverage<M> {
         }
     }
 
-    /// The new values of `own`: as they are computed, and in its type.
+    /// The new values of `own`, before and after rounding to its type.
     fn next(&self, own: &Tied, given: &Tied) -> Result<[Value; 2]> {
         let (param, new) = (own.param(), given.param().array(Because::TrainingState)?);
         if let Some(why) = mismatch(own.name(), &new, &param.dims, param.kind) {

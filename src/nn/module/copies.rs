@@ -9,15 +9,15 @@ use std::sync::Arc;
 /// What has been copied so far.
 #[derive(Default)]
 pub(super) struct Copies {
-    /// By the holder of the original.
+    /// The copies, by the `cell_id` of the original.
     params: HashMap<u64, ParamState>,
-    /// By the id of the original.
+    /// The new clone groups, by the id of the original group.
     groups: HashMap<u64, Arc<CloneGroup>>,
 }
 
 impl Copies {
-    /// A parameter of its own with the values that `change` gives, through which a derivative by the original passes.
-    /// Tied weights stay tied, and frozen ones frozen.
+    /// Makes a new parameter with the values that `change` gives. Gradients flow through it to the original. Tied
+    /// weights stay tied, and frozen ones frozen.
     pub(super) fn of(&mut self, param: &ParamState, change: impl FnOnce(Value) -> Result<Value>) -> Result<ParamState> {
         let (key, frozen, frozen_set_at) = {
             let data = param.lock();

@@ -119,14 +119,14 @@ struct Run<'m> {
     op: &'static str,
     parameters: Vec<Tied<'m>>,
     output: Value,
-    /// For the results, which something further out may differentiate in turn.
+    /// The history of the results, which an enclosing derivative may differentiate.
     history: ResultHistory,
     /// It lasts through the backward passes, in which a checkpoint reads the parameters again.
     _registration: Registration,
     variables: Variables,
 }
 
-/// While it lives, reading a parameter of these families gives the variable of the scope with this id.
+/// While it lives, reading a parameter of these clone groups gives the variable of the scope with this id.
 struct Registration(u64, Vec<Arc<CloneGroup>>);
 
 impl Drop for Registration {
@@ -199,8 +199,8 @@ fn variables_of<'m>(op: &'static str, parts: Parts<'m>) -> Result<(Vec<Tied<'m>>
     Ok((parameters, Variables::new(op, &values)))
 }
 
-/// The backward pass is recorded only inside another derivative's closure. Recording it for each traced input, or for
-/// each other thread that differentiates the same model, would cost much and almost never serve.
+/// Records the backward pass only inside another derivative's closure on this thread. Recording it for a traced input,
+/// or for another thread that differentiates the same model, would be costly and is rarely needed.
 fn result_history(op: &'static str, variables: &Variables, output: &Value, directions: &[&Value]) -> ResultHistory {
     let outside = variables.scope.outside(directions.iter().copied().chain([output]));
     if outside.has_scope_of_this_thread() || !outside.is_live() {

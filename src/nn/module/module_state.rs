@@ -1,4 +1,4 @@
-//! All of a module that can change while it is only borrowed: what a compiled function must read on every call.
+//! The part of a module that can change behind `&self`, which a compiled module must read again on every call.
 use crate::autodiff::{Because, History, Value};
 use crate::device::Array;
 use crate::error::Result;
@@ -13,24 +13,24 @@ use smallvec::SmallVec;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-/// A module's own slots and modes, and not clones of them.
+/// Live references to a module's parameters, buffers and modes.
 pub(crate) struct ModuleState {
     params: Vec<ParamState>,
     modes: Vec<Arc<AtomicBool>>,
     has_buffers: bool,
-    /// Whether more can change than these, so that no plan could follow it.
+    /// Whether the module has a `#[module(skip, mutable)]` field, and so cannot be compiled.
     pub(crate) has_mutable_field: bool,
     updates: Mutex<()>,
 }
 
-/// What a module was at one moment, besides its values.
+/// Everything about a module at one moment, except its values.
 #[derive(Default)]
 pub(crate) struct ModuleSettings {
-    /// One for each slot.
+    /// One for each parameter and buffer.
     pub(crate) keys: SmallVec<[ParamKey; 8]>,
     /// Whether a derivative is being taken by any of its values, or by what they were computed from.
     pub(crate) is_differentiated: bool,
-    /// Each is what a recording may depend on: one for each slot, and then one for each mode.
+    /// What a recording may depend on: one for each parameter and buffer, and then one for each mode.
     pub(crate) settings: SmallVec<[Setting; 12]>,
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct Effects {
     pub(crate) new_values: Vec<Value>,
     /// Whether another thread used the module meanwhile, and so got real values where a plan must have none.
     pub(crate) was_bypassed: bool,
-    /// Whether it set, froze or unfroze a parameter through a `share`, which no plan repeats.
+    /// Whether it set, froze or unfroze a parameter through a `share`, which a compiled plan cannot repeat.
     pub(crate) changes_parameter: bool,
 }
 
@@ -75,13 +75,13 @@ impl ModuleState {
         }
     }
 
-    /// A training call reads the running statistics first and writes them last, so such calls take turns, and do
-    /// not spoil each other's work.
+    /// Serializes calls in training mode. Each reads the running statistics first and writes them last, so concurrent
+    /// calls would lose updates.
     pub(crate) fn lock_for_training(&self) -> Option<MutexGuard<'_, ()>> {
         (self.has_buffers && self.modes.iter().any(|mode| mode.load(Relaxed))).then(|| lock(&self.updates))
     }
 
-    /// Gives `take` the arrays of each slot in turn.
+    /// Passes the arrays of each parameter and buffer to `take`, and returns the settings.
     pub(crate) fn read(&self, mut take: impl FnMut(Array)) -> Result<ModuleSettings> {
         let mut snapshot = ModuleSettings::default();
         for param in &self.params {
@@ -98,7 +98,8 @@ impl ModuleState {
         Ok(snapshot)
     }
 
-    /// Until the result ends, this thread finds `placeholders` in the module, where [`read`](Self::read) found arrays.
+    /// Replaces the arrays that [`read`](Self::read) gave with `placeholders`, for this thread only, until the result
+    /// is dropped.
     pub(crate) fn install_placeholders(
         &self,
         module: &ModuleSettings,
@@ -115,8 +116,8 @@ impl ModuleState {
         InstalledPlaceholders { module: self }
     }
 
-    /// Gives the buffers what a plan computed for them from `read`, and returns true. If another thread has changed one
-    /// since, it changes none, and returns false.
+    /// Stores the buffer values that a plan computed, and returns true. If another thread has changed one of them since
+    /// `read`, it stores none and returns false.
     pub(crate) fn write(
         &self,
         read: &ModuleSettings,
@@ -132,7 +133,7 @@ impl ModuleState {
             .collect();
         // All of the locks are held at once, so every thread must take them in one order.
         new.sort_unstable_by_key(|(index, _)| read.keys[*index].cell_id);
-        // Two slots that have been tied since the module was compiled have one lock, and a plan updates them apart.
+        // Two buffers that were tied after compiling share one lock, but the plan updated them separately.
         if new.windows(2).any(|pair| read.keys[pair[0].0].cell_id == read.keys[pair[1].0].cell_id) {
             return false;
         }
@@ -170,7 +171,7 @@ impl InstalledPlaceholders<'_> {
     }
 }
 
-/// Also if the closure fails or panics.
+/// Removes the placeholders even if the closure fails or panics.
 impl Drop for InstalledPlaceholders<'_> {
     fn drop(&mut self) {
         self.module.params.iter().for_each(|param| drop(param.cell.take_override()));

@@ -1,4 +1,4 @@
-//! The walk of a module, and what it finds.
+//! Visiting a module to list its parameters, buffers and modes by name.
 use crate::autodiff::{Because, DelayedError, Dependence, GradientSum, Value, next_id};
 use crate::error::{Error, Result};
 use crate::nn::param::cell::ParamCell;
@@ -12,12 +12,12 @@ use std::fmt::{Display, Write};
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-/// What a walk of a module has found.
+/// The parameters, buffers and modes that [`Module::visit`] has listed, with their dotted names.
 pub struct Parts<'m> {
     path: String,
     pub(super) params: Vec<(String, &'m ParamState)>,
     pub(super) modes: Vec<(String, &'m Mode)>,
-    /// The positions in `slots` of each moving average.
+    /// For each moving average, the range of its entries in `params`.
     pub(super) averages: Vec<Range<usize>>,
     pub(super) has_mutable_field: bool,
     /// Why it is unclear which parameters are tied, if it is. [`checked`](Self::checked) reports it.
@@ -64,7 +64,7 @@ impl<'m> Parts<'m> {
         self.modes.push((self.path.clone(), mode));
     }
 
-    /// Whether the slot at this position is part of a moving average.
+    /// Whether this entry of `params` is part of a moving average.
     pub(super) fn is_in_average(&self, position: usize) -> bool {
         self.averages.iter().any(|range| range.contains(&position))
     }
@@ -112,9 +112,9 @@ pub(super) fn name_clash(op: &'static str, name: &str) -> Error {
     Error::argument(op, format!("two parts of the module are named {name:?}; `rename` one, or do not `flatten` it"))
 }
 
-/// One parameter or buffer, and each place that holds it.
+/// One distinct parameter or buffer, with every name under which the module holds it. It has several if it is tied.
 pub(crate) struct Tied<'m> {
-    /// At the time of the walk.
+    /// Its key when the module was visited.
     pub(crate) key: ParamKey,
     /// Whether it is a parameter of a moving average, whose state has the values before rounding.
     pub(super) is_average: bool,
@@ -192,8 +192,8 @@ impl Owner {
         self.group.strong_count() > 0
     }
 
-    /// Whether `other`, of the same family, is a clone with other values that is in use beside this parameter. A clone
-    /// that has replaced it, as when a run goes back to its best model, is not.
+    /// Whether `other`, of the same clone group, has different values and is in use while this parameter still exists.
+    /// A clone that has replaced it, as when a run goes back to its best model, does not conflict.
     pub(crate) fn conflicts_with(&self, other: ParamKey) -> bool {
         !self.key.matches(other) && self.cell.upgrade().is_some_and(|cell| cell.cell_id() != other.cell_id)
     }

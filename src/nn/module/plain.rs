@@ -1,4 +1,4 @@
-//! What a module may hold outside its parts.
+//! Which types a module may hold in a `#[module(skip)]` field.
 use crate::complex::ComplexTensor;
 use crate::dtype::{bf16, f16};
 use crate::labelled::{Labels, TensorBlock, TensorMap};

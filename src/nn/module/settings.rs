@@ -1,6 +1,6 @@
-//! Numbers that a result depends on, and that a state holds as text: an adapter's alpha.
+//! Hyperparameters that are saved in a state's metadata, such as the alpha of a LoRA adapter.
 //!
-//! They are no tensors of the state, since PyTorch's strict load refuses a tensor that it does not know. A setting is an
+//! They are not saved as tensors, since PyTorch's strict load rejects a tensor that it does not know. A setting is an
 //! `f64` scalar buffer named `TENSOR:KEY`, which is saved and loaded whenever the tensor of that name is.
 use crate::autodiff::Because;
 use crate::device::Array;

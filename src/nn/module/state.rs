@@ -51,7 +51,7 @@ pub(super) fn collect(parts: Parts, wanted: Wanted) -> Result<NamedTensors> {
     Ok(all)
 }
 
-/// What a load may leave out.
+/// Which differences between a file and a module a load accepts.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Tolerated {
     Nothing,
@@ -60,8 +60,8 @@ pub(super) enum Tolerated {
     Anything,
 }
 
-/// Reads only what `parts` has. Each tensor takes its part's float type at once, so only a moving average, which
-/// needs both, holds it in two types.
+/// Reads only the tensors that the module has. Each is converted to its parameter's type as it is read, to save memory.
+/// A moving average is the exception, since it also keeps the wider values.
 pub(super) fn load(parts: Parts, checkpoint: &Checkpoint, tolerated: Tolerated) -> Result<LoadReport> {
     let converted_to = |(position, (name, param)): (usize, &(String, &ParamState))| {
         let is_average = parts.is_in_average(position);
@@ -85,7 +85,7 @@ pub(crate) fn unrounded_values(parts: Parts) -> Result<NamedTensors> {
     parts.distinct().into_iter().filter_map(unrounded).collect()
 }
 
-/// What is wrong with `given` as values of these sizes and this type.
+/// Describes how `given` differs from these sizes and this type, if it does. Any float type matches another.
 pub(crate) fn mismatch(name: &str, given: &Array, dims: &[usize], kind: Kind) -> Option<String> {
     let convertible = given.kind() == kind || (given.kind().is_float() && kind.is_float());
     (given.dims()[..] != *dims || !convertible)
@@ -209,7 +209,7 @@ impl<'m> Loading<'m> {
     }
 }
 
-/// The values for `tied`, if it has some under `names` and they all fit it and agree.
+/// The values for `tied`, if there are some under `names` that all match its shape and equal each other.
 fn fitting<'g, D: Device>(
     tied: &Tied,
     names: &[&str],

@@ -54,11 +54,11 @@ impl Summary {
             parts.params.iter().enumerate().filter(|(_, (_, param))| param.persistence != Persistence::AsText)
         {
             let path: Vec<_> = name.split('.').collect();
-            let holders = &path[..path.len() - 1];
-            open.truncate(open.iter().zip(holders).take_while(|((open, _), holder)| open == *holder).count());
+            let parents = &path[..path.len() - 1];
+            open.truncate(open.iter().zip(parents).take_while(|((open, _), parent)| open == *parent).count());
             let label = |depth: usize| format!("{}{}", "  ".repeat(depth), path[depth]);
-            for (depth, holder) in holders.iter().enumerate().skip(open.len()) {
-                open.push((holder, summary.rows.len()));
+            for (depth, parent) in parents.iter().enumerate().skip(open.len()) {
+                open.push((parent, summary.rows.len()));
                 summary.rows.push(Row { label: label(depth), ..Row::default() });
             }
 
@@ -76,7 +76,7 @@ impl Summary {
             add(&mut summary.trainable, if data.frozen || parts.is_in_average(position) { 0 } else { count });
             add(&mut summary.bytes, if tied_to.is_some() { 0 } else { len.saturating_mul(param.kind.size()) });
             let (shape, kind) = (format!("{:?}", param.dims), param.kind.name());
-            summary.rows.push(Row { label: label(holders.len()), shape, kind, count, note });
+            summary.rows.push(Row { label: label(parents.len()), shape, kind, count, note });
         }
         summary
     }

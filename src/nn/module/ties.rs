@@ -1,4 +1,4 @@
-//! Which places of a module hold one parameter: tying them, separating them, and refusing what is ambiguous.
+//! Weight tying: how `share` ties parameters, how `fork` separates them, and how the clone of a module keeps its ties.
 use crate::autodiff::{History, next_id};
 use crate::error::{Error, Result};
 use crate::nn::Parts;
@@ -7,14 +7,14 @@ use crate::nn::param::state::ParamState;
 use crate::tensor::ParamKey;
 use foldhash::HashMap;
 
-/// A slot that is not the only one of its family in a module.
+/// A member of a clone group, as one module holds it.
 struct Member<'p> {
     name: &'p str,
     param: &'p ParamState,
     key: ParamKey,
 }
 
-/// The first two of `family` that are a parameter and its clone.
+/// Finds two members that are a parameter and its clone: they have the same place and different cells.
 fn clones<'f, 'p>(group: &'f [Member<'p>]) -> Option<[&'f Member<'p>; 2]> {
     let mut first_at = HashMap::default();
     let with_first = group.iter().map(|member| [*first_at.entry(member.param.place()).or_insert(member), member]);
@@ -58,7 +58,7 @@ impl Parts<'_> {
         self.ambiguity.take().map_or(Ok(self), |reason| Err(Error::argument(op, reason)))
     }
 
-    /// Ties each slot and mode of a new clone to that of its original.
+    /// For `share`: ties each parameter, buffer and mode of a new clone to its original.
     pub(super) fn tie_to(&self, original: &Parts) {
         for ((_, own), (_, other)) in self.params.iter().zip(&original.params) {
             own.cell.tie(&other.cell);
@@ -67,13 +67,13 @@ impl Parts<'_> {
         self.modes.iter().zip(&original.modes).for_each(|((_, own), (_, other))| own.tie_to(other));
     }
 
-    /// Moves the slots of a new clone to families of their own.
+    /// For `fork`: moves each parameter and buffer of a new clone to a new clone group.
     pub(super) fn separate(&self) {
         let mut new_groups = HashMap::default();
         for (_, param) in &self.params {
             let mut data = param.lock();
             let group = new_groups.entry(data.group.id).or_insert_with(CloneGroup::new).clone();
-            // A slot that is tied to this one comes by with the new id.
+            // A tied parameter shares this data, so the loop meets it again under the new id.
             new_groups.insert(group.id, group.clone());
             (data.group, data.history, data.buffer.original) = (group, History::default(), <_>::default());
         }

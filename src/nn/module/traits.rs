@@ -52,7 +52,7 @@ pub trait Forward<X> {
     note = "derive `Module` for it, or mark a field that holds no parameters `#[module(skip)]`"
 )]
 pub trait Module {
-    /// Shows `parts` each child, by name.
+    /// Lists the children, by calling [`Parts::child`] with the name of each.
     fn visit<'m>(&'m self, parts: &mut Parts<'m>);
 
     /// The names of its parameters, in order. A tied one has its first name.
@@ -230,7 +230,7 @@ pub trait Module {
 #[derive(Debug)]
 pub struct Mode {
     own: Arc<AtomicBool>,
-    /// That of the module which this one [shares](Module::share).
+    /// The flag of the module that this one [shares](Module::share).
     shared: OnceLock<Arc<AtomicBool>>,
 }
 

@@ -1,4 +1,4 @@
-//! Changing a buffer: under its lock, once per checkpointed run, and with small changes kept.
+//! Writing to a buffer. A write takes the lock, is skipped in a checkpoint's replay, and keeps the unrounded values.
 use super::cell::ParamData;
 use super::state::ParamState;
 use crate::autodiff::{Because, Value};
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 const OP: &str = "Buffer";
 
-/// What a buffer shows, and what that was rounded from, if it was.
+/// A buffer's values, and the wider ones that they were rounded from, if any.
 type Values = (Value, Option<Array>);
 
 impl ParamData {
@@ -42,7 +42,7 @@ impl ParamState {
         })
     }
 
-    /// A checkpoint's closure owns its layers, so nobody would see a change to a clone there.
+    /// Fails if a checkpoint's closure writes to its own clone of a buffer, where nobody could see the change.
     pub(super) fn refuse_lost_change(&self) -> Result<()> {
         let is_unshared = Arc::strong_count(self.cell.root()) == 1;
         if !(journal::is_open() && is_unshared && self.lock().buffer.original.strong_count() > 0) {

@@ -1,7 +1,7 @@
-//! The state of a parameter or a buffer behind its lock, which all the places that are tied to it have in common.
+//! The mutable data of a parameter or a buffer, and the lock around it. Tied parameters share one cell.
 //!
-//! While a thread records a module for `compile`, it finds a stand-in there whose values are placeholders, and every
-//! other thread still finds the real state.
+//! While a thread records a module for `compile`, it sees a [`ThreadOverride`] whose values are placeholders. Every
+//! other thread still sees the real data.
 use super::clone_group::CloneGroup;
 use super::init::Init;
 use crate::autodiff::{History, Trace, Value, next_id};
@@ -18,7 +18,7 @@ pub(crate) struct ParamCell {
     cell_id: u64,
     /// `None` once it is tied to another.
     contents: Mutex<Option<Contents>>,
-    /// A module is walked by shared reference, so a place is tied by pointing from here, and not by replacing this.
+    /// The cell that replaces this one. A module is visited through `&self`, so tying cannot swap the `Arc` itself.
     tied_to: OnceLock<Arc<ParamCell>>,
     pub(super) origin: Origin,
 }
@@ -31,11 +31,11 @@ struct Contents {
 pub(crate) struct ThreadOverride {
     thread: ThreadId,
     pub(crate) data: ParamData,
-    /// Whether another thread used the real state meanwhile. It may have worked for the closure that is recorded.
+    /// Whether another thread read the real data meanwhile. The recorded closure may have started that thread.
     pub(crate) was_bypassed: bool,
 }
 
-/// The state of a slot, as this thread sees it.
+/// A lock on a cell, which derefs to this thread's override if it has one, and otherwise to the real data.
 pub(crate) struct Locked<'a> {
     pub(crate) cell_id: u64,
     contents: MutexGuard<'a, Option<Contents>>,
@@ -48,7 +48,7 @@ impl ParamCell {
         Arc::new(Self { cell_id: next_id(), contents, tied_to: OnceLock::new(), origin: Origin::default() })
     }
 
-    /// The one that holds the state: this, unless it is tied to another.
+    /// The cell that holds the data: this one, unless it is tied to another.
     pub(crate) fn root(self: &Arc<Self>) -> &Arc<Self> {
         self.tied_to.get().map_or(self, Self::root)
     }
@@ -57,7 +57,7 @@ impl ParamCell {
         self.root().cell_id
     }
 
-    /// Makes the two one. The younger gives up its state, so that no two threads can tie them in a circle.
+    /// Ties two cells. The newer one always points to the older one, so that concurrent ties cannot form a cycle.
     pub(crate) fn tie(self: &Arc<Self>, other: &Arc<Self>) {
         let mut both = [self.root(), other.root()];
         both.sort_by_key(|cell| cell.cell_id);
@@ -89,7 +89,7 @@ impl ParamCell {
         Locked { of_thread: own, ..locked }
     }
 
-    /// The real state, for a call of a compiled function, which works for no closure.
+    /// Locks the real data, ignoring overrides and without marking them as bypassed.
     pub(crate) fn lock_real(&self) -> Locked<'_> {
         let contents = lock(&self.contents);
         if contents.is_some() {
@@ -104,7 +104,7 @@ impl ParamCell {
         self.lock_real().contents().overrides.push(of_thread);
     }
 
-    /// Removes this thread's.
+    /// Removes this thread's override.
     pub(crate) fn take_override(&self) -> Option<ThreadOverride> {
         let mut locked = self.lock_real();
         let overrides = &mut locked.contents().overrides;
@@ -144,10 +144,10 @@ impl DerefMut for Locked<'_> {
 #[derive(Clone)]
 pub(crate) struct ParamData {
     pub(crate) content: Content,
-    /// The values of a running statistic or a moving average before they were rounded to its type. Without them it
-    /// would stop short, where each change is under half a unit in the last place.
+    /// A running statistic or a moving average in a wider type, before rounding. Without it the average would stall
+    /// once each change is under half a unit in the last place.
     pub(crate) unrounded: Option<Array>,
-    /// That of the tensor that the values were taken from.
+    /// The history of the tensor that the values came from.
     pub(crate) history: History,
     pub(crate) group: Arc<CloneGroup>,
     /// See [`ParamKey::version`].
@@ -157,7 +157,7 @@ pub(crate) struct ParamData {
     pub(crate) frozen_set_at: u64,
     /// The time of the gradients that an optimizer last applied, and the place through which it did.
     pub(crate) last_step: Option<(u64, u64)>,
-    /// A parameter leaves it empty.
+    /// Used only by buffers.
     pub(crate) buffer: BufferState,
 }
 
@@ -197,7 +197,8 @@ impl ParamData {
         self.unrounded = None;
     }
 
-    /// Refuses a placeholder, except in a state that lasts no longer than it does.
+    /// Fails if `new` is a placeholder, unless this data is an override of the same recording, and so cannot outlive
+    /// it.
     pub(super) fn require_storable(&self, op: &'static str, new: &Array) -> Result<()> {
         let own = self.ready().and_then(Trace::of);
         if !new.is_placeholder() || Trace::of(new).zip(own).is_some_and(|(new, own)| Arc::ptr_eq(&new, &own)) {

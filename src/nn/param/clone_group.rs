@@ -11,7 +11,7 @@ pub(crate) struct CloneGroup {
     derivatives: Mutex<SmallVec<[OpenDerivative; 1]>>,
 }
 
-/// A derivative that is being taken by one member of the family.
+/// A running `model.grad`, or similar call, that differentiates by one member of the group.
 pub(crate) struct OpenDerivative {
     pub(crate) op: &'static str,
     /// The id of its scope, and the dependence of a value that only that scope differentiates.
@@ -28,7 +28,7 @@ impl CloneGroup {
         Self::with_id(next_id())
     }
 
-    /// For a stand-in, which has the id of the real parameter and none of its watchers.
+    /// A group with the id of a real parameter and no open derivatives, for a placeholder.
     pub(crate) fn with_id(id: u64) -> Arc<Self> {
         Arc::new(Self { id, derivatives: Mutex::default() })
     }
@@ -45,7 +45,8 @@ impl CloneGroup {
         !lock(&self.derivatives).is_empty()
     }
 
-    /// `value`, which the member `key` holds, as each open derivative must see it.
+    /// Links `value`, which was read from the member `key`, to each open derivative. If that derivative is by another
+    /// member or by older values, the link is an error.
     pub(super) fn attach_to_derivatives(&self, value: Value, key: ParamKey) -> Value {
         // A clone that was given computed values is differentiated through those.
         let is_computed = value.is_traced();

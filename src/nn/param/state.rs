@@ -1,4 +1,4 @@
-//! The erased state behind a parameter or a buffer.
+//! `ParamState`, a `Param` or a `Buffer` without its type parameters.
 use super::cell::{BufferState, Content, Locked, ParamCell, ParamData};
 use super::clone_group::CloneGroup;
 use super::init::Init;
@@ -12,16 +12,19 @@ use rand::Rng;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// One place in a module that holds values. It has a lock so that one read-only walk of a module serves every purpose.
+/// A parameter or a buffer at one place in a module. Its data is behind a lock, so that one visit through `&self`
+/// serves for reading, loading and stepping alike.
 ///
-/// | | CloneGroup | Place | ParamData |
+/// Its `place` is an id for this use of the parameter, which tells a tie from a clone:
+///
+/// | | Clone group | Place | Data |
 /// |---|---|---|---|
 /// | `clone` | The same | The same | A snapshot |
 /// | `share` | The same | New | The same |
 /// | `fork` | New | The same | A snapshot |
 ///
-/// So in a clone of a whole module, slots of one family at different places are those that were tied, and
-/// [`Parts`](crate::nn::Parts) ties them again. Two slots of one family at the same place are a parameter and its clone.
+/// So in a clone of a whole module, members of one [`CloneGroup`] with different places were tied, and
+/// [`Parts`](crate::nn::Parts) ties them again. Two members with the same place are a parameter and its clone.
 pub(crate) struct ParamState {
     pub(crate) backend: Backend,
     pub(crate) dims: Dims,
@@ -33,11 +36,11 @@ pub(crate) struct ParamState {
     pub(crate) cell: Arc<ParamCell>,
 }
 
-/// How the state of a module holds a slot.
+/// How a parameter or a buffer appears in a module's saved state.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Persistence {
     Always,
-    /// A state may lack it.
+    /// It is saved, but loading does not require it.
     Optional,
     /// It is a buffer that training never changes, so the trainable state lacks it.
     Constant,
@@ -65,7 +68,7 @@ impl ParamState {
         Self::new(backend.clone(), Spec { dims, kind }, content, History::default(), is_parameter)
     }
 
-    /// A slot like this one, at the same place, with this state.
+    /// A copy at the same place, with `cell` as its data.
     pub(crate) fn with_cell(&self, cell: Arc<ParamCell>) -> Self {
         Self { backend: self.backend.clone(), place: AtomicU64::new(self.place()), cell, ..*self }
     }
@@ -86,8 +89,8 @@ impl ParamState {
         self.cell.lock()
     }
 
-    /// The values in `state`, which is this slot's or a clone's. Whoever changes a parameter's through this reference
-    /// calls [`Tied::stepped`](crate::nn::Tied::stepped) afterwards.
+    /// The values in `data`, initialized on first use. After changing a parameter through this reference, call
+    /// [`Tied::stepped`](crate::nn::Tied::stepped).
     pub(crate) fn array_in<'a>(&self, data: &'a mut ParamData) -> Result<&'a mut Array> {
         if let Content::Planned { init, seed, drawn } = &data.content {
             let array = drawn.get().cloned().map_or_else(|| init.draw(*seed, &self.backend, self.spec()), Ok)?;
@@ -108,12 +111,12 @@ impl ParamState {
         unrounded.map_or_else(|| self.array(Because::TrainingState), Ok)
     }
 
-    /// The values, as the derivatives that are being taken must see them.
+    /// Reads the values for a forward pass, linked to the variable of each open derivative by this parameter.
     pub(crate) fn read(&self) -> Result<Value> {
         let mut data = self.lock();
         let array = self.array_in(&mut data)?.clone();
-        // The second run of a checkpoint gets the values of the first. It repeats no change to a buffer, so there it gets
-        // the history too.
+        // A checkpoint's replay reads the values that its first run read. For a buffer it reads the history too, since
+        // the replay skips writes to buffers.
         if !self.is_parameter {
             return Ok(journal::observe(|| Value::from_parts(array, data.history.clone())));
         }

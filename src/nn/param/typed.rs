@@ -43,9 +43,9 @@ pub struct Buffer<S, E = f32, D = Cpu> {
     types: PhantomData<(S, E, D)>,
 }
 
-macro_rules! holders {
-    ($($Holder:ident: $Bound:ident, $trained:expr;)*) => {$(
-        impl<S: Shape, E: $Bound, D: Device> $Holder<S, E, D> {
+macro_rules! param_and_buffer {
+    ($($Name:ident: $Bound:ident, $trained:expr;)*) => {$(
+        impl<S: Shape, E: $Bound, D: Device> $Name<S, E, D> {
             /// The seed of its numbers is taken from the device now, and they are drawn on first use.
             pub fn new(dev: &D, shape: S, init: Init) -> Self {
                 Self { state: ParamState::planned(dev.backend(), shape.to_dyn().0, E::KIND, init, $trained), types: PhantomData }
@@ -69,46 +69,46 @@ macro_rules! holders {
             }
         }
 
-        impl<S, E: $Bound, D> From<Tensor<S, E, D>> for $Holder<S, E, D> {
+        impl<S, E: $Bound, D> From<Tensor<S, E, D>> for $Name<S, E, D> {
             fn from(tensor: Tensor<S, E, D>) -> Self {
                 Self { state: ParamState::of(tensor.value, $trained), types: PhantomData }
             }
         }
 
-        impl<S, E, D> Clone for $Holder<S, E, D> {
+        impl<S, E, D> Clone for $Name<S, E, D> {
             fn clone(&self) -> Self {
                 Self { state: self.state.clone(), types: PhantomData }
             }
         }
 
-        impl<S, E, D> fmt::Debug for $Holder<S, E, D> {
+        impl<S, E, D> fmt::Debug for $Name<S, E, D> {
             fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                write!(f, "{}<{:?}, {}>", stringify!($Holder), self.state.dims, self.state.kind)
+                write!(f, "{}<{:?}, {}>", stringify!($Name), self.state.dims, self.state.kind)
             }
         }
 
-        impl<S, E, D, To: Device> ToDevice<To> for $Holder<S, E, D> {
-            type Output = $Holder<S, E, To>;
+        impl<S, E, D, To: Device> ToDevice<To> for $Name<S, E, D> {
+            type Output = $Name<S, E, To>;
             fn moved(&self, mover: &mut Mover<To>) -> Result<Self::Output> {
-                Ok($Holder { state: mover.param(&self.state)?, types: PhantomData })
+                Ok($Name { state: mover.param(&self.state)?, types: PhantomData })
             }
         }
 
-        impl<S, E: Float, D, To: Float> ToDtype<To> for $Holder<S, E, D> {
-            type Output = $Holder<S, To, D>;
+        impl<S, E: Float, D, To: Float> ToDtype<To> for $Name<S, E, D> {
+            type Output = $Name<S, To, D>;
             fn converted(&self, converter: &mut Converter<To>) -> Result<Self::Output> {
-                Ok($Holder { state: converter.param(&self.state)?, types: PhantomData })
+                Ok($Name { state: converter.param(&self.state)?, types: PhantomData })
             }
         }
 
-        impl<S, E, D> Module for $Holder<S, E, D> {
+        impl<S, E, D> Module for $Name<S, E, D> {
             fn visit<'m>(&'m self, parts: &mut Parts<'m>) {
                 parts.param(&self.state);
             }
         }
     )*};
 }
-holders! {
+param_and_buffer! {
     Param: Float, true;
     Buffer: Dtype, false;
 }
