@@ -7,7 +7,7 @@ use crate::journal;
 use crate::shape::__names::SameCount;
 use crate::shape::{Axis, Dim, Named, Shape, dims};
 use crate::tape::Tape;
-use crate::tensor::{Create, Tensor, example};
+use crate::tensor::{Create, Tensor, example, twins};
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -133,50 +133,41 @@ pub(crate) struct Shuffle {
 }
 
 impl<X: Samples> Batches<X> {
-    /// The samples in order, as views.
-    /// # Panics
-    /// If `size` is 0, or the tensors differ in their first size.
-    #[track_caller]
-    pub fn new(samples: X, size: usize) -> Self {
-        or_panic(Self::try_new(samples, size))
-    }
-
-    /// [`new`](Self::new), with an error in place of the panic.
-    pub fn try_new(samples: X, size: usize) -> Result<Self> {
-        let values = samples.values();
-        let len = values[0].dims()[dims::axis(OP, values[0].dims(), 0)?];
-        if let Some(odd) = values.iter().find(|value| value.dims().first() != Some(&len)) {
-            let rule = "they must have as many samples along axis 0";
-            return Err(Error::incompatible(OP, values[0].dims(), odd.dims(), rule));
+    twins! {
+        typed:
+        /// The samples in order, as views.
+        /// # Panics
+        /// If `size` is 0, or the tensors differ in their first size.
+        fn new | try_new(samples: X, size: usize) -> Self {
+            let values = samples.values();
+            let len = values[0].dims()[dims::axis(OP, values[0].dims(), 0)?];
+            if let Some(odd) = values.iter().find(|value| value.dims().first() != Some(&len)) {
+                let rule = "they must have as many samples along axis 0";
+                return Err(Error::incompatible(OP, values[0].dims(), odd.dims(), rule));
+            }
+            if size == 0 {
+                return Err(Error::argument(OP, "a batch needs a size of 1 or more"));
+            }
+            Ok(Self { samples, shuffle: None, size, rest: 0..len })
         }
-        if size == 0 {
-            return Err(Error::argument(OP, "a batch needs a size of 1 or more"));
+
+        /// As [`new`](Self::new), in an order drawn from the samples' device, so a seed repeats it.
+        ///
+        /// A [`Snapshot`](crate::optim::Snapshot) keeps the order. To resume in mid-epoch, restore it, call this again, and
+        /// `skip` the batches that were done, which reads no samples.
+        fn shuffled | try_shuffled(samples: X, size: usize) -> Self {
+            let batches = Self::try_new(samples, size)?;
+            let (backend, len) = (batches.samples.values()[0].backend(), batches.rest.end);
+            let dense = |all: &Value| all.contiguous(OP);
+            let tables = batches.samples.values().into_iter().map(dense).collect::<Result<_>>()?;
+            let (pass, order) = if Trace::current().is_some() || journal::is_open() {
+                (None, X::Device::of(backend).try_permutation(len)?.value)
+            } else {
+                let (pass, order) = Pass::begin(OP, backend, len, len)?;
+                (Some(pass), Array::from_vec(OP, backend, &[len][..].into(), order)?.into())
+            };
+            Ok(Self { shuffle: Some(Shuffle { order, tables, pass }), ..batches })
         }
-        Ok(Self { samples, shuffle: None, size, rest: 0..len })
-    }
-
-    /// As [`new`](Self::new), in an order drawn from the samples' device, so a seed repeats it.
-    ///
-    /// A [`Snapshot`](crate::optim::Snapshot) keeps the order. To resume in mid-epoch, restore it, call this again, and
-    /// `skip` the batches that were done, which reads no samples.
-    #[track_caller]
-    pub fn shuffled(samples: X, size: usize) -> Self {
-        or_panic(Self::try_shuffled(samples, size))
-    }
-
-    /// [`shuffled`](Self::shuffled), with an error in place of the panic.
-    pub fn try_shuffled(samples: X, size: usize) -> Result<Self> {
-        let batches = Self::try_new(samples, size)?;
-        let (backend, len) = (batches.samples.values()[0].backend(), batches.rest.end);
-        let dense = |all: &Value| all.contiguous(OP);
-        let tables = batches.samples.values().into_iter().map(dense).collect::<Result<_>>()?;
-        let (pass, order) = if Trace::current().is_some() || journal::is_open() {
-            (None, X::Device::of(backend).try_permutation(len)?.value)
-        } else {
-            let (pass, order) = Pass::begin(OP, backend, len, len)?;
-            (Some(pass), Array::from_vec(OP, backend, &[len][..].into(), order)?.into())
-        };
-        Ok(Self { shuffle: Some(Shuffle { order, tables, pass }), ..batches })
     }
 
     /// The same batches, with a run-time name from [`dims!`](crate::dims) in place of `usize` on their first axis.

@@ -2,9 +2,9 @@
 use crate::autodiff::Value;
 use crate::device::{Device, Pass};
 use crate::dtype::Dtype;
-use crate::error::{Error, Result, or_panic};
+use crate::error::{Error, Result};
 use crate::shape::{Joined, Shape};
-use crate::tensor::{Create, Tensor, example};
+use crate::tensor::{Create, Tensor, example, twins};
 use std::ops::Range;
 
 const OP: &str = "DataLoader";
@@ -161,20 +161,17 @@ pub struct DataLoader<X, D = crate::Cpu> {
 }
 
 impl<X: Dataset, D: Device> DataLoader<X, D> {
-    /// Batches of `size` samples on `dev`, in order. The last one may be short.
-    /// # Panics
-    /// If `size` is 0.
-    #[track_caller]
-    pub fn new(dev: &D, dataset: X, size: usize) -> Self {
-        or_panic(Self::try_new(dev, dataset, size))
-    }
-
-    /// [`new`](Self::new), with an error in place of the panic.
-    pub fn try_new(dev: &D, dataset: X, size: usize) -> Result<Self> {
-        if size == 0 {
-            return Err(Error::argument(OP, "a batch needs a size of 1 or more"));
+    twins! {
+        effects:
+        /// Batches of `size` samples on `dev`, in order. The last one may be short.
+        /// # Panics
+        /// If `size` is 0.
+        fn new | try_new(dev: &D, dataset: X, size: usize) -> Self {
+            if size == 0 {
+                return Err(Error::argument(OP, "a batch needs a size of 1 or more"));
+            }
+            Ok(Self { dataset, device: dev.clone(), size, shuffled: false, drop_last: false })
         }
-        Ok(Self { dataset, device: dev.clone(), size, shuffled: false, drop_last: false })
     }
 
     /// Each pass has a new order. It is drawn from the device, so a seed repeats it.

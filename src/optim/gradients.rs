@@ -42,9 +42,8 @@ impl<D: Device> Gradients<D> {
 
     /// The parameters that may be updated, each with its gradient.
     fn of<'m>(&self, model: &'m impl Module) -> impl Iterator<Item = (Tied<'m>, &GradientSum)> {
-        Parts::of(model)
-            .trainable()
-            .filter_map(|tied| tied.gradient(&self.by_parameter).map(|gradient| (tied, gradient)))
+        let with_gradient = |tied: Tied<'m>| tied.gradient(&self.by_parameter).map(|gradient| (tied, gradient));
+        Parts::of(model).trainable().filter_map(with_gradient)
     }
 
     twins! {

@@ -141,11 +141,8 @@ fn parameters(model: &impl Module) -> Result<Vec<f64>> {
 }
 
 fn parameter_epsilons(model: &impl Module) -> Vec<f64> {
-    let parts = Parts::of(model);
-    parts
-        .trainable()
-        .flat_map(|tied| std::iter::repeat_n(tied.param().kind.epsilon(), tied.param().dims.elements()))
-        .collect()
+    let params = Parts::of(model).trainable().map(|tied| tied.param());
+    params.flat_map(|param| std::iter::repeat_n(param.kind.epsilon(), param.dims.elements())).collect()
 }
 
 /// Sets the parameters. Differentiating them by anything in `outside` is then an error.

@@ -70,33 +70,30 @@ impl LossScaler {
         }
     }
 
-    /// Divides the gradients of a scaled loss by the factor, and then adjusts that. It returns whether they are
-    /// finite; if not, a step skips them. Call it to clip the true gradients, and then [`step`](Self::step) as usual,
-    /// which does not divide them again.
-    #[track_caller]
-    pub fn unscale<D: Device>(&mut self, model: &impl Module, gradients: &mut Gradients<D>) -> bool {
-        or_panic(self.try_unscale(model, gradients))
-    }
-
-    /// [`unscale`](Self::unscale), with an error in place of the panic.
-    pub fn try_unscale<D: Device>(&mut self, model: &impl Module, gradients: &mut Gradients<D>) -> Result<bool> {
-        let (judged_at, factor_then) = self.last_batch;
-        let is_new = gradients.by_parameter.time > judged_at;
-        let factor = if is_new { self.factor } else { factor_then };
-        if !gradients.by_parameter.status.is_unscaled {
-            gradients.try_scale(factor.recip())?;
-            gradients.by_parameter.status.is_unscaled = true;
-        }
-        let finite = !gradients.by_parameter.status.overflowed && gradients.try_norm(model)?.is_finite();
-        gradients.by_parameter.status.overflowed = !finite;
-        if is_new || !finite {
-            self.good_steps = if finite { self.good_steps.saturating_add(1) } else { 0 };
-            if !finite || self.good_steps >= self.growth_interval {
-                *self = Self::new(factor * if finite { 2.0 } else { 0.5 }, self.growth_interval);
+    twins! {
+        effects:
+        /// Divides the gradients of a scaled loss by the factor, and then adjusts that. It returns whether they are
+        /// finite; if not, a step skips them. Call it to clip the true gradients, and then [`step`](Self::step) as usual,
+        /// which does not divide them again.
+        fn unscale | try_unscale[D: Device](&mut self, model: &impl Module, gradients: &mut Gradients<D>) -> bool {
+            let (judged_at, factor_then) = self.last_batch;
+            let is_new = gradients.by_parameter.time > judged_at;
+            let factor = if is_new { self.factor } else { factor_then };
+            if !gradients.by_parameter.status.is_unscaled {
+                gradients.try_scale(factor.recip())?;
+                gradients.by_parameter.status.is_unscaled = true;
             }
-            self.last_batch = (next_id(), factor);
+            let finite = !gradients.by_parameter.status.overflowed && gradients.try_norm(model)?.is_finite();
+            gradients.by_parameter.status.overflowed = !finite;
+            if is_new || !finite {
+                self.good_steps = if finite { self.good_steps.saturating_add(1) } else { 0 };
+                if !finite || self.good_steps >= self.growth_interval {
+                    *self = Self::new(factor * if finite { 2.0 } else { 0.5 }, self.growth_interval);
+                }
+                self.last_batch = (next_id(), factor);
+            }
+            Ok(finite)
         }
-        Ok(finite)
     }
 
     /// [`unscale`](Self::unscale) if that is still to do, and then a step unless the gradients overflowed. Returns whether it stepped.

@@ -34,10 +34,7 @@ impl Op for Cast {
         let (x, fuses) = (call.operand(0), |kind| matches!(kind, Kind::F32 | Kind::F64));
         // Either way it converts once. A formula joins only those that compute in the same type.
         let compute = if fuses(self.to) && !fuses(x.kind()) { self.to } else { x.kind() };
-        Form::Formula {
-            formula: Elementwise::copy(call.name, compute, self.to),
-            over: *x.dims(),
-            reduce_op: ReduceOp::Sum,
-        }
+        let formula = Elementwise::copy(call.name, compute, self.to);
+        Form::Formula { formula, over: *x.dims(), reduce_op: ReduceOp::Sum }
     }
 }

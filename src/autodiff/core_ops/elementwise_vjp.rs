@@ -38,27 +38,17 @@ pub(super) fn vjp(formula: &Elementwise, over: &Dims, pass: &mut Backward, gradi
             pass.give_masked(i, gradient.clone())?;
         }
     }
-    match wanted {
-        0 => Ok(()),
-        _ if pass.options.traced
-            || pass.mask.is_some()
-            || gradient.array.is_placeholder()
-            || pass.saves_a_placeholder() =>
-        {
-            bits(wanted).try_for_each(|i| recorded(formula, over, pass, &gradient, i))
-        }
-        _ => in_one_pass(formula, over, pass, gradient, wanted),
+    if wanted == 0 {
+        return Ok(());
     }
+    if pass.options.traced || pass.mask.is_some() || gradient.array.is_placeholder() || pass.saves_a_placeholder() {
+        return bits(wanted).try_for_each(|i| as_op(formula, over, pass, &gradient, i));
+    }
+    fused(formula, over, pass, gradient, wanted)
 }
 
 /// Computes all wanted gradients with one fused kernel, without recording it.
-fn in_one_pass(
-    formula: &Elementwise,
-    over: &Dims,
-    pass: &mut Backward,
-    mut gradient: Value,
-    wanted: u64,
-) -> Result<()> {
+fn fused(formula: &Elementwise, over: &Dims, pass: &mut Backward, mut gradient: Value, wanted: u64) -> Result<()> {
     let program = &formula.expr.gradient(wanted).program;
     let kernel = MapKernel { op: formula.name, program, compute: formula.compute, dims: over };
     let (edges, first) = (pass.edges(), wanted.trailing_zeros() as usize);
@@ -91,7 +81,7 @@ fn in_one_pass(
 
 /// Computes one operand's gradient with an ordinary op, so that it can be recorded or compiled. Only this path applies
 /// a mask.
-fn recorded(formula: &Elementwise, over: &Dims, pass: &mut Backward, gradient: &Value, operand: usize) -> Result<()> {
+fn as_op(formula: &Elementwise, over: &Dims, pass: &mut Backward, gradient: &Value, operand: usize) -> Result<()> {
     let edges = pass.edges();
     // Each order of derivative adds one operand, the gradient. The next order must still fit in a `u64` set.
     if edges.len() + 2 + usize::from(pass.mask.is_some()) > u64::BITS as usize {

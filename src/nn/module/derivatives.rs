@@ -164,8 +164,8 @@ impl<'m> Run<'m> {
     }
 
     fn output<S, E, D>(&self) -> Tensor<S, E, D> {
-        let output =
-            if self.history.is_recorded() { self.output.clone() } else { self.output.detached(Because::NoHistory) };
+        let is_recorded = self.history.is_recorded();
+        let output = if is_recorded { self.output.clone() } else { self.output.detached(Because::NoHistory) };
         Tensor::new(self.history.finish(output))
     }
 
@@ -192,10 +192,8 @@ impl<'m> Run<'m> {
 /// The trainable parameters, and a variable for each. Reading a parameter adds any history that it has of its own.
 fn variables_of<'m>(op: &'static str, parts: Parts<'m>) -> Result<(Vec<Tied<'m>>, Variables)> {
     let parameters: Vec<_> = parts.checked(op)?.trainable().collect();
-    let values = parameters
-        .iter()
-        .map(|tied| tied.param().array(Because::Reattached).map(Value::from))
-        .collect::<Result<Vec<_>>>()?;
+    let value = |tied: &Tied| tied.param().array(Because::Reattached).map(Value::from);
+    let values = parameters.iter().map(value).collect::<Result<Vec<_>>>()?;
     Ok((parameters, Variables::new(op, &values)))
 }
 

@@ -66,13 +66,8 @@ impl ModuleState {
         let distinct = params.into_iter().map(|(_, param)| param).filter(|param| seen.insert(param.cell.cell_id()));
         let params: Vec<_> = distinct.map(|param| param.with_cell(param.cell.clone())).collect();
         let has_buffers = params.iter().any(|param| !param.is_parameter);
-        Self {
-            params,
-            modes: modes.iter().map(|(_, mode)| mode.flag().clone()).collect(),
-            has_buffers,
-            has_mutable_field,
-            updates: Mutex::default(),
-        }
+        let modes = modes.iter().map(|(_, mode)| mode.flag().clone()).collect();
+        Self { params, modes, has_buffers, has_mutable_field, updates: Mutex::default() }
     }
 
     /// Serializes calls in training mode. Each reads the running statistics first and writes them last, so concurrent
@@ -125,12 +120,10 @@ impl ModuleState {
         mut values: impl Iterator<Item = Value>,
     ) -> bool {
         let mut next = || values.next().expect("a plan computes each");
-        let mut new: Vec<_> = changes
-            .iter()
-            .map(|change| {
-                (change.index, (next(), change.has_unrounded.then(|| next().into_array(Because::TrainingState))))
-            })
-            .collect();
+        let new_values = |&Change { index, has_unrounded }: &Change| {
+            (index, (next(), has_unrounded.then(|| next().into_array(Because::TrainingState))))
+        };
+        let mut new: Vec<_> = changes.iter().map(new_values).collect();
         // All of the locks are held at once, so every thread must take them in one order.
         new.sort_unstable_by_key(|(index, _)| read.keys[*index].cell_id);
         // Two buffers that were tied after compiling share one lock, but the plan updated them separately.

@@ -26,14 +26,8 @@ pub struct Parts<'m> {
 
 impl<'m> Parts<'m> {
     pub(crate) fn of(module: &'m (impl Module + ?Sized)) -> Self {
-        let mut parts = Self {
-            path: String::new(),
-            params: Vec::new(),
-            modes: Vec::new(),
-            averages: Vec::new(),
-            has_mutable_field: false,
-            ambiguity: None,
-        };
+        let (path, params, modes, averages) = Default::default();
+        let mut parts = Self { path, params, modes, averages, has_mutable_field: false, ambiguity: None };
         module.visit(&mut parts);
         parts.ambiguity = parts.restore_ties();
         parts
@@ -164,10 +158,8 @@ impl<'m> Tied<'m> {
             let new = Value::from_parts(data.ready().expect("it has been stepped").clone(), data.history.clone());
             let dependence = Dependence::of([&new].into_iter().chain(gradient)).without_leaves();
             let reason = "an optimizer's step has none; compute the new weights with tensor ops, and `set` them";
-            data.put(
-                new.into_detached(Because::Reattached)
-                    .with_delayed_error(dependence, DelayedError::NoDerivative { op, reason }),
-            );
+            let error = DelayedError::NoDerivative { op, reason };
+            data.put(new.into_detached(Because::Reattached).with_delayed_error(dependence, error));
         }
         data.key()
     }

@@ -6,7 +6,7 @@ use crate::error::{Result, or_panic};
 use crate::io::{Checkpoint, NamedTensors};
 use crate::journal;
 use crate::nn::{Converter, Parts, Summary, Tied, ToDtype};
-use crate::tensor::example;
+use crate::tensor::{example, twins};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -122,23 +122,13 @@ pub trait Module {
         copy
     }
 
-    /// A copy whose parameters and float buffers have the type `F`, as [`ToDtype`] shows. Tied weights stay tied, and
-    /// frozen ones frozen. To load a file in another type, build the model in that type instead.
-    #[must_use]
-    #[track_caller]
-    fn to_dtype<F: Float>(&self) -> <Self as ToDtype<F>>::Output
-    where
-        Self: ToDtype<F> + Sized,
-    {
-        or_panic(Converter::convert(self))
-    }
-
-    /// [`to_dtype`](Self::to_dtype), with an error in place of the panic.
-    fn try_to_dtype<F: Float>(&self) -> Result<<Self as ToDtype<F>>::Output>
-    where
-        Self: ToDtype<F> + Sized,
-    {
-        Converter::convert(self)
+    twins! {
+        typed_in_trait:
+        /// A copy whose parameters and float buffers have the type `F`, as [`ToDtype`] shows. Tied weights stay tied, and
+        /// frozen ones frozen. To load a file in another type, build the model in that type instead.
+        fn to_dtype | try_to_dtype[F: Float](&self) -> <Self as ToDtype<F>>::Output where [Self: ToDtype<F> + Sized] {
+            Converter::convert(self)
+        }
     }
 
     /// Its parameters and buffers, on the CPU, where they share its storage. A tied one has its first name. The

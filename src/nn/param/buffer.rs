@@ -10,7 +10,7 @@ use std::sync::Arc;
 const OP: &str = "Buffer";
 
 /// A buffer's values, and the wider ones that they were rounded from, if any.
-type Values = (Value, Option<Array>);
+pub(super) type Values = (Value, Option<Array>);
 
 impl ParamData {
     pub(crate) fn put_in_buffer(&mut self, (value, unrounded): Values) {
@@ -20,11 +20,6 @@ impl ParamData {
 }
 
 impl ParamState {
-    /// Gives a buffer these values.
-    pub(super) fn set_buffer(&self, value: Value, unrounded: Option<Array>) {
-        self.change_buffer(|_| Ok((value, unrounded))).expect("nothing is computed");
-    }
-
     /// Replaces a buffer's values with `formula` of them, so that no change by another thread is lost. A half type
     /// comes as `f32`, and `formula` keeps the sizes that it is given. Statistics are never differentiated, so the
     /// result is detached.
@@ -53,7 +48,7 @@ impl ParamState {
         Err(Error::argument("checkpoint", reason))
     }
 
-    fn change_buffer(&self, new_values: impl FnOnce(&mut ParamData) -> Result<Values>) -> Result<()> {
+    pub(super) fn change_buffer(&self, new_values: impl FnOnce(&mut ParamData) -> Result<Values>) -> Result<()> {
         if journal::is_replaying() {
             return Ok(());
         }

@@ -40,8 +40,7 @@ impl Init {
             }
         };
         let stretch = Elementwise::new(OP, expr!(|unit, scale, shift| unit * scale + shift), kind);
-        Ok(stretch
-            .run(&mut [Arg::Spare(&mut Value::from(unit)), scale.into(), shift.into()])?
-            .into_array(Because::NoHistory))
+        let values = stretch.run(&mut [Arg::Spare(&mut Value::from(unit)), scale.into(), shift.into()])?;
+        Ok(values.into_array(Because::NoHistory))
     }
 }

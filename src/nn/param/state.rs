@@ -133,7 +133,7 @@ impl ParamState {
             data.put(value);
             data.unrounded = unrounded;
         } else {
-            self.set_buffer(value, unrounded);
+            self.change_buffer(|_| Ok((value, unrounded))).expect("nothing is computed");
         }
     }
 }
