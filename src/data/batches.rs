@@ -7,7 +7,7 @@ use crate::journal;
 use crate::shape::__names::SameCount;
 use crate::shape::{Axis, Dim, Named, Shape, dims};
 use crate::tape::Tape;
-use crate::tensor::{Create, Tensor, example};
+use crate::tensor::{Create, Tensor, example, twins};
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -127,59 +127,47 @@ pub(crate) struct Shuffle {
     pub(crate) order: Value,
     /// Each tensor of the samples, dense. Picking from a strided view would copy all of it for every batch.
     tables: Vec<Value>,
-    /// `None` inside a transform or a checkpoint, where the order is drawn again with the rest.
+    /// The progress that a snapshot saves. It is `None` inside a transform or a checkpoint, which draws the order again
+    /// itself.
     pass: Option<Pass>,
 }
 
 impl<X: Samples> Batches<X> {
-    /// The samples in order, as views.
-    /// # Panics
-    /// If `size` is 0, or the tensors differ in their first size.
-    #[track_caller]
-    pub fn new(samples: X, size: usize) -> Self {
-        or_panic(Self::try_new(samples, size))
-    }
-
-    /// [`new`](Self::new), with an error in place of the panic.
-    pub fn try_new(samples: X, size: usize) -> Result<Self> {
-        let values = samples.values();
-        let len = values[0].dims()[dims::axis(OP, values[0].dims(), 0)?];
-        if let Some(odd) = values.iter().find(|value| value.dims().first() != Some(&len)) {
-            return Err(Error::incompatible(
-                OP,
-                values[0].dims(),
-                odd.dims(),
-                "they must have as many samples along axis 0",
-            ));
+    twins! {
+        typed:
+        /// The samples in order, as views.
+        /// # Panics
+        /// If `size` is 0, or the tensors differ in their first size.
+        fn new | try_new(samples: X, size: usize) -> Self {
+            let values = samples.values();
+            let len = values[0].dims()[dims::axis(OP, values[0].dims(), 0)?];
+            if let Some(odd) = values.iter().find(|value| value.dims().first() != Some(&len)) {
+                let rule = "they must have as many samples along axis 0";
+                return Err(Error::incompatible(OP, values[0].dims(), odd.dims(), rule));
+            }
+            if size == 0 {
+                return Err(Error::argument(OP, "a batch needs a size of 1 or more"));
+            }
+            Ok(Self { samples, shuffle: None, size, rest: 0..len })
         }
-        if size == 0 {
-            return Err(Error::argument(OP, "a batch needs a size of 1 or more"));
+
+        /// As [`new`](Self::new), in an order drawn from the samples' device, so a seed repeats it.
+        ///
+        /// A [`Snapshot`](crate::optim::Snapshot) keeps the order. To resume in mid-epoch, restore it, call this again, and
+        /// `skip` the batches that were done, which reads no samples.
+        fn shuffled | try_shuffled(samples: X, size: usize) -> Self {
+            let batches = Self::try_new(samples, size)?;
+            let (backend, len) = (batches.samples.values()[0].backend(), batches.rest.end);
+            let dense = |all: &Value| all.contiguous(OP);
+            let tables = batches.samples.values().into_iter().map(dense).collect::<Result<_>>()?;
+            let (pass, order) = if Trace::current().is_some() || journal::is_open() {
+                (None, X::Device::of(backend).try_permutation(len)?.value)
+            } else {
+                let (pass, order) = Pass::begin(OP, backend, len, len)?;
+                (Some(pass), Array::from_vec(OP, backend, &[len][..].into(), order)?.into())
+            };
+            Ok(Self { shuffle: Some(Shuffle { order, tables, pass }), ..batches })
         }
-        Ok(Self { samples, shuffle: None, size, rest: 0..len })
-    }
-
-    /// As [`new`](Self::new), in an order drawn from the samples' device, so a seed repeats it.
-    ///
-    /// A [`Snapshot`](crate::optim::Snapshot) keeps the order. To resume in mid-epoch, restore it, call this again, and
-    /// `skip` the batches that were done, which reads no samples.
-    #[track_caller]
-    pub fn shuffled(samples: X, size: usize) -> Self {
-        or_panic(Self::try_shuffled(samples, size))
-    }
-
-    /// [`shuffled`](Self::shuffled), with an error in place of the panic.
-    pub fn try_shuffled(samples: X, size: usize) -> Result<Self> {
-        let batches = Self::try_new(samples, size)?;
-        let (backend, len) = (batches.samples.values()[0].backend(), batches.rest.end);
-        let dense = |all: &Value| all.contiguous(OP);
-        let tables = batches.samples.values().into_iter().map(dense).collect::<Result<_>>()?;
-        let (pass, order) = if Trace::current().is_some() || journal::is_open() {
-            (None, X::Device::of(backend).try_permutation(len)?.value)
-        } else {
-            let (pass, order) = Pass::begin(OP, backend, len, len)?;
-            (Some(pass), Array::from_vec(OP, backend, &[len][..].into(), order)?.into())
-        };
-        Ok(Self { shuffle: Some(Shuffle { order, tables, pass }), ..batches })
     }
 
     /// The same batches, with a run-time name from [`dims!`](crate::dims) in place of `usize` on their first axis.
@@ -199,12 +187,12 @@ impl<X: Samples> Batches<X> {
         self.next_part(|len| 0..len)
     }
 
-    /// Passes over `count` batches without making them.
+    /// Skips `count` batches without making them.
     pub(crate) fn advance(&mut self, count: usize) {
         self.rest.start += count.saturating_mul(self.size).min(self.rest.len());
     }
 
-    /// The rows of the next batch that `part` picks, given its length.
+    /// Returns part of the next batch. `part` maps the batch's length to the range of rows to keep.
     pub(crate) fn next_part(&mut self, part: impl FnOnce(usize) -> Range<usize>) -> Result<Option<X::Batch>> {
         if let Some(Shuffle { order, pass: Some(pass), .. }) = &mut self.shuffle
             && let Some(resumed) = pass.reach(OP, self.rest.start, self.size)?
@@ -218,11 +206,10 @@ impl<X: Samples> Batches<X> {
         let rows = part(whole);
         let (start, len, next) = (self.rest.start + rows.start, rows.len(), Cell::new(0));
         let batch = self.samples.batch(&|all| match &self.shuffle {
-            Some(Shuffle { order, tables, .. }) => tables[next.replace(next.get() + 1)].gathered(
-                OP,
-                0,
-                order.narrowed(OP, 0, start, len).array(Because::Discrete),
-            ),
+            Some(Shuffle { order, tables, .. }) => {
+                let rows = order.narrowed(OP, 0, start, len);
+                tables[next.replace(next.get() + 1)].gathered(OP, 0, rows.array(Because::Discrete))
+            }
             None => Ok(all.narrowed(OP, 0, start, len)),
         })?;
         self.rest.start += whole;

@@ -25,7 +25,7 @@ impl<D: Device> Gradients<D> {
     pub fn from_named(model: &impl Module, tensors: &NamedTensors<D>) -> Result<Self> {
         let (op, mut found, mut misshapen) = ("from_named", Vec::new(), Vec::new());
         let mut unclaimed: BTreeMap<_, _> = tensors.iter().collect();
-        for tied in Parts::of(model).checked(op)?.parameters() {
+        for tied in Parts::of(model).checked(op)?.uniquely_named(op)?.parameters() {
             let given = tied.names().find_map(|name| unclaimed.remove_entry(name));
             let (param, Some((name, tensor))) = (tied.param(), given) else { continue };
             match mismatch(name, tensor.value.array(Because::ReadOut), &param.dims, param.kind) {
@@ -42,9 +42,8 @@ impl<D: Device> Gradients<D> {
 
     /// The parameters that may be updated, each with its gradient.
     fn of<'m>(&self, model: &'m impl Module) -> impl Iterator<Item = (Tied<'m>, &GradientSum)> {
-        Parts::of(model)
-            .trainable()
-            .filter_map(|tied| tied.gradient(&self.by_parameter).map(|gradient| (tied, gradient)))
+        let with_gradient = |tied: Tied<'m>| tied.gradient(&self.by_parameter).map(|gradient| (tied, gradient));
+        Parts::of(model).trainable().filter_map(with_gradient)
     }
 
     twins! {
@@ -54,6 +53,7 @@ impl<D: Device> Gradients<D> {
             let named = |(tied, gradient): (Tied, &GradientSum)| {
                 Ok((tied.name().into(), AnyTensor::new(self.by_parameter.finished("by_name", gradient)?)))
             };
+            Parts::of(model).uniquely_named("by_name")?;
             self.of(model).map(named).collect()
         }
     }
@@ -118,7 +118,7 @@ fn clip(mut gradients: Vec<&mut GradientSum>, norm: f64, max: f64) -> Result<()>
     if !gradients.iter().any(|gradient| gradient.value.is_traced()) {
         return gradients.iter_mut().try_for_each(|gradient| gradient.scale(max / norm));
     }
-    // A derivative further out passes through the norm too, so that is computed again with ops.
+    // An enclosing derivative also differentiates the norm, so compute it again with recorded ops.
     let home = gradients[0].value.backend().clone();
     let share_of_square = |GradientSum { value, .. }: &GradientSum| {
         let squares = Elementwise::new(op, expr!(|x, norm| (x / norm).square()), Kind::F64);

@@ -1,13 +1,13 @@
 use super::Optimizer;
-use crate::autodiff::{Elementwise, next_id};
+use crate::autodiff::{Elementwise, ScaledLoss, next_id};
 use crate::device::Device;
-use crate::dtype::Float;
+use crate::dtype::{Float, Kind};
 use crate::error::{Result, or_panic};
 use crate::kernel::expr;
 use crate::nn::Module;
 use crate::shape::Shape;
 use crate::tape::Tape;
-use crate::tensor::{Gradients, SCALE_LOSS, Tensor, example, twins};
+use crate::tensor::{Gradients, Tensor, example, twins};
 
 /// Keeps small `f16` gradients from vanishing, by scaling the loss up and the gradients back down. A step whose
 /// gradients overflowed is skipped and halves the factor; a run of good steps doubles it.
@@ -27,7 +27,8 @@ pub struct LossScaler {
     pub(super) factor: f64,
     pub(super) good_steps: u64,
     growth_interval: u64,
-    /// When it last judged a batch, and the factor before that. With several optimizers a batch comes by several times.
+    /// When it last checked a batch's gradients, and the factor before that. With several optimizers, one batch is
+    /// checked several times.
     last_batch: (u64, f64),
 }
 
@@ -62,40 +63,37 @@ impl LossScaler {
     twins! {
         /// The loss times the factor, in `f64`, which cannot overflow.
         fn scale | try_scale[S: Shape, E: Float, D: Device, T: Tape](&self, loss: &Tensor<S, E, D, T>) -> Tensor<S, f64, D, T> {
-            // The op's name marks the gradients as still to be unscaled, which a factor of 1 does not need.
-            let op = if self.factor == 1.0 { "mul" } else { SCALE_LOSS };
-            Elementwise::new(op, expr!(|loss, factor| loss * factor), crate::dtype::Kind::F64)
-                .run(&mut [(&loss.value).into(), self.factor.into()])
+            let multiply = Elementwise::new("LossScaler", expr!(|loss, factor| loss * factor), Kind::F64);
+            // With a factor of 1, the gradients need no unscaling.
+            let mark = |scaled| if self.factor == 1.0 { scaled } else { ScaledLoss::mark(scaled) };
+            multiply.run(&mut [(&loss.value).into(), self.factor.into()]).map(mark)
         }
     }
 
-    /// Divides the gradients of a scaled loss by the factor, and then adjusts that. It returns whether they are
-    /// finite; if not, a step skips them. Call it to clip the true gradients, and then [`step`](Self::step) as usual,
-    /// which does not divide them again.
-    #[track_caller]
-    pub fn unscale<D: Device>(&mut self, model: &impl Module, gradients: &mut Gradients<D>) -> bool {
-        or_panic(self.try_unscale(model, gradients))
-    }
-
-    /// [`unscale`](Self::unscale), with an error in place of the panic.
-    pub fn try_unscale<D: Device>(&mut self, model: &impl Module, gradients: &mut Gradients<D>) -> Result<bool> {
-        let (judged_at, factor_then) = self.last_batch;
-        let is_new = gradients.by_parameter.time > judged_at;
-        let factor = if is_new { self.factor } else { factor_then };
-        if !gradients.by_parameter.status.is_unscaled {
-            gradients.try_scale(factor.recip())?;
-            gradients.by_parameter.status.is_unscaled = true;
-        }
-        let finite = !gradients.by_parameter.status.overflowed && gradients.try_norm(model)?.is_finite();
-        gradients.by_parameter.status.overflowed = !finite;
-        if is_new || !finite {
-            self.good_steps = if finite { self.good_steps.saturating_add(1) } else { 0 };
-            if !finite || self.good_steps >= self.growth_interval {
-                *self = Self::new(factor * if finite { 2.0 } else { 0.5 }, self.growth_interval);
+    twins! {
+        effects:
+        /// Divides the gradients of a scaled loss by the factor, and then adjusts that. It returns whether they are
+        /// finite; if not, a step skips them. Call it to clip the true gradients, and then [`step`](Self::step) as usual,
+        /// which does not divide them again.
+        fn unscale | try_unscale[D: Device](&mut self, model: &impl Module, gradients: &mut Gradients<D>) -> bool {
+            let (judged_at, factor_then) = self.last_batch;
+            let is_new = gradients.by_parameter.time > judged_at;
+            let factor = if is_new { self.factor } else { factor_then };
+            if !gradients.by_parameter.status.is_unscaled {
+                gradients.try_scale(factor.recip())?;
+                gradients.by_parameter.status.is_unscaled = true;
             }
-            self.last_batch = (next_id(), factor);
+            let finite = !gradients.by_parameter.status.overflowed && gradients.try_norm(model)?.is_finite();
+            gradients.by_parameter.status.overflowed = !finite;
+            if is_new || !finite {
+                self.good_steps = if finite { self.good_steps.saturating_add(1) } else { 0 };
+                if !finite || self.good_steps >= self.growth_interval {
+                    *self = Self::new(factor * if finite { 2.0 } else { 0.5 }, self.growth_interval);
+                }
+                self.last_batch = (next_id(), factor);
+            }
+            Ok(finite)
         }
-        Ok(finite)
     }
 
     /// [`unscale`](Self::unscale) if that is still to do, and then a step unless the gradients overflowed. Returns whether it stepped.

@@ -1,5 +1,5 @@
-//! What the built-in optimizers share: a step that is one fused pass per parameter, and happens whole or not at all.
-use super::ParamGroup;
+//! What the built-in optimizers share: a step that runs one fused kernel per parameter, and changes nothing if it
+//! fails.
 use super::groups::{Groups, Settings};
 use super::moments::{self, Moments};
 use crate::autodiff::{Because, GradientSum};
@@ -49,13 +49,13 @@ pub(super) struct Stepper {
     names: &'static [&'static str],
     /// By the id of the parameter. A name would not do, since `model.0` and `model.1` may each have a `weight`.
     by_parameter: BTreeMap<u64, ParamEntry>,
-    groups: Groups,
+    pub(super) groups: Groups,
 }
 
-/// What is kept for one parameter.
+/// The optimizer's state for one parameter.
 #[derive(Clone)]
 struct ParamEntry {
-    /// As of its last step.
+    /// The parameter's name in its last step.
     name: String,
     owner: Owner,
     moments: Moments,
@@ -73,12 +73,12 @@ impl fmt::Debug for Stepper {
     }
 }
 
-/// A parameter that is about to move.
+/// The prepared update of one parameter.
 struct Planned<'a, 'm> {
     tied: &'a Tied<'m>,
     gradient: &'a GradientSum,
     update: Update,
-    /// What replaces its state if the step succeeds, where that was absent or not ready.
+    /// Its new state, if it had none or that was not ready. It is stored only if the step succeeds.
     new_moments: Option<Moments>,
 }
 
@@ -87,15 +87,11 @@ impl Stepper {
         Self { op, names, by_parameter: BTreeMap::new(), groups: Groups::default() }
     }
 
-    /// Takes other moments from now on. Those that have been gathered stay as far as their names agree.
+    /// Changes which moments are kept. Existing moments stay while the old and new names agree.
     pub(super) fn set_moments(&mut self, names: &'static [&'static str]) {
         let kept = self.names.iter().zip(names).take_while(|(old, new)| old == new).count();
         self.by_parameter.values_mut().for_each(|each| each.moments.arrays.truncate(kept));
         self.names = names;
-    }
-
-    pub(super) fn add_group(&mut self, group: ParamGroup) {
-        self.groups.add(group);
     }
 
     /// Refuses a setting that is not at least 0 and below its limit.
@@ -139,7 +135,8 @@ impl Stepper {
         Ok(())
     }
 
-    /// One such gradient would leave NaN in the weights and the moments for good. A GPU is not waited for to find out.
+    /// A gradient that is not finite would leave NaN in the weights and the moments. The check is skipped where it
+    /// would wait for a GPU.
     fn require_finite(&self, Planned { tied, gradient, .. }: &Planned) -> Result<()> {
         if !gradient.value.array(Because::ReadOut).is_known_not_finite(self.op)? {
             return Ok(());
@@ -182,7 +179,7 @@ impl Stepper {
         Ok(plans)
     }
 
-    /// Gets all the memory first, so that a failure leaves every parameter and moment as it was.
+    /// Allocates for all updates before it runs any, so that a failure leaves every parameter and moment as it was.
     fn run(&mut self, plans: &mut [Planned]) -> Result<()> {
         let mut old: HashMap<u64, _> =
             self.by_parameter.iter_mut().map(|(&id, entry)| (id, &mut entry.moments)).collect();
@@ -215,20 +212,24 @@ impl Stepper {
         )
     }
 
+    fn named_parameters<'m>(&self, parts: Parts<'m>) -> Result<Vec<Tied<'m>>> {
+        Ok(parts.checked(self.op)?.uniquely_named(self.op)?.parameters().collect())
+    }
+
     pub(super) fn state_of(&self, parts: Parts) -> Result<NamedTensors> {
-        let parameters: Vec<_> = parts.checked(self.op)?.parameters().collect();
+        let parameters = self.named_parameters(parts)?;
         let named =
             parameters.iter().filter_map(|tied| Some((tied.name(), &self.by_parameter.get(&tied.key.id)?.moments)));
         moments::store(self.op, self.names, named)
     }
 
     pub(super) fn group_state(&self, parts: Parts) -> Result<NamedTensors> {
-        self.groups.state(self.op, &parts.parameters().collect::<Vec<_>>())
+        self.groups.state(self.op, &self.named_parameters(parts)?)
     }
 
     /// `count` is how many of the moments the optimizer's settings use.
     pub(super) fn load_state(&mut self, parts: Parts, state: &NamedTensors, count: usize) -> Result<()> {
-        let parameters: Vec<_> = parts.checked(self.op)?.parameters().collect();
+        let parameters = self.named_parameters(parts)?;
         let mut given = BTreeMap::new();
         given.extend(state.iter().map(|(name, tensor)| (name, tensor.value.array(Because::TrainingState))));
         let groups = Groups::take_state(self.op, &parameters, &mut given)?;
@@ -244,6 +245,49 @@ impl Stepper {
         Ok(())
     }
 }
+
+/// Implements `Optimizer` and `group` for a struct with the fields `rate` and `stepper`, and the methods `take_step` and
+/// `moments_in_use`.
+macro_rules! built_in_optimizer {
+    ($Name:ident) => {
+        const _: () = {
+            use crate::{Device, io::NamedTensors, nn::Module, tensor::Gradients};
+
+            impl $Name {
+                /// Gives some parameters settings of their own.
+                pub fn group(mut self, group: super::ParamGroup) -> Self {
+                    self.stepper.groups.add(group);
+                    self
+                }
+            }
+
+            impl super::Optimizer for $Name {
+                fn try_step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) -> Result<()> {
+                    self.take_step(Parts::of(model), &gradients.by_parameter)
+                }
+                fn rate(&self) -> f64 {
+                    self.rate
+                }
+                fn set_rate(&mut self, rate: f64) {
+                    self.rate = rate;
+                }
+                fn state(&self) -> Result<NamedTensors> {
+                    self.stepper.state()
+                }
+                fn state_of(&self, model: &impl Module) -> Result<NamedTensors> {
+                    self.stepper.state_of(Parts::of(model))
+                }
+                fn group_state(&self, model: &impl Module) -> Result<NamedTensors> {
+                    self.stepper.group_state(Parts::of(model))
+                }
+                fn load_state(&mut self, model: &impl Module, state: &NamedTensors) -> Result<()> {
+                    self.stepper.load_state(Parts::of(model), state, self.moments_in_use())
+                }
+            }
+        };
+    };
+}
+pub(super) use built_in_optimizer;
 
 /// Refuses a step that would mix up a parameter and its clone, or apply one gradient to a tied weight twice.
 fn refuse_ambiguous(op: &'static str, tied: &Tied, gradients: &ByParameter, entry: Option<&ParamEntry>) -> Result<()> {

@@ -1,9 +1,13 @@
 //! Layers, optimizers and their files, through the public API.
+#[path = "../sliding/mod.rs"]
+mod sliding;
+
 mod attention;
 mod checkpoints;
 mod clones;
 mod composition;
 mod derivatives;
+mod derives;
 mod files;
 mod groups;
 mod images;

@@ -1,4 +1,4 @@
-//! A gradient that a backward pass has found, and what is added to it afterwards.
+//! Accumulating and scaling the gradient of a leaf or a parameter across backward passes.
 use crate::autodiff::{Arg, Elementwise, Value};
 use crate::dtype::Kind;
 use crate::error::Result;
@@ -24,13 +24,31 @@ impl GradientSum {
         self.kind
     }
 
-    /// In the element type of the leaf or parameter.
+    /// The sum, rounded to the element type of the leaf or parameter.
     #[inline]
     pub(crate) fn rounded(&self, op: &'static str) -> Result<Value> {
         self.value.cast(op, self.kind)
     }
 
-    pub(crate) fn add(&mut self, mut more: Self) -> Result<()> {
+    /// Adds each gradient of `more` to the one in `total` with the same `id`, or inserts it. `total` is sorted by `id`.
+    pub(crate) fn add_all<K, Id: Ord>(
+        total: &mut Vec<(K, Self)>,
+        more: Vec<(K, Self)>,
+        id: fn(&K) -> Id,
+    ) -> Result<()> {
+        let mut new = Vec::new();
+        for (key, gradient) in more {
+            match total.binary_search_by_key(&id(&key), |(other, _)| id(other)) {
+                Ok(at) => total[at].1.add(gradient).map(|()| total[at].0 = key)?,
+                Err(_) => new.push((key, gradient)),
+            }
+        }
+        total.extend(new);
+        total.sort_by_key(|(key, _)| id(key));
+        Ok(())
+    }
+
+    fn add(&mut self, mut more: Self) -> Result<()> {
         // A total far larger than its terms would round them away in their own type.
         const MANY: u32 = 256;
         let passes = self.passes.saturating_add(more.passes);
@@ -41,7 +59,8 @@ impl GradientSum {
         Ok(())
     }
 
-    /// A half type becomes `f32`, or undoing a loss scale would flush the very gradients that it saved.
+    /// Multiplies by `factor`. A half type becomes `f32`, so that undoing a loss scale does not flush small gradients
+    /// to 0.
     pub(crate) fn scale<'a>(&mut self, factor: impl Into<Arg<'a>>) -> Result<()> {
         let kind = self.value.kind().compute();
         Elementwise::new("scale", expr!(|x, factor| x * factor), kind).assign(&mut self.value, factor.into())

@@ -9,10 +9,9 @@ use crate::error::Result;
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use std::array;
-use std::fmt::{self, Debug};
 use std::sync::Arc;
 
-/// The results of `op`, each float among them with its node.
+/// Wraps the results of `op` as values, and gives each float result a node.
 #[inline(always)]
 pub(crate) fn record<O: Op<N>, const N: usize>(
     name: &'static str,
@@ -23,21 +22,15 @@ pub(crate) fn record<O: Op<N>, const N: usize>(
     results: [Array; N],
 ) -> [Value; N] {
     if const { N > 1 || O::VJP_NEEDS_VALUES } {
-        return exactly(record_erased(
-            name,
-            erase(op),
-            &edges,
-            saves,
-            takes_wide_gradient,
-            results.into_iter().collect(),
-        ));
+        let results = results.into_iter().collect();
+        return exactly(record_erased(name, erase(op), &edges, saves, takes_wide_gradient, results));
     }
     let (spec, rule) =
         (Spec::of(&results[0]), OnlyResult { op, saved: saves.has_result(0).then(|| results[0].clone()) });
     with_link(results, Link::new(Node::new(next_ids(1), name, spec, takes_wide_gradient, edges, Box::new(rule))))
 }
 
-/// `N` is 1. This and [`only`] stand apart from the op, so that they are compiled once and not for each.
+/// `N` is 1. This and [`only`] are not generic over the op, so that they are compiled once.
 #[inline(always)]
 fn with_link<const N: usize>(results: [Array; N], mut link: Link) -> [Value; N] {
     results.map(|array| Value::linked(array, std::mem::take(&mut link)))
@@ -70,15 +63,13 @@ struct OnlyResult<O, const N: usize> {
     saved: Option<Array>,
 }
 
-impl<O: Debug, const N: usize> Debug for OnlyResult<O, N> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.op.fmt(f)
-    }
-}
-
 impl<O: Op<N>, const N: usize> Rule for OnlyResult<O, N> {
     fn name(&self) -> &'static str {
         self.op.name()
+    }
+
+    fn debug_text(&self) -> String {
+        format!("{:?}", self.op)
     }
 
     fn calls_user_code(&self) -> bool {
@@ -97,8 +88,8 @@ impl<O: Op<N>, const N: usize> Rule for OnlyResult<O, N> {
     }
 }
 
-/// What the nodes of an op's several results share. Their ids are consecutive from `first`, so all of their users are
-/// newer than each of them, and their gradients are all complete when a pass reaches any one.
+/// The data that the nodes of a multi-result op share. Their ids are consecutive from `first`, so every user of any
+/// result has a higher id. When a pass reaches one of them, the gradients of all are complete.
 pub(crate) struct SeveralResults {
     pub(crate) op: SharedOp,
     pub(crate) saved: PerResult<Option<Array>>,
@@ -109,8 +100,8 @@ pub(crate) struct SeveralResults {
 }
 
 impl SeveralResults {
-    /// A node is known by its id, so one that is made again is the same node. That spares the results from holding
-    /// each other, which would be a cycle.
+    /// Builds the node of result `index`. Nodes are identified by id, so building it again gives an equivalent node.
+    /// The results therefore need no references to each other, which would form a cycle.
     pub(crate) fn link(self: &Arc<Self>, index: usize, edges: &Edges) -> Link {
         let Self { first, name, takes_wide_gradient, .. } = **self;
         let (id, spec, rule) = (first + index as u64, self.specs[index], OneOfSeveral { call: self.clone(), index });
@@ -126,18 +117,14 @@ struct OneOfSeveral {
     index: usize,
 }
 
-impl Debug for OneOfSeveral {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.call.specs.len() {
-            1 => self.call.op.fmt(f),
-            _ => write!(f, "{:?} result {}", self.call.op, self.index),
-        }
-    }
-}
-
 impl Rule for OneOfSeveral {
     fn name(&self) -> &'static str {
         self.call.op.name()
+    }
+
+    fn debug_text(&self) -> String {
+        let SeveralResults { op, specs, .. } = &*self.call;
+        if specs.len() == 1 { format!("{op:?}") } else { format!("{op:?} result {}", self.index) }
     }
 
     fn calls_user_code(&self) -> bool {

@@ -1,5 +1,5 @@
 //! Derivatives of a closure by a module's parameters.
-use crate::autodiff::{Because, DelayedError, GradientSum, ResultHistory, Value, Variables, seed};
+use crate::autodiff::{Because, DelayedError, GradientSum, ResultHistory, ScaledLoss, Value, Variables, seed};
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
@@ -7,7 +7,7 @@ use crate::nn::param::clone_group::{CloneGroup, OpenDerivative};
 use crate::nn::{Module, Parts, Tied};
 use crate::shape::{DynShape, MaybeScalar, Shape};
 use crate::tape::Tape;
-use crate::tensor::{ByParameter, Gradients, SCALE_LOSS, Tensor, example, twins};
+use crate::tensor::{ByParameter, Gradients, Tensor, example, twins};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -103,6 +103,7 @@ pub trait Derivatives: Module {
         fn jacobian | try_jacobian[S: Shape, E: Float, D: Device, T: Tape](
             &self, f: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
         ) -> BTreeMap<String, Tensor<DynShape, E, D>> {
+            Parts::of(self).uniquely_named("jacobian")?;
             let run = Run::new("jacobian", self, || f(self).value, [])?;
             let blocks = run.variables.jacobian(&run.output, run.history.is_recorded())?;
             let named = |(tied, block): (&Tied, Value)| (tied.name().into(), Tensor::new(run.history.finish(block)));
@@ -118,14 +119,14 @@ struct Run<'m> {
     op: &'static str,
     parameters: Vec<Tied<'m>>,
     output: Value,
-    /// For the results, which something further out may differentiate in turn.
+    /// The history of the results, which an enclosing derivative may differentiate.
     history: ResultHistory,
     /// It lasts through the backward passes, in which a checkpoint reads the parameters again.
     _registration: Registration,
     variables: Variables,
 }
 
-/// While it lives, reading a parameter of these families gives the variable of the scope with this id.
+/// While it lives, reading a parameter of these clone groups gives the variable of the scope with this id.
 struct Registration(u64, Vec<Arc<CloneGroup>>);
 
 impl Drop for Registration {
@@ -158,13 +159,13 @@ impl<'m> Run<'m> {
         let _registration = Registration::new(op, &parameters, &variables);
         let output = f();
         let directions: Vec<_> = directions.into_iter().collect();
-        let history = history(op, &variables, &output, &directions);
+        let history = result_history(op, &variables, &output, &directions);
         Ok(Self { op, parameters, output, history, _registration, variables })
     }
 
     fn output<S, E, D>(&self) -> Tensor<S, E, D> {
-        let output =
-            if self.history.is_recorded() { self.output.clone() } else { self.output.detached(Because::NoHistory) };
+        let is_recorded = self.history.is_recorded();
+        let output = if is_recorded { self.output.clone() } else { self.output.detached(Because::NoHistory) };
         Tensor::new(self.history.finish(output))
     }
 
@@ -183,7 +184,7 @@ impl<'m> Run<'m> {
             Some((tied.key, GradientSum::new(now.finish(gradient?), tied.param().kind)))
         };
         let mut all: ByParameter = self.parameters.iter().zip(found).filter_map(entry).collect();
-        (all.history, all.status.is_scaled) = (later, self.output.is_result_of(SCALE_LOSS));
+        (all.history, all.status.is_scaled) = (later, self.output.is_made_by::<ScaledLoss>());
         Gradients::new(all)
     }
 }
@@ -191,29 +192,24 @@ impl<'m> Run<'m> {
 /// The trainable parameters, and a variable for each. Reading a parameter adds any history that it has of its own.
 fn variables_of<'m>(op: &'static str, parts: Parts<'m>) -> Result<(Vec<Tied<'m>>, Variables)> {
     let parameters: Vec<_> = parts.checked(op)?.trainable().collect();
-    let values = parameters
-        .iter()
-        .map(|tied| tied.param().array(Because::Reattached).map(Value::from))
-        .collect::<Result<Vec<_>>>()?;
+    let value = |tied: &Tied| tied.param().array(Because::Reattached).map(Value::from);
+    let values = parameters.iter().map(value).collect::<Result<Vec<_>>>()?;
     Ok((parameters, Variables::new(op, &values)))
 }
 
-/// The backward pass is recorded only inside another derivative's closure. Recording it for each traced input, or for
-/// each other thread that differentiates the same model, would cost much and almost never serve.
-fn history(op: &'static str, variables: &Variables, output: &Value, directions: &[&Value]) -> ResultHistory {
+/// Records the backward pass only inside another derivative's closure on this thread. Recording it for a traced input,
+/// or for another thread that differentiates the same model, would be costly and is rarely needed.
+fn result_history(op: &'static str, variables: &Variables, output: &Value, directions: &[&Value]) -> ResultHistory {
     let outside = variables.scope.outside(directions.iter().copied().chain([output]));
     if outside.has_scope_of_this_thread() || !outside.is_live() {
         return ResultHistory::by(&outside);
     }
-    let reason = match outside.has_scopes() {
-        true => {
-            "it ran on another thread than the closure that uses its result; run it on that closure's thread, or \
-                 `detach` the result"
-        }
-        false => {
-            "its closure uses a traced tensor, and `backward` does not pass through its result; differentiate by \
-                  that tensor with `grad(&x, |x| ..)`, or `detach` the result"
-        }
+    let reason = if outside.has_scopes() {
+        "it ran on another thread than the closure that uses its result; run it on that closure's thread, or `detach` \
+         the result"
+    } else {
+        "its closure uses a traced tensor, and `backward` does not pass through its result; differentiate by that \
+         tensor with `grad(&x, |x| ..)`, or `detach` the result"
     };
     ResultHistory::Failing(outside, DelayedError::NoDerivative { op, reason })
 }

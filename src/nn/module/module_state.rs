@@ -1,9 +1,9 @@
-//! All of a module that can change while it is only borrowed: what a compiled function must read on every call.
+//! The part of a module that can change behind `&self`, which a compiled module must read again on every call.
 use crate::autodiff::{Because, History, Value};
 use crate::device::Array;
 use crate::error::Result;
 use crate::journal;
-use crate::nn::param::cell::{BufferState, Content, ParamData};
+use crate::nn::param::cell::{Content, ParamData};
 use crate::nn::param::clone_group::CloneGroup;
 use crate::nn::param::state::ParamState;
 use crate::nn::{Module, Parts};
@@ -13,24 +13,24 @@ use smallvec::SmallVec;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-/// A module's own slots and modes, and not clones of them.
+/// Live references to a module's parameters, buffers and modes.
 pub(crate) struct ModuleState {
     params: Vec<ParamState>,
     modes: Vec<Arc<AtomicBool>>,
     has_buffers: bool,
-    /// Whether more can change than these, so that no plan could follow it.
+    /// Whether the module has a `#[module(skip, mutable)]` field, and so cannot be compiled.
     pub(crate) has_mutable_field: bool,
     updates: Mutex<()>,
 }
 
-/// What a module was at one moment, besides its values.
+/// Everything about a module at one moment, except its values.
 #[derive(Default)]
 pub(crate) struct ModuleSettings {
-    /// One for each slot.
+    /// One for each parameter and buffer.
     pub(crate) keys: SmallVec<[ParamKey; 8]>,
     /// Whether a derivative is being taken by any of its values, or by what they were computed from.
     pub(crate) is_differentiated: bool,
-    /// Each is what a recording may depend on: one for each slot, and then one for each mode.
+    /// What a recording may depend on: one for each parameter and buffer, and then one for each mode.
     pub(crate) settings: SmallVec<[Setting; 12]>,
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct Effects {
     pub(crate) new_values: Vec<Value>,
     /// Whether another thread used the module meanwhile, and so got real values where a plan must have none.
     pub(crate) was_bypassed: bool,
-    /// Whether it set, froze or unfroze a parameter through a `share`, which no plan repeats.
+    /// Whether it set, froze or unfroze a parameter through a `share`, which a compiled plan cannot repeat.
     pub(crate) changes_parameter: bool,
 }
 
@@ -66,22 +66,17 @@ impl ModuleState {
         let distinct = params.into_iter().map(|(_, param)| param).filter(|param| seen.insert(param.cell.cell_id()));
         let params: Vec<_> = distinct.map(|param| param.with_cell(param.cell.clone())).collect();
         let has_buffers = params.iter().any(|param| !param.is_parameter);
-        Self {
-            params,
-            modes: modes.iter().map(|(_, mode)| mode.flag().clone()).collect(),
-            has_buffers,
-            has_mutable_field,
-            updates: Mutex::default(),
-        }
+        let modes = modes.iter().map(|(_, mode)| mode.flag().clone()).collect();
+        Self { params, modes, has_buffers, has_mutable_field, updates: Mutex::default() }
     }
 
-    /// A training call reads the running statistics first and writes them last, so such calls take turns, and do
-    /// not spoil each other's work.
+    /// Serializes calls in training mode. Each reads the running statistics first and writes them last, so concurrent
+    /// calls would lose updates.
     pub(crate) fn lock_for_training(&self) -> Option<MutexGuard<'_, ()>> {
         (self.has_buffers && self.modes.iter().any(|mode| mode.load(Relaxed))).then(|| lock(&self.updates))
     }
 
-    /// Gives `take` the arrays of each slot in turn.
+    /// Passes the arrays of each parameter and buffer to `take`, and returns the settings.
     pub(crate) fn read(&self, mut take: impl FnMut(Array)) -> Result<ModuleSettings> {
         let mut snapshot = ModuleSettings::default();
         for param in &self.params {
@@ -98,7 +93,8 @@ impl ModuleState {
         Ok(snapshot)
     }
 
-    /// Until the result ends, this thread finds `placeholders` in the module, where [`read`](Self::read) found arrays.
+    /// Replaces the arrays that [`read`](Self::read) gave with `placeholders`, for this thread only, until the result
+    /// is dropped.
     pub(crate) fn install_placeholders(
         &self,
         module: &ModuleSettings,
@@ -106,25 +102,17 @@ impl ModuleState {
     ) -> InstalledPlaceholders<'_> {
         let mut next = || placeholders.next().expect("there is one for each array");
         for ((param, &setting), key) in self.params.iter().zip(&module.settings).zip(&module.keys) {
-            let content = Content::Ready(next());
-            let unrounded = (setting == Setting::Buffer { has_unrounded: true }).then(&mut next);
-            param.cell.set_override(ParamData {
-                content,
-                history: History::default(),
-                group: CloneGroup::with_id(key.id),
-                version: key.version,
-                frozen: setting == Setting::Parameter { frozen: true },
-                frozen_set_at: 0,
-                last_step: None,
-                unrounded,
-                buffer: BufferState::default(),
-            });
+            let group = CloneGroup::with_id(key.id);
+            let mut data = ParamData::new(Content::Ready(next()), History::default(), group, key.version);
+            data.frozen = setting == Setting::Parameter { frozen: true };
+            data.unrounded = (setting == Setting::Buffer { has_unrounded: true }).then(&mut next);
+            param.cell.set_override(data);
         }
         InstalledPlaceholders { module: self }
     }
 
-    /// Gives the buffers what a plan computed for them from `read`, and returns true. If another thread has changed one
-    /// since, it changes none, and returns false.
+    /// Stores the buffer values that a plan computed, and returns true. If another thread has changed one of them since
+    /// `read`, it stores none and returns false.
     pub(crate) fn write(
         &self,
         read: &ModuleSettings,
@@ -132,24 +120,22 @@ impl ModuleState {
         mut values: impl Iterator<Item = Value>,
     ) -> bool {
         let mut next = || values.next().expect("a plan computes each");
-        let mut new: Vec<_> = changes
-            .iter()
-            .map(|change| {
-                (change.index, (next(), change.has_unrounded.then(|| next().into_array(Because::TrainingState))))
-            })
-            .collect();
+        let new_values = |&Change { index, has_unrounded }: &Change| {
+            (index, (next(), has_unrounded.then(|| next().into_array(Because::TrainingState))))
+        };
+        let mut new: Vec<_> = changes.iter().map(new_values).collect();
         // All of the locks are held at once, so every thread must take them in one order.
         new.sort_unstable_by_key(|(index, _)| read.keys[*index].cell_id);
-        // Two slots that have been tied since the module was compiled have one lock, and a plan updates them apart.
+        // Two buffers that were tied after compiling share one lock, but the plan updated them separately.
         if new.windows(2).any(|pair| read.keys[pair[0].0].cell_id == read.keys[pair[1].0].cell_id) {
             return false;
         }
-        let mut contents: Vec<_> = new.iter().map(|(index, _)| self.params[*index].lock()).collect();
-        if contents.iter().zip(&new).any(|(data, (index, _))| data.version != read.keys[*index].version) {
+        let mut locks: Vec<_> = new.iter().map(|(index, _)| self.params[*index].lock()).collect();
+        if locks.iter().zip(&new).any(|(data, (index, _))| data.version != read.keys[*index].version) {
             return false;
         }
         journal::count_effect();
-        contents.iter_mut().zip(new).for_each(|(data, (_, values))| data.put_in_buffer(values));
+        locks.iter_mut().zip(new).for_each(|(data, (_, values))| data.put_in_buffer(values));
         true
     }
 }
@@ -178,7 +164,7 @@ impl InstalledPlaceholders<'_> {
     }
 }
 
-/// Also if the closure fails or panics.
+/// Removes the placeholders even if the closure fails or panics.
 impl Drop for InstalledPlaceholders<'_> {
     fn drop(&mut self) {
         self.module.params.iter().for_each(|param| drop(param.cell.take_override()));

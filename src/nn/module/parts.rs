@@ -1,5 +1,6 @@
-//! The walk of a module, and what it finds.
+//! Visiting a module to list its parameters, buffers and modes by name.
 use crate::autodiff::{Because, DelayedError, Dependence, GradientSum, Value, next_id};
+use crate::error::{Error, Result};
 use crate::nn::param::cell::ParamCell;
 use crate::nn::param::clone_group::CloneGroup;
 use crate::nn::param::state::ParamState;
@@ -11,34 +12,34 @@ use std::fmt::{Display, Write};
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-/// What a walk of a module has found.
+/// The parameters, buffers and modes that [`Module::visit`] has listed, with their dotted names.
 pub struct Parts<'m> {
     path: String,
     pub(super) params: Vec<(String, &'m ParamState)>,
     pub(super) modes: Vec<(String, &'m Mode)>,
-    /// The positions in `slots` of each moving average.
+    /// For each moving average, the range of its entries in `params`.
     pub(super) averages: Vec<Range<usize>>,
     pub(super) has_mutable_field: bool,
+    /// Why it is unclear which parameters are tied, if it is. [`checked`](Self::checked) reports it.
+    pub(super) ambiguity: Option<String>,
 }
 
 impl<'m> Parts<'m> {
     pub(crate) fn of(module: &'m (impl Module + ?Sized)) -> Self {
-        let mut parts = Self {
-            path: String::new(),
-            params: Vec::new(),
-            modes: Vec::new(),
-            averages: Vec::new(),
-            has_mutable_field: false,
-        };
+        let (path, params, modes, averages) = Default::default();
+        let mut parts = Self { path, params, modes, averages, has_mutable_field: false, ambiguity: None };
         module.visit(&mut parts);
-        parts.restore_ties();
+        parts.ambiguity = parts.restore_ties();
         parts
     }
 
-    /// Walks `child`, whose parts get `name` and a dot before their own names.
+    /// Walks `child`, whose parts get `name` and a dot before their own names. An empty name adds no prefix.
     pub fn child(&mut self, name: impl Display, child: &'m (impl Module + ?Sized)) {
         let parent = self.path.len();
         write!(self.path, "{}{name}", if parent == 0 { "" } else { "." }).expect("a name can be displayed");
+        if parent > 0 && self.path.len() == parent + 1 {
+            self.path.pop();
+        }
         child.visit(self);
         self.path.truncate(parent);
     }
@@ -57,9 +58,21 @@ impl<'m> Parts<'m> {
         self.modes.push((self.path.clone(), mode));
     }
 
-    /// Whether the slot at this position is part of a moving average.
+    /// Whether this entry of `params` is part of a moving average.
     pub(super) fn is_in_average(&self, position: usize) -> bool {
         self.averages.iter().any(|range| range.contains(&position))
+    }
+
+    /// Fails if two different parameters or buffers have one name. Call it before names are used as keys.
+    pub(crate) fn uniquely_named(self, op: &'static str) -> Result<Self> {
+        let mut cells = HashMap::default();
+        for (name, param) in &self.params {
+            if cells.insert(name, param.cell.cell_id()).is_some_and(|other| other != param.cell.cell_id()) {
+                return Err(name_clash(op, name));
+            }
+        }
+        drop(cells);
+        Ok(self)
     }
 
     /// Every parameter and buffer, once, in order.
@@ -89,9 +102,13 @@ impl<'m> Parts<'m> {
     }
 }
 
-/// One parameter or buffer, and each place that holds it.
+pub(super) fn name_clash(op: &'static str, name: &str) -> Error {
+    Error::argument(op, format!("two parts of the module are named {name:?}; `rename` one, or do not `flatten` it"))
+}
+
+/// One distinct parameter or buffer, with every name under which the module holds it. It has several if it is tied.
 pub(crate) struct Tied<'m> {
-    /// At the time of the walk.
+    /// Its key when the module was visited.
     pub(crate) key: ParamKey,
     /// Whether it is a parameter of a moving average, whose state has the values before rounding.
     pub(super) is_average: bool,
@@ -141,10 +158,8 @@ impl<'m> Tied<'m> {
             let new = Value::from_parts(data.ready().expect("it has been stepped").clone(), data.history.clone());
             let dependence = Dependence::of([&new].into_iter().chain(gradient)).without_leaves();
             let reason = "an optimizer's step has none; compute the new weights with tensor ops, and `set` them";
-            data.put(
-                new.into_detached(Because::Reattached)
-                    .with_delayed_error(dependence, DelayedError::NoDerivative { op, reason }),
-            );
+            let error = DelayedError::NoDerivative { op, reason };
+            data.put(new.into_detached(Because::Reattached).with_delayed_error(dependence, error));
         }
         data.key()
     }
@@ -169,8 +184,8 @@ impl Owner {
         self.group.strong_count() > 0
     }
 
-    /// Whether `other`, of the same family, is a clone with other values that is in use beside this parameter. A clone
-    /// that has replaced it, as when a run goes back to its best model, is not.
+    /// Whether `other`, of the same clone group, has different values and is in use while this parameter still exists.
+    /// A clone that has replaced it, as when a run goes back to its best model, does not conflict.
     pub(crate) fn conflicts_with(&self, other: ParamKey) -> bool {
         !self.key.matches(other) && self.cell.upgrade().is_some_and(|cell| cell.cell_id() != other.cell_id)
     }

@@ -22,7 +22,12 @@ pub(super) enum Wanted {
 
 /// The parts that a state holds as tensors, and those that it holds as text.
 fn tensors_and_settings<'m>(op: &'static str, parts: Parts<'m>) -> Result<(Vec<Tied<'m>>, Vec<Tied<'m>>)> {
-    Ok(parts.checked(op)?.distinct().into_iter().partition(|tied| tied.param().persistence != Persistence::AsText))
+    Ok(parts
+        .checked(op)?
+        .uniquely_named(op)?
+        .distinct()
+        .into_iter()
+        .partition(|tied| tied.param().persistence != Persistence::AsText))
 }
 
 pub(super) fn collect(parts: Parts, wanted: Wanted) -> Result<NamedTensors> {
@@ -38,9 +43,7 @@ pub(super) fn collect(parts: Parts, wanted: Wanted) -> Result<NamedTensors> {
         let unrounded = tied.is_average.then(|| tied.param().lock().unrounded.clone()).flatten();
         let value = unrounded.map_or_else(|| tied.param().read(), |unrounded| Ok(unrounded.into()))?;
         let tensor = AnyTensor::new(value.on("state", host.backend())?);
-        if let Some(name) = tied.names().take(names_each).find(|&name| all.insert(name, tensor.clone()).is_some()) {
-            return Err(Error::argument("state", format!("two parts of the module are named {name:?}")));
-        }
+        tied.names().take(names_each).for_each(|name| drop(all.insert(name, tensor.clone())));
     }
     settings::write(&settings, &tensors, all.metadata_mut())?;
     // transformers refuses a file that does not say whose layout its weights have.
@@ -48,7 +51,7 @@ pub(super) fn collect(parts: Parts, wanted: Wanted) -> Result<NamedTensors> {
     Ok(all)
 }
 
-/// What a load may leave out.
+/// Which differences between a file and a module a load accepts.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Tolerated {
     Nothing,
@@ -57,8 +60,8 @@ pub(super) enum Tolerated {
     Anything,
 }
 
-/// Reads only what `parts` has. Each tensor takes its part's float type at once, so only a moving average, which
-/// needs both, holds it in two types.
+/// Reads only the tensors that the module has. Each is converted to its parameter's type as it is read, to save memory.
+/// A moving average is the exception, since it also keeps the wider values.
 pub(super) fn load(parts: Parts, checkpoint: &Checkpoint, tolerated: Tolerated) -> Result<LoadReport> {
     let converted_to = |(position, (name, param)): (usize, &(String, &ParamState))| {
         let is_average = parts.is_in_average(position);
@@ -82,7 +85,7 @@ pub(crate) fn unrounded_values(parts: Parts) -> Result<NamedTensors> {
     parts.distinct().into_iter().filter_map(unrounded).collect()
 }
 
-/// What is wrong with `given` as values of these sizes and this type.
+/// Describes how `given` differs from these sizes and this type, if it does. Any float type matches another.
 pub(crate) fn mismatch(name: &str, given: &Array, dims: &[usize], kind: Kind) -> Option<String> {
     let convertible = given.kind() == kind || (given.kind().is_float() && kind.is_float());
     (given.dims()[..] != *dims || !convertible)
@@ -139,12 +142,8 @@ struct NewValues<'m> {
 impl<'m> Loading<'m> {
     /// If `strict`, anything that would be left out is an error.
     pub(crate) fn prepare<D: Device>(parts: Parts<'m>, given: &NamedTensors<D>, strict: bool) -> Result<Self> {
-        Self::tolerating(
-            parts,
-            given,
-            std::iter::empty(),
-            if strict { Tolerated::Nothing } else { Tolerated::Anything },
-        )
+        let tolerated = if strict { Tolerated::Nothing } else { Tolerated::Anything };
+        Self::tolerating(parts, given, std::iter::empty(), tolerated)
     }
 
     /// `unread` are the names of further tensors, for which there is no part.
@@ -210,7 +209,7 @@ impl<'m> Loading<'m> {
     }
 }
 
-/// The values for `tied`, if it has some under `names` and they all fit it and agree.
+/// The values for `tied`, if there are some under `names` that all match its shape and equal each other.
 fn fitting<'g, D: Device>(
     tied: &Tied,
     names: &[&str],

@@ -6,7 +6,7 @@ use crate::error::{Result, or_panic};
 use crate::io::{Checkpoint, NamedTensors};
 use crate::journal;
 use crate::nn::{Converter, Parts, Summary, Tied, ToDtype};
-use crate::tensor::example;
+use crate::tensor::{example, twins};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -32,6 +32,7 @@ pub trait Forward<X> {
 }
 
 /// Something that holds parameters, each with a dotted name. Derive it for a struct of modules.
+/// [The derive](macro@crate::nn::Module) lists the attributes of a field: `rename`, `flatten`, `skip` and the rest.
 #[doc = example!(
     "use shapewise::nn::Linear;"
     ""
@@ -51,7 +52,7 @@ pub trait Forward<X> {
     note = "derive `Module` for it, or mark a field that holds no parameters `#[module(skip)]`"
 )]
 pub trait Module {
-    /// Shows `parts` each child, by name.
+    /// Lists the children, by calling [`Parts::child`] with the name of each.
     fn visit<'m>(&'m self, parts: &mut Parts<'m>);
 
     /// The names of its parameters, in order. A tied one has its first name.
@@ -121,25 +122,13 @@ pub trait Module {
         copy
     }
 
-    /// A copy whose parameters and float buffers have the type `F`, as [`ToDtype`] shows. Tied weights stay tied, and
-    /// frozen ones frozen. To load a file in another type, build the model in that type instead.
-    /// # Panics
-    /// If it has parameters of another type, and its own type lets none of them change.
-    #[must_use]
-    #[track_caller]
-    fn to_dtype<F: Float>(&self) -> <Self as ToDtype<F>>::Output
-    where
-        Self: ToDtype<F> + Sized,
-    {
-        or_panic(Converter::convert(self))
-    }
-
-    /// [`to_dtype`](Self::to_dtype), with an error in place of the panic.
-    fn try_to_dtype<F: Float>(&self) -> Result<<Self as ToDtype<F>>::Output>
-    where
-        Self: ToDtype<F> + Sized,
-    {
-        Converter::convert(self)
+    twins! {
+        typed_in_trait:
+        /// A copy whose parameters and float buffers have the type `F`, as [`ToDtype`] shows. Tied weights stay tied, and
+        /// frozen ones frozen. To load a file in another type, build the model in that type instead.
+        fn to_dtype | try_to_dtype[F: Float](&self) -> <Self as ToDtype<F>>::Output where [Self: ToDtype<F> + Sized] {
+            Converter::convert(self)
+        }
     }
 
     /// Its parameters and buffers, on the CPU, where they share its storage. A tied one has its first name. The
@@ -231,7 +220,7 @@ pub trait Module {
 #[derive(Debug)]
 pub struct Mode {
     own: Arc<AtomicBool>,
-    /// That of the module which this one [shares](Module::share).
+    /// The flag of the module that this one [shares](Module::share).
     shared: OnceLock<Arc<AtomicBool>>,
 }
 

@@ -1,4 +1,4 @@
-//! Changing a buffer: under its lock, once per checkpointed run, and with small changes kept.
+//! Writing to a buffer. A write takes the lock, is skipped in a checkpoint's replay, and keeps the unrounded values.
 use super::cell::ParamData;
 use super::state::ParamState;
 use crate::autodiff::{Because, Value};
@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 const OP: &str = "Buffer";
 
-/// What a buffer shows, and what that was rounded from, if it was.
-type Values = (Value, Option<Array>);
+/// A buffer's values, and the wider ones that they were rounded from, if any.
+pub(super) type Values = (Value, Option<Array>);
 
 impl ParamData {
     pub(crate) fn put_in_buffer(&mut self, (value, unrounded): Values) {
@@ -20,11 +20,6 @@ impl ParamData {
 }
 
 impl ParamState {
-    /// Gives a buffer these values.
-    pub(super) fn set_buffer(&self, value: Value, unrounded: Option<Array>) {
-        self.change_buffer(|_| Ok((value, unrounded))).expect("nothing is computed");
-    }
-
     /// Replaces a buffer's values with `formula` of them, so that no change by another thread is lost. A half type
     /// comes as `f32`, and `formula` keeps the sizes that it is given. Statistics are never differentiated, so the
     /// result is detached.
@@ -42,7 +37,7 @@ impl ParamState {
         })
     }
 
-    /// A checkpoint's closure owns its layers, so nobody would see a change to a clone there.
+    /// Fails if a checkpoint's closure writes to its own clone of a buffer, where nobody could see the change.
     pub(super) fn refuse_lost_change(&self) -> Result<()> {
         let is_unshared = Arc::strong_count(self.cell.root()) == 1;
         if !(journal::is_open() && is_unshared && self.lock().buffer.original.strong_count() > 0) {
@@ -53,7 +48,7 @@ impl ParamState {
         Err(Error::argument("checkpoint", reason))
     }
 
-    fn change_buffer(&self, new_values: impl FnOnce(&mut ParamData) -> Result<Values>) -> Result<()> {
+    pub(super) fn change_buffer(&self, new_values: impl FnOnce(&mut ParamData) -> Result<Values>) -> Result<()> {
         if journal::is_replaying() {
             return Ok(());
         }
