@@ -57,10 +57,10 @@ pub use reduce::categorical::SamplingOptions;
 pub(crate) use reduce::reduction::Reduction;
 pub use reduce::search::{Side, Unique};
 pub use reduce::sort::Order;
-use reduce::spread::Center;
+use reduce::squares::Center;
 #[cfg(feature = "linalg")]
 pub(crate) use vjp::{give_summed, gradient_by_result};
-pub(crate) use window::conv_nd::{conv, conv_transpose};
+pub(crate) use window::conv_methods::{conv, conv_transpose};
 #[cfg(feature = "fft")]
 pub(crate) use window::im2col::{col2im, im2col};
 pub use window::resize::ResizeOptions;

@@ -14,7 +14,7 @@ use crate::dtype::Kind;
 use crate::error::Result;
 use crate::kernel::{Cond, expr};
 use crate::ops::Reduction;
-use crate::ops::reduce::spread::{Center, RootOfSquares};
+use crate::ops::reduce::squares::{Center, RootOfSquares};
 use crate::shape::dims::{AxisSet, Dims};
 
 /// `sqrt(sum((x - center)^2) / divisor)` over `axes`, which stay with size 1. With no axes it is `abs`.

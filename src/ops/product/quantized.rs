@@ -71,7 +71,7 @@ pub(crate) fn quantized_affine(
         let rule = format!("each output needs a scale for every {QUANTIZED_GROUP} inputs");
         return Err(Error::incompatible(op, weights.dims(), scales.dims(), rule));
     }
-    crate::ops::window::conv::require_bias(op, weights, bias, outputs)?;
+    crate::ops::window::conv_op::require_bias(op, weights, bias, outputs)?;
     // The op's own rule has no gradient for the scales, whose history is also where a derivative of rounding is refused.
     if scales.is_traced() {
         return affine(op, x, &dequantize(op, weights, scales)?.t(), bias, x.kind());

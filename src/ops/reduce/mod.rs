@@ -7,4 +7,4 @@ pub(super) mod reduction;
 pub(super) mod search;
 pub(super) mod softmax;
 pub(super) mod sort;
-pub(super) mod spread;
+pub(super) mod squares;

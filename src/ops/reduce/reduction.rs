@@ -1,4 +1,4 @@
-//! The steps that reductions, losses and normalizations are defined by. Those on squares are in `spread.rs`.
+//! The steps that reductions, losses and normalizations are defined by. Those on squares are in `squares.rs`.
 use crate::autodiff::{
     Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Purpose, Saves, Spec, Value, apply_in,
 };

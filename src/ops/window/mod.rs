@@ -1,7 +1,7 @@
 //! Ops on the spatial axes of images: convolution, pooling and resizing.
-pub(super) mod conv;
-pub(super) mod conv_nd;
+pub(super) mod conv_methods;
+pub(super) mod conv_op;
 pub(super) mod im2col;
-pub(super) mod pool;
-pub(super) mod pool_nd;
+pub(super) mod pool_methods;
+pub(super) mod pool_op;
 pub(super) mod resize;

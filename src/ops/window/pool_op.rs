@@ -1,5 +1,5 @@
 //! The ops behind every pooling: those over the height and width of images.
-use super::conv::spread;
+use super::conv_op::spread;
 use super::im2col::im2col;
 use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, MapKernel, ReduceOp, Source};

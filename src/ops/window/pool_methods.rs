@@ -1,5 +1,5 @@
 //! Pooling over one, two or three axes, with the sizes in types. Three are pooled plane by plane, and then in depth.
-use super::pool::{maxima, means};
+use super::pool_op::{maxima, means};
 use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Number};

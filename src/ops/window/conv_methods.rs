@@ -2,7 +2,7 @@
 //!
 //! All are convolutions of images. One axis is an image of height 1. With three, each plane is an image, and the taps
 //! along the depth are more channels.
-use super::conv::{convolve, require_bias, spread};
+use super::conv_op::{convolve, require_bias, spread};
 use super::im2col::{col2im, im2col};
 use crate::autodiff::Value;
 use crate::device::Device;
