@@ -57,7 +57,6 @@ pub use reduce::categorical::SamplingOptions;
 pub(crate) use reduce::reduction::Reduction;
 pub use reduce::search::{Side, Unique};
 pub use reduce::sort::Order;
-use reduce::squares::Center;
 #[cfg(feature = "linalg")]
 pub(crate) use vjp::{give_summed, gradient_by_result};
 pub(crate) use window::conv_methods::{conv, conv_transpose};

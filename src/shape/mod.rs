@@ -13,11 +13,11 @@ mod window;
 
 pub use attention::{AppendsTo, FitsHeads, FitsScores, Grown, KeysFor, Scores, StretchesTo};
 pub use axis::argument::{AxisOf, NewAxisOf, SharedAxis};
-pub use axis::constant::{Axis, NewAxis};
+pub use axis::constant::{At, Axis, NewAxis};
 pub(crate) use axis::has_axes::Several;
 pub use axis::has_axes::{HasAxes, HasAxis, Permutation};
 pub(crate) use axis::pick::picked;
-pub use axis::pick::{At, Keep, PickAxes, PickAxis, ReduceAxes, Reduced};
+pub use axis::pick::{Keep, PickAxes, PickAxis, ReduceAxes, Reduced};
 pub use axis::position::{HasRank, Position};
 pub use axis::regroup::{Flat, Flattened, Sizes, SplitsInto, Unflattened, Viewed, ViewsAs};
 pub use axis::slice::{Slice, SliceRange, Stepped};

@@ -9,18 +9,11 @@ use crate::fallible;
 use crate::kernel::expr;
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
-use std::fmt;
 use std::sync::Arc;
 
 /// The elements of `dense` at the positions of `pattern`, which has its sizes. Half types come as `f32`.
 pub(super) fn pick(op: &'static str, pattern: &Arc<Pattern>, dense: &Value) -> Result<Value> {
     apply_in(op, Pick { pattern: pattern.clone() }, [dense])
-}
-
-impl fmt::Debug for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} entries of {:?}", self.nnz(), self.dims)
-    }
 }
 
 #[derive(Debug)]

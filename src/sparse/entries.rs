@@ -1,10 +1,11 @@
 //! A sparse tensor with its types erased, and the ops that only move or merge its entries.
-use super::pattern::{Merge, Pattern, Sources, once};
+use super::pattern::{Merge, Pattern, Sources};
 use crate::autodiff::{Backward, Because, Call, Op, Spec, Value, apply_in};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, AxisSet, Dims};
+use crate::sync::get_or_try_init;
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -67,7 +68,7 @@ impl Op for Coalesce {
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let sums = || self.sums(call.name, call.array(0));
         Ok(Some([match self.kept.upgrade() {
-            Some(kept) => once(&kept, sums)?.clone(),
+            Some(kept) => get_or_try_init(&kept, sums)?.clone(),
             None => sums()?,
         }]))
     }

@@ -1,12 +1,11 @@
 //! A sparse tensor times a dense one.
+use super::Coo;
 use super::entries::Entries;
-use super::pattern::{Pattern, offsets, once};
-use super::{Coo, host};
+use super::pattern::{Matrix, Pattern, offsets};
 use crate::autodiff::{Arg, Backward, Because, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
-use crate::device::{Array, CompressedRows, Device};
+use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind, Promote, Promoted};
 use crate::error::{Error, Result};
-use crate::fallible;
 use crate::grad::conjugate_gradient::ConjugateGradient;
 use crate::kernel::expr;
 use crate::ops::{ConjugateGradientOptions, MatMulSizes};
@@ -15,44 +14,11 @@ use crate::shape::layout::Layout;
 use crate::shape::{MatMul, Shape, Square};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, twins};
-use std::fmt;
-use std::sync::{Arc, OnceLock, PoisonError};
+use std::sync::Arc;
 
 const OP: &str = "matmul";
 /// The elements that the gradient of the values gathers at a time, so that its memory does not grow with the entries.
 const GATHERED: usize = 1 << 18;
-
-/// A pattern seen as one matrix, whose blocks are its batches. Index 0 is for the rows, and 1 for the columns.
-pub(super) struct Matrix {
-    sizes: [usize; 2],
-    /// The row and the column of each entry.
-    lines: [Array; 2],
-    /// The structure of the matrix and of its transpose, each with its order of entries unless that is the stored one.
-    compressed: [OnceLock<(CompressedRows, Option<Array>)>; 2],
-}
-
-impl Matrix {
-    fn compressed(&self, side: usize) -> Result<&(CompressedRows, Option<Array>)> {
-        once(&self.compressed[side], || {
-            let (rows, columns) = (self.lines[side].to_vec::<i64>(OP)?, self.lines[1 - side].to_vec::<i64>(OP)?);
-            let (backend, starts) =
-                (self.lines[0].backend(), host::starts(OP, rows.iter().copied(), self.sizes[side])?);
-            let compress = |columns: &[i64]| CompressedRows::new(OP, backend, &starts, columns, self.sizes[1 - side]);
-            if rows.is_sorted() {
-                return Ok((compress(&columns)?, None));
-            }
-            let order: Vec<i64> = host::counting_sort(OP, rows.into_iter().zip(0..), &starts)?;
-            let columns = fallible::collect(OP, order.len(), order.iter().map(|&entry| columns[entry as usize]))?;
-            Ok((compress(&columns)?, Some(host::vector(OP, backend, &order)?)))
-        })
-    }
-}
-
-impl fmt::Debug for Matrix {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} entries of {:?}", self.lines[0].len(), self.sizes)
-    }
-}
 
 /// A sparse matrix times a dense one (SpMM). The operands are the sparse values and the dense matrix.
 #[derive(Debug)]
@@ -78,7 +44,7 @@ impl Op for SparseMatMul {
         if values.is_empty() || product.dims.contains(&0) {
             return Ok(Some([values.full_of(OP, &product.dims, 0)?.into_array(Because::OpHasRule)]));
         }
-        Ok(Some([match self.matrix.compressed(self.side)? {
+        Ok(Some([match self.matrix.compressed(OP, self.side)? {
             (rows, None) => rows.times(OP, values.array(Because::OpHasRule), x)?,
             (rows, Some(order)) => rows.times(OP, &values.array(Because::OpHasRule).gather(OP, 0, order)?, x)?,
         }]))
@@ -154,7 +120,7 @@ impl Op for SampledMatMul {
 impl Pattern {
     /// Rows run over all axes but the last. Columns run over the `shared` batch axes and the last.
     fn matrix(&self, shared: AxisSet) -> Result<Arc<Matrix>> {
-        let mut known = self.matrices.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = crate::sync::lock(&self.matrices);
         if let Some((_, matrix)) = known.iter().find(|(axes, _)| *axes == shared) {
             return Ok(matrix.clone());
         }

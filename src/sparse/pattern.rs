@@ -1,6 +1,5 @@
 //! Which positions are stored. Tensors share a pattern, and with it the work of sorting it.
 use super::host::{self, Host};
-use super::matmul::Matrix;
 use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::{Array, Backend, CompressedRows};
 use crate::dtype::{Kind, Number};
@@ -8,6 +7,8 @@ use crate::error::{Error, Result};
 use crate::fallible;
 use crate::kernel::expr;
 use crate::shape::dims::{AxisSet, Dims};
+use crate::sync::get_or_try_init;
+use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub(super) struct Pattern {
@@ -35,11 +36,41 @@ pub(super) enum Sources {
     Several(CompressedRows),
 }
 
-/// `OnceLock::get_or_try_init`, which is not stable. Threads that race may each do the work.
-pub(super) fn once<X>(cell: &OnceLock<X>, make: impl FnOnce() -> Result<X>) -> Result<&X> {
-    match cell.get() {
-        Some(made) => Ok(made),
-        None => make().map(|made| cell.get_or_init(|| made)),
+/// A pattern seen as one matrix, whose blocks are its batches. Index 0 is for the rows, and 1 for the columns.
+pub(super) struct Matrix {
+    pub(super) sizes: [usize; 2],
+    /// The row and the column of each entry.
+    pub(super) lines: [Array; 2],
+    /// The structure of the matrix and of its transpose, each with its order of entries unless that is the stored one.
+    pub(super) compressed: [OnceLock<(CompressedRows, Option<Array>)>; 2],
+}
+
+impl Matrix {
+    pub(super) fn compressed(&self, op: &'static str, side: usize) -> Result<&(CompressedRows, Option<Array>)> {
+        get_or_try_init(&self.compressed[side], || {
+            let (rows, columns) = (self.lines[side].to_vec::<i64>(op)?, self.lines[1 - side].to_vec::<i64>(op)?);
+            let (backend, starts) =
+                (self.lines[0].backend(), host::starts(op, rows.iter().copied(), self.sizes[side])?);
+            let compress = |columns: &[i64]| CompressedRows::new(op, backend, &starts, columns, self.sizes[1 - side]);
+            if rows.is_sorted() {
+                return Ok((compress(&columns)?, None));
+            }
+            let order: Vec<i64> = host::counting_sort(op, rows.into_iter().zip(0..), &starts)?;
+            let columns = fallible::collect(op, order.len(), order.iter().map(|&entry| columns[entry as usize]))?;
+            Ok((compress(&columns)?, Some(host::vector(op, backend, &order)?)))
+        })
+    }
+}
+
+impl fmt::Debug for Matrix {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} entries of {:?}", self.lines[0].len(), self.sizes)
+    }
+}
+
+impl fmt::Debug for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} entries of {:?}", self.nnz(), self.dims)
     }
 }
 
@@ -125,7 +156,7 @@ impl Pattern {
 
     /// Nothing, if the entries are coalesced already.
     pub(super) fn merge(&self, op: &'static str) -> Result<Option<&Merge>> {
-        once(&self.merge, || self.plan_merge(op)).map(Option::as_ref)
+        get_or_try_init(&self.merge, || self.plan_merge(op)).map(Option::as_ref)
     }
 
     fn plan_merge(&self, op: &'static str) -> Result<Option<Merge>> {

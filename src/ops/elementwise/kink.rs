@@ -12,9 +12,8 @@ use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op
 use crate::device::Array;
 use crate::dtype::Kind;
 use crate::error::Result;
-use crate::kernel::{Cond, expr};
-use crate::ops::Reduction;
-use crate::ops::reduce::squares::{Center, RootOfSquares};
+use crate::kernel::{Cond, UnaryOp, Var, expr};
+use crate::ops::reduce::reduction::{Center, Reduction};
 use crate::shape::dims::{AxisSet, Dims};
 
 /// `sqrt(sum((x - center)^2) / divisor)` over `axes`, which stay with size 1. With no axes it is `abs`.
@@ -126,6 +125,19 @@ impl Length {
             give_cast(pass, 1, &apply_in(op, Marker::Unknown { only_where_flat: true }, operands)?)?;
         }
         Ok(())
+    }
+}
+
+/// A square root whose derivative at 0 is 0, as that of a norm is taken to be.
+pub(crate) struct RootOfSquares;
+
+impl UnaryOp for RootOfSquares {
+    const NAME: &str = "norm";
+    fn formula<'g>(&self, x: Var<'g>) -> Var<'g> {
+        x.sqrt()
+    }
+    fn derivative<'g>(&self, x: Var<'g>, _: Var<'g>) -> Var<'g> {
+        x.equal(0).choose(0, 0.5 / x.equal(0).choose(1, x).sqrt())
     }
 }
 

@@ -1,5 +1,5 @@
 //! Picking elements by index. Gathering and scattering are each other's gradient.
-use super::scatter::scatter_add;
+use super::scatter::{index_of_batch, indexed_axis, scatter_add};
 use crate::autodiff::{Arg, Backward, Batch, Because, Call, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, Device};
 use crate::dtype::Dtype;
@@ -64,18 +64,6 @@ impl Op for Gather {
     }
 }
 
-/// Operand 1 of `batch`, an index along `axis` that picks values of the sizes `picked`, as an index into the batch.
-pub(super) fn index_of_batch(batch: &Batch, axis: usize, picked: &Dims) -> Result<Value> {
-    match (batch.sample_dims(1).len(), batch.is_per_sample(1)) {
-        (1, false) => Ok(batch.operand(1).clone()),
-        (1, true) => {
-            let along = batch.dims(&Dims::filled(picked.len(), 1).with(axis, picked[axis]))?;
-            batch.operand(1).reshape(batch.name, &along)?.broadcast_to(batch.name, &batch.dims(picked)?)
-        }
-        _ => batch.leading(1),
-    }
-}
-
 fn index_select(x: &Value, axis: isize, index: &Value) -> Result<Value> {
     let op = "index_select";
     x.gathered(op, dims::axis(op, x.dims(), axis)?, index.require_vector(op)?.array(Because::Discrete))
@@ -89,16 +77,6 @@ pub(crate) fn embedding(table: &Value, indices: &Value) -> Result<Value> {
     }
     let rows = table.gathered(op, 0, indices.reshape(op, &[indices.len()])?.array(Because::Discrete))?;
     rows.reshape(op, &[indices.dims(), &table.dims()[1..]].concat())
-}
-
-/// The position of `axis`, if `index` has the sizes of `x` on every other axis.
-pub(super) fn indexed_axis(op: &'static str, x: &Value, axis: isize, index: &Value) -> Result<usize> {
-    let axis = dims::axis(op, x.dims(), axis)?;
-    if index.rank() != x.rank() || index.dims().with(axis, x.dims()[axis]) != *x.dims() {
-        let rule = format!("the index may differ from the tensor only on axis {axis}");
-        return Err(Error::incompatible(op, x.dims(), index.dims(), rule));
-    }
-    Ok(axis)
 }
 
 fn gather(x: &Value, axis: isize, index: &Value) -> Result<Value> {

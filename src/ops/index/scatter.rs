@@ -1,5 +1,4 @@
 //! Writing at indexed positions.
-use super::gather::{index_of_batch, indexed_axis};
 use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num, Number};
@@ -87,6 +86,28 @@ impl Scatter {
 pub(crate) fn scatter_add(op: &'static str, axis: usize, target: Arg, index: &Value, source: &Value) -> Result<Value> {
     let scatter = Scatter { axis, combine: ReduceOp::Sum };
     Call::new(op, &mut [target, index.into(), source.into()]).run(scatter).map(|[sum]| sum)
+}
+
+/// Operand 1 of `batch`, an index along `axis` that picks values of the sizes `picked`, as an index into the batch.
+pub(super) fn index_of_batch(batch: &Batch, axis: usize, picked: &Dims) -> Result<Value> {
+    match (batch.sample_dims(1).len(), batch.is_per_sample(1)) {
+        (1, false) => Ok(batch.operand(1).clone()),
+        (1, true) => {
+            let along = batch.dims(&Dims::filled(picked.len(), 1).with(axis, picked[axis]))?;
+            batch.operand(1).reshape(batch.name, &along)?.broadcast_to(batch.name, &batch.dims(picked)?)
+        }
+        _ => batch.leading(1),
+    }
+}
+
+/// The position of `axis`, if `index` has the sizes of `x` on every other axis.
+pub(super) fn indexed_axis(op: &'static str, x: &Value, axis: isize, index: &Value) -> Result<usize> {
+    let axis = dims::axis(op, x.dims(), axis)?;
+    if index.rank() != x.rank() || index.dims().with(axis, x.dims()[axis]) != *x.dims() {
+        let rule = format!("the index may differ from the tensor only on axis {axis}");
+        return Err(Error::incompatible(op, x.dims(), index.dims(), rule));
+    }
+    Ok(axis)
 }
 
 /// The position of `axis`, if `index` and `source` fit `x` as a scatter needs.

@@ -1,4 +1,5 @@
 //! Ops that work along whole axes: reductions, running sums, softmax and sorting.
+pub(super) mod argmax;
 pub(super) mod categorical;
 pub(super) mod cumprod;
 pub(super) mod cumsum;

@@ -17,6 +17,13 @@ pub(crate) struct Reduction<'a> {
     pub(crate) axes: AxisSet,
 }
 
+/// What deviations are measured from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Center {
+    Zero,
+    Mean,
+}
+
 pub(crate) const FINITE: RangeInclusive<f64> = f64::MIN..=f64::MAX;
 
 impl Value {

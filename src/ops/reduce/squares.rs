@@ -2,21 +2,14 @@
 //!
 //! Squares leave a type's range long before a spread does, and their derivatives sooner still. So where the squares
 //! are far from 1, the elements are first multiplied by a power of two, which is exact.
+use super::reduction::{Center, Reduction};
 use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::{Normalization, Parameters, ReduceOp};
 use crate::dtype::Kind;
 use crate::error::Result;
-use crate::kernel::{SharedExpr, UnaryOp, Var, expr};
-use crate::ops::Reduction;
-use crate::ops::elementwise::kink::Length;
+use crate::kernel::{SharedExpr, Var, expr};
+use crate::ops::elementwise::kink::{Length, RootOfSquares};
 use crate::shape::dims::Dims;
-
-/// What deviations are measured from.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Center {
-    Zero,
-    Mean,
-}
 
 /// The deviations of some elements, which are `(x - rough - rest) / scale`.
 pub(crate) struct Spread {
@@ -200,18 +193,5 @@ impl Spread {
 
     fn root(&self, count: f64) -> Result<Value> {
         self.of_squares(expr!(|squares, scale, count| (squares / count).apply(RootOfSquares) / scale), &[count])
-    }
-}
-
-/// A square root whose derivative at 0 is 0, as that of a norm is taken to be.
-pub(crate) struct RootOfSquares;
-
-impl UnaryOp for RootOfSquares {
-    const NAME: &str = "norm";
-    fn formula<'g>(&self, x: Var<'g>) -> Var<'g> {
-        x.sqrt()
-    }
-    fn derivative<'g>(&self, x: Var<'g>, _: Var<'g>) -> Var<'g> {
-        x.equal(0).choose(0, 0.5 / x.equal(0).choose(1, x).sqrt())
     }
 }

@@ -4,7 +4,7 @@ use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::reduce::cumsum::ArgExtreme;
+use crate::ops::reduce::argmax::ArgExtreme;
 use crate::ops::reduce::reduction::Reduction;
 use crate::shape::dims::{self, AxisSet};
 use crate::shape::{Shape, WithSpatial};

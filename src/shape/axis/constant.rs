@@ -1,6 +1,10 @@
 //! Naming an axis of a shape, in types.
 use crate::shape::{Broadcast, Dim, DynShape, Joined, One, Shape};
 
+/// The axis at position `A`, which counts from the end if negative.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct At<const A: isize>;
+
 /// A shape that has axis `A`; a negative `A` counts from the end. The law lets `x - x.mean_keep::<A>()` be generic.
 #[diagnostic::on_unimplemented(
     message = "shape `{Self}` has no axis {A}",

@@ -1,12 +1,8 @@
 //! The ways in which a caller says which axes an op works on.
 use super::has_axes::{Numbered, axes_from};
-use crate::shape::{HasAxes, Named, Shape};
+use crate::shape::{At, HasAxes, Named, Shape};
 use smallvec::SmallVec;
 use std::ops::{RangeFrom, RangeFull};
-
-/// The axis at position `A`, which counts from the end if negative.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct At<const A: isize>;
 
 /// Axes that a reduction leaves in place, each as a [`One`](struct@crate::shape::One) that remembers its size: PyTorch's
 /// `keepdim=True`.

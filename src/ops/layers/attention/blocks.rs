@@ -1,5 +1,5 @@
 //! Cutting attention into blocks of queries, so that what is stored per score exists for one block at a time.
-use super::OP;
+use super::attend::OP;
 use crate::autodiff::{Because, Spec, Value};
 use crate::device::Array;
 use crate::dtype::Number;

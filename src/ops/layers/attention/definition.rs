@@ -1,7 +1,5 @@
 //! One block of attention as products and a softmax. It runs on any device and any values, to any order.
-use super::OP;
-use super::derivative::required;
-use super::op::{Attend, BIAS, MASK, matrices};
+use super::attend::{Attend, BIAS, MASK, OP, matrices, required};
 use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::{Array, Backend, Dropping, ReduceOp};
 use crate::dtype::Kind;

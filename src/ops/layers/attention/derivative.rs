@@ -2,9 +2,9 @@
 //!
 //! Attention is a sum over blocks of queries, and so is each of its derivatives. A derivative is therefore one op that
 //! saves only its operands, and its own gradient is the op of the next order.
+use super::attend::{Attend, BIAS, GRADIENT, OP, SEED, matrices, required};
 use super::blocks::{Block, Rows, summed};
-use super::op::{Attend, BIAS, GRADIENT, SEED, matrices};
-use super::{OP, definition};
+use super::definition;
 use crate::autodiff::{Arg, Backward, Batch, Because, Call, Op, Saves, Spec, Value, Variables};
 use crate::device::Array;
 use crate::dtype::Kind;
@@ -106,7 +106,10 @@ impl Derivative {
             let own = |(i, x): (usize, &Option<Value>)| {
                 x.as_ref().filter(|_| i != SEED).map(|x| Value::from(block.of(x.array(Because::OpHasRule), rows[i])))
             };
-            let part = Self { attend: attend.within(block), orders: self.orders.clone() };
+            // The causal rule and the dropout count queries from the start of the whole, not of the block.
+            let diagonal = attend.diagonal.map(|diagonal| diagonal.saturating_add_unsigned(block.first_in_batch()));
+            let dropping = attend.dropping.map(|dropping| dropping.skipping(block.first));
+            let part = Self { attend: Attend { diagonal, dropping, ..attend }, orders: self.orders.clone() };
             each(&part, block, &operands.iter().enumerate().map(own).collect::<Vec<_>>())
         })
     }
@@ -142,11 +145,6 @@ fn differentiated(
     wanted.iter().zip(&variables.values).for_each(|(&i, variable)| operands[i] = Some(variable.clone()));
     let results = differentiated(attend, earlier, queries, operands, true)?;
     variables.vjp(&results, &gradients.into_iter().flatten().collect::<Vec<_>>(), recorded)
-}
-
-/// The queries, the keys and the values.
-pub(super) fn required(operands: &[Option<Value>]) -> [&Value; 3] {
-    [0, 1, 2].map(|i| operands[i].as_ref().expect("it is not optional"))
 }
 
 /// The operands of `call` as constants, for an op whose own rule gives the gradient.

@@ -1,4 +1,5 @@
 //! Scaled dot-product attention.
+mod attend;
 mod blocks;
 mod definition;
 mod derivative;
@@ -13,12 +14,10 @@ use crate::shape::dims::Dims;
 use crate::shape::{Broadcast, DynShape, FitsScores, KeysFor, Matrices, SameDim, Scores, Shape, Stacked};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, random, twins};
+use attend::{Attend, OP, matrices};
 use names::check_keys;
 pub(crate) use names::check_stretch;
-use op::{Attend, matrices};
 use rand::Rng;
-
-const OP: &str = "attention";
 
 /// Which keys each query sees. A query that sees none gives zeros, and has no gradient. What a query does
 /// not see has no effect on it, even if that is NaN.

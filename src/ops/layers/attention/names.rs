@@ -1,5 +1,5 @@
 //! What the names of attention's axes say at run time: a name never stretches, and a batch axis is not the heads.
-use super::OP;
+use super::attend::OP;
 use crate::error::{Error, Result};
 use crate::shape::{DynShape, NamedDims, Shape, check_names};
 

@@ -7,13 +7,13 @@ pub(crate) use crate::device::Cell;
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
+use crate::sealed::Sealed;
 use crate::shape::dims::{self, AxisSet};
 use crate::shape::{Axis, Matrices, SameDim, SameShape, Shape, Stacked};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use op::Unroll;
 pub(crate) use padding::Padding;
-pub use padding::Reading;
 
 /// The order in which a recurrent layer reads its sequence. Either way, output `t` belongs to input `t`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +22,33 @@ pub enum Direction {
     Forward,
     /// From the last step to the first.
     Reverse,
+}
+
+/// How [`lstm`](Tensor::lstm) and [`gru`](Tensor::gru) read sequences whose batch axes are `B`.
+///
+/// A [`Direction`] reads every step. `(direction, &lengths)` reads only the first steps of each sequence, as
+/// [`Lstm::run_padded`](crate::nn::Lstm::run_padded) does.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not say how to read sequences with the batch axes `{B}`",
+    label = "expected a `Direction`, or `(direction, &lengths)` with an `i64` for each sequence"
+)]
+pub trait Reading<B, D>: Sealed {
+    #[doc(hidden)]
+    fn direction_and_lengths(&self) -> (Direction, Option<&Value>);
+}
+
+impl Sealed for Direction {}
+
+impl<B, D> Reading<B, D> for Direction {
+    fn direction_and_lengths(&self) -> (Direction, Option<&Value>) {
+        (*self, None)
+    }
+}
+
+impl<B: SameShape<L>, L, D> Reading<B, D> for (Direction, &Tensor<L, i64, D>) {
+    fn direction_and_lengths(&self) -> (Direction, Option<&Value>) {
+        (self.0, Some(&self.1.value))
+    }
 }
 
 /// A recurrent layer, with PyTorch's weights.

@@ -1,41 +1,10 @@
 //! Sequences of different lengths, padded at the end.
-use super::Direction;
 use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::Array;
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::{Cond, expr};
 use crate::ops::guard::unless_flagged;
-use crate::sealed::Sealed;
-use crate::shape::SameShape;
-use crate::tensor::Tensor;
-
-/// How [`lstm`](Tensor::lstm) and [`gru`](Tensor::gru) read sequences whose batch axes are `B`.
-///
-/// A [`Direction`] reads every step. `(direction, &lengths)` reads only the first steps of each sequence, as
-/// [`Lstm::run_padded`](crate::nn::Lstm::run_padded) does.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` does not say how to read sequences with the batch axes `{B}`",
-    label = "expected a `Direction`, or `(direction, &lengths)` with an `i64` for each sequence"
-)]
-pub trait Reading<B, D>: Sealed {
-    #[doc(hidden)]
-    fn direction_and_lengths(&self) -> (Direction, Option<&Value>);
-}
-
-impl Sealed for Direction {}
-
-impl<B, D> Reading<B, D> for Direction {
-    fn direction_and_lengths(&self) -> (Direction, Option<&Value>) {
-        (*self, None)
-    }
-}
-
-impl<B: SameShape<L>, L, D> Reading<B, D> for (Direction, &Tensor<L, i64, D>) {
-    fn direction_and_lengths(&self) -> (Direction, Option<&Value>) {
-        (self.0, Some(&self.1.value))
-    }
-}
 
 /// The steps that lie past the end of their sequence.
 pub(crate) struct Padding {

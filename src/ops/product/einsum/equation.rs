@@ -1,11 +1,10 @@
 //! One `einsum`: its operands are checked against their terms, simplified alone, and contracted two at a time.
 use super::contract::Contraction;
 use super::diagonal::diagonal;
-use super::invalid_pattern;
 use super::labels::{Factor, LabelSet, Labels, Sizes};
 use super::operands::Input;
 use super::order::Network;
-use super::pattern::{Equation, Label, MAX_LABELS, Term, counted};
+use super::pattern::{Equation, Label, MAX_LABELS, Term, counted, invalid_pattern};
 use crate::autodiff::{Elementwise, Value};
 use crate::dtype::{Dtype, Kind};
 use crate::error::{Error, Result};

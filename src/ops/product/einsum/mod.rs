@@ -8,23 +8,19 @@ mod labels;
 mod macros;
 mod operands;
 mod order;
+mod pattern;
 mod regroup;
-
-/// The parser, which the macros use too.
-mod pattern {
-    shapewise_derive::pattern_module!();
-}
 
 pub use operands::Operands;
 
 use crate::device::Device;
 use crate::dtype::Dtype;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::shape::{DynShape, Shape};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use equation::Einsum;
-use pattern::{Form, Malformed};
+use pattern::Form;
 use regroup::Regrouping;
 
 /// What the expansions of `einsum!` and its kin need. It is no part of the API.
@@ -41,10 +37,6 @@ pub mod __einsum {
     pub fn or_panic<X>(result: crate::Result<X>) -> X {
         crate::error::or_panic(result)
     }
-}
-
-fn invalid_pattern(op: &'static str, pattern: &str, fault: &Malformed) -> Error {
-    Error::InvalidPattern { op, reason: fault.shown_in(pattern) }
 }
 
 /// The parsed pattern, and the sizes apart from their names.

@@ -1,7 +1,6 @@
 //! `rearrange`, `reduce` and `repeat`: split each axis into its labels, remove or add some, and merge them anew.
-use super::invalid_pattern;
 use super::labels::{Factor, LabelSet, Labels, Sizes};
-use super::pattern::{Form, Group, Label, Rearrangement};
+use super::pattern::{Form, Group, Label, Rearrangement, invalid_pattern};
 use crate::autodiff::Value;
 use crate::error::{Error, Result};
 use crate::shape::dims::{AxisSet, Dims};
