@@ -214,6 +214,12 @@ impl Error {
         Err(Self::argument(op, format!("the {setting} is {value}; it must be at least 0, and finite")))
     }
 
+    /// Refuses a setting that is not from 0 to 1.
+    pub(crate) fn require_fraction(op: &'static str, setting: &str, value: f64) -> Result<()> {
+        let outside = || Self::argument(op, format!("the {setting} {value} is not from 0 to 1"));
+        (0.0..=1.0).contains(&value).then_some(()).ok_or_else(outside)
+    }
+
     /// Refuses a setting that is infinite or NaN.
     pub(crate) fn require_finite(op: &'static str, setting: &str, value: f64) -> Result<()> {
         if value.is_finite() {

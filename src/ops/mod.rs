@@ -51,10 +51,11 @@ pub use product::einsum::{
 };
 #[cfg(feature = "linalg")]
 pub(crate) use product::matmul::summed_product;
-pub(crate) use product::matmul::{MatMulSizes, affine, kron_dims};
+pub(crate) use product::matmul::{MatMulSizes, affine, kron_dims, require_linear_sizes};
 pub(crate) use product::quantized::{dequantize, quantize, quantized_affine, scale_count};
 pub use reduce::categorical::SamplingOptions;
 pub(crate) use reduce::reduction::Reduction;
+pub(crate) use reduce::search::true_positions;
 pub use reduce::search::{Side, Unique};
 pub use reduce::sort::Order;
 #[cfg(feature = "linalg")]

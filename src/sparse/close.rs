@@ -46,18 +46,10 @@ impl Entries {
         let mut moved = (0..a.len).filter(|&entry| a.compare(entry, &b, entry, 0..a.rank).is_ne());
         if let Some(entry) = moved.next() {
             let (actual, expected) = (a.position(entry), b.position(entry));
-            return Ok(Some(Difference::Indices {
-                differing: 1 + moved.count(),
-                total: a.len,
-                entry,
-                actual,
-                expected,
-            }));
+            let (differing, total) = (1 + moved.count(), a.len);
+            return Ok(Some(Difference::Indices { differing, total, entry, actual, expected }));
         }
-        Ok(tolerance
-            .elements(self.values.array(Because::ReadOut), other.values.array(Because::ReadOut), &|entry| {
-                a.position(entry)
-            })?
-            .map(Difference::Values))
+        let [actual, expected] = [self, other].map(|side| side.values.array(Because::ReadOut));
+        Ok(tolerance.elements(actual, expected, &|entry| a.position(entry))?.map(Difference::Values))
     }
 }

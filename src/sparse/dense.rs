@@ -5,8 +5,8 @@ use crate::autodiff::{Backward, Because, Call, Elementwise, Op, Spec, Value, app
 use crate::device::Array;
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
-use crate::fallible;
 use crate::kernel::expr;
+use crate::ops::true_positions;
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use std::sync::Arc;
@@ -97,15 +97,8 @@ impl Entries {
     pub(super) fn from_dense(dense: &Value) -> Result<Self> {
         let (op, dims) = ("from_dense", dense.dims());
         let stored = Elementwise::mask(op, expr!(|x| x.not_equal(0).0), dense.kind()).of([dense])?;
-        let nnz =
-            stored.sum_to(op, &Dims::default(), Kind::I64)?.array(Because::Discrete).to_vec::<i64>(op)?[0] as usize;
-        let (mut positions, mut seen) = (fallible::room(op, nnz)?, 0);
-        stored.array(Because::Discrete).read(op, &mut |flags| {
-            positions.extend((seen..).zip(flags).filter_map(|(position, &flag)| (flag != 0).then_some(position)));
-            seen += flags.len();
-            Ok(())
-        })?;
-        let indices = unravel(op, dense, dims, nnz, |entry| positions[entry])?;
+        let positions = true_positions(op, stored.array(Because::Discrete))?;
+        let indices = unravel(op, dense, dims, positions.len(), |entry| positions[entry] as usize)?;
         let pattern = Pattern::coalesced(*dims, indices);
         Ok(Self::new(pattern.clone(), pick(op, &pattern, dense)?.cast(op, dense.kind())?))
     }

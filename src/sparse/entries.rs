@@ -45,11 +45,8 @@ impl Coalesce {
                 // 256 times `true` would wrap to `false` in a byte.
                 let wide = if self.kind == Kind::Bool { Kind::I64 } else { self.kind };
                 let column = Value::from(values.clone()).cast(op, wide)?;
-                let sums = groups.times(
-                    op,
-                    column.full_like(op, 1)?.array(Because::OpHasRule),
-                    column.unsqueeze(op, 1)?.array(Because::OpHasRule),
-                )?;
+                let (ones, column) = (column.full_like(op, 1)?, column.unsqueeze(op, 1)?);
+                let sums = groups.times(op, ones.array(Because::OpHasRule), column.array(Because::OpHasRule))?;
                 Value::from(sums).without(op, AxisSet::one(1))?.array(Because::OpHasRule).dense_as(op, self.kind)
             }
         }

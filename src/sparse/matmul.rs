@@ -163,21 +163,16 @@ impl Entries {
         let x = x.permuted(&order).reshape(OP, &[matrix.sizes[1], b_sizes.elements_along(moved) * n])?;
         let product = apply_in(OP, SparseMatMul { matrix, side: 0 }, [&summed.values.cast(OP, kind.compute())?, &x])?;
 
-        let (sizes, mut back) = (batch.iter().copied().chain([m, n]).collect::<Dims>(), order);
-        order.iter().enumerate().for_each(|(to, &from)| back[from] = to);
+        let sizes: Dims = batch.iter().copied().chain([m, n]).collect();
         let product = product.reshape(OP, &order.iter().map(|&axis| sizes[axis]).collect::<Dims>())?;
-        product.permuted(&back).reshape(OP, &out)?.cast(OP, kind)
+        product.permuted(&order.inverse()).reshape(OP, &out)?.cast(OP, kind)
     }
 
     fn conjugate_gradient(&self, b: &Value, options: ConjugateGradientOptions) -> Result<Value> {
         let op = "conjugate_gradient";
         if !matches!((&self.dims()[..], &b.dims()[..]), (&[m, n], &[rows] | &[rows, _]) if m == n && n == rows) {
-            return Err(Error::incompatible(
-                op,
-                self.dims(),
-                b.dims(),
-                "it needs a square matrix, and a vector or a matrix of as many rows",
-            ));
+            let rule = "it needs a square matrix, and a vector or a matrix of as many rows";
+            return Err(Error::incompatible(op, self.dims(), b.dims(), rule));
         }
         let Self { pattern, values, .. } = self.summed(op)?;
         let operator =
@@ -211,7 +206,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
         }
 
         /// The `x` with `self.matmul(x) = b`, for a symmetric positive definite matrix, as by
-        /// [`conjugate_gradient`](crate::ops::product::conjugate_gradient). The columns of a matrix `b` are solved for together.
+        /// [`conjugate_gradient`](crate::ops::conjugate_gradient()). The columns of a matrix `b` are solved for together.
         #[doc = example!(
             "let x = dev.tensor([[2.0, 1.0], [1.0, 2.0]]).to_sparse().conjugate_gradient(&dev.tensor([4.0, 5.0]), Default::default());"
             "shapewise::testing::assert_close!(x, dev.tensor([1.0, 2.0]));"

@@ -196,12 +196,8 @@ arithmetic! {
 impl Entries {
     fn assign(&mut self, op: &'static str, result: &Self) -> Result<()> {
         if result.dims() != self.dims() {
-            return Err(Error::incompatible(
-                op,
-                self.dims(),
-                result.dims(),
-                "in place, the result must keep its shape",
-            ));
+            let rule = "in place, the result must keep its shape";
+            return Err(Error::incompatible(op, self.dims(), result.dims(), rule));
         }
         *self = result.clone();
         Ok(())

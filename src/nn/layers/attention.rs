@@ -181,11 +181,8 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         let (width, last) = (weight.dims()[1], x.require_matrices(OP)?.rank() - 1);
         let fits = |stacked: &Value| stacked.dims()[0] == 3 * width && width % self.heads == 0;
         if let Some(odd) = [Some(&weight), bias.as_ref()].into_iter().flatten().find(|stacked| !fits(stacked)) {
-            return Err(Error::invalid_shape(
-                OP,
-                odd.dims(),
-                "the input projection stacks three of the width, which the heads divide",
-            ));
+            let rule = "the input projection stacks three of the width, which the heads divide";
+            return Err(Error::invalid_shape(OP, odd.dims(), rule));
         }
         let rows = |all: &Value| all.narrowed(OP, 0, first * width, N * width);
         let x = &if weight.is_traced() { for_gradient(x)? } else { x.clone() };

@@ -79,22 +79,15 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
         Error::require_not_negative(OP, "eps", self.eps)?;
         let slots = [&self.weight.state, &self.bias.state, &self.running_mean.state, &self.running_var.state];
         if let Some(odd) = slots.iter().find(|slot| x.dims().get(1) != Some(&slot.dims[0])) {
-            return Err(Error::incompatible(
-                OP,
-                x.dims(),
-                &odd.dims,
-                "the input's axis 1 must have one position per channel",
-            ));
+            let rule = "the input's axis 1 must have one position per channel";
+            return Err(Error::incompatible(OP, x.dims(), &odd.dims, rule));
         }
         let (weight, bias) = (slots[0].read()?, slots[1].read()?);
         if self.mode.is_training() {
             let count = x.dims().with(1, 1).elements() as f64;
             if count < 2.0 {
-                return Err(Error::invalid_shape(
-                    OP,
-                    x.dims(),
-                    "training needs two or more values per channel; see `eval()`",
-                ));
+                let rule = "training needs two or more values per channel; see `eval()`";
+                return Err(Error::invalid_shape(OP, x.dims(), rule));
             }
             let [y, moments] = batch_norm(x, &weight, &bias, self.eps)?;
             return self.track(&moments.detached(Because::TrainingState), count).map(|()| y);

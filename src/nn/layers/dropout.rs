@@ -38,9 +38,7 @@ impl Dropout {
 
     pub(super) fn drop_from(&self, mut x: Value) -> Result<Value> {
         let (op, p) = ("Dropout", self.probability);
-        if !(0.0..=1.0).contains(&p) {
-            return Err(Error::argument(op, format!("the probability {p} is not from 0 to 1")));
-        }
+        Error::require_fraction(op, "probability", p)?;
         if !self.mode.is_training() || p == 0.0 {
             return Ok(x);
         }

@@ -10,7 +10,7 @@ use crate::tensor::{Tensor, example, twins};
 /// `N` vectors of size `W`, looked up by index.
 ///
 /// Integers carry no tape, so its result is untraced, which is all that a model's
-/// [`value_and_grad`](crate::nn::Derivatives::value_and_grad) needs. For `backward`, name a tape: `(indices, Traced)`.
+/// [`value_and_grad`](crate::nn::Derivatives::value_and_grad) needs. [`lookup`](Self::lookup) takes a tape.
 #[doc = example!(
     "let (table, indices) = (shapewise::nn::Embedding::new(&dev, 100, Const::<4>), dev.tensor([[7i64, 7, 3]]));"
     "assert_eq!(table.forward(&indices).dims(), [1, 3, 4]);"
@@ -41,13 +41,6 @@ impl<N: Dim, W: Dim, E: Float, D: Device> Embedding<N, W, E, D> {
         fn lookup | try_lookup[S: Shape, T: Tape](&self, indices: &Tensor<S, i64, D>, _tape: T) -> Tensor<S::Push<W>, E, D, T> {
             self.weight.state.read().and_then(|table| crate::ops::embedding(&table, &indices.value))
         }
-    }
-}
-
-impl<N: Dim, W: Dim, E: Float, D: Device, S: Shape, T: Tape> Forward<(Tensor<S, i64, D>, T)> for Embedding<N, W, E, D> {
-    type Output = Tensor<S::Push<W>, E, D, T>;
-    fn try_forward(&self, (indices, tape): (Tensor<S, i64, D>, T)) -> Result<Self::Output> {
-        self.try_lookup(&indices, tape)
     }
 }
 

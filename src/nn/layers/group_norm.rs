@@ -39,10 +39,8 @@ impl<C: Dim, E: Float, D: Device> GroupNorm<C, E, D> {
     /// [`new`](GroupNorm::new), with parameters of any float type, and an error in place of the panic.
     pub fn try_typed(dev: &D, groups: usize, channels: C) -> Result<Self> {
         if channels.size().checked_rem(groups) != Some(0) {
-            return Err(Error::argument(
-                "GroupNorm",
-                format!("{groups} groups do not divide {} channels", channels.size()),
-            ));
+            let reason = format!("{groups} groups do not divide {} channels", channels.size());
+            return Err(Error::argument("GroupNorm", reason));
         }
         let [weight, bias] = [1.0, 0.0].map(|value| Some(Param::new(dev, (channels,), Init::Constant(value))));
         Ok(Self { weight, bias, eps: 1e-5, groups })

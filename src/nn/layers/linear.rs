@@ -2,7 +2,7 @@
 use crate::autodiff::Value;
 use crate::device::{Cpu, Device};
 use crate::dtype::Float;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::nn::param::typed::optional;
 use crate::nn::{Forward, Init, Module, Param, ToDevice, ToDtype};
 use crate::shape::{Axis, Dim, SameDim};
@@ -50,15 +50,8 @@ impl<I: Dim, O: Dim, E: Float, D: Device> Linear<I, O, E, D> {
 
 /// `x * weight^T + bias`.
 pub(super) fn affine(x: &Value, weight: &Value, bias: Option<&Value>) -> Result<Value> {
-    let op = "Linear";
-    if x.dims().last() != Some(&weight.dims()[1]) {
-        let rule = format!("the input's last size must be {}, the weight's", weight.dims()[1]);
-        return Err(Error::incompatible(op, x.dims(), weight.dims(), rule));
-    }
-    if let Some(bias) = bias.filter(|bias| bias.dims()[0] != weight.dims()[0]) {
-        return Err(Error::incompatible(op, weight.dims(), bias.dims(), "the bias needs one element per output"));
-    }
-    crate::ops::affine(op, x, &weight.t(), bias, x.kind())
+    crate::ops::require_linear_sizes("Linear", x, weight, bias)?;
+    crate::ops::affine("Linear", x, &weight.t(), bias, x.kind())
 }
 
 #[diagnostic::do_not_recommend]

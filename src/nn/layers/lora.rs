@@ -120,11 +120,8 @@ impl<L: Adaptable> Lora<L> {
         let scale = Elementwise::new(OP, expr!(|alpha, rank| alpha / rank), alpha.kind())
             .run(&mut [(&alpha).into(), rank.into()])?
             .cast(OP, base.kind().compute())?;
-        Elementwise::new(OP, expr!(|base, correction, scale| base + correction * scale), base.kind()).run(&mut [
-            Arg::Spare(&mut base),
-            correction.into(),
-            (&scale).into(),
-        ])
+        let sum = Elementwise::new(OP, expr!(|base, correction, scale| base + correction * scale), base.kind());
+        sum.run(&mut [Arg::Spare(&mut base), correction.into(), (&scale).into()])
     }
 }
 

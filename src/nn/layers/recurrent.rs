@@ -116,9 +116,7 @@ impl Settings {
         if layers == 0 {
             return Err(Error::argument(op, "it needs at least one layer"));
         }
-        if !(0.0..=1.0).contains(&self.dropout.probability) {
-            return Err(Error::argument(op, format!("the dropout {} is not from 0 to 1", self.dropout.probability)));
-        }
+        Error::require_fraction(op, "dropout", self.dropout.probability)?;
         let (rows, init) = (dims::count(op, &[self.cell.gates(), hidden])?, Init::for_fan_in(hidden));
         let one = |index: usize| RecurrentWeights {
             weight_ih: Param::new(dev, (rows, if index < directions { inputs } else { directions * hidden }), init),

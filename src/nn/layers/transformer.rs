@@ -92,14 +92,9 @@ type States<F, D, T> = Tensor<DynShape, F, D, T>;
 
 impl Wiring {
     fn new(op: &'static str, options: &TransformerOptions) -> Result<Self> {
-        if !(0.0..=1.0).contains(&options.dropout) {
-            return Err(Error::argument(op, format!("the dropout {} is not from 0 to 1", options.dropout)));
-        }
-        Ok(Self {
-            dropout: Dropout::new(options.dropout),
-            activation: options.activation,
-            norm_first: options.norm_first,
-        })
+        Error::require_fraction(op, "dropout", options.dropout)?;
+        let TransformerOptions { dropout, activation, norm_first, .. } = *options;
+        Ok(Self { dropout: Dropout::new(dropout), activation, norm_first })
     }
 
     /// `options`, with this block's dropout unless they have their own.

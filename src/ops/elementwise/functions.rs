@@ -45,12 +45,8 @@ fn nan_to_num(x: &Value, replacements: [Number; 3]) -> Result<Value> {
     let (op, [nan, posinf, neginf]) = ("nan_to_num", replacements.map(Arg::Number));
     let kept = Elementwise::mask(op, expr!(|x| x.is_finite().0), x.kind());
     let x = if x.is_traced() { x.used_within(op, &kept.of([x])?)? } else { x.clone() };
-    Elementwise::new(op, expr!(|x, nan, posinf, neginf| x.nan_to_num(nan, posinf, neginf)), x.kind()).run(&mut [
-        (&x).into(),
-        nan,
-        posinf,
-        neginf,
-    ])
+    let args = &mut [(&x).into(), nan, posinf, neginf];
+    Elementwise::new(op, expr!(|x, nan, posinf, neginf| x.nan_to_num(nan, posinf, neginf)), x.kind()).run(args)
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {

@@ -14,6 +14,7 @@ use crate::dtype::Kind;
 use crate::error::Result;
 use crate::kernel::{Cond, UnaryOp, Var, expr};
 use crate::ops::reduce::reduction::{Center, Reduction};
+use crate::ops::vjp::give_summed;
 use crate::shape::dims::{AxisSet, Dims};
 
 /// `sqrt(sum((x - center)^2) / divisor)` over `axes`, which stay with size 1. With no axes it is `abs`.
@@ -116,13 +117,15 @@ impl Length {
         let rate = self.of(op, &v)?;
         if pass.wants(2) {
             let [marked, v] = self.with_direction(op, &v, &rate)?;
-            return [(1, marked), (2, v), (3, rate)].into_iter().try_for_each(|(i, share)| give_cast(pass, i, &share));
+            return [(1, marked), (2, v), (3, rate)]
+                .into_iter()
+                .try_for_each(|(i, share)| give_summed(pass, i, &share));
         }
         // This is `jvp`, which differentiates by `g` alone. It is a first derivative, and so is 0.
         if pass.options.traced {
             let moves = Elementwise::mask(op, expr!(|rate| rate.not_equal(0).0), Kind::F64).of([&rate])?;
             let operands = [&zeros_like(op, &rate)?, &pass.operand(4), &moves];
-            give_cast(pass, 1, &apply_in(op, Marker::Unknown { only_where_flat: true }, operands)?)?;
+            give_summed(pass, 1, &apply_in(op, Marker::Unknown { only_where_flat: true }, operands)?)?;
         }
         Ok(())
     }
@@ -203,7 +206,7 @@ impl Op for Marker {
         match *self {
             Self::Direction => {
                 let elsewhere = Elementwise::new(op, expr!(|g, y| y.equal(0).choose(0, g)), Kind::F64);
-                give_cast(pass, 0, &elsewhere.of([&gradient, &pass.operand(1)])?)
+                give_summed(pass, 0, &elsewhere.of([&gradient, &pass.operand(1)])?)
             }
             Self::Kink(length) => length.at_kink(pass, gradient),
             Self::Turn(length) => length.turn(pass, &gradient),
@@ -242,13 +245,6 @@ fn only_where(op: &'static str, mask: &Value, x: &Value) -> Result<Value> {
 
 fn zeros_like(op: &'static str, x: &Value) -> Result<Value> {
     Ok(x.full_of(op, &Dims::default(), 0)?.stretched(op, x.dims()))
-}
-
-fn give_cast(pass: &mut Backward, operand: usize, share: &Value) -> Result<()> {
-    if !pass.wants(operand) {
-        return Ok(());
-    }
-    pass.give(operand, share.cast(pass.name, pass.gradient_spec(operand).kind)?)
 }
 
 /// False if `mask` is known to be false everywhere, which spares the next pass all of this work.

@@ -39,7 +39,7 @@ impl Op for Scatter {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         if self.combine == ReduceOp::Max {
-            return self.share_among_maxima(pass, gradient);
+            return self.divide_among_maxima(pass, gradient);
         }
         if pass.wants(2) {
             let picked = gradient.gathered(pass.name, self.axis, pass.operand(1).array(Because::Discrete))?;
@@ -57,28 +57,18 @@ impl Op for Scatter {
 
 impl Scatter {
     /// Divides the gradient of each maximum evenly among the elements of the target and the source that equal it.
-    fn share_among_maxima(&self, pass: &mut Backward, gradient: Value) -> Result<()> {
+    fn divide_among_maxima(&self, pass: &mut Backward, gradient: Value) -> Result<()> {
         let (op, kind) = (pass.name, gradient.kind());
-        let ([target, index, source], maxima) = (
-            [0, 1, 2].map(|i| pass.operand(i).detached(Because::Discrete)),
-            pass.result(0).detached(Because::Discrete),
-        );
+        let [target, index, source] = [0, 1, 2].map(|i| pass.operand(i).detached(Because::Discrete));
+        let maxima = pass.result(0).detached(Because::Discrete);
+        let at_sources = |x: &Value| x.gathered(op, self.axis, index.array(Because::Discrete));
         let is_max = || Elementwise::new(op, expr!(|x, max| (x.equal(max) | x.is_nan()).0), kind.compute());
-        let (own, sent) = (
-            is_max().of([&target, &maxima])?,
-            is_max().of([&source, &maxima.gathered(op, self.axis, index.array(Because::Discrete))?])?,
-        );
+        let (own, sent) = (is_max().of([&target, &maxima])?, is_max().of([&source, &at_sources(&maxima)?])?);
         let ties = scatter_add(op, self.axis, (&own).into(), &index, &sent)?;
-        let share = Elementwise::new(op, expr!(|gradient, ties| gradient / ties), kind).of([&gradient, &ties])?;
-        for (operand, hits, share) in
-            [(2, sent, share.gathered(op, self.axis, index.array(Because::Discrete))?), (0, own, share)]
-        {
-            pass.give(
-                operand,
-                Elementwise::new(op, expr!(|hits, share| Cond(hits).choose(share, 0)), kind).of([&hits, &share])?,
-            )?;
-        }
-        Ok(())
+        let each = Elementwise::new(op, expr!(|gradient, ties| gradient / ties), kind).of([&gradient, &ties])?;
+        let where_max = || Elementwise::new(op, expr!(|is_max, each| Cond(is_max).choose(each, 0)), kind);
+        pass.give(2, where_max().of([&sent, &at_sources(&each)?])?)?;
+        pass.give(0, where_max().of([&own, &each])?)
     }
 }
 

@@ -112,22 +112,13 @@ impl Op<2> for Normalize {
         };
         let (weight, bias) = (parameter(1)?, parameter(2)?);
         let weight = weight.as_ref().map_or(1.0.into(), Arg::Shared);
+        let (wide, scale) = ((&spread.x).into(), (&scale).into());
         let y = if self.center == Center::Zero {
-            Elementwise::new(op, expr!(|x, scale, weight| x * scale * weight), x.kind()).run(&mut [
-                (&spread.x).into(),
-                (&scale).into(),
-                weight,
-            ])?
+            Elementwise::new(op, expr!(|x, scale, weight| x * scale * weight), x.kind())
+                .run(&mut [wide, scale, weight])?
         } else {
             let formula = expr!(|x, rough, rest, scale, weight, bias| (x - rough - rest) * scale * weight + bias);
-            let args = &mut [
-                (&spread.x).into(),
-                (&spread.rough).into(),
-                (&spread.rest).into(),
-                (&scale).into(),
-                weight,
-                bias.as_ref().into(),
-            ];
+            let args = &mut [wide, (&spread.rough).into(), (&spread.rest).into(), scale, weight, bias.as_ref().into()];
             Elementwise::new(op, formula, x.kind()).run(args)?
         };
         let moments = match self.over {
@@ -142,12 +133,8 @@ impl Op<2> for Normalize {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
-        let x = call.operand(0);
-        self.for_kernel(x).run(
-            call.name,
-            x.array(Because::OpHasRule),
-            [1, 2].map(|i| call.optional(i).map(|parameter| parameter.array(Because::OpHasRule))),
-        )
+        let parameters = [1, 2].map(|i| call.optional(i).map(|parameter| parameter.array(Because::OpHasRule)));
+        self.for_kernel(call.operand(0)).run(call.name, call.array(0), parameters)
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -157,13 +144,9 @@ impl Op<2> for Normalize {
     fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
         let (op, x, weight) = (pass.name, pass.operand(0), pass.saved_operands().swap_remove(1));
         let by_kernel = || {
-            self.for_kernel(&x).gradients(
-                op,
-                x.array(Because::OpHasRule),
-                weight.as_ref().map(|weight| weight.array(Because::OpHasRule)),
-                pass.result(1).array(Because::OpHasRule),
-                gradient.array(Because::OpHasRule),
-            )
+            let (layout, moments) = (self.for_kernel(&x), pass.result(1));
+            let [x, moments, gradient] = [&x, &moments, &gradient].map(|value| value.array(Because::OpHasRule));
+            layout.gradients(op, x, weight.as_ref().map(|weight| weight.array(Because::OpHasRule)), moments, gradient)
         };
         let Some([share, sums]) = (if pass.options.traced { None } else { by_kernel()? }) else {
             return through_definition(self, pass, &gradient);

@@ -24,12 +24,8 @@ impl Op for Concat {
         let own = first.dims();
         let differs = |part: &&Value| part.rank() != own.len() || part.dims().with(axis, own[axis]) != *own;
         if let Some(odd) = call.operands().find(differs) {
-            return Err(Error::incompatible(
-                call.name,
-                own,
-                odd.dims(),
-                format!("they may differ only on axis {axis}"),
-            ));
+            let rule = format!("they may differ only on axis {axis}");
+            return Err(Error::incompatible(call.name, own, odd.dims(), rule));
         }
         let dims = own.with(axis, self.lens.iter().fold(0, |total: usize, &len| total.saturating_add(len)));
         dims::count(call.name, &dims)?;

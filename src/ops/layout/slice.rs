@@ -133,11 +133,8 @@ fn slice_along(x: &Value, axis: isize, range: Stepped) -> Result<Value> {
 pub(crate) fn select(x: &Value, axes: &[isize], indices: &[usize]) -> Result<Value> {
     let (op, shape) = ("select", x.dims());
     if indices.len() != axes.len() {
-        return Err(Error::invalid_shape(
-            op,
-            shape,
-            format!("give one index for each of the axes {axes:?}, not {indices:?}"),
-        ));
+        let rule = format!("give one index for each of the axes {axes:?}, not {indices:?}");
+        return Err(Error::invalid_shape(op, shape, rule));
     }
     let (removed, mut region) = (AxisSet::of(op, shape, Some(axes))?, whole(shape));
     for (&axis, &index) in axes.iter().zip(indices) {

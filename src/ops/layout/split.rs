@@ -70,11 +70,8 @@ impl<Sizes: AsRef<[usize]> + ?Sized> SplitSizes for &Sizes {
 fn split<'a>(x: &'a Value, axis: isize, sizes: &'a [usize]) -> Result<impl ExactSizeIterator<Item = Value>> {
     let (op, axis, mut end) = ("split", dims::axis("split", x.dims(), axis)?, 0);
     if sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size)) != Some(x.dims()[axis]) {
-        return Err(Error::invalid_shape(
-            op,
-            x.dims(),
-            format!("the sizes {sizes:?} must add up to that of axis {axis}"),
-        ));
+        let rule = format!("the sizes {sizes:?} must add up to that of axis {axis}");
+        return Err(Error::invalid_shape(op, x.dims(), rule));
     }
     Ok(sizes.iter().map(move |&size| {
         end += size;

@@ -112,12 +112,7 @@ impl<D: Device, L: LossShape, C> CrossEntropyOptions<D, L, C> {
 
     fn check(&self, logits: &Value, classes: &Value) -> Result<()> {
         require_a_class_per_row(OP, logits, classes)?;
-        if !(0.0..=1.0).contains(&self.label_smoothing) {
-            return Err(Error::argument(
-                OP,
-                format!("the label smoothing {} is not from 0 to 1", self.label_smoothing),
-            ));
-        }
+        Error::require_fraction(OP, "label smoothing", self.label_smoothing)?;
         match &self.weight {
             Some(weight) if weight.dims()[..] != logits.dims()[classes.rank()..] => {
                 Err(Error::incompatible(OP, logits.dims(), weight.dims(), "the weight needs one element per class"))
@@ -172,13 +167,14 @@ impl<D: Device, L: LossShape, C> CrossEntropyOptions<D, L, C> {
         let formula = expr!(|ignored, picked, weight, all, smoothing| {
             Cond(ignored).choose(0, -(weighted(picked, weight * (1.0 - smoothing)) + all * smoothing))
         });
-        let rows = Elementwise::new(OP, formula, Kind::F64).run(&mut [
+        let args = &mut [
             (&ignored).into(),
             (&picked).into(),
             (&weight).into(),
             over_all_classes.as_ref().into(),
             smoothing.into(),
-        ])?;
+        ];
+        let rows = Elementwise::new(OP, formula, Kind::F64).run(args)?;
         if self.reduce == Reduce::Not {
             return rows.reshape(OP, classes.dims())?.cast(OP, logits.kind());
         }

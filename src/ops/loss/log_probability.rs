@@ -47,11 +47,8 @@ impl Op<4> for LogProbability {
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 4]>> {
         let (op, logits, classes) = (call.name, call.operand(0), call.operand(1));
-        let picked = logits.widened(op)?.softmax(op, -1, true)?.gathered(
-            op,
-            logits.rank() - 1,
-            classes.array(Because::Discrete),
-        )?;
+        let log_p = logits.widened(op)?.softmax(op, -1, true)?;
+        let picked = log_p.gathered(op, logits.rank() - 1, classes.array(Because::Discrete))?;
         let unused = picked.detached(Because::Discrete);
         Ok(Some([picked, unused.clone(), unused.clone(), unused]))
     }

@@ -43,6 +43,22 @@ impl<'a> MatMulSizes<'a> {
     }
 }
 
+pub(crate) fn require_bias(op: &'static str, weight: &Value, bias: Option<&Value>, outputs: usize) -> Result<()> {
+    match bias.filter(|bias| bias.dims()[..] != [outputs]) {
+        Some(bias) => Err(Error::incompatible(op, weight.dims(), bias.dims(), "the bias needs one element per output")),
+        None => Ok(()),
+    }
+}
+
+/// An error unless `x` and `bias` fit the `weight` of a linear layer, which is `[outputs, inputs]`.
+pub(crate) fn require_linear_sizes(op: &'static str, x: &Value, weight: &Value, bias: Option<&Value>) -> Result<()> {
+    if x.dims().last() != Some(&weight.dims()[1]) {
+        let rule = format!("the input's last size must be {}, the weight's", weight.dims()[1]);
+        return Err(Error::incompatible(op, x.dims(), weight.dims(), rule));
+    }
+    require_bias(op, weight, bias, weight.dims()[0])
+}
+
 /// The matrix product by NumPy's rules, plus a `bias` for each column, rounded to `kind`.
 pub(crate) fn affine(op: &'static str, lhs: &Value, rhs: &Value, bias: Option<&Value>, kind: Kind) -> Result<Value> {
     let MatMulSizes { a_batch, b_batch, batch, rows, inner, cols } = MatMulSizes::of(op, lhs.dims(), rhs.dims())?;
@@ -58,13 +74,8 @@ pub(crate) fn affine(op: &'static str, lhs: &Value, rhs: &Value, bias: Option<&V
         let matrices = |own: &[usize], rows, cols| -> Dims {
             std::iter::repeat_n(1, batch.len() - own.len()).chain(own.iter().copied()).chain([rows, cols]).collect()
         };
-        BatchedMatMul::of(
-            op,
-            &a.reshape(op, &matrices(a_batch, m, inner))?,
-            &b.reshape(op, &matrices(b_batch, inner, n))?,
-            bias,
-            kind,
-        )?
+        let (a, b) = (a.reshape(op, &matrices(a_batch, m, inner))?, b.reshape(op, &matrices(b_batch, inner, n))?);
+        BatchedMatMul::of(op, &a, &b, bias, kind)?
     };
     product.reshape(op, &batch.iter().copied().chain(rows).chain(cols).collect::<Dims>())
 }
@@ -200,7 +211,7 @@ fn outer(lhs: &Value, rhs: &Value, kind: Kind) -> Result<Value> {
     product("outer", kind).of([&lhs.require_vector("outer")?.unsqueeze("outer", 1)?, rhs.require_vector("outer")?])
 }
 
-pub(super) fn kron(lhs: &Value, rhs: &Value, kind: Kind) -> Result<Value> {
+fn kron(lhs: &Value, rhs: &Value, kind: Kind) -> Result<Value> {
     let (op, out) = ("kron", kron_dims(lhs.dims(), rhs.dims())?);
     dims::count(op, &out)?;
     let (&[ref batch @ .., m, n], &[.., p, q]) = (&lhs.dims()[..], &rhs.dims()[..]) else { unreachable!("checked") };

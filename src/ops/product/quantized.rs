@@ -5,7 +5,7 @@ use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::ops::vjp::give_summed;
-use crate::ops::{Reduction, affine};
+use crate::ops::{Reduction, affine, require_linear_sizes};
 use crate::shape::dims::AxisSet;
 
 /// The scales of one output.
@@ -59,24 +59,16 @@ pub(crate) fn quantized_affine(
     bias: Option<&Value>,
 ) -> Result<Value> {
     let [outputs, inputs] = [weights.dims()[0], weights.dims()[1]];
-    let Some((_, batch)) = x.dims().split_last().filter(|(last, _)| **last == inputs) else {
-        return Err(Error::incompatible(
-            op,
-            x.dims(),
-            weights.dims(),
-            format!("the input's last size must be {inputs}, the weight's"),
-        ));
-    };
+    require_linear_sizes(op, x, weights, bias)?;
     if scales.dims()[..] != [outputs, scale_count(inputs)] {
         let rule = format!("each output needs a scale for every {QUANTIZED_GROUP} inputs");
         return Err(Error::incompatible(op, weights.dims(), scales.dims(), rule));
     }
-    crate::ops::window::conv_op::require_bias(op, weights, bias, outputs)?;
     // The op's own rule has no gradient for the scales, whose history is also where a derivative of rounding is refused.
     if scales.is_traced() {
         return affine(op, x, &dequantize(op, weights, scales)?.t(), bias, x.kind());
     }
-    let rows = x.reshape(op, &[batch.iter().product(), inputs])?;
+    let rows = x.reshape(op, &[x.dims()[..x.rank() - 1].iter().product(), inputs])?;
     let [y] = Call::new(op, &mut [(&rows).into(), weights.into(), scales.into(), bias.into()]).run(QuantizedAffine)?;
     y.reshape(op, &x.dims().with(x.rank() - 1, outputs))
 }
@@ -102,12 +94,8 @@ impl Op for QuantizedAffine {
 
     fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let [x, weights, scales] = [0, 1, 2].map(|i| call.array(i));
-        let product = x.quantized_matmul(
-            call.name,
-            weights,
-            scales,
-            call.optional(3).map(|bias| bias.array(Because::OpHasRule)),
-        )?;
+        let bias = call.optional(3).map(|bias| bias.array(Because::OpHasRule));
+        let product = x.quantized_matmul(call.name, weights, scales, bias)?;
         product.map(|product| Ok([product.dense_as(call.name, result.kind)?])).transpose()
     }
 

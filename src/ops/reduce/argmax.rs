@@ -23,19 +23,16 @@ impl Op for ArgExtreme {
     }
 
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
-        let x = call.operand(0);
-        Reduction { op: call.name, x, axes: self.axes }.require_elements()?;
-        let dims = if self.keep { x.dims().reduced(self.axes) } else { x.dims().without(self.axes) };
-        Ok([Spec { dims, kind: Kind::I64 }])
+        let all = Reduction { op: call.name, x: call.operand(0), axes: self.axes };
+        all.require_elements()?;
+        Ok([Spec { dims: all.result_dims(self.keep), kind: Kind::I64 }])
     }
 
     fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (op, x, axes) = (call.name, call.operand(0).detached(Because::OpHasRule), self.axes);
-        let order: Dims = (0..x.rank()).filter(|&axis| !axes.contains(axis)).chain(axes.iter()).collect();
-        let rows = x.permuted(&order).reshape(op, &[result.dims.elements(), x.dims().elements_along(axes)])?;
-        Ok(Some([Value::from(rows.array(Because::OpHasRule).arg_extreme(op, self.reduce_op)?)
-            .reshape(op, &result.dims)?
-            .into_array(Because::OpHasRule)]))
+        let (op, x) = (call.name, &call.operand(0).detached(Because::OpHasRule));
+        let rows = Reduction { op, x, axes: self.axes }.rows()?;
+        let positions = Value::from(rows.array(Because::OpHasRule).arg_extreme(op, self.reduce_op)?);
+        Ok(Some([positions.reshape(op, &result.dims)?.into_array(Because::OpHasRule)]))
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {

@@ -86,12 +86,8 @@ fn nucleus(sorted: &Value, temperature: f64, top_p: f64) -> Result<Value> {
         let before = total - own;
         (before.greater_equal(top_p) & before.greater(0)).choose(f64::NEG_INFINITY, x)
     });
-    Elementwise::new(OP, cut, Kind::F64).run(&mut [
-        sorted.into(),
-        (&probabilities).into(),
-        (&totals).into(),
-        top_p.into(),
-    ])
+    let args = &mut [sorted.into(), (&probabilities).into(), (&totals).into(), top_p.into()];
+    Elementwise::new(OP, cut, Kind::F64).run(args)
 }
 
 #[derive(Debug)]

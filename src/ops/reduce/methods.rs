@@ -4,7 +4,7 @@ use crate::device::{Device, ReduceOp};
 use crate::dtype::{Dtype, Float, Kind, Num};
 use crate::error::Result;
 use crate::ops::Reduction;
-use crate::shape::dims::{AxisSet, Dims};
+use crate::shape::dims::AxisSet;
 use crate::shape::{Axis, HasAxes, Rank0, ReduceAxes, Reduced, Shape, picked};
 use crate::tape::{NoTape, Tape};
 use crate::tensor::{Tensor, example, twins};
@@ -55,12 +55,6 @@ struct Reduce {
     keep: bool,
 }
 
-impl Reduce {
-    fn dims(&self, x: &Value) -> Dims {
-        if self.keep { x.dims().reduced(self.axes) } else { x.dims().without(self.axes) }
-    }
-}
-
 impl Op for Reduce {
     const COMPOSITE: bool = true;
 
@@ -75,7 +69,7 @@ impl Op for Reduce {
             Reducer::Mean if !x.kind().is_float() => Kind::F32,
             _ => x.kind(),
         };
-        Ok([Spec { dims: self.dims(x), kind }])
+        Ok([Spec { dims: Reduction { op: call.name, x, axes: self.axes }.result_dims(self.keep), kind }])
     }
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
@@ -94,7 +88,7 @@ impl Op for Reduce {
             Reducer::Any => over.extreme(ReduceOp::Max)?,
             Reducer::All => over.extreme(ReduceOp::Min)?,
         };
-        let dims = self.dims(x);
+        let dims = over.result_dims(self.keep);
         Ok(Some([if *kept.dims() == dims { kept } else { kept.reshape(op, &dims)? }]))
     }
 

@@ -78,6 +78,22 @@ impl Reduction<'_> {
         self.x.dims().elements_along(self.axes) as f64
     }
 
+    /// The sizes of the result: with the reduced axes as 1 if `keep`, and otherwise without them.
+    pub(super) fn result_dims(self, keep: bool) -> Dims {
+        if keep { self.x.dims().reduced(self.axes) } else { self.x.dims().without(self.axes) }
+    }
+
+    /// The order of axes that moves the reduced ones to the end.
+    pub(super) fn reduced_axes_last(self) -> Dims {
+        (0..self.x.rank()).filter(|&axis| !self.axes.contains(axis)).chain(self.axes.iter()).collect()
+    }
+
+    /// `x` as a matrix, with a row for each set of elements that is reduced together.
+    pub(super) fn rows(self) -> Result<Value> {
+        let sizes = [self.result_dims(false).elements(), self.x.dims().elements_along(self.axes)];
+        self.x.permuted(&self.reduced_axes_last()).reshape(self.op, &sizes)
+    }
+
     pub(crate) fn sum_as(self, kind: Kind) -> Result<Value> {
         self.x.sum_to(self.op, &self.x.dims().reduced(self.axes), kind)
     }

@@ -59,13 +59,13 @@ impl SearchSorted {
 }
 
 /// The row-major positions of the elements that are not 0 or false.
-fn true_positions(op: &'static str, x: &Array) -> Result<Vec<i64>> {
+pub(crate) fn true_positions(op: &'static str, x: &Array) -> Result<Vec<i64>> {
     let (mask, mut first) = (x.dense_as(op, Kind::Bool)?, 0);
     let mut found = Vec::new();
     mask.read(op, &mut |piece| {
         let count = piece.iter().map(|&byte| usize::from(byte)).sum::<usize>();
-        let no_room = |_| Error::OutOfMemory { op, shape: x.dims().to_vec(), bytes: count * size_of::<i64>() };
-        found.try_reserve(count).map_err(no_room)?;
+        let out_of_memory = |_| Error::OutOfMemory { op, shape: x.dims().to_vec(), bytes: count * size_of::<i64>() };
+        found.try_reserve(count).map_err(out_of_memory)?;
         found.extend((first..).zip(piece).filter(|(_, byte)| **byte != 0).map(|(position, _)| position));
         first += piece.len() as i64;
         Ok(())

@@ -21,11 +21,10 @@ fn over(op: &'static str, x: &Value, axes: &[isize], log: bool) -> Result<Value>
     if let &[axis] = axes {
         return along(op, x, axis, log);
     }
-    let axes = AxisSet::of(op, x.dims(), Some(axes))?;
-    let order: Dims = (0..x.rank()).filter(|&axis| !axes.contains(axis)).chain(axes.iter()).collect();
-    let moved = x.permuted(&order);
-    let rows = moved.reshape(op, &[&x.dims().without(axes)[..], &[x.dims().elements_along(axes)]].concat())?;
-    Ok(along(op, &rows, -1, log)?.reshape(op, moved.dims())?.permuted(&order.inverse()))
+    let all = Reduction { op, x, axes: AxisSet::of(op, x.dims(), Some(axes))? };
+    let order = all.reduced_axes_last();
+    let moved: Dims = order.iter().map(|&axis| x.dims()[axis]).collect();
+    Ok(along(op, &all.rows()?, -1, log)?.reshape(op, &moved)?.permuted(&order.inverse()))
 }
 
 /// Along the last axis of `f32` or `f64` rows.

@@ -5,7 +5,7 @@ use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::shape::dims::{self, AxisSet, Dims};
+use crate::shape::dims::{self, AxisSet};
 use crate::shape::{AxisOf, Const, Dim, HasAxes, Rank0, ReduceAxes, Reduced, Shape, Spans, picked};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
@@ -35,22 +35,16 @@ impl Op for ArgSort {
     fn sizes(&self, call: &Call) -> Result<[Spec; 1]> {
         let (dims, axis) = (call.operand(0).dims(), self.axis);
         if self.count > dims[axis] {
-            return Err(Error::invalid_shape(
-                call.name,
-                dims,
-                format!("axis {axis} has fewer than {} elements", self.count),
-            ));
+            let rule = format!("axis {axis} has fewer than {} elements", self.count);
+            return Err(Error::invalid_shape(call.name, dims, rule));
         }
         Ok([Spec { dims: dims.with(axis, self.count), kind: Kind::I64 }])
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let (x, last) = (call.operand(0).detached(Because::OpHasRule), call.operand(0).rank() - 1);
-        let positions = x.swapped(self.axis, last).array(Because::OpHasRule).argsort(
-            call.name,
-            self.count,
-            self.order == Order::Descending,
-        )?;
+        let rows = x.swapped(self.axis, last).into_array(Because::OpHasRule);
+        let positions = rows.argsort(call.name, self.count, self.order == Order::Descending)?;
         Ok(Some([Value::from(positions).swapped(self.axis, last).into_array(Because::OpHasRule)]))
     }
 
@@ -123,11 +117,10 @@ fn quantile(op: &'static str, x: &Value, axes: Option<&[isize]>, keep: bool, q: 
     if !(0.0..=1.0).contains(&q) {
         return Err(Error::argument(op, format!("q is {q}; it must be from 0 to 1")));
     }
-    let axes = AxisSet::of(op, x.dims(), axes)?;
-    Reduction { op, x, axes }.require_elements()?;
-    let (others, len) = (x.dims().without(axes), x.dims().elements_along(axes));
-    let order: Dims = (0..x.rank()).filter(|&axis| !axes.contains(axis)).chain(axes.iter()).collect();
-    let sorted = sort(&x.permuted(&order).reshape(op, &[others.elements(), len])?, 1, Order::Ascending)?;
+    let all = Reduction { op, x, axes: AxisSet::of(op, x.dims(), axes)? };
+    all.require_elements()?;
+    let sorted = sort(&all.rows()?, 1, Order::Ascending)?;
+    let len = sorted.dims()[1];
 
     let place = q * (len - 1) as f64;
     let (share, ends) = (place.fract(), [place.floor(), place.ceil()]);
@@ -140,7 +133,7 @@ fn quantile(op: &'static str, x: &Value, axes: Option<&[isize]>, keep: bool, q: 
     });
     let args = &mut [(&near).into(), (&far).into(), (&last).into(), share.into()];
     let result = Elementwise::new(op, between, Kind::F64).run(args)?.cast(op, x.kind())?;
-    result.reshape(op, &if keep { x.dims().reduced(axes) } else { others })
+    result.reshape(op, &all.result_dims(keep))
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {

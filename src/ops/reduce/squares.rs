@@ -178,11 +178,8 @@ impl Spread {
 
     /// `[2, sets]` in `f64`, with no history: the means of the original elements, and the sums of their squared deviations.
     pub(crate) fn moments(&self) -> Result<Value> {
-        let (op, [rough, rest, squares, scale, shift]) = (
-            self.op,
-            [&self.rough, &self.rest, &self.squares, &self.scale, &self.shift]
-                .map(|x| x.detached(Because::TrainingState)),
-        );
+        let (op, parts) = (self.op, [&self.rough, &self.rest, &self.squares, &self.scale, &self.shift]);
+        let [rough, rest, squares, scale, shift] = parts.map(|x| x.detached(Because::TrainingState));
         let mean = Elementwise::new(op, expr!(|rough, rest, scale, shift| (rough + rest) / scale + shift), Kind::F64)
             .of([&rough, &rest, &scale, &shift])?;
         let squares =

@@ -2,12 +2,13 @@
 //!
 //! All are convolutions of images. One axis is an image of height 1. With three, each plane is an image, and the taps
 //! along the depth are more channels.
-use super::conv_op::{convolve, require_bias, spread};
-use super::im2col::{col2im, im2col};
+use super::conv_op::{convolve, spread};
+use super::im2col::{col2im, im2col, pad_edges};
 use crate::autodiff::Value;
 use crate::device::Device;
 use crate::dtype::{Dtype, Float, Number};
 use crate::error::{Error, Result};
+use crate::ops::product::matmul::require_bias;
 use crate::shape::dims::{self, Dims};
 use crate::shape::window_spec::WindowSpec;
 use crate::shape::{Axis, Filters, FitsWeight, Floor, Shape, Slide, SlideTransposed, Ungroup};
@@ -34,12 +35,7 @@ pub(crate) fn conv(x: &Value, weight: &Value, bias: Option<&Value>, window: Wind
         return convolve(op, &images, &filters, bias, window.plane(), groups)?.reshape(op, &result);
     }
     // Several taps read each element, whose gradient must be summed before it is rounded.
-    let (wide, pads) = (x.widened(op)?, [0, 0].iter().chain(window.padding.iter()).map(|&padding| [padding; 2]));
-    let padded = if window.padding.iter().all(|&size| size == 0) {
-        wide
-    } else {
-        wide.pad(op, &pads.collect::<Vec<_>>(), ZERO)?
-    };
+    let padded = pad_edges(op, &x.widened(op)?, ZERO, |axis| [window.padding[axis]; 2])?;
     let (window, all) = (unpadded(window), *padded.dims());
     let taps = im2col(op, &padded.reshape(op, &[n, channels, all[2], all[3] * all[4]])?, window.depth(), 0.0)?;
     let planes =
@@ -68,16 +64,8 @@ pub(crate) fn conv_transpose(x: &Value, weight: &Value, bias: Option<&Value>, wi
         [_] => spread(op, &x.unsqueeze(op, 2)?, &filters, plane, images([n, outputs, 1, whole[2]]))?,
         [depth, height, width] => {
             let planes = x.swapped(1, 2).reshape(op, &[n * depth, channels, height, width])?;
-            let (taps, area) = (
-                spread(
-                    op,
-                    &planes,
-                    &filters,
-                    plane,
-                    images([n * depth, outputs * window.kernel[0], whole[3], whole[4]]),
-                )?,
-                whole[3] * whole[4],
-            );
+            let per_tap = images([n * depth, outputs * window.kernel[0], whole[3], whole[4]]);
+            let (taps, area) = (spread(op, &planes, &filters, plane, per_tap)?, whole[3] * whole[4]);
             let taps = taps.reshape(op, &[n, depth, outputs, window.kernel[0], 1, area])?;
             let volumes = Dims::from(&[n, outputs, whole[2], area][..]);
             col2im(op, &taps.permuted(&depth_first().inverse()), unpadded(window).depth(), &volumes)?
@@ -87,11 +75,7 @@ pub(crate) fn conv_transpose(x: &Value, weight: &Value, bias: Option<&Value>, wi
 
     // The padding comes off both ends, and the output padding gives some of the far end back, or more than that.
     let beyond = |axis: usize| window.output_padding[axis].saturating_sub(window.padding[axis]);
-    let pads: Vec<_> = [0, 0].into_iter().chain((0..window.rank()).map(beyond)).map(|after| [0, after]).collect();
-    let mut y = y.reshape(op, &whole)?;
-    if pads.iter().any(|&pad| pad != [0, 0]) {
-        y = y.pad(op, &pads, ZERO)?;
-    }
+    let mut y = pad_edges(op, &y.reshape(op, &whole)?, ZERO, |axis| [0, beyond(axis)])?;
     for (axis, &size) in sizes.iter().enumerate() {
         y = y.narrowed(op, 2 + axis, window.padding[axis], size);
     }

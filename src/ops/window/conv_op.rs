@@ -3,16 +3,9 @@ use super::im2col::{col2im, im2col};
 use crate::autodiff::{Backward, Batch, Because, Call, Form, Op, Saves, Spec, Value};
 use crate::device::Array;
 use crate::dtype::Kind;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::shape::dims::{self, Dims};
 use crate::shape::sliding::{Role, Sliding};
-
-pub(crate) fn require_bias(op: &'static str, weight: &Value, bias: Option<&Value>, outputs: usize) -> Result<()> {
-    match bias.filter(|bias| bias.dims()[..] != [outputs]) {
-        Some(bias) => Err(Error::incompatible(op, weight.dims(), bias.dims(), "the bias needs one element per output")),
-        None => Ok(()),
-    }
-}
 
 /// The convolution of `images` with `filters` that fit their channels, plus a bias, rounded once.
 pub(super) fn convolve(
@@ -127,18 +120,14 @@ impl Op for Convolution {
             if pass.wants(own) {
                 let other = pass.operand(1 - own);
                 let given = role.others().map(|each| if each == self.wanted { &gradient } else { &other });
-                pass.give(
-                    own,
-                    Self { wanted: role, kind: pass.gradient_spec(own).kind, ..*self }.of(pass.name, given, None)?,
-                )?;
+                let product = Self { wanted: role, kind: pass.gradient_spec(own).kind, ..*self };
+                pass.give(own, product.of(pass.name, given, None)?)?;
             }
         }
         if pass.wants(2) {
             let Spec { dims, kind } = pass.gradient_spec(2);
-            pass.give(
-                2,
-                gradient.sum_to(pass.name, &Dims::filled(3, 1).with(0, dims[0]), kind)?.reshape(pass.name, &dims)?,
-            )?;
+            let per_channel = gradient.sum_to(pass.name, &Dims::filled(3, 1).with(0, dims[0]), kind)?;
+            pass.give(2, per_channel.reshape(pass.name, &dims)?)?;
         }
         Ok(())
     }

@@ -4,15 +4,15 @@ use crate::autodiff::{Backward, Call, Op, Spec, Value, apply_in};
 use crate::device::Array;
 use crate::dtype::Number;
 use crate::error::Result;
-use crate::shape::dims::Dims;
+use crate::shape::dims::{Dims, PerAxis};
 use crate::shape::layout::Layout;
 use crate::shape::sliding::Sliding;
 
 /// A view `[n, c, kernel height, kernel width, rows, columns]` of the patches of `images`, padded with `fill`.
 pub(crate) fn im2col(op: &'static str, images: &Value, sliding: Sliding, fill: f64) -> Result<Value> {
     sliding.checked(op, images.dims())?;
-    let (padded, sliding) = padded(op, images, sliding, fill)?;
-    apply_in(op, Im2Col { sliding }, [&padded])
+    let padded = pad_edges(op, images, Number::Float(fill), |axis| [sliding.padding[axis]; 2])?;
+    apply_in(op, Im2Col { sliding: Sliding { padding: [0; 2], ..sliding } }, [&padded])
 }
 
 /// Images of these sizes, each element the sum of its places in `patches`. There is no padding.
@@ -20,13 +20,10 @@ pub(crate) fn col2im(op: &'static str, patches: &Value, sliding: Sliding, images
     apply_in(op, Col2Im { sliding, images: *images }, [patches])
 }
 
-/// `images` with their padding, and how the kernel then slides.
-fn padded(op: &'static str, images: &Value, sliding: Sliding, fill: f64) -> Result<(Value, Sliding)> {
-    let padded = match sliding.padding {
-        [0, 0] => images.clone(),
-        [h, w] => images.pad(op, &[[0; 2], [0; 2], [h; 2], [w; 2]], Number::Float(fill))?,
-    };
-    Ok((padded, Sliding { padding: [0; 2], ..sliding }))
+/// Pads each spatial axis of `[n, c, ..]` by `by(axis)`, which counts them from 0. It copies nothing if all are 0.
+pub(super) fn pad_edges(op: &'static str, x: &Value, with: Number, by: impl Fn(usize) -> [usize; 2]) -> Result<Value> {
+    let pads: PerAxis<_> = (0..x.rank()).map(|axis| axis.checked_sub(2).map_or([0, 0], &by)).collect();
+    if pads.iter().all(|&pad| pad == [0, 0]) { Ok(x.clone()) } else { x.pad(op, &pads, with) }
 }
 
 #[derive(Debug)]

@@ -1,4 +1,5 @@
 //! Pooling over one, two or three axes, with the sizes in types. Three are pooled plane by plane, and then in depth.
+use super::im2col::pad_edges;
 use super::pool_op::{maxima, means};
 use crate::autodiff::{Arg, Elementwise, Value};
 use crate::device::{Array, Device};
@@ -52,8 +53,7 @@ impl<'x> Pooling<'x> {
         let overhang = |axis: usize| {
             window.reach(axis, outputs[axis]).saturating_sub(x.dims()[2 + axis] + 2 * window.padding[axis])
         };
-        let pads: Vec<_> = [0, 0].into_iter().chain((0..window.rank()).map(overhang)).map(|end| [0, end]).collect();
-        let x = if pads.iter().all(|&pad| pad == [0, 0]) { x.clone() } else { x.pad(op, &pads, Number::Float(fill))? };
+        let x = pad_edges(op, x, Number::Float(fill), |axis| [0, overhang(axis)])?;
         let pooled = match x.dims()[..] {
             [n, channels, width] => pool(op, &x.reshape(op, &[n, channels, 1, width])?, window.plane())?,
             [n, channels, depth, height, width] => {

@@ -69,10 +69,9 @@ impl Op for AvgPool {
         if count * weight == 1.0 {
             return Ok(Some([sums.dense_as(op, result.kind)?]));
         }
-        let divide = Elementwise::new(op, expr!(|sum, share| sum / share), result.kind);
-        Ok(Some([divide
-            .run(&mut [Arg::Spare(&mut sums.into()), (count * weight).into()])?
-            .into_array(Because::OpHasRule)]))
+        let divide = Elementwise::new(op, expr!(|sum, total| sum / total), result.kind);
+        let means = divide.run(&mut [Arg::Spare(&mut sums.into()), (count * weight).into()])?;
+        Ok(Some([means.into_array(Because::OpHasRule)]))
     }
 
     /// Each window gives its pixels an equal share: a transposed convolution by ones. That of a large window goes along
@@ -142,21 +141,18 @@ impl Op<2> for MaxPool {
 
     fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
         let (op, images) = (pass.name, pass.gradient_spec(0).dims);
+        let positions = pass.result(1).into_array(Because::OpHasRule);
         if !pass.options.traced
-            && let Some(share) = gradient.array(Because::OpHasRule).max_pool_gradient(
-                op,
-                self.sliding,
-                pass.result(1).array(Because::OpHasRule),
-                &images,
-            )?
+            && let Some(share) =
+                gradient.array(Because::OpHasRule).max_pool_gradient(op, self.sliding, &positions, &images)?
         {
             return pass.give(0, share.into());
         }
         let planes = |dims: &Dims| Dims::from(&[dims[0], dims[1], dims[2] * dims[3]][..]);
         let flat = |x: &Value| x.reshape(op, &planes(x.dims()));
-        let spread =
-            flat(&gradient)?.scattered(op, 2, flat(&pass.result(1))?.array(Because::OpHasRule), &planes(&images))?;
-        pass.give(0, spread.reshape(op, &images)?)
+        let summed =
+            flat(&gradient)?.scattered(op, 2, flat(&positions.into())?.array(Because::OpHasRule), &planes(&images))?;
+        pass.give(0, summed.reshape(op, &images)?)
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 2]>> {

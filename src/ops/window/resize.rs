@@ -226,10 +226,8 @@ fn each_axis(op: &'static str, x: &Value, size: &[usize], change: impl Fn(&Lines
 
 fn resize(x: &Value, size: &[usize], options: ResizeOptions) -> Result<Value> {
     if matches!(options.mode, Mode::Nearest | Mode::NearestExact) && options.align_corners {
-        return Err(Error::argument(
-            "resize",
-            "`align_corners` goes with the linear and cubic modes, not with nearest",
-        ));
+        let reason = "`align_corners` goes with the linear and cubic modes, not with nearest";
+        return Err(Error::argument("resize", reason));
     }
     each_axis("resize", x, size, |lines| lines.interpolated(options))
 }

@@ -174,17 +174,17 @@ fn complex(re: &Entries, im: &Entries) -> Result<(Array, Stored)> {
     }
     let [of_re, of_im] = [re, im].map(|part| &part.pattern.indices);
     let [re, im] = [re, im].map(|part| part.values.detached(Because::ReadOut));
+    let pairs = |re: Value, im: Value| {
+        Value::stack(op, &[&re, &im], 1).map(|both| Stored::Complex(both.into_array(Because::ReadOut)))
+    };
     if of_re.to_vec::<i64>(op)? == of_im.to_vec::<i64>(op)? {
-        return Ok((of_re.clone(), Stored::Complex(Value::stack(op, &[&re, &im], 1)?.into_array(Because::ReadOut))));
+        return Ok((of_re.clone(), pairs(re, im)?));
     }
     // Duplicates add up, so each part can have entries of its own in which the other is 0.
     let [re_len, im_len] = [&re, &im].map(|part| part.dims()[0]);
     let (re, im) = (re.pad(op, &[[0, im_len]], Number::Int(0))?, im.pad(op, &[[re_len, 0]], Number::Int(0))?);
     let indices = Value::concat(op, &[&of_re.clone().into(), &of_im.clone().into()], 1)?;
-    Ok((
-        indices.into_array(Because::ReadOut),
-        Stored::Complex(Value::stack(op, &[&re, &im], 1)?.into_array(Because::ReadOut)),
-    ))
+    Ok((indices.into_array(Because::ReadOut), pairs(re, im)?))
 }
 
 fn write(dims: &Dims, indices: &Array, data: &Stored, writer: impl Write + Seek, compressed: bool) -> Result<()> {
@@ -262,13 +262,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
     /// Writes the bytes of that file.
     pub fn write_npz(&self, writer: impl Write + Seek, compressed: bool) -> Result<()> {
         let Entries { pattern, values, .. } = &self.entries;
-        write(
-            &pattern.dims,
-            &pattern.indices,
-            &Stored::Real(values.array(Because::ReadOut).clone()),
-            writer,
-            compressed,
-        )
+        let data = Stored::Real(values.array(Because::ReadOut).clone());
+        write(&pattern.dims, &pattern.indices, &data, writer, compressed)
     }
 }
 

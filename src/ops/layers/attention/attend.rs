@@ -70,12 +70,8 @@ impl Attend {
         let scores: Dims = batch.iter().copied().chain([rows, cols]).collect();
         for (i, what) in [(MASK, "mask"), (BIAS, "bias")] {
             if let Some(odd) = operand(i).filter(|given| !given.layout().stretches_to(&scores)) {
-                return Err(Error::incompatible(
-                    OP,
-                    &scores,
-                    odd.dims(),
-                    format!("the {what} must broadcast to the scores"),
-                ));
+                let rule = format!("the {what} must broadcast to the scores");
+                return Err(Error::incompatible(OP, &scores, odd.dims(), rule));
             }
         }
         let batch = dims::broadcast(OP, &batch, value_batch).map_err(|_| misfit(values))?;

@@ -139,9 +139,7 @@ impl<D: Device, M: Shape> AttentionOptions<D, M> {
         [queries, keys, values]: [&Value; 3],
         bias: Option<&Value>,
     ) -> Result<Value> {
-        if !(0.0..=1.0).contains(&self.dropout) {
-            return Err(Error::argument(OP, format!("the dropout {} is not from 0 to 1", self.dropout)));
-        }
+        Error::require_fraction(OP, "dropout", self.dropout)?;
         let ((_, rows, width), drops) = (matrices(queries)?, self.dropout > 0.0);
         if self.lost_a_mask {
             let reason = "the options were given a second mask, which would replace the first; join the two, as in \
@@ -174,12 +172,8 @@ impl<D: Device, M: Shape> AttentionOptions<D, M> {
             return run(operands);
         }
         if all.checked_rem(shared) != Some(0) {
-            return Err(Error::incompatible(
-                OP,
-                queries.dims(),
-                keys.dims(),
-                "the heads of the keys must divide those of the queries",
-            ));
+            let rule = "the heads of the keys must divide those of the queries";
+            return Err(Error::incompatible(OP, queries.dims(), keys.dims(), rule));
         }
         // The heads become `[shared, run]`, and then the keys and values simply broadcast.
         let mut split = [const { None }; 5];
@@ -187,12 +181,8 @@ impl<D: Device, M: Shape> AttentionOptions<D, M> {
             let (outer, matrix) = (&x.dims()[..x.rank().saturating_sub(3)], &x.dims()[x.rank().saturating_sub(2)..]);
             let pair = if heads(x) == all { [shared, all / shared] } else { [heads(x), 1] };
             if i > 2 && ![1, all].contains(&heads(x)) {
-                return Err(Error::incompatible(
-                    OP,
-                    queries.dims(),
-                    x.dims(),
-                    "a mask or bias has one head, or those of the queries",
-                ));
+                let rule = "a mask or bias has one head, or those of the queries";
+                return Err(Error::incompatible(OP, queries.dims(), x.dims(), rule));
             }
             split[i] = Some(if x.rank() < 3 { x.clone() } else { x.reshape(OP, &[outer, &pair, matrix].concat())? });
         }

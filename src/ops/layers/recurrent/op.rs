@@ -165,12 +165,8 @@ impl Op<5> for Unroll {
         let padding = padding.map(|padding| padding.array(Because::OpHasRule).dense_as(op, Kind::Bool)).transpose()?;
         let (unrolled, weight_hh) =
             (Unrolled { hidden, cells, gates, padding }, pass.operand(WEIGHT_HH).into_array(Because::OpHasRule));
-        let shares = self.cell.gradients(
-            op,
-            &unrolled,
-            &weight_hh,
-            [of_outputs.array(Because::OpHasRule), of_last_c.array(Because::OpHasRule)],
-        )?;
+        let of_results = [&of_outputs, &of_last_c].map(|gradient| gradient.array(Because::OpHasRule));
+        let shares = self.cell.gradients(op, &unrolled, &weight_hh, of_results)?;
         pass.give(FIRST_H, shares.first_h.into())?;
         pass.give(FIRST_C, shares.carried.into())?;
 
