@@ -36,8 +36,8 @@ pub enum Error {
     #[non_exhaustive]
     NeedsValues { op: &'static str },
 
-    /// The target of a write is a view of a tensor, a parameter or another holder that still exists. The write would
-    /// change a copy, and not that holder.
+    /// The target of a write is a view of a tensor or a parameter that still exists. The write would change a copy, and
+    /// not that tensor or parameter.
     #[error(
         "{op}: the target of shape {shape:?} is a view, and a write would not reach what it was taken from; \
          write to that tensor itself, `set` the parameter, or call `copy()` for a tensor of your own"
@@ -45,7 +45,7 @@ pub enum Error {
     #[non_exhaustive]
     WriteToView { op: &'static str, shape: Vec<usize> },
 
-    /// The allocator refused.
+    /// The device could not allocate the memory.
     #[error(
         "{op}: out of memory; cannot allocate {bytes} bytes for shape {shape:?}; use smaller tensors, or drop some"
     )]
@@ -138,7 +138,7 @@ pub enum Error {
     #[error("no tensor is named {name:?}; there are {available:?}")]
     MissingTensor { name: String, available: Vec<String> },
 
-    /// Stored values do not fit a module or an optimizer. Each list is whole.
+    /// Stored values do not fit a module or an optimizer. The lists name every tensor at fault.
     #[error(
         "the stored state does not fit{}{}{}",
         listed("missing", missing),
@@ -235,7 +235,7 @@ impl Error {
     }
 }
 
-/// Turns a `try_` form into its plain twin.
+/// Unwraps the result of a `try_` function for its plain twin, which panics at the caller's line.
 #[track_caller]
 #[inline]
 pub(crate) fn or_panic<T>(result: Result<T>) -> T {
@@ -256,7 +256,7 @@ fn fail(error: Error) -> ! {
 
 thread_local!(static IS_CATCHING: Cell<bool> = const { Cell::new(false) });
 
-/// Runs a user's closure for a `try_` function. Where a plain twin in it would panic, that error is the result.
+/// Runs a user's closure for a `try_` function. If an op in the closure would panic with an error, returns that error.
 pub(crate) fn catching<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
     let outer = IS_CATCHING.replace(cfg!(panic = "unwind"));
     // A failed op leaves its operands as they were.

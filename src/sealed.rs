@@ -7,6 +7,6 @@ macro_rules! tuples {
 }
 tuples!(A, A B, A B C, A B C D, A B C D E, A B C D E F, A B C D E F G, A B C D E F G H);
 
-/// Unlike `Operand<D>` it has no parameter, so the compiler can tell that a sparse tensor is never one.
+/// A number or a dense tensor. Unlike `Operand<D>` it has no parameter, so the compiler can tell that `Coo` is not one.
 #[diagnostic::on_unimplemented(message = "`{Self}` is neither a number nor a dense tensor")]
 pub trait Dense: Sealed {}

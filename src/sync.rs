@@ -1,7 +1,7 @@
 //! Helpers for data that threads share.
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-/// For data that is valid after each assignment, so that a panic under the lock leaves nothing half done.
+/// Locks `mutex` even if it is poisoned. Use it only for data that a panic under the lock cannot leave half updated.
 #[inline]
 pub(crate) fn lock<X>(mutex: &Mutex<X>) -> MutexGuard<'_, X> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

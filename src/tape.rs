@@ -9,7 +9,7 @@ pub struct NoTape;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traced;
 
-/// [`NoTape`] or [`Traced`]. The supertraits are laws, so generic code need not ask for them.
+/// [`NoTape`] or [`Traced`]. The supertraits state how tapes merge, so generic code need not repeat them.
 pub trait Tape:
     Sealed
     + Copy
@@ -66,6 +66,6 @@ impl IsTraced for Traced {}
 
 /// An element type that a tensor on tape `T` is converted to. Only floats carry a tape.
 pub trait Carries<T>: Sealed {
-    /// The tape that is left.
+    /// The tape of the result: `T` for a float, and otherwise [`NoTape`].
     type Carried: Tape;
 }

@@ -13,20 +13,20 @@ use tempfile::NamedTempFile;
 const PREFIX: &str = ".shapewise-";
 const SUFFIX: &str = ".partial";
 
-/// A file whose lock proves nothing counts as abandoned once nobody has written to it for this long.
+/// A file whose lock cannot be trusted counts as abandoned once nobody has written to it for this long.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 /// How many entries of a folder one new file may cost, on average. Listing the whole folder each time would make
 /// filling it quadratic.
 const ENTRIES_PER_FILE: usize = 1024;
 
-/// The start of the names that this machine gives. A cluster's file system may keep each machine's locks to itself.
+/// The prefix of this machine's files. On a cluster's file system, a lock may be invisible to other machines.
 static OWN_PREFIX: LazyLock<String> = LazyLock::new(|| {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     format!("{PREFIX}{}-", String::from_iter(boot.chars().filter(char::is_ascii_hexdigit).take(8)))
 });
 
-/// A new hidden file in `folder`, to be renamed once it is whole. Abandoned ones are removed first.
+/// Creates a hidden file in `folder`, to be renamed once it is complete. Abandoned files are removed first.
 pub(crate) fn create_in(folder: &Path) -> io::Result<NamedTempFile> {
     remove_abandoned(folder);
     tempfile::Builder::new().prefix(&*OWN_PREFIX).suffix(SUFFIX).make_in(folder, |path| {

@@ -7,7 +7,7 @@ use crate::autodiff::Value;
 use crate::device::Array;
 use crate::dtype::Number;
 use crate::error::Result;
-use crate::fallible::{collect, filled, listed, room, try_listed};
+use crate::fallible::{collect, filled, listed, try_listed, with_capacity};
 use std::collections::BTreeMap;
 use std::iter::once;
 
@@ -51,7 +51,7 @@ pub(super) fn picked(op: &'static str, x: &Value, axis: usize, from: &[Option<us
 /// `len` rows, each the sum of the rows that `to` sends there.
 fn placed(op: &'static str, x: &Value, to: &[Option<usize>], len: usize) -> Result<Value> {
     // Each row joins the open run of its destination; `runs` has the destination of each run.
-    let (mut open, mut runs) = (filled(op, len, (0, RUN))?, room(op, len.min(to.len()) + to.len() / RUN + 1)?);
+    let (mut open, mut runs) = (filled(op, len, (0, RUN))?, with_capacity(op, len.min(to.len()) + to.len() / RUN + 1)?);
     let mut run_of = |destination: usize| {
         let (run, count) = &mut open[destination];
         if *count == RUN {

@@ -1,18 +1,18 @@
-//! Refusing values from inside an op, so that the check runs wherever and whenever the op does.
+//! Checks on values as an op, so that `compile` and `vmap` record them and repeat them on each call.
 use crate::autodiff::{Backward, Batch, Because, Call, Form, Op, Spec, Value, apply_in};
 use crate::device::Array;
 use crate::error::{Error, Result};
 use std::fmt;
 
-/// From the op that the user called, and the index of the first flag that is set, to the error.
-pub(crate) type Refusal = fn(&'static str, Vec<usize>) -> Error;
+/// Builds the error from the name of the user's op and the index of the first flag that is set.
+pub(crate) type MakeError = fn(&'static str, Vec<usize>) -> Error;
 
-/// `x`, unless some element of `flags` is not 0.
-pub(crate) fn unless_flagged(op: &'static str, x: &Value, flags: &Value, refusal: Refusal) -> Result<Value> {
-    apply_in(op, Guard(refusal), [x, &flags.detached(Because::Discrete)])
+/// Returns `x`, or an error if any element of `flags` is not 0.
+pub(crate) fn unless_flagged(op: &'static str, x: &Value, flags: &Value, make_error: MakeError) -> Result<Value> {
+    apply_in(op, Guard(make_error), [x, &flags.detached(Because::Discrete)])
 }
 
-struct Guard(Refusal);
+struct Guard(MakeError);
 
 impl fmt::Debug for Guard {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

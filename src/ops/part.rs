@@ -1,5 +1,5 @@
 //! The gradient of an op that reads a small part of its operand. It is added in place to the gradient of the whole, so
-//! that a loop of slices or lookups costs the parts, and not the whole each time.
+//! that each slice or lookup in a loop costs only the size of its part.
 use crate::autodiff::{Arg, Backward, Batch, Call, Form, Op, Spec, Value, apply_in};
 use crate::device::Array;
 use crate::error::Result;
@@ -7,8 +7,8 @@ use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 
 impl Backward<'_, '_> {
-    /// Adds `part` to an operand's gradient. `add(total, part)` gives the new total, with an op that takes `total` as a
-    /// [spare](Arg::Spare) operand.
+    /// Adds `part` to an operand's gradient. `add(total, part)` returns the new total, and should pass `total` as
+    /// [`Arg::Spare`], so that its memory is reused.
     pub(crate) fn give_part(
         &mut self,
         operand: usize,
@@ -33,13 +33,13 @@ impl Backward<'_, '_> {
     }
 }
 
-/// `at`, a part of a dense sample, in each sample of `batch`.
+/// For `vmap`: extends `at`, a view of one contiguous sample, to every sample of `batch`.
 fn in_each_sample(batch: &Batch, at: &Layout) -> Result<Layout> {
     let strides = at.strides.inserted(0, batch.sample_dims(0).elements() as isize);
     Ok(Layout { dims: batch.dims(&at.dims)?, strides, offset: at.offset })
 }
 
-/// The first operand, with the second added at a part of its dense layout.
+/// Adds the second operand to the view `at` of the first, which is taken as contiguous.
 #[derive(Debug)]
 struct AddPart {
     at: Layout,
@@ -80,7 +80,7 @@ impl Op for AddPart {
     }
 }
 
-/// The elements at a part of its operand's dense layout.
+/// Copies the view `at` of its operand, which is taken as contiguous.
 #[derive(Debug, PartialEq)]
 struct CopyPart {
     at: Layout,

@@ -1,7 +1,7 @@
 //! The ops that definitions and gradient rules are built from, as methods of [`Value`].
 //!
-//! `op` is the name of the op that the user called, which an error blames. Axes are positions that exist, unless they
-//! are `isize`. An op that nothing else builds on needs no method here.
+//! `op` is the name of the op that the user called, which errors report. Axes are positions that exist, unless they are
+//! `isize`. An op that nothing else builds on needs no method here.
 use super::elementwise::convert::{Contiguous, ToDevice};
 use super::index::gather::Gather;
 use super::index::scatter::scatter_add;
@@ -22,7 +22,7 @@ use crate::shape::dims::{self, AxisSet, Dims};
 const VIEW: &str = "a view cannot fail";
 
 impl Value {
-    /// Whether any element differs from its fellow in `other`, which has the same sizes. NaN equals NaN here.
+    /// Whether any element differs from the one at the same position in `other`, of the same sizes. NaN equals NaN.
     pub(crate) fn differs_from(&self, op: &'static str, other: &Self) -> Result<bool> {
         if self.is_empty() || self.is_same_view(other) {
             return Ok(false);
@@ -104,8 +104,8 @@ impl Value {
     /// `parts`, all of one element type, along a new axis.
     pub(crate) fn stack(op: &'static str, parts: &[&Self], axis: isize) -> Result<Self> {
         let own = first_of(op, parts)?.dims();
-        if let Some(odd) = parts.iter().find(|part| part.dims() != own) {
-            return Err(Error::incompatible(op, own, odd.dims(), "they must be equal"));
+        if let Some(wrong) = parts.iter().find(|part| part.dims() != own) {
+            return Err(Error::incompatible(op, own, wrong.dims(), "they must be equal"));
         }
         let parts = parts.iter().map(|part| part.unsqueeze(op, axis)).collect::<Result<Vec<_>>>()?;
         Self::concat(op, &parts.iter().collect::<Vec<_>>(), axis)
@@ -126,7 +126,7 @@ impl Value {
         matmul::affine(op, self, rhs, None, kind)
     }
 
-    /// This product plus a bias, in the product's own memory, rounded to `kind`.
+    /// Adds `bias` and rounds to `kind`, reusing this value's memory.
     pub(crate) fn plus_bias(mut self, op: &'static str, bias: Option<&Self>, kind: Kind) -> Result<Self> {
         let Some(bias) = bias else { return self.cast(op, kind) };
         Elementwise::new(op, expr!(|y, bias| y + bias), kind).run(&mut [Arg::Spare(&mut self), bias.into()])
@@ -147,7 +147,7 @@ impl Value {
         apply_in(op, ToDevice { from: self.backend().clone(), to: backend.clone() }, [self])
     }
 
-    /// This value on `backend`. Unlike [`sent_to`](Self::sent_to), it copies only if the memory is another.
+    /// This value on `backend`. Unlike [`sent_to`](Self::sent_to), it does not copy between devices that share memory.
     pub(crate) fn on(&self, op: &'static str, backend: &Backend) -> Result<Self> {
         if self.backend().is(backend) {
             Ok(self.clone())

@@ -20,25 +20,25 @@ pub(crate) fn results_through_definition<const N: usize>(
     wanted.iter().zip(&variables.values).for_each(|(&operand, variable)| operands[operand] = Some(variable.clone()));
     let mut args: Vec<Arg> = operands.iter().map(|operand| operand.as_ref().into()).collect();
     let results = op.definition(&Call::new(pass.name, &mut args))?.expect("it has a definition");
-    let shares = variables.vjp(&results[..gradients.len()], gradients, pass.options.traced)?;
-    wanted.into_iter().zip(shares).try_for_each(|(operand, share)| pass.give(operand, share))
+    let grad_inputs = variables.vjp(&results[..gradients.len()], gradients, pass.options.traced)?;
+    wanted.into_iter().zip(grad_inputs).try_for_each(|(operand, grad_input)| pass.give(operand, grad_input))
 }
 
-/// Gives `operand` a `share` that has more batch axes than it, or a wider type, if it is wanted.
-pub(crate) fn give_summed(pass: &mut Backward, operand: usize, share: &Value) -> Result<()> {
+/// Sums `grad_input` over broadcast axes, casts it, and passes it to `operand`, if that needs a gradient.
+pub(crate) fn give_summed(pass: &mut Backward, operand: usize, grad_input: &Value) -> Result<()> {
     if !pass.wants(operand) {
         return Ok(());
     }
     let Spec { dims, kind } = pass.gradient_spec(operand);
-    let summed = match share.len() == dims.elements() {
-        true => share.reshape(pass.name, &dims)?.cast(pass.name, kind)?,
-        false => share.sum_to(pass.name, &dims, kind)?,
+    let summed = match grad_input.len() == dims.elements() {
+        true => grad_input.reshape(pass.name, &dims)?.cast(pass.name, kind)?,
+        false => grad_input.sum_to(pass.name, &dims, kind)?,
     };
     pass.give(operand, summed)
 }
 
-/// For a rule in a recorded pass: the gradient of `sum(y * cotangent)` by one of the op's results, as a constant. `None`
-/// if `y` does not depend on it. The op's `last` result is where the search ends, with all that is older.
+/// In a traced backward pass, returns the detached gradient of `sum(y * cotangent)` by the op's result `result`, or
+/// `None` if `y` does not depend on it. The search stops at the op's `last` result, and visits no older node.
 #[cfg(feature = "linalg")]
 pub(crate) fn gradient_by_result(
     pass: &Backward,

@@ -231,7 +231,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Coo<S, E, D, T> {
             Entries::from_dense(&dense.value)
         }
 
-        /// Other values at the same indices. What has been sorted for these indices is shared, not built again.
+        /// Other values at the same indices. The result shares the cached sort order of the indices.
         #[doc = example!(
             "let a = dev.tensor([0.0, 4.0, 9.0]).to_sparse();"
             "assert_eq!(a.with_values(&a.values().sqrt()).to_dense().array(), [0.0, 2.0, 3.0]);"

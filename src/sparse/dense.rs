@@ -1,4 +1,4 @@
-//! To and from dense tensors. Spreading values out and picking them are each other's gradient.
+//! To and from dense tensors. Scattering values and gathering them are each other's gradient.
 use super::entries::Entries;
 use super::pattern::{Pattern, offsets};
 use crate::autodiff::{Backward, Because, Call, Elementwise, Op, Spec, Value, apply_in};
@@ -32,13 +32,13 @@ impl Op for Pick {
         Ok([Spec { dims: Dims::filled(1, self.pattern.nnz()), kind }])
     }
 
-    /// A view is read where it lies, since a copy of a broadcast one could exceed memory.
+    /// Gathers through the view's own strides, since a contiguous copy of a broadcast view might not fit in memory.
     fn kernel(&self, call: &mut Call, [picked]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let (op, dense) = (call.name, call.array(0));
         let layout = dense.layout();
-        let reaches = layout.dims.iter().zip(layout.strides.iter()).map(|(&size, stride)| (size as isize - 1) * stride);
+        let extents = layout.dims.iter().zip(layout.strides.iter()).map(|(&size, stride)| (size as isize - 1) * stride);
         let (behind, ahead) =
-            reaches.fold((0, 0), |(behind, ahead), reach| (behind - reach.min(0), ahead + reach.max(0)));
+            extents.fold((0, 0), |(behind, ahead), extent| (behind - extent.min(0), ahead + extent.max(0)));
         let span = match dense.is_empty() {
             true => Layout::dense(&Dims::filled(1, 0)),
             false => Layout {
@@ -56,7 +56,7 @@ impl Op for Pick {
     }
 }
 
-/// Spreads its operand over zeros. The pattern has no duplicates.
+/// Scatters its operand into zeros. The pattern has no duplicates.
 #[derive(Debug)]
 struct ToDense {
     pattern: Arc<Pattern>,
@@ -88,7 +88,7 @@ impl Op for ToDense {
 
 impl Entries {
     pub(super) fn to_dense(&self, op: &'static str, kind: Kind) -> Result<Value> {
-        // First, so that a refusal names the dense shape.
+        // Check the memory first, so that an error names the dense shape.
         Array::reserve(op, self.values.backend(), self.dims(), kind)?;
         let summed = self.summed(op)?;
         apply_in(op, ToDense { pattern: summed.pattern, kind }, [&summed.values])
@@ -104,10 +104,10 @@ impl Entries {
     }
 }
 
-/// The `[rank, len]` indices of row-major positions in `dims`, on the device of `beside`.
+/// The `[rank, len]` indices of row-major positions in `dims`, on the device of `like`.
 pub(super) fn unravel(
     op: &'static str,
-    beside: &Value,
+    like: &Value,
     dims: &Dims,
     len: usize,
     position: impl Fn(usize) -> usize,
@@ -115,5 +115,5 @@ pub(super) fn unravel(
     let (strides, position) = (Layout::dense(dims).strides, &position);
     let mut all = (0..dims.len())
         .flat_map(|axis| (0..len).map(move |entry| (position(entry) / strides[axis] as usize % dims[axis]) as i64));
-    Array::from_fn(op, beside.backend(), &[dims.len(), len][..].into(), || all.next().unwrap_or(0))
+    Array::from_fn(op, like.backend(), &[dims.len(), len][..].into(), || all.next().unwrap_or(0))
 }

@@ -39,7 +39,7 @@ impl Entries {
         Ok(lhs.with_values(formula.run(&mut [Arg::Shared(&lhs.values), Arg::Spare(&mut rhs)])?))
     }
 
-    /// Coalesced, and then repeated along the axes that broadcast to `dims`.
+    /// Coalesces the entries, and repeats them along the axes that broadcast to `dims`.
     fn stretched(&self, op: &'static str, dims: &Dims) -> Result<Self> {
         let summed = self.summed(op)?;
         let (nnz, added) = (summed.pattern.nnz(), dims.len() - self.dims().len());
@@ -81,19 +81,21 @@ impl Entries {
     /// The positions that either of two coalesced tensors stores, and the elements of each there.
     fn union(&self, op: &'static str, other: &Self) -> Result<(Array, Value, Value)> {
         let (a, b, backend) = (self.pattern.host(op)?, other.pattern.host(op)?, self.values.backend());
-        let (mut places, mut sources) =
-            ([fallible::room(op, a.len)?, fallible::room(op, b.len)?], fallible::room(op, a.len + b.len)?);
-        for (runs, place) in a.runs(&b, a.rank).zip(0..) {
-            places.iter_mut().zip(&runs).for_each(|(places, run)| places.extend(run.clone().map(|_| place)));
-            sources.push(if runs[0].is_empty() { a.len + runs[1].start } else { runs[0].start } as i64);
+        let (mut places, mut sources) = (
+            [fallible::with_capacity(op, a.len)?, fallible::with_capacity(op, b.len)?],
+            fallible::with_capacity(op, a.len + b.len)?,
+        );
+        for (ranges, place) in a.matching_entries(&b, a.rank).zip(0..) {
+            places.iter_mut().zip(&ranges).for_each(|(places, range)| places.extend(range.clone().map(|_| place)));
+            sources.push(if ranges[0].is_empty() { a.len + ranges[1].start } else { ranges[0].start } as i64);
         }
         let both = [&self.pattern.indices, &other.pattern.indices];
         let both = Array::concat(op, &both, 1, &[a.rank, a.len + b.len][..].into(), Kind::I64)?;
-        let spread = |side: &Self, places: &[i64]| {
+        let scattered = |side: &Self, places: &[i64]| {
             side.values.scattered(op, 0, &host::vector(op, backend, places)?, &Dims::filled(1, sources.len()))
         };
         let indices = both.gather(op, 1, &host::vector(op, backend, &sources)?)?;
-        Ok((indices, spread(self, &places[0])?, spread(other, &places[1])?))
+        Ok((indices, scattered(self, &places[0])?, scattered(other, &places[1])?))
     }
 }
 
@@ -111,10 +113,11 @@ impl Pattern {
     /// The left and the right entry of every pair that agrees on the `leading` axes. Both patterns are coalesced.
     pub(super) fn pairs(&self, op: &'static str, other: &Self, leading: usize) -> Result<[Array; 2]> {
         let (a, b) = (self.host(op)?, other.host(op)?);
-        let count =
-            a.runs(&b, leading).fold(0usize, |count, [a, b]| count.saturating_add(a.len().saturating_mul(b.len())));
-        let (mut left, mut right) = (fallible::room(op, count)?, fallible::room(op, count)?);
-        for [a, b] in a.runs(&b, leading) {
+        let count = a
+            .matching_entries(&b, leading)
+            .fold(0usize, |count, [a, b]| count.saturating_add(a.len().saturating_mul(b.len())));
+        let (mut left, mut right) = (fallible::with_capacity(op, count)?, fallible::with_capacity(op, count)?);
+        for [a, b] in a.matching_entries(&b, leading) {
             for entry in a {
                 left.extend(std::iter::repeat_n(entry as i64, b.len()));
                 right.extend(b.clone().map(|entry| entry as i64));

@@ -9,13 +9,13 @@ use crate::sync::get_or_try_init;
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 
-/// Ops are written on this type, so they are compiled once.
+/// A [`Coo`](super::Coo) without its types. Ops are written on this type, so they are compiled once.
 #[derive(Clone)]
 pub struct Entries {
     pub(super) pattern: Arc<Pattern>,
     /// `[nnz]`.
     pub(super) values: Value,
-    /// The values of the coalesced entries, where those are not the stored ones.
+    /// A cache of the coalesced values, if the stored entries are not coalesced.
     sums: Arc<OnceLock<Array>>,
 }
 
@@ -23,7 +23,7 @@ pub struct Entries {
 struct Coalesce {
     pattern: Arc<Pattern>,
     kind: Kind,
-    /// Where [`Entries`] keeps the result. A recorded op has no such place, since each run gives it other values.
+    /// The cache in [`Entries`]. It is empty under `compile` and `vmap`, where each run of the op has other values.
     kept: Weak<OnceLock<Array>>,
 }
 
@@ -85,7 +85,7 @@ impl Entries {
         Self::on(op, Pattern::checked(op, dims, indices)?, values)
     }
 
-    /// A user's `values` at the positions of `pattern`.
+    /// Puts a user's `values` at the positions of `pattern`, after checking their number and their device.
     pub(super) fn on(op: &'static str, pattern: Arc<Pattern>, values: &Value) -> Result<Self> {
         let (indices, given) = (pattern.nnz(), values.require_vector(op)?.dims()[0]);
         if indices != given {
@@ -104,7 +104,7 @@ impl Entries {
         Self::new(self.pattern.clone(), values)
     }
 
-    /// The same numbers with another history.
+    /// Replaces the values with equal ones that have another history, and so keeps the cached sums.
     pub(super) fn relinked(&self, values: Value) -> Self {
         Self { values, ..self.clone() }
     }

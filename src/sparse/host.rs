@@ -10,7 +10,7 @@ pub(super) fn vector(op: &'static str, backend: &Backend, data: &[i64]) -> Resul
     Array::from_slice(op, backend, &Dims::filled(1, data.len()), data)
 }
 
-/// Where each of `0..range` starts among `keys` once they are sorted, and then their number.
+/// Returns where each key in `0..range` would start if `keys` were sorted, and last their count: CSR's `indptr`.
 pub(super) fn starts(op: &'static str, keys: impl Iterator<Item = i64>, range: usize) -> Result<Vec<i64>> {
     let mut starts = filled(op, range + 1, 0)?;
     keys.for_each(|key| starts[key as usize + 1] += 1);
@@ -18,7 +18,7 @@ pub(super) fn starts(op: &'static str, keys: impl Iterator<Item = i64>, range: u
     Ok(starts)
 }
 
-/// The items in the stable order of their keys, given the [`starts`] of those.
+/// Sorts the items stably by key, given the [`starts`] of the keys.
 pub(super) fn counting_sort<X: Clone + Default>(
     op: &'static str,
     keyed: impl Iterator<Item = (i64, X)>,
@@ -34,13 +34,13 @@ pub(super) fn counting_sort<X: Clone + Default>(
 }
 
 /// A copy of `[rank, len]` indices.
-pub(super) struct Host {
+pub(super) struct HostIndices {
     data: Vec<i64>,
     pub(super) rank: usize,
     pub(super) len: usize,
 }
 
-impl Host {
+impl HostIndices {
     pub(super) fn new(op: &'static str, indices: &Array) -> Result<Self> {
         Ok(Self { data: indices.to_vec(op)?, rank: indices.dims()[0], len: indices.dims()[1] })
     }
@@ -69,10 +69,10 @@ impl Host {
         (1..self.len).all(|entry| self.compare(entry - 1, self, entry, 0..self.rank).is_lt())
     }
 
-    /// The entries in row-major order, of which there are some; and where each position starts among them, then their
-    /// number. Duplicates stay in their stored order, so their sum is reproducible.
+    /// Sorts the entries, of which there must be some, in row-major order. Returns that order, and the [`starts`] of
+    /// the distinct positions in it. Duplicates stay in their stored order, so their sum is reproducible.
     pub(super) fn sorted(&self, op: &'static str, dims: &[usize]) -> Result<(Vec<i64>, Vec<i64>)> {
-        // One key stands for as many leading axes as it can hold, which is nearly always all of them.
+        // Pack as many leading axes as fit into one `i64` key, which is nearly always all of them.
         let (mut keys, mut range, mut packed) = (filled(op, self.len, 0)?, 1i64, 0);
         while let Some(wider) = dims.get(packed).and_then(|&size| range.checked_mul(size as i64)) {
             keys.iter_mut().zip(self.axis(packed)).for_each(|(key, at)| *key = *key * dims[packed] as i64 + at);
@@ -95,9 +95,9 @@ impl Host {
 
     /// Walks two sorted lists together. For each index on the `leading` axes that either has, in order, it gives
     /// the entries of each that have it.
-    pub(super) fn runs(&self, other: &Self, leading: usize) -> impl Iterator<Item = [Range<usize>; 2]> {
+    pub(super) fn matching_entries(&self, other: &Self, leading: usize) -> impl Iterator<Item = [Range<usize>; 2]> {
         let (mut left, mut right) = (0, 0);
-        let run = move |side: &Self, start: usize, taken: bool| {
+        let range = move |side: &Self, start: usize, taken: bool| {
             let differs = |&entry: &usize| side.compare(start, side, entry, 0..leading).is_ne();
             start..if taken { (start + 1..side.len).find(differs).unwrap_or(side.len) } else { start }
         };
@@ -108,9 +108,9 @@ impl Host {
                 (false, true) => Ordering::Greater,
                 (false, false) => return None,
             };
-            let runs = [run(self, left, order.is_le()), run(other, right, order.is_ge())];
-            (left, right) = (runs[0].end, runs[1].end);
-            Some(runs)
+            let ranges = [range(self, left, order.is_le()), range(other, right, order.is_ge())];
+            (left, right) = (ranges[0].end, ranges[1].end);
+            Some(ranges)
         })
     }
 }

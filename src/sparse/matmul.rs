@@ -40,7 +40,7 @@ impl Op for SparseMatMul {
 
     fn kernel(&self, call: &mut Call, [product]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let (values, x) = (call.operand(0), call.array(1));
-        // The structure has a number per row, which an empty result would not justify.
+        // Skip building the CSR structure, which takes memory for each row, when there is nothing to compute.
         if values.is_empty() || product.dims.contains(&0) {
             return Ok(Some([values.full_of(OP, &product.dims, 0)?.into_array(Because::OpHasRule)]));
         }
@@ -118,7 +118,7 @@ impl Op for SampledMatMul {
 }
 
 impl Pattern {
-    /// Rows run over all axes but the last. Columns run over the `shared` batch axes and the last.
+    /// Views the pattern as one matrix. Rows run over all axes but the last, and columns over `shared` and the last.
     fn matrix(&self, shared: AxisSet) -> Result<Arc<Matrix>> {
         let mut known = crate::sync::lock(&self.matrices);
         if let Some((_, matrix)) = known.iter().find(|(axes, _)| *axes == shared) {

@@ -1,5 +1,5 @@
 //! Which positions are stored. Tensors share a pattern, and with it the work of sorting it.
-use super::host::{self, Host};
+use super::host::{self, HostIndices};
 use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::{Array, Backend, CompressedRows};
 use crate::dtype::{Kind, Number};
@@ -17,7 +17,7 @@ pub(super) struct Pattern {
     /// `[rank, nnz]` of `i64`, each within its axis.
     pub(super) indices: Array,
     merge: OnceLock<Option<Merge>>,
-    /// Its forms as a matrix, by the batch axes that it shares with the dense side of a product.
+    /// Cached views as a matrix, keyed by the batch axes that the pattern shares with the dense side of a product.
     pub(super) matrices: Mutex<Vec<(AxisSet, Arc<Matrix>)>>,
 }
 
@@ -30,18 +30,19 @@ pub(super) struct Merge {
 }
 
 pub(super) enum Sources {
-    /// The stored entry that each coalesced entry is.
+    /// There are no duplicates. This has the stored entry for each coalesced entry.
     Single(Array),
-    /// A row of stored entries for each coalesced entry.
+    /// There are duplicates. Each row lists the stored entries that sum to one coalesced entry.
     Several(CompressedRows),
 }
 
-/// A pattern seen as one matrix, whose blocks are its batches. Index 0 is for the rows, and 1 for the columns.
+/// A pattern seen as one matrix, with a block for each batch. In each pair, 0 is for the rows and 1 for the columns.
 pub(super) struct Matrix {
     pub(super) sizes: [usize; 2],
     /// The row and the column of each entry.
     pub(super) lines: [Array; 2],
-    /// The structure of the matrix and of its transpose, each with its order of entries unless that is the stored one.
+    /// The CSR structure of the matrix and of its transpose. Each has the order of its entries, unless that is as
+    /// stored.
     pub(super) compressed: [OnceLock<(CompressedRows, Option<Array>)>; 2],
 }
 
@@ -74,7 +75,7 @@ impl fmt::Debug for Pattern {
     }
 }
 
-/// The sum over the axes of index times stride, from `start`, for each of `[rank, nnz]` indices.
+/// Returns the flat offset of each of `[rank, nnz]` indices: `start` plus the sum of index times stride.
 pub(super) fn offsets(op: &'static str, indices: &Array, strides: &[isize], start: i64) -> Result<Array> {
     let strides = per_axis(op, indices.backend(), strides.iter().map(|&stride| stride as i64))?;
     let terms = [Arg::Shared(&indices.clone().into()), Arg::Shared(&strides)];
@@ -105,12 +106,12 @@ pub(super) fn all_sums(op: &'static str, left: &Value, right: &Value) -> Result<
 }
 
 impl Pattern {
-    /// The caller vouches for the indices.
+    /// Makes a pattern without checks. The indices must be in range.
     pub(super) fn new(dims: Dims, indices: Array) -> Arc<Self> {
         Arc::new(Self { dims, indices, merge: OnceLock::new(), matrices: Mutex::default() })
     }
 
-    /// The caller also vouches that they are in row-major order, with no repeats.
+    /// As [`new`](Self::new), for indices that are also in row-major order, with no repeats.
     pub(super) fn coalesced(dims: Dims, indices: Array) -> Arc<Self> {
         Arc::new(Self { dims, indices, merge: None.into(), matrices: Mutex::default() })
     }
@@ -126,7 +127,7 @@ impl Pattern {
         let indices = indices.dense_as(op, Kind::I64)?;
         for (axis, &size) in dims.iter().enumerate() {
             if indices.view(indices.layout().sliced(0, axis, 1, 1)).find_outside(op, size)?.is_some() {
-                let host = Host::new(op, &indices)?;
+                let host = HostIndices::new(op, &indices)?;
                 let outside = |&entry: &usize| host.index(entry).nth(axis).is_some_and(|at| at as u64 >= size as u64);
                 let entry = (0..host.len).find(outside).expect("the device found one");
                 let index = host.index(entry).collect();
@@ -144,8 +145,8 @@ impl Pattern {
         self.indices.backend()
     }
 
-    pub(super) fn host(&self, op: &'static str) -> Result<Host> {
-        Host::new(op, &self.indices)
+    pub(super) fn host(&self, op: &'static str) -> Result<HostIndices> {
+        HostIndices::new(op, &self.indices)
     }
 
     /// The same entries, with axis `i` being axis `axes[i]`. Other axes are dropped.
@@ -154,7 +155,7 @@ impl Pattern {
         Ok(Self::new(axes.map(|axis| self.dims[axis]).collect(), self.indices.gather(op, 0, &rows)?))
     }
 
-    /// Nothing, if the entries are coalesced already.
+    /// Returns the cached plan for coalescing the entries, or `None` if they are coalesced already.
     pub(super) fn merge(&self, op: &'static str) -> Result<Option<&Merge>> {
         get_or_try_init(&self.merge, || self.plan_merge(op)).map(Option::as_ref)
     }
@@ -165,7 +166,7 @@ impl Pattern {
             return Ok(None);
         }
         let (order, starts) = host.sorted(op, &self.dims)?;
-        let (mut firsts, mut targets) = (fallible::room(op, starts.len() - 1)?, fallible::filled(op, nnz, 0)?);
+        let (mut firsts, mut targets) = (fallible::with_capacity(op, starts.len() - 1)?, fallible::filled(op, nnz, 0)?);
         for same in starts.windows(2).map(|ends| &order[ends[0] as usize..ends[1] as usize]) {
             same.iter().for_each(|&entry| targets[entry as usize] = firsts.len() as i64);
             firsts.push(same[0]);

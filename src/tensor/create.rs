@@ -282,7 +282,7 @@ fn from_fn<E: Dtype, const N: usize>(
         return Err(Error::invalid_shape(op, dims, format!("the closure takes {N} indices")));
     }
     // The closure may use the device, so it must not run while a GPU's staging buffers are held.
-    let mut all = crate::fallible::room(op, Array::bytes_for(op, dims, E::KIND)? / size_of::<E>())?;
+    let mut all = crate::fallible::with_capacity(op, Array::bytes_for(op, dims, E::KIND)? / size_of::<E>())?;
     for _ in 0..dims.elements() {
         all.push(element(position));
         for (index, &size) in position.iter_mut().zip(dims.iter()).rev() {

@@ -33,7 +33,8 @@ impl ByLeaf {
 
     fn accumulate(&mut self, more: Self) -> Result<()> {
         GradientSum::add_all(&mut self.0, more.0, |leaf| std::cmp::Reverse(leaf.id()))?;
-        // Nobody can ask for the gradient of a leaf that has no tensor left, such as the input of an earlier batch.
+        // Drop the gradients of leaves whose tensors are gone, such as an earlier batch's input: they cannot be looked
+        // up.
         self.0.retain(|(leaf, _)| !leaf.is_unique());
         Ok(())
     }
@@ -137,7 +138,7 @@ fn no_gradient(tensor: &Value, reason: &'static str) -> Error {
 
 fn backward(root: &Value, cotangent: Option<&Value>, traced: bool) -> Result<ByLeaf> {
     let cotangent = seed("backward", root, cotangent)?;
-    // Untraced results are constants to a later `backward`, as their type says. An open scope may still need them.
+    // Untraced gradients are constants to a later `backward`. An enclosing `grad` may still need their history.
     let history = if traced { ResultHistory::Recorded } else { ResultHistory::for_scopes_of([root, &cotangent]) };
     let (root, mut found) = (root.link_to_leaves().map(|root| (root, cotangent)), Vec::new());
     propagate_to(root, PassOptions::to_leaves(history.is_recorded()), |leaf, gradient| {

@@ -51,7 +51,7 @@ impl<S, E, D, T> UnwindSafe for Tensor<S, E, D, T> {}
 impl<S, E, D, T> RefUnwindSafe for Tensor<S, E, D, T> {}
 
 impl<S, E, D, T> Tensor<S, E, D, T> {
-    /// The caller's signature vouches that `value` has these types.
+    /// Wraps `value`. The caller must make sure that it has these types, which are not checked.
     #[inline]
     pub(crate) fn new(value: Value) -> Self {
         Self { value, origin: Origin::default(), types: PhantomData }
@@ -66,7 +66,7 @@ impl<S, E, D, T> Typed for Tensor<S, E, D, T> {
     }
 }
 
-// For its own message to be printed, a bound goes on the method, and `array` returns `A`, not `S::Array<E>`.
+// Bounds go on the methods, and `array` returns `A`, not `S::Array<E>`, so that errors show the bounds' own messages.
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     /// The device that holds the elements.
     pub fn device(&self) -> &D {

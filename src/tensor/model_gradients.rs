@@ -67,7 +67,7 @@ pub(crate) struct ParamKey {
 }
 
 impl ParamKey {
-    /// Whether the two, of one `id`, are the same parameter at any two times, or clones that hold the same values.
+    /// For two keys with one `id`: whether they are the same parameter at any two times, or clones with equal values.
     pub(crate) fn matches(self, other: Self) -> bool {
         self.cell_id == other.cell_id || self.version == other.version
     }
@@ -81,14 +81,14 @@ pub(crate) struct ByParameter {
     /// When they were computed, on the clock of [`next_id`].
     pub(crate) time: u64,
     pub(crate) status: Status,
-    /// What the user gets of a gradient's history. It is not in the values, where each sum would add a node to it.
+    /// How much of a gradient's history the user sees. It is applied on reading, or each accumulation would add a node.
     pub(crate) history: ResultHistory,
 }
 
 /// What loss scaling and clipping have done to gradients, and found in them.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Status {
-    /// Whether they are known to hold a loss scaler's factor still.
+    /// Whether the gradients are known to be still multiplied by a loss scaler's factor.
     pub(crate) is_scaled: bool,
     /// Whether a loss scaler has divided them by its factor.
     pub(crate) is_unscaled: bool,

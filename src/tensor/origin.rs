@@ -1,34 +1,34 @@
 //! Which tensors are views, and of what, so that a write to one is an error and is not lost.
 //!
-//! A write never shows through a view, so `x.slice(..).assign(..)` would change a copy and drop it. No lint can see
-//! this, since Rust lets any temporary be borrowed mutably. Shared memory does not tell either: a clone or a graph
-//! shares it too, a reshape may have copied, and a placeholder has none. So a view refers to the very value that it was
-//! taken from, and is a view until that is dropped.
+//! A write to a view never reaches its base, so `x.slice(..).assign(..)` would change a copy and drop it. No lint can
+//! see this, since Rust lets any temporary be borrowed mutably. Nor does shared memory identify a view: a clone or a
+//! graph shares memory too, a reshape may have copied, and a tensor inside `compile` has none. So a view holds a flag
+//! that its base clears when it is dropped, and counts as a view until then.
 use super::Tensor;
 use crate::autodiff::{Because, Value};
 use crate::error::{Error, Result};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-/// A field of each tensor, and of whatever else hands out tensors that it stores. It allocates only once its holder has
-/// been viewed.
+/// Tracks views. Each tensor has one, and so does any other owner of tensors that hands out views, such as a `KvCache`.
+/// It allocates only once a view of its owner is taken.
 #[derive(Default, Debug)]
 pub(crate) struct Origin {
-    /// What its holder is a view of.
+    /// The base that the owner is a view of.
     source: Option<Source>,
-    /// What the views of its holder refer to.
+    /// The handle that the owner's views hold.
     own: OnceLock<Source>,
 }
 
-/// A holder that has been viewed.
+/// A handle to the base of a view, which tells whether that base still exists.
 #[derive(Clone, Debug)]
 pub(crate) struct Source(Arc<Viewed>);
 
 #[derive(Debug)]
 struct Viewed {
     exists: AtomicBool,
-    /// If it is a view itself, the oldest holder behind it that existed when it was first viewed.
-    behind: Option<Source>,
+    /// If the base is a view itself, the oldest base behind it that still existed when it was first viewed.
+    root: Option<Source>,
 }
 
 /// A clone is a value of its own: it is no view, and the views of the original are not its views.
@@ -50,11 +50,11 @@ impl Drop for Origin {
 impl Origin {
     #[inline]
     pub(crate) fn source(&self) -> Source {
-        let new = || Source(Arc::new(Viewed { exists: true.into(), behind: self.oldest().cloned() }));
+        let new = || Source(Arc::new(Viewed { exists: true.into(), root: self.oldest_source().cloned() }));
         self.own.get_or_init(new).clone()
     }
 
-    /// `value` as a view of this holder.
+    /// Wraps `value` as a view of the owner.
     #[inline]
     pub(crate) fn viewed<S, E, D, T>(&self, value: Value) -> Tensor<S, E, D, T> {
         self.source().viewed(value)
@@ -62,19 +62,19 @@ impl Origin {
 
     #[inline]
     fn is_view(&self) -> bool {
-        self.oldest().is_some()
+        self.oldest_source().is_some()
     }
 
-    /// Of the holders behind this one that still exist.
+    /// The oldest base of the owner that still exists.
     #[inline]
-    fn oldest(&self) -> Option<&Source> {
+    fn oldest_source(&self) -> Option<&Source> {
         let nearest = self.source.as_ref()?;
-        nearest.0.behind.iter().chain([nearest]).find(|source| source.0.exists.load(Relaxed))
+        nearest.0.root.iter().chain([nearest]).find(|source| source.0.exists.load(Relaxed))
     }
 }
 
 impl Source {
-    /// `value` as a view of this source. The caller's signature vouches that it has these types.
+    /// Wraps `value` as a view of this base. The caller must make sure that it has these types.
     #[inline]
     pub(crate) fn viewed<S, E, D, T>(self, value: Value) -> Tensor<S, E, D, T> {
         let mut view = Tensor::new(value);
@@ -89,7 +89,7 @@ impl<S, E, D, T> Tensor<S, E, D, T> {
         self.origin.viewed(value)
     }
 
-    /// The value, for a user's write to it, unless it is a view.
+    /// Returns the value for a user's write, or an error if this tensor is a view.
     #[inline]
     pub(crate) fn writable(&mut self, op: &'static str) -> Result<&mut Value> {
         if self.origin.is_view() {
@@ -98,8 +98,8 @@ impl<S, E, D, T> Tensor<S, E, D, T> {
         Ok(&mut self.value)
     }
 
-    /// Runs `write` for `+=` and its like. They take no temporary, so a view may become a tensor of its own. It warns if
-    /// nothing then reads that.
+    /// Runs `write` for an operator such as `+=`. Those cannot be applied to a temporary, so a view is allowed, and
+    /// becomes a tensor of its own. A warning is printed if nothing then reads the result.
     #[inline]
     pub(crate) fn update(&mut self, op: &'static str, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let was_view = self.origin.is_view();

@@ -1,9 +1,9 @@
 //! One definition for a function's two forms, and for its example.
 
-/// A typed face over data whose types are run-time values.
+/// A typed wrapper, such as `Tensor`, around data whose shape and element type are run-time values.
 pub(crate) trait Typed {
     type Erased;
-    /// The caller's signature vouches that `erased` has these types.
+    /// Wraps `erased`. The caller must make sure that it has these types, which are not checked.
     fn typed(erased: Self::Erased) -> Self;
 }
 

@@ -40,7 +40,7 @@ impl Array {
     }
 
     /// This new slice, or a copy if it would be in the way of the next write to its buffer.
-    pub(crate) fn out_of_writes_way(self) -> Self {
+    pub(crate) fn copied_if_buffer_is_rewritten(self) -> Self {
         if self.owner().0.parts.is_rewritten.load(Relaxed) { self.small_copy().unwrap_or(self) } else { self }
     }
 

@@ -88,7 +88,7 @@ impl<C: Dim, E: Float, D: Device, S: Slopes<C>, F: Float, T: Tape> Forward<Tenso
 #[derive(Clone, Copy, Debug, Default, Module, ToDevice, ToDtype)]
 pub struct FlattenFrom<const A: isize>;
 
-/// How [`HasAxes`] finds the axes from `A` on. An impl cannot leave that to inference.
+/// The `Places` parameter of [`HasAxes`] for the axes from `A` on. An impl cannot leave it to inference.
 type Onward<const A: isize> = crate::shape::Several<At<A>>;
 
 impl<const A: isize, S, E: Dtype, D: Device, T: Tape> Forward<Tensor<S, E, D, T>> for FlattenFrom<A>

@@ -36,7 +36,7 @@ pub(super) type CacheOf<S> = KvCache<Heads<S>>;
 )]
 #[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct MultiHeadAttention<W, E = f32, D = Cpu> {
-    /// The projections to queries, keys and values, one below the other.
+    /// The weights of the query, key and value projections, stacked along axis 0.
     pub in_proj_weight: Param<(usize, W), E, D>,
     /// Their biases.
     pub in_proj_bias: Option<Param<(usize,), E, D>>,
@@ -99,8 +99,8 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         }
     }
 
-    /// `options` without their type, for queries from `x`, and keys from `earlier` positions and then from `memory`.
-    /// It is an error if the mask or the memory would stretch a name.
+    /// Checks that neither the mask nor `memory` would broadcast a named axis, and erases the mask's shape type. The
+    /// queries come from `x`, and the keys from `earlier` cached positions and then from `memory`.
     pub(super) fn checked<M: Shape, R: Shape, F, T>(
         &self,
         options: &AttentionOptions<D, M>,
@@ -124,13 +124,13 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         self.on_self(&self.without_padding(&x.value, cache, &options)?, cache, &options)
     }
 
-    /// `x`, with zeros at each position that is not finite and that the mask of self-attention hides from every query.
+    /// Zeroes each position of `x` that is not finite and that the mask of self-attention hides from every query.
     pub(super) fn without_padding(&self, x: &Value, cache: &Cache, options: &AttentionOptions<D>) -> Result<Value> {
         let Some(mask) = &options.mask else { return Ok(x.clone()) };
         let len = x.require_matrices(OP)?.dims()[x.rank() - 2];
-        // The causal rule makes no padding: a position that it hides from all is still a query.
+        // Only the mask marks padding. A key that the causal rule hides from every query is still a query itself.
         let scores = self.scores(x, cache.len() + len)?;
-        Visibility { op: OP, scores, mask: Some(&mask.value), diagonal: None }.cleared(x, Side::Keys)
+        Visibility { op: OP, scores, mask: Some(&mask.value), diagonal: None }.zero_padding(x, Side::Keys)
     }
 
     /// Self-attention for an `x` [without padding](Self::without_padding).
@@ -154,12 +154,12 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         }
         let (mask, diagonal) = (options.mask.as_ref().map(|mask| &mask.value), options.diagonal(0, rows));
         let visibility = Visibility { op: OP, scores: self.scores(x, cols)?, mask, diagonal };
-        let [queries] = self.project::<1>(x, 0, |x| visibility.cleared(x, Side::Queries))?;
-        let [keys, values] = self.project::<2>(memory, 1, |x| visibility.cleared(x, Side::Keys))?;
+        let [queries] = self.project::<1>(x, 0, |x| visibility.zero_padding(x, Side::Queries))?;
+        let [keys, values] = self.project::<2>(memory, 1, |x| visibility.zero_padding(x, Side::Keys))?;
         self.join(&self.in_mode(options).attend(0, [&queries, &keys, &values], None)?, x)
     }
 
-    /// The sizes of the scores of the sequences `x` against so many keys.
+    /// The sizes of the scores of the sequences `x` against `keys` keys.
     fn scores(&self, x: &Value, keys: usize) -> Result<dims::Dims> {
         let (batch, matrix) = x.dims().split_at(x.rank() - 2);
         dims::checked(OP, &[batch, &[self.heads, matrix[0], keys]].concat())
@@ -169,8 +169,8 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         options.clone().dropout(if self.mode.is_training() { options.dropout } else { 0.0 })
     }
 
-    /// `N` of the three projections from the `first`, each as `[.., heads, length, width / heads]`. If the weight
-    /// may get a gradient, it multiplies `for_gradient(x)` in place of `x`.
+    /// Applies `N` of the query, key and value projections, from number `first` on. Each result is
+    /// `[.., heads, length, width / heads]`. If the weight needs a gradient, the input is `for_gradient(x)`.
     fn project<const N: usize>(
         &self,
         x: &Value,
@@ -180,9 +180,9 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         let (weight, bias) = (self.in_proj_weight.state.read()?, optional(&self.in_proj_bias)?);
         let (width, last) = (weight.dims()[1], x.require_matrices(OP)?.rank() - 1);
         let fits = |stacked: &Value| stacked.dims()[0] == 3 * width && width % self.heads == 0;
-        if let Some(odd) = [Some(&weight), bias.as_ref()].into_iter().flatten().find(|stacked| !fits(stacked)) {
+        if let Some(wrong) = [Some(&weight), bias.as_ref()].into_iter().flatten().find(|stacked| !fits(stacked)) {
             let rule = "the input projection stacks three of the width, which the heads divide";
-            return Err(Error::invalid_shape(OP, odd.dims(), rule));
+            return Err(Error::invalid_shape(OP, wrong.dims(), rule));
         }
         let rows = |all: &Value| all.narrowed(OP, 0, first * width, N * width);
         let x = &if weight.is_traced() { for_gradient(x)? } else { x.clone() };

@@ -15,11 +15,12 @@ use crate::tensor::{Tensor, example};
 
 const OP: &str = "BatchNorm";
 
-/// Normalizes each of `C` channels of `[n, c, ..]`. In training mode it uses the batch's mean and biased variance,
-/// and moves its running statistics towards that mean and the unbiased variance. In evaluation mode it uses those.
+/// Normalizes each of `C` channels of `[n, c, ..]`. In training mode it uses the batch's mean and biased variance, and
+/// moves its running statistics towards that mean and the unbiased variance. In evaluation mode it uses the running
+/// statistics.
 ///
 /// A batch whose mean or variance is not finite, as after an overflow in `f16`, leaves the statistics as they were.
-/// Statistics that are stored as `f16` stop at its largest number.
+/// Statistics that are stored as `f16` are clamped to its finite range.
 #[doc = example!(
     "let mut norm = shapewise::nn::BatchNorm::new(&dev, Const::<1>);"
     "(norm.eps, norm.momentum) = (0.0, 1.0);"
@@ -38,7 +39,7 @@ pub struct BatchNorm<C, E = f32, D = Cpu> {
     /// It starts as ones.
     pub running_var: Buffer<(C,), E, D>,
     num_batches_tracked: Buffer<Rank0, i64, D>,
-    /// The share of each batch in the running statistics; by default 0.1.
+    /// The weight of each batch in the running statistics; by default 0.1.
     pub momentum: f64,
     /// Added to the variance; by default 1e-5.
     pub eps: f64,
@@ -58,7 +59,7 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
         let [bias, weight] = [0.0, 1.0].map(|value| Param::new(dev, (channels,), Init::Constant(value)));
         let [running_mean, running_var] = [0.0, 1.0].map(|value| Buffer::new(dev, (channels,), Init::Constant(value)));
         let mut num_batches_tracked = Buffer::new(dev, (), Init::Constant(0.0));
-        // Weights from before PyTorch 0.4.1, and those converted from elsewhere, lack it.
+        // Checkpoints from before PyTorch 0.4.1, and those converted from other libraries, lack this buffer.
         num_batches_tracked.state.persistence = Persistence::Optional;
         Self {
             weight,
@@ -77,12 +78,12 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
             return Err(Error::argument(OP, format!("the momentum is {}; it must be from 0 to 1", self.momentum)));
         }
         Error::require_not_negative(OP, "eps", self.eps)?;
-        let slots = [&self.weight.state, &self.bias.state, &self.running_mean.state, &self.running_var.state];
-        if let Some(odd) = slots.iter().find(|slot| x.dims().get(1) != Some(&slot.dims[0])) {
+        let states = [&self.weight.state, &self.bias.state, &self.running_mean.state, &self.running_var.state];
+        if let Some(wrong) = states.iter().find(|state| x.dims().get(1) != Some(&state.dims[0])) {
             let rule = "the input's axis 1 must have one position per channel";
-            return Err(Error::incompatible(OP, x.dims(), &odd.dims, rule));
+            return Err(Error::incompatible(OP, x.dims(), &wrong.dims, rule));
         }
-        let (weight, bias) = (slots[0].read()?, slots[1].read()?);
+        let (weight, bias) = (states[0].read()?, states[1].read()?);
         if self.mode.is_training() {
             let count = x.dims().with(1, 1).elements() as f64;
             if count < 2.0 {
@@ -94,18 +95,18 @@ impl<C: Dim, E: Float, D: Device> BatchNorm<C, E, D> {
         }
         let scale =
             Elementwise::new(OP, expr!(|variance, eps, weight| (variance + eps).rsqrt() * weight), x.kind().compute());
-        let scale = scale.run(&mut [(&slots[3].read()?).into(), self.eps.into(), (&weight).into()])?;
+        let scale = scale.run(&mut [(&states[3].read()?).into(), self.eps.into(), (&weight).into()])?;
         let per_channel = |all: Value| all.reshape(OP, &Dims::filled(x.rank(), 1).with(1, x.dims()[1]));
         let formula = Elementwise::new(OP, expr!(|x, mean, scale, bias| (x - mean) * scale + bias), x.kind());
-        formula.of([x, &per_channel(slots[2].read()?)?, &per_channel(scale)?, &per_channel(bias)?])
+        formula.of([x, &per_channel(states[2].read()?)?, &per_channel(scale)?, &per_channel(bias)?])
     }
 
-    /// `moments` has a row of means and a row of summed squares, each of `count` values.
+    /// Updates the running statistics. `moments` has a row of means and one of squared deviations, summed over `count`.
     fn track(&self, moments: &Value, count: f64) -> Result<()> {
         let [mean, squares] = [0, 1].map(|row| moments.narrowed(OP, 0, row, 1).reshape(OP, self.running_mean.dims()));
         let variance = Elementwise::new(OP, expr!(|x, divisor| x / divisor), Kind::F64)
             .run(&mut [(&squares?).into(), (count - 1.0).into()])?;
-        // The device chooses between the old and the new values, since the host would have to wait for a GPU to do so.
+        // The device tests for overflow and picks the old or the new values, so that the host need not wait for a GPU.
         let (mean, most) = (mean?, if E::KIND == Kind::F64 { f64::MAX } else { f32::MAX.into() });
         let overflows = expr!(|mean, variance, most| (!(mean.abs().less_equal(most) & variance.less_equal(most))).0);
         let overflows = Elementwise::new(OP, overflows, Kind::F64)

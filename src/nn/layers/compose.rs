@@ -21,7 +21,7 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Residual<M>(pub M);
 
-/// Gives its input to each layer of a tuple, and gives a tuple of their outputs.
+/// Runs each layer of a tuple on the same input, and returns a tuple of their outputs.
 #[doc(alias = "SplitInto")]
 #[doc = example!(
     "use shapewise::nn::{Linear, Parallel};"
@@ -33,8 +33,9 @@ pub struct Residual<M>(pub M);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Parallel<Layers>(pub Layers);
 
-/// A closure as a layer with no parameters. Nothing could train, save or move what the closure holds, so it must be
-/// `Copy` and `'static`: it may hold numbers, by `move`. Layers and tensors go in a struct that derives [`Module`].
+/// A closure as a layer with no parameters. Captured tensors could not be trained, saved or moved, so the closure must
+/// be `Copy` and `'static`: it may capture numbers, by `move`. Layers and tensors go in a struct that derives
+/// [`Module`].
 #[doc = example!(
     "use shapewise::nn::{Lambda, Relu};"
     ""

@@ -17,11 +17,11 @@ use std::marker::PhantomData;
 )]
 #[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct Conv<I, O, W: Filters<I, O>, E = f32, D = Cpu> {
-    /// `[outputs, inputs / groups, kernel..]`.
+    /// `[outputs, inputs / groups, kernel_size..]`.
     pub weight: Param<<W as Filters<I, O>>::Weight, E, D>,
     /// An element per output channel.
     pub bias: Option<Param<(O,), E, D>>,
-    /// How the kernel slides.
+    /// The kernel size, stride, padding, dilation and groups.
     #[module(skip)]
     pub window: W,
     inputs: PhantomData<I>,
@@ -34,17 +34,17 @@ pub struct Conv<I, O, W: Filters<I, O>, E = f32, D = Cpu> {
 )]
 #[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct ConvTranspose<I, O, W: Filters<O, I>, E = f32, D = Cpu> {
-    /// `[inputs, outputs / groups, kernel..]`.
+    /// `[inputs, outputs / groups, kernel_size..]`.
     pub weight: Param<<W as Filters<O, I>>::Weight, E, D>,
     /// An element per output channel.
     pub bias: Option<Param<(O,), E, D>>,
-    /// How the kernel slides.
+    /// The kernel size, stride, padding, dilation and groups.
     #[module(skip)]
     pub window: W,
     inputs: PhantomData<I>,
 }
 
-/// The shape `[first, second / groups, kernel..]`, and how PyTorch starts a weight of it.
+/// Returns the weight's shape, `[first, second / groups, kernel_size..]`, and PyTorch's initialization for it.
 fn weight_shape<S: Shape>(op: &'static str, [first, second]: [usize; 2], window: WindowSpec) -> Result<(S, Init)> {
     window.check(op)?;
     let groups = window.groups;

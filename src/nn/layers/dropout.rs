@@ -9,8 +9,8 @@ use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, random};
 
-/// In training mode, zeroes each element with a probability, and scales the rest to keep the mean. It draws from its
-/// input's device. In evaluation mode it does nothing.
+/// In training mode, zeroes each element with a probability, and scales the rest to keep the mean. It uses the random
+/// generator of its input's device. In evaluation mode it does nothing.
 #[doc = example!(
     "let (mut dropout, x) = (shapewise::nn::Dropout::new(0.5), dev.ones::<Rank1<100>, f32>());"
     "let y = dropout.forward(x.clone());"
@@ -42,7 +42,7 @@ impl Dropout {
         if !self.mode.is_training() || p == 0.0 {
             return Ok(x);
         }
-        // Uniform numbers, because a GPU draws those itself.
+        // The mask is made from uniform numbers, which a GPU can draw without the host.
         let draws = random::draw_uniform(x.backend(), x.dims(), Kind::F32)?;
         let dropped = Elementwise::mask(op, expr!(|draw, p| draw.less(p).0), Kind::F32)
             .run(&mut [(&Value::from(draws)).into(), p.into()])?;

@@ -9,8 +9,8 @@ use crate::tensor::{Tensor, example, twins};
 
 /// `N` vectors of size `W`, looked up by index.
 ///
-/// Integers carry no tape, so its result is untraced, which is all that a model's
-/// [`value_and_grad`](crate::nn::Derivatives::value_and_grad) needs. [`lookup`](Self::lookup) takes a tape.
+/// Integers carry no tape, so the result is untraced. A model's [`grad`](crate::nn::Derivatives::grad) still reaches
+/// the table. Code that is generic over the tape can call [`lookup`](Self::lookup), which takes one.
 #[doc = example!(
     "let (table, indices) = (shapewise::nn::Embedding::new(&dev, 100, Const::<4>), dev.tensor([[7i64, 7, 3]]));"
     "assert_eq!(table.forward(&indices).dims(), [1, 3, 4]);"

@@ -1,4 +1,4 @@
-//! What attention remembers between calls.
+//! The cache of keys and values that attention keeps between calls.
 use super::kv_storage::{KvStorage, OP};
 use crate::autodiff::Value;
 use crate::error::{Error, Result};
@@ -40,12 +40,12 @@ impl<K, V> KvCache<K, V> {
         self.erased.len
     }
 
-    /// Whether it has none.
+    /// Whether the cache has no positions.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// Forgets every position from `len` on, and keeps the memory for others.
+    /// Forgets every position from `len` on, and keeps the capacity.
     pub fn truncate(&mut self, len: usize) {
         self.erased.truncate(len);
     }
@@ -53,8 +53,8 @@ impl<K, V> KvCache<K, V> {
     twins! {
         typed:
 
-        /// Adds `keys` and `values`, each `[.., positions, width]`, and gives views of all that it then has. If the
-        /// positions have a run-time name, the views keep it. A failure leaves the cache as it was.
+        /// Adds `keys` and `values`, each `[.., positions, width]`, and returns views of all cached keys and values. If
+        /// the positions have a run-time name, the views keep it. A failure leaves the cache as it was.
         #[doc = example!(
             "let (mut cache, new) = (shapewise::nn::KvCache::new(), dev.ones::<Rank3<2, 3, 8>, f32>());"
             "let _ = cache.append(&new, &new);"
@@ -99,8 +99,8 @@ impl Cache {
         self.len = self.len.min(len);
     }
 
-    /// A cache that also has the `new` keys and values, and views of all that it has. This one keeps its contents, and
-    /// may share its memory.
+    /// Returns a cache with `new` appended, and views of all its keys and values. `self` keeps its contents, so that a
+    /// caller that fails later can discard the result. The two may share memory.
     pub(super) fn extended(&mut self, new: [Value; 2]) -> Result<(Self, [Value; 2])> {
         let len = self.len + new[0].dims()[new[0].rank() - 2];
         let stored = match &mut self.stored {

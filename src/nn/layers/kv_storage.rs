@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 pub(super) const OP: &str = "KvCache";
 
-/// Positions `[.., capacity, width]`, of which the cache knows how many are in use.
+/// A buffer `[.., capacity, width]`. The cache keeps count of how many positions are in use.
 ///
-/// Decoding drops its views after each step, so it writes in place, with each head contiguous, which attention reads
-/// fastest. A backward pass needs the views of every step, so then all of them share one [`AppendBuffer`].
+/// Decoding drops its views after each step, so new positions are written in place. Each head is then contiguous, which
+/// attention reads fastest. A backward pass keeps the views of every step, so they share one [`AppendBuffer`].
 pub(super) struct KvStorage {
     positions: Value,
     append: Append,
@@ -25,7 +25,7 @@ impl From<Value> for KvStorage {
     }
 }
 
-/// A clone that moves to another buffer must not take the original along.
+/// A clone has its own handle to the buffer, so that reallocating one of the two does not affect the other.
 impl Clone for KvStorage {
     fn clone(&self) -> Self {
         let append = Append(Arc::new(Mutex::new(self.append.buffer().clone())));
@@ -44,15 +44,15 @@ impl KvStorage {
         }
     }
 
-    /// The first `len` positions and then `new`, in the same memory if it can be. The first `len` here do not change.
+    /// Appends `new` after the first `len` positions, in place if the buffer has capacity. Those `len` do not change.
     pub(super) fn appended(&mut self, len: usize, new: &Value) -> Result<Self> {
-        let (held, axis) = (self.positions.spec(), self.positions.rank() - 2);
-        if held.kind != new.kind() {
-            return Err(Error::DtypeMismatch { op: OP, found: new.kind().name(), expected: held.kind.name() });
+        let (stored, axis) = (self.positions.spec(), self.positions.rank() - 2);
+        if stored.kind != new.kind() {
+            return Err(Error::DtypeMismatch { op: OP, found: new.kind().name(), expected: stored.kind.name() });
         }
-        if new.rank() != axis + 2 || held.dims.with(axis, new.dims()[axis]) != *new.dims() {
+        if new.rank() != axis + 2 || stored.dims.with(axis, new.dims()[axis]) != *new.dims() {
             let rule = "new positions must have the other sizes of the earlier ones";
-            return Err(Error::incompatible(OP, &held.dims.with(axis, len), new.dims(), rule));
+            return Err(Error::incompatible(OP, &stored.dims.with(axis, len), new.dims(), rule));
         }
         let (is_traced, count) = (self.positions.is_traced() || new.is_traced(), new.dims()[axis]);
         if is_traced && len == 0 {
@@ -67,22 +67,22 @@ impl KvStorage {
 
         let old = self.first(len);
         let is_recorded = old.is_placeholder() || new.is_placeholder();
-        let in_use = !is_recorded && len + count <= held.dims[axis];
+        let in_use = !is_recorded && len + count <= stored.dims[axis];
         let continues =
             self.append.buffer().as_ref().is_some_and(|buffer| buffer.can_extend(old.array(Because::ReadOut), count));
-        // Views that outlive two steps in a row are being kept, as for the gradient of the queries alone.
+        // If views were in use two steps in a row, something keeps them, such as a graph that traces only the queries.
         if is_traced || continues || in_use && self.was_in_use {
             let positions = apply_in(OP, self.append.clone(), [&old, new])?;
             return Ok(Self { positions, append: self.append.clone(), was_in_use: false });
         }
-        let spare = held.dims.with(axis, if is_recorded { 0 } else { len / 8 + 8 });
-        let spare = old.full_of(OP, &held.dims.with(axis, 1), 0)?.stretched(OP, &spare);
-        Ok(Self { was_in_use: in_use, ..Value::concat(OP, &[&old, new, &spare], -2)?.into() })
+        let capacity = stored.dims.with(axis, if is_recorded { 0 } else { len / 8 + 8 });
+        let unused = old.full_of(OP, &stored.dims.with(axis, 1), 0)?.stretched(OP, &capacity);
+        Ok(Self { was_in_use: in_use, ..Value::concat(OP, &[&old, new, &unused], -2)?.into() })
     }
 }
 
-/// Joins two operands along their last axis but one. It remembers the buffer of its last result, so that it need not
-/// copy a first operand which is that result.
+/// Concatenates two operands along axis -2. If the first operand is this op's previous result, the second is written
+/// after it in the same buffer, and the first is not copied.
 #[derive(Clone, Default)]
 struct Append(Arc<Mutex<Option<AppendBuffer>>>);
 
@@ -121,12 +121,12 @@ impl Op for Append {
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let (op, axis, kind) = (pass.name, gradient.rank() - 2, gradient.kind());
         let (wants_old, all) = (pass.wants(0), gradient.dims()[axis]);
-        // Either operand may be a constant, as a prompt is that was cached before the gradient began.
+        // Either operand may be a constant, such as a prompt that was cached before tracing began.
         let len = if wants_old { pass.gradient_spec(0).dims[axis] } else { all - pass.gradient_spec(1).dims[axis] };
         if pass.wants(1) {
-            // A view would keep the gradient of all the earlier positions too, and so would that of every other step.
-            let share = gradient.narrowed(op, axis, len, all - len);
-            pass.give(1, Elementwise::copy(op, kind.compute(), kind).of([&share])?)?;
+            // Copy, since a view would keep the gradient of all earlier positions alive, once for every step.
+            let grad_input = gradient.narrowed(op, axis, len, all - len);
+            pass.give(1, Elementwise::copy(op, kind.compute(), kind).of([&grad_input])?)?;
         }
         if wants_old { pass.give(0, gradient.narrowed(op, axis, 0, len)) } else { Ok(()) }
     }

@@ -49,8 +49,8 @@ adaptable! {
 /// A frozen layer plus a trained correction of low rank: `base(x) + alpha / rank * lora_b(lora_a(x))`.
 ///
 /// The base's parameters keep their names, and the adapter's are PEFT's, `lora_A.weight` and `lora_B.weight`. They are
-/// `f32` whatever the base is. [`Module::trainable_state`] gives them alone. A state has the alpha in its metadata,
-/// and a load takes it from there.
+/// `f32` whatever the base is. [`Module::trainable_state`] gives them alone. A saved state has alpha in its metadata,
+/// and loading restores it.
 #[doc = example!(
     "use shapewise::nn::{Linear, Lora};"
     ""
@@ -72,7 +72,7 @@ pub struct Lora<L: Adaptable> {
     pub lora_a: Linear<L::Inputs, usize, f32, L::Device>,
     /// From the rank up to the outputs. It starts as zeros, so a new adapter changes nothing.
     pub lora_b: Linear<usize, L::Outputs, f32, L::Device>,
-    /// A buffer and not a number, since a load changes it, and a compiled function must then read the new one.
+    /// This is a buffer and not an `f64`, since loading changes it, and a compiled function must see the new value.
     alpha: Buffer<Rank0, f64, L::Device>,
 }
 
@@ -102,7 +102,7 @@ impl<L: Adaptable> Lora<L> {
         Ok(Self { base, lora_a, lora_b, alpha })
     }
 
-    /// The correction is multiplied by this, over the rank.
+    /// The correction is multiplied by `alpha / rank`.
     #[track_caller]
     pub fn alpha(&self) -> f64 {
         self.alpha.tensor().item()
@@ -144,7 +144,7 @@ impl<L: Adaptable> Module for Lora<L> {
         self.base.visit(parts);
         parts.child("lora_A", &self.lora_a);
         parts.child("lora_B", &self.lora_b);
-        // It goes with B, which is trained even where A is frozen.
+        // Alpha is saved with B, because B is trained even when A is frozen.
         parts.child("lora_B.weight:lora_alpha", &self.alpha);
     }
 }

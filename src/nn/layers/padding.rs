@@ -1,7 +1,7 @@
-//! Keeping what attention masks out from the gradients of the layers before it.
+//! Keeps NaN and infinity at masked positions out of the gradients of the layers before attention.
 //!
-//! A hidden position gets a gradient of 0. A weight's gradient is that times the input, which is NaN unless the input
-//! is finite. So a layer puts zeros in the place of such an input.
+//! A masked position gets a gradient of 0. A weight's gradient is that 0 times the input, which is NaN unless the input
+//! is finite. So a layer replaces such an input with zeros.
 use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::Array;
 use crate::dtype::{Kind, Number};
@@ -27,9 +27,9 @@ pub(super) struct Visibility<'a> {
 }
 
 impl Visibility<'_> {
-    /// The sequences `x`, with zeros at each position that is not finite and has no part in any score. They are the last
-    /// positions of `side`, and their batch axes broadcast to those of the scores.
-    pub(super) fn cleared(&self, x: &Value, side: Side) -> Result<Value> {
+    /// Zeroes each position of `x` that is not finite and takes part in no score. The positions of `x` are the last
+    /// ones along `side`, and its batch axes broadcast to those of the scores.
+    pub(super) fn zero_padding(&self, x: &Value, side: Side) -> Result<Value> {
         let (op, &[.., rows, cols]) = (self.op, &self.scores[..]) else { unreachable!("scores are matrices") };
         let least_diagonal = if side == Side::Keys { cols as isize - rows as isize } else { 0 };
         let may_hide = match self.mask {
@@ -40,14 +40,14 @@ impl Visibility<'_> {
         if !may_hide || x.is_known_within(op, f64::MIN..=f64::MAX)? {
             return Ok(x.clone());
         }
-        let flaws = Elementwise::new(op, expr!(|x| (!x.is_finite()).0), x.kind().compute())
+        let non_finite = Elementwise::new(op, expr!(|x| (!x.is_finite()).0), x.kind().compute())
             .summed(&[(&x.detached(Because::Discrete)).into()], AxisSet::one(x.rank() - 1))?;
-        let is_cleared = expr!(|flaws, uses| (flaws.greater(0) & uses.equal(0)).0);
-        let is_cleared = Elementwise::mask(op, is_cleared, Kind::F32).of([&flaws, &self.uses(x, side)?])?;
+        let is_cleared = expr!(|non_finite, uses| (non_finite.greater(0) & uses.equal(0)).0);
+        let is_cleared = Elementwise::mask(op, is_cleared, Kind::F32).of([&non_finite, &self.uses(x, side)?])?;
         Elementwise::new(op, expr!(|x, is_cleared| Cond(is_cleared).choose(0, x)), x.kind()).of([x, &is_cleared])
     }
 
-    /// For each position of `x`, a count that is 0 if it has no part in any score. It broadcasts to `[.., length, 1]`.
+    /// Returns a count for each position of `x`, which is 0 if no score uses it. It broadcasts to `[.., length, 1]`.
     fn uses(&self, x: &Value, side: Side) -> Result<Value> {
         let (op, rank) = (self.op, self.scores.len());
         let (own, other) = if side == Side::Keys { (rank - 1, rank - 2) } else { (rank - 2, rank - 1) };
@@ -55,7 +55,7 @@ impl Visibility<'_> {
             let len = self.scores[axis];
             Value::from(Array::positions(op, x.backend(), len)?).reshape(op, &Dims::filled(rank, 1).with(axis, len))
         };
-        // Unless the mask varies along the other axis, the last query or the first key decides for all of them.
+        // If the mask is constant along the other axis, only the last query or the first key needs checking.
         let varies = self.mask.is_some_and(|mask| mask.layout().stride_within(rank, other) != 0);
         let (own_positions, mut others) = (positions(own)?, positions(other)?);
         if !varies && self.scores[other] > 0 {

@@ -12,7 +12,7 @@ use crate::tensor::{Tensor, example, twins};
 
 const OP: &str = "QuantizedLinear";
 
-/// A [`Linear`] in about a quarter of the memory, and on a few rows about as much faster.
+/// A [`Linear`] that takes about a quarter of the memory. On a few rows it is about four times as fast.
 ///
 /// Each weight is an `i8` times the scale of its group of 64 inputs, and so is off by at most 1/254 of the largest in
 /// that group. Inputs and sums keep their precision. Gradients reach the input and the bias.
@@ -33,7 +33,7 @@ pub struct QuantizedLinear<I, O, D = Cpu> {
     /// A row per output.
     #[module(keep_dtype)]
     pub weight: Buffer<(O, I), i8, D>,
-    /// For each output, one per group of inputs.
+    /// A scale for each output and each group of 64 inputs.
     #[module(keep_dtype)]
     pub scale: Buffer<(O, usize), f32, D>,
     /// An element per output.
@@ -41,7 +41,7 @@ pub struct QuantizedLinear<I, O, D = Cpu> {
     pub bias: Option<Param<(O,), f32, D>>,
 }
 
-/// Keeps `buffer` out of a file of adapters.
+/// Marks `buffer` as a constant, so that it is not saved with the trainable state, such as LoRA adapters.
 fn constant<S, E, D>(mut buffer: Buffer<S, E, D>) -> Buffer<S, E, D> {
     buffer.state.persistence = Persistence::Constant;
     buffer
@@ -64,7 +64,7 @@ impl<I: Dim, O: Dim, D: Device> QuantizedLinear<I, O, D> {
         Self { bias: None, ..self }
     }
 
-    /// The nearest such layer to `linear`.
+    /// Quantizes `linear`, by rounding each weight to the nearest 8-bit value.
     /// # Panics
     /// If a weight is not finite.
     #[track_caller]

@@ -63,7 +63,7 @@ impl<W> RecurrentOptions<W> {
         Self { layers, ..self }
     }
 
-    /// In training mode, drops this share of the outputs of each layer but the last.
+    /// In training mode, applies dropout with this probability to the outputs of each layer but the last.
     pub fn dropout(self, dropout: f64) -> Self {
         Self { dropout, ..self }
     }
@@ -94,7 +94,7 @@ pub struct RecurrentWeights<E = f32, D = Cpu> {
     pub bias_hh: Option<Param<(usize,), E, D>>,
 }
 
-/// What the two kinds share.
+/// The settings that [`Lstm`] and [`Gru`] have in common.
 #[derive(Clone, Debug)]
 struct Settings {
     op: &'static str,
@@ -138,7 +138,7 @@ impl Settings {
         self.dropout.visit(parts);
     }
 
-    /// The outputs and the final state. Each of the `N` parts of a state is `[layers * directions, .., hidden]`.
+    /// Returns the outputs and the final state, whose `N` parts are each `[layers * directions, .., hidden]`.
     fn run<const N: usize, E, D>(
         &self,
         weights: &[RecurrentWeights<E, D>],
@@ -150,9 +150,9 @@ impl Settings {
         let batch = &x.require_matrices(op)?.dims()[..x.rank() - 2];
         let one_state = dims::checked(op, &[batch, &[hidden]].concat())?;
         let all_states = one_state.inserted(0, weights.len());
-        if let Some(odd) = state.iter().flatten().find(|part| *part.dims() != all_states) {
+        if let Some(wrong) = state.iter().flatten().find(|part| *part.dims() != all_states) {
             let rule = format!("the state must be {all_states:?}, with a row for each layer and direction");
-            return Err(Error::incompatible(op, x.dims(), odd.dims(), rule));
+            return Err(Error::incompatible(op, x.dims(), wrong.dims(), rule));
         }
         let first_state = |index: usize| match state {
             Some(state) => state.iter().map(|part| part.narrowed(op, 0, index, 1).reshape(op, &one_state)).collect(),
@@ -302,8 +302,9 @@ impl<I: Dim, H: Dim, W: Directions<H>, E: Float, D: Device> Lstm<I, H, W, E, D> 
         }
 
         /// [`run`](Self::run) for sequences that are padded at the end, in place of PyTorch's `pack_padded_sequence`.
-        /// Each gives what it would give alone, in both directions. The padding may hold anything, and its outputs and
-        /// gradients are zeros. The `lengths` need no order, and a sequence of length 0 keeps its first state.
+        /// Each sequence gives what it would give unpadded, in both directions. The padding may hold anything, and its
+        /// outputs and gradients are zeros. The `lengths` need not be sorted, and a sequence of length 0 keeps its
+        /// first state.
         #[doc = example!(
             "let (lstm, x) = (shapewise::nn::Lstm::new(&dev, 1, 5), dev.tensor([[[1.0f32], [0.0], [0.0]]]));"
             "let (_, (h, _)) = lstm.run_padded(&x, &dev.tensor([1i64]), None);"

@@ -30,7 +30,7 @@ impl<D: Device, W, B, To: Device> ToDevice<To> for Rotary<D, W, B> {
     }
 }
 
-/// It serves every float type as it is.
+/// The tables work for every float type, so nothing is converted.
 impl<D: Device, W: Clone, B: Clone, To: Float> ToDtype<To> for Rotary<D, W, B> {
     type Output = Self;
     fn converted(&self, _: &mut Converter<To>) -> Result<Self> {

@@ -34,11 +34,11 @@ pub struct TransformerOptions {
     pub feedforward: usize,
     /// By default ReLU.
     pub activation: Activation,
-    /// The share that training drops of the attention weights, of the activations, and of each branch; by default 0.1.
+    /// The dropout probability of the attention weights, the activations and each residual branch; by default 0.1.
     pub dropout: f64,
     /// Whether each branch normalizes its input, as in GPT-2. By default the sum is normalized, as in BERT.
     pub norm_first: bool,
-    /// That of the layer norms; by default 1e-5.
+    /// The `eps` of the layer norms; by default 1e-5.
     pub eps: f64,
 }
 
@@ -79,7 +79,7 @@ impl TransformerOptions {
     }
 }
 
-/// How a block joins its parts.
+/// The settings of a block that have no parameters: its dropout, its activation, and where its norms go.
 #[derive(Clone, Debug, Module)]
 struct Wiring {
     dropout: Dropout,
@@ -97,7 +97,7 @@ impl Wiring {
         Ok(Self { dropout: Dropout::new(dropout), activation, norm_first })
     }
 
-    /// `options`, with this block's dropout unless they have their own.
+    /// Sets the dropout of `options` to this block's, unless they have their own.
     fn attention<D: Device>(&self, options: AttentionOptions<D>) -> AttentionOptions<D> {
         if options.dropout == 0.0 { options.dropout(self.dropout.in_effect()) } else { options }
     }
@@ -113,7 +113,8 @@ impl Wiring {
         if self.norm_first { Ok(sum) } else { norm.try_forward(sum) }
     }
 
-    /// The first part of a block. Padding is cleared ahead of the norm, whose parameters it would reach too.
+    /// Runs the self-attention branch. Padding is zeroed before the norm, or NaN in it would reach the norm's
+    /// gradients.
     fn self_attention<W: Dim, E: Float, F: Float, D: Device, T: Tape>(
         &self,
         x: &Value,
@@ -141,8 +142,8 @@ impl Wiring {
     }
 }
 
-/// Runs `block`, and takes back what it added to `cache` if it fails.
-fn whole_or_nothing(cache: &mut Cache, block: impl FnOnce(&mut Cache) -> Result<Value>) -> Result<Value> {
+/// Runs `block`, and removes the positions that it added to `cache` if it fails.
+fn with_rollback(cache: &mut Cache, block: impl FnOnce(&mut Cache) -> Result<Value>) -> Result<Value> {
     let before = cache.len();
     block(cache).inspect_err(|_| if before == 0 { *cache = Cache::default() } else { cache.truncate(before) })
 }
@@ -246,7 +247,7 @@ impl<W: Dim, E: Float, D: Device> TransformerEncoderLayer<W, E, D> {
         fn attend_cached | try_attend_cached[S: Matrices<Cols: SameDim<W>>, F: Float, T: Tape, M](
             &self, x: &Tensor<S, F, D, T>, cache: &mut CacheOf<S>, options: &AttentionOptions<D, M>,
         ) -> Tensor<S, F, D, T> where [M: FitsHeads<S::Batch, S::Rows, Grown<S::Rows>>] {
-            whole_or_nothing(&mut cache.erased, |cache| self.run(x, cache, options))
+            with_rollback(&mut cache.erased, |cache| self.run(x, cache, options))
         }
     }
 
@@ -307,7 +308,7 @@ impl<W: Dim, E: Float, D: Device> TransformerDecoderLayer<W, E, D> {
             M: FitsHeads<S::Batch, S::Rows, Grown<S::Rows>>,
             R::Batch: StretchesTo<S::Batch>, N: FitsHeads<S::Batch, S::Rows, R::Rows>
         ] {
-            whole_or_nothing(&mut cache.erased, |cache| self.run((x, options), (memory, memory_options), cache))
+            with_rollback(&mut cache.erased, |cache| self.run((x, options), (memory, memory_options), cache))
         }
     }
 
@@ -329,7 +330,7 @@ impl<W: Dim, E: Float, D: Device> TransformerDecoderLayer<W, E, D> {
         [within, across]: [AttentionOptions<D>; 2],
     ) -> Result<Value> {
         let wiring = &self.wiring;
-        // The causal rule counts a query from the start of its sequence, toward the memory too.
+        // In causal cross-attention too, a query's position counts from the start of its sequence, cache included.
         let offset = across.offset.saturating_add_unsigned(cache.len());
         let across = wiring.attention(across.offset(offset));
         let x = wiring.self_attention::<_, _, F, _, T>(x, (&self.self_attn, &self.norm1), cache, within)?;

@@ -9,7 +9,7 @@ use crate::shape::{AxisOf, Const, Dim, DividedBy, MaybeVector, NamedDims, Quotie
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
-/// `Count` is the type of the number of slopes.
+/// Applies PReLU. `Count` is the size type of `slopes`, whose name, if it has one, must not broadcast.
 pub(crate) fn prelu<Count: Dim>(x: &Value, slopes: &Value) -> Result<Value> {
     let op = "prelu";
     if let Some(after_channels) = x.rank().checked_sub(2) {

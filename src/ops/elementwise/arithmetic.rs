@@ -28,10 +28,10 @@ pub(crate) mod formulas {
     }
 }
 
-/// Each formula, prepared for its two operands.
+/// Each formula, together with any check that its operands need, such as for an integer divisor of 0.
 mod checked {
     use super::*;
-    use crate::ops::elementwise::integers::{dividing, raising};
+    use crate::ops::elementwise::integers::{checked_division, checked_power};
 
     macro_rules! unchecked {
         ($($name:ident)*) => {$(
@@ -44,19 +44,19 @@ mod checked {
     unchecked!(add sub mul div);
 
     pub fn rem(kind: Kind, lhs: &Arg, rhs: &Arg) -> Result<Checked> {
-        dividing(formulas::rem(kind), lhs, rhs)
+        checked_division(formulas::rem(kind), lhs, rhs)
     }
 
     pub fn floor_div(kind: Kind, lhs: &Arg, rhs: &Arg) -> Result<Checked> {
-        dividing(formulas::floor_div(kind), lhs, rhs)
+        checked_division(formulas::floor_div(kind), lhs, rhs)
     }
 
     pub fn pow(kind: Kind, base: &Arg, exponent: &Arg) -> Result<Checked> {
-        raising(formulas::pow(kind), base, exponent)
+        checked_power(formulas::pow(kind), base, exponent)
     }
 }
 
-/// A function of [`checked`]. It is not a pointer, so that for `+` and its like nothing is left of it.
+/// A function of [`checked`]. It is generic and not a pointer, so that for `+`, `-`, `*` and `/` it inlines to nothing.
 trait Prepare: FnOnce(Kind, &Arg, &Arg) -> Result<Checked> {}
 impl<F: FnOnce(Kind, &Arg, &Arg) -> Result<Checked>> Prepare for F {}
 
@@ -82,7 +82,7 @@ fn zip_assign(prepare: impl Prepare, target: &mut Value, rhs: Arg) -> Result<()>
     formula.assign(target, checked_rhs.as_ref().map_or(rhs, Arg::Shared))
 }
 
-/// The form of an op that writes to a tensor of the caller's.
+/// Defines the `_into` form of an op, which is PyTorch's `out=`.
 macro_rules! into {
     (op: $op:ident, methods: $into:ident | $try_into:ident, output: $Out:ident, example: $gives:literal) => {
         impl<S, E, D, T> Tensor<S, E, D, T> {
@@ -191,7 +191,7 @@ macro_rules! arithmetic {
         }
 
         into!(op: $op, methods: $into | $try_into, output: $Out, example: $gives);
-        // One float type and one integer type on the left: with two of a kind, `(2.0 * &a).sum()` would not infer.
+        // One float type and one integer type on the left: with two of either, `(2.0 * &a).sum()` would not infer.
         arithmetic!(@left $Op $op $Try $try, f64 => E::Real);
         arithmetic!(@left $Op $op $Try $try, i64 => $Elem<E>);
         arithmetic!(@refused_left $Op $op, f32 half::f16 half::bf16 i32);
@@ -238,7 +238,7 @@ macro_rules! arithmetic {
     };
 }
 
-/// Nothing implements it. It is there for its message.
+/// No type implements this trait. It only supplies the error message for a scalar that cannot be on the left.
 #[diagnostic::on_unimplemented(
     message = "a number of type `{Scalar}` cannot stand on the left of a tensor",
     label = "put it on the right, as in `&x * alpha`, or make it an `f64` or an `i64`",

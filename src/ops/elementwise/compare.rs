@@ -1,4 +1,4 @@
-//! Comparisons, and what masks do.
+//! Comparisons, logic on masks, and `choose`.
 use super::relation::Relation;
 use super::zip::{Compare, Mask};
 use crate::autodiff::{Arg, Elementwise, Value};
@@ -112,7 +112,7 @@ pub(crate) fn choice(op: &'static str, kind: Kind) -> Elementwise {
     Elementwise::new(op, expr!(|mask, yes, no| Cond(mask).choose(yes, no)), kind)
 }
 
-/// [`choice`], where a side that is not picked stays out of the gradients of what it was computed from.
+/// Applies [`choice`], and masks the backward pass, so that NaN in an element that is not picked reaches no gradient.
 pub(crate) fn choose<'a>(op: &'static str, kind: Kind, mask: &Value, yes: Arg<'a>, no: Arg<'a>) -> Result<Value> {
     let within = |side: &Arg, picks: bool| -> Result<Option<Value>> {
         let Some(side) = side.value().filter(|side| side.is_traced()) else { return Ok(None) };
@@ -137,8 +137,9 @@ impl<S: Shape, D: Device> Tensor<S, bool, D> {
             negated("logical_not", &self.value)
         }
 
-        /// `yes` where this mask is true and `no` elsewhere. One of the two may be a scalar. What is not picked may be
-        /// infinite or NaN, and so may the slopes of the elementwise ops, sums and matrix products that made it.
+        /// `yes` where this mask is true and `no` elsewhere. One of the two may be a scalar. An element that is not
+        /// picked may be infinite or NaN, and so may the derivatives of the elementwise ops, sums and matrix products
+        /// behind it.
         #[doc = example!(
             "let x = dev.tensor([-1.0, 2.0]);"
             "assert_eq!(x.greater(0).choose(&x, 9.0).array(), [9.0, 2.0]);"

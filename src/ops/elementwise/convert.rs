@@ -52,7 +52,7 @@ pub(crate) struct ToDevice {
     pub(crate) to: Backend,
 }
 
-/// A device's settings would fill the line of a printed graph.
+/// Prints only the destination's name, since a device's settings would fill the line of a printed graph.
 impl fmt::Debug for ToDevice {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("ToDevice").field("to", &format_args!("{}", self.to.memory_name())).finish()
@@ -88,7 +88,7 @@ impl Op for ToDevice {
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
         /// Converts the elements as Rust's `as` does, with one rounding. To `bool`, anything but zero is true.
-        /// The tape follows a conversion to a float, and ends at any other.
+        /// Gradients flow through a conversion to a float type; any other result is untraced.
         #[doc = example!("assert_eq!(dev.tensor([-1.9, 2.9]).to_dtype::<i32>().array(), [-1, 2]);")]
         fn to_dtype | try_to_dtype[F: Dtype + Carries<T>](&self) -> Tensor<S, F, D, <F as Carries<T>>::Carried> {
             self.value.cast("to_dtype", F::KIND)

@@ -10,7 +10,7 @@ use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
-/// Methods from the `Var` methods of the same names, each with an example from an input and its printed result.
+/// Defines methods that apply the `Var` methods of the same names. `input => output` becomes the doc example.
 macro_rules! unary {
     ($($(#[$doc:meta])* $Bound:ident $name:ident | $try:ident: $input:literal => $output:literal;)*) => {
         twins! {$(
@@ -25,7 +25,7 @@ macro_rules! unary {
     };
 }
 
-/// Likewise for two operands. Integers give `f32`.
+/// As `unary!`, for two operands. Integers give `f32`.
 macro_rules! binary {
     ($($(#[$doc:meta])* $name:ident | $try:ident: $lhs:literal, $rhs:literal => $output:literal;)*) => {
         twins! {$(

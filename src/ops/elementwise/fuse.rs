@@ -10,7 +10,7 @@ use crate::tape::{Merge, Tape};
 use crate::tensor::{Tensor, example};
 use smallvec::SmallVec;
 
-/// Types cannot see inside the formula, so the result is always a float: the inputs' promoted type, or `f32`.
+/// The result of [`fuse`]. Types cannot see the formula, so it is always a float: the inputs' promoted type, or `f32`.
 pub type Fused<I> =
     Tensor<<I as Inputs>::Shape, <<I as Inputs>::Elem as Fusible>::Real, <I as Inputs>::Device, <I as Inputs>::Tape>;
 
@@ -47,7 +47,7 @@ pub fn try_fuse<I: Inputs>(inputs: I, formula: impl for<'g> Formula<'g, I>) -> R
     formula.run(&mut args).map(Tensor::new)
 }
 
-/// The closure of [`fuse`]. Written directly there, this bound is error E0582; as a supertrait it is legal.
+/// The closure of [`fuse`]. The bound is a trait of its own, since on `fuse` itself it would be error E0582.
 pub trait Formula<'g, I: Inputs>: FnOnce(I::Vars<'g>) -> Var<'g> {}
 impl<'g, I: Inputs, F: FnOnce(I::Vars<'g>) -> Var<'g>> Formula<'g, I> for F {}
 

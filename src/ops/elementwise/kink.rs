@@ -1,13 +1,13 @@
 //! Second derivatives through the kink that `abs`, `hypot`, `norm` and `std` have at 0.
 //!
-//! Each is a length `y = |x|`, whose derivative at 0 is taken to be 0. A function such as `y^2` is smooth there all
-//! the same, and that rule alone would give it a Hessian of 0. But a pass that differentiates a gradient does so
-//! along some direction `v`, and along it the kink has exact one-sided derivatives: `y` grows at the rate `|v|`, and
-//! its gradient is `v / |v|`. They are used where the gradient `g` that arrived at `y` was 0, as it is wherever the
-//! whole function is smooth.
+//! Each is a length `y = |x|`, whose derivative at 0 is taken to be 0. A function such as `y^2` is still smooth there,
+//! but that rule alone would give it a Hessian of 0. A second backward pass differentiates the gradient along some
+//! direction `v`, and along `v` the kink has exact one-sided derivatives: `y` grows at the rate `|v|`, and its gradient
+//! is `v / |v|`. We use these where the gradient `g` of `y` was 0, as it is wherever the whole function is smooth.
 //!
-//! The second pass learns `v` in the graph of the gradient, and needs it again at the older node of `y`. So it leaves
-//! `v` and `|v|` as the pending gradients of two nodes that are older still, where the node of `y` finds them.
+//! The second pass first meets `v` at a [`Marker::Probe`] in the gradient's graph, and needs it later, at the node of
+//! `y`. So the probe sends `v` and `|v|` as gradients to two operands of that node, which reads them while they are
+//! pending.
 use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
 use crate::device::Array;
 use crate::dtype::Kind;
@@ -30,12 +30,12 @@ impl Length {
         Self { axes, center: Center::Zero, divisor: 1.0 }
     }
 
-    /// `y`, which is this length of `x` and has no other use, with second derivatives that see through its kink.
+    /// Wraps `y`, which is this length of `x`, so that second derivatives are right at 0. Nothing else may use `y`.
     pub(crate) fn marked(self, op: &'static str, x: &Value, y: Value) -> Result<Value> {
         if x.is_traced() { self.with_direction(op, x, &y).map(|[y, _]| y) } else { Ok(y) }
     }
 
-    /// The marked `y`, and the copy of `x` at which a pass leaves the direction.
+    /// Returns the marked `y`, and the alias of `x` whose pending gradient will hold the direction.
     fn with_direction(self, op: &'static str, x: &Value, y: &Value) -> Result<[Value; 2]> {
         let direction = apply_in(op, Marker::Direction, [x, &y.detached(Because::Reattached)])?;
         Ok([apply_in(op, Marker::Kink(self), [y, &direction, x])?, direction])
@@ -58,43 +58,45 @@ impl Length {
         Elementwise::new(op, root, Kind::F64).run(&mut [(&squares).into(), self.divisor.into()])
     }
 
-    /// `g` times the gradient of this length at `v`, where the length is `rate`.
+    /// Returns `g` times the gradient of this length at `v`. `rate` is the length of `v`.
     fn slope_along(self, op: &'static str, g: &Value, v: &Value, rate: &Value) -> Result<Value> {
-        // Several gradients of one result may have left directions that disagree, and `g` is the sum for all of them.
-        let doubt = expr!(|g, own, rate, rounding| {
+        // `v` and `rate` may be sums over several gradients of `y`. If their directions disagree, the result is NaN.
+        let poison = expr!(|g, own, rate, rounding| {
             (g.not_equal(0) & (own - rate).abs().greater(rate * rounding)).choose(f64::NAN, 1)
         });
         let (own, rounding) = (self.of(op, &v.detached(Because::Discrete))?, 8.0 * v.kind().epsilon());
         let args = &mut [g.into(), (&own).into(), rate.into(), rounding.into()];
-        let doubt = Elementwise::new(op, doubt, Kind::F64).run(args)?.detached(Because::Discrete);
-        let slope = expr!(|g, v, rate, doubt, divisor| rate.equal(0).choose(0, g * (v / (rate * divisor)) * doubt));
+        let poison = Elementwise::new(op, poison, Kind::F64).run(args)?.detached(Because::Discrete);
+        let slope = expr!(|g, v, rate, poison, divisor| rate.equal(0).choose(0, g * (v / (rate * divisor)) * poison));
         let deviations = self.deviations(op, v)?;
-        let args = &mut [g.into(), (&deviations).into(), rate.into(), (&doubt).into(), self.divisor.into()];
+        let args = &mut [g.into(), (&deviations).into(), rate.into(), (&poison).into(), self.divisor.into()];
         Elementwise::new(op, slope, Kind::F64).run(args)?.cast(op, v.kind())
     }
 
-    /// The rule of [`Marker::Kink`].
+    /// The backward rule of [`Marker::Kink`].
     fn at_kink(self, pass: &mut Backward, g: Value) -> Result<()> {
-        let left = match pass.pending_gradient(1)? {
+        let pending = match pass.pending_gradient(1)? {
             Some(v) => pass.pending_gradient(0)?.map(|rate| (v, rate)),
             None => None,
         };
-        if left.is_none() && !(pass.options.traced && g.is_traced()) {
+        if pending.is_none() && !(pass.options.traced && g.is_traced()) {
             return pass.give_masked(0, g);
         }
         let (op, y, x) = (pass.name, pass.operand(0), pass.operand(2));
         let is_kink = Elementwise::mask(op, expr!(|y| y.equal(0).0), y.kind()).of([&y])?;
-        let (v, rate) = match left {
+        let (v, rate) = match pending {
             Some((v, rate)) => {
                 let (v, rate) = (only_where(op, &is_kink, &v)?, only_where(op, &is_kink, &rate)?);
-                let mut share = self.slope_along(op, &g, &v, &rate)?;
+                let mut grad_input = self.slope_along(op, &g, &v, &rate)?;
                 if pass.options.traced {
-                    // A third derivative would need a direction for each pair of its three.
+                    // A third derivative would need a direction for each pair of its three passes, so it is marked as
+                    // unknown.
                     let is_curved = expr!(|g, rate| (g.not_equal(0) & rate.not_equal(0)).0);
                     let is_curved = Elementwise::mask(op, is_curved, Kind::F64).of([&g, &rate])?;
-                    share = apply_in(op, Marker::Unknown { only_where_flat: false }, [&share, &x, &is_curved])?;
+                    grad_input =
+                        apply_in(op, Marker::Unknown { only_where_flat: false }, [&grad_input, &x, &is_curved])?;
                 }
-                pass.give(2, share)?;
+                pass.give(2, grad_input)?;
                 (v, rate)
             }
             None => (pass.operand(1), y),
@@ -103,25 +105,23 @@ impl Length {
             let is_flat = expr!(|is_kink, g, rate| (Cond(is_kink) & g.equal(0) & rate.equal(0)).0);
             let is_flat = Elementwise::mask(op, is_flat, Kind::F64).of([&is_kink, &g, &rate])?;
             if may_hold(op, &is_flat)? {
-                let turn = [&zeros_like(op, &x)?, &g, &v, &rate, &x, &is_flat];
-                pass.give(2, apply_in(op, Marker::Turn(self), turn)?)?;
+                let probe = [&zeros_like(op, &x)?, &g, &v, &rate, &x, &is_flat];
+                pass.give(2, apply_in(op, Marker::Probe(self), probe)?)?;
             }
         }
         pass.give_masked(0, g)
     }
 
-    /// The rule of [`Marker::Turn`], whose gradient is the direction of this pass.
-    fn turn(self, pass: &mut Backward, direction: &Value) -> Result<()> {
+    /// The backward rule of [`Marker::Probe`]. The gradient that arrives there is the direction of this pass.
+    fn probe(self, pass: &mut Backward, direction: &Value) -> Result<()> {
         let op = pass.name;
         let v = only_where(op, &pass.operand(5), direction)?;
         let rate = self.of(op, &v)?;
         if pass.wants(2) {
             let [marked, v] = self.with_direction(op, &v, &rate)?;
-            return [(1, marked), (2, v), (3, rate)]
-                .into_iter()
-                .try_for_each(|(i, share)| give_summed(pass, i, &share));
+            return [(1, marked), (2, v), (3, rate)].into_iter().try_for_each(|(i, grad)| give_summed(pass, i, &grad));
         }
-        // This is `jvp`, which differentiates by `g` alone. It is a first derivative, and so is 0.
+        // Only `jvp` gets here, since it differentiates by `g` alone. That is a first derivative, which is 0 at a kink.
         if pass.options.traced {
             let moves = Elementwise::mask(op, expr!(|rate| rate.not_equal(0).0), Kind::F64).of([&rate])?;
             let operands = [&zeros_like(op, &rate)?, &pass.operand(4), &moves];
@@ -165,17 +165,17 @@ pub(crate) fn hypot(op: &'static str, a: &Value, b: Arg, kind: Kind) -> Result<V
     }
 }
 
-/// An op whose result is its first operand. The others serve its gradient rule.
+/// An identity op: its result is its first operand. Only its backward rule reads the other operands.
 #[derive(Clone, Copy, Debug)]
 enum Marker {
-    /// On `x`, with `y`. Its gradient at a kink is a direction, which goes no further.
+    /// Operands: `x` and `y`. Where `y` is 0, its gradient is a direction, and is not passed on to `x`.
     Direction,
-    /// On `y`, with the [`Direction`](Self::Direction) and `x`.
+    /// Operands: `y`, the [`Direction`](Self::Direction) and `x`.
     Kink(Length),
-    /// On zeros that join the gradient of `x`. Then come `g`, the two nodes at which to leave a direction and its
-    /// length, `x`, and the mask of the kinks where `g` is 0.
-    Turn(Length),
-    /// On any value, with `x` and a mask. Within the mask its derivative by `x` cannot be had, and is NaN.
+    /// Operands: zeros that are added to the gradient of `x`; `g`; the two nodes that receive the direction and its
+    /// length; `x`; and the mask of the kinks where `g` is 0.
+    Probe(Length),
+    /// Operands: any value, `x` and a mask. Within the mask the derivative by `x` is unknown, and comes out as NaN.
     Unknown { only_where_flat: bool },
 }
 
@@ -196,7 +196,7 @@ impl Op for Marker {
         match self {
             Self::Direction => Saves::NOTHING.operand(1),
             Self::Kink(_) => Saves::ALL_OPERANDS,
-            Self::Turn(_) => Saves::NOTHING.operand(4).operand(5),
+            Self::Probe(_) => Saves::NOTHING.operand(4).operand(5),
             Self::Unknown { .. } => Saves::NOTHING.operand(2),
         }
     }
@@ -209,7 +209,7 @@ impl Op for Marker {
                 give_summed(pass, 0, &elsewhere.of([&gradient, &pass.operand(1)])?)
             }
             Self::Kink(length) => length.at_kink(pass, gradient),
-            Self::Turn(length) => length.turn(pass, &gradient),
+            Self::Probe(length) => length.probe(pass, &gradient),
             Self::Unknown { only_where_flat } => {
                 if pass.wants(1) {
                     let unknown = match only_where_flat {
@@ -229,7 +229,7 @@ impl Op for Marker {
         let shifted = |length: Length| Length { axes: batch.axes(length.axes), ..length };
         batch.run_leading(match *self {
             Self::Kink(length) => Self::Kink(shifted(length)),
-            Self::Turn(length) => Self::Turn(shifted(length)),
+            Self::Probe(length) => Self::Probe(shifted(length)),
             other => other,
         })
     }
@@ -247,7 +247,7 @@ fn zeros_like(op: &'static str, x: &Value) -> Result<Value> {
     Ok(x.full_of(op, &Dims::default(), 0)?.stretched(op, x.dims()))
 }
 
-/// False if `mask` is known to be false everywhere, which spares the next pass all of this work.
+/// Whether `mask` may be true anywhere. If not, no probe is added, and the next pass has no extra work.
 fn may_hold(op: &'static str, mask: &Value) -> Result<bool> {
     Ok(mask.is_placeholder() || !mask.is_known_within(op, 0.0..=0.0)?)
 }

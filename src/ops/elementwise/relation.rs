@@ -30,7 +30,7 @@ macro_rules! formula {
 }
 
 impl Relation {
-    /// The mask of where this holds between `lhs` and `rhs`, whose types promote to `promoted`.
+    /// Compares `lhs` with `rhs`, whose types promote to `promoted`, and returns the mask.
     pub(super) fn between(self, op: &'static str, lhs: &Value, rhs: Arg, promoted: Kind) -> Result<Value> {
         let rhs = match &rhs {
             Arg::Number(number) => return self.with_number(op, lhs, *number),
@@ -82,7 +82,7 @@ impl Relation {
         relation.in_type(op, x.kind()).run(&mut [x.into(), Arg::Number(nearest)])
     }
 
-    /// No type holds both, so each integer is split into two parts that `f64` holds.
+    /// No type holds every `i64` and every float, so each integer is split into two parts that `f64` holds exactly.
     fn of_i64_and_float(self, op: &'static str, integers: &Value, floats: &Value) -> Result<Value> {
         let part = Elementwise::new(op, expr!(|x, bits| x.binary(Prim::BitAnd, bits)), Kind::I64);
         let [high, low] =
@@ -92,8 +92,8 @@ impl Relation {
     }
 }
 
-/// A number with the sign of `high + low - x`. Rounding the sum keeps its order, and where it then ties with `x`, the
-/// other order of the terms is exact.
+/// Returns a number with the sign of `high + low - x`. The rounded `high + low` is on the right side of `x` unless it
+/// equals `x`, and in that case `high - x + low` is exact.
 fn difference<'g>(high: Var<'g>, low: Var<'g>, x: Var<'g>) -> Var<'g> {
     (high + low).equal(x).choose(high - x + low, high + low - x)
 }

@@ -15,7 +15,7 @@ pub trait Zip<R>: Sealed {
     type Elem: Num;
     /// The tape of the result.
     type Tape: Tape;
-    /// The right side as an operand of `op`, unless an axis with a name would stretch.
+    /// Returns `rhs` as an argument of `op`, or an error if a named axis would broadcast.
     #[doc(hidden)]
     fn operand<'r>(op: &'static str, lhs: &Self, rhs: &'r mut R) -> Result<Arg<'r>>;
 }
@@ -49,7 +49,7 @@ pub trait Compare<R>: Sealed {
     type Shape: Shape;
     /// The type that both sides are compared in.
     type Elem: Dtype;
-    /// The right side as an operand of `op`, unless an axis with a name would stretch.
+    /// Returns `rhs` as an argument of `op`, or an error if a named axis would broadcast.
     #[doc(hidden)]
     fn compared<'r>(op: &'static str, lhs: &Self, rhs: &'r mut R) -> Result<Arg<'r>>;
 }

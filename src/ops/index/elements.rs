@@ -15,7 +15,7 @@ use std::iter::FusedIterator;
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut, Range};
 
-/// Why work on single elements has no derivative.
+/// The reason in the error for a gradient through `map`, `[]` or `as_mut_slice`.
 const BY_ELEMENT: &str = "it has none at all; use ops such as `assign` and `fuse`, or `detach` its operand";
 
 #[inline]
@@ -45,7 +45,7 @@ fn element_mut<'a, E: Dtype>(x: &'a mut Value, indices: &[usize]) -> Result<&'a 
 #[inline]
 fn elements_mut<'a, E: Dtype>(op: &'static str, x: &'a mut Value) -> Result<&'a mut [E]> {
     if x.is_traced() {
-        // First what can fail, so that an error leaves the history as it was.
+        // The step that can fail comes first, so that an error leaves the history as it was.
         x.array_mut(Because::Reattached).as_mut_slice::<E>(op)?;
         *x = x.detached(Because::Reattached).computed_outside(op, BY_ELEMENT, x);
     }
@@ -162,8 +162,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             Elements::of("iter", self.value.array(Because::ReadOut))
         }
 
-        /// [`to_vec`](Self::to_vec), with no copy if the tensor is the only holder of a `Vec` that it was made from,
-        /// and shows all of that in order.
+        /// [`to_vec`](Self::to_vec), with no copy if the tensor was made from a `Vec`, shares it with no other, and
+        /// covers all of it in order.
         #[doc = example!("assert_eq!((dev.tensor_from_vec(vec![1, 2i32], (2,)) + 1).into_vec(), [2, 3]);")]
         fn into_vec | try_into_vec(self) -> Vec<E> {
             self.value.into_array(Because::ReadOut).into_vec("into_vec")
@@ -193,10 +193,10 @@ impl<S: Shape, E: Dtype, D: Device> Tensor<S, E, D> {
     twins! {
         typed:
         /// Applies a closure to each element in row-major order, on the host. It has no derivative, so a traced tensor
-        /// must be detached first. [`fuse`](crate::ops::fuse) has one, and is vectorized.
+        /// must be detached first. [`fuse`](crate::ops::fuse) is differentiable and vectorized.
         #[doc = example!("assert_eq!(dev.tensor([1, 2]).map(|x| x % 2 == 0).array(), [false, true]);")]
         fn map | try_map[F: Dtype](&self, mut function: impl FnMut(E) -> F) -> Tensor<S, F, D> {
-            let (x, mut mapped) = (&self.value, fallible::room("map", self.len())?);
+            let (x, mut mapped) = (&self.value, fallible::with_capacity("map", self.len())?);
             Elements::of("map", x.array(Because::Reattached))?.for_each(|element| mapped.push(function(element)));
             Ok(Tensor::new(Value::from(Array::from_vec("map", x.backend(), x.dims(), mapped)?).computed_outside("map", BY_ELEMENT, x)))
         }

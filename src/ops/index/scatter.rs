@@ -9,8 +9,8 @@ use crate::shape::{MaybeVector, SameDim, Shape, SharedAxis};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
-/// Combines a source into a target, where a gather along `axis` would take it from. Its operands are the target, the
-/// index and the source.
+/// Combines each element of a source into the target's element that the index names along `axis`. Its operands are the
+/// target, the index and the source.
 #[derive(Debug)]
 struct Scatter {
     axis: usize,
@@ -72,13 +72,13 @@ impl Scatter {
     }
 }
 
-/// `target`, with `source` added where a gather would take it from. The sizes are not checked.
+/// Adds `source` to `target` at the positions `index` along `axis`. The sizes are not checked.
 pub(crate) fn scatter_add(op: &'static str, axis: usize, target: Arg, index: &Value, source: &Value) -> Result<Value> {
     let scatter = Scatter { axis, combine: ReduceOp::Sum };
     Call::new(op, &mut [target, index.into(), source.into()]).run(scatter).map(|[sum]| sum)
 }
 
-/// Operand 1 of `batch`, an index along `axis` that picks values of the sizes `picked`, as an index into the batch.
+/// For `vmap`: turns operand 1, an index along `axis` that picks `picked` sizes per sample, into one for the batch.
 pub(super) fn index_of_batch(batch: &Batch, axis: usize, picked: &Dims) -> Result<Value> {
     match (batch.sample_dims(1).len(), batch.is_per_sample(1)) {
         (1, false) => Ok(batch.operand(1).clone()),
@@ -90,7 +90,7 @@ pub(super) fn index_of_batch(batch: &Batch, axis: usize, picked: &Dims) -> Resul
     }
 }
 
-/// The position of `axis`, if `index` has the sizes of `x` on every other axis.
+/// Resolves `axis`, and checks that `index` has the sizes of `x` on every other axis.
 pub(super) fn indexed_axis(op: &'static str, x: &Value, axis: isize, index: &Value) -> Result<usize> {
     let axis = dims::axis(op, x.dims(), axis)?;
     if index.rank() != x.rank() || index.dims().with(axis, x.dims()[axis]) != *x.dims() {
@@ -100,7 +100,7 @@ pub(super) fn indexed_axis(op: &'static str, x: &Value, axis: isize, index: &Val
     Ok(axis)
 }
 
-/// The position of `axis`, if `index` and `source` fit `x` as a scatter needs.
+/// Resolves `axis`, and checks that `index` and `source` have the sizes that a scatter into `x` needs.
 fn scattered_axis(op: &'static str, x: &Value, axis: isize, index: &Value, source: &Value) -> Result<usize> {
     let axis = indexed_axis(op, x, axis, index)?;
     if source.dims() != index.dims() {
@@ -125,7 +125,7 @@ fn combined(
 fn scatter(x: &Value, axis: isize, index: &Value, source: &Value) -> Result<Value> {
     let (op, axis) = ("scatter", scattered_axis("scatter", x, axis, index, source)?);
     let count = index.dims()[axis];
-    // Senders count from 1, so that 0 is none.
+    // Source positions count from 1 here, so that 0 marks an element that nothing is written to.
     let senders = Value::from(Array::positions(op, x.backend(), count + 1)?).narrowed(op, 0, 1, count);
     let senders = senders.reshape(op, &Dims::filled(x.rank(), 1).with(axis, count))?.stretched(op, index.dims());
     let nobody = Array::full(op, x.backend(), x.dims(), Kind::I64, Number::Int(0))?.into();

@@ -5,7 +5,7 @@ use crate::dtype::{Common, Dtype, Num};
 use crate::error::{Error, Result};
 use crate::kernel::{Cond, expr};
 use crate::ops::elementwise::zip::Keeps;
-use crate::ops::layout::slice::{Runs, TakeSlice, in_each_sample, runs, sizes_of, through};
+use crate::ops::layout::slice::{AxisRanges, TakeSlice, checked_ranges, in_each_sample, sizes_of, sliced_layout};
 use crate::sealed::Sealed;
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
@@ -14,15 +14,15 @@ use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Operand, Tensor, example, twins};
 use std::ops::Range;
 
-/// The first operand, with the second written or added at a slice of it.
+/// Writes or adds the second operand to a slice of the first.
 #[derive(Debug)]
 pub(crate) struct WriteSlice {
-    pub(crate) region: Runs,
+    pub(crate) region: AxisRanges,
     pub(crate) adds: bool,
 }
 
 impl WriteSlice {
-    /// `part` has the sizes of the slice. The caller replaces `target` with the result, or drops it.
+    /// Runs the op. `part` has the sizes of the slice. The caller must replace `target` with the result, or drop it.
     pub(crate) fn on(self, op: &'static str, target: &mut Value, part: &Value) -> Result<Value> {
         Call::new(op, &mut [Arg::Spare(target), part.into()]).run(self).map(|[written]| written)
     }
@@ -39,12 +39,12 @@ impl Op for WriteSlice {
 
     fn kernel(&self, call: &mut Call, [whole]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let (name, part) = (call.name, call.array(1).clone());
-        let window = through(&self.region, Layout::dense(&whole.dims));
+        let window = sliced_layout(&self.region, Layout::dense(&whole.dims));
         let write = if self.adds { Array::add_at } else { Array::write_at };
         Ok(Some([call.changed(0, |target| write(target, name, window, &part))?]))
     }
 
-    /// So that along a chain of writes a half-precision gradient is widened once, and not at each that is read often.
+    /// A half-precision gradient then stays in `f32` along a chain of writes, and is not widened again at each.
     fn takes_wide_gradient(&self, _: &Call) -> bool {
         true
     }
@@ -52,7 +52,7 @@ impl Op for WriteSlice {
     fn vjp(&self, pass: &mut Backward, [mut gradient]: [Value; 1]) -> Result<()> {
         let (name, region) = (pass.name, self.region);
         if pass.wants(1) {
-            // A copy, since a view would keep the whole from being written in place.
+            // Copy the part, since a view of `gradient` would prevent writing to it in place below.
             let part = apply_in(name, TakeSlice { region }, [&gradient])?;
             pass.give(1, Elementwise::new(name, expr!(|x| x), pass.gradient_spec(1).kind).of([&part])?)?;
         }
@@ -79,7 +79,7 @@ pub enum Part<'a> {
 }
 
 impl Part<'_> {
-    /// An error if a write to this part of `whole` would stretch a name, of the source or of a mask of shape `Mask`.
+    /// Checks that the write broadcasts no named axis of the source, or of a mask of shape `Mask`.
     #[inline]
     fn check_names<Mask: Shape>(&self, op: &'static str, whole: &Dims, source: NamedDims) -> Result<()> {
         match self {
@@ -87,7 +87,7 @@ impl Part<'_> {
                 check_names(op, &[source, NamedDims::of::<Mask>(mask.dims()), NamedDims::unnamed(whole)])
             }
             Self::Ranges(ranges) if source.may_stretch_a_name() => {
-                check_names(op, &[source, NamedDims::unnamed(&sizes_of(&runs(op, whole, ranges)?))])
+                check_names(op, &[source, NamedDims::unnamed(&sizes_of(&checked_ranges(op, whole, ranges)?))])
             }
             Self::Ranges(_) => Ok(()),
         }
@@ -138,7 +138,7 @@ regions! {
 }
 regions!(masks: Tensor<M, bool, D>, &Tensor<M, bool, D>);
 
-/// An error unless `operand`, a `what`, broadcasts to `dims`.
+/// Checks that `operand` broadcasts to `dims`. The error calls it `what`.
 pub(crate) fn require_stretch(op: &'static str, dims: &Dims, operand: &Value, what: &str) -> Result<()> {
     match operand.layout().stretches_to(dims) {
         true => Ok(()),
@@ -146,10 +146,10 @@ pub(crate) fn require_stretch(op: &'static str, dims: &Dims, operand: &Value, wh
     }
 }
 
-/// A failure leaves `target` as it was.
+/// Writes or adds `source` to a part of `target`. A failure leaves `target` as it was.
 pub(super) fn write(op: &'static str, target: &mut Value, part: Part, source: Arg, adds: bool) -> Result<()> {
     match part {
-        Part::Ranges(ranges) => write_slice(op, target, runs(op, target.dims(), ranges)?, source, adds),
+        Part::Ranges(ranges) => write_slice(op, target, checked_ranges(op, target.dims(), ranges)?, source, adds),
         Part::Mask(mask) => {
             require_stretch(op, target.dims(), mask, "mask")?;
             source.value().map_or(Ok(()), |source| require_stretch(op, target.dims(), source, "source"))?;
@@ -164,12 +164,12 @@ pub(super) fn write(op: &'static str, target: &mut Value, part: Part, source: Ar
     }
 }
 
-fn write_slice(op: &'static str, target: &mut Value, region: Runs, mut source: Arg, adds: bool) -> Result<()> {
+fn write_slice(op: &'static str, target: &mut Value, region: AxisRanges, mut source: Arg, adds: bool) -> Result<()> {
     if let Arg::Spare(view) = &mut source
         && view.array(Because::ReadOut).shares_buffer_with(target.array(Because::ReadOut))
         && !view.is_placeholder()
     {
-        // Copying the part spares a copy of the whole.
+        // The source is a view of the target. Copying the source lets the larger target be written in place.
         *view.array_mut(Because::Reattached) = view.array(Because::Reattached).copied_as(op, view.kind())?;
     }
     let source = match source {
@@ -204,7 +204,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
         effects:
         /// Writes `source`, a number or a tensor that broadcasts, to a [region](Region): NumPy's `x[region] = source`.
-        /// Under a mask, each element takes its own of the source, as with `np.copyto(x, source, where=mask)`.
+        /// Under a mask, each element is taken from the same position of the source, as with
+        /// `np.copyto(x, source, where=mask)`.
         ///
         /// If nothing else holds this tensor's memory, writing a slice costs the slice. Otherwise the tensor is copied
         /// first, so no clone, view or gradient sees the write. An error leaves it as it was.

@@ -43,8 +43,8 @@ pub(crate) fn group_norm(x: &Value, groups: usize, parameters: [Option<&Value>; 
 
 impl<S: Axis<1>, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
-        /// Normalizes each of `groups` runs of channels within each sample of `[n, c, ..]`, and then applies a weight
-        /// and a bias per channel. With as many groups as channels, it is instance normalization.
+        /// Normalizes each of `groups` groups of consecutive channels within each sample of `[n, c, ..]`, and then
+        /// applies a weight and a bias per channel. With as many groups as channels, it is instance normalization.
         #[doc(alias = "instance_norm")]
         #[doc = example!(
             "let x = dev.tensor([[1.0, 5.0, 30.0, 10.0]]);"

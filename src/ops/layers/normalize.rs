@@ -92,9 +92,9 @@ impl Op<2> for Normalize {
             let Some(first) = x.rank().checked_sub(count) else {
                 return Err(Error::invalid_shape(op, x.dims(), format!("it has no last {count} axes to normalize")));
             };
-            if let Some(odd) = call.operands().skip(1).find(|parameter| parameter.dims()[..] != x.dims()[first..]) {
+            if let Some(wrong) = call.operands().skip(1).find(|parameter| parameter.dims()[..] != x.dims()[first..]) {
                 let rule = "a weight or bias must have the last sizes of the input";
-                return Err(Error::incompatible(op, x.dims(), odd.dims(), rule));
+                return Err(Error::incompatible(op, x.dims(), wrong.dims(), rule));
             }
         }
         Ok([x.spec(), Spec { dims: [2, self.for_kernel(x).sets][..].into(), kind: Kind::F64 }])
@@ -102,8 +102,8 @@ impl Op<2> for Normalize {
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 2]>> {
         let (op, x) = (call.name, call.operand(0));
-        let spread = Reduction { op, x, axes: self.axes(x) }.spread(self.center, self.eps, x.kind().compute())?;
-        let (scale, sets) = (spread.inverse(self.eps)?, self.for_kernel(x).sets);
+        let stats = Reduction { op, x, axes: self.axes(x) }.deviations(self.center, self.eps, x.kind().compute())?;
+        let (scale, sets) = (stats.inverse(self.eps)?, self.for_kernel(x).sets);
         let parameter = |operand| match (self.over, call.optional(operand)) {
             (Over::AllButChannels, Some(given)) => {
                 given.reshape(op, &Dims::filled(x.rank(), 1).with(1, sets)).map(Some)
@@ -112,18 +112,18 @@ impl Op<2> for Normalize {
         };
         let (weight, bias) = (parameter(1)?, parameter(2)?);
         let weight = weight.as_ref().map_or(1.0.into(), Arg::Shared);
-        let (wide, scale) = ((&spread.x).into(), (&scale).into());
+        let (wide, scale) = ((&stats.x).into(), (&scale).into());
         let y = if self.center == Center::Zero {
             Elementwise::new(op, expr!(|x, scale, weight| x * scale * weight), x.kind())
                 .run(&mut [wide, scale, weight])?
         } else {
-            let formula = expr!(|x, rough, rest, scale, weight, bias| (x - rough - rest) * scale * weight + bias);
-            let args = &mut [wide, (&spread.rough).into(), (&spread.rest).into(), scale, weight, bias.as_ref().into()];
+            let formula = expr!(|x, mean, residual, scale, weight, bias| (x - mean - residual) * scale * weight + bias);
+            let args = &mut [wide, (&stats.mean).into(), (&stats.residual).into(), scale, weight, bias.as_ref().into()];
             Elementwise::new(op, formula, x.kind()).run(args)?
         };
         let moments = match self.over {
-            Over::AllButChannels => spread.moments()?,
-            // Nobody reads those of rows.
+            Over::AllButChannels => stats.moments()?,
+            // Only batch norm reads the moments, so these are zeros.
             Over::Last(_) => {
                 Value::from(Array::full(op, x.backend(), &Dims::default(), Kind::F64, crate::dtype::Number::Int(0))?)
                     .stretched(op, &[2, sets][..].into())
@@ -148,10 +148,10 @@ impl Op<2> for Normalize {
             let [x, moments, gradient] = [&x, &moments, &gradient].map(|value| value.array(Because::OpHasRule));
             layout.gradients(op, x, weight.as_ref().map(|weight| weight.array(Because::OpHasRule)), moments, gradient)
         };
-        let Some([share, sums]) = (if pass.options.traced { None } else { by_kernel()? }) else {
+        let Some([grad_input, sums]) = (if pass.options.traced { None } else { by_kernel()? }) else {
             return through_definition(self, pass, &gradient);
         };
-        give_summed(pass, 0, &share.into())?;
+        give_summed(pass, 0, &grad_input.into())?;
         let sums = Value::from(sums);
         (1..=2).try_for_each(|operand| give_summed(pass, operand, &sums.narrowed(op, 1, operand - 1, 1)))
     }

@@ -15,8 +15,9 @@ use std::ops::Range;
 
 const OP: &str = "rope";
 
-/// The angles by which [`Tensor::rope`] turns queries and keys. Make one for the positions at hand, and use it in every
-/// layer. It is a layer too, and has no parameters. `W` is the width that it turns, and `B` the batch axes of its angles.
+/// The angles by which [`Tensor::rope`] rotates queries and keys. Make one for the positions at hand, and use it in
+/// every layer. It is a layer too, and has no parameters. `W` is the width that it rotates, and `B` the batch axes of
+/// its angles.
 #[doc(alias = "RotaryEmbedding")]
 #[doc = example!(
     "use shapewise::nn::Rotary;"
@@ -36,8 +37,9 @@ pub struct Rotary<D = Cpu, W = usize, B = Rank0> {
 }
 
 impl<D: Device, W: Dim> Rotary<D, W> {
-    /// For heads of this `width`. At position `t`, pair `i` turns by `t * base^(-2 i / width)`, and it is the elements
-    /// `i` and `i + width / 2`, as in transformers' Llama. After `n` cached positions, `positions` starts at `n`.
+    /// For heads of this `width`. At position `t`, pair `i` rotates by `t * base^(-2 i / width)`. It consists of the
+    /// elements `i` and `i + width / 2`, as in transformers' Llama. After `n` cached positions, `positions` starts at
+    /// `n`.
     /// # Panics
     /// If the width is odd, or the base is not positive.
     #[track_caller]
@@ -105,7 +107,7 @@ impl<D, W, B> Rotary<D, W, B> {
         Ok(Rotary { tables, interleaved: self.interleaved, types: PhantomData })
     }
 
-    fn turn(&self, x: &Value) -> Result<Value> {
+    fn rotate(&self, x: &Value) -> Result<Value> {
         let tables = &self.tables[usize::from(x.require_matrices(OP)?.kind() == Kind::F64)];
         let (&[ref batch @ .., len, width], &[ref own_batch @ .., positions, _, pairs]) =
             (&x.dims()[..], &tables[0].dims()[..])
@@ -144,7 +146,7 @@ impl<S: Matrices, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
         fn rope | try_rope[W, B: StretchesTo<S::Batch>](&self, rotary: &Rotary<D, W, B>) -> Self where [S::Cols: SameDim<W>] {
             let table = rotary.tables[0][0].dims();
             check_stretch::<B>(OP, &table[..table.len() - 3], &self.dims()[..self.dims().len().saturating_sub(2)], 0)
-                .and_then(|()| rotary.turn(&self.value))
+                .and_then(|()| rotary.rotate(&self.value))
         }
     }
 }

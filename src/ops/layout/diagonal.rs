@@ -1,5 +1,5 @@
 //! The diagonals of matrices. In a flattened matrix, a diagonal is a slice with a step.
-use super::slice::{Runs, TakeSlice, runs_along};
+use super::slice::{AxisRanges, TakeSlice, ranges_along};
 use crate::autodiff::{Value, apply_in};
 use crate::device::Device;
 use crate::dtype::Dtype;
@@ -11,8 +11,8 @@ use crate::shape::{Axis, Matrices, SameDim, Shape, Stepped};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
-/// The sizes of a batch of flattened matrices, and a diagonal in them.
-fn flattened(op: &'static str, matrices: &[usize], offset: isize) -> Result<(Dims, Runs)> {
+/// Returns the sizes of `matrices` once each is flattened, and the slice of those that is diagonal `offset`.
+fn flattened(op: &'static str, matrices: &[usize], offset: isize) -> Result<(Dims, AxisRanges)> {
     let &[ref batch @ .., rows, cols] = matrices else { unreachable!("there are two axes") };
     let (row, col) = (offset.min(0).unsigned_abs(), offset.max(0).unsigned_abs());
     let range = match rows.saturating_sub(row).min(cols.saturating_sub(col)) {
@@ -20,11 +20,11 @@ fn flattened(op: &'static str, matrices: &[usize], offset: isize) -> Result<(Dim
         len => row * cols + col..(row + len - 1) * cols + col + len,
     };
     let flat = Dims::from(batch).inserted(batch.len(), rows * cols);
-    Ok((flat, runs_along(op, &flat, batch.len(), Stepped::new(range, cols + 1))?))
+    Ok((flat, ranges_along(op, &flat, batch.len(), Stepped::new(range, cols + 1))?))
 }
 
 fn diagonal(op: &'static str, x: &Value, offset: isize) -> Result<Value> {
-    // Transposed matrices too are flattened with no copy.
+    // Flattening a transposed view would copy it, so take the mirrored diagonal of its transpose.
     if x.require_matrices(op)?.layout().strides[x.rank() - 2..].is_sorted_by(|row, col| row.abs() < col.abs()) {
         return diagonal(op, &x.t(), offset.saturating_neg());
     }

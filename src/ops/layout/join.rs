@@ -23,9 +23,9 @@ impl Op for Concat {
         let (first, axis) = (call.operand(0), self.axis);
         let own = first.dims();
         let differs = |part: &&Value| part.rank() != own.len() || part.dims().with(axis, own[axis]) != *own;
-        if let Some(odd) = call.operands().find(differs) {
+        if let Some(wrong) = call.operands().find(differs) {
             let rule = format!("they may differ only on axis {axis}");
-            return Err(Error::incompatible(call.name, own, odd.dims(), rule));
+            return Err(Error::incompatible(call.name, own, wrong.dims(), rule));
         }
         let dims = own.with(axis, self.lens.iter().fold(0, |total: usize, &len| total.saturating_add(len)));
         dims::count(call.name, &dims)?;
@@ -59,7 +59,7 @@ fn values<'a, S: 'a, E: 'a, D: 'a, T: 'a>(parts: impl IntoIterator<Item = &'a Te
     parts.into_iter().map(|part| &part.value).collect()
 }
 
-/// The result has the shape `R`. That is checked, since a constant name fixes the number of parts.
+/// Stacks `parts`, and checks the result against `R`, since a name with a constant size fixes the number of parts.
 fn stack<R: Shape>(parts: &[&Value], axis: isize) -> Result<Value> {
     Value::stack("stack", parts, axis)?.having_sizes("stack", R::SIZES)
 }

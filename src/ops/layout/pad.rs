@@ -1,5 +1,5 @@
 //! Lengthening axes at their ends, with a constant or with the tensor's own elements.
-use super::slice::{Run, Runs, TakeSlice, through};
+use super::slice::{AxisRange, AxisRanges, TakeSlice, sliced_layout};
 use crate::autodiff::{Backward, Batch, Call, Form, Op, Spec, Value, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Number};
@@ -31,8 +31,8 @@ pub(crate) struct Pad {
 
 impl Pad {
     /// Where an operand of these sizes lies in the result.
-    fn region(&self, dims: &Dims) -> Runs {
-        dims.iter().zip(&self.pads).map(|(&len, &[start, _])| Run::contiguous(start, len)).collect()
+    fn region(&self, dims: &Dims) -> AxisRanges {
+        dims.iter().zip(&self.pads).map(|(&len, &[start, _])| AxisRange::contiguous(start, len)).collect()
     }
 }
 
@@ -48,7 +48,7 @@ impl Op for Pad {
 
     fn kernel(&self, call: &mut Call, [padded]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let x = call.array(0);
-        let region = through(&self.region(x.dims()), Layout::dense(&padded.dims));
+        let region = sliced_layout(&self.region(x.dims()), Layout::dense(&padded.dims));
         Ok(Some([x.embedded(call.name, &padded.dims, region, self.fill)?]))
     }
 
@@ -83,7 +83,7 @@ pub enum PadMode {
 }
 
 impl PadMode {
-    /// Which of `len` elements stands at `position`.
+    /// The index, among `len` elements, whose value is copied to `position`, which may lie outside them.
     fn source(self, position: i64, len: i64) -> i64 {
         match self {
             Self::Edge => position.clamp(0, len - 1),

@@ -17,7 +17,7 @@ pub(crate) struct Reshape {
     pub(crate) to: Dims,
 }
 
-/// The mask of a gradient that is reshaped `from` some sizes `to` others. Where it can, it stays as small as it was.
+/// Reshapes a gradient's mask along with the gradient. Axes along which the mask broadcasts keep size 1 if they can.
 fn reshaped_mask(op: &'static str, mask: &Value, from: &Dims, to: &Dims) -> Result<Value> {
     let view = Layout::dense(mask.dims()).broadcast(from).reshaped(to);
     let varying = |view: Layout| (0..to.len()).map(|axis| if view.strides[axis] == 0 { 1 } else { to[axis] }).collect();
@@ -93,8 +93,8 @@ fn flatten(x: &Value, axes: &[isize]) -> Result<Value> {
     x.permuted(&order).reshape(op, &shape.without(merged).inserted(place, shape.elements_along(merged)))
 }
 
-/// `sizes` with its `..` worked out, so that they multiply to `total`. An error blames the shape of `x`.
-fn completed(op: &'static str, x: &Value, total: usize, sizes: impl Sizes) -> Result<Dims> {
+/// Infers the `..` in `sizes`, so that they multiply to `total`. An error shows the shape of `x`.
+fn inferred_sizes(op: &'static str, x: &Value, total: usize, sizes: impl Sizes) -> Result<Dims> {
     let (given, gap) = sizes.given();
     let (given, count) = (given.to_dyn().0, dims::count(op, &given.to_dyn())?);
     let misfit = |rule| Error::incompatible(op, x.dims(), &given, rule);
@@ -115,8 +115,8 @@ fn run_time_axes<S: Shape>() -> impl Iterator<Item = usize> {
 
 fn view<S: ViewsAs<R>, R: Sizes>(x: &Value, sizes: R) -> Result<Value> {
     let op = "view";
-    let sizes = completed(op, x, x.len(), sizes)?;
-    // The types took the names on both sides to cancel, which they do only if each keeps its size.
+    let sizes = inferred_sizes(op, x, x.len(), sizes)?;
+    // The compiler compared the element counts by cancelling equal names. That holds only if each name keeps its size.
     if S::NAMES_CANCEL {
         for (from, to) in run_time_axes::<S>().zip(run_time_axes::<Viewed<S, R>>()) {
             let (before, after) = (x.dims()[from], sizes[to]);
@@ -134,7 +134,7 @@ fn view<S: ViewsAs<R>, R: Sizes>(x: &Value, sizes: R) -> Result<Value> {
 fn unflatten(x: &Value, axis: isize, sizes: impl Sizes) -> Result<Value> {
     let (op, shape) = ("unflatten", x.dims());
     let axis = dims::axis(op, shape, axis)?;
-    x.reshape(op, &[&shape[..axis], &completed(op, x, shape[axis], sizes)?, &shape[axis + 1..]].concat())
+    x.reshape(op, &[&shape[..axis], &inferred_sizes(op, x, shape[axis], sizes)?, &shape[axis + 1..]].concat())
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {

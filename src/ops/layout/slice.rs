@@ -14,21 +14,21 @@ use std::fmt;
 
 /// `len` positions along an axis, `step` apart.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Run {
+pub(crate) struct AxisRange {
     start: usize,
     len: usize,
     step: usize,
 }
 
 /// As in NumPy: `start:stop:step`.
-impl fmt::Debug for Run {
+impl fmt::Debug for AxisRange {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let stop = self.start + self.len.checked_sub(1).map_or(0, |last| last * self.step + 1);
         write!(f, "{}:{stop}:{}", self.start, self.step)
     }
 }
 
-impl Run {
+impl AxisRange {
     pub(super) fn contiguous(start: usize, len: usize) -> Self {
         Self { start, len, step: 1 }
     }
@@ -42,47 +42,48 @@ impl Run {
     }
 }
 
-pub(crate) type Runs = PerAxis<Run>;
+pub(crate) type AxisRanges = PerAxis<AxisRange>;
 
-/// One of `ranges` for each axis of `dims`.
-pub(crate) fn runs(op: &'static str, dims: &[usize], ranges: &[Stepped]) -> Result<Runs> {
+/// Checks `ranges` against `dims`. There must be one for each axis.
+pub(crate) fn checked_ranges(op: &'static str, dims: &[usize], ranges: &[Stepped]) -> Result<AxisRanges> {
     if ranges.len() != dims.len() {
         return Err(Error::invalid_shape(op, dims, format!("give one range per axis, not {}", ranges.len())));
     }
-    ranges.iter().enumerate().map(|(axis, &range)| Run::checked(op, dims, axis, range)).collect()
+    ranges.iter().enumerate().map(|(axis, &range)| AxisRange::checked(op, dims, axis, range)).collect()
 }
 
 /// One range along `axis`, and all of the other axes.
-pub(super) fn runs_along(op: &'static str, dims: &[usize], axis: usize, range: Stepped) -> Result<Runs> {
-    Ok(whole(dims).with(axis, Run::checked(op, dims, axis, range)?))
+pub(super) fn ranges_along(op: &'static str, dims: &[usize], axis: usize, range: Stepped) -> Result<AxisRanges> {
+    Ok(whole(dims).with(axis, AxisRange::checked(op, dims, axis, range)?))
 }
 
-pub(crate) fn sizes_of(runs: &Runs) -> Dims {
-    runs.iter().map(|run| run.len).collect()
+pub(crate) fn sizes_of(ranges: &AxisRanges) -> Dims {
+    ranges.iter().map(|range| range.len).collect()
 }
 
-/// These runs in each sample of `batch`.
-pub(crate) fn in_each_sample(batch: &Batch, runs: &Runs) -> Runs {
-    runs.inserted(0, Run { start: 0, len: batch.size, step: 1 })
+/// For `vmap`: the same ranges in every sample of `batch`.
+pub(crate) fn in_each_sample(batch: &Batch, ranges: &AxisRanges) -> AxisRanges {
+    ranges.inserted(0, AxisRange { start: 0, len: batch.size, step: 1 })
 }
 
-fn whole(dims: &[usize]) -> Runs {
-    dims.iter().map(|&len| Run { start: 0, len, step: 1 }).collect()
+fn whole(dims: &[usize]) -> AxisRanges {
+    dims.iter().map(|&len| AxisRange { start: 0, len, step: 1 }).collect()
 }
 
-pub(crate) fn through(region: &Runs, layout: Layout) -> Layout {
-    region.iter().enumerate().fold(layout, |layout, (axis, run)| layout.sliced(axis, run.start, run.len, run.step))
+pub(crate) fn sliced_layout(region: &AxisRanges, layout: Layout) -> Layout {
+    let slice = |all: Layout, (axis, range): (_, &AxisRange)| all.sliced(axis, range.start, range.len, range.step);
+    region.iter().enumerate().fold(layout, slice)
 }
 
 #[derive(Debug)]
 pub(crate) struct TakeSlice {
-    pub(crate) region: Runs,
+    pub(crate) region: AxisRanges,
 }
 
 impl TakeSlice {
     /// `len` positions along `axis` of a value of sizes `dims`.
     pub(crate) fn narrow(dims: &Dims, axis: usize, start: usize, len: usize) -> Self {
-        Self { region: whole(dims).with(axis, Run { start, len, step: 1 }) }
+        Self { region: whole(dims).with(axis, AxisRange { start, len, step: 1 }) }
     }
 }
 
@@ -97,7 +98,7 @@ impl Op for TakeSlice {
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let x = call.array(0);
-        Ok(Some([x.view(through(&self.region, *x.layout())).out_of_writes_way()]))
+        Ok(Some([x.view(sliced_layout(&self.region, *x.layout())).copied_if_buffer_is_rewritten()]))
     }
 
     fn takes_wide_gradient(&self, call: &Call) -> bool {
@@ -105,7 +106,7 @@ impl Op for TakeSlice {
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        pass.give_slice(0, &gradient, |operand| through(&self.region, operand))
+        pass.give_slice(0, &gradient, |operand| sliced_layout(&self.region, operand))
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
@@ -117,16 +118,16 @@ impl Op for TakeSlice {
     }
 
     fn view(&self, operand: &Layout) -> Option<Layout> {
-        Some(through(&self.region, *operand))
+        Some(sliced_layout(&self.region, *operand))
     }
 }
 
 fn slice(x: &Value, ranges: &[Stepped]) -> Result<Value> {
-    apply(TakeSlice { region: runs("slice", x.dims(), ranges)? }, [x])
+    apply(TakeSlice { region: checked_ranges("slice", x.dims(), ranges)? }, [x])
 }
 
 fn slice_along(x: &Value, axis: isize, range: Stepped) -> Result<Value> {
-    apply(TakeSlice { region: runs_along("slice", x.dims(), dims::axis("slice", x.dims(), axis)?, range)? }, [x])
+    apply(TakeSlice { region: ranges_along("slice", x.dims(), dims::axis("slice", x.dims(), axis)?, range)? }, [x])
 }
 
 /// A position along each of `axes`, without those axes.
@@ -142,14 +143,14 @@ pub(crate) fn select(x: &Value, axes: &[isize], indices: &[usize]) -> Result<Val
         if index >= shape[axis] {
             return Err(Error::IndexOutOfRange { op, index: index as i128, axis, shape: shape.to_vec() });
         }
-        region[axis] = Run { start: index, len: 1, step: 1 };
+        region[axis] = AxisRange { start: index, len: 1, step: 1 };
     }
     apply_in(op, TakeSlice { region }, [x])?.without(op, removed)
 }
 
 fn narrow(x: &Value, axis: isize, start: usize, len: usize) -> Result<Value> {
     let (op, axis) = ("narrow", dims::axis("narrow", x.dims(), axis)?);
-    Run::checked(op, x.dims(), axis, Stepped::new(start..start.saturating_add(len), 1))?;
+    AxisRange::checked(op, x.dims(), axis, Stepped::new(start..start.saturating_add(len), 1))?;
     Ok(x.narrowed(op, axis, start, len))
 }
 

@@ -9,7 +9,7 @@ use crate::shape::{AxisOf, Dim, MaybeVector, Product, Shape, Times};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
-/// `axis`, `times` as long: by repeating each of its positions if `each`, or else all of it.
+/// Makes `axis` `times` as long. With `each` it repeats each position, and otherwise the whole axis.
 fn repeated(op: &'static str, x: &Value, axis: isize, times: usize, each: bool) -> Result<Value> {
     let axis = dims::axis(op, x.dims(), axis)?;
     let longer = x.dims().with(axis, x.dims()[axis].saturating_mul(times));
@@ -69,7 +69,7 @@ pub trait GridAxes: Sealed {
 }
 
 /// A view of `vector` as axis `axis` of a grid of sizes `all`.
-fn spread(vector: &Value, axis: usize, all: &[usize]) -> Result<Value> {
+fn along_grid_axis(vector: &Value, axis: usize, all: &[usize]) -> Result<Value> {
     let own = Dims::filled(all.len(), 1).with(axis, all[axis]);
     vector.require_vector("meshgrid")?.reshape("meshgrid", &own)?.broadcast_to("meshgrid", &all.into())
 }
@@ -81,7 +81,7 @@ macro_rules! grids {
             type Grids = ($(grids!(@each $S Tensor<$Grid, E, D, T>),)*);
             fn grids(self) -> Result<Self::Grids> {
                 let all = [$(self.$at.value.len()),*];
-                Ok(($(Tensor::new(spread(&self.$at.value, $at, &all)?),)*))
+                Ok(($(Tensor::new(along_grid_axis(&self.$at.value, $at, &all)?),)*))
             }
         }
     };

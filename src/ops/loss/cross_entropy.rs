@@ -85,7 +85,7 @@ impl<D: Device, L: LossShape, C> CrossEntropyOptions<D, L, C> {
         Self { ignore_index: Some(class), ..self }
     }
 
-    /// Spreads this share of each target, from 0 to 1, evenly over all the classes.
+    /// Spreads this fraction of each target, from 0 to 1, evenly over all the classes.
     pub fn label_smoothing(self, label_smoothing: f64) -> Self {
         Self { label_smoothing, ..self }
     }
@@ -121,29 +121,31 @@ impl<D: Device, L: LossShape, C> CrossEntropyOptions<D, L, C> {
         }
     }
 
-    /// Which rows are ignored, and the classes with 0 in those rows.
+    /// Returns the mask of the ignored rows, and the classes with 0 in those rows.
     fn without_ignored(&self, classes: &Value) -> Result<[Value; 2]> {
         let Some(mark) = self.ignore_index else {
             return Ok([classes.full_of(OP, &Dims::default(), 0)?.stretched(OP, classes.dims()), classes.clone()]);
         };
         let args = || [classes.into(), Arg::Number(Number::Int(mark))];
         let ignored = Elementwise::mask(OP, expr!(|class, mark| class.equal(mark).0), Kind::I64);
-        // Not from `ignored`: in this form a GPU's host sees that the mark is gone, and need not wait to check the classes.
+        // Compare again, and do not reuse `ignored`. From this form a GPU backend can infer that `mark` no longer
+        // occurs, so it need not wait for the device to check the range of the classes.
         let valid = Elementwise::new(OP, expr!(|class, mark| class.equal(mark).choose(0, class)), Kind::I64);
         Ok([ignored.run(&mut args())?, valid.run(&mut args())?])
     }
 
-    /// That of each row's class and, for smoothing, the weighted mean of those of all the classes.
+    /// Returns the log-probability of each row's class and, with smoothing, the weighted mean over all classes.
     fn log_probabilities(&self, logits: &Value, classes: &Value) -> Result<(Value, Option<Value>)> {
         // Without smoothing, a logit of -inf in another class must stay out of the loss.
         if self.label_smoothing == 0.0 {
             return Ok((log_probability(OP, logits, classes)?, None));
         }
         let (log_p, last) = (logits.widened(OP)?.softmax(OP, -1, true)?, logits.rank() - 1);
-        let each_share = 1.0 / logits.dims()[last].max(1) as f64;
-        let args = [(&log_p).into(), self.weight.as_ref().map_or(1.0.into(), Arg::Shared), each_share.into()];
-        // The share comes first, since the sum of a few logits that are masked with the lowest float overflows.
-        let terms = Elementwise::new(OP, expr!(|log_p, weight, share| weighted(log_p * share, weight)), log_p.kind());
+        let per_class = 1.0 / logits.dims()[last].max(1) as f64;
+        let args = [(&log_p).into(), self.weight.as_ref().map_or(1.0.into(), Arg::Shared), per_class.into()];
+        // Divide before summing, since the sum of a few logits that are masked with the lowest float overflows.
+        let terms =
+            Elementwise::new(OP, expr!(|log_p, weight, per_class| weighted(log_p * per_class, weight)), log_p.kind());
         Ok((
             log_p.gathered(OP, last, classes.array(Because::Discrete))?,
             Some(terms.summed(&args, AxisSet::one(last))?),

@@ -16,7 +16,7 @@ struct BinaryCrossEntropy;
 impl BinaryOp for BinaryCrossEntropy {
     const NAME: &str = "bce_with_logits";
     fn formula<'g>(&self, x: Var<'g>, target: Var<'g>) -> Var<'g> {
-        // A logit on the side of a certain target costs nothing, even if it is infinite.
+        // A logit that agrees with a target of exactly 0 or 1 adds no linear term, even if it is infinite.
         let wrong_side = x.greater(0).choose(1.0 - target, target);
         wrong_side.equal(0).choose(0, x.abs() * wrong_side) + (-x.abs()).exp().ln_1p()
     }
@@ -93,7 +93,7 @@ impl Op for MeanLoss {
                     (term, vec![factor.sqrt(), delta])
                 }
                 Self::KlDiv => (expr!(|log_q, p, factor| divergence(log_q, p) * factor), vec![factor]),
-                Self::SoftCrossEntropy => (expr!(|log_q, p, factor| surprise(log_q, p) * factor), vec![factor]),
+                Self::SoftCrossEntropy => (expr!(|log_q, p, factor| neg_log_term(log_q, p) * factor), vec![factor]),
             };
             let args: Vec<Arg> =
                 [x.into(), target.into()].into_iter().chain(numbers.into_iter().map(Arg::from)).collect();
@@ -109,7 +109,7 @@ fn huber<'g>(error: Var<'g>, delta: Var<'g>) -> Var<'g> {
 }
 
 /// `-p ln q`. A class that cannot occur adds nothing, even where `q` is 0 too.
-fn surprise<'g>(log_q: Var<'g>, p: Var<'g>) -> Var<'g> {
+fn neg_log_term<'g>(log_q: Var<'g>, p: Var<'g>) -> Var<'g> {
     -p * (p.equal(0) & log_q.is_inf()).choose(0, log_q)
 }
 

@@ -7,29 +7,30 @@ use crate::ops::reduce::reduction::Reduction;
 use crate::ops::vjp::through_definition;
 use crate::shape::dims::AxisSet;
 
-/// For `logits` of `[.., c]` and `classes` of `[.., 1]`. It has the sizes of `classes`, and the logits' compute type.
+/// Takes `logits` of `[.., c]` and `classes` of `[.., 1]`. The result is `[.., 1]`, in the logits' compute type.
 pub(super) fn log_probability(op: &'static str, logits: &Value, classes: &Value) -> Result<Value> {
     Call::new(op, &mut [logits.into(), classes.into()]).run(LogProbability).map(|[picked, ..]| picked)
 }
 
-/// Its further results serve the kernel's gradient: the largest logit of each row, the power of the class below that,
-/// and the sum of the other powers. Kept apart, those lose no digits where one class is nearly certain.
+/// The backward rule reads the three further results: each row's largest logit, `exp(logit - max)` of its class, and
+/// the sum of that over the other classes. Keeping the last two apart loses no digits when one class is nearly certain.
 #[derive(Debug)]
 struct LogProbability;
 
-/// As in `softmax`, an infinite `max` has the power 1.
+/// `x - max`, which is 0 where both are the same infinity, as in `softmax`.
 fn gap<'g>(x: Var<'g>, max: Var<'g>) -> Var<'g> {
     x.equal(max).choose(0, x - max)
 }
 
-/// The position of each class, and of the chosen ones, in the compute type of `logits`.
+/// Returns `0..c` and `classes`, both in the compute type of `logits`.
 fn positions(op: &'static str, logits: &Value, classes: &Value) -> Result<[Value; 2]> {
     let all = Value::from(Array::positions(op, logits.backend(), logits.dims()[logits.rank() - 1])?);
     Ok([all.cast(op, logits.kind().compute())?, classes.cast(op, logits.kind().compute())?])
 }
 
 impl Op<4> for LogProbability {
-    /// A GPU is bound by memory, so there it pays to store no probabilities, and to compute each power twice.
+    /// A GPU is limited by memory bandwidth, so there it is faster to compute each `exp` twice than to store the
+    /// softmax.
     fn is_composite(&self, call: &Call) -> bool {
         let logits = call.operand(0);
         !logits.backend().tuning().is_memory_bound
@@ -63,7 +64,7 @@ impl Op<4> for LogProbability {
         let [position, class] = positions(op, x, call.operand(1))?;
         let others = expr!(|x, max, position, class| position.equal(class).choose(0, gap(x, max).exp()));
         let others = Elementwise::new(op, others, kind).summed(&[x, &max, &position, &class].map(Into::into), axes)?;
-        // With several logits of `inf`, or with only `-inf`, there is no limit: NaN.
+        // A row with several `inf`, or with only `-inf`, has no defined softmax, so its result is NaN.
         let own_gap = expr!(|own, max, others| {
             let has_limit = max.is_finite() | (max.greater(0) & (gap(own, max).exp() + others).equal(1));
             has_limit.choose(gap(own, max), f64::NAN)
@@ -89,10 +90,10 @@ impl Op<4> for LogProbability {
         let factor = Elementwise::new(op, factor, max.kind());
         let (factor, [position, class]) =
             (factor.of([&gradient, &power, &others])?, positions(op, &x, &pass.operand(1))?);
-        let share = expr!(|x, max, position, class, others, factor| {
+        let grad_input = expr!(|x, max, position, class, others, factor| {
             factor.equal(0).choose(0, position.equal(class).choose(others, -gap(x, max).exp()) * factor)
         });
-        let share = Elementwise::new(op, share, pass.gradient_spec(0).kind);
-        pass.give(0, share.of([&x, &max, &position, &class, &others, &factor])?)
+        let grad_input = Elementwise::new(op, grad_input, pass.gradient_spec(0).kind);
+        pass.give(0, grad_input.of([&x, &max, &position, &class, &others, &factor])?)
     }
 }

@@ -10,7 +10,7 @@ use crate::tensor::{Tensor, example, twins};
 
 const OP: &str = "cross";
 
-/// `a * b - c * d`. Where a product overflows, the factors are taken in a `unit` so large that none can.
+/// `a * b - c * d`. If a product overflows, the factors are divided by `unit` first, and the result is scaled back.
 fn determinant(factors: [Var; 4], unit: f64) -> Var {
     let [plain, scaled] = [factors, factors.map(|factor| factor * unit.recip())].map(|[a, b, c, d]| a * b - c * d);
     (plain.is_finite() | !scaled.is_finite()).choose(plain, scaled * unit * unit).differentiated_as(plain)
@@ -21,7 +21,7 @@ fn cross(a: &Value, b: &Value) -> Result<Value> {
         return Err(Error::incompatible(OP, a.dims(), b.dims(), "the last size of both must be 3"));
     }
     crate::shape::dims::broadcast(OP, a.dims(), b.dims())?;
-    // Both are widened first, so that the two shares of each element's gradient are rounded once.
+    // Both are widened first, so that the two terms of each element's gradient are summed before rounding.
     let (kind, a, b) = (a.kind(), a.widened(OP)?, b.widened(OP)?);
     let part = |x: &Value, at: usize| x.narrowed(OP, x.rank() - 1, at % 3, 1);
     let formula = match a.kind() {

@@ -83,7 +83,7 @@ pub(crate) fn affine(op: &'static str, lhs: &Value, rhs: &Value, bias: Option<&V
 /// The product of two batches of matrices, of one rank and one compute type, plus an optional bias.
 #[derive(Debug, PartialEq)]
 struct BatchedMatMul {
-    /// Whether each factor is a transposed view. Its gradient is then one too, so that its leaf's comes out dense.
+    /// Whether each factor is a transposed view. Its gradient is then transposed too, so that the leaf's is contiguous.
     transposed: [bool; 2],
     kind: Kind,
 }
@@ -95,8 +95,9 @@ impl BatchedMatMul {
         Call::new(op, &mut [a.into(), b.into(), bias.into()]).run(product).map(|[product]| product)
     }
 
-    /// The rows of the left `factor`, or the columns of the right, that the mask of the product's gradient leaves in.
-    /// `None` if it cannot tell them apart, as a mask of rows cannot for the weights of a layer.
+    /// Turns the mask of the product's gradient into a mask of the left factor's rows, or of the right factor's
+    /// columns. Returns `None` if the mask is the same for all of those, as a mask of input rows is for a layer's
+    /// weights.
     fn factor_mask(pass: &Backward, factor: usize, dims: &Dims) -> Result<Option<Value>> {
         let Some(mask) = &pass.mask else { return Ok(None) };
         let lines = dims.with(dims.len() - 1 - factor, 1);
@@ -104,7 +105,7 @@ impl BatchedMatMul {
         (varies || lines.elements() == 1).then(|| mask.mask_for(pass.name, &lines)).transpose()
     }
 
-    /// A factor with zeros for what is masked out, which may be infinite or NaN.
+    /// Returns a factor with zeros in its masked rows or columns, which may have held infinity or NaN.
     fn unhidden_factor(pass: &Backward, factor: usize) -> Result<Value> {
         let x = pass.operand(factor);
         match Self::factor_mask(pass, factor, x.dims())? {
@@ -113,10 +114,10 @@ impl BatchedMatMul {
         }
     }
 
-    /// `a b`, summed over the batch axes that `share` lacks. Those join the inner axis, so no product is stored per batch.
-    fn summed(op: &'static str, a: &Value, b: &Value, share: Spec, transposed: bool) -> Result<Value> {
+    /// `a b`, summed over the batch axes where `grad_spec` has size 1. They join the inner axis, which saves memory.
+    fn summed(op: &'static str, a: &Value, b: &Value, grad_spec: Spec, transposed: bool) -> Result<Value> {
         let rank = a.rank();
-        let summed: AxisSet = (0..rank - 2).filter(|&axis| share.dims[axis] == 1 && a.dims()[axis] != 1).collect();
+        let summed: AxisSet = (0..rank - 2).filter(|&axis| grad_spec.dims[axis] == 1 && a.dims()[axis] != 1).collect();
         let rows_by_terms = |x: Value| -> Result<Value> {
             if summed.iter().next().is_none() {
                 return Ok(x);
@@ -128,9 +129,9 @@ impl BatchedMatMul {
         };
         let (a, b) = (rows_by_terms(a.clone())?, rows_by_terms(b.t())?);
         if transposed {
-            Ok(Self::of(op, &b, &a.t(), None, share.kind)?.t())
+            Ok(Self::of(op, &b, &a.t(), None, grad_spec.kind)?.t())
         } else {
-            Self::of(op, &a, &b.t(), None, share.kind)
+            Self::of(op, &a, &b.t(), None, grad_spec.kind)
         }
     }
 }
@@ -160,13 +161,13 @@ impl Op for BatchedMatMul {
         let op = pass.name;
         if pass.wants(0) {
             let (own, b) = (pass.gradient_spec(0), Self::unhidden_factor(pass, 1)?);
-            let share = Self::summed(op, &gradient, &b.t(), own, self.transposed[0])?;
-            pass.give_within(0, share, Self::factor_mask(pass, 0, &own.dims)?)?;
+            let grad_input = Self::summed(op, &gradient, &b.t(), own, self.transposed[0])?;
+            pass.give_within(0, grad_input, Self::factor_mask(pass, 0, &own.dims)?)?;
         }
         if pass.wants(1) {
             let (own, a) = (pass.gradient_spec(1), Self::unhidden_factor(pass, 0)?);
-            let share = Self::summed(op, &a.t(), &gradient, own, self.transposed[1])?;
-            pass.give_within(1, share, Self::factor_mask(pass, 1, &own.dims)?)?;
+            let grad_input = Self::summed(op, &a.t(), &gradient, own, self.transposed[1])?;
+            pass.give_within(1, grad_input, Self::factor_mask(pass, 1, &own.dims)?)?;
         }
         give_summed(pass, 2, &gradient)
     }
@@ -192,12 +193,13 @@ impl Op for BatchedMatMul {
     }
 }
 
-/// The gradient `a b` of an operand with the sizes of `share`, which was broadcast to the batch of `a` and `b`. It is
-/// summed as it is computed, so no product is stored for each use.
+/// The gradient `a b` of an operand with the sizes of `grad_spec`, which was broadcast to the batch of `a` and `b`. It
+/// is summed as it is computed, so no product is stored for each use.
 #[cfg(feature = "linalg")]
-pub(crate) fn summed_product(op: &'static str, a: &Value, b: &Value, share: Spec) -> Result<Value> {
-    let padded = std::iter::repeat_n(1, a.rank() - share.dims.len()).chain(share.dims.iter().copied()).collect();
-    BatchedMatMul::summed(op, a, b, share.with_dims(padded), false)?.reshape(op, &share.dims)
+pub(crate) fn summed_product(op: &'static str, a: &Value, b: &Value, grad_spec: Spec) -> Result<Value> {
+    let padded =
+        std::iter::repeat_n(1, a.rank() - grad_spec.dims.len()).chain(grad_spec.dims.iter().copied()).collect();
+    BatchedMatMul::summed(op, a, b, grad_spec.with_dims(padded), false)?.reshape(op, &grad_spec.dims)
 }
 
 fn dot(lhs: &Value, rhs: &Value, kind: Kind) -> Result<Value> {

@@ -8,7 +8,7 @@ use crate::ops::vjp::give_summed;
 use crate::ops::{Reduction, affine, require_linear_sizes};
 use crate::shape::dims::AxisSet;
 
-/// The scales of one output.
+/// The number of scales that each output has.
 pub(crate) fn scale_count(inputs: usize) -> usize {
     inputs.div_ceil(QUANTIZED_GROUP)
 }
@@ -26,10 +26,10 @@ fn ungrouped(op: &'static str, groups: &Value, inputs: usize) -> Result<Value> {
     Ok(groups.reshape(op, &[groups.dims()[0], groups.dims()[1] * QUANTIZED_GROUP])?.narrowed(op, 1, 0, inputs))
 }
 
-/// The nearest 8-bit weights, and their scales, each of which takes the largest weight of its group to 127.
+/// Rounds `weights` to 8 bits, and returns them with their scales. The largest weight of each group becomes ±127.
 pub(crate) fn quantize(op: &'static str, weights: &Value) -> Result<[Value; 2]> {
     let groups = grouped(op, &weights.detached(Because::Reattached))?;
-    // The scale of a weight next to the largest `f32` could be rounded up, and 127 times that would overflow.
+    // For a weight near `f32::MAX` the scale could round up, and 127 times that would overflow.
     let size = expr!(|weight| {
         let scale = weight.abs() / 127.0;
         (scale * 127.0).is_inf().choose(scale * (1.0 - f32::EPSILON as f64), scale)
@@ -64,7 +64,8 @@ pub(crate) fn quantized_affine(
         let rule = format!("each output needs a scale for every {QUANTIZED_GROUP} inputs");
         return Err(Error::incompatible(op, weights.dims(), scales.dims(), rule));
     }
-    // The op's own rule has no gradient for the scales, whose history is also where a derivative of rounding is refused.
+    // The op has no gradient for the scales. Traced scales take plain ops, so that a backward pass reaches their
+    // history, which reports that rounding has no derivative.
     if scales.is_traced() {
         return affine(op, x, &dequantize(op, weights, scales)?.t(), bias, x.kind());
     }
@@ -104,7 +105,7 @@ impl Op for QuantizedAffine {
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        /// The outputs whose weights are widened at a time.
+        /// The number of outputs whose weights are dequantized at a time.
         const BAND: usize = 256;
         if pass.wants(0) {
             let (op, weights, scales) = (pass.name, pass.operand(1), pass.operand(2));

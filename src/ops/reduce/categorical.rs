@@ -109,15 +109,15 @@ impl Op for Categorical {
         Ok([Spec { dims: x.dims().without(axes), kind: Kind::I64 }])
     }
 
-    /// With Gumbel noise added, each logit is the largest with just its softmax probability.
+    /// The Gumbel-max trick: with Gumbel noise added, the argmax is distributed as the softmax.
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
         let x = call.operand(0);
         let max = x.array(Because::Discrete).reduced(OP, AxisSet::one(x.rank() - 1), ReduceOp::Max, x.kind())?;
-        if let Some((row, odd)) = max.to_vec::<f64>(OP)?.into_iter().enumerate().find(|(_, max)| !max.is_finite()) {
-            return Err(Error::argument(OP, format!("the largest logit of row {row} is {odd}; it must be finite")));
+        if let Some((row, wrong)) = max.to_vec::<f64>(OP)?.into_iter().enumerate().find(|(_, max)| !max.is_finite()) {
+            return Err(Error::argument(OP, format!("the largest logit of row {row} is {wrong}; it must be finite")));
         }
         let draws = x.backend().with_generator(|from| random::uniform(from, x.backend(), x.dims(), Kind::F64))?;
-        // A draw of 0 would sink its logit to -inf, level with those that must never be picked.
+        // A draw of 0 would turn its logit into -inf, and tie it with the classes that must never be picked.
         let noisy =
             expr!(|x, max, temperature, draw| (x - max) / temperature - (-draw.maximum(f64::MIN_POSITIVE).ln()).ln());
         let (max, draws) = (Value::from(max), Value::from(draws));
@@ -134,8 +134,8 @@ impl Op for Categorical {
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
         /// Draws a class for each row of these logits, with the probabilities of their softmax along the last axis.
-        /// Take `ln()` of probabilities. A logit of `-inf` is never drawn; a row
-        /// with NaN or `inf`, or with nothing else, is an error. The device's seed repeats the draws.
+        /// Take `ln()` of probabilities. A logit of `-inf` is never drawn; a row with NaN or `inf`, or with only
+        /// `-inf`, is an error. The draws follow the device's seed.
         #[doc(alias = "multinomial")]
         #[doc = example!(
             "let probabilities = dev.tensor([[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]);"

@@ -1,4 +1,4 @@
-//! Running products. They are a linear recurrence, whose gradient is another, so nothing is ever divided by a zero.
+//! Running products. They are a linear recurrence, and so is their gradient, which therefore never divides by zero.
 use crate::autodiff::{Backward, Batch, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Dtype, Number};
@@ -50,7 +50,7 @@ impl Op for Recurrence {
     }
 }
 
-/// With negative zeros, whose sum with anything leaves it as it is.
+/// Pads `axis` with `-0.0`, since adding that changes no number, not even the sign of a zero.
 fn padded(x: &Value, axis: usize, pad: [usize; 2]) -> Result<Value> {
     x.pad(OP, &PerAxis::filled(x.rank(), [0; 2]).with(axis, pad), Number::Float(-0.0))
 }

@@ -92,7 +92,7 @@ impl Op for Reduce {
         Ok(Some([if *kept.dims() == dims { kept } else { kept.reshape(op, &dims)? }]))
     }
 
-    /// The variance has a kernel that its steps could not match.
+    /// `compile` keeps the variance as one op, since its kernel is faster than its steps would be when fused.
     fn form(&self, _: &Call) -> Form {
         if matches!(self.reducer, Reducer::Var { .. } | Reducer::Std { .. }) {
             Form::Pure(self.equality())
@@ -154,7 +154,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     }
 
     reduction! {
-        /// The mean, which is NaN of nothing. Integers give `f32`.
+        /// The mean, which is NaN for no elements. Integers give `f32`.
         mean | try_mean, mean_over | try_mean_over, mean_axis | try_mean_axis, mean_keep | try_mean_keep
         () -> E::Real, T, where [E: Num] Reducer::Mean;
         "[[1.0, 2.0], [3.0, 4.0]]" => "2.5", "[1.5, 3.5]"
@@ -183,7 +183,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
     reduction! {
         /// The variance, dividing by `n - ddof`: `ddof` is 0 for a population and 1 for a sample. It stays accurate
-        /// when the mean is far larger than the spread.
+        /// when the mean is far larger than the standard deviation.
         var | try_var, var_over | try_var_over, var_axis | try_var_axis, var_keep | try_var_keep
         (ddof = "0") -> E, T, where [E: Float] Reducer::Var { ddof };
         "[[1.0, 3.0], [5.0, 11.0]]" => "14.0", "[1.0, 9.0]"
@@ -197,7 +197,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     }
 
     reduction! {
-        /// The Euclidean norm, which overflows only if it does not fit itself. Its gradient is 0 where it is 0.
+        /// The Euclidean norm, which overflows only if the result does. Its gradient is 0 where it is 0.
         norm | try_norm, norm_over | try_norm_over, norm_axis | try_norm_axis, norm_keep | try_norm_keep
         () -> E, T, where [E: Float] Reducer::Norm;
         "[[3.0, 4.0], [0.0, 12.0]]" => "13.0", "[5.0, 12.0]"
@@ -214,14 +214,14 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
 impl<S: Shape, D: Device> Tensor<S, bool, D> {
     reduction! {
-        /// Whether any element is true, which is false of nothing.
+        /// Whether any element is true, which is false for no elements.
         any | try_any, any_over | try_any_over, any_axis | try_any_axis, any_keep | try_any_keep
         () -> bool, NoTape, where [] Reducer::Any;
         "[[true, false], [false, false]]" => "true", "[true, false]"
     }
 
     reduction! {
-        /// Whether every element is true, which is true of nothing.
+        /// Whether every element is true, which is true for no elements.
         all | try_all, all_over | try_all_over, all_axis | try_all_axis, all_keep | try_all_keep
         () -> bool, NoTape, where [] Reducer::All;
         "[[true, false], [true, true]]" => "false", "[false, true]"

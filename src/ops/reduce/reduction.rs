@@ -27,9 +27,9 @@ pub(crate) enum Center {
 pub(crate) const FINITE: RangeInclusive<f64> = f64::MIN..=f64::MAX;
 
 impl Value {
-    /// Whether every element is in `range`, and none is NaN. It is for choosing between a quick formula and a careful
-    /// one that is right for all inputs. On a GPU it would wait for the device, so there it says no. So it
-    /// does in `vmap`. In `compile` it says yes, and the plan checks that on each call.
+    /// Whether every element is known to be in `range`, and not NaN. Callers use it to choose between a fast formula
+    /// and one that is right for all inputs. It is false on a GPU, which it would have to wait for, and in `vmap`. In
+    /// `compile` it is true, and the compiled function checks that on each call.
     pub(crate) fn is_known_within(&self, op: &'static str, range: RangeInclusive<f64>) -> Result<bool> {
         if self.backend().tuning().reading_waits {
             return Ok(false);
@@ -46,7 +46,7 @@ impl Value {
     }
 }
 
-/// Fails with [`Error::NeedsValues`] unless its operand is in range, and then a compiled function runs op by op.
+/// Fails with [`Error::NeedsValues`] if its operand is out of range. A compiled function then falls back to eager ops.
 #[derive(Debug)]
 struct AssumeWithin {
     range: RangeInclusive<f64>,
@@ -103,7 +103,8 @@ impl Reduction<'_> {
             .run(&mut [Arg::Spare(&mut total), count.into()])
     }
 
-    /// A sum of everything comes with no axes, which is how it is nearly always wanted.
+    /// Unlike the other methods, a sum over all axes returns a scalar unless `keep`, which saves the usual caller a
+    /// reshape.
     pub(super) fn sum(self, keep: bool) -> Result<Value> {
         let whole = !keep && self.axes.iter().count() == self.x.rank();
         if whole {
@@ -150,7 +151,7 @@ impl Reduction<'_> {
         apply_in(self.op, Extreme { reduce_op, axes: self.axes }, [self.x])
     }
 
-    /// A tree of plain products, so that derivatives of every order are exact where factors are 0.
+    /// Multiplies pairwise with plain products, so that derivatives of every order are exact where factors are 0.
     pub(super) fn prod(self) -> Result<Value> {
         let Self { op, x, axes } = self;
         let (kept, kind) = (x.dims().reduced(axes), x.kind().sum());
@@ -223,8 +224,8 @@ impl Op for Extreme {
         let (op, x, best) = (pass.name, pass.operand(0), pass.result(0));
         let hits = Elementwise::mask(op, expr!(|x, best| (x.equal(best) | x.is_nan()).0), x.kind()).of([&x, &best])?;
         let ties = Reduction { op, x: &hits, axes: self.axes }.sum_as(x.kind().compute())?;
-        let share = expr!(|hit, gradient, ties| hit.not_equal(0).choose(gradient / ties, 0));
-        pass.give(0, Elementwise::new(op, share, x.kind()).of([&hits, &gradient, &ties])?)
+        let grad_input = expr!(|hit, gradient, ties| hit.not_equal(0).choose(gradient / ties, 0));
+        pass.give(0, Elementwise::new(op, grad_input, x.kind()).of([&hits, &gradient, &ties])?)
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {

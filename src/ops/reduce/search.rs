@@ -1,4 +1,4 @@
-//! Finding and counting elements. Where a result's size depends on the values, a GPU is waited for.
+//! Finding and counting elements. If a result's size depends on the values, the op waits for a GPU.
 use super::sort::{Order, first_sorted};
 use crate::autodiff::{Batch, Because, Call, Elementwise, Op, Spec, Value, apply};
 use crate::device::{Array, Device, ReduceOp};
@@ -12,7 +12,7 @@ use crate::shape::{Broadcast, Dim, MaybeVector, SameShape, Shape, check_names, d
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
-/// Which side of its equals [`searchsorted`](Tensor::searchsorted) puts a value on.
+/// Whether [`searchsorted`](Tensor::searchsorted) puts a value before or after the elements that equal it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Side {
     /// Before them.
@@ -73,8 +73,8 @@ pub(crate) fn true_positions(op: &'static str, x: &Array) -> Result<Vec<i64>> {
     Ok(found)
 }
 
-fn vector(op: &'static str, beside: &Value, elements: Vec<i64>) -> Result<Array> {
-    Array::from_vec(op, beside.backend(), &Dims::filled(1, elements.len()), elements)
+fn vector(op: &'static str, like: &Value, elements: Vec<i64>) -> Result<Array> {
+    Array::from_vec(op, like.backend(), &Dims::filled(1, elements.len()), elements)
 }
 
 fn flat(op: &'static str, x: &Value) -> Result<Value> {

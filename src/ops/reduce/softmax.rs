@@ -16,7 +16,7 @@ pub(crate) fn along(op: &'static str, x: &Value, axis: isize, log: bool) -> Resu
     apply_in(op, Softmax { log }, [&rows])?.swapped(axis, last).cast(op, x.kind())
 }
 
-/// Over several axes at once, which go to the end and become one.
+/// The softmax over several axes at once, which are moved to the end and flattened.
 fn over(op: &'static str, x: &Value, axes: &[isize], log: bool) -> Result<Value> {
     if let &[axis] = axes {
         return along(op, x, axis, log);

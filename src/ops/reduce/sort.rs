@@ -123,15 +123,15 @@ fn quantile(op: &'static str, x: &Value, axes: Option<&[isize]>, keep: bool, q: 
     let len = sorted.dims()[1];
 
     let place = q * (len - 1) as f64;
-    let (share, ends) = (place.fract(), [place.floor(), place.ceil()]);
-    let (share, [near, far]) = if share <= 0.5 { (share, ends) } else { (1.0 - share, [ends[1], ends[0]]) };
+    let (fraction, ends) = (place.fract(), [place.floor(), place.ceil()]);
+    let (fraction, [near, far]) = if fraction <= 0.5 { (fraction, ends) } else { (1.0 - fraction, [ends[1], ends[0]]) };
     let [near, far, last] = [near, far, (len - 1) as f64].map(|at| sorted.narrowed(op, 1, at as usize, 1));
-    let between = expr!(|near, far, last, share| {
+    let between = expr!(|near, far, last, fraction| {
         // The mean of two numbers is rounded only once.
-        let is_mean = share.equal(0.5) & near.not_equal(far);
-        last.is_nan().choose(last, is_mean.choose(near * 0.5 + far * 0.5, near.toward(far, share)))
+        let is_mean = fraction.equal(0.5) & near.not_equal(far);
+        last.is_nan().choose(last, is_mean.choose(near * 0.5 + far * 0.5, near.toward(far, fraction)))
     });
-    let args = &mut [(&near).into(), (&far).into(), (&last).into(), share.into()];
+    let args = &mut [(&near).into(), (&far).into(), (&last).into(), fraction.into()];
     let result = Elementwise::new(op, between, Kind::F64).run(args)?.cast(op, x.kind())?;
     result.reshape(op, &all.result_dims(keep))
 }
@@ -150,8 +150,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             argsort("argsort", &self.value, axis.position(), None, order)
         }
 
-        /// The value that a share `q` of the elements lies below, between two neighbours by linear interpolation. It is
-        /// NaN if any element is. An empty tensor is an error.
+        /// The value below which a fraction `q` of the elements lies, interpolated linearly between two neighbours. It
+        /// is NaN if any element is. An empty tensor is an error.
         #[doc = example!("assert_eq!(dev.tensor([4.0, 0.0, 8.0]).quantile(0.25).item(), 2.0);")]
         fn quantile | try_quantile(&self, q: f64) -> Tensor<Rank0, E, D, T> where [E: Float] {
             quantile("quantile", &self.value, None, false, q)

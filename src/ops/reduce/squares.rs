@@ -1,7 +1,7 @@
 //! Sums of squares: norms, variances, and what normalization divides by.
 //!
-//! Squares leave a type's range long before a spread does, and their derivatives sooner still. So where the squares
-//! are far from 1, the elements are first multiplied by a power of two, which is exact.
+//! Squares overflow or underflow long before a norm or a standard deviation does, and their derivatives sooner still.
+//! So where the squares are far from 1, the elements are first multiplied by a power of two, which is exact.
 use super::reduction::{Center, Reduction};
 use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::{Normalization, Parameters, ReduceOp};
@@ -11,15 +11,15 @@ use crate::kernel::{SharedExpr, Var, expr};
 use crate::ops::elementwise::kink::{Length, RootOfSquares};
 use crate::shape::dims::Dims;
 
-/// The deviations of some elements, which are `(x - rough - rest) / scale`.
-pub(crate) struct Spread {
+/// The deviations of some elements from their center, which are `(x - mean - residual) / scale`.
+pub(crate) struct Deviations {
     op: &'static str,
     /// The elements, less `shift` and times `scale`, in their compute type.
     pub(crate) x: Value,
-    /// The center of `x` in two terms. With a mean rounded to one number, deviations would be wrong wherever it is
-    /// far larger than the spread.
-    pub(crate) rough: Value,
-    pub(crate) rest: Value,
+    /// The center of `x` is `mean + residual`, where `residual` is the rounding error of `mean`. Without it, deviations
+    /// would be wrong wherever the mean is far larger than they are.
+    pub(crate) mean: Value,
+    pub(crate) residual: Value,
     /// The sum of the squared deviations of `x`.
     squares: Value,
     count: f64,
@@ -28,15 +28,15 @@ pub(crate) struct Spread {
 }
 
 impl Reduction<'_> {
-    /// The spread, with sums in `kind`. `eps` is what will be added to the mean square.
-    pub(crate) fn spread(self, center: Center, eps: f64, kind: Kind) -> Result<Spread> {
+    /// Computes the deviations, with sums in `kind`. `eps` is what the caller will add to the mean square.
+    pub(crate) fn deviations(self, center: Center, eps: f64, kind: Kind) -> Result<Deviations> {
         let (op, x) = (self.op, self.x.widened(self.op)?);
         let [zero, one] = [0, 1].map(|number| x.full_of(op, &Dims::default(), number));
         let (zero, one) = (zero?, one?);
         // The squares of a narrower type cannot leave the range.
         let always_in_range = x.kind() != kind;
         if always_in_range || !x.backend().tuning().reading_waits {
-            let plain = Reduction { x: &x, ..self }.spread_as_it_is(center, kind, zero.clone(), one)?;
+            let plain = Reduction { x: &x, ..self }.unscaled_deviations(center, kind, zero.clone(), one)?;
             let limit = 2f64.powi(if kind == Kind::F64 { 400 } else { 40 }) * self.count();
             let least = self.count().powi(2) / limit - eps * self.count();
             if always_in_range || x.is_empty() || plain.squares.is_known_within(op, least..=limit)? {
@@ -59,31 +59,31 @@ impl Reduction<'_> {
         let scale = Elementwise::new(op, expr!(|size| inverse_power_of_two(size)), Kind::F64).of([&size])?;
         let scale = scale.cast(op, x.kind())?;
         let rescale = Elementwise::new(op, expr!(|x, shift, scale| (x - shift) * scale), x.kind());
-        Reduction { x: &rescale.of([&x, &shift, &scale])?, ..self }.spread_as_it_is(center, kind, shift, scale)
+        Reduction { x: &rescale.of([&x, &shift, &scale])?, ..self }.unscaled_deviations(center, kind, shift, scale)
     }
 
-    fn spread_as_it_is(self, center: Center, kind: Kind, shift: Value, scale: Value) -> Result<Spread> {
+    fn unscaled_deviations(self, center: Center, kind: Kind, shift: Value, scale: Value) -> Result<Deviations> {
         let (Self { op, x, axes }, count) = (self, self.count());
-        let (rough, rest, squares) = if center == Center::Zero {
+        let (mean, residual, squares) = if center == Center::Zero {
             let squares = Elementwise::new(op, expr!(|x| x.square()), kind).summed(&[x.into()], axes)?;
             (shift.clone(), shift.clone(), squares)
         } else {
-            let rough =
+            let mean =
                 self.divided(Reduction { x: &x.detached(Because::CancelsOut), ..self }.sum_as(kind)?, count, kind)?;
-            let gaps = Elementwise::new(op, expr!(|x, rough| x - rough), kind);
-            let rest = self.divided(gaps.summed(&[x.into(), (&rough).into()], axes)?, count, kind)?;
-            let squares = Elementwise::new(op, expr!(|x, rough, rest| (x - rough - rest).square()), kind);
-            let squares = squares.summed(&[x.into(), (&rough).into(), (&rest).into()], axes)?;
-            (rough, rest, squares)
+            let gaps = Elementwise::new(op, expr!(|x, mean| x - mean), kind);
+            let residual = self.divided(gaps.summed(&[x.into(), (&mean).into()], axes)?, count, kind)?;
+            let squares = Elementwise::new(op, expr!(|x, mean, residual| (x - mean - residual).square()), kind);
+            let squares = squares.summed(&[x.into(), (&mean).into(), (&residual).into()], axes)?;
+            (mean, residual, squares)
         };
-        Ok(Spread { op, x: x.clone(), rough, rest, squares, count, shift, scale })
+        Ok(Deviations { op, x: x.clone(), mean, residual, squares, count, shift, scale })
     }
 
     /// The variance over the last axes, from a kernel that reads each row once. `None` if that cannot serve.
     fn var_by_kernel(self, ddof: usize) -> Result<Option<Value>> {
         let (Self { op, x, axes }, len) = (self, self.x.dims().elements_along(self.axes));
         let are_last = axes.iter().eq(x.rank() - axes.iter().count()..x.rank());
-        // One long row is for all threads to share.
+        // The kernel gives each row to one thread, so a long row is faster as a plain sum, which all threads share.
         if x.is_traced() || x.is_placeholder() || !are_last || !x.is_dense() || len == 0 || len > 1 << 16 {
             return Ok(None);
         }
@@ -104,7 +104,7 @@ impl Reduction<'_> {
         if let Some(variance) = self.var_by_kernel(ddof)? {
             return variance.cast(self.op, self.x.kind());
         }
-        self.spread(Center::Mean, 0.0, Kind::F64)?.variance(ddof)?.cast(self.op, self.x.kind())
+        self.deviations(Center::Mean, 0.0, Kind::F64)?.variance(ddof)?.cast(self.op, self.x.kind())
     }
 
     pub(super) fn std(self, ddof: usize) -> Result<Value> {
@@ -113,28 +113,28 @@ impl Reduction<'_> {
                 .of([&variance])?
                 .cast(self.op, self.x.kind());
         }
-        let spread = self.spread(Center::Mean, 0.0, Kind::F64)?;
-        let length = Length { axes: self.axes, center: Center::Mean, divisor: spread.degrees_of_freedom(ddof) };
-        length.marked(self.op, self.x, spread.root(length.divisor)?)?.cast(self.op, self.x.kind())
+        let deviations = self.deviations(Center::Mean, 0.0, Kind::F64)?;
+        let length = Length { axes: self.axes, center: Center::Mean, divisor: deviations.degrees_of_freedom(ddof) };
+        length.marked(self.op, self.x, deviations.root(length.divisor)?)?.cast(self.op, self.x.kind())
     }
 
     pub(super) fn norm(self) -> Result<Value> {
         self.unrounded_norm()?.cast(self.op, self.x.kind())
     }
 
-    /// In `f64`.
+    /// The Euclidean norm, in `f64`.
     pub(crate) fn unrounded_norm(self) -> Result<Value> {
-        Length::euclidean(self.axes).marked(self.op, self.x, self.spread(Center::Zero, 0.0, Kind::F64)?.root(1.0)?)
+        Length::euclidean(self.axes).marked(self.op, self.x, self.deviations(Center::Zero, 0.0, Kind::F64)?.root(1.0)?)
     }
 
     /// `x / max(norm, eps)` in the compute type, even where the norm itself would overflow.
     pub(crate) fn unit_vectors(self, eps: f64) -> Result<Value> {
-        let spread = self.spread(Center::Zero, 0.0, Kind::F64)?;
-        let norm = spread
+        let deviations = self.deviations(Center::Zero, 0.0, Kind::F64)?;
+        let norm = deviations
             .of_squares(expr!(|squares, scale, eps| squares.apply(RootOfSquares).clamp_min(eps * scale)), &[eps])?;
         Elementwise::new(self.op, expr!(|x, norm| x / norm), Kind::F64)
-            .of([&spread.x, &norm])?
-            .cast(self.op, spread.x.kind())
+            .of([&deviations.x, &norm])?
+            .cast(self.op, deviations.x.kind())
     }
 }
 
@@ -148,7 +148,7 @@ fn inverse_power_of_two(size: Var) -> Var {
     })
 }
 
-impl Spread {
+impl Deviations {
     fn degrees_of_freedom(&self, ddof: usize) -> f64 {
         (self.count - ddof as f64).max(0.0)
     }
@@ -160,7 +160,7 @@ impl Spread {
         Elementwise::new(self.op, formula, self.squares.kind()).run(&mut args)
     }
 
-    /// What normalizes the deviations of [`x`](Self::x): `1 / sqrt(mean square + eps)`.
+    /// The factor that normalizes the deviations of [`x`](Self::x): `1 / sqrt(mean square + eps)`.
     pub(crate) fn inverse(&self, eps: f64) -> Result<Value> {
         self.of_squares(
             expr!(|squares, scale, count, eps| (squares / count + eps * scale * scale).rsqrt()),
@@ -178,14 +178,15 @@ impl Spread {
 
     /// `[2, sets]` in `f64`, with no history: the means of the original elements, and the sums of their squared deviations.
     pub(crate) fn moments(&self) -> Result<Value> {
-        let (op, parts) = (self.op, [&self.rough, &self.rest, &self.squares, &self.scale, &self.shift]);
-        let [rough, rest, squares, scale, shift] = parts.map(|x| x.detached(Because::TrainingState));
-        let mean = Elementwise::new(op, expr!(|rough, rest, scale, shift| (rough + rest) / scale + shift), Kind::F64)
-            .of([&rough, &rest, &scale, &shift])?;
+        let (op, parts) = (self.op, [&self.mean, &self.residual, &self.squares, &self.scale, &self.shift]);
+        let [mean, residual, squares, scale, shift] = parts.map(|x| x.detached(Because::TrainingState));
+        let means =
+            Elementwise::new(op, expr!(|mean, residual, scale, shift| (mean + residual) / scale + shift), Kind::F64)
+                .of([&mean, &residual, &scale, &shift])?;
         let squares =
             Elementwise::new(op, expr!(|squares, scale| squares / scale / scale), Kind::F64).of([&squares, &scale])?;
         let row = |x: Value| x.reshape(op, &[1, x.len()]);
-        Value::concat(op, &[&row(mean)?, &row(squares)?], 0)
+        Value::concat(op, &[&row(means)?, &row(squares)?], 0)
     }
 
     fn root(&self, count: f64) -> Result<Value> {

@@ -1,8 +1,8 @@
 //! Convolution and its transpose over one, two or three axes, with the sizes in types.
 //!
-//! All are convolutions of images. One axis is an image of height 1. With three, each plane is an image, and the taps
-//! along the depth are more channels.
-use super::conv_op::{convolve, spread};
+//! All are computed as 2-D convolutions. A 1-D input is an image of height 1. In 3-D, each plane is an image, and the
+//! window's positions along the depth, its taps, become more channels.
+use super::conv_op::{convolve, convolve_transposed};
 use super::im2col::{col2im, im2col, pad_edges};
 use crate::autodiff::Value;
 use crate::device::Device;
@@ -54,26 +54,26 @@ pub(crate) fn conv_transpose(x: &Value, weight: &Value, bias: Option<&Value>, wi
     }
     let (n, outputs) = (x.dims()[0], per_group.saturating_mul(groups));
     require_bias(op, weight, bias, outputs)?;
-    let reach = (0..window.rank()).map(|axis| window.reach(axis, x.dims()[2 + axis]));
-    let whole: Dims = [n, outputs].into_iter().chain(reach).collect();
+    let spans = (0..window.rank()).map(|axis| window.reach(axis, x.dims()[2 + axis]));
+    let whole: Dims = [n, outputs].into_iter().chain(spans).collect();
     dims::count(op, &whole)?;
 
     let (filters, plane) = (as_filters(op, weight)?, unpadded(window).plane());
     let images = |sizes: [usize; 4]| Dims::from(&sizes[..]);
     let y = match x.dims()[2..] {
-        [_] => spread(op, &x.unsqueeze(op, 2)?, &filters, plane, images([n, outputs, 1, whole[2]]))?,
+        [_] => convolve_transposed(op, &x.unsqueeze(op, 2)?, &filters, plane, images([n, outputs, 1, whole[2]]))?,
         [depth, height, width] => {
             let planes = x.swapped(1, 2).reshape(op, &[n * depth, channels, height, width])?;
             let per_tap = images([n * depth, outputs * window.kernel[0], whole[3], whole[4]]);
-            let (taps, area) = (spread(op, &planes, &filters, plane, per_tap)?, whole[3] * whole[4]);
+            let (taps, area) = (convolve_transposed(op, &planes, &filters, plane, per_tap)?, whole[3] * whole[4]);
             let taps = taps.reshape(op, &[n, depth, outputs, window.kernel[0], 1, area])?;
             let volumes = Dims::from(&[n, outputs, whole[2], area][..]);
             col2im(op, &taps.permuted(&depth_first().inverse()), unpadded(window).depth(), &volumes)?
         }
-        _ => spread(op, x, &filters, plane, whole)?,
+        _ => convolve_transposed(op, x, &filters, plane, whole)?,
     };
 
-    // The padding comes off both ends, and the output padding gives some of the far end back, or more than that.
+    // Crop the padding from both ends. The output padding extends the far end again, with zeros if it is the larger.
     let beyond = |axis: usize| window.output_padding[axis].saturating_sub(window.padding[axis]);
     let mut y = pad_edges(op, &y.reshape(op, &whole)?, ZERO, |axis| [0, beyond(axis)])?;
     for (axis, &size) in sizes.iter().enumerate() {
@@ -85,7 +85,7 @@ pub(crate) fn conv_transpose(x: &Value, weight: &Value, bias: Option<&Value>, wi
 
 const ZERO: Number = Number::Int(0);
 
-/// The first two sizes of a weight, if it has the window's kernel and the groups divide the first.
+/// Returns a weight's first two sizes. Its others must be the kernel size, and the groups must divide the first.
 fn channels_of(op: &'static str, x: &Value, weight: &Value, window: &WindowSpec) -> Result<[usize; 2]> {
     let (WindowSpec { kernel, groups, .. }, sizes) = (window, weight.dims());
     let rule = if sizes.get(2..) != Some(kernel) {
@@ -98,7 +98,7 @@ fn channels_of(op: &'static str, x: &Value, weight: &Value, window: &WindowSpec)
     Err(Error::incompatible(op, x.dims(), sizes, rule))
 }
 
-/// A weight as that of a convolution of images.
+/// Reshapes a 1-D or 3-D weight to that of a 2-D convolution.
 fn as_filters(op: &'static str, weight: &Value) -> Result<Value> {
     match weight.dims()[..] {
         [first, second, width] => weight.reshape(op, &[first, second, 1, width]),
@@ -120,8 +120,8 @@ type Size<S, const A: isize> = <S as Axis<A>>::Dim;
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
-        /// Slides `weight`, `[o, c / groups, kernel..]`, over the last one, two or three axes of `[n, c, ..]`, and adds
-        /// `bias`. As in PyTorch the kernel is not flipped. Half types accumulate in `f32` and round once.
+        /// Slides `weight`, `[o, c / groups, kernel_size..]`, over the last one, two or three axes of `[n, c, ..]`, and
+        /// adds `bias`. As in PyTorch the weight is not flipped. Half types accumulate in `f32` and round once.
         #[doc = example!(
             "let (x, weight) = (dev.tensor([[[1.0, 2.0, 3.0]]]), dev.tensor([[[1.0, 10.0]]]));"
             "assert_eq!(x.conv(&weight, None, Window1::<2, 1>::default()).array(), [[[21.0, 32.0]]]);"
@@ -133,8 +133,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             conv(&self.value, &weight.value, bias.map(|bias| &bias.value), window.spec())
         }
 
-        /// The transpose of [`conv`](Self::conv): each element adds itself times `weight`, `[c, o / groups, kernel..]`,
-        /// to a window of the result. The padding comes off the result.
+        /// The transpose of [`conv`](Self::conv): each element adds itself times `weight`,
+        /// `[c, o / groups, kernel_size..]`, to a window of the result. The padding is cropped from the result.
         #[doc = example!(
             "let (x, weight) = (dev.tensor([[[1.0, 2.0]]]), dev.tensor([[[1.0, 10.0]]]));"
             "assert_eq!(x.conv_transpose(&weight, None, Window1::<2, 2>::default()).array(), [[[1.0, 10.0, 2.0, 20.0]]]);"

@@ -23,8 +23,9 @@ pub(super) fn convolve(
     convolution.of(op, [images, &in_compute_type_of(op, filters, images)?], bias)
 }
 
-/// The transpose of [`convolve`]: images of these sizes, which give `outputs`, each a sum of products. It is not rounded.
-pub(super) fn spread(
+/// The transpose of [`convolve`]: maps `outputs` back to images of the sizes `images`. The result is in the compute
+/// type.
+pub(super) fn convolve_transposed(
     op: &'static str,
     outputs: &Value,
     filters: &Value,
@@ -38,14 +39,14 @@ pub(super) fn spread(
     convolution.of(op, [&in_compute_type_of(op, filters, outputs)?, outputs], None)
 }
 
-/// A half type stays as it is, so that the graph holds no wider copy.
+/// Casts `x` to the compute type of `other`. A half type that computes in it is kept, so the graph holds no wider copy.
 fn in_compute_type_of(op: &'static str, x: &Value, other: &Value) -> Result<Value> {
     let wide = other.kind().compute();
     if x.kind().compute() == wide { Ok(x.clone()) } else { x.cast(op, wide) }
 }
 
-/// A convolution is a sum of products of three tensors: images, filters and outputs. Each of them follows from the
-/// other two, and the gradients of each are the other two, so derivatives of any order need no other rule.
+/// A convolution relates three tensors: images, filters and outputs. This op computes the `wanted` one from the other
+/// two. Its gradients are the same op with another `wanted`, so derivatives of any order need no other rule.
 ///
 /// The operands are the [others](Role::others) of `wanted`, of one compute type, and for the outputs an optional bias.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,7 +54,7 @@ struct Convolution {
     wanted: Role,
     sliding: Sliding,
     groups: usize,
-    /// By [`Role`].
+    /// The sizes of the images, the filters and the outputs, indexed by [`Role`].
     dims: [Dims; 3],
     kind: Kind,
 }
@@ -138,9 +139,9 @@ impl Op for Convolution {
         let Some(filters) = filters.filter(|&filters| !batch.is_per_sample(filters) && !batch.is_per_sample(2)) else {
             return Ok(None);
         };
-        let [images, kernel, outputs] = self.dims;
+        let [images, weight, outputs] = self.dims;
         let count = images[0] * batch.size;
-        let all = Self { dims: [images.with(0, count), kernel, outputs.with(0, count)], ..*self };
+        let all = Self { dims: [images.with(0, count), weight, outputs.with(0, count)], ..*self };
         batch.run(all, |i| if i == 1 - filters { batch.merged(i) } else { Ok(batch.operand(i).clone()) })
     }
 

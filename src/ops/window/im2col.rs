@@ -1,4 +1,4 @@
-//! The patches that a kernel covers as it slides over images. Taking them (im2col) and summing them back (col2im) are
+//! The patches that a window covers as it slides over images. Taking them (im2col) and summing them back (col2im) are
 //! each other's gradient, so convolution and pooling have derivatives of any order.
 use crate::autodiff::{Backward, Call, Op, Spec, Value, apply_in};
 use crate::device::Array;
@@ -8,14 +8,14 @@ use crate::shape::dims::{Dims, PerAxis};
 use crate::shape::layout::Layout;
 use crate::shape::sliding::Sliding;
 
-/// A view `[n, c, kernel height, kernel width, rows, columns]` of the patches of `images`, padded with `fill`.
+/// A view `[n, c, window height, window width, rows, columns]` of the patches of `images`, padded with `fill`.
 pub(crate) fn im2col(op: &'static str, images: &Value, sliding: Sliding, fill: f64) -> Result<Value> {
     sliding.checked(op, images.dims())?;
     let padded = pad_edges(op, images, Number::Float(fill), |axis| [sliding.padding[axis]; 2])?;
     apply_in(op, Im2Col { sliding: Sliding { padding: [0; 2], ..sliding } }, [&padded])
 }
 
-/// Images of these sizes, each element the sum of its places in `patches`. There is no padding.
+/// Sums `patches` back into images of the sizes `images`. `sliding` must have no padding.
 pub(crate) fn col2im(op: &'static str, patches: &Value, sliding: Sliding, images: &Dims) -> Result<Value> {
     apply_in(op, Col2Im { sliding, images: *images }, [patches])
 }
@@ -66,7 +66,7 @@ impl Op for Col2Im {
         Ok([call.operand(0).spec().with_dims(self.images)])
     }
 
-    /// One addition per position in the kernel, since the patches at one position do not overlap.
+    /// One addition per position in the window, since the patches at one position do not overlap.
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
         let (op, patches, Self { sliding, images }) = (call.name, call.array(0), self);
         let (dims, kind) = (patches.dims(), patches.kind());

@@ -1,4 +1,4 @@
-//! Pooling over one, two or three axes, with the sizes in types. Three are pooled plane by plane, and then in depth.
+//! Pooling over one, two or three axes, with the sizes in types. A volume is pooled plane by plane, and then in depth.
 use super::im2col::pad_edges;
 use super::pool_op::{maxima, means};
 use crate::autodiff::{Arg, Elementwise, Value};
@@ -26,14 +26,14 @@ impl<'x> Pooling<'x> {
     fn new(op: &'static str, x: &'x Value, window: WindowSpec) -> Result<Self> {
         let pooling = Self { op, x, window, outputs: window.outputs(op, x.dims())? };
         for axis in 0..window.rank() {
-            let (kernel, padding) = (window.kernel[axis], window.padding[axis]);
-            // Taps with gaps between them can step over a short axis.
+            let (kernel_size, padding) = (window.kernel[axis], window.padding[axis]);
+            // With dilation, a window's taps (the positions that it reads) can all miss a short axis.
             let may_step_over = window.dilation[axis] > x.dims()[2 + axis] && !x.is_empty();
-            if padding > kernel / 2
+            if padding > kernel_size / 2
                 || x.dims()[2 + axis] == 0
                 || (may_step_over && pooling.taps(axis, false).any(|taps| taps == 0))
             {
-                let rule = format!("with kernel {kernel} and padding {padding} a window would hold only padding");
+                let rule = format!("with kernel {kernel_size} and padding {padding} a window would hold only padding");
                 return Err(Error::invalid_shape(op, x.dims(), rule));
             }
         }
@@ -47,7 +47,8 @@ impl<'x> Pooling<'x> {
         (0..self.outputs[axis]).map(move |i| self.window.taps_in(axis, i, range.clone()))
     }
 
-    /// Pools `x`, the input in any element type, by a pooling of images. A last window that runs past the padding reads `fill`.
+    /// Pools `x`, which is the input in any element type, with the 2-D op `pool`. Past the padding, a window reads
+    /// `fill`.
     fn run(&self, x: &Value, fill: f64, pool: fn(&'static str, &Value, Sliding) -> Result<Value>) -> Result<Value> {
         let Self { op, window, outputs, .. } = *self;
         let overhang = |axis: usize| {
@@ -73,11 +74,12 @@ fn max_pool(x: &Value, window: WindowSpec) -> Result<Value> {
 fn avg_pool(x: &Value, window: WindowSpec, count_padding: bool) -> Result<Value> {
     let (op, pooling) = ("avg_pool", Pooling::new("avg_pool", x, window)?);
     let mut y = pooling.run(&x.widened(op)?, 0.0, means)?;
-    // So far every tap has counted. Those that should count are a product over the axes.
+    // `means` divided by the full window size. The number of taps that should count is a product over the axes.
     for axis in 0..if y.is_empty() { 0 } else { window.rank() } {
-        let kernel = window.kernel[axis];
-        if pooling.taps(axis, count_padding).any(|taps| taps != kernel) {
-            let factors: Vec<_> = pooling.taps(axis, count_padding).map(|taps| kernel as f64 / taps as f64).collect();
+        let kernel_size = window.kernel[axis];
+        if pooling.taps(axis, count_padding).any(|taps| taps != kernel_size) {
+            let factors: Vec<_> =
+                pooling.taps(axis, count_padding).map(|taps| kernel_size as f64 / taps as f64).collect();
             let along_axis = Dims::filled(window.rank() - axis, 1).with(0, factors.len());
             let factors = Value::from(Array::from_slice(op, x.backend(), &along_axis, &factors)?);
             let rescale = Elementwise::new(op, expr!(|mean, factor| mean * factor), y.kind());
@@ -92,7 +94,7 @@ type Pooled<S, W> = <S as Slide<W>>::Output<<S as Axis<1>>::Dim>;
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
         /// The largest of each window on the last one, two or three axes of `[n, c, ..]`, or NaN if it has one. The
-        /// first of a tie gets the gradient. The padding is at most half the kernel, and never wins.
+        /// first of a tie gets the gradient. The padding is at most half the kernel size, and is never the maximum.
         #[doc = example!(
             "let x = dev.tensor([[[1.0, 4.0, 3.0]]]);"
             "assert_eq!(x.max_pool(Window1::<2, 2>::default()).array(), [[[4.0]]]);"

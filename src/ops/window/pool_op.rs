@@ -1,5 +1,5 @@
 //! The ops behind every pooling: those over the height and width of images.
-use super::conv_op::spread;
+use super::conv_op::convolve_transposed;
 use super::im2col::im2col;
 use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, MapKernel, ReduceOp, Source};
@@ -11,13 +11,13 @@ use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::sliding::{Role, Sliding};
 
 /// The axes of im2col's patches that run over one window.
-fn kernel_axes() -> AxisSet {
+fn window_axes() -> AxisSet {
     [2, 3].into_iter().collect()
 }
 
 fn pooled(call: &Call, sliding: Sliding) -> Result<Spec> {
     let images = call.operand(0);
-    Ok(images.spec().with_dims(sliding.checked(call.name, images.dims())?.without(kernel_axes())))
+    Ok(images.spec().with_dims(sliding.checked(call.name, images.dims())?.without(window_axes())))
 }
 
 /// The mean of each window, with the padding as zeros.
@@ -47,15 +47,16 @@ impl Op for AvgPool {
     fn definition(&self, call: &Call) -> Result<Option<[Value; 1]>> {
         let (op, images) = (call.name, call.operand(0));
         let patches = im2col(op, &images.widened(op)?, self.sliding, 0.0)?;
-        let means = Reduction { op, x: &patches, axes: kernel_axes() }.mean()?;
-        Ok(Some([means.without(op, kernel_axes())?.cast(op, images.kind())?]))
+        let means = Reduction { op, x: &patches, axes: window_axes() }.mean()?;
+        Ok(Some([means.without(op, window_axes())?.cast(op, images.kind())?]))
     }
 
-    /// A depthwise convolution. Its weight is a power of two, so it rounds nothing, and the sum cannot overflow.
+    /// Runs as a depthwise convolution. The weight is a power of two, so it rounds nothing, and the sum cannot
+    /// overflow.
     fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let (op, images, [height, width]) = (call.name, call.operand(0), self.sliding.kernel);
         let (count, kind) = (height as f64 * width as f64, result.kind.compute());
-        // With few windows in a row, most lanes would be empty.
+        // With few windows in a row, most SIMD lanes would be empty.
         if !images.backend().tuning().has_depthwise_kernel || result.dims[3] < 4 || count > 1024.0 {
             return Ok(None);
         }
@@ -74,13 +75,13 @@ impl Op for AvgPool {
         Ok(Some([means.into_array(Because::OpHasRule)]))
     }
 
-    /// Each window gives its pixels an equal share: a transposed convolution by ones. That of a large window goes along
-    /// one side and then the other.
+    /// Each window's gradient is divided equally among its pixels, which is a transposed convolution by ones. For a
+    /// large window that is done along the width and then along the height.
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         let (op, Spec { dims: images, kind }, Sliding { kernel, stride, padding, dilation }) =
             (pass.name, pass.gradient_spec(0), self.sliding);
         let divide = Elementwise::new(op, expr!(|gradient, count| gradient / count), kind.compute());
-        let mut shares = divide.run(&mut [(&gradient).into(), (kernel[0] as f64 * kernel[1] as f64).into()])?;
+        let mut grad_inputs = divide.run(&mut [(&gradient).into(), (kernel[0] as f64 * kernel[1] as f64).into()])?;
         let is_small = kernel.iter().all(|&size| size <= 5);
         for sides in if is_small { &[[true, true]][..] } else { &[[false, true], [true, false]] } {
             let only = |pair: [usize; 2], neutral| [0, 1].map(|side| if sides[side] { pair[side] } else { neutral });
@@ -90,11 +91,12 @@ impl Op for AvgPool {
                 padding: only(padding, 0),
                 dilation: only(dilation, 1),
             };
-            let ones = shares.full_of(op, &[images[1], 1, sliding.kernel[0], sliding.kernel[1]][..].into(), 1)?;
-            let size = |side: usize| if sides[side] { images[2 + side] } else { shares.dims()[2 + side] };
-            shares = spread(op, &shares, &ones, sliding, images.with(2, size(0)).with(3, size(1)))?;
+            let ones = grad_inputs.full_of(op, &[images[1], 1, sliding.kernel[0], sliding.kernel[1]][..].into(), 1)?;
+            let size = |side: usize| if sides[side] { images[2 + side] } else { grad_inputs.dims()[2 + side] };
+            grad_inputs =
+                convolve_transposed(op, &grad_inputs, &ones, sliding, images.with(2, size(0)).with(3, size(1)))?;
         }
-        pass.give(0, shares.cast(op, kind)?)
+        pass.give(0, grad_inputs.cast(op, kind)?)
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
@@ -126,9 +128,9 @@ impl Op<2> for MaxPool {
     fn definition(&self, call: &Call) -> Result<Option<[Value; 2]>> {
         let (op, images) = (call.name, call.operand(0));
         let patches = im2col(op, images, self.sliding, f64::NEG_INFINITY)?.into_array(Because::Discrete);
-        let maxima = patches.reduced(op, kernel_axes(), ReduceOp::Max, images.kind())?;
+        let maxima = patches.reduced(op, window_axes(), ReduceOp::Max, images.kind())?;
         let places = first_places(op, &patches, &maxima, self.sliding, images.dims())?;
-        Ok(Some([Value::from(maxima).without(op, kernel_axes())?, Value::from(places).without(op, kernel_axes())?]))
+        Ok(Some([Value::from(maxima).without(op, window_axes())?, Value::from(places).without(op, window_axes())?]))
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
@@ -143,10 +145,10 @@ impl Op<2> for MaxPool {
         let (op, images) = (pass.name, pass.gradient_spec(0).dims);
         let positions = pass.result(1).into_array(Because::OpHasRule);
         if !pass.options.traced
-            && let Some(share) =
+            && let Some(grad_input) =
                 gradient.array(Because::OpHasRule).max_pool_gradient(op, self.sliding, &positions, &images)?
         {
-            return pass.give(0, share.into());
+            return pass.give(0, grad_input.into());
         }
         let planes = |dims: &Dims| Dims::from(&[dims[0], dims[1], dims[2] * dims[3]][..]);
         let flat = |x: &Value| x.reshape(op, &planes(x.dims()));

@@ -70,14 +70,14 @@ impl ResizeOptions {
 }
 
 /// One spatial axis that changes its size, seen as `[outer, old, inner]`.
-struct Lines {
+struct ResizedAxis {
     op: &'static str,
     x: Value,
     old: usize,
     new: usize,
 }
 
-impl Lines {
+impl ResizedAxis {
     /// `[outer, taps, new, inner]`, where tap `k` of output `i` is the input at `position(k, i)`.
     fn taps(&self, taps: usize, position: impl Fn(usize, usize) -> usize) -> Result<Value> {
         let Self { op, ref x, new, .. } = *self;
@@ -98,13 +98,13 @@ impl Lines {
     fn weighted(&self, taps: usize, tap: impl Fn(usize, usize) -> (usize, f64)) -> Result<Value> {
         let (picked, weights) = (self.taps(taps, |k, i| tap(k, i).0)?, self.weights(taps, |k, i| tap(k, i).1)?);
         let (op, first) = (self.op, picked.narrowed(self.op, 1, 0, 1).detached(Because::Discrete));
-        // A tap without weight must not bring in an infinity, as NaN. Halves keep a partial sum from overflowing.
+        // A weight of 0 times infinity must not give NaN. The weights are halved, so that no partial sum overflows.
         let term = Elementwise::new(op, expr!(|x, weight| weight.equal(0).choose(0, x) * (weight * 0.5)), Kind::F64);
         let half = term.summed(&[(&picked).into(), (&weights).into()], AxisSet::one(1))?;
         if self.x.kind() != Kind::F64 {
             return Elementwise::new(op, expr!(|half| half * 2.0), Kind::F64).of([&half])?.cast(op, self.x.kind());
         }
-        // The rounded weights do not add up to 1, and no wider type hides that. Equal taps must still give their value.
+        // Rounded weights do not sum to exactly 1, which shows in `f64`. Where all taps are equal, return their value.
         let differs = Elementwise::new(op, expr!(|x, first| x.not_equal(first).0), Kind::F64);
         let others =
             differs.summed(&[(&picked.detached(Because::Discrete)).into(), (&first).into()], AxisSet::one(1))?;
@@ -128,8 +128,9 @@ impl Lines {
             if before.1 <= after.1 { [before, after] } else { [after, before] }
         };
         let [near, far] = [0, 1].map(|k| self.taps(1, |_, i| near_then_far(i)[k].0));
-        let share = self.weights(1, |_, i| near_then_far(i)[0].1)?.cast(op, x.kind())?;
-        Elementwise::new(op, expr!(|near, far, share| near.toward(far, share)), x.kind()).of([&near?, &far?, &share])
+        let fraction = self.weights(1, |_, i| near_then_far(i)[0].1)?.cast(op, x.kind())?;
+        Elementwise::new(op, expr!(|near, far, fraction| near.toward(far, fraction)), x.kind())
+            .of([&near?, &far?, &fraction])
     }
 
     fn interpolated(&self, options: ResizeOptions) -> Result<Value> {
@@ -176,7 +177,7 @@ impl Lines {
         })
     }
 
-    /// By position, so that a tie's gradient goes to the first element alone.
+    /// Gathers at the argmax, so that a tie's gradient goes to the first element alone.
     fn maxima(&self) -> Result<Value> {
         let op = self.op;
         let windows = self.taps(self.widest_window(), |k, i| self.in_window(k, i))?.permuted(&[0, 2, 3, 1][..].into());
@@ -202,7 +203,12 @@ fn cubic_weight(distance: f64) -> f64 {
 }
 
 /// Runs `change` on each spatial axis whose size differs, last axis first. Half types compute in `f32`.
-fn each_axis(op: &'static str, x: &Value, size: &[usize], change: impl Fn(&Lines) -> Result<Value>) -> Result<Value> {
+fn each_axis(
+    op: &'static str,
+    x: &Value,
+    size: &[usize],
+    change: impl Fn(&ResizedAxis) -> Result<Value>,
+) -> Result<Value> {
     if !(1..=3).contains(&size.len()) || x.rank() != size.len() + 2 {
         let rule = "it needs [n, c, ..] with one to three spatial axes, and a new size for each";
         return Err(Error::incompatible(op, x.dims(), size, rule));
@@ -215,10 +221,10 @@ fn each_axis(op: &'static str, x: &Value, size: &[usize], change: impl Fn(&Lines
         let (sizes, new) = (*y.dims(), size[axis - 2]);
         if sizes[axis] != new {
             let around = [sizes[..axis].iter().product(), sizes[axis], sizes[axis + 1..].iter().product()];
-            // A result that cannot be held is refused before its positions are worked out.
+            // Check that the result fits in memory before computing its indices.
             Array::reserve(op, x.backend(), &sizes.with(axis, new), y.kind())?;
-            let lines = Lines { op, x: y.reshape(op, &around)?, old: sizes[axis], new };
-            y = change(&lines)?.reshape(op, &sizes.with(axis, new))?;
+            let resized = ResizedAxis { op, x: y.reshape(op, &around)?, old: sizes[axis], new };
+            y = change(&resized)?.reshape(op, &sizes.with(axis, new))?;
         }
     }
     y.cast(op, x.kind())
@@ -229,7 +235,7 @@ fn resize(x: &Value, size: &[usize], options: ResizeOptions) -> Result<Value> {
         let reason = "`align_corners` goes with the linear and cubic modes, not with nearest";
         return Err(Error::argument("resize", reason));
     }
-    each_axis("resize", x, size, |lines| lines.interpolated(options))
+    each_axis("resize", x, size, |resized| resized.interpolated(options))
 }
 
 impl<S: Shape, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
@@ -253,7 +259,7 @@ impl<S: Shape, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
         #[doc = example!("assert_eq!(dev.tensor([[[1.0, 3.0, 7.0]]]).adaptive_avg_pool((Const::<2>,)).array(), [[[2.0, 5.0]]]);")]
         fn adaptive_avg_pool | try_adaptive_avg_pool[Size: Shape](&self, size: Size) -> Tensor<<S as WithSpatial<Size>>::Output, E, D, T>
         where [S: WithSpatial<Size>] {
-            each_axis("adaptive_avg_pool", &self.value, &size.to_dyn(), Lines::means)
+            each_axis("adaptive_avg_pool", &self.value, &size.to_dyn(), ResizedAxis::means)
         }
 
         /// The maxima of the windows of [`adaptive_avg_pool`](Self::adaptive_avg_pool). NaN wins, and a tie's gradient
@@ -261,7 +267,7 @@ impl<S: Shape, E: Float, D: Device, T: Tape> Tensor<S, E, D, T> {
         #[doc = example!("assert_eq!(dev.tensor([[[1.0, 3.0, 7.0]]]).adaptive_max_pool((Const::<2>,)).array(), [[[3.0, 7.0]]]);")]
         fn adaptive_max_pool | try_adaptive_max_pool[Size: Shape](&self, size: Size) -> Tensor<<S as WithSpatial<Size>>::Output, E, D, T>
         where [S: WithSpatial<Size>] {
-            each_axis("adaptive_max_pool", &self.value, &size.to_dyn(), Lines::maxima)
+            each_axis("adaptive_max_pool", &self.value, &size.to_dyn(), ResizedAxis::maxima)
         }
     }
 }

@@ -5,7 +5,8 @@ use crate::shape::{Broadcast, Dim, DynShape, Joined, One, Shape};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct At<const A: isize>;
 
-/// A shape that has axis `A`; a negative `A` counts from the end. The law lets `x - x.mean_keep::<A>()` be generic.
+/// A shape that has axis `A`; a negative `A` counts from the end. The `Broadcast` supertrait lets generic code write
+/// `x - x.mean_keep::<A>()`.
 #[diagnostic::on_unimplemented(
     message = "shape `{Self}` has no axis {A}",
     label = "axes count from 0, or from -1 at the end"
@@ -15,7 +16,7 @@ pub trait Axis<const A: isize>: Shape + Broadcast<<Self as Axis<A>>::Kept, Outpu
     type Dim: Dim;
     /// The shape without that axis.
     type Removed: Shape;
-    /// The shape with that axis reduced to a [`One`](struct@One) that remembers it.
+    /// The shape with that axis reduced to a [`One`](struct@One) that records what size it replaced.
     type Kept: Axis<A, Removed = Self::Removed> + Broadcast<Self, Output = Self>;
     /// The shape with `X` in place of that axis.
     type Resized<X: Dim>: Axis<A, Removed = Self::Removed>;

@@ -59,11 +59,11 @@ pub trait HasAxes<Key, Places>: Shape {
     type Picked: Shape;
     /// The shape without them.
     type Removed: Shape;
-    /// The shape with each of them reduced to a [`One`](struct@One) that remembers it.
+    /// The shape with each of them reduced to a [`One`](struct@One) that records what size it replaced.
     type Kept: Shape;
     /// The shape with `X` in place of the last of them, and without the others.
     type Merged<X: Dim>: Shape;
-    /// In the order given. Those of a `DynShape` are not checked yet.
+    /// The positions of the axes, in the order given. For a `DynShape` they may be out of range.
     #[doc(hidden)]
     fn picked(rank: usize) -> PerAxis<isize>;
 }
@@ -94,7 +94,7 @@ where
     }
 }
 
-/// The key, and the places, of axes that are numbers at run time.
+/// The `Key` and the `Places` of axes that are given as numbers at run time.
 pub struct Numbered;
 
 #[diagnostic::do_not_recommend]
@@ -126,17 +126,17 @@ macro_rules! permutations {
 }
 permutations!(A B; A B C; A B C D; A B C D E; A B C D E F;);
 
-/// The places of a tuple or a range of axes.
+/// The `Places` of a tuple or a range of axes: their positions, which the compiler infers.
 pub struct Several<Places>(Places);
 
-/// A shape, and the mask of the axes that a tuple or a range picks in it.
+/// Computes the mask of the axes that a tuple or a range picks in this shape.
 pub trait Marks<Key, Places>: Shape {
     /// A shape of this rank, with `One` for each picked axis and `usize` for the others.
     type Mask;
     fn marked(rank: usize) -> PerAxis<isize>;
 }
 
-/// A mask, and the same with axis `A` picked too. An axis that is picked already does not fit.
+/// Adds axis `A` to a mask. It has no impl for an axis that is picked already.
 pub trait Mark<const A: isize> {
     type With;
 }
@@ -188,12 +188,12 @@ impl<S: Shape<Loose: Everything>> Marks<RangeFull, ()> for S {
     }
 }
 
-/// A mask of one axis, and the mask of that axis and all that follow.
+/// Extends a mask of one axis to all the axes that follow.
 pub trait Onward {
     type Mask;
 }
 
-/// A mask of no axis, and the mask of all.
+/// Turns a mask of no axis into the mask of all.
 pub trait Everything {
     type Mask;
 }

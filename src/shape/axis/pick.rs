@@ -45,7 +45,7 @@ impl<F: Fn(usize) -> N, N: Named> PickAxis for F {
 mod sealed {
     use super::*;
 
-    /// The crate's own `Sealed` cannot be given to every [`PickAxis`], since names have it already.
+    /// A blanket impl of the crate's `Sealed` for every [`PickAxis`] would overlap with the impls that names have.
     pub trait Sealed {}
 
     impl<A: PickAxis> Sealed for A {}
@@ -76,7 +76,7 @@ when_no_axis! {
         type Index;
         #[doc(hidden)]
         fn positions(index: &Self::Index) -> &[usize];
-        /// The axes, if the value holds them and not the type.
+        /// The positions of the axes, if they are run-time numbers. `None` if the type determines them.
         #[doc(hidden)]
         fn numbers(&self, _rank: usize) -> Option<Numbers> {
             None

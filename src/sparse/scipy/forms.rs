@@ -17,7 +17,7 @@ pub(super) struct Positions([Vec<i64>; 2]);
 
 impl Positions {
     fn collect(most: usize, positions: impl Iterator<Item = (i64, i64)>) -> Result<Self> {
-        let mut axes = (fallible::room(OP, most)?, fallible::room(OP, most)?);
+        let mut axes = (fallible::with_capacity(OP, most)?, fallible::with_capacity(OP, most)?);
         axes.extend(positions);
         Ok(Self(axes.into()))
     }
@@ -32,7 +32,7 @@ impl Positions {
         Value::stack(OP, &[&rows?, &columns?][2 - rank..], 0)
     }
 
-    /// The CSR form, of `rows` rows. What follows the last row in `columns` is spare capacity.
+    /// The CSR form, of `rows` rows. What follows the last row in `columns` is unused capacity.
     pub(super) fn compressed(rows: usize, starts: &[i64], mut columns: Vec<i64>) -> Result<Self> {
         let stored = columns.len();
         if starts.len().checked_sub(1) != Some(rows) {

@@ -60,7 +60,7 @@ impl<R: Read + Seek> Reader<'_, R> {
         self.integers(name, 1)?.array(Because::ReadOut).to_vec(OP)
     }
 
-    /// Three letters, as bytes or, before SciPy 1.0, as UTF-32.
+    /// Reads the name of the sparse format: three letters, stored as bytes or, before SciPy 1.0, as UTF-32.
     fn format(&mut self) -> Result<String> {
         self.member("format", |member, len| {
             let header = Header::read(member, len)?;
@@ -99,7 +99,7 @@ impl<R: Read + Seek> Reader<'_, R> {
         Positions::compressed(lines, &starts, across)
     }
 
-    /// The indices of the entries, and their values with a column for each part.
+    /// The indices of the entries, and their values with one column if real and two if complex.
     fn entries(&mut self, form: &str, dims: &Dims) -> Result<(Value, Value)> {
         let data_rank = match form {
             "coo" | "csr" | "csc" => 1,

@@ -9,13 +9,14 @@ pub(super) const OP: &str = "attention";
 // The positions of the optional operands, which follow the queries, the keys and the values.
 pub(super) const MASK: usize = 3;
 pub(super) const BIAS: usize = 4;
-/// An `i64` that replaces the seed of the dropout. An op's attributes are the same on every call of a plan and for every
-/// sample of a batch, so there the seed is an operand.
+/// An `i64` that replaces the dropout's seed. Under `compile` and `vmap` the seed must be an operand, since an op's
+/// attributes are the same on every call and for every sample.
 pub(super) const SEED: usize = 5;
-/// The position at which a [`Derivative`] has the gradient of the mixed values.
+/// The position at which a [`Derivative`] has the gradient of attention's output.
 pub(super) const GRADIENT: usize = 6;
 
-/// Its results are the mixed values, and what the kernel's gradient needs of each softmax. The definition leaves that NaN.
+/// The attention op. Its results are the output, and statistics of each softmax that the backward kernel needs. The
+/// definition fills the statistics with NaN.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Attend {
     /// Query `i` sees keys `j <= i + diagonal`.
@@ -69,9 +70,9 @@ impl Attend {
         let batch = dims::broadcast(OP, query_batch, key_batch).map_err(|_| misfit(keys))?;
         let scores: Dims = batch.iter().copied().chain([rows, cols]).collect();
         for (i, what) in [(MASK, "mask"), (BIAS, "bias")] {
-            if let Some(odd) = operand(i).filter(|given| !given.layout().stretches_to(&scores)) {
+            if let Some(wrong) = operand(i).filter(|given| !given.layout().stretches_to(&scores)) {
                 let rule = format!("the {what} must broadcast to the scores");
-                return Err(Error::incompatible(OP, &scores, odd.dims(), rule));
+                return Err(Error::incompatible(OP, &scores, wrong.dims(), rule));
             }
         }
         let batch = dims::broadcast(OP, &batch, value_batch).map_err(|_| misfit(values))?;

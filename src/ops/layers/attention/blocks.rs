@@ -1,4 +1,4 @@
-//! Cutting attention into blocks of queries, so that what is stored per score exists for one block at a time.
+//! Splits attention into blocks of queries, so that only one block's scores are in memory at a time.
 use super::attend::OP;
 use crate::autodiff::{Because, Spec, Value};
 use crate::device::Array;
@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 
-/// What the last axis but one of an operand or a result counts.
+/// Whether axis -2 of an operand or a result runs over the queries or the keys.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rows {
     Queries,
@@ -44,7 +44,7 @@ impl Block {
         self.starts[self.starts.len() - 1]
     }
 
-    /// The part of `layout` that this block uses, which is all of an axis that broadcasts.
+    /// The part of `layout` that this block uses. An axis of size 1 broadcasts, and is not cut.
     fn window(&self, layout: &Layout, rows: Rows) -> Layout {
         let rank = layout.dims.len();
         let cut = rank.saturating_sub(if rows == Rows::Keys { 2 } else { 1 });
@@ -61,8 +61,8 @@ impl Block {
     }
 }
 
-/// The sums over `blocks` of the parts that `each` gives of `results`. A part may have more batch axes than its
-/// result, and another float type. The parts of an only block are given as they are.
+/// Runs `each` on every block, and adds its parts into totals with the sizes of `results`. A part may have more batch
+/// axes than its total, and another float type. With only one block, its parts are returned as they are.
 pub(super) fn summed(
     blocks: &[Block],
     results: &[(Spec, Rows)],

@@ -1,4 +1,4 @@
-//! One block of attention as products and a softmax. It runs on any device and any values, to any order.
+//! One block of attention as products and a softmax. It works on any device, for any values, and to any order.
 use super::attend::{Attend, BIAS, MASK, OP, matrices, required};
 use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::{Array, Backend, Dropping, ReduceOp};
@@ -11,7 +11,7 @@ use crate::ops::layout::triangle::lower_mask;
 use crate::ops::reduce::reduction::FINITE;
 use crate::shape::dims::{AxisSet, Dims};
 
-/// The mixed values, for operands of a compute type. `per_query` has the sizes `[batch.., queries]`.
+/// Computes attention on operands that are `f32` or `f64`. `per_query` has the sizes `[batch.., queries]`.
 pub(super) fn attend(op: &Attend, operands: &[Option<Value>], per_query: &Dims) -> Result<Value> {
     let [queries, keys, values] = required(operands);
     let ((_, rows, _), (_, cols, _), wide) = (matrices(queries)?, matrices(keys)?, queries.kind());
@@ -34,24 +34,24 @@ pub(super) fn attend(op: &Attend, operands: &[Option<Value>], per_query: &Dims) 
         .try_fold(first, |a, b| Elementwise::mask(OP, expr!(|a, b| (Cond(a) & Cond(b)).0), Kind::Bool).of([&a, &b]))?;
 
     let keys_axis = mask.rank().checked_sub(1).map(AxisSet::one).unwrap_or_default();
-    let sees = Reduction { op: OP, x: &mask, axes: keys_axis }.extreme(ReduceOp::Max)?;
-    let masked = Masked { mask, sees, steps };
-    let mut mixed = if are_moderate([queries, keys, values])? {
+    let sees_a_key = Reduction { op: OP, x: &mask, axes: keys_axis }.extreme(ReduceOp::Max)?;
+    let masked = Masked { mask, sees_a_key, steps };
+    let mut output = if have_finite_squares([queries, keys, values])? {
         masked.weights(queries.matmul(OP, &keys.t(), wide)?)?.matmul(OP, values, wide)?
     } else {
-        masked.mix_carefully(queries, keys, values)?
+        masked.attend_with_non_finite(queries, keys, values)?
     };
-    choice(OP, wide).run(&mut [(&masked.sees).into(), Arg::Spare(&mut mixed), 0.0.into()])
+    choice(OP, wide).run(&mut [(&masked.sees_a_key).into(), Arg::Spare(&mut output), 0.0.into()])
 }
 
-/// Which of the weights, of sizes `dims`, stay.
+/// The dropout mask: true for each attention weight that is kept.
 fn kept_weights(dropping: Dropping, backend: &Backend, dims: &Dims) -> Result<Array> {
     let cols = dims[dims.len() - 1];
     let mut places = (0..).flat_map(|row| (0..cols).map(move |col| (dropping.row_key(row), col)));
     Array::from_fn(OP, backend, dims, || places.next().is_some_and(|(row_key, col)| dropping.keeps(row_key, col)))
 }
 
-/// From products to weights.
+/// The steps from query-key products to attention weights: scale, bias, softmax and dropout.
 struct Steps {
     scale: f64,
     bias: Option<Value>,
@@ -75,9 +75,9 @@ impl Steps {
     }
 }
 
-/// Whether all squares are finite. If so, whatever is masked out becomes 0 when it is multiplied by 0. On a GPU it
-/// would wait for the device, so there it says no.
-fn are_moderate(operands: [&Value; 3]) -> Result<bool> {
+/// Whether the sum of each operand's squares is finite. If so, no product overflows, and a weight of 0 removes what is
+/// masked out. On a GPU the answer would mean waiting for the device, so there it is always false.
+fn have_finite_squares(operands: [&Value; 3]) -> Result<bool> {
     if operands[0].backend().tuning().reading_waits {
         return Ok(false);
     }
@@ -97,20 +97,22 @@ fn are_moderate(operands: [&Value; 3]) -> Result<bool> {
 struct Masked {
     mask: Value,
     /// Whether a query sees any key.
-    sees: Value,
+    sees_a_key: Value,
     steps: Steps,
 }
 
 impl Masked {
     fn weights(&self, scores: Value) -> Result<Value> {
         // A row of only -inf would make the softmax, and then every gradient, NaN.
-        let masked = expr!(|scores, mask, sees| Cond(mask).choose(scores, Cond(sees).choose(f64::NEG_INFINITY, 0)));
-        let args = &mut [Arg::Spare(&mut self.steps.scaled(scores)?), (&self.mask).into(), (&self.sees).into()];
+        let masked =
+            expr!(|scores, mask, sees_a_key| Cond(mask).choose(scores, Cond(sees_a_key).choose(f64::NEG_INFINITY, 0)));
+        let args = &mut [Arg::Spare(&mut self.steps.scaled(scores)?), (&self.mask).into(), (&self.sees_a_key).into()];
         self.steps.weights(Elementwise::new(OP, masked, self.steps.wide).run(args)?)
     }
 
-    /// Multiplies the finite elements alone, and then adds the others to just the queries that see them.
-    fn mix_carefully(&self, queries: &Value, keys: &Value, values: &Value) -> Result<Value> {
+    /// Attention for operands that may hold NaN or infinity. It multiplies only the finite elements, and then adds the
+    /// others to the outputs of the queries that see them.
+    fn attend_with_non_finite(&self, queries: &Value, keys: &Value, values: &Value) -> Result<Value> {
         let wide = self.steps.wide;
         let finite = |x: &Value| Elementwise::new(OP, expr!(|x| x.is_finite().choose(x, 0)), wide).of([x]);
         let scores = finite(queries)?.matmul(OP, &finite(keys)?.t(), wide)?;
@@ -118,18 +120,18 @@ impl Masked {
         let restore = Elementwise::new(OP, expr!(|scores, raw| scores + raw.is_finite().choose(0, raw)), wide);
         let weights = self.weights(restore.of([&scores, &raw])?)?;
         let seen = Elementwise::new(OP, expr!(|mask, weights| Cond(mask).choose(weights, 0)), wide);
-        let mixed = seen.of([&self.mask, &weights])?.matmul(OP, &finite(values)?, wide)?;
+        let output = seen.of([&self.mask, &weights])?.matmul(OP, &finite(values)?, wide)?;
 
-        // NaN counts as both infinities, whose sum it is.
+        // Count the infinities of each sign that a query sees. NaN counts as both, since `inf - inf` is NaN.
         let mask = self.mask.cast(OP, wide)?.broadcast_to(OP, weights.dims())?;
         let count = |is_infinite| {
             mask.matmul(OP, &Elementwise::new(OP, is_infinite, wide).of([&values.detached(Because::Discrete)])?, wide)
         };
         let above = count(expr!(|v| (!v.less(f64::INFINITY)).0))?;
         let below = count(expr!(|v| (!v.greater(f64::NEG_INFINITY)).0))?;
-        let restore = expr!(|mixed, above, below| {
-            mixed + above.greater(0).choose(f64::INFINITY, 0) + below.greater(0).choose(f64::NEG_INFINITY, 0)
+        let restore = expr!(|output, above, below| {
+            output + above.greater(0).choose(f64::INFINITY, 0) + below.greater(0).choose(f64::NEG_INFINITY, 0)
         });
-        Elementwise::new(OP, restore, wide).of([&mixed, &above, &below])
+        Elementwise::new(OP, restore, wide).of([&output, &above, &below])
     }
 }

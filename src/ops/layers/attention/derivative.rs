@@ -12,13 +12,13 @@ use crate::error::Result;
 use crate::ops::vjp::give_summed;
 use crate::shape::dims::Dims;
 
-/// The results of one op: enough for the queries, the keys, the values and the bias. Those not in use are empty.
+/// The number of results: a gradient each for the queries, keys, values and bias. Those not in use are empty.
 const RESULTS: usize = 4;
 /// The fewest queries in a block of the definition, which reads all keys and values again for each block.
 const MIN_QUERIES: usize = 16;
 
-/// Order 0 is attention itself. The operands of each further order are those of the last, and then a gradient for each
-/// result of the last. Its results are the gradients of some of those operands, in the compute type.
+/// A derivative of attention, where order 0 is attention itself. Order `n` takes the operands of order `n - 1`, and
+/// then a gradient for each of that order's results. It returns the gradients of some operands, in the compute type.
 #[derive(Clone, Debug)]
 pub(super) struct Derivative {
     attend: Attend,
@@ -37,19 +37,19 @@ impl Derivative {
         Self { attend: self.attend, orders: self.orders.iter().cloned().chain([wanted.into()]).collect() }
     }
 
-    /// Gives each wanted operand its share, from the gradients of this order's results.
-    pub(super) fn give_shares(&self, pass: &mut Backward, gradients: &[Value]) -> Result<()> {
+    /// Passes each operand that needs one its gradient, given the gradients of this order's results.
+    pub(super) fn give_gradients(&self, pass: &mut Backward, gradients: &[Value]) -> Result<()> {
         let operands = pass.saved_operands();
         let wanted: Vec<_> = (0..operands.len()).filter(|&operand| pass.wants(operand)).collect();
         for wanted in wanted.chunks(RESULTS) {
             let args = operands.iter().map(|operand| operand.as_ref().into()).chain(gradients.iter().map(Arg::from));
-            let shares = Call::new(OP, &mut args.collect::<Vec<_>>()).run(self.by(wanted))?;
-            wanted.iter().zip(shares).try_for_each(|(&operand, share)| give_summed(pass, operand, &share))?;
+            let grads = Call::new(OP, &mut args.collect::<Vec<_>>()).run(self.by(wanted))?;
+            wanted.iter().zip(grads).try_for_each(|(&operand, grad)| give_summed(pass, operand, &grad))?;
         }
         Ok(())
     }
 
-    /// The results by the definition, which stores the scores of one block. The operands have no history.
+    /// Computes the results from the definition, a block of scores at a time. The operands must be detached.
     pub(super) fn by_definition(&self, operands: &[Option<Value>]) -> Result<Vec<Value>> {
         let [queries, keys, values] = required(operands);
         let least = queries.backend().tuning().launch_elements;
@@ -62,13 +62,13 @@ impl Derivative {
         })
     }
 
-    /// The results of order 1 by the device's kernel, from what its forward kernel gave. They may have all the batch
-    /// axes, and the type of the operands.
+    /// Computes first derivatives with the device's kernel, given the results of its `forward` kernel. They may still
+    /// have all the batch axes, and the operands' element type.
     pub(super) fn by_kernel(&self, operands: &[Option<Value>], forward: [&Array; 2]) -> Result<Vec<Value>> {
         let (wanted, [queries, keys, values]) = (&self.orders[0], required(operands));
         let ((_, rows, _), (_, cols, width), (.., value_width)) =
             (matrices(queries)?, matrices(keys)?, matrices(values)?);
-        // The kernel writes a gradient for each use of an operand, so a block ends before those outgrow the operands.
+        // The kernel writes a gradient for each use of a broadcast operand. Blocks keep those near the operands' size.
         let (size, least) = (elements([queries, keys, values]), 2 * keys.backend().tuning().launch_elements);
         let heads = size.saturating_mul(8).max(least) / cols.saturating_mul(width + value_width).max(1);
         let bias = operands[BIAS].as_ref().filter(|_| wanted.contains(&BIAS));
@@ -78,15 +78,15 @@ impl Derivative {
             let forward = forward.map(|result| block.of(result, Rows::Queries));
             let gradient = operands[GRADIENT].as_ref().expect("order 1 has a gradient").array(Because::OpHasRule);
             let attention = part.attend.for_kernel(|i| operands[i].as_ref());
-            let Some((shares, scores)) = attention.gradients(OP, forward.each_ref(), gradient, bias.is_some())? else {
+            let Some((grads, scores)) = attention.gradients(OP, forward.each_ref(), gradient, bias.is_some())? else {
                 return part.by_definition(operands);
             };
-            let share = |&operand: &usize| shares.get(operand).or(scores.as_ref()).expect("it is the bias").clone();
-            Ok(wanted.iter().map(share).map(Value::from).collect())
+            let grad = |&operand: &usize| grads.get(operand).or(scores.as_ref()).expect("it is the bias").clone();
+            Ok(wanted.iter().map(grad).map(Value::from).collect())
         })
     }
 
-    /// Sums what `each` gives for blocks of at most `most` queries, from this op and its operands cut to the block.
+    /// Sums `each` over blocks of at most `most` queries. It receives this op and its operands, cut to the block.
     fn over_blocks(
         &self,
         operands: &[Option<Value>],
@@ -94,15 +94,15 @@ impl Derivative {
         each: impl Fn(&Self, &Block, &[Option<Value>]) -> Result<Vec<Value>>,
     ) -> Result<Vec<Value>> {
         let attend = self.attend.seeded(operands[SEED].as_ref())?;
-        let [mixed, _] = attend.results(|i| operands[i].as_ref())?;
-        // The gradient of a value is cut as that value is.
+        let [output, _] = attend.results(|i| operands[i].as_ref())?;
+        // A gradient is cut into blocks along the same axis as the value that it belongs to.
         let mut rows = vec![Rows::Queries, Rows::Keys, Rows::Keys, Rows::Queries, Rows::Queries, Rows::Queries];
-        let mut results = vec![(mixed.with_kind(mixed.kind.compute()), Rows::Queries)];
+        let mut results = vec![(output.with_kind(output.kind.compute()), Rows::Queries)];
         for wanted in &self.orders {
             rows.extend(results.iter().map(|&(_, rows)| rows));
             results = wanted.iter().map(|&i| (gradient_spec(operands[i].as_ref()), rows[i])).collect();
         }
-        summed(&Block::cut(&mixed.dims[..mixed.dims.len() - 1].into(), most), &results, |block| {
+        summed(&Block::cut(&output.dims[..output.dims.len() - 1].into(), most), &results, |block| {
             let own = |(i, x): (usize, &Option<Value>)| {
                 x.as_ref().filter(|_| i != SEED).map(|x| Value::from(block.of(x.array(Because::OpHasRule), rows[i])))
             };
@@ -118,18 +118,18 @@ impl Derivative {
         self.orders.last().expect("order 0 is run as `Attend`")
     }
 
-    /// `shares` as the results of this op.
-    fn finished(shares: Vec<Value>, specs: &[Spec; RESULTS]) -> Result<[Value; RESULTS]> {
-        let result = |(i, Spec { dims, kind }): (usize, &Spec)| match shares.get(i) {
-            Some(share) => share.sum_to(OP, dims, *kind),
-            None => shares[0].full_of(OP, dims, 0)?.cast(OP, *kind),
+    /// Sums `grads` to the sizes and types in `specs`, and fills the unused results.
+    fn finished(grads: Vec<Value>, specs: &[Spec; RESULTS]) -> Result<[Value; RESULTS]> {
+        let result = |(i, Spec { dims, kind }): (usize, &Spec)| match grads.get(i) {
+            Some(grad) => grad.sum_to(OP, dims, *kind),
+            None => grads[0].full_of(OP, dims, 0)?.cast(OP, *kind),
         };
         let results = specs.iter().enumerate().map(result).collect::<Result<Vec<_>>>()?;
         Ok(std::array::from_fn(|i| results[i].clone()))
     }
 }
 
-/// The results of the last of `orders` for one block, whose queries have the sizes `queries`.
+/// Computes the last of `orders` for one block by nested autodiff. `queries` has the block's sizes.
 fn differentiated(
     attend: &Attend,
     orders: &[Vec<usize>],
@@ -181,8 +181,8 @@ impl Op<RESULTS> for Derivative {
         }
         let attention = self.attend.seeded(call.optional(SEED))?.for_kernel(|i| call.optional(i));
         let Some(forward) = attention.run(OP, call.operand(GRADIENT).dims())? else { return Ok(None) };
-        let shares = self.by_kernel(&constants(call), forward.each_ref())?;
-        Ok(Some(Self::finished(shares, specs)?.map(|share| share.into_array(Because::OpHasRule))))
+        let grads = self.by_kernel(&constants(call), forward.each_ref())?;
+        Ok(Some(Self::finished(grads, specs)?.map(|grad| grad.into_array(Because::OpHasRule))))
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -190,7 +190,7 @@ impl Op<RESULTS> for Derivative {
     }
 
     fn vjp(&self, pass: &mut Backward, gradients: [Value; RESULTS]) -> Result<()> {
-        self.give_shares(pass, &gradients[..self.wanted().len()])
+        self.give_gradients(pass, &gradients[..self.wanted().len()])
     }
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; RESULTS]>> {

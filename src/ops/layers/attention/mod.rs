@@ -19,8 +19,8 @@ use names::check_keys;
 pub(crate) use names::check_stretch;
 use rand::Rng;
 
-/// Which keys each query sees. A query that sees none gives zeros, and has no gradient. What a query does
-/// not see has no effect on it, even if that is NaN.
+/// The options of attention: mainly, which keys each query sees. A query that sees none gives zeros, and has no
+/// gradient. What a query does not see has no effect on it, even if that is NaN.
 ///
 /// `M` is the shape of the mask, which the compiler checks against the scores. It is [`DynShape`] until there is one.
 #[derive(Clone, Debug)]
@@ -36,12 +36,13 @@ pub struct AttentionOptions<D: Device = Cpu, M: Shape = DynShape> {
     /// With `causal`, query `i` sees keys `j <= i + offset`; by default 0. For `l` queries at the end of `s` keys, it is `s - l`.
     /// A layer's `attend_cached` counts its cached positions itself, and needs none.
     pub offset: isize,
-    /// Whether keys and values may have fewer heads, on axis -3, each shared by a run of the queries' heads; by default not.
+    /// Whether keys and values may have fewer heads, on axis -3, each shared by consecutive query heads; by default
+    /// not.
     pub grouped_heads: bool,
     /// The probability that a weight is dropped, drawn from the queries' device; by default 0. A layer in evaluation
     /// mode drops none.
     pub dropout: f64,
-    /// Whether a second mask took the place of a first. That is an error, since the caller may expect both to hold.
+    /// Whether a second mask replaced a first. That is an error, since the caller may expect both to apply.
     lost_a_mask: bool,
 }
 
@@ -112,7 +113,7 @@ impl<D: Device, M: Shape> AttentionOptions<D, M> {
         self.causal.then(|| self.offset.saturating_add_unsigned(earlier).max(-(rows as isize)))
     }
 
-    /// An error if the mask would stretch a name to reach the sizes `scores`.
+    /// Checks that broadcasting the mask to the sizes `scores` stretches no named axis.
     pub(crate) fn check_mask(&self, op: &'static str, scores: &[usize]) -> Result<()> {
         self.mask.as_ref().map_or(Ok(()), |mask| check_stretch::<M>(op, mask.dims(), scores, 0))
     }
@@ -123,13 +124,13 @@ impl<D: Device, M: Shape> AttentionOptions<D, M> {
         operands @ [queries, keys, values]: [&Value; 3],
         bias: Option<&Value>,
     ) -> Result<Value> {
-        let mixed = self.attend(0, operands, bias)?.having_sizes(OP, <Stacked<Q::Batch, Q::Rows, V::Cols>>::SIZES)?;
-        let scores = mixed.dims().with(mixed.rank() - 1, matrices(keys)?.1);
+        let output = self.attend(0, operands, bias)?.having_sizes(OP, <Stacked<Q::Batch, Q::Rows, V::Cols>>::SIZES)?;
+        let scores = output.dims().with(output.rank() - 1, matrices(keys)?.1);
         check_stretch::<Q>(OP, queries.dims(), &scores, 2)?;
-        check_keys::<Q, K>(keys.dims(), mixed.dims(), self.grouped_heads)?;
-        check_keys::<Q, V>(values.dims(), mixed.dims(), self.grouped_heads)?;
+        check_keys::<Q, K>(keys.dims(), output.dims(), self.grouped_heads)?;
+        check_keys::<Q, V>(values.dims(), output.dims(), self.grouped_heads)?;
         bias.map_or(Ok(()), |bias| check_stretch::<B>(OP, bias.dims(), &scores, 0))?;
-        self.check_mask(OP, &scores).map(|()| mixed)
+        self.check_mask(OP, &scores).map(|()| output)
     }
 
     /// Attention with these options, for queries that follow `earlier` others.
@@ -146,7 +147,7 @@ impl<D: Device, M: Shape> AttentionOptions<D, M> {
                           `.mask(&(&a & &b))`, or start from options that have none";
             return Err(Error::argument(OP, reason));
         }
-        // A lone query has no later position to see.
+        // With a cache, an offset would expose later positions. A single query has none, so it is allowed.
         if self.causal && self.offset > 0 && earlier > 0 && rows > 1 {
             let reason = format!(
                 "`attend_cached` counts the {earlier} cached positions itself, so the offset {} would let a query see \
@@ -165,7 +166,7 @@ impl<D: Device, M: Shape> AttentionOptions<D, M> {
         let operands = [Some(queries), Some(keys), Some(values), self.mask.as_ref().map(|mask| &mask.value), bias];
         let run = |[queries, keys, values, mask, bias]: [Option<&Value>; 5]| {
             let args = &mut [queries, keys, values, mask, bias, drawn.as_ref()].map(Into::into);
-            Call::new(OP, args).run(attend).map(|[mixed, _]| mixed)
+            Call::new(OP, args).run(attend).map(|[output, _]| output)
         };
         let (all, shared) = (heads(queries), heads(keys).max(heads(values)));
         if !self.grouped_heads || shared == 1 || shared == all {
@@ -175,7 +176,7 @@ impl<D: Device, M: Shape> AttentionOptions<D, M> {
             let rule = "the heads of the keys must divide those of the queries";
             return Err(Error::incompatible(OP, queries.dims(), keys.dims(), rule));
         }
-        // The heads become `[shared, run]`, and then the keys and values simply broadcast.
+        // Axis -3 is split into `[key heads, query heads per key head]`, so that the keys and values broadcast.
         let mut split = [const { None }; 5];
         for (i, x) in operands.into_iter().enumerate().filter_map(|(i, x)| Some((i, x?))) {
             let (outer, matrix) = (&x.dims()[..x.rank().saturating_sub(3)], &x.dims()[x.rank().saturating_sub(2)..]);
@@ -186,13 +187,13 @@ impl<D: Device, M: Shape> AttentionOptions<D, M> {
             }
             split[i] = Some(if x.rank() < 3 { x.clone() } else { x.reshape(OP, &[outer, &pair, matrix].concat())? });
         }
-        let mixed = run(split.each_ref().map(Option::as_ref))?;
-        let (outer, inner) = mixed.dims().split_at(mixed.rank() - 4);
-        mixed.reshape(OP, &[outer, &[all], &inner[2..]].concat())
+        let output = run(split.each_ref().map(Option::as_ref))?;
+        let (outer, inner) = output.dims().split_at(output.rank() - 4);
+        output.reshape(OP, &[outer, &[all], &inner[2..]].concat())
     }
 }
 
-/// A seed that a plan draws again on each call, and `vmap` for each sample.
+/// Draws a dropout seed as a recorded op, so that `compile` draws a new one on each call, and `vmap` for each sample.
 fn recorded_seed(backend: &Backend) -> Result<Value> {
     let seed =
         random::draw(OP, backend, Spec { dims: Dims::default(), kind: Kind::I64 }, |generator, backend, dims| {

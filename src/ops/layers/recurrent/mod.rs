@@ -56,16 +56,16 @@ pub(crate) struct Recurrence<'a> {
     pub(crate) op: &'static str,
     pub(crate) cell: Cell,
     pub(crate) direction: Direction,
-    /// Those of the input, and those of the hidden state.
+    /// `weight_ih` and `weight_hh`.
     pub(crate) weights: [&'a Value; 2],
     pub(crate) biases: [Option<&'a Value>; 2],
-    /// The steps to pass over. Their outputs are zeros.
+    /// The padded steps, which are skipped. Their outputs are zeros.
     pub(crate) padding: Option<&'a Padding>,
 }
 
 impl Recurrence<'_> {
-    /// The outputs for `x`, which is `[.., length, inputs]`, and the final state. A state is the hidden one, and for an
-    /// LSTM then the cell's.
+    /// Runs the layer over `x`, which is `[.., length, inputs]`, and returns the outputs and the final state. A state
+    /// is `[h]` for a GRU, and `[h, c]` for an LSTM.
     pub(crate) fn run(&self, x: &Value, state: &[Value]) -> Result<(Value, Vec<Value>)> {
         let (op, kind) = (self.op, x.kind());
         let hidden = self.checked_hidden_size(x, state)?;
@@ -80,10 +80,10 @@ impl Recurrence<'_> {
         };
         let widened = |x: &Value| x.cast(op, kind.compute());
         let as_rows = |state: &Value| widened(state)?.reshape(op, &[rows, hidden]);
-        let blanked = |all: Value| self.padding.map_or(Ok(all.clone()), |padding| padding.blanked(op, &all));
+        let zeroed = |all: Value| self.padding.map_or(Ok(all.clone()), |padding| padding.zeroed(op, &all));
         let flags = self.padding.map(|padding| padding.flags.reshape(op, &[rows, steps])).transpose()?;
         let operands = [
-            Some(in_order(blanked(widened(x)?)?.reshape(op, &[rows, steps, inputs])?.swapped(0, 1)).contiguous(op)?),
+            Some(in_order(zeroed(widened(x)?)?.reshape(op, &[rows, steps, inputs])?.swapped(0, 1)).contiguous(op)?),
             Some(as_rows(&state[0])?),
             state.get(1).map(as_rows).transpose()?,
             Some(widened(self.weights[0])?),
@@ -98,7 +98,7 @@ impl Recurrence<'_> {
         let last = [outputs.narrowed(op, 0, steps - 1, 1), last_cell];
         let finished = |(last, first): (Value, &Value)| last.reshape(op, first.dims())?.cast(op, kind);
         let last = last.into_iter().zip(state).map(finished).collect::<Result<_>>()?;
-        Ok((blanked(in_order(outputs).swapped(0, 1).reshape(op, &output_dims)?)?.cast(op, kind)?, last))
+        Ok((zeroed(in_order(outputs).swapped(0, 1).reshape(op, &output_dims)?)?.cast(op, kind)?, last))
     }
 
     fn checked_hidden_size(&self, x: &Value, state: &[Value]) -> Result<usize> {

@@ -40,7 +40,8 @@ impl Unroll {
         affine(call.name, x, &call.operand(WEIGHT_IH).t(), call.optional(BIAS_IH), x.kind())
     }
 
-    /// The next `h` and `c`, from the shares of the gates that come from the input and from the hidden state.
+    /// Computes the next `h` and `c` from the two terms of the gates' pre-activations: the input's and the hidden
+    /// state's.
     fn step(
         &self,
         op: &'static str,
@@ -71,15 +72,15 @@ impl Unroll {
     }
 }
 
-/// `shares^T inputs`, where both have a row for each step of each sequence. In one product, the shares would be read from
-/// memory again for every few columns of the inputs; a part of the inputs stays in the cache whole.
-fn weight_gradient(op: &'static str, shares: &Value, inputs: &Value) -> Result<Value> {
+/// Computes `gate_grads^T inputs`, where both have a row for each step of each sequence. It takes the rows in chunks,
+/// so that a chunk of `inputs` stays in cache. One product would read `gate_grads` again for every few columns.
+fn weight_gradient(op: &'static str, gate_grads: &Value, inputs: &Value) -> Result<Value> {
     const MAX_TERMS: usize = 512;
-    let (terms, kind) = (shares.dims()[0], shares.kind());
+    let (terms, kind) = (gate_grads.dims()[0], gate_grads.kind());
     let len = terms.div_ceil(terms.div_ceil(MAX_TERMS));
     let part = |start: usize| {
-        let [shares, inputs] = [shares, inputs].map(|all| all.narrowed(op, 0, start, len.min(terms - start)));
-        shares.t().matmul(op, &inputs, kind)
+        let [gate_grads, inputs] = [gate_grads, inputs].map(|all| all.narrowed(op, 0, start, len.min(terms - start)));
+        gate_grads.t().matmul(op, &inputs, kind)
     };
     (len..terms).step_by(len).try_fold(part(0)?, |mut total, start| {
         Elementwise::new(op, expr!(|a, b| a + b), kind).run(&mut [Arg::Spare(&mut total), (&part(start)?).into()])
@@ -166,20 +167,20 @@ impl Op<5> for Unroll {
         let (unrolled, weight_hh) =
             (Unrolled { hidden, cells, gates, padding }, pass.operand(WEIGHT_HH).into_array(Because::OpHasRule));
         let of_results = [&of_outputs, &of_last_c].map(|gradient| gradient.array(Because::OpHasRule));
-        let shares = self.cell.gradients(op, &unrolled, &weight_hh, of_results)?;
-        pass.give(FIRST_H, shares.first_h.into())?;
-        pass.give(FIRST_C, shares.carried.into())?;
+        let grads = self.cell.gradients(op, &unrolled, &weight_hh, of_results)?;
+        pass.give(FIRST_H, grads.first_h.into())?;
+        pass.give(FIRST_C, grads.carried.into())?;
 
         let as_rows = |all: Value| all.reshape(op, &[steps * all.dims()[1], all.dims()[2]]);
-        let (from_inputs, from_hidden) = (Value::from(shares.from_inputs), Value::from(shares.from_hidden));
+        let (from_inputs, from_hidden) = (Value::from(grads.from_inputs), Value::from(grads.from_hidden));
         if pass.wants(X) {
             pass.give(X, from_inputs.matmul(op, &pass.operand(WEIGHT_IH), kind)?)?;
         }
-        for (weight, share, factor) in
+        for (weight, gate_grad, factor) in
             [(WEIGHT_IH, &from_inputs, pass.operand(X)), (WEIGHT_HH, &from_hidden, earlier_h)]
         {
             if pass.wants(weight) {
-                pass.give(weight, weight_gradient(op, &as_rows(share.clone())?, &as_rows(factor)?)?)?;
+                pass.give(weight, weight_gradient(op, &as_rows(gate_grad.clone())?, &as_rows(factor)?)?)?;
             }
         }
         // An LSTM adds its two biases, so they have one gradient.

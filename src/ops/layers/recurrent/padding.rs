@@ -33,8 +33,9 @@ impl Padding {
         Ok(Some(Self { flags: is_past.of([&positions, &lengths])? }))
     }
 
-    /// `x` with zeros in the padding. It chooses and does not multiply, so that NaN there reaches no gradient.
-    pub(super) fn blanked(&self, op: &'static str, x: &Value) -> Result<Value> {
+    /// Zeroes the padded steps of `x`. It selects and does not multiply, so that NaN in the padding reaches no
+    /// gradient.
+    pub(super) fn zeroed(&self, op: &'static str, x: &Value) -> Result<Value> {
         Elementwise::new(op, expr!(|x, padding| Cond(padding).choose(0, x)), x.kind()).of([x, &self.flags])
     }
 }

@@ -26,7 +26,7 @@ impl Contraction<'_> {
     pub(super) fn of(&self, a: &Factor, b: &Factor) -> Result<Factor> {
         let (all, shared) = (a.set() | b.set(), a.set() & b.set());
         let is_single = |labels: LabelSet| labels.iter().all(|label| self.sizes[label] == 1);
-        // With nothing to sum, or only dot products, no element is used twice in a sum, and matrices gain nothing.
+        // With nothing to sum, or with only dot products, a matrix product would reuse no element, and so be no faster.
         if (is_single(shared - self.kept) || is_single(all - shared)) && all.iter().count() <= MAX_RANK {
             return self.elementwise(a, b);
         }
@@ -62,7 +62,7 @@ impl Contraction<'_> {
 
     fn as_matrices(&self, a: &Factor, b: &Factor) -> Result<Factor> {
         let (sizes, shared) = (self.sizes, a.set() & b.set());
-        // Both must run through the summed labels in one order. If that takes a copy, it is of the smaller.
+        // Both factors need the summed labels in the same order. If one must be copied for that, it is the smaller.
         let inner = by_stride(if a.value.len() >= b.value.len() { a } else { b }, shared - self.kept);
         let (rows, cols) = (by_stride(a, a.set() - shared), by_stride(b, b.set() - shared));
         let (height, width) = (sizes.product(&rows), sizes.product(&cols));
@@ -83,9 +83,9 @@ impl Contraction<'_> {
         Factor::new(product, batch.into_iter().chain([rows, cols]).flatten().copied().collect(), sizes)
     }
 
-    /// How many of the leading `labels`, which only `factor` has, to make batch axes. Merging them all into one axis
-    /// may take a copy, which this avoids. The other factor, of `width` columns, is then broadcast, and its gradient
-    /// stored once per batch; so this is done only where that is smaller than the copy.
+    /// Chooses how many leading `labels`, which only `factor` has, become batch axes. That avoids the copy that merging
+    /// them all into one axis may take. But the other factor, of `width` columns, is then broadcast, and its gradient
+    /// is stored once per batch. So this is done only where that gradient is smaller than the copy.
     fn outer_count(&self, factor: &Factor, labels: &[Label], width: usize) -> usize {
         if !factor.has_an_axis_per_label() {
             return 0;

@@ -25,7 +25,7 @@ impl Einsum {
         Equation::parse(pattern).map(Self).map_err(|fault| invalid_pattern(OP, pattern, &fault))
     }
 
-    /// The caller's signature vouches for the device and the tape.
+    /// Runs the pattern. The caller must give the right device and tape types, which are not checked.
     pub fn run<R: Shape, E: Dtype, D, T>(&self, inputs: &[Input]) -> Result<Tensor<R, E, D, T>> {
         let value = self.evaluate(inputs, E::KIND)?.having_sizes(OP, R::SIZES)?;
         Ok(match inputs {
@@ -57,7 +57,7 @@ impl Einsum {
         contracted(factors.collect::<Result<_>>()?, &wanted, &sizes, kind)?.arranged(&wanted, &result_dims, &sizes)
     }
 
-    /// The sizes that the ellipses broadcast to, once each operand's rank is known to fit its term.
+    /// Checks each operand's rank against its term, and returns the sizes that the ellipses broadcast to.
     fn ellipsis(&self, operands: &[&Value]) -> Result<Dims> {
         let Equation { names, operands: terms, .. } = &self.0;
         if terms.len() != operands.len() {
@@ -66,8 +66,8 @@ impl Einsum {
         }
         let mut all = Dims::default();
         for (position, (term, operand)) in terms.iter().zip(operands).enumerate() {
-            let spare = operand.rank().checked_sub(term.labels.len());
-            if spare.is_none_or(|spare| spare > 0 && term.ellipsis.is_none()) {
+            let extra = operand.rank().checked_sub(term.labels.len());
+            if extra.is_none_or(|extra| extra > 0 && term.ellipsis.is_none()) {
                 return Err(Error::invalid_shape(OP, operand.dims(), term.requirement(position + 1, names)));
             }
             let own = ellipsis_of(term, operand);
@@ -91,7 +91,8 @@ impl Einsum {
         check_names(OP, &ellipses.collect::<SmallVec<[_; 4]>>())
     }
 
-    /// `values` has an axis for each label of `terms`, and errors show the `operands` that they were made from.
+    /// Finds the size of each label. `values` have an axis for each label of `terms`; errors show the original
+    /// `operands`.
     fn sizes(&self, operands: &[&Value], values: &[Value], terms: &[Labels]) -> Result<Sizes> {
         let (mut sizes, mut known) = (Sizes::new(OP), LabelSet::default());
         for (position, (operand, labels)) in operands.iter().zip(terms).enumerate() {
@@ -120,7 +121,7 @@ fn ellipsis_of<'a>(term: &Term, operand: &'a Value) -> &'a [usize] {
     &operand.dims()[term.ellipsis.unwrap_or(0)..][..operand.rank().saturating_sub(term.labels.len())]
 }
 
-/// A term's labels, with one for each of these axes of the ellipsis. Those are numbered past all that a pattern can have.
+/// Returns a term's labels, with `...` replaced by a label for each of these axes. They are numbered from `MAX_LABELS`.
 fn labels_of(term: &Term, of_ellipsis: impl Iterator<Item = usize>) -> Labels {
     let (before, after) = term.labels.split_at(term.ellipsis.unwrap_or(0));
     before
@@ -131,8 +132,8 @@ fn labels_of(term: &Term, of_ellipsis: impl Iterator<Item = usize>) -> Labels {
         .collect()
 }
 
-/// An operand and its labels, less the axes of size 1 that stretch to the sizes `ellipsis`. To lack a label is to be the
-/// same all along it, so nothing is repeated.
+/// Drops the axes of size 1 that would broadcast to `ellipsis`, and returns the operand with its remaining labels. An
+/// operand is constant along a label that it lacks, so no data is repeated.
 fn without_stretched(term: &Term, operand: &Value, ellipsis: &Dims) -> Result<(Value, Labels)> {
     let (own, start) = (ellipsis_of(term, operand), term.ellipsis.unwrap_or(0));
     let missing = ellipsis.len() - own.len();

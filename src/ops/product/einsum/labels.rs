@@ -78,7 +78,7 @@ impl Sizes {
         labels.iter().map(|&label| self[label]).collect()
     }
 
-    /// Only for labels of one value, whose product cannot overflow.
+    /// The product of the labels' sizes. They must be labels of one value, so that it cannot overflow.
     pub(super) fn product(&self, labels: &[Label]) -> usize {
         labels.iter().map(|&label| self[label]).product()
     }
@@ -102,8 +102,8 @@ impl IndexMut<Label> for Sizes {
     }
 }
 
-/// A value with one axis for each of some distinct labels. Where they are more than a tensor has axes, the value has
-/// any shape that holds the same elements in row-major order.
+/// A value with one axis for each of some distinct labels. If there are more than `MAX_RANK` labels, the value has any
+/// shape that holds the same elements in row-major order.
 pub(super) struct Factor {
     pub(super) value: Value,
     pub(super) labels: Labels,
@@ -135,7 +135,7 @@ impl Factor {
         if self.has_an_axis_per_label() {
             return self.value.permuted(&order.iter().map(|&label| self.axis_of(label)).collect()).reshape(op, dims);
         }
-        // No view has so many axes, so each copy brings one run of labels to its place.
+        // A view cannot have this many axes, so each copy moves one group of adjacent labels into place.
         let (mut value, mut labels) = (self.value.clone(), self.labels.clone());
         while let Some(place) = labels.iter().zip(order).position(|(own, wanted)| own != wanted) {
             let start = position(&labels, order[place]);

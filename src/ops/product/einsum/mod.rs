@@ -23,7 +23,7 @@ use equation::Einsum;
 use pattern::Form;
 use regroup::Regrouping;
 
-/// What the expansions of `einsum!` and its kin need. It is no part of the API.
+/// What the expansions of `einsum!` and the einops macros need. It is no part of the API.
 #[doc(hidden)]
 pub mod __einsum {
     pub use super::equation::Einsum;

@@ -29,7 +29,7 @@ pub struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    /// That of a tensor.
+    /// Erases the types of `tensor`.
     pub fn of<S: Shape, E, D, T>(tensor: &'a Tensor<S, E, D, T>) -> Self {
         Self { value: &tensor.value, dims: tensor.named_dims(), origin: &tensor.origin }
     }

@@ -8,7 +8,7 @@ pub(super) type Pair = (usize, usize);
 const ALWAYS_SEARCHED: usize = 4;
 /// The search takes `3^n` steps for `n` operands, and memory for `2^n`.
 const MOST_SEARCHED: usize = 12;
-/// A step of the search must be paid for by this many multiply-adds, for it to stay a small part of the time.
+/// The search runs only if the contraction has this many multiply-adds per search step, so that it adds little time.
 const WORK_PER_STEP: f64 = 2000.0;
 /// Storing an element costs about as much as this many multiply-adds. It also keeps intermediates small.
 const WORK_PER_ELEMENT: f64 = 16.0;
@@ -37,7 +37,7 @@ impl Network<'_> {
     }
 
     fn elements(&self, labels: LabelSet) -> f64 {
-        // An empty label must not meet an overflow, which would make a NaN.
+        // Clamp the product, since infinity times a size of 0 would be NaN.
         labels.iter().fold(1.0, |product, label| (product * self.sizes[label] as f64).min(f64::MAX))
     }
 
@@ -76,8 +76,8 @@ impl Network<'_> {
         order
     }
 
-    /// The work and the order of always taking the pair of lowest `score`, which sees the labels of both operands and
-    /// of their product. Operands that share no label go last.
+    /// Always contracts the pair with the lowest `score(a, b, product)`, and returns the work and the order. Operands
+    /// that share no label go last.
     fn greedy(&self, score: impl Fn(LabelSet, LabelSet, LabelSet) -> f64) -> (f64, Vec<Pair>) {
         let mut left: Vec<_> = self.operands.iter().copied().enumerate().collect();
         let (mut work, mut order) = (0.0, Vec::new());
