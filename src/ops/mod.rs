@@ -39,7 +39,7 @@ pub(crate) use layout::join::Concat;
 #[cfg(feature = "fft")]
 pub(crate) use layout::pad::pad_with;
 pub use layout::pad::{Fill, PadMode};
-pub use layout::split::SplitSizes;
+pub use layout::split::{AddUpTo, SplitSizes};
 pub use layout::tile::{GridAxes, meshgrid, try_meshgrid};
 #[cfg(feature = "linalg")]
 pub(crate) use layout::triangle::triangle;

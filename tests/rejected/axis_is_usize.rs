@@ -1,4 +1,4 @@
-// error: `usize` does not pick one axis
+// error: `usize` is not an axis of the shape
 // says: as isize
 use shapewise::prelude::*;
 

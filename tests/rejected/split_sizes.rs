@@ -1,4 +1,4 @@
-// error: the size `Const<3>` does not fit the size `Const<4>`
+// error: the sizes `(Const<2>, Const<2>)` do not add up to the size `Const<3>`
 use shapewise::prelude::*;
 
 fn main() {

@@ -67,6 +67,13 @@ impl<Sizes: AsRef<[usize]> + ?Sized> SplitSizes for &Sizes {
     }
 }
 
+/// [`SplitSizes`] whose sum may be the size `Whole`.
+#[diagnostic::on_unimplemented(message = "the sizes `{Self}` do not add up to the size `{Whole}`")]
+pub trait AddUpTo<Whole> {}
+
+#[diagnostic::do_not_recommend]
+impl<N: SplitSizes, Whole: Dim<PlainSize: SameDim<N::Total>>> AddUpTo<Whole> for N {}
+
 fn split<'a>(x: &'a Value, axis: isize, sizes: &'a [usize]) -> Result<impl ExactSizeIterator<Item = Value>> {
     let (op, axis, mut end) = ("split", dims::axis("split", x.dims(), axis)?, 0);
     if sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size)) != Some(x.dims()[axis]) {
@@ -89,7 +96,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "assert_eq!(dev.tensor([1, 2, 3]).split(0, &[1, 2])[1].to_vec(), [2, 3]);"
         )]
         fn split | try_split[P: AxisOf<S, A>, N: SplitSizes, const A: isize](&self, axis: P, sizes: N) -> N::Parts<P, S, E, D, T, A>
-        where [<P::Dim as Dim>::PlainSize: SameDim<N::Total>] {
+        where [N: AddUpTo<P::Dim>] {
             sizes.parts(self, axis)
         }
 

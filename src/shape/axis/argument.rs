@@ -18,6 +18,11 @@ use crate::shape::{At, Axis, Dim, DynShape, HasAxis, Named, NewAxis, PickAxis, S
 /// let _: Tensor<(Batch, usize)> = x.slice_over(At::<1>, 1..);
 /// let _: Tensor<(usize, usize)> = x.slice_over(1, 1..);
 /// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an axis of the shape `{S}`",
+    label = "an axis is a name from `dims!`, a position such as `At::<1>` or `At::<-1>`, or an `isize`",
+    note = "a `usize` needs `as isize`"
+)]
 pub trait AxisOf<S, const A: isize> {
     /// The size of the axis.
     type Dim: Dim;
@@ -61,6 +66,11 @@ impl<S: Shape> AxisOf<S, 0> for isize {
 }
 
 /// An [axis](AxisOf) that the shapes `S` and `R` both have. Their other sizes must fit each other.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an axis of the shape `{S}`",
+    label = "an axis is a name from `dims!`, a position such as `At::<1>` or `At::<-1>`, or an `isize`",
+    note = "a `usize` needs `as isize`"
+)]
 pub trait SharedAxis<S, R, const A: isize>: AxisOf<S, A> {
     /// The size of the axis in `R`.
     type OtherDim: Dim;
