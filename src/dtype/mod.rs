@@ -68,13 +68,16 @@ pub trait Integer: Num {}
 
 impl Sealed for bool {}
 
+#[diagnostic::do_not_recommend]
 impl Dtype for bool {
     const KIND: Kind = Kind::Bool;
     type Sum = i64;
 }
 
+// The messages of the traits list these types. The compiler's own list would quote this macro, at length.
 macro_rules! numbers {
     ($($e:ty: $kind:ident, sum $sum:ty, real $real:ty, $Class:ident;)*) => {$(
+        #[diagnostic::do_not_recommend]
         impl Dtype for $e {
             const KIND: Kind = Kind::$kind;
             type Sum = $sum;
@@ -82,6 +85,7 @@ macro_rules! numbers {
         impl Num for $e {
             type Real = $real;
         }
+        #[diagnostic::do_not_recommend]
         impl $Class for $e {}
     )*};
 }

@@ -38,7 +38,10 @@ impl<E: Num> Promote<E> for E {
 macro_rules! integers {
     ($($e:ty)*) => {$(
         impl Promote<Weak<$e>> for $e { type Output = $e; }
-        impl Promote<Weak<f64>> for $e { type Output = f32; }
+        // Where an element type is not inferred, the compiler adds an error for each op that lists the impls that
+        // might apply. It leaves out generic ones, so the lifetime keeps that to one error.
+        #[allow(clippy::extra_unused_lifetimes)]
+        impl<'unlisted> Promote<Weak<f64>> for $e { type Output = f32; }
     )*};
 }
 integers!(u8 u16 u32 i8 i16 i32 i64);

@@ -11,6 +11,10 @@ use rand_distr::{Bernoulli, Distribution, Uniform};
 use std::ops::Range;
 
 /// Creation, for every device. A plain name takes its shape from the type; the `_of` form takes it as a value.
+///
+/// Rust has no default for a function's type parameter. Where no argument or later use gives the element type, name it:
+/// `let x: Tensor<_> = dev.zeros_of(shape)` is `f32`, and `dev.zeros_of::<_, i64>(shape)` is `i64`.
+// `ElementType` is spelled out where it can be forgotten, because the compiler's error quotes that name.
 pub trait Create: Device {
     twins! {
         in_trait:
@@ -42,26 +46,26 @@ pub trait Create: Device {
 
         /// Zeros.
         #[doc = example!("assert_eq!(dev.zeros::<Rank1<2>, i32>().array(), [0, 0]);")]
-        fn zeros | try_zeros[S: ConstShape, E: Dtype](&self) -> Tensor<S, E, Self> {
-            Array::full("zeros", self.backend(), &sizes(S::VALUE), E::KIND, Number::Int(0))
+        fn zeros | try_zeros[S: ConstShape, ElementType: Dtype](&self) -> Tensor<S, ElementType, Self> {
+            Array::full("zeros", self.backend(), &sizes(S::VALUE), ElementType::KIND, Number::Int(0))
         }
 
         /// Zeros of `shape`.
         #[doc = example!("assert_eq!(dev.zeros_of::<_, i32>((1, 2)).to_vec(), [0, 0]);")]
-        fn zeros_of | try_zeros_of[S: Shape, E: Dtype](&self, shape: S) -> Tensor<S, E, Self> {
-            Array::full("zeros_of", self.backend(), &sizes(shape), E::KIND, Number::Int(0))
+        fn zeros_of | try_zeros_of[S: Shape, ElementType: Dtype](&self, shape: S) -> Tensor<S, ElementType, Self> {
+            Array::full("zeros_of", self.backend(), &sizes(shape), ElementType::KIND, Number::Int(0))
         }
 
         /// Ones.
         #[doc = example!("assert_eq!(dev.ones::<Rank1<2>, i32>().array(), [1, 1]);")]
-        fn ones | try_ones[S: ConstShape, E: Dtype](&self) -> Tensor<S, E, Self> {
-            Array::full("ones", self.backend(), &sizes(S::VALUE), E::KIND, Number::Int(1))
+        fn ones | try_ones[S: ConstShape, ElementType: Dtype](&self) -> Tensor<S, ElementType, Self> {
+            Array::full("ones", self.backend(), &sizes(S::VALUE), ElementType::KIND, Number::Int(1))
         }
 
         /// Ones of `shape`.
         #[doc = example!("assert_eq!(dev.ones_of::<_, i32>((1, 2)).to_vec(), [1, 1]);")]
-        fn ones_of | try_ones_of[S: Shape, E: Dtype](&self, shape: S) -> Tensor<S, E, Self> {
-            Array::full("ones_of", self.backend(), &sizes(shape), E::KIND, Number::Int(1))
+        fn ones_of | try_ones_of[S: Shape, ElementType: Dtype](&self, shape: S) -> Tensor<S, ElementType, Self> {
+            Array::full("ones_of", self.backend(), &sizes(shape), ElementType::KIND, Number::Int(1))
         }
 
         /// `value` everywhere.
@@ -104,32 +108,32 @@ pub trait Create: Device {
 
         /// The identity matrix.
         #[doc = example!("assert_eq!(dev.eye::<_, i32>(Const::<2>).array(), [[1, 0], [0, 1]]);")]
-        fn eye | try_eye[N: Dim, E: Dtype](&self, size: N) -> Tensor<(N, N), E, Self> {
-            numbered("eye", self.backend(), &sizes((size, size)), E::KIND, &|i| Number::Int((i % (size.size() + 1) == 0).into()))
+        fn eye | try_eye[N: Dim, ElementType: Dtype](&self, size: N) -> Tensor<(N, N), ElementType, Self> {
+            numbered("eye", self.backend(), &sizes((size, size)), ElementType::KIND, &|i| Number::Int((i % (size.size() + 1) == 0).into()))
         }
 
         /// Draws from the standard normal distribution.
         #[doc = example!("assert!(dev.normal::<Rank1<10000>, f32>().mean().item().abs() < 0.05);")]
-        fn normal | try_normal[S: ConstShape, E: Float](&self) -> Tensor<S, E, Self> {
-            normal(self.backend(), &sizes(S::VALUE), E::KIND)
+        fn normal | try_normal[S: ConstShape, ElementType: Float](&self) -> Tensor<S, ElementType, Self> {
+            normal(self.backend(), &sizes(S::VALUE), ElementType::KIND)
         }
 
         /// Draws `shape` from the standard normal distribution.
         #[doc = example!("assert_eq!(dev.normal_of::<_, f32>((2, 3)).dims(), [2, 3]);")]
-        fn normal_of | try_normal_of[S: Shape, E: Float](&self, shape: S) -> Tensor<S, E, Self> {
-            normal(self.backend(), &sizes(shape), E::KIND)
+        fn normal_of | try_normal_of[S: Shape, ElementType: Float](&self, shape: S) -> Tensor<S, ElementType, Self> {
+            normal(self.backend(), &sizes(shape), ElementType::KIND)
         }
 
         /// Draws evenly from 0 up to, and never reaching, 1.
         #[doc = example!("assert!(dev.uniform::<Rank1<10000>, f16>().less(1.0).all().item());")]
-        fn uniform | try_uniform[S: ConstShape, E: Float](&self) -> Tensor<S, E, Self> {
-            random::draw_uniform(self.backend(), &sizes(S::VALUE), E::KIND)
+        fn uniform | try_uniform[S: ConstShape, ElementType: Float](&self) -> Tensor<S, ElementType, Self> {
+            random::draw_uniform(self.backend(), &sizes(S::VALUE), ElementType::KIND)
         }
 
         /// Draws `shape` evenly from 0 up to, and never reaching, 1.
         #[doc = example!("assert_eq!(dev.uniform_of::<_, f32>((2, 3)).dims(), [2, 3]);")]
-        fn uniform_of | try_uniform_of[S: Shape, E: Float](&self, shape: S) -> Tensor<S, E, Self> {
-            random::draw_uniform(self.backend(), &sizes(shape), E::KIND)
+        fn uniform_of | try_uniform_of[S: Shape, ElementType: Float](&self, shape: S) -> Tensor<S, ElementType, Self> {
+            random::draw_uniform(self.backend(), &sizes(shape), ElementType::KIND)
         }
 
         /// Draws from any distribution of [`rand_distr`].
