@@ -8,7 +8,10 @@ use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::{Ident, LitInt, Token};
 
-const BASE: usize = 64;
+/// A page holds the numbers that differ only in this many low bits.
+const PAGE_BITS: u32 = 10;
+/// The last page. It must hold no size, since it stands for all larger numbers too.
+const LAST_PAGE: usize = 256;
 
 /// `Trait for first..=last step n, ..`.
 pub struct Table {
@@ -37,18 +40,32 @@ fn run(input: ParseStream) -> syn::Result<Vec<usize>> {
 impl Table {
     pub fn expand(&self) -> TokenStream {
         let source: String = match self.of.to_string().as_str() {
-            "Digit" => self.sizes.iter().map(|n| format!("digit!(D{n}, U{n});")).collect(),
-            "InTable" => self.sizes.iter().map(both_ways).collect(),
+            "InTable" => self.sizes.iter().map(entry).chain((0..=LAST_PAGE).map(|index| self.page(index))).collect(),
             marker => self.sizes.iter().map(|n| format!("impl {marker} for Const<{n}> {{}}")).collect(),
         };
         source.parse().expect("the table is valid Rust")
     }
+
+    fn page(&self, index: usize) -> String {
+        let sizes: Vec<_> = self.sizes.range(index << PAGE_BITS..(index + 1) << PAGE_BITS).copied().collect();
+        assert!(index < LAST_PAGE || sizes.is_empty(), "the table is too long for its pages");
+        format!("impl Page for typenum::U{index} {{ type Tree = {}; }}", tree(&sizes, 0))
+    }
 }
 
-fn both_ways(size: &usize) -> String {
-    let (high, middle, low) = (size / BASE / BASE, size / BASE % BASE, size % BASE);
-    format!(
-        "#[diagnostic::do_not_recommend] impl InTable for Const<{size}> {{ type Digits = (D{high}, D{middle}, D{low}); }}
-         #[diagnostic::do_not_recommend] impl Entry<D{high}, D{low}> for D{middle} {{ type Size = Const<{size}>; }}"
-    )
+fn entry(size: &usize) -> String {
+    let (high, low) = (size >> PAGE_BITS, size % (1 << PAGE_BITS));
+    format!("impl InTable for Const<{size}> {{ type Digits = (typenum::U{high}, typenum::U{low}); }}")
+}
+
+/// The tree of `sizes`, which are on one page and agree in their bits below `bit`.
+fn tree(sizes: &[usize], bit: u32) -> String {
+    match sizes {
+        [] => "usize".into(),
+        [size] if bit == PAGE_BITS => format!("Const<{size}>"),
+        _ => {
+            let (even, odd): (Vec<_>, Vec<_>) = sizes.iter().partition(|&size| size >> bit & 1 == 0);
+            format!("Fork<{}, {}>", tree(&even, bit + 1), tree(&odd, bit + 1))
+        }
+    }
 }

@@ -174,3 +174,70 @@ fn jacobians_take_generic_run_time_and_deep_shapes() {
     let deep: Tensor<DynShape> = jacobian(&dev.ones::<Rank4<1, 2, 1, 1>, f32>(), |x| x * 2.0);
     assert_eq!((deep.dims(), deep.to_vec()), (&[1, 2, 1, 1, 1, 2, 1, 1][..], vec![2.0, 0.0, 0.0, 2.0]));
 }
+
+#[test]
+fn a_result_is_a_constant_exactly_where_the_table_has_it() {
+    use shapewise::shape::{Minus, Plus, Times};
+    fn constant<X: Dim>(size: X) -> (usize, bool) {
+        (size.size(), X::STATIC.is_some())
+    }
+    let cases = [
+        // (case, result, size, whether it is a constant)
+        ("zero", constant(Const::<7>.minus(Const::<7>)), 0, true),
+        ("last of the dense range", constant(Const::<2047>.plus(Const::<1>)), 2048, true),
+        ("bins of a transform", constant(Const::<2048>.plus(Const::<1>)), 2049, true),
+        ("first gap", constant(Const::<2048>.plus(Const::<2>)), 2050, false),
+        ("multiple of 8", constant(Const::<3>.times(Const::<1000>)), 3000, true),
+        ("multiple of 8 alone, past 8192", constant(Const::<8192>.plus(Const::<8>)), 8200, false),
+        ("multiple of 32", constant(Const::<8192>.plus(Const::<32>)), 8224, true),
+        ("multiple of 32 alone, past 65536", constant(Const::<65536>.plus(Const::<32>)), 65568, false),
+        ("last entry", constant(Const::<255>.times(Const::<1024>)), 261_120, true),
+        ("just past the end", constant(Const::<256>.times(Const::<1024>)), 262_144, false),
+        ("far past the end", constant(Vocab.times(Const::<65536>)), 50257 * 65536, false),
+        ("back from a name", constant(Vocab.minus(Const::<81>)), 50176, true),
+    ];
+    for (case, result, size, is_constant) in cases {
+        assert_eq!(result, (size, is_constant), "{case}");
+    }
+}
+
+#[test]
+fn a_result_outside_the_table_is_a_run_time_size() {
+    let dev = Cpu::seeded(2);
+    let frames: Tensor<Rank3<1, 2, 3000>, f64> = dev.normal();
+    let (loose, weight) = (frames.to_dyn(), dev.normal::<Rank3<4, 2, 3>, f64>());
+    let (window, run_time) = (Window1::<3, 1>::default(), Window::new((3,), (1,)));
+    let convolved: Tensor<(Const<1>, Const<4>, usize), f64> = frames.conv(&weight, None, window);
+    assert_eq!(convolved.dims(), [1, 4, 2998]);
+    assert_eq!(convolved.to_dyn(), loose.conv(&weight, None, run_time));
+    let pooled: Tensor<(Const<1>, Const<2>, usize), f64> = frames.max_pool(window);
+    assert_eq!(pooled.to_dyn(), loose.max_pool(run_time));
+    let spread: Tensor<(Const<1>, Const<4>, usize), f64> =
+        frames.conv_transpose(&weight.permute::<1, 0, 2>(), None, window);
+    assert_eq!(spread.dims(), [1, 4, 3002]);
+
+    let x: Tensor<Rank2<3, 1001>, f64> = dev.normal();
+    let flat: Tensor<(usize,), f64> = x.flatten_over(..);
+    assert_eq!((flat.to_vec(), x.view((..,))), (x.to_vec(), flat));
+    let joined: Tensor<(Const<3>, usize), f64> = x.cat(At::<1>, &x).cat(At::<1>, &x);
+    assert_eq!(joined.dims(), [3, 3003]);
+    let product: Tensor<(Const<3>, usize), f64> = x.kron(&dev.ones::<Rank2<1, 3>, f64>());
+    assert_eq!(product.dims(), [3, 3003]);
+    let padded: Tensor<(Const<3>, usize), f64> = x.pad_over(At::<1>, Const::<2000>, Const::<2>, 0.0);
+    assert_eq!(padded.dims(), [3, 3003]);
+    let halves: Tensor<(Const<1>, Const<2>, Const<2>, Const<1500>), f64> = frames.unflatten(At::<2>, (Const::<2>, ..));
+    assert_eq!(halves.to_vec(), frames.to_vec());
+
+    let beams: Tensor<(Const<5>, Vocab)> = dev.zeros();
+    let candidates: Tensor<(usize,)> = beams.flatten_over(..);
+    assert_eq!(candidates.len(), 251_285);
+}
+
+#[test]
+fn names_keep_their_sizes_beside_an_inferred_size_outside_the_table() {
+    let x: Tensor<(Batch, Time, Const<3>, Const<1001>)> = Cpu::default().zeros_of((Batch(2), Time(4), Const, Const));
+    let moved: Tensor<(usize, Batch, Time)> = x.view((.., Batch(2), Time(4)));
+    assert_eq!(moved.dims(), [3003, 2, 4]);
+    let swapped = x.try_view((.., Batch(4), Time(2))).unwrap_err().to_string();
+    assert!(swapped.contains("`Batch` has size 2 in one and 4 in the other"), "{swapped}");
+}

@@ -108,9 +108,9 @@ fn inferred_sizes(op: &'static str, x: &Value, total: usize, sizes: impl Sizes) 
     }
 }
 
-/// The axes whose sizes the type `S` leaves to run time.
+/// The axes that have a run-time name in the type `S`.
 fn run_time_axes<S: Shape>() -> impl Iterator<Item = usize> {
-    S::SIZES.into_iter().flatten().enumerate().filter(|(_, size)| size.is_none()).map(|(axis, _)| axis)
+    (0..S::NAMES.len()).filter(|&axis| S::NAMES[axis].is_some() && S::SIZES.is_some_and(|sizes| sizes[axis].is_none()))
 }
 
 fn view<S: ViewsAs<R>, R: Sizes>(x: &Value, sizes: R) -> Result<Value> {

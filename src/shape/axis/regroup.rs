@@ -1,13 +1,12 @@
 //! Merging and splitting axes, in types.
 use super::constant::for_each_axis;
 use crate::sealed::Sealed;
-use crate::shape::size::arithmetic::Remainder;
-use crate::shape::size::encoding::{Encoding, Unnamed};
-use crate::shape::size::formula::{
-    Add, Compute, Computed, Decide, Div, Formula, Mul, Sub, condition, named_formula, when_not_computable,
-};
+use crate::shape::size::encoding::{CompileTime, Encoding, RunTime, Stage, StageOf, Unnamed};
+use crate::shape::size::formula::{Add, Compute, Decide, Div, Remainder, Sub, condition};
+use crate::shape::size::operands::{Operands, when_not_computable};
 use crate::shape::{Const, Dim, DividedBy, DynShape, HasAxes, Product, Quotient, Rank0, Shape, Times};
 use std::ops::RangeFull;
+use typenum::U0;
 
 when_not_computable! {
     "cannot compute the product of the sizes `{Self}`",
@@ -39,44 +38,39 @@ impl<A: Times<B>, B: Dim> Flat for (A, B) {
     type Size = Product<A, B>;
 }
 
-// One formula, so that only the whole product must be in the table.
+// One formula, since a partial product outside the table would make the whole `usize`.
 macro_rules! flat {
     ($($($a:ident)+;)*) => {$(
         #[diagnostic::do_not_recommend]
-        impl<$($a: Dim),+> Flat for ($($a,)+) where <Self as Factors>::All: Compute {
-            type Size = Computed<<Self as Factors>::All>;
+        impl<$($a: Dim,)+ Count, When: Compute<Count>> Flat for ($($a,)+) where Self: Operands<When = When, Product = Count> {
+            type Size = When::Size;
         }
     )*};
 }
 flat!(A B C; A B C D; A B C D E; A B C D E F;);
 
-/// The number of elements of a shape, as formulas.
+/// The sizes of a shape, sorted into those that are known at compile time and those that are not.
 pub trait Factors {
-    /// The product of its sizes.
-    type All: Formula;
-    /// The product of its constants.
-    type Constant: Formula;
+    /// A tuple of its sizes, with `Const<1>` for each run-time one.
+    type Constants;
     /// Its run-time sizes, as [`Encoding::Names`] lists them.
     type Names;
 }
 
 impl Factors for Rank0 {
-    type All = Const<1>;
-    type Constant = Const<1>;
+    type Constants = ();
     type Names = ();
 }
 
 impl Factors for DynShape {
-    type All = usize;
-    type Constant = Const<1>;
+    type Constants = ();
     type Names = Unnamed;
 }
 
 macro_rules! factors {
     ($($($a:ident)*;)*) => {$(
         impl<$($a: Dim,)* Z: Dim> Factors for ($($a,)* Z,) {
-            type All = Mul<<($($a,)*) as Factors>::All, Z>;
-            type Constant = Mul<<($($a,)*) as Factors>::Constant, <Z::Encoding as Encoding>::Factor<Z>>;
+            type Constants = ($(<$a::Encoding as Encoding>::Factor<$a>,)* <Z::Encoding as Encoding>::Factor<Z>,);
             type Names = <Z::Encoding as Encoding>::Names<<($($a,)*) as Factors>::Names, Z>;
         }
     )*};
@@ -135,30 +129,32 @@ for_each_axis!(one_inferred);
 /// Whether [`Sizes`] have a `..`, and so what their product `Given` must be to a count `Total`.
 pub trait Gap {
     /// Zero if it fits.
-    type Misfit<Total: Formula, Given: Formula>: Formula;
+    type Misfit<Total, Given>;
     /// The size of the `..`, or any size if there is none.
-    type Size<Total: Formula, Given: Formula>: Formula;
+    type Size<Total, Given>;
 }
 
 pub struct AllGiven;
 pub struct OneInferred;
 
-named_formula!(Distance<A, B> = Add<Sub<A, B>, Sub<B, A>>);
+type Distance<A, B> = Add<Sub<A, B>, Sub<B, A>>;
 
 impl Gap for AllGiven {
-    type Misfit<Total: Formula, Given: Formula> = Distance<Total, Given>;
-    type Size<Total: Formula, Given: Formula> = usize;
+    type Misfit<Total, Given> = Distance<Total, Given>;
+    type Size<Total, Given> = U0;
 }
 
 impl Gap for OneInferred {
-    type Misfit<Total: Formula, Given: Formula> = Remainder<Total, Given>;
-    type Size<Total: Formula, Given: Formula> = Div<Total, Given>;
+    type Misfit<Total, Given> = Remainder<Total, Given>;
+    type Size<Total, Given> = Div<Total, Given>;
 }
 
-/// A size that is the product of the [`Sizes`] `R`. For `(H, ..)` and `(.., H)`, the bound [`DividedBy<H>`] is enough.
-pub trait SplitsInto<R: Sizes>: Dim {
-    /// The size of the `..`, if there is one.
-    type Inferred: Dim;
+when_not_computable! {
+    /// A size that is the product of the [`Sizes`] `R`. For `(H, ..)` and `(.., H)`, the bound [`DividedBy<H>`] is enough.
+    pub trait SplitsInto<R: Sizes>: Dim {
+        /// The size of the `..`, if there is one.
+        type Inferred: Dim;
+    }
 }
 
 /// The axes that an axis of size `X` is split into, given the sizes `R`.
@@ -176,9 +172,10 @@ impl<X: DividedBy<Given::Size>, Given: Flat> Split<X, Given> for OneInferred {
     type Inferred = Quotient<X, Given::Size>;
 }
 
-impl<X: Dim, Given: Factors, Verdict: MultiplyTo<X, Given>> Split<X, Given> for AllGiven
+impl<X: Dim, Given, Total, Count, When, Verdict: MultiplyTo<X, Given>> Split<X, Given> for AllGiven
 where
-    Distance<X, Given::All>: Decide<Verdict = Verdict>,
+    Given: Operands<StageOf<X>, When = When, Product = Count>,
+    (X,): Operands<When, Product = Total, When: Decide<Distance<Total, Count>, Verdict = Verdict>>,
 {
     type Inferred = usize;
 }
@@ -203,45 +200,47 @@ pub trait ViewsAs<R: Sizes>: Shape {
 /// The shape that `S` has when viewed with the sizes `R`.
 pub type Viewed<S, R> = <R as Sizes>::Filled<<S as ViewsAs<R>>::Inferred>;
 
-impl<S: Shape + Factors, R: Sizes<Given = Given>, Given: Factors, Ratio: Dim, Verdict> ViewsAs<R> for S
+impl<S: Shape + Factors, R: Sizes<Given = Given>, Given: Factors, ByNames, When, Total, Count, Verdict> ViewsAs<R> for S
 where
-    (S::Names, Given::Names): Cancel<Ratio = Ratio>,
-    (Ratio, S::Names, Given::Names): KeepsNames<S, R>,
-    <R::Gap as Gap>::Misfit<Mul<Ratio, S::Constant>, Given::Constant>: Decide<Verdict = Verdict>,
+    (S::Names, Given::Names): Cancel<When = ByNames>,
+    (ByNames, S::Names, Given::Names): KeepsNames<S, R>,
+    S::Constants: Operands<ByNames, Product = Total>,
+    Given::Constants: Operands<<S::Constants as Operands<ByNames>>::When, When = When, Product = Count>,
+    When: Stage + Decide<<R::Gap as Gap>::Misfit<Total, Count>, Verdict = Verdict>,
     Verdict: KeepsCount<S, R>,
-    <R::Gap as Gap>::Size<Mul<Ratio, S::Constant>, Given::Constant>: Compute,
+    When: Compute<<R::Gap as Gap>::Size<Total, Count>>,
 {
-    type Inferred = Computed<<R::Gap as Gap>::Size<Mul<Ratio, S::Constant>, Given::Constant>>;
-    const NAMES_CANCEL: bool = Ratio::STATIC.is_some();
+    type Inferred = When::Size;
+    const NAMES_CANCEL: bool = When::IS_COMPILE_TIME;
 }
 
 /// Two lists of run-time sizes.
 pub trait Cancel {
-    /// `Const<1>` if they are equally long and all named, and else `usize`.
-    type Ratio;
+    /// When the numbers of elements are compared: at compile time if the lists are equally long and all named.
+    type When;
 }
 
 impl<Left, L, Right, R> Cancel for ((Left, L), (Right, R))
 where
     (Left, Right): Cancel,
 {
-    type Ratio = <(Left, Right) as Cancel>::Ratio;
+    type When = <(Left, Right) as Cancel>::When;
 }
 
-macro_rules! ratios {
-    ($([$($generics:tt)*] $lists:ty => $ratio:ty;)*) => {$(
+macro_rules! stages {
+    ($([$($generics:tt)*] $lists:ty => $stage:ty;)*) => {$(
         impl<$($generics)*> Cancel for $lists {
-            type Ratio = $ratio;
+            type When = $stage;
         }
     )*};
 }
-ratios! {
-    [] ((), ()) => Const<1>;
-    [Right, R] ((), (Right, R)) => usize;
-    [Left, L] ((Left, L), ()) => usize;
-    [Right] (Unnamed, Right) => usize;
-    [] ((), Unnamed) => usize;
-    [Left, L] ((Left, L), Unnamed) => usize;
+stages! {
+    [] ((), ()) => CompileTime;
+    [Right, R] ((), (Right, R)) => RunTime;
+    [Left, L] ((Left, L), ()) => RunTime;
+    [Right] (Unnamed, Right) => RunTime;
+    [] ((), Unnamed) => RunTime;
+    [Left, L] ((Left, L), Unnamed) => RunTime;
 }
 
 #[diagnostic::on_unimplemented(
@@ -252,10 +251,10 @@ ratios! {
 pub trait KeepsNames<S, R> {}
 
 #[diagnostic::do_not_recommend]
-impl<Names, S, R> KeepsNames<S, R> for (Const<1>, Names, Names) {}
+impl<Names, S, R> KeepsNames<S, R> for (CompileTime, Names, Names) {}
 
 #[diagnostic::do_not_recommend]
-impl<Left, Right, S, R> KeepsNames<S, R> for (usize, Left, Right) {}
+impl<Left, Right, S, R> KeepsNames<S, R> for (RunTime, Left, Right) {}
 
 condition!(
     KeepsCount<S, R>,

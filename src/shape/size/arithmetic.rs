@@ -1,14 +1,14 @@
 //! Sums, differences, products and exact quotients of sizes, in types.
-use super::formula::{
-    Add, Compute, Computed, Decide, Div, Mul, Not, Sub, condition, named_formula, when_not_computable,
-};
+use super::formula::{Add, Compute, Decide, Div, Min, Mul, Remainder, Sub, condition};
+use super::operands::{Operands, when_not_computable};
 use crate::error::{Error, Result, or_panic};
-use crate::shape::{Const, Dim};
+use crate::shape::Dim;
+use typenum::{U1, U2};
 
 /// The items of the trait for one operation. `checked` is the operation at run time, and `failure` says why it fails.
 macro_rules! operation {
     ($Trait:ident, $name:ident | $try:ident, sign: $sign:literal, checked: $checked:path, failure: $failure:literal) => {
-        /// A [`Const`] if both sizes are constants, named or not, and else `usize`.
+        /// A `Const` if both sizes are constants, named or not, and the table of sizes has the result. Else `usize`.
         type Output: Dim;
 
         #[doc = concat!("`self ", $sign, " rhs`.")]
@@ -46,30 +46,31 @@ when_not_computable! {
 pub type Sum<L, R> = <L as Plus<R>>::Output;
 
 #[diagnostic::do_not_recommend]
-impl<L: Dim, R: Dim> Plus<R> for L
+impl<L: Dim, R: Dim, A, B, When: Compute<Add<A, B>>> Plus<R> for L
 where
-    Add<L, R>: Compute,
+    (L, R): Operands<When = When, Numbers = (A, B)>,
 {
-    type Output = Computed<Add<L, R>>;
+    type Output = When::Size;
 }
 
-/// A size that `R` can be taken from.
-pub trait Minus<R: Dim>: Dim {
-    operation!(Minus, minus | try_minus, sign: "-", checked: usize::checked_sub, failure: "is negative");
+when_not_computable! {
+    /// A size that `R` can be taken from.
+    pub trait Minus<R: Dim>: Dim {
+        operation!(Minus, minus | try_minus, sign: "-", checked: usize::checked_sub, failure: "is negative");
+    }
 }
 
 /// The size `L - R`. Generic code asks for it with `L: `[`Minus`]`<R>`.
 pub type Difference<L, R> = <L as Minus<R>>::Output;
 
-impl<L: Dim, R: Dim, Verdict: IsAtLeast<L, R>> Minus<R> for L
+impl<L: Dim, R: Dim, A, B, When, Verdict: IsAtLeast<L, R>> Minus<R> for L
 where
-    Shortfall<L, R>: Decide<Verdict = Verdict>,
-    Sub<L, R>: Compute,
+    (L, R): Operands<When = When, Numbers = (A, B)>,
+    When: Decide<Sub<B, A>, Verdict = Verdict> + Compute<Sub<A, B>>,
 {
-    type Output = Computed<Sub<L, R>>;
+    type Output = When::Size;
 }
 
-named_formula!(Shortfall<L, R> = Sub<R, L>);
 condition!(IsAtLeast<L, R>, message = "cannot take `{R}` from the size `{L}`", label = "a size cannot be negative");
 
 when_not_computable! {
@@ -90,37 +91,35 @@ when_not_computable! {
 pub type Product<L, R> = <L as Times<R>>::Output;
 
 #[diagnostic::do_not_recommend]
-impl<L: Dim, R: Dim> Times<R> for L
+impl<L: Dim, R: Dim, A, B, When: Compute<Mul<A, B>>> Times<R> for L
 where
-    Mul<L, R>: Compute,
+    (L, R): Operands<When = When, Numbers = (A, B)>,
 {
-    type Output = Computed<Mul<L, R>>;
+    type Output = When::Size;
 }
 
-/// A size that `R` divides with no remainder.
-pub trait DividedBy<R: Dim>: Dim {
-    operation!(DividedBy, divided_by | try_divided_by, sign: "/", checked: exact_quotient, failure: "is not a whole number");
+when_not_computable! {
+    /// A size that `R` divides with no remainder.
+    pub trait DividedBy<R: Dim>: Dim {
+        operation!(DividedBy, divided_by | try_divided_by, sign: "/", checked: exact_quotient, failure: "is not a whole number");
+    }
 }
 
 /// The size `L / R`. Generic code asks for it with `L: `[`DividedBy`]`<R>`.
 pub type Quotient<L, R> = <L as DividedBy<R>>::Output;
 
-impl<L: Dim, R: Dim, Verdict: IsMultiple<L, R>> DividedBy<R> for L
+impl<L: Dim, R: Dim, A, B, When, Verdict: IsMultiple<L, R>> DividedBy<R> for L
 where
-    Remainder<L, R>: Decide<Verdict = Verdict>,
-    Div<L, R>: Compute,
+    (L, R): Operands<When = When, Numbers = (A, B)>,
+    When: Decide<Remainder<A, B>, Verdict = Verdict> + Compute<Div<A, B>>,
 {
-    type Output = Computed<Div<L, R>>;
+    type Output = When::Size;
 }
 
 fn exact_quotient(size: usize, divisor: usize) -> Option<usize> {
     size.checked_div(divisor).filter(|quotient| quotient * divisor == size)
 }
 
-named_formula! {
-    /// It is not zero for a divisor of zero.
-    Remainder<L, R> = Add<Sub<L, Mul<Div<L, R>, R>>, Not<R>>
-}
 condition!(
     IsMultiple<L, R>,
     message = "`{R}` does not divide the size `{L}`",
@@ -132,7 +131,7 @@ when_not_computable! {
     "generic code states each size that it computes: `where {Self}: SmallerOf<{R}>`",
     /// A size that can be compared with `R`.
     pub trait SmallerOf<R: Dim>: Dim {
-        /// A [`Const`] if both sizes are constants, named or not, and else `usize`.
+        /// A `Const` if both sizes are constants, named or not, and the table of sizes has the result. Else `usize`.
         type Output: Dim;
     }
 }
@@ -141,11 +140,11 @@ when_not_computable! {
 pub type Smaller<L, R> = <L as SmallerOf<R>>::Output;
 
 #[diagnostic::do_not_recommend]
-impl<L: Dim, R: Dim> SmallerOf<R> for L
+impl<L: Dim, R: Dim, A, B, When: Compute<Min<A, B>>> SmallerOf<R> for L
 where
-    Sub<L, Sub<L, R>>: Compute,
+    (L, R): Operands<When = When, Numbers = (A, B)>,
 {
-    type Output = Computed<Sub<L, Sub<L, R>>>;
+    type Output = When::Size;
 }
 
 when_not_computable! {
@@ -159,22 +158,24 @@ when_not_computable! {
 }
 
 #[diagnostic::do_not_recommend]
-impl<N: Dim> SignalLength for N
+impl<X: Dim, N, When: Compute<Add<Div<N, U2>, U1>>> SignalLength for X
 where
-    Add<Div<N, Const<2>>, Const<1>>: Compute,
+    (X,): Operands<When = When, Numbers = (N,)>,
 {
-    type Bins = Computed<Add<Div<N, Const<2>>, Const<1>>>;
+    type Bins = When::Size;
 }
 
-/// A size that has `Len` positions from position `Start` on.
-pub trait Spans<Start: Dim, Len: Dim>: Dim {}
+when_not_computable! {
+    /// A size that has `Len` positions from position `Start` on.
+    pub trait Spans<Start: Dim, Len: Dim>: Dim {}
+}
 
 // The length has a check of its own, because the start is often known only at run time.
-impl<X: Dim, Start: Dim, Len: Dim, LenFits, EndFits> Spans<Start, Len> for X
+impl<X: Dim, Start: Dim, Len: Dim, LenFits, EndFits, L0, N0, L1, S1, N1> Spans<Start, Len> for X
 where
-    Shortfall<X, Len>: Decide<Verdict = LenFits>,
+    (Len, X): Operands<Numbers = (L0, N0), When: Decide<Sub<L0, N0>, Verdict = LenFits>>,
     LenFits: EndsWithin<X, Start, Len>,
-    Shortfall<X, Add<Len, Start>>: Decide<Verdict = EndFits>,
+    (Len, Start, X): Operands<Numbers = (L1, S1, N1), When: Decide<Sub<Add<L1, S1>, N1>, Verdict = EndFits>>,
     EndFits: EndsWithin<X, Start, Len>,
 {
 }

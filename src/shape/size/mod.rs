@@ -5,4 +5,5 @@ pub(super) mod encoding;
 pub(super) mod formula;
 pub(super) mod names;
 pub(super) mod one;
+pub(super) mod operands;
 pub(super) mod table;

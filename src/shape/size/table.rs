@@ -1,88 +1,61 @@
 //! The table that takes a `Const<N>` to a `typenum` number and back. Stable Rust cannot compute with const
 //! generics, but it can look them up.
 //!
-//! An entry is three digits of base 64. The compiler compares every two impls of a trait that have the same `Self`
-//! type, so the way back is spread over the middle digit. That cannot be done for the way there, whose cost is what
-//! limits the table.
-use super::formula::when_not_computable;
+//! The way back is a tree that has an answer for every number: a `Const` in the table, and `usize` outside it. The way
+//! there needs one impl for each `N`, and can have no fallback, which would overlap them all. The compiler compares
+//! every two of these impls, so their cost is quadratic, and that is what limits the table.
 use crate::shape::{Const, Dim};
 use shapewise_derive::size_table;
-use std::ops::{Add, BitAnd, Shl, Shr};
-use typenum::{And, Min, Minimum, Shleft, Shright, Sum, U6, U12, U63, U64};
+use std::marker::PhantomData;
+use std::ops::Shr;
+use typenum::{B0, B1, Min, Minimum, Shright, U10, U256, UInt, UTerm};
 
-// The last run is the bins of long real transforms.
+// The last range is the bins of long real Fourier transforms.
 size_table!(InTable for 0..=2048, 2048..=8192 step 8, 8192..=65536 step 32, 65536..=261120 step 1024, 2049..=65537 step 2048);
 
-when_not_computable! {
-    "cannot compute with the size `{Self}`",
-    "generic code states each size that it computes, as in `where W: DividedBy<H>`",
-    /// A size that arithmetic can read.
-    pub trait InTable {
-        /// They [`Join`], but a bound here would be checked for each of thousands of entries.
-        type Digits;
-    }
+/// A constant that arithmetic can read.
+pub trait InTable {
+    /// Its quotient and remainder by 1024, as `typenum` numbers.
+    type Digits;
 }
 
-when_not_computable! {
-    "cannot compute a size here: the result is outside the table of sizes",
-    "the forms that give `usize`, such as `flatten()`, take any size",
-    /// The middle digit of a size in the table.
-    pub trait Entry<High, Low> {
-        type Size: Dim;
-    }
+/// Any `typenum` number. It never fails, so no message shows a `typenum` type.
+pub trait ToSize {
+    /// The `Const` of this number if the table has it, and else `usize`.
+    type Size: Dim;
 }
 
-pub trait Digit {
-    type Number;
+/// Page 256 is empty, and stands for every page past the end of the table.
+type PageOf<N> = Minimum<Shright<N, U10>, U256>;
+
+impl<N: Shr<U10, Output: Min<U256, Output: Page<Tree: Find<N>>>>> ToSize for N {
+    type Size = <<PageOf<N> as Page>::Tree as Find<N>>::Size;
 }
 
-pub trait ToDigit {
-    type Digit;
+/// The index of a range of 1024 numbers.
+pub trait Page {
+    /// Its sizes, as [`Fork`]s that branch on each of the ten low bits. A subtree with no size in the table is `usize`.
+    type Tree;
 }
 
-macro_rules! digit {
-    ($digit:ident, $number:ident) => {
-        pub struct $digit;
+pub struct Fork<Even, Odd>(PhantomData<(Even, Odd)>);
 
-        impl Digit for $digit {
-            type Number = typenum::$number;
+/// Walks down a tree by the bits of `N`, the lowest first.
+pub trait Find<N> {
+    type Size: Dim;
+}
+
+macro_rules! find {
+    ($([$($generics:tt)*] $number:ty, in $tree:ty => $size:ty;)*) => {$(
+        impl<$($generics)*> Find<$number> for $tree {
+            type Size = $size;
         }
-
-        impl ToDigit for typenum::$number {
-            type Digit = $digit;
-        }
-    };
+    )*};
 }
-// `D64` is the high digit of every number that three digits cannot hold.
-size_table!(Digit for 0..=64);
-
-/// Three digits, and the number that they spell.
-pub trait Join {
-    type Number;
-}
-
-impl<High: Digit, Middle: Digit, Low: Digit> Join for (High, Middle, Low)
-where
-    High::Number: Shl<U12, Output: Add<Shleft<Middle::Number, U6>, Output: Add<Low::Number>>>,
-    Middle::Number: Shl<U6>,
-{
-    type Number = Sum<Sum<Shleft<High::Number, U12>, Shleft<Middle::Number, U6>>, Low::Number>;
-}
-
-/// Any number, as three digits. It never fails, so no message shows a `typenum` type.
-pub trait Split {
-    type High;
-    type Middle;
-    type Low;
-}
-
-impl<N> Split for N
-where
-    N: Shr<U12, Output: Min<U64, Output: ToDigit>>,
-    N: Shr<U6, Output: BitAnd<U63, Output: ToDigit>>,
-    N: BitAnd<U63, Output: ToDigit>,
-{
-    type High = <Minimum<Shright<N, U12>, U64> as ToDigit>::Digit;
-    type Middle = <And<Shright<N, U6>, U63> as ToDigit>::Digit;
-    type Low = <And<N, U63> as ToDigit>::Digit;
+find! {
+    [N] N, in usize => usize;
+    [N, const SIZE: usize] N, in Const<SIZE> => Self;
+    [Even: Find<UTerm>, Odd] UTerm, in Fork<Even, Odd> => Even::Size;
+    [Even: Find<Rest>, Odd, Rest] UInt<Rest, B0>, in Fork<Even, Odd> => Even::Size;
+    [Even, Odd: Find<Rest>, Rest] UInt<Rest, B1>, in Fork<Even, Odd> => Odd::Size;
 }

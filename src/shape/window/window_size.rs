@@ -1,9 +1,9 @@
 //! The size that a sliding window leaves of an axis, in types.
 use crate::sealed::Sealed;
-use crate::shape::size::formula::{
-    Add, Compute, Computed, Decide, Div, Formula, Min, Mul, Not, Sub, condition, named_formula,
-};
+use crate::shape::size::formula::{Add, Compute, Decide, Div, Min, Mul, Not, Sub, condition};
+use crate::shape::size::operands::Operands;
 use crate::shape::{Const, Dim};
+use typenum::U1;
 
 /// A last window that would run past the padding is dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub trait Rounding: Sealed + Copy + std::fmt::Debug + Default + Send + Sync + 's
     /// Whether it is [`Ceil`].
     const CEIL: bool;
     #[doc(hidden)]
-    type Windows<N: Formula, K: Formula, S: Formula, P: Formula, D: Formula>: Formula;
+    type Windows<N, K, S, P, D>;
 }
 
 impl Sealed for Floor {}
@@ -26,16 +26,16 @@ impl Sealed for Ceil {}
 
 impl Rounding for Floor {
     const CEIL: bool = false;
-    type Windows<N: Formula, K: Formula, S: Formula, P: Formula, D: Formula> = Windows<N, K, S, P, D>;
+    type Windows<N, K, S, P, D> = Windows<N, K, S, P, D>;
 }
 
 impl Rounding for Ceil {
     const CEIL: bool = true;
-    type Windows<N: Formula, K: Formula, S: Formula, P: Formula, D: Formula> = CeilWindows<N, K, S, P, D>;
+    type Windows<N, K, S, P, D> = CeilWindows<N, K, S, P, D>;
 }
 
 /// A size that a window fits: one of `Kernel` taps, `Dilation` apart, that moves by `Stride` over the axis with
-/// `Padding` on both sides. If all are constants, so is the result, and otherwise it is `usize`.
+/// `Padding` on both sides. The result is a `Const` if all are constants and the table of sizes has it, and else `usize`.
 /// ```
 /// use shapewise::shape::{Ceil, Const, Slides};
 ///
@@ -47,15 +47,16 @@ pub trait Slides<Kernel, Stride, Padding, Dilation = Const<1>, Round = Floor>: D
     type Output: Dim;
 }
 
-impl<N: Dim, K: Dim, S: Dim, P: Dim, D: Dim, R: Rounding, Positive, Fits> Slides<K, S, P, D, R> for N
+// A size has a whole word here, and its number a letter.
+impl<X: Dim, Kernel, Stride, Padding, Dilation, Round: Rounding, N, K, S, P, D, When>
+    Slides<Kernel, Stride, Padding, Dilation, Round> for X
 where
-    AnyZero<K, S, D>: Decide<Verdict = Positive>,
-    Positive: ArePositive<K, S, D>,
-    Overhang<N, K, P, D>: Decide<Verdict = Fits>,
-    Fits: WindowFits<N, K, P, D>,
-    Rounded<N, K, S, P, D, R>: Compute,
+    (Kernel, Stride, Dilation): Positive,
+    (X, Kernel, Padding, Dilation): Fits,
+    (X, Kernel, Stride, Padding, Dilation): Operands<When = When, Numbers = (N, K, S, P, D)>,
+    When: Compute<Round::Windows<N, K, S, P, D>>,
 {
-    type Output = Computed<Rounded<N, K, S, P, D, R>>;
+    type Output = When::Size;
 }
 
 /// A size that a transposed convolution can spread, to
@@ -70,35 +71,43 @@ pub trait SlidesTransposed<Kernel, Stride, Padding, Dilation = Const<1>, OutputP
     type Output: Dim;
 }
 
-impl<N: Dim, K: Dim, S: Dim, P: Dim, D: Dim, O: Dim, Positive, Fits, Leaves> SlidesTransposed<K, S, P, D, O> for N
+impl<X: Dim, Kernel, Stride, Padding, Dilation, Extra, N, K, S, P, D, O, When, Verdict>
+    SlidesTransposed<Kernel, Stride, Padding, Dilation, Extra> for X
 where
-    AnyZero<K, S, D>: Decide<Verdict = Positive>,
-    Positive: ArePositive<K, S, D>,
-    Excess<O, S, D>: Decide<Verdict = Fits>,
-    Fits: OutputPaddingFits<O, S, D>,
-    Not<Transposed<N, K, S, P, D, O>>: Decide<Verdict = Leaves>,
-    Leaves: LeavesOutput<N, K, P>,
-    Transposed<N, K, S, P, D, O>: Compute,
+    (Kernel, Stride, Dilation): Positive,
+    (Extra, Stride, Dilation): ValidOutputPadding,
+    (X, Kernel, Stride, Padding, Dilation, Extra): Operands<When = When, Numbers = (N, K, S, P, D, O)>,
+    When: Decide<Not<Transposed<N, K, S, P, D, O>>, Verdict = Verdict> + Compute<Transposed<N, K, S, P, D, O>>,
+    Verdict: LeavesOutput<X, Kernel, Padding>,
 {
-    type Output = Computed<Transposed<N, K, S, P, D, O>>;
+    type Output = When::Size;
 }
 
-type Span<K, D> = Add<Mul<D, Sub<K, Const<1>>>, Const<1>>;
+type Span<K, D> = Add<Mul<D, Sub<K, U1>>, U1>;
 type Padded<N, P> = Add<N, Add<P, P>>;
-type DivCeil<A, B> = Div<Sub<Add<A, B>, Const<1>>, B>;
+type DivCeil<A, B> = Div<Sub<Add<A, B>, U1>, B>;
 
-named_formula!(Windows<N, K, S, P, D> = Add<Div<Sub<Padded<N, P>, Span<K, D>>, S>, Const<1>>);
-named_formula! {
-    /// The second term counts the windows that start before the far padding.
-    CeilWindows<N, K, S, P, D> = Min<Add<DivCeil<Sub<Padded<N, P>, Span<K, D>>, S>, Const<1>>, DivCeil<Add<N, P>, S>>
+type Windows<N, K, S, P, D> = Add<Div<Sub<Padded<N, P>, Span<K, D>>, S>, U1>;
+/// The second term counts the windows that start before the far padding.
+type CeilWindows<N, K, S, P, D> = Min<Add<DivCeil<Sub<Padded<N, P>, Span<K, D>>, S>, U1>, DivCeil<Add<N, P>, S>>;
+type Transposed<N, K, S, P, D, O> = Sub<Add<Add<Mul<N, S>, Span<K, D>>, O>, Padded<S, P>>;
+
+/// Defines a check on a few of a window's sizes, which the compiler makes even if the others are run-time sizes.
+macro_rules! checks {
+    ($($Check:ident: ($($X:ident $N:ident),+), zero $formula:ty, else $Condition:ident;)*) => {$(
+        pub trait $Check {}
+
+        impl<$($X, $N,)+ Verdict: $Condition<$($X),+>> $Check for ($($X,)+) where
+            Self: Operands<Numbers = ($($N,)+), When: Decide<$formula, Verdict = Verdict>>
+        {
+        }
+    )*};
 }
-named_formula!(Transposed<N, K, S, P, D, O> = Sub<Add<Add<Mul<N, S>, Span<K, D>>, O>, Padded<S, P>>);
-
-type Rounded<N, K, S, P, D, R> = <R as Rounding>::Windows<N, K, S, P, D>;
-
-type AnyZero<K, S, D> = Not<Min<K, Min<S, D>>>;
-named_formula!(Overhang<N, K, P, D> = Sub<Span<K, D>, Padded<N, P>>);
-type Excess<O, S, D> = Min<Sub<Add<O, Const<1>>, S>, Sub<Add<O, Const<1>>, D>>;
+checks! {
+    Positive: (Kernel K, Stride S, Dilation D), zero Not<Min<K, Min<S, D>>>, else ArePositive;
+    Fits: (X N, Kernel K, Padding P, Dilation D), zero Sub<Span<K, D>, Padded<N, P>>, else WindowFits;
+    ValidOutputPadding: (Extra O, Stride S, Dilation D), zero Min<Sub<Add<O, U1>, S>, Sub<Add<O, U1>, D>>, else OutputPaddingFits;
+}
 
 condition!(
     ArePositive<K, S, D>,
