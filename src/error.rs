@@ -222,11 +222,8 @@ impl Error {
 
     /// Refuses a setting that is infinite or NaN.
     pub(crate) fn require_finite(op: &'static str, setting: &str, value: f64) -> Result<()> {
-        if value.is_finite() {
-            Ok(())
-        } else {
-            Err(Self::argument(op, format!("the {setting} is {value}; it must be finite")))
-        }
+        let reason = || format!("the {setting} is {value}; it must be finite");
+        if value.is_finite() { Ok(()) } else { Err(Self::argument(op, reason())) }
     }
 
     #[cold]

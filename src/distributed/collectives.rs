@@ -123,7 +123,8 @@ impl Group {
         }
         let Some(wire) = self.wire() else { return Ok(x.clone()) };
         let is_root = wire.rank() == root;
-        let mut bytes = self.agree(op, &terms, if is_root { bytes_of(op, x) } else { room(op, x.dims(), x.kind()) })?;
+        let mut bytes =
+            self.agree(op, &terms, if is_root { bytes_of(op, x) } else { zeroed(op, x.dims(), x.kind()) })?;
         wire.broadcast(&mut bytes, root);
         if is_root { Ok(x.clone()) } else { array_like(op, x, x.dims(), &bytes) }
     }
@@ -135,7 +136,7 @@ impl Group {
         let own = self.agree(op, &terms, has_rows.and_then(|_| bytes_of(op, x)))?;
         let sizes = wire.exchange([x.dims()[0] as u64, own.len() as u64]);
         let dims = x.dims().with(0, sizes.iter().fold(0usize, |all, &[rows, _]| all.saturating_add(rows as usize)));
-        let mut all = self.agree(op, "", room(op, &dims, x.kind()))?;
+        let mut all = self.agree(op, "", zeroed(op, &dims, x.kind()))?;
         wire.gather(&own, &sizes.iter().map(|&[_, len]| len as usize).collect::<Vec<_>>(), &mut all);
         drop(own);
         array_like(op, x, &dims, &all)
@@ -149,7 +150,7 @@ fn reserved(op: &'static str, dims: &[usize], kind: Kind) -> Result<Vec<u8>> {
 }
 
 /// Zeroed bytes for an array of these sizes.
-pub(super) fn room(op: &'static str, dims: &[usize], kind: Kind) -> Result<Vec<u8>> {
+pub(super) fn zeroed(op: &'static str, dims: &[usize], kind: Kind) -> Result<Vec<u8>> {
     let bytes = Array::bytes_for(op, dims, kind)?;
     // `vec!` gets zeroed pages for nothing, but aborts if it is refused.
     drop(reserved(op, dims, kind)?);

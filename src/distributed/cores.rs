@@ -3,7 +3,7 @@ use super::rivals::threads;
 use super::wire::Wire;
 use crate::device::Cpu;
 
-/// `host` connects the ranks of this host.
+/// Limits this rank's default thread count to its share of the cores. `host` connects the ranks of this host.
 pub(super) fn share(host: &Wire) {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed:")).unwrap_or_default();

@@ -14,7 +14,7 @@ use std::{env, fmt, thread};
 const OP: &str = "Group";
 const LEAVING: &str = "has left the group";
 const FAILED: &str = "failed: ";
-/// That of a Rust program which panics.
+/// The exit status of a Rust program that panics.
 const PANIC_STATUS: i32 = 101;
 
 /// Launchers set one of these. `SHAPEWISE_MPI` is for one that does not.
@@ -59,7 +59,7 @@ pub struct Group(Option<Rc<Member>>);
 struct Member {
     wire: Wire,
     /// Whether a call has found that another rank is gone.
-    deserted: Cell<bool>,
+    peer_has_left: Cell<bool>,
     _finalizer: Universe,
 }
 
@@ -88,7 +88,7 @@ impl Group {
             return Err(Error::argument(OP, reason));
         }
         cores::share(&Wire(wire.0.split_shared(0)));
-        Ok(Self(Some(Rc::new(Member { wire, deserted: Cell::new(false), _finalizer: universe }))))
+        Ok(Self(Some(Rc::new(Member { wire, peer_has_left: Cell::new(false), _finalizer: universe }))))
     }
 
     /// This process's number, from 0.
@@ -112,18 +112,18 @@ impl Group {
         self.agree("barrier", "", Ok(()))
     }
 
-    /// None if there is nobody to talk to.
+    /// The connection to the other ranks, or `None` if this is the only one.
     pub(super) fn wire(&self) -> Option<&Wire> {
         self.0.as_deref().map(|member| &member.wire).filter(|wire| wire.size() > 1)
     }
 
-    /// A few words from each rank, in rank order. It must follow an [`agree`](Self::agree).
+    /// All-gathers `N` numbers from each rank, in rank order. It must follow an [`agree`](Self::agree).
     pub(super) fn exchange<const N: usize>(&self, own: [u64; N]) -> Vec<[u64; N]> {
         self.wire().map_or_else(|| vec![own], |wire| wire.exchange(own))
     }
 
-    /// Opens a collective. It succeeds on all ranks or on none: each must be in `op`, with the same `terms`, one to
-    /// a line, and have `prepared` well. Nothing may fail between this and the transfers that it opens.
+    /// Checks that every rank is in the collective `op`, with the same `terms` (one to a line) and a `prepared` that is
+    /// `Ok`. It fails on all ranks or on none. Nothing may fail between it and the transfers, or the others would hang.
     pub(super) fn agree<T>(&self, op: &'static str, terms: &str, prepared: Result<T>) -> Result<T> {
         let (Some(member), Some(wire)) = (&self.0, self.wire()) else { return prepared };
         let own = match &prepared {
@@ -131,7 +131,7 @@ impl Group {
             Err(error) => format!("{FAILED}{error}"),
         };
         let Some(all) = compare(wire, &own) else { return prepared };
-        member.deserted.set(all.iter().any(|text| text == LEAVING));
+        member.peer_has_left.set(all.iter().any(|text| text == LEAVING));
         prepared.and_then(|_| Err(Error::Ranks { op, reason: explain(&all) }))
     }
 }
@@ -177,7 +177,7 @@ impl Drop for Member {
             return;
         }
         // If another rank left first, its error is the cause, and an abort would kill it before it could print that.
-        if thread::panicking() && !self.deserted.get() {
+        if thread::panicking() && !self.peer_has_left.get() {
             self.wire.0.abort(PANIC_STATUS);
         }
         // `MPI_Finalize` would wait in silence. This fails each call that the others make, until they leave too.

@@ -1,5 +1,5 @@
 //! An optimizer that keeps the ranks' copies of a model equal.
-use super::shards::{Dealer, Dealt};
+use super::shards::{ShardState, Sharder};
 use super::{Group, Reduce, Shards, buckets};
 use crate::autodiff::{Arg, Because, Elementwise, GradientSum, Value};
 use crate::device::{Array, Backend, Cpu, Device, RandomState};
@@ -21,7 +21,7 @@ const OP: &str = "DataParallel";
 #[derive(Debug)]
 pub struct DataParallel<O> {
     optimizer: O,
-    dealer: Dealer,
+    sharder: Sharder,
     /// Whether the gradients of the next step are averaged already.
     averaged: bool,
 }
@@ -35,9 +35,13 @@ impl<O: Optimizer> DataParallel<O> {
         group.agree(OP, &describe(&parts), Parts::of(model).checked(OP).map(drop))?;
         let first = parts.first().ok_or_else(|| Error::argument(OP, "the model has no parameters"))?;
         let devices = [first.param().backend.clone(), Cpu::implicit()?.backend().clone()];
-        align(group, &devices, 0.0);
+        sync_generators(group, &devices, 0.0);
         copy_from_first_rank(group, &parts.iter().collect::<Vec<_>>())?;
-        Ok(Self { optimizer, dealer: Dealer { group: group.clone(), devices, dealt: <_>::default() }, averaged: false })
+        Ok(Self {
+            optimizer,
+            sharder: Sharder { group: group.clone(), devices, state: <_>::default() },
+            averaged: false,
+        })
     }
 
     /// The optimizer inside.
@@ -60,7 +64,7 @@ impl<O: Optimizer> DataParallel<O> {
 
     /// [`shards`](Self::shards), with an error in place of the panic.
     pub fn try_shards<X: Samples>(&self, batches: Batches<X>) -> Result<Shards<X>> {
-        Shards::new(self.dealer.clone(), batches)
+        Shards::new(self.sharder.clone(), batches)
     }
 
     /// This rank's part of one batch, which every rank has whole.
@@ -71,14 +75,14 @@ impl<O: Optimizer> DataParallel<O> {
 
     /// [`shard`](Self::shard), with an error in place of the panic.
     pub fn try_shard<X: Samples>(&self, batch: X) -> Result<X::Batch> {
-        let only = Batches::try_new(batch, usize::MAX)?.next_part(|samples| self.dealer.deal(samples))?;
+        let only = Batches::try_new(batch, usize::MAX)?.next_part(|samples| self.sharder.take_rows(samples))?;
         only.ok_or_else(|| Error::argument("shard", "the batch has no samples"))
     }
 
     /// Sets how many terms this rank's loss is the mean of, until the next shard. It is for ranks that load their own
     /// data, or that count tokens and not rows. With neither this nor a shard, all ranks count alike.
     pub fn set_weight(&mut self, terms: usize) {
-        self.dealer.dealt.update(|dealt| Dealt { weight: Some(terms as f64), ..dealt });
+        self.sharder.state.update(|state| ShardState { weight: Some(terms as f64), ..state });
     }
 
     /// The mean over the whole batch of a number that is a mean over this rank's shard, such as the loss.
@@ -89,7 +93,7 @@ impl<O: Optimizer> DataParallel<O> {
 
     /// [`mean`](Self::mean), with an error in place of the panic.
     pub fn try_mean(&self, value: impl Into<f64>) -> Result<f64> {
-        let group = &self.dealer.group;
+        let group = &self.sharder.group;
         group.agree("mean", "", Ok(()))?;
         let all = group.exchange([self.weight(), value.into()].map(f64::to_bits));
         let counted = || all.iter().map(|words| words.map(f64::from_bits)).filter(|&[weight, _]| weight > 0.0);
@@ -117,22 +121,22 @@ impl<O: Optimizer> DataParallel<O> {
 
     /// [`average`](Self::average), with an error in place of the panic.
     pub fn try_average<D: Device>(&mut self, model: &impl Module, gradients: &mut Gradients<D>) -> Result<()> {
-        if self.dealer.group.size() > 1 {
-            average(&self.dealer, self.weight(), &Parts::of(model).distinct(), &mut gradients.by_parameter)?;
+        if self.sharder.group.size() > 1 {
+            average(&self.sharder, self.weight(), &Parts::of(model).distinct(), &mut gradients.by_parameter)?;
         }
         self.averaged = true;
         Ok(())
     }
 
     fn weight(&self) -> f64 {
-        self.dealer.dealt.get().weight.unwrap_or(1.0)
+        self.sharder.state.get().weight.unwrap_or(1.0)
     }
 }
 
 impl<O: Optimizer> Optimizer for DataParallel<O> {
     fn try_step<D: Device>(&mut self, model: &mut impl Module, gradients: &Gradients<D>) -> Result<()> {
         let mut gradients = gradients.clone();
-        if !self.averaged || self.dealer.dealt.get().pending {
+        if !self.averaged || self.sharder.state.get().pending {
             self.try_average(model, &mut gradients)?;
         }
         self.averaged = false;
@@ -169,7 +173,7 @@ impl<O: Optimizer> Optimizer for DataParallel<O> {
     }
 }
 
-/// A line for each part, with all that the ranks must have in common.
+/// Describes each parameter and buffer on one line, for the ranks to compare.
 fn describe(parts: &[Tied]) -> String {
     let line = |tied: &Tied| {
         let role = match tied.param().is_parameter {
@@ -183,7 +187,7 @@ fn describe(parts: &[Tied]) -> String {
 }
 
 /// Gives every rank the random generators of rank 0, and returns the sum of their weights. It is one exchange.
-fn align(group: &Group, devices: &[Backend; 2], weight: f64) -> f64 {
+fn sync_generators(group: &Group, devices: &[Backend; 2], weight: f64) -> f64 {
     let [a, b, c, d]: [u64; 4] = bytemuck::cast(devices.each_ref().map(|device| device.random_state().0));
     let all = group.exchange([a, b, c, d, weight.to_bits()]);
     let [a, b, c, d, _] = all[0];
@@ -205,21 +209,21 @@ fn copy_from_first_rank(group: &Group, parts: &[&Tied]) -> Result<()> {
     Ok(())
 }
 
-fn average(dealer: &Dealer, weight: f64, parts: &[Tied], gradients: &mut ByParameter) -> Result<()> {
-    let (op, Dealer { group, devices, .. }) = ("average", dealer);
-    let dealt = dealer.dealt.get();
-    dealer.dealt.set(Dealt { pending: false, mixed: false, ..dealt });
-    let unmixed = if dealt.mixed {
+fn average(sharder: &Sharder, weight: f64, parts: &[Tied], gradients: &mut ByParameter) -> Result<()> {
+    let (op, Sharder { group, devices, .. }) = ("average", sharder);
+    let state = sharder.state.get();
+    sharder.state.set(ShardState { pending: false, mixed: false, ..state });
+    let unmixed = if state.mixed {
         let reason = "batches of different sizes were sharded since the last step; `average` the gradients of each";
         Err(Error::argument(op, reason))
     } else {
         Ok(())
     };
-    // The count of batches exposes a rank that has skipped a step by itself.
-    let terms = format!("batch {} of {} samples\n{}", dealt.batches, dealt.samples, describe(parts));
+    // The count of batches detects a rank that has skipped a step by itself.
+    let terms = format!("batch {} of {} samples\n{}", state.batches, state.samples, describe(parts));
     group.agree(op, &terms, unmixed)?;
 
-    let total = align(group, devices, weight);
+    let total = sync_generators(group, devices, weight);
     if total == 0.0 {
         return Err(Error::argument(op, "every rank has a weight of 0, so there is no mean"));
     }

@@ -1,7 +1,7 @@
 //! How many threads a rank gets.
 
-/// A launcher may have bound each rank to some cores, so only those whose hexadecimal masks overlap are rivals.
-/// Where the system gives no masks, all are.
+/// Divides `cores` among the ranks that compete for them. A launcher may have bound each rank to some cores, so only
+/// ranks whose hexadecimal affinity masks overlap compete. Where the system gives no masks, all do.
 pub(super) fn threads(cores: usize, masks: &[String], rank: usize) -> usize {
     let digits = |rank: usize| masks[rank].chars().rev().filter_map(|digit| digit.to_digit(16));
     let is_rival = |&other: &usize| masks[rank].is_empty() || digits(rank).zip(digits(other)).any(|(a, b)| a & b != 0);

@@ -18,37 +18,37 @@ impl Group {
     }
 }
 
-/// What has been dealt to this rank, which its optimizer and its iterators both know.
+/// The shards that this rank has taken so far. Its optimizer and its iterators share this.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Dealt {
-    /// That of this rank's gradients; none if all ranks count alike.
+pub(super) struct ShardState {
+    /// The weight of this rank's gradients in the mean, or `None` if all ranks count equally.
     pub(super) weight: Option<f64>,
     /// The samples in the last batch, on all ranks together.
     pub(super) samples: usize,
     pub(super) batches: u64,
-    /// Whether a batch was dealt since gradients were last averaged.
+    /// Whether a batch was sharded since gradients were last averaged.
     pub(super) pending: bool,
     /// Whether such batches were divided in different proportions, so that no one weight fits their sum.
     pub(super) mixed: bool,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Dealer {
+pub(super) struct Sharder {
     pub(super) group: Group,
-    /// The model's device, and that of the tensors which were made without one.
+    /// The model's device, and the CPU that holds tensors made without a device.
     pub(super) devices: [Backend; 2],
-    pub(super) dealt: Rc<Cell<Dealt>>,
+    pub(super) state: Rc<Cell<ShardState>>,
 }
 
-impl Dealer {
-    /// This rank's rows of a batch of `samples`.
-    pub(super) fn deal(&self, samples: usize) -> Range<usize> {
-        let (rows, last) = (self.group.part(samples), self.dealt.get());
+impl Sharder {
+    /// Records a batch of `samples`, and returns this rank's rows of it.
+    pub(super) fn take_rows(&self, samples: usize) -> Range<usize> {
+        let (rows, last) = (self.group.part(samples), self.state.get());
         let ranks = self.group.size();
         let alike = samples == last.samples || (samples.is_multiple_of(ranks) && last.samples.is_multiple_of(ranks));
         let mixed = last.pending && (last.mixed || !alike);
         let weight = Some(rows.len() as f64);
-        self.dealt.set(Dealt { weight, samples, batches: last.batches + 1, pending: true, mixed });
+        self.state.set(ShardState { weight, samples, batches: last.batches + 1, pending: true, mixed });
         // Until the step, each rank has random numbers of its own, or dropout would treat every shard alike.
         for device in self.devices.iter().filter(|_| self.group.rank() > 0) {
             let seed = (device.random_state().0 >> 64) as u64;
@@ -61,23 +61,23 @@ impl Dealer {
 /// This rank's part of each batch, from [`DataParallel::shards`](super::DataParallel::shards). A part may be empty.
 pub struct Shards<X> {
     batches: Batches<X>,
-    dealer: Dealer,
+    sharder: Sharder,
 }
 
 impl<X: Samples> Shards<X> {
-    pub(super) fn new(dealer: Dealer, mut batches: Batches<X>) -> Result<Self> {
-        let (op, group) = ("shards", &dealer.group);
+    pub(super) fn new(sharder: Sharder, mut batches: Batches<X>) -> Result<Self> {
+        let (op, group) = ("shards", &sharder.group);
         let manner = if batches.shuffle.is_some() { "shuffled" } else { "in order" };
         group.agree(op, &format!("samples {:?} in batches of {}, {manner}", batches.rest, batches.size), Ok(()))?;
         if let Some(shuffle) = &mut batches.shuffle {
             shuffle.order = group.copied(op, shuffle.order.array(Because::Discrete), 0)?.into();
         }
-        Ok(Self { batches, dealer })
+        Ok(Self { batches, sharder })
     }
 
     /// `next`, with an error in place of the panic.
     pub fn try_next(&mut self) -> Result<Option<X::Batch>> {
-        self.batches.next_part(|samples| self.dealer.deal(samples))
+        self.batches.next_part(|samples| self.sharder.take_rows(samples))
     }
 }
 
@@ -89,7 +89,7 @@ impl<X: Samples> Iterator for Shards<X> {
         or_panic(self.try_next())
     }
 
-    /// A batch that is skipped is not dealt, so it counts toward no step.
+    /// A skipped batch is not sharded, so it counts toward no step.
     #[track_caller]
     fn nth(&mut self, skipped: usize) -> Option<X::Batch> {
         self.batches.advance(skipped);

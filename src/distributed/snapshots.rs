@@ -1,6 +1,6 @@
 //! Checkpoints. Only rank 0 touches the file, so the ranks need no shared file system.
 use super::Group;
-use super::collectives::room;
+use super::collectives::zeroed;
 use crate::device::Cpu;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
@@ -42,7 +42,7 @@ impl Group {
             return Ok(None);
         }
         let mut bytes =
-            self.agree(op, "", if self.rank() == 0 { Ok(bytes) } else { room(op, &[len as usize], Kind::U8) })?;
+            self.agree(op, "", if self.rank() == 0 { Ok(bytes) } else { zeroed(op, &[len as usize], Kind::U8) })?;
         wire.broadcast(&mut bytes, 0);
         Ok(Some(Snapshot(NamedTensors::read_safetensors(Cpu::implicit()?, Cursor::new(bytes))?)))
     }

@@ -8,6 +8,7 @@ use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
 /// The most bytes in one call. MPI counts in an `int`, and a piece of this size is still cached when it is sent.
 const PIECE: usize = 4 << 20;
 
+/// An MPI communicator.
 pub(super) struct Wire(pub(super) SimpleCommunicator);
 
 impl Wire {
@@ -24,7 +25,7 @@ impl Wire {
         bytes.chunks_mut(PIECE).for_each(|piece| root.broadcast_into(piece));
     }
 
-    /// A few words from each rank, in rank order.
+    /// All-gathers `N` numbers from each rank, in rank order.
     pub(super) fn exchange<const N: usize>(&self, own: [u64; N]) -> Vec<[u64; N]> {
         let mut all = vec![[0; N]; self.size()];
         self.0.all_gather_into(&own[..], all.as_flattened_mut());
@@ -63,7 +64,7 @@ impl Wire {
         }
     }
 
-    /// [`reduce`](Self::reduce), with each element travelling as a `W`.
+    /// [`reduce`](Self::reduce), with each element converted to a `W` for the transfer.
     pub(super) fn reduce_as<E: Copy, W: Equivalence + Copy>(
         &self,
         data: &mut [E],

@@ -1,5 +1,46 @@
 //! Converting one element: as Rust's `as` does, with a single rounding, and to `bool` as `!= 0`.
-use super::{Number, bf16, f16};
+use super::{Kind, bf16, f16, with_kind};
+use std::cmp::Ordering;
+
+/// The exact value of a scalar of any type.
+#[derive(Clone, Copy, Debug)]
+pub enum Number {
+    Int(i64),
+    Float(f64),
+}
+
+/// Floats are equal if their bits are, so that ops which differ in the sign of a zero are not taken for one.
+impl PartialEq for Number {
+    fn eq(&self, other: &Self) -> bool {
+        match (*self, *other) {
+            (Self::Int(a), Self::Int(b)) => a == b,
+            (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
+            _ => false,
+        }
+    }
+}
+
+impl Number {
+    /// The nearest element of type `kind`, or the nearer end of its range.
+    pub(crate) fn nearest(self, kind: Kind) -> Self {
+        with_kind!(kind, E => {
+            let converted = E::from_number(self).to_number();
+            // Only a conversion from a float saturates, and one from an integer wraps.
+            if kind.is_float() || converted == self { converted } else { E::from_f64(f64::from_number(self)).to_number() }
+        })
+    }
+
+    /// Compares the exact values. `None` if either is NaN.
+    pub(crate) fn compare(self, other: Self) -> Option<Ordering> {
+        match (self, other) {
+            (Self::Int(a), Self::Int(b)) => Some(a.cmp(&b)),
+            (Self::Float(a), Self::Float(b)) => a.partial_cmp(&b),
+            // Rounding keeps the order, and a float that ties with a rounded integer is whole.
+            (Self::Int(a), Self::Float(b)) => Some((a as f64).partial_cmp(&b)?.then(i128::from(a).cmp(&(b as i128)))),
+            (Self::Float(_), Self::Int(_)) => other.compare(self).map(Ordering::reverse),
+        }
+    }
+}
 
 /// A conversion goes through the one of `i64`, `f32` and `f64` that holds its source exactly.
 pub trait Cast: bytemuck::NoUninit + bytemuck::CheckedBitPattern + Default {

@@ -1,4 +1,5 @@
 //! Element types as run-time values.
+use crate::error::{Error, Result};
 use std::fmt;
 
 /// An element type as a run-time value, as a file reports it.
@@ -83,6 +84,15 @@ impl Kind {
             Self::I8 | Self::I16 | Self::U16 => Self::I32,
             Self::U32 => Self::I64,
             other => other,
+        }
+    }
+
+    /// An error unless this is the `expected` type.
+    pub(crate) fn require(self, op: &'static str, expected: Self) -> Result<()> {
+        if self == expected {
+            Ok(())
+        } else {
+            Err(Error::DtypeMismatch { op, found: self.name(), expected: expected.name() })
         }
     }
 

@@ -1,14 +1,14 @@
-//! Element types, their promotion, and weak scalars.
+//! Element types, their promotion, and the scalars that take a tensor's type.
 pub(crate) mod cast;
 mod kind;
 mod promote;
 mod scalar;
 
+pub(crate) use cast::Number;
 pub use half::{bf16, f16};
 pub use kind::Kind;
 pub(crate) use kind::with_kind;
 pub use promote::{Common, Fits, Promote, Promoted};
-pub(crate) use scalar::Number;
 pub use scalar::{Scalar, Weak};
 
 use crate::sealed::Sealed;

@@ -1,4 +1,4 @@
-//! Tensors and the types of the standard library and of other crates. What has no device lands on `Cpu::default()`.
+//! Tensors and the types of the standard library and of other crates. A tensor made from one is on `Cpu::default()`.
 #[cfg(feature = "nalgebra")]
 mod nalgebra;
 #[cfg(feature = "ndarray")]

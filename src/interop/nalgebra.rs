@@ -70,7 +70,7 @@ macro_rules! on_the_heap {
             #[track_caller]
             fn from(tensor: Tensor<$Shape, E, D>) -> Self {
                 let (rows, cols) = (nalgebra::Dim::from_usize(tensor.dims()[0]), nalgebra::Dim::from_usize(tensor.dims()[1]));
-                // The tensor goes first, so that the view is the only holder of its memory.
+                // The tensor is dropped first, so that `into_vec` finds the memory unshared and does not copy.
                 let columns = { tensor }.t();
                 Self::from_data(VecStorage::new(rows, cols, columns.into_vec()))
             }

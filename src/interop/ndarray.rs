@@ -1,4 +1,4 @@
-//! To and from `ndarray`. An owned array gives up its memory whatever its strides, and a view borrows a tensor's.
+//! To and from `ndarray`. A tensor takes over an owned array's memory, whatever its strides, and a view borrows.
 use crate::autodiff::Because;
 use crate::device::{Array, Cpu, Device};
 use crate::dtype::Dtype;
@@ -12,7 +12,7 @@ use ndarray::{ArrayView, Dimension, Ix0, Ix1, Ix2, Ix3, Ix4, Ix5, Ix6, IxDyn, Sh
 const OP: &str = "from ndarray";
 const FITS: &str = "a tensor's layout fits its memory";
 
-fn adopt<S, E: Dtype, R: Dimension>(array: ndarray::Array<E, R>) -> Result<Tensor<S, E>> {
+fn from_owned<S, E: Dtype, R: Dimension>(array: ndarray::Array<E, R>) -> Result<Tensor<S, E>> {
     let (dims, strides) = (dims::checked(OP, array.shape())?, array.strides().iter().copied().collect());
     dims::count(OP, &dims)?;
     let (data, offset) = array.into_raw_vec_and_offset();
@@ -23,17 +23,17 @@ fn adopt<S, E: Dtype, R: Dimension>(array: ndarray::Array<E, R>) -> Result<Tenso
 
 fn dimension<R: Dimension>(sizes: impl ExactSizeIterator<Item = usize>) -> R {
     let mut all = R::zeros(sizes.len());
-    all.slice_mut().iter_mut().zip(sizes).for_each(|(slot, size)| *slot = size);
+    all.slice_mut().iter_mut().zip(sizes).for_each(|(axis, size)| *axis = size);
     all
 }
 
 #[track_caller]
-fn give_up<S: Shape, E: Dtype, D: Device, R: Dimension>(tensor: Tensor<S, E, D>) -> ndarray::Array<E, R> {
+fn into_owned<S: Shape, E: Dtype, D: Device, R: Dimension>(tensor: Tensor<S, E, D>) -> ndarray::Array<E, R> {
     let sizes: R = dimension(tensor.dims().iter().copied());
     ndarray::Array::from_shape_vec(sizes, tensor.into_vec()).expect(FITS)
 }
 
-fn lend<E: Dtype, R: Dimension>(array: &Array) -> ArrayView<'_, E, R> {
+fn as_view<E: Dtype, R: Dimension>(array: &Array) -> ArrayView<'_, E, R> {
     let Layout { dims, strides, offset } = array.layout();
     let sizes: R = dimension(dims.iter().copied());
     if array.is_empty() {
@@ -50,13 +50,13 @@ macro_rules! conversions {
         impl<$($X: Dim,)* E: Dtype, D: Device> From<Tensor<$Shape, E, D>> for ndarray::Array<E, $Ix> {
             #[track_caller]
             fn from(tensor: Tensor<$Shape, E, D>) -> Self {
-                give_up(tensor)
+                into_owned(tensor)
             }
         }
 
         impl<'a, $($X: Dim,)* E: Dtype, T> From<&'a Tensor<$Shape, E, Cpu, T>> for ArrayView<'a, E, $Ix> {
             fn from(tensor: &'a Tensor<$Shape, E, Cpu, T>) -> Self {
-                lend(tensor.value.array(Because::ReadOut))
+                as_view(tensor.value.array(Because::ReadOut))
             }
         }
     };
@@ -67,7 +67,7 @@ macro_rules! conversions {
         impl<E: Dtype> From<ndarray::Array<E, $Ix>> for Tensor<($(conversions!(@usize $X),)*), E> {
             #[track_caller]
             fn from(array: ndarray::Array<E, $Ix>) -> Self {
-                or_panic(adopt(array))
+                or_panic(from_owned(array))
             }
         }
     )*};
@@ -81,6 +81,6 @@ conversions!(@out IxDyn, [] DynShape);
 impl<E: Dtype> TryFrom<ndarray::ArrayD<E>> for Tensor<DynShape, E> {
     type Error = Error;
     fn try_from(array: ndarray::ArrayD<E>) -> Result<Self> {
-        adopt(array)
+        from_owned(array)
     }
 }

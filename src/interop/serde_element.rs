@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::fmt;
 use std::marker::PhantomData;
 
-/// An `f32` or an `f64` that is not finite is a string in a text format. Any other element is as its type has it.
+/// An `f32` or an `f64` that is not finite is a string in a text format. Any other element is serialized as usual.
 pub(super) struct Element<E>(pub(super) E);
 
 impl<E: Dtype + Serialize> Serialize for Element<E> {

@@ -2,7 +2,7 @@
 use crate::autodiff::Value;
 use crate::device::{Cpu, Device};
 use crate::dtype::{Dtype, Kind};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::shape::{Shape, dims};
 use crate::tape::Tape;
 use crate::tensor::{Origin, Tensor, example};
@@ -40,9 +40,7 @@ impl<D: Device> AnyTensor<D> {
 
     /// The tensor, if it has this shape and this element type.
     pub fn downcast<S: Shape, E: Dtype>(&self) -> Result<Tensor<S, E, D>> {
-        if self.kind() != E::KIND {
-            return Err(Error::DtypeMismatch { op: "load", found: self.kind().name(), expected: E::KIND.name() });
-        }
+        self.kind().require("load", E::KIND)?;
         self.converted()
     }
 

@@ -137,7 +137,7 @@ impl Checkpoint {
         self.read_some(dev, &|_| true, &|_| None)
     }
 
-    /// Reads the `wanted` tensors, each file once and in order. `floats_as` may give one of floats another type.
+    /// Reads the `wanted` tensors, each file once and in order. `floats_as` may name a type to convert floats to.
     pub(crate) fn read_some<D: Device>(
         &self,
         dev: &D,

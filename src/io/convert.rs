@@ -1,4 +1,4 @@
-//! Changing the element type of stored values. Floats may round, but no value may become another.
+//! Changing the element type of stored values. Floats may round, but no value may overflow or be truncated.
 use crate::autodiff::{Because, Elementwise, Value};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};

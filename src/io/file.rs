@@ -4,7 +4,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, BufReader, BufWriter, ErrorKind, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-/// Linux gives up after as many.
+/// The most symbolic links that a path may pass through, as on Linux.
 const MAX_LINKS: usize = 40;
 
 pub(crate) fn load<R>(path: &Path, read: impl FnOnce(&mut BufReader<File>) -> Result<R>) -> Result<R> {

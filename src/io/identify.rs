@@ -19,8 +19,8 @@ const LEGACY_PYTORCH_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x
 /// Enough to reach the key "weight_map" of a shard index.
 const START_LEN: u64 = 4096;
 
-/// Where a mark is, the mark, and what it shows.
-const MARKS: [(usize, &[u8], &str); 17] = [
+/// The magic bytes of other formats: their offset, the bytes, and what to tell the user.
+const MAGIC_BYTES: [(usize, &[u8], &str); 17] = [
     (0, b"version https://git-lfs", "a Git LFS pointer in place of the data; fetch that with `git lfs pull`"),
     (0, b"/annex/objects/", "a git-annex pointer in place of the data; fetch that with `git annex get`"),
     (0, b"GGUF", "a GGUF model, as llama.cpp reads them; use the model's safetensors file"),
@@ -72,7 +72,7 @@ pub(crate) fn peek(reader: &mut (impl Read + Seek), len: u64) -> Result<Vec<u8>>
 
 fn container(start: &[u8]) -> Option<Container> {
     match start {
-        // safetensors has no mark. It starts with the length of its JSON header, which can look like any short mark.
+        // safetensors has no magic bytes. It starts with the length of its JSON header, which can look like any.
         [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\n' | b'\r' | b'\t', ..] => Some(Container::Safetensors),
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Some(Container::Zip),
         _ => start.starts_with(header::MAGIC).then_some(Container::Npy),
@@ -111,11 +111,11 @@ fn binary(start: &[u8]) -> Option<&'static str> {
             let is_pytorch = start.windows(LEGACY_PYTORCH_MAGIC.len()).take(16).any(|at| at == LEGACY_PYTORCH_MAGIC);
             Some(if is_pytorch { PYTORCH } else { "a Python pickle; in Python, save its arrays with `numpy.savez`" })
         }
-        // ONNX is a protocol buffer with no mark: field 1, a small version, and then one of the fields 2 to 8.
+        // ONNX is a protocol buffer with no magic bytes: field 1, a small version, and then one of the fields 2 to 8.
         [0x08, 1..=20, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..] => Some("an ONNX model, by its first bytes"),
         _ => {
             let marked = |at: usize, mark| start.get(at..).is_some_and(|rest| rest.starts_with(mark));
-            MARKS.iter().find(|&&(at, mark, _)| marked(at, mark)).map(|&(_, _, what)| what)
+            MAGIC_BYTES.iter().find(|&&(at, mark, _)| marked(at, mark)).map(|&(_, _, what)| what)
         }
     }
 }

@@ -25,7 +25,7 @@ use std::collections::{BTreeMap, BTreeSet};
 #[derive(Clone, Debug)]
 pub struct NamedTensors<D = Cpu> {
     tensors: BTreeMap<String, AnyTensor<D>>,
-    /// Each has a last axis for the two parts.
+    /// The last axis of each holds the real and the imaginary part.
     complex: BTreeMap<String, AnyTensor<D>>,
     metadata: BTreeMap<String, String>,
     unreadable: BTreeMap<String, Unreadable>,
@@ -33,7 +33,7 @@ pub struct NamedTensors<D = Cpu> {
     pub(super) other_files: BTreeSet<String>,
 }
 
-/// Why no tensor can hold a sound member of a file. It keeps the facts of an [`Error`], which cannot be cloned.
+/// Why no tensor can hold an undamaged member of a file. It keeps the facts of an [`Error`], which cannot be cloned.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Unreadable {
     ElementType(String),
@@ -41,7 +41,7 @@ pub(super) enum Unreadable {
 }
 
 impl Unreadable {
-    /// `None` for damage, and for a failure of the machine.
+    /// `None` if the file is damaged, or reading it failed.
     pub(super) fn of(error: &Error) -> Option<Self> {
         match error.cause() {
             Error::UnsupportedDtype { found } => Some(Self::ElementType(found.clone())),
@@ -199,13 +199,9 @@ impl<D: Device> NamedTensors<D> {
 
     /// Every real and complex member, in order of name.
     pub(crate) fn members(&self) -> BTreeMap<&str, Stored> {
-        let real = self.iter().map(|(name, tensor)| (name, Stored::Real(tensor.value.array(Because::ReadOut).clone())));
-        real.chain(
-            self.complex
-                .iter()
-                .map(|(name, pairs)| (&**name, Stored::Complex(pairs.value.array(Because::ReadOut).clone()))),
-        )
-        .collect()
+        let array = |tensor: &AnyTensor<D>| tensor.value.array(Because::ReadOut).clone();
+        let complex = self.complex.iter().map(|(name, pairs)| (&**name, Stored::Complex(array(pairs))));
+        self.iter().map(|(name, tensor)| (name, Stored::Real(array(tensor)))).chain(complex).collect()
     }
 
     pub(crate) fn insert_stored(&mut self, name: String, stored: Stored) {
@@ -225,7 +221,7 @@ impl<D: Device> NamedTensors<D> {
         Ok(())
     }
 
-    /// The [`members`](Self::members), unless a file of them would lack something that was in the one that was loaded.
+    /// The [`members`](Self::members), or an error if saving them would lose a member of the file that was loaded.
     pub(super) fn to_save(&self) -> Result<BTreeMap<&str, Stored>> {
         let lost = Vec::from_iter(self.unreadable.keys().chain(&self.other_files));
         if lost.is_empty() {

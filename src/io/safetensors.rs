@@ -115,7 +115,7 @@ impl<D: Device> NamedTensors<D> {
         Ok(all)
     }
 
-    /// Adds the metadata of a file, and each member for which `wanted` gives a name. It may give floats another type too.
+    /// Adds the metadata of a file, and each member for which `wanted` gives a name, and perhaps a type for its floats.
     /// Returns the stored names of those that were 8-bit floats.
     pub(super) fn read_members(
         &mut self,
@@ -124,20 +124,20 @@ impl<D: Device> NamedTensors<D> {
         wanted: &mut dyn FnMut(&str) -> Option<(String, Option<Kind>)>,
     ) -> Result<Vec<String>> {
         let header = read_header(&mut reader)?;
-        let (data_start, mut is_in_place, mut float8) = (reader.stream_position()?, true, Vec::new());
+        let (data_start, mut is_at_next, mut float8) = (reader.stream_position()?, true, Vec::new());
         self.metadata_mut().extend(header.metadata().clone().unwrap_or_default());
         for stored in header.offset_keys() {
             let Some((name, floats_as)) = wanted(&stored) else {
-                is_in_place = false;
+                is_at_next = false;
                 continue;
             };
             let info = header.info(&stored).expect("the header listed this name");
-            if !is_in_place {
+            if !is_at_next {
                 reader.seek(SeekFrom::Start(data_start + info.data_offsets.0 as u64))?;
             }
             let array =
                 read_tensor(dev.backend(), info, floats_as, &mut reader).map_err(|error| error.in_file(&stored));
-            is_in_place = array.is_ok();
+            is_at_next = array.is_ok();
             self.insert_read(name, array)?;
             if CODES.iter().any(|&(element, code)| code == info.dtype && matches!(element, StoredType::Float8(_))) {
                 float8.push(stored);

@@ -7,7 +7,7 @@ use std::io::{self, Read, Seek};
 use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
-/// Deflate cannot expand further.
+/// The highest compression ratio that deflate can reach.
 const MAX_INFLATION: u64 = 1032;
 
 pub(super) fn zip_error(error: ZipError) -> Error {
@@ -36,7 +36,7 @@ impl<R: Read + Seek> ArchiveReader<R> {
         identify::require(Container::Zip, format, &mut reader)?;
         let file_len = file::remaining(&mut reader)?;
         let mut zip = ZipArchive::new(reader).map_err(zip_error)?;
-        // Each member's bound rests on its own bytes. Shared ones would let a small file inflate without limit.
+        // Each member's size is bounded by its compressed bytes. Overlapping members would let a small file inflate without limit.
         if zip.has_overlapping_files().map_err(zip_error)? {
             return Err(Error::Format { format, reason: "its members overlap each other or its directory".into() });
         }

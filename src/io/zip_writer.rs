@@ -1,8 +1,8 @@
 //! Writing a zip archive of npy members, for npz, SciPy's sparse files and mts.
 //!
 //! When a `ZipWriter` is dropped it completes its archive, and prints to standard error if it cannot. After a failure
-//! that would print, or make a partial archive look whole. So it writes through an `Outlet`, which hides failures
-//! from it and, once writing has stopped, discards what it sends.
+//! that would print, or make a partial archive look whole. So it writes through a `QuietWriter`, which hides
+//! failures from it and, once writing has stopped, discards what it sends.
 use super::element::Stored;
 use super::npy;
 use super::zip_reader::zip_error;
@@ -18,7 +18,7 @@ use zip::{CompressionMethod, ZipWriter};
 pub(crate) struct ArchiveWriter<W: Write + Seek> {
     /// Declared before `zip`, so that writing stops before `zip` is dropped.
     status: StopOnDrop,
-    zip: ZipWriter<Outlet<W>>,
+    zip: ZipWriter<QuietWriter<W>>,
     method: CompressionMethod,
 }
 
@@ -26,7 +26,7 @@ impl<W: Write + Seek> ArchiveWriter<W> {
     pub(crate) fn new(writer: W, compressed: bool) -> Self {
         let method = if compressed { CompressionMethod::Deflated } else { CompressionMethod::Stored };
         let status = Rc::new(Status::default());
-        let zip = ZipWriter::new(Outlet { writer, status: status.clone(), position: 0, end: 0 });
+        let zip = ZipWriter::new(QuietWriter { writer, status: status.clone(), position: 0, end: 0 });
         Self { status: StopOnDrop(status), zip, method }
     }
 
@@ -112,20 +112,20 @@ impl Drop for StopOnDrop {
 }
 
 /// A writer that never fails. It tracks its own position, so that seeks stay consistent after writing has stopped.
-struct Outlet<W> {
+struct QuietWriter<W> {
     writer: W,
     status: Rc<Status>,
     position: u64,
     end: u64,
 }
 
-impl<W> Outlet<W> {
+impl<W> QuietWriter<W> {
     fn move_to(&mut self, position: u64) {
         (self.position, self.end) = (position, self.end.max(position));
     }
 }
 
-impl<W: Write> Write for Outlet<W> {
+impl<W: Write> Write for QuietWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.status.attempt(|| self.writer.write_all(bytes));
         self.move_to(self.position + bytes.len() as u64);
@@ -138,7 +138,7 @@ impl<W: Write> Write for Outlet<W> {
     }
 }
 
-impl<W: Seek> Seek for Outlet<W> {
+impl<W: Seek> Seek for QuietWriter<W> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let position = self.status.attempt(|| self.writer.seek(to)).unwrap_or(match to {
             SeekFrom::Start(position) => position,

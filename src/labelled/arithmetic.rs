@@ -2,8 +2,7 @@
 use super::rule::Rule;
 use super::{TensorBlock, TensorMap};
 use crate::device::Device;
-use crate::dtype::Dtype;
-use crate::dtype::{Float, Number, Promote, Promoted, Scalar};
+use crate::dtype::{Dtype, Float, Number, Promote, Promoted, Scalar};
 use crate::error::{Result, or_panic};
 use crate::kernel::{AddOp, BinaryOp, DivOp, MulOp, PowOp, SubOp};
 use crate::ops::{TryAdd, TryDiv, TryMul, TrySub};
@@ -46,22 +45,6 @@ macro_rules! operator {
             }
         }
 
-        impl<E, D, T, R: Partner<Self>> $Op<R> for $Type<E, D, T> {
-            type Output = R::Output;
-            #[track_caller]
-            fn $op(self, rhs: R) -> R::Output {
-                or_panic(self.$try(rhs))
-            }
-        }
-
-        impl<E, D, T, R: Partner<$Type<E, D, T>>> $Op<R> for &$Type<E, D, T> {
-            type Output = R::Output;
-            #[track_caller]
-            fn $op(self, rhs: R) -> R::Output {
-                or_panic(self.$try(rhs))
-            }
-        }
-
         impl<E, D, T, R: Partner<Self, Output = Self>> $Assign<R> for $Type<E, D, T> {
             #[track_caller]
             fn $assign(&mut self, rhs: R) {
@@ -69,8 +52,19 @@ macro_rules! operator {
             }
         }
 
+        operator!(@right $Type<E, D, T>, $Type, $Op $op $try);
+        operator!(@right &$Type<E, D, T>, $Type, $Op $op $try);
         operator!(@left f64, $Type, $RULE $Op $op $Try $try);
         operator!(@left i64, $Type, $RULE $Op $op $Try $try);
+    };
+    (@right $lhs:ty, $Type:ident, $Op:ident $op:ident $try:ident) => {
+        impl<E, D, T, R: Partner<$Type<E, D, T>>> $Op<R> for $lhs {
+            type Output = R::Output;
+            #[track_caller]
+            fn $op(self, rhs: R) -> R::Output {
+                or_panic(self.$try(rhs))
+            }
+        }
     };
     (@left $scalar:ty, $Type:ident, $RULE:ident $Op:ident $op:ident $Try:ident $try:ident) => {
         impl<E, D, T> $Try<&$Type<E, D, T>> for $scalar {

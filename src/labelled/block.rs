@@ -9,7 +9,6 @@ use crate::tape::{NoTape, Tape};
 use crate::tensor::{Origin, Tensor, twins};
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 
 /// A block with its types erased. Ops are written on it, so they are compiled once.
 #[derive(Clone)]
@@ -22,15 +21,15 @@ pub struct Block {
 }
 
 impl Block {
-    /// Other values under the same labels, with no gradients.
-    pub(super) fn holding(&self, values: Value) -> Self {
+    /// A block of `values`, with the labels of this one and no gradients.
+    pub(super) fn with_values(&self, values: Value) -> Self {
         let (samples, properties) = (self.samples.clone(), self.properties.clone());
         Self { values, samples, components: self.components.clone(), properties, gradients: BTreeMap::new() }
     }
 
     /// A copy in which `change` has been applied to this block and to its gradients at every depth.
     pub(super) fn changed(&self, change: &dyn Fn(&mut Self) -> Result<()>) -> Result<Self> {
-        let mut block = self.holding(self.values.clone());
+        let mut block = self.with_values(self.values.clone());
         change(&mut block)?;
         for (parameter, gradient) in &self.gradients {
             block.gradients.insert(parameter.clone(), gradient.changed(change)?);
@@ -49,7 +48,7 @@ impl Block {
         }
     }
 
-    /// As for a map, so that one macro serves both.
+    /// `each` and `zip` mirror those of a map, so that one macro serves both types.
     pub(super) fn each(&self, f: impl FnOnce(&Self) -> Result<Self>) -> Result<Self> {
         f(self)
     }
@@ -69,18 +68,10 @@ pub struct TensorBlock<E = f64, D = Cpu, T = NoTape> {
     types: PhantomData<(E, D, T)>,
 }
 
-impl<E, D, T> Clone for TensorBlock<E, D, T> {
-    fn clone(&self) -> Self {
-        Self::of(self.raw.clone())
-    }
-}
-
-// A failed op leaves its operands as they were.
-impl<E, D, T> UnwindSafe for TensorBlock<E, D, T> {}
-impl<E, D, T> RefUnwindSafe for TensorBlock<E, D, T> {}
+value_traits!(TensorBlock);
 
 impl<E, D, T> TensorBlock<E, D, T> {
-    /// The caller's signature vouches that every array of `raw` has these types.
+    /// The caller must make sure that every array of `raw` has these types.
     pub(super) fn of(raw: Block) -> Self {
         Self { raw, origin: Origin::default(), types: PhantomData }
     }

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::fallible::listed;
 use std::iter::{once, repeat_n};
 
-/// A formula of order 5 would have more inputs than a formula can.
+/// The highest order of gradient that the chain rule follows. Order 5 would need a formula of 64 inputs.
 pub(super) const MAX_ORDER: usize = 4;
 
 /// One block of each operand, as seen from the rows of a block of the result.
@@ -37,7 +37,7 @@ impl View<'_> {
     }
 }
 
-/// The values of a block of the result, from one view per subset of its parameters. The last is that of them all.
+/// Computes the values of a block of the result, from one view per subset of its parameters. The full set is last.
 type Evaluate<'f> = &'f dyn Fn(&[View]) -> Result<Value>;
 
 /// The result of an op on two blocks of the same labels, with its gradients at every depth.
@@ -50,7 +50,7 @@ pub(super) fn walk(op: &'static str, blocks: [&Block; 2], evaluate: Evaluate) ->
 
 fn descend(op: &'static str, views: &[View], samples: Labels, evaluate: Evaluate) -> Result<Block> {
     let whole = &views[views.len() - 1];
-    let mut block = Block { samples, ..whole.blocks[0].holding(evaluate(views)?) };
+    let mut block = Block { samples, ..whole.blocks[0].with_values(evaluate(views)?) };
     for parameter in whole.blocks[0].gradients.keys() {
         if whole.path.len() == MAX_ORDER {
             return Err(Error::NoDerivative { op, reason: "the chain rule follows gradient blocks at most 4 deep" });
@@ -77,7 +77,7 @@ struct Step<'v, 'a> {
     from: &'v View<'a>,
     parameter: &'a str,
     blocks: [&'a Block; 2],
-    /// For each sample column of these gradients, that of the result. Absent if these are the result's own operands.
+    /// The result's column for each sample column of these gradients, or `None` if they have the result's parameters.
     columns: Option<Vec<usize>>,
 }
 
@@ -133,7 +133,7 @@ impl<'v, 'a> Step<'v, 'a> {
 }
 
 /// The rows of the operands' gradient, and after them those at which it is zero and a lower-order block is not. A
-/// product of first derivatives reaches these, so leaving them out would claim a zero that is not one.
+/// product of first derivatives is not zero there, and a missing row would mean zero.
 fn completed_samples(op: &'static str, steps: &[Step]) -> Result<Labels> {
     let stated = &steps[steps.len() - 1].blocks[0].samples;
     if steps.len() == 1 {

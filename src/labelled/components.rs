@@ -1,14 +1,10 @@
 //! Folding component axes into the properties.
+use super::Labels;
 use super::block::Block;
-use super::distinct::reserve;
+use super::index::reserve;
 use super::labels::check_names;
-use super::{Labels, TensorBlock, TensorMap};
-use crate::device::Device;
-use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::shape::dims::Dims;
-use crate::tape::Tape;
-use crate::tensor::twins;
 
 const OP: &str = "components_to_properties";
 
@@ -37,39 +33,20 @@ impl Block {
             Ok(())
         })
     }
-
-    fn components_to_properties(&self, names: &[&str]) -> Result<Self> {
-        names.iter().try_fold(self.clone(), |block, name| block.component_to_properties(name))
-    }
 }
 
-impl<E: Float, D: Device, T: Tape> TensorBlock<E, D, T> {
-    twins! {
-        typed:
-        /// Moves each of the components `names` in turn to the front of the properties, so the last one ends up first.
-        #[doc = example!(
-            "let (m, n) = (Labels::new([\"m\"], [[-1], [1]]), Labels::range(\"n\", 2));"
-            "let block = TensorBlock::new(dev.tensor([[[1.0, 2.0], [3.0, 4.0]]]), Labels::single(), [m], n);"
-            "let flat = block.components_to_properties(&[\"m\"]);"
-            "assert_eq!(*flat.properties(), Labels::new([\"m\", \"n\"], [[-1, 0], [-1, 1], [1, 0], [1, 1]]));"
-        )]
-        fn components_to_properties | try_components_to_properties(&self, names: &[&str]) -> Self {
-            self.raw.components_to_properties(names).map(Self::of)
-        }
-    }
-}
-
-impl<E: Float, D: Device, T: Tape> TensorMap<E, D, T> {
-    twins! {
-        typed:
-        /// [`TensorBlock::components_to_properties`] on each block.
-        #[doc = example!(
-            "let m = Labels::range(\"m\", 2);"
-            "let block = TensorBlock::new(dev.tensor([[[1.0], [2.0]]]), Labels::single(), [m], Labels::range(\"n\", 1));"
-            "assert_eq!(TensorMap::from(block).components_to_properties(&[\"m\"]).block(0).values().dims(), [1, 2]);"
-        )]
-        fn components_to_properties | try_components_to_properties(&self, names: &[&str]) -> Self {
-            self.raw.each(|block| block.components_to_properties(names)).map(Self::of)
-        }
+blockwise! {
+    /// Moves each of the components `names` in turn to the front of the properties, so the last one ends up first.
+    given(
+        "let (m, n) = (Labels::new([\"m\"], [[-1], [1]]), Labels::range(\"n\", 2));"
+        "let block = TensorBlock::new(dev.tensor([[[1.0, 2.0], [3.0, 4.0]]]), Labels::single(), [m], n);"
+        "let map = TensorMap::from(block.clone());"
+    )
+    example(
+        "&[\"m\"]",
+        "assert_eq!(*result.properties(), Labels::new([\"m\", \"n\"], [[-1, 0], [-1, 1], [1, 0], [1, 1]]));"
+    )
+    fn components_to_properties | try_components_to_properties(block, names: &[&str]) {
+        names.iter().try_fold(block.clone(), |block, name| block.component_to_properties(name))
     }
 }

@@ -53,7 +53,7 @@ macro_rules! conversions {
             /// The values alone, with no gradient blocks.
             #[doc = example!(concat!("assert_eq!(", $name, ".without_gradients()", $block, ".gradients().len(), 0);"))]
             pub fn without_gradients(&self) -> Self {
-                Self::of(or_panic(self.raw.each(|block| Ok(block.holding(block.values.clone())))))
+                Self::of(or_panic(self.raw.each(|block| Ok(block.with_values(block.values.clone())))))
             }
         }
 

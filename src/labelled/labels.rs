@@ -1,5 +1,5 @@
 //! The table that names the positions along one axis.
-use super::distinct::{Index, reserve};
+use super::index::{Index, reserve};
 use crate::error::{Error, Result};
 use crate::fallible::{collect, listed};
 use crate::tensor::twins;
@@ -17,7 +17,7 @@ pub struct Labels(Arc<Table>);
 struct Table {
     names: Vec<String>,
     values: Vec<i32>,
-    /// Most labels are never searched.
+    /// It is built on first use, since most labels are never searched.
     index: OnceLock<Index>,
 }
 
@@ -89,7 +89,7 @@ impl Labels {
         }
     }
 
-    /// The one entry `_ = 0`, for an axis that has nothing to say.
+    /// The one entry `_ = 0`, for an axis of size 1 that needs no label.
     #[doc = example!("assert_eq!(Labels::single(), Labels::new([\"_\"], [[0]]));")]
     pub fn single() -> Self {
         Self::trusted(vec!["_".into()], vec![0])
@@ -143,7 +143,7 @@ impl Labels {
         self.index(op).map(|_| self)
     }
 
-    /// It is an error if two entries are equal.
+    /// Builds the hash table once. It is an error if two entries are equal.
     fn index(&self, op: &'static str) -> Result<&Index> {
         if let Some(index) = self.0.index.get() {
             return Ok(index);
@@ -154,7 +154,7 @@ impl Labels {
         Ok(self.0.index.get_or_init(|| index))
     }
 
-    /// The caller vouches for the names, and that the entries are whole and distinct.
+    /// The caller must make sure that the names are valid, and that the entries are whole and distinct.
     pub(super) fn trusted(names: Vec<String>, values: Vec<i32>) -> Self {
         Self(Arc::new(Table { names, values, index: OnceLock::new() }))
     }

@@ -8,7 +8,6 @@ use crate::tape::{NoTape, Tape};
 use crate::tensor::twins;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 
 /// A map with its types erased.
 #[derive(Clone)]
@@ -54,18 +53,10 @@ pub struct TensorMap<E = f64, D = Cpu, T = NoTape> {
     types: PhantomData<(E, D, T)>,
 }
 
-impl<E, D, T> Clone for TensorMap<E, D, T> {
-    fn clone(&self) -> Self {
-        Self::of(self.raw.clone())
-    }
-}
-
-// A failed op leaves its operands as they were.
-impl<E, D, T> UnwindSafe for TensorMap<E, D, T> {}
-impl<E, D, T> RefUnwindSafe for TensorMap<E, D, T> {}
+value_traits!(TensorMap);
 
 impl<E, D, T> TensorMap<E, D, T> {
-    /// The caller's signature vouches that every array of `raw` has these types.
+    /// The caller must make sure that every array of `raw` has these types.
     pub(super) fn of(raw: Blocks) -> Self {
         Self { raw, types: PhantomData }
     }

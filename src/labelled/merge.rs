@@ -1,6 +1,7 @@
 //! Making one block of several: those of one map whose keys agree in part, or those of several maps under one key.
 use super::block::Block;
-use super::distinct::{Distinct, Order, reserve};
+use super::distinct::{Distinct, Order};
+use super::index::reserve;
 use super::labels::check_names;
 use super::map::Blocks;
 use super::rows::{Assembly, Part};

@@ -34,17 +34,18 @@ macro_rules! example {
 }
 
 /// Defines an op on a block, and the same op on each block of a map. The example gives the arguments, and then
-/// asserts something of the `result`.
+/// asserts something of the `result`. Lines in `given` come first, and may shadow `block` and `map`.
 macro_rules! blockwise {
     ($(
         $(#[$doc:meta])*
+        $(given($($given:literal)*))?
         example($args:literal $(, $line:literal)*)
         fn $name:ident | $try:ident($block:ident $(, $arg:ident: $ty:ty)*) $body:block
     )*) => {
         impl<E: $crate::dtype::Float, D: $crate::Device, T: $crate::tape::Tape> super::TensorBlock<E, D, T> {
             $crate::tensor::twins! {typed: $(
                 $(#[$doc])*
-                #[doc = example!(concat!("let result = block.", stringify!($name), "(", $args, ");") $($line)*)]
+                #[doc = example!($($($given)*)? concat!("let result = block.", stringify!($name), "(", $args, ");") $($line)*)]
                 fn $name | $try(&self $(, $arg: $ty)*) -> Self {
                     let $block = &self.raw;
                     $body.map(Self::of)
@@ -56,12 +57,27 @@ macro_rules! blockwise {
             $crate::tensor::twins! {typed: $(
                 #[doc = concat!("[`TensorBlock::", stringify!($name), "`](super::TensorBlock::", stringify!($name), ")")]
                 #[doc = "on each block."]
-                #[doc = example!(concat!("let result = map.", stringify!($name), "(", $args, ").block(0);") $($line)*)]
+                #[doc = example!($($($given)*)? concat!("let result = map.", stringify!($name), "(", $args, ").block(0);") $($line)*)]
                 fn $name | $try(&self $(, $arg: $ty)*) -> Self {
                     self.raw.each(|$block| $body).map(Self::of)
                 }
             )*}
         }
+    };
+}
+
+/// Implements the traits of a block or a map that hold whatever its type parameters are.
+macro_rules! value_traits {
+    ($Type:ident) => {
+        impl<E, D, T> Clone for $Type<E, D, T> {
+            fn clone(&self) -> Self {
+                Self::of(self.raw.clone())
+            }
+        }
+
+        // A failed op leaves its operands as they were.
+        impl<E, D, T> std::panic::UnwindSafe for $Type<E, D, T> {}
+        impl<E, D, T> std::panic::RefUnwindSafe for $Type<E, D, T> {}
     };
 }
 
@@ -73,6 +89,7 @@ mod components;
 mod convert;
 mod display;
 mod distinct;
+mod index;
 mod invariants;
 mod labels;
 mod map;

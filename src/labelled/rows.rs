@@ -11,7 +11,7 @@ use crate::fallible::{collect, filled, listed, try_listed, with_capacity};
 use std::collections::BTreeMap;
 use std::iter::once;
 
-/// A position for each of some rows, unless the row has none.
+/// For each row, the position that it comes from or goes to, if it has one.
 pub(super) type Positions = Vec<Option<usize>>;
 
 /// How many rows are added up in sequence. Longer sums go in stages, so that their error does not grow with length.

@@ -82,7 +82,7 @@ impl Call {
 
     /// The slopes are constants, so a gradient of any depth needs no other block, and follows the first-order rule.
     fn linear(&self, operands: [&Block; 2], order: usize) -> Result<Block> {
-        let mut block = operands[0].holding(self.evaluate(order, |input| Ok(operands[input % 2].values.clone()))?);
+        let mut block = operands[0].with_values(self.evaluate(order, |input| Ok(operands[input % 2].values.clone()))?);
         for parameter in operands[0].gradients.keys() {
             block.gradients.insert(parameter.clone(), self.linear(operands.map(|x| &x.gradients[parameter]), 1)?);
         }

@@ -1,4 +1,4 @@
-//! Dimensions, shapes and their laws, in types and at run time.
+//! Dimensions, shapes and their rules, in types and at run time.
 mod attention;
 mod axis;
 mod broadcast;

@@ -7,7 +7,7 @@ use std::fmt::{self, Debug};
 
 /// A tuple of up to six [`Dim`]s, or [`DynShape`].
 ///
-/// The supertraits are laws: they hold of every shape, so generic code need not ask for them.
+/// The supertraits hold for every shape, so generic code need not ask for them.
 pub trait Shape:
     Sealed
     + Copy

@@ -12,25 +12,6 @@ pub trait SameShape<R>: Sealed {}
 #[diagnostic::do_not_recommend]
 impl<R> SameShape<R> for DynShape {}
 
-macro_rules! same_shapes {
-    ($($($a:ident $b:ident)*;)*) => {$(
-        #[diagnostic::do_not_recommend]
-        impl<$($a: SameDim<$b>, $b),*> SameShape<($($b,)*)> for ($($a,)*) {}
-
-        #[diagnostic::do_not_recommend]
-        impl<$($a),*> SameShape<DynShape> for ($($a,)*) {}
-    )*};
-}
-same_shapes! {
-    ;
-    A0 B0;
-    A0 B0 A1 B1;
-    A0 B0 A1 B1 A2 B2;
-    A0 B0 A1 B1 A2 B2 A3 B3;
-    A0 B0 A1 B1 A2 B2 A3 B3 A4 B4;
-    A0 B0 A1 B1 A2 B2 A3 B3 A4 B4 A5 B5;
-}
-
 /// A shape whose last axes may be those of `R`, as a tensor's are those of the weight that normalizes it.
 #[diagnostic::on_unimplemented(
     message = "the shape `{Self}` does not end with the shape `{R}`",
@@ -54,10 +35,17 @@ macro_rules! ends_with {
     };
     (@next [$($p:ident)*] $a:ident $b:ident $($rest:ident)*) => { ends_with!([$($p)* $a] $($rest)*); };
 }
-ends_with!([]);
-ends_with!([] A0 B0);
-ends_with!([] A0 B0 A1 B1);
-ends_with!([] A0 B0 A1 B1 A2 B2);
-ends_with!([] A0 B0 A1 B1 A2 B2 A3 B3);
-ends_with!([] A0 B0 A1 B1 A2 B2 A3 B3 A4 B4);
-ends_with!([] A0 B0 A1 B1 A2 B2 A3 B3 A4 B4 A5 B5);
+
+/// Implements both traits for a rank and for each lower one.
+macro_rules! ranks {
+    ($($a:ident $b:ident)*) => {
+        #[diagnostic::do_not_recommend]
+        impl<$($a: SameDim<$b>, $b),*> SameShape<($($b,)*)> for ($($a,)*) {}
+        #[diagnostic::do_not_recommend]
+        impl<$($a),*> SameShape<DynShape> for ($($a,)*) {}
+        ends_with!([] $($a $b)*);
+        ranks!(@lower $($a $b)*);
+    };
+    (@lower $($a:ident $b:ident $($rest:ident)*)?) => { $(ranks!($($rest)*);)? };
+}
+ranks!(A0 B0 A1 B1 A2 B2 A3 B3 A4 B4 A5 B5);

@@ -116,9 +116,7 @@ impl GradCheck {
         f: impl Fn(I::On<Traced>) -> Tensor<R, f64, I::Device, Traced>,
     ) -> Result<(), GradCheckError> {
         let inputs: Vec<_> = inputs.values().iter().map(|x| x.detached(Because::UserAsked)).collect();
-        if let Some(narrow) = inputs.iter().find(|input| input.kind() != Kind::F64) {
-            return Err(Error::DtypeMismatch { op: OP, found: narrow.kind().name(), expected: "f64" }.into());
-        }
+        inputs.iter().try_for_each(|input| input.kind().require(OP, Kind::F64))?;
         for order in 1..=self.order {
             if let Some(worst) = self.worst(&inputs, &|values| f(I::typed(values)).value, order)? {
                 return Err(GradCheckError::Mismatch(worst));
@@ -131,7 +129,7 @@ impl GradCheck {
         let (variables, outputs) = differentiated(inputs, f, order - 1)?;
         let mut analytic = Vec::new();
         for y in &outputs {
-            // Flat, so that the blocks have at most one axis more than an input.
+            // Flat, so that each block of the Jacobian has at most one axis more than an input.
             let y = y.reshape("gradcheck", &[y.len()])?;
             analytic.push(variables.jacobian(&y, false)?.iter().map(elements).collect::<Result<Vec<_>>>()?);
         }
@@ -185,7 +183,7 @@ fn differentiated(inputs: &[Value], f: Function, times: usize) -> Result<(Variab
     let variables = Variables::as_leaves(OP, inputs);
     let mut outputs = vec![f(variables.values.clone())];
     for _ in 0..times {
-        // Fixed, and all different, so that errors do not cancel.
+        // The weights are fixed and all different, so that errors do not cancel.
         let mut weight = 0.0;
         let mut next = || {
             weight = (weight + std::f64::consts::GOLDEN_RATIO) % 1.0;

@@ -2,12 +2,11 @@
 mod read;
 mod write;
 
-use super::block::Block;
 use super::map::Blocks;
 use super::{Labels, TensorBlock, TensorMap};
 use crate::device::{Cpu, Device};
 use crate::dtype::{Float, Kind};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::io::{converted, file};
 use crate::tape::Tape;
 use std::fmt;
@@ -25,13 +24,6 @@ macro_rules! saved {
             $($line)*
         )
     };
-}
-
-fn require_kind(block: &Block, expected: Kind) -> Result<()> {
-    match block.values.kind() {
-        found if found == expected => Ok(()),
-        found => Err(Error::DtypeMismatch { op: "load", found: found.name(), expected: expected.name() }),
-    }
 }
 
 /// A map from a file, whose element type is known only at run time. Give it a type to compute with it.
@@ -66,7 +58,7 @@ impl<D: Device> AnyMap<D> {
 
     /// The map, if it has this element type.
     pub fn downcast<E: Float>(&self) -> Result<TensorMap<E, D>> {
-        self.raw.blocks.first().map_or(Ok(()), |block| require_kind(block, E::KIND))?;
+        self.kind().map_or(Ok(()), |kind| kind.require("load", E::KIND))?;
         self.converted()
     }
 
@@ -93,7 +85,7 @@ impl<E: Float, D: Device> TensorBlock<E, D> {
     /// Reads the bytes of a `.mts` file that holds one block.
     pub fn read_mts(dev: &D, reader: impl Read + Seek) -> Result<Self> {
         let block = read::block_file(dev.backend(), reader)?;
-        require_kind(&block, E::KIND).map(|()| Self::of(block))
+        block.values.kind().require("load", E::KIND).map(|()| Self::of(block))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::io::zip_reader::ArchiveReader;
 use crate::io::{descr, file, npy};
 use crate::labelled::Labels;
 use crate::labelled::block::Block;
-use crate::labelled::distinct::reserve;
+use crate::labelled::index::reserve;
 use crate::labelled::invariants::{Fault, MAX_DEPTH};
 use crate::labelled::labels::check_names;
 use crate::labelled::map::Blocks;

@@ -1,4 +1,4 @@
-//! Sizes and axes as run-time values, and their laws.
+//! Sizes and axes as run-time values, and the rules that they follow.
 use crate::error::{Error, Result};
 use std::fmt::{self, Debug};
 use std::ops::{Deref, DerefMut};

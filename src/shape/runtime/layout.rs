@@ -44,9 +44,9 @@ impl Layout {
 
     /// Whether every element lies inside a buffer of `len` elements.
     pub(crate) fn fits(&self, len: usize) -> bool {
-        let reaches = self.dims.iter().zip(self.strides.iter()).map(|(&size, &s)| (size as i128 - 1) * s as i128);
+        let extents = self.dims.iter().zip(self.strides.iter()).map(|(&size, &s)| (size as i128 - 1) * s as i128);
         let start = self.offset as i128;
-        let (low, high) = reaches.fold((start, start), |(low, high), r| (low + r.min(0), high + r.max(0)));
+        let (low, high) = extents.fold((start, start), |(low, high), r| (low + r.min(0), high + r.max(0)));
         self.dims.contains(&0) || (low >= 0 && high < len as i128)
     }
 

@@ -25,8 +25,8 @@ impl Sliding {
         if [self.kernel, self.stride, self.dilation].as_flattened().contains(&0) {
             return Err(Error::argument(op, format!("{self:?} has a kernel, stride or dilation of 0")));
         }
-        let places = |side: usize| {
-            let room = [h, w][side].saturating_add(self.padding[side].saturating_mul(2)).checked_sub(self.span(side));
+        let windows = |side: usize| {
+            let slack = [h, w][side].saturating_add(self.padding[side].saturating_mul(2)).checked_sub(self.span(side));
             let rule = || {
                 format!(
                     "with padding {:?} it must hold a kernel that spans {:?}",
@@ -34,9 +34,9 @@ impl Sliding {
                     [self.span(0), self.span(1)]
                 )
             };
-            room.map(|room| room / self.stride[side] + 1).ok_or_else(|| Error::invalid_shape(op, images, rule()))
+            slack.map(|slack| slack / self.stride[side] + 1).ok_or_else(|| Error::invalid_shape(op, images, rule()))
         };
-        let dims = Dims::from(&[n, c, self.kernel[0], self.kernel[1], places(0)?, places(1)?][..]);
+        let dims = Dims::from(&[n, c, self.kernel[0], self.kernel[1], windows(0)?, windows(1)?][..]);
         dims::count(op, &dims).map(|_| dims)
     }
 

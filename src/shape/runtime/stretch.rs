@@ -1,6 +1,6 @@
 //! The run-time half of broadcasting: an axis with a name never stretches, even where its size is 1.
 //!
-//! Erased code cannot see names, so each typed op that broadcasts calls [`check_names`] before it runs.
+//! Code below the typed API cannot see names, so each typed op that broadcasts calls [`check_names`] before it runs.
 use crate::error::{Error, Result};
 use crate::shape::{Dim, DynShape, Rank0};
 
@@ -41,7 +41,7 @@ pub struct NamedDims<'a> {
 }
 
 impl<'a> NamedDims<'a> {
-    /// Those of an operand whose shape has the type `S`.
+    /// Pairs `sizes` with the names of the shape type `S`.
     #[inline]
     pub(crate) fn of<S: AxisNames + ?Sized>(sizes: &'a [usize]) -> Self {
         Self { sizes, names: S::NAMES, outer: 0, core: 0 }
@@ -64,8 +64,8 @@ impl<'a> NamedDims<'a> {
         Self { outer, core, ..self }
     }
 
-    /// A quick test, without which [`check_names`] finds nothing in this operand. The names are constants, so for a
-    /// shape that has none the optimizer leaves nothing of it.
+    /// Whether [`check_names`] must look at this operand at all. The names are constants, so for a shape that has
+    /// none the optimizer removes the check.
     #[inline(always)]
     pub(crate) fn may_stretch_a_name(&self) -> bool {
         !self.names.is_empty() && self.sizes.contains(&1)

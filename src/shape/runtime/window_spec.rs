@@ -53,9 +53,9 @@ impl WindowSpec {
             let (span, stride, padding) = (self.span(axis), self.stride[axis], self.padding[axis]);
             let padded = size.saturating_add(padding.saturating_mul(2));
             let misfit = || format!("with padding {padding}, axis {} must hold a kernel that spans {span}", axis + 2);
-            let room = padded.checked_sub(span).ok_or_else(misfit)?;
+            let slack = padded.checked_sub(span).ok_or_else(misfit)?;
             let starts = size.saturating_add(padding).div_ceil(stride);
-            Ok(if self.ceil { (room.div_ceil(stride) + 1).min(starts) } else { room / stride + 1 })
+            Ok(if self.ceil { (slack.div_ceil(stride) + 1).min(starts) } else { slack / stride + 1 })
         })
     }
 
@@ -83,7 +83,7 @@ impl WindowSpec {
         before(range.end).min(self.kernel[axis]).saturating_sub(before(range.start))
     }
 
-    /// Refuses a window that fits no input at all.
+    /// Rejects a window that is invalid whatever the input.
     pub(crate) fn check(&self, op: &'static str) -> Result<()> {
         let Self { kernel, stride, padding, dilation, output_padding, .. } = self;
         let lists = [stride, padding, dilation, output_padding];

@@ -17,7 +17,7 @@ impl<const N: usize> Debug for Const<N> {
 
 /// The size of one axis: [`Const`], [`One`](struct@One), `usize` for a size known at run time, or a name from [`dims!`](crate::dims).
 ///
-/// The supertraits are laws: they hold of every dimension, so generic code need not ask for them.
+/// The supertraits hold for every dimension, so generic code need not ask for them.
 pub trait Dim:
     Sealed
     + Copy
@@ -38,7 +38,7 @@ pub trait Dim:
 {
     /// The size, if the type fixes it.
     const STATIC: Option<usize>;
-    /// What this axis remembers when a reduction keeps it, as `One<Self::Origin>`: its size, or for a `One<X>`, `X`.
+    /// A reduction that keeps this axis leaves `One<Self::Origin>`. It is this size, or for a `One<X>`, `X`.
     type Origin: Dim;
     /// Its name, if [`dims!`](crate::dims) declared it.
     #[doc(hidden)]

@@ -52,7 +52,7 @@ impl<X: Dim, R: MeetsOne<X>> BroadcastDim<R> for One<X> {
     type Output = R::Output;
 }
 
-/// A size that a `One<X>` on its left broadcasts with. Unlike a bound on `One<X>`, this can be a law of [`Dim`].
+/// A size that a `One<X>` on its left broadcasts with. Unlike a bound on `One<X>`, this can be a supertrait of [`Dim`].
 pub trait MeetsOne<X> {
     /// The size of the result.
     type Output: Dim;
@@ -70,9 +70,9 @@ impl<X: Dim, Y: Dim> MeetsOne<X> for One<Y> {
     type Output = One<Y::Or<X>>;
 }
 
-/// What a `One` may remember.
+/// The `X` of a `One<X>`: the size that the axis had before it was reduced.
 pub trait Origin {
-    /// What is remembered where two of them meet: this, unless it is `usize`, which says nothing.
+    /// The origin that results from broadcasting two `One`s: this one, unless it is `usize`.
     type Or<Other: Dim>: Dim;
 }
 

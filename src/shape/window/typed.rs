@@ -83,7 +83,7 @@ pub type DynWindow<End = Floor> = Window<DynShape, DynShape, DynShape, DynShape,
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OutputPadding<Sizes>(Sizes);
 
-/// A [`Window`] for a convolution whose channels are split into `G` runs that do not mix.
+/// A [`Window`] for a convolution whose channels are split into `G` groups that do not mix.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Grouped<W, G> {

@@ -8,7 +8,8 @@ use crate::shape::{
 
 /// The shape `[batch, channels, ..]` of an input that the window `W` fits, in a convolution or a pooling.
 ///
-/// A constant size gives a constant under a constant window. A run-time name is kept, and all else gives `usize`.
+/// A constant size under a constant window gives a constant, if the table of sizes has it. A run-time name is kept, and
+/// all else gives `usize`.
 #[diagnostic::on_unimplemented(
     message = "this window cannot slide over shape `{Self}`",
     label = "it needs a batch axis, a channel axis, and as many more as the window has",
