@@ -108,8 +108,8 @@ impl Snapshot {
                 Some(TrainingFlags { frozen: names("frozen")?, eval: names("eval")? }),
             )
         };
-        let loading =
-            Loading::prepare(Parts::of(model), &self.model(), true)?.with_unrounded(&self.under(UNROUNDED))?;
+        let loading = Loading::prepare(Parts::of(model), &self.model(), true)?
+            .with_unrounded(&Parts::of(model).renamed_state(&self.under(UNROUNDED)))?;
         optimizer.load_state(model, &self.under(OPTIMIZER))?;
         drop(loading.commit());
         optimizer.set_rate(rate);

@@ -229,6 +229,7 @@ impl Stepper {
 
     /// `count` is how many of the moments the optimizer's settings use.
     pub(super) fn load_state(&mut self, parts: Parts, state: &NamedTensors, count: usize) -> Result<()> {
+        let state = parts.renamed_state(state);
         let parameters = self.named_parameters(parts)?;
         let mut given = BTreeMap::new();
         given.extend(state.iter().map(|(name, tensor)| (name, tensor.value.array(Because::TrainingState))));

@@ -37,6 +37,45 @@ fn a_flattened_field_adds_nothing_to_names() {
 }
 
 #[test]
+fn files_with_two_dots_for_an_empty_name_load_and_resume() {
+    /// It has the names that 0.2 gave to a field with `rename = ""`.
+    #[derive(Module)]
+    struct Old {
+        #[module(rename = ".w")]
+        w: Param<Rank0>,
+    }
+    #[derive(Module)]
+    struct New {
+        #[module(rename = "")]
+        inner: Weight,
+    }
+    let (dev, folder) = (Cpu::default(), tempfile::tempdir().unwrap());
+    let (mut old, mut old_adam) = ([Old { w: scalar(3.0) }], Adam::new(0.1));
+    let step_old = |model: &mut [Old; 1], adam: &mut Adam| {
+        let gradients = model.grad(|model| model[0].w.tensor().exp());
+        adam.step(model, &gradients);
+    };
+    step_old(&mut old, &mut old_adam);
+    assert_eq!(old.parameter_names(), ["0..w"]);
+    let (path, fresh) = (folder.path().join("old.safetensors"), || [New { inner: Weight { w: scalar(0.0) } }]);
+    old.save(&path).unwrap();
+
+    let mut loaded = fresh();
+    loaded.load(&path).unwrap();
+    assert_eq!(values(&loaded)[0].1, values(&old)[0].1);
+
+    let (mut resumed, mut adam) = (fresh(), Adam::new(0.1));
+    Snapshot::of(&dev, &old, &old_adam).unwrap().restore(&dev, &mut resumed, &mut adam).unwrap();
+    let gradients = resumed.grad(|model| model[0].inner.w.tensor().exp());
+    adam.step(&mut resumed, &gradients);
+    step_old(&mut old, &mut old_adam);
+    assert_eq!(values(&resumed)[0].1, values(&old)[0].1);
+
+    old.load(&path).unwrap();
+    assert_eq!(values(&old)[0].1, values(&loaded)[0].1);
+}
+
+#[test]
 fn two_parameters_of_one_name_are_refused_wherever_names_are_keys() {
     let (dev, folder) = (Cpu::default(), tempfile::tempdir().unwrap());
     let (path, clash) = (folder.path().join("w.safetensors"), &["two parts", "\"w\"", "flatten"]);

@@ -3,6 +3,7 @@ pub(super) mod average;
 pub(super) mod containers;
 pub(super) mod copies;
 pub(super) mod derivatives;
+mod empty_names;
 pub(super) mod flags;
 pub(super) mod module_state;
 pub(super) mod parts;

@@ -63,6 +63,7 @@ pub(super) enum Tolerated {
 /// Reads only the tensors that the module has. Each is converted to its parameter's type as it is read, to save memory.
 /// A moving average is the exception, since it also keeps the wider values.
 pub(super) fn load(parts: Parts, checkpoint: &Checkpoint, tolerated: Tolerated) -> Result<LoadReport> {
+    let checkpoint = &*parts.renamed_checkpoint(checkpoint)?;
     let converted_to = |(position, (name, param)): (usize, &(String, &ParamState))| {
         let is_average = parts.is_in_average(position);
         (name.clone(), (param.kind.is_float() && !is_average).then_some(param.kind))
@@ -143,7 +144,8 @@ impl<'m> Loading<'m> {
     /// If `strict`, anything that would be left out is an error.
     pub(crate) fn prepare<D: Device>(parts: Parts<'m>, given: &NamedTensors<D>, strict: bool) -> Result<Self> {
         let tolerated = if strict { Tolerated::Nothing } else { Tolerated::Anything };
-        Self::tolerating(parts, given, std::iter::empty(), tolerated)
+        let given = parts.renamed_state(given);
+        Self::tolerating(parts, &given, std::iter::empty(), tolerated)
     }
 
     /// `unread` are the names of further tensors, for which there is no part.
