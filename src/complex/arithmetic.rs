@@ -23,8 +23,8 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// What a [`ComplexTensor`] has arithmetic with: a complex or a real tensor of its element type, owned or borrowed, a
-/// [`Complex`] number, or an `f64`. The numbers may also stand on the left.
+/// The other operand of arithmetic on a [`ComplexTensor`]: a complex or a real tensor of its element type, owned or
+/// borrowed, a [`Complex`] number, or an `f64`. The numbers may also stand on the left.
 pub trait ComplexOperand<E, D>: sealed::Sealed {
     /// Its shape.
     type Shape: Shape;
@@ -34,8 +34,11 @@ pub trait ComplexOperand<E, D>: sealed::Sealed {
     fn operand(&self, op: &'static str, beside: &Value) -> Result<Operand>;
 }
 
-fn number(op: &'static str, beside: &Value, number: f64) -> Result<Value> {
-    Array::full(op, beside.backend(), &Dims::default(), beside.kind().compute(), Number::Float(number)).map(Value::from)
+impl Value {
+    /// A constant with no axes, on this value's device and of its compute type.
+    pub(crate) fn scalar(&self, op: &'static str, number: f64) -> Result<Self> {
+        Array::full(op, self.backend(), &Dims::default(), self.kind().compute(), Number::Float(number)).map(Self::from)
+    }
 }
 
 impl<S, E, D, T> sealed::Sealed for ComplexTensor<S, E, D, T> {}
@@ -71,7 +74,7 @@ impl<E, D> ComplexOperand<E, D> for f64 {
     type Shape = Rank0;
     type Tape = NoTape;
     fn operand(&self, op: &'static str, beside: &Value) -> Result<Operand> {
-        Ok(Operand { re: number(op, beside, *self)?, im: None })
+        Ok(Operand { re: beside.scalar(op, *self)?, im: None })
     }
 }
 
@@ -80,7 +83,7 @@ impl<E: Float, D> ComplexOperand<E, D> for Complex<E> {
     type Shape = Rank0;
     type Tape = NoTape;
     fn operand(&self, op: &'static str, beside: &Value) -> Result<Operand> {
-        Ok(Operand { re: number(op, beside, self.re.cast())?, im: Some(number(op, beside, self.im.cast())?) })
+        Ok(Operand { re: beside.scalar(op, self.re.cast())?, im: Some(beside.scalar(op, self.im.cast())?) })
     }
 }
 
@@ -119,7 +122,7 @@ fn mul(op: &'static str, lhs @ [a, b]: &Parts, Operand { re: c, im: d }: Operand
         return Ok(plain);
     }
     let largest_exponent = if a.kind() == Kind::F64 { f64::MAX_EXP } else { f32::MAX_EXP };
-    let shrink = number(op, a, 0.5f64.powi(largest_exponent / 2 + 1))?;
+    let shrink = a.scalar(op, 0.5f64.powi(largest_exponent / 2 + 1))?;
     let formulas = [
         expr!(|a, b, c, d, shrink| product([a, b, c, d, shrink])),
         expr!(|a, b, c, d, shrink| product([a, b, d, -c, shrink])),

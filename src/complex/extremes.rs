@@ -27,8 +27,8 @@ pub(super) fn dividend_unit<'g>([a, b, unit]: [Var<'g>; 3]) -> Var<'g> {
     (size.greater(2f64.powi(100)) & unit.greater(1)).choose(4, is_tiny.choose(2f64.powi(-60), 1))
 }
 
-/// The real part of `(a + i b) / (c + i d)`. The divisor is measured in a constant `unit`, the size of its larger part,
-/// so that its square neither overflows nor underflows.
+/// The real part of `(a + i b) / (c + i d)`. The divisor is scaled by a constant `unit`, the magnitude of its larger
+/// part, so that its square neither overflows nor underflows.
 pub(super) fn quotient<'g>([a, b, c, d, unit, dividend_unit]: [Var<'g>; 6]) -> Var<'g> {
     // An infinite divisor keeps its direction, and 0 is taken as real.
     let direction = |x: Var<'g>, at_zero: i32| unit.equal(0).choose(at_zero, x.is_inf().choose(x.sign(), x / unit));

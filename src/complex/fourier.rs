@@ -79,8 +79,8 @@ pub(super) fn exact_irfft(op: &'static str, z: &Parts, axis: isize, len: usize) 
 
 impl<S: Shape, E: Float, D: Device, T: Tape> ComplexTensor<S, E, D, T> {
     twins! {
-        /// `y[k] = sum of x[j] e^(-2 pi i j k / n)` along an [axis](AxisOf). It needs the feature `fft`, as do its
-        /// kin.
+        /// `y[k] = sum of x[j] e^(-2 pi i j k / n)` along an [axis](AxisOf). It needs the feature `fft`, as do the
+        /// other transforms.
         #[doc = example!(
             "let z = shapewise::complex::ComplexTensor::from(&dev.tensor([0.0, 1.0, 0.0, 0.0]));"
             "assert_eq!(z.fft(At::<0>).im().array(), [0.0, -1.0, 0.0, 1.0]);"

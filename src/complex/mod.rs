@@ -15,7 +15,7 @@ pub use num_complex::Complex;
 pub use stft::StftOptions;
 
 use crate::autodiff::{Because, Value};
-use crate::device::{Array, Cpu, Device};
+use crate::device::{Array, Backend, Cpu, Device};
 use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::shape::{MaybeScalar, Shape, dims};
@@ -76,10 +76,7 @@ impl<S: Shape, E: Float, D: Device, T: Tape> From<&Tensor<S, E, D, T>> for Compl
 }
 
 fn paired(op: &'static str, re: &Value, im: &Value) -> Result<Parts> {
-    crate::device::Backend::require_one_memory(
-        op,
-        [re.array(Because::ReadOut), im.array(Because::ReadOut)].into_iter(),
-    )?;
+    Backend::require_one_memory(op, [re.array(Because::ReadOut), im.array(Because::ReadOut)].into_iter())?;
     if re.dims() != im.dims() {
         return Err(Error::incompatible(op, re.dims(), im.dims(), "the real and imaginary parts must have one shape"));
     }

@@ -68,8 +68,8 @@ fn overlap_add(op: &'static str, frames: &Value, sliding: Sliding, len: usize) -
     col2im(op, &patches, sliding, &Dims::from(&[rows, 1, 1, len][..]))?.reshape(op, &[rows, len])
 }
 
-/// The samples of a row that are lost, less those before the first that is kept, or after the last. A tapered window
-/// loses the ends whatever the hop is.
+/// Marks the samples that no window covers, but for those at either end of the signal, which a tapered window misses
+/// whatever the hop is.
 fn gaps(op: &'static str, is_lost: &Value) -> Result<Value> {
     if is_lost.is_empty() {
         return Ok(is_lost.clone());
@@ -95,7 +95,7 @@ fn istft(z: &Parts, window: &Value, options: StftOptions, len: usize) -> Result<
     let covered = covered.ok_or_else(|| Error::invalid_shape(op, z[0].dims(), "it needs one frame or more"))?;
     let frames = exact_irfft(op, &each_part(z, |part| part.widened(op))?, -2, size)?;
     let frames = frames.reshape(op, &[dims::count(op, batch)?, size, count])?;
-    // The window is measured in its largest element, so that its squares stay in range.
+    // The window is divided by its largest element, so that its squares stay in range.
     let sizes = Elementwise::new(op, expr!(|x| x.abs()), kind.compute()).of([&window.detached(Because::Discrete)])?;
     let top = Reduction { op, x: &sizes, axes: AxisSet::one(0) }.extreme(ReduceOp::Max)?;
     let column = Elementwise::new(op, expr!(|x, top| top.equal(0).choose(0, x / top)), kind.compute());

@@ -57,12 +57,12 @@ real!(f32, f64);
 /// A power of two above the growth of the sums within a transform.
 const HEADROOM: f64 = (1u64 << 32) as f64;
 
-/// A transform of each row of the operands. `Room` is scratch memory that many rows share.
-fn by_rows<T: Real, Room, const I: usize, const N: usize>(
+/// Applies `transform` to each row of the operands, across threads. The rows of one task share a `Scratch`.
+fn by_rows<T: Real, Scratch, const I: usize, const N: usize>(
     call: &Call,
     results: &[Spec; N],
-    new_room: impl Fn() -> Room + Sync,
-    transform: impl Fn([&[T]; I], [&mut [T]; N], &mut Room) + Sync,
+    new_scratch: impl Fn() -> Scratch + Sync,
+    transform: impl Fn([&[T]; I], [&mut [T]; N], &mut Scratch) + Sync,
 ) -> Result<[Array; N]> {
     let (op, first) = (call.name, call.operand(0));
     let inputs =
@@ -74,15 +74,15 @@ fn by_rows<T: Real, Room, const I: usize, const N: usize>(
     let (len, all): (_, [&[T]; I]) =
         (first.dims()[first.rank() - 1], std::array::from_fn(|i| inputs[i].as_slice().expect("it is dense")));
     let slices = outputs.each_mut().map(|out| out.as_mut_slice::<T>(op).expect("it is dense, and not shared"));
-    fill_in_parallel(first.backend(), first.len() / len, 8 * len, slices, |rows| {
-        let mut room = new_room();
+    fill_in_parallel(first.backend(), first.len() / len, 8 * len, slices, &|rows| {
+        let mut scratch = new_scratch();
         rows.for_each(|(row, mut own)| {
             let signal = all.map(|x| &x[row * len..][..len]);
-            transform(signal, own.each_mut().map(|y| &mut **y), &mut room);
+            transform(signal, own.each_mut().map(|y| &mut **y), &mut scratch);
             // A sum on the way can overflow where no result does, so such a row is done again at a smaller scale.
             if !own.iter().all(|y| are_finite(y)) && signal.into_iter().all(are_finite) {
                 let shrunk = signal.map(|x| x.iter().map(|&x| x / T::of(HEADROOM)).collect::<Vec<_>>());
-                transform(shrunk.each_ref().map(Vec::as_slice), own.each_mut().map(|y| &mut **y), &mut room);
+                transform(shrunk.each_ref().map(Vec::as_slice), own.each_mut().map(|y| &mut **y), &mut scratch);
                 own.into_iter().flatten().for_each(|y| *y = *y * T::of(HEADROOM));
             }
         });
@@ -117,16 +117,12 @@ impl Fft {
     fn rows<T: Real>(&self, call: &Call, results: &[Spec; 2]) -> Result<[Array; 2]> {
         let len = results[0].dims[results[0].dims.len() - 1];
         let plan = T::plan(len, |planners| planners.complex.plan_fft(len, self.direction));
-        by_rows::<T, _, 2, 2>(
-            call,
-            results,
-            || (zeros(len), zeros(plan.get_inplace_scratch_len())),
-            |x, y, (row, scratch)| {
-                join(x, T::of(self.scale), row);
-                plan.process_with_scratch(row, scratch);
-                split(row, T::of(1.0), y);
-            },
-        )
+        let new_scratch = || (zeros(len), zeros(plan.get_inplace_scratch_len()));
+        by_rows::<T, _, 2, 2>(call, results, new_scratch, |x, y, (row, scratch)| {
+            join(x, T::of(self.scale), row);
+            plan.process_with_scratch(row, scratch);
+            split(row, T::of(1.0), y);
+        })
     }
 }
 
@@ -179,7 +175,7 @@ impl Bins {
         Call::new(op, &mut [signal.into()]).run(Analysis(self))
     }
 
-    /// Its transpose: the real part of the sum of the bins' waves, each times its weight.
+    /// The adjoint of that: the real part of the sum of the bins' waves, each times its weight.
     pub(super) fn synthesize(self, op: &'static str, [re, im]: &Parts) -> Result<Value> {
         apply_in(op, Synthesis(self), [re, im])
     }
@@ -199,8 +195,8 @@ impl Analysis {
             return self.even_rows::<T>(call, results);
         }
         let plan = T::plan(len, |planners| planners.real.plan_fft_forward(len));
-        let new_room = || (plan.make_input_vec(), plan.make_output_vec(), plan.make_scratch_vec());
-        by_rows::<T, _, 1, 2>(call, results, new_room, |[signal], [re, im], (copy, spectrum, scratch)| {
+        let new_scratch = || (plan.make_input_vec(), plan.make_output_vec(), plan.make_scratch_vec());
+        by_rows::<T, _, 1, 2>(call, results, new_scratch, |[signal], [re, im], (copy, spectrum, scratch)| {
             copy.copy_from_slice(signal);
             plan.process_with_scratch(copy, spectrum, scratch).expect("the plan made these buffers");
             split(spectrum, T::of(inner), [re, im]);
@@ -208,8 +204,8 @@ impl Analysis {
         })
     }
 
-    /// Takes each two samples as one complex number, and then parts the spectra of the even and the odd ones. realfft
-    /// does so too, but on a copy, and one bin at a time.
+    /// Takes each two samples as one complex number, and then separates the spectra of the even and the odd ones.
+    /// realfft does so too, but on a copy, and one bin at a time.
     fn even_rows<T: Real>(&self, call: &Call, results: &[Spec; 2]) -> Result<[Array; 2]> {
         let Self(Bins { len, ends, inner }) = *self;
         let (half, ends, weight) = (len / 2, T::of(ends), T::of(inner / 2.0));
@@ -219,9 +215,9 @@ impl Analysis {
             let twiddles = planners.twiddles.entry(len).or_insert_with(|| Arc::new([table(f64::cos), table(f64::sin)]));
             (planners.complex.plan_fft_forward(half), twiddles.clone())
         });
-        let new_room =
+        let new_scratch =
             || (zeros::<T>(half), zeros(plan.get_immutable_scratch_len()), [(); 2].map(|()| vec![T::of(0.0); half]));
-        by_rows::<T, _, 1, 2>(call, results, new_room, |[signal], [re, im], (packed, scratch, [real, imaginary])| {
+        by_rows::<T, _, 1, 2>(call, results, new_scratch, |[signal], [re, im], (packed, scratch, [real, imaginary])| {
             plan.process_immutable_with_scratch(bytemuck::cast_slice(signal), packed, scratch);
             (re[0], re[half]) = ((packed[0].re + packed[0].im) * ends, (packed[0].re - packed[0].im) * ends);
             split(packed, weight, [real, imaginary]);
@@ -282,18 +278,14 @@ impl Synthesis {
     fn rows<T: Real>(&self, call: &Call, results: &[Spec; 1]) -> Result<[Array; 1]> {
         let Self(bins @ Bins { len, ends, inner }) = *self;
         let plan = T::plan(len, |planners| planners.real.plan_fft_inverse(len));
-        by_rows::<T, _, 2, 1>(
-            call,
-            results,
-            || (plan.make_input_vec(), plan.make_scratch_vec()),
-            |[re, im], [signal], (spectrum, scratch)| {
-                // The plan adds the mirror images itself.
-                join([re, im], T::of(inner / 2.0), spectrum);
-                bins.end_bins().for_each(|bin| spectrum[bin] = Complex::new(re[bin] * T::of(ends), T::of(0.0)));
-                plan.process_with_scratch(spectrum, signal, scratch)
-                    .expect("the plan made these buffers, whose ends are real");
-            },
-        )
+        let new_scratch = || (plan.make_input_vec(), plan.make_scratch_vec());
+        by_rows::<T, _, 2, 1>(call, results, new_scratch, |[re, im], [signal], (spectrum, scratch)| {
+            // The plan adds the mirror images itself.
+            join([re, im], T::of(inner / 2.0), spectrum);
+            bins.end_bins().for_each(|bin| spectrum[bin] = Complex::new(re[bin] * T::of(ends), T::of(0.0)));
+            plan.process_with_scratch(spectrum, signal, scratch)
+                .expect("the plan made these buffers, whose ends are real");
+        })
     }
 }
 

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub struct Backend(Arc<Shared<dyn Primitives>>);
 
 struct Shared<P: ?Sized> {
-    /// `None` if it draws from the calling thread's.
+    /// Its random generator, or `None` if it uses the calling thread's.
     stream: Option<Arc<Stream>>,
     seeding: Seeding,
     /// How many devices the process had made before it.
@@ -32,7 +32,7 @@ const SEVERAL_MEMORIES: bool = cfg!(any(feature = "cuda", test));
 /// Where the random numbers of a new device come from.
 #[derive(Clone, Copy)]
 pub(super) enum Seeding {
-    /// From this seed of the program's, which restarts the thread's generator too.
+    /// From a seed that the user gave, which restarts the thread's generator too.
     Given(u64),
     /// From seed 0, and the thread's generator is left alone.
     Zero,
@@ -75,7 +75,7 @@ impl Backend {
         matches!(self.0.seeding, Seeding::Given(_) | Seeding::Zero)
     }
 
-    /// This new CPU device, claiming that its memory is a GPU's.
+    /// Makes a new CPU device report that it is GPU 0.
     #[cfg(test)]
     pub(crate) fn posing_as_gpu(mut self) -> Self {
         Arc::get_mut(&mut self.0).expect("the device is new").gpu = Some(0);
@@ -104,7 +104,7 @@ impl Backend {
         &self.0.primitives
     }
 
-    /// The kernels, once it is sure that they can reach all of `operands`. Every launch gets them here.
+    /// Checks that all `operands` are in this device's memory, and returns its kernels. Every launch gets them here.
     #[inline(always)]
     pub(super) fn kernels<'a>(
         &self,
@@ -177,7 +177,7 @@ impl Backend {
         }
     }
 
-    /// Where the generator stands. Unlike [`random_state`](Self::random_state), it counts as no use of it.
+    /// The generator's state. Unlike [`random_state`](Self::random_state), this does not count as a draw.
     pub(crate) fn peek_random_state(&self) -> RandomState {
         self.stream().peek()
     }

@@ -1,7 +1,8 @@
 //! The random generators: one for each device, and one for each thread.
 //!
 //! A thread's generator serves the tensors that were made without a device, and seeds the devices that were made
-//! without a seed. Were it the process's, threads that run side by side, as tests do, would disturb each other.
+//! without a seed. With one generator for the whole process, parallel threads such as tests would change each other's
+//! numbers.
 use super::passes::Passes;
 use crate::sync::lock;
 use rand::{Rng, SeedableRng};
@@ -45,9 +46,9 @@ pub(super) struct Stream {
 
 /// Where a stream starts if the program gives it no seed.
 enum Origin {
-    /// It is a thread's. `is_first` says that the thread has a name which no earlier one had.
+    /// A thread's stream. `is_first` says that the thread has a name which no earlier one had.
     Thread { seed: u64, is_first: bool },
-    /// It is a device's, and takes a seed from the stream of the thread that made it.
+    /// A device's stream, which takes a seed from the stream of the thread that made it.
     Device { thread: Arc<Stream>, seed: OnceLock<u64> },
 }
 
@@ -56,12 +57,12 @@ impl Stream {
         Arc::new(Self { generator: Mutex::default(), seed: Mutex::default(), origin, passes: Mutex::default() })
     }
 
-    /// A new device's, with no seed.
+    /// The stream of a new device, with no seed yet.
     pub(super) fn for_device() -> Arc<Self> {
         Self::new(Origin::Device { thread: Self::of_thread(), seed: OnceLock::new() })
     }
 
-    /// The calling thread's.
+    /// The calling thread's stream.
     pub(super) fn of_thread() -> Arc<Self> {
         thread_local!(static OWN: Arc<Stream> = Stream::for_thread());
         OWN.try_with(Arc::clone).unwrap_or_else(|_| Self::for_thread())
@@ -87,7 +88,7 @@ impl Stream {
         self.start_from(seed);
     }
 
-    /// Restarts it alone.
+    /// Restarts this stream, and leaves the thread's alone.
     pub(super) fn start_from(&self, seed: u64) {
         self.restart(RandomState::seeded(seed));
         *lock(&self.seed) = Some(seed);
@@ -102,7 +103,7 @@ impl Stream {
         *lock(&self.seed)
     }
 
-    /// Its generator, which is `Some`.
+    /// Locks the generator, seeding it first if need be. The option is always `Some`.
     pub(super) fn started(&self) -> MutexGuard<'_, Option<Generator>> {
         let mut generator = lock(&self.generator);
         generator.get_or_insert_with(|| match &self.origin {
@@ -121,7 +122,7 @@ impl Stream {
         }
     }
 
-    /// Where it stands. Looking does not start it.
+    /// The generator's state. This does not seed an unused generator.
     pub(super) fn peek(&self) -> RandomState {
         lock(&self.generator).as_ref().map_or(RandomState::UNSEEDED, |generator| RandomState(generator.state()))
     }

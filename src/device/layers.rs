@@ -24,14 +24,14 @@ pub struct Affine<'a> {
     pub(super) out: &'a Array,
 }
 
-/// A formula of one output that takes the place of each sum of a product or a convolution.
+/// An elementwise formula, such as an activation, that is fused onto the result of a matmul or a convolution.
 #[derive(Clone, Copy)]
 pub struct Epilogue<'a> {
     pub(crate) program: &'a Program,
     /// The arrays have the type of the result. For a kernel they have its sizes too, with the pixels of a convolution
     /// as one axis.
     pub(crate) inputs: &'a [Source<'a>],
-    /// The input that stands for the sums.
+    /// The index of the input that is the product's result.
     pub(crate) sums: usize,
 }
 
@@ -48,7 +48,7 @@ pub struct Convolved<'a> {
     pub(super) results: &'a Array,
 }
 
-/// Which attention weights are dropped. It is a function of their places, so no mask is stored for the gradient.
+/// Dropout on attention weights. The mask is a hash of their positions, so no mask is stored for the gradient.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Dropping {
     pub(crate) probability: f64,
@@ -114,10 +114,21 @@ pub struct Attention<'a> {
 /// The results of attention, both dense.
 #[derive(Clone, Copy)]
 pub struct Attended<'a> {
-    /// `[batch.., l, e]`.
+    /// The output, `[batch.., l, e]`.
     pub(super) mixed: &'a Array,
-    /// `[batch.., l, 2]` of the compute type: for each query its largest score, and what its powers are multiplied by.
+    /// `[batch.., l, 2]` of the compute type: for each query its largest score, and 1 over its softmax's denominator.
     pub(super) softmax: &'a Array,
+}
+
+/// The arrays of attention's backward pass.
+pub struct AttentionGradients<'a> {
+    pub(super) results: Attended<'a>,
+    /// The gradient of the output, in any layout.
+    pub(super) gradient: &'a Array,
+    /// These receive the gradients of the queries, the keys and the values.
+    pub(super) shares: [&'a Array; 3],
+    /// This receives the gradient of the scores. It has the compute type, and starts as zeros.
+    pub(super) scores: Option<&'a Array>,
 }
 
 /// Whether a normalization has a weight and a bias for each element of a run, or for each set.
@@ -127,21 +138,23 @@ pub(crate) enum Parameters {
     PerSet,
 }
 
-/// Normalizing each set of a dense array `[runs, sets, len]`. There are several runs only with parameters per set.
+/// The layout of a normalization, as a dense `[runs, sets, len]` with one mean and variance for each set. Layer norm
+/// has one run, and a set per row. Batch norm has a run per sample, a set per channel, and parameters per set. Only
+/// with parameters per set may there be several runs.
 #[derive(Clone, Copy, Debug)]
 pub struct Normalization {
     pub(crate) runs: usize,
     pub(crate) sets: usize,
     /// At least [`Self::MIN_LEN`].
     pub(crate) len: usize,
-    /// Whether the mean is taken off.
+    /// Whether the mean is subtracted. For RMS norm it is not.
     pub(crate) centered: bool,
     pub(crate) eps: f64,
     pub(crate) parameters: Parameters,
 }
 
 impl Normalization {
-    /// A vector at every level.
+    /// The kernels need one whole vector, at any SIMD level.
     pub(crate) const MIN_LEN: usize = 16;
 }
 
@@ -154,7 +167,7 @@ pub struct NormalizationGradients<'a> {
     #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub(super) moments: &'a Array,
     pub(super) gradient: &'a Array,
-    /// For the gradient of `x`.
+    /// Receives the gradient of `x`.
     pub(super) share: &'a Array,
     /// `[parts, 2, parameters]` of the compute type, whose parts add up to the gradients of the weight and the bias.
     /// There are at most as many parts as sets, and with parameters per set there is one.
@@ -208,16 +221,7 @@ pub trait LayerKernels {
 
     unsafe fn attend(&self, attention: &Attention, results: Attended) -> Result<bool>;
 
-    /// From the `gradient` of the mixed values, in any layout, to those of the queries, keys and values, and the scores.
-    /// The last are of the compute type, and start as zeros.
-    unsafe fn attention_gradients(
-        &self,
-        attention: &Attention,
-        results: Attended,
-        gradient: &Array,
-        shares: [&Array; 3],
-        scores: Option<&Array>,
-    ) -> Result<bool>;
+    unsafe fn attention_gradients(&self, attention: &Attention, arrays: AttentionGradients) -> Result<bool>;
 
     /// Writes `moments`, which is `[2, sets]` of `f64`: the means, and the sums of squared deviations. With `out`,
     /// it also writes the normalized `x`, times the weight and plus the bias. These two may share another storage type.

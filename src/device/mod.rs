@@ -39,7 +39,7 @@ pub(crate) use sequence::{Sequence, SequenceKernel, SmallOp, SmallView, Term};
 use crate::sealed::Sealed;
 use std::fmt::Debug;
 
-/// A place for tensors. It knows nothing of `Tensor`: `dev.zeros()` and the rest come from
+/// Where tensors are stored and computed, such as the CPU or a GPU. `dev.zeros()` and the other constructors come from
 /// [`Create`](crate::tensor::Create). Clones share one random generator.
 pub trait Device: Sealed + Clone + Debug + Send + Sync + 'static {
     #[doc(hidden)]
@@ -54,12 +54,12 @@ pub trait Device: Sealed + Clone + Debug + Send + Sync + 'static {
         self.backend().reseed(seed);
     }
 
-    /// Where the random generator stands.
+    /// The state of the random generator, like `torch.get_rng_state`.
     fn random_state(&self) -> RandomState {
         self.backend().random_state()
     }
 
-    /// Puts the random generator back where it stood.
+    /// Restores a state from [`random_state`](Self::random_state).
     fn set_random_state(&self, state: RandomState) {
         self.backend().set_random_state(state);
     }

@@ -1,4 +1,4 @@
-//! Shuffled passes over samples, and how a resumed run finds the order of the pass that it stopped in.
+//! Shuffled passes over a data set (epochs), and how a resumed run recovers the order of the pass that it stopped in.
 //!
 //! A snapshot is given only the device, so each pass lists itself with its generator, and with its thread in case the
 //! samples are on another device. Restoring a snapshot leaves its passes in those lists, where the next pass over as
@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, Weak};
 /// The passes that have ended are kept up to this many, since a snapshot may come after the loop.
 const MAX_ENDED: usize = 16;
 
-/// All the randomness that a run goes on from.
+/// The random state that a snapshot saves, so that a run can resume.
 pub(crate) struct Randomness {
     pub(crate) device: RandomState,
     pub(crate) thread: RandomState,
@@ -63,7 +63,7 @@ impl Passes {
         }
     }
 
-    /// Drops the passes that a new one over `len` samples follows.
+    /// Before a new pass over `len` samples, forgets the finished passes of that length, and any beyond [`MAX_ENDED`].
     fn make_way_for(&mut self, len: usize) {
         let mut surplus = self.records.len().saturating_sub(MAX_ENDED);
         self.records.retain(|record| match &*lock(record) {
@@ -145,11 +145,12 @@ pub(crate) struct Pass {
     start: Start,
 }
 
-/// What is left to decide at the first batch.
+/// Whether a new pass continues one from a snapshot. That may not be known until its first batch.
 enum Start {
     /// A snapshot may still be restored before it.
     Unclaimed,
-    /// The run stopped after this pass had ended or been dropped. Only a skip shows that the program goes on with it.
+    /// The run stopped after this pass had ended or been dropped. The pass resumes only if the program skips ahead to
+    /// where it stopped.
     After(Progress),
     Decided,
 }

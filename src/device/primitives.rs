@@ -43,7 +43,7 @@ pub struct Map<'a> {
     pub(super) reduce_op: ReduceOp,
 }
 
-/// A dense array seen as `[outer, len, inner]`, around one of its axes.
+/// A dense array seen as `[outer, len, inner]`, where `len` is the size of the axis that an op works along.
 #[derive(Clone, Copy)]
 pub struct Around {
     pub(super) outer: usize,
@@ -51,7 +51,7 @@ pub struct Around {
     pub(super) inner: usize,
 }
 
-/// Positions along the middle axis of `table`, each within its length.
+/// The indices of a gather or a scatter along the middle axis of `table`. All are in range.
 pub struct Picks<'a> {
     pub(super) table: Around,
     /// Dense `i64`: `[outer, count, inner]`, or `[count]` if `shared`.
@@ -84,7 +84,8 @@ pub trait Primitives: Any + Debug + Send + Sync {
         None
     }
 
-    /// Whether no element of `x`, which is dense, is NaN or infinite. `None` if the host would have to wait to learn it.
+    /// Whether no element of `x`, which is dense, is NaN or infinite. `None` if the host would have to wait to learn
+    /// it.
     unsafe fn is_all_finite(&self, _x: &Array) -> Option<bool> {
         None
     }
@@ -104,7 +105,8 @@ pub trait Primitives: Any + Debug + Send + Sync {
         None
     }
 
-    /// The type in which those kernels for images and layers take arrays of `kind`: its compute type, or else itself.
+    /// The type that arrays of `kind` must have for the image and layer kernels: its compute type, or `kind` itself if
+    /// the kernels read half types directly.
     fn storage(&self, kind: Kind) -> Kind {
         kind.compute()
     }
@@ -126,7 +128,7 @@ pub trait Primitives: Any + Debug + Send + Sync {
     /// Has `fill` supply the bytes of the dense `out`, in order, in one or more pieces of whole elements.
     unsafe fn write(&self, out: &Array, fill: &mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<()>;
 
-    /// Shows `take` the bytes of the dense `x`, in order, in one or more aligned pieces of whole elements.
+    /// Passes `take` the bytes of the dense `x`, in order, in one or more aligned pieces of whole elements.
     unsafe fn read(&self, x: &Array, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
 
     /// Each element of the dense float `out` is the top `digits` bits of the next draw, as a fraction of 1.
@@ -134,12 +136,12 @@ pub trait Primitives: Any + Debug + Send + Sync {
         let unit = 1.0 / (1u64 << digits) as f64;
         let mut draw = || (generator.next_u64() >> (64 - digits)) as i64 as f64 * unit;
         let mut fill = |bytes: &mut [u8]| {
-            with_kind!(out.kind(), E => for slot in bytes.chunks_exact_mut(size_of::<E>()) {
-                slot.copy_from_slice(bytemuck::bytes_of(&<E as Cast>::from_f64(draw())));
+            with_kind!(out.kind(), E => for element in bytes.chunks_exact_mut(size_of::<E>()) {
+                element.copy_from_slice(bytemuck::bytes_of(&<E as Cast>::from_f64(draw())));
             });
             Ok(())
         };
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { self.write(out, &mut fill) }
     }
 
@@ -157,12 +159,13 @@ pub trait Primitives: Any + Debug + Send + Sync {
     /// Running sums along the middle axis. Both are dense, of one compute type.
     unsafe fn cumsum(&self, x: &Array, around: Around, out: &Array) -> Result<()>;
 
-    /// `out[i] = factors[i] * out[i - 1] + terms[i]` along the middle axis, from `out[0] = terms[0]`. All are dense, and
-    /// all `i64`, `f32` or `f64`.
+    /// `out[i] = factors[i] * out[i - 1] + terms[i]` along the middle axis, from `out[0] = terms[0]`. All are dense,
+    /// and all `i64`, `f32` or `f64`.
     unsafe fn recurrence(&self, factors: &Array, terms: &Array, around: Around, out: &Array) -> Result<()>;
 
-    /// The first positions of each row of `len` once it is stably sorted, with NaN the largest. `x` is dense `i32`, `i64`,
-    /// `f32` or `f64`, with more bits in an element than in `len`. `out` is dense `i64`, with a row of at most `len`.
+    /// The first positions of each row of `len` once it is stably sorted, with NaN the largest. `x` is dense `i32`,
+    /// `i64`, `f32` or `f64`, with more bits in an element than in `len`. `out` is dense `i64`, with a row of at most
+    /// `len`.
     unsafe fn argsort(&self, x: &Array, len: usize, descending: bool, out: &Array) -> Result<()>;
 
     /// The elements in the order of [`argsort`](Self::argsort), if the device has a faster way to them than through
@@ -180,20 +183,29 @@ pub trait Primitives: Any + Debug + Send + Sync {
     /// `out[o, i, j] = table[o, index, j]`. Both are dense, of one type.
     unsafe fn gather(&self, table: &Array, picks: &Picks, out: &Array) -> Result<()>;
 
-    /// `out[o, index, j] += x[o, i, j]`, in the order of `i`. Both are dense, initialized, of one compute type.
-    unsafe fn scatter_add(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()>;
-
-    /// As [`scatter_add`](Self::scatter_add), with the maximum, or a NaN, in place of the sum.
-    unsafe fn scatter_max(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()>;
+    /// Combines `x[o, i, j]` into `out[o, index, j]`, in the order of `i`, by their sum or their maximum. Both are
+    /// dense, initialized, and of one compute type.
+    unsafe fn scatter(&self, x: &Array, picks: &Picks, by: ReduceOp, out: &Array) -> Result<()>;
 }
+
+/// Implements `unsafe` methods of a device's traits. Each calls a function with the device and then its own arguments.
+macro_rules! forward {
+    ($($method:ident($($arg:ident: $Arg:ty),*) -> $Output:ty = $function:path;)*) => {$(
+        unsafe fn $method(&self, $($arg: $Arg),*) -> $Output {
+            // SAFETY: the function has the same contract as the method.
+            unsafe { $function(self, $($arg),*) }
+        }
+    )*};
+}
+pub(super) use forward;
 
 /// Kernels on dense images `[n, c, h, w]`, of a type that is its own [`storage`](Primitives::storage).
 ///
 /// # Safety
 /// As for [`Primitives`].
 pub trait ImagePrimitives {
-    /// The maximum, or a NaN, of each window, and as an `i64` where in its plane it first is. There is no dilation,
-    /// and no window is all padding.
+    /// The maximum, or a NaN, of each window, and the `i64` index of its first occurrence in its plane. There is no
+    /// dilation, and no window is all padding.
     unsafe fn max_pool(&self, x: &Array, sliding: Sliding, maxima: &Array, places: &Array) -> Result<()>;
 
     /// Each element of `images` as the sum of `gradient` over the windows whose `places` name it, if the device has a

@@ -11,7 +11,7 @@ pub enum Cell {
     Gru,
 }
 
-/// What the steps leave for their gradient. All are dense, and time comes first.
+/// The results of the forward steps, which the backward pass reads too. All are dense, and time comes first.
 pub struct Unrolled {
     /// `[steps + 1, rows, hidden]`: the first `h`, and then that of each step.
     pub(crate) hidden: Array,
@@ -25,9 +25,9 @@ pub struct Unrolled {
 
 /// The gradients that going back through the steps gives. All are dense.
 pub struct UnrolledGradients {
-    /// Of the input's share of the gates, with the sizes of [`Unrolled::gates`].
+    /// The gradient of the input's term of the gates, `W_ih x + b_ih`, with the sizes of [`Unrolled::gates`].
     pub(crate) from_inputs: Array,
-    /// Of the hidden state's share. For an LSTM it is the same array.
+    /// The gradient of the hidden state's term, `W_hh h + b_hh`. For an LSTM it is the same array.
     pub(crate) from_hidden: Array,
     /// `[rows, hidden]`.
     pub(crate) first_h: Array,
@@ -35,7 +35,8 @@ pub struct UnrolledGradients {
     pub(crate) carried: Array,
 }
 
-/// All arrays are dense, not empty, and but for the padding of one float compute type. `weight` is `[gates * hidden, hidden]`.
+/// All arrays are dense, not empty, and but for the padding of one float compute type. `weight` is
+/// `[gates * hidden, hidden]`.
 ///
 /// # Safety
 /// As for [`Primitives`](super::primitives::Primitives).

@@ -1,4 +1,4 @@
-//! The derivatives of a formula, as more of the same formula.
+//! Symbolic reverse-mode differentiation, which adds the nodes of a derivative to the graph of its formula.
 use super::graph::{Id, Node, Prim};
 use super::{Cond, Var, binary, unary};
 
@@ -30,8 +30,8 @@ fn sweep<'g>(
     for at in (0..sums.len()).rev() {
         let Some(sum) = sums[at] else { continue };
         for (arg, share) in shares(y.at(first + at as Id), sum).into_iter().flatten() {
-            if let Some(slot) = index(arg) {
-                sums[slot] = Some(sums[slot].map_or(share, |earlier| earlier.plus(share)));
+            if let Some(index_of_arg) = index(arg) {
+                sums[index_of_arg] = Some(sums[index_of_arg].map_or(share, |earlier| earlier.plus(share)));
             }
         }
     }
@@ -66,7 +66,7 @@ fn shares_at_kinks<'g>(y: Var<'g>, g: Cotangent<'g>) -> Shares<'g> {
     })
 }
 
-/// What each argument of `y` receives of the cotangent `g`.
+/// The gradient of each argument of `y`, given the gradient `g` of `y`.
 fn shares<'g>(y: Var<'g>, g: Cotangent<'g>) -> Shares<'g> {
     let share = |arg: Id, slope: Var<'g>| Some((arg, g.times(slope)?));
     match y.node() {
@@ -143,7 +143,8 @@ impl<'g> Cotangent<'g> {
         }
     }
 
-    /// The chain rule. It gives nothing if the slope is 0, and a slope that is 0 by choice joins the mask.
+    /// The chain rule. It gives nothing if the slope is 0, and if the slope is a `choose` with a side of 0, its
+    /// condition joins the mask.
     fn times(self, slope: Var<'g>) -> Option<Self> {
         let (g, is) = (self.value, |id: Id, value: f64| slope.at(id).as_constant() == Some(value));
         let value = match slope.node() {

@@ -45,13 +45,8 @@ impl Expr {
     }
 
     fn finish(graph: Graph, inputs: usize, outputs: Vec<Id>) -> Self {
-        Self {
-            program: Program::new(&graph, inputs, &outputs),
-            graph,
-            outputs,
-            gradients: OnceLock::new(),
-            masked: OnceLock::new(),
-        }
+        let program = Program::new(&graph, inputs, &outputs);
+        Self { program, graph, outputs, gradients: OnceLock::new(), masked: OnceLock::new() }
     }
 
     /// The formula that takes this one's inputs and then a cotangent, and gives the gradient of each input whose
@@ -78,16 +73,16 @@ impl Expr {
         })
     }
 
-    /// This formula's one output as a part of another, with `inputs` in place of its own. It keeps no stated derivative.
+    /// Copies this formula into the graph of `beside`, with `inputs` as its inputs. Custom derivatives are dropped.
     pub(crate) fn inlined<'g>(&self, beside: Var<'g>, inputs: impl IntoIterator<Item = Var<'g>>) -> Var<'g> {
         let program = &self.program;
-        let mut slots: Vec<_> =
+        let mut registers: Vec<_> =
             inputs.into_iter().chain(program.constants.iter().map(|&x| beside.constant(x))).collect();
-        slots.resize(program.first_register() + program.registers, beside);
+        registers.resize(program.first_temporary() + program.temporaries, beside);
         for Instruction { prim, args, result, .. } in &program.instructions {
-            slots[*result] = beside.intern(Node::Apply(*prim, args.map(|arg| slots[arg].id)));
+            registers[*result] = beside.intern(Node::Apply(*prim, args.map(|arg| registers[arg].id)));
         }
-        slots[program.outputs[0]]
+        registers[program.outputs[0]]
     }
 
     fn derive(&self, wanted: u64) -> Self {

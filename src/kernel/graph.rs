@@ -4,62 +4,24 @@ use std::collections::HashMap;
 
 pub(super) type Id = u32;
 
-/// What every device implements. A comparison gives 1 or 0, and `Choose` tests its first argument against 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Prim {
-    Neg,
-    Abs,
-    Sqrt,
-    Floor,
-    Ceil,
-    Round,
-    Exp,
-    Expm1,
-    Ln,
-    Ln1p,
-    Sin,
-    Cos,
-    Tanh,
-    Sigmoid,
-    Erf,
-    NormalCdf,
-    Gelu,
-    Exp2,
-    Log2,
-    Log10,
-    Erfc,
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Pow,
-    Rem,
-    FloorDiv,
-    Atan2,
-    Hypot,
-    /// These three are on the bits of integers.
-    BitAnd,
-    BitOr,
-    BitXor,
-    Maximum,
-    Minimum,
-    Equal,
-    NotEqual,
-    Less,
-    LessEqual,
-    Choose,
-}
+macro_rules! primitives {
+    ($($Name:ident)*) => {
+        /// The elementwise operations that every device implements. A comparison gives 1 or 0, `Choose` tests its first
+        /// argument against 0, and the three `Bit` operations are for integers only.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Prim {
+            $($Name),*
+        }
 
-impl Prim {
-    #[rustfmt::skip]
-    pub(crate) const ALL: [Self; Self::Choose as usize + 1] = {
-        use Prim::*;
-        [
-            Neg, Abs, Sqrt, Floor, Ceil, Round, Exp, Expm1, Ln, Ln1p, Sin, Cos, Tanh, Sigmoid, Erf, NormalCdf, Gelu,
-            Exp2, Log2, Log10, Erfc, Add, Sub, Mul, Div, Pow, Rem, FloorDiv, Atan2, Hypot, BitAnd, BitOr, BitXor,
-            Maximum, Minimum, Equal, NotEqual, Less, LessEqual, Choose,
-        ]
+        impl Prim {
+            pub(crate) const ALL: [Self; [$(Self::$Name),*].len()] = [$(Self::$Name),*];
+        }
     };
+}
+primitives! {
+    Neg Abs Sqrt Floor Ceil Round Exp Expm1 Ln Ln1p Sin Cos Tanh Sigmoid Erf NormalCdf Gelu Exp2 Log2 Log10 Erfc
+    Add Sub Mul Div Pow Rem FloorDiv Atan2 Hypot BitAnd BitOr BitXor Maximum Minimum Equal NotEqual Less LessEqual
+    Choose
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,7 +31,7 @@ pub(super) enum Node {
     Constant(u64),
     /// A primitive of fewer than three arguments repeats its last one.
     Apply(Prim, [Id; 3]),
-    /// The same value as a variable of its own, to differentiate by.
+    /// A distinct node with the value of another, so that a derivative can be taken by it alone.
     Alias(Id),
     /// An index into `Graph::stated`.
     Stated(usize),
@@ -77,7 +39,7 @@ pub(super) enum Node {
     Missing(&'static str),
 }
 
-/// The result of a kernel op, with the derivatives that the op states in place of those of its formula.
+/// The result of a kernel op, with the op's custom derivatives, which override those derived from its formula.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Stated {
     pub(super) name: &'static str,

@@ -1,7 +1,7 @@
 //! A formula as straight-line code, which is what a device runs.
 use super::graph::{Graph, Id, Node, Prim};
 
-/// `slots[result] = prim(slots[args])`. A primitive of fewer than three arguments repeats its last one.
+/// `registers[result] = prim(registers[args])`. A primitive of fewer than three arguments repeats its last one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Instruction {
     pub(crate) prim: Prim,
@@ -11,15 +11,15 @@ pub struct Instruction {
     pub(crate) passes_on: bool,
 }
 
-/// Slots are numbered: the inputs, then the constants, then the registers. A register that holds an output is
-/// written once, so a device may put it straight in the output's memory.
+/// A program works on numbered registers: first its inputs, then its constants, then its temporaries. A temporary that
+/// holds an output is written once, so a device may put it straight in the output's memory.
 #[derive(Debug)]
 pub struct Program {
     pub(crate) inputs: usize,
     pub(crate) constants: Vec<f64>,
-    pub(crate) registers: usize,
+    pub(crate) temporaries: usize,
     pub(crate) instructions: Vec<Instruction>,
-    /// The slot of each output.
+    /// The register of each output.
     pub(crate) outputs: Vec<usize>,
     /// Bit `i` is set if input `i` is read.
     pub(crate) reads: u64,
@@ -32,15 +32,15 @@ impl Program {
         let (graph, outputs) = needed_values(graph, outputs);
         let (constants, instructions) = (Vec::new(), Vec::with_capacity(graph.nodes.len()));
         let mut program =
-            Self { inputs, constants, registers: 0, instructions, outputs: Vec::new(), reads: 0, missing: None };
+            Self { inputs, constants, temporaries: 0, instructions, outputs: Vec::new(), reads: 0, missing: None };
 
-        let mut slots = vec![0; graph.nodes.len()];
+        let mut registers = vec![0; graph.nodes.len()];
         let mut last_use = vec![0; graph.nodes.len()];
         for (id, node) in graph.nodes.iter().enumerate() {
             match *node {
-                Node::Input(input) => (slots[id], program.reads) = (input, program.reads | 1 << input),
+                Node::Input(input) => (registers[id], program.reads) = (input, program.reads | 1 << input),
                 Node::Constant(bits) => {
-                    slots[id] = program.first_register();
+                    registers[id] = program.first_temporary();
                     program.constants.push(f64::from_bits(bits));
                 }
                 Node::Missing(op) => program.missing = Some(op),
@@ -54,28 +54,24 @@ impl Program {
         for (id, node) in graph.nodes.iter().enumerate() {
             let Node::Apply(prim, args) = *node else { continue };
             for arg in args.map(|arg| arg as usize) {
-                if last_use[arg] == id && slots[arg] >= program.first_register() {
+                if last_use[arg] == id && registers[arg] >= program.first_temporary() {
                     last_use[arg] = 0;
-                    free.push(slots[arg]);
+                    free.push(registers[arg]);
                 }
             }
             let next = (id + 1..graph.nodes.len()).find(|&next| matches!(graph.nodes[next], Node::Apply(..)));
             let passes_on = next == Some(last_use[id]);
             let reused = if last_use[id] == usize::MAX { None } else { free.pop() };
-            slots[id] = reused.unwrap_or(program.first_register() + program.registers);
-            program.registers += usize::from(reused.is_none());
-            program.instructions.push(Instruction {
-                prim,
-                args: args.map(|arg| slots[arg as usize]),
-                result: slots[id],
-                passes_on,
-            });
+            registers[id] = reused.unwrap_or(program.first_temporary() + program.temporaries);
+            program.temporaries += usize::from(reused.is_none());
+            let args = args.map(|arg| registers[arg as usize]);
+            program.instructions.push(Instruction { prim, args, result: registers[id], passes_on });
         }
-        program.outputs = outputs.iter().map(|&output| slots[output as usize]).collect();
+        program.outputs = outputs.iter().map(|&output| registers[output as usize]).collect();
         program
     }
 
-    pub(crate) fn first_register(&self) -> usize {
+    pub(crate) fn first_temporary(&self) -> usize {
         self.inputs + self.constants.len()
     }
 

@@ -3,7 +3,7 @@ use super::unary::{composites, unary_op};
 use super::{UnaryOp, Var};
 use std::f64::consts::{LN_2, PI};
 
-/// Beyond this, 1 is lost beside a square in every float type; and within its inverse, a cube beside `x`.
+/// In every float type, `x^2 + 1` rounds to `x^2` above this, and `x + x^3` rounds to `x` below its inverse.
 const LARGE: f64 = 1e9;
 
 composites! {

@@ -1,4 +1,4 @@
-//! Running a kernel on each matrix of a batch, across threads, and saying which one failed.
+//! Runs a kernel on each matrix of a batch, across threads, and reports which matrix failed.
 use super::unbounded::Unbounded;
 use super::wide::Wide;
 use crate::autodiff::{Because, Spec, Value};
@@ -28,7 +28,7 @@ impl Real for f64 {
 #[derive(Clone, Copy)]
 pub(super) enum Fault {
     NotFinite,
-    /// With the end of the message.
+    /// The text ends the error message.
     Singular(&'static str),
     NotConverged,
     OutOfMemory(usize),
@@ -71,7 +71,7 @@ impl Batch {
         Spec { dims: self.axes.iter().chain(rest).copied().collect(), kind }
     }
 
-    /// From the number of a matrix of this batch to that of its fellow in `other`, whose axes broadcast to these.
+    /// Maps the index of a matrix in this batch to that of the matrix of `other` which is broadcast to it.
     pub(super) fn position_in(&self, other: &Self) -> impl Fn(usize) -> usize + Sync + use<> {
         let (axes, strides) = (self.axes, Layout::dense(&other.axes).broadcast(&self.axes).strides);
         move |number| {
@@ -92,13 +92,13 @@ impl Batch {
         }
     }
 
-    /// Gives `work` the number of each matrix, its part of each of the dense `outputs`, and a `Room` that many matrices
-    /// share. The error is that of the first matrix that fails.
-    pub(super) fn each<T: Real, Room, const N: usize>(
+    /// Gives `work` the number of each matrix, its part of each of the dense `outputs`, and a `Scratch` that many
+    /// matrices share. The error is that of the first matrix that fails.
+    pub(super) fn each<T: Real, Scratch, const N: usize>(
         &self,
         outputs: [&mut Array; N],
-        new_room: impl Fn() -> Result<Room, Fault> + Sync,
-        work: impl Fn(usize, [&mut [T]; N], &mut Room) -> Result<(), Fault> + Sync,
+        new_scratch: impl Fn() -> Result<Scratch, Fault> + Sync,
+        work: impl Fn(usize, [&mut [T]; N], &mut Scratch) -> Result<(), Fault> + Sync,
     ) -> Result<()> {
         if outputs.iter().all(|out| out.is_empty()) {
             return Ok(());
@@ -106,12 +106,12 @@ impl Batch {
         let (backend, first_fault) = (outputs[0].backend().clone(), Mutex::new(None::<(usize, Fault)>));
         let outputs = outputs.map(|out| out.as_mut_slice::<T>(self.op).expect("an output is dense, and not shared"));
         let cost = (self.rows * self.cols).saturating_mul(self.rows + 8) + 64;
-        fill_in_parallel(&backend, self.axes.elements(), cost, outputs, |matrices| {
+        fill_in_parallel(&backend, self.axes.elements(), cost, outputs, &|matrices| {
             let run = || {
-                let mut room = new_room().map_err(|fault| (0, fault))?;
+                let mut scratch = new_scratch().map_err(|fault| (0, fault))?;
                 matrices
                     .into_iter()
-                    .try_for_each(|(number, own)| work(number, own, &mut room).map_err(|fault| (number, fault)))
+                    .try_for_each(|(number, own)| work(number, own, &mut scratch).map_err(|fault| (number, fault)))
             };
             if let Err(failure) = run() {
                 let mut first = first_fault.lock().unwrap_or_else(PoisonError::into_inner);
@@ -136,7 +136,7 @@ pub(super) fn zeros(op: &'static str, backend: &Backend, spec: Spec) -> Result<A
     Array::full(op, backend, &spec.dims, spec.kind, Number::Int(0))
 }
 
-pub(super) fn scratch(request: StackReq) -> Result<MemBuffer, Fault> {
+pub(super) fn allocate(request: StackReq) -> Result<MemBuffer, Fault> {
     MemBuffer::try_new(request).map_err(|_| Fault::OutOfMemory(request.size_bytes()))
 }
 
@@ -152,7 +152,8 @@ pub(super) fn require_finite<T: Real>(elements: &[T]) -> Result<(), Fault> {
     if are_finite(elements) { Ok(()) } else { Err(Fault::NotFinite) }
 }
 
-/// Divides by a power of two near the largest size, so that no square overflows or underflows, and gives that power.
+/// Divides by a power of two near the largest magnitude, so that no square overflows or underflows, and gives that
+/// power.
 pub(super) fn scale_to_unit(elements: &mut [f64]) -> f64 {
     const EXPONENT: u64 = f64::INFINITY.to_bits();
     let largest = elements.iter().fold(f64::MIN_POSITIVE, |largest, x| largest.max(x.abs()));

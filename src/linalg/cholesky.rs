@@ -1,5 +1,5 @@
 //! The Cholesky factor of positive definite matrices.
-use super::batch::{Batch, Fault, Real, require_finite, scratch};
+use super::batch::{Batch, Fault, Real, allocate, require_finite};
 use super::steps::{for_right_side, formula, identity, lower, product, symmetric_part};
 use super::triangular::{Triangle, substitute};
 use crate::autodiff::{Backward, Batch as Samples, Because, Call, Form, Op, Saves, Spec, Value, apply};
@@ -22,10 +22,10 @@ const NOT_POSITIVE: Fault = Fault::Singular("is not positive definite");
 struct Cholesky;
 
 fn factor<T: Real>(op: &'static str, a: &Value) -> Result<Array> {
-    let (batch @ Batch { rows: n, .. }, mut factors) =
-        (Batch::of(op, a)?, a.array(Because::OpHasRule).copied_as(op, T::KIND)?);
-    let new_room = || scratch(cholesky_in_place_scratch::<T>(n, Par::Seq, Default::default()));
-    batch.each::<T, _, 1>([&mut factors], new_room, |_, [matrix], room| {
+    let batch @ Batch { rows: n, .. } = Batch::of(op, a)?;
+    let mut factors = a.array(Because::OpHasRule).copied_as(op, T::KIND)?;
+    let new_scratch = || allocate(cholesky_in_place_scratch::<T>(n, Par::Seq, Default::default()));
+    batch.each::<T, _, 1>([&mut factors], new_scratch, |_, [matrix], scratch| {
         // With the size as a constant the loops unroll, and the divisions of one column overlap.
         match n {
             2 => return by_columns(matrix, 2),
@@ -39,7 +39,7 @@ fn factor<T: Real>(op: &'static str, a: &Value) -> Result<Array> {
         // faer is fastest on columns, which are our rows, so it works in the upper triangle.
         below_diagonal().for_each(|(own, mirror)| matrix[mirror] = mean(matrix[own], matrix[mirror]));
         let columns = MatMut::from_column_major_slice_mut(matrix, n, n);
-        cholesky_in_place(columns, Default::default(), Par::Seq, MemStack::new(room), Default::default())
+        cholesky_in_place(columns, Default::default(), Par::Seq, MemStack::new(scratch), Default::default())
             .map_err(|_| NOT_POSITIVE)?;
         below_diagonal().for_each(|(own, mirror)| (matrix[own], matrix[mirror]) = (matrix[mirror], num_traits::zero()));
         Ok(())
@@ -47,7 +47,7 @@ fn factor<T: Real>(op: &'static str, a: &Value) -> Result<Array> {
     Ok(factors)
 }
 
-/// It cannot overflow.
+/// `(a + b) / 2`, without overflow.
 fn mean<T: Real>(a: T, b: T) -> T {
     let half: T = num_traits::cast(0.5).expect("it is a float");
     a * half + b * half

@@ -49,22 +49,19 @@ impl Diagonalized {
         let (Batch { op, rows: n, .. }, backend) = (self.batch, self.u.backend());
         let mut all = zeros(op, backend, self.u.spec())?;
         let one = Unbounded::from(1.0);
-        self.batch.each::<f64, _, 1>(
-            [&mut all],
-            || Ok(vec![one; n]),
-            |number, [all], after| {
-                for (i, row) in all.chunks_exact_mut(n).enumerate() {
-                    let value = |j: usize| if j == i { one } else { Unbounded::from(self.values[number * n + j]) };
-                    (1..n).rev().for_each(|j| after[j - 1] = after[j] * value(j));
-                    let mut before = one;
-                    for (j, product) in row.iter_mut().enumerate() {
-                        *product = (before * after[j]).into();
-                        before = before * value(j);
-                    }
+        let new_scratch = || Ok(vec![one; n]);
+        self.batch.each::<f64, _, 1>([&mut all], new_scratch, |number, [all], after| {
+            for (i, row) in all.chunks_exact_mut(n).enumerate() {
+                let value = |j: usize| if j == i { one } else { Unbounded::from(self.values[number * n + j]) };
+                (1..n).rev().for_each(|j| after[j - 1] = after[j] * value(j));
+                let mut before = one;
+                for (j, product) in row.iter_mut().enumerate() {
+                    *product = (before * after[j]).into();
+                    before = before * value(j);
                 }
-                Ok(())
-            },
-        )?;
+            }
+            Ok(())
+        })?;
         Ok(all.into())
     }
 
@@ -104,11 +101,8 @@ impl Op for Cofactors {
         }
         let parts = Diagonalized::new(op, a)?;
         let on_diagonal = identity(op, a, parts.batch.rows)?;
-        let diagonal = formula(
-            op,
-            expr!(|others, on| on.equal(1).choose(others, 0)),
-            [&parts.products_of_others()?, &on_diagonal],
-        )?;
+        let products = parts.products_of_others()?;
+        let diagonal = formula(op, expr!(|others, on| on.equal(1).choose(others, 0)), [&products, &on_diagonal])?;
         Ok(Some([parts.restored(&diagonal)?.into_array(Because::OpHasRule)]))
     }
 
@@ -148,17 +142,13 @@ impl Op for Curvature {
         let (op, parts) = (call.name, Diagonalized::new(call.name, &call.operand(0).detached(Because::OpHasRule))?);
         let direction = product(op, [&parts.u.t(), &call.operand(1).detached(Because::OpHasRule), &parts.vt.t()])?;
         let (on_diagonal, last) = (identity(op, &direction, parts.batch.rows)?, AxisSet::one(direction.rank() - 1));
-        let others = formula(
-            op,
-            expr!(|others, on| on.equal(1).choose(0, others)),
-            [&parts.products_of_others()?, &on_diagonal],
-        )?;
+        let products = parts.products_of_others()?;
+        let others = formula(op, expr!(|others, on| on.equal(1).choose(0, others)), [&products, &on_diagonal])?;
         let diagonal = Elementwise::new(op, expr!(|x, on| on.equal(1).choose(x, 0)), Kind::F64);
         let sums = product(op, [&others, &diagonal.summed(&[(&direction).into(), (&on_diagonal).into()], last)?])?;
         let curvature = expr!(|others, mirrored, sum, on| on.equal(1).choose(sum, -others * mirrored));
-        Ok(Some([parts
-            .restored(&formula(op, curvature, [&others, &direction.t(), &sums, &on_diagonal])?)?
-            .into_array(Because::OpHasRule)]))
+        let curvature = formula(op, curvature, [&others, &direction.t(), &sums, &on_diagonal])?;
+        Ok(Some([parts.restored(&curvature)?.into_array(Because::OpHasRule)]))
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -184,8 +174,8 @@ impl Op for Curvature {
         })?;
         let variables = Variables::new(op, &[a]);
         let factored = Factored::new(op, &variables.values[0])?;
-        let (inverse, axes) =
-            (factored.inverse(op)?.t(), [batch.axes.len(), batch.axes.len() + 1].into_iter().collect());
+        let inverse = factored.inverse(op)?.t();
+        let axes = [batch.axes.len(), batch.axes.len() + 1].into_iter().collect();
         let trace = Elementwise::new(op, expr!(|a, b| a * b), Kind::F64)
             .summed(&[(&inverse).into(), (&direction).into()], axes)?;
         let (sandwich, whole) = (product(op, [&inverse, &direction.t(), &inverse])?, determinants(op, &factored)?);

@@ -16,7 +16,7 @@ use crate::tensor::{Tensor, example, twins};
 use std::ops::Mul;
 
 /// Its operands are the [parts](Factored::parts) of a factorization. Its results are the determinant, or with `log` the
-/// logarithm of its size, and then its sign.
+/// logarithm of its absolute value, and then its sign.
 #[derive(Debug, PartialEq)]
 struct Determinant {
     log: bool,
@@ -26,11 +26,12 @@ impl Determinant {
     fn of_all<T: Real>(&self, op: &'static str, lu: &Factored, spec: Spec) -> Result<[Array; 2]> {
         let (factors, originals) = (Stack::of(op, &lu.both)?, Originals::new(op, &lu.matrices));
         let wide = |x: &T| Unbounded::from(num_traits::cast::<T, f64>(*x).expect("it is a float"));
-        let (mut values, mut signs) =
-            (zeros(op, lu.both.backend(), spec)?, lu.signs.array(Because::OpHasRule).copied_as(op, T::KIND)?);
+        let mut values = zeros(op, lu.both.backend(), spec)?;
+        let mut signs = lu.signs.array(Because::OpHasRule).copied_as(op, T::KIND)?;
+        let no_scratch = || Ok(());
         Batch::of(op, &lu.both)?.each::<T, _, 2>(
             [&mut values, &mut signs],
-            || Ok(()),
+            no_scratch,
             |number, [value, sign], ()| {
                 let both = factors.matrix::<T>(number);
                 let whole = match originals.pivots(number, both)? {
@@ -133,8 +134,8 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
 
     twins! {
         typed:
-        /// The sign of each determinant and the logarithm of its size, also where the determinant is out of range. A
-        /// singular matrix gives 0 and `-inf`, and its gradient is an error.
+        /// The sign of each determinant and the logarithm of its absolute value, also where the determinant is out of
+        /// range. A singular matrix gives 0 and `-inf`, and its gradient is an error.
         #[doc = example!(
             "let (sign, log) = dev.tensor([[0.0, 1.0], [1.0, 0.0]]).slogdet();"
             "assert_eq!((sign.item(), log.item()), (-1.0, 0.0));"

@@ -1,6 +1,6 @@
 //! The eigenvalues and eigenvectors of symmetric matrices.
 use super::Vectors;
-use super::batch::{Batch, require_finite, scale_to_unit, scratch, zeros};
+use super::batch::{Batch, allocate, require_finite, scale_to_unit, zeros};
 use super::diagonalize::{self, eigh_scratch, leading_sign};
 use super::spectral_gradient::{Factors, gradient};
 use super::steps::{epsilon, symmetric_part};
@@ -14,7 +14,7 @@ use crate::tensor::{Tensor, example, twins};
 use faer::dyn_stack::MemStack;
 use faer::{MatMut, MatRef};
 
-/// Of `f64` matrices. Without `vectors` it has no gradient, and its second result is empty.
+/// The eigendecomposition of `f64` matrices. Without `vectors` it has no gradient, and its second result is empty.
 #[derive(Debug, PartialEq)]
 struct Eigh {
     vectors: bool,
@@ -36,26 +36,23 @@ impl Op<2> for Eigh {
 
     fn kernel(&self, call: &mut Call, &[of_values, of_vectors]: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
         let (op, a) = (call.name, &call.operand(0).detached(Because::OpHasRule));
-        let (batch @ Batch { rows: n, .. }, mut symmetric) =
-            (Batch::of(op, a)?, symmetric_part(op, a)?.into_array(Because::OpHasRule));
+        let batch @ Batch { rows: n, .. } = Batch::of(op, a)?;
+        let mut symmetric = symmetric_part(op, a)?.into_array(Because::OpHasRule);
         let (mut values, mut vectors) = (zeros(op, a.backend(), of_values)?, zeros(op, a.backend(), of_vectors)?);
-        let new_room = || scratch(eigh_scratch(n, self.vectors));
-        batch.each::<f64, _, 3>(
-            [&mut symmetric, &mut values, &mut vectors],
-            new_room,
-            |_, [matrix, values, vectors], room| {
-                require_finite(matrix)?;
-                let unit = scale_to_unit(matrix);
-                let columns = self.vectors.then(|| MatMut::from_column_major_slice_mut(vectors, n, n));
-                diagonalize::eigh(MatRef::from_column_major_slice(matrix, n, n), values, columns, MemStack::new(room))?;
-                values.iter_mut().for_each(|value| *value *= unit);
-                for vector in vectors.chunks_exact_mut(n) {
-                    let sign = leading_sign(vector);
-                    vector.iter_mut().for_each(|x| *x *= sign);
-                }
-                Ok(())
-            },
-        )?;
+        let new_scratch = || allocate(eigh_scratch(n, self.vectors));
+        let outputs = [&mut symmetric, &mut values, &mut vectors];
+        batch.each::<f64, _, 3>(outputs, new_scratch, |_, [matrix, values, vectors], scratch| {
+            require_finite(matrix)?;
+            let unit = scale_to_unit(matrix);
+            let columns = self.vectors.then(|| MatMut::from_column_major_slice_mut(vectors, n, n));
+            diagonalize::eigh(MatRef::from_column_major_slice(matrix, n, n), values, columns, MemStack::new(scratch))?;
+            values.iter_mut().for_each(|value| *value *= unit);
+            for vector in vectors.chunks_exact_mut(n) {
+                let sign = leading_sign(vector);
+                vector.iter_mut().for_each(|x| *x *= sign);
+            }
+            Ok(())
+        })?;
         Ok(Some([values, Value::from(vectors).t().into_array(Because::OpHasRule)]))
     }
 

@@ -1,8 +1,8 @@
 //! The matrix exponential, by scaling and squaring.
 //!
-//! A large entry forces many halvings, after which `1 + x` rounds a small entry of the diagonal away. So the diagonal is
-//! also carried as its distance from 1. The series is Taylor's, since the pivoting of a Padé approximant's solve would
-//! mix small entries with large ones.
+//! A large entry forces many halvings, after which `1 + x` rounds a small entry of the diagonal away. So the diagonal
+//! is also carried as its distance from 1. The series is Taylor's, since the pivoting of a Padé approximant's solve
+//! would mix small entries with large ones.
 use super::batch::Batch;
 use super::steps::{column_sums, finite_matrices, formula, identity, largest, product};
 use crate::autodiff::{
@@ -43,12 +43,12 @@ fn series(a: &Value) -> Result<Value> {
 fn squared([power, excess]: &[Value; 2], on_diagonal: &Value) -> Result<[Value; 2]> {
     let terms = expr!(|x, mirrored, excess, on| on.equal(1).choose(excess * (x + 1.0), x * mirrored));
     let excess = column_sums(OP, terms, [power, &power.t(), excess, on_diagonal])?;
-    // Near 1 the distance has the more digits, and elsewhere the element itself.
+    // Near 1, `excess + 1` is more accurate than the diagonal element itself.
     let square = expr!(|x, excess, on| (on.equal(1) & excess.abs().less(0.5)).choose(excess + 1.0, x));
     Ok([formula(OP, square, [&product(OP, [power, power])?, &excess, on_diagonal])?, excess])
 }
 
-/// Of constant `f64` matrices.
+/// The exponential of constant `f64` matrices.
 fn scale_and_square(a: &Value) -> Result<Value> {
     if a.is_empty() {
         return Ok(a.clone());
@@ -83,7 +83,8 @@ fn scale_and_square(a: &Value) -> Result<Value> {
     Ok(power)
 }
 
-/// Of finite `f64` matrices. How many steps it takes depends on their values, so the steps make up a kernel.
+/// The exponential of finite `f64` matrices. The number of squarings depends on their values, so it must be an op with
+/// a kernel.
 #[derive(Debug, PartialEq)]
 struct Exponential;
 

@@ -1,5 +1,5 @@
 //! Gaussian elimination with partial pivoting, on one column-major matrix.
-use super::batch::{Fault, Real, scratch};
+use super::batch::{Fault, Real, allocate};
 use crate::device::{Backend, in_parallel};
 use faer::dyn_stack::MemStack;
 use faer::linalg::lu::partial_pivoting::factor::{lu_in_place, lu_in_place_scratch};
@@ -56,8 +56,9 @@ impl Pivots {
     fn of_block<T: Real>(block: &mut [T], n: usize, first: usize) -> Result<Self, Fault> {
         let panel = MatMut::from_column_major_slice_mut(block, n, (n - first).min(BLOCK)).get_mut(first.., ..);
         let (mut from, mut to) = (vec![0usize; n - first], vec![0; n - first]);
-        let mut room = scratch(lu_in_place_scratch::<usize, T>(n - first, BLOCK, Par::Seq, Default::default()))?;
-        let (info, _) = lu_in_place(panel, &mut from, &mut to, Par::Seq, MemStack::new(&mut room), Default::default());
+        let mut scratch = allocate(lu_in_place_scratch::<usize, T>(n - first, BLOCK, Par::Seq, Default::default()))?;
+        let (info, _) =
+            lu_in_place(panel, &mut from, &mut to, Par::Seq, MemStack::new(&mut scratch), Default::default());
         let moves =
             from.iter().enumerate().filter(|&(to, &from)| to != from).map(|(to, from)| (first + to, first + from));
         Ok(Self { moves: moves.collect(), is_odd: info.transposition_count % 2 == 1 })
@@ -80,7 +81,7 @@ fn by_blocks<T: Real>(backend: &Backend, matrix: &mut [T], order: &mut [usize]) 
         let (diagonal, below) =
             MatRef::from_column_major_slice(&done[first * n..], n, BLOCK).get(first.., ..).split_at_row(BLOCK);
         let (pivots, next) = (&all[all.len() - 1], OnceLock::new());
-        in_parallel(backend, rest.chunks_mut(BLOCK * n).enumerate(), |(number, block)| {
+        in_parallel(backend, rest.chunks_mut(BLOCK * n).enumerate(), &|(number, block)| {
             pivots.apply(block, n);
             let cols = block.len() / n;
             let (mut top, bottom) =
@@ -94,7 +95,7 @@ fn by_blocks<T: Real>(backend: &Backend, matrix: &mut [T], order: &mut [usize]) 
         });
         all.push(next.into_inner().expect("there is a next block")?);
     }
-    in_parallel(backend, matrix.chunks_mut(BLOCK * n).enumerate(), |(number, block)| {
+    in_parallel(backend, matrix.chunks_mut(BLOCK * n).enumerate(), &|(number, block)| {
         all[number + 1..].iter().for_each(|later| later.apply(block, n));
     });
     all.iter().for_each(|pivots| pivots.apply(order, n));

@@ -49,11 +49,11 @@ pub struct Factored {
     pub(super) both: Value,
     /// `[.., n]`: the original number of each row. They are floats, which hold any size that can be factored.
     order: Value,
-    /// `[..]`: the determinant of that order.
+    /// `[..]`: the sign of that permutation.
     pub(super) signs: Value,
 }
 
-/// From constant matrices to the other three fields of [`Factored`].
+/// Computes the fields `both`, `order` and `signs` of a [`Factored`]. It has no gradient.
 #[derive(Debug, PartialEq)]
 struct Factor;
 
@@ -61,8 +61,8 @@ fn factor_all<T: Real>(op: &'static str, a: &Value, [_, order, signs]: [Spec; 3]
     let (batch, host) = (Batch::of(op, a)?, a.backend());
     let mut columns = a.t().array(Because::OpHasRule).copied_as(op, T::KIND)?;
     let (mut order, mut signs) = (zeros(op, host, order)?, zeros(op, host, signs)?);
-    let new_room = || Ok(vec![0; batch.rows]);
-    batch.each::<T, _, 3>([&mut columns, &mut order, &mut signs], new_room, |_, [matrix, order, sign], rows| {
+    let new_scratch = || Ok(vec![0; batch.rows]);
+    batch.each::<T, _, 3>([&mut columns, &mut order, &mut signs], new_scratch, |_, [matrix, order, sign], rows| {
         require_finite(matrix)?;
         sign[0] = cast(if factor(host, matrix, rows)? { -1 } else { 1 }).expect("it is small");
         order.iter_mut().zip(rows).for_each(|(number, row)| *number = cast(*row).expect("it is small"));
@@ -114,7 +114,7 @@ impl Factored {
         [&self.matrices, &self.both, &self.order, &self.signs]
     }
 
-    /// From the first operands of such an op.
+    /// Rebuilds the factorization from the first four operands of such an op.
     pub(super) fn from_parts(operand: impl FnMut(usize) -> Value) -> Self {
         let [matrices, both, order, signs] = std::array::from_fn(operand);
         Self { matrices, both, order, signs }
@@ -180,18 +180,15 @@ impl Solve {
 
     fn substitute<T: Real>(&self, op: &'static str, lu: &Factored, b: &Value) -> Result<Array> {
         let (batch @ Batch { rows: n, cols, .. }, host) = (Batch::of_solutions(op, &lu.both, b)?, b.backend());
-        let mut x = b
-            .detached(Because::OpHasRule)
-            .stretched(op, &batch.spec(&[n, cols], T::KIND).dims)
-            .array(Because::OpHasRule)
-            .copied_as(op, T::KIND)?;
+        let b = b.detached(Because::OpHasRule).stretched(op, &batch.spec(&[n, cols], T::KIND).dims);
+        let mut x = b.array(Because::OpHasRule).copied_as(op, T::KIND)?;
         let (position, factors) = (batch.position_in(&Batch::of(op, &lu.both)?), Stack::of(op, &lu.both)?);
         let orders = lu.order.array(Because::OpHasRule).dense_as(op, T::KIND)?;
         let orders = orders.as_slice::<T>().expect("it is dense");
         let originals = Originals::new(op, &lu.matrices);
         // The last wide factorization is kept, with its matrix's number, since a whole batch may share it.
-        let new_room = || Ok((Vec::new(), Vec::new(), None::<(usize, WideLu<T>)>));
-        let solved = batch.each::<T, _, 1>([&mut x], new_room, |number, [x], (b, spare, kept)| {
+        let new_scratch = || Ok((Vec::new(), Vec::new(), None::<(usize, WideLu<T>)>));
+        let solved = batch.each::<T, _, 1>([&mut x], new_scratch, |number, [x], (b, spare, kept)| {
             let (own, both) = (position(number), factors.matrix::<T>(position(number)));
             match originals.pivots(own, both)? {
                 Pivots::Singular => return Err(SINGULAR),
@@ -285,7 +282,8 @@ impl<S: Square, E: Float, D: Device, T: Tape> Lu<S, E, D, T> {
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
     twins! {
         /// The `x` with `self.matmul(x) = b`. A `b` of one axis is one vector for the whole batch, and any other is
-        /// matrices, whose batch axes broadcast. It needs the feature `linalg`, as do all its kin.
+        /// matrices, whose batch axes broadcast. It needs the feature `linalg`, as do the other solves and
+        /// decompositions.
         #[doc = example!(
             "let (a, b) = (dev.tensor([[2.0, 0.0], [1.0, 4.0]]), dev.tensor([2.0, 9.0]).traced());"
             "assert_eq!(a.solve(&b).array(), [1.0, 2.0]);"

@@ -1,7 +1,7 @@
 //! The Moore-Penrose inverse. It has a gradient rule of its own, which holds where singular values are equal.
 use super::Transposed;
 use super::batch::Batch;
-use super::steps::{column_sums, epsilon, formula, in_units, number, product};
+use super::steps::{column_sums, epsilon, formula, in_units, product};
 use super::svd::decomposed;
 use crate::autodiff::{Backward, Batch as Samples, Because, Call, Form, Op, Saves, Spec, Value};
 use crate::device::Device;
@@ -12,8 +12,9 @@ use crate::shape::{Matrices, Shape};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
-/// Of `f64` matrices that are neither wide nor empty. Its second result, `[.., 1, 1]`, is 1 for a matrix of full rank
-/// and else NaN: the least change can raise the rank, and the inverse then leaps.
+/// The pseudo-inverse of `f64` matrices that are neither wide nor empty. Its second result, `[.., 1, 1]`, is 1 for a
+/// matrix of full rank and else NaN: the smallest change can raise the rank, so the pseudo-inverse is not continuous
+/// there.
 #[derive(Debug, PartialEq)]
 struct PseudoInverse {
     /// The relative rounding error of the user's type.
@@ -37,8 +38,8 @@ impl Op<2> for PseudoInverse {
         // Rounding the elements moves a value by less than epsilon times the Frobenius norm. The error of the
         // decomposition grows with the shorter side alone.
         let squares = column_sums(op, expr!(|value, top| (value / top).square()), [&row.t(), &top])?;
-        let (of_elements, of_steps) =
-            (number(op, &row, 2.0 * self.epsilon)?, number(op, &row, (len + 32) as f64 * f64::EPSILON)?);
+        let of_elements = row.scalar(op, 2.0 * self.epsilon)?;
+        let of_steps = row.scalar(op, (len + 32) as f64 * f64::EPSILON)?;
         let inverse = expr!(|value, top, squares, of_elements, of_steps| {
             value.greater(top * (squares.sqrt() * of_elements).maximum(of_steps)).choose(value.recip(), 0)
         });

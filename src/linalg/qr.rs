@@ -1,5 +1,5 @@
 //! The QR decomposition, and least squares by it.
-use super::batch::{Batch, require_finite, scale_to_unit, scratch, zeros};
+use super::batch::{Batch, allocate, require_finite, scale_to_unit, zeros};
 use super::householder::{self, qr_scratch};
 use super::steps::{epsilon, finite_matrices, for_right_side, formula, identity, in_units, lower, product};
 use super::triangular::{Triangle, substitute};
@@ -17,15 +17,15 @@ use crate::tensor::{Tensor, example, twins};
 use faer::MatMut;
 use faer::dyn_stack::MemStack;
 
-/// Of `f64` matrices that are not wide.
-/// Its results are `q`, `r`, and for each matrix 1 if the own part of some column is lost in that column's rounding.
+/// The QR decomposition of `f64` matrices with at least as many rows as columns. Its results are `q`, `r`, and a flag
+/// for each matrix, which is 1 if its columns are linearly dependent up to rounding.
 #[derive(Debug, PartialEq)]
 struct Qr {
     /// The relative rounding error of the user's type.
     epsilon: f64,
 }
 
-/// `r`, unless a matrix is `dependent`.
+/// Returns `r`, or an error if the flag `dependent` is set for any matrix.
 fn of_full_rank(op: &'static str, r: &Value, dependent: &Value) -> Result<Value> {
     unless_flagged(op, r, dependent, |op, index| Error::Singular {
         op,
@@ -49,24 +49,22 @@ impl Op<3> for Qr {
     fn kernel(&self, call: &mut Call, &[_, of_r, of_flags]: &[Spec; 3]) -> Result<Option<[Array; 3]>> {
         let (op, a) = (call.name, &call.operand(0).detached(Because::OpHasRule));
         let batch @ Batch { rows: m, cols: n, .. } = Batch::of(op, a)?;
-        let (mut reflectors, mut q, mut r) = (
-            a.t().array(Because::OpHasRule).copied_as(op, Kind::F64)?,
-            zeros(op, a.backend(), a.t().spec())?,
-            zeros(op, a.backend(), of_r)?,
-        );
+        let mut reflectors = a.t().array(Because::OpHasRule).copied_as(op, Kind::F64)?;
+        let mut q = zeros(op, a.backend(), a.t().spec())?;
+        let mut r = zeros(op, a.backend(), of_r)?;
         let mut dependent = zeros(op, a.backend(), of_flags)?;
         // The rounding of the elements, or that of the reflections. Neither grows with the rows.
         let least = (4.0 * self.epsilon).max(16.0 * (n + 4) as f64 * f64::EPSILON);
-        let new_room = || Ok((scratch(qr_scratch(m, n))?, vec![0.0; n]));
+        let new_scratch = || Ok((allocate(qr_scratch(m, n))?, vec![0.0; n]));
         let outputs = [&mut reflectors, &mut q, &mut r, &mut dependent];
-        batch.each::<f64, _, 4>(outputs, new_room, |_, [reflectors, q, r, dependent], (room, units)| {
+        batch.each::<f64, _, 4>(outputs, new_scratch, |_, [reflectors, q, r, dependent], (scratch, units)| {
             require_finite(reflectors)?;
             if n == 0 {
                 return Ok(());
             }
             reflectors.chunks_exact_mut(m).zip(&mut *units).for_each(|(column, unit)| *unit = scale_to_unit(column));
             let [reflectors, columns] = [reflectors, &mut *q].map(|all| MatMut::from_column_major_slice_mut(all, m, n));
-            householder::qr(reflectors, columns, MatMut::from_row_major_slice_mut(r, n, n), MemStack::new(room))?;
+            householder::qr(reflectors, columns, MatMut::from_row_major_slice_mut(r, n, n), MemStack::new(scratch))?;
             let length = |col: usize| (0..=col).map(|row| r[row * n + col].powi(2)).sum::<f64>().sqrt();
             dependent[0] = (0..n).any(|col| r[col * n + col].abs() <= least * length(col)).into();
             for (i, (row, column)) in r.chunks_exact_mut(n).zip(q.chunks_exact_mut(m)).enumerate() {

@@ -1,4 +1,5 @@
-//! A solve that keeps no factors. A plan sees it as one op, and so can run a small one among its other small steps.
+//! A solve that keeps no factors. `compile` records it as one op, so that it can merge a small solve with the small ops
+//! around it.
 use super::lu::Factored;
 use crate::autodiff::{Call, Form, Op, Spec, Value};
 use crate::error::Result;

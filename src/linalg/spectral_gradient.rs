@@ -1,9 +1,9 @@
 //! The gradient rule of `eigh` and `svd`.
 //!
-//! Where values are equal, a loss has a derivative only if it treats them alike and leaves their vectors alone. Any
+//! Where values are equal, a loss has a derivative only if it is symmetric in them and does not use their vectors. Any
 //! other gets NaN. The usual rule gives the first derivative of such a loss, but its own derivative is 0 / 0, so a
 //! recorded pass adds the limit (Lewis and Sendov, 2001).
-use super::steps::{column_sums, formula, identity, number, positions, product};
+use super::steps::{column_sums, formula, identity, positions, product};
 use super::ties::{Ties, Uncertainty, misuses};
 use crate::autodiff::{Backward, Batch, Because, Call, Op, Saves, Spec, Value};
 use crate::device::Array;
@@ -34,8 +34,8 @@ impl Factors {
         self.u.dims()[self.u.rank() - 2] > self.len()
     }
 
-    /// The gradient of the matrix, times `v`, from the gradients of the vectors. Tied vectors do not turn into each
-    /// other.
+    /// The gradient of the matrix, times `v`, from the gradients of the vectors. Rotations among the vectors of equal
+    /// values are left out.
     fn through_vectors(&self, op: &'static str, ties: &Ties, [of_u, of_v]: &[Value; 2]) -> Result<Value> {
         let (Self { u, values, v, .. }, Ties { same, zero }) = (self, ties);
         let left = product(op, [&u.t(), of_u])?;
@@ -45,7 +45,7 @@ impl Factors {
             });
             return product(op, [u, &formula(op, turns, [&left, &left.t(), values, &values.t(), same])?]);
         }
-        // Split by differences and sums of the values, the turns need none of their squares.
+        // Dividing by differences and sums of the values separately avoids their squares, which could overflow.
         let right = product(op, [&v.t(), of_v])?;
         let turns = expr!(|left, left_mirrored, right, right_mirrored, own, other, same, zero| {
             let (left, right) = ((left - left_mirrored) * 0.5, (right - right_mirrored) * 0.5);
@@ -126,9 +126,9 @@ fn curvatures(pass: &Backward, ties: &Ties, of_values: &Value, is_symmetric: boo
     let response = match gradient_by_result(pass, values_and_last, of_values, &direction.reshape(op, of_values.dims())?)
     {
         Ok(Some(response)) => response.reshape(op, direction.dims())?,
-        Ok(None) => number(op, of_values, 0.0)?,
+        Ok(None) => of_values.scalar(op, 0.0)?,
         // The first derivative does not need it.
-        Err(Error::NoDerivative { .. }) => number(op, of_values, f64::NAN)?,
+        Err(Error::NoDerivative { .. }) => of_values.scalar(op, f64::NAN)?,
         Err(error) => return Err(error),
     };
     let along = |x: &Value| product(op, [&formula(op, expr!(|a, b| a * b), [&direction, x])?, &ties.same]);
@@ -214,8 +214,8 @@ struct Unsplit {
 impl Unsplit {
     fn factors(op: &'static str, a: &Value, factors: &Factors, ties: &Ties) -> Result<Factors> {
         let (fixed, values) = (factors.detached(Because::Reattached), ties.moving_together(op, &factors.values)?);
-        let (operands, unsplit) =
-            ([a, &fixed.u, &fixed.v, &values, &ties.same, &ties.zero], Self { is_symmetric: fixed.is_symmetric });
+        let operands = [a, &fixed.u, &fixed.v, &values, &ties.same, &ties.zero];
+        let unsplit = Self { is_symmetric: fixed.is_symmetric };
         let vectors = Call::new(op, &mut operands.map(Into::into)).run(Self { ..unsplit })?;
         Ok(unsplit.assembled(vectors, values))
     }

@@ -1,12 +1,12 @@
-//! What the definitions and gradient rules of this module are written with.
+//! Helpers on `Value`s, for the definitions and gradient rules of this module.
 use super::batch::Batch;
 use crate::autodiff::{Because, Elementwise, Value};
 use crate::device::{Array, ReduceOp};
-use crate::dtype::{Kind, Number};
+use crate::dtype::Kind;
 use crate::error::{Error, Result};
 use crate::kernel::{SharedExpr, expr};
 use crate::ops::{Reduction, triangle, unless_flagged};
-use crate::shape::dims::{AxisSet, Dims};
+use crate::shape::dims::AxisSet;
 
 /// A formula in the type of its first operand.
 pub(super) fn formula<const N: usize>(op: &'static str, expr: SharedExpr, operands: [&Value; N]) -> Result<Value> {
@@ -17,11 +17,6 @@ pub(super) fn formula<const N: usize>(op: &'static str, expr: SharedExpr, operan
 pub(super) fn column_sums<const N: usize>(op: &'static str, expr: SharedExpr, operands: [&Value; N]) -> Result<Value> {
     let rank = operands.iter().map(|x| x.rank()).max().expect("there is an operand");
     Elementwise::new(op, expr, Kind::F64).summed(&operands.map(Into::into), AxisSet::one(rank - 2))
-}
-
-/// An `f64` with no axes, on the device of `like`.
-pub(super) fn number(op: &'static str, like: &Value, number: f64) -> Result<Value> {
-    Array::full(op, like.backend(), &Dims::default(), Kind::F64, Number::Float(number)).map(Value::from)
 }
 
 /// The `f64` row `[[0, 1, ..]]`, on the device of `like`.
@@ -75,13 +70,13 @@ pub(super) fn finite_matrices(op: &'static str, a: &Value) -> Result<Value> {
     unless_flagged(op, a, &flaws(op, a)?, |op, element| not_finite(op, "matrix", &element))
 }
 
-/// The largest size along `axes`, as a constant. It is NaN if an element is, and 0 if there is none.
+/// The largest magnitude along `axes`, as a constant. It is NaN if an element is, and 0 if there is none.
 pub(super) fn largest(op: &'static str, x: &Value, axes: AxisSet) -> Result<Value> {
     let sizes = Reduction { op, x: &formula(op, expr!(|x| x.abs()), [&x.detached(Because::CancelsOut)])?, axes };
     if x.is_empty() { sizes.sum_as(x.kind()) } else { sizes.extreme(ReduceOp::Max) }
 }
 
-/// The `f64` values `x` over a unit, and that unit. It is a constant power of two for each slice along `axes`, which
+/// Returns `[x / scale, scale]` in `f64`. The scale is a constant power of two for each slice along `axes`, which
 /// keeps sums and reciprocals in range: 1, unless the slice is near an end of the range.
 pub(super) fn in_units(op: &'static str, x: &Value, axes: AxisSet) -> Result<[Value; 2]> {
     let unit = expr!(|size| {
@@ -92,8 +87,8 @@ pub(super) fn in_units(op: &'static str, x: &Value, axes: AxisSet) -> Result<[Va
     Ok([formula(op, expr!(|x, unit| x / unit), [x, &unit])?, unit])
 }
 
-/// Gives `solve` a user's right side `b` as finite matrices of the compute type, and gives its result the form of `b`.
-/// A `b` of one axis is one vector for the whole batch.
+/// Checks the right side `b`, passes it to `solve` as matrices of the compute type, and converts the solution back to
+/// the rank and type of `b`. A `b` of one axis is one vector for the whole batch.
 pub(super) fn for_right_side(
     op: &'static str,
     a: &Value,

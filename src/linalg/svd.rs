@@ -1,5 +1,5 @@
 //! The singular value decomposition.
-use super::batch::{Batch, require_finite, scale_to_unit, scratch, zeros};
+use super::batch::{Batch, allocate, require_finite, scale_to_unit, zeros};
 use super::diagonalize::{leading_sign, svd, svd_scratch};
 use super::spectral_gradient::{Factors, gradient};
 use super::steps::epsilon;
@@ -19,7 +19,7 @@ pub(super) fn decomposed(op: &'static str, a: &Value) -> Result<[Value; 3]> {
     Call::new(op, &mut [a.into()]).run(Svd { epsilon: f64::EPSILON })
 }
 
-/// Of `f64` matrices.
+/// The thin SVD of `f64` matrices.
 #[derive(Debug, PartialEq)]
 struct Svd {
     /// The relative rounding error of the user's type.
@@ -46,31 +46,23 @@ impl Op<3> for Svd {
         let mut columns = if m < n { a.clone() } else { a.t() }.array(Because::OpHasRule).copied_as(op, Kind::F64)?;
         let (k, new) = (m.min(n), |spec| zeros(op, a.backend(), spec));
         let (mut ut, mut values, mut vt) = (new(batch.spec(&[k, m], Kind::F64))?, new(of_values)?, new(of_vt)?);
-        let new_room = || scratch(svd_scratch(m.max(n), k));
-        batch.each::<f64, _, 4>(
-            [&mut columns, &mut ut, &mut values, &mut vt],
-            new_room,
-            |_, [matrix, ut, values, vt], room| {
-                require_finite(matrix)?;
-                let unit = scale_to_unit(matrix);
-                let (u, v) =
-                    (MatMut::from_column_major_slice_mut(ut, m, k), MatMut::from_column_major_slice_mut(vt, n, k));
-                let (long, short) = if m < n { (v, u) } else { (u, v) };
-                svd(
-                    MatMut::from_column_major_slice_mut(matrix, m.max(n), k),
-                    long,
-                    values,
-                    short,
-                    MemStack::new(room),
-                )?;
-                values.iter_mut().for_each(|value| *value *= unit);
-                for (left, right) in ut.chunks_exact_mut(m).zip(vt.chunks_exact_mut(n)) {
-                    let sign = leading_sign(left);
-                    left.iter_mut().chain(right).for_each(|x| *x *= sign);
-                }
-                Ok(())
-            },
-        )?;
+        let new_scratch = || allocate(svd_scratch(m.max(n), k));
+        let outputs = [&mut columns, &mut ut, &mut values, &mut vt];
+        batch.each::<f64, _, 4>(outputs, new_scratch, |_, [matrix, ut, values, vt], scratch| {
+            require_finite(matrix)?;
+            let unit = scale_to_unit(matrix);
+            let u = MatMut::from_column_major_slice_mut(ut, m, k);
+            let v = MatMut::from_column_major_slice_mut(vt, n, k);
+            let (long, short) = if m < n { (v, u) } else { (u, v) };
+            let tall = MatMut::from_column_major_slice_mut(matrix, m.max(n), k);
+            svd(tall, long, values, short, MemStack::new(scratch))?;
+            values.iter_mut().for_each(|value| *value *= unit);
+            for (left, right) in ut.chunks_exact_mut(m).zip(vt.chunks_exact_mut(n)) {
+                let sign = leading_sign(left);
+                left.iter_mut().chain(right).for_each(|x| *x *= sign);
+            }
+            Ok(())
+        })?;
         Ok(Some([Value::from(ut).t().into_array(Because::OpHasRule), values, vt]))
     }
 

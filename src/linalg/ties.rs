@@ -2,13 +2,13 @@
 //!
 //! Each value is judged by its own error, so small values stay distinct beside a large one.
 use super::spectral_gradient::Factors;
-use super::steps::{column_sums, formula, largest, number, positions, product};
+use super::steps::{column_sums, formula, largest, positions, product};
 use crate::autodiff::{Backward, Batch, Because, Call, Op, Saves, Spec, Value, apply_in};
 use crate::error::Result;
 use crate::kernel::expr;
 use crate::shape::dims::AxisSet;
 
-/// Two derivatives of the loss count as alike within this share of their size.
+/// Two derivatives of the loss count as equal within this relative tolerance.
 const ALIKE: f64 = 1e-3;
 
 /// How far the values of a decomposition can be trusted. All are constant rows, `[.., 1, k]`.
@@ -27,14 +27,14 @@ pub(super) struct Uncertainty {
 impl Uncertainty {
     /// For the `factors` of `a`, in a user's type whose relative rounding error is `epsilon`.
     pub(super) fn new(op: &'static str, a: &Value, factors: &Factors, epsilon: f64) -> Result<Self> {
-        let (a, Factors { u, values, v, is_symmetric }) =
-            (a.detached(Because::Discrete), factors.detached(Because::Discrete));
+        let a = a.detached(Because::Discrete);
+        let Factors { u, values, v, is_symmetric } = factors.detached(Because::Discrete);
         // The Rayleigh quotient `u^T a v` is far more accurate than the value, but for the rounding of its own sum.
         let quotients = column_sums(op, expr!(|u, image| u * image), [&u, &product(op, [&a, &v])?])?;
         let roundings = formula(op, expr!(|a| a.abs() * f64::EPSILON), [&a])?;
         let roundings = product(op, [&roundings, &formula(op, expr!(|v| v.abs()), [&v])?])?;
         let noise = column_sums(op, expr!(|u, rounding| u.abs() * rounding), [&u, &roundings])?;
-        let share = number(op, &values, epsilon)?;
+        let share = values.scalar(op, epsilon)?;
         let error = expr!(|value, quotient, noise, share| {
             ((quotient - value).abs() + noise) * 8.0 + value.abs() * (share * 4.0)
         });
@@ -79,7 +79,7 @@ impl Uncertainty {
         let (Self { op, values, error, .. }, slopes) = (self, slopes.detached(Because::Discrete));
         let top = largest(op, &slopes, AxisSet::one(slopes.rank() - 1))?;
         // At a minimum of a smooth loss the slopes are all rounding, which is that of the values times its curvature.
-        let curvature = number(op, values, self.epsilon.sqrt().recip())?;
+        let curvature = values.scalar(op, self.epsilon.sqrt().recip())?;
         let kinks = expr!(|same, zero, value, other, error, its_error, slope, its_slope, top, curvature| {
             let allowed = |other: _| top * ALIKE + value.equal(other).choose(0, (error + its_error) * curvature);
             let differs = (slope - its_slope).abs().greater(allowed(other));
@@ -116,7 +116,7 @@ impl Ties {
         formula(op, expr!(|sum, count, zero| zero.equal(1).choose(0, sum / count)), [&sums, &counts, &self.zero])
     }
 
-    /// The elements of `row`, with the derivatives of its [`means`](Self::means).
+    /// Has the values of `row`, but the derivatives of its [`means`](Self::means).
     pub(super) fn moving_together(&self, op: &'static str, row: &Value) -> Result<Value> {
         let means = self.means(op, row)?;
         formula(

@@ -41,7 +41,7 @@ pub(super) fn in_column_blocks<T: Real>(backend: &Backend, x: MatMut<T>, solve: 
         rest = Some(others);
         block
     });
-    in_parallel(backend, blocks, solve);
+    in_parallel(backend, blocks, &solve);
 }
 
 #[derive(Debug, PartialEq)]
@@ -52,43 +52,38 @@ struct SolveTriangular {
 impl SolveTriangular {
     fn solve<T: Real>(&self, op: &'static str, a: &Value, b: &Value, result: Spec) -> Result<Array> {
         let (batch @ Batch { rows: n, cols, .. }, matrices) = (Batch::of_solutions(op, a, b)?, Stack::of(op, a)?);
-        let (mut x, position) = (
-            b.array(Because::OpHasRule).view(b.layout().broadcast(&result.dims)).copied_as(op, T::KIND)?,
-            batch.position_in(&Batch::of(op, a)?),
-        );
-        let solved = batch.each::<T, _, 1>(
-            [&mut x],
-            || Ok(Vec::new()),
-            |number, [x], right_sides| {
-                // Backwards, an upper triangle is a lower one.
-                let (a, is_upper) = (matrices.matrix::<T>(position(number)), self.triangle == Triangle::Upper);
-                let a = if is_upper { a.reverse_rows_and_cols() } else { a };
-                let run = |x: &mut [T], solve: &dyn Fn(MatMut<T>)| {
-                    let x = MatMut::from_row_major_slice_mut(x, n, cols);
-                    solve(if is_upper { x.reverse_rows_mut() } else { x });
-                };
-                let is_finite = |x: &T| num_traits::Float::is_finite(*x);
-                let by_rows = a.col_stride().abs() == 1;
-                let line = |i: usize| if by_rows { a.get(i, ..i + 1).transpose() } else { a.get(i.., i) };
-                if !(0..n).all(|i| line(i).iter().all(is_finite)) {
-                    return Err(Fault::NotFinite);
+        let mut x = b.array(Because::OpHasRule).view(b.layout().broadcast(&result.dims)).copied_as(op, T::KIND)?;
+        let position = batch.position_in(&Batch::of(op, a)?);
+        let new_scratch = || Ok(Vec::new());
+        let solved = batch.each::<T, _, 1>([&mut x], new_scratch, |number, [x], right_sides| {
+            // Backwards, an upper triangle is a lower one.
+            let (a, is_upper) = (matrices.matrix::<T>(position(number)), self.triangle == Triangle::Upper);
+            let a = if is_upper { a.reverse_rows_and_cols() } else { a };
+            let run = |x: &mut [T], solve: &dyn Fn(MatMut<T>)| {
+                let x = MatMut::from_row_major_slice_mut(x, n, cols);
+                solve(if is_upper { x.reverse_rows_mut() } else { x });
+            };
+            let is_finite = |x: &T| num_traits::Float::is_finite(*x);
+            let by_rows = a.col_stride().abs() == 1;
+            let line = |i: usize| if by_rows { a.get(i, ..i + 1).transpose() } else { a.get(i.., i) };
+            if !(0..n).all(|i| line(i).iter().all(is_finite)) {
+                return Err(Fault::NotFinite);
+            }
+            let pivots = || a.diagonal().column_vector().iter();
+            if pivots().any(num_traits::Zero::is_zero) {
+                return Err(Fault::Singular("is singular, with a 0 on its diagonal"));
+            }
+            if pivots().all(|&pivot| is_moderate(pivot)) {
+                x.clone_into(right_sides);
+                run(x, &|x| in_column_blocks(b.backend(), x, |x| solve_lower_triangular_in_place(a, x, Par::Seq)));
+                if are_finite(x) || !are_finite(right_sides) {
+                    return Ok(());
                 }
-                let pivots = || a.diagonal().column_vector().iter();
-                if pivots().any(num_traits::Zero::is_zero) {
-                    return Err(Fault::Singular("is singular, with a 0 on its diagonal"));
-                }
-                if pivots().all(|&pivot| is_moderate(pivot)) {
-                    x.clone_into(right_sides);
-                    run(x, &|x| in_column_blocks(b.backend(), x, |x| solve_lower_triangular_in_place(a, x, Par::Seq)));
-                    if are_finite(x) || !are_finite(right_sides) {
-                        return Ok(());
-                    }
-                    x.copy_from_slice(right_sides);
-                }
-                run(x, &|x| substitute_wide(a, x));
-                Ok(())
-            },
-        );
+                x.copy_from_slice(right_sides);
+            }
+            run(x, &|x| substitute_wide(a, x));
+            Ok(())
+        });
         solved.map_err(|error| blaming(a, error))?;
         Ok(x)
     }

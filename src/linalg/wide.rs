@@ -112,7 +112,7 @@ impl<T: Real> WideLu<T> {
     }
 }
 
-/// What the pivots of a fast factorization say of it.
+/// Whether a factorization in the plain type can be used, judged by its pivots.
 pub(super) enum Pivots {
     Sound,
     Singular,

@@ -21,12 +21,8 @@ impl Array {
         }
         require_len(op, dims, data.len())?;
         let address = data.as_mut_ptr().cast();
-        Ok(Self::at(
-            address,
-            Layout::dense(dims),
-            E::KIND,
-            Memory::Vec { backend: backend.clone(), vec: Box::new(data) },
-        ))
+        let memory = Memory::Vec { backend: backend.clone(), vec: Box::new(data) };
+        Ok(Self::at(address, Layout::dense(dims), E::KIND, memory))
     }
 
     /// The elements in row-major order. It is the `Vec` that the array was made from, if nobody else holds that.
@@ -54,6 +50,15 @@ impl Array {
         assert!(owner.backend().is_host() && owner.kind() == E::KIND && !owner.is_placeholder());
         // SAFETY: an owner is dense and initialized, and nobody writes to the memory of an array that is borrowed.
         unsafe { slice::from_raw_parts(owner.address().cast(), owner.len()) }
+    }
+
+    /// [`as_slice`](Self::as_slice) for a kernel, with no checks.
+    /// # Safety
+    /// The array is dense, initialized, on the host and not empty, and its elements are as wide as `E`.
+    #[inline(always)]
+    pub(in crate::device) unsafe fn elements<E>(&self) -> &[E] {
+        // SAFETY: the caller upholds the contract.
+        unsafe { slice::from_raw_parts(self.address().cast(), self.len()) }
     }
 
     /// The elements, if they are dense. They must be on the host, and of type `E`.

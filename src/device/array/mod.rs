@@ -37,7 +37,7 @@ pub(super) struct View {
     address: *mut u8,
     memory: Memory,
     parts: parts::Parts,
-    /// A few elements on the host, which are spared an allocation of their own.
+    /// Inline storage, which saves a tiny host array an allocation.
     inline: UnsafeCell<MaybeUninit<[u64; 8]>>,
 }
 
@@ -76,8 +76,8 @@ impl View {
     /// The owner of a buffer of `bytes`. Its type and length are yet to be set.
     #[inline(never)]
     fn new(op: &'static str, backend: &Backend, dense: &Layout, bytes: usize) -> Result<Arc<Self>> {
-        let no_room = || Error::OutOfMemory { op, shape: dense.dims.to_vec(), bytes };
-        let refused = || backend.primitives().health().err().unwrap_or_else(no_room);
+        let out_of_memory = || Error::OutOfMemory { op, shape: dense.dims.to_vec(), bytes };
+        let refused = || backend.primitives().health().err().unwrap_or_else(out_of_memory);
         let allocate = || backend.primitives().allocate(bytes).ok_or_else(refused);
         let address = (bytes > INLINE_BYTES || !backend.is_host()).then(allocate).transpose()?;
         let view = Arc::new(Self {
@@ -144,7 +144,7 @@ impl Array {
         Ok(Self(ManuallyDrop::new(view)))
     }
 
-    /// Whether an array of these sizes could be allocated now.
+    /// Fails unless an array of these sizes could be allocated now.
     pub(crate) fn reserve(op: &'static str, backend: &Backend, sizes: &[usize], kind: Kind) -> Result<()> {
         Self::uninit(op, backend, &dims::checked(op, sizes)?, kind).map(drop)
     }
@@ -185,7 +185,9 @@ impl Array {
         mut next: impl FnMut() -> E,
     ) -> Result<Self> {
         Self::from_bytes(op, backend, dims, E::KIND, &mut |bytes| {
-            bytes.chunks_exact_mut(size_of::<E>()).for_each(|slot| slot.copy_from_slice(bytemuck::bytes_of(&next())));
+            bytes
+                .chunks_exact_mut(size_of::<E>())
+                .for_each(|element| element.copy_from_slice(bytemuck::bytes_of(&next())));
             Ok(())
         })
     }
@@ -196,7 +198,7 @@ impl Array {
         Self::from_bytes(op, backend, dims, E::KIND, &mut |bytes| Ok(std::io::Read::read_exact(&mut rest, bytes)?))
     }
 
-    /// Shows `take` the row-major bytes in order, in aligned pieces of whole elements.
+    /// Passes `take` the row-major bytes in order, in aligned pieces of whole elements.
     pub(crate) fn read(&self, op: &'static str, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         if self.require_values(op)?.is_empty() {
             return Ok(());
@@ -256,12 +258,8 @@ impl Array {
     #[inline]
     fn sharing(&self, layout: Layout, memory: Memory) -> Self {
         assert!(self.is_placeholder() || layout.fits(self.len()), "a view must lie within its buffer");
-        Self::at(
-            self.address().wrapping_add(layout.offset.wrapping_mul(self.kind().size())),
-            layout,
-            self.kind(),
-            memory,
-        )
+        let address = self.address().wrapping_add(layout.offset.wrapping_mul(self.kind().size()));
+        Self::at(address, layout, self.kind(), memory)
     }
 
     #[inline]
@@ -276,7 +274,7 @@ impl Array {
         Self(ManuallyDrop::new(Arc::new(view)))
     }
 
-    /// A number that its clones share, and no other array that is alive.
+    /// An id that is equal for clones, and differs from that of every other live array.
     pub(crate) fn identity(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }

@@ -1,19 +1,20 @@
-//! When a small part of a buffer is copied, and not viewed.
+//! Decides when a small slice is a copy instead of a view.
 //!
 //! A view holds its whole buffer. While it lives, a write to that buffer must copy all of it first, and a graph that
-//! saved it keeps all of it. In a loop, the first is quadratic in time and the second in memory. A copy of the part cures
-//! both, but is wasted on a buffer that stays as it is. So between two writes, only a fraction of a buffer is copied.
+//! saved it keeps all of it. In a loop, the first is quadratic in time and the second in memory. A copy of the part
+//! cures both, but is wasted on a buffer that stays as it is. So between two writes, only a fraction of a buffer is
+//! copied.
 use super::{Array, Memory};
 use crate::dtype::Kind;
 use crate::error::Result;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-/// What the owner of a buffer knows of its parts.
+/// The counters behind that decision, kept by the owner of a buffer.
 #[derive(Default)]
 pub(super) struct Parts {
     /// The elements that have been copied in place of being viewed, since the last write.
     copied: AtomicUsize,
-    /// Whether the buffer is itself a copy that a write had to make, as each later write might.
+    /// Whether a copy-on-write made this buffer, which suggests that more writes will follow.
     is_rewritten: AtomicBool,
 }
 
@@ -39,13 +40,13 @@ impl Array {
         Ok(())
     }
 
-    /// This new slice, or a copy if it would be in the way of the next write to its buffer.
+    /// Returns this new slice, or a copy of it if keeping the view would make the next write copy the whole buffer.
     pub(crate) fn copied_if_buffer_is_rewritten(self) -> Self {
         if self.owner().0.parts.is_rewritten.load(Relaxed) { self.small_copy().unwrap_or(self) } else { self }
     }
 
-    /// These elements for a graph to keep. Only a dense view is copied: other strides could change the order of a sum, and
-    /// a gradient must not depend on how often its buffer was viewed before.
+    /// The array that autodiff should save for the backward pass. Only a dense view is copied: other strides could
+    /// change the order of a sum, and a gradient must not depend on how often its buffer was viewed before.
     #[inline]
     pub(crate) fn saved(&self) -> Self {
         let is_dense_view = matches!(self.0.memory, Memory::Of(..)) && self.is_dense();

@@ -11,7 +11,8 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 thread_local! {
-    /// The op that this thread last had refused. A closure may swallow that error, and so branch on it.
+    /// The last op on this thread that failed because it needed the values of a placeholder. A closure may swallow that
+    /// error, and so branch on it.
     static REFUSED: Cell<Option<&'static str>> = const { Cell::new(None) };
 }
 

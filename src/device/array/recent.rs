@@ -1,5 +1,5 @@
-//! The small host arrays that a thread dropped last. A new one takes over such an array whole, with its header, its
-//! buffer and its hold on the device, and so costs no allocation, lock or atomic write.
+//! A per-thread free list of small host arrays. A new array reuses the header, the buffer and the device handle of a
+//! dropped one, and so costs no allocation, lock or atomic write.
 use super::View;
 use std::cell::RefCell;
 use std::sync::Arc;

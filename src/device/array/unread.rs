@@ -1,6 +1,7 @@
 //! The warning for `+=` on a view whose result is never used, as in `for mut row in x.iter_over(..) { row += 1.0 }`.
 //!
-//! A write never shows through a view, so that changes a copy and drops it. The copy itself notices that nothing used it.
+//! A write never shows through a view, so that changes a copy and drops it. The copy itself notices that nothing used
+//! it.
 use super::{Array, Memory};
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -35,7 +36,8 @@ impl Drop for Unread {
 }
 
 impl Array {
-    /// For the copy that took the place of a view when `op` wrote to it.
+    /// Makes this array print the warning if it is dropped unused. It is the copy that `op` made when it wrote to a
+    /// view.
     #[cold]
     pub(crate) fn warn_unless_read(&mut self, op: &'static str) {
         if matches!(self.0.memory, Memory::Own { .. } | Memory::Of(_, None))

@@ -1,8 +1,8 @@
-//! Reading and combining at indexed positions.
+//! Gather and scatter.
 use super::simd::arith::{Arith, with_compute, with_width};
 use super::{Kernels, team};
-use crate::device::Array;
 use crate::device::primitives::{Around, Picks};
+use crate::device::{Array, ReduceOp};
 use crate::error::{Error, Result};
 use foldhash::fast::FixedState;
 use std::collections::HashMap;
@@ -11,10 +11,10 @@ use std::slice;
 use std::sync::OnceLock;
 
 /// # Safety
-/// That of [`Primitives::gather`](crate::device::primitives::Primitives::gather).
-pub(super) unsafe fn gather(cpu: &Kernels, table: &Array, picks: &Picks, out: &Array) {
+/// As for [`Primitives::gather`](crate::device::primitives::Primitives::gather).
+pub(super) unsafe fn gather(cpu: &Kernels, table: &Array, picks: &Picks, out: &Array) -> Result<()> {
     let Around { outer, inner, .. } = picks.table;
-    team::split(cpu.threads(), outer * picks.count, inner + 8, |rows| {
+    team::split(cpu.threads(), outer * picks.count, inner + 8, &|rows| {
         with_width!(out.kind(), W => {
             let (table, out) = (table.address().cast::<W>(), out.address().cast::<W>());
             // SAFETY: the runs lie within the table and within this task's rows of `out`.
@@ -23,16 +23,22 @@ pub(super) unsafe fn gather(cpu: &Kernels, table: &Array, picks: &Picks, out: &A
             }) }
         })
     });
+    Ok(())
 }
 
 /// # Safety
-/// That of [`Primitives::scatter_add`](crate::device::primitives::Primitives::scatter_add).
-pub(super) unsafe fn scatter_add(cpu: &Kernels, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
+/// As for [`Primitives::scatter`](crate::device::primitives::Primitives::scatter).
+pub(super) unsafe fn scatter(cpu: &Kernels, x: &Array, picks: &Picks, by: ReduceOp, out: &Array) -> Result<()> {
+    if by == ReduceOp::Max {
+        // SAFETY: the caller upholds the contract.
+        unsafe { scatter_max(cpu, x, picks, out) };
+        return Ok(());
+    }
     // Indices may repeat, so tasks divide the other two axes and never the indexed one.
     const COLUMNS: usize = 256;
     let Around { outer, inner, .. } = picks.table;
     let (strips, failure) = (inner.div_ceil(COLUMNS), OnceLock::new());
-    team::split(cpu.threads(), outer * strips, picks.count * (inner.min(COLUMNS) + 8), |tasks| {
+    team::split(cpu.threads(), outer * strips, picks.count * (inner.min(COLUMNS) + 8), &|tasks| {
         let mut strips = tasks.map(|task| (task / strips, task % strips * COLUMNS));
         let done = with_compute!(out.kind(), C => {
             let mut errors = RoundingErrors::<C>::default();
@@ -45,10 +51,10 @@ pub(super) unsafe fn scatter_add(cpu: &Kernels, x: &Array, picks: &Picks, out: &
 }
 
 /// # Safety
-/// That of [`Primitives::scatter_max`](crate::device::primitives::Primitives::scatter_max).
-pub(super) unsafe fn scatter_max(cpu: &Kernels, x: &Array, picks: &Picks, out: &Array) {
+/// As for [`scatter`].
+unsafe fn scatter_max(cpu: &Kernels, x: &Array, picks: &Picks, out: &Array) {
     let Around { outer, inner, .. } = picks.table;
-    team::split(cpu.threads(), outer, picks.count * (inner + 8), |blocks| {
+    team::split(cpu.threads(), outer, picks.count * (inner + 8), &|blocks| {
         with_compute!(out.kind(), C => {
             let (x, out) = (x.address().cast::<C>(), out.address().cast::<C>());
             // SAFETY: the runs lie within `x`, and within this task's blocks of `out`.
@@ -61,7 +67,7 @@ pub(super) unsafe fn scatter_max(cpu: &Kernels, x: &Array, picks: &Picks, out: &
 
 /// Adds the columns `cols` of `x[block]` to `out[block]`, with compensated sums.
 /// # Safety
-/// That of [`scatter_add`], for arrays of type `C` that have this block and these columns. No other thread uses those.
+/// As for [`scatter`], for arrays of type `C` that have this block and these columns. No other thread uses those.
 unsafe fn scatter_strip<C: Arith>(
     x: &Array,
     picks: &Picks,
@@ -82,9 +88,10 @@ unsafe fn scatter_strip<C: Arith>(
             cols,
             #[inline(always)]
             |at, row, len| {
-                let (totals, terms) =
-                    (slice::from_raw_parts_mut(out.add(at), len), slice::from_raw_parts(x.add(row), len));
-                // Adding to zero loses nothing, and in the gradient of a lookup most additions are the first to their place.
+                let totals = slice::from_raw_parts_mut(out.add(at), len);
+                let terms = slice::from_raw_parts(x.add(row), len);
+                // Adding to zero loses nothing, and in the gradient of a lookup most additions are the first to their
+                // place.
                 if !C::KIND.is_float() || totals.iter().fold(true, |all, &total| all & (total == C::ZERO)) {
                     return totals.iter_mut().zip(terms).for_each(|(total, &term)| *total = total.add(term));
                 }
@@ -100,8 +107,8 @@ unsafe fn scatter_strip<C: Arith>(
     status
 }
 
-/// What rounding has taken from the totals of one strip of a table. Its size follows the number of terms, and not
-/// that of the table.
+/// The compensation terms of the sums in one strip of a table. Their memory grows with the number of scattered values,
+/// and not with the table.
 #[derive(Default)]
 struct RoundingErrors<C> {
     lost: Vec<C>,
@@ -124,13 +131,13 @@ impl<C: Arith> RoundingErrors<C> {
         let start = match self.mirrored {
             Some(_) => place,
             None => {
-                self.starts.try_reserve(1).map_err(|_| no_room(self.starts.len() * 4 * size_of::<usize>()))?;
+                self.starts.try_reserve(1).map_err(|_| out_of_memory(self.starts.len() * 4 * size_of::<usize>()))?;
                 *self.starts.entry(place).or_insert(self.lost.len())
             }
         };
         if start >= self.lost.len() {
             let needed = self.mirrored.unwrap_or(start + len);
-            self.lost.try_reserve(needed - self.lost.len()).map_err(|_| no_room(needed * size_of::<C>()))?;
+            self.lost.try_reserve(needed - self.lost.len()).map_err(|_| out_of_memory(needed * size_of::<C>()))?;
             self.lost.resize(needed, C::ZERO);
         }
         Ok(&mut self.lost[start..start + len])
@@ -138,7 +145,7 @@ impl<C: Arith> RoundingErrors<C> {
 }
 
 #[cold]
-fn no_room(bytes: usize) -> Error {
+fn out_of_memory(bytes: usize) -> Error {
     Error::OutOfMemory { op: "scatter_add", shape: vec![bytes], bytes }
 }
 

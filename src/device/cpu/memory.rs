@@ -21,7 +21,7 @@ struct Pool {
     limit: usize,
     /// The bytes that the pool keeps even while the program asks for other sizes.
     allowance: usize,
-    /// The sizes of the buffers that the pool has freed to make room.
+    /// The sizes of the buffers that the pool has evicted.
     displaced: BTreeSet<usize>,
 }
 
@@ -63,9 +63,9 @@ impl Pool {
     }
 
     /// A new buffer displaces old ones, or a growing tensor would leave one of every size behind. A program that asks
-    /// for a displaced size again is a loop, and earns the room for it.
+    /// for a displaced size again is probably in a loop, so the allowance grows by that size.
     #[cold]
-    fn make_room(&mut self, size: usize) {
+    fn evict_for(&mut self, size: usize) {
         if self.displaced.contains(&size) {
             self.allowance = self.allowance.saturating_add(size);
         }
@@ -133,7 +133,7 @@ fn allocate_aligned(bytes: usize) -> Option<NonNull<u8>> {
             pool.bytes -= layout.size();
             return pool.free.remove(newest).map(|free| free.0);
         }
-        pool.make_room(layout.size());
+        pool.evict_for(layout.size());
     }
     let address = fresh().or_else(|| {
         empty_pool();
@@ -141,7 +141,8 @@ fn allocate_aligned(bytes: usize) -> Option<NonNull<u8>> {
     })?;
     #[cfg(all(target_os = "linux", not(miri)))]
     if layout.align() == HUGE_PAGE {
-        // SAFETY: the range is ours and starts on a page. This is advice only: the contents stay, and failure is harmless.
+        // SAFETY: the range is ours and starts on a page. This is advice only: the contents stay, and failure is
+        // harmless.
         unsafe { libc::madvise(address.as_ptr().cast(), layout.size(), libc::MADV_HUGEPAGE) };
     }
     Some(address)

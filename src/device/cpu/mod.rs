@@ -20,9 +20,10 @@ use self::layers::{attention, convolution, normalize};
 use self::map::{flat, kernels, tiled};
 use super::backend::Seeding;
 use super::layers::{
-    Affine, Attended, Attention, Convolved, Epilogue, LayerKernels, Normalization, NormalizationGradients,
+    Affine, Attended, Attention, AttentionGradients, Convolved, Epilogue, LayerKernels, Normalization,
+    NormalizationGradients,
 };
-use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives};
+use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives, forward};
 use super::{Array, Backend, CompressedRows, Device, ReduceOp, Sequence, SequenceKernel};
 use crate::dtype::Kind;
 use crate::error::{Error, Result, or_panic};
@@ -227,11 +228,6 @@ impl Primitives for Kernels {
         Some(self)
     }
 
-    unsafe fn is_all_finite(&self, x: &Array) -> Option<bool> {
-        // SAFETY: the contract is this method's own.
-        Some(unsafe { finite::is_all_finite(self, x) })
-    }
-
     fn layers(&self) -> Option<&dyn LayerKernels> {
         Some(self)
     }
@@ -249,7 +245,7 @@ impl Primitives for Kernels {
     }
 
     unsafe fn release(&self, address: NonNull<u8>, bytes: usize) {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { memory::release(address, bytes) }
     }
 
@@ -273,136 +269,49 @@ impl Primitives for Kernels {
     }
 
     unsafe fn map(&self, map: &Map) -> Result<()> {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { if flat::run(self, map) { Ok(()) } else { tiled::run(self, map) } }
     }
 
     unsafe fn matmul(&self, a: &Array, b: &Array, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { product::run(self, Affine { a, b, scales: None, bias: None, out }) }
     }
 
-    unsafe fn sparse_matmul(&self, rows: &CompressedRows, values: &Array, x: &Array, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { sparse::matmul(self, rows, values, x, out) };
-        Ok(())
-    }
-
-    unsafe fn cumsum(&self, x: &Array, around: Around, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { scan::cumsum(self, x, around, out) };
-        Ok(())
-    }
-
-    unsafe fn recurrence(&self, factors: &Array, terms: &Array, around: Around, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { scan::recurrence(self, factors, terms, around, out) };
-        Ok(())
-    }
-
-    unsafe fn argsort(&self, x: &Array, len: usize, descending: bool, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { sort::argsort(self, x, len, descending, out) }
-    }
-
-    unsafe fn sort(&self, x: &Array, len: usize, descending: bool, out: &Array) -> Result<bool> {
-        // SAFETY: the contract is this method's own.
-        unsafe { sort::sort(self, x, len, descending, out) }.map(|()| true)
-    }
-
-    unsafe fn scatter_max(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { index::scatter_max(self, x, picks, out) };
-        Ok(())
-    }
-
-    unsafe fn softmax(&self, x: &Array, len: usize, log: bool, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { rows::softmax(self, x, len, log, out) };
-        Ok(())
-    }
-
-    unsafe fn arg_extreme(&self, x: &Array, len: usize, extreme: ReduceOp, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { rows::arg_extreme(self, x, len, extreme, out) };
-        Ok(())
-    }
-
-    unsafe fn gather(&self, table: &Array, picks: &Picks, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { index::gather(self, table, picks, out) };
-        Ok(())
-    }
-
-    unsafe fn scatter_add(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { index::scatter_add(self, x, picks, out) }
+    forward! {
+        is_all_finite(x: &Array) -> Option<bool> = finite::is_all_finite;
+        sparse_matmul(rows: &CompressedRows, values: &Array, x: &Array, out: &Array) -> Result<()> = sparse::matmul;
+        cumsum(x: &Array, around: Around, out: &Array) -> Result<()> = scan::cumsum;
+        recurrence(factors: &Array, terms: &Array, around: Around, out: &Array) -> Result<()> = scan::recurrence;
+        softmax(x: &Array, len: usize, log: bool, out: &Array) -> Result<()> = rows::softmax;
+        scatter(x: &Array, picks: &Picks, by: ReduceOp, out: &Array) -> Result<()> = index::scatter;
+        gather(table: &Array, picks: &Picks, out: &Array) -> Result<()> = index::gather;
+        arg_extreme(x: &Array, len: usize, extreme: ReduceOp, out: &Array) -> Result<()> = rows::arg_extreme;
+        argsort(x: &Array, len: usize, descending: bool, out: &Array) -> Result<()> = sort::argsort;
+        sort(x: &Array, len: usize, descending: bool, out: &Array) -> Result<bool> = sort::sort;
     }
 }
 
 impl LayerKernels for Kernels {
     unsafe fn affine(&self, product: Affine) -> Result<bool> {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { product::run(self, product) }.map(|()| true)
-    }
-
-    unsafe fn convolve(
-        &self,
-        sliding: Sliding,
-        arrays: [&Array; 3],
-        bias: Option<&Array>,
-        wanted: Role,
-    ) -> Result<bool> {
-        // SAFETY: the contract is this method's own.
-        unsafe { convolution::run(self, sliding, arrays, bias, wanted) }
-    }
-
-    unsafe fn affine_then(&self, product: Affine, epilogue: Epilogue) -> Result<bool> {
-        // SAFETY: the contract is this method's own.
-        unsafe { product::run_then(self, product, epilogue) }
     }
 
     fn reads_channels_last(&self, sliding: Sliding, dims: &[Dims; 3], kind: Kind) -> bool {
         convolution::reads_channels_last(self, sliding, dims, kind)
     }
 
-    unsafe fn convolve_then(&self, arrays: Convolved, epilogue: Option<Epilogue>) -> Result<bool> {
-        // SAFETY: the contract is this method's own.
-        unsafe { convolution::run_then(self, arrays, epilogue) }
-    }
-
-    unsafe fn attend(&self, attention: &Attention, results: Attended) -> Result<bool> {
-        // SAFETY: the contract is this method's own.
-        unsafe { attention::forward(self, attention, results) }
-    }
-
-    unsafe fn attention_gradients(
-        &self,
-        attention: &Attention,
-        results: Attended,
-        gradient: &Array,
-        shares: [&Array; 3],
-        scores: Option<&Array>,
-    ) -> Result<bool> {
-        // SAFETY: the contract is this method's own.
-        unsafe { attention::backward(self, attention, results, gradient, shares, scores) }
-    }
-
-    unsafe fn normalize(
-        &self,
-        how: Normalization,
-        x: &Array,
-        parameters: [Option<&Array>; 2],
-        moments: &Array,
-        out: Option<&Array>,
-    ) -> Result<bool> {
-        // SAFETY: the contract is this method's own.
-        Ok(unsafe { normalize::forward(self, how, x, parameters, moments, out) })
-    }
-
-    unsafe fn normalization_gradients(&self, how: Normalization, arrays: NormalizationGradients) -> Result<bool> {
-        let NormalizationGradients { x, weight, gradient, share, sums, .. } = arrays;
-        // SAFETY: the contract is this method's own.
-        Ok(unsafe { normalize::backward(self, how, x, weight, gradient, share, sums) })
+    forward! {
+        affine_then(product: Affine, epilogue: Epilogue) -> Result<bool> = product::run_then;
+        convolve_then(arrays: Convolved, epilogue: Option<Epilogue>) -> Result<bool> = convolution::run_then;
+        convolve(sliding: Sliding, arrays: [&Array; 3], bias: Option<&Array>, wanted: Role) -> Result<bool> =
+            convolution::run;
+        attend(attention: &Attention, results: Attended) -> Result<bool> = attention::forward;
+        attention_gradients(attention: &Attention, arrays: AttentionGradients) -> Result<bool> = attention::backward;
+        normalize(how: Normalization, x: &Array, parameters: [Option<&Array>; 2], moments: &Array, out: Option<&Array>)
+            -> Result<bool> = normalize::forward;
+        normalization_gradients(how: Normalization, arrays: NormalizationGradients) -> Result<bool> =
+            normalize::backward;
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 pub(crate) fn in_parallel<Task>(
     backend: &Backend,
     tasks: impl ExactSizeIterator<Item = Task> + Send,
-    work: impl Fn(Task) + Sync,
+    work: &(dyn Fn(Task) + Sync),
 ) {
     let (count, tasks) = (tasks.len(), Mutex::new(tasks));
     let next = || tasks.lock().unwrap_or_else(PoisonError::into_inner).next().expect("there are as many as turns");
@@ -42,16 +42,17 @@ impl<'a, T, const N: usize> Iterator for Items<'a, T, N> {
     }
 }
 
-/// Shares out `count` items, each of which has an equal part of every output and is `cost` elements of work.
+/// Divides `count` items among the threads. Each has an equal part of every output, and takes about as long as `cost`
+/// elementwise additions.
 pub(crate) fn fill_in_parallel<T: Send, const N: usize>(
     backend: &Backend,
     count: usize,
     cost: usize,
     outputs: [&mut [T]; N],
-    work: impl Fn(Items<T, N>) + Sync,
+    work: &(dyn Fn(Items<T, N>) + Sync),
 ) {
     let lens = outputs.each_ref().map(|out| out.len() / count.max(1));
-    let (mut all, tasks) =
-        (Items { numbers: 0..count, outputs, lens }, team::task_count(count.saturating_mul(cost)).min(count));
+    let mut all = Items { numbers: 0..count, outputs, lens };
+    let tasks = team::task_count(count.saturating_mul(cost)).min(count);
     in_parallel(backend, (0..tasks).map(|task| all.split_off(team::part(count, tasks, task).len())), work);
 }

@@ -2,52 +2,39 @@
 use super::map::reduce::{Max, Min, Shift, reduce_slice};
 use super::map::tile::LANES;
 use super::simd::arith::{Arith, with_compute};
-use super::simd::level::dispatch;
+use super::simd::level::{dispatch, widest_for};
 use super::simd::math::{self, Real};
-use super::simd::vector::store_within;
+use super::simd::vector::{store_within, with_real};
 use super::{Kernels, team};
 use crate::device::{Array, ReduceOp};
-use crate::dtype::Kind;
+use crate::error::Result;
 use fearless_simd::{Select, Simd, SimdBase, SimdMask};
 use std::mem::MaybeUninit;
 use std::slice;
 
 /// # Safety
-/// `x` is dense, of type `C`, and has such a row.
-#[inline(always)]
-unsafe fn row_of<C>(x: &Array, row: usize, len: usize) -> &[C] {
-    // SAFETY: the contract is this function's own.
-    unsafe { slice::from_raw_parts(x.address().cast::<C>().add(row * len), len) }
+/// As for [`Primitives::softmax`](crate::device::primitives::Primitives::softmax).
+pub(super) unsafe fn softmax(cpu: &Kernels, x: &Array, len: usize, log: bool, out: &Array) -> Result<()> {
+    team::split(cpu.threads(), x.len() / len, 6 * (len + LANES), &|rows| {
+        with_real!(x.kind(), C => dispatch!(cpu.level, simd => for row in rows {
+            // SAFETY: both arrays have this row, and no other task writes it.
+            unsafe { softmax_row(simd, &x.elements::<C>()[row * len..][..len], log, out.address().cast::<C>().add(row * len)) }
+        }))
+    });
+    Ok(())
 }
 
 /// # Safety
-/// That of [`Primitives::softmax`](crate::device::primitives::Primitives::softmax).
-pub(super) unsafe fn softmax(cpu: &Kernels, x: &Array, len: usize, log: bool, out: &Array) {
-    /// # Safety
-    /// That of [`softmax`], for arrays of type `C`.
-    unsafe fn typed<C: Real>(cpu: &Kernels, x: &Array, len: usize, log: bool, out: &Array) {
-        team::split(cpu.threads(), x.len() / len, 6 * (len + LANES), |rows| {
-            dispatch!(cpu.level, simd => for row in rows {
-                // SAFETY: both arrays have this row, and no other task writes it.
-                unsafe { softmax_row(simd, row_of::<C>(x, row, len), log, out.address().cast::<C>().add(row * len)) }
-            })
-        });
-    }
-    // SAFETY: the type is one of these two.
-    unsafe { (if x.kind() == Kind::F32 { typed::<f32> } else { typed::<f64> })(cpu, x, len, log, out) }
-}
-
-/// # Safety
-/// `out` has room for a copy of `x`, apart from it.
+/// `out` has space for a copy of `x`, apart from it.
 #[inline(always)]
 unsafe fn softmax_row<S: Simd, C: Real>(simd: S, x: &[C], log: bool, out: *mut C) {
     let max = reduce_slice::<C, Shift>(x);
-    // SAFETY: the caller vouches for the room, and any bytes are a valid `MaybeUninit`.
+    // SAFETY: the caller vouches for the space, and any bytes are a valid `MaybeUninit`.
     let out = unsafe { slice::from_raw_parts_mut(out.cast::<MaybeUninit<C>>(), x.len()) };
     if max == C::HIGHEST {
         softmax_limit(x, log, out);
     } else if log {
-        // Each maximum has a power of 1, beside which the others could round away. So one of those is left out.
+        // The maximum contributes `e^0 = 1`, beside which small terms would round away. So `ln_1p` adds that 1.
         let (zero, mut maxima) = (C::Native::<S>::splat(simd, C::ZERO), 0);
         let below = sum_of_powers(
             simd,
@@ -73,7 +60,7 @@ unsafe fn softmax_row<S: Simd, C: Real>(simd: S, x: &[C], log: bool, out: *mut C
             #[inline(always)]
             |_, powers, at| {
                 // SAFETY: `out` is as long as `x`.
-                unsafe { store_within::<S, C>(powers, to.add(at), x.len() - at) };
+                unsafe { store_within(powers, to.add(at), x.len() - at) };
                 powers
             },
         );
@@ -126,14 +113,15 @@ fn softmax_limit<C: Real>(x: &[C], log: bool, out: &mut [MaybeUninit<C>]) {
 }
 
 /// # Safety
-/// That of [`Primitives::arg_extreme`](crate::device::primitives::Primitives::arg_extreme).
-pub(super) unsafe fn arg_extreme(cpu: &Kernels, x: &Array, len: usize, extreme: ReduceOp, out: &Array) {
-    team::split(cpu.threads(), out.len(), 2 * (len + LANES), |rows| {
-        with_compute!(x.kind(), C => dispatch!(cpu.level, _simd => for row in rows {
+/// As for [`Primitives::arg_extreme`](crate::device::primitives::Primitives::arg_extreme).
+pub(super) unsafe fn arg_extreme(cpu: &Kernels, x: &Array, len: usize, extreme: ReduceOp, out: &Array) -> Result<()> {
+    team::split(cpu.threads(), out.len(), 2 * (len + LANES), &|rows| {
+        with_compute!(x.kind(), C => dispatch!(cpu.level, up to widest_for::<C>(), _simd => for row in rows {
             // SAFETY: `x` has this row and `out` an `i64` for it, which no other task writes.
-            unsafe { out.address().cast::<i64>().add(row).write(first_extreme(row_of::<C>(x, row, len), extreme) as i64) }
+            unsafe { out.address().cast::<i64>().add(row).write(first_extreme(&x.elements::<C>()[row * len..][..len], extreme) as i64) }
         }))
     });
+    Ok(())
 }
 
 #[inline(always)]

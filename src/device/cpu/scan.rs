@@ -1,4 +1,4 @@
-//! Running sums and linear recurrences. Each step waits for the one before, so the lanes of a vector are different runs.
+//! Running sums and linear recurrences. Each step depends on the one before, so SIMD lanes hold independent sequences.
 use super::map::copy::copy;
 use super::map::tile::{Extent, LANES, Tile};
 use super::simd::arith::{Arith, with_compute};
@@ -6,6 +6,7 @@ use super::simd::level::dispatch_floats;
 use super::{Kernels, team};
 use crate::device::Array;
 use crate::device::primitives::Around;
+use crate::error::Result;
 use fearless_simd::Level;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -15,22 +16,23 @@ use std::slice;
 const STRIP: usize = 256;
 
 /// # Safety
-/// That of [`Primitives::cumsum`](crate::device::primitives::Primitives::cumsum).
-pub(super) unsafe fn cumsum(cpu: &Kernels, x: &Array, around: Around, out: &Array) {
+/// As for [`Primitives::cumsum`](crate::device::primitives::Primitives::cumsum).
+pub(super) unsafe fn cumsum(cpu: &Kernels, x: &Array, around: Around, out: &Array) -> Result<()> {
     let Around { outer, len, inner } = around;
     let tiles = |cols| [x, out].map(|array| Tile::dense(array.address(), x.kind(), cols));
     if inner == 1 {
-        return team::split(cpu.threads(), outer.div_ceil(LANES), len * outer.min(LANES) * 4, |bands| {
-            with_compute!(x.kind(), C => dispatch_floats!(C, cpu.level, for row in bands.map(|band| band * LANES) {
+        team::split(cpu.threads(), outer.div_ceil(LANES), len * outer.min(LANES) * 4, &|bands| {
+            with_compute!(x.kind(), C => dispatch_floats!(C, cpu.level, _simd => for row in bands.map(|band| band * LANES) {
                 let extent = Extent { rows: LANES.min(outer - row), cols: len };
                 // SAFETY: these rows lie within both arrays, and no other task writes them.
                 unsafe { along_rows::<C>(cpu.level, tiles(len).map(|tile| tile.from(row, 0)), extent) };
             }))
         });
+        return Ok(());
     }
     let strips = inner.div_ceil(STRIP);
-    team::split(cpu.threads(), outer * strips, len * (inner.min(STRIP) + 8), |tasks| {
-        with_compute!(x.kind(), C => dispatch_floats!(C, cpu.level, {
+    team::split(cpu.threads(), outer * strips, len * (inner.min(STRIP) + 8), &|tasks| {
+        with_compute!(x.kind(), C => dispatch_floats!(C, cpu.level, _simd => {
             let (mut sums, mut lost) = ([C::ZERO; STRIP], [C::ZERO; STRIP]);
             for (row, col) in tasks.map(|task| (task / strips * len, task % strips * STRIP)) {
                 let (sums, lost) = (&mut sums[..STRIP.min(inner - col)], &mut lost[..STRIP.min(inner - col)]);
@@ -42,16 +44,17 @@ pub(super) unsafe fn cumsum(cpu: &Kernels, x: &Array, around: Around, out: &Arra
             }
         }))
     });
+    Ok(())
 }
 
 /// # Safety
 /// Both tiles have `extent`, of [`LANES`] contiguous rows at most, and type `C`. `out` is ours to write.
 #[inline(always)]
 unsafe fn along_rows<C: Arith>(level: Level, [x, out]: [Tile; 2], extent: Extent) {
-    let mut rooms = MaybeUninit::<[[[C; LANES]; STRIP]; 2]>::uninit();
-    let terms = Tile::dense(rooms.as_mut_ptr().cast(), C::KIND, LANES);
+    let mut scratch = MaybeUninit::<[[[C; LANES]; STRIP]; 2]>::uninit();
+    let terms = Tile::dense(scratch.as_mut_ptr().cast(), C::KIND, LANES);
     let (results, mut sums, mut lost) = (terms.from(STRIP, 0), [C::ZERO; LANES], [C::ZERO; LANES]);
-    // SAFETY: the contract is this function's own, and each room holds a strip of all the lanes.
+    // SAFETY: the caller upholds the contract, and each scratch buffer holds a strip of all the lanes.
     unsafe {
         if extent.rows.min(extent.cols) < 8 {
             return (0..extent.rows).for_each(
@@ -69,7 +72,7 @@ unsafe fn along_rows<C: Arith>(level: Level, [x, out]: [Tile; 2], extent: Extent
     }
 }
 
-/// Carries `sums`, and what they have `lost` to rounding, on over the terms at some `positions`.
+/// Continues the running `sums` over the rows at `positions`. `lost` holds their rounding errors.
 /// # Safety
 /// `x` and `out` have a row for each position, `stride` apart and as long as `sums`. `out` is ours to write.
 #[inline(always)]
@@ -82,7 +85,7 @@ unsafe fn down_columns<C: Arith>(
     lost: &mut [C],
 ) {
     for (row, position) in positions.enumerate() {
-        // SAFETY: the contract is this function's own, and any bytes are a valid `MaybeUninit`.
+        // SAFETY: the caller upholds the contract, and any bytes are a valid `MaybeUninit`.
         let (x, out) = unsafe {
             let out = out.add(row * stride).cast::<MaybeUninit<C>>();
             (slice::from_raw_parts(x.add(row * stride), sums.len()), slice::from_raw_parts_mut(out, sums.len()))
@@ -107,14 +110,21 @@ fn add_row<C: Arith>(x: &[C], out: &mut [MaybeUninit<C>], sums: &mut [C], lost: 
 }
 
 /// # Safety
-/// That of [`Primitives::recurrence`](crate::device::primitives::Primitives::recurrence).
-pub(super) unsafe fn recurrence(cpu: &Kernels, factors: &Array, terms: &Array, around: Around, out: &Array) {
+/// As for [`Primitives::recurrence`](crate::device::primitives::Primitives::recurrence).
+pub(super) unsafe fn recurrence(
+    cpu: &Kernels,
+    factors: &Array,
+    terms: &Array,
+    around: Around,
+    out: &Array,
+) -> Result<()> {
     let (Around { outer, len, inner }, strips) = (around, around.inner.div_ceil(STRIP));
-    team::split(cpu.threads(), outer * strips, len * (inner.min(STRIP) + 8), |tasks| {
-        with_compute!(@ out.kind(), C, dispatch_floats!(C, cpu.level, for task in tasks {
+    team::split(cpu.threads(), outer * strips, len * (inner.min(STRIP) + 8), &|tasks| {
+        with_compute!(@ out.kind(), C, dispatch_floats!(C, cpu.level, _simd => for task in tasks {
             let (start, cols) = (task / strips * len * inner + task % strips * STRIP, STRIP.min(inner - task % strips * STRIP));
             let [factors, terms, out] = [factors, terms, out].map(|array| array.address().cast::<C>().wrapping_add(start));
-            // SAFETY: this strip lies within all three, no other task writes it, and a row is written before it is read.
+            // SAFETY: this strip lies within all three, no other task writes it, and a row is written before it is
+            // read.
             unsafe {
                 out.copy_from_nonoverlapping(terms, cols);
                 let next = |before: C, at: usize| before.mul(*factors.add(at)).add(*terms.add(at));
@@ -131,4 +141,5 @@ pub(super) unsafe fn recurrence(cpu: &Kernels, factors: &Array, terms: &Array, a
             }
         }); I64 i64, F32 f32, F64 f64)
     });
+    Ok(())
 }

@@ -5,8 +5,8 @@ use super::simd::level::dispatch_floats;
 use super::simd::vector::{LINE, prefetch};
 use super::{Kernels, team};
 use crate::device::{Array, CompressedRows};
+use crate::error::Result;
 use std::ops::Range;
-use std::slice;
 
 /// Entries summed plainly. The sums of a longer row's runs are added exactly, so its error does not grow with it.
 const RUN: usize = 128;
@@ -27,29 +27,29 @@ struct Product<'a, C> {
 }
 
 /// # Safety
-/// That of [`Primitives::sparse_matmul`](crate::device::primitives::Primitives::sparse_matmul).
-pub(super) unsafe fn matmul(cpu: &Kernels, rows: &CompressedRows, values: &Array, x: &Array, out: &Array) {
+/// As for [`Primitives::sparse_matmul`](crate::device::primitives::Primitives::sparse_matmul).
+pub(super) unsafe fn matmul(
+    cpu: &Kernels,
+    rows: &CompressedRows,
+    values: &Array,
+    x: &Array,
+    out: &Array,
+) -> Result<()> {
     with_compute!(out.kind(), C => {
         // SAFETY: the arrays are dense and of these types, and each task writes rows of `out` that no other has.
         let shared = unsafe {
-            let (starts, columns, values) = (elements(&rows.starts), elements(&rows.columns), elements::<C>(values));
+            let (starts, columns, values) = (rows.starts.elements(), rows.columns.elements(), values.elements::<C>());
             Shared::new(Product { starts, columns, values, x: x.address().cast(), out: out.address().cast(), n: x.dims()[1] })
         };
         // Tasks get equal numbers of rows plus entries, since a few rows often hold most of the entries.
-        team::split(cpu.threads(), out.dims()[0] + values.len(), x.dims()[1] + 8, |work| {
+        team::split(cpu.threads(), out.dims()[0] + values.len(), x.dims()[1] + 8, &|work| {
             let product = *shared.get();
             let rows = product.row_at(work.start)..product.row_at(work.end);
             // SAFETY: the ranges of work cover every row once.
-            dispatch_floats!(C, cpu.level, unsafe { product.rows(rows) })
+            dispatch_floats!(C, cpu.level, _simd => unsafe { product.rows(rows) })
         });
-    })
-}
-
-/// # Safety
-/// `array` is dense, of type `C`.
-unsafe fn elements<C>(array: &Array) -> &[C] {
-    // SAFETY: the contract is this function's own.
-    unsafe { slice::from_raw_parts(array.address().cast(), array.len()) }
+    });
+    Ok(())
 }
 
 impl<C: Arith> Product<'_, C> {
@@ -71,7 +71,7 @@ impl<C: Arith> Product<'_, C> {
             let mut col = 0;
             macro_rules! strips {
                 ($($width:expr),*) => {$(
-                    while self.n - col >= $width {
+                    while const { C::KIND.is_float() || matches!($width, 1 | 8) } && self.n - col >= $width {
                         // SAFETY: these columns exist.
                         unsafe { self.strip::<$width>(row, col) };
                         col += $width;
@@ -90,15 +90,22 @@ impl<C: Arith> Product<'_, C> {
         // SAFETY: the runs lie within the row's entries, and the strip within the row of `out`.
         unsafe {
             let out = self.out.add(row * self.n + col).cast::<[C; W]>();
-            if !const { C::KIND.is_float() } || end - start <= RUN {
-                return out.write(self.run(start..end, col));
+            let (mut first, mut lost) = (start, None);
+            loop {
+                let sums = self.run::<W>(first..end.min(first + RUN), col);
+                if first == start {
+                    out.write(sums);
+                } else {
+                    add_run(&mut *out, lost.get_or_insert([C::ZERO; W]), &{ sums });
+                }
+                first += RUN;
+                if first >= end {
+                    break;
+                }
             }
-            let (mut sums, mut lost) = ([C::ZERO; W], [C::ZERO; W]);
-            for first in (start..end).step_by(RUN) {
-                add_run(&mut sums, &mut lost, &self.run::<W>(first..end.min(first + RUN), col));
+            if let Some(lost) = &lost {
+                restore(&mut *out, lost);
             }
-            restore(&mut sums, &lost);
-            out.write(sums);
         }
     }
 

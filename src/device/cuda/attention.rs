@@ -2,7 +2,7 @@
 use super::context::{Args, Gpu, Grid, is_wide, words};
 use super::source::{Kernel, THREADS, TILE_THREADS};
 use crate::device::Array;
-use crate::device::layers::{Attended, Attention};
+use crate::device::layers::{Attended, Attention, AttentionGradients};
 use crate::dtype::Kind;
 use crate::error::Result;
 use crate::shape::dims::MAX_RANK;
@@ -25,13 +25,13 @@ enum Pass {
 pub(super) struct Variant {
     pub(super) kind: Kind,
     pass: Pass,
-    /// That of keys and of values, rounded up to a multiple of 32.
+    /// The width of the keys and of the values, rounded up to a multiple of 32.
     width: usize,
     /// Whether there is a mask, a bias or dropout.
     extras: bool,
     /// The bands of 16 rows that each warp keeps.
     pub(super) bands: usize,
-    /// The rows that pass them at a time.
+    /// The rows of the other operand that are streamed past those bands at a time.
     streamed: usize,
 }
 
@@ -57,7 +57,7 @@ impl Variant {
         TILE_THREADS / 2 * self.bands
     }
 
-    /// The size of `Room`.
+    /// The size of `Scratch`.
     pub(super) fn shared_bytes(&self) -> usize {
         let own = self.block_rows() * if self.pass == Pass::Forward { 1 } else { 2 };
         (own + 4 * self.streamed) * (self.width * self.kind.size() + 16) + 2 * self.streamed * 16
@@ -133,8 +133,8 @@ unsafe fn run(
     passes: &[Pass],
 ) -> Result<bool> {
     let Attention { queries, keys, values, mask, bias, .. } = *attention;
-    let (batches, args) =
-        (queries.len() / (last(queries, 1) * last(queries, 0)), args(gpu, attention, results, gradients)?);
+    let batches = queries.len() / (last(queries, 1) * last(queries, 0));
+    let args = args(gpu, attention, results, gradients)?;
     if batches * last(queries, 1).max(last(keys, 1)) > i32::MAX as usize {
         return Ok(false);
     }
@@ -161,24 +161,18 @@ unsafe fn run(
 }
 
 /// # Safety
-/// That of [`LayerKernels::attend`](crate::device::layers::LayerKernels::attend).
+/// As for [`LayerKernels::attend`](crate::device::layers::LayerKernels::attend).
 pub(super) unsafe fn forward(gpu: &Gpu, attention: &Attention, results: Attended) -> Result<bool> {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     unsafe { run(gpu, attention, results, None, &[Pass::Forward]) }
 }
 
 /// # Safety
-/// That of [`LayerKernels::attention_gradients`](crate::device::layers::LayerKernels::attention_gradients).
-pub(super) unsafe fn backward(
-    gpu: &Gpu,
-    attention: &Attention,
-    results: Attended,
-    of_mixed: &Array,
-    shares: [&Array; 3],
-    of_scores: Option<&Array>,
-) -> Result<bool> {
+/// As for [`LayerKernels::attention_gradients`](crate::device::layers::LayerKernels::attention_gradients).
+pub(super) unsafe fn backward(gpu: &Gpu, attention: &Attention, arrays: AttentionGradients) -> Result<bool> {
+    let AttentionGradients { results, gradient: of_mixed, shares, scores: of_scores } = arrays;
     let known = Array::uninit("attention", of_mixed.backend(), &[results.softmax.len() * 2][..].into(), Kind::F32)?;
     let gradients = Gradients { of_mixed, known: &known, shares, of_scores };
-    // SAFETY: the contract is this function's own. The first pass writes `known`, and the second reads it.
+    // SAFETY: the caller upholds the contract. The first pass writes `known`, and the second reads it.
     unsafe { run(gpu, attention, results, Some(gradients), &[Pass::OfQueries, Pass::OfKeys]) }
 }

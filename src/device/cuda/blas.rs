@@ -53,12 +53,12 @@ functions!(Lt -> Status {
 
 pub(super) struct Blas {
     lt: Lt,
-    /// Threads may share it.
+    /// A cuBLASLt handle, which threads may share.
     handle: Handle,
     path: String,
 }
 
-/// One of cuBLAS's descriptions, which is destroyed with this.
+/// Owns a cuBLAS descriptor, and destroys it on drop.
 struct Description<T: Copy>(T, unsafe extern "C" fn(T) -> Status);
 
 impl<T: Copy> Drop for Description<T> {
@@ -109,7 +109,7 @@ impl Operand {
         })
     }
 
-    /// That of the start of every matrix.
+    /// The alignment that the start of every matrix has.
     fn alignment(&self) -> u32 {
         1 << (self.address | (self.stride * self.kind.size()) as u64 | 256).trailing_zeros()
     }
@@ -170,7 +170,7 @@ impl Blas {
     }
 
     /// # Safety
-    /// That of [`multiply`](Self::multiply), for the first `batches` of `operands`. The bias has [`BIAS_ALIGNMENT`].
+    /// As for [`multiply`](Self::multiply), for the first `batches` of `operands`. The bias has [`BIAS_ALIGNMENT`].
     unsafe fn some_batches(
         &self,
         gpu: &Gpu,
@@ -259,7 +259,7 @@ impl Blas {
                 status => check(status)?,
             }
             let workspace = Array::uninit("matmul", out.backend(), &[choice.workspaceSize][..].into(), Kind::U8)?;
-            let room = if workspace.is_empty() { 0 } else { gpu.address(&workspace)? };
+            let workspace_address = if workspace.is_empty() { 0 } else { gpu.address(&workspace)? };
             let (single, double) = ([1f32, 0.0], [1f64, 0.0]);
             let [one, zero]: [Bytes; 2] = [0, 1].map(|i| {
                 if compute == Kind::F32 { (&raw const single[i]).cast() } else { (&raw const double[i]).cast() }
@@ -280,7 +280,7 @@ impl Blas {
                 to,
                 c,
                 algorithm,
-                room,
+                workspace_address,
                 bytes,
                 stream,
             );

@@ -52,7 +52,7 @@ impl Nvrtc {
         // SAFETY: as above.
         check(unsafe { (self.count_architectures)(&mut count) })?;
         let mut known = vec![0; count as usize];
-        // SAFETY: there is room for as many as it just said.
+        // SAFETY: there is space for as many as it just said.
         check(unsafe { (self.architectures)(known.as_mut_ptr()) })?;
         known.retain(|&known| known >= OLDEST_ARCHITECTURE);
         if !known.contains(&architecture) {

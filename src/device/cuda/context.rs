@@ -29,7 +29,7 @@ pub(super) struct Grid {
     pub(super) blocks: usize,
     pub(super) rows: usize,
     pub(super) threads: usize,
-    /// The size of each block's `shared_room`.
+    /// The size of each block's `shared_scratch`.
     pub(super) shared_bytes: usize,
 }
 
@@ -40,7 +40,7 @@ impl Grid {
     }
 }
 
-/// What a kernel may declare of shared memory besides its `shared_room`.
+/// What a kernel may declare of shared memory besides its `shared_scratch`.
 const STATIC_SHARED_BYTES: usize = 8 << 10;
 
 /// Whether a kernel over `len` positions of `arrays` needs 64-bit indices. Below this, a counter that runs a whole
@@ -60,7 +60,7 @@ pub(super) struct Gpu {
     pub(super) compiler: Compiler,
     pub(super) stages: Stages,
     pub(super) bounds: Known,
-    /// The largest `shared_room` of a block.
+    /// The largest `shared_scratch` of a block.
     pub(super) dynamic_shared_bytes: usize,
     processors: usize,
     context: sys::CUcontext,
@@ -252,7 +252,7 @@ impl Gpu {
         if bytes > 0
             && let Ok(_entered) = self.enter()
         {
-            // SAFETY: the contract is this function's own.
+            // SAFETY: the caller upholds the contract.
             _ = unsafe { sys::cuMemFreeAsync(address.addr().get() as u64, self.stream) };
         }
     }

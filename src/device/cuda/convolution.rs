@@ -32,7 +32,7 @@ pub(super) struct Variant {
 }
 
 impl Variant {
-    /// The numbers of a term.
+    /// The elements that are packed into one term.
     fn lanes(self) -> usize {
         if self.packed { 16 / self.kind.size() } else { 1 }
     }
@@ -46,7 +46,7 @@ impl Variant {
         TILE_THREADS / 2 * BANDS
     }
 
-    /// Enough for `Room`, whose places take at most 48 bytes.
+    /// Enough for `Scratch`, whose places take at most 48 bytes.
     pub(super) fn shared_bytes(self) -> usize {
         let (stages, lines) = (if self.packed { 2 } else { 1 }, self.rows() + COLS);
         stages * lines * (self.terms() * self.lanes() * self.kind.size() + 16) + (lines + self.terms()) * 48
@@ -78,7 +78,7 @@ fn repacked(gpu: &Gpu, variant: Variant, x: &Array, depth: usize, inner: usize) 
 }
 
 /// # Safety
-/// That of [`LayerKernels::convolve`](crate::device::layers::LayerKernels::convolve).
+/// As for [`LayerKernels::convolve`](crate::device::layers::LayerKernels::convolve).
 pub(super) unsafe fn run(
     gpu: &Gpu,
     sliding: Sliding,
@@ -95,7 +95,8 @@ pub(super) unsafe fn run(
     let (batch, groups, depth) = (images.dims()[0], sizes.groups as usize, sizes.depth(wanted));
     let cols = if wanted == Role::Images { images } else { outputs }.dims()[1] / groups;
     let packed = Variant { kind, packed: true };
-    // The zeros that fill a pack cost memory. Three colours are small beside the next layer's channels, but a batch is not.
+    // The zeros that fill a pack cost memory. Three colours are small beside the next layer's channels, but a batch is
+    // not.
     let most_depth = if wanted == Role::Filters { depth * 3 / 2 } else { depth * 3 };
     let pays = cols >= PACKED_COLS && depth.next_multiple_of(packed.lanes()) <= most_depth;
     let variant = Variant { kind, packed: pays && packed.shared_bytes() <= gpu.dynamic_shared_bytes };

@@ -37,8 +37,8 @@ impl<'a> Bound<'a> {
     /// What the `wanted` outputs of `map` need. Terms are numbered by first use, so like formulas share a kernel.
     pub(super) fn new(map: &Map<'a>, wanted: &[usize]) -> Self {
         let Map { program, compute, .. } = *map;
-        let slots = program.first_register() + program.registers;
-        let mut live: SmallVec<[bool; 32]> = smallvec![false; slots];
+        let registers = program.first_temporary() + program.temporaries;
+        let mut live: SmallVec<[bool; 32]> = smallvec![false; registers];
         wanted.iter().for_each(|&output| live[program.outputs[output]] = true);
         let mut needed = SmallVec::<[_; 16]>::new();
         for instruction in program.instructions.iter().rev() {
@@ -51,23 +51,24 @@ impl<'a> Bound<'a> {
         let formula =
             Formula { compute, arrays: smallvec![], numbers: 0, instructions: smallvec![], outputs: smallvec![] };
         let mut bound = Self { formula, arrays: smallvec![], numbers: smallvec![] };
-        let mut terms: SmallVec<[Option<Term>; 16]> = smallvec![None; slots];
+        let mut terms: SmallVec<[Option<Term>; 16]> = smallvec![None; registers];
         for instruction in needed.iter().rev() {
-            let args = instruction.args.map(|slot| *terms[slot].get_or_insert_with(|| bound.bind(map, slot)));
+            let args =
+                instruction.args.map(|register| *terms[register].get_or_insert_with(|| bound.bind(map, register)));
             terms[instruction.result] = Some(Term::Instruction(bound.formula.instructions.len()));
             bound.formula.instructions.push((instruction.prim, args));
         }
         for &output in wanted {
-            let slot = program.outputs[output];
-            let term = *terms[slot].get_or_insert_with(|| bound.bind(map, slot));
+            let register = program.outputs[output];
+            let term = *terms[register].get_or_insert_with(|| bound.bind(map, register));
             bound.formula.outputs.push((term, map.outputs[output].kind()));
         }
         bound
     }
 
-    fn bind(&mut self, map: &Map<'a>, slot: usize) -> Term {
-        let constant = || Source::Number(Number::Float(map.program.constants[slot - map.inputs.len()]));
-        match map.inputs.get(slot).copied().unwrap_or_else(constant) {
+    fn bind(&mut self, map: &Map<'a>, register: usize) -> Term {
+        let constant = || Source::Number(Number::Float(map.program.constants[register - map.inputs.len()]));
+        match map.inputs.get(register).copied().unwrap_or_else(constant) {
             Source::Array(array) => {
                 self.arrays.push(array);
                 self.formula.arrays.push(array.kind());

@@ -21,7 +21,7 @@ enum Work {
 impl Kernels {
     /// Computes every element of `out`.
     /// # Safety
-    /// That of the method of [`ImagePrimitives`] that has these arrays.
+    /// As for the method of [`ImagePrimitives`] that has these arrays.
     unsafe fn slide(
         &self,
         work: Work,
@@ -51,7 +51,7 @@ impl Kernels {
 
 impl ImagePrimitives for Kernels {
     unsafe fn max_pool(&self, x: &Array, sliding: Sliding, maxima: &Array, places: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { self.slide(Work::MaxPool, x, sliding, maxima, Some(places)) }
     }
 
@@ -62,12 +62,12 @@ impl ImagePrimitives for Kernels {
         places: &Array,
         images: &Array,
     ) -> Result<bool> {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { self.slide(Work::MaxPoolGradient, gradient, sliding, images, Some(places)) }.map(|()| true)
     }
 
     unsafe fn col2im(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { self.slide(Work::Col2Im, patches, sliding, images, None) }
     }
 }

@@ -172,8 +172,8 @@ impl Sizes {
             dense,
             out,
         };
-        let (first_tap, first_pixel) =
-            (down.first_tap * kernel[1] + across.first_tap, down.first_pixel * w + across.first_pixel);
+        let first_tap = down.first_tap * kernel[1] + across.first_tap;
+        let first_pixel = down.first_pixel * w + across.first_pixel;
         Product {
             rows: [
                 (across.pixels, step(0, 0, 1, 0, stride[1])),

@@ -1,4 +1,4 @@
-//! Reading and combining at indexed positions.
+//! Gather and scatter.
 use super::context::{Args, Gpu, is_wide, words};
 use super::source::{Kernel, THREADS};
 use crate::device::primitives::{Around, Picks};
@@ -17,7 +17,7 @@ fn picks_args(gpu: &Gpu, picks: &Picks, inner: usize) -> Result<Args> {
 }
 
 /// # Safety
-/// That of [`Primitives::gather`](crate::device::primitives::Primitives::gather).
+/// As for [`Primitives::gather`](crate::device::primitives::Primitives::gather).
 pub(super) unsafe fn gather(gpu: &Gpu, table: &Array, picks: &Picks, out: &Array) -> Result<()> {
     let (from, to, size) = (gpu.address(table)?, gpu.address(out)?, out.kind().size());
     let row = picks.table.inner * size;
@@ -31,7 +31,7 @@ pub(super) unsafe fn gather(gpu: &Gpu, table: &Array, picks: &Picks, out: &Array
 }
 
 /// # Safety
-/// That of [`Primitives::scatter_add`](crate::device::primitives::Primitives::scatter_add).
+/// As for [`Primitives::scatter`](crate::device::primitives::Primitives::scatter).
 pub(super) unsafe fn scatter(gpu: &Gpu, x: &Array, picks: &Picks, by: ReduceOp, out: &Array) -> Result<()> {
     gpu.bounds.forget(out.owner().address());
     let (wide, columns) = (is_wide(x.len(), &[out]), picks.table.outer * picks.table.inner);

@@ -35,7 +35,8 @@ pub(super) struct Wanted {
 const MAJORS: [i32; 2] = [13, 12];
 
 impl Wanted {
-    /// What `accept` makes of the newest version that suits it and a driver for CUDA `driver`, and that one's path.
+    /// Loads the newest version that works with a driver for CUDA `driver` and that `accept` takes. Returns `accept`'s
+    /// result and the library's path.
     pub(super) fn find<T>(
         &self,
         driver: i32,

@@ -24,7 +24,7 @@ fn check_size(gpu: &Gpu, args: &[u64]) -> Result<()> {
 }
 
 /// # Safety
-/// That of [`Primitives::map`](crate::device::primitives::Primitives::map).
+/// As for [`Primitives::map`](crate::device::primitives::Primitives::map).
 pub(super) unsafe fn run(gpu: &Gpu, map: &Map) -> Result<()> {
     let len = map.len;
     let (full, reduced): (SmallVec<[usize; 4]>, _) = (0..map.outputs.len()).partition(|&i| map.outputs[i].len() == len);

@@ -19,7 +19,7 @@ fn sizes(a: &Array, out: &Array) -> [usize; 4] {
 }
 
 /// # Safety
-/// That of [`LayerKernels::affine`](crate::device::layers::LayerKernels::affine).
+/// As for [`LayerKernels::affine`](crate::device::layers::LayerKernels::affine).
 pub(super) unsafe fn affine(gpu: &Gpu, product: Affine) -> Result<bool> {
     let Affine { a, b, scales, bias, out } = product;
     let [batches, m, k, n] = sizes(a, out);
@@ -27,7 +27,7 @@ pub(super) unsafe fn affine(gpu: &Gpu, product: Affine) -> Result<bool> {
     let few_rows = if a.kind() == b.kind() { 2 } else { SKINNY_ROWS };
     let has_contiguous_weights = b.layout().strides[b.dims().len() - 2] == 1 && k <= 1 << 16 && n < i32::MAX as usize;
     if out.kind() != Kind::F64 && batches == 1 && m <= few_rows && has_contiguous_weights {
-        // SAFETY: the contract is this function's own.
+        // SAFETY: the caller upholds the contract.
         return unsafe { skinny(gpu, product) }.map(|()| true);
     }
     if scales.is_some() || a.kind() != b.kind() || [m, k, n].iter().any(|&size| size > i32::MAX as usize) {
@@ -39,7 +39,7 @@ pub(super) unsafe fn affine(gpu: &Gpu, product: Affine) -> Result<bool> {
 }
 
 /// # Safety
-/// That of [`affine`], for one batch of at most [`SKINNY_ROWS`], computed in `f32`, with contiguous columns of `b`.
+/// As for [`affine`], for one batch of at most [`SKINNY_ROWS`], computed in `f32`, with contiguous columns of `b`.
 unsafe fn skinny(gpu: &Gpu, Affine { a, b, scales, bias, out }: Affine) -> Result<()> {
     let [_, m, k, n] = sizes(a, out);
     let a = stacked(a, 1, |x| x.layout().strides[2] == 1)?;
@@ -56,10 +56,10 @@ unsafe fn skinny(gpu: &Gpu, Affine { a, b, scales, bias, out }: Affine) -> Resul
 }
 
 /// # Safety
-/// That of [`Primitives::matmul`](crate::device::primitives::Primitives::matmul).
+/// As for [`Primitives::matmul`](crate::device::primitives::Primitives::matmul).
 pub(super) unsafe fn run(gpu: &Gpu, a: &Array, b: &Array, out: &Array) -> Result<()> {
     let ([batches, m, k, n], kind) = (sizes(a, out), out.kind());
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     if kind.is_float() && unsafe { affine(gpu, Affine { a, b, scales: None, bias: None, out })? } {
         return Ok(());
     }
@@ -85,7 +85,7 @@ fn stacked(x: &Array, batches: usize, usable: fn(&Array) -> bool) -> Result<Arra
 }
 
 /// # Safety
-/// That of [`Primitives::sparse_matmul`](crate::device::primitives::Primitives::sparse_matmul).
+/// As for [`Primitives::sparse_matmul`](crate::device::primitives::Primitives::sparse_matmul).
 pub(super) unsafe fn sparse(gpu: &Gpu, rows: &CompressedRows, values: &Array, x: &Array, out: &Array) -> Result<()> {
     let (m, n) = (out.dims()[0], out.dims()[1]);
     let width = n.min(WARP).next_power_of_two();

@@ -23,7 +23,7 @@ mod transfer;
 use super::backend::Seeding;
 use super::gpu::bounds;
 use super::layers::LayerKernels;
-use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives};
+use super::primitives::{Around, ImagePrimitives, Map, Picks, Primitives, forward};
 use super::{Array, Backend, CompressedRows, Device, Generator, ReduceOp};
 use crate::device::gpu::bounds::Bounds;
 use crate::dtype::Kind;
@@ -132,6 +132,13 @@ impl Cuda {
 
 struct Kernels(&'static Gpu);
 
+impl std::ops::Deref for Kernels {
+    type Target = Gpu;
+    fn deref(&self) -> &Gpu {
+        self.0
+    }
+}
+
 impl fmt::Debug for Kernels {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_tuple("Cuda").field(&self.0.ordinal).finish()
@@ -175,7 +182,7 @@ impl Primitives for Kernels {
     }
 
     unsafe fn release(&self, address: NonNull<u8>, bytes: usize) {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { self.0.release(address, bytes) }
     }
 
@@ -189,78 +196,48 @@ impl Primitives for Kernels {
             }
             Ok(())
         };
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { self.0.stages.write(self.0, out, &mut fill_and_look)? };
         self.0.bounds.set(out, seen);
         Ok(())
     }
 
     unsafe fn read(&self, x: &Array, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { self.0.stages.read(self.0, x, take) }
-    }
-
-    unsafe fn uniform(&self, generator: &mut Generator, digits: u32, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { random::uniform(self.0, generator, digits, out) }
     }
 
     unsafe fn map(&self, map: &Map) -> Result<()> {
         self.0.bounds.follow(map);
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { map::run(self.0, map) }
-    }
-
-    unsafe fn matmul(&self, a: &Array, b: &Array, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { matmul::run(self.0, a, b, out) }
-    }
-
-    unsafe fn sparse_matmul(&self, rows: &CompressedRows, values: &Array, x: &Array, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { matmul::sparse(self.0, rows, values, x, out) }
-    }
-
-    unsafe fn cumsum(&self, x: &Array, around: Around, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { rows::cumsum(self.0, x, around, out) }
-    }
-
-    unsafe fn softmax(&self, x: &Array, len: usize, log: bool, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { rows::softmax(self.0, x, len, log, out) }
     }
 
     unsafe fn arg_extreme(&self, x: &Array, len: usize, extreme: ReduceOp, out: &Array) -> Result<()> {
         self.0.bounds.set(out, Bounds::below(len));
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { rows::arg_extreme(self.0, x, len, extreme, out) }
     }
 
     unsafe fn gather(&self, table: &Array, picks: &Picks, out: &Array) -> Result<()> {
         self.0.bounds.set(out, self.0.bounds.of(table));
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { index::gather(self.0, table, picks, out) }
-    }
-
-    unsafe fn scatter_add(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { index::scatter(self.0, x, picks, ReduceOp::Sum, out) }
-    }
-
-    unsafe fn scatter_max(&self, x: &Array, picks: &Picks, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { index::scatter(self.0, x, picks, ReduceOp::Max, out) }
-    }
-
-    unsafe fn recurrence(&self, factors: &Array, terms: &Array, around: Around, out: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { rows::recurrence(self.0, factors, terms, around, out) }
     }
 
     unsafe fn argsort(&self, x: &Array, len: usize, descending: bool, out: &Array) -> Result<()> {
         self.0.bounds.set(out, Bounds::below(len));
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { sort::argsort(self.0, x, len, descending, out) }
+    }
+
+    forward! {
+        uniform(generator: &mut Generator, digits: u32, out: &Array) -> Result<()> = random::uniform;
+        matmul(a: &Array, b: &Array, out: &Array) -> Result<()> = matmul::run;
+        sparse_matmul(rows: &CompressedRows, values: &Array, x: &Array, out: &Array) -> Result<()> = matmul::sparse;
+        cumsum(x: &Array, around: Around, out: &Array) -> Result<()> = rows::cumsum;
+        recurrence(factors: &Array, terms: &Array, around: Around, out: &Array) -> Result<()> = rows::recurrence;
+        softmax(x: &Array, len: usize, log: bool, out: &Array) -> Result<()> = rows::softmax;
+        scatter(x: &Array, picks: &Picks, by: ReduceOp, out: &Array) -> Result<()> = index::scatter;
     }
 }

@@ -77,7 +77,7 @@ impl<'a> Job<'a> {
     unsafe fn run(&self, function: CUfunction) -> Result<()> {
         let threads = if self.team == WARP { THREADS / 2 } else { THREADS };
         let grid = Grid::exactly((self.how.sets * self.parts).div_ceil(threads / self.team), threads);
-        // SAFETY: these are `NormalizeArgs`, and `partial` has room for each part.
+        // SAFETY: these are `NormalizeArgs`, and `partial` has space for each part.
         unsafe {
             if self.parts > 1 {
                 self.gpu.launch(function, grid, &self.args(true)?)?;
@@ -88,7 +88,7 @@ impl<'a> Job<'a> {
 }
 
 /// # Safety
-/// That of [`LayerKernels::normalize`](crate::device::layers::LayerKernels::normalize).
+/// As for [`LayerKernels::normalize`](crate::device::layers::LayerKernels::normalize).
 pub(super) unsafe fn forward(
     gpu: &Gpu,
     how: Normalization,
@@ -96,15 +96,15 @@ pub(super) unsafe fn forward(
     [weight, bias]: [Option<&Array>; 2],
     moments: &Array,
     out: Option<&Array>,
-) -> Result<()> {
+) -> Result<bool> {
     let job = Job::new(gpu, how, x, Arrays { weight, bias, out, moments: Some(moments), ..Arrays::default() })?;
     // SAFETY: the caller vouches for the arrays.
-    unsafe { job.run(job.functions[0]) }
+    unsafe { job.run(job.functions[0]) }.map(|()| true)
 }
 
 /// # Safety
-/// That of [`LayerKernels::normalization_gradients`](crate::device::layers::LayerKernels::normalization_gradients).
-pub(super) unsafe fn backward(gpu: &Gpu, how: Normalization, all: NormalizationGradients) -> Result<()> {
+/// As for [`LayerKernels::normalization_gradients`](crate::device::layers::LayerKernels::normalization_gradients).
+pub(super) unsafe fn backward(gpu: &Gpu, how: Normalization, all: NormalizationGradients) -> Result<bool> {
     let NormalizationGradients { x, weight, moments, gradient, share, sums } = all;
     let per_element = how.parameters == Parameters::PerElement;
     let standardizers = per_element.then(|| Array::uninit(OP, x.backend(), &[how.sets, 4][..].into(), Kind::F32));
@@ -120,5 +120,5 @@ pub(super) unsafe fn backward(gpu: &Gpu, how: Normalization, all: NormalizationG
             gpu.launch(job.functions[2], gpu.blocks(threads.div_ceil(2 * WARP), 2 * WARP), &job.args(false)?)?;
         }
     }
-    Ok(())
+    Ok(true)
 }

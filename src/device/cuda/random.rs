@@ -5,7 +5,7 @@ use crate::device::{Array, Generator};
 use crate::error::Result;
 
 /// # Safety
-/// That of [`Primitives::uniform`](crate::device::primitives::Primitives::uniform).
+/// As for [`Primitives::uniform`](crate::device::primitives::Primitives::uniform).
 pub(super) unsafe fn uniform(gpu: &Gpu, generator: &mut Generator, digits: u32, out: &Array) -> Result<()> {
     let factor = |draws: usize| {
         let mut unit = Generator::new(1);

@@ -13,7 +13,7 @@ fn team(len: usize) -> usize {
 }
 
 /// # Safety
-/// That of [`Primitives::softmax`](crate::device::primitives::Primitives::softmax).
+/// As for [`Primitives::softmax`](crate::device::primitives::Primitives::softmax).
 pub(super) unsafe fn softmax(gpu: &Gpu, x: &Array, len: usize, log: bool, out: &Array) -> Result<()> {
     let (rows, team) = (x.len() / len, team((len * x.kind().size()).div_ceil(16)));
     let args = words![gpu.address(x)?, gpu.address(out)?, rows, len, team, log];
@@ -22,7 +22,7 @@ pub(super) unsafe fn softmax(gpu: &Gpu, x: &Array, len: usize, log: bool, out: &
 }
 
 /// # Safety
-/// That of [`Primitives::arg_extreme`](crate::device::primitives::Primitives::arg_extreme).
+/// As for [`Primitives::arg_extreme`](crate::device::primitives::Primitives::arg_extreme).
 pub(super) unsafe fn arg_extreme(gpu: &Gpu, x: &Array, len: usize, extreme: ReduceOp, out: &Array) -> Result<()> {
     let (rows, function) = (out.len(), gpu.load(Kernel::Position(x.kind()), is_wide(x.len(), &[]))?[0]);
     let pass = |among: u64, count: usize, out: &Array| {
@@ -43,7 +43,7 @@ pub(super) unsafe fn arg_extreme(gpu: &Gpu, x: &Array, len: usize, extreme: Redu
 }
 
 /// # Safety
-/// That of [`Primitives::cumsum`](crate::device::primitives::Primitives::cumsum).
+/// As for [`Primitives::cumsum`](crate::device::primitives::Primitives::cumsum).
 pub(super) unsafe fn cumsum(gpu: &Gpu, x: &Array, around: Around, out: &Array) -> Result<()> {
     let Around { outer, len, inner } = around;
     let team = if inner == 1 && len > 8 { WARP } else { 1 };
@@ -70,10 +70,10 @@ pub(super) unsafe fn cumsum(gpu: &Gpu, x: &Array, around: Around, out: &Array) -
 }
 
 /// # Safety
-/// That of [`Primitives::recurrence`](crate::device::primitives::Primitives::recurrence).
+/// As for [`Primitives::recurrence`](crate::device::primitives::Primitives::recurrence).
 pub(super) unsafe fn recurrence(gpu: &Gpu, factors: &Array, terms: &Array, around: Around, out: &Array) -> Result<()> {
-    let (columns, function) =
-        (out.len() / around.len, gpu.load(Kernel::Recurrence(out.kind()), is_wide(out.len(), &[]))?[0]);
+    let columns = out.len() / around.len;
+    let function = gpu.load(Kernel::Recurrence(out.kind()), is_wide(out.len(), &[]))?[0];
     let args = words![gpu.address(factors)?, gpu.address(terms)?, gpu.address(out)?, columns, around.len, around.inner];
     // SAFETY: `args` is a `RecurrenceArgs`, and all three arrays have these columns.
     unsafe { gpu.launch(function, gpu.grid(columns), &args) }

@@ -31,12 +31,12 @@ pub(super) fn each_launch(
 }
 
 /// # Safety
-/// That of [`Primitives::argsort`](crate::device::primitives::Primitives::argsort).
+/// As for [`Primitives::argsort`](crate::device::primitives::Primitives::argsort).
 pub(super) unsafe fn argsort(gpu: &Gpu, x: &Array, len: usize, descending: bool, out: &Array) -> Result<()> {
     let (rows, holds_elements) = (x.len() / len, x.kind().size() == 4);
     let wide = is_wide(x.len().saturating_mul(4), &[]);
     let &[make_keys, sort, first_keys] = gpu.load(Kernel::Argsort(x.kind()), wide)? else { unreachable!() };
-    let room = |len: usize| Array::uninit("topk", x.backend(), &[rows, len][..].into(), Kind::I64);
+    let new_keys = |len: usize| Array::uninit("topk", x.backend(), &[rows, len][..].into(), Kind::I64);
     // Each row of `to` gets `count` keys from a row of `len`.
     let copy = |function, from: &Array, len: usize, to: &Array, count: usize, as_positions: bool| {
         let args = words![gpu.address(from)?, gpu.address(to)?, to.len() / count, len, count, descending, as_positions];
@@ -54,12 +54,12 @@ pub(super) unsafe fn argsort(gpu: &Gpu, x: &Array, len: usize, descending: bool,
     let count = out.len() / rows;
     let piece = (8 * count).max(THREADS).next_power_of_two();
     let mut width = if holds_elements && len > 2 * piece { len.next_multiple_of(piece) } else { len };
-    let mut keys = if count == len { out.clone() } else { room(width)? };
+    let mut keys = if count == len { out.clone() } else { new_keys(width)? };
     copy(make_keys, x, len, &keys, width, false)?;
     if holds_elements && len > 2 * piece {
         sort_rows(&keys, piece)?;
         width = width / piece * count;
-        let candidates = room(width)?;
+        let candidates = new_keys(width)?;
         copy(first_keys, &keys, piece, &candidates, count, false)?;
         keys = candidates;
     }

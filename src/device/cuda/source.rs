@@ -64,7 +64,7 @@ impl Kernel {
         }
     }
 
-    /// The size of its `shared_room`.
+    /// The size of its `shared_scratch`.
     pub(super) fn shared_bytes(&self) -> usize {
         match self {
             Self::Attention(variant) => variant.shared_bytes(),

@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{ptr, slice};
 
 const PIECE: usize = 2 << 20;
-/// With this many pieces on their way, the host waits for the oldest.
+/// With this many copies in flight, the host waits for the oldest.
 const MAX_IN_FLIGHT: usize = 32;
 
 /// `PIECE` initialized bytes, and the end of the last copy that used them.
@@ -23,7 +23,7 @@ struct Stage {
 #[derive(Default)]
 pub(super) struct Stages(Mutex<VecDeque<Stage>>);
 
-/// A stage that is ours alone. No lock is held meanwhile, so the caller's closure may itself use the GPU.
+/// Exclusive use of a staging buffer. No lock is held meanwhile, so the caller's closure may itself use the GPU.
 struct Lease<'a> {
     stages: &'a Stages,
     stage: Stage,
@@ -65,7 +65,7 @@ impl Stages {
     }
 
     /// # Safety
-    /// That of [`Primitives::write`](crate::device::primitives::Primitives::write).
+    /// As for [`Primitives::write`](crate::device::primitives::Primitives::write).
     pub(super) unsafe fn write(
         &self,
         gpu: &Gpu,
@@ -75,7 +75,8 @@ impl Stages {
         pieces(gpu, out)?.try_for_each(|(address, len)| {
             let lease = self.lease(gpu)?;
             let Stage { bytes, copied } = lease.stage;
-            // SAFETY: the stage is ours, and is not leased again until `copied` has passed. The piece lies within `out`.
+            // SAFETY: the stage is ours, and is not leased again until `copied` has passed. The piece lies within
+            // `out`.
             unsafe {
                 fill(slice::from_raw_parts_mut(bytes, len))?;
                 let _entered = gpu.enter()?;
@@ -86,7 +87,7 @@ impl Stages {
     }
 
     /// # Safety
-    /// That of [`Primitives::read`](crate::device::primitives::Primitives::read).
+    /// As for [`Primitives::read`](crate::device::primitives::Primitives::read).
     pub(super) unsafe fn read(&self, gpu: &Gpu, x: &Array, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let lease = self.lease(gpu)?;
         let Stage { bytes, copied } = lease.stage;

@@ -16,8 +16,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub(crate) struct Bounds {
     least: i128,
     most: i128,
-    /// No element but `least` is below this, and none but `most` above that. An extreme is often a mark, such as the
-    /// class -100 for padding, which a formula then replaces.
+    /// No element but `least` is below this, and none but `most` above that. An extreme is often a sentinel, such as
+    /// the class -100 for padding, which a formula then replaces.
     second_least: i128,
     second_most: i128,
 }
@@ -33,12 +33,12 @@ impl Bounds {
         Self { least: x, most: x, second_least: i128::MAX, second_most: i128::MIN }
     }
 
-    /// Those of the positions along an axis of `len`.
+    /// The bounds of the positions along an axis of `len`.
     pub(crate) fn below(len: usize) -> Self {
         Self::new(0, len as i128 - 1)
     }
 
-    /// All that a value of `kind` may be once it is an integer.
+    /// The bounds of any value of `kind`, as an integer.
     pub(crate) fn of_kind(kind: Kind) -> Self {
         let bits = 8 * kind.size() as u32;
         match kind {
@@ -49,7 +49,7 @@ impl Bounds {
         }
     }
 
-    /// Those of some integer elements.
+    /// The bounds of some integer elements.
     pub(crate) fn of_bytes(kind: Kind, bytes: &[u8]) -> Self {
         with_kind!(kind, E => {
             let all = bytemuck::checked::cast_slice::<u8, E>(bytes).iter().map(|&x| x.cast::<i64>());
@@ -70,13 +70,13 @@ impl Bounds {
         Self { least, most, second_least: a.0.min(b.0), second_most: a.1.max(b.1) }
     }
 
-    /// Those of the elements other than `value`.
+    /// The bounds of the elements other than `value`.
     fn without(self, value: i128) -> Self {
         let least = if value == self.least { self.second_least } else { self.least };
         Self::new(least, if value == self.most { self.second_most } else { self.most })
     }
 
-    /// After a conversion to `kind`, which may wrap.
+    /// The bounds after a conversion to `kind`, which may wrap.
     fn as_kind(self, kind: Kind) -> Self {
         let all = Self::of_kind(kind);
         if all.least <= self.least && self.most <= all.most { self } else { all }
@@ -162,25 +162,25 @@ impl Known {
             Source::Number(number) => Bounds::of_number(number),
         });
         let constants = program.constants.iter().map(|&constant| Bounds::of_number(Number::Float(constant)));
-        let mut slots: SmallVec<[Bounds; 16]> = inputs.chain(constants).map(|x| x.as_kind(map.compute)).collect();
-        slots.resize(program.first_register() + program.registers, unknown);
+        let mut registers: SmallVec<[Bounds; 16]> = inputs.chain(constants).map(|x| x.as_kind(map.compute)).collect();
+        registers.resize(program.first_temporary() + program.temporaries, unknown);
         let mut last: Option<&Instruction> = None;
         for instruction in &program.instructions {
-            let mut args = instruction.args.map(|slot| slots[slot]);
+            let mut args = instruction.args.map(|register| registers[register]);
             // In `x.equal(mark).choose(other, x)` the mark is gone.
             if let Some(&Instruction { prim: Prim::Equal, args: [x, mark, _], result, .. }) = last.replace(instruction)
                 && instruction.prim == Prim::Choose
                 && [instruction.args[0], instruction.args[2]] == [result, x]
                 && ![x, mark].contains(&result)
-                && slots[mark].least == slots[mark].most
+                && registers[mark].least == registers[mark].most
             {
-                args[2] = args[2].without(slots[mark].least);
+                args[2] = args[2].without(registers[mark].least);
             }
-            slots[instruction.result] = Bounds::of_result(instruction.prim, args).as_kind(map.compute);
+            registers[instruction.result] = Bounds::of_result(instruction.prim, args).as_kind(map.compute);
         }
-        for (out, &slot) in map.outputs.iter().zip(&program.outputs) {
+        for (out, &register) in map.outputs.iter().zip(&program.outputs) {
             let is_summed = out.len() < map.len && map.reduce_op == ReduceOp::Sum;
-            self.set(out, if is_summed || map.compute.is_float() { unknown } else { slots[slot] });
+            self.set(out, if is_summed || map.compute.is_float() { unknown } else { registers[register] });
         }
     }
 }

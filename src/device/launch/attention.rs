@@ -1,6 +1,6 @@
 //! Attention in one kernel. Each method gives `None` where the definition must run.
 use crate::device::Array;
-use crate::device::layers::{Attended, Attention, LayerKernels};
+use crate::device::layers::{Attended, Attention, AttentionGradients, LayerKernels};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::shape::dims::Dims;
@@ -16,7 +16,7 @@ impl Attention<'_> {
         self.queries.storage_with([self.keys, self.values].into_iter().chain(self.bias))
     }
 
-    /// Gives `run` this attention as a kernel needs it, for mixed values of sizes `dims`.
+    /// Converts and broadcasts the operands for an output of sizes `dims`, and passes them to `run`.
     fn prepared<R>(
         &self,
         op: &'static str,
@@ -34,10 +34,8 @@ impl Attention<'_> {
         let &[.., keys, width] = &self.keys.dims()[..] else { panic!("the keys are matrices") };
         let (queries, value_width) = (dims[rank - 2], dims[rank - 1]);
         let stretched = |x: &Array, rows: usize, cols: usize, kind: Kind| -> Result<Array> {
-            let (x, all) = (
-                if x.kind() == kind { x.clone() } else { without_repeats(x).copied_as(op, kind)? },
-                dims.with(rank - 2, rows).with(rank - 1, cols),
-            );
+            let x = if x.kind() == kind { x.clone() } else { without_repeats(x).copied_as(op, kind)? };
+            let all = dims.with(rank - 2, rows).with(rank - 1, cols);
             assert!(x.layout().stretches_to(&all));
             Ok(if *x.dims() == all { x } else { x.view(x.layout().broadcast(&all)) })
         };
@@ -56,7 +54,7 @@ impl Attention<'_> {
         run(kernels, &prepared)
     }
 
-    /// The mixed values, of sizes `dims`, and what the gradient needs of the softmax. Both may be of a wider type.
+    /// The output, of sizes `dims`, and the softmax statistics that the gradient needs. Both may be of a wider type.
     pub(crate) fn run(&self, op: &'static str, dims: &Dims) -> Result<Option<[Array; 2]>> {
         self.prepared(op, dims, |kernels, attention| {
             let (backend, kind) = (self.queries.backend(), attention.queries.kind());
@@ -93,11 +91,10 @@ impl Attention<'_> {
             let results =
                 Attended { mixed: &mixed.dense_as(op, kind)?, softmax: &softmax.dense_as(op, kind.compute())? };
             let gradient = if gradient.kind() == kind { gradient.clone() } else { gradient.copied_as(op, kind)? };
+            let arrays =
+                AttentionGradients { results, gradient: &gradient, shares: shares.each_ref(), scores: scores.as_ref() };
             // SAFETY: the operands are prepared, the results and the gradient have their sizes, and the rest is new.
-            let usable = unsafe {
-                kernels.attention_gradients(attention, results, &gradient, shares.each_ref(), scores.as_ref())?
-            };
-            Ok(usable.then_some((shares, scores)))
+            Ok(unsafe { kernels.attention_gradients(attention, arrays)? }.then_some((shares, scores)))
         })
     }
 }

@@ -90,16 +90,15 @@ impl Array {
         Ok(out)
     }
 
-    /// Writes `part`, which broadcasts, at `window`, a part of this array's dense layout. It costs the window alone if
-    /// nobody else holds this array.
+    /// Writes `part`, which broadcasts, at `window`, a part of this array's dense layout. It works in place unless this
+    /// array is shared.
     pub(crate) fn write_at(&mut self, op: &'static str, window: Layout, part: &Self) -> Result<()> {
         self.make_overwritable(op)?;
         // SAFETY: nobody else holds this memory, so `part` does not. `window` checks that the addresses are distinct.
         unsafe { self.window(window).assign(op, Source::Array(part)) }
     }
 
-    /// Adds `part` at `window`, a part of this array's dense layout. It costs the window alone if nobody else holds
-    /// this array.
+    /// Adds `part` at `window`, a part of this array's dense layout. It works in place unless this array is shared.
     pub(crate) fn add_at(&mut self, op: &'static str, window: Layout, part: &Self) -> Result<()> {
         self.make_overwritable(op)?;
         let (window, program) = (self.window(window), &expr!(|a, b| a + b).program);
@@ -137,10 +136,8 @@ impl Array {
         }
         // A device that keeps track of bounds has seen only writes to parts of `out`.
         let kernels = out.backend().primitives();
-        let known = parts
-            .iter()
-            .filter(|part| !part.is_empty())
-            .map(|part| kernels.known_bounds(part).filter(|_| part.kind() == kind));
+        let filled = parts.iter().filter(|part| !part.is_empty());
+        let known = filled.map(|part| kernels.known_bounds(part).filter(|_| part.kind() == kind));
         if let Some(Some(all)) =
             known.reduce(|a, b| a.zip(b).map(|(a, b)| *a.start().min(b.start())..=*a.end().max(b.end())))
         {

@@ -33,12 +33,8 @@ impl Epilogue<'_> {
         run: impl FnOnce(Epilogue) -> Result<bool>,
     ) -> Result<bool> {
         let Self { program, inputs, sums } = self;
-        assert!(
-            program.missing.is_none()
-                && program.outputs.len() == 1
-                && inputs.len() == program.inputs
-                && sums < inputs.len()
-        );
+        assert!(program.missing.is_none() && program.outputs.len() == 1);
+        assert!(inputs.len() == program.inputs && sums < inputs.len());
         let mut views = SmallVec::<[Option<Array>; 8]>::new();
         for input in inputs {
             let Source::Array(array) = input else {

@@ -15,14 +15,15 @@ impl Array {
             return Ok(None);
         };
         let x = self.dense_as(op, self.storage_with([]))?;
-        let (maxima, places) =
-            (Self::uninit(op, x.backend(), &dims, x.kind())?, Self::uninit(op, x.backend(), &dims, Kind::I64)?);
+        let maxima = Self::uninit(op, x.backend(), &dims, x.kind())?;
+        let places = Self::uninit(op, x.backend(), &dims, Kind::I64)?;
         // SAFETY: `x` is dense and of a storage type, no window is all padding, and the outputs are new.
         unsafe { kernels.max_pool(&x, sliding, &maxima, &places)? };
         Ok(Some((maxima.dense_as(op, self.kind())?, places)))
     }
 
-    /// From this gradient of the maxima that [`max_pool`](Self::max_pool) found at `places`, to that of its images.
+    /// The gradient of the input of [`max_pool`](Self::max_pool), from this gradient of its output and the indices
+    /// `places`.
     pub(crate) fn max_pool_gradient(
         &self,
         op: &'static str,
@@ -30,10 +31,8 @@ impl Array {
         places: &Self,
         images: &Dims,
     ) -> Result<Option<Self>> {
-        assert!(
-            *self.dims() == sliding.checked(op, images)?.without([2, 3].into_iter().collect())
-                && places.dims() == self.dims()
-        );
+        assert!(*self.dims() == sliding.checked(op, images)?.without([2, 3].into_iter().collect()));
+        assert!(places.dims() == self.dims());
         let has_kernel = !self.is_empty() && sliding.dilation == [1; 2];
         let Some(kernels) = self.backend().kernels(op, [places])?.images().filter(|_| has_kernel) else {
             return Ok(None);
@@ -101,9 +100,8 @@ impl Sliding {
 
     pub(super) fn assert_fit(self, op: &'static str, [images, filters, outputs]: &[Dims; 3]) -> Result<()> {
         let patches = self.checked(op, images)?;
-        assert!(
-            filters[2..] == self.kernel && images[1] % filters[1] == 0 && filters[0] % (images[1] / filters[1]) == 0
-        );
+        assert!(filters[2..] == self.kernel && images[1] % filters[1] == 0);
+        assert!(filters[0] % (images[1] / filters[1]) == 0);
         assert!(outputs[..] == [images[0], filters[0], patches[4], patches[5]]);
         Ok(())
     }

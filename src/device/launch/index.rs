@@ -1,4 +1,4 @@
-//! Reading and combining at indexed positions. Every index is checked first.
+//! Gather and scatter. Every index is checked first.
 use super::{Input, MapKernel, around, launch};
 use crate::device::primitives::Picks;
 use crate::device::{Array, ReduceOp};
@@ -41,8 +41,8 @@ impl Array {
         })
     }
 
-    /// Combines `x` with the elements that [`gather`](Self::gather) would have taken, by their sum or maximum. It costs
-    /// `x` alone if nobody else holds this array and it has a compute type.
+    /// Combines `x` with the elements that [`gather`](Self::gather) would have taken, by their sum or maximum. It works
+    /// in place if this array is not shared and has a compute type.
     pub(crate) fn scatter(
         &mut self,
         op: &'static str,
@@ -51,6 +51,7 @@ impl Array {
         x: &Self,
         by: ReduceOp,
     ) -> Result<()> {
+        assert!(by != ReduceOp::Min, "no op scatters by the minimum");
         let kind = self.kind();
         if kind != kind.compute() {
             let mut wide = self.copied_as(op, kind.compute())?;
@@ -68,20 +69,14 @@ impl Array {
         }
         // SAFETY: `picks` checked every index, and `x` has the size that they imply. This array is dense, and nobody
         // else holds its memory.
-        unsafe {
-            match by {
-                ReduceOp::Sum => kernels.scatter_add(&x, &picks, self),
-                ReduceOp::Max => kernels.scatter_max(&x, &picks, self),
-                ReduceOp::Min => unreachable!("no op scatters by the minimum"),
-            }
-        }
+        unsafe { kernels.scatter(&x, &picks, by, self) }
     }
 
     /// An element that is not in `0..len`, if this integer array has one.
     pub(crate) fn find_outside(&self, op: &'static str, len: usize) -> Result<Option<i64>> {
         self.require_values(op)?;
-        let (kernels, is_inside) =
-            (self.backend().primitives(), |end: &i64| usize::try_from(*end).is_ok_and(|end| end < len));
+        let kernels = self.backend().primitives();
+        let is_inside = |end: &i64| usize::try_from(*end).is_ok_and(|end| end < len);
         if self.is_empty()
             || kernels.known_bounds(self).is_some_and(|known| is_inside(known.start()) && is_inside(known.end()))
         {

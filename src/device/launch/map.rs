@@ -4,7 +4,7 @@ use crate::device::{Array, Backend, ReduceOp, Source};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::{Program, expr};
-use crate::shape::dims::{self, AxisSet, Dims};
+use crate::shape::dims::{self, AxisSet, Dims, sort_axes};
 use smallvec::SmallVec;
 
 /// An input of [`MapKernel::run`].
@@ -35,8 +35,8 @@ impl MapKernel<'_> {
         out: Option<&'i mut Array>,
     ) -> Result<Array> {
         let mut spare = out.and_then(|out| out.is_overwritable(self.dims, kind).then_some(&*out));
-        let mut room = Sources::default();
-        let inputs = room.hold(inputs.map(|input| match input {
+        let mut sources = Sources::default();
+        let inputs = sources.hold(inputs.map(|input| match input {
             Input::Shared(array) => Source::Array(array),
             Input::Number(number) => Source::Number(number),
             Input::Spare(array) => {
@@ -119,8 +119,8 @@ impl MapKernel<'_> {
     }
 
     /// # Safety
-    /// `outputs` must be as [`Primitives`](crate::device::primitives::Primitives) and [`Map`] describe, though they may be empty.
-    /// `len` must be the number of positions.
+    /// `outputs` must be as [`Primitives`](crate::device::primitives::Primitives) and [`Map`] describe, though they may
+    /// be empty. `len` must be the number of positions.
     #[inline(always)]
     pub(super) unsafe fn write(
         &self,
@@ -160,7 +160,7 @@ pub(super) fn backend_of<'a>(inputs: &'a [Source]) -> &'a Backend {
     arrays(inputs).next().expect("one input is an array").backend()
 }
 
-/// Room for a program's inputs. On a few elements, filling a `SmallVec` would be a tenth of the op.
+/// Holds the inputs of a program. On a few elements, filling a `SmallVec` would be a tenth of the op.
 struct Sources<'a> {
     few: [Source<'a>; 6],
     many: Vec<Source<'a>>,
@@ -200,7 +200,7 @@ impl Array {
         if !self.is_dense() {
             // The order of the elements does not matter, so a transposed array needs no copy.
             let mut order: Dims = (0..self.dims().len()).collect();
-            order.sort_by_key(|&axis| std::cmp::Reverse(self.layout().strides[axis]));
+            sort_axes(&mut order, |&axis| std::cmp::Reverse(self.layout().strides[axis]));
             return self.view(self.layout().permuted(&order)).dense_as(op, self.kind())?.is_known_not_finite(op);
         }
         // SAFETY: it is dense and not empty.

@@ -22,11 +22,8 @@ impl Array {
         let terms = self.dims()[rank - 1];
         assert!([self, rhs].iter().all(|x| x.dims().len() == rank && x.kind().compute() == kind));
         assert!(self.dims()[rank - 2] == dims[rank - 2] && rhs.dims()[rank - 2..] == [terms, dims[rank - 1]]);
-        let layers = self
-            .backend()
-            .kernels(op, [self, rhs].into_iter().chain(bias))?
-            .layers()
-            .filter(|_| kind.is_float() && terms > 0);
+        let kernels = self.backend().kernels(op, [self, rhs].into_iter().chain(bias))?;
+        let layers = kernels.layers().filter(|_| kind.is_float() && terms > 0);
         assert!(bias.is_none_or(|bias| bias.dims()[..] == dims[rank - 1..]));
         let stretched = |x: &Self, axis: usize| {
             let all = dims.with(axis, terms);

@@ -47,7 +47,8 @@ fn around(dims: &[usize], axis: usize) -> Around {
 }
 
 impl Array {
-    /// The one type in which the kernels for images and layers take this array and `others`, of one compute type.
+    /// The type that this array and `others` must be converted to for an image or layer kernel. They share a compute
+    /// type.
     fn storage_with<'a>(&self, others: impl IntoIterator<Item = &'a Self>) -> Kind {
         let agree = others.into_iter().all(|other| other.kind() == self.kind());
         if agree { self.backend().primitives().storage(self.kind()) } else { self.kind().compute() }

@@ -46,10 +46,8 @@ impl Normalization {
     ) -> Result<Option<[Array; 2]>> {
         let Some(kernels) = self.kernels(op, x, &[weight, bias])? else { return Ok(None) };
         let (wide, [weight, bias]) = (x.dense_as(op, x.storage_with([]))?, stored(op, x, [weight, bias])?);
-        let (out, moments) = (
-            wide.uninit_like(op, x.backend())?,
-            Array::uninit(op, x.backend(), &[2, self.sets][..].into(), Kind::F64)?,
-        );
+        let out = wide.uninit_like(op, x.backend())?;
+        let moments = Array::uninit(op, x.backend(), &[2, self.sets][..].into(), Kind::F64)?;
         // SAFETY: the sizes are checked, all is dense and of a storage type, and the results are new.
         let usable = unsafe { kernels.normalize(self, &wide, [weight.as_ref(), bias.as_ref()], &moments, Some(&out))? };
         usable.then(|| Ok([out.dense_as(op, x.kind())?, moments])).transpose()
@@ -72,25 +70,14 @@ impl Normalization {
         let (x, gradient) = (x.dense_as(op, storage)?, gradient.dense_as(op, storage)?);
         // Few enough sets in a part that its plain sums do not drift.
         let parts = if self.parameters == Parameters::PerSet { 1 } else { self.sets.div_ceil(64) };
-        let (share, sums) = (
-            x.uninit_like(op, backend)?,
-            Array::uninit(op, backend, &Dims::from(&[parts, 2, self.parameter_count()][..]), kind)?,
-        );
-        let arrays = NormalizationGradients {
-            x: &x,
-            weight: weight.as_ref(),
-            moments,
-            gradient: &gradient,
-            share: &share,
-            sums: &sums,
-        };
+        let share = x.uninit_like(op, backend)?;
+        let sums = Array::uninit(op, backend, &Dims::from(&[parts, 2, self.parameter_count()][..]), kind)?;
+        let (x, weight, gradient) = (&x, weight.as_ref(), &gradient);
+        let arrays = NormalizationGradients { x, weight, moments, gradient, share: &share, sums: &sums };
         // SAFETY: the sizes are checked, all is dense and of a storage type, and the results are new.
         let usable = unsafe { kernels.normalization_gradients(self, arrays)? };
-        usable
-            .then(|| {
-                Ok([share, if parts == 1 { sums } else { sums.reduced(op, AxisSet::one(0), ReduceOp::Sum, kind)? }])
-            })
-            .transpose()
+        let total = || if parts == 1 { Ok(sums) } else { sums.reduced(op, AxisSet::one(0), ReduceOp::Sum, kind) };
+        usable.then(|| Ok([share, total()?])).transpose()
     }
 }
 
@@ -100,8 +87,8 @@ fn stored<const N: usize>(op: &'static str, x: &Array, parameters: [Option<&Arra
     let own = given.clone().next().map(|first| first.storage_with(given));
     let kind = own.filter(|kind| kind.compute() == x.kind().compute()).unwrap_or(x.kind().compute());
     let mut all = [const { None }; N];
-    for (slot, parameter) in all.iter_mut().zip(parameters) {
-        *slot = parameter.map(|parameter| parameter.dense_as(op, kind)).transpose()?;
+    for (dense, parameter) in all.iter_mut().zip(parameters) {
+        *dense = parameter.map(|parameter| parameter.dense_as(op, kind)).transpose()?;
     }
     Ok(all)
 }

@@ -27,13 +27,8 @@ impl Array {
         let kind = match (self.kind().compute(), u32::try_from(len).is_ok()) {
             (Kind::F32, true) => Kind::F32,
             (Kind::U8 | Kind::I32, true) => Kind::I32,
-            (kind, _) => {
-                if kind.is_float() {
-                    Kind::F64
-                } else {
-                    Kind::I64
-                }
-            }
+            (Kind::F32 | Kind::F64, _) => Kind::F64,
+            _ => Kind::I64,
         };
         Ok((self.dense_as(op, kind)?, len))
     }

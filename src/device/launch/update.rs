@@ -5,8 +5,8 @@ use crate::device::{Array, ReduceOp, Source};
 use crate::error::Result;
 use smallvec::SmallVec;
 
-/// An update that has all of its memory, and has written nothing yet. Prepare several before running any, and they
-/// all happen or none does.
+/// An update whose memory is allocated, but which has written nothing yet. An optimizer prepares all of its updates
+/// before it runs any, so that running out of memory cannot leave a step half done.
 pub struct Update<'a> {
     kernel: MapKernel<'a>,
     targets: SmallVec<[&'a mut Array; 4]>,

@@ -15,7 +15,7 @@ unsigned short stand_in_narrow_bf16(float x);
 void stand_in_ldmatrix(bool transposed, unsigned address, unsigned* results);
 void stand_in_mma(bool bf16, float* sums, const unsigned* factors);
 // A block's dynamic shared memory.
-extern unsigned char shared_room[];
+extern unsigned char shared_scratch[];
 }
 
 #ifdef STAND_IN_KERNEL
@@ -69,10 +69,10 @@ template <class T> T __shfl_up_sync(unsigned mask, T x, unsigned back) {
 
 // The copy happens at once, so a missing wait does not show.
 struct alignas(16) StandInCopied { unsigned long long low, high; };
-#define ptx_cp_async_cg_shared_global(to, from) *(StandInCopied*)(shared_room + (to)) = *(const StandInCopied*)(from)
-#define ptx_cp_async_ca_shared_global(to, from, bytes) *(StandInCopied*)(shared_room + (to)) = (bytes) ? *(const StandInCopied*)(from) : StandInCopied()
+#define ptx_cp_async_cg_shared_global(to, from) *(StandInCopied*)(shared_scratch + (to)) = *(const StandInCopied*)(from)
+#define ptx_cp_async_ca_shared_global(to, from, bytes) *(StandInCopied*)(shared_scratch + (to)) = (bytes) ? *(const StandInCopied*)(from) : StandInCopied()
 #define ptx_cp_async_wait_all()
-inline unsigned long __cvta_generic_to_shared(const void* address) { return (const unsigned char*)address - shared_room; }
+inline unsigned long __cvta_generic_to_shared(const void* address) { return (const unsigned char*)address - shared_scratch; }
 
 #define LDMATRIX(transposed, a, b, c, d, address) \
     { unsigned all[4]; stand_in_ldmatrix(transposed, address, all); a = all[0], b = all[1], c = all[2], d = all[3]; }

@@ -23,7 +23,7 @@ size_t footprint(size_t bytes) { return (bytes + 2 * ALIGNMENT + PAGE - 1) / PAG
 // A kernel also reaches its stack, its arguments and shared memory, which lie outside the arena.
 void touch(CUdeviceptr address, size_t bytes, size_t alignment) {
     if (address - arena < ARENA) check_access(address, bytes, alignment);
-    const size_t in_shared = address - CUdeviceptr(shared_room);
+    const size_t in_shared = address - CUdeviceptr(shared_scratch);
     if (in_shared >= MAX_SHARED_BYTES) return;
     if (in_shared + bytes > running_shared_bytes || address % alignment) fault("a bad access to dynamic shared memory");
 }
@@ -31,7 +31,7 @@ void touch(CUdeviceptr address, size_t bytes, size_t alignment) {
 
 int running_gpu;
 size_t running_shared_bytes;
-alignas(16) unsigned char shared_room[MAX_SHARED_BYTES];
+alignas(16) unsigned char shared_scratch[MAX_SHARED_BYTES];
 
 CUdeviceptr reserve(size_t bytes) {
     if (arena == CUdeviceptr(MAP_FAILED) || used + footprint(bytes) > ARENA) fault("no address space is left");

@@ -50,7 +50,7 @@ void run_grid(const Entry& entry, const void* args, Coordinates grid, Coordinate
 
 // memory.cpp. An address is never used twice, so any use after a free is caught.
 extern int running_gpu;
-// What sm_90 gives a block, and how much of `shared_room` the running kernel has.
+// What sm_90 gives a block, and how much of `shared_scratch` the running kernel has.
 constexpr size_t MAX_SHARED_BYTES = 227 << 10;
 extern size_t running_shared_bytes;
 CUdeviceptr reserve(size_t bytes);

@@ -132,7 +132,7 @@ void stand_in_ldmatrix(bool transposed, unsigned address, unsigned* results) {
         unsigned short pair[2];
         for (unsigned i = 0; i < 2; i++) {
             const unsigned row = lane / 4, col = lane % 4 * 2 + i;
-            memcpy(&pair[i], shared_room + *shown(8 * matrix + (transposed ? col : row)) + 2 * (transposed ? row : col), 2);
+            memcpy(&pair[i], shared_scratch + *shown(8 * matrix + (transposed ? col : row)) + 2 * (transposed ? row : col), 2);
         }
         memcpy(&results[matrix], pair, 4);
     }
@@ -159,7 +159,7 @@ void run_grid(const Entry& entry, const void* args, Coordinates grid, Coordinate
     for (size_t i = 0; i < blocks; i++) {
         const size_t at = in_turn(i, blocks);
         blockIdx = {unsigned(at % grid.x), unsigned(at / grid.x % grid.y), unsigned(at / grid.x / grid.y)};
-        memset(shared_room, 0xff, shared_bytes);
+        memset(shared_scratch, 0xff, shared_bytes);
         run_block(block.x * block.y * block.z);
     }
 }

@@ -1,36 +1,23 @@
-//! Summing patches back into images, a plane at a time. Its rows are too short for the tiles of a map to pay.
+//! `col2im` (fold), which sums patches back into images, a plane at a time. Its rows are too short for the tiles of a
+//! map to pay.
+use super::pool;
 use crate::device::Array;
 use crate::device::cpu::map::tile::LANES;
 use crate::device::cpu::simd::arith::{Arith, with_compute};
 use crate::device::cpu::simd::level::dispatch_floats;
 use crate::device::cpu::{Kernels, team};
-use crate::device::primitives::ImagePrimitives;
+use crate::device::primitives::{ImagePrimitives, forward};
 use crate::error::Result;
 use crate::shape::sliding::Sliding;
 use std::hint::select_unpredictable;
 use std::slice;
 
 impl ImagePrimitives for Kernels {
-    unsafe fn max_pool(&self, x: &Array, sliding: Sliding, maxima: &Array, places: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { super::pool::max_pool(self, x, sliding, maxima, places) }
-    }
-
-    unsafe fn max_pool_gradient(
-        &self,
-        gradient: &Array,
-        sliding: Sliding,
-        places: &Array,
-        images: &Array,
-    ) -> Result<bool> {
-        // SAFETY: the contract is this method's own.
-        Ok(unsafe { super::pool::max_pool_gradient(self, gradient, sliding, places, images) })
-    }
-
-    unsafe fn col2im(&self, patches: &Array, sliding: Sliding, images: &Array) -> Result<()> {
-        // SAFETY: the contract is this method's own.
-        unsafe { col2im(self, patches, sliding, images) };
-        Ok(())
+    forward! {
+        max_pool(x: &Array, sliding: Sliding, maxima: &Array, places: &Array) -> Result<()> = pool::max_pool;
+        max_pool_gradient(gradient: &Array, sliding: Sliding, places: &Array, images: &Array) -> Result<bool> =
+            pool::max_pool_gradient;
+        col2im(patches: &Array, sliding: Sliding, images: &Array) -> Result<()> = col2im;
     }
 }
 
@@ -40,47 +27,36 @@ fn last_two(array: &Array) -> [usize; 2] {
 }
 
 /// # Safety
-/// That of [`ImagePrimitives::col2im`].
-unsafe fn col2im(cpu: &Kernels, patches: &Array, sliding: Sliding, images: &Array) {
+/// As for [`ImagePrimitives::col2im`].
+unsafe fn col2im(cpu: &Kernels, patches: &Array, sliding: Sliding, images: &Array) -> Result<()> {
     let (image, places) = (last_two(images), last_two(patches));
     let (per_image, per_plane) = (image[0] * image[1], sliding.kernel[0] * sliding.kernel[1] * places[0] * places[1]);
-    team::split(cpu.threads(), images.len() / per_image, 2 * per_plane + per_image, |planes| {
-        with_compute!(images.kind(), C => dispatch_floats!(C, cpu.level, for plane in planes {
+    team::split(cpu.threads(), images.len() / per_image, 2 * per_plane + per_image, &|planes| {
+        with_compute!(images.kind(), C => dispatch_floats!(C, cpu.level, _simd => for plane in planes {
             // SAFETY: both arrays are dense, and this task alone has this plane, which is zeroed before it is borrowed.
             let (patches, sums) = unsafe {
                 let sums = images.address().cast::<C>().add(plane * per_image);
                 sums.write_bytes(0, per_image);
-                (slice::from_raw_parts(patches.address().cast::<C>(), patches.len()), slice::from_raw_parts_mut(sums, per_image))
+                (patches.elements::<C>(), slice::from_raw_parts_mut(sums, per_image))
             };
             col2im_plane(patches, plane * per_plane, sliding, places, sums, image[1]);
         }))
     });
+    Ok(())
 }
 
 /// col2im for one plane: adds each element of its patches, which begin at `start`, to its pixel in `sums`, whose rows
 /// are `w` long.
 #[inline(always)]
-pub(super) fn col2im_plane<C: Arith>(
-    patches: &[C],
-    start: usize,
-    sliding: Sliding,
-    places: [usize; 2],
-    sums: &mut [C],
-    w: usize,
-) {
+fn col2im_plane<C: Arith>(patches: &[C], start: usize, sliding: Sliding, places: [usize; 2], sums: &mut [C], w: usize) {
     let terms = |side: usize| sliding.kernel[side].min(places[side]);
     if const { C::KIND.is_float() } && terms(0) * terms(1) > MAX_PLAIN_TERMS {
         compensated_plane(&patches[start..], sliding, places, sums, w);
-    } else if sliding.stride == [1, 1] {
+    } else if const { C::KIND.is_float() } && sliding.stride == [1, 1] {
         collect_plane(patches, start, sliding, places, sums, w);
     } else {
-        spread_plane(
-            &patches[start..][..sliding.kernel[0] * sliding.kernel[1] * places[0] * places[1]],
-            sliding,
-            places,
-            sums,
-            w,
-        );
+        let len = sliding.kernel[0] * sliding.kernel[1] * places[0] * places[1];
+        spread_plane(&patches[start..][..len], sliding, places, sums, w);
     }
 }
 
@@ -144,8 +120,8 @@ fn collect_plane<C: Arith>(
             for down in 0..kernel[0] {
                 let Some(row) = y.checked_sub(down * dilation[0]).filter(|&row| row < rows) else { continue };
                 for across in 0..kernel[1] {
-                    let (first, shift) =
-                        (start + ((down * kernel[1] + across) * rows + row) * cols, across * dilation[1]);
+                    let first = start + ((down * kernel[1] + across) * rows + row) * cols;
+                    let shift = across * dilation[1];
                     let lane_of = |col: usize| (col + shift).saturating_sub(x).min(LANES) as u32;
                     let (from, to) = (lane_of(0), lane_of(cols));
                     let values = block_at(patches, (first + x).wrapping_sub(shift));

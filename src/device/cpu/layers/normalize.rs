@@ -1,25 +1,27 @@
-//! Normalizing a set of elements while it is in the cache, and the gradient of that.
+//! Layer, RMS, group and batch normalization, and their gradients. Each set of elements that shares a mean and a
+//! variance is done while it is in the cache.
 use crate::device::Array;
 use crate::device::cpu::map::tile::Shared;
-use crate::device::cpu::simd::level::dispatch;
+use crate::device::cpu::simd::level::dispatch_floats;
 use crate::device::cpu::simd::math::Real;
 use crate::device::cpu::simd::vector::{Vector, load, prefetch, splat, with_real};
 use crate::device::cpu::{Kernels, team};
-use crate::device::layers::{Normalization, Parameters};
+use crate::device::layers::{Normalization, NormalizationGradients, Parameters};
 use crate::dtype::cast::Cast;
+use crate::error::Result;
 use fearless_simd::{Select, Simd, SimdBase};
 use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// The deviations of a set are `x - rough - rest`. With a mean rounded to one number, they would be wrong wherever it
-/// is far larger than the spread.
+/// The statistics of one set. Its mean is kept as the sum `rough + rest`, since a mean rounded to one float would spoil
+/// `x - mean` where it is far larger than the standard deviation.
 #[derive(Clone, Copy)]
 struct Moments<C> {
     rough: C,
     rest: C,
     squares: f64,
-    /// What normalizes a deviation.
+    /// `1 / sqrt(variance + eps)`.
     inverse: C,
 }
 
@@ -107,7 +109,7 @@ unsafe fn moments<S: Simd, C: Real>(simd: S, how: Normalization, x: *const C, se
         set,
         #[inline(always)]
         |start, i| {
-            // Memory would be idle in this pass.
+            // This pass reads from the cache, so the next set can load meanwhile.
             prefetch(x.wrapping_add(start + how.len + i));
             let gap = at(start, i) - rough;
             [gap, gap * gap]
@@ -139,24 +141,16 @@ unsafe fn moments<S: Simd, C: Real>(simd: S, how: Normalization, x: *const C, se
 }
 
 /// # Safety
-/// `array` is dense, of type `C`, and initialized.
-#[inline(always)]
-unsafe fn elements<C>(array: &Array) -> &[C] {
-    // SAFETY: the contract is this function's own.
-    unsafe { slice::from_raw_parts(array.address().cast(), array.len()) }
-}
-
-/// # Safety
 /// `array` is dense, of type `C`, and has these elements, which no other thread uses.
 #[inline(always)]
 #[expect(clippy::mut_from_ref, reason = "an output is written through its address")]
-unsafe fn room<C>(array: &Array, start: usize, len: usize) -> &mut [MaybeUninit<C>] {
-    // SAFETY: the contract is this function's own.
+unsafe fn output<C>(array: &Array, start: usize, len: usize) -> &mut [MaybeUninit<C>] {
+    // SAFETY: the caller upholds the contract.
     unsafe { slice::from_raw_parts_mut(array.address().cast::<MaybeUninit<C>>().add(start), len) }
 }
 
 /// # Safety
-/// That of [`LayerKernels::normalize`](crate::device::layers::LayerKernels::normalize).
+/// As for [`LayerKernels::normalize`](crate::device::layers::LayerKernels::normalize).
 pub(crate) unsafe fn forward(
     cpu: &Kernels,
     how: Normalization,
@@ -164,26 +158,26 @@ pub(crate) unsafe fn forward(
     parameters: [Option<&Array>; 2],
     all_moments: &Array,
     out: Option<&Array>,
-) -> bool {
+) -> Result<bool> {
     let usable = &AtomicBool::new(true);
     // SAFETY: tasks write the moments of different sets.
     let recorded = unsafe { Shared::new(all_moments.address().cast::<f64>()) };
-    team::split(cpu.threads(), how.sets, how.runs * (how.len + 32), |sets| {
+    team::split(cpu.threads(), how.sets, how.runs * (how.len + 32), &|sets| {
         // SAFETY: the arrays have these sizes and this type, and no other task has these sets.
-        with_real!(x.kind(), C => dispatch!(cpu.level, simd => unsafe {
-            let (x, [weight, bias]) = (elements::<C>(x), parameters.map(|given| given.map(|array| elements::<C>(array))));
+        with_real!(x.kind(), C => dispatch_floats!(C, cpu.level, simd => unsafe {
+            let (x, [weight, bias]) = (x.elements::<C>(), parameters.map(|given| given.map(|array| array.elements::<C>())));
             for set in sets {
                 let Some(own) = moments(simd, how, x.as_ptr(), set) else { return usable.store(false, Relaxed) };
                 recorded.get().add(set).write(own.rough.cast::<f64>() + own.rest.cast::<f64>());
                 recorded.get().add(how.sets + set).write(own.squares);
                 let Some(out) = out else { continue };
                 for start in starts(how, set) {
-                    apply(how, set, own, &x[start..][..how.len], [weight, bias], room(out, start, how.len));
+                    apply(how, set, own, &x[start..][..how.len], [weight, bias], output(out, start, how.len));
                 }
             }
         }))
     });
-    usable.load(Relaxed)
+    Ok(usable.load(Relaxed))
 }
 
 #[inline(always)]
@@ -217,31 +211,24 @@ fn apply<C: Real>(
 }
 
 /// # Safety
-/// That of [`LayerKernels::normalization_gradients`](crate::device::layers::LayerKernels::normalization_gradients).
-pub(crate) unsafe fn backward(
-    cpu: &Kernels,
-    how: Normalization,
-    x: &Array,
-    weight: Option<&Array>,
-    gradient: &Array,
-    share: &Array,
-    all_sums: &Array,
-) -> bool {
+/// As for [`LayerKernels::normalization_gradients`](crate::device::layers::LayerKernels::normalization_gradients).
+pub(crate) unsafe fn backward(cpu: &Kernels, how: Normalization, arrays: NormalizationGradients) -> Result<bool> {
+    let NormalizationGradients { x, weight, gradient, share, sums: all_sums, .. } = arrays;
     let (usable, per_set) = (&AtomicBool::new(true), how.parameters == Parameters::PerSet);
     let units = if per_set { how.sets } else { all_sums.dims()[0] };
-    team::split(cpu.threads(), units, 3 * how.sets / units * how.runs * (how.len + 32), |mine| {
+    team::split(cpu.threads(), units, 3 * how.sets / units * how.runs * (how.len + 32), &|mine| {
         // SAFETY: the arrays have these sizes and this type, and no other task has these sets or their sums.
-        with_real!(x.kind(), C => dispatch!(cpu.level, simd => unsafe {
-            let (x, gradient, weight) = (elements::<C>(x), elements::<C>(gradient), weight.map(|array| elements::<C>(array)));
+        with_real!(x.kind(), C => dispatch_floats!(C, cpu.level, simd => unsafe {
+            let (x, gradient, weight) = (x.elements::<C>(), gradient.elements::<C>(), weight.map(|array| array.elements::<C>()));
             for unit in mine {
-                let totals = room::<C>(all_sums, if per_set { 0 } else { 2 * unit * how.len }, if per_set { 0 } else { 2 * how.len });
+                let totals = output::<C>(all_sums, if per_set { 0 } else { 2 * unit * how.len }, if per_set { 0 } else { 2 * how.len });
                 totals.fill(MaybeUninit::new(0.0));
                 let totals = totals.assume_init_mut();
                 for set in team::part(how.sets, units, unit) {
                     let Some(own) = moments(simd, how, x.as_ptr(), set) else { return usable.store(false, Relaxed) };
                     let of_set = set_gradient(simd, how, set, own, [x, gradient], weight, share);
                     if per_set {
-                        (0..2).for_each(|i| _ = room::<C>(all_sums, i * how.sets + set, 1)[0].write(of_set[i] as C));
+                        (0..2).for_each(|i| _ = output::<C>(all_sums, i * how.sets + set, 1)[0].write(of_set[i] as C));
                         continue;
                     }
                     let ((of_weight, of_bias), start) = (totals.split_at_mut(how.len), set * how.len);
@@ -252,12 +239,12 @@ pub(crate) unsafe fn backward(
             }
         }))
     });
-    usable.load(Relaxed)
+    Ok(usable.load(Relaxed))
 }
 
 /// Writes the gradient of one set. Returns those of its weight and bias, if they are per set.
 /// # Safety
-/// That of [`backward`], and no other thread has this set.
+/// As for [`backward`], and no other thread has this set.
 #[inline(always)]
 unsafe fn set_gradient<S: Simd, C: Real>(
     simd: S,
@@ -292,8 +279,8 @@ unsafe fn set_gradient<S: Simd, C: Real>(
     let mean = if how.centered { mean } else { C::ZERO };
     let of = |x: C, slope: C| (slope - mean - own.normalized(x) * along) * factor;
     for start in starts(how, set) {
-        // SAFETY: the contract is this function's own.
-        let all = unsafe { room::<C>(share, start, how.len) }.iter_mut().zip(&x[start..]).zip(&gradient[start..]);
+        // SAFETY: the caller upholds the contract.
+        let all = unsafe { output::<C>(share, start, how.len) }.iter_mut().zip(&x[start..]).zip(&gradient[start..]);
         match each {
             Some(weight) => {
                 all.zip(weight).for_each(|(((out, &x), &gradient), &weight)| _ = out.write(of(x, gradient * weight)))

@@ -1,4 +1,5 @@
-//! A plane of an image, laid out so that each tap of a window reads a contiguous run for a row of outputs.
+//! Stages (copies) one channel of an image so that each tap, or position within the window, reads contiguous memory for
+//! a row of outputs.
 //!
 //! The padding is filled in, and with a stride the columns are sorted by their remainder. Convolution and pooling then
 //! need no gathers and no tests for the edge.
@@ -11,7 +12,7 @@ use std::slice;
 /// A window sliding over planes. Each pair is `[height, width]`. What lies outside the input is padding.
 #[derive(Clone, Copy)]
 pub(super) struct Geometry {
-    pub(super) kernel: [usize; 2],
+    pub(super) kernel_size: [usize; 2],
     pub(super) stride: [usize; 2],
     pub(super) dilation: [usize; 2],
     /// Where in the input the first tap of the first window lies.
@@ -24,11 +25,18 @@ impl Geometry {
     pub(super) fn new(sliding: Sliding, images: &[usize], outputs: &[usize]) -> Self {
         let Sliding { kernel, stride, padding, dilation } = sliding;
         let origin = padding.map(|padding| padding.cast_signed().wrapping_neg());
-        Self { kernel, stride, dilation, origin, input: [images[2], images[3]], output: [outputs[2], outputs[3]] }
+        Self {
+            kernel_size: kernel,
+            stride,
+            dilation,
+            origin,
+            input: [images[2], images[3]],
+            output: [outputs[2], outputs[3]],
+        }
     }
 
     pub(super) fn taps(&self) -> usize {
-        self.kernel[0].saturating_mul(self.kernel[1])
+        self.kernel_size[0].saturating_mul(self.kernel_size[1])
     }
 
     pub(super) fn input_len(&self) -> usize {
@@ -40,7 +48,7 @@ impl Geometry {
     }
 
     fn span(&self, side: usize) -> usize {
-        (self.kernel[side] - 1) * self.dilation[side] + 1
+        (self.kernel_size[side] - 1) * self.dilation[side] + 1
     }
 }
 
@@ -68,14 +76,14 @@ impl Staging {
     pub(super) const SLACK: usize = LANES;
 
     pub(super) fn new(geometry: Geometry) -> Self {
-        let Geometry { kernel, stride, dilation, origin, input: [height, width], output } = geometry;
+        let Geometry { kernel_size, stride, dilation, origin, input: [height, width], output } = geometry;
         // Rows and columns that a stride steps over are left out, so these steps are at most the window's span.
         let steps = [0, 1].map(|side| stride[side].min(geometry.span(side)));
         // The columns with one remainder.
         let run = output[1] + (geometry.span(1) - 1) / stride[1];
         let (row, rows) = (steps[1].saturating_mul(run), ((output[0] - 1) * steps[0]).saturating_add(geometry.span(0)));
         let tap = |tap: usize| {
-            let (down, across) = (tap / kernel[1] * dilation[0], tap % kernel[1] * dilation[1]);
+            let (down, across) = (tap / kernel_size[1] * dilation[0], tap % kernel_size[1] * dilation[1]);
             down.wrapping_mul(row).wrapping_add(across % stride[1] * run + across / stride[1])
         };
         let taps = (0..geometry.taps()).map(tap).collect();
@@ -94,11 +102,8 @@ impl Staging {
                 let (remainder, start) = (across % stride[1], across / stride[1]);
                 if remainder < steps[1] && start < run {
                     let to = staged_row.wrapping_mul(row).wrapping_add(remainder.wrapping_mul(run)).wrapping_add(start);
-                    pieces.push(Piece {
-                        from: y * width + x,
-                        to,
-                        len: (width - x).div_ceil(stride[1]).min(run - start),
-                    });
+                    let len = (width - x).div_ceil(stride[1]).min(run - start);
+                    pieces.push(Piece { from: y * width + x, to, len });
                 }
             }
             // With padding, the first pixel's remainder need not be 0.
@@ -113,12 +118,12 @@ impl Staging {
         self.len.saturating_mul(planes).saturating_add(Self::SLACK).saturating_mul(size_of::<C>())
     }
 
-    /// Readies a room for any number of planes, one after another.
+    /// Fills `staged` with the padding. Staging leaves that in place, so one call serves many planes in turn.
     /// # Safety
-    /// `staged` has room for [`len`](Self::len) elements and `slack` more.
+    /// `staged` has space for [`len`](Self::len) elements and `slack` more.
     #[inline(always)]
     pub(super) unsafe fn pad<C: Real>(&self, staged: *mut C, slack: usize, padding: C) {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         (0..self.len + slack).for_each(|at| unsafe { staged.add(at).write(padding) });
     }
 
@@ -126,14 +131,14 @@ impl Staging {
     /// `plane` is a dense input, and `staged` is [padded](Self::pad), and apart from it.
     #[inline(always)]
     pub(super) unsafe fn stage<C: Real>(&self, plane: *const C, staged: *mut C) {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         self.pieces.iter().for_each(|piece| unsafe { self.stage_piece(piece, plane, staged) });
     }
 
     /// [`stage`](Self::stage) by whole vectors, which short rows need. Past the end of a piece it stores zeros, which
     /// are padding or are overwritten by the next piece.
     /// # Safety
-    /// That of [`stage`](Self::stage), and the padding is zero.
+    /// As for [`stage`](Self::stage), and the padding is zero.
     #[inline(always)]
     pub(super) unsafe fn stage_among_zeros<S: Registers, C: Real>(&self, simd: S, plane: *const C, staged: *mut C) {
         /// A vector that ends in the second half is a mask of its first lanes.
@@ -142,7 +147,7 @@ impl Staging {
             (self.geometry.stride[1], S::Of::<C>::LEN, MASKS.as_ptr().wrapping_add(1).cast::<C>());
         for piece in &self.pieces {
             let whole = piece.len.next_multiple_of(lanes);
-            // SAFETY: the contract is this method's own, and vectors are used only where they end within both planes.
+            // SAFETY: the caller upholds the contract, and vectors are used only where they end within both planes.
             unsafe {
                 if step > 2 || piece.from + whole * step > self.geometry.input_len() || piece.to + whole > self.len {
                     self.stage_piece(piece, plane, staged);
@@ -160,11 +165,11 @@ impl Staging {
     }
 
     /// # Safety
-    /// That of [`stage`](Self::stage), and `piece` is one of this layout.
+    /// As for [`stage`](Self::stage), and `piece` is one of this layout.
     #[inline(always)]
     unsafe fn stage_piece<C: Real>(&self, piece: &Piece, plane: *const C, staged: *mut C) {
         let step = self.geometry.stride[1];
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         let (plane, staged) = unsafe {
             (slice::from_raw_parts(plane, self.geometry.input_len()), slice::from_raw_parts_mut(staged, self.len))
         };

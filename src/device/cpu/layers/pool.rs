@@ -3,7 +3,7 @@ use super::planes::{Geometry, Staging};
 use crate::device::Array;
 use crate::device::cpu::map::tile::LANES;
 use crate::device::cpu::simd::arith::Arith;
-use crate::device::cpu::simd::level::dispatch;
+use crate::device::cpu::simd::level::dispatch_floats;
 use crate::device::cpu::simd::math::Real;
 use crate::device::cpu::simd::vector::{Vector, load, splat, store_within, with_real};
 use crate::device::cpu::{Kernels, team};
@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::slice;
 
 /// # Safety
-/// That of [`ImagePrimitives::max_pool`](crate::device::primitives::ImagePrimitives::max_pool), for floats.
+/// As for [`ImagePrimitives::max_pool`](crate::device::primitives::ImagePrimitives::max_pool), for floats.
 pub(super) unsafe fn max_pool(
     cpu: &Kernels,
     x: &Array,
@@ -27,24 +27,24 @@ pub(super) unsafe fn max_pool(
     let (planes, len) = (x.len() / geometry.input_len(), geometry.output_len());
     // By far the commonest pooling, whose windows are too small to pay for staging.
     let halves = (sliding.kernel, sliding.stride[1], sliding.padding) == ([2, 2], 2, [0, 0]);
-    // Places are tracked as floats. With few windows in a row, most lanes would be empty.
+    // The indices of the maxima are tracked as floats. With few windows in a row, most lanes would be empty.
     let in_vectors = !halves && geometry.output[1] >= 4 && geometry.input_len().max(geometry.taps()) < 1 << 22;
     let staging = &in_vectors.then(|| Staging::new(geometry));
     let cost = len.saturating_mul(geometry.taps().min(geometry.input_len()) * if in_vectors { 1 } else { 4 } + 4);
     with_real!(x.kind(), C => {
         let bytes = staging.as_ref().map_or(0, |staging| staging.bytes::<C>(1));
-        team::split_with_rooms(cpu.threads(), planes, cost, bytes, |planes, room| {
-            // SAFETY: all three are dense, this task alone has these planes, and the room was made for the staging.
-            dispatch!(cpu.level, simd => unsafe {
-                let images = slice::from_raw_parts(x.address().cast::<C>(), x.len());
+        team::split_with_scratch(cpu.threads(), planes, cost, bytes, &|planes, scratch| {
+            // SAFETY: all three are dense, this task alone has these planes, and the scratch was made for the staging.
+            dispatch_floats!(C, cpu.level, simd => unsafe {
+                let images = x.elements::<C>();
                 if let Some(staging) = staging {
-                    staging.pad(room.cast(), Staging::SLACK, C::LOWEST);
+                    staging.pad(scratch.cast(), Staging::SLACK, C::LOWEST);
                 }
                 for plane in planes.clone() {
                     let out = Out { maxima: maxima.address().cast::<C>().add(plane * len), places: places.address().cast::<i64>().add(plane * len) };
                     let image = &images[plane * geometry.input_len()..];
                     match staging {
-                        Some(staging) => by_vectors(simd, staging, image, room.cast(), &out),
+                        Some(staging) => by_vectors(simd, staging, image, scratch.cast(), &out),
                         None => by_windows(&geometry, image, &out, halves.then_some((planes.end - plane) * len)),
                     }
                 }
@@ -53,24 +53,24 @@ pub(super) unsafe fn max_pool(
     })
 }
 
-/// Declines windows that overlap so much that plain sums would drift.
+/// Returns `false` if the windows overlap so much that uncompensated sums would lose accuracy.
 /// # Safety
-/// That of [`ImagePrimitives::max_pool_gradient`](crate::device::primitives::ImagePrimitives::max_pool_gradient).
+/// As for [`ImagePrimitives::max_pool_gradient`](crate::device::primitives::ImagePrimitives::max_pool_gradient).
 pub(super) unsafe fn max_pool_gradient(
     cpu: &Kernels,
     gradient: &Array,
     sliding: Sliding,
     places: &Array,
     images: &Array,
-) -> bool {
+) -> Result<bool> {
     const MAX_TERMS: usize = 32;
     let [down, across] = [0, 1].map(|side| sliding.kernel[side].div_ceil(sliding.stride[side]));
     if down.saturating_mul(across) > MAX_TERMS {
-        return false;
+        return Ok(false);
     }
     let geometry = Geometry::new(sliding, images.dims(), gradient.dims());
     let (pixels, windows) = (geometry.input_len(), geometry.output_len());
-    team::split(cpu.threads(), gradient.len() / windows, 4 * windows + pixels / 2, |planes| {
+    team::split(cpu.threads(), gradient.len() / windows, 4 * windows + pixels / 2, &|planes| {
         with_real!(gradient.kind(), C => for plane in planes {
             // SAFETY: all three are dense, and this task alone has this plane, which is zeroed before it is borrowed.
             let (terms, places, sums) = unsafe {
@@ -85,7 +85,7 @@ pub(super) unsafe fn max_pool_gradient(
             places.iter().zip(terms).for_each(|(&place, &term)| sums[place as usize] += term);
         })
     });
-    true
+    Ok(true)
 }
 
 /// The results of a plane.
@@ -98,7 +98,7 @@ struct Out<C> {
 #[inline(always)]
 fn covered(geometry: &Geometry, side: usize, at: usize) -> Range<usize> {
     let (start, padding) = (at * geometry.stride[side], geometry.origin[side].unsigned_abs());
-    start.saturating_sub(padding)..geometry.input[side].min(start + geometry.kernel[side] - padding)
+    start.saturating_sub(padding)..geometry.input[side].min(start + geometry.kernel_size[side] - padding)
 }
 
 /// # Safety
@@ -108,7 +108,7 @@ unsafe fn by_windows<C: Arith>(geometry: &Geometry, image: &[C], out: &Out<C>, h
     let ([rows, cols], w) = (geometry.output, geometry.input[1]);
     for row in 0..rows {
         let (down, first) = (covered(geometry, 0, row), row * cols);
-        // SAFETY: the contract is this function's own.
+        // SAFETY: the caller upholds the contract.
         let write = |col: usize, found: &[C], at: &[i64]| unsafe {
             out.maxima.add(first + col).copy_from_nonoverlapping(found.as_ptr(), found.len());
             out.places.add(first + col).copy_from_nonoverlapping(at.as_ptr(), at.len());
@@ -116,7 +116,7 @@ unsafe fn by_windows<C: Arith>(geometry: &Geometry, image: &[C], out: &Out<C>, h
         let mut col = 0;
         // A block may run on into the task's later rows, which are then written again.
         while col < cols
-            && halves.is_some_and(|room| first + col + LANES <= room)
+            && halves.is_some_and(|capacity| first + col + LANES <= capacity)
             && let Some((found, at)) = halve_block(image, down.start * w + 2 * col, w)
         {
             write(col, &found, &at);
@@ -144,14 +144,14 @@ unsafe fn by_vectors<S: Simd, C: Real>(simd: S, staging: &Staging, image: &[C], 
         staging.stage(image.as_ptr(), staged);
         for row in 0..rows {
             let (down, top) = (covered(geometry, 0, row), geometry.origin[0] + (row * geometry.stride[0]) as isize);
-            let taps = &staging.taps[(down.start as isize - top) as usize * geometry.kernel[1]..];
+            let taps = &staging.taps[(down.start as isize - top) as usize * geometry.kernel_size[1]..];
             for col in (0..cols).step_by(lanes) {
                 let left =
                     (lane + number(col)) * number(geometry.stride[1]) - number(geometry.origin[1].unsigned_abs());
                 // The padding is never larger, so a window of only `-inf` keeps its first pixel.
-                let (mut max, mut place) =
-                    (splat(simd, C::LOWEST), left.max(splat(simd, C::ZERO)) + number(down.start * w));
-                for (y, taps) in down.clone().zip(taps.chunks(geometry.kernel[1])) {
+                let mut max = splat(simd, C::LOWEST);
+                let mut place = left.max(splat(simd, C::ZERO)) + number(down.start * w);
+                for (y, taps) in down.clone().zip(taps.chunks(geometry.kernel_size[1])) {
                     let mut here = left + number(y * w);
                     for tap in taps {
                         let value = load(simd, staged.add(tap + row * staging.row_step + col));
@@ -159,18 +159,18 @@ unsafe fn by_vectors<S: Simd, C: Real>(simd: S, staging: &Staging, image: &[C], 
                         (max, place, here) = (keeps.select(max, value), keeps.select(place, here), here + C::ONE);
                     }
                 }
-                let (at, room) = (row * cols + col, (rows - row) * cols - col);
-                store_within::<S, C>(max, out.maxima.add(at), room);
+                let (at, capacity) = (row * cols + col, (rows - row) * cols - col);
+                store_within(max, out.maxima.add(at), capacity);
                 // Adding 2^23 or 2^52 leaves a whole number in the low bits.
                 let bits = place + C::from_f64((1u64 << C::FRACTION_BITS) as f64);
                 let whole = |lane: usize| match bytemuck::bytes_of(&bits[lane]) {
                     bytes @ [_, _, _, _] => i64::from(bytemuck::pod_read_unaligned::<u32>(bytes) & 0x7f_ffff),
                     bytes => bytemuck::pod_read_unaligned::<i64>(bytes) & 0x7f_ffff,
                 };
-                if room >= lanes {
+                if capacity >= lanes {
                     (0..lanes).for_each(|lane| out.places.add(at + lane).write(whole(lane)));
                 } else {
-                    (0..room).for_each(|lane| out.places.add(at + lane).write(whole(lane)));
+                    (0..capacity).for_each(|lane| out.places.add(at + lane).write(whole(lane)));
                 }
             }
         }

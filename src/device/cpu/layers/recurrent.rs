@@ -9,7 +9,7 @@ use crate::device::cpu::map::tile::{Extent, LANES, Shared, Tile};
 use crate::device::cpu::memory::Scratch;
 use crate::device::cpu::product::blocked::PRODUCTS_PER_ELEMENT;
 use crate::device::cpu::product::micro::{Micro, ROWS};
-use crate::device::cpu::simd::level::dispatch;
+use crate::device::cpu::simd::level::dispatch_floats;
 use crate::device::cpu::simd::math::{Real, sigmoid, tanh};
 use crate::device::cpu::simd::vector::{LINE, Vector, load, splat, store_within, with_real};
 use crate::device::cpu::{Kernels, team};
@@ -20,7 +20,7 @@ use fearless_simd::{Simd, SimdBase};
 /// The rows of a task.
 const CHUNK: usize = 2 * ROWS;
 
-/// What both passes know of a layer.
+/// The sizes and the packed weight of a layer, for the forward or the backward pass.
 struct Layer<'a> {
     cpu: &'a Kernels,
     micro: Micro,
@@ -55,7 +55,7 @@ impl Task {
 impl<'a> Layer<'a> {
     /// `oriented` turns the square of one gate so that its rows are the terms of the product.
     /// # Safety
-    /// That of [`RecurrentKernels`].
+    /// As for [`RecurrentKernels`].
     unsafe fn new(
         cpu: &'a Kernels,
         cell: Cell,
@@ -71,7 +71,7 @@ impl<'a> Layer<'a> {
         let layer = Self { cpu, micro, cell, steps, rows, hidden, packed, padding };
         // SAFETY: each task writes the panels of its own blocks.
         let shared = unsafe { Shared::new(&layer) };
-        team::split(cpu.threads(), blocks, cell.gates() * hidden * micro.width, |blocks| {
+        team::split(cpu.threads(), blocks, cell.gates() * hidden * micro.width, &|blocks| {
             for (block, gate) in blocks.flat_map(|block| (0..cell.gates()).map(move |gate| (block, gate))) {
                 let (panel, unit) = (shared.get().panel(block, gate), block * micro.width);
                 let square = oriented(Tile::matrix(weight, 0).from(gate * hidden, 0));
@@ -106,14 +106,14 @@ impl<'a> Layer<'a> {
     /// Runs the tasks of one step.
     /// # Safety
     /// No task writes what another reads or writes.
-    unsafe fn each_task(&self, work: impl Fn(Task)) -> Result<()> {
+    unsafe fn each_task(&self, work: &dyn Fn(Task)) -> Result<()> {
         let Self { rows, hidden, micro: Micro { width, kind, .. }, .. } = *self;
         let (chunks, gates) = (rows.div_ceil(CHUNK), self.cell.gates());
         let cost = CHUNK.min(rows).max(ROWS) * width * gates * (hidden / PRODUCTS_PER_ELEMENT + 4);
-        let (tasks, room) = (hidden.div_ceil(width) * chunks, CHUNK * gates * width * kind.size());
-        // SAFETY: the contract is this method's own.
+        let (tasks, bytes) = (hidden.div_ceil(width) * chunks, CHUNK * gates * width * kind.size());
+        // SAFETY: the caller upholds the contract.
         let work = unsafe { Shared::new(work) };
-        team::split_with_rooms(self.cpu.threads(), tasks, cost, room, |tasks, room| {
+        team::split_with_scratch(self.cpu.threads(), tasks, cost, bytes, &|tasks, scratch| {
             for (block, row) in tasks.map(|task| (task / chunks, task % chunks * CHUNK)) {
                 let extent = Extent { rows: CHUNK.min(rows - row), cols: width.min(hidden - block * width) };
                 work.get()(Task {
@@ -121,7 +121,7 @@ impl<'a> Layer<'a> {
                     row,
                     unit: block * width,
                     extent,
-                    sums: Tile::dense(room, kind, gates * width),
+                    sums: Tile::dense(scratch, kind, gates * width),
                 });
             }
         })
@@ -133,7 +133,7 @@ impl<'a> Layer<'a> {
     unsafe fn multiply(&self, task: Task, left: Tile, gate: usize, terms: usize, out: Tile) {
         let extent = Extent { cols: task.extent.cols.next_multiple_of(self.micro.lanes), ..task.extent };
         let panels = self.micro.unpacked(self.panel(task.block, gate), extent.cols);
-        // SAFETY: the contract is this method's own, and both the panels and the sums have whole vectors.
+        // SAFETY: the caller upholds the contract, and both the panels and the sums have whole vectors.
         unsafe { self.micro.multiply(left.from(task.row, 0), panels, out, None, extent, terms) }
     }
 }
@@ -153,7 +153,7 @@ impl<S: Simd> Units<S> {
     #[inline(always)]
     unsafe fn load<C: Real>(self, tile: Tile, offset: usize) -> Vector<S, C> {
         let from = tile.at::<C>(self.row, 0).wrapping_add(self.col + offset);
-        // SAFETY: the contract is this method's own, and no vector has more than `LANES` lanes.
+        // SAFETY: the caller upholds the contract, and no vector has more than `LANES` lanes.
         unsafe {
             if self.len >= Vector::<S, C>::LEN {
                 return load(self.simd, from);
@@ -168,8 +168,8 @@ impl<S: Simd> Units<S> {
     /// `tile` has type `C`, and these units are ours to write `offset` columns on.
     #[inline(always)]
     unsafe fn store<C: Real>(self, vector: Vector<S, C>, tile: Tile, offset: usize) {
-        // SAFETY: the contract is this method's own.
-        unsafe { store_within::<S, C>(vector, tile.at::<C>(self.row, 0).wrapping_add(self.col + offset), self.len) }
+        // SAFETY: the caller upholds the contract.
+        unsafe { store_within(vector, tile.at::<C>(self.row, 0).wrapping_add(self.col + offset), self.len) }
     }
 }
 
@@ -187,7 +187,7 @@ macro_rules! for_units {
 
 /// One task of one step of the forward pass.
 /// # Safety
-/// That of [`RecurrentKernels::unroll`], for type `C`. The earlier steps have run.
+/// As for [`RecurrentKernels::unroll`], for type `C`. The earlier steps have run.
 #[inline(always)]
 unsafe fn advance<S: Simd, C: Real>(
     simd: S,
@@ -257,7 +257,7 @@ struct Gradients<'a> {
 /// One task of the backward pass. It finds the gradient of the `h` that step `next` read, and takes it through the
 /// gates of the step before, if there is one.
 /// # Safety
-/// That of [`RecurrentKernels::unroll_gradients`], for type `C`. The calls with a larger `next` have run.
+/// As for [`RecurrentKernels::unroll_gradients`], for type `C`. The calls with a larger `next` have run.
 #[inline(always)]
 unsafe fn go_back<S: Simd, C: Real>(simd: S, layer: &Layer, task: Task, next: usize, all: Gradients) {
     let (Layer { hidden, cell, .. }, Gradients { saved, shares, .. }) = (layer, all);
@@ -266,7 +266,7 @@ unsafe fn go_back<S: Simd, C: Real>(simd: S, layer: &Layer, task: Task, next: us
         [&saved.gates, all.of_outputs, &shares.from_inputs, &shares.from_hidden, &saved.hidden, &saved.cells]
             .map(|array| task.of(array, step));
     let (new_c, carried) = (task.of(&saved.cells, step + 1), task.of(&shares.carried, 0));
-    // An LSTM's `carried` is taken by `c`, so through padding the gradient of its `h` waits where it will end up.
+    // An LSTM uses `carried` for the gradient of `c`, so over padded steps that of `h` is kept in `first_h`.
     let (first_h, is_gru) = (task.of(&shares.first_h, 0), *cell == Cell::Gru);
     let carried_h = if is_gru { carried } else { first_h };
     // SAFETY: each tile is the task's own part of an array with these sizes. Step `next` is complete, and only read.
@@ -326,12 +326,12 @@ unsafe fn go_back<S: Simd, C: Real>(simd: S, layer: &Layer, task: Task, next: us
 impl RecurrentKernels for Kernels {
     unsafe fn unroll(&self, cell: Cell, weight: &Array, bias: Option<&Array>, unrolled: &Unrolled) -> Result<()> {
         let bias = bias.map(|bias| Tile { address: bias.address(), kind: bias.kind(), row: 0, col: 1 });
-        // SAFETY: the contract is this method's own. The steps run in order, and a task writes only its own units.
+        // SAFETY: the caller upholds the contract. The steps run in order, and a task writes only its own units.
         unsafe {
             let layer = &Layer::new(self, cell, weight, unrolled, Tile::transposed)?;
             (0..layer.steps).try_for_each(|step| {
-                layer.each_task(|task| {
-                    with_real!(weight.kind(), C => dispatch!(self.level, simd => advance::<_, C>(simd, layer, task, step, bias, unrolled)))
+                layer.each_task(&|task| {
+                    with_real!(weight.kind(), C => dispatch_floats!(C, self.level, simd => advance::<_, C>(simd, layer, task, step, bias, unrolled)))
                 })
             })
         }
@@ -346,12 +346,12 @@ impl RecurrentKernels for Kernels {
         shares: &UnrolledGradients,
     ) -> Result<()> {
         let all = Gradients { saved, of_outputs, shares };
-        // SAFETY: the contract is this method's own. The steps run in reverse, and a task writes only its own units.
+        // SAFETY: the caller upholds the contract. The steps run in reverse, and a task writes only its own units.
         unsafe {
             let layer = &Layer::new(self, cell, weight, saved, |square| square)?;
             (0..=layer.steps).rev().try_for_each(|next| {
-                layer.each_task(|task| {
-                    with_real!(weight.kind(), C => dispatch!(self.level, simd => go_back::<_, C>(simd, layer, task, next, all)))
+                layer.each_task(&|task| {
+                    with_real!(weight.kind(), C => dispatch_floats!(C, self.level, simd => go_back::<_, C>(simd, layer, task, next, all)))
                 })
             })
         }

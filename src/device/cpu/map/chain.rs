@@ -1,4 +1,4 @@
-//! A formula of plain arithmetic, run on a few vectors at a time that stay in the processor's registers. A kernel for
+//! A formula of plain arithmetic, run on a few vectors at a time that stay in SIMD registers. A kernel for
 //! each instruction stores and loads every result, and fetches from one array at a time. Each step still rounds, so the
 //! bits are the same.
 use super::tile::{Extent, Tile};
@@ -18,7 +18,7 @@ pub(super) const BLOCK_BYTES: usize = VECTORS * LINE;
 const FEW_STEPS: usize = 6;
 /// The kernels do two instructions in one loop as it is.
 const FEWEST_INSTRUCTIONS: usize = 3;
-const MAX_REGISTERS: usize = 16;
+const MAX_TEMPORARIES: usize = 16;
 
 /// What a step does to the running value `x`, with its operand `y`.
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ enum Action {
     Neg,
 }
 
-/// Each step's action, and the slot of its operand.
+/// Each step's action, and the register of its operand.
 pub(super) struct Chain<'a> {
     level: Level,
     kind: Kind,
@@ -57,12 +57,12 @@ struct Placed {
 }
 
 #[repr(align(64))]
-struct Temporaries(#[expect(dead_code, reason = "it is reached by address")] [u8; MAX_REGISTERS * BLOCK_BYTES]);
+struct Temporaries(#[expect(dead_code, reason = "it is reached by address")] [u8; MAX_TEMPORARIES * BLOCK_BYTES]);
 
 impl<'a> Chain<'a> {
     /// `None` unless the program is plain arithmetic on floats, and long enough to gain.
     pub(super) fn new(level: Level, program: &'a Program, kind: Kind) -> Option<Self> {
-        let suits = program.instructions.len() >= FEWEST_INSTRUCTIONS && program.registers <= MAX_REGISTERS;
+        let suits = program.instructions.len() >= FEWEST_INSTRUCTIONS && program.temporaries <= MAX_TEMPORARIES;
         if !suits || !matches!(kind, Kind::F32 | Kind::F64) {
             return None;
         }
@@ -96,50 +96,53 @@ impl<'a> Chain<'a> {
     /// Computes the outputs over `extent`, and returns how many columns it did. Less than a block is left
     /// of a row that is shorter than one, or in which an output overwrites an input.
     /// # Safety
-    /// `slot` gives the tile of each output and of each input and constant that is read. It has this type, and contiguous
-    /// rows, or else a column stride of 0 and is no output. An output is ours to write, and
-    /// is exactly an input or apart from it.
-    pub(super) unsafe fn run(&self, extent: Extent, slot: impl Fn(usize) -> Tile) -> usize {
+    /// `register` gives the tile of each output and of each input and constant that is read. It has this type, and
+    /// contiguous rows, or else a column stride of 0 and is no output. An output is ours to write, and is exactly an
+    /// input or apart from it.
+    pub(super) unsafe fn run(&self, extent: Extent, register: impl Fn(usize) -> Tile) -> usize {
         if extent.cols * self.kind.size() < BLOCK_BYTES {
             return 0;
         }
-        let (first_register, mut temporaries) =
-            (self.program.first_register(), std::mem::MaybeUninit::<Temporaries>::uninit());
+        let first_temporary = self.program.first_temporary();
+        let mut temporaries = std::mem::MaybeUninit::<Temporaries>::uninit();
         let temporaries = temporaries.as_mut_ptr().cast::<u8>();
         // This runs for each task, so it is a plain loop: `collect` would pass every step through memory.
         let mut steps = SmallVec::<[_; 32]>::new();
         for &(action, at) in &self.steps {
-            if at >= first_register && !self.program.outputs.contains(&at) {
-                let address = temporaries.wrapping_add((at - first_register) * BLOCK_BYTES);
+            if at >= first_temporary && !self.program.outputs.contains(&at) {
+                let address = temporaries.wrapping_add((at - first_temporary) * BLOCK_BYTES);
                 steps.push(Placed { action, is_uniform: false, moves: 0, address, row_bytes: 0 });
                 continue;
             }
-            let Tile { address, row, col, .. } = slot(at);
+            let Tile { address, row, col, .. } = register(at);
             let (moves, row_bytes) = (if col == 0 { 0 } else { usize::MAX }, row * self.kind.size() as isize);
             steps.push(Placed { action, is_uniform: col == 0, moves, address, row_bytes });
         }
         let is_read_from = |address| {
-            self.steps.iter().zip(&steps).any(|(&(_, at), step)| at < first_register && step.address == address)
+            self.steps.iter().zip(&steps).any(|(&(_, at), step)| at < first_temporary && step.address == address)
         };
-        let in_place =
-            self.program.outputs.iter().any(|&output| output >= first_register && is_read_from(slot(output).address));
-        // SAFETY: the contract is this method's own, and each temporary has a block.
+        let in_place = self
+            .program
+            .outputs
+            .iter()
+            .any(|&output| output >= first_temporary && is_read_from(register(output).address));
+        // SAFETY: the caller upholds the contract, and each temporary has a block.
         unsafe { run_placed(self.level, self.kind, &mut steps, extent, in_place) }
     }
 }
 
 /// # Safety
-/// That of [`Chain::run`], for the operands of these steps, with rows of a block or more.
+/// As for [`Chain::run`], for the operands of these steps, with rows of a block or more.
 unsafe fn run_placed(level: Level, kind: Kind, steps: &mut [Placed], extent: Extent, in_place: bool) -> usize {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     with_real!(kind, C => dispatch!(level, simd => unsafe { run_at_level::<_, C>(simd, steps, extent, in_place) }))
 }
 
 /// # Safety
-/// That of [`run_placed`].
+/// As for [`run_placed`].
 #[inline(always)]
 unsafe fn run_at_level<S: Simd, C: Real>(simd: S, steps: &mut [Placed], extent: Extent, in_place: bool) -> usize {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     unsafe {
         if const { size_of::<Vector<S, C>>() == LINE } && steps.len() <= FEW_STEPS {
             run_rows::<S, C, 4>(simd, steps, extent, in_place)
@@ -150,7 +153,7 @@ unsafe fn run_at_level<S: Simd, C: Real>(simd: S, steps: &mut [Placed], extent: 
 }
 
 /// # Safety
-/// That of [`run_placed`].
+/// As for [`run_placed`].
 #[inline(always)]
 unsafe fn run_rows<S: Simd, C: Real, const V: usize>(
     simd: S,
@@ -174,7 +177,7 @@ unsafe fn run_rows<S: Simd, C: Real, const V: usize>(
 /// # Safety
 /// Each operand that moves has a block at `col`, each temporary has one, and each number is readable.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
+#[expect(clippy::needless_range_loop, reason = "these loops are unrolled into temporaries")]
 unsafe fn run_block<S: Simd, C: Real, const V: usize>(simd: S, steps: &[Placed], col: usize) {
     let (mut values, lanes) = ([splat::<S, C>(simd, C::ZERO); V], Vector::<S, C>::LEN);
     for step in steps {
@@ -201,7 +204,7 @@ unsafe fn run_block<S: Simd, C: Real, const V: usize>(simd: S, steps: &[Placed],
                 }
             };
         }
-        // SAFETY: the contract is this function's own.
+        // SAFETY: the caller upholds the contract.
         unsafe {
             match step.action {
                 Action::Add => each!(|x, y| x + y),

@@ -1,4 +1,4 @@
-//! Moving a tile between element types.
+//! Converts a tile between element types.
 use super::copy::copy;
 use super::tile::{Extent, Tile};
 use crate::device::cpu::simd::level::dispatch;
@@ -9,10 +9,11 @@ use fearless_simd::Level;
 /// Copies a tile to any layout and element type.
 /// # Safety
 /// `from` is readable and `to` writable over `extent`, and they do not overlap. If their types differ, each of
-/// `staging` has room for the extent in either type.
+/// `staging` has space for the extent in either type.
 pub(super) unsafe fn transfer(level: Level, from: Tile, to: Tile, extent: Extent, staging: [*mut u8; 2]) {
     let convertible = |tile: &Tile| tile.is_dense(extent) || (tile.col == 1 && extent.cols >= 16);
-    let staged = |tile: Tile, room| if convertible(&tile) { tile } else { Tile::dense(room, tile.kind, extent.cols) };
+    let staged =
+        |tile: Tile, scratch| if convertible(&tile) { tile } else { Tile::dense(scratch, tile.kind, extent.cols) };
     // SAFETY: each step covers the extent, of the caller's tiles or of the staging that it vouches for.
     unsafe {
         if from.kind == to.kind {
@@ -36,8 +37,8 @@ pub(super) unsafe fn transfer(level: Level, from: Tile, to: Tile, extent: Extent
 /// `from` is readable and `to` writable over `extent`, and they do not overlap.
 pub(crate) unsafe fn fetch(level: Level, from: Tile, to: Tile, extent: Extent) {
     const SIDE: usize = 32;
-    let mut rooms = std::mem::MaybeUninit::<[[u64; SIDE * SIDE]; 2]>::uninit();
-    let staging = [0, 1].map(|i| rooms.as_mut_ptr().cast::<[u64; SIDE * SIDE]>().wrapping_add(i).cast());
+    let mut scratch = std::mem::MaybeUninit::<[[u64; SIDE * SIDE]; 2]>::uninit();
+    let staging = [0, 1].map(|i| scratch.as_mut_ptr().cast::<[u64; SIDE * SIDE]>().wrapping_add(i).cast());
     // SAFETY: the first case uses no staging, and in the second each square fits it.
     unsafe {
         if from.kind == to.kind || (from.col == 1 && to.col == 1 && extent.cols >= 16) {
@@ -77,7 +78,7 @@ fn converter(level: Level, from: Kind, to: Kind) -> Converter {
 }
 
 /// # Safety
-/// `from` holds `len` elements of type `From`, `to` has room for as many of type `To`, and they do not overlap.
+/// `from` holds `len` elements of type `From`, `to` has space for as many of type `To`, and they do not overlap.
 #[inline(always)]
 unsafe fn run<From: Cast, To: Cast>(_: Level, from: *const u8, to: *mut u8, len: usize) {
     for i in 0..len {
@@ -87,9 +88,9 @@ unsafe fn run<From: Cast, To: Cast>(_: Level, from: *const u8, to: *mut u8, len:
 }
 
 /// # Safety
-/// That of [`run`].
+/// As for [`run`].
 unsafe fn vector_run<From: Cast, To: Cast>(level: Level, from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     dispatch!(level, _simd => unsafe { run::<From, To>(level, from, to, len) });
 }
 
@@ -100,7 +101,7 @@ mod x86 {
     use std::arch::x86_64::*;
 
     /// # Safety
-    /// That of [`run`] from `f16` to `f32`, on a processor with AVX2 and F16C.
+    /// As for [`run`] from `f16` to `f32`, on a processor with AVX2 and F16C.
     #[target_feature(enable = "avx2,f16c")]
     pub(super) unsafe fn widen_f16(level: Level, from: *const u8, to: *mut u8, len: usize) {
         let whole = len / 8 * 8;
@@ -114,7 +115,7 @@ mod x86 {
     }
 
     /// # Safety
-    /// That of [`run`] from `f32` to `f16`, on a processor with AVX2 and F16C.
+    /// As for [`run`] from `f32` to `f16`, on a processor with AVX2 and F16C.
     #[target_feature(enable = "avx2,f16c")]
     pub(super) unsafe fn narrow_f16(level: Level, from: *const u8, to: *mut u8, len: usize) {
         let whole = len / 8 * 8;

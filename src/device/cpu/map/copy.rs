@@ -1,4 +1,4 @@
-//! Moving a tile between layouts.
+//! Copies a tile between layouts.
 use super::tile::{Extent, Tile};
 use super::transpose::transpose;
 use crate::device::cpu::simd::arith::with_width;
@@ -18,7 +18,7 @@ pub(crate) unsafe fn copy(level: Level, from: Tile, to: Tile, extent: Extent) {
 }
 
 /// # Safety
-/// That of [`copy`], and `W` is as wide as an element.
+/// As for [`copy`], and `W` is as wide as an element.
 unsafe fn copy_words<W: Copy>(level: Level, from: Tile, to: Tile, extent: Extent) {
     let Extent { rows, cols } =
         if from.is_dense(extent) && to.is_dense(extent) { Extent::row(extent.len()) } else { extent };
@@ -49,7 +49,7 @@ unsafe fn copy_words<W: Copy>(level: Level, from: Tile, to: Tile, extent: Extent
 
 /// Rows of a few cache lines, which lie too far apart for the processor to fetch them ahead by itself.
 /// # Safety
-/// That of [`copy`], with strides and columns in bytes, and contiguous rows of one to four lines.
+/// As for [`copy`], with strides and columns in bytes, and contiguous rows of one to four lines.
 unsafe fn copy_panel(level: Level, from: Tile, to: Tile, Extent { rows, cols }: Extent) {
     const AHEAD: usize = 8;
     let lines = [0, LINE, 2 * LINE, 3 * LINE].map(|at| at.min(cols - LINE));
@@ -80,7 +80,7 @@ unsafe fn copy_short(from: *const u8, to: *mut u8, bytes: usize) {
 }
 
 /// # Safety
-/// That of [`copy_words`].
+/// As for [`copy_words`].
 unsafe fn copy_each<W: Copy>(from: Tile, to: Tile, Extent { rows, cols }: Extent) {
     // SAFETY: both loops below stay within the extent.
     let copy = |r, c| unsafe { to.at::<W>(r, c).write(from.at::<W>(r, c).read()) };

@@ -1,5 +1,5 @@
-//! Applying a formula to a part of a product's result, while the thread that summed it has it in the cache. It runs the
-//! kernels that a map would, and so gives the same bits.
+//! A matmul's epilogue: applies a formula, such as an activation, to each block of the result while it is in the cache.
+//! It runs the kernels that a map would, and so gives the same bits.
 use super::copy::copy;
 use super::kernels::{self, Call, Table};
 use super::tile::{Block, Extent, LANES, Tile};
@@ -10,29 +10,31 @@ use crate::dtype::{Kind, Number};
 use fearless_simd::Level;
 use std::mem::MaybeUninit;
 
-const MAX_SLOTS: usize = 24;
-/// The bytes of one piece of one slot. Those that a formula uses should stay in the first-level cache.
-const ROOM: usize = 4 << 10;
+const MAX_REGISTERS: usize = 24;
+/// The bytes of one piece of one register. Those that a formula uses should stay in the first-level cache.
+const PIECE_BYTES: usize = 4 << 10;
 
 #[repr(align(64))]
-struct Rooms(#[expect(dead_code, reason = "it is reached by address")] [u8; MAX_SLOTS * ROOM]);
+struct Buffers(#[expect(dead_code, reason = "it is reached by address")] [u8; MAX_REGISTERS * PIECE_BYTES]);
 
 pub(crate) struct Finisher<'a> {
     level: Level,
     table: &'a Table,
     epilogue: Epilogue<'a>,
     /// For each input and constant that is a number, a block of it.
-    numbers: [Block; MAX_SLOTS],
+    numbers: [Block; MAX_REGISTERS],
 }
 
 impl<'a> Finisher<'a> {
     /// `None` if the formula is too large.
     pub(crate) fn new(cpu: &'a Kernels, epilogue: Epilogue<'a>, kind: Kind) -> Option<Self> {
         let program = epilogue.program;
-        if program.first_register() + program.registers > MAX_SLOTS || program.outputs[0] < program.first_register() {
+        if program.first_temporary() + program.temporaries > MAX_REGISTERS
+            || program.outputs[0] < program.first_temporary()
+        {
             return None;
         }
-        let mut numbers = [Block::default(); MAX_SLOTS];
+        let mut numbers = [Block::default(); MAX_REGISTERS];
         let constants = program.constants.iter().map(|&constant| Source::Number(Number::Float(constant)));
         for (block, source) in numbers.iter_mut().zip(epilogue.inputs.iter().copied().chain(constants)) {
             if let Source::Number(number) = source {
@@ -58,49 +60,57 @@ impl<'a> Finisher<'a> {
         }
         operands[self.epilogue.sums] = along_memory(sums);
 
-        let elements = ROOM / sums.kind.size();
+        let elements = PIECE_BYTES / sums.kind.size();
         let cols = extent.cols.div_ceil(extent.cols.div_ceil(elements)).next_multiple_of(LANES);
         let rows = elements / cols;
         for row in (0..extent.rows).step_by(rows) {
             for col in (0..extent.cols).step_by(cols) {
                 let piece = Extent { rows: rows.min(extent.rows - row), cols: cols.min(extent.cols - col) };
-                // SAFETY: the piece lies within the part, and fits a room even with its rows made whole blocks.
+                // SAFETY: the piece lies within the part, and fits a scratch buffer even with its rows made whole
+                // blocks.
                 unsafe { self.finish_piece(&operands, [row, col], piece) };
             }
         }
     }
 
     /// # Safety
-    /// The operands have the `piece` at `[row, col]`, and the sums have contiguous rows. A room holds it in whole blocks.
-    unsafe fn finish_piece(&self, operands: &[Tile; MAX_SLOTS], [row, col]: [usize; 2], piece: Extent) {
+    /// The operands have the `piece` at `[row, col]`, and the sums have contiguous rows. A scratch buffer holds it in
+    /// whole blocks.
+    unsafe fn finish_piece(&self, operands: &[Tile; MAX_REGISTERS], [row, col]: [usize; 2], piece: Extent) {
         let Epilogue { program, inputs, sums } = self.epilogue;
-        let (mut rooms, kind, mut slots) = (MaybeUninit::<Rooms>::uninit(), operands[sums].kind, *operands);
-        let rooms = rooms.as_mut_ptr().cast::<u8>();
-        let room = |slot: usize, cols| Tile::dense(rooms.wrapping_add(slot * ROOM), kind, cols);
+        let (mut buffers, kind, mut registers) = (MaybeUninit::<Buffers>::uninit(), operands[sums].kind, *operands);
+        let buffers = buffers.as_mut_ptr().cast::<u8>();
+        let buffer = |register: usize, cols| Tile::dense(buffers.wrapping_add(register * PIECE_BYTES), kind, cols);
         let width = piece.cols.next_multiple_of(LANES);
-        for slot in (0..inputs.len()).filter(|&slot| slot == sums || matches!(inputs[slot], Source::Array(_))) {
-            let given = operands[slot].from(row, col);
+        for register in
+            (0..inputs.len()).filter(|&register| register == sums || matches!(inputs[register], Source::Array(_)))
+        {
+            let given = operands[register].from(row, col);
             // A kernel reads a row whole, or else one block of a number that stands for it.
             let (staged, cols) = match given.col {
                 1 => {
-                    slots[slot] = given;
+                    registers[register] = given;
                     continue;
                 }
-                0 => (Tile { col: 0, ..room(slot, LANES) }, LANES),
-                _ => (room(slot, width), piece.cols),
+                0 => (Tile { col: 0, ..buffer(register, LANES) }, LANES),
+                _ => (buffer(register, width), piece.cols),
             };
-            // SAFETY: it reaches no element outside the piece, and fits the room.
+            // SAFETY: it reaches no element outside the piece, and fits the scratch.
             unsafe { copy(self.level, given, Tile { col: 1, ..staged }, Extent { cols, ..piece }) };
-            slots[slot] = staged;
+            registers[register] = staged;
         }
-        (program.first_register()..).take(program.registers).for_each(|slot| slots[slot] = room(slot, width));
-        slots[program.outputs[0]] = slots[sums];
+        (program.first_temporary()..)
+            .take(program.temporaries)
+            .for_each(|register| registers[register] = buffer(register, width));
+        registers[program.outputs[0]] = registers[sums];
 
         let mut instructions = &program.instructions[..];
         while let Some(Call { kernel, args, result }) = self.table.next_call(kind, &mut instructions) {
-            // SAFETY: each slot is a piece of an operand, a room, or blocks of numbers. Only the last instruction writes
-            // the sums.
-            unsafe { kernels::apply_to_rows(kernel, args.map(|slot| &slots[slot]), &slots[result], piece) };
+            // SAFETY: each register is a piece of an operand, a scratch buffer, or blocks of numbers. Only the last
+            // instruction writes the sums.
+            unsafe {
+                kernels::apply_to_rows(kernel, args.map(|register| &registers[register]), &registers[result], piece)
+            };
         }
     }
 }

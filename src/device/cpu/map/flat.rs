@@ -1,5 +1,5 @@
-//! Running a program whose operands are each one run of memory, or one number. That is the common case, and it needs
-//! no plan: at a few elements planning is most of the cost, and in a long formula it delays every tile.
+//! The fast path of a map, for operands that are all contiguous or scalar. It skips the planning of `tiled`, which on a
+//! small tensor would be most of the cost. A "run" here is a contiguous operand.
 use super::chain::Chain;
 use super::copy::{STREAM_FROM_BYTES, copy, finish_streaming, stream};
 use super::kernels::{self, Call, Table};
@@ -14,23 +14,24 @@ use crate::dtype::{Kind, Number, with_kind};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-const MAX_SLOTS: usize = 32;
+const MAX_REGISTERS: usize = 32;
 /// The temporaries of a formula share this much of the first-level cache.
-const REGISTER_BYTES: usize = 16 << 10;
+const TEMPORARY_BYTES: usize = 16 << 10;
 /// Short enough that the processor keeps fetching one instruction's operands while it runs the others.
 const CHUNK_BYTES: usize = 4 << 10;
 
-type Addresses = [MaybeUninit<*mut u8>; MAX_SLOTS];
+type Addresses = [MaybeUninit<*mut u8>; MAX_REGISTERS];
 
 #[repr(align(64))]
-struct Registers(#[expect(dead_code, reason = "it is reached by address")] [u8; REGISTER_BYTES]);
+struct Temporaries(#[expect(dead_code, reason = "it is reached by address")] [u8; TEMPORARY_BYTES]);
 
 struct Job<'a> {
     table: &'a Table,
     map: &'a Map<'a>,
     kind: Kind,
-    /// The first element of each slot in `runs`, or the block of each slot in `uniform`. Others are temporaries.
-    slots: &'a Addresses,
+    /// The address of each register whose bit is set in `runs` (a contiguous array) or in `uniform` (a block that
+    /// repeats one number). The other registers are temporaries.
+    registers: &'a Addresses,
     runs: u32,
     uniform: u32,
     streams: bool,
@@ -38,16 +39,16 @@ struct Job<'a> {
 
 /// Runs the map if its operands are flat, and returns whether they were.
 /// # Safety
-/// That of [`Primitives::map`](crate::device::primitives::Primitives::map).
+/// As for [`Primitives::map`](crate::device::primitives::Primitives::map).
 #[inline(always)]
 pub(crate) unsafe fn run(cpu: &Kernels, map: &Map) -> bool {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     unsafe { run_one_instruction(cpu, map).is_some() || run_any(cpu, map) }
 }
 
-/// One kernel on arrays, with too little work to share. It is the commonest map, and needs no slots or registers.
+/// Runs a single instruction on arrays too small for threads. This is the commonest map, and it needs no setup.
 /// # Safety
-/// That of [`run`].
+/// As for [`run`].
 #[inline(always)]
 unsafe fn run_one_instruction(cpu: &Kernels, map: &Map) -> Option<()> {
     let ([instruction], [out], len) = (&map.program.instructions[..], map.outputs, map.len) else { return None };
@@ -57,8 +58,8 @@ unsafe fn run_one_instruction(cpu: &Kernels, map: &Map) -> Option<()> {
         return None;
     }
     let mut args = [std::ptr::null(); 3];
-    for (address, &slot) in args.iter_mut().zip(&instruction.args) {
-        let Some(Source::Array(array)) = map.inputs.get(slot) else { return None };
+    for (address, &register) in args.iter_mut().zip(&instruction.args) {
+        let Some(Source::Array(array)) = map.inputs.get(register) else { return None };
         *address = run(array)?.cast_const();
     }
     let (kernel, out) = (cpu.table.get(kind, instruction.prim)?, run(out)?);
@@ -68,64 +69,62 @@ unsafe fn run_one_instruction(cpu: &Kernels, map: &Map) -> Option<()> {
 }
 
 /// # Safety
-/// That of [`run`].
+/// As for [`run`].
 #[inline(never)]
 unsafe fn run_any(cpu: &Kernels, map: &Map) -> bool {
     let (program, len, kind) = (map.program, map.len, map.outputs[0].kind());
-    let first_register = program.first_register();
+    let first_temporary = program.first_temporary();
     // A half type has kernels for single instructions on arrays, which need no wider type between them.
     let half = kind != map.compute;
     let has_kernel =
         || matches!(program.instructions[..], [instruction] if cpu.table.get(kind, instruction.prim).is_some());
-    if first_register + program.registers > MAX_SLOTS
+    if first_temporary + program.temporaries > MAX_REGISTERS
         || (half && !(kind.is_float() && kind.compute() == map.compute && has_kernel()))
     {
         return false;
     }
     let is_run = |array: &Array| array.kind() == kind && array.len() == len && array.is_dense();
-    let mut slots: Addresses = [MaybeUninit::uninit(); MAX_SLOTS];
-    let mut blocks = MaybeUninit::<[Block; MAX_SLOTS]>::uninit();
+    let mut registers: Addresses = [MaybeUninit::uninit(); MAX_REGISTERS];
+    let mut blocks = MaybeUninit::<[Block; MAX_REGISTERS]>::uninit();
     let (mut runs, mut uniform) = (0u32, 0u32);
-    for (slot, address) in slots.iter_mut().enumerate().take(first_register) {
-        let number = match map.inputs.get(slot) {
+    for (register, address) in registers.iter_mut().enumerate().take(first_temporary) {
+        let number = match map.inputs.get(register) {
             Some(Source::Array(array)) if is_run(array) => {
                 address.write(array.address());
-                runs |= 1 << slot;
+                runs |= 1 << register;
                 continue;
             }
-            Some(_) if !program.reads_input(slot) => continue,
+            Some(_) if !program.reads_input(register) => continue,
             _ if half => return false,
             // SAFETY: no operand is empty.
             Some(Source::Array(array)) if let Some(number) = unsafe { only_number(array) } => number,
             Some(Source::Array(_)) => return false,
             Some(&Source::Number(number)) => number,
-            None => Number::Float(program.constants[slot - program.inputs]),
+            None => Number::Float(program.constants[register - program.inputs]),
         };
-        // SAFETY: there is a block per slot.
-        unsafe { fill_block(*address.write(blocks.as_mut_ptr().cast::<Block>().add(slot).cast()), number, kind) };
-        uniform |= 1 << slot;
+        // SAFETY: there is a block per register.
+        unsafe { fill_block(*address.write(blocks.as_mut_ptr().cast::<Block>().add(register).cast()), number, kind) };
+        uniform |= 1 << register;
     }
-    if let ([], &[slot]) = (&program.instructions[..], &program.outputs[..]) {
-        // SAFETY: with no instructions the output is an input or a constant, whose slot is set and has `len` elements.
-        return unsafe {
-            copy_or_sum(
-                cpu,
-                map,
-                Tile { address: slots[slot].assume_init(), kind, row: 0, col: (runs >> slot & 1) as isize },
-            )
-        };
+    if let ([], &[register]) = (&program.instructions[..], &program.outputs[..]) {
+        // SAFETY: with no instructions the output is an input or a constant, whose register is set and has `len`
+        // elements.
+        let address = unsafe { registers[register].assume_init() };
+        let values = Tile { address, kind, row: 0, col: (runs >> register & 1) as isize };
+        // SAFETY: as above.
+        return unsafe { copy_or_sum(cpu, map, values) };
     }
-    for (out, &slot) in map.outputs.iter().zip(&program.outputs) {
-        if !is_run(out) || slot < first_register || runs >> slot & 1 == 1 {
+    for (out, &register) in map.outputs.iter().zip(&program.outputs) {
+        if !is_run(out) || register < first_temporary || runs >> register & 1 == 1 {
             return false;
         }
-        slots[slot].write(out.address());
-        runs |= 1 << slot;
+        registers[register].write(out.address());
+        runs |= 1 << register;
     }
-    let job = Job { table: cpu.table, map, kind, slots: &slots, runs, uniform, streams: false };
-    // SAFETY: every slot in `runs` has `len` elements.
+    let job = Job { table: cpu.table, map, kind, registers: &registers, runs, uniform, streams: false };
+    // SAFETY: every register in `runs` has `len` elements.
     unsafe {
-        if len.saturating_mul(8 * program.registers) <= REGISTER_BYTES / 2
+        if len.saturating_mul(8 * program.temporaries) <= TEMPORARY_BYTES / 2
             || (program.instructions.len() == 1 && len < team::GRAIN / 4)
         {
             job.run_at_once(len);
@@ -147,7 +146,7 @@ unsafe fn only_number(array: &Array) -> Option<Number> {
 
 /// Runs a program of no instructions, which is a copy or a sum, if it has few elements. Returns whether it did.
 /// # Safety
-/// That of [`run`], and `values` is `map.len` readable elements of the output's type.
+/// As for [`run`], and `values` is `map.len` readable elements of the output's type.
 unsafe fn copy_or_sum(cpu: &Kernels, map: &Map, values: Tile) -> bool {
     let (out, len) = (&map.outputs[0], map.len);
     let to = Tile::dense(out.address(), out.kind(), len);
@@ -168,9 +167,9 @@ unsafe fn copy_or_sum(cpu: &Kernels, map: &Map, values: Tile) -> bool {
 }
 
 impl Job<'_> {
-    /// Runs each instruction on `len` elements, from the address that `at` gives for each slot.
+    /// Runs each instruction on `len` elements, from the address that `at` gives for each register.
     /// # Safety
-    /// For each slot that the program uses, `at` gives an address that is as [`kernels::apply`] needs it for `len`
+    /// For each register that the program uses, `at` gives an address that is as [`kernels::apply`] needs it for `len`
     /// elements.
     #[inline(always)]
     unsafe fn run_instructions(&self, len: usize, at: impl Fn(usize) -> *mut u8) {
@@ -182,26 +181,27 @@ impl Job<'_> {
         }
     }
 
-    /// For so few elements that each temporary fits the registers whole.
+    /// Runs the map in one piece, for arrays so small that every temporary fits on the stack at full length.
     /// # Safety
-    /// Each slot in `runs` has `len` elements, each in `uniform` has a block, and the outputs are ours to write. `len`
-    /// words of 8 bytes for each register fit in [`Registers`].
+    /// Each register in `runs` has `len` elements, each in `uniform` has a block, and the outputs are ours to write.
+    /// `len` words of 8 bytes for each temporary fit in [`Temporaries`].
     #[inline(always)]
     unsafe fn run_at_once(&self, len: usize) {
-        let mut registers = MaybeUninit::<Registers>::uninit();
-        let (registers, first) = (registers.as_mut_ptr().cast::<u8>(), self.map.program.first_register());
-        // SAFETY: a slot in either mask is set, and any other that an instruction uses is a register.
+        let mut temporaries = MaybeUninit::<Temporaries>::uninit();
+        let (temporaries, first) = (temporaries.as_mut_ptr().cast::<u8>(), self.map.program.first_temporary());
+        // SAFETY: a register in either mask is set, and any other that an instruction uses is a temporary.
         unsafe {
-            self.run_instructions(len, |slot| match (self.runs | self.uniform) >> slot & 1 {
-                1 => self.slots[slot].assume_init(),
-                _ => registers.add((slot - first) * len * 8),
+            self.run_instructions(len, |register| match (self.runs | self.uniform) >> register & 1 {
+                1 => self.registers[register].assume_init(),
+                _ => temporaries.add((register - first) * len * 8),
             })
         }
     }
 
     /// Runs the whole map, on all threads.
     /// # Safety
-    /// Each slot in `runs` has `map.len` elements, each in `uniform` has a block, and the outputs are ours to write.
+    /// Each register in `runs` has `map.len` elements, each in `uniform` has a block, and the outputs are ours to
+    /// write.
     #[inline(never)]
     unsafe fn share(mut self, cpu: &Kernels) {
         let Map { program, len, outputs, .. } = *self.map;
@@ -218,47 +218,50 @@ impl Job<'_> {
         // SAFETY: tasks write disjoint ranges of the outputs.
         let job = unsafe { Shared::new(&self) };
         // SAFETY: the range lies within `len`.
-        team::split(cpu.threads(), len.div_ceil(UNIT), cost * UNIT, |units| unsafe {
+        team::split(cpu.threads(), len.div_ceil(UNIT), cost * UNIT, &|units| unsafe {
             job.get().run_range(units.start * UNIT..len.min(units.end * UNIT), chain.as_ref())
         });
     }
 
     /// # Safety
-    /// That of [`share`](Self::share). `range` lies within `map.len`, and no other thread has any of it.
+    /// As for [`share`](Self::share). `range` lies within `map.len`, and no other thread has any of it.
     unsafe fn run_range(&self, range: Range<usize>, chain: Option<&Chain>) {
         let (program, size) = (self.map.program, self.kind.size());
-        let mut registers = MaybeUninit::<Registers>::uninit();
-        let (registers, first) = (registers.as_mut_ptr().cast::<u8>(), program.first_register());
-        let room = CHUNK_BYTES.min(REGISTER_BYTES / program.registers / (8 * LANES) * (8 * LANES));
-        let needs_no_room = program.instructions.len() == 1 || chain.is_some();
-        let chunk = if needs_no_room && !self.streams { range.len() } else { room / size };
-        // An output that is streamed goes to its register first.
+        let mut temporaries = MaybeUninit::<Temporaries>::uninit();
+        let (temporaries, first) = (temporaries.as_mut_ptr().cast::<u8>(), program.first_temporary());
+        let chunk_bytes = CHUNK_BYTES.min(TEMPORARY_BYTES / program.temporaries / (8 * LANES) * (8 * LANES));
+        let needs_no_temporaries = program.instructions.len() == 1 || chain.is_some();
+        let chunk = if needs_no_temporaries && !self.streams { range.len() } else { chunk_bytes / size };
+        // An output that is streamed goes to its temporary first.
         let runs = if self.streams { self.runs & ((1 << first) - 1) } else { self.runs };
-        let mut starts = *self.slots;
-        for slot in (first..first + program.registers).filter(|slot| runs >> slot & 1 == 0) {
-            starts[slot].write(registers.wrapping_add((slot - first) * room));
+        let mut starts = *self.registers;
+        for register in (first..first + program.temporaries).filter(|register| runs >> register & 1 == 0) {
+            starts[register].write(temporaries.wrapping_add((register - first) * chunk_bytes));
         }
         for start in range.clone().step_by(chunk) {
             let len = chunk.min(range.end - start);
-            // SAFETY: every slot that an instruction uses is set. The chunk lies within each run, and what the
-            // kernels take of it fits a register.
+            // SAFETY: every register that an instruction uses is set. The chunk lies within each run, and what the
+            // kernels take of it fits a temporary.
             unsafe {
-                let at = |slot: usize| starts[slot].assume_init().add(start * size * (runs >> slot & 1) as usize);
-                let moves = |slot: usize| usize::from(self.uniform >> slot & 1 == 0);
-                let tile = |slot| Tile { address: at(slot), kind: self.kind, row: 0, col: moves(slot) as isize };
+                let at = |register: usize| {
+                    starts[register].assume_init().add(start * size * (runs >> register & 1) as usize)
+                };
+                let moves = |register: usize| usize::from(self.uniform >> register & 1 == 0);
+                let tile =
+                    |register| Tile { address: at(register), kind: self.kind, row: 0, col: moves(register) as isize };
                 let done = chain.map_or(0, |chain| chain.run(Extent::row(len), tile));
-                // Of the registers, only an output has a part that is done.
-                let is_kept = |slot: usize| slot < first || program.outputs.contains(&slot);
+                // The chain has filled the first `done` elements of each output, but of no other temporary.
+                let is_kept = |register: usize| register < first || program.outputs.contains(&register);
                 match done {
                     0 => self.run_instructions(len, at),
                     _ if done == len => {}
-                    _ => self.run_instructions(len - done, |slot| {
-                        at(slot).add(done * size * moves(slot) * usize::from(is_kept(slot)))
+                    _ => self.run_instructions(len - done, |register| {
+                        at(register).add(done * size * moves(register) * usize::from(is_kept(register)))
                     }),
                 }
                 if self.streams {
-                    program.outputs.iter().for_each(|&slot| {
-                        stream(at(slot), self.slots[slot].assume_init().add(start * size), len * size)
+                    program.outputs.iter().for_each(|&register| {
+                        stream(at(register), self.registers[register].assume_init().add(start * size), len * size)
                     });
                 }
             }

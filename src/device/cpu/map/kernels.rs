@@ -10,10 +10,10 @@ use crate::kernel::{Instruction, Prim};
 use fearless_simd::{Level, Simd, SimdBase, SimdFloat, f32x16};
 use std::ops::{BitAnd, BitOr, BitXor};
 
-/// Covers whole blocks of [`LANES`] elements: `(a, b, c, out, blocks, uniform)`. All six travel in registers. Where
-/// its bit of `uniform` is set, an argument is one block of one number.
+/// The loop of one primitive over whole blocks of [`LANES`] elements: `(a, b, c, out, blocks, uniform)`. If bit `i` of
+/// `uniform` is set, argument `i` is a scalar, stored as one block that repeats it.
 /// # Safety
-/// That of [`apply`] for `blocks * LANES` elements, on a processor with the SIMD level that the kernel was made for.
+/// As for [`apply`] for `blocks * LANES` elements, on a processor with the SIMD level that the kernel was made for.
 pub(crate) type Kernel = unsafe fn(*const u8, *const u8, *const u8, *mut u8, usize, u32);
 
 /// The kernels of one SIMD level, by element type and primitive.
@@ -23,7 +23,7 @@ pub(crate) struct Table {
     pairs: pairs::Kernels,
 }
 
-/// A kernel, with the slots that it reads and writes.
+/// A kernel, with the registers that it reads and writes.
 pub(super) struct Call {
     pub(super) kernel: Kernel,
     pub(super) args: [usize; 3],
@@ -33,7 +33,7 @@ pub(super) struct Call {
 impl Table {
     /// `level` is the token of `chosen`.
     pub(crate) fn new(chosen: SimdLevel, level: Level) -> Self {
-        let table = dispatch!(level, simd => Self::of(simd, chosen));
+        let table = dispatch!(level, simd => Self::of(simd, chosen, level));
         #[cfg(target_arch = "x86_64")]
         if chosen == SimdLevel::Sse4 {
             return table.with_rounding::<fearless_simd::Sse4_2>();
@@ -55,13 +55,14 @@ impl Table {
     }
 
     #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-    fn of<S: Simd>(simd: S, chosen: SimdLevel) -> Self {
+    fn of<S: Simd>(simd: S, chosen: SimdLevel, level: Level) -> Self {
         let mut single = [[None; Prim::ALL.len()]; 12];
         for prim in Prim::ALL {
             let kernels = [
-                (Kind::U8, integer_kernel::<S, u8>(prim)),
-                (Kind::I32, integer_kernel::<S, i32>(prim)),
-                (Kind::I64, integer_kernel::<S, i64>(prim)),
+                // A block of bytes is one vector even at the baseline.
+                (Kind::U8, dispatch!(level, up to Baseline, simd => integer_kernel::<_, u8>(simd, prim))),
+                (Kind::I32, dispatch!(level, up to Avx2, simd => integer_kernel::<_, i32>(simd, prim))),
+                (Kind::I64, dispatch!(level, up to Avx2, simd => integer_kernel::<_, i64>(simd, prim))),
                 (Kind::F16, halves::f16_kernel(simd, prim)),
                 (Kind::BF16, halves::bf16_kernel::<S>(prim)),
                 (Kind::F32, float_kernel::<S, f32>(prim)),
@@ -84,7 +85,7 @@ impl Table {
         self.single[kind as usize][prim as usize]
     }
 
-    /// Takes the first one or two of `instructions`.
+    /// Removes the first instruction, or the first two if one kernel does both, and returns the call that runs it.
     #[inline(always)]
     pub(super) fn next_call(&self, kind: Kind, instructions: &mut &[Instruction]) -> Option<Call> {
         let instruction = instructions.split_off_first()?;
@@ -113,7 +114,7 @@ pub(super) unsafe fn apply(
     uniform: u32,
     size: usize,
 ) {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     unsafe {
         if len >= LANES {
             kernel(a, b, c, out, len / LANES, uniform);
@@ -126,7 +127,7 @@ pub(super) unsafe fn apply(
 
 /// [`apply`], for each row of some tiles. An argument whose column stride is 0 is uniform.
 /// # Safety
-/// That of [`apply`], for each row.
+/// As for [`apply`], for each row.
 #[inline(always)]
 pub(super) unsafe fn apply_to_rows(kernel: Kernel, [a, b, c]: [&Tile; 3], out: &Tile, Extent { rows, cols }: Extent) {
     let (tiles, size) = ([a, b, c, out], out.kind.size());
@@ -135,7 +136,7 @@ pub(super) unsafe fn apply_to_rows(kernel: Kernel, [a, b, c]: [&Tile; 3], out: &
     let ragged = !cols.is_multiple_of(LANES) && cols > LANES && !starts[..3].contains(&out.address);
     for _ in 0..rows {
         let [a, b, c, out] = starts;
-        // SAFETY: the contract is this function's own, and the output of a ragged row is no argument.
+        // SAFETY: the caller upholds the contract, and the output of a ragged row is no argument.
         unsafe {
             match ragged {
                 true => overlap_ends(kernel, [a, b, c], out, cols, uniform, size),
@@ -149,7 +150,7 @@ pub(super) unsafe fn apply_to_rows(kernel: Kernel, [a, b, c]: [&Tile; 3], out: &
 /// Covers both ends of a row with blocks that overlap the rest, so that nothing is padded and a long row is written in
 /// whole cache lines.
 /// # Safety
-/// That of [`apply`], with a block or more, and an output apart from the arguments.
+/// As for [`apply`], with a block or more, and an output apart from the arguments.
 #[inline(always)]
 unsafe fn overlap_ends(kernel: Kernel, args: [*const u8; 3], out: *mut u8, len: usize, uniform: u32, size: usize) {
     // SAFETY: each run of blocks ends within `len`.
@@ -169,24 +170,24 @@ unsafe fn overlap_ends(kernel: Kernel, args: [*const u8; 3], out: *mut u8, len: 
 
 /// Runs the last few elements as a padded block, so that they get the very same machine code.
 /// # Safety
-/// That of [`apply`]. `bytes` is shorter than a block, and lies within the output and each argument that is not
+/// As for [`apply`]. `bytes` is shorter than a block, and lies within the output and each argument that is not
 /// uniform.
 #[inline(never)]
 unsafe fn finish(kernel: Kernel, mut args: [*const u8; 3], out: *mut u8, bytes: std::ops::Range<usize>, uniform: u32) {
-    let (mut room, given) = ([Block::default(); 3], args);
-    let room = room.each_mut().map(Block::address);
+    let (mut padded, given) = ([Block::default(); 3], args);
+    let padded = padded.each_mut().map(Block::address);
     // SAFETY: `bytes` lies within each operand that is not uniform, and is less than a block.
     unsafe {
         for i in (0..3).filter(|i| uniform >> i & 1 == 0) {
             if i > 0 && given[i] == given[i - 1] {
                 args[i] = args[i - 1];
             } else {
-                room[i].copy_from_nonoverlapping(given[i].add(bytes.start), bytes.len());
-                args[i] = room[i];
+                padded[i].copy_from_nonoverlapping(given[i].add(bytes.start), bytes.len());
+                args[i] = padded[i];
             }
         }
-        kernel(args[0], args[1], args[2], room[0], 1, uniform);
-        out.add(bytes.start).copy_from_nonoverlapping(room[0], bytes.len());
+        kernel(args[0], args[1], args[2], padded[0], 1, uniform);
+        out.add(bytes.start).copy_from_nonoverlapping(padded[0], bytes.len());
     }
 }
 
@@ -277,7 +278,8 @@ macro_rules! vectorwise {
     };
 }
 
-/// [`vectorwise`] for `f32`, and for a long chain of steps. With a whole block at once, several chains run side by side.
+/// [`vectorwise`] for `f32`, and for a long chain of steps. With a whole block at once, several chains run side by
+/// side.
 macro_rules! blockwise {
     (|$x:ident| $formula:expr) => {
         kernel!(f32, |simd, [$x, ..], out| {
@@ -314,7 +316,7 @@ pub(crate) fn float_kernel<S: Simd, C: Real>(prim: Prim) -> Option<Kernel> {
     })
 }
 
-/// Those that round to whole numbers, for which SSE2 has no instruction.
+/// The kernels that round to whole numbers. SSE2 has no instruction for that, so SSE 4.2 gets its own copy.
 fn rounding_kernel<S: Simd, C: Real>(prim: Prim) -> Option<Kernel> {
     Some(match prim {
         Prim::Floor => vectorwise!(|x| x.floor()),
@@ -329,7 +331,7 @@ fn rounding_kernel<S: Simd, C: Real>(prim: Prim) -> Option<Kernel> {
 
 /// Multiplies out a uniform exponent of 1, 2 or 3, which is faster and exact.
 /// # Safety
-/// That of a [`Kernel`] of level `S` and type `C`.
+/// As for a [`Kernel`] of level `S` and type `C`.
 unsafe fn power<S: Simd, C: Real>(a: *const u8, b: *const u8, c: *const u8, out: *mut u8, blocks: usize, uniform: u32) {
     // SAFETY: a uniform exponent is a block of one `C`.
     let kernel: Kernel = match (uniform & 2 != 0).then(|| unsafe { b.cast::<C>().read() }.cast::<f64>()) {
@@ -342,9 +344,10 @@ unsafe fn power<S: Simd, C: Real>(a: *const u8, b: *const u8, c: *const u8, out:
     unsafe { kernel(a, b, c, out, blocks, uniform) }
 }
 
-fn integer_kernel<S: Simd, C: Arith + BitAnd<Output = C> + BitOr<Output = C> + BitXor<Output = C>>(
-    prim: Prim,
-) -> Option<Kernel> {
+fn integer_kernel<S: Simd, C>(_: S, prim: Prim) -> Option<Kernel>
+where
+    C: Arith + BitAnd<Output = C> + BitOr<Output = C> + BitXor<Output = C>,
+{
     match prim {
         Prim::Pow => Some(lanewise!(C, |a, b| integer_power(a, b))),
         Prim::FloorDiv => Some(lanewise!(C, |a, b| floored(a, b).0)),

@@ -1,4 +1,4 @@
-//! Running a formula over arrays: every elementwise op, cast, copy and reduction.
+//! Runs a formula over arrays. That covers every elementwise op, cast, copy and reduction.
 pub(super) mod chain;
 pub(super) mod convert;
 pub(super) mod copy;

@@ -1,4 +1,4 @@
-//! The order in which a map visits its positions: axes merged, cut into tiles, and tiles dealt into tasks.
+//! The order in which a map visits its positions: axes merged, cut into tiles, and tiles grouped into tasks.
 //! Nothing here depends on the number of threads, so no result does.
 use super::tile::{Extent, LANES, Tile};
 use crate::device::Array;
@@ -90,7 +90,7 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// `work` is in elements of the cheapest op.
+    /// `work` estimates the time, in units of one elementwise addition.
     pub(super) fn new(sizes: Dims, tile: Extent, reduced: AxisSet, work: usize, max_parts: usize) -> Self {
         let (rows, cols) = (sizes.len() - 2, sizes.len() - 1);
         let grid = sizes.with(rows, sizes[rows].div_ceil(tile.rows)).with(cols, sizes[cols].div_ceil(tile.cols));

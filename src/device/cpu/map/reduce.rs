@@ -62,8 +62,8 @@ pub(crate) fn reduce_slice<C: Arith, F: Combine>(values: &[C]) -> C {
     total
 }
 
-/// Integers may be reduced in any order, so the optimizer would make vectors across the turns of the loop that calls
-/// this, at the cost of transposing everything.
+/// An optimization barrier. Integer sums may be reordered, so without it LLVM vectorizes across the iterations of the
+/// calling loop, which needs a slow transpose.
 #[inline(always)]
 fn keep_lanes<C: Arith>() {
     if !C::KIND.is_float() {
@@ -83,14 +83,14 @@ fn reduce_lanes<C: Arith, F: Combine>(lanes: [C; WIDTH]) -> C {
     F::combine(F::combine(F::combine(a, e), F::combine(c, g)), F::combine(F::combine(b, f), F::combine(d, h)))
 }
 
-/// The running results of one reduced output: a copy of it per part, in the compute type.
+/// The accumulators of one reduced output, in the compute type. Each parallel part of the reduction has its own copy.
 pub(super) struct Totals {
     out: Tile,
     compute: Kind,
     len: usize,
     parts: usize,
     /// `None` if the output itself holds the totals.
-    room: Option<Scratch>,
+    scratch: Option<Scratch>,
     /// From a total to its rounding error, in elements, if errors are kept.
     lost_at: Option<usize>,
     absorb: unsafe fn(Level, Tile, Extent, Tile, Option<usize>, *mut u8),
@@ -110,29 +110,29 @@ impl Totals {
         let lost_at = (reduce_op == ReduceOp::Sum && compute.is_float() && terms > 16).then_some(parts * len);
         let elements = parts * len + lost_at.unwrap_or(0);
         let in_place = elements == len && out.kind() == compute;
-        let room = if in_place { None } else { Some(Scratch::new(elements.saturating_mul(compute.size()))?) };
-        let address = room.as_ref().map_or(out.address(), Scratch::address);
+        let scratch = if in_place { None } else { Some(Scratch::new(elements.saturating_mul(compute.size()))?) };
+        let address = scratch.as_ref().map_or(out.address(), Scratch::address);
         let absorb = with_compute!(compute, C => {
             let (identity, absorb): (C, unsafe fn(_, _, _, _, _, _)) = match reduce_op {
                 ReduceOp::Sum => (Sum::identity(), absorb::<C, Sum>),
                 ReduceOp::Max => (Max::identity(), absorb::<C, Max>),
                 ReduceOp::Min => (Min::identity(), absorb::<C, Min>),
             };
-            // SAFETY: the room, or else the output, has this many elements of the compute type.
+            // SAFETY: the scratch, or else the output, has this many elements of the compute type.
             (0..elements).for_each(|i| unsafe { address.cast::<C>().add(i).write(identity) });
             absorb
         });
-        Ok(Self { out: Tile::dense(out.address(), out.kind(), len), compute, len, parts, room, lost_at, absorb })
+        Ok(Self { out: Tile::dense(out.address(), out.kind(), len), compute, len, parts, scratch, lost_at, absorb })
     }
 
     /// The totals of part 0, laid out as the output is.
     pub(super) fn address(&self) -> *mut u8 {
-        self.room.as_ref().map_or(self.out.address, Scratch::address)
+        self.scratch.as_ref().map_or(self.out.address, Scratch::address)
     }
 
     /// Reduces `values` into the totals of `part`. `totals` is their tile in part 0; a stride of 0 reduces that side.
     /// # Safety
-    /// `values` has a column stride of 1 and `room` has space for the extent. No other thread uses these totals.
+    /// `values` has a column stride of 1 and `scratch` has space for the extent. No other thread uses these totals.
     pub(super) unsafe fn absorb(
         &self,
         level: Level,
@@ -140,22 +140,22 @@ impl Totals {
         extent: Extent,
         totals: Tile,
         part: usize,
-        room: *mut u8,
+        scratch: *mut u8,
     ) {
         let totals = Tile { address: totals.address.wrapping_add(part * self.len * self.compute.size()), ..totals };
-        // SAFETY: the contract is this function's own.
-        unsafe { (self.absorb)(level, values, extent, totals, self.lost_at, room) }
+        // SAFETY: the caller upholds the contract.
+        unsafe { (self.absorb)(level, values, extent, totals, self.lost_at, scratch) }
     }
 
     /// Merges the parts, in order, into the output.
     /// # Safety
     /// Every task has finished.
     pub(super) unsafe fn finish(&self, level: Level) {
-        let Some(room) = &self.room else { return };
-        let (totals, row) = (Tile::dense(room.address(), self.compute, self.len), Extent::row(self.len));
+        let Some(scratch) = &self.scratch else { return };
+        let (totals, row) = (Tile::dense(scratch.address(), self.compute, self.len), Extent::row(self.len));
         let unused = std::ptr::null_mut();
-        // SAFETY: the room has `parts` rows of totals, and as many of errors if they are kept. Dense rows need no
-        // working room, neither to be absorbed nor to be converted.
+        // SAFETY: the scratch has `parts` rows of totals, and as many of errors if they are kept. Dense rows need no
+        // scratch, neither to be absorbed nor to be converted.
         unsafe {
             (1..self.parts)
                 .for_each(|part| (self.absorb)(level, totals.from(part, 0), row, totals, self.lost_at, unused));
@@ -179,19 +179,19 @@ unsafe fn restore<C: Arith>(totals: Tile, lost_at: usize, len: usize) {
 }
 
 /// # Safety
-/// That of [`Totals::absorb`], for tiles of type `C`. If errors are kept, each lies `lost_at` elements after its total.
+/// As for [`Totals::absorb`], for tiles of type `C`. If errors are kept, each lies `lost_at` elements after its total.
 unsafe fn absorb<C: Arith, F: Combine>(
     level: Level,
     values: Tile,
     extent: Extent,
     totals: Tile,
     lost_at: Option<usize>,
-    room: *mut u8,
+    scratch: *mut u8,
 ) {
     let Extent { rows, cols } = extent;
-    let reduced = Tile::dense(room, values.kind, 0);
+    let reduced = Tile::dense(scratch, values.kind, 0);
     // SAFETY: by the contract of `Totals::absorb`; a reduced tile is no larger than the extent.
-    dispatch!(level, _simd => unsafe {
+    dispatch!(level, up to if C::KIND.is_float() { Avx512 } else { Avx2 }, _simd => unsafe {
         let (values, totals, extent) = if totals.col == 0 && cols > 1 {
             for r in 0..rows {
                 reduced.at::<C>(0, r).write(reduce_slice::<C, F>(slice::from_raw_parts(values.at(r, 0), cols)));
@@ -207,7 +207,7 @@ unsafe fn absorb<C: Arith, F: Combine>(
             let values = slice::from_raw_parts(values.at::<C>(r, 0), extent.cols);
             match totals.col {
                 1 => accumulate::<C, F>(values, totals.at(r, 0), 1, lost_at),
-                stride => accumulate::<C, F>(values, totals.at(r, 0), stride, lost_at),
+                stride => accumulate_strided::<C, F>(values, totals.at(r, 0), stride, lost_at),
             }
         }
     })
@@ -216,11 +216,11 @@ unsafe fn absorb<C: Arith, F: Combine>(
 /// Reduces each column of `values` to one element of `out`.
 /// # Safety
 /// `values` is readable over the extent, which has a row or more, with type `C` and a column stride of 1. `out` has
-/// room for a row, and is the first row or lies apart from all of them.
+/// space for a row, and is the first row or lies apart from all of them.
 #[inline(always)]
 pub(crate) unsafe fn reduce_columns<C: Arith, F: Combine>(values: Tile, Extent { rows, cols }: Extent, out: *mut C) {
     let whole = cols / WIDTH * WIDTH;
-    // SAFETY: the whole chunks and the rest lie within the extent, and `out` has room for a row.
+    // SAFETY: the whole chunks and the rest lie within the extent, and `out` has space for a row.
     unsafe {
         for c in (0..whole).step_by(WIDTH) {
             let mut lanes = values.at::<C>(0, c).cast::<[C; WIDTH]>().read();
@@ -244,7 +244,7 @@ pub(crate) unsafe fn reduce_columns<C: Arith, F: Combine>(values: Tile, Extent {
 /// thread uses them.
 #[inline(always)]
 unsafe fn accumulate<C: Arith, F: Combine>(values: &[C], totals: *mut C, stride: isize, lost_at: Option<usize>) {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     unsafe {
         if const { F::ROUNDS && C::KIND.is_float() }
             && let Some(lost_at) = lost_at
@@ -260,4 +260,13 @@ unsafe fn accumulate<C: Arith, F: Combine>(values: &[C], totals: *mut C, stride:
             }
         }
     }
+}
+
+/// No level has vectors for this case, so it is compiled once.
+/// # Safety
+/// As for [`accumulate`].
+#[inline(never)]
+unsafe fn accumulate_strided<C: Arith, F: Combine>(values: &[C], to: *mut C, stride: isize, lost_at: Option<usize>) {
+    // SAFETY: the caller upholds the contract.
+    unsafe { accumulate::<C, F>(values, to, stride, lost_at) }
 }

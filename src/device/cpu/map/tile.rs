@@ -3,7 +3,7 @@ use crate::device::Array;
 use crate::dtype::cast::Cast;
 use crate::dtype::{Kind, Number, with_kind};
 
-/// The elements in one turn of an inner loop: a cache line of `f32`, and at least one vector at every SIMD level.
+/// The elements in one iteration of an inner loop: a cache line of `f32`, and at least one vector at every SIMD level.
 pub(crate) const LANES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ impl Extent {
     }
 }
 
-/// Where a rectangle lies: its first element, and its strides in elements.
+/// A strided 2-D view of raw memory: the address of its first element, and its row and column strides in elements.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tile {
     pub(crate) address: *mut u8,
@@ -62,12 +62,12 @@ impl Tile {
     #[inline(always)]
     pub(crate) unsafe fn zero(&self, extent: Extent) {
         for row in 0..if extent.cols == 0 { 0 } else { extent.rows } {
-            // SAFETY: the contract is this method's own.
+            // SAFETY: the caller upholds the contract.
             unsafe { self.from(row, 0).address.write_bytes(0, extent.cols * self.kind.size()) };
         }
     }
 
-    /// One value at every position.
+    /// A view that broadcasts one value to every position.
     pub(super) fn uniform(address: *mut u8, kind: Kind) -> Self {
         Self { address, kind, row: 0, col: 0 }
     }
@@ -86,7 +86,7 @@ impl Tile {
         self.address.cast::<X>().wrapping_offset(row as isize * self.row + col as isize * self.col)
     }
 
-    /// The same tile from a later position.
+    /// The view that starts at `[row, col]` of this one.
     #[inline(always)]
     pub(crate) fn from(&self, row: usize, col: usize) -> Self {
         let elements = row as isize * self.row + col as isize * self.col;
@@ -94,14 +94,14 @@ impl Tile {
     }
 }
 
-/// Room for [`LANES`] elements of any type.
+/// Space for [`LANES`] elements of any type.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Block(pub(super) [u64; LANES]);
 
 impl Block {
     pub(super) fn splat(number: Number, kind: Kind) -> Self {
         let mut block = Self::default();
-        // SAFETY: a block has room for this, and is aligned for any element.
+        // SAFETY: a block has space for this, and is aligned for any element.
         unsafe { fill_block(block.address(), number, kind) };
         block
     }
@@ -112,10 +112,10 @@ impl Block {
 }
 
 /// # Safety
-/// `address` is aligned, and has room for [`LANES`] elements.
+/// `address` is aligned, and has space for [`LANES`] elements.
 #[inline]
 pub(super) unsafe fn fill_block(address: *mut u8, number: Number, kind: Kind) {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     with_kind!(kind, E => unsafe { address.cast::<[E; LANES]>().write([E::from_number(number); LANES]) })
 }
 

@@ -1,4 +1,4 @@
-//! Running a program on operands of any layout. It goes tile by tile with its temporaries in the first-level cache,
+//! Runs a program on operands of any layout. It goes tile by tile with its temporaries in the first-level cache,
 //! so memory is crossed once.
 use super::chain::{BLOCK_BYTES, Chain};
 use super::convert::transfer;
@@ -27,69 +27,70 @@ struct Job<'a> {
     program: &'a Program,
     chain: Option<&'a Chain<'a>>,
     compute: Kind,
-    /// The arrays that the program reads, and the slot of each.
+    /// The arrays that the program reads, and the register of each.
     inputs: &'a [Operand],
-    input_slots: &'a [usize],
-    /// A reduced output stands for its totals.
+    input_registers: &'a [usize],
+    /// For a reduced output, this points to its running totals.
     outputs: &'a [Operand],
     totals: &'a [Option<Totals>],
-    /// The tile of each slot that holds a number. The others are set per tile.
-    slots: &'a [Tile],
+    /// The tile of each register that holds a number. The others are set per tile.
+    registers: &'a [Tile],
     /// The bytes that any one tile needs.
-    room: usize,
+    buffer_bytes: usize,
     streams: bool,
 }
 
 /// # Safety
-/// That of [`Primitives::map`](crate::device::primitives::Primitives::map).
+/// As for [`Primitives::map`](crate::device::primitives::Primitives::map).
 #[inline(never)]
 pub(crate) unsafe fn run(cpu: &Kernels, map: &Map) -> Result<()> {
-    // SAFETY: the contract is this function's own. A run that fails has written nothing.
+    // SAFETY: the caller upholds the contract. A run that fails has written nothing.
     unsafe { run_with(cpu, map, None).or_else(|error| run_on_the_stack(cpu, map, error)) }
 }
 
-/// The bytes of a room when there is no scratch to be had.
-const SMALL_ROOM: usize = 8 * NARROW;
+/// The bytes of each scratch buffer when allocation has failed and they are on the stack.
+const SMALL_BUFFER: usize = 8 * NARROW;
 
-/// Runs a map that has its outputs though memory has run out, so that an optimizer's step never stops halfway.
+/// Runs a map whose outputs exist but whose scratch could not be allocated, so that an optimizer's step never stops
+/// halfway.
 /// # Safety
-/// That of [`run`].
+/// As for [`run`].
 #[cold]
 #[inline(never)]
 unsafe fn run_on_the_stack(cpu: &Kernels, map: &Map, error: Error) -> Result<()> {
-    const ROOMS: usize = 64;
-    let needed = map.inputs.len() + map.program.registers + Worker::SPARE_ROOMS;
+    const BUFFERS: usize = 64;
+    let needed = map.inputs.len() + map.program.temporaries + Worker::SPARE_BUFFERS;
     // Other tiles would change the order of a reduction.
-    if needed > ROOMS || map.outputs.iter().any(|out| out.len() < map.len) {
+    if needed > BUFFERS || map.outputs.iter().any(|out| out.len() < map.len) {
         return Err(error);
     }
-    let mut rooms = MaybeUninit::<[Block; ROOMS * SMALL_ROOM / size_of::<Block>()]>::uninit();
-    // SAFETY: the contract is this function's own, and these are rooms enough.
-    unsafe { run_with(cpu, map, Some(rooms.as_mut_ptr().cast())) }
+    let mut buffers = MaybeUninit::<[Block; BUFFERS * SMALL_BUFFER / size_of::<Block>()]>::uninit();
+    // SAFETY: the caller upholds the contract, and these are enough buffers.
+    unsafe { run_with(cpu, map, Some(buffers.as_mut_ptr().cast())) }
 }
 
 /// # Safety
-/// That of [`run`]. `small_rooms`, if given, is [`SMALL_ROOM`] bytes for each room of one worker.
+/// As for [`run`]. `stack_buffers`, if given, is [`SMALL_BUFFER`] bytes for each scratch buffer of one worker.
 #[inline(always)]
-unsafe fn run_with(cpu: &Kernels, map: &Map, small_rooms: Option<*mut u8>) -> Result<()> {
+unsafe fn run_with(cpu: &Kernels, map: &Map, stack_buffers: Option<*mut u8>) -> Result<()> {
     let Map { program, compute, dims, .. } = *map;
     let len = map.len;
-    let (mut operands, mut input_slots) = (SmallVec::<[Operand; 6]>::new(), SmallVec::<[usize; 6]>::new());
+    let (mut operands, mut input_registers) = (SmallVec::<[Operand; 6]>::new(), SmallVec::<[usize; 6]>::new());
     let mut numbers = SmallVec::<[(usize, Block); 2]>::new();
     let constants = program.constants.iter().map(|&value| Source::Number(Number::Float(value)));
-    for (slot, source) in map.inputs.iter().copied().chain(constants).enumerate() {
+    for (register, source) in map.inputs.iter().copied().chain(constants).enumerate() {
         match source {
-            _ if slot < program.inputs && !program.reads_input(slot) => {}
-            Source::Number(number) => numbers.push((slot, Block::splat(number, compute))),
+            _ if register < program.inputs && !program.reads_input(register) => {}
+            Source::Number(number) => numbers.push((register, Block::splat(number, compute))),
             Source::Array(array) => {
                 operands.push(Operand::new(array, dims));
-                input_slots.push(slot);
+                input_registers.push(register);
             }
         }
     }
-    let mut slots = SmallVec::<[Tile; 12]>::new();
-    slots.resize(program.first_register() + program.registers, Tile::uniform(std::ptr::null_mut(), compute));
-    numbers.iter_mut().for_each(|(slot, block)| slots[*slot].address = block.address());
+    let mut registers = SmallVec::<[Tile; 12]>::new();
+    registers.resize(program.first_temporary() + program.temporaries, Tile::uniform(std::ptr::null_mut(), compute));
+    numbers.iter_mut().for_each(|(register, block)| registers[*register].address = block.address());
 
     let first_output = operands.len();
     operands.extend(map.outputs.iter().map(|out| Operand::new(out, dims)));
@@ -107,7 +108,7 @@ unsafe fn run_with(cpu: &Kernels, map: &Map, small_rooms: Option<*mut u8>) -> Re
         largest_reduced.is_none() && !in_place && len.saturating_mul(outputs[0].kind.size()) >= STREAM_FROM_BYTES;
     let has_long_rows = sizes[sizes.len() - 1].saturating_mul(compute.size()) >= BLOCK_BYTES;
     let chain = has_long_rows.then(|| Chain::new(cpu.level, program, compute)).flatten();
-    let (tile, threads) = match small_rooms {
+    let (tile, threads) = match stack_buffers {
         Some(_) => (Extent::row(sizes[sizes.len() - 1].min(NARROW)), 1),
         None => (tile_extent(map, &sizes, inputs, outputs, reduced, streams, chain.is_some()), cpu.threads()),
     };
@@ -128,7 +129,7 @@ unsafe fn run_with(cpu: &Kernels, map: &Map, small_rooms: Option<*mut u8>) -> Re
     }
 
     let widest = inputs.iter().chain(outputs.iter()).map(|x| x.kind.size()).fold(compute.size(), usize::max);
-    let room = (tile.len().max(LANES) * widest).next_multiple_of(64);
+    let buffer_bytes = (tile.len().max(LANES) * widest).next_multiple_of(64);
     let job = Job {
         level: cpu.level,
         table: cpu.table,
@@ -136,25 +137,25 @@ unsafe fn run_with(cpu: &Kernels, map: &Map, small_rooms: Option<*mut u8>) -> Re
         chain: chain.as_ref(),
         compute,
         inputs,
-        input_slots: &input_slots,
+        input_registers: &input_registers,
         outputs,
         totals: &totals,
-        slots: &slots,
-        room,
+        registers: &registers,
+        buffer_bytes,
         streams,
     };
-    let rooms = room * (inputs.len() + program.registers + Worker::SPARE_ROOMS);
-    let scratch = small_rooms.is_none().then(|| Scratch::new(rooms * threads.min(plan.tasks()))).transpose()?;
-    let all_rooms = scratch.as_ref().map(Scratch::address).or(small_rooms).expect("one of the two is there");
-    // SAFETY: tasks write disjoint tiles of the outputs, or totals that no other task has, and each seat has its
-    // own share of the scratch.
-    let shared = unsafe { Shared::new((&job, all_rooms)) };
+    let per_thread = buffer_bytes * (inputs.len() + program.temporaries + Worker::SPARE_BUFFERS);
+    let scratch = stack_buffers.is_none().then(|| Scratch::new(per_thread * threads.min(plan.tasks()))).transpose()?;
+    let all_buffers = scratch.as_ref().map(Scratch::address).or(stack_buffers).expect("one of the two is there");
+    // SAFETY: tasks write disjoint tiles of the outputs, or totals that no other task has, and each thread has its own
+    // part of the scratch.
+    let shared = unsafe { Shared::new((&job, all_buffers)) };
     team::share(threads, plan.tasks(), &|tasks| {
         let (job, scratch) = *shared.get();
-        let mut worker = Worker::new(job, scratch.wrapping_add(rooms * tasks.seat()));
+        let mut worker = Worker::new(job, scratch.wrapping_add(per_thread * tasks.seat()));
         for task in tasks {
             let part = plan.part_of(task);
-            // SAFETY: the plan's tiles lie within every operand, and fit a room.
+            // SAFETY: the plan's tiles lie within every operand, and fit a scratch buffer.
             plan.each_tile(task, |position, extent| unsafe { worker.run_tile(position, extent, part) });
         }
         if streams {
@@ -179,7 +180,7 @@ fn tile_extent(
     let transposed = |x: &Operand| matches!(x.tile_strides(), (1, col) if col.abs() > 1);
     let in_memory = |x: &Operand| x.kind == map.compute && matches!(x.tile_strides().1, 0 | 1);
     let stages_nothing = !streams && cols >= NARROW && inputs.iter().chain(outputs).all(in_memory);
-    // In elements: large if nothing is staged, else small enough that all rooms stay in the nearest caches.
+    // In elements: large if nothing is staged, else small enough that all scratch buffers stay in the nearest caches.
     let (budget, mut widest) = match () {
         _ if rows >= 8 && inputs.iter().any(transposed) => (8192, 128.max(8192 / rows)),
         _ if stages_nothing && map.program.instructions.len() <= 1 => (team::GRAIN, team::GRAIN),
@@ -207,35 +208,35 @@ const NARROW: usize = 4 * LANES;
 struct Worker<'a> {
     job: &'a Job<'a>,
     scratch: *mut u8,
-    slots: SmallVec<[Tile; 12]>,
-    /// What each input's room holds, so that a broadcast operand is not staged again for every tile.
+    registers: SmallVec<[Tile; 12]>,
+    /// What each input's scratch buffer holds, so that a broadcast operand is not staged again for every tile.
     staged: SmallVec<[(*mut u8, Extent); 6]>,
 }
 
 impl<'a> Worker<'a> {
-    /// Two for conversions and one for reducing. Each input's room and each register's follow.
-    const SPARE_ROOMS: usize = 3;
+    /// Two for conversions and one for reducing. Each input's scratch buffer and each temporary's follow.
+    const SPARE_BUFFERS: usize = 3;
 
     fn new(job: &'a Job<'a>, scratch: *mut u8) -> Self {
         let staged = SmallVec::from_elem((std::ptr::null_mut(), Extent::row(0)), job.inputs.len());
-        Self { job, scratch, slots: SmallVec::from_slice(job.slots), staged }
+        Self { job, scratch, registers: SmallVec::from_slice(job.registers), staged }
     }
 
     /// # Safety
-    /// That of [`run`]. The tile is one of the plan's, in this `part`, and no other thread has it. The worker's scratch
-    /// is its own, with a room for each input, each register and each spare.
+    /// As for [`run`]. The tile is one of the plan's, in this `part`, and no other thread has it. The worker's scratch
+    /// is its own, with a scratch buffer for each input, each temporary and each spare.
     unsafe fn run_tile(&mut self, position: &Dims, extent: Extent, part: usize) {
         let Job { level, program, compute, inputs, outputs, .. } = *self.job;
-        let (job, scratch, slots) = (self.job, self.scratch, &mut self.slots[..]);
-        let room = |index: usize| scratch.wrapping_add(index * job.room);
-        let staging = [room(0), room(1)];
+        let (job, scratch, registers) = (self.job, self.scratch, &mut self.registers[..]);
+        let buffer = |index: usize| scratch.wrapping_add(index * job.buffer_bytes);
+        let staging = [buffer(0), buffer(1)];
         let packed = !program.instructions.is_empty() && extent.rows > 1 && extent.cols < NARROW;
         let usable = |tile: &Tile| tile.kind == compute && if packed { tile.is_dense(extent) } else { tile.col == 1 };
 
         for (i, input) in inputs.iter().enumerate() {
             let tile = input.tile(position);
             if usable(&tile) {
-                slots[job.input_slots[i]] = tile;
+                registers[job.input_registers[i]] = tile;
                 continue;
             }
             // A side along which the operand does not change is staged once, and repeated by a stride of 0.
@@ -245,52 +246,53 @@ impl<'a> Worker<'a> {
                 rows: if same_rows { 1 } else { extent.rows },
                 cols: if same_cols { LANES } else { extent.cols },
             };
-            let to = Tile::dense(room(Self::SPARE_ROOMS + i), compute, needed.cols);
+            let to = Tile::dense(buffer(Self::SPARE_BUFFERS + i), compute, needed.cols);
             if self.staged[i] != (tile.address, needed) {
                 self.staged[i] = (tile.address, needed);
-                // SAFETY: `needed` reaches no element outside the tile, and fits a room.
+                // SAFETY: `needed` reaches no element outside the tile, and fits a scratch buffer.
                 unsafe { transfer(level, tile, to, needed, staging) };
             }
-            slots[job.input_slots[i]] =
+            registers[job.input_registers[i]] =
                 Tile { row: if same_rows { 0 } else { to.row }, col: isize::from(!same_cols), ..to };
         }
 
-        let first_register = program.first_register();
-        for (i, slot) in slots[first_register..].iter_mut().enumerate() {
-            *slot = Tile::dense(room(Self::SPARE_ROOMS + inputs.len() + i), compute, extent.cols);
+        let first_temporary = program.first_temporary();
+        for (i, register) in registers[first_temporary..].iter_mut().enumerate() {
+            *register = Tile::dense(buffer(Self::SPARE_BUFFERS + inputs.len() + i), compute, extent.cols);
         }
-        for ((output, &slot), totals) in outputs.iter().zip(&program.outputs).zip(job.totals) {
+        for ((output, &register), totals) in outputs.iter().zip(&program.outputs).zip(job.totals) {
             let tile = output.tile(position);
-            if slot >= first_register && totals.is_none() && !job.streams && usable(&tile) {
-                slots[slot] = tile;
+            if register >= first_temporary && totals.is_none() && !job.streams && usable(&tile) {
+                registers[register] = tile;
             }
         }
 
         let run = if packed { Extent::row(extent.len()) } else { extent };
-        // SAFETY: each slot is a usable tile of an operand, a room, or blocks of one number. No instruction reads an
-        // input that is overwritten.
+        // SAFETY: each register is a usable tile of an operand, a scratch buffer, or blocks of one number. No
+        // instruction reads an input that is overwritten.
         unsafe {
-            let done = job.chain.map_or(0, |chain| chain.run(run, |slot| slots[slot]));
+            let done = job.chain.map_or(0, |chain| chain.run(run, |register| registers[register]));
             let (rest, mut instructions) = (Extent { cols: run.cols - done, ..run }, &program.instructions[..]);
             while rest.cols > 0
                 && let Some(Call { kernel, args, result }) = job.table.next_call(compute, &mut instructions)
             {
-                let [a, b, c, out] = [args[0], args[1], args[2], result].map(|slot| slots[slot].from(0, done));
+                let [a, b, c, out] =
+                    [args[0], args[1], args[2], result].map(|register| registers[register].from(0, done));
                 kernels::apply_to_rows(kernel, [&a, &b, &c], &out, rest);
             }
         }
 
-        for ((output, &slot), totals) in outputs.iter().zip(&program.outputs).zip(job.totals) {
-            let (mut values, tile) = (slots[slot], output.tile(position));
-            // SAFETY: `values` and `tile` span the extent, which fits a room, and this task alone has `tile`.
+        for ((output, &register), totals) in outputs.iter().zip(&program.outputs).zip(job.totals) {
+            let (mut values, tile) = (registers[register], output.tile(position));
+            // SAFETY: `values` and `tile` span the extent, which fits a scratch buffer, and this task alone has `tile`.
             unsafe {
                 if let Some(totals) = totals {
                     if values.col != 1 {
-                        let spread = Tile::dense(room(0), compute, extent.cols);
+                        let spread = Tile::dense(buffer(0), compute, extent.cols);
                         transfer(level, values, spread, extent, staging);
                         values = spread;
                     }
-                    totals.absorb(level, values, extent, tile, part, room(2));
+                    totals.absorb(level, values, extent, tile, part, buffer(2));
                 } else if job.streams && tile.kind == compute && values.is_dense(extent) && tile.is_dense(extent) {
                     stream(values.address, tile.address, extent.len() * compute.size());
                 } else if values.address != tile.address {

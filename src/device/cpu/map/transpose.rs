@@ -1,10 +1,10 @@
-//! Copying a tile whose columns are contiguous to one whose rows are.
+//! Copies a tile whose columns are contiguous to one whose rows are.
 use super::tile::{Extent, Tile};
 use crate::device::cpu::simd::level::has_avx512;
 use fearless_simd::Level;
 
 /// # Safety
-/// That of [`copy`](super::copy::copy), for elements as wide as `W`. The row stride of `from` and the column stride of
+/// As for [`copy`](super::copy::copy), for elements as wide as `W`. The row stride of `from` and the column stride of
 /// `to` are 1, and each side is 8 or more.
 pub(super) unsafe fn transpose<W: Copy>(level: Level, from: Tile, to: Tile, Extent { rows, cols }: Extent) {
     // Bands of rows keep half-written lines in the cache. Whole lines need not stay, and long bands read faster.
@@ -39,7 +39,7 @@ fn spans(len: usize, block: usize, longest: usize) -> impl Iterator<Item = (usiz
 }
 
 /// # Safety
-/// That of [`transpose`], and both sides of `extent` are multiples of 8.
+/// As for [`transpose`], and both sides of `extent` are multiples of 8.
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 unsafe fn transpose_squares<W: Copy>(level: Level, from: Tile, to: Tile, extent: Extent) {
     #[cfg(target_arch = "x86_64")]
@@ -64,7 +64,7 @@ mod x86 {
     use std::arch::x86_64::*;
 
     /// # Safety
-    /// That of [`transpose_squares`](super::transpose_squares) for elements of four bytes, on a processor with AVX2.
+    /// As for [`transpose_squares`](super::transpose_squares) for elements of four bytes, on a processor with AVX2.
     #[target_feature(enable = "avx2")]
     pub(super) unsafe fn transpose_squares(from: Tile, to: Tile, extent: Extent) {
         for c in (0..extent.cols).step_by(8) {

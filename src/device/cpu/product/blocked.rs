@@ -10,21 +10,21 @@ use crate::error::Result;
 use std::ops::Range;
 
 /// Multiply-adds that take as long as one element of the cheapest map.
-pub(in crate::device::cpu) const PRODUCTS_PER_ELEMENT: usize = 16;
-/// The most terms that are summed one by one. Results depend on it, and on nothing else here.
+pub(crate) const PRODUCTS_PER_ELEMENT: usize = 16;
+/// The block size along the inner axis. It sets the order of the additions, and no other size here affects the result.
 const SLAB: usize = 1152;
 /// The rows of a unit of work.
 const CHUNK: usize = 8 * ROWS;
 
 /// A batch of products `out = left right + bias`.
-pub(in crate::device::cpu) trait Factors {
+pub(crate) trait Factors {
     /// The terms of each sum in this product. It is within 1 of [`Sizes::terms`], and no more.
     fn terms(&self, batch: usize) -> usize;
 
-    /// A part of the left factor in the compute type: where it is, or else copied to `room`.
+    /// A part of the left factor in the compute type: where it is, or else copied to `scratch`.
     /// # Safety
-    /// The part exists. `room` has space for it, with a cache line to spare for each row.
-    unsafe fn left(&self, batch: usize, rows: Range<usize>, terms: Range<usize>, room: *mut u8) -> Tile;
+    /// The part exists. `scratch` has space for it, with a cache line to spare for each row.
+    unsafe fn left(&self, batch: usize, rows: Range<usize>, terms: Range<usize>, scratch: *mut u8) -> Tile;
 
     /// Copies a part of the right factor to `panel`.
     /// # Safety
@@ -43,10 +43,10 @@ pub(in crate::device::cpu) trait Factors {
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::device::cpu) struct Sizes {
-    pub(in crate::device::cpu) batches: usize,
-    pub(in crate::device::cpu) out: Extent,
-    pub(in crate::device::cpu) terms: usize,
+pub(crate) struct Sizes {
+    pub(crate) batches: usize,
+    pub(crate) out: Extent,
+    pub(crate) terms: usize,
 }
 
 struct Job<'a> {
@@ -62,7 +62,7 @@ struct Job<'a> {
 }
 
 /// One thread's memory.
-struct Rooms {
+struct Buffers {
     packed: *mut u8,
     /// A row for each of the [`Job::leftover`] columns.
     leftover: *mut u8,
@@ -72,12 +72,7 @@ struct Rooms {
 
 /// # Safety
 /// `factors` has these sizes, none 0, and the type of `micro`. Its outputs are ours to write, and apart from the rest.
-pub(in crate::device::cpu) unsafe fn run(
-    micro: Micro,
-    threads: usize,
-    sizes: Sizes,
-    factors: &dyn Factors,
-) -> Result<()> {
+pub(crate) unsafe fn run(micro: Micro, threads: usize, sizes: Sizes, factors: &dyn Factors) -> Result<()> {
     let (Sizes { batches, out, terms }, size) = (sizes, micro.kind.size());
     let slabs = terms.div_ceil(SLAB);
     let slab = terms.div_ceil(slabs);
@@ -102,16 +97,17 @@ pub(in crate::device::cpu) unsafe fn run(
     // SAFETY: units write disjoint parts of the outputs.
     let shared = unsafe { Shared::new(&job) };
     for slab in 0..slabs {
-        team::share_with_rooms(threads, tasks, packed + left + staged + dots, &|mine, own| {
+        team::share_with_scratch(threads, tasks, packed + left + staged + dots, &|mine, own| {
             let job = *shared.get();
             let [left, out, leftover] = [packed, packed + left, packed + left + staged].map(|at| own.wrapping_add(at));
-            let rooms = Rooms { packed: own, leftover, left, out };
-            let mut in_room = None;
+            let buffers = Buffers { packed: own, leftover, left, out };
+            let mut packed_block = None;
             for unit in mine.flat_map(|task| team::part(units, tasks, task)) {
                 let (block, row) = (unit / chunks, unit % chunks * rows);
-                let is_packed = in_room.replace(block) == Some(block);
-                // SAFETY: the unit lies within the sizes, and the rooms were made for the largest. Slab 0 has run.
-                unsafe { job.run_unit(block / blocks, slab, [row, block % blocks * cols], &rooms, is_packed) };
+                let is_packed = packed_block.replace(block) == Some(block);
+                // SAFETY: the unit lies within the sizes, and the scratch buffers were made for the largest. Slab 0 has
+                // run.
+                unsafe { job.run_unit(block / blocks, slab, [row, block % blocks * cols], &buffers, is_packed) };
             }
         })?;
     }
@@ -138,36 +134,35 @@ fn block_width(micro: Micro, threads: usize, Sizes { batches, out, .. }: Sizes, 
 
 impl Job<'_> {
     /// # Safety
-    /// That of [`run`], for the unit at `[row, col]`. If `is_packed`, its block is in the room. Earlier slabs have run.
-    unsafe fn run_unit(&self, batch: usize, slab: usize, [row, col]: [usize; 2], rooms: &Rooms, is_packed: bool) {
+    /// As for [`run`], for the unit at `[row, col]`. If `is_packed`, its block is in the scratch. Earlier slabs have
+    /// run.
+    unsafe fn run_unit(&self, batch: usize, slab: usize, [row, col]: [usize; 2], buffers: &Buffers, is_packed: bool) {
         let Self { micro, factors, panel_width: width, .. } = *self;
         let terms = team::part(factors.terms(batch), self.slabs, slab);
         let extent =
             Extent { rows: self.unit.rows.min(self.out.rows - row), cols: self.unit.cols.min(self.out.cols - col) };
-        let panels = Panels { first: Tile::dense(rooms.packed, micro.kind, width), width, step: terms.len() * width };
+        let panels = Panels { first: Tile::dense(buffers.packed, micro.kind, width), width, step: terms.len() * width };
         let (out, bias) = (factors.out(batch).from(row, col), factors.bias(batch).map(|bias| bias.from(row, col)));
         let leftover = if col + extent.cols == self.out.cols { self.leftover } else { 0 };
-        let (few, in_vectors) = (
-            Tile::dense(rooms.leftover, micro.kind, terms.len().next_multiple_of(micro.lanes)),
-            extent.cols - leftover,
-        );
-        // SAFETY: the parts exist, and each room has space for what goes in it.
+        let few = Tile::dense(buffers.leftover, micro.kind, terms.len().next_multiple_of(micro.lanes));
+        let in_vectors = extent.cols - leftover;
+        // SAFETY: the parts exist, and each scratch buffer has space for what goes in it.
         unsafe {
             if !is_packed {
                 self.pack(batch, &terms, col..col + extent.cols, panels);
                 let last = panels.first.from(0, in_vectors / width * panels.step + in_vectors % width);
                 copy(micro.level, last.transposed(), few, Extent { rows: leftover, cols: terms.len() });
             }
-            let left = factors.left(batch, row..row + extent.rows, terms.clone(), rooms.left);
+            let left = factors.left(batch, row..row + extent.rows, terms.clone(), buffers.left);
             let by_dots = leftover > 0 && left.col == 1;
             let addend = if slab == 0 { bias } else { Some(out) };
             let part = Extent { cols: if by_dots { in_vectors } else { extent.cols }, ..extent };
             if out.col == 1 {
                 micro.multiply(left, panels, out, addend, part, terms.len());
             } else {
-                // In a room with whole vectors there is no edge, unless an addend ends there.
+                // In a scratch buffer with whole vectors there is no edge, unless an addend ends there.
                 let whole = Extent { cols: part.cols.next_multiple_of(micro.lanes), ..part };
-                let staged = Tile::dense(rooms.out, micro.kind, whole.cols);
+                let staged = Tile::dense(buffers.out, micro.kind, whole.cols);
                 if slab == 0 {
                     let extent = if bias.is_some_and(|bias| bias.col != 0) { part } else { whole };
                     micro.multiply(left, panels, staged, bias, extent, terms.len());
@@ -191,7 +186,7 @@ impl Job<'_> {
     }
 
     /// # Safety
-    /// The part exists, and `panels` is a room for it.
+    /// The part exists, and `panels` is a scratch buffer for it.
     unsafe fn pack(&self, batch: usize, terms: &Range<usize>, cols: Range<usize>, panels: Panels) {
         let mut panel = panels.first;
         for start in cols.clone().step_by(panels.width) {

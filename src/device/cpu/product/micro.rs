@@ -17,19 +17,19 @@ use fearless_simd::Level;
 use std::mem::MaybeUninit;
 
 /// With more rows, a power-of-two stride would overfill a set of the first-level cache.
-pub(in crate::device::cpu) const ROWS: usize = 6;
+pub(crate) const ROWS: usize = 6;
 const MAX_VECTORS: usize = 4;
 /// The terms between prefetches. The compiler would unroll fewer whole, and then spill the sums.
 const STRETCH: usize = 16;
 
-/// The vectors across a tile: what 32 registers hold, or 16.
+/// The width of a tile in vectors: 4 on a processor with 32 SIMD registers, and 2 with 16.
 const fn vectors_for(vector_bytes: usize) -> usize {
     if vector_bytes == 64 || cfg!(target_arch = "aarch64") { MAX_VECTORS } else { 2 }
 }
 
 /// A right factor, in strips of columns. Each row is contiguous, and readable up to a whole number of vectors.
 #[derive(Clone, Copy)]
-pub(in crate::device::cpu) struct Panels {
+pub(crate) struct Panels {
     pub(super) first: Tile,
     /// The columns of each, in whole vectors and at most [`Micro::width`].
     pub(super) width: usize,
@@ -37,16 +37,16 @@ pub(in crate::device::cpu) struct Panels {
     pub(super) step: usize,
 }
 
-/// The micro-kernel at one SIMD level, for `f32` or `f64`.
+/// The GEMM micro-kernel of one SIMD level, for `f32` or `f64`.
 #[derive(Clone, Copy)]
-pub(in crate::device::cpu) struct Micro {
-    pub(in crate::device::cpu) level: Level,
+pub(crate) struct Micro {
+    pub(crate) level: Level,
     #[cfg(target_arch = "x86_64")]
-    pub(in crate::device::cpu) avx512: Option<Avx512F>,
-    pub(in crate::device::cpu) kind: Kind,
-    pub(in crate::device::cpu) lanes: usize,
+    pub(crate) avx512: Option<Avx512F>,
+    pub(crate) kind: Kind,
+    pub(crate) lanes: usize,
     /// The columns of a whole tile.
-    pub(in crate::device::cpu) width: usize,
+    pub(crate) width: usize,
 }
 
 /// One tile of `out = a b + addend`.
@@ -61,7 +61,7 @@ struct Step {
 }
 
 impl Micro {
-    pub(in crate::device::cpu) fn new(cpu: &Kernels, kind: Kind) -> Self {
+    pub(crate) fn new(cpu: &Kernels, kind: Kind) -> Self {
         fn bytes_of<R: Registers>(_: R) -> usize {
             R::BYTES
         }
@@ -79,12 +79,12 @@ impl Micro {
     }
 
     /// The width of equal panels that cover `cols`.
-    pub(in crate::device::cpu) fn panel_width(&self, cols: usize) -> usize {
+    pub(crate) fn panel_width(&self, cols: usize) -> usize {
         cols.div_ceil(cols.div_ceil(self.width)).next_multiple_of(self.lanes)
     }
 
     /// A row-major matrix of `cols` columns as a right factor.
-    pub(in crate::device::cpu) fn unpacked(&self, matrix: Tile, cols: usize) -> Panels {
+    pub(crate) fn unpacked(&self, matrix: Tile, cols: usize) -> Panels {
         let width = self.panel_width(cols);
         Panels { first: matrix, width, step: width }
     }
@@ -93,7 +93,7 @@ impl Micro {
     /// # Safety
     /// All have this type, and the sizes of `extent` and `terms`. `out` has contiguous rows, is ours to write,
     /// and is apart from `a` and `b`. `addend` has a column stride of 0 or 1, and is `out` or apart from it.
-    pub(in crate::device::cpu) unsafe fn multiply(
+    pub(crate) unsafe fn multiply(
         &self,
         a: Tile,
         b: Panels,
@@ -102,12 +102,12 @@ impl Micro {
         extent: Extent,
         terms: usize,
     ) {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         with_real!(self.kind, C => unsafe { self.multiply_as::<C>(a, b, out, addend, extent, terms) })
     }
 
     /// # Safety
-    /// That of [`multiply`](Self::multiply), and `C` is this type.
+    /// As for [`multiply`](Self::multiply), and `C` is this type.
     unsafe fn multiply_as<C: Real>(
         &self,
         a: Tile,
@@ -147,7 +147,7 @@ impl Micro {
 /// # Safety
 /// All three span `extent` with type `C`, as for [`Micro::multiply`].
 unsafe fn finish_edge<C: Real>(level: Level, sums: Tile, out: Tile, addend: Option<Tile>, extent: Extent) {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     dispatch!(level, _simd => unsafe {
         for row in 0..extent.rows {
             let (sums, out) = (sums.at::<C>(row, 0), out.at::<C>(row, 0));
@@ -160,7 +160,7 @@ unsafe fn finish_edge<C: Real>(level: Level, sums: Tile, out: Tile, addend: Opti
     })
 }
 
-/// By rows and by vectors, each from 1.
+/// The kernel of each tile size, indexed by `[rows - 1][vectors - 1]`.
 fn tiles<C: Real>() -> &'static [[unsafe fn(&Micro, &Step); MAX_VECTORS]; ROWS] {
     macro_rules! table {
         ($($rows:literal)*) => { [$([tile::<C, $rows, 1>, tile::<C, $rows, 2>, tile::<C, $rows, 3>, tile::<C, $rows, 4>]),*] };
@@ -169,14 +169,14 @@ fn tiles<C: Real>() -> &'static [[unsafe fn(&Micro, &Step); MAX_VECTORS]; ROWS] 
 }
 
 /// # Safety
-/// That of [`Micro::multiply`], for `R` rows of `V` whole vectors.
+/// As for [`Micro::multiply`], for `R` rows of `V` whole vectors.
 unsafe fn tile<C: Real, const R: usize, const V: usize>(micro: &Micro, step: &Step) {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     with_registers!(micro, registers => unsafe { tile_at::<_, C, R, V>(registers, step) })
 }
 
 /// # Safety
-/// That of [`tile`].
+/// As for [`tile`].
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
 unsafe fn tile_at<S: Registers, C: Real, const R: usize, const V: usize>(simd: S, step: &Step) {
@@ -240,7 +240,7 @@ unsafe fn add_term<S: Registers, C: Real, const R: usize, const V: usize>(
     row: *const C,
 ) {
     let mut right = sums[0];
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     unsafe {
         for v in 0..V {
             right[v] = simd.load(row.add(v * S::Of::<C>::LEN));

@@ -57,17 +57,17 @@ struct Matrices<'a> {
     b: Batch<'a>,
     out: Batch<'a>,
     bias: Option<Tile>,
-    /// Those of the 8-bit factor, with a row for each of its outputs.
+    /// The scales of 8-bit weights, with a row for each output feature.
     scales: Option<Tile>,
     epilogue: Option<&'a Finisher<'a>>,
 }
 
 /// # Safety
-/// That of [`LayerKernels::affine`](crate::device::layers::LayerKernels::affine), or of `matmul` for integers.
+/// As for [`LayerKernels::affine`](crate::device::layers::LayerKernels::affine), or of `matmul` for integers.
 pub(super) unsafe fn run(cpu: &Kernels, product: Affine) -> Result<()> {
     let (job, kind, scales) = (Matrices::new(cpu, product), product.out.kind(), product.scales);
     let (terms, is_tiny) = (job.sizes.terms, job.is_tiny());
-    // SAFETY: the contract is this function's own, and each arm has checked what more its kernel needs.
+    // SAFETY: the caller upholds the contract, and each arm has checked what more its kernel needs.
     unsafe {
         match () {
             _ if !kind.is_float() => plain::integers(cpu, &job),
@@ -81,19 +81,19 @@ pub(super) unsafe fn run(cpu: &Kernels, product: Affine) -> Result<()> {
     Ok(())
 }
 
-/// Only a large product has parts that leave the cache, so it declines the others.
+/// Runs a product with an epilogue. It returns `false` for a small one, whose result stays in the cache anyway.
 /// # Safety
-/// That of [`LayerKernels::affine_then`](crate::device::layers::LayerKernels::affine_then).
+/// As for [`LayerKernels::affine_then`](crate::device::layers::LayerKernels::affine_then).
 pub(super) unsafe fn run_then(cpu: &Kernels, product: Affine, epilogue: Epilogue) -> Result<bool> {
     let job = Matrices::new(cpu, product);
     let is_large = !job.is_tiny() && job.sizes.terms <= MAX_TERMS && !job.is_skinny() && !job.transposed().is_skinny();
     let Some(finisher) = Finisher::new(cpu, epilogue, job.micro.kind).filter(|_| is_large) else { return Ok(false) };
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     unsafe { Matrices { epilogue: Some(&finisher), ..job }.run_blocked(cpu) }.map(|()| true)
 }
 
 /// # Safety
-/// That of [`run`], for floats with more than [`MAX_TERMS`] `terms`.
+/// As for [`run`], for floats with more than [`MAX_TERMS`] `terms`.
 unsafe fn in_halves(cpu: &Kernels, product: Affine, terms: usize) -> Result<()> {
     let Affine { a, b, scales, bias, out } = product;
     let (rank, half) = (out.dims().len(), (terms / 2).next_multiple_of(QUANTIZED_GROUP));
@@ -106,7 +106,7 @@ unsafe fn in_halves(cpu: &Kernels, product: Affine, terms: usize) -> Result<()> 
         // SAFETY: the parts have the same terms, of which there are some, and `second` is a new array like `out`.
         unsafe { run(cpu, Affine { a: &a, b: &b, scales: scales.as_ref(), bias, out })? };
     }
-    team::split(cpu.threads(), out.len(), 1, |range| {
+    team::split(cpu.threads(), out.len(), 1, &|range| {
         with_real!(out.kind(), C => {
             let (sum, more) = (out.address().cast::<C>(), second.address().cast::<C>());
             // SAFETY: both arrays are dense and written, and no other task has this range.
@@ -139,11 +139,11 @@ impl<'a> Matrices<'a> {
     }
 
     /// # Safety
-    /// That of [`run`], for floats.
+    /// As for [`run`], for floats.
     unsafe fn run_blocked(&self, cpu: &Kernels) -> Result<()> {
         let job =
             if self.scales.is_some() || self.transposed().cost() < self.cost() { self.transposed() } else { *self };
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { blocked::run(job.micro, cpu.threads(), job.sizes, &job) }
     }
 
@@ -205,7 +205,7 @@ impl<'a> Matrices<'a> {
     }
 
     /// # Safety
-    /// That of [`run`], for a product that [is skinny](Self::is_skinny).
+    /// As for [`run`], for a product that [is skinny](Self::is_skinny).
     unsafe fn run_skinny(&self, cpu: &Kernels) -> Result<()> {
         let (Sizes { batches, out: extent, terms }, kind) = (self.sizes, self.micro.kind);
         let (copied, mut few) = (std::cell::OnceCell::new(), self.a);
@@ -227,7 +227,7 @@ impl<'a> Matrices<'a> {
         let by_columns = self.b.at(0).row == 1 && terms >= 32;
         let tasks = team::task_count((batches * extent.cols).saturating_mul(terms * (1 + extent.rows / FEW)) / 2);
         if !by_columns && batches == 1 && tasks > 1 && extent.cols <= MAX_WIDTH && terms >= 2 * MIN_TERMS {
-            // SAFETY: the contract is this method's own.
+            // SAFETY: the caller upholds the contract.
             return unsafe { sum_of_rows(cpu, skinny(0), tasks) };
         }
         // Few tasks make long streams. Pieces are whole vectors, so that a column's sum is the same in any of them.
@@ -236,7 +236,7 @@ impl<'a> Matrices<'a> {
         let pieces = extent.cols.div_ceil(width);
         // SAFETY: tasks write different columns or batches.
         let shared = unsafe { Shared::new(&skinny) };
-        team::split(cpu.threads(), batches * pieces, width.min(extent.cols) * terms / 2, |units| {
+        team::split(cpu.threads(), batches * pieces, width.min(extent.cols) * terms / 2, &|units| {
             for unit in units {
                 let col = unit % pieces * width;
                 let part =
@@ -254,27 +254,28 @@ const MIN_TERMS: usize = 64;
 /// Past this, a strip of columns is long enough to stream well.
 const MAX_WIDTH: usize = 1 << 14;
 
-/// A strip of columns would cross memory in short hops. So each task sums whole rows, and their sums are added in order.
+/// Splits a vector-matrix product along its inner axis (split-K), and adds the partial sums in order. Splitting by
+/// columns would read memory in short, scattered pieces.
 /// # Safety
-/// That of [`Skinny::by_rows`], with a dense `out` and at least [`MIN_TERMS`] terms.
+/// As for [`Skinny::by_rows`], with a dense `out` and at least [`MIN_TERMS`] terms.
 unsafe fn sum_of_rows(cpu: &Kernels, whole: Skinny, tasks: usize) -> Result<()> {
     let (Skinny { extent, terms, .. }, kind) = (whole, whole.out.kind);
     let (micro, parts) = (Micro::new(cpu, kind), tasks.min(terms / MIN_TERMS).min(32));
-    let room = Scratch::new(parts * extent.len() * kind.size())?;
-    let partials = Tile::dense(room.address(), kind, extent.len());
+    let scratch = Scratch::new(parts * extent.len() * kind.size())?;
+    let partials = Tile::dense(scratch.address(), kind, extent.len());
     // SAFETY: each task writes its own row of the partial sums.
     let shared = unsafe { Shared::new((whole, partials)) };
     team::share(cpu.threads(), parts, &|tasks| {
         for part in tasks {
             let ((whole, partials), terms) = (*shared.get(), team::part(terms, parts, part));
             let (few, many) = (whole.few.from(0, terms.start), whole.many.from(terms.start, 0));
-            let (out, bias) =
-                (Tile::dense(partials.from(part, 0).address, kind, extent.cols), whole.bias.filter(|_| part == 0));
-            // SAFETY: these terms lie within both factors, and the room has this row.
+            let out = Tile::dense(partials.from(part, 0).address, kind, extent.cols);
+            let bias = whole.bias.filter(|_| part == 0);
+            // SAFETY: these terms lie within both factors, and the scratch has this row.
             unsafe { Skinny { few, many, out, bias, terms: terms.len(), ..whole }.by_rows(&micro) };
         }
     });
-    // SAFETY: every row of the room is written, and `out` is one such row.
+    // SAFETY: every row of the scratch is written, and `out` is one such row.
     with_real!(kind, C => unsafe { reduce_columns::<C, Sum>(partials, Extent { rows: parts, cols: extent.len() }, whole.out.address.cast()) });
     Ok(())
 }
@@ -284,30 +285,21 @@ impl Factors for Matrices<'_> {
         self.sizes.terms
     }
 
-    unsafe fn left(&self, batch: usize, rows: Range<usize>, terms: Range<usize>, room: *mut u8) -> Tile {
+    unsafe fn left(&self, batch: usize, rows: Range<usize>, terms: Range<usize>, scratch: *mut u8) -> Tile {
         let Micro { level, kind, .. } = self.micro;
-        let (part, extent) =
-            (self.a.at(batch).from(rows.start, terms.start), Extent { rows: rows.len(), cols: terms.len() });
+        let part = self.a.at(batch).from(rows.start, terms.start);
+        let extent = Extent { rows: rows.len(), cols: terms.len() };
         if part.kind == kind && (part.col == 1 || part.col.unsigned_abs() * kind.size() <= 256) {
             return part;
         }
-        // A transposed factor stays so. It is only brought together, since its rows may all fall in one set of the cache.
-        let staged = if part.row == 1 && part.col != 1 {
-            Tile::dense(room, kind, extent.rows).transposed()
-        } else {
-            Tile::dense(room, kind, extent.cols)
-        };
-        // SAFETY: the part exists, and the room has space for it.
+        // A transposed factor stays so. It is only brought together, since its rows may all fall in one set of the
+        // cache.
+        let (dense, is_transposed) = (Tile::dense(scratch, kind, extent.cols), part.row == 1 && part.col != 1);
+        let staged = if is_transposed { Tile::dense(scratch, kind, extent.rows).transposed() } else { dense };
+        // SAFETY: the part exists, and the scratch has space for it.
         unsafe {
             match self.scales {
-                Some(scales) => skinny::dequantize(
-                    level,
-                    part,
-                    scales.from(rows.start, 0),
-                    terms.start,
-                    Tile::dense(room, kind, extent.cols),
-                    extent,
-                ),
+                Some(scales) => skinny::dequantize(level, part, scales.from(rows.start, 0), terms.start, dense, extent),
                 None if staged.col == 1 => fetch(level, part, staged, extent),
                 None => fetch(level, part.transposed(), staged.transposed(), extent.transposed()),
             }
@@ -317,7 +309,7 @@ impl Factors for Matrices<'_> {
 
     unsafe fn pack(&self, batch: usize, terms: Range<usize>, cols: Range<usize>, panel: Tile) {
         let extent = Extent { rows: terms.len(), cols: cols.len() };
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { fetch(self.micro.level, self.b.at(batch).from(terms.start, cols.start), panel, extent) }
     }
 
@@ -332,7 +324,7 @@ impl Factors for Matrices<'_> {
     unsafe fn finish(&self, batch: usize, [row, col]: [usize; 2], extent: Extent) {
         let Some(epilogue) = self.epilogue else { return };
         let (at, extent) = if self.out.transposed { ([col, row], extent.transposed()) } else { ([row, col], extent) };
-        // SAFETY: the contract is this method's own, and the output is dense.
+        // SAFETY: the caller upholds the contract, and the output is dense.
         unsafe { epilogue.finish(batch, at, Tile::matrix(self.out.array, batch).from(at[0], at[1]), extent) }
     }
 }

@@ -10,7 +10,7 @@ use crate::device::cpu::{Kernels, team};
 pub(super) const TINY: usize = 6;
 
 /// # Safety
-/// That of [`run`](super::run), with floats of one compute type, and no side longer than [`TINY`].
+/// As for [`run`](super::run), with floats of one compute type, and no side longer than [`TINY`].
 pub(super) unsafe fn tiny(cpu: &Kernels, job: &Matrices) {
     let (extent, terms) = (job.sizes.out, job.sizes.terms);
     let is_square = extent.rows == terms && extent.cols == terms && job.bias.is_none();
@@ -24,16 +24,16 @@ pub(super) unsafe fn tiny(cpu: &Kernels, job: &Matrices) {
     // SAFETY: tasks write different matrices.
     let shared = unsafe { Shared::new(job) };
     // SAFETY: the batches exist, and the kernel was chosen for these sizes.
-    team::split(cpu.threads(), job.sizes.batches, 8 + extent.len() * terms, |batches| unsafe {
+    team::split(cpu.threads(), job.sizes.batches, 8 + extent.len() * terms, &|batches| unsafe {
         run(shared.get(), batches)
     });
 }
 
 /// # Safety
-/// That of [`tiny`], for these batches of dense `N` by `N` matrices of type `C`.
+/// As for [`tiny`], for these batches of dense `N` by `N` matrices of type `C`.
 unsafe fn squares<C: Arith, const N: usize>(job: &Matrices, batches: std::ops::Range<usize>) {
     for [a, b, out] in job.each(batches) {
-        // SAFETY: the contract is this function's own.
+        // SAFETY: the caller upholds the contract.
         unsafe {
             let [a, b] = [a, b].map(|matrix| matrix.address.cast::<[[C; N]; N]>().read());
             let entry =
@@ -44,12 +44,12 @@ unsafe fn squares<C: Arith, const N: usize>(job: &Matrices, batches: std::ops::R
 }
 
 /// # Safety
-/// That of [`tiny`], for these batches, with `N` columns of type `C`.
+/// As for [`tiny`], for these batches, with `N` columns of type `C`.
 unsafe fn any<C: Arith, const N: usize>(job: &Matrices, batches: std::ops::Range<usize>) {
     for [a, b, out] in job.each(batches) {
         for row in 0..job.sizes.out.rows {
             let mut sums = [C::ZERO; N];
-            // SAFETY: the contract is this function's own.
+            // SAFETY: the caller upholds the contract.
             unsafe {
                 for term in 0..job.sizes.terms {
                     let factor = *a.at::<C>(row, term);
@@ -65,14 +65,14 @@ unsafe fn any<C: Arith, const N: usize>(job: &Matrices, batches: std::ops::Range
 }
 
 /// # Safety
-/// That of [`run`](super::run), with integers of one type and no bias.
+/// As for [`run`](super::run), with integers of one type and no bias.
 pub(super) unsafe fn integers(cpu: &Kernels, job: &Matrices) {
     let (Extent { rows, cols }, terms) = (job.sizes.out, job.sizes.terms);
     // SAFETY: tasks write different rows.
     let shared = unsafe { Shared::new(job) };
-    team::split(cpu.threads(), job.sizes.batches * rows, cols.saturating_mul(terms) / 4 + 16, |all| {
+    team::split(cpu.threads(), job.sizes.batches * rows, cols.saturating_mul(terms) / 4 + 16, &|all| {
         let job = *shared.get();
-        with_compute!(@ job.out.array.kind(), C, dispatch!(cpu.level, _simd => for index in all {
+        with_compute!(@ job.out.array.kind(), C, dispatch!(cpu.level, up to Avx2, _simd => for index in all {
             let (batch, row) = (index / rows, index % rows);
             // SAFETY: this row exists in `a` and `out`, and a row of `out` is contiguous.
             unsafe { integer_row::<C>(job.a.at(batch).from(row, 0), job.b.at(batch), job.out.at(batch).from(row, 0), cols, terms) };
@@ -84,7 +84,7 @@ pub(super) unsafe fn integers(cpu: &Kernels, job: &Matrices) {
 /// `a` is a row of `terms`, `b` is `terms` by `cols`, and `out` is a contiguous row of `cols` that is ours to write.
 #[inline(always)]
 unsafe fn integer_row<C: Arith>(a: Tile, b: Tile, out: Tile, cols: usize, terms: usize) {
-    // SAFETY: the contract is this function's own, and the row is zeroed before it is borrowed.
+    // SAFETY: the caller upholds the contract, and the row is zeroed before it is borrowed.
     unsafe {
         out.zero(Extent::row(cols));
         let sums = std::slice::from_raw_parts_mut(out.at::<C>(0, 0), cols);

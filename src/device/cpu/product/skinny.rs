@@ -1,5 +1,5 @@
-//! Products in which one factor has only a few rows. The other is then read once, as it is stored, and its bytes set
-//! the speed.
+//! Products in which one factor has only a few rows, as in decoding. The other factor is read once, with no packing, so
+//! memory bandwidth sets the speed.
 use super::micro::Micro;
 use crate::device::QUANTIZED_GROUP;
 use crate::device::cpu::map::tile::{Extent, Tile};
@@ -13,21 +13,21 @@ use half::{bf16, f16};
 use std::ops::Range;
 
 /// The most rows that one pass takes.
-pub(in crate::device::cpu) const FEW: usize = 4;
+pub(crate) const FEW: usize = 4;
 
 /// `out = few many + bias`.
 #[derive(Clone, Copy)]
-pub(in crate::device::cpu) struct Skinny {
+pub(crate) struct Skinny {
     /// In the compute type, with contiguous rows.
-    pub(in crate::device::cpu) few: Tile,
+    pub(crate) few: Tile,
     /// Of a type that widens to the compute type.
-    pub(in crate::device::cpu) many: Tile,
+    pub(crate) many: Tile,
     /// For 8-bit weights: an `f32` for each group of terms and each column.
-    pub(in crate::device::cpu) scales: Option<Tile>,
-    pub(in crate::device::cpu) bias: Option<Tile>,
-    pub(in crate::device::cpu) out: Tile,
-    pub(in crate::device::cpu) extent: Extent,
-    pub(in crate::device::cpu) terms: usize,
+    pub(crate) scales: Option<Tile>,
+    pub(crate) bias: Option<Tile>,
+    pub(crate) out: Tile,
+    pub(crate) extent: Extent,
+    pub(crate) terms: usize,
 }
 
 macro_rules! with_stored {
@@ -37,11 +37,11 @@ macro_rules! with_stored {
 }
 
 impl Skinny {
-    /// By dot products.
+    /// Computes each result as a dot product.
     /// # Safety
     /// The tiles have these sizes, and the columns of `many` are contiguous. `out` is ours to write, and apart
     /// from all but the bias, which it may be.
-    pub(in crate::device::cpu) unsafe fn by_columns(&self, micro: &Micro) {
+    pub(crate) unsafe fn by_columns(&self, micro: &Micro) {
         // A second pass finds these columns in the cache.
         let piece = if self.extent.rows > FEW { 12 } else { self.extent.cols };
         for col in (0..self.extent.cols).step_by(piece) {
@@ -54,12 +54,12 @@ impl Skinny {
         }
     }
 
-    /// As sums of scaled rows.
+    /// Computes each row of the result as a weighted sum of the rows of `many`.
     /// # Safety
     /// The tiles have these sizes, the rows of `many` and `out` are contiguous, and there are no scales. `out` is ours
     /// to write, and apart.
-    pub(in crate::device::cpu) unsafe fn by_rows(&self, micro: &Micro) {
-        // SAFETY: the contract is this method's own.
+    pub(crate) unsafe fn by_rows(&self, micro: &Micro) {
+        // SAFETY: the caller upholds the contract.
         with_stored!(self.many.kind, W => with_registers!(micro, simd => unsafe { sum_rows::<_, W>(simd, self) }))
     }
 
@@ -77,7 +77,7 @@ impl Skinny {
 }
 
 /// # Safety
-/// That of [`Skinny::by_columns`], for `M` rows and weights of type `W`.
+/// As for [`Skinny::by_columns`], for `M` rows and weights of type `W`.
 unsafe fn dots<W: Stored, const M: usize, const N: usize>(micro: &Micro, job: &Skinny) {
     // Columns far apart make `N` long streams through memory, which the processor fetches ahead in.
     let apart = job.extent.cols.div_ceil(N);
@@ -87,7 +87,7 @@ unsafe fn dots<W: Stored, const M: usize, const N: usize>(micro: &Micro, job: &S
     })
 }
 
-/// Those that would not be below `end` repeat the first.
+/// `N` evenly spaced column indices. Any that would reach `end` is replaced by `first`.
 #[inline(always)]
 fn columns<const N: usize>(first: usize, apart: usize, end: usize) -> [usize; N] {
     std::array::from_fn(|n| Some(first + n * apart).filter(|&col| col < end).unwrap_or(first))
@@ -99,7 +99,7 @@ fn column_starts<W, const N: usize>(matrix: Tile, cols: [usize; N]) -> [*mut W; 
 }
 
 /// # Safety
-/// That of [`dots`], and `cols` exist. Those that repeat the first only fill the tile.
+/// As for [`dots`], and `cols` exist. Those that repeat the first only fill the tile.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
 unsafe fn dot_tile<S: Registers, W: Stored, const M: usize, const N: usize>(simd: S, job: &Skinny, cols: [usize; N]) {
@@ -171,7 +171,7 @@ unsafe fn dot_tile<S: Registers, W: Stored, const M: usize, const N: usize>(simd
 
 /// Adds the terms from `first` on, one at a time, to the `totals` of each column.
 /// # Safety
-/// That of [`dots`]. `cols` exist, and each has a total for each row.
+/// As for [`dots`]. `cols` exist, and each has a total for each row.
 #[inline(never)]
 unsafe fn add_last_terms<W: Stored>(job: &Skinny, cols: &[usize], totals: &mut [W::Wide], first: usize) {
     for (&col, totals) in cols.iter().zip(totals.chunks_exact_mut(job.extent.rows)) {
@@ -190,7 +190,7 @@ unsafe fn add_last_terms<W: Stored>(job: &Skinny, cols: &[usize], totals: &mut [
 }
 
 /// # Safety
-/// That of [`Skinny::by_rows`], for weights of type `W`.
+/// As for [`Skinny::by_rows`], for weights of type `W`.
 #[inline(always)]
 unsafe fn sum_rows<S: Registers, W: Stored>(simd: S, job: &Skinny) {
     const AT_ONCE: usize = 8;
@@ -212,17 +212,17 @@ unsafe fn sum_rows<S: Registers, W: Stored>(simd: S, job: &Skinny) {
 }
 
 /// # Safety
-/// That of [`sum_rows`]. `T` terms from `first` exist, and `out` is initialized.
+/// As for [`sum_rows`]. `T` terms from `first` exist, and `out` is initialized.
 #[inline(always)]
 unsafe fn add_rows<S: Registers, W: Stored, const T: usize>(simd: S, job: &Skinny, first: usize) {
     let lanes = S::Of::<W::Wide>::LEN;
     let (whole, rows): (_, [_; T]) =
         (job.extent.cols / lanes * lanes, std::array::from_fn(|t| job.many.at::<W>(first + t, 0)));
     for m in 0..job.extent.rows {
-        // SAFETY: the contract is this function's own, and each vector ends within `whole`.
+        // SAFETY: the caller upholds the contract, and each vector ends within `whole`.
         unsafe {
-            let (factors, out) =
-                (job.few.at::<W::Wide>(m, first).cast::<[W::Wide; T]>().read(), job.out.at::<W::Wide>(m, 0));
+            let factors = job.few.at::<W::Wide>(m, first).cast::<[W::Wide; T]>().read();
+            let out = job.out.at::<W::Wide>(m, 0);
             for col in (0..whole).step_by(lanes) {
                 let mut sum = simd.load(out.add(col));
                 for t in 0..T {
@@ -244,7 +244,7 @@ unsafe fn add_rows<S: Registers, W: Stored, const T: usize>(simd: S, job: &Skinn
 #[inline(never)]
 unsafe fn add_last_columns<W: Stored>(rows: &[*mut W], factors: &[W::Wide], out: *mut W::Wide, cols: Range<usize>) {
     for (row, &factor) in rows.iter().zip(factors) {
-        // SAFETY: the contract is this function's own.
+        // SAFETY: the caller upholds the contract.
         cols.clone().for_each(|col| unsafe { *out.add(col) += row.add(col).read().widen() * factor });
     }
 }
@@ -254,7 +254,7 @@ unsafe fn add_last_columns<W: Stored>(rows: &[*mut W], factors: &[W::Wide], out:
 /// `weights` and `to` have `extent`, with a contiguous row per column of the product. `scales` has a row for each too.
 pub(super) unsafe fn dequantize(level: Level, weights: Tile, scales: Tile, skipped: usize, to: Tile, extent: Extent) {
     debug_assert_eq!(to.kind, Kind::F32);
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     dispatch!(level, _simd => unsafe {
         for row in 0..extent.rows {
             let mut start = 0;

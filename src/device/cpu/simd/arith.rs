@@ -55,8 +55,8 @@ pub(crate) trait Arith: Dtype {
         *self = sum;
     }
 
-    /// As [`add_exactly`](Self::add_exactly), but `self` stays the nearest number to the whole sum. So it needs no
-    /// [`restore`](Self::restore), and `lost` stays too small to round in its turn.
+    /// Compensated (Kahan) summation. Unlike after [`add_exactly`](Self::add_exactly), `self` is the rounded total. So
+    /// it needs no [`restore`](Self::restore), and `lost` stays too small to round in its turn.
     #[inline(always)]
     fn add_compensated(&mut self, lost: &mut Self, x: Self) {
         self.add_exactly(lost, x);

@@ -13,15 +13,15 @@ static PIECES: [[__m512; 2]; NORMAL_PIECES.len()] = unsafe { std::mem::transmute
 /// Where the last piece ends. Above it the normal distribution function is 1.
 const LAST: f32 = 7.87;
 
-/// They need AVX-512F, besides level `S`.
+/// These kernels need AVX-512F as well as level `S`.
 pub(crate) fn kernels<S: Simd>() -> [(Prim, Kernel); 4] {
     macro_rules! kernel {
         ($function:expr) => {{
             /// # Safety
-            /// That of a [`Kernel`] of type `f32`, on a processor with AVX-512F.
+            /// As for a [`Kernel`] of type `f32`, on a processor with AVX-512F.
             #[target_feature(enable = "avx512f")]
             unsafe fn kernel(a: *const u8, b: *const u8, c: *const u8, out: *mut u8, blocks: usize, uniform: u32) {
-                // SAFETY: the contract is this function's own, and a block is one vector.
+                // SAFETY: the caller upholds the contract, and a block is one vector.
                 each_block::<f32>([a, b, c], out, blocks, uniform, |[x, ..], out| unsafe {
                     _mm512_storeu_ps(out, $function(_mm512_loadu_ps(x)))
                 });
@@ -72,7 +72,7 @@ fn tanh(x: __m512) -> __m512 {
 
 /// The normal distribution function, or GELU. Lanes below the pieces take the portable way.
 /// # Safety
-/// That of a [`Kernel`] of level `S` and type `f32`, on a processor with AVX-512F.
+/// As for a [`Kernel`] of level `S` and type `f32`, on a processor with AVX-512F.
 #[target_feature(enable = "avx512f")]
 unsafe fn normal_kernel<S: Simd, const TIMES_X: bool>(
     x: *const u8,
@@ -86,7 +86,7 @@ unsafe fn normal_kernel<S: Simd, const TIMES_X: bool>(
         float_kernel::<S, f32>(if TIMES_X { Prim::Gelu } else { Prim::NormalCdf }).expect("it is defined on floats");
     let (step, mut done) = (if uniform & 1 == 1 { 0 } else { LANES }, 0);
     let at = |block: usize| (x.cast::<f32>().wrapping_add(block * step), out.cast::<f32>().wrapping_add(block * LANES));
-    // SAFETY: the contract is this function's own. A block is one vector, and is loaded before it is written.
+    // SAFETY: the caller upholds the contract. A block is one vector, and is loaded before it is written.
     unsafe {
         loop {
             done += normal_until_far::<TIMES_X>(at(done), step, blocks - done);
@@ -102,10 +102,10 @@ unsafe fn normal_kernel<S: Simd, const TIMES_X: bool>(
     }
 }
 
-/// Stops at a block with a [far](far_or_nan) lane, and returns how many it did. A call in this loop would keep the
-/// pieces out of the registers, and their loads would then set the speed.
+/// Runs until a block has a lane [outside the table](far_or_nan), and returns the number of blocks done. A call in this
+/// loop would keep the pieces out of the registers, and their loads would then set the speed.
 /// # Safety
-/// `from` has `blocks` vectors, `step` elements apart, and `to` has room for them.
+/// `from` has `blocks` vectors, `step` elements apart, and `to` has space for them.
 #[inline(never)]
 #[target_feature(enable = "avx512f")]
 unsafe fn normal_until_far<const TIMES_X: bool>(
@@ -114,7 +114,7 @@ unsafe fn normal_until_far<const TIMES_X: bool>(
     blocks: usize,
 ) -> usize {
     for block in 0..blocks {
-        // SAFETY: the contract is this function's own.
+        // SAFETY: the caller upholds the contract.
         unsafe {
             let x = _mm512_loadu_ps(from.add(block * step));
             if far_or_nan(x) != 0 {

@@ -1,4 +1,5 @@
-//! Choosing vector instructions at run time.
+//! Chooses the vector instructions at run time.
+use crate::dtype::{Dtype, Kind};
 use crate::error::Error;
 use fearless_simd::Level;
 use std::fmt;
@@ -15,7 +16,8 @@ pub enum SimdLevel {
     Sse4,
     /// AVX2 with FMA and F16C.
     Avx2,
-    /// AVX-512. Before Ice Lake and Zen 4, only products, convolutions and a few functions use it, and the rest use AVX2.
+    /// AVX-512. Most loops on integers, and layers on `f64`, stay with AVX2. Before Ice Lake and Zen 4, only products,
+    /// convolutions and a few functions use it, and the rest use AVX2.
     Avx512,
 }
 
@@ -65,36 +67,59 @@ pub(crate) fn has_avx512(level: Level) -> bool {
 /// Evaluates `$body` with `$simd` naming the token of `$level`, and compiled with its instructions. Unlike the macro of
 /// `fearless_simd` it makes no copy for SSE 4.2, which would take as long to build and gain next to nothing.
 ///
+/// Every copy costs build time, so `up to` takes a constant [`SimdLevel`], and makes none for the levels above it.
+///
 /// What `$body` uses is moved into it. A borrowed variable might change with each store through a pointer, for all that
 /// the compiler knows, and a loop that reads it would stay scalar.
 macro_rules! dispatch {
-    ($level:expr, $simd:pat => $body:expr) => {{
+    ($level:expr, up to $widest:expr, $simd:pat => $body:expr) => {{
         let level: fearless_simd::Level = $level;
         #[cfg(target_arch = "x86_64")]
-        let result = match (level.as_avx512(), level.as_avx2(), level.as_sse2()) {
-            (Some(token @ $simd), ..) => fearless_simd::Simd::vectorize(token, #[inline(always)] move || $body),
-            (_, Some(token @ $simd), _) => fearless_simd::Simd::vectorize(token, #[inline(always)] move || $body),
-            (.., Some(token @ $simd)) => fearless_simd::Simd::vectorize(token, #[inline(always)] move || $body),
-            _ => unreachable!("SSE2 is part of x86-64"),
+        let result = {
+            use $crate::device::SimdLevel::*;
+            if const { ($widest) as u8 >= Avx512 as u8 } && let Some(token @ $simd) = level.as_avx512() {
+                fearless_simd::Simd::vectorize(token, #[inline(always)] move || $body)
+            } else if const { ($widest) as u8 >= Avx2 as u8 } && let Some(token @ $simd) = level.as_avx2() {
+                fearless_simd::Simd::vectorize(token, #[inline(always)] move || $body)
+            } else {
+                let $simd = level.as_sse2().expect("SSE2 is part of x86-64");
+                $crate::device::cpu::simd::level::out_of_line(#[inline(always)] move || $body)
+            }
         };
         #[cfg(not(target_arch = "x86_64"))]
         let result = fearless_simd::dispatch!(level, $simd => $body);
         result
     }};
+    ($level:expr, $simd:pat => $body:expr) => {
+        $crate::device::cpu::simd::level::dispatch!($level, up to Avx512, $simd => $body)
+    };
 }
 pub(crate) use dispatch;
 
-/// [`dispatch`] if `$C` is a float. For a loop that is seldom run on integers, which then get the baseline alone.
+/// The widest level that is worth a copy of a kernel which compares elements of type `C`.
+pub(crate) const fn widest_for<C: Dtype>() -> SimdLevel {
+    if matches!(C::KIND, Kind::F32) { SimdLevel::Avx512 } else { SimdLevel::Avx2 }
+}
+
+/// [`dispatch`] for a kernel on elements of type `$C` that models run in `f32`. Only `f32` gets a copy for AVX-512, and
+/// integers get the baseline alone.
 macro_rules! dispatch_floats {
-    ($C:ty, $level:expr, $body:expr) => {
-        if const { <$C as $crate::dtype::Dtype>::KIND.is_float() } {
-            $crate::device::cpu::simd::level::dispatch!($level, _simd => $body)
-        } else {
-            $body
-        }
+    ($C:ty, $level:expr, $simd:pat => $body:expr) => {
+        $crate::device::cpu::simd::level::dispatch!($level, up to match <$C as $crate::dtype::Dtype>::KIND {
+            $crate::dtype::Kind::F32 => Avx512,
+            $crate::dtype::Kind::F64 => Avx2,
+            _ => Baseline,
+        }, $simd => $body)
     };
 }
 pub(crate) use dispatch_floats;
+
+/// Runs the baseline copy of a kernel. If it were inlined, LLVM would optimize it again within each of its callers.
+#[cfg(target_arch = "x86_64")]
+#[inline(never)]
+pub(crate) fn out_of_line<T>(run: impl FnOnce() -> T) -> T {
+    run()
+}
 
 impl fmt::Display for SimdLevel {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

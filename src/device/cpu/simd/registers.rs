@@ -1,7 +1,7 @@
 //! The few vector operations that products and convolutions are made of, at the widest registers there are.
 //!
-//! `fearless_simd` offers 512 bits only from Ice Lake on. Multiply-adds need no more than AVX-512F, and run twice as fast
-//! with it on the Xeons before that. All is `inline(always)`, to be compiled with its caller's instructions.
+//! `fearless_simd` offers 512 bits only from Ice Lake on. Multiply-adds need no more than AVX-512F, and run twice as
+//! fast with it on the Xeons before that. All is `inline(always)`, to be compiled with its caller's instructions.
 use super::arith::Arith;
 use super::math::Real;
 use super::vector::{self, Vector};
@@ -30,39 +30,24 @@ pub(crate) trait Register<C: Real>: Copy {
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     fn sum(self) -> C;
     fn bit_and(self, other: Self) -> Self;
-    /// Those of `self`, and then those of `next`.
+    /// The even lanes of `self`, followed by those of `next`.
     fn even_lanes(self, next: Self) -> Self;
 
     /// # Safety
     /// A whole vector is writable at `to`.
     unsafe fn store(self, to: *mut C);
-
-    /// Stores as much as `room` elements can take.
-    /// # Safety
-    /// `room` elements are writable at `to`.
-    #[inline(always)]
-    unsafe fn store_within(self, to: *mut C, room: usize) {
-        // SAFETY: the contract is this method's own, and a register is its lanes in order.
-        unsafe {
-            if room >= Self::LEN {
-                self.store(to);
-            } else {
-                let spilled = self;
-                to.copy_from_nonoverlapping((&raw const spilled).cast(), room);
-            }
-        }
-    }
 }
 
-/// Evaluates `$body` with `$registers` naming the [`Registers`] of a [`Micro`](crate::device::cpu::product::micro::Micro).
-/// What it uses is moved into it, as by [`dispatch`](super::level::dispatch).
+/// Evaluates `$body` with `$registers` naming the [`Registers`] of a
+/// [`Micro`](crate::device::cpu::product::micro::Micro). What it uses is moved into it, as by
+/// [`dispatch`](super::level::dispatch).
 macro_rules! with_registers {
     ($micro:expr, $registers:ident => $body:expr) => {{
         #[cfg(target_arch = "x86_64")]
         let result = match ($micro.avx512, $micro.level.as_avx2(), $micro.level.as_sse2()) {
             (Some($registers), ..) => $registers.vectorize(#[inline(always)] move || $body),
             (_, Some($registers), _) => fearless_simd::Simd::vectorize($registers, #[inline(always)] move || $body),
-            (.., Some($registers)) => fearless_simd::Simd::vectorize($registers, #[inline(always)] move || $body),
+            (.., Some($registers)) => $crate::device::cpu::simd::level::out_of_line(#[inline(always)] move || $body),
             _ => unreachable!("SSE2 is part of x86-64"),
         };
         #[cfg(not(target_arch = "x86_64"))]
@@ -88,7 +73,7 @@ impl<S: Simd> Registers for S {
 
     #[inline(always)]
     unsafe fn load<C: Real>(self, from: *const C) -> Portable<S, C> {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         Portable(unsafe { vector::load(self, from) })
     }
 }
@@ -128,7 +113,7 @@ impl<S: Simd, C: Real> Register<C> for Portable<S, C> {
 
     #[inline(always)]
     unsafe fn store(self, to: *mut C) {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { vector::store::<S, C>(self.0, to) }
     }
 }
@@ -145,12 +130,12 @@ mod avx512 {
     pub(crate) struct Avx512F(());
 
     impl Avx512F {
-        pub(in crate::device::cpu) fn detect() -> Option<Self> {
+        pub(crate) fn detect() -> Option<Self> {
             is_x86_feature_detected!("avx512f").then_some(Self(()))
         }
 
         #[inline(always)]
-        pub(in crate::device::cpu) fn vectorize<T>(self, run: impl FnOnce() -> T) -> T {
+        pub(crate) fn vectorize<T>(self, run: impl FnOnce() -> T) -> T {
             #[target_feature(enable = "avx512f")]
             fn with_avx512f<T>(run: impl FnOnce() -> T) -> T {
                 run()
@@ -194,7 +179,7 @@ mod avx512 {
 
         #[inline(always)]
         unsafe fn load<C: Real>(self, from: *const C) -> Zmm<C> {
-            // SAFETY: the contract is this method's own.
+            // SAFETY: the caller upholds the contract.
             unsafe { from.cast::<Zmm<C>>().read_unaligned() }
         }
     }
@@ -251,7 +236,7 @@ mod avx512 {
 
         #[inline(always)]
         unsafe fn store(self, to: *mut C) {
-            // SAFETY: the contract is this method's own.
+            // SAFETY: the caller upholds the contract.
             unsafe { to.cast::<Self>().write_unaligned(self) }
         }
     }
@@ -266,17 +251,17 @@ pub(crate) trait Stored: Copy {
     /// As many elements as the vector has are readable at `from`.
     #[inline(always)]
     unsafe fn load<R: Registers>(registers: R, from: *const Self) -> R::Of<Self::Wide> {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { widen_each(registers, from) }
     }
 }
 
 /// # Safety
-/// That of [`Stored::load`].
+/// As for [`Stored::load`].
 #[inline(always)]
 unsafe fn widen_each<R: Registers, W: Stored>(registers: R, from: *const W) -> R::Of<W::Wide> {
     let mut lanes = [W::Wide::ZERO; LANES];
-    // SAFETY: the contract is this function's own, and no vector has more lanes than the array.
+    // SAFETY: the caller upholds the contract, and no vector has more lanes than the array.
     unsafe {
         (0..R::Of::<W::Wide>::LEN).for_each(|lane| lanes[lane] = from.add(lane).read().widen());
         registers.load(lanes.as_ptr())
@@ -293,7 +278,7 @@ macro_rules! as_they_are {
             }
             #[inline(always)]
             unsafe fn load<R: Registers>(registers: R, from: *const Self) -> R::Of<Self> {
-                // SAFETY: the contract is this method's own.
+                // SAFETY: the caller upholds the contract.
                 unsafe { registers.load(from) }
             }
         }

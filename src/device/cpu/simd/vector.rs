@@ -1,10 +1,6 @@
 //! Vectors of floats at raw addresses. All is `inline(always)`, to be compiled with its caller's instructions.
-use super::level::dispatch;
 use super::math::Real;
-use super::registers::{Portable, Register};
-use crate::dtype::Kind;
-use fearless_simd::{Level, Simd, SimdBase, SimdFloatElement};
-use std::slice;
+use fearless_simd::{Simd, SimdBase, SimdFloatElement};
 
 /// The widest vector of `C` at the level `S`.
 pub(crate) type Vector<S, C> = <C as SimdFloatElement>::Native<S>;
@@ -29,7 +25,7 @@ pub(crate) fn splat<S: Simd, C: Real>(simd: S, value: C) -> Vector<S, C> {
 /// A whole vector is readable at `from`.
 #[inline(always)]
 pub(crate) unsafe fn load<S: Simd, C: Real>(simd: S, from: *const C) -> Vector<S, C> {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     Vector::<S, C>::load_array(simd, unsafe { from.cast::<<Vector<S, C> as SimdBase<S>>::Array>().read() })
 }
 
@@ -37,17 +33,24 @@ pub(crate) unsafe fn load<S: Simd, C: Real>(simd: S, from: *const C) -> Vector<S
 /// A whole vector is writable at `to`.
 #[inline(always)]
 pub(crate) unsafe fn store<S: Simd, C: Real>(vector: Vector<S, C>, to: *mut C) {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     unsafe { to.cast::<<Vector<S, C> as SimdBase<S>>::Array>().write(vector.to_array()) }
 }
 
-/// Stores as much of `vector` as `room` elements can take.
+/// Stores the first `capacity` lanes of `vector`, or all of them if it has fewer.
 /// # Safety
-/// `room` elements are writable at `to`.
+/// `V` is a vector of `C`, and `capacity` elements are writable at `to`.
 #[inline(always)]
-pub(crate) unsafe fn store_within<S: Simd, C: Real>(vector: Vector<S, C>, to: *mut C, room: usize) {
-    // SAFETY: the contract is this function's own.
-    unsafe { Portable::<S, C>(vector).store_within(to, room) }
+pub(crate) unsafe fn store_within<V: Copy, C>(vector: V, to: *mut C, capacity: usize) {
+    // SAFETY: the caller upholds the contract, and a vector is its lanes in order.
+    unsafe {
+        if capacity >= size_of::<V>() / size_of::<C>() {
+            to.cast::<V>().write_unaligned(vector);
+        } else {
+            let spilled = vector;
+            to.copy_from_nonoverlapping((&raw const spilled).cast(), capacity);
+        }
+    }
 }
 
 /// Asks for the cache line at `address`, which need not exist.
@@ -70,15 +73,4 @@ pub(crate) fn prefetch_far<X>(address: *const X) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
-}
-
-/// Whether none of `len` floats of the compute type `kind` is infinite or NaN.
-/// # Safety
-/// They are readable at `address`.
-pub(crate) unsafe fn all_finite(level: Level, kind: Kind, address: *const u8, len: usize) -> bool {
-    with_real!(kind, C => {
-        // SAFETY: the contract is this function's own.
-        let values = unsafe { slice::from_raw_parts(address.cast::<C>(), len) };
-        dispatch!(level, _simd => values.iter().fold(true, |all, value| all & value.is_finite()))
-    })
 }

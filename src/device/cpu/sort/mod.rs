@@ -1,10 +1,10 @@
-//! Sorting rows. Elements are compared as integer keys, so that floats need no test for NaN.
+//! Sorts rows. Elements are compared as integer keys, so that floats need no test for NaN.
 mod network;
 
 use super::simd::arith::{Arith, with_compute};
 use super::{Kernels, team};
 use crate::device::Array;
-use crate::device::cpu::simd::level::dispatch;
+use crate::device::cpu::simd::level::{dispatch, widest_for};
 use crate::error::Result;
 use fearless_simd::Level;
 use std::mem::MaybeUninit;
@@ -20,12 +20,12 @@ trait Sortable: Arith {
     fn of_key(key: Self::Key) -> Self;
     fn ranked(key: Self::Key, position: usize) -> Self::Ranked;
     fn parts(ranked: Self::Ranked) -> (Self::Key, usize);
-    fn sort(level: Level, keys: &mut [Self::Key], room: &mut [MaybeUninit<i32>]);
+    fn sort(level: Level, keys: &mut [Self::Key], scratch: &mut [MaybeUninit<i32>]);
 }
 
 macro_rules! sortable {
     ($Float:ty, $Key:ty, position: $Position:ty, ranked: $Ranked:ty, sort: $sort:expr) => {
-        // The bits of a negative float rise as it falls.
+        // Negative floats are ordered opposite to their bits, so their magnitude bits are inverted.
         sortable!(@ $Float, $Key, $Position, $Ranked, $sort,
             |x| if x.is_nan() { <$Key>::MAX } else { sortable!(@mirror $Key, (x + 0.0).to_bits().cast_signed()) },
             |key| Self::from_bits(sortable!(@mirror $Key, key).cast_unsigned()));
@@ -53,8 +53,8 @@ macro_rules! sortable {
             fn parts(ranked: $Ranked) -> ($Key, usize) {
                 ((ranked >> <$Key>::BITS) as $Key, ranked as $Position as usize)
             }
-            fn sort(level: Level, keys: &mut [$Key], room: &mut [MaybeUninit<i32>]) {
-                $sort(level, keys, room)
+            fn sort(level: Level, keys: &mut [$Key], scratch: &mut [MaybeUninit<i32>]) {
+                $sort(level, keys, scratch)
             }
         }
     };
@@ -72,39 +72,35 @@ fn directed_key<C: Sortable>(x: C, descending: bool) -> C::Key {
 }
 
 /// # Safety
-/// `address` has room for `len` of `X`, which nothing else uses meanwhile.
-unsafe fn room<'a, X>(address: *mut X, len: usize) -> &'a mut [MaybeUninit<X>] {
-    // SAFETY: the contract is this function's own.
+/// `address` has space for `len` of `X`, which nothing else uses meanwhile.
+unsafe fn uninit_slice<'a, X>(address: *mut X, len: usize) -> &'a mut [MaybeUninit<X>] {
+    // SAFETY: the caller upholds the contract.
     unsafe { slice::from_raw_parts_mut(address.cast(), len) }
 }
 
 /// # Safety
-/// That of [`Primitives::sort`](crate::device::primitives::Primitives::sort).
-pub(super) unsafe fn sort(cpu: &Kernels, x: &Array, len: usize, descending: bool, out: &Array) -> Result<()> {
-    let spare = network::room_for(len);
-    team::split_with_rooms(
-        cpu.threads(),
-        x.len() / len,
-        len.saturating_mul(24),
-        spare * size_of::<i32>(),
-        |rows, own| {
-            // SAFETY: both arrays have these rows, which no other task writes. A key is as large as an element.
-            with_sortable!(x.kind(), C => unsafe {
-                for row in rows {
-                    let [x, out] = [x, out].map(|array| array.address().cast::<C>().add(row * len));
-                    sort_row(cpu.level, slice::from_raw_parts(x, len), descending, out, room(own.cast(), spare));
-                }
-            })
-        },
-    )
+/// As for [`Primitives::sort`](crate::device::primitives::Primitives::sort).
+pub(super) unsafe fn sort(cpu: &Kernels, x: &Array, len: usize, descending: bool, out: &Array) -> Result<bool> {
+    let spare = network::scratch_len(len);
+    let (rows, cost) = (x.len() / len, len.saturating_mul(24));
+    team::split_with_scratch(cpu.threads(), rows, cost, spare * size_of::<i32>(), &|rows, own| {
+        // SAFETY: both arrays have these rows, which no other task writes. A key is as large as an element.
+        with_sortable!(x.kind(), C => unsafe {
+            for row in rows {
+                let [x, out] = [x, out].map(|array| array.address().cast::<C>().add(row * len));
+                sort_row(cpu.level, slice::from_raw_parts(x, len), descending, out, uninit_slice(own.cast(), spare));
+            }
+        })
+    })?;
+    Ok(true)
 }
 
 /// # Safety
-/// `out` has room for a copy of `x`, apart from it. It holds the keys meanwhile.
+/// `out` has space for a copy of `x`, apart from it. It holds the keys meanwhile.
 unsafe fn sort_row<C: Sortable>(level: Level, x: &[C], descending: bool, out: *mut C, spare: &mut [MaybeUninit<i32>]) {
     let (keys, is_negative_zero) = (out.cast::<C::Key>(), |x: C| (x == C::ZERO) & x.cast::<f32>().is_sign_negative());
-    // SAFETY: the contract is this function's own. All keys are written before they are read, and likewise the results.
-    dispatch!(level, _simd => unsafe {
+    // SAFETY: the caller upholds the contract. All keys are written before they are read, and likewise the results.
+    dispatch!(level, up to Avx2, _simd => unsafe {
         x.iter().enumerate().for_each(|(i, &x)| keys.add(i).write(directed_key(x, descending)));
         C::sort(level, slice::from_raw_parts_mut(keys, x.len()), spare);
         let first_zero = slice::from_raw_parts(keys, x.len()).partition_point(|&key| key < directed_key(C::ZERO, descending));
@@ -116,25 +112,25 @@ unsafe fn sort_row<C: Sortable>(level: Level, x: &[C], descending: bool, out: *m
     })
 }
 
-/// The elements that are tested at once for whether any is among the first so far.
+/// Top-k compares this many elements with its running threshold at once.
 const BLOCK: usize = 32;
 
 /// # Safety
-/// That of [`Primitives::argsort`](crate::device::primitives::Primitives::argsort).
+/// As for [`Primitives::argsort`](crate::device::primitives::Primitives::argsort).
 pub(super) unsafe fn argsort(cpu: &Kernels, x: &Array, len: usize, descending: bool, out: &Array) -> Result<()> {
     let (rows, wanted) = (x.len() / len, out.len() / (x.len() / len));
     let capacity = len.min(wanted.saturating_mul(2).saturating_add(4 * BLOCK));
     let (cost, bytes) = (len.saturating_add(capacity.saturating_mul(64)), capacity.saturating_mul(2 * x.kind().size()));
-    team::split_with_rooms(cpu.threads(), rows, cost, bytes, |rows, own| {
-        // SAFETY: both arrays have these rows, which no other task writes. The room is aligned for any type.
+    team::split_with_scratch(cpu.threads(), rows, cost, bytes, &|rows, own| {
+        // SAFETY: both arrays have these rows, which no other task writes. The scratch is aligned for any type.
         with_sortable!(x.kind(), C => unsafe {
-            let candidates = room(own.cast(), capacity);
+            let candidates = uninit_slice(own.cast(), capacity);
             candidates.fill(MaybeUninit::new(C::ranked(0, 0)));
             let candidates = candidates.assume_init_mut();
             for row in rows {
                 let (x, out) = (x.address().cast::<C>().add(row * len), out.address().cast::<i64>().add(row * wanted));
-                let (x, room) = (slice::from_raw_parts(x, len), &mut *candidates);
-                dispatch!(cpu.level, _simd => select(x, descending, wanted, room));
+                let (x, scratch) = (slice::from_raw_parts(x, len), &mut *candidates);
+                dispatch!(cpu.level, up to widest_for::<C>(), _simd => select(x, descending, wanted, scratch));
                 candidates[..wanted].sort_unstable();
                 (0..wanted).for_each(|i| out.add(i).write(C::parts(candidates[i]).1 as i64));
             }
@@ -142,29 +138,29 @@ pub(super) unsafe fn argsort(cpu: &Kernels, x: &Array, len: usize, descending: b
     })
 }
 
-/// Leaves the first `wanted` of the sorted `x` at the start of `candidates`, in any order. It has room for all of `x`,
-/// or for a block more than is wanted.
+/// Top-k: puts the `wanted` elements that sort first at the start of `candidates`, in any order. `candidates` must hold
+/// all of `x`, or at least `wanted + BLOCK` elements.
 #[inline(always)]
 fn select<C: Sortable>(x: &[C], descending: bool, wanted: usize, candidates: &mut [C::Ranked]) {
     let (head, rest) = x.split_at(candidates.len());
-    for (position, (slot, &x)) in candidates.iter_mut().zip(head).enumerate() {
-        *slot = C::ranked(directed_key(x, descending), position);
+    for (position, (candidate, &x)) in candidates.iter_mut().zip(head).enumerate() {
+        *candidate = C::ranked(directed_key(x, descending), position);
     }
-    let cut = |candidates: &mut [C::Ranked]| C::parts(*candidates.select_nth_unstable(wanted - 1).1).0;
-    let (mut bar, mut count) = (cut(candidates), wanted);
+    let keep_best = |candidates: &mut [C::Ranked]| C::parts(*candidates.select_nth_unstable(wanted - 1).1).0;
+    let (mut threshold, mut count) = (keep_best(candidates), wanted);
     for (index, block) in rest.chunks(BLOCK).enumerate() {
-        // An element that only equals the bar comes later than the one that set it.
-        let clears = |x: C| directed_key(x, descending) < bar;
-        if block.first_chunk::<BLOCK>().is_some_and(|all| !all.iter().fold(false, |any, &x| any | clears(x))) {
+        // A tie with the threshold loses, since the sort is stable and this element comes later.
+        let beats_threshold = |x: C| directed_key(x, descending) < threshold;
+        if block.first_chunk::<BLOCK>().is_some_and(|all| !all.iter().fold(false, |any, &x| any | beats_threshold(x))) {
             continue;
         }
         for (position, &x) in (head.len() + index * BLOCK..).zip(block) {
             candidates[count] = C::ranked(directed_key(x, descending), position);
-            count += usize::from(clears(x));
+            count += usize::from(beats_threshold(x));
         }
         if count + BLOCK > candidates.len() {
-            (bar, count) = (cut(&mut candidates[..count]), wanted);
+            (threshold, count) = (keep_best(&mut candidates[..count]), wanted);
         }
     }
-    cut(&mut candidates[..count]);
+    keep_best(&mut candidates[..count]);
 }

@@ -19,12 +19,12 @@ trait Keys<S: Simd, const LANES: usize>: SimdInt<S, Element = i32, Array = [i32;
 
 impl<S: Simd, V: SimdInt<S, Element = i32, Array = [i32; LANES]>, const LANES: usize> Keys<S, LANES> for V {}
 
-/// The room that [`sort`] needs for `len` keys.
-pub(super) fn room_for(len: usize) -> usize {
+/// The scratch that [`sort`] needs for `len` keys.
+pub(super) fn scratch_len(len: usize) -> usize {
     2 * len.clamp(SHORTEST, LONGEST).next_power_of_two()
 }
 
-pub(super) fn sort(level: Level, keys: &mut [i32], room: &mut [MaybeUninit<i32>]) {
+pub(super) fn sort(level: Level, keys: &mut [i32], scratch: &mut [MaybeUninit<i32>]) {
     let padded = keys.len().max(SHORTEST).next_power_of_two();
     if keys.len() < SHORTEST / 3 {
         return keys.sort_unstable();
@@ -32,9 +32,9 @@ pub(super) fn sort(level: Level, keys: &mut [i32], room: &mut [MaybeUninit<i32>]
     // Partitioning costs less than sorting so much padding, or than leaving the cache.
     if padded > LONGEST || (padded > 8 * SHORTEST && keys.len() < padded / 8 * 5) {
         let (low, _, high) = keys.select_nth_unstable(padded / 2);
-        return [low, high].into_iter().for_each(|part| sort(level, part, room));
+        return [low, high].into_iter().for_each(|part| sort(level, part, scratch));
     }
-    let (work, turned) = room[..2 * padded].split_at_mut(padded);
+    let (work, turned) = scratch[..2 * padded].split_at_mut(padded);
     work[..keys.len()].write_copy_of_slice(keys);
     work[keys.len()..].fill(MaybeUninit::new(i32::MAX));
     // SAFETY: all of `work` was just written.
@@ -43,7 +43,7 @@ pub(super) fn sort(level: Level, keys: &mut [i32], room: &mut [MaybeUninit<i32>]
 
     let extent = Extent { rows: lanes, cols: padded / lanes };
     let from = Tile::dense(work.as_mut_ptr().cast(), Kind::I32, lanes).transposed();
-    // SAFETY: both halves of the room have this extent, and the copy writes all of the second.
+    // SAFETY: both halves of the scratch have this extent, and the copy writes all of the second.
     keys.copy_from_slice(unsafe {
         copy(level, from, Tile::dense(turned.as_mut_ptr().cast(), Kind::I32, extent.cols), extent);
         turned[..keys.len()].assume_init_ref()
@@ -60,7 +60,7 @@ fn sort_down_the_lanes(level: Level, keys: &mut [i32]) -> usize {
         );
         return 16;
     }
-    dispatch!(level, simd => sort_vectors::<_, i32x8<_>, 8>(simd, keys.as_chunks_mut().0));
+    dispatch!(level, up to Avx2, simd => sort_vectors::<_, i32x8<_>, 8>(simd, keys.as_chunks_mut().0));
     8
 }
 
@@ -173,7 +173,7 @@ fn merge_lanes<S: Simd, V: Keys<S, LANES>, const LANES: usize, const WIDTH: usiz
     for (first, last) in low.iter_mut().zip(high.iter_mut().rev()) {
         let mirrored = swapped(simd, V::load_array(simd, *last), WIDTH - 1);
         let [a, b] = ordered(simd, V::load_array(simd, *first), mirrored, WIDTH / 2);
-        for (slot, mut keys) in [(first, a), (last, swapped(simd, b, WIDTH - 1))] {
+        for (target, mut keys) in [(first, a), (last, swapped(simd, b, WIDTH - 1))] {
             if WIDTH >= 16 {
                 keys = ordered(simd, keys, swapped(simd, keys, 4), 4)[0];
             }
@@ -183,7 +183,7 @@ fn merge_lanes<S: Simd, V: Keys<S, LANES>, const LANES: usize, const WIDTH: usiz
             if WIDTH >= 4 {
                 keys = ordered(simd, keys, swapped(simd, keys, 1), 1)[0];
             }
-            *slot = keys.to_array();
+            *target = keys.to_array();
         }
     }
     finish_merges::<S, V, _>(simd, vectors, vectors.len());

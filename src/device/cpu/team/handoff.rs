@@ -6,7 +6,7 @@ use super::{AtomicPtr, AtomicU64};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// Where one caller at a time shows a job to the workers.
+/// Publishes one caller's job to the workers. Each thread has an index, its seat, and the caller's is 0.
 pub(super) struct Handoff<J> {
     state: AtomicU64,
     /// Valid while the state is open or has workers inside.

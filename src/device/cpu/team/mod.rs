@@ -14,12 +14,12 @@ use std::sync::{Mutex, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-/// The work of one task, in elements of the cheapest op: a few microseconds, well above the cost of handing it out.
+/// The work of one task, counted in elementwise additions: a few microseconds, well above the cost of handing it out.
 pub(super) const GRAIN: usize = 16 << 10;
 /// How long a worker waits for the next op before it sleeps. Waking it costs about as much.
 const PATIENCE: Duration = Duration::from_micros(200);
 
-/// Holding this lock makes a caller the one that the workers serve.
+/// The worker threads. They run the tasks of whichever caller holds this lock.
 static WORKERS: Mutex<Vec<Thread>> = Mutex::new(Vec::new());
 // SAFETY: the state is 0.
 static HANDOFF: Handoff<Job<'static>> =
@@ -31,8 +31,8 @@ struct Job<'a> {
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-/// The tasks that one thread wins: its own share from the start, then the others' from their ends. A thread gets
-/// the same share from op to op, and so finds it in its cache.
+/// The tasks that one thread runs, by work stealing: first its own share from the front, then the others' from the
+/// back. A thread gets the same share from op to op, and so finds it in its cache.
 pub(super) struct Tasks<'a> {
     shares: &'a [Share],
     seat: usize,
@@ -40,7 +40,7 @@ pub(super) struct Tasks<'a> {
 }
 
 impl Tasks<'_> {
-    /// A number that no other thread in this call has, below both the thread count and the task count.
+    /// This thread's index within the call. It is below both the thread count and the task count.
     pub(super) fn seat(&self) -> usize {
         self.seat
     }
@@ -87,14 +87,15 @@ pub(super) fn share(threads: usize, tasks: usize, worker: &(dyn Fn(&mut Tasks) +
     }
 }
 
-/// Calls `work` on ranges that cover `0..items`, each item being `cost` elements of work.
-pub(super) fn split(threads: usize, items: usize, cost: usize, work: impl Fn(Range<usize>) + Sync) {
+/// Calls `work` on ranges that cover `0..items`, across threads. One item takes about as long as `cost` elementwise
+/// additions.
+pub(super) fn split(threads: usize, items: usize, cost: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
     let tasks = task_count(items.saturating_mul(cost)).min(items);
     share(threads, tasks, &|mine| mine.for_each(|task| work(part(items, tasks, task))));
 }
 
-/// [`share`], where each thread also gets `bytes` of its own, uninitialized, that start on a cache line.
-pub(super) fn share_with_rooms(
+/// [`share`], where each thread also gets `bytes` of uninitialized scratch memory, which start on a cache line.
+pub(super) fn share_with_scratch(
     threads: usize,
     tasks: usize,
     bytes: usize,
@@ -102,24 +103,23 @@ pub(super) fn share_with_rooms(
 ) -> Result<()> {
     let bytes = bytes.checked_next_multiple_of(64).unwrap_or(usize::MAX);
     let scratch = Scratch::new(bytes.saturating_mul(threads.min(tasks)).saturating_add(64))?;
-    let rooms = AtomicPtr::new(scratch.aligned());
-    share(threads, tasks, &|mine| {
-        let room = rooms.load(Relaxed).wrapping_add(bytes * mine.seat());
-        worker(mine, room);
-    });
+    let start = AtomicPtr::new(scratch.aligned());
+    share(threads, tasks, &|mine| worker(mine, start.load(Relaxed).wrapping_add(bytes * mine.seat())));
     Ok(())
 }
 
-/// [`split`], with a room as in [`share_with_rooms`].
-pub(super) fn split_with_rooms(
+/// [`split`], with scratch memory as in [`share_with_scratch`].
+pub(super) fn split_with_scratch(
     threads: usize,
     items: usize,
     cost: usize,
     bytes: usize,
-    work: impl Fn(Range<usize>, *mut u8) + Sync,
+    work: &(dyn Fn(Range<usize>, *mut u8) + Sync),
 ) -> Result<()> {
     let tasks = task_count(items.saturating_mul(cost)).min(items);
-    share_with_rooms(threads, tasks, bytes, &|mine, room| mine.for_each(|task| work(part(items, tasks, task), room)))
+    share_with_scratch(threads, tasks, bytes, &|mine, scratch| {
+        mine.for_each(|task| work(part(items, tasks, task), scratch))
+    })
 }
 
 /// How many tasks to cut this much work into. It must not depend on the number of threads, or results would.
@@ -149,7 +149,8 @@ impl Job<'_> {
     }
 }
 
-/// How many of the `wanted` workers there are. Where threads cannot be started, the caller does the work.
+/// Starts threads until there are `wanted` workers, and returns how many there are. Where threads cannot be started,
+/// the caller does the work.
 fn hire(workers: &mut Vec<Thread>, wanted: usize) -> usize {
     while workers.len() < wanted {
         let seat = workers.len() + 1;

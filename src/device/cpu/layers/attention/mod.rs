@@ -1,8 +1,8 @@
-//! Attention by blocks, with a running softmax, so that the scores never leave the cache.
+//! Attention by blocks with an online softmax, as in FlashAttention, so that the scores never leave the cache.
 //!
 //! A block of scores has a row per key and a column per query. Keys and values are then read where they are, and the
-//! softmax runs down the columns, in whole vectors. Hidden scores are `-inf`, which hides nothing that is not finite.
-//! So a result that is not finite is left to the definition.
+//! softmax runs down the columns, in whole vectors. Masking adds `-inf`, which fails to hide a NaN or an infinity. So
+//! if a result is not finite, the op's definition runs instead.
 mod backward;
 mod forward;
 
@@ -13,6 +13,7 @@ use crate::device::cpu::Kernels;
 use crate::device::cpu::map::copy::copy;
 use crate::device::cpu::map::tile::{Extent, Tile};
 use crate::device::cpu::product::micro::Micro;
+use crate::device::cpu::simd::level::dispatch_floats;
 use crate::device::cpu::simd::math::Real;
 use crate::device::layers::Attention;
 use std::ops::Range;
@@ -22,7 +23,7 @@ const QUERIES: usize = 64;
 /// The rows of a block.
 const KEYS: usize = 96;
 
-/// One batch of an attention.
+/// The operands of one attention head of one sample.
 #[derive(Clone, Copy)]
 struct Head<'a> {
     attention: &'a Attention<'a>,
@@ -57,15 +58,20 @@ impl Sizes {
     }
 }
 
-/// Hands out the parts of a thread's room.
-struct Room(*mut u8);
+/// Cuts tiles from the front of a thread's scratch memory.
+struct Arena(*mut u8);
 
-impl Room {
+impl Arena {
     /// `cols` must be whole cache lines.
     fn take<C: Real>(&mut self, rows: usize, cols: usize) -> Tile {
         let tile = Tile::dense(self.0, C::KIND, cols);
         self.0 = tile.from(rows, 0).address;
         tile
+    }
+
+    /// A tile for each of `rows`, with a column per query.
+    fn take_columns<C: Real, const N: usize>(&mut self, rows: [usize; N]) -> [Tile; N] {
+        rows.map(|rows| self.take::<C>(rows, QUERIES))
     }
 }
 
@@ -85,7 +91,7 @@ impl<'a> Head<'a> {
         }
     }
 
-    /// How many keys the causal rule shows to `query`.
+    /// How many keys the causal mask lets `query` see.
     fn seen_by(&self, query: usize) -> usize {
         let all = self.sizes.keys;
         self.attention.diagonal.map_or(all, |diagonal| (query + 1).saturating_add_signed(diagonal).min(all))
@@ -102,7 +108,7 @@ impl<'a> Head<'a> {
     /// The query and the key exist, and the bias has type `C`.
     #[inline(always)]
     unsafe fn addend<C: Real>(&self, query: usize, key: usize) -> C {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe {
             let bias = self.bias.map_or(C::ZERO, |bias| *bias.at(query, key));
             if self.mask.is_none_or(|mask| *mask.at::<bool>(query, key)) { bias } else { C::LOWEST }
@@ -110,7 +116,7 @@ impl<'a> Head<'a> {
     }
 
     /// # Safety
-    /// That of [`addend`](Self::addend).
+    /// As for [`addend`](Self::addend).
     unsafe fn sees_a_key<C: Real>(&self, query: usize) -> bool {
         // SAFETY: these keys exist.
         (0..self.seen_by(query)).any(|key| unsafe { self.addend::<C>(query, key) } != C::LOWEST)
@@ -118,28 +124,26 @@ impl<'a> Head<'a> {
 
     /// Writes `factor` times some `rows` of `from` to the columns of `to`, and zeros up to a whole vector.
     /// # Safety
-    /// `from` has those rows, of `width` elements of type `C`, and `to` has room.
-    #[inline(always)]
+    /// `from` has those rows, of `width` elements of type `C`, and `to` has space.
     unsafe fn pack_columns<C: Real>(&self, from: Tile, rows: &Range<usize>, width: usize, factor: C, to: Tile) {
         let whole = rows.len().next_multiple_of(self.micro.lanes);
-        // SAFETY: the contract is this method's own.
-        unsafe {
+        // SAFETY: the caller upholds the contract.
+        dispatch_floats!(C, self.micro.level, _simd => unsafe {
             copy(self.micro.level, from.from(rows.start, 0).transposed(), to, Extent { rows: width, cols: rows.len() });
             to.from(0, rows.len()).zero(Extent { rows: width, cols: whole - rows.len() });
             if factor != C::ONE {
                 (0..width).for_each(|row| (0..whole).for_each(|col| *to.at::<C>(row, 0).add(col) *= factor));
             }
-        }
+        })
     }
 
     /// Writes a block of `scores`, up to whole vectors, from the scaled queries in the columns of `packed`.
     /// # Safety
-    /// These queries and keys exist, all has type `C`, and `scores` has room.
-    #[inline(always)]
+    /// These queries and keys exist, all has type `C`, and `scores` has space.
     unsafe fn score<C: Real>(&self, queries: &Range<usize>, keys: &Range<usize>, packed: Tile, scores: Tile) {
         let extent = Extent { rows: keys.len(), cols: queries.len().next_multiple_of(self.micro.lanes) };
-        // SAFETY: the contract is this method's own. Where there is an addend, all of it is written first.
-        unsafe {
+        // SAFETY: the caller upholds the contract. Where there is an addend, all of it is written first.
+        dispatch_floats!(C, self.micro.level, _simd => unsafe {
             let same_for_all = [self.mask, self.bias].iter().flatten().all(|tile| tile.row == 0);
             let adds = !same_for_all
                 || (self.mask.or(self.bias).is_some() && keys.clone().any(|key| self.addend::<C>(0, key) != C::ZERO));
@@ -150,40 +154,31 @@ impl<'a> Head<'a> {
                     queries.clone().enumerate().for_each(|(col, query)| *row.add(col) = self.addend::<C>(query, key));
                 }
             }
-            let packed = self.micro.unpacked(packed, extent.cols);
-            self.micro.multiply(
-                self.keys.from(keys.start, 0),
-                packed,
-                scores,
-                adds.then_some(scores),
-                extent,
-                self.sizes.width,
-            );
+            let (own_keys, packed) = (self.keys.from(keys.start, 0), self.micro.unpacked(packed, extent.cols));
+            self.micro.multiply(own_keys, packed, scores, adds.then_some(scores), extent, self.sizes.width);
             let Some(diagonal) = self.attention.diagonal else { return };
             for key in keys.start.max(self.seen_by(queries.start))..keys.end {
-                let (row, hidden) =
-                    (scores.at::<C>(key - keys.start, 0), (key as isize - diagonal) as usize - queries.start);
+                let row = scores.at::<C>(key - keys.start, 0);
+                let hidden = (key as isize - diagonal) as usize - queries.start;
                 (0..QUERIES).filter(|&col| col < hidden).for_each(|col| *row.add(col) = C::LOWEST);
             }
-        }
+        })
     }
 
     /// Writes what dropout multiplies a block of weights by.
     /// # Safety
-    /// `factors` has room for a block of type `C`.
-    #[inline(always)]
+    /// `factors` has space for a block of type `C`.
     unsafe fn dropout<C: Real>(&self, queries: &Range<usize>, keys: &Range<usize>, factors: Tile) -> Option<Tile> {
         let dropping = self.attention.dropping?;
         let (first, kept) = (self.batch * self.sizes.queries + queries.start, C::from_f64(dropping.factor()));
         let row_keys: [u32; QUERIES] = std::array::from_fn(|query| dropping.row_key(first + query));
-        for (row, key) in keys.clone().enumerate() {
+        dispatch_floats!(C, self.micro.level, _simd => for (row, key) in keys.clone().enumerate() {
             for (col, &row_key) in row_keys.iter().enumerate() {
-                // SAFETY: the contract is this method's own.
-                unsafe {
-                    factors.at::<C>(row, 0).add(col).write(if dropping.keeps(row_key, key) { kept } else { C::ZERO })
-                };
+                let factor = if dropping.keeps(row_key, key) { kept } else { C::ZERO };
+                // SAFETY: the caller upholds the contract.
+                unsafe { factors.at::<C>(row, 0).add(col).write(factor) };
             }
-        }
+        });
         Some(factors)
     }
 }

@@ -1,4 +1,5 @@
-//! Convolution as a matrix product whose patches are gathered as it packs, so that only a cache's worth of them exists.
+//! Convolution as an implicit GEMM: patches are gathered while the product packs its blocks, so the whole im2col matrix
+//! never exists.
 use super::{Convolution, Partials, Planned};
 use crate::device::cpu::layers::planes::Staging;
 use crate::device::cpu::map::copy::copy;
@@ -41,13 +42,13 @@ impl<'a> Patches<'a> {
         }
         let (staging, planes) = (Staging::new(geometry), job.batch * job.groups * job.inputs);
         with_real!(job.micro.kind, C => {
-            let room = Scratch::new(staging.bytes::<C>(planes))?;
-            let all = room.address().cast::<C>();
+            let scratch = Scratch::new(staging.bytes::<C>(planes))?;
+            let all = scratch.address().cast::<C>();
             // SAFETY: tasks write different planes.
             let shared = unsafe { Shared::new((job, all)) };
-            team::split(job.threads, planes, 2 * staging.len + 64, |planes| {
+            team::split(job.threads, planes, 2 * staging.len + 64, &|planes| {
                 let ((job, all), staging) = (*shared.get(), &staging);
-                // SAFETY: the room has space for each plane.
+                // SAFETY: the scratch has space for each plane.
                 with_registers!(job.micro, simd => unsafe {
                     for plane in planes {
                         let staged = all.add(plane * staging.len);
@@ -56,9 +57,9 @@ impl<'a> Patches<'a> {
                     }
                 })
             });
-            // SAFETY: the room ends with the slack.
+            // SAFETY: the scratch ends with the slack.
             unsafe { all.add(planes * staging.len).write_bytes(0, Staging::SLACK) };
-            Ok(Self { job, staged: Some((staging, room)) })
+            Ok(Self { job, staged: Some((staging, scratch)) })
         })
     }
 
@@ -67,8 +68,8 @@ impl<'a> Patches<'a> {
     /// The part exists. `to` has contiguous rows for it, in order, and a cache line to spare after the last.
     unsafe fn gather(&self, group: usize, terms: Range<usize>, positions: Range<usize>, to: Tile) {
         let Convolution { micro, geometry, groups, inputs, images, .. } = *self.job;
-        let Some((staging, room)) = &self.staged else {
-            // SAFETY: the contract is this method's own.
+        let Some((staging, scratch)) = &self.staged else {
+            // SAFETY: the caller upholds the contract.
             return unsafe { gather_planes(self.job, images, inputs, group, terms, positions, to) };
         };
         let (mut starts, mut at) = (SmallVec::<[Start; 32]>::new(), positions.start);
@@ -82,13 +83,14 @@ impl<'a> Patches<'a> {
             at += len;
         }
         // SAFETY: the vectors are those of the part.
-        with_real!(micro.kind, C => with_registers!(micro, simd => unsafe { copy_vectors::<_, C>(simd, staging, room.address().cast(), terms, &starts, to) }))
+        with_real!(micro.kind, C => with_registers!(micro, simd => unsafe { copy_vectors::<_, C>(simd, staging, scratch.address().cast(), terms, &starts, to) }))
     }
 }
 
-/// Copies whole vectors. What passes the end of a row of outputs is overwritten by the next, or falls on the spare line.
+/// Copies whole vectors. What passes the end of a row of outputs is overwritten by the next, or falls on the spare
+/// line.
 /// # Safety
-/// That of [`Patches::gather`], and `staged` is the planes with their slack.
+/// As for [`Patches::gather`], and `staged` is the planes with their slack.
 #[inline(always)]
 unsafe fn copy_vectors<S: Registers, C: Real>(
     simd: S,
@@ -111,7 +113,7 @@ unsafe fn copy_vectors<S: Registers, C: Real>(
 
 /// Copies some `channels` of a group, at `positions` that may span images, to a row each of `to`.
 /// # Safety
-/// `planes` has `per_group` planes of the output's size for each group of each image. `to` has room for the part.
+/// `planes` has `per_group` planes of the output's size for each group of each image. `to` has space for the part.
 unsafe fn gather_planes(
     job: &Convolution,
     planes: Tile,
@@ -124,10 +126,8 @@ unsafe fn gather_planes(
     let (len, mut at) = (job.geometry.output_len(), positions.start);
     while at < positions.end {
         let from = planes.from((at / len * job.groups + group) * per_group + channels.start, at % len);
-        let (to, extent) = (
-            to.from(0, at - positions.start),
-            Extent { rows: channels.len(), cols: (len - at % len).min(positions.end - at) },
-        );
+        let to = to.from(0, at - positions.start);
+        let extent = Extent { rows: channels.len(), cols: (len - at % len).min(positions.end - at) };
         // SAFETY: this is the part within one image.
         unsafe {
             match to.col {
@@ -161,7 +161,7 @@ impl Factors for Forward<'_> {
     unsafe fn pack(&self, batch: usize, terms: Range<usize>, cols: Range<usize>, panel: Tile) {
         let job = self.patches.job;
         let first = batch / job.groups * self.images * job.geometry.output_len();
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe { self.patches.gather(batch % job.groups, terms, first + cols.start..first + cols.end, panel) }
     }
 
@@ -184,8 +184,8 @@ impl Factors for Forward<'_> {
         let job = self.patches.job;
         let (len, channel, mut at) = (job.geometry.output_len(), batch % job.groups * job.outputs + row, col);
         while at < col + extent.cols {
-            let (image, cols) =
-                (batch / job.groups * self.images + at / len, (len - at % len).min(col + extent.cols - at));
+            let image = batch / job.groups * self.images + at / len;
+            let cols = (len - at % len).min(col + extent.cols - at);
             // SAFETY: this is the part within one image.
             unsafe {
                 epilogue.finish(image, [channel, at % len], self.out(batch).from(row, at), Extent { cols, ..extent })
@@ -196,16 +196,16 @@ impl Factors for Forward<'_> {
 }
 
 /// # Safety
-/// That of [`Convolution::write_results`]. The images are planes, and results with channels last have one group.
+/// As for [`Convolution::write_results`]. The images are planes, and results with channels last have one group.
 pub(super) unsafe fn write_results(job: &Convolution, planned: Planned) -> Result<()> {
     let (micro, len, channels) = (job.micro, job.geometry.output_len(), job.groups * job.outputs);
     // Small planes would each waste part of a vector, and each read all the filters.
     let images = if len < 128 { job.batch } else { 1 };
     let is_staged = images > 1 && !planned.writes_channels_last;
-    let room =
+    let scratch =
         is_staged.then(|| Scratch::new((channels * images * len).saturating_mul(micro.kind.size()))).transpose()?;
-    let out = match &room {
-        Some(room) => Tile::dense(room.address(), micro.kind, images * len),
+    let out = match &scratch {
+        Some(scratch) => Tile::dense(scratch.address(), micro.kind, images * len),
         None if planned.writes_channels_last => Tile::dense(job.results.address, micro.kind, channels).transposed(),
         None => job.results,
     };
@@ -214,16 +214,12 @@ pub(super) unsafe fn write_results(job: &Convolution, planned: Planned) -> Resul
         out: Extent { rows: job.outputs, cols: images * len },
         terms: job.terms(),
     };
-    // SAFETY: the factors have these sizes, and the room has all the results.
+    // SAFETY: the factors have these sizes, and the scratch has all the results.
     unsafe {
         blocked::run(micro, job.threads, sizes, &Forward { patches: Patches::new(job)?, images, out, planned })?;
         for image in 0..if is_staged { images } else { 0 } {
-            copy(
-                micro.level,
-                out.from(0, image * len),
-                job.results.from(image * channels, 0),
-                Extent { rows: channels, cols: len },
-            );
+            let (from, to) = (out.from(0, image * len), job.results.from(image * channels, 0));
+            copy(micro.level, from, to, Extent { rows: channels, cols: len });
         }
     }
     Ok(())
@@ -252,28 +248,18 @@ impl Factors for FilterGradient<'_> {
         self.positions(batch).len()
     }
 
-    unsafe fn left(&self, batch: usize, rows: Range<usize>, terms: Range<usize>, room: *mut u8) -> Tile {
+    unsafe fn left(&self, batch: usize, rows: Range<usize>, terms: Range<usize>, scratch: *mut u8) -> Tile {
         let (job, kind) = (self.patches.job, self.patches.job.micro.kind);
-        let staged = Tile::dense(room, kind, terms.len() + LINE / kind.size());
-        // SAFETY: the contract is this method's own.
+        let staged = Tile::dense(scratch, kind, terms.len() + LINE / kind.size());
+        // SAFETY: the caller upholds the contract.
         unsafe { self.patches.gather(batch % job.groups, rows, self.within(batch, terms), staged) };
         staged
     }
 
     unsafe fn pack(&self, batch: usize, terms: Range<usize>, cols: Range<usize>, panel: Tile) {
-        let job = self.patches.job;
-        // SAFETY: the contract is this method's own.
-        unsafe {
-            gather_planes(
-                job,
-                job.results,
-                job.outputs,
-                batch % job.groups,
-                cols,
-                self.within(batch, terms),
-                panel.transposed(),
-            )
-        }
+        let (job, positions) = (self.patches.job, self.within(batch, terms));
+        // SAFETY: the caller upholds the contract.
+        unsafe { gather_planes(job, job.results, job.outputs, batch % job.groups, cols, positions, panel.transposed()) }
     }
 
     fn out(&self, batch: usize) -> Tile {
@@ -287,7 +273,7 @@ impl Factors for FilterGradient<'_> {
 }
 
 /// # Safety
-/// That of [`Convolution::write_filters`].
+/// As for [`Convolution::write_filters`].
 pub(super) unsafe fn write_filters(job: &Convolution) -> Result<()> {
     let positions = job.batch * job.geometry.output_len();
     let partials = Partials::new(job, positions, 512)?;

@@ -43,7 +43,7 @@ struct Convolution {
 }
 
 /// # Safety
-/// That of [`LayerKernels::convolve`](crate::device::layers::LayerKernels::convolve).
+/// As for [`LayerKernels::convolve`](crate::device::layers::LayerKernels::convolve).
 pub(crate) unsafe fn run(
     cpu: &Kernels,
     sliding: Sliding,
@@ -52,7 +52,7 @@ pub(crate) unsafe fn run(
     wanted: Role,
 ) -> Result<bool> {
     let job = Convolution::new(cpu, sliding, [images, filters, results], bias);
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     unsafe {
         match wanted {
             Role::Outputs => job.write_results().map(|()| true),
@@ -62,7 +62,7 @@ pub(crate) unsafe fn run(
     }
 }
 
-/// What a plan asks of the outputs' kernel beyond an eager call.
+/// The options of a forward convolution that only `compile` uses.
 #[derive(Clone, Copy, Default)]
 struct Planned<'a> {
     epilogue: Option<&'a Finisher<'a>>,
@@ -78,7 +78,7 @@ pub(crate) fn reads_channels_last(cpu: &Kernels, sliding: Sliding, dims: &[Dims;
 }
 
 /// # Safety
-/// That of [`LayerKernels::convolve_then`](crate::device::layers::LayerKernels::convolve_then).
+/// As for [`LayerKernels::convolve_then`](crate::device::layers::LayerKernels::convolve_then).
 pub(crate) unsafe fn run_then(cpu: &Kernels, arrays: Convolved, epilogue: Option<Epilogue>) -> Result<bool> {
     let Convolved { sliding, images, filters, bias, results } = arrays;
     let job = Convolution::new(cpu, sliding, [images, filters, results], bias);
@@ -88,7 +88,7 @@ pub(crate) unsafe fn run_then(cpu: &Kernels, arrays: Convolved, epilogue: Option
         reads_channels_last: !images.is_dense(),
         writes_channels_last: !results.is_dense(),
     };
-    // SAFETY: the contract is this function's own, by which only Winograd's kernel gets images with channels last.
+    // SAFETY: the caller upholds the contract, by which only Winograd's kernel gets images with channels last.
     unsafe {
         match () {
             _ if finisher.is_some() != epilogue.is_some() || job.is_depthwise() => Ok(false),
@@ -104,7 +104,7 @@ pub(crate) unsafe fn run_then(cpu: &Kernels, arrays: Convolved, epilogue: Option
 }
 
 impl Convolution {
-    /// Its tiles have no addresses.
+    /// A convolution of these sizes with null addresses, for choosing an algorithm.
     fn of_sizes(cpu: &Kernels, sliding: Sliding, [images, filters, results]: [&Dims; 3], kind: Kind) -> Self {
         let (geometry, inputs, groups) = (Geometry::new(sliding, images, results), filters[1], images[1] / filters[1]);
         let rows_of = |len| Tile::dense(std::ptr::null_mut(), kind, len);
@@ -130,7 +130,7 @@ impl Convolution {
         Self { bias: bias.map(|bias| Tile { address: bias.address(), kind, row: 1, col: 0 }), ..job }
     }
 
-    /// The terms of each result.
+    /// The number of products that are summed for each output element.
     fn terms(&self) -> usize {
         self.inputs * self.geometry.taps()
     }
@@ -143,7 +143,7 @@ impl Convolution {
     /// # Safety
     /// The arrays have these sizes, none 0. The results are ours to write, and apart from the others.
     unsafe fn write_results(&self) -> Result<()> {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe {
             match () {
                 _ if self.is_depthwise() => depthwise::write_results(self),
@@ -156,7 +156,7 @@ impl Convolution {
     /// # Safety
     /// The arrays have these sizes, none 0. The filters are ours to write, and apart from the others.
     unsafe fn write_filters(&self) -> Result<()> {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe {
             match () {
                 _ if self.is_depthwise() => depthwise::write_filters(self),
@@ -169,7 +169,7 @@ impl Convolution {
 
 /// Partial sums of the filters' gradient. Each part has, for each group, a matrix of terms by output channels.
 struct Partials {
-    room: Scratch,
+    scratch: Scratch,
     parts: usize,
 }
 
@@ -179,29 +179,28 @@ impl Partials {
         let weights = job.groups * job.terms() * job.outputs;
         // Many weights are work enough for every thread, and many copies of them would cost more than the products.
         let parts = (positions / least).min((1 << 17) / weights).min(32).max(positions >> 16).max(1);
-        Ok(Self { room: Scratch::new((parts * weights).saturating_mul(job.micro.kind.size()))?, parts })
+        Ok(Self { scratch: Scratch::new((parts * weights).saturating_mul(job.micro.kind.size()))?, parts })
     }
 
     fn of(&self, job: &Convolution, part: usize, group: usize) -> Tile {
-        Tile::dense(self.room.address(), job.micro.kind, job.outputs).from((part * job.groups + group) * job.terms(), 0)
+        Tile::dense(self.scratch.address(), job.micro.kind, job.outputs)
+            .from((part * job.groups + group) * job.terms(), 0)
     }
 
     /// Adds them up, and writes the filters.
     /// # Safety
-    /// That of [`Convolution::write_filters`], and every part is written.
+    /// As for [`Convolution::write_filters`], and every part is written.
     unsafe fn finish(&self, job: &Convolution) {
         const BAND: usize = 64;
         let (Micro { level, kind, .. }, terms) = (job.micro, job.terms());
         let bands = terms.div_ceil(BAND);
         // SAFETY: tasks have different rows of the sums, and so different columns of the filters.
         let shared = unsafe { Shared::new((self, job)) };
-        team::split(job.threads, job.groups * bands, (self.parts + 2) * BAND.min(terms) * job.outputs, |units| {
+        team::split(job.threads, job.groups * bands, (self.parts + 2) * BAND.min(terms) * job.outputs, &|units| {
             let (partials, job) = *shared.get();
             for (group, term) in units.map(|unit| (unit / bands, unit % bands * BAND)) {
-                let (sums, band) = (
-                    partials.of(job, 0, group).from(term, 0),
-                    Extent { rows: BAND.min(terms - term), cols: job.outputs },
-                );
+                let sums = partials.of(job, 0, group).from(term, 0);
+                let band = Extent { rows: BAND.min(terms - term), cols: job.outputs };
                 let each_part = Tile::dense(sums.address, kind, job.groups * terms * job.outputs);
                 // SAFETY: a column is read before its total is written, and the band lies within the group.
                 unsafe {

@@ -4,14 +4,14 @@
 //! of the results, with stride 1, by those taps reversed.
 use super::Convolution;
 use super::depthwise::bands;
+use crate::device::cpu::finite::all_finite;
 use crate::device::cpu::layers::planes::Geometry;
 use crate::device::cpu::map::copy::copy;
 use crate::device::cpu::map::tile::{Extent, Shared, Tile};
 use crate::device::cpu::memory::Scratch;
-use crate::device::cpu::simd::vector::{all_finite, with_real};
+use crate::device::cpu::simd::vector::with_real;
 use crate::device::cpu::team;
 use crate::error::Result;
-use std::collections::BTreeMap;
 
 /// The pixels of one phase, along one side.
 struct Phase {
@@ -27,10 +27,16 @@ struct Phase {
 fn phases(geometry: &Geometry, side: usize) -> Vec<Phase> {
     let (stride, size) = (geometry.stride[side] as isize, geometry.input[side]);
     let pixel = |tap: usize| geometry.origin[side] + (tap * geometry.dilation[side]) as isize;
-    let mut by_first = BTreeMap::<usize, Vec<usize>>::new();
-    (0..geometry.kernel[side])
-        .rev()
-        .for_each(|tap| by_first.entry(pixel(tap).rem_euclid(stride) as usize).or_default().push(tap));
+    let mut by_first: Vec<(usize, Vec<usize>)> = Vec::new();
+    for tap in (0..geometry.kernel_size[side]).rev() {
+        let first = pixel(tap).rem_euclid(stride) as usize;
+        // The remainders repeat with a fixed period, so a tap joins the phase of the tap one period later.
+        let later = (geometry.kernel_size[side] - 1 - tap).checked_rem(by_first.len()).map(|at| &mut by_first[at]);
+        match later {
+            Some((same, taps)) if *same == first => taps.push(tap),
+            _ => by_first.push((first, vec![tap])),
+        }
+    }
     let phase = |(first, taps): (usize, Vec<usize>)| Phase {
         first,
         len: (size - first).div_ceil(stride as usize),
@@ -54,7 +60,7 @@ pub(super) unsafe fn write_images(job: &Convolution) -> Result<bool> {
     let filters = Scratch::new(weights * kind.size())?;
     if let Some(spread) = over_spread_results(job, filters.address()) {
         let taps: Vec<_> = (0..geometry.taps()).rev().collect();
-        // SAFETY: the scratch has room for the filters, and `spread` suits and has the results at every other place.
+        // SAFETY: the scratch has space for the filters, and `spread` suits and has the results at every other place.
         return unsafe {
             exchange_channels::<f32>(job, &taps, spread.filters);
             bands::write_results(&spread, Some(job.results)).map(|()| true)
@@ -68,13 +74,14 @@ pub(super) unsafe fn write_images(job: &Convolution) -> Result<bool> {
     }
     let is_strided = geometry.stride != [1, 1];
     let largest = [0, 1].map(|side| geometry.input[side].div_ceil(geometry.stride[side]));
-    let room = is_strided.then(|| Scratch::new(planes * largest[0] * largest[1] * kind.size())).transpose()?;
+    let scratch = is_strided.then(|| Scratch::new(planes * largest[0] * largest[1] * kind.size())).transpose()?;
+    let phase_results = scratch.as_ref().map_or(job.images.address, Scratch::address);
     for (down, across) in down.iter().flat_map(|down| across.iter().map(move |across| (down, across))) {
         let taps: Vec<_> =
-            down.taps.iter().flat_map(|y| across.taps.iter().map(move |x| y * geometry.kernel[1] + x)).collect();
+            down.taps.iter().flat_map(|y| across.taps.iter().map(move |x| y * geometry.kernel_size[1] + x)).collect();
         let phase = Convolution {
             geometry: Geometry {
-                kernel: [down.taps.len(), across.taps.len()],
+                kernel_size: [down.taps.len(), across.taps.len()],
                 stride: [1, 1],
                 dilation: [down.dilation, across.dilation],
                 origin: [down.origin, across.origin],
@@ -85,15 +92,11 @@ pub(super) unsafe fn write_images(job: &Convolution) -> Result<bool> {
             outputs: inputs,
             images: job.results,
             filters: Tile::dense(filters.address(), kind, outputs * taps.len()),
-            results: Tile::dense(
-                room.as_ref().map_or(job.images.address, Scratch::address),
-                kind,
-                down.len * across.len,
-            ),
+            results: Tile::dense(phase_results, kind, down.len * across.len),
             bias: None,
             ..*job
         };
-        // SAFETY: the scratch has room for the filters and results of the phase, whose pixels lie within the images.
+        // SAFETY: the scratch has space for the filters and results of the phase, whose pixels lie within the images.
         unsafe {
             with_real!(kind, C => exchange_channels::<C>(job, &taps, phase.filters));
             phase.write_results()?;
@@ -108,10 +111,10 @@ pub(super) unsafe fn write_images(job: &Convolution) -> Result<bool> {
 /// With a stride of 2, the one convolution that gives the images from the results with zeros between them, if
 /// [`bands`] take it. It has four times the products of the phases, but needs no interleaving.
 fn over_spread_results(job: &Convolution, filters: *mut u8) -> Option<Convolution> {
-    let Geometry { kernel, stride, origin, input, output, .. } = job.geometry;
+    let Geometry { kernel_size, stride, origin, input, output, .. } = job.geometry;
     let geometry = Geometry {
         stride: [1, 1],
-        origin: [0, 1].map(|side| 1 - kernel[side] as isize - origin[side]),
+        origin: [0, 1].map(|side| 1 - kernel_size[side] as isize - origin[side]),
         input: output.map(|size| 2 * size - 1),
         output: input,
         ..job.geometry
@@ -123,13 +126,13 @@ fn over_spread_results(job: &Convolution, filters: *mut u8) -> Option<Convolutio
 
 /// Writes `taps` of the filters to `to`, with the input and output channels of each group exchanged.
 /// # Safety
-/// The filters have type `C`, and `to` has room.
+/// The filters have type `C`, and `to` has space.
 unsafe fn exchange_channels<C: Copy>(job: &Convolution, taps: &[usize], to: Tile) {
     const BAND: usize = 8;
     let (bands, per_filter) = (job.inputs.div_ceil(BAND), job.geometry.taps());
     // SAFETY: tasks write different rows.
     let shared = unsafe { Shared::new((job, to)) };
-    team::split(job.threads, job.groups * bands, 4 * BAND.min(job.inputs) * job.outputs * taps.len(), |units| {
+    team::split(job.threads, job.groups * bands, 4 * BAND.min(job.inputs) * job.outputs * taps.len(), &|units| {
         let (&job, to) = *shared.get();
         // By far the commonest, and one shuffle.
         let is_whole_3x3 = taps == [8, 7, 6, 5, 4, 3, 2, 1, 0];
@@ -156,12 +159,12 @@ unsafe fn exchange_channels<C: Copy>(job: &Convolution, taps: &[usize], to: Tile
 
 /// Copies the results of `phase` to its pixels in the images, which begin at `first` in each plane.
 /// # Safety
-/// That of [`write_images`], and the results of the phase are written.
+/// As for [`write_images`], and the results of the phase are written.
 unsafe fn interleave(job: &Convolution, phase: &Convolution, first: usize) {
     let (Geometry { stride, input, .. }, [rows, cols]) = (job.geometry, phase.geometry.output);
     // SAFETY: tasks write different planes.
     let shared = unsafe { Shared::new((job, phase)) };
-    team::split(job.threads, job.batch * job.groups * job.inputs, 4 * rows * cols + 32, |planes| {
+    team::split(job.threads, job.batch * job.groups * job.inputs, 4 * rows * cols + 32, &|planes| {
         let (job, phase) = *shared.get();
         for plane in planes {
             let from = Tile::dense(phase.results.from(plane, 0).address, job.micro.kind, cols);

@@ -113,9 +113,9 @@ impl Builder {
     /// The program's one output at every position of `over`, to which its inputs broadcast.
     fn formula(&mut self, program: &Program, inputs: &[Term], over: &Dims) -> Layout {
         assert!(inputs.len() == program.inputs && program.missing.is_none());
-        let (block, constants) =
-            (Dims::filled(1, LANES), program.constants.iter().map(|&x| Term::Number(Number::Float(x))));
-        // For each register of the program, its place and whether that is one block of one number.
+        let block = Dims::filled(1, LANES);
+        let constants = program.constants.iter().map(|&x| Term::Number(Number::Float(x)));
+        // For each register, its place and whether that is one block of one number.
         let mut registers = Vec::new();
         for (register, term) in inputs.iter().copied().chain(constants).enumerate() {
             registers.push(match term {
@@ -131,7 +131,7 @@ impl Builder {
                 }
             });
         }
-        registers.extend((0..program.registers).map(|_| (self.place(over).offset, false)));
+        registers.extend((0..program.temporaries).map(|_| (self.place(over).offset, false)));
         let mut instructions = &program.instructions[..];
         while let Some(Call { kernel, args, result }) = self.table.next_call(self.sequence.kind, &mut instructions) {
             let uniform = (0..3).map(|arg| u32::from(registers[args[arg]].1) << arg).sum();

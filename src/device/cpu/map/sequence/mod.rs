@@ -203,11 +203,11 @@ fn reduce_rows<C: Element>(reduce_op: ReduceOp, values: &[C], results: &mut [C])
 
 impl Product {
     /// # Safety
-    /// That of [`Step::run`].
+    /// As for [`Step::run`].
     #[inline(always)]
     unsafe fn run<C: Element>(&self, arena: *mut C) {
         let grouped = self.rows / ROWS * ROWS;
-        // SAFETY: the contract is this method's own, and the rows exist.
+        // SAFETY: the caller upholds the contract, and the rows exist.
         unsafe {
             for row in (0..grouped).step_by(ROWS) {
                 self.run_rows::<C, ROWS>(arena, row);
@@ -221,12 +221,12 @@ impl Product {
     /// The last columns go first, so that what passes the end of a row is overwritten by the next row, or falls on the
     /// spare elements.
     /// # Safety
-    /// That of [`Step::run`], and there are `R` rows from `first`.
+    /// As for [`Step::run`], and there are `R` rows from `first`.
     #[inline(always)]
     unsafe fn run_rows<C: Element, const R: usize>(&self, arena: *mut C, first: usize) {
         const { assert!(WIDTH <= LANES) };
         let add = |sums: [C; WIDTH], more: [C; WIDTH]| std::array::from_fn(|lane| sums[lane].add(more[lane]));
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         unsafe {
             let vector = |at: *mut C| at.cast::<[C; WIDTH]>().read();
             for col in (0..self.cols.div_ceil(WIDTH)).rev().map(|block| block * WIDTH) {

@@ -45,7 +45,7 @@ pub(crate) fn exp2<S: Simd, V: Vector<S>>(x: V) -> V {
     (small_expm1((x - n) * x.of(LN_2)) + x.of(1.0)) * half.power_of_two() * (n - half).power_of_two()
 }
 
-/// `exp` of a score less the largest, with no branch. A power too small to be normal is 0.
+/// `exp(x)` for `x <= 0`, as in a softmax, with no branch. A subnormal result is flushed to 0.
 #[inline(always)]
 pub(crate) fn exp_of_gap<S: Simd, V: Vector<S>>(x: V) -> V {
     let (n, m) = split(x);

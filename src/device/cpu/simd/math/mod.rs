@@ -37,7 +37,7 @@ pub(crate) trait Real: Arith + SimdFloatElement + Tables {
     /// The stored bits of the significand.
     const FRACTION_BITS: u32;
     const BIAS: u32;
-    /// `Self`'s own of two values.
+    /// Returns the first value if `Self` is `f32`, and the second if it is `f64`.
     fn pick(for_f32: f64, for_f64: f64) -> f64;
     fn pow<S: Simd>(base: Self::Native<S>, exponent: Self::Native<S>) -> Self::Native<S>;
 }

@@ -1,6 +1,6 @@
 // Products of tiles in shared memory, by one warp: on tensor cores for a half type `T`, and else by multiply-adds.
 // A warp has BANDS bands of 16 rows. A thread's sums are laid out as the instruction `mma` has them.
-extern __shared__ __align__(16) U8 shared_room[];
+extern __shared__ __align__(16) U8 shared_scratch[];
 
 constexpr int WARPS = 4, WARP_ROWS = 16 * BANDS, BLOCK_ROWS = WARPS * WARP_ROWS;
 

@@ -2,7 +2,7 @@
 // others stream past, STREAMED at a time. Every result has one writer, so the backward pass is two launches.
 constexpr int ROW = PITCH<WIDTH>, BLOCK = 32 * WARPS;
 
-struct Room {
+struct Scratch {
     T own[PASS == FORWARD ? 1 : 2][BLOCK_ROWS * ROW];
     // While one stage is used, the other is filled.
     struct Stage {
@@ -11,7 +11,7 @@ struct Room {
     } stage[2];
 };
 
-static_assert(sizeof(Room) == SHARED_BYTES);
+static_assert(sizeof(Scratch) == SHARED_BYTES);
 
 // Starts to fill a tile with ROWS rows from `first`. It has zeros where the matrix ends.
 template <int ROWS> INLINE void fetch(T* tile, const Matrix<T>& from, Index first, Word rows, Word width) {
@@ -36,10 +36,10 @@ template <int ROWS> INLINE void fetch(T* tile, const Matrix<T>& from, Index firs
 struct Tile {
     const Head& head;
     const Index first;
-    Room& room;
+    Scratch& scratch;
 
     INLINE Index row(int r) const { return first + warp_row() + row_of(r); }
-    INLINE const T* own(int which) const { return room.own[which] + warp_row() * ROW; }
+    INLINE const T* own(int which) const { return scratch.own[which] + warp_row() * ROW; }
 
     // Calls `use(stage, start, whole)` for the streamed rows from each `start` that the warp has to do with. In a
     // `whole` tile nothing is hidden, biased or dropped.
@@ -50,26 +50,26 @@ struct Tile {
         const Index end = of_keys ? Index(args.rows) : head.seen_by(first + BLOCK_ROWS - 1);
         const Index shown_from = of_keys ? head.first_to_see(least) : 0, shown_to = of_keys ? end : head.seen_by(most);
         Index whole_from = of_keys ? head.first_to_see(most) : 0, whole_to = of_keys ? end : head.seen_by(least);
-        const auto fill = [&](Room::Stage& stage, Index start) {
+        const auto fill = [&](Scratch::Stage& stage, Index start) {
             fetch<STREAMED>(stage.first, of_keys ? head.queries : head.keys, start, end, args.width);
             fetch<STREAMED>(stage.second, of_keys ? head.gradient : head.values, start, end, args.value_width);
             if (!of_keys || threadIdx.x >= STREAMED) return;
             if (start + threadIdx.x < end) start_copy(&stage.known[threadIdx.x], &args.known[head.numbered(start + threadIdx.x)]);
             else stage.known[threadIdx.x] = {};
         };
-        fill(room.stage[0], begin);
+        fill(scratch.stage[0], begin);
         await_copies();
         for (Index start = begin, turn = 0; start < end; start += STREAMED, turn ^= 1) {
-            if (start + STREAMED < end) fill(room.stage[turn ^ 1], start + STREAMED);
+            if (start + STREAMED < end) fill(scratch.stage[turn ^ 1], start + STREAMED);
             if (least < own_rows(args) && start < shown_to && start + STREAMED > shown_from) {
-                use(room.stage[turn], start, !EXTRAS && start >= whole_from && start + STREAMED <= whole_to);
+                use(scratch.stage[turn], start, !EXTRAS && start >= whole_from && start + STREAMED <= whole_to);
             }
             await_copies();
         }
     }
 
     // The scores, with `-inf` for what is hidden. One that is `-inf` by itself becomes NaN, for `one_row` to judge.
-    INLINE Sums<STREAMED> scores(const Room::Stage& stage, Index start, bool whole) const {
+    INLINE Sums<STREAMED> scores(const Scratch::Stage& stage, Index start, bool whole) const {
         const F32 scale = head.args.scale.value;
         Sums<STREAMED> all;
         add_dot_products<WIDTH>(all, own(0), stage.first);
@@ -113,12 +113,12 @@ struct Tile {
 // Both passes give a bit for each of the warp's rows that this thread doubts.
 INLINE U32 forward(const Tile& tile) {
     const AttentionArgs& args = tile.head.args;
-    fetch<BLOCK_ROWS>(tile.room.own[0], tile.head.queries, tile.first, args.rows, args.width);
+    fetch<BLOCK_ROWS>(tile.scratch.own[0], tile.head.queries, tile.first, args.rows, args.width);
     F32 top[THREAD_ROWS], total[THREAD_ROWS];
     UNROLLED(r, THREAD_ROWS) top[r] = lowest<F32>(), total[r] = 0;
     Sums<WIDTH> mixed;
     bool sees_keys = false;
-    tile.stream([&](const Room::Stage& stage, Index start, bool whole) {
+    tile.stream([&](const Scratch::Stage& stage, Index start, bool whole) {
         Sums<STREAMED> weights = tile.scores(stage, start, whole);
         sees_keys |= whole;
         UNROLLED(r, THREAD_ROWS) {
@@ -153,8 +153,8 @@ INLINE U32 backward(const Tile& tile) {
     const AttentionArgs& args = head.args;
     constexpr bool of_keys = PASS == OF_KEYS;
     constexpr int SECOND = PASS == FORWARD ? 0 : 1;
-    fetch<BLOCK_ROWS>(tile.room.own[0], of_keys ? head.keys : head.queries, tile.first, own_rows(args), args.width);
-    fetch<BLOCK_ROWS>(tile.room.own[SECOND], of_keys ? head.values : head.gradient, tile.first, own_rows(args), args.value_width);
+    fetch<BLOCK_ROWS>(tile.scratch.own[0], of_keys ? head.keys : head.queries, tile.first, own_rows(args), args.width);
+    fetch<BLOCK_ROWS>(tile.scratch.own[SECOND], of_keys ? head.values : head.gradient, tile.first, own_rows(args), args.value_width);
     Query own[THREAD_ROWS] = {};
     if (!of_keys) {
         if (threadIdx.x < BLOCK_ROWS && tile.first + threadIdx.x < Index(args.rows)) head.learn(tile.first + threadIdx.x);
@@ -162,7 +162,7 @@ INLINE U32 backward(const Tile& tile) {
         UNROLLED(r, THREAD_ROWS) if (tile.row(r) < Index(args.rows)) own[r] = args.known[head.numbered(tile.row(r))];
     }
     Sums<WIDTH> of_own, of_values;
-    tile.stream([&](const Room::Stage& stage, Index start, bool whole) {
+    tile.stream([&](const Scratch::Stage& stage, Index start, bool whole) {
         Sums<STREAMED> weights = tile.scores(stage, start, whole), of_scores;
         add_dot_products<WIDTH>(of_scores, tile.own(SECOND), stage.second);
         UNROLLED(c, STREAMED / 4) UNROLLED(r, THREAD_ROWS) {
@@ -197,7 +197,7 @@ TILED by_tiles(ARGS(AttentionArgs)) {
     // Under a causal rule late queries and early keys have the most to do, so they start first.
     const Index first = (PASS == OF_KEYS ? turn : tiles - 1 - turn) * BLOCK_ROWS;
     const Head head = {args, batch};
-    const Tile tile = {head, first, *reinterpret_cast<Room*>(shared_room)};
+    const Tile tile = {head, first, *reinterpret_cast<Scratch*>(shared_scratch)};
     U32 doubts = PASS == FORWARD ? forward(tile) : backward(tile);
 
     __shared__ U32 doubts_of[WARPS];

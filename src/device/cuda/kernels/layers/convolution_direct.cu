@@ -1,45 +1,45 @@
 // The kernels that read the factors of a convolution as they are stored.
-struct Room {
+struct Scratch {
     T left[BLOCK_ROWS * PITCH<TERMS>], right[COLS * PITCH<TERMS>];
     Place rows[BLOCK_ROWS], cols[COLS], terms[TERMS];
 };
 
-static_assert(sizeof(Room) <= SHARED_BYTES && BLOCK_ROWS == 32 * WARPS && TERMS == 32);
+static_assert(sizeof(Scratch) <= SHARED_BYTES && BLOCK_ROWS == 32 * WARPS && TERMS == 32);
 
 TILED by_tiles(ARGS(ConvolutionArgs)) {
-    Room& room = *reinterpret_cast<Room*>(shared_room);
-    const Tile tile = {args, room.rows, room.cols};
+    Scratch& scratch = *reinterpret_cast<Scratch*>(shared_scratch);
+    const Tile tile = {args, scratch.rows, scratch.cols};
     const Index end = args.end_term();
     tile.note_places();
-    const Place own_row = room.rows[threadIdx.x];
-    if (threadIdx.x < TERMS) room.terms[threadIdx.x] = args.terms.at(args.first_term() + threadIdx.x, end);
+    const Place own_row = scratch.rows[threadIdx.x];
+    if (threadIdx.x < TERMS) scratch.terms[threadIdx.x] = args.terms.at(args.first_term() + threadIdx.x, end);
 
     Sums<COLS> sums;
     for (Index first = args.first_term(); first < end; first += TERMS) {
         __syncthreads();
         // Neighbouring threads read neighbours in memory. All loads come before the stores, so that they overlap.
-        const Place own_term = room.terms[lane()];
+        const Place own_term = scratch.terms[lane()];
         const int own_cols = threadIdx.x / 32 * (COLS / WARPS);
         T left[TERMS], right[COLS / WARPS];
         UNROLLED(i, COLS / WARPS) {
-            const Place& col = room.cols[own_cols + i];
+            const Place& col = scratch.cols[own_cols + i];
             right[i] = col.y != NO_PLANE && first + lane() < end ? args.dense[col.dense + own_term.dense] : T();
         }
         if (tile.has_rows && args.along_terms) {
-            UNROLLED(i, 32) left[i] = args.gather(room.rows[warp_row() + i], own_term);
-            UNROLLED(i, 32) room.left[(warp_row() + i) * PITCH<TERMS> + lane()] = left[i];
+            UNROLLED(i, 32) left[i] = args.gather(scratch.rows[warp_row() + i], own_term);
+            UNROLLED(i, 32) scratch.left[(warp_row() + i) * PITCH<TERMS> + lane()] = left[i];
         } else if (tile.has_rows) {
-            UNROLLED(i, TERMS) left[i] = args.gather(own_row, room.terms[i]);
+            UNROLLED(i, TERMS) left[i] = args.gather(own_row, scratch.terms[i]);
             UNROLLED(i, TERMS / LANES) {
                 Pack<T> pack;
                 EACH_LANE(j) pack.lane[j] = left[i * LANES + j];
-                *reinterpret_cast<Pack<T>*>(room.left + threadIdx.x * PITCH<TERMS> + i * LANES) = pack;
+                *reinterpret_cast<Pack<T>*>(scratch.left + threadIdx.x * PITCH<TERMS> + i * LANES) = pack;
             }
         }
-        UNROLLED(i, COLS / WARPS) room.right[(own_cols + i) * PITCH<TERMS> + lane()] = right[i];
+        UNROLLED(i, COLS / WARPS) scratch.right[(own_cols + i) * PITCH<TERMS> + lane()] = right[i];
         __syncthreads();
-        if (threadIdx.x < TERMS) room.terms[threadIdx.x] = args.terms.at(first + TERMS + threadIdx.x, end);
-        if (tile.has_rows) add_dot_products<TERMS>(sums, room.left + warp_row() * PITCH<TERMS>, room.right);
+        if (threadIdx.x < TERMS) scratch.terms[threadIdx.x] = args.terms.at(first + TERMS + threadIdx.x, end);
+        if (tile.has_rows) add_dot_products<TERMS>(sums, scratch.left + warp_row() * PITCH<TERMS>, scratch.right);
     }
     __syncthreads();
     tile.write(sums);

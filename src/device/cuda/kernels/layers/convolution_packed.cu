@@ -1,17 +1,17 @@
 // A convolution whose terms are packs, so that each is gathered by one copy, which runs beside the arithmetic.
 constexpr int ROW = PITCH<TERMS * LANES>;
 
-struct Room {
+struct Scratch {
     // While one stage is used, the other is filled.
     struct Stage { T left[BLOCK_ROWS * ROW], right[COLS * ROW]; } stage[2];
     Place rows[BLOCK_ROWS], cols[COLS];
 };
 
-static_assert(sizeof(Room) <= SHARED_BYTES && WARPS == 4 && TERMS == 8);
+static_assert(sizeof(Scratch) <= SHARED_BYTES && WARPS == 4 && TERMS == 8);
 
 TILED by_tiles(ARGS(ConvolutionArgs)) {
-    Room& room = *reinterpret_cast<Room*>(shared_room);
-    const Tile tile = {args, room.rows, room.cols};
+    Scratch& scratch = *reinterpret_cast<Scratch*>(shared_scratch);
+    const Tile tile = {args, scratch.rows, scratch.cols};
     tile.note_places();
     __syncthreads();
 
@@ -19,13 +19,13 @@ TILED by_tiles(ARGS(ConvolutionArgs)) {
     const U32 dense_term = threadIdx.x % 8, own_col = threadIdx.x / 8;
     const U32 own_term = args.along_terms ? dense_term : own_col % 8, own_row = args.along_terms ? own_col : threadIdx.x / 64 * 8 + dense_term;
     Place rows[BLOCK_ROWS / 16], cols[COLS / 16];
-    UNROLLED(i, BLOCK_ROWS / 16) rows[i] = room.rows[own_row + 16 * i];
-    UNROLLED(i, COLS / 16) cols[i] = room.cols[own_col + 16 * i];
+    UNROLLED(i, BLOCK_ROWS / 16) rows[i] = scratch.rows[own_row + 16 * i];
+    UNROLLED(i, COLS / 16) cols[i] = scratch.cols[own_col + 16 * i];
     const Index begin = args.first_term(), end = args.end_term();
     const auto copy = [](T* to, const T* all, Index at, bool exists) {
         start_cached_copy(to, reinterpret_cast<const Pack<T>*>(all) + (exists ? at : 0), exists);
     };
-    const auto fill = [&](Room::Stage& stage, Index first) {
+    const auto fill = [&](Scratch::Stage& stage, Index first) {
         const Place term = args.terms.at(first + own_term, end), of_dense = args.along_terms ? term : args.terms.at(first + dense_term, end);
         UNROLLED(i, BLOCK_ROWS / 16) {
             copy(stage.left + (own_row + 16 * i) * ROW + own_term * LANES, args.gathered, rows[i].gathered + term.gathered, args.is_inside(rows[i], term));
@@ -36,11 +36,11 @@ TILED by_tiles(ARGS(ConvolutionArgs)) {
     };
 
     Sums<COLS> sums;
-    if (begin < end) fill(room.stage[0], begin);
+    if (begin < end) fill(scratch.stage[0], begin);
     for (Index first = begin, turn = 0; first < end; first += TERMS, turn ^= 1) {
         await_copies();
-        if (first + TERMS < end) fill(room.stage[turn ^ 1], first + TERMS);
-        if (tile.has_rows) add_dot_products<TERMS * LANES>(sums, room.stage[turn].left + warp_row() * ROW, room.stage[turn].right);
+        if (first + TERMS < end) fill(scratch.stage[turn ^ 1], first + TERMS);
+        if (tile.has_rows) add_dot_products<TERMS * LANES>(sums, scratch.stage[turn].left + warp_row() * ROW, scratch.stage[turn].right);
     }
     tile.write(sums);
 }

@@ -18,7 +18,7 @@ pub(super) const MAX_ROWS: usize = 17;
 /// `$function::<SIZE, STRIDE>` for the square window of `$geometry`, if bands take that.
 macro_rules! for_window {
     ($geometry:expr, $function:ident as $Pointer:ty) => {
-        match ($geometry.kernel, $geometry.stride) {
+        match ($geometry.kernel_size, $geometry.stride) {
             ([2, 2], [1, 1]) => Some($function::<2, 1> as $Pointer),
             ([3, 3], [1, 1]) => Some($function::<3, 1> as $Pointer),
             ([5, 5], [1, 1]) => Some($function::<5, 1> as $Pointer),
@@ -84,31 +84,28 @@ pub(super) const fn takes_vectors_of(bytes: usize) -> bool {
     bytes > 16 || !cfg!(target_arch = "x86_64")
 }
 
-pub(in crate::device::cpu::layers::convolution) fn suits(job: &Convolution) -> bool {
-    let Geometry { kernel, stride, dilation, origin, input, output } = job.geometry;
+pub(crate) fn suits(job: &Convolution) -> bool {
+    let Geometry { kernel_size, stride, dilation, origin, input, output } = job.geometry;
     for_window!(job.geometry, convolve as Kernel).is_some()
         && (job.micro.kind, job.inputs, dilation) == (Kind::F32, 1, [1, 1])
         && takes_vectors_of(job.micro.lanes * size_of::<f32>())
         && output[0] >= BAND
         && origin[1] >= -(MAX_PADDING as isize)
-        && ((output[1] - 1) * stride[1] + kernel[1]).saturating_add_signed(origin[1]) <= input[1] + MAX_PADDING
+        && ((output[1] - 1) * stride[1] + kernel_size[1]).saturating_add_signed(origin[1]) <= input[1] + MAX_PADDING
 }
 
 /// With `halved`, which has a row for each plane, the images are those planes [spread](Reader::spread).
 /// # Safety
-/// That of [`Convolution::write_results`], and it [suits]. `halved` has half the height and width, rounded up.
-pub(in crate::device::cpu::layers::convolution) unsafe fn write_results(
-    job: &Convolution,
-    halved: Option<Tile>,
-) -> Result<()> {
+/// As for [`Convolution::write_results`], and it [suits]. `halved` has half the height and width, rounded up.
+pub(crate) unsafe fn write_results(job: &Convolution, halved: Option<Tile>) -> Result<()> {
     let (geometry, planes) = (job.geometry, job.batch * job.groups);
     let cost = (job.outputs * geometry.output_len()).saturating_mul(geometry.taps() * geometry.stride[1]) / 8 + 64;
     let convolve = for_window!(geometry, convolve as Kernel).expect("it suits");
     // SAFETY: tasks write different planes.
     let shared = unsafe { Shared::new((job, halved)) };
-    // SAFETY: the room was made for the reader, and each plane has its filters and results.
-    team::split_with_rooms(job.threads, planes, cost, Reader::bytes(geometry.input), |own, room| unsafe {
-        let ((job, halved), reader) = (*shared.get(), Reader::new(room, geometry.input));
+    // SAFETY: the scratch was made for the reader, and each plane has its filters and results.
+    team::split_with_scratch(job.threads, planes, cost, Reader::bytes(geometry.input), &|own, scratch| unsafe {
+        let ((job, halved), reader) = (*shared.get(), Reader::new(scratch, geometry.input));
         for plane in own.clone() {
             let image = match halved {
                 Some(halved) => reader.spread(halved.at(plane, 0), plane == own.start),
@@ -127,12 +124,12 @@ pub(in crate::device::cpu::layers::convolution) unsafe fn write_results(
 /// # Safety
 /// `plane` has the sizes of its geometry, which [suits] and has this window. Its results are ours to write.
 unsafe fn convolve<const SIZE: usize, const STRIDE: usize>(micro: &Micro, plane: &Plane) {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     with_registers!(micro, simd => unsafe { each_band::<_, SIZE, STRIDE>(simd, *plane) })
 }
 
 /// # Safety
-/// That of [`convolve`].
+/// As for [`convolve`].
 #[inline(always)]
 unsafe fn each_band<S: Registers, const SIZE: usize, const STRIDE: usize>(simd: S, plane: Plane) {
     if const { !takes_vectors_of(S::BYTES) } {
@@ -155,7 +152,7 @@ unsafe fn each_band<S: Registers, const SIZE: usize, const STRIDE: usize>(simd: 
 
 /// A vector of results in each of [`BAND`] rows.
 /// # Safety
-/// That of [`convolve`]. These rows and this column exist, and `sources` are the rows of the input under them.
+/// As for [`convolve`]. These rows and this column exist, and `sources` are the rows of the input under them.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
 unsafe fn band<S: Registers, const SIZE: usize, const STRIDE: usize>(
@@ -210,11 +207,12 @@ fn add_row<S: Registers, const SIZE: usize, const STRIDE: usize>(
 
 /// Stores the vectors of a band, `stride` apart, where the last would pass the end of the plane.
 /// # Safety
-/// `sums` is [`BAND`] vectors of `lanes`. `room` elements are writable at `out`, and each vector starts within them.
+/// `sums` is [`BAND`] vectors of `lanes`. `capacity` elements are writable at `out`, and each vector starts within
+/// them.
 #[inline(never)]
-unsafe fn store_last(sums: *const f32, lanes: usize, out: *mut f32, stride: usize, room: usize) {
+unsafe fn store_last(sums: *const f32, lanes: usize, out: *mut f32, stride: usize, capacity: usize) {
     for y in 0..BAND {
-        // SAFETY: the contract is this function's own.
-        unsafe { out.add(y * stride).copy_from_nonoverlapping(sums.add(y * lanes), lanes.min(room - y * stride)) };
+        // SAFETY: the caller upholds the contract.
+        unsafe { out.add(y * stride).copy_from_nonoverlapping(sums.add(y * lanes), lanes.min(capacity - y * stride)) };
     }
 }

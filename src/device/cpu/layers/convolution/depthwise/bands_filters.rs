@@ -25,7 +25,7 @@ type Kernel = unsafe fn(&Micro, &Planes, &mut [f64]);
 /// Returns whether all of the gradient is finite. If not, it is not to be used: the zeros beyond the results' edges may
 /// have met an infinite pixel.
 /// # Safety
-/// That of [`Convolution::write_filters`], and it [suits](super::bands::suits).
+/// As for [`Convolution::write_filters`], and it [suits](super::bands::suits).
 pub(super) unsafe fn write_filters(job: &Convolution) -> Result<bool> {
     let (geometry, planes, finite) = (job.geometry, job.batch * job.groups, AtomicBool::new(true));
     let (taps, [of_images, of_results]) = (geometry.taps(), [geometry.input, geometry.output].map(Reader::bytes));
@@ -33,10 +33,11 @@ pub(super) unsafe fn write_filters(job: &Convolution) -> Result<bool> {
     let correlate = for_window!(geometry, correlate as Kernel).expect("it suits");
     // SAFETY: tasks write the filters of different groups.
     let shared = unsafe { Shared::new(job) };
-    // SAFETY: the room was made for both readers, and each channel has its planes and its filter.
-    team::split_with_rooms(job.threads, job.groups, cost, of_images + of_results, |groups, room| unsafe {
+    // SAFETY: the scratch was made for both readers, and each channel has its planes and its filter.
+    team::split_with_scratch(job.threads, job.groups, cost, of_images + of_results, &|groups, scratch| unsafe {
         let (job, mut totals) = (*shared.get(), vec![0.0; taps]);
-        let (images, results) = (Reader::new(room, geometry.input), Reader::new(room.add(of_images), geometry.output));
+        let images = Reader::new(scratch, geometry.input);
+        let results = Reader::new(scratch.add(of_images), geometry.output);
         for channel in groups.start * job.outputs..groups.end * job.outputs {
             totals.fill(0.0);
             for first in (0..planes).step_by(job.groups) {
@@ -57,12 +58,12 @@ pub(super) unsafe fn write_filters(job: &Convolution) -> Result<bool> {
 /// # Safety
 /// `planes` have the sizes of their geometry, which suits bands and has this window.
 unsafe fn correlate<const SIZE: usize, const STRIDE: usize>(micro: &Micro, planes: &Planes, totals: &mut [f64]) {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     with_registers!(micro, simd => unsafe { each_band::<_, SIZE, STRIDE>(simd, *planes, totals) })
 }
 
 /// # Safety
-/// That of [`correlate`].
+/// As for [`correlate`].
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "these loops are unrolled into registers")]
 unsafe fn each_band<S: Registers, const SIZE: usize, const STRIDE: usize>(simd: S, planes: Planes, totals: &mut [f64]) {

@@ -29,7 +29,7 @@ impl Padded {
 
     /// What to [`and`](Register::bit_and) with the pixels that [`load`] gives for `x`.
     /// # Safety
-    /// That of [`load`].
+    /// As for [`load`].
     #[inline(always)]
     pub(super) unsafe fn mask<S: Registers, const STRIDE: usize>(&self, simd: S, x: isize) -> S::Of<f32> {
         // SAFETY: the mask is a row with its margins.
@@ -60,12 +60,12 @@ impl Reader {
     }
 
     /// # Safety
-    /// `room` has [so many bytes](Self::bytes), which are this reader's alone.
-    pub(super) unsafe fn new(room: *mut u8, sizes @ [height, width]: [usize; 2]) -> Self {
-        // SAFETY: the room has space for all three, with a margin before, between and after them.
+    /// `scratch` has [so many bytes](Self::bytes), which are this reader's alone.
+    pub(super) unsafe fn new(scratch: *mut u8, sizes @ [height, width]: [usize; 2]) -> Self {
+        // SAFETY: the scratch has space for all three, with a margin before, between and after them.
         unsafe {
-            let [zeros, mask, pixels] = [0, 1, 2].map(|i| room.cast::<f32>().add(MARGIN + i * (width + MARGIN)));
-            room.cast::<f32>().write_bytes(0, 2 * width + 3 * MARGIN);
+            let [zeros, mask, pixels] = [0, 1, 2].map(|i| scratch.cast::<f32>().add(MARGIN + i * (width + MARGIN)));
+            scratch.cast::<f32>().write_bytes(0, 2 * width + 3 * MARGIN);
             mask.write_bytes(u8::MAX, width);
             pixels.add(height * width).write_bytes(0, MARGIN);
             Self { copy: Padded { pixels, zeros, mask, sizes } }
@@ -80,17 +80,18 @@ impl Reader {
         if plane.min(planes - 1 - plane) * len >= MARGIN {
             return Padded { pixels, ..self.copy };
         }
-        // SAFETY: the room has space for a plane.
+        // SAFETY: the scratch has space for a plane.
         unsafe { self.copy.pixels.cast_mut().copy_from_nonoverlapping(pixels, len) };
         self.copy
     }
 
     /// A plane with `pixels` at every other place of every other row, and zeros between. It lasts until the next call.
     /// # Safety
-    /// `pixels` is a dense plane of half these sizes, rounded up. `is_first` is set unless the last call was of this method.
+    /// `pixels` is a dense plane of half these sizes, rounded up. `is_first` is set unless the last call was of this
+    /// method.
     pub(super) unsafe fn spread(&self, pixels: *const f32, is_first: bool) -> Padded {
         let (copy, [height, width]) = (self.copy.pixels.cast_mut(), self.copy.sizes);
-        // SAFETY: the contract is this method's own, and the room has space for a plane.
+        // SAFETY: the caller upholds the contract, and the scratch has space for a plane.
         unsafe {
             if is_first {
                 copy.write_bytes(0, height * width);

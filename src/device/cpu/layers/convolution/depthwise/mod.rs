@@ -1,4 +1,5 @@
-//! Convolution in which each output reads one channel: by bands where the window is a common one, and else staged.
+//! Depthwise convolution. `bands` handles the common window sizes in place, and `staged` the rest through a padded
+//! copy.
 pub(super) mod bands;
 mod bands_filters;
 mod in_place;
@@ -12,16 +13,16 @@ use crate::error::Result;
 const RUN: usize = 64;
 
 /// # Safety
-/// That of [`Convolution::write_results`], with one input channel in a group.
+/// As for [`Convolution::write_results`], with one input channel in a group.
 pub(super) unsafe fn write_results(job: &Convolution) -> Result<()> {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     unsafe { if bands::suits(job) { bands::write_results(job, None) } else { staged::write_results(job) } }
 }
 
 /// # Safety
-/// That of [`Convolution::write_filters`], with one input channel in a group.
+/// As for [`Convolution::write_filters`], with one input channel in a group.
 pub(super) unsafe fn write_filters(job: &Convolution) -> Result<()> {
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     unsafe {
         if bands::suits(job) && bands_filters::write_filters(job)? {
             Ok(())

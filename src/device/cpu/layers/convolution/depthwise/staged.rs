@@ -3,10 +3,10 @@ use super::{Convolution, RUN};
 use crate::device::cpu::layers::planes::Staging;
 use crate::device::cpu::map::tile::{LANES, Shared};
 use crate::device::cpu::product::micro::Micro;
-use crate::device::cpu::simd::level::dispatch;
+use crate::device::cpu::simd::level::dispatch_floats;
 use crate::device::cpu::simd::math::Real;
 use crate::device::cpu::simd::registers::{Register, Registers, with_registers};
-use crate::device::cpu::simd::vector::with_real;
+use crate::device::cpu::simd::vector::{store_within, with_real};
 use crate::device::cpu::team;
 use crate::error::Result;
 use std::ops::Range;
@@ -23,17 +23,17 @@ struct Plane<'a, C> {
 }
 
 /// # Safety
-/// That of [`Convolution::write_results`], with one input channel in a group.
+/// As for [`Convolution::write_results`], with one input channel in a group.
 pub(super) unsafe fn write_results(job: &Convolution) -> Result<()> {
     let (staging, len, taps) = (&Staging::new(job.geometry), job.geometry.output_len(), job.geometry.taps());
     let cost = (job.outputs * len).saturating_mul(taps) / 4 + staging.len / 2 + 64;
     // SAFETY: tasks write different planes.
     let shared = unsafe { Shared::new(job) };
     with_real!(job.micro.kind, C => {
-        team::split_with_rooms(job.threads, job.batch * job.groups, cost, staging.bytes::<C>(1), |planes, room| {
-            let (job, staged) = (*shared.get(), room.cast::<C>());
-            // SAFETY: the room holds a plane and the slack, and each plane has its filters and results.
-            dispatch!(job.micro.level, _simd => unsafe {
+        team::split_with_scratch(job.threads, job.batch * job.groups, cost, staging.bytes::<C>(1), &|planes, scratch| {
+            let (job, staged) = (*shared.get(), scratch.cast::<C>());
+            // SAFETY: the scratch holds a plane and the slack, and each plane has its filters and results.
+            dispatch_floats!(C, job.micro.level, _simd => unsafe {
                 staging.pad(staged, Staging::SLACK, 0.0);
                 for plane in planes {
                     staging.stage(job.images.at::<C>(plane, 0), staged);
@@ -72,7 +72,7 @@ unsafe fn tap_by_tap<C: Real>(micro: &Micro, plane: &Plane<C>) {
                 _ => sum_many_taps(simd, plane, from),
             };
             for i in 0..AT_ONCE {
-                sums[i].store_within(plane.out.add(to[i]), rows * cols - to[i]);
+                store_within(sums[i], plane.out.add(to[i]), rows * cols - to[i]);
             }
         }
     })
@@ -80,7 +80,7 @@ unsafe fn tap_by_tap<C: Real>(micro: &Micro, plane: &Plane<C>) {
 
 /// `start`, and the terms of some `taps`, for the vectors of windows that begin at `from`.
 /// # Safety
-/// That of [`tap_by_tap`], and the first window of each vector exists.
+/// As for [`tap_by_tap`], and the first window of each vector exists.
 #[inline(always)]
 unsafe fn sum_taps<S: Registers, C: Real, const N: usize>(
     simd: S,
@@ -101,7 +101,7 @@ unsafe fn sum_taps<S: Registers, C: Real, const N: usize>(
 
 /// Short runs are added up in `f64`, so that a long filter loses no small term.
 /// # Safety
-/// That of [`sum_taps`].
+/// As for [`sum_taps`].
 #[inline(always)]
 unsafe fn sum_many_taps<S: Registers, C: Real, const N: usize>(
     simd: S,
@@ -111,7 +111,7 @@ unsafe fn sum_many_taps<S: Registers, C: Real, const N: usize>(
     const SHORT_RUN: usize = 16;
     let (mut totals, mut lanes) = ([[plane.bias.cast::<f64>(); LANES]; N], [C::ZERO; LANES]);
     let (mut sums, taps) = ([simd.splat(C::ZERO); N], plane.filter.len());
-    // SAFETY: the contract is this function's own, and no vector has more lanes than the array.
+    // SAFETY: the caller upholds the contract, and no vector has more lanes than the array.
     unsafe {
         for first in (0..taps).step_by(SHORT_RUN) {
             sums = sum_taps(simd, plane, from, first..taps.min(first + SHORT_RUN), C::ZERO);

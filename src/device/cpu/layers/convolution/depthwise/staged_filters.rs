@@ -2,7 +2,7 @@
 use super::{Convolution, RUN};
 use crate::device::cpu::layers::planes::Staging;
 use crate::device::cpu::map::tile::{LANES, Shared};
-use crate::device::cpu::simd::level::dispatch;
+use crate::device::cpu::simd::level::dispatch_floats;
 use crate::device::cpu::simd::math::Real;
 use crate::device::cpu::simd::vector::{Vector, load, splat, with_real};
 use crate::device::cpu::team;
@@ -10,7 +10,7 @@ use crate::error::Result;
 use fearless_simd::{Select, Simd, SimdBase, SimdFloat};
 
 /// # Safety
-/// That of [`Convolution::write_filters`], with one input channel in a group.
+/// As for [`Convolution::write_filters`], with one input channel in a group.
 pub(super) unsafe fn write_filters(job: &Convolution) -> Result<()> {
     let (staging, len, taps) = (&Staging::new(job.geometry), job.geometry.output_len(), job.geometry.taps());
     let cost = (job.batch * job.outputs * len).saturating_mul(taps) / 4 + job.batch * 64;
@@ -18,11 +18,11 @@ pub(super) unsafe fn write_filters(job: &Convolution) -> Result<()> {
     let shared = unsafe { Shared::new(job) };
     with_real!(job.micro.kind, C => {
         let bytes = staging.bytes::<C>(1).saturating_add((len + LANES) * size_of::<C>());
-        team::split_with_rooms(job.threads, job.groups, cost, bytes, |groups, room| {
-            let (job, staged) = (*shared.get(), room.cast::<C>());
+        team::split_with_scratch(job.threads, job.groups, cost, bytes, &|groups, scratch| {
+            let (job, staged) = (*shared.get(), scratch.cast::<C>());
             let mut totals = vec![0.0; job.outputs * taps];
-            // SAFETY: the room holds a staged plane and a plane of the gradient, each with its slack.
-            dispatch!(job.micro.level, simd => unsafe {
+            // SAFETY: the scratch holds a staged plane and a plane of the gradient, each with its slack.
+            dispatch_floats!(C, job.micro.level, simd => unsafe {
                 let gradient = staged.add(staging.len + Staging::SLACK);
                 staging.pad(staged, Staging::SLACK, 0.0);
                 gradient.add(len).write_bytes(0, LANES);

@@ -1,5 +1,5 @@
-//! To the 16 points at which Winograd's method multiplies, and back. Each is one rule down a tile and then across it,
-//! on a vector of channels at a time.
+//! Winograd's transforms, to the 16 points at which it multiplies and back. Each applies one rule down a tile and then
+//! across it, on a vector of channels at a time.
 use crate::device::cpu::layers::convolution::Convolution;
 use crate::device::cpu::layers::planes::Geometry;
 use crate::device::cpu::map::copy::copy;
@@ -24,8 +24,8 @@ impl Points {
         16 * (rows * cols * size_of::<f32>() + LINE)
     }
 
-    pub(super) fn new(room: *mut u8, rows: usize, cols: usize) -> Self {
-        Self { first: Tile::dense(room, Kind::F32, cols), step: Self::bytes(rows, cols) / 16 / size_of::<f32>() }
+    pub(super) fn new(scratch: *mut u8, rows: usize, cols: usize) -> Self {
+        Self { first: Tile::dense(scratch, Kind::F32, cols), step: Self::bytes(rows, cols) / 16 / size_of::<f32>() }
     }
 
     pub(super) fn at(&self, point: usize) -> Tile {
@@ -37,7 +37,7 @@ impl Points {
     #[inline(always)]
     unsafe fn load<S: Simd>(&self, simd: S, row: usize, col: usize) -> [[S::f32s; 4]; 4] {
         let first = self.first.at::<f32>(row, col);
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         grid(
             simd,
             #[inline(always)]
@@ -46,12 +46,12 @@ impl Points {
     }
 
     /// # Safety
-    /// Each matrix has room for a vector at this place.
+    /// Each matrix has space for a vector at this place.
     #[inline(always)]
     unsafe fn store<S: Simd>(&self, values: [[S::f32s; 4]; 4], row: usize, col: usize) {
         let first = self.first.at::<f32>(row, col);
         for (point, &value) in values.as_flattened().iter().enumerate() {
-            // SAFETY: the contract is this method's own.
+            // SAFETY: the caller upholds the contract.
             unsafe { store::<S, f32>(value, first.add(point * self.step)) };
         }
     }
@@ -135,8 +135,8 @@ impl Tiles {
         let (image, row) = (row / self.per_side[0], row % self.per_side[0]);
         std::array::from_fn(|y| {
             std::array::from_fn(|x| {
-                let (y, x) =
-                    ((2 * row + y).wrapping_add_signed(origin[0]), (2 * col + x).wrapping_add_signed(origin[1]));
+                let y = (2 * row + y).wrapping_add_signed(origin[0]);
+                let x = (2 * col + x).wrapping_add_signed(origin[1]);
                 if y < height && x < width {
                     pixels.at((image * height + y) * width + x, 0)
                 } else {
@@ -150,7 +150,7 @@ impl Tiles {
     /// # Safety
     /// `images` has a row per pixel, and `points` a row per tile, each of `channels` in whole vectors.
     pub(super) unsafe fn patches(&self, tiles: Range<usize>, images: Tile, channels: usize, points: Points) {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         dispatch!(self.level, simd => unsafe {
             for (row, tile) in tiles.enumerate() {
                 let square = self.square::<4>(tile, images, self.geometry.input, self.geometry.origin);
@@ -163,7 +163,7 @@ impl Tiles {
     /// # Safety
     /// As for [`patches`](Self::patches), with a row of `gradient` per result.
     pub(super) unsafe fn gradients(&self, tiles: Range<usize>, gradient: Tile, channels: usize, points: Points) {
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         dispatch!(self.level, simd => unsafe {
             for (row, tile) in tiles.enumerate() {
                 let square = self.square::<2>(tile, gradient, self.geometry.output, [0, 0]);
@@ -177,7 +177,7 @@ impl Tiles {
     /// `results` has a row per pixel, and `points` a row per tile, each as long as `bias`, which is whole vectors.
     pub(super) unsafe fn results(&self, tiles: Range<usize>, points: Points, bias: &[f32], results: Tile) -> bool {
         /// # Safety
-        /// That of the method.
+        /// As for the method.
         #[inline(always)]
         unsafe fn at<S: Simd>(
             simd: S,
@@ -210,7 +210,7 @@ impl Tiles {
             }
             spoiled.reduce_sum() == 0.0
         }
-        // SAFETY: the contract is this method's own.
+        // SAFETY: the caller upholds the contract.
         dispatch!(self.level, simd => unsafe { at(simd, self, tiles, points, bias, results) })
     }
 }
@@ -229,7 +229,7 @@ unsafe fn spread<S: Simd, const N: usize>(
 ) {
     static ZEROS: [f32; 16] = [0.0; 16];
     for col in (0..channels).step_by(S::f32s::LEN) {
-        // SAFETY: the contract is this function's own, and no vector is longer than the zeros.
+        // SAFETY: the caller upholds the contract, and no vector is longer than the zeros.
         unsafe {
             let source = |pixel: *mut f32| if pixel.is_null() { ZEROS.as_ptr() } else { pixel.add(col).cast_const() };
             let tile = grid(
@@ -244,24 +244,20 @@ unsafe fn spread<S: Simd, const N: usize>(
 
 /// Writes a row of `points` for each of `inputs`, with a column for each of `outputs` and zeros up to a whole vector.
 /// # Safety
-/// The filters have these channels, at most [`CHANNELS`](super::CHANNELS) of the outputs, and `points` has room.
+/// The filters have these channels, at most [`CHANNELS`](super::CHANNELS) of the outputs, and `points` has space.
 pub(super) unsafe fn filters(job: &Convolution, outputs: Range<usize>, inputs: Range<usize>, points: Points) {
     const BAND: usize = 8;
     let (level, lanes) = (job.micro.level, job.micro.lanes);
-    let mut room = MaybeUninit::<[[f32; super::CHANNELS]; 9 * BAND]>::uninit();
-    let (taps, width) =
-        (Tile::dense(room.as_mut_ptr().cast(), Kind::F32, super::CHANNELS), outputs.len().next_multiple_of(lanes));
-    // SAFETY: the room has nine rows for each input of a band, and each is written up to `width`.
+    let mut scratch = MaybeUninit::<[[f32; super::CHANNELS]; 9 * BAND]>::uninit();
+    let taps = Tile::dense(scratch.as_mut_ptr().cast(), Kind::F32, super::CHANNELS);
+    let width = outputs.len().next_multiple_of(lanes);
+    // SAFETY: the scratch has nine rows for each input of a band, and each is written up to `width`.
     unsafe {
         taps.from(0, outputs.len()).zero(Extent { rows: 9 * BAND, cols: width - outputs.len() });
         for first in inputs.clone().step_by(BAND) {
             let band = BAND.min(inputs.end - first);
-            copy(
-                level,
-                job.filters.from(outputs.start, 9 * first).transposed(),
-                taps,
-                Extent { rows: 9 * band, cols: outputs.len() },
-            );
+            let filters = job.filters.from(outputs.start, 9 * first);
+            copy(level, filters.transposed(), taps, Extent { rows: 9 * band, cols: outputs.len() });
             dispatch!(level, simd => for input in 0..band {
                 filter(simd, taps.from(9 * input, 0), width, points, first - inputs.start + input);
             });
@@ -270,11 +266,11 @@ pub(super) unsafe fn filters(job: &Convolution, outputs: Range<usize>, inputs: R
 }
 
 /// # Safety
-/// `taps` has nine rows of `width` in whole vectors, and `points` has room for as much in this row.
+/// `taps` has nine rows of `width` in whole vectors, and `points` has space for as much in this row.
 #[inline(always)]
 unsafe fn filter<S: Simd>(simd: S, taps: Tile, width: usize, points: Points, row: usize) {
     for col in (0..width).step_by(S::f32s::LEN) {
-        // SAFETY: the contract is this function's own.
+        // SAFETY: the caller upholds the contract.
         unsafe {
             let filter = grid::<S, 3>(
                 simd,
@@ -293,17 +289,17 @@ unsafe fn filter<S: Simd>(simd: S, taps: Tile, width: usize, points: Points, row
 
 /// Writes nine rows of `to` for each row of `points`. Returns whether all is finite.
 /// # Safety
-/// `points` has `extent`, up to whole vectors, and `to` has room.
+/// `points` has `extent`, up to whole vectors, and `to` has space.
 pub(super) unsafe fn filter_gradients(level: Level, points: Points, extent: Extent, to: Tile) -> bool {
     /// # Safety
-    /// That of the outer function.
+    /// As for the outer function.
     #[inline(always)]
     unsafe fn at<S: Simd>(simd: S, points: Points, extent: Extent, to: Tile) -> bool {
         let zero = splat::<S, f32>(simd, 0.0);
         let mut spoiled = zero;
         for row in 0..extent.rows {
             for col in (0..extent.cols).step_by(S::f32s::LEN) {
-                // SAFETY: the contract is this function's own.
+                // SAFETY: the caller upholds the contract.
                 unsafe {
                     let taps = both_ways(
                         points.load(simd, row, col),
@@ -313,7 +309,7 @@ pub(super) unsafe fn filter_gradients(level: Level, points: Points, extent: Exte
                     let mut all = zero;
                     for (tap, &value) in taps.as_flattened().iter().enumerate() {
                         all += value;
-                        store_within::<S, f32>(value, to.at(9 * row + tap, col), extent.cols - col);
+                        store_within(value, to.at::<f32>(9 * row + tap, col), extent.cols - col);
                     }
                     spoiled = all.mul_add(zero, spoiled);
                 }
@@ -321,6 +317,6 @@ pub(super) unsafe fn filter_gradients(level: Level, points: Points, extent: Exte
         }
         spoiled.reduce_sum() == 0.0
     }
-    // SAFETY: the contract is this function's own.
+    // SAFETY: the caller upholds the contract.
     dispatch!(level, simd => unsafe { at(simd, points, extent, to) })
 }
