@@ -1,14 +1,14 @@
-//! Element types, their promotion, and weak scalars.
+//! Element types, their promotion, and the scalars that take a tensor's type.
 pub(crate) mod cast;
 mod kind;
 mod promote;
 mod scalar;
 
+pub(crate) use cast::Number;
 pub use half::{bf16, f16};
 pub use kind::Kind;
 pub(crate) use kind::with_kind;
 pub use promote::{Common, Fits, Promote, Promoted};
-pub(crate) use scalar::Number;
 pub use scalar::{Scalar, Weak};
 
 use crate::sealed::Sealed;
@@ -68,13 +68,16 @@ pub trait Integer: Num {}
 
 impl Sealed for bool {}
 
+#[diagnostic::do_not_recommend]
 impl Dtype for bool {
     const KIND: Kind = Kind::Bool;
     type Sum = i64;
 }
 
+// The messages of the traits list these types. The compiler's own list would quote this macro, at length.
 macro_rules! numbers {
     ($($e:ty: $kind:ident, sum $sum:ty, real $real:ty, $Class:ident;)*) => {$(
+        #[diagnostic::do_not_recommend]
         impl Dtype for $e {
             const KIND: Kind = Kind::$kind;
             type Sum = $sum;
@@ -82,6 +85,7 @@ macro_rules! numbers {
         impl Num for $e {
             type Real = $real;
         }
+        #[diagnostic::do_not_recommend]
         impl $Class for $e {}
     )*};
 }

@@ -1,6 +1,5 @@
 //! Which positions are stored. Tensors share a pattern, and with it the work of sorting it.
-use super::host::{self, Host};
-use super::matmul::Matrix;
+use super::host::{self, HostIndices};
 use crate::autodiff::{Arg, Because, Elementwise, Value};
 use crate::device::{Array, Backend, CompressedRows};
 use crate::dtype::{Kind, Number};
@@ -8,6 +7,8 @@ use crate::error::{Error, Result};
 use crate::fallible;
 use crate::kernel::expr;
 use crate::shape::dims::{AxisSet, Dims};
+use crate::sync::get_or_try_init;
+use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub(super) struct Pattern {
@@ -16,7 +17,7 @@ pub(super) struct Pattern {
     /// `[rank, nnz]` of `i64`, each within its axis.
     pub(super) indices: Array,
     merge: OnceLock<Option<Merge>>,
-    /// Its forms as a matrix, by the batch axes that it shares with the dense side of a product.
+    /// Cached views as a matrix, keyed by the batch axes that the pattern shares with the dense side of a product.
     pub(super) matrices: Mutex<Vec<(AxisSet, Arc<Matrix>)>>,
 }
 
@@ -29,21 +30,52 @@ pub(super) struct Merge {
 }
 
 pub(super) enum Sources {
-    /// The stored entry that each coalesced entry is.
+    /// There are no duplicates. This has the stored entry for each coalesced entry.
     Single(Array),
-    /// A row of stored entries for each coalesced entry.
+    /// There are duplicates. Each row lists the stored entries that sum to one coalesced entry.
     Several(CompressedRows),
 }
 
-/// `OnceLock::get_or_try_init`, which is not stable. Threads that race may each do the work.
-pub(super) fn once<X>(cell: &OnceLock<X>, make: impl FnOnce() -> Result<X>) -> Result<&X> {
-    match cell.get() {
-        Some(made) => Ok(made),
-        None => make().map(|made| cell.get_or_init(|| made)),
+/// A pattern seen as one matrix, with a block for each batch. In each pair, 0 is for the rows and 1 for the columns.
+pub(super) struct Matrix {
+    pub(super) sizes: [usize; 2],
+    /// The row and the column of each entry.
+    pub(super) lines: [Array; 2],
+    /// The CSR structure of the matrix and of its transpose. Each has the order of its entries, unless that is as
+    /// stored.
+    pub(super) compressed: [OnceLock<(CompressedRows, Option<Array>)>; 2],
+}
+
+impl Matrix {
+    pub(super) fn compressed(&self, op: &'static str, side: usize) -> Result<&(CompressedRows, Option<Array>)> {
+        get_or_try_init(&self.compressed[side], || {
+            let (rows, columns) = (self.lines[side].to_vec::<i64>(op)?, self.lines[1 - side].to_vec::<i64>(op)?);
+            let (backend, starts) =
+                (self.lines[0].backend(), host::starts(op, rows.iter().copied(), self.sizes[side])?);
+            let compress = |columns: &[i64]| CompressedRows::new(op, backend, &starts, columns, self.sizes[1 - side]);
+            if rows.is_sorted() {
+                return Ok((compress(&columns)?, None));
+            }
+            let order: Vec<i64> = host::counting_sort(op, rows.into_iter().zip(0..), &starts)?;
+            let columns = fallible::collect(op, order.len(), order.iter().map(|&entry| columns[entry as usize]))?;
+            Ok((compress(&columns)?, Some(host::vector(op, backend, &order)?)))
+        })
     }
 }
 
-/// The sum over the axes of index times stride, from `start`, for each of `[rank, nnz]` indices.
+impl fmt::Debug for Matrix {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} entries of {:?}", self.lines[0].len(), self.sizes)
+    }
+}
+
+impl fmt::Debug for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} entries of {:?}", self.nnz(), self.dims)
+    }
+}
+
+/// Returns the flat offset of each of `[rank, nnz]` indices: `start` plus the sum of index times stride.
 pub(super) fn offsets(op: &'static str, indices: &Array, strides: &[isize], start: i64) -> Result<Array> {
     let strides = per_axis(op, indices.backend(), strides.iter().map(|&stride| stride as i64))?;
     let terms = [Arg::Shared(&indices.clone().into()), Arg::Shared(&strides)];
@@ -74,12 +106,12 @@ pub(super) fn all_sums(op: &'static str, left: &Value, right: &Value) -> Result<
 }
 
 impl Pattern {
-    /// The caller vouches for the indices.
+    /// Makes a pattern without checks. The indices must be in range.
     pub(super) fn new(dims: Dims, indices: Array) -> Arc<Self> {
         Arc::new(Self { dims, indices, merge: OnceLock::new(), matrices: Mutex::default() })
     }
 
-    /// The caller also vouches that they are in row-major order, with no repeats.
+    /// As [`new`](Self::new), for indices that are also in row-major order, with no repeats.
     pub(super) fn coalesced(dims: Dims, indices: Array) -> Arc<Self> {
         Arc::new(Self { dims, indices, merge: None.into(), matrices: Mutex::default() })
     }
@@ -95,7 +127,7 @@ impl Pattern {
         let indices = indices.dense_as(op, Kind::I64)?;
         for (axis, &size) in dims.iter().enumerate() {
             if indices.view(indices.layout().sliced(0, axis, 1, 1)).find_outside(op, size)?.is_some() {
-                let host = Host::new(op, &indices)?;
+                let host = HostIndices::new(op, &indices)?;
                 let outside = |&entry: &usize| host.index(entry).nth(axis).is_some_and(|at| at as u64 >= size as u64);
                 let entry = (0..host.len).find(outside).expect("the device found one");
                 let index = host.index(entry).collect();
@@ -113,8 +145,8 @@ impl Pattern {
         self.indices.backend()
     }
 
-    pub(super) fn host(&self, op: &'static str) -> Result<Host> {
-        Host::new(op, &self.indices)
+    pub(super) fn host(&self, op: &'static str) -> Result<HostIndices> {
+        HostIndices::new(op, &self.indices)
     }
 
     /// The same entries, with axis `i` being axis `axes[i]`. Other axes are dropped.
@@ -123,9 +155,9 @@ impl Pattern {
         Ok(Self::new(axes.map(|axis| self.dims[axis]).collect(), self.indices.gather(op, 0, &rows)?))
     }
 
-    /// Nothing, if the entries are coalesced already.
+    /// Returns the cached plan for coalescing the entries, or `None` if they are coalesced already.
     pub(super) fn merge(&self, op: &'static str) -> Result<Option<&Merge>> {
-        once(&self.merge, || self.plan_merge(op)).map(Option::as_ref)
+        get_or_try_init(&self.merge, || self.plan_merge(op)).map(Option::as_ref)
     }
 
     fn plan_merge(&self, op: &'static str) -> Result<Option<Merge>> {
@@ -134,7 +166,7 @@ impl Pattern {
             return Ok(None);
         }
         let (order, starts) = host.sorted(op, &self.dims)?;
-        let (mut firsts, mut targets) = (fallible::room(op, starts.len() - 1)?, fallible::filled(op, nnz, 0)?);
+        let (mut firsts, mut targets) = (fallible::with_capacity(op, starts.len() - 1)?, fallible::filled(op, nnz, 0)?);
         for same in starts.windows(2).map(|ends| &order[ends[0] as usize..ends[1] as usize]) {
             same.iter().for_each(|&entry| targets[entry as usize] = firsts.len() as i64);
             firsts.push(same[0]);

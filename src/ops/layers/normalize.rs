@@ -4,8 +4,7 @@ use crate::device::{Array, Device, Normalization, Parameters};
 use crate::dtype::{Dtype, Float, Kind};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
-use crate::ops::Center;
-use crate::ops::reduce::reduction::Reduction;
+use crate::ops::reduce::reduction::{Center, Reduction};
 use crate::ops::vjp::{give_summed, through_definition};
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::{EndsWith, Shape};
@@ -93,9 +92,9 @@ impl Op<2> for Normalize {
             let Some(first) = x.rank().checked_sub(count) else {
                 return Err(Error::invalid_shape(op, x.dims(), format!("it has no last {count} axes to normalize")));
             };
-            if let Some(odd) = call.operands().skip(1).find(|parameter| parameter.dims()[..] != x.dims()[first..]) {
+            if let Some(wrong) = call.operands().skip(1).find(|parameter| parameter.dims()[..] != x.dims()[first..]) {
                 let rule = "a weight or bias must have the last sizes of the input";
-                return Err(Error::incompatible(op, x.dims(), odd.dims(), rule));
+                return Err(Error::incompatible(op, x.dims(), wrong.dims(), rule));
             }
         }
         Ok([x.spec(), Spec { dims: [2, self.for_kernel(x).sets][..].into(), kind: Kind::F64 }])
@@ -103,8 +102,8 @@ impl Op<2> for Normalize {
 
     fn definition(&self, call: &Call) -> Result<Option<[Value; 2]>> {
         let (op, x) = (call.name, call.operand(0));
-        let spread = Reduction { op, x, axes: self.axes(x) }.spread(self.center, self.eps, x.kind().compute())?;
-        let (scale, sets) = (spread.inverse(self.eps)?, self.for_kernel(x).sets);
+        let stats = Reduction { op, x, axes: self.axes(x) }.deviations(self.center, self.eps, x.kind().compute())?;
+        let (scale, sets) = (stats.inverse(self.eps)?, self.for_kernel(x).sets);
         let parameter = |operand| match (self.over, call.optional(operand)) {
             (Over::AllButChannels, Some(given)) => {
                 given.reshape(op, &Dims::filled(x.rank(), 1).with(1, sets)).map(Some)
@@ -113,27 +112,18 @@ impl Op<2> for Normalize {
         };
         let (weight, bias) = (parameter(1)?, parameter(2)?);
         let weight = weight.as_ref().map_or(1.0.into(), Arg::Shared);
+        let (wide, scale) = ((&stats.x).into(), (&scale).into());
         let y = if self.center == Center::Zero {
-            Elementwise::new(op, expr!(|x, scale, weight| x * scale * weight), x.kind()).run(&mut [
-                (&spread.x).into(),
-                (&scale).into(),
-                weight,
-            ])?
+            Elementwise::new(op, expr!(|x, scale, weight| x * scale * weight), x.kind())
+                .run(&mut [wide, scale, weight])?
         } else {
-            let formula = expr!(|x, rough, rest, scale, weight, bias| (x - rough - rest) * scale * weight + bias);
-            let args = &mut [
-                (&spread.x).into(),
-                (&spread.rough).into(),
-                (&spread.rest).into(),
-                (&scale).into(),
-                weight,
-                bias.as_ref().into(),
-            ];
+            let formula = expr!(|x, mean, residual, scale, weight, bias| (x - mean - residual) * scale * weight + bias);
+            let args = &mut [wide, (&stats.mean).into(), (&stats.residual).into(), scale, weight, bias.as_ref().into()];
             Elementwise::new(op, formula, x.kind()).run(args)?
         };
         let moments = match self.over {
-            Over::AllButChannels => spread.moments()?,
-            // Nobody reads those of rows.
+            Over::AllButChannels => stats.moments()?,
+            // Only batch norm reads the moments, so these are zeros.
             Over::Last(_) => {
                 Value::from(Array::full(op, x.backend(), &Dims::default(), Kind::F64, crate::dtype::Number::Int(0))?)
                     .stretched(op, &[2, sets][..].into())
@@ -143,12 +133,8 @@ impl Op<2> for Normalize {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
-        let x = call.operand(0);
-        self.for_kernel(x).run(
-            call.name,
-            x.array(Because::OpHasRule),
-            [1, 2].map(|i| call.optional(i).map(|parameter| parameter.array(Because::OpHasRule))),
-        )
+        let parameters = [1, 2].map(|i| call.optional(i).map(|parameter| parameter.array(Because::OpHasRule)));
+        self.for_kernel(call.operand(0)).run(call.name, call.array(0), parameters)
     }
 
     fn saves(&self, _: &Call) -> Saves {
@@ -158,18 +144,14 @@ impl Op<2> for Normalize {
     fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
         let (op, x, weight) = (pass.name, pass.operand(0), pass.saved_operands().swap_remove(1));
         let by_kernel = || {
-            self.for_kernel(&x).gradients(
-                op,
-                x.array(Because::OpHasRule),
-                weight.as_ref().map(|weight| weight.array(Because::OpHasRule)),
-                pass.result(1).array(Because::OpHasRule),
-                gradient.array(Because::OpHasRule),
-            )
+            let (layout, moments) = (self.for_kernel(&x), pass.result(1));
+            let [x, moments, gradient] = [&x, &moments, &gradient].map(|value| value.array(Because::OpHasRule));
+            layout.gradients(op, x, weight.as_ref().map(|weight| weight.array(Because::OpHasRule)), moments, gradient)
         };
-        let Some([share, sums]) = (if pass.options.traced { None } else { by_kernel()? }) else {
+        let Some([grad_input, sums]) = (if pass.options.traced { None } else { by_kernel()? }) else {
             return through_definition(self, pass, &gradient);
         };
-        give_summed(pass, 0, &share.into())?;
+        give_summed(pass, 0, &grad_input.into())?;
         let sums = Value::from(sums);
         (1..=2).try_for_each(|operand| give_summed(pass, operand, &sums.narrowed(op, 1, operand - 1, 1)))
     }

@@ -5,10 +5,10 @@ use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::expr;
 use crate::ops::vjp::give_summed;
-use crate::ops::{Reduction, affine};
+use crate::ops::{Reduction, affine, require_linear_sizes};
 use crate::shape::dims::AxisSet;
 
-/// The scales of one output.
+/// The number of scales that each output has.
 pub(crate) fn scale_count(inputs: usize) -> usize {
     inputs.div_ceil(QUANTIZED_GROUP)
 }
@@ -26,10 +26,10 @@ fn ungrouped(op: &'static str, groups: &Value, inputs: usize) -> Result<Value> {
     Ok(groups.reshape(op, &[groups.dims()[0], groups.dims()[1] * QUANTIZED_GROUP])?.narrowed(op, 1, 0, inputs))
 }
 
-/// The nearest 8-bit weights, and their scales, each of which takes the largest weight of its group to 127.
+/// Rounds `weights` to 8 bits, and returns them with their scales. The largest weight of each group becomes ±127.
 pub(crate) fn quantize(op: &'static str, weights: &Value) -> Result<[Value; 2]> {
     let groups = grouped(op, &weights.detached(Because::Reattached))?;
-    // The scale of a weight next to the largest `f32` could be rounded up, and 127 times that would overflow.
+    // For a weight near `f32::MAX` the scale could round up, and 127 times that would overflow.
     let size = expr!(|weight| {
         let scale = weight.abs() / 127.0;
         (scale * 127.0).is_inf().choose(scale * (1.0 - f32::EPSILON as f64), scale)
@@ -59,24 +59,17 @@ pub(crate) fn quantized_affine(
     bias: Option<&Value>,
 ) -> Result<Value> {
     let [outputs, inputs] = [weights.dims()[0], weights.dims()[1]];
-    let Some((_, batch)) = x.dims().split_last().filter(|(last, _)| **last == inputs) else {
-        return Err(Error::incompatible(
-            op,
-            x.dims(),
-            weights.dims(),
-            format!("the input's last size must be {inputs}, the weight's"),
-        ));
-    };
+    require_linear_sizes(op, x, weights, bias)?;
     if scales.dims()[..] != [outputs, scale_count(inputs)] {
         let rule = format!("each output needs a scale for every {QUANTIZED_GROUP} inputs");
         return Err(Error::incompatible(op, weights.dims(), scales.dims(), rule));
     }
-    crate::ops::window::conv::require_bias(op, weights, bias, outputs)?;
-    // The op's own rule has no gradient for the scales, whose history is also where a derivative of rounding is refused.
+    // The op has no gradient for the scales. Traced scales take plain ops, so that a backward pass reaches their
+    // history, which reports that rounding has no derivative.
     if scales.is_traced() {
         return affine(op, x, &dequantize(op, weights, scales)?.t(), bias, x.kind());
     }
-    let rows = x.reshape(op, &[batch.iter().product(), inputs])?;
+    let rows = x.reshape(op, &[x.dims()[..x.rank() - 1].iter().product(), inputs])?;
     let [y] = Call::new(op, &mut [(&rows).into(), weights.into(), scales.into(), bias.into()]).run(QuantizedAffine)?;
     y.reshape(op, &x.dims().with(x.rank() - 1, outputs))
 }
@@ -102,12 +95,8 @@ impl Op for QuantizedAffine {
 
     fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let [x, weights, scales] = [0, 1, 2].map(|i| call.array(i));
-        let product = x.quantized_matmul(
-            call.name,
-            weights,
-            scales,
-            call.optional(3).map(|bias| bias.array(Because::OpHasRule)),
-        )?;
+        let bias = call.optional(3).map(|bias| bias.array(Because::OpHasRule));
+        let product = x.quantized_matmul(call.name, weights, scales, bias)?;
         product.map(|product| Ok([product.dense_as(call.name, result.kind)?])).transpose()
     }
 
@@ -116,7 +105,7 @@ impl Op for QuantizedAffine {
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        /// The outputs whose weights are widened at a time.
+        /// The number of outputs whose weights are dequantized at a time.
         const BAND: usize = 256;
         if pass.wants(0) {
             let (op, weights, scales) = (pass.name, pass.operand(1), pass.operand(2));
