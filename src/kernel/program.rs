@@ -1,5 +1,7 @@
 //! A formula as straight-line code, which is what a device runs.
 use super::graph::{Graph, Id, Node, Prim};
+use std::any::Any;
+use std::sync::OnceLock;
 
 /// `registers[result] = prim(registers[args])`. A primitive of fewer than three arguments repeats its last one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -7,8 +9,6 @@ pub struct Instruction {
     pub(crate) prim: Prim,
     pub(crate) args: [usize; 3],
     pub(crate) result: usize,
-    /// Whether the next instruction alone reads the result, so that it need not be stored.
-    pub(crate) passes_on: bool,
 }
 
 /// A program works on numbered registers: first its inputs, then its constants, then its temporaries. A temporary that
@@ -25,14 +25,24 @@ pub struct Program {
     pub(crate) reads: u64,
     /// An op whose derivative is needed and unknown. Such a program must not run.
     pub(crate) missing: Option<&'static str>,
+    /// Where a device keeps the code that it generates, if the program [owns that](Self::own_device_code).
+    device_code: Option<OnceLock<Box<dyn Any + Send + Sync>>>,
 }
 
 impl Program {
     pub(super) fn new(graph: &Graph, inputs: usize, outputs: &[Id]) -> Self {
         let (graph, outputs) = needed_values(graph, outputs);
         let (constants, instructions) = (Vec::new(), Vec::with_capacity(graph.nodes.len()));
-        let mut program =
-            Self { inputs, constants, temporaries: 0, instructions, outputs: Vec::new(), reads: 0, missing: None };
+        let mut program = Self {
+            inputs,
+            constants,
+            temporaries: 0,
+            instructions,
+            outputs: Vec::new(),
+            reads: 0,
+            missing: None,
+            device_code: None,
+        };
 
         let mut registers = vec![0; graph.nodes.len()];
         let mut last_use = vec![0; graph.nodes.len()];
@@ -59,16 +69,25 @@ impl Program {
                     free.push(registers[arg]);
                 }
             }
-            let next = (id + 1..graph.nodes.len()).find(|&next| matches!(graph.nodes[next], Node::Apply(..)));
-            let passes_on = next == Some(last_use[id]);
             let reused = if last_use[id] == usize::MAX { None } else { free.pop() };
             registers[id] = reused.unwrap_or(program.first_temporary() + program.temporaries);
             program.temporaries += usize::from(reused.is_none());
             let args = args.map(|arg| registers[arg as usize]);
-            program.instructions.push(Instruction { prim, args, result: registers[id], passes_on });
+            program.instructions.push(Instruction { prim, args, result: registers[id] });
         }
         program.outputs = outputs.iter().map(|&output| registers[output as usize]).collect();
         program
+    }
+
+    /// Lets the program keep the code that is generated for it, and free that when it is dropped. This is for a program
+    /// that is run many times, as those of a plan are.
+    pub(crate) fn own_device_code(&mut self) {
+        self.device_code = Some(OnceLock::new());
+    }
+
+    /// `None` unless the program [owns its code](Self::own_device_code).
+    pub(crate) fn device_code<T: Any + Default + Send + Sync>(&self) -> Option<&T> {
+        self.device_code.as_ref()?.get_or_init(|| Box::new(T::default())).downcast_ref()
     }
 
     pub(crate) fn first_temporary(&self) -> usize {

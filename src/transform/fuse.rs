@@ -159,11 +159,12 @@ fn cheap_buffers(graph: &Graph) -> Vec<bool> {
 fn build(graph: &Graph, group: &Group, inlined: &[Inlined]) -> Node {
     let root = &graph.nodes[group.members[0]];
     let Work::Formula(pass) = &root.work else { unreachable!("a root is a formula") };
-    let expr = Expr::new(group.inputs.len(), |inputs| {
+    let mut expr = Expr::new(group.inputs.len(), |inputs| {
         let known = group.inputs.iter().cloned().zip(inputs.iter().copied()).collect();
         Inliner { graph, inlined, root: group.members[0], known }
             .formula(root, &|view, pass| view.stretched(&pass.over))
     });
+    expr.program.own_device_code();
     let mut members = group.members.clone();
     members.dedup();
     let names = members.iter().rev().flat_map(|&member| match &graph.nodes[member].work {

@@ -7,6 +7,7 @@ mod attention;
 mod convolution;
 mod draw;
 mod elementwise;
+mod generated;
 #[cfg(target_os = "linux")]
 mod guard_pages;
 mod normalization;

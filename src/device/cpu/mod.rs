@@ -1,4 +1,5 @@
 //! The CPU device.
+mod codegen;
 mod finite;
 mod index;
 mod layers;
@@ -87,7 +88,7 @@ impl fmt::Debug for Cpu {
 impl Cpu {
     /// A device whose random numbers follow from `seed`. As [`Device::seed`] does, it restarts the thread's too.
     /// # Panics
-    /// If `SHAPEWISE_THREADS` or `SHAPEWISE_SIMD` has an unusable value. [`CpuBuilder::build`] returns that error.
+    /// If `SHAPEWISE_THREADS`, `SHAPEWISE_SIMD` or `SHAPEWISE_CODEGEN` has an unusable value. [`CpuBuilder::build`] returns that error.
     #[track_caller]
     pub fn seeded(seed: u64) -> Self {
         or_panic(Self::builder().seed(seed).build())
@@ -115,6 +116,12 @@ impl Cpu {
     /// The vector instructions in use.
     pub fn simd(&self) -> SimdLevel {
         self.kernels().simd
+    }
+
+    /// Whether this device generates machine code. It does with AVX2, AVX-512 or NEON, unless that is
+    /// [switched off](CpuBuilder::codegen) or the system has refused executable memory.
+    pub fn codegen(&self) -> bool {
+        codegen::Isa::for_elements(self.kernels(), Kind::F32).is_some()
     }
 
     /// Caps the bytes of freed buffers that the process keeps for reuse, and frees any excess. The default is 1 GiB.
@@ -152,6 +159,7 @@ pub struct CpuBuilder {
     seed: Option<u64>,
     threads: Option<usize>,
     simd: Option<SimdLevel>,
+    codegen: Option<bool>,
 }
 
 const MAX_THREADS: usize = 1024;
@@ -175,6 +183,12 @@ impl CpuBuilder {
         Self { simd: Some(level), ..self }
     }
 
+    /// Whether formulas and small ops may run as generated machine code. Without it they are interpreted, more slowly
+    /// and with the same bits. The default is the variable `SHAPEWISE_CODEGEN` (`true` or `false`), or else `true`.
+    pub fn codegen(self, generates: bool) -> Self {
+        Self { codegen: Some(generates), ..self }
+    }
+
     /// The device, or an error if a setting is out of range or this processor lacks the SIMD level.
     pub fn build(self) -> Result<Cpu> {
         self.build_with(self.seed.map_or(Seeding::Zero, Seeding::Given))
@@ -190,9 +204,11 @@ impl CpuBuilder {
         let simd = setting(self.simd, "SHAPEWISE_SIMD")?.unwrap_or_else(SimdLevel::widest);
         let lacking = || Error::argument("Cpu", format!("this processor lacks {simd}; it has {}", SimdLevel::widest()));
         let level = simd.token().ok_or_else(lacking)?;
+        let generates = setting(self.codegen, "SHAPEWISE_CODEGEN")?.unwrap_or(true);
+        let isa = codegen::Isa::of(simd).filter(|_| generates);
         static TABLES: [OnceLock<kernels::Table>; 4] = [const { OnceLock::new() }; 4];
         let table = TABLES[simd as usize].get_or_init(|| kernels::Table::new(simd, level));
-        Ok(Cpu(Backend::new(Kernels { threads, chosen: chosen.is_some(), simd, level, table }, seeding)))
+        Ok(Cpu(Backend::new(Kernels { threads, chosen: chosen.is_some(), simd, level, table, isa }, seeding)))
     }
 }
 
@@ -214,6 +230,8 @@ struct Kernels {
     simd: SimdLevel,
     level: Level,
     table: &'static kernels::Table,
+    /// What code is generated for, if any is.
+    isa: Option<codegen::Isa>,
 }
 
 impl Kernels {
@@ -237,7 +255,10 @@ impl Primitives for Kernels {
     }
 
     fn sequence(&self, backend: &Backend, sequence: &Sequence) -> Option<Box<dyn SequenceKernel>> {
-        Some(Box::new(map::sequence::Interpreted::new(self, backend, sequence)))
+        Some(match codegen::sequence::Generated::new(self, backend, sequence) {
+            Some(generated) => Box::new(generated),
+            None => Box::new(map::sequence::Interpreted::new(self, backend, sequence)),
+        })
     }
 
     fn allocate(&self, bytes: usize) -> Option<NonNull<u8>> {

@@ -1,16 +1,17 @@
 //! The fast path of a map, for operands that are all contiguous or scalar. It skips the planning of `tiled`, which on a
 //! small tensor would be most of the cost. A "run" here is a contiguous operand.
-use super::chain::Chain;
 use super::copy::{STREAM_FROM_BYTES, copy, finish_streaming, stream};
-use super::kernels::{self, Call, Table};
+use super::kernels::{self, Table};
 use super::reduce::{Sum, reduce_slice};
 use super::tile::{Block, Extent, LANES, Shared, Tile, fill_block};
+use crate::device::cpu::codegen::formula::{Formula, Inputs};
 use crate::device::cpu::simd::arith::with_compute;
 use crate::device::cpu::{Kernels, team};
 use crate::device::primitives::Map;
 use crate::device::{Array, ReduceOp, Source};
 use crate::dtype::cast::Cast;
 use crate::dtype::{Kind, Number, with_kind};
+use crate::kernel::Instruction;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
@@ -173,8 +174,8 @@ impl Job<'_> {
     /// elements.
     #[inline(always)]
     unsafe fn run_instructions(&self, len: usize, at: impl Fn(usize) -> *mut u8) {
-        let mut instructions = &self.map.program.instructions[..];
-        while let Some(Call { kernel, args: [a, b, c], result }) = self.table.next_call(self.kind, &mut instructions) {
+        for &Instruction { prim, args: [a, b, c], result } in &self.map.program.instructions {
+            let kernel = self.table.kernel(self.kind, prim);
             let uniform = (self.uniform >> a & 1) | (self.uniform >> b & 1) << 1 | (self.uniform >> c & 1) << 2;
             // SAFETY: the caller vouches for the addresses. No instruction reads an input that is overwritten.
             unsafe { kernels::apply(kernel, [at(a), at(b), at(c)], at(result), len, uniform, self.kind.size()) };
@@ -212,25 +213,28 @@ impl Job<'_> {
         // Tasks start on cache lines, whatever the element's size.
         const UNIT: usize = 4 * LANES;
         let cost = program.instructions.iter().map(|instruction| kernels::cost(instruction.prim)).sum::<usize>();
-        let chain = Chain::new(cpu.level, program, self.kind);
-        // A chain takes far less time for each instruction, and more to start on each task.
-        let cost = if chain.is_some() { cost.div_ceil(8) } else { cost };
+        let inputs = Inputs { contiguous: u64::from(self.runs) & program.reads, by_row: 0 };
+        // The built kernel of a single instruction is as fast as generated code.
+        let formula =
+            (program.instructions.len() > 1).then(|| Formula::find(cpu, program, self.kind, inputs, len)).flatten();
+        // Generated code takes far less time for each simple instruction.
+        let cost = if formula.is_some() { cost - program.instructions.len() * 3 / 4 } else { cost };
         // SAFETY: tasks write disjoint ranges of the outputs.
         let job = unsafe { Shared::new(&self) };
         // SAFETY: the range lies within `len`.
         team::split(cpu.threads(), len.div_ceil(UNIT), cost * UNIT, &|units| unsafe {
-            job.get().run_range(units.start * UNIT..len.min(units.end * UNIT), chain.as_ref())
+            job.get().run_range(units.start * UNIT..len.min(units.end * UNIT), formula.as_deref())
         });
     }
 
     /// # Safety
     /// As for [`share`](Self::share). `range` lies within `map.len`, and no other thread has any of it.
-    unsafe fn run_range(&self, range: Range<usize>, chain: Option<&Chain>) {
+    unsafe fn run_range(&self, range: Range<usize>, formula: Option<&Formula>) {
         let (program, size) = (self.map.program, self.kind.size());
         let mut temporaries = MaybeUninit::<Temporaries>::uninit();
         let (temporaries, first) = (temporaries.as_mut_ptr().cast::<u8>(), program.first_temporary());
         let chunk_bytes = CHUNK_BYTES.min(TEMPORARY_BYTES / program.temporaries / (8 * LANES) * (8 * LANES));
-        let needs_no_temporaries = program.instructions.len() == 1 || chain.is_some();
+        let needs_no_temporaries = program.instructions.len() == 1 || formula.is_some();
         let chunk = if needs_no_temporaries && !self.streams { range.len() } else { chunk_bytes / size };
         // An output that is streamed goes to its temporary first.
         let runs = if self.streams { self.runs & ((1 << first) - 1) } else { self.runs };
@@ -246,18 +250,10 @@ impl Job<'_> {
                 let at = |register: usize| {
                     starts[register].assume_init().add(start * size * (runs >> register & 1) as usize)
                 };
-                let moves = |register: usize| usize::from(self.uniform >> register & 1 == 0);
-                let tile =
-                    |register| Tile { address: at(register), kind: self.kind, row: 0, col: moves(register) as isize };
-                let done = chain.map_or(0, |chain| chain.run(Extent::row(len), tile));
-                // The chain has filled the first `done` elements of each output, but of no other temporary.
-                let is_kept = |register: usize| register < first || program.outputs.contains(&register);
-                match done {
-                    0 => self.run_instructions(len, at),
-                    _ if done == len => {}
-                    _ => self.run_instructions(len - done, |register| {
-                        at(register).add(done * size * moves(register) * usize::from(is_kept(register)))
-                    }),
+                let tile = |register| Tile::dense(at(register), self.kind, 0);
+                match formula {
+                    Some(formula) => formula.run(Extent::row(len), tile),
+                    None => self.run_instructions(len, at),
                 }
                 if self.streams {
                     program.outputs.iter().for_each(|&register| {

@@ -1,12 +1,12 @@
 //! The loop of each primitive, compiled once per compute type and SIMD level.
+use super::halves;
 use super::tile::{Block, Extent, LANES, Tile};
-use super::{halves, pairs};
 use crate::device::cpu::SimdLevel;
 use crate::device::cpu::simd::arith::Arith;
 use crate::device::cpu::simd::level::dispatch;
 use crate::device::cpu::simd::math::{self, Real};
 use crate::dtype::Kind;
-use crate::kernel::{Instruction, Prim};
+use crate::kernel::Prim;
 use fearless_simd::{Level, Simd, SimdBase, SimdFloat, f32x16};
 use std::ops::{BitAnd, BitOr, BitXor};
 
@@ -20,14 +20,6 @@ pub(crate) type Kernel = unsafe fn(*const u8, *const u8, *const u8, *mut u8, usi
 #[derive(Debug)]
 pub(crate) struct Table {
     single: [[Option<Kernel>; Prim::ALL.len()]; 12],
-    pairs: pairs::Kernels,
-}
-
-/// A kernel, with the registers that it reads and writes.
-pub(super) struct Call {
-    pub(super) kernel: Kernel,
-    pub(super) args: [usize; 3],
-    pub(super) result: usize,
 }
 
 impl Table {
@@ -76,7 +68,7 @@ impl Table {
                 single[Kind::F32 as usize][prim as usize] = Some(kernel);
             }
         }
-        Self { single, pairs: pairs::kernels::<S>() }
+        Self { single }
     }
 
     /// A compute type has every primitive that is defined on it.
@@ -85,19 +77,10 @@ impl Table {
         self.single[kind as usize][prim as usize]
     }
 
-    /// Removes the first instruction, or the first two if one kernel does both, and returns the call that runs it.
-    #[inline(always)]
-    pub(super) fn next_call(&self, kind: Kind, instructions: &mut &[Instruction]) -> Option<Call> {
-        let instruction = instructions.split_off_first()?;
-        if instruction.passes_on
-            && kind == Kind::F32
-            && let Some(call) = pairs::call(&self.pairs, instruction, &instructions[0])
-        {
-            *instructions = &instructions[1..];
-            return Some(call);
-        }
-        let kernel = self.get(kind, instruction.prim).expect("the primitive is defined on this type");
-        Some(Call { kernel, args: instruction.args, result: instruction.result })
+    /// The kernel of a primitive that is defined on `kind`.
+    #[inline]
+    pub(crate) fn kernel(&self, kind: Kind, prim: Prim) -> Kernel {
+        self.get(kind, prim).expect("the primitive is defined on this type")
     }
 }
 

@@ -1,19 +1,19 @@
 //! Runs a program on operands of any layout. It goes tile by tile with its temporaries in the first-level cache,
 //! so memory is crossed once.
-use super::chain::{BLOCK_BYTES, Chain};
 use super::convert::transfer;
 use super::copy::{STREAM_FROM_BYTES, finish_streaming, stream};
-use super::kernels::{self, Call, Table};
+use super::kernels::{self, Table};
 use super::plan::{self, Operand, Plan};
 use super::reduce::{self, Totals};
 use super::tile::{Block, Extent, LANES, Shared, Tile};
 use crate::device::Source;
+use crate::device::cpu::codegen::formula::{Formula, Inputs};
 use crate::device::cpu::memory::Scratch;
 use crate::device::cpu::{Kernels, team};
 use crate::device::primitives::Map;
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
-use crate::kernel::Program;
+use crate::kernel::{Instruction, Program};
 use crate::shape::dims::{AxisSet, Dims};
 use crate::shape::layout::Strides;
 use fearless_simd::Level;
@@ -25,7 +25,10 @@ struct Job<'a> {
     level: Level,
     table: &'a Table,
     program: &'a Program,
-    chain: Option<&'a Chain<'a>>,
+    /// The program's generated code. Without it, each instruction runs its built kernel over the tile.
+    formula: Option<&'a Formula>,
+    /// Whether that code gets the rows of a tile packed end to end.
+    packs_rows: bool,
     compute: Kind,
     /// The arrays that the program reads, and the register of each.
     inputs: &'a [Operand],
@@ -106,15 +109,24 @@ unsafe fn run_with(cpu: &Kernels, map: &Map, stack_buffers: Option<*mut u8>) -> 
     let in_place = inputs.iter().any(|input| input.address == outputs[0].address);
     let streams =
         largest_reduced.is_none() && !in_place && len.saturating_mul(outputs[0].kind.size()) >= STREAM_FROM_BYTES;
-    let has_long_rows = sizes[sizes.len() - 1].saturating_mul(compute.size()) >= BLOCK_BYTES;
-    let chain = has_long_rows.then(|| Chain::new(cpu.level, program, compute)).flatten();
+    let cost = program.instructions.iter().map(|instruction| kernels::cost(instruction.prim)).sum::<usize>().max(1);
+    // Packing costs a copy, and saves the idle lanes at the end of each row.
+    let packs_rows = sizes[sizes.len() - 1] < if cost > 16 { NARROW } else { LANES / 2 };
+    // The built kernel of a single instruction is as fast as generated code. Generating would also need memory.
+    let formula = (program.instructions.len() > 1 && stack_buffers.is_none()).then(|| {
+        let mut layout = Inputs::default();
+        for (input, &register) in inputs.iter().zip(&input_registers) {
+            let (row, col) = input.tile_strides();
+            layout.note(register, (row, if packs_rows && col == 0 { row } else { col }));
+        }
+        Formula::find(cpu, program, compute, layout, len)
+    });
+    let formula = formula.flatten();
     let (tile, threads) = match stack_buffers {
         Some(_) => (Extent::row(sizes[sizes.len() - 1].min(NARROW)), 1),
-        None => (tile_extent(map, &sizes, inputs, outputs, reduced, streams, chain.is_some()), cpu.threads()),
+        None => (tile_extent(map, &sizes, inputs, outputs, reduced, streams, formula.is_some()), cpu.threads()),
     };
-    let work = len.saturating_mul(
-        program.instructions.iter().map(|instruction| kernels::cost(instruction.prim)).sum::<usize>().max(1),
-    );
+    let work = len.saturating_mul(cost);
     // Partial results are merged by one thread, so they must stay a small share of the work.
     let plan = Plan::new(sizes, tile, reduced, work, largest_reduced.map_or(1, |own| len / own / 64));
 
@@ -134,7 +146,8 @@ unsafe fn run_with(cpu: &Kernels, map: &Map, stack_buffers: Option<*mut u8>) -> 
         level: cpu.level,
         table: cpu.table,
         program,
-        chain: chain.as_ref(),
+        formula: formula.as_deref(),
+        packs_rows,
         compute,
         inputs,
         input_registers: &input_registers,
@@ -174,17 +187,18 @@ fn tile_extent(
     outputs: &[Operand],
     reduced: AxisSet,
     streams: bool,
-    is_chain: bool,
+    is_generated: bool,
 ) -> Extent {
     let (rows, cols) = (sizes[sizes.len() - 2], sizes[sizes.len() - 1]);
     let transposed = |x: &Operand| matches!(x.tile_strides(), (1, col) if col.abs() > 1);
     let in_memory = |x: &Operand| x.kind == map.compute && matches!(x.tile_strides().1, 0 | 1);
     let stages_nothing = !streams && cols >= NARROW && inputs.iter().chain(outputs).all(in_memory);
+    // The tiles of a reduction decide how it rounds, so they are the same with generated code and without.
     // In elements: large if nothing is staged, else small enough that all scratch buffers stay in the nearest caches.
     let (budget, mut widest) = match () {
         _ if rows >= 8 && inputs.iter().any(transposed) => (8192, 128.max(8192 / rows)),
         _ if stages_nothing && map.program.instructions.len() <= 1 => (team::GRAIN, team::GRAIN),
-        _ if stages_nothing && is_chain && reduced == AxisSet::default() => (8192, 8192),
+        _ if stages_nothing && is_generated && reduced == AxisSet::default() => (8192, 8192),
         _ => (1024, 1024),
     };
     let mut tallest = usize::MAX;
@@ -230,21 +244,26 @@ impl<'a> Worker<'a> {
         let (job, scratch, registers) = (self.job, self.scratch, &mut self.registers[..]);
         let buffer = |index: usize| scratch.wrapping_add(index * job.buffer_bytes);
         let staging = [buffer(0), buffer(1)];
-        let packed = !program.instructions.is_empty() && extent.rows > 1 && extent.cols < NARROW;
+        let is_generated = job.formula.is_some();
+        let is_narrow = !program.instructions.is_empty() && extent.rows > 1 && extent.cols < NARROW;
+        let packed = if is_generated { job.packs_rows } else { is_narrow };
         let usable = |tile: &Tile| tile.kind == compute && if packed { tile.is_dense(extent) } else { tile.col == 1 };
 
         for (i, input) in inputs.iter().enumerate() {
             let tile = input.tile(position);
-            if usable(&tile) {
+            // A side along which the operand does not change is staged once, and repeated by a stride of 0. Generated code
+            // broadcasts one element, and a built kernel reads a block of them.
+            let may_repeat = if is_generated { !packed } else { extent.rows == 1 || (!packed && extent.cols >= LANES) };
+            let same_cols = tile.col == 0 && (tile.row == 0 || may_repeat);
+            if usable(&tile) || (is_generated && same_cols && tile.kind == compute) {
                 registers[job.input_registers[i]] = tile;
                 continue;
             }
-            // A side along which the operand does not change is staged once, and repeated by a stride of 0.
-            let same_cols = tile.col == 0 && (tile.row == 0 || extent.rows == 1 || (!packed && extent.cols >= LANES));
+            let repeated = if is_generated { 1 } else { LANES };
             let same_rows = (tile.row == 0 || extent.rows == 1) && (same_cols || !packed);
             let needed = Extent {
                 rows: if same_rows { 1 } else { extent.rows },
-                cols: if same_cols { LANES } else { extent.cols },
+                cols: if same_cols { repeated } else { extent.cols },
             };
             let to = Tile::dense(buffer(Self::SPARE_BUFFERS + i), compute, needed.cols);
             if self.staged[i] != (tile.address, needed) {
@@ -271,14 +290,14 @@ impl<'a> Worker<'a> {
         // SAFETY: each register is a usable tile of an operand, a scratch buffer, or blocks of one number. No
         // instruction reads an input that is overwritten.
         unsafe {
-            let done = job.chain.map_or(0, |chain| chain.run(run, |register| registers[register]));
-            let (rest, mut instructions) = (Extent { cols: run.cols - done, ..run }, &program.instructions[..]);
-            while rest.cols > 0
-                && let Some(Call { kernel, args, result }) = job.table.next_call(compute, &mut instructions)
-            {
-                let [a, b, c, out] =
-                    [args[0], args[1], args[2], result].map(|register| registers[register].from(0, done));
-                kernels::apply_to_rows(kernel, [&a, &b, &c], &out, rest);
+            match job.formula {
+                Some(formula) => formula.run(run, |register| registers[register]),
+                None => {
+                    for &Instruction { prim, args, result } in &program.instructions {
+                        let (kernel, args) = (job.table.kernel(compute, prim), args.map(|arg| &registers[arg]));
+                        kernels::apply_to_rows(kernel, args, &registers[result], run);
+                    }
+                }
             }
         }
 

@@ -11,7 +11,7 @@ use std::arch::x86_64::*;
 static PIECES: [[__m512; 2]; NORMAL_PIECES.len()] = unsafe { std::mem::transmute(NORMAL_PIECES) };
 
 /// Where the last piece ends. Above it the normal distribution function is 1.
-const LAST: f32 = 7.87;
+pub(crate) const LAST: f32 = 7.87;
 
 /// These kernels need AVX-512F as well as level `S`.
 pub(crate) fn kernels<S: Simd>() -> [(Prim, Kernel); 4] {

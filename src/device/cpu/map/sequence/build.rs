@@ -1,14 +1,14 @@
 //! Placing the values of a [`Sequence`] in an arena, and choosing its kernels.
-use super::{Interpreted, Product, Step, each_offset};
+use super::{Interpreted, Product, Step, each_offset, is_one_number, reduced_axes_last};
 use crate::device::cpu::Kernels;
-use crate::device::cpu::map::kernels::{Call, Table};
+use crate::device::cpu::map::kernels::Table;
 use crate::device::cpu::map::tile::LANES;
 use crate::device::cpu::simd::vector::with_real;
 use crate::device::{Backend, ReduceOp, Sequence, SmallOp, SmallView, Term};
 use crate::dtype::Number;
 use crate::dtype::cast::Cast;
-use crate::kernel::Program;
-use crate::shape::dims::{Dims, sort_axes};
+use crate::kernel::{Instruction, Program};
+use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 
 impl Interpreted {
@@ -135,15 +135,15 @@ impl Builder {
                     let value = self.find(&view);
                     assert!(value.stretches_to(over));
                     let all = value.broadcast(over);
-                    let is_one_number = !all.is_dense() && all.strides.iter().all(|&stride| stride == 0);
+                    let is_one_number = is_one_number(&all);
                     let one = Layout { offset: value.offset, ..Layout::dense(&Dims::default()) }.broadcast(&block);
                     (self.dense(if is_one_number { &one } else { &all }).offset, is_one_number)
                 }
             });
         }
         registers.extend((0..program.temporaries).map(|_| (self.place(over).offset, false)));
-        let mut instructions = &program.instructions[..];
-        while let Some(Call { kernel, args, result }) = self.table.next_call(self.sequence.kind, &mut instructions) {
+        for &Instruction { prim, args, result } in &program.instructions {
+            let kernel = self.table.kernel(self.sequence.kind, prim);
             let uniform = (0..3).map(|arg| u32::from(registers[args[arg]].1) << arg).sum();
             let (args, to, blocks) =
                 (args.map(|arg| registers[arg].0), registers[result].0, over.elements().div_ceil(LANES));
@@ -157,11 +157,10 @@ impl Builder {
 
     /// Reduces to `dims`, which broadcast to the sizes of `value`.
     fn reduce(&mut self, value: &Layout, dims: &Dims, reduce_op: ReduceOp) -> Layout {
-        let (rank, result) = (value.dims.len(), Layout::dense(dims));
-        assert!(result.stretches_to(&value.dims));
-        let mut order: Dims = (0..rank).collect();
-        sort_axes(&mut order, |&axis| result.stride_within(rank, axis) == 0);
-        let (from, to, rows) = (self.dense(&value.permuted(&order)).offset, self.place(dims), dims.elements());
+        // The step works in place, so this is a copy.
+        let terms = reduced_axes_last(value, dims);
+        let (from, to, rows) =
+            (self.gather(&terms.dims, self.offsets(&terms)).offset, self.place(dims), dims.elements());
         self.sequence.steps.push(Step::Reduce {
             reduce_op,
             from,

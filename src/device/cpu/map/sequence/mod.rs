@@ -1,10 +1,9 @@
-//! Running a [`Sequence`](crate::device::Sequence). Its values lie in one arena, at places that were fixed when it was
-//! prepared, and so were their kernels. A run checks no sizes between the steps, and allocates only its results.
+//! The interpreter of a [`Sequence`](crate::device::Sequence), for where there is no generated code. The two give the same
+//! bits. Its values lie in one arena, at places that were fixed when it was prepared, and so were their kernels.
 mod build;
 mod solve;
 
 use super::kernels::Kernel;
-use super::reduce::{Max, Min, Sum, reduce_slice};
 use super::tile::LANES;
 use crate::device::cpu::simd::arith::Arith;
 use crate::device::cpu::simd::level::dispatch;
@@ -12,7 +11,7 @@ use crate::device::cpu::simd::vector::with_real;
 use crate::device::{Array, Backend, ReduceOp, Repeat, SequenceKernel};
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
-use crate::shape::dims::Dims;
+use crate::shape::dims::{Dims, sort_axes};
 use crate::shape::layout::Layout;
 use fearless_simd::Level;
 use smallvec::SmallVec;
@@ -43,7 +42,7 @@ enum Step {
         blocks: usize,
         uniform: u32,
     },
-    /// Each of `rows` consecutive runs of `len` to one element.
+    /// Each of `rows` consecutive runs of `len` to one element. It overwrites the runs.
     Reduce {
         reduce_op: ReduceOp,
         from: usize,
@@ -179,8 +178,22 @@ fn copy_in<C: Element>(buffer: &[C], layout: &Layout, to: &mut [C]) {
     each_offset(layout, &mut |at| *to.next().expect("it has a place for each") = buffer[at]);
 }
 
+/// Whether an operand of a formula, broadcast to its positions, is given to the kernels as one number.
+pub(crate) fn is_one_number(all: &Layout) -> bool {
+    !all.is_dense() && all.strides.iter().all(|&stride| stride == 0)
+}
+
+/// `terms` with those of each result next to one another, for a reduction to `dims`.
+pub(crate) fn reduced_axes_last(terms: &Layout, dims: &Dims) -> Layout {
+    let (rank, result) = (terms.dims.len(), Layout::dense(dims));
+    assert!(result.stretches_to(&terms.dims));
+    let mut order: Dims = (0..rank).collect();
+    sort_axes(&mut order, |&axis| result.stride_within(rank, axis) == 0);
+    terms.permuted(&order)
+}
+
 /// Calls `visit` with the place of each element, in row-major order.
-fn each_offset(layout: &Layout, visit: &mut impl FnMut(usize)) {
+pub(crate) fn each_offset(layout: &Layout, visit: &mut impl FnMut(usize)) {
     fn walk(dims: &[usize], strides: &[isize], start: usize, visit: &mut impl FnMut(usize)) {
         let Some((&len, inner)) = dims.split_first() else { return visit(start) };
         for at in (0..len).map(|i| start.wrapping_add_signed(i as isize * strides[0])) {
@@ -208,7 +221,7 @@ impl Step {
                     kernel(a, b, c, arena.add(to).cast(), blocks, uniform);
                 }
                 Self::Reduce { reduce_op, from, len, rows, to } => {
-                    let values = slice::from_raw_parts(arena.add(from), rows * len);
+                    let values = slice::from_raw_parts_mut(arena.add(from), rows * len);
                     reduce_rows(reduce_op, values, slice::from_raw_parts_mut(arena.add(to), rows));
                 }
                 Self::Product(ref product) => product.run(arena),
@@ -223,17 +236,23 @@ impl Step {
     }
 }
 
-/// Its rows are too short for a copy per SIMD level to pay.
+/// It folds the second half of each row onto the first until one element is left, as vectors can.
 #[inline(never)]
-fn reduce_rows<C: Element>(reduce_op: ReduceOp, values: &[C], results: &mut [C]) {
-    let len = values.len() / results.len();
-    for (row, result) in results.iter_mut().enumerate() {
-        let run = &values[row * len..][..len];
-        *result = match reduce_op {
-            ReduceOp::Sum => reduce_slice::<C, Sum>(run),
-            ReduceOp::Max => reduce_slice::<C, Max>(run),
-            ReduceOp::Min => reduce_slice::<C, Min>(run),
-        };
+fn reduce_rows<C: Element>(reduce_op: ReduceOp, values: &mut [C], results: &mut [C]) {
+    for (mut terms, result) in values.chunks_exact_mut(values.len() / results.len()).zip(results) {
+        while terms.len() > 1 {
+            let (first, second) = terms.split_at_mut(terms.len().div_ceil(2));
+            for (a, &mut b) in first.iter_mut().zip(second) {
+                *a = match reduce_op {
+                    ReduceOp::Sum => a.add(b),
+                    ReduceOp::Max => a.larger(b),
+                    ReduceOp::Min => a.smaller(b),
+                };
+            }
+            terms = first;
+        }
+        // A sum of only -0 is +0, as it is elsewhere.
+        *result = if reduce_op == ReduceOp::Sum { C::ZERO.add(terms[0]) } else { terms[0] };
     }
 }
 

@@ -1,23 +1,23 @@
 //! Gaussian elimination with partial pivoting, for a system of a few rows.
 use super::Element;
+use crate::dtype::Kind;
 
 /// Replaces `b` with the `x` of `a x = b`. Both are row-major, with `size` rows. Returns whether both were finite, and
 /// no step can have overflowed or underflowed. The op's own kernel takes the other systems.
 #[inline(never)]
 pub(super) fn in_place<C: Element>(a: &mut [C], b: &mut [C], size: usize, cols: usize) -> bool {
-    if !a.iter().chain(&*b).fold(true, |all, x| all & x.is_finite()) {
-        return false;
-    }
+    let least = C::from_f64(if C::KIND == Kind::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE });
     for k in 0..size {
-        let magnitude = |row: usize| a[row * size + k].abs();
-        let best = (k + 1..size).fold(k, |best, row| if magnitude(row) > magnitude(best) { row } else { best });
-        if best != k {
-            (k..size).for_each(|col| a.swap(k * size + col, best * size + col));
-            (0..cols).for_each(|col| b.swap(k * cols + col, best * cols + col));
+        // Generated code has no branches, so it too swaps with each larger row in turn.
+        for row in k + 1..size {
+            if a[k * size + k].abs() < a[row * size + k].abs() {
+                (k..size).for_each(|col| a.swap(k * size + col, row * size + col));
+                (0..cols).for_each(|col| b.swap(k * cols + col, row * cols + col));
+            }
         }
         let pivot = a[k * size + k];
         let square = pivot.mul(pivot);
-        if !(square.is_finite() && (C::ONE / square).is_finite()) {
+        if !(square.is_finite() && least <= square) {
             return false;
         }
         for row in k + 1..size {
@@ -29,9 +29,10 @@ pub(super) fn in_place<C: Element>(a: &mut [C], b: &mut [C], size: usize, cols: 
     }
     for k in (0..size).rev() {
         for col in 0..cols {
-            let known = (k + 1..size).map(|row| a[k * size + row].mul(b[row * cols + col]));
+            let known = (k + 1..size).rev().map(|row| a[k * size + row].mul(b[row * cols + col]));
             b[k * cols + col] = known.fold(b[k * cols + col], C::sub) / a[k * size + k];
         }
     }
+    // An element of `a` or `b` that was not finite has reached a pivot or a solution by now.
     b.iter().fold(true, |all, x| all & x.is_finite())
 }

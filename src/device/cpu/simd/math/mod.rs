@@ -12,7 +12,7 @@ pub(crate) use divide::{floor_div, rem};
 pub(crate) use exp::{erf, erfc, exp, exp_of_gap, exp2, expm1, gelu, normal_cdf, sigmoid, tanh};
 pub(crate) use ln::{ln, ln_1p, log2, log10};
 #[cfg(target_arch = "x86_64")]
-pub(super) use tables::NORMAL_PIECES;
+pub(crate) use tables::NORMAL_PIECES;
 pub(crate) use trig::{atan2, cos, hypot, sin};
 
 use super::arith::Arith;
