@@ -103,15 +103,3 @@ impl<E: Float, D, T: Tape> Display for TensorMap<E, D, T> {
         table(f, &self.raw.keys, |i| format!("  {}", blocks[i].shapes()))
     }
 }
-
-impl<E: Float, D, T: Tape> Debug for TensorBlock<E, D, T> {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        Display::fmt(self, f)
-    }
-}
-
-impl<E: Float, D, T: Tape> Debug for TensorMap<E, D, T> {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        Display::fmt(self, f)
-    }
-}

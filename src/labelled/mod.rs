@@ -66,12 +66,18 @@ macro_rules! blockwise {
     };
 }
 
-/// Implements the traits of a block or a map that hold whatever its type parameters are.
+/// Implements the traits that a block and a map have in the same way.
 macro_rules! value_traits {
     ($Type:ident) => {
         impl<E, D, T> Clone for $Type<E, D, T> {
             fn clone(&self) -> Self {
                 Self::of(self.raw.clone())
+            }
+        }
+
+        impl<E: $crate::dtype::Float, D, T: $crate::tape::Tape> std::fmt::Debug for $Type<E, D, T> {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                std::fmt::Display::fmt(self, f)
             }
         }
 

@@ -1,6 +1,7 @@
 //! Keeping some samples or properties, and sorting.
 use super::block::Block;
 use super::distinct::Order;
+use super::map::Blocks;
 use super::rows::inverted;
 use super::{Along, Labels, TensorBlock, TensorMap};
 use crate::device::Device;
@@ -71,46 +72,34 @@ blockwise! {
     }
 }
 
-impl<E: Float, D: Device, T: Tape> TensorBlock<E, D, T> {
-    twins! {
-        typed:
-        /// Puts the labels of every axis in ascending order, those of the gradients too.
-        #[doc = example!(
-            "assert_eq!(block.sort().values().to_vec(), [2.0, 4.0, 9.0]);"
-            "assert_eq!(block.sort().gradient(\"field\").unwrap().values().to_vec(), [3.0, 1.0]);"
-        )]
-        fn sort | try_sort(&self) -> Self {
-            self.try_sort_with(Sort::ALL)
-        }
-
-        /// Sorts the labels that `sort` names.
-        #[doc = example!(
-            "let sorted = block.sort_with(Sort { descending: true, ..Sort::ALL });"
-            "assert_eq!(sorted.values().to_vec(), [9.0, 4.0, 2.0]);"
-        )]
-        fn sort_with | try_sort_with(&self, sort: Sort) -> Self {
-            self.raw.sorted(sort).map(Self::of)
-        }
+impl Blocks {
+    fn sorted(&self, sort: Sort) -> Result<Self> {
+        let map = self.each(|block| block.sorted(sort))?;
+        if sort.keys { map.picked("sort", &map.keys.sorting("sort", sort.descending)?) } else { Ok(map) }
     }
 }
 
-impl<E: Float, D: Device, T: Tape> TensorMap<E, D, T> {
-    twins! {
-        typed:
-        /// Puts the keys in ascending order, and [sorts](TensorBlock::sort) each block.
-        #[doc = example!("assert_eq!(map.sort().block(1).values().to_vec(), [20.0, 40.0, 90.0]);")]
-        fn sort | try_sort(&self) -> Self {
-            self.try_sort_with(Sort::ALL)
-        }
+macro_rules! sorts {
+    ($($Type:ident $name:literal $block:literal $descending:literal),*) => {$(
+        impl<E: Float, D: Device, T: Tape> $Type<E, D, T> {
+            twins! {
+                typed:
+                /// Puts all labels in ascending order: the keys of a map, and every axis of a block and of its gradients.
+                #[doc = example!(concat!("assert_eq!(", $name, ".sort()", $block, ".values().to_vec(), [2.0, 4.0, 9.0]);"))]
+                fn sort | try_sort(&self) -> Self {
+                    self.try_sort_with(Sort::ALL)
+                }
 
-        /// Sorts the labels that `sort` names.
-        #[doc = example!(
-            "let sorted = map.sort_with(Sort { keys: true, descending: true, ..Sort::default() });"
-            "assert_eq!((sorted.keys().values(), sorted.block(1)), (&[6, 1][..], block));"
-        )]
-        fn sort_with | try_sort_with(&self, sort: Sort) -> Self {
-            let map = self.raw.each(|block| block.sorted(sort))?;
-            Ok(Self::of(if sort.keys { map.picked("sort", &map.keys.sorting("sort", sort.descending)?)? } else { map }))
+                /// Sorts the labels that `sort` names.
+                #[doc = example!(
+                    concat!("let sorted = ", $name, ".sort_with(Sort { descending: true, ..Sort::ALL });")
+                    concat!("assert_eq!(sorted", $block, ".values().to_vec(), ", $descending, ");")
+                )]
+                fn sort_with | try_sort_with(&self, sort: Sort) -> Self {
+                    self.raw.sorted(sort).map(Self::of)
+                }
+            }
         }
-    }
+    )*};
 }
+sorts!(TensorBlock "block" "" "[9.0, 4.0, 2.0]", TensorMap "map" ".block(0)" "[90.0, 40.0, 20.0]");

@@ -3,7 +3,7 @@
 //! An operation on sizes first reads its [`Operands`](super::operands::Operands), which is the only step that can fail
 //! for lack of a table entry. Every formula has a value, so `typenum` never fails and never shows in a message. A
 //! condition on the sizes is a formula that must be zero, and a `condition!` gives the message if it is not.
-use super::encoding::{CompileTime, RunTime};
+use super::encoding::{CompileTime, RunTime, Stage};
 use super::table::ToSize;
 use crate::shape::Dim;
 use std::marker::PhantomData;
@@ -13,14 +13,6 @@ use typenum::{Max, Maximum, Minimum, U1, UInt, UTerm};
 /// A number, or an operation on formulas.
 pub trait Evaluate {
     type Number;
-}
-
-impl Evaluate for UTerm {
-    type Number = Self;
-}
-
-impl<Rest, Bit> Evaluate for UInt<Rest, Bit> {
-    type Number = Self;
 }
 
 macro_rules! operations {
@@ -51,7 +43,7 @@ pub type Not<A> = Sub<U1, A>;
 /// Zero exactly when `B` divides `A`, which a `B` of zero never does.
 pub type Remainder<A, B> = Add<Sub<A, Mul<Div<A, B>, B>>, Not<B>>;
 
-/// A [`Stage`](super::encoding::Stage) at which the formula `F` gives a size.
+/// A [`Stage`] at which the formula `F` gives a size.
 pub trait Compute<F> {
     /// A `Const` if the operands are constants and the table has the result, and else `usize`.
     type Size: Dim;
@@ -79,20 +71,33 @@ impl<F> Decide<F> for RunTime {
     type Verdict = Holds;
 }
 
-impl<F: Evaluate<Number: IsZero>> Decide<F> for CompileTime {
-    type Verdict = <F::Number as IsZero>::Verdict;
+impl<F: Evaluate<Number: Number>> Decide<F> for CompileTime {
+    type Verdict = <F::Number as Number>::Verdict;
 }
 
-pub trait IsZero {
+/// A `typenum` number that the compiler has worked out.
+pub trait Number {
+    /// [`Holds`] if it is zero.
     type Verdict;
+    /// `When`, once the compiler knows this number.
+    type Then<When: Stage>: Stage;
 }
 
-impl IsZero for UTerm {
-    type Verdict = Holds;
-}
+macro_rules! numbers {
+    ($([$($generics:tt)*] $number:ty => $verdict:ty;)*) => {$(
+        impl<$($generics)*> Number for $number {
+            type Verdict = $verdict;
+            type Then<When: Stage> = When;
+        }
 
-impl<Rest, Bit> IsZero for UInt<Rest, Bit> {
-    type Verdict = Fails;
+        impl<$($generics)*> Evaluate for $number {
+            type Number = Self;
+        }
+    )*};
+}
+numbers! {
+    [] UTerm => Holds;
+    [Rest, Bit] UInt<Rest, Bit> => Fails;
 }
 
 /// Defines a trait that only [`Holds`] has, for the sake of the message that [`Fails`] then gets.

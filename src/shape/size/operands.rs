@@ -3,10 +3,10 @@
 //! Each result here is bound to a parameter of the impl that asks for it, as in `X: Readable<When, Number = N>`. If
 //! that fails, the compiler leaves `N` unknown, and so reports this one error and none about the formulas that use `N`.
 use super::encoding::{Base1024, CompileTime, RunTime, Stage, StageOf};
-use super::formula::{Add, Evaluate, Mul};
+use super::formula::{Add, Evaluate, Mul, Number};
 use super::table::InTable;
 use crate::shape::{Const, Dim};
-use typenum::{U1, U1024, UInt, UTerm};
+use typenum::{U1, U1024};
 
 /// Gives a trait the message for a size that is generic or outside the table.
 macro_rules! when_not_computable {
@@ -33,7 +33,8 @@ pub(crate) use when_not_computable;
 
 /// A tuple of the sizes in one operation. With `Earlier` as [`RunTime`], all of them count as run-time sizes.
 pub trait Operands<Earlier = CompileTime> {
-    /// [`RunTime`] if any of them is a run-time size.
+    /// [`RunTime`] if any of them is a run-time size. It stays unknown until every number is known, so that no formula
+    /// starts with unknown ones: the compiler cannot cache that work, which grows exponentially with a formula's depth.
     type When: Stage;
     /// A tuple of their numbers.
     type Numbers;
@@ -63,23 +64,9 @@ impl Known for RunTime {
     type Stage = Self;
 }
 
-/// A number that the compiler has worked out. [`Operands::When`] waits for every number, so that no formula is started
-/// with unknown ones: the compiler cannot cache that work, and it grows exponentially with the depth of the formula.
-pub trait Inferred {
-    type Then<When: Stage>: Stage;
-}
-
-impl Inferred for UTerm {
-    type Then<When: Stage> = When;
-}
-
-impl<Rest, Bit> Inferred for UInt<Rest, Bit> {
-    type Then<When: Stage> = When;
-}
-
 macro_rules! operands {
     (@after) => { When };
-    (@after $N:ident $($rest:ident)*) => { <$N as Inferred>::Then<operands!(@after $($rest)*)> };
+    (@after $N:ident $($rest:ident)*) => { <$N as Number>::Then<operands!(@after $($rest)*)> };
     // From the left, so that a leading run-time size settles the stage even if a generic size follows.
     (@stage $stage:ty;) => { $stage };
     (@stage $stage:ty; $X:ident $($rest:ident)*) => { operands!(@stage <$stage as Stage>::And<StageOf<$X>>; $($rest)*) };
@@ -94,7 +81,7 @@ macro_rules! operands {
             type When = When;
         }
 
-        impl<Earlier, When: Stage, $($X: Readable<When, Number = $N>, $N: Inferred),*> Operands<Earlier> for ($($X,)*)
+        impl<Earlier, When: Stage, $($X: Readable<When, Number = $N>, $N: Number),*> Operands<Earlier> for ($($X,)*)
         where
             Self: Staged<Earlier, When = When>,
         {
