@@ -57,7 +57,7 @@ pub fn size_table(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     parse_macro_input!(input as size_table::Table).expand()
 }
 
-/// What `shapewise::einsum!` and its kin expand to.
+/// What `shapewise::einsum!` and the other pattern macros expand to.
 #[doc(hidden)]
 #[proc_macro]
 pub fn expand_pattern(input: proc_macro::TokenStream) -> proc_macro::TokenStream {

@@ -41,7 +41,7 @@ impl StftOptions {
         if self.hop == 0 {
             return Err(Error::argument(op, "the hop is 0; it must be at least 1"));
         }
-        let sliding = Sliding { kernel: [1, len], stride: [1, self.hop], padding: [0; 2], dilation: [1; 2] };
+        let sliding = Sliding { kernel_size: [1, len], stride: [1, self.hop], padding: [0; 2], dilation: [1; 2] };
         Ok((sliding, if self.center { len / 2 } else { 0 }))
     }
 }

@@ -195,7 +195,7 @@ impl<X: Samples> Batches<X> {
     /// Returns part of the next batch. `part` maps the batch's length to the range of rows to keep.
     pub(crate) fn next_part(&mut self, part: impl FnOnce(usize) -> Range<usize>) -> Result<Option<X::Batch>> {
         if let Some(Shuffle { order, pass: Some(pass), .. }) = &mut self.shuffle
-            && let Some(resumed) = pass.reach(OP, self.rest.start, self.size)?
+            && let Some(resumed) = pass.advance_to(OP, self.rest.start, self.size)?
         {
             *order = Array::from_vec(OP, order.backend(), order.dims(), resumed)?.into();
         }

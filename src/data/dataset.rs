@@ -224,7 +224,7 @@ impl<X: Dataset, D: Device, F> Epoch<'_, X, D, F> {
             self.shuffle = Some(Pass::begin(OP, device.backend(), self.len, self.rest.end)?);
         }
         if let Some((pass, order)) = &mut self.shuffle
-            && let Some(resumed) = pass.reach(OP, places.start, *size)?
+            && let Some(resumed) = pass.advance_to(OP, places.start, *size)?
         {
             *order = resumed;
         }

@@ -185,7 +185,7 @@ impl Pass {
 
     /// Notes that a batch of `size` is given out from place `at` of the order. If this shows that the program goes on
     /// with a restored pass, it returns that order, which replaces the one from [`begin`](Self::begin).
-    pub(crate) fn reach(&mut self, op: &'static str, at: usize, size: usize) -> Result<Option<Vec<i64>>> {
+    pub(crate) fn advance_to(&mut self, op: &'static str, at: usize, size: usize) -> Result<Option<Vec<i64>>> {
         let stopped = match std::mem::replace(&mut self.start, Start::Decided) {
             Start::Unclaimed => claim(&self.stream, self.progress.len),
             Start::After(stopped) => Some(stopped),

@@ -35,14 +35,14 @@ impl Kernels {
         let planes = images.dims()[0] * images.dims()[1];
         let threads = if work == Work::Col2Im { out.len() } else { out.len() / planes * planes.div_ceil(PLANES) };
         let mut args = Args::from_slice(&words![gpu.address(x)?, gpu.address(out)?, address, threads, planes]);
-        let Sliding { kernel, stride, padding, dilation } = sliding;
+        let Sliding { kernel_size, stride, padding, dilation } = sliding;
         for side in 0..2 {
             let (size, places) = (images.dims()[2 + side], windows.dims()[windows.dims().len() - 2 + side]);
             // A step that is never taken may be of any size, and must still fit an index.
             let stride = if places == 1 { 1 } else { stride[side] };
-            args.extend(words![size, places, kernel[side], stride, padding[side], dilation[side]]);
+            args.extend(words![size, places, kernel_size[side], stride, padding[side], dilation[side]]);
         }
-        let longest = x.len().max(kernel[0].max(kernel[1]).saturating_mul(2));
+        let longest = x.len().max(kernel_size[0].max(kernel_size[1]).saturating_mul(2));
         let functions = gpu.load(Kernel::Images(x.kind()), is_wide(longest, &[out]))?;
         // SAFETY: `args` is an `ImagesArgs` of these dense arrays.
         unsafe { gpu.launch(functions[work as usize], gpu.grid(threads), &args) }

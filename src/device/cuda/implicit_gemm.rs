@@ -43,7 +43,7 @@ pub(super) struct Sizes {
     outputs: isize,
     image: [isize; 2],
     places: [isize; 2],
-    kernel: [isize; 2],
+    kernel_size: [isize; 2],
     stride: [isize; 2],
     padding: [isize; 2],
     dilation: [isize; 2],
@@ -65,11 +65,12 @@ struct Phase {
 impl Sizes {
     pub(super) fn new(sliding: Sliding, arrays: [&Array; 3]) -> Self {
         let [images, filters, outputs] = arrays.map(|x| [0, 1, 2, 3].map(|axis| x.dims()[axis] as isize));
-        let [kernel, stride, padding, dilation] =
-            [sliding.kernel, sliding.stride, sliding.padding, sliding.dilation].map(|pair| pair.map(|x| x as isize));
+        let [kernel_size, stride, padding, dilation] =
+            [sliding.kernel_size, sliding.stride, sliding.padding, sliding.dilation]
+                .map(|pair| pair.map(|x| x as isize));
         let (groups, image, places) = (images[1] / filters[1], [images[2], images[3]], [outputs[2], outputs[3]]);
         let (batch, inputs, outputs) = (images[0], filters[1], filters[0] / groups);
-        Self { batch, groups, inputs, outputs, image, places, kernel, stride, padding, dilation }
+        Self { batch, groups, inputs, outputs, image, places, kernel_size, stride, padding, dilation }
     }
 
     /// The number of products that make the gradient of the images.
@@ -88,7 +89,7 @@ impl Sizes {
 
     /// For the gathered and the dense factor, the elements from one position of that axis to the next.
     pub(super) fn depth_strides(&self, wanted: Role) -> [usize; 2] {
-        let [pixels, places, taps] = [self.image, self.places, self.kernel].map(|[down, across]| down * across);
+        let [pixels, places, taps] = [self.image, self.places, self.kernel_size].map(|[down, across]| down * across);
         let strides = match wanted {
             Role::Outputs => [pixels, taps],
             Role::Images => [places, self.inputs * taps],
@@ -112,8 +113,9 @@ impl Sizes {
 
     /// The outputs, or else the gradient of the filters. Both gather from the images, and swap their rows and terms.
     fn over_images(&self, wanted: Role) -> Product {
-        let Self { batch, groups, inputs, outputs, image: [h, w], places, kernel, stride, padding, dilation } = *self;
-        let (plane, taps) = (places[0] * places[1], kernel[0] * kernel[1]);
+        let Self { batch, groups, inputs, outputs, image: [h, w], places, kernel_size, stride, padding, dilation } =
+            *self;
+        let (plane, taps) = (places[0] * places[1], kernel_size[0] * kernel_size[1]);
         let in_images = |planes: isize, y, x| Step { gathered: (planes * h + y) * w + x, y, x, ..Step::default() };
         let step = |images: Step, in_filters, in_outputs| match wanted {
             Role::Outputs => Step { dense: in_filters, out: in_outputs, ..images },
@@ -125,8 +127,8 @@ impl Sizes {
             (batch, step(in_images(groups * inputs, 0, 0), 0, groups * outputs * plane)),
         ];
         let patch = [
-            (kernel[1], step(in_images(0, 0, dilation[1]), 1, 0)),
-            (kernel[0], step(in_images(0, dilation[0], 0), kernel[1], 0)),
+            (kernel_size[1], step(in_images(0, 0, dilation[1]), 1, 0)),
+            (kernel_size[0], step(in_images(0, dilation[0], 0), kernel_size[1], 0)),
             (inputs, step(in_images(1, 0, 0), taps, 0)),
         ];
         let (rows, terms) = if wanted == Role::Outputs { (windows, patch) } else { (patch, windows) };
@@ -140,11 +142,11 @@ impl Sizes {
     }
 
     fn phases(&self, side: usize) -> impl Iterator<Item = Phase> {
-        let [size, kernel, stride, padding, dilation] =
-            [self.image, self.kernel, self.stride, self.padding, self.dilation].map(|pair| pair[side]);
+        let [size, kernel_size, stride, padding, dilation] =
+            [self.image, self.kernel_size, self.stride, self.padding, self.dilation].map(|pair| pair[side]);
         (0..stride.min(size)).map(move |first_pixel| {
             let taps: Vec<_> =
-                (0..kernel).filter(|tap| (first_pixel + padding - tap * dilation) % stride == 0).collect();
+                (0..kernel_size).filter(|tap| (first_pixel + padding - tap * dilation) % stride == 0).collect();
             let (first_tap, tap_step) = match taps[..] {
                 [first, second, ..] => (first, second - first),
                 _ => (taps.first().copied().unwrap_or(0), 0),
@@ -163,8 +165,8 @@ impl Sizes {
 
     /// The gradient of the pixels of one phase, which gathers from that of the outputs.
     fn over_outputs(&self, down: Phase, across: Phase) -> Product {
-        let Self { batch, groups, inputs, outputs, image: [h, w], places, kernel, stride, .. } = *self;
-        let taps = kernel[0] * kernel[1];
+        let Self { batch, groups, inputs, outputs, image: [h, w], places, kernel_size, stride, .. } = *self;
+        let taps = kernel_size[0] * kernel_size[1];
         let step = |planes: isize, y, x, dense, out| Step {
             gathered: (planes * places[0] + y) * places[1] + x,
             y,
@@ -172,7 +174,7 @@ impl Sizes {
             dense,
             out,
         };
-        let first_tap = down.first_tap * kernel[1] + across.first_tap;
+        let first_tap = down.first_tap * kernel_size[1] + across.first_tap;
         let first_pixel = down.first_pixel * w + across.first_pixel;
         Product {
             rows: [
@@ -183,7 +185,7 @@ impl Sizes {
             cols: (inputs, step(0, 0, 0, taps, h * w)),
             terms: [
                 (across.taps, step(0, 0, -across.place_step, across.tap_step, 0)),
-                (down.taps, step(0, -down.place_step, 0, down.tap_step * kernel[1], 0)),
+                (down.taps, step(0, -down.place_step, 0, down.tap_step * kernel_size[1], 0)),
                 (outputs, step(1, 0, 0, inputs * taps, 0)),
             ],
             origin: step(0, down.first_place, across.first_place, first_tap, first_pixel),

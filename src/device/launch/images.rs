@@ -9,7 +9,7 @@ impl Array {
     /// The maximum of each window, and its first position within its plane.
     pub(crate) fn max_pool(&self, op: &'static str, sliding: Sliding) -> Result<Option<(Self, Self)>> {
         let dims = sliding.checked(op, self.dims())?.without([2, 3].into_iter().collect());
-        assert!((0..2).all(|side| sliding.padding[side] < sliding.kernel[side]));
+        assert!((0..2).all(|side| sliding.padding[side] < sliding.kernel_size[side]));
         let has_kernel = !self.is_empty() && self.kind().is_float() && sliding.dilation == [1; 2];
         let Some(kernels) = self.backend().kernels(op, [self])?.images().filter(|_| has_kernel) else {
             return Ok(None);
@@ -100,7 +100,7 @@ impl Sliding {
 
     pub(super) fn assert_fit(self, op: &'static str, [images, filters, outputs]: &[Dims; 3]) -> Result<()> {
         let patches = self.checked(op, images)?;
-        assert!(filters[2..] == self.kernel && images[1] % filters[1] == 0);
+        assert!(filters[2..] == self.kernel_size && images[1] % filters[1] == 0);
         assert!(filters[0] % (images[1] / filters[1]) == 0);
         assert!(outputs[..] == [images[0], filters[0], patches[4], patches[5]]);
         Ok(())

@@ -51,7 +51,7 @@ fn weight_shape<S: Shape>(op: &'static str, [first, second]: [usize; 2], window:
     if [first, second].iter().any(|count| count.checked_rem(groups) != Some(0)) {
         return Err(Error::argument(op, format!("{groups} groups must divide both {first} and {second} channels")));
     }
-    let sizes = [&[first, second / groups], &window.kernel[..]].concat();
+    let sizes = [&[first, second / groups], &window.kernel_size[..]].concat();
     let fan_in = sizes[1..].iter().fold(1, |product: usize, &size| product.saturating_mul(size));
     Ok((S::from_sizes(&sizes).expect("the type was computed from these sizes"), Init::for_fan_in(fan_in)))
 }

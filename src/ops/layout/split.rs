@@ -95,8 +95,7 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
             "assert_eq!((head.array(), tail.array()), ([1], [2, 3]));"
             "assert_eq!(dev.tensor([1, 2, 3]).split(0, &[1, 2])[1].to_vec(), [2, 3]);"
         )]
-        fn split | try_split[P: AxisOf<S, A>, N: SplitSizes, const A: isize](&self, axis: P, sizes: N) -> N::Parts<P, S, E, D, T, A>
-        where [N: AddUpTo<P::Dim>] {
+        fn split | try_split[P: AxisOf<S, A>, N: SplitSizes + AddUpTo<P::Dim>, const A: isize](&self, axis: P, sizes: N) -> N::Parts<P, S, E, D, T, A> {
             sizes.parts(self, axis)
         }
 

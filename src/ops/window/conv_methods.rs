@@ -39,7 +39,7 @@ pub(crate) fn conv(x: &Value, weight: &Value, bias: Option<&Value>, window: Wind
     let (window, all) = (unpadded(window), *padded.dims());
     let taps = im2col(op, &padded.reshape(op, &[n, channels, all[2], all[3] * all[4]])?, window.depth(), 0.0)?;
     let planes =
-        taps.permuted(&depth_first()).reshape(op, &[n * sizes[0], channels * window.kernel[0], all[3], all[4]])?;
+        taps.permuted(&depth_first()).reshape(op, &[n * sizes[0], channels * window.kernel_size[0], all[3], all[4]])?;
     let y = convolve(op, &planes, &filters, bias, window.plane(), groups)?.cast(op, x.kind())?;
     Ok(y.reshape(op, &[n, sizes[0], outputs, sizes[1], sizes[2]])?.swapped(1, 2))
 }
@@ -54,7 +54,7 @@ pub(crate) fn conv_transpose(x: &Value, weight: &Value, bias: Option<&Value>, wi
     }
     let (n, outputs) = (x.dims()[0], per_group.saturating_mul(groups));
     require_bias(op, weight, bias, outputs)?;
-    let spans = (0..window.rank()).map(|axis| window.reach(axis, x.dims()[2 + axis]));
+    let spans = (0..window.rank()).map(|axis| window.covered(axis, x.dims()[2 + axis]));
     let whole: Dims = [n, outputs].into_iter().chain(spans).collect();
     dims::count(op, &whole)?;
 
@@ -64,9 +64,9 @@ pub(crate) fn conv_transpose(x: &Value, weight: &Value, bias: Option<&Value>, wi
         [_] => convolve_transposed(op, &x.unsqueeze(op, 2)?, &filters, plane, images([n, outputs, 1, whole[2]]))?,
         [depth, height, width] => {
             let planes = x.swapped(1, 2).reshape(op, &[n * depth, channels, height, width])?;
-            let per_tap = images([n * depth, outputs * window.kernel[0], whole[3], whole[4]]);
+            let per_tap = images([n * depth, outputs * window.kernel_size[0], whole[3], whole[4]]);
             let (taps, area) = (convolve_transposed(op, &planes, &filters, plane, per_tap)?, whole[3] * whole[4]);
-            let taps = taps.reshape(op, &[n, depth, outputs, window.kernel[0], 1, area])?;
+            let taps = taps.reshape(op, &[n, depth, outputs, window.kernel_size[0], 1, area])?;
             let volumes = Dims::from(&[n, outputs, whole[2], area][..]);
             col2im(op, &taps.permuted(&depth_first().inverse()), unpadded(window).depth(), &volumes)?
         }
@@ -87,9 +87,9 @@ const ZERO: Number = Number::Int(0);
 
 /// Returns a weight's first two sizes. Its others must be the kernel size, and the groups must divide the first.
 fn channels_of(op: &'static str, x: &Value, weight: &Value, window: &WindowSpec) -> Result<[usize; 2]> {
-    let (WindowSpec { kernel, groups, .. }, sizes) = (window, weight.dims());
-    let rule = if sizes.get(2..) != Some(kernel) {
-        format!("the weight needs two axes of channels, and then the window's kernel {kernel:?}")
+    let (WindowSpec { kernel_size, groups, .. }, sizes) = (window, weight.dims());
+    let rule = if sizes.get(2..) != Some(kernel_size) {
+        format!("the weight needs two axes of channels, and then the window's kernel {kernel_size:?}")
     } else if sizes[0].checked_rem(*groups) != Some(0) {
         format!("{groups} groups must divide the weight's first size")
     } else {

@@ -99,7 +99,7 @@ pub(super) mod tests {
     pub(in crate::ops) fn windows(padding: [usize; 2]) -> impl Iterator<Item = Sliding> {
         let cases =
             [([2, 2], [2, 2], [1, 1]), ([3, 3], [1, 1], [1, 1]), ([3, 2], [2, 3], [1, 1]), ([2, 3], [1, 2], [3, 2])];
-        cases.into_iter().map(move |(kernel, stride, dilation)| Sliding { kernel, stride, padding, dilation })
+        cases.into_iter().map(move |(kernel_size, stride, dilation)| Sliding { kernel_size, stride, padding, dilation })
     }
 
     /// Small whole numbers, so that sums are exact in any order, and maxima tie.

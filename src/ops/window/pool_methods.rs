@@ -26,7 +26,7 @@ impl<'x> Pooling<'x> {
     fn new(op: &'static str, x: &'x Value, window: WindowSpec) -> Result<Self> {
         let pooling = Self { op, x, window, outputs: window.outputs(op, x.dims())? };
         for axis in 0..window.rank() {
-            let (kernel_size, padding) = (window.kernel[axis], window.padding[axis]);
+            let (kernel_size, padding) = (window.kernel_size[axis], window.padding[axis]);
             // With dilation, a window's taps (the positions that it reads) can all miss a short axis.
             let may_step_over = window.dilation[axis] > x.dims()[2 + axis] && !x.is_empty();
             if padding > kernel_size / 2
@@ -52,7 +52,7 @@ impl<'x> Pooling<'x> {
     fn run(&self, x: &Value, fill: f64, pool: fn(&'static str, &Value, Sliding) -> Result<Value>) -> Result<Value> {
         let Self { op, window, outputs, .. } = *self;
         let overhang = |axis: usize| {
-            window.reach(axis, outputs[axis]).saturating_sub(x.dims()[2 + axis] + 2 * window.padding[axis])
+            window.covered(axis, outputs[axis]).saturating_sub(x.dims()[2 + axis] + 2 * window.padding[axis])
         };
         let x = pad_edges(op, x, Number::Float(fill), |axis| [0, overhang(axis)])?;
         let pooled = match x.dims()[..] {
@@ -76,7 +76,7 @@ fn avg_pool(x: &Value, window: WindowSpec, count_padding: bool) -> Result<Value>
     let mut y = pooling.run(&x.widened(op)?, 0.0, means)?;
     // `means` divided by the full window size. The number of taps that should count is a product over the axes.
     for axis in 0..if y.is_empty() { 0 } else { window.rank() } {
-        let kernel_size = window.kernel[axis];
+        let kernel_size = window.kernel_size[axis];
         if pooling.taps(axis, count_padding).any(|taps| taps != kernel_size) {
             let factors: Vec<_> =
                 pooling.taps(axis, count_padding).map(|taps| kernel_size as f64 / taps as f64).collect();

@@ -54,7 +54,7 @@ impl Op for AvgPool {
     /// Runs as a depthwise convolution. The weight is a power of two, so it rounds nothing, and the sum cannot
     /// overflow.
     fn kernel(&self, call: &mut Call, [result]: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
-        let (op, images, [height, width]) = (call.name, call.operand(0), self.sliding.kernel);
+        let (op, images, [height, width]) = (call.name, call.operand(0), self.sliding.kernel_size);
         let (count, kind) = (height as f64 * width as f64, result.kind.compute());
         // With few windows in a row, most SIMD lanes would be empty.
         if !images.backend().tuning().has_depthwise_kernel || result.dims[3] < 4 || count > 1024.0 {
@@ -78,20 +78,25 @@ impl Op for AvgPool {
     /// Each window's gradient is divided equally among its pixels, which is a transposed convolution by ones. For a
     /// large window that is done along the width and then along the height.
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
-        let (op, Spec { dims: images, kind }, Sliding { kernel, stride, padding, dilation }) =
+        let (op, Spec { dims: images, kind }, Sliding { kernel_size, stride, padding, dilation }) =
             (pass.name, pass.gradient_spec(0), self.sliding);
         let divide = Elementwise::new(op, expr!(|gradient, count| gradient / count), kind.compute());
-        let mut grad_inputs = divide.run(&mut [(&gradient).into(), (kernel[0] as f64 * kernel[1] as f64).into()])?;
-        let is_small = kernel.iter().all(|&size| size <= 5);
+        let mut grad_inputs =
+            divide.run(&mut [(&gradient).into(), (kernel_size[0] as f64 * kernel_size[1] as f64).into()])?;
+        let is_small = kernel_size.iter().all(|&size| size <= 5);
         for sides in if is_small { &[[true, true]][..] } else { &[[false, true], [true, false]] } {
             let only = |pair: [usize; 2], neutral| [0, 1].map(|side| if sides[side] { pair[side] } else { neutral });
             let sliding = Sliding {
-                kernel: only(kernel, 1),
+                kernel_size: only(kernel_size, 1),
                 stride: only(stride, 1),
                 padding: only(padding, 0),
                 dilation: only(dilation, 1),
             };
-            let ones = grad_inputs.full_of(op, &[images[1], 1, sliding.kernel[0], sliding.kernel[1]][..].into(), 1)?;
+            let ones = grad_inputs.full_of(
+                op,
+                &[images[1], 1, sliding.kernel_size[0], sliding.kernel_size[1]][..].into(),
+                1,
+            )?;
             let size = |side: usize| if sides[side] { images[2 + side] } else { grad_inputs.dims()[2 + side] };
             grad_inputs =
                 convolve_transposed(op, &grad_inputs, &ones, sliding, images.with(2, size(0)).with(3, size(1)))?;

@@ -6,7 +6,7 @@ use crate::shape::layout::Layout;
 /// How a kernel slides. Each pair is `[height, width]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sliding {
-    pub(crate) kernel: [usize; 2],
+    pub(crate) kernel_size: [usize; 2],
     pub(crate) stride: [usize; 2],
     pub(crate) padding: [usize; 2],
     pub(crate) dilation: [usize; 2],
@@ -14,7 +14,7 @@ pub struct Sliding {
 
 impl Sliding {
     pub(crate) fn span(&self, side: usize) -> usize {
-        (self.kernel[side] - 1).saturating_mul(self.dilation[side]).saturating_add(1)
+        (self.kernel_size[side] - 1).saturating_mul(self.dilation[side]).saturating_add(1)
     }
 
     /// The sizes of the patches of `images`: `[n, c, kernel height, kernel width, rows, columns]`.
@@ -22,7 +22,7 @@ impl Sliding {
         let &[n, c, h, w] = images else {
             return Err(Error::invalid_shape(op, images, "it needs images [n, c, h, w]"));
         };
-        if [self.kernel, self.stride, self.dilation].as_flattened().contains(&0) {
+        if [self.kernel_size, self.stride, self.dilation].as_flattened().contains(&0) {
             return Err(Error::argument(op, format!("{self:?} has a kernel, stride or dilation of 0")));
         }
         let windows = |side: usize| {
@@ -36,7 +36,7 @@ impl Sliding {
             };
             slack.map(|slack| slack / self.stride[side] + 1).ok_or_else(|| Error::invalid_shape(op, images, rule()))
         };
-        let dims = Dims::from(&[n, c, self.kernel[0], self.kernel[1], windows(0)?, windows(1)?][..]);
+        let dims = Dims::from(&[n, c, self.kernel_size[0], self.kernel_size[1], windows(0)?, windows(1)?][..]);
         dims::count(op, &dims).map(|_| dims)
     }
 

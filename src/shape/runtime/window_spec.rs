@@ -6,7 +6,7 @@ use crate::shape::sliding::Sliding;
 /// A [`Window`](crate::shape::Window) without its types. Each list has an entry per spatial axis.
 #[derive(Clone, Copy, Debug)]
 pub struct WindowSpec {
-    pub(crate) kernel: Dims,
+    pub(crate) kernel_size: Dims,
     pub(crate) stride: Dims,
     pub(crate) padding: Dims,
     pub(crate) dilation: Dims,
@@ -17,12 +17,12 @@ pub struct WindowSpec {
 
 impl WindowSpec {
     pub(crate) fn rank(&self) -> usize {
-        self.kernel.len()
+        self.kernel_size.len()
     }
 
     /// How many elements the kernel covers along `axis`, gaps included.
     pub(crate) fn span(&self, axis: usize) -> usize {
-        (self.kernel[axis] - 1).saturating_mul(self.dilation[axis]).saturating_add(1)
+        (self.kernel_size[axis] - 1).saturating_mul(self.dilation[axis]).saturating_add(1)
     }
 
     /// The window on the last two axes. A single axis is the width of images of height 1.
@@ -40,7 +40,7 @@ impl WindowSpec {
 
     fn as_sliding(&self, pair: impl Fn(&Dims, usize) -> [usize; 2]) -> Sliding {
         Sliding {
-            kernel: pair(&self.kernel, 1),
+            kernel_size: pair(&self.kernel_size, 1),
             stride: pair(&self.stride, 1),
             padding: pair(&self.padding, 0),
             dilation: pair(&self.dilation, 1),
@@ -66,35 +66,36 @@ impl WindowSpec {
             if extra >= self.stride[axis].max(self.dilation[axis]) {
                 return Err(format!("the output padding {extra} must be less than the stride or the dilation"));
             }
-            let reach = if size == 0 { 0 } else { self.reach(axis, size).saturating_add(extra) };
-            let left = reach.checked_sub(padding.saturating_mul(2)).filter(|&left| left > 0);
+            let covered = if size == 0 { 0 } else { self.covered(axis, size).saturating_add(extra) };
+            let left = covered.checked_sub(padding.saturating_mul(2)).filter(|&left| left > 0);
             left.ok_or_else(|| format!("with padding {padding}, nothing is left of axis {}", axis + 2))
         })
     }
 
     /// How many elements one or more `windows` cover along `axis`.
-    pub(crate) fn reach(&self, axis: usize, windows: usize) -> usize {
+    pub(crate) fn covered(&self, axis: usize, windows: usize) -> usize {
         (windows - 1).saturating_mul(self.stride[axis]).saturating_add(self.span(axis))
     }
 
     /// How many taps of window `i` along `axis` fall in `range` of the padded input.
     pub(crate) fn taps_in(&self, axis: usize, i: usize, range: std::ops::Range<usize>) -> usize {
         let before = |edge: usize| edge.saturating_sub(i * self.stride[axis]).div_ceil(self.dilation[axis]);
-        before(range.end).min(self.kernel[axis]).saturating_sub(before(range.start))
+        before(range.end).min(self.kernel_size[axis]).saturating_sub(before(range.start))
     }
 
     /// Rejects a window that is invalid whatever the input.
     pub(crate) fn check(&self, op: &'static str) -> Result<()> {
-        let Self { kernel, stride, padding, dilation, output_padding, .. } = self;
+        let Self { kernel_size, stride, padding, dilation, output_padding, .. } = self;
         let lists = [stride, padding, dilation, output_padding];
         if let Some(odd) = lists.into_iter().find(|list| list.len() != self.rank()) {
-            return Err(Error::incompatible(op, kernel, odd, "a window has one size of each kind per axis"));
+            return Err(Error::incompatible(op, kernel_size, odd, "a window has one size of each kind per axis"));
         }
         if !(1..=3).contains(&self.rank()) {
-            return Err(Error::invalid_shape(op, kernel, "a window has one, two or three axes"));
+            return Err(Error::invalid_shape(op, kernel_size, "a window has one, two or three axes"));
         }
-        if [kernel, stride, dilation].iter().any(|list| list.contains(&0)) {
-            let reason = format!("the kernel {kernel:?}, stride {stride:?} and dilation {dilation:?} must have no 0");
+        if [kernel_size, stride, dilation].iter().any(|list| list.contains(&0)) {
+            let reason =
+                format!("the kernel {kernel_size:?}, stride {stride:?} and dilation {dilation:?} must have no 0");
             return Err(Error::argument(op, reason));
         }
         Ok(())

@@ -44,7 +44,7 @@ impl Spatial for DynShape {
 /// How a kernel slides over one, two or three axes. Each of the four has a size per axis, constant or not.
 ///
 /// `End` says what happens at the end of an axis: [`Floor`], [`Ceil`] for a pooling, or [`OutputPadding`] for a
-/// transposed convolution. Where every axis is alike and constant, [`Window2`] and its kin are shorter.
+/// transposed convolution. Where every axis is alike and constant, [`Window1`] to [`Window3`] are shorter.
 /// ```
 /// use shapewise::prelude::*;
 ///
@@ -57,7 +57,7 @@ impl Spatial for DynShape {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Window<Kernel, Stride, Padding, Dilation, End = Floor> {
-    kernel: Kernel,
+    kernel_size: Kernel,
     stride: Stride,
     padding: Padding,
     dilation: Dilation,
@@ -93,32 +93,32 @@ pub struct Grouped<W, G> {
 
 impl<K: Spatial, S: Spatial<Loose = K::Loose>> Window<K, S, (), ()> {
     /// A window with no padding, and no gaps in its kernel.
-    pub fn new(kernel: K, stride: S) -> Window<K, S, K::Each<0>, K::Each<1>> {
-        Window { kernel, stride, padding: kernel.each(), dilation: kernel.each(), end: Floor }
+    pub fn new(kernel_size: K, stride: S) -> Window<K, S, K::Each<0>, K::Each<1>> {
+        Window { kernel_size, stride, padding: kernel_size.each(), dilation: kernel_size.each(), end: Floor }
     }
 }
 
 impl<K: Spatial, S: Spatial, P: Spatial, D: Spatial, End: Rounding> Window<K, S, P, D, End> {
     /// The same window with no sizes in its type, as for a field whose layer is set up from a configuration file.
     pub fn to_dyn(self) -> DynWindow<End> {
-        let Self { kernel, stride, padding, dilation, end } = self;
-        let [kernel, stride, padding, dilation] =
-            [kernel.to_dyn(), stride.to_dyn(), padding.to_dyn(), dilation.to_dyn()];
-        Window { kernel, stride, padding, dilation, end }
+        let Self { kernel_size, stride, padding, dilation, end } = self;
+        let [kernel_size, stride, padding, dilation] =
+            [kernel_size.to_dyn(), stride.to_dyn(), padding.to_dyn(), dilation.to_dyn()];
+        Window { kernel_size, stride, padding, dilation, end }
     }
 }
 
 impl<K: Spatial, S, P, D, End> Window<K, S, P, D, End> {
     /// With this much padding on both sides of each axis.
     pub fn padding<X: Spatial<Loose = K::Loose>>(self, padding: X) -> Window<K, S, X, D, End> {
-        let Self { kernel, stride, dilation, end, .. } = self;
-        Window { kernel, stride, padding, dilation, end }
+        let Self { kernel_size, stride, dilation, end, .. } = self;
+        Window { kernel_size, stride, padding, dilation, end }
     }
 
     /// With this step between the taps of the kernel.
     pub fn dilation<X: Spatial<Loose = K::Loose>>(self, dilation: X) -> Window<K, S, P, X, End> {
-        let Self { kernel, stride, padding, end, .. } = self;
-        Window { kernel, stride, padding, dilation, end }
+        let Self { kernel_size, stride, padding, end, .. } = self;
+        Window { kernel_size, stride, padding, dilation, end }
     }
 
     /// For a pooling that rounds its sizes up: PyTorch's `ceil_mode`.
@@ -137,8 +137,8 @@ impl<K: Spatial, S, P, D, End> Window<K, S, P, D, End> {
     }
 
     fn ending<X>(self, end: X) -> Window<K, S, P, D, X> {
-        let Self { kernel, stride, padding, dilation, .. } = self;
-        Window { kernel, stride, padding, dilation, end }
+        let Self { kernel_size, stride, padding, dilation, .. } = self;
+        Window { kernel_size, stride, padding, dilation, end }
     }
 }
 
@@ -184,11 +184,11 @@ impl<K: Spatial, S: Spatial, P: Spatial, D: Spatial, End: Ending> AnyWindow for 
     type Groups = One;
     fn spec(&self) -> WindowSpec {
         self.end.of(WindowSpec {
-            kernel: self.kernel.to_dyn().0,
+            kernel_size: self.kernel_size.to_dyn().0,
             stride: self.stride.to_dyn().0,
             padding: self.padding.to_dyn().0,
             dilation: self.dilation.to_dyn().0,
-            output_padding: self.kernel.each::<0>().to_dyn().0,
+            output_padding: self.kernel_size.each::<0>().to_dyn().0,
             ceil: false,
             groups: 1,
         })

@@ -30,7 +30,8 @@ fn last_two(array: &Array) -> [usize; 2] {
 /// As for [`ImagePrimitives::col2im`].
 unsafe fn col2im(cpu: &Kernels, patches: &Array, sliding: Sliding, images: &Array) -> Result<()> {
     let (image, places) = (last_two(images), last_two(patches));
-    let (per_image, per_plane) = (image[0] * image[1], sliding.kernel[0] * sliding.kernel[1] * places[0] * places[1]);
+    let (per_image, per_plane) =
+        (image[0] * image[1], sliding.kernel_size[0] * sliding.kernel_size[1] * places[0] * places[1]);
     team::split(cpu.threads(), images.len() / per_image, 2 * per_plane + per_image, &|planes| {
         with_compute!(images.kind(), C => dispatch_floats!(C, cpu.level, _simd => for plane in planes {
             // SAFETY: both arrays are dense, and this task alone has this plane, which is zeroed before it is borrowed.
@@ -49,13 +50,13 @@ unsafe fn col2im(cpu: &Kernels, patches: &Array, sliding: Sliding, images: &Arra
 /// are `w` long.
 #[inline(always)]
 fn col2im_plane<C: Arith>(patches: &[C], start: usize, sliding: Sliding, places: [usize; 2], sums: &mut [C], w: usize) {
-    let terms = |side: usize| sliding.kernel[side].min(places[side]);
+    let terms = |side: usize| sliding.kernel_size[side].min(places[side]);
     if const { C::KIND.is_float() } && terms(0) * terms(1) > MAX_PLAIN_TERMS {
         compensated_plane(&patches[start..], sliding, places, sums, w);
     } else if const { C::KIND.is_float() } && sliding.stride == [1, 1] {
         collect_plane(patches, start, sliding, places, sums, w);
     } else {
-        let len = sliding.kernel[0] * sliding.kernel[1] * places[0] * places[1];
+        let len = sliding.kernel_size[0] * sliding.kernel_size[1] * places[0] * places[1];
         spread_plane(&patches[start..][..len], sliding, places, sums, w);
     }
 }
@@ -67,7 +68,7 @@ const MAX_PLAIN_TERMS: usize = 256;
 #[inline(never)]
 fn compensated_plane<C: Arith>(patches: &[C], sliding: Sliding, [rows, cols]: [usize; 2], sums: &mut [C], w: usize) {
     const PIECE: usize = 256;
-    let Sliding { kernel, stride, dilation, .. } = sliding;
+    let Sliding { kernel_size, stride, dilation, .. } = sliding;
     for (y, sums) in sums.chunks_mut(w).take((rows - 1) * stride[0] + sliding.span(0)).enumerate() {
         let row_at = |down: usize| {
             let top = y.checked_sub(down * dilation[0])?;
@@ -75,11 +76,11 @@ fn compensated_plane<C: Arith>(patches: &[C], sliding: Sliding, [rows, cols]: [u
         };
         for (x, sums) in (0..).step_by(PIECE).zip(sums.chunks_mut(PIECE)) {
             let mut lost = [C::ZERO; PIECE];
-            for (down, row) in (0..kernel[0]).filter_map(row_at) {
-                for across in 0..kernel[1] {
+            for (down, row) in (0..kernel_size[0]).filter_map(row_at) {
+                for across in 0..kernel_size[1] {
                     let shift = across * dilation[1];
                     let first_col_from = |x: usize| x.saturating_sub(shift).div_ceil(stride[1]).min(cols);
-                    let values = &patches[((down * kernel[1] + across) * rows + row) * cols..];
+                    let values = &patches[((down * kernel_size[1] + across) * rows + row) * cols..];
                     #[expect(clippy::needless_range_loop, reason = "the column gives a place in both slices")]
                     for col in first_col_from(x)..first_col_from(x + sums.len()) {
                         let at = col * stride[1] + shift - x;
@@ -93,9 +94,9 @@ fn compensated_plane<C: Arith>(patches: &[C], sliding: Sliding, [rows, cols]: [u
 
 #[inline(always)]
 fn spread_plane<C: Arith>(patches: &[C], sliding: Sliding, [rows, cols]: [usize; 2], sums: &mut [C], w: usize) {
-    let Sliding { kernel, stride, dilation, .. } = sliding;
+    let Sliding { kernel_size, stride, dilation, .. } = sliding;
     for (position, values) in patches.chunks_exact(rows * cols).enumerate() {
-        let corner = position / kernel[1] * dilation[0] * w + position % kernel[1] * dilation[1];
+        let corner = position / kernel_size[1] * dilation[0] * w + position % kernel_size[1] * dilation[1];
         for (row, values) in values.chunks_exact(cols).enumerate() {
             let sums = sums[corner + row * stride[0] * w..].iter_mut().step_by(stride[1]);
             sums.zip(values).for_each(|(sum, &value)| *sum = sum.add(value));
@@ -113,14 +114,14 @@ fn collect_plane<C: Arith>(
     sums: &mut [C],
     w: usize,
 ) {
-    let Sliding { kernel, dilation, .. } = sliding;
+    let Sliding { kernel_size, dilation, .. } = sliding;
     for y in 0..rows + sliding.span(0) - 1 {
         for x in (0..w).step_by(LANES) {
             let mut block = [C::ZERO; LANES];
-            for down in 0..kernel[0] {
+            for down in 0..kernel_size[0] {
                 let Some(row) = y.checked_sub(down * dilation[0]).filter(|&row| row < rows) else { continue };
-                for across in 0..kernel[1] {
-                    let first = start + ((down * kernel[1] + across) * rows + row) * cols;
+                for across in 0..kernel_size[1] {
+                    let first = start + ((down * kernel_size[1] + across) * rows + row) * cols;
                     let shift = across * dilation[1];
                     let lane_of = |col: usize| (col + shift).saturating_sub(x).min(LANES) as u32;
                     let (from, to) = (lane_of(0), lane_of(cols));

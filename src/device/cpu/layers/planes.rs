@@ -23,10 +23,10 @@ pub(super) struct Geometry {
 
 impl Geometry {
     pub(super) fn new(sliding: Sliding, images: &[usize], outputs: &[usize]) -> Self {
-        let Sliding { kernel, stride, padding, dilation } = sliding;
+        let Sliding { kernel_size, stride, padding, dilation } = sliding;
         let origin = padding.map(|padding| padding.cast_signed().wrapping_neg());
         Self {
-            kernel_size: kernel,
+            kernel_size,
             stride,
             dilation,
             origin,

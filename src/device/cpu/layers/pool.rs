@@ -26,7 +26,7 @@ pub(super) unsafe fn max_pool(
     let geometry = Geometry::new(sliding, x.dims(), maxima.dims());
     let (planes, len) = (x.len() / geometry.input_len(), geometry.output_len());
     // By far the commonest pooling, whose windows are too small to pay for staging.
-    let halves = (sliding.kernel, sliding.stride[1], sliding.padding) == ([2, 2], 2, [0, 0]);
+    let halves = (sliding.kernel_size, sliding.stride[1], sliding.padding) == ([2, 2], 2, [0, 0]);
     // The indices of the maxima are tracked as floats. With few windows in a row, most lanes would be empty.
     let in_vectors = !halves && geometry.output[1] >= 4 && geometry.input_len().max(geometry.taps()) < 1 << 22;
     let staging = &in_vectors.then(|| Staging::new(geometry));
@@ -64,7 +64,7 @@ pub(super) unsafe fn max_pool_gradient(
     images: &Array,
 ) -> Result<bool> {
     const MAX_TERMS: usize = 32;
-    let [down, across] = [0, 1].map(|side| sliding.kernel[side].div_ceil(sliding.stride[side]));
+    let [down, across] = [0, 1].map(|side| sliding.kernel_size[side].div_ceil(sliding.stride[side]));
     if down.saturating_mul(across) > MAX_TERMS {
         return Ok(false);
     }
