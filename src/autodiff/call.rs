@@ -167,8 +167,7 @@ impl<'a, 'v> Call<'a, 'v> {
             self.require_one_memory()?;
         }
         let specs = op.sizes(&self)?;
-        let traced = self.is_recorded(&specs);
-        if !traced {
+        if !self.is_recorded(&specs) {
             return Ok(finish(self.launch(&op, &specs)?.map(Value::from)));
         }
         if op.is_composite(&self) {

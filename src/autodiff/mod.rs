@@ -6,9 +6,12 @@
 //!
 //! **Differentiating.** [`propagate`] visits nodes by descending id, which is a reverse topological order. Each rule
 //! gets its result's gradient, and gives each operand its *share*, the contribution of this one use. Rules are written
-//! with ops, so recording the pass gives higher derivatives. `backward()` stops at the *leaves* that `traced()` made.
-//! `grad` and a model's derivatives open a [`GradScope`], and stop at its *variables*. A node's [`Dependence`] lists
-//! the leaves and scopes behind it, so a pass skips the nodes that it does not need.
+//! with ops, so recording the pass gives higher derivatives; [`ResultHistory`] decides whether that is needed.
+//! `backward()` (`tensor/gradients.rs`) stops at the *leaves* that `traced()` made. `grad` (`grad/functional.rs`) and a
+//! model's derivatives open a [`GradScope`], and stop at its *variables*. A node's [`Dependence`] says whether any leaf,
+//! and which scopes, lie behind it, so a pass skips the nodes that it does not need.
+//!
+//! A *traced* value is one with a gradient history. A [`Trace`] is unrelated: it is the list of ops that `compile` takes.
 //!
 //! | File | Job |
 //! |---|---|

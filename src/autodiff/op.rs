@@ -37,7 +37,7 @@ pub(crate) trait Op<const N: usize = 1>: Debug + Send + Sync + Sized + 'static {
     /// Whether its operands may be on different devices, because it launches no kernel.
     const SPANS_DEVICES: bool = false;
 
-    /// [`COMPOSITE`](Self::COMPOSITE), for an op whose gradient rule is of use only where it has a kernel.
+    /// [`COMPOSITE`](Self::COMPOSITE), decided for each call. Override it to use `vjp` only where a kernel runs.
     fn is_composite(&self, _call: &Call) -> bool {
         Self::COMPOSITE
     }

@@ -73,8 +73,8 @@ impl GradScope {
     }
 
     /// The options for a backward pass that stops at this scope's variables.
-    pub(crate) fn pass(&self, traced: bool) -> PassOptions {
-        PassOptions { traced, variables_of: NonZeroU64::new(self.id()), stop_below: 0 }
+    pub(crate) fn pass(&self, create_graph: bool) -> PassOptions {
+        PassOptions { create_graph, variables_of: NonZeroU64::new(self.id()), stop_below: 0 }
     }
 
     /// What `values` depend on, besides this scope and the leaves that were made inside it.
@@ -142,7 +142,7 @@ impl Dependence {
         all
     }
 
-    /// The same scopes, and no leaf but that with this id.
+    /// The same scopes, with `id` as the only leaf.
     #[inline]
     pub(super) fn with_only_leaf(self, id: u64) -> Self {
         Self { oldest_leaf: NonZeroU64::new(id), ..self }

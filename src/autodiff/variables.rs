@@ -1,4 +1,4 @@
-//! Derivatives by chosen values, of which `grad`, `jvp` and the rest are made.
+//! Derivatives with respect to chosen values. `grad`, `jvp` and the rest are built on them.
 use super::{GradScope, Value, propagate};
 use crate::error::{Error, Result};
 
@@ -14,7 +14,7 @@ impl Variables {
         Self::open(op, inputs, false)
     }
 
-    /// For a user's closure, which gets them as traced tensors, and so may also call `backward()` by them.
+    /// For a user's closure, which gets them as traced tensors, so a `backward()` inside it finds their gradients too.
     pub(crate) fn as_leaves(op: &'static str, inputs: &[Value]) -> Self {
         Self::open(op, inputs, true)
     }
@@ -50,6 +50,7 @@ impl Variables {
         self.vjp_where_used(outputs, cotangents, traced)?.into_iter().zip(&self.values).map(or_zeros).collect()
     }
 
+    /// The gradient of one output with respect to each variable.
     pub(crate) fn gradient(&self, y: &Value, cotangent: Option<&Value>, traced: bool) -> Result<Vec<Value>> {
         self.vjp(std::slice::from_ref(y), &[seed(self.op, y, cotangent)?], traced)
     }

@@ -268,7 +268,7 @@ impl Op for ConjugateGradient {
             let (x, variables) = (pass.result(0), Variables::new(OP, &inputs));
             let against = Elementwise::new(OP, expr!(|x| -x), of_b.kind()).of([&of_b])?;
             let shares =
-                variables.gradient(&self.applied(&variables.values, &x)?, Some(&against), pass.options.traced)?;
+                variables.gradient(&self.applied(&variables.values, &x)?, Some(&against), pass.options.create_graph)?;
             (1..).zip(shares).try_for_each(|(operand, share)| pass.give(operand, share))?;
         }
         pass.give(0, of_b)

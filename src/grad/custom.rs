@@ -119,7 +119,7 @@ impl Op for CustomGradient {
                 let rule = "a gradient must have its input's shape";
                 return Err(Error::incompatible(name, input.dims(), gradient.dims(), rule));
             }
-            if pass.options.traced && !self.traced {
+            if pass.options.create_graph && !self.traced {
                 let reason = "its gradient rule returns untraced tensors, so it cannot be differentiated again";
                 gradient =
                     gradient.with_delayed_error(dependence.clone(), DelayedError::NoDerivative { op: name, reason });

@@ -22,8 +22,11 @@ impl<I: Primals> Results<I> {
     /// For the derivatives of `output` by `x`, along `directions`.
     fn of(x: &Variables, output: &Value, directions: &[Value]) -> Self {
         let sources = directions.iter().chain([output]);
-        let history =
-            if I::Tape::TRACED { ResultHistory::Recorded } else { ResultHistory::by(&x.scope.outside(sources)) };
+        let history = if I::Tape::TRACED {
+            ResultHistory::Recorded
+        } else {
+            ResultHistory::needed_for(&x.scope.outside(sources))
+        };
         Self { history, inputs: PhantomData }
     }
 

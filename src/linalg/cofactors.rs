@@ -181,7 +181,7 @@ impl Op for Curvature {
         let (sandwich, whole) = (product(op, [&inverse, &direction.t(), &inverse])?, determinants(op, &factored)?);
         let curvature = expr!(|inverse, trace, sandwich, whole| (inverse * trace - sandwich) * whole);
         let curvature = formula(op, curvature, [&inverse, &trace, &sandwich, &whole])?;
-        pass.give(0, variables.gradient(&curvature, Some(&gradient), pass.options.traced)?.remove(0))
+        pass.give(0, variables.gradient(&curvature, Some(&gradient), pass.options.create_graph)?.remove(0))
     }
 
     fn batch(&self, batch: &Samples) -> Result<Option<[Value; 1]>> {

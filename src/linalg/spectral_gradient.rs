@@ -84,7 +84,7 @@ pub(super) fn gradient(
     let mut ties = uncertainty.ties()?;
     let kinks = uncertainty.kinks(&ties, &slopes)?;
     let sides = &of_vectors[..if factors.is_symmetric { 1 } else { 2 }];
-    if pass.options.traced {
+    if pass.options.create_graph {
         let unless_used = |slopes: Value, gradient: &Value| {
             let used = column_sums(op, expr!(|x| x.abs()), [&gradient.detached(Because::Discrete)])?;
             formula(op, expr!(|slope, used| used.equal(0).choose(slope, 0)), [&slopes, &used])
@@ -93,7 +93,7 @@ pub(super) fn gradient(
     }
     let ambiguous = ties.ambiguous(op)?;
     let flaws = sides.iter().try_fold(kinks, |flaws, gradient| sum(op, &flaws, &misuses(op, gradient, &ambiguous)?))?;
-    if !pass.options.traced || ambiguous.is_known_within(op, 0.0..=0.0)? {
+    if !pass.options.create_graph || ambiguous.is_known_within(op, 0.0..=0.0)? {
         let share = factors.through_all(op, &ties, &sum(op, &slopes, &flaws)?, &of_vectors)?;
         return product(op, [&share, &factors.v.t()]);
     }

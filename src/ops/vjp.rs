@@ -20,7 +20,7 @@ pub(crate) fn results_through_definition<const N: usize>(
     wanted.iter().zip(&variables.values).for_each(|(&operand, variable)| operands[operand] = Some(variable.clone()));
     let mut args: Vec<Arg> = operands.iter().map(|operand| operand.as_ref().into()).collect();
     let results = op.definition(&Call::new(pass.name, &mut args))?.expect("it has a definition");
-    let grad_inputs = variables.vjp(&results[..gradients.len()], gradients, pass.options.traced)?;
+    let grad_inputs = variables.vjp(&results[..gradients.len()], gradients, pass.options.create_graph)?;
     wanted.into_iter().zip(grad_inputs).try_for_each(|(operand, grad_input)| pass.give(operand, grad_input))
 }
 
@@ -48,7 +48,7 @@ pub(crate) fn gradient_by_result(
 ) -> Result<Option<Value>> {
     let Some(last) = pass.result(last).node_id() else { return Ok(None) };
     let (root, wanted, mut options) = (y.link(), pass.result(result).node_id(), pass.options.stopping_below(last + 1));
-    options.traced = false;
+    options.create_graph = false;
     let found = crate::autodiff::propagate([(&root, cotangent.detached(crate::autodiff::Because::Discrete))], options)?;
     Ok(found.into_iter().find(|(link, _)| link.id() == wanted).map(|(_, gradient)| gradient))
 }

@@ -1,7 +1,7 @@
 //! Gradients that are 0 in places because a mask hides those places from the loss.
 //!
 //! A masked-out element may have an infinite or NaN derivative, and 0 times that is NaN: the known trap of
-//! `torch.where`. A rule cannot simply define that product as 0, since in `x.sqrt().square()` at 0 it should be 1. So
+//! `torch.where`. That product cannot always be 0: `x.sqrt().square()` meets it at 0, where the derivative is 1. So
 //! the mask travels back with the gradient, through the rules that call [`Backward::give_masked`]. It is true where the
 //! gradient counts. It has the gradient's rank, and size 1 on axes along which it is constant.
 use crate::autodiff::{Backward, Batch, Call, Elementwise, Form, Op, Saves, Spec, Value, apply_in};

@@ -10,14 +10,14 @@ use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use std::num::NonZeroU64;
 
-/// Decides whether a caller can add in place to this view of a dense value of these sizes.
+/// Whether the caller can add in place through this layout, given the sizes of the value that it is a view of.
 type Accepts<'a> = &'a dyn Fn(&Layout, &Dims) -> bool;
 
 /// Where a backward pass stops, and whether it is recorded. The default is that of `backward()`, which stops at leaves.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct PassOptions {
-    /// Whether the pass itself is recorded, for higher derivatives, as with PyTorch's `create_graph`.
-    pub(crate) traced: bool,
+    /// Whether the pass itself is recorded, for higher derivatives.
+    pub(crate) create_graph: bool,
     /// The pass also ends at the nodes with a lower id.
     pub(crate) stop_below: u64,
     /// The id of the [`GradScope`](crate::autodiff::GradScope) at whose variables it ends. With none, it ends at leaves.
@@ -27,7 +27,7 @@ pub(crate) struct PassOptions {
 impl PassOptions {
     #[inline]
     pub(crate) fn to_leaves(traced: bool) -> Self {
-        Self { traced, stop_below: 0, variables_of: None }
+        Self { create_graph: traced, stop_below: 0, variables_of: None }
     }
 
     /// The same pass, ending also at the nodes that are older than `id`.
@@ -78,8 +78,8 @@ impl PassOptions {
 
     /// `value`, without its history unless the pass is recorded.
     #[inline]
-    fn admit(self, value: Value) -> Value {
-        if self.traced { value } else { value.into_detached(Because::NoHistory) }
+    fn detach_unless_recorded(self, value: Value) -> Value {
+        if self.create_graph { value } else { value.into_detached(Because::NoHistory) }
     }
 }
 
@@ -161,7 +161,7 @@ impl<'g> Backward<'_, 'g> {
             share.spec(),
             node.spec,
         );
-        self.pending.add(link, node, self.options.admit(share))
+        self.pending.add(link, node, self.options.detach_unless_recorded(share))
     }
 
     /// [`give`](Self::give) for an operand that broadcasts with the result, and which the result reads only in the same
@@ -199,8 +199,8 @@ impl<'g> Backward<'_, 'g> {
         const MAX_VIEWS: usize = 16;
         let found = self.options.beneath_views(&self.edges()[operand].link, accepts, MAX_VIEWS);
         let Some((link, node, view)) = found else { return Ok(()) };
-        let total = self.pending.open(link, node, part)?;
-        *total = self.options.admit(add(total, view)?);
+        let total = self.pending.total_or_zeros(link, node, part)?;
+        *total = self.options.detach_unless_recorded(add(total, view)?);
         Ok(())
     }
 
@@ -223,7 +223,7 @@ impl<'g> Backward<'_, 'g> {
     }
 
     fn with_history(&self, link: &Link, saved: &Array) -> Value {
-        Value::linked(saved.clone(), if self.options.traced { link.clone() } else { Link::default() })
+        Value::linked(saved.clone(), if self.options.create_graph { link.clone() } else { Link::default() })
     }
 }
 
@@ -247,7 +247,7 @@ pub(crate) fn propagate_to<'g>(
     let (mut pending, _pass) = (Pending::new(), InBackwardPass::set(true));
     for (link, cotangent) in roots {
         if let Some(node) = options.wanted(link) {
-            pending.add(link, node, options.admit(cotangent))?;
+            pending.add(link, node, options.detach_unless_recorded(cotangent))?;
         }
     }
     while let Some(total) = pending.pop_newest() {

@@ -103,7 +103,7 @@ impl<'g> Pending<'g> {
     }
 
     /// The gradient of `node` so far, for adding `part` to a part of it. It starts as zeros.
-    pub(super) fn open(&mut self, link: &'g Link, node: &'g Node, part: &Value) -> Result<&mut Value> {
+    pub(super) fn total_or_zeros(&mut self, link: &'g Link, node: &'g Node, part: &Value) -> Result<&mut Value> {
         if self.find(node.id).is_none() {
             let zeros = part.filled(OP, Spec { kind: node.gradient_kind(), ..node.spec }, 0)?;
             self.insert(Total { link, node, sum: zeros, shares: 0 });

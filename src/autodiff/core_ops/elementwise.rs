@@ -1,5 +1,5 @@
 //! The op behind all elementwise arithmetic: a formula over operands that broadcast, optionally fused with a sum.
-use super::elementwise_vjp::{mask, vjp};
+use super::elementwise_vjp::{operand_set, vjp};
 use crate::autodiff::{Arg, Backward, Batch, Call, Form, Op, Saves, Spec, Value};
 use crate::device::{Array, MapKernel, ReduceOp};
 use crate::dtype::Kind;
@@ -116,7 +116,7 @@ impl Op for Elementwise {
     /// The gradient recomputes intermediate values from the operands, which is cheaper than saving them.
     #[inline]
     fn saves(&self, call: &Call) -> Saves {
-        let traced = mask(call.args.len(), |i| call.optional(i).is_some_and(Value::is_traced));
+        let traced = operand_set(call.args.len(), |i| call.optional(i).is_some_and(Value::is_traced));
         Saves { operands: self.expr.gradient(traced).program.reads, results: 0 }
     }
 

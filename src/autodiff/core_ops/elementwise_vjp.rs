@@ -10,15 +10,16 @@ use crate::kernel::SharedExpr;
 use crate::shape::dims::Dims;
 use smallvec::SmallVec;
 
+/// A set of operands, as a bit for each.
 #[inline]
-pub(super) fn mask(len: usize, is_set: impl Fn(usize) -> bool) -> u64 {
-    (0..len).fold(0, |mask, i| mask | u64::from(is_set(i)) << i)
+pub(super) fn operand_set(len: usize, is_set: impl Fn(usize) -> bool) -> u64 {
+    (0..len).fold(0, |set, i| set | u64::from(is_set(i)) << i)
 }
 
-fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
+fn bits(mut set: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
-        let lowest = (mask != 0).then(|| mask.trailing_zeros() as usize)?;
-        mask ^= 1 << lowest;
+        let lowest = (set != 0).then(|| set.trailing_zeros() as usize)?;
+        set ^= 1 << lowest;
         Some(lowest)
     })
 }
@@ -26,8 +27,8 @@ fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
 /// Gives each wanted operand of `formula`, which ran at every position of `over`, its gradient.
 pub(super) fn vjp(formula: &Elementwise, over: &Dims, pass: &mut Backward, gradient: Value) -> Result<()> {
     let operands = pass.edges().len();
-    let mut wanted = mask(operands, |i| pass.wants(i));
-    // An operand of a plain sum takes the gradient as it is, with no copy.
+    let mut wanted = operand_set(operands, |i| pass.wants(i));
+    // An operand of a plain sum takes the gradient as it is, with no copy. Register `operands` holds that gradient.
     for (i, &register) in bits(wanted).zip(&formula.expr.gradient(wanted).program.outputs) {
         let own = || pass.edges()[i].link.node().map(|node| (&node.spec.dims, node.spec.kind));
         if register == operands && gradient.dims() == over && own() == Some((over, gradient.kind())) {
@@ -41,7 +42,8 @@ pub(super) fn vjp(formula: &Elementwise, over: &Dims, pass: &mut Backward, gradi
     if wanted == 0 {
         return Ok(());
     }
-    if pass.options.traced || pass.mask.is_some() || gradient.array.is_placeholder() || pass.saves_a_placeholder() {
+    if pass.options.create_graph || pass.mask.is_some() || gradient.array.is_placeholder() || pass.saves_a_placeholder()
+    {
         return bits(wanted).try_for_each(|i| as_op(formula, over, pass, &gradient, i));
     }
     fused(formula, over, pass, gradient, wanted)

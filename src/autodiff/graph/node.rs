@@ -33,8 +33,8 @@ pub(crate) trait Rule: Any + Send + Sync {
         String::new()
     }
 
-    /// For `vmap`: the history of the batched value `all`, given the node `sample` of one sample, which has this rule.
-    /// For an op, the batched op has recorded that already.
+    /// Under `vmap`, rebuilds the node `sample` for the whole batch, whose values are `all`. Ops keep the default, since
+    /// the batched op has recorded its own node.
     fn link_of_batch(&self, _sample: &Link, all: &Value) -> Link {
         all.link()
     }

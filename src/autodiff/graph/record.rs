@@ -53,7 +53,7 @@ pub(crate) fn record_erased(
 ) -> PerResult<Value> {
     let saved = results.iter().enumerate().map(|(i, result)| saves.has_result(i).then(|| result.clone())).collect();
     let (specs, first) = (results.iter().map(Spec::of).collect(), next_ids(results.len()));
-    let call = Arc::new(SeveralResults { op, saved, specs, first, name, takes_wide_gradient });
+    let call = Arc::new(SharedCall { op, saved, specs, first, name, takes_wide_gradient });
     results.into_iter().enumerate().map(|(index, array)| Value::linked(array, call.link(index, edges))).collect()
 }
 
@@ -88,9 +88,9 @@ impl<O: Op<N>, const N: usize> Rule for OnlyResult<O, N> {
     }
 }
 
-/// The data that the nodes of a multi-result op share. Their ids are consecutive from `first`, so every user of any
+/// The data that the nodes of one call share. Their ids are consecutive from `first`, so every user of any
 /// result has a higher id. When a pass reaches one of them, the gradients of all are complete.
-pub(crate) struct SeveralResults {
+pub(crate) struct SharedCall {
     pub(crate) op: SharedOp,
     pub(crate) saved: PerResult<Option<Array>>,
     pub(crate) specs: PerResult<Spec>,
@@ -99,7 +99,7 @@ pub(crate) struct SeveralResults {
     pub(crate) takes_wide_gradient: bool,
 }
 
-impl SeveralResults {
+impl SharedCall {
     /// Builds the node of result `index`. Nodes are identified by id, so building it again gives an equivalent node.
     /// The results therefore need no references to each other, which would form a cycle.
     pub(crate) fn link(self: &Arc<Self>, index: usize, edges: &Edges) -> Link {
@@ -113,7 +113,7 @@ impl SeveralResults {
 }
 
 struct OneOfSeveral {
-    call: Arc<SeveralResults>,
+    call: Arc<SharedCall>,
     index: usize,
 }
 
@@ -123,7 +123,7 @@ impl Rule for OneOfSeveral {
     }
 
     fn debug_text(&self) -> String {
-        let SeveralResults { op, specs, .. } = &*self.call;
+        let SharedCall { op, specs, .. } = &*self.call;
         if specs.len() == 1 { format!("{op:?}") } else { format!("{op:?} result {}", self.index) }
     }
 
@@ -151,11 +151,11 @@ impl Rule for OneOfSeveral {
         }
         let arrays = gradients.iter().map(|gradient| &gradient.array).chain(call.saved.iter().flatten());
         let lacks_values = pass.saves_a_placeholder() || { arrays }.any(Array::is_placeholder);
-        if lacks_values && rules.vjp_needs_values() && !pass.options.traced {
+        if lacks_values && rules.vjp_needs_values() && !pass.options.create_graph {
             return defer_vjp(call, pass, &gradients);
         }
         for (index, saved) in call.saved.iter().enumerate() {
-            let link = if pass.options.traced { call.link(index, pass.edges()) } else { Link::default() };
+            let link = if pass.options.create_graph { call.link(index, pass.edges()) } else { Link::default() };
             pass.results.push(saved.clone().map(|array| Value::linked(array, link)));
         }
         rules.vjp(pass, gradients)

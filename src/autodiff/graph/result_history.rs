@@ -18,9 +18,9 @@ pub(crate) enum ResultHistory {
 }
 
 impl ResultHistory {
-    /// Chooses the least history that keeps results differentiable by everything in `outside`.
+    /// Chooses the least history that keeps results differentiable with respect to all in `outside`.
     #[inline]
-    pub(crate) fn by(outside: &Dependence) -> Self {
+    pub(crate) fn needed_for(outside: &Dependence) -> Self {
         match outside {
             _ if outside.has_leaves() => Self::Recorded,
             _ if outside.has_scopes() => Self::RecordedForScopes,

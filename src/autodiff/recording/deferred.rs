@@ -1,6 +1,6 @@
 //! A gradient rule that needs values, as one step of a trace.
 use crate::autodiff::graph::node::{Edges, Saved, next_ids};
-use crate::autodiff::graph::record::SeveralResults;
+use crate::autodiff::graph::record::SharedCall;
 use crate::autodiff::{
     AnyOp, Arg, Backward, Call, Dependence, Edge, Link, PassOptions, PerResult, SharedOp, Spec, Value, propagate,
 };
@@ -10,7 +10,7 @@ use std::fmt::{self, Debug};
 use std::sync::Arc;
 
 /// Records the whole gradient rule of `call` as one step, which runs it once there are values.
-pub(crate) fn defer_vjp(call: &SeveralResults, pass: &mut Backward, gradients: &[Value]) -> Result<()> {
+pub(crate) fn defer_vjp(call: &SharedCall, pass: &mut Backward, gradients: &[Value]) -> Result<()> {
     let edges = pass.edges();
     let operand = |(i, edge): (usize, &Edge)| {
         edge.link.node().filter(|_| pass.wants(i)).map(|node| (node.spec, node.takes_wide_gradient))
@@ -75,7 +75,7 @@ impl AnyOp for DeferredVjp {
         };
         let edges: Edges = self.operands.iter().zip(call.args.iter()).map(edge).collect();
         let results = 0..self.results.len();
-        let recorded = Arc::new(SeveralResults {
+        let recorded = Arc::new(SharedCall {
             op: self.op.clone(),
             saved: results.clone().map(|i| call.optional(count + i).map(|saved| saved.array.clone())).collect(),
             specs: self.results.clone(),

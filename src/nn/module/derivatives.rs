@@ -202,7 +202,7 @@ fn variables_of<'m>(op: &'static str, parts: Parts<'m>) -> Result<(Vec<Tied<'m>>
 fn result_history(op: &'static str, variables: &Variables, output: &Value, directions: &[&Value]) -> ResultHistory {
     let outside = variables.scope.outside(directions.iter().copied().chain([output]));
     if outside.has_scope_of_this_thread() || !outside.is_live() {
-        return ResultHistory::by(&outside);
+        return ResultHistory::needed_for(&outside);
     }
     let reason = if outside.has_scopes() {
         "it ran on another thread than the closure that uses its result; run it on that closure's thread, or `detach` \

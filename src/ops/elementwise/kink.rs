@@ -79,7 +79,7 @@ impl Length {
             Some(v) => pass.pending_gradient(0)?.map(|rate| (v, rate)),
             None => None,
         };
-        if pending.is_none() && !(pass.options.traced && g.is_traced()) {
+        if pending.is_none() && !(pass.options.create_graph && g.is_traced()) {
             return pass.give_masked(0, g);
         }
         let (op, y, x) = (pass.name, pass.operand(0), pass.operand(2));
@@ -88,7 +88,7 @@ impl Length {
             Some((v, rate)) => {
                 let (v, rate) = (only_where(op, &is_kink, &v)?, only_where(op, &is_kink, &rate)?);
                 let mut grad_input = self.slope_along(op, &g, &v, &rate)?;
-                if pass.options.traced {
+                if pass.options.create_graph {
                     // A third derivative would need a direction for each pair of its three passes, so it is marked as
                     // unknown.
                     let is_curved = expr!(|g, rate| (g.not_equal(0) & rate.not_equal(0)).0);
@@ -101,7 +101,7 @@ impl Length {
             }
             None => (pass.operand(1), y),
         };
-        if pass.options.traced && g.is_traced() {
+        if pass.options.create_graph && g.is_traced() {
             let is_flat = expr!(|is_kink, g, rate| (Cond(is_kink) & g.equal(0) & rate.equal(0)).0);
             let is_flat = Elementwise::mask(op, is_flat, Kind::F64).of([&is_kink, &g, &rate])?;
             if may_hold(op, &is_flat)? {
@@ -122,7 +122,7 @@ impl Length {
             return [(1, marked), (2, v), (3, rate)].into_iter().try_for_each(|(i, grad)| give_summed(pass, i, &grad));
         }
         // Only `jvp` gets here, since it differentiates by `g` alone. That is a first derivative, which is 0 at a kink.
-        if pass.options.traced {
+        if pass.options.create_graph {
             let moves = Elementwise::mask(op, expr!(|rate| rate.not_equal(0).0), Kind::F64).of([&rate])?;
             let operands = [&zeros_like(op, &rate)?, &pass.operand(4), &moves];
             give_summed(pass, 1, &apply_in(op, Marker::Unknown { only_where_flat: true }, operands)?)?;

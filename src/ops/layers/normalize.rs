@@ -148,7 +148,7 @@ impl Op<2> for Normalize {
             let [x, moments, gradient] = [&x, &moments, &gradient].map(|value| value.array(Because::OpHasRule));
             layout.gradients(op, x, weight.as_ref().map(|weight| weight.array(Because::OpHasRule)), moments, gradient)
         };
-        let Some([grad_input, sums]) = (if pass.options.traced { None } else { by_kernel()? }) else {
+        let Some([grad_input, sums]) = (if pass.options.create_graph { None } else { by_kernel()? }) else {
             return through_definition(self, pass, &gradient);
         };
         give_summed(pass, 0, &grad_input.into())?;

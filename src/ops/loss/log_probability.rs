@@ -81,7 +81,7 @@ impl Op<4> for LogProbability {
     }
 
     fn vjp(&self, pass: &mut Backward, [gradient, ..]: [Value; 4]) -> Result<()> {
-        if pass.options.traced {
+        if pass.options.create_graph {
             return through_definition(self, pass, &gradient);
         }
         let (op, x, [max, power, others]) = (pass.name, pass.operand(0), [1, 2, 3].map(|i| pass.result(i)));

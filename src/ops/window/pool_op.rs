@@ -149,7 +149,7 @@ impl Op<2> for MaxPool {
     fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
         let (op, images) = (pass.name, pass.gradient_spec(0).dims);
         let positions = pass.result(1).into_array(Because::OpHasRule);
-        if !pass.options.traced
+        if !pass.options.create_graph
             && let Some(grad_input) =
                 gradient.array(Because::OpHasRule).max_pool_gradient(op, self.sliding, &positions, &images)?
         {

@@ -25,14 +25,7 @@ impl Geometry {
     pub(super) fn new(sliding: Sliding, images: &[usize], outputs: &[usize]) -> Self {
         let Sliding { kernel_size, stride, padding, dilation } = sliding;
         let origin = padding.map(|padding| padding.cast_signed().wrapping_neg());
-        Self {
-            kernel_size,
-            stride,
-            dilation,
-            origin,
-            input: [images[2], images[3]],
-            output: [outputs[2], outputs[3]],
-        }
+        Self { kernel_size, stride, dilation, origin, input: [images[2], images[3]], output: [outputs[2], outputs[3]] }
     }
 
     pub(super) fn taps(&self) -> usize {

@@ -40,7 +40,7 @@ impl Op<2> for Attend {
 
     fn vjp(&self, pass: &mut Backward, [gradient, _]: [Value; 2]) -> Result<()> {
         let attention = Derivative::of(*self);
-        if pass.options.traced {
+        if pass.options.create_graph {
             return attention.give_gradients(pass, &[gradient]);
         }
         let (mut operands, results) =

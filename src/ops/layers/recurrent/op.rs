@@ -156,7 +156,7 @@ impl Op<5> for Unroll {
 
     /// The kernel goes back through the steps. The gradients of the weights then take one product each.
     fn vjp(&self, pass: &mut Backward, [of_outputs, of_last_c, ..]: [Value; 5]) -> Result<()> {
-        if pass.options.traced {
+        if pass.options.create_graph {
             return results_through_definition(self, pass, &[of_outputs, of_last_c]);
         }
         let (op, kind, steps) = (pass.name, of_outputs.kind(), of_outputs.dims()[0]);
