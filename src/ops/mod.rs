@@ -39,7 +39,7 @@ pub(crate) use layout::join::Concat;
 #[cfg(feature = "fft")]
 pub(crate) use layout::pad::pad_with;
 pub use layout::pad::{Fill, PadMode};
-pub use layout::split::SplitSizes;
+pub use layout::split::{AddUpTo, SplitSizes};
 pub use layout::tile::{GridAxes, meshgrid, try_meshgrid};
 #[cfg(feature = "linalg")]
 pub(crate) use layout::triangle::triangle;
@@ -51,16 +51,16 @@ pub use product::einsum::{
 };
 #[cfg(feature = "linalg")]
 pub(crate) use product::matmul::summed_product;
-pub(crate) use product::matmul::{MatMulSizes, affine, kron_dims};
+pub(crate) use product::matmul::{MatMulSizes, affine, kron_dims, require_linear_sizes};
 pub(crate) use product::quantized::{dequantize, quantize, quantized_affine, scale_count};
 pub use reduce::categorical::SamplingOptions;
 pub(crate) use reduce::reduction::Reduction;
+pub(crate) use reduce::search::true_positions;
 pub use reduce::search::{Side, Unique};
 pub use reduce::sort::Order;
-use reduce::spread::Center;
 #[cfg(feature = "linalg")]
 pub(crate) use vjp::{give_summed, gradient_by_result};
-pub(crate) use window::conv_nd::{conv, conv_transpose};
+pub(crate) use window::conv_methods::{conv, conv_transpose};
 #[cfg(feature = "fft")]
 pub(crate) use window::im2col::{col2im, im2col};
 pub use window::resize::ResizeOptions;

@@ -1,20 +1,21 @@
 //! A sparse tensor with its types erased, and the ops that only move or merge its entries.
-use super::pattern::{Merge, Pattern, Sources, once};
+use super::pattern::{Merge, Pattern, Sources};
 use crate::autodiff::{Backward, Because, Call, Op, Spec, Value, apply_in};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::shape::dims::{self, AxisSet, Dims};
+use crate::sync::get_or_try_init;
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 
-/// Ops are written on this type, so they are compiled once.
+/// A [`Coo`](super::Coo) without its types. Ops are written on this type, so they are compiled once.
 #[derive(Clone)]
 pub struct Entries {
     pub(super) pattern: Arc<Pattern>,
     /// `[nnz]`.
     pub(super) values: Value,
-    /// The values of the coalesced entries, where those are not the stored ones.
+    /// A cache of the coalesced values, if the stored entries are not coalesced.
     sums: Arc<OnceLock<Array>>,
 }
 
@@ -22,7 +23,7 @@ pub struct Entries {
 struct Coalesce {
     pattern: Arc<Pattern>,
     kind: Kind,
-    /// Where [`Entries`] keeps the result. A recorded op has no such place, since each run gives it other values.
+    /// The cache in [`Entries`]. It is empty under `compile` and `vmap`, where each run of the op has other values.
     kept: Weak<OnceLock<Array>>,
 }
 
@@ -44,11 +45,8 @@ impl Coalesce {
                 // 256 times `true` would wrap to `false` in a byte.
                 let wide = if self.kind == Kind::Bool { Kind::I64 } else { self.kind };
                 let column = Value::from(values.clone()).cast(op, wide)?;
-                let sums = groups.times(
-                    op,
-                    column.full_like(op, 1)?.array(Because::OpHasRule),
-                    column.unsqueeze(op, 1)?.array(Because::OpHasRule),
-                )?;
+                let (ones, column) = (column.full_like(op, 1)?, column.unsqueeze(op, 1)?);
+                let sums = groups.times(op, ones.array(Because::OpHasRule), column.array(Because::OpHasRule))?;
                 Value::from(sums).without(op, AxisSet::one(1))?.array(Because::OpHasRule).dense_as(op, self.kind)
             }
         }
@@ -67,7 +65,7 @@ impl Op for Coalesce {
     fn kernel(&self, call: &mut Call, _: &[Spec; 1]) -> Result<Option<[Array; 1]>> {
         let sums = || self.sums(call.name, call.array(0));
         Ok(Some([match self.kept.upgrade() {
-            Some(kept) => once(&kept, sums)?.clone(),
+            Some(kept) => get_or_try_init(&kept, sums)?.clone(),
             None => sums()?,
         }]))
     }
@@ -87,7 +85,7 @@ impl Entries {
         Self::on(op, Pattern::checked(op, dims, indices)?, values)
     }
 
-    /// A user's `values` at the positions of `pattern`.
+    /// Puts a user's `values` at the positions of `pattern`, after checking their number and their device.
     pub(super) fn on(op: &'static str, pattern: Arc<Pattern>, values: &Value) -> Result<Self> {
         let (indices, given) = (pattern.nnz(), values.require_vector(op)?.dims()[0]);
         if indices != given {
@@ -106,7 +104,7 @@ impl Entries {
         Self::new(self.pattern.clone(), values)
     }
 
-    /// The same numbers with another history.
+    /// Replaces the values with equal ones that have another history, and so keeps the cached sums.
     pub(super) fn relinked(&self, values: Value) -> Self {
         Self { values, ..self.clone() }
     }

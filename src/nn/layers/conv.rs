@@ -17,11 +17,11 @@ use std::marker::PhantomData;
 )]
 #[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct Conv<I, O, W: Filters<I, O>, E = f32, D = Cpu> {
-    /// `[outputs, inputs / groups, kernel..]`.
+    /// `[outputs, inputs / groups, kernel_size..]`.
     pub weight: Param<<W as Filters<I, O>>::Weight, E, D>,
     /// An element per output channel.
     pub bias: Option<Param<(O,), E, D>>,
-    /// How the kernel slides.
+    /// The kernel size, stride, padding, dilation and groups.
     #[module(skip)]
     pub window: W,
     inputs: PhantomData<I>,
@@ -34,24 +34,24 @@ pub struct Conv<I, O, W: Filters<I, O>, E = f32, D = Cpu> {
 )]
 #[derive(Clone, Debug, Module, ToDevice, ToDtype)]
 pub struct ConvTranspose<I, O, W: Filters<O, I>, E = f32, D = Cpu> {
-    /// `[inputs, outputs / groups, kernel..]`.
+    /// `[inputs, outputs / groups, kernel_size..]`.
     pub weight: Param<<W as Filters<O, I>>::Weight, E, D>,
     /// An element per output channel.
     pub bias: Option<Param<(O,), E, D>>,
-    /// How the kernel slides.
+    /// The kernel size, stride, padding, dilation and groups.
     #[module(skip)]
     pub window: W,
     inputs: PhantomData<I>,
 }
 
-/// The shape `[first, second / groups, kernel..]`, and how PyTorch starts a weight of it.
+/// Returns the weight's shape, `[first, second / groups, kernel_size..]`, and PyTorch's initialization for it.
 fn weight_shape<S: Shape>(op: &'static str, [first, second]: [usize; 2], window: WindowSpec) -> Result<(S, Init)> {
     window.check(op)?;
     let groups = window.groups;
     if [first, second].iter().any(|count| count.checked_rem(groups) != Some(0)) {
         return Err(Error::argument(op, format!("{groups} groups must divide both {first} and {second} channels")));
     }
-    let sizes = [&[first, second / groups], &window.kernel[..]].concat();
+    let sizes = [&[first, second / groups], &window.kernel_size[..]].concat();
     let fan_in = sizes[1..].iter().fold(1, |product: usize, &size| product.saturating_mul(size));
     Ok((S::from_sizes(&sizes).expect("the type was computed from these sizes"), Init::for_fan_in(fan_in)))
 }

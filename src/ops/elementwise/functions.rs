@@ -10,7 +10,7 @@ use crate::shape::Shape;
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 
-/// Methods from the `Var` methods of the same names, each with an example from an input and its printed result.
+/// Defines methods that apply the `Var` methods of the same names. `input => output` becomes the doc example.
 macro_rules! unary {
     ($($(#[$doc:meta])* $Bound:ident $name:ident | $try:ident: $input:literal => $output:literal;)*) => {
         twins! {$(
@@ -25,7 +25,7 @@ macro_rules! unary {
     };
 }
 
-/// Likewise for two operands. Integers give `f32`.
+/// As `unary!`, for two operands. Integers give `f32`.
 macro_rules! binary {
     ($($(#[$doc:meta])* $name:ident | $try:ident: $lhs:literal, $rhs:literal => $output:literal;)*) => {
         twins! {$(
@@ -45,12 +45,8 @@ fn nan_to_num(x: &Value, replacements: [Number; 3]) -> Result<Value> {
     let (op, [nan, posinf, neginf]) = ("nan_to_num", replacements.map(Arg::Number));
     let kept = Elementwise::mask(op, expr!(|x| x.is_finite().0), x.kind());
     let x = if x.is_traced() { x.used_within(op, &kept.of([x])?)? } else { x.clone() };
-    Elementwise::new(op, expr!(|x, nan, posinf, neginf| x.nan_to_num(nan, posinf, neginf)), x.kind()).run(&mut [
-        (&x).into(),
-        nan,
-        posinf,
-        neginf,
-    ])
+    let args = &mut [(&x).into(), nan, posinf, neginf];
+    Elementwise::new(op, expr!(|x, nan, posinf, neginf| x.nan_to_num(nan, posinf, neginf)), x.kind()).run(args)
 }
 
 impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {

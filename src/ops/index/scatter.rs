@@ -1,5 +1,4 @@
 //! Writing at indexed positions.
-use super::gather::{index_of_batch, indexed_axis};
 use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Op, Saves, Spec, Value, apply_in};
 use crate::device::{Array, Device, ReduceOp};
 use crate::dtype::{Dtype, Kind, Num, Number};
@@ -10,8 +9,8 @@ use crate::shape::{MaybeVector, SameDim, Shape, SharedAxis};
 use crate::tape::{Merge, Merged, Tape};
 use crate::tensor::{Tensor, example, twins};
 
-/// Combines a source into a target, where a gather along `axis` would take it from. Its operands are the target, the
-/// index and the source.
+/// Combines each element of a source into the target's element that the index names along `axis`. Its operands are the
+/// target, the index and the source.
 #[derive(Debug)]
 struct Scatter {
     axis: usize,
@@ -40,7 +39,7 @@ impl Op for Scatter {
 
     fn vjp(&self, pass: &mut Backward, [gradient]: [Value; 1]) -> Result<()> {
         if self.combine == ReduceOp::Max {
-            return self.share_among_maxima(pass, gradient);
+            return self.divide_among_maxima(pass, gradient);
         }
         if pass.wants(2) {
             let picked = gradient.gathered(pass.name, self.axis, pass.operand(1).array(Because::Discrete))?;
@@ -58,38 +57,50 @@ impl Op for Scatter {
 
 impl Scatter {
     /// Divides the gradient of each maximum evenly among the elements of the target and the source that equal it.
-    fn share_among_maxima(&self, pass: &mut Backward, gradient: Value) -> Result<()> {
+    fn divide_among_maxima(&self, pass: &mut Backward, gradient: Value) -> Result<()> {
         let (op, kind) = (pass.name, gradient.kind());
-        let ([target, index, source], maxima) = (
-            [0, 1, 2].map(|i| pass.operand(i).detached(Because::Discrete)),
-            pass.result(0).detached(Because::Discrete),
-        );
+        let [target, index, source] = [0, 1, 2].map(|i| pass.operand(i).detached(Because::Discrete));
+        let maxima = pass.result(0).detached(Because::Discrete);
+        let at_sources = |x: &Value| x.gathered(op, self.axis, index.array(Because::Discrete));
         let is_max = || Elementwise::new(op, expr!(|x, max| (x.equal(max) | x.is_nan()).0), kind.compute());
-        let (own, sent) = (
-            is_max().of([&target, &maxima])?,
-            is_max().of([&source, &maxima.gathered(op, self.axis, index.array(Because::Discrete))?])?,
-        );
+        let (own, sent) = (is_max().of([&target, &maxima])?, is_max().of([&source, &at_sources(&maxima)?])?);
         let ties = scatter_add(op, self.axis, (&own).into(), &index, &sent)?;
-        let share = Elementwise::new(op, expr!(|gradient, ties| gradient / ties), kind).of([&gradient, &ties])?;
-        for (operand, hits, share) in
-            [(2, sent, share.gathered(op, self.axis, index.array(Because::Discrete))?), (0, own, share)]
-        {
-            pass.give(
-                operand,
-                Elementwise::new(op, expr!(|hits, share| Cond(hits).choose(share, 0)), kind).of([&hits, &share])?,
-            )?;
-        }
-        Ok(())
+        let each = Elementwise::new(op, expr!(|gradient, ties| gradient / ties), kind).of([&gradient, &ties])?;
+        let where_max = || Elementwise::new(op, expr!(|is_max, each| Cond(is_max).choose(each, 0)), kind);
+        pass.give(2, where_max().of([&sent, &at_sources(&each)?])?)?;
+        pass.give(0, where_max().of([&own, &each])?)
     }
 }
 
-/// `target`, with `source` added where a gather would take it from. The sizes are not checked.
+/// Adds `source` to `target` at the positions `index` along `axis`. The sizes are not checked.
 pub(crate) fn scatter_add(op: &'static str, axis: usize, target: Arg, index: &Value, source: &Value) -> Result<Value> {
     let scatter = Scatter { axis, combine: ReduceOp::Sum };
     Call::new(op, &mut [target, index.into(), source.into()]).run(scatter).map(|[sum]| sum)
 }
 
-/// The position of `axis`, if `index` and `source` fit `x` as a scatter needs.
+/// For `vmap`: turns operand 1, an index along `axis` that picks `picked` sizes per sample, into one for the batch.
+pub(super) fn index_of_batch(batch: &Batch, axis: usize, picked: &Dims) -> Result<Value> {
+    match (batch.sample_dims(1).len(), batch.is_per_sample(1)) {
+        (1, false) => Ok(batch.operand(1).clone()),
+        (1, true) => {
+            let along = batch.dims(&Dims::filled(picked.len(), 1).with(axis, picked[axis]))?;
+            batch.operand(1).reshape(batch.name, &along)?.broadcast_to(batch.name, &batch.dims(picked)?)
+        }
+        _ => batch.leading(1),
+    }
+}
+
+/// Resolves `axis`, and checks that `index` has the sizes of `x` on every other axis.
+pub(super) fn indexed_axis(op: &'static str, x: &Value, axis: isize, index: &Value) -> Result<usize> {
+    let axis = dims::axis(op, x.dims(), axis)?;
+    if index.rank() != x.rank() || index.dims().with(axis, x.dims()[axis]) != *x.dims() {
+        let rule = format!("the index may differ from the tensor only on axis {axis}");
+        return Err(Error::incompatible(op, x.dims(), index.dims(), rule));
+    }
+    Ok(axis)
+}
+
+/// Resolves `axis`, and checks that `index` and `source` have the sizes that a scatter into `x` needs.
 fn scattered_axis(op: &'static str, x: &Value, axis: isize, index: &Value, source: &Value) -> Result<usize> {
     let axis = indexed_axis(op, x, axis, index)?;
     if source.dims() != index.dims() {
@@ -114,7 +125,7 @@ fn combined(
 fn scatter(x: &Value, axis: isize, index: &Value, source: &Value) -> Result<Value> {
     let (op, axis) = ("scatter", scattered_axis("scatter", x, axis, index, source)?);
     let count = index.dims()[axis];
-    // Senders count from 1, so that 0 is none.
+    // Source positions count from 1 here, so that 0 marks an element that nothing is written to.
     let senders = Value::from(Array::positions(op, x.backend(), count + 1)?).narrowed(op, 0, 1, count);
     let senders = senders.reshape(op, &Dims::filled(x.rank(), 1).with(axis, count))?.stretched(op, index.dims());
     let nobody = Array::full(op, x.backend(), x.dims(), Kind::I64, Number::Int(0))?.into();

@@ -1,4 +1,5 @@
 //! Ops that work along whole axes: reductions, running sums, softmax and sorting.
+pub(super) mod argmax;
 pub(super) mod categorical;
 pub(super) mod cumprod;
 pub(super) mod cumsum;
@@ -7,4 +8,4 @@ pub(super) mod reduction;
 pub(super) mod search;
 pub(super) mod softmax;
 pub(super) mod sort;
-pub(super) mod spread;
+pub(super) mod squares;

@@ -1,12 +1,8 @@
 //! The ways in which a caller says which axes an op works on.
 use super::has_axes::{Numbered, axes_from};
-use crate::shape::{HasAxes, Named, Shape};
+use crate::shape::{At, HasAxes, Named, Shape};
 use smallvec::SmallVec;
 use std::ops::{RangeFrom, RangeFull};
-
-/// The axis at position `A`, which counts from the end if negative.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct At<const A: isize>;
 
 /// Axes that a reduction leaves in place, each as a [`One`](struct@crate::shape::One) that remembers its size: PyTorch's
 /// `keepdim=True`.
@@ -49,7 +45,7 @@ impl<F: Fn(usize) -> N, N: Named> PickAxis for F {
 mod sealed {
     use super::*;
 
-    /// The crate's own `Sealed` cannot be given to every [`PickAxis`], since names have it already.
+    /// A blanket impl of the crate's `Sealed` for every [`PickAxis`] would overlap with the impls that names have.
     pub trait Sealed {}
 
     impl<A: PickAxis> Sealed for A {}
@@ -80,7 +76,7 @@ when_no_axis! {
         type Index;
         #[doc(hidden)]
         fn positions(index: &Self::Index) -> &[usize];
-        /// The axes, if the value holds them and not the type.
+        /// The positions of the axes, if they are run-time numbers. `None` if the type determines them.
         #[doc(hidden)]
         fn numbers(&self, _rank: usize) -> Option<Numbers> {
             None

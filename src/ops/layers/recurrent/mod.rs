@@ -7,13 +7,13 @@ pub(crate) use crate::device::Cell;
 use crate::device::Device;
 use crate::dtype::Float;
 use crate::error::{Error, Result};
+use crate::sealed::Sealed;
 use crate::shape::dims::{self, AxisSet};
 use crate::shape::{Axis, Matrices, SameDim, SameShape, Shape, Stacked};
 use crate::tape::Tape;
 use crate::tensor::{Tensor, example, twins};
 use op::Unroll;
 pub(crate) use padding::Padding;
-pub use padding::Reading;
 
 /// The order in which a recurrent layer reads its sequence. Either way, output `t` belongs to input `t`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,21 +24,48 @@ pub enum Direction {
     Reverse,
 }
 
+/// How [`lstm`](Tensor::lstm) and [`gru`](Tensor::gru) read sequences whose batch axes are `B`.
+///
+/// A [`Direction`] reads every step. `(direction, &lengths)` reads only the first steps of each sequence, as
+/// [`Lstm::run_padded`](crate::nn::Lstm::run_padded) does.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not say how to read sequences with the batch axes `{B}`",
+    label = "expected a `Direction`, or `(direction, &lengths)` with an `i64` for each sequence"
+)]
+pub trait Reading<B, D>: Sealed {
+    #[doc(hidden)]
+    fn direction_and_lengths(&self) -> (Direction, Option<&Value>);
+}
+
+impl Sealed for Direction {}
+
+impl<B, D> Reading<B, D> for Direction {
+    fn direction_and_lengths(&self) -> (Direction, Option<&Value>) {
+        (*self, None)
+    }
+}
+
+impl<B: SameShape<L>, L, D> Reading<B, D> for (Direction, &Tensor<L, i64, D>) {
+    fn direction_and_lengths(&self) -> (Direction, Option<&Value>) {
+        (self.0, Some(&self.1.value))
+    }
+}
+
 /// A recurrent layer, with PyTorch's weights.
 pub(crate) struct Recurrence<'a> {
     pub(crate) op: &'static str,
     pub(crate) cell: Cell,
     pub(crate) direction: Direction,
-    /// Those of the input, and those of the hidden state.
+    /// `weight_ih` and `weight_hh`.
     pub(crate) weights: [&'a Value; 2],
     pub(crate) biases: [Option<&'a Value>; 2],
-    /// The steps to pass over. Their outputs are zeros.
+    /// The padded steps, which are skipped. Their outputs are zeros.
     pub(crate) padding: Option<&'a Padding>,
 }
 
 impl Recurrence<'_> {
-    /// The outputs for `x`, which is `[.., length, inputs]`, and the final state. A state is the hidden one, and for an
-    /// LSTM then the cell's.
+    /// Runs the layer over `x`, which is `[.., length, inputs]`, and returns the outputs and the final state. A state
+    /// is `[h]` for a GRU, and `[h, c]` for an LSTM.
     pub(crate) fn run(&self, x: &Value, state: &[Value]) -> Result<(Value, Vec<Value>)> {
         let (op, kind) = (self.op, x.kind());
         let hidden = self.checked_hidden_size(x, state)?;
@@ -53,10 +80,10 @@ impl Recurrence<'_> {
         };
         let widened = |x: &Value| x.cast(op, kind.compute());
         let as_rows = |state: &Value| widened(state)?.reshape(op, &[rows, hidden]);
-        let blanked = |all: Value| self.padding.map_or(Ok(all.clone()), |padding| padding.blanked(op, &all));
+        let zeroed = |all: Value| self.padding.map_or(Ok(all.clone()), |padding| padding.zeroed(op, &all));
         let flags = self.padding.map(|padding| padding.flags.reshape(op, &[rows, steps])).transpose()?;
         let operands = [
-            Some(in_order(blanked(widened(x)?)?.reshape(op, &[rows, steps, inputs])?.swapped(0, 1)).contiguous(op)?),
+            Some(in_order(zeroed(widened(x)?)?.reshape(op, &[rows, steps, inputs])?.swapped(0, 1)).contiguous(op)?),
             Some(as_rows(&state[0])?),
             state.get(1).map(as_rows).transpose()?,
             Some(widened(self.weights[0])?),
@@ -71,7 +98,7 @@ impl Recurrence<'_> {
         let last = [outputs.narrowed(op, 0, steps - 1, 1), last_cell];
         let finished = |(last, first): (Value, &Value)| last.reshape(op, first.dims())?.cast(op, kind);
         let last = last.into_iter().zip(state).map(finished).collect::<Result<_>>()?;
-        Ok((blanked(in_order(outputs).swapped(0, 1).reshape(op, &output_dims)?)?.cast(op, kind)?, last))
+        Ok((zeroed(in_order(outputs).swapped(0, 1).reshape(op, &output_dims)?)?.cast(op, kind)?, last))
     }
 
     fn checked_hidden_size(&self, x: &Value, state: &[Value]) -> Result<usize> {

@@ -3,16 +3,9 @@ use super::im2col::{col2im, im2col};
 use crate::autodiff::{Backward, Batch, Because, Call, Form, Op, Saves, Spec, Value};
 use crate::device::Array;
 use crate::dtype::Kind;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::shape::dims::{self, Dims};
 use crate::shape::sliding::{Role, Sliding};
-
-pub(crate) fn require_bias(op: &'static str, weight: &Value, bias: Option<&Value>, outputs: usize) -> Result<()> {
-    match bias.filter(|bias| bias.dims()[..] != [outputs]) {
-        Some(bias) => Err(Error::incompatible(op, weight.dims(), bias.dims(), "the bias needs one element per output")),
-        None => Ok(()),
-    }
-}
 
 /// The convolution of `images` with `filters` that fit their channels, plus a bias, rounded once.
 pub(super) fn convolve(
@@ -30,8 +23,9 @@ pub(super) fn convolve(
     convolution.of(op, [images, &in_compute_type_of(op, filters, images)?], bias)
 }
 
-/// The transpose of [`convolve`]: images of these sizes, which give `outputs`, each a sum of products. It is not rounded.
-pub(super) fn spread(
+/// The transpose of [`convolve`]: maps `outputs` back to images of the sizes `images`. The result is in the compute
+/// type.
+pub(super) fn convolve_transposed(
     op: &'static str,
     outputs: &Value,
     filters: &Value,
@@ -45,14 +39,14 @@ pub(super) fn spread(
     convolution.of(op, [&in_compute_type_of(op, filters, outputs)?, outputs], None)
 }
 
-/// A half type stays as it is, so that the graph holds no wider copy.
+/// Casts `x` to the compute type of `other`. A half type that computes in it is kept, so the graph holds no wider copy.
 fn in_compute_type_of(op: &'static str, x: &Value, other: &Value) -> Result<Value> {
     let wide = other.kind().compute();
     if x.kind().compute() == wide { Ok(x.clone()) } else { x.cast(op, wide) }
 }
 
-/// A convolution is a sum of products of three tensors: images, filters and outputs. Each of them follows from the
-/// other two, and the gradients of each are the other two, so derivatives of any order need no other rule.
+/// A convolution relates three tensors: images, filters and outputs. This op computes the `wanted` one from the other
+/// two. Its gradients are the same op with another `wanted`, so derivatives of any order need no other rule.
 ///
 /// The operands are the [others](Role::others) of `wanted`, of one compute type, and for the outputs an optional bias.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,7 +54,7 @@ struct Convolution {
     wanted: Role,
     sliding: Sliding,
     groups: usize,
-    /// By [`Role`].
+    /// The sizes of the images, the filters and the outputs, indexed by [`Role`].
     dims: [Dims; 3],
     kind: Kind,
 }
@@ -127,18 +121,14 @@ impl Op for Convolution {
             if pass.wants(own) {
                 let other = pass.operand(1 - own);
                 let given = role.others().map(|each| if each == self.wanted { &gradient } else { &other });
-                pass.give(
-                    own,
-                    Self { wanted: role, kind: pass.gradient_spec(own).kind, ..*self }.of(pass.name, given, None)?,
-                )?;
+                let product = Self { wanted: role, kind: pass.gradient_spec(own).kind, ..*self };
+                pass.give(own, product.of(pass.name, given, None)?)?;
             }
         }
         if pass.wants(2) {
             let Spec { dims, kind } = pass.gradient_spec(2);
-            pass.give(
-                2,
-                gradient.sum_to(pass.name, &Dims::filled(3, 1).with(0, dims[0]), kind)?.reshape(pass.name, &dims)?,
-            )?;
+            let per_channel = gradient.sum_to(pass.name, &Dims::filled(3, 1).with(0, dims[0]), kind)?;
+            pass.give(2, per_channel.reshape(pass.name, &dims)?)?;
         }
         Ok(())
     }
@@ -149,9 +139,9 @@ impl Op for Convolution {
         let Some(filters) = filters.filter(|&filters| !batch.is_per_sample(filters) && !batch.is_per_sample(2)) else {
             return Ok(None);
         };
-        let [images, kernel, outputs] = self.dims;
+        let [images, weight, outputs] = self.dims;
         let count = images[0] * batch.size;
-        let all = Self { dims: [images.with(0, count), kernel, outputs.with(0, count)], ..*self };
+        let all = Self { dims: [images.with(0, count), weight, outputs.with(0, count)], ..*self };
         batch.run(all, |i| if i == 1 - filters { batch.merged(i) } else { Ok(batch.operand(i).clone()) })
     }
 
