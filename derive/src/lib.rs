@@ -4,6 +4,7 @@ mod einsum;
 mod plain;
 mod retyped;
 mod size_table;
+mod tensors;
 
 use attributes::{Attributes, Role};
 use proc_macro2::{TokenStream, TokenTree};
@@ -32,6 +33,12 @@ pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream 
 #[proc_macro_derive(Plain)]
 pub fn derive_plain(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     plain::expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Implements `Tensors` for a struct whose fields all do, so that it can go into and out of `compile`, `vmap` and `scan`.
+#[proc_macro_derive(Tensors)]
+pub fn derive_tensors(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    tensors::expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
 }
 
 /// Implements `ToDevice` for a struct: a field whose type mentions the device is moved, and any other is cloned.

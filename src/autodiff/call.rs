@@ -191,7 +191,7 @@ impl<'a, 'v> Call<'a, 'v> {
     pub(crate) fn run_erased(mut self, op: &SharedOp) -> Result<PerResult<Value>> {
         self.require_one_memory()?;
         let specs = op.sizes(&self)?;
-        let trace = Trace::innermost(&self, op.rules().is_some_and(|rules| rules.is_random()))?;
+        let trace = Trace::innermost(&self, op.rules().is_some_and(|rules| rules.joins_open_trace()))?;
         let traced = self.is_recorded(&specs);
         let mut history = None;
         if let Some(rules) = op.rules() {

@@ -1,7 +1,7 @@
 //! What an op is. docs/architecture.md adds one, step by step.
 use super::{AnyOp, Backward, Batch, Call, Elementwise, Value};
 use crate::device::{Array, Backend, ReduceOp};
-use crate::dtype::Kind;
+use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
@@ -142,6 +142,10 @@ pub(crate) enum Form {
     Solve(Equality),
     /// As `Pure`: its operands end to end.
     Concat { equality: Equality, axis: usize },
+    /// As `Pure`: its operand at a part of the result's dense layout, and `fill` elsewhere.
+    Pad { equality: Equality, at: Layout, fill: Number },
+    /// Its first operand, with the second written or added at a part of its dense layout.
+    Write { at: Layout, adds: bool },
 }
 
 impl Form {
@@ -155,8 +159,11 @@ impl Form {
             | Self::Product(equality)
             | Self::Convolution(equality, _)
             | Self::Solve(equality)
-            | Self::Concat { equality, .. } => Some(equality),
-            Self::Opaque | Self::Check | Self::Alias(_) | Self::View | Self::Formula { .. } => None,
+            | Self::Concat { equality, .. }
+            | Self::Pad { equality, .. } => Some(equality),
+            Self::Opaque | Self::Check | Self::Alias(_) | Self::View | Self::Formula { .. } | Self::Write { .. } => {
+                None
+            }
         }
     }
 }
@@ -203,6 +210,7 @@ impl Saves {
     pub(crate) const NOTHING: Self = Self { operands: 0, results: 0 };
     /// Saves every operand, even past the first 64.
     pub(crate) const ALL_OPERANDS: Self = Self { operands: u64::MAX, results: 0 };
+    pub(crate) const EVERYTHING: Self = Self { operands: u64::MAX, results: u64::MAX };
 
     pub(crate) fn operand(self, operand: usize) -> Self {
         Self { operands: self.operands | 1 << operand, ..self }
@@ -224,6 +232,6 @@ impl Saves {
 
     #[inline]
     pub(super) fn has_result(self, result: usize) -> bool {
-        self.results >> result & 1 == 1
+        self.results >> result.min(u64::BITS as usize - 1) & 1 == 1
     }
 }

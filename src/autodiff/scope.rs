@@ -159,6 +159,12 @@ impl Dependence {
         }
     }
 
+    /// Whether [adding](Self::add) `other` would change nothing.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        other.oldest_leaf.is_none_or(|other| self.oldest_leaf.is_some_and(|own| own <= other))
+            && other.scopes.open().all(|scope| self.scopes.contains(scope.id))
+    }
+
     /// Whether any pass can still ask for a gradient through the value.
     #[inline]
     pub(crate) fn is_live(&self) -> bool {

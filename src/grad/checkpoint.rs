@@ -1,5 +1,5 @@
 //! Trading time for memory in a backward pass.
-use crate::autodiff::{Backward, Because, Dependence, Edge, Link, Purpose, Rule, Value, next_id, propagate};
+use crate::autodiff::{Backward, Because, Dependence, Edge, Link, Rule, Value, next_id, propagate};
 use crate::error::{Error, Result};
 use crate::grad::primals::Primals;
 use crate::journal::{self, Journal};
@@ -31,8 +31,8 @@ type Closure = Box<dyn Fn(Vec<Value>) -> Value + Send + Sync>;
 fn recomputed(inputs: Vec<Value>, f: Closure) -> Value {
     let start = next_id();
     let (output, journal) = journal::record(|| f(inputs.clone()));
-    if output.trace().is_some_and(|trace| trace.purpose == Purpose::Vmap) {
-        // Under `vmap`, the batched ops record the history, and this one is discarded.
+    if output.trace().is_some_and(|trace| !trace.replays_checkpoints()) {
+        // Under `vmap` and in the body of a loop, a replay of the ops records the history, and this one is discarded.
         return output;
     }
     // Nothing outside can ask for the gradient of a leaf that the closure made, since each run makes its own.

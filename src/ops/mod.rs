@@ -1,4 +1,5 @@
 //! The ops, a file per family, each with its gradient rule. Most are methods of [`Tensor`](crate::Tensor).
+pub(crate) mod control;
 mod elementwise;
 mod guard;
 mod index;
@@ -54,6 +55,7 @@ pub(crate) use product::matmul::summed_product;
 pub(crate) use product::matmul::{MatMulSizes, affine, kron_dims, require_linear_sizes};
 pub(crate) use product::quantized::{dequantize, quantize, quantized_affine, scale_count};
 pub use reduce::categorical::SamplingOptions;
+pub(crate) use reduce::reduction::AssumeWithin;
 pub(crate) use reduce::reduction::Reduction;
 pub(crate) use reduce::search::true_positions;
 pub use reduce::search::{Side, Unique};

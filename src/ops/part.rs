@@ -78,6 +78,10 @@ impl Op for AddPart {
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
         batch.run_in_place(Self { at: in_each_sample(batch, &self.at)? }, |i| batch.leading(i))
     }
+
+    fn form(&self, _: &Call) -> Form {
+        Form::Write { at: self.at, adds: true }
+    }
 }
 
 /// Copies the view `at` of its operand, which is taken as contiguous.

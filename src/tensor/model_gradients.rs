@@ -86,7 +86,7 @@ pub(crate) struct ByParameter {
 }
 
 /// What loss scaling and clipping have done to gradients, and found in them.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Status {
     /// Whether the gradients are known to be still multiplied by a loss scaler's factor.
     pub(crate) is_scaled: bool,

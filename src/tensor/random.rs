@@ -1,5 +1,5 @@
 //! Arrays of random numbers. A seed gives the same ones on every device.
-use crate::autodiff::{Batch, Because, Call, Op, Purpose, Spec, Trace, Value, apply_in};
+use crate::autodiff::{Batch, Because, Call, Op, Spec, Trace, Value, apply_in};
 use crate::device::{Array, Backend, Generator};
 use crate::dtype::Number;
 use crate::dtype::cast::Cast;
@@ -36,7 +36,7 @@ pub(crate) fn draw(
         None => now(),
         // Each call, and each sample, would seed this device anew and draw these very numbers.
         Some(trace) if trace.has_seeded(backend) => journal::without_counting_draws(now),
-        Some(trace) => Draw { spec, sampler: Arc::new(sampler) }.recorded(op, backend, trace.purpose),
+        Some(trace) => Draw { spec, sampler: Arc::new(sampler) }.recorded(op, backend, trace.replays_checkpoints()),
     }
 }
 
@@ -47,7 +47,7 @@ struct Draw {
 }
 
 impl Draw {
-    fn recorded(self, op: &'static str, backend: &Backend, purpose: Purpose) -> Result<Array> {
+    fn recorded(self, op: &'static str, backend: &Backend, is_journaled: bool) -> Result<Array> {
         Array::bytes_for(op, &self.spec.dims, self.spec.kind)?;
         let on_device = Value::from(Array::full(op, backend, &Dims::default(), Kind::U8, Number::Int(0))?);
         let record = || {
@@ -55,8 +55,8 @@ impl Draw {
                 .expect("its sizes are checked, and the trace is open")
                 .into_array(Because::NoHistory)
         };
-        // A checkpoint that is run again within the plan must meet the same draw. A batch draws when it is run.
-        Ok(if purpose == Purpose::Compile { journal::observe(record) } else { record() })
+        // A checkpoint that is run again within the plan must meet the same draw. A batch or a loop draws when it is run.
+        Ok(if is_journaled { journal::observe(record) } else { record() })
     }
 }
 

@@ -1,8 +1,8 @@
 //! Calling a compiled function: finding its plan or recording one, replaying it, or else running it op by op.
+use super::control::optimize;
 use super::plan::{Draws, Plan, Steps};
 use super::tensors::{Flat, Mark};
-use super::{epilogue, fuse, lower, small, writes};
-use crate::autodiff::{Purpose, Recording, Value};
+use crate::autodiff::{Because, Dependence, Purpose, Recording, Value, Variable};
 use crate::device::Backend;
 use crate::dtype::Kind;
 use crate::error::{Error, Result, catching};
@@ -166,8 +166,9 @@ impl Cache {
 fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
     let Inputs { flat, arguments, module } = inputs;
     let random_states = || flat.values.iter().map(|value| value.backend().peek_random_state()).collect::<Vec<_>>();
-    let (random_before, recording) = (random_states(), Recording::begin(Purpose::Compile));
-    let placeholder = |value: &Value| recording.input(value.backend(), *value.layout(), value.kind());
+    let (random_before, recording) = (random_states(), Recording::begin(OP, Purpose::Compile));
+    let placeholder =
+        |value: &Value| recording.input(Variable::like(value), Dependence::default()).into_array(Because::NoHistory);
     let mut placeholders = flat.values.iter().map(placeholder).collect::<Vec<_>>().into_iter();
     let values = placeholders.by_ref().take(*arguments).map(Value::from).collect();
     let installed = function.module.map(|held| held.install_placeholders(module, placeholders));
@@ -185,15 +186,14 @@ fn record(function: &Function, inputs: &Inputs) -> Result<Option<Entry>> {
         (has_foreign || values.iter().any(|value| value.is_traced() && !value.is_delayed_error()), values.len());
     values.extend(effects.new_values);
     let has_seeded = recording.has_seeded_its_thread();
-    let (mut recorded, all_outputs) = recording.end(OP, &values)?;
+    let recorded = recording.end(&values)?;
     if !has_seeded && (effects.was_bypassed || random_states() != random_before) {
         return Ok(None);
     }
     let mut replay = None;
     if !has_history && !has_seeded && !effects.changes_parameter && recorded.unrepeatable.is_none() {
-        writes::take_slices_early(&mut recorded);
-        let graph = lower::lower(recorded, flat.values.len(), &all_outputs)?;
-        let graph = small::join_small(epilogue::join_layers(fuse::fuse(graph)));
+        let layouts = Vec::from_iter(flat.values.iter().map(|value| Some(*value.layout())));
+        let graph = optimize(&recorded, &layouts, &vec![true; values.len()])?;
         replay = Some(Replay {
             plan: Plan(Arc::new(Steps::new(graph))),
             outputs,

@@ -6,7 +6,7 @@ use super::graph::{Graph, Node, Pass, Source, View, Work};
 use crate::autodiff::{Elementwise, Form};
 use crate::dtype::cast::Cast;
 use crate::dtype::{Kind, Number};
-use crate::kernel::{Expr, Prim, Var};
+use crate::kernel::{Expr, Var};
 
 /// The most arrays that a pass reads, and about the most instructions that it has.
 const MAX_INPUTS: usize = 32;
@@ -212,18 +212,13 @@ impl<'g> Inliner<'_, 'g> {
         let mut value = self.formula(node, &|operand, pass| as_read(operand, pass, &read.view).expect("it was tried"));
         if let Work::Formula(pass) = &node.work
             && pass.formula.kind == Kind::Bool
-            && !ends_in_comparison(pass)
+            && !pass.ends_in_comparison()
         {
             value = value.not_equal(0).0;
         }
         self.known.push((view, value));
         value
     }
-}
-
-fn ends_in_comparison(pass: &Pass) -> bool {
-    let last = pass.formula.expr.program.instructions.last();
-    last.is_some_and(|last| matches!(last.prim, Prim::Equal | Prim::NotEqual | Prim::Less | Prim::LessEqual))
 }
 
 /// Rounds `number` as a kernel that computes in `compute` does. A large integer must not be rounded twice.

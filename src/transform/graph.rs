@@ -149,6 +149,12 @@ impl Pass {
             && expr.program.missing.is_none()
     }
 
+    /// Whether its result is 0 or 1 even before that is stored as a `bool`.
+    pub(super) fn ends_in_comparison(&self) -> bool {
+        let last = self.formula.expr.program.instructions.last();
+        last.is_some_and(|last| matches!(last.prim, Prim::Equal | Prim::NotEqual | Prim::Less | Prim::LessEqual))
+    }
+
     /// How many instructions it has, or `None` if one of them costs more than fetching an element would.
     pub(super) fn simple_instructions(&self) -> Option<usize> {
         use Prim::*;

@@ -1,43 +1,49 @@
 //! From a recording to a [`Graph`]. Views become layouts, repeated work is done once, and short axes are unrolled.
 use super::graph::{Buffer, Graph, Node, Pass, Restride, Source, View, Work};
+use super::liveness::{Usage, has_effect, used_variables};
+use super::{control, writes};
 use crate::autodiff::{Because, Elementwise, Form, Op, Operand, Recorded, SharedOp, Spec, Step, erase};
 use crate::device::{Array, Backend, ReduceOp};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
-use crate::kernel::{Expr, Var};
+use crate::kernel::{Cond, Expr, Var, expr};
 use crate::ops::Concat;
+use crate::ops::control::Control;
 use crate::shape::dims::Dims;
+use crate::shape::layout::Layout;
 use foldhash::HashMap;
 
 /// The longest axis that is unrolled. It is for coordinates and colours, which are too few to fill a vector.
 const SHORT: usize = 4;
+const COMPUTED: &str = "a variable that is used has been computed";
 
-pub(super) fn lower(recorded: Recorded, inputs: usize, outputs: &[Operand]) -> Result<Graph> {
-    let Recorded { variables, steps, .. } = recorded;
-    let buffers = variables[..inputs].iter().map(|input| Buffer {
-        layout: input.layout,
-        kind: input.kind,
-        backend: input.backend.clone(),
-        constant: None,
-    });
-    let graph = Graph { buffers: buffers.collect(), inputs, nodes: Vec::new(), outputs: Vec::new() };
-    let views = (0..inputs).map(|input| graph.whole(input)).collect();
-    let mut lowering =
-        Lowering { graph, views, constants: HashMap::default(), known: HashMap::default(), is_recomputed: false };
-    for step in &steps {
-        let results = &variables[step.results.clone()];
-        let specs: Vec<_> = results.iter().map(|result| result.spec()).collect();
-        let views = lowering.step(step, &specs, &results[0].backend)?;
-        lowering.views.extend(views);
+/// Whether the graph should let each write change its target in place. In a sequence every write copies.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Writes {
+    InPlace,
+    Anywhere,
+}
+
+/// The graph of the `wanted` outputs of `recorded`. Its inputs are those that have a layout, and no other is needed.
+pub(super) fn lower(recorded: &Recorded, inputs: &[Option<Layout>], wanted: &[bool], writes: Writes) -> Result<Graph> {
+    let mut graph = Graph { buffers: Vec::new(), inputs: 0, nodes: Vec::new(), outputs: Vec::new() };
+    let mut views = Vec::new();
+    for (input, layout) in recorded.variables[..recorded.inputs].iter().zip(inputs) {
+        views.push(layout.map(|layout| {
+            let (layout, backend) = (Layout { offset: 0, ..layout }, input.backend.clone());
+            graph.buffers.push(Buffer { layout, kind: input.kind, backend, constant: None });
+            graph.inputs += 1;
+            graph.whole(graph.inputs - 1)
+        }));
     }
-    let outputs = outputs.iter().filter_map(|output| lowering.source(output).view().cloned()).collect();
+    let mut lowering =
+        Lowering { graph, constants: HashMap::default(), known: HashMap::default(), is_recomputed: false };
+    let outputs = lowering.function(recorded, views, wanted, writes)?;
     Ok(Graph { outputs, ..lowering.graph })
 }
 
 struct Lowering {
     graph: Graph,
-    /// What each variable of the recording has become.
-    views: Vec<View>,
     /// The buffer of each constant, by [`Array::identity`].
     constants: HashMap<usize, usize>,
     /// The position of each node so far, by its operands, its results' sizes and any formula. Ops are then compared.
@@ -47,9 +53,52 @@ struct Lowering {
 }
 
 impl Lowering {
-    fn source(&mut self, operand: &Operand) -> Source {
-        match operand {
-            Operand::Variable(index, _) => Source::View(self.views[*index].clone()),
+    /// Adds the nodes of `recorded`, and gives its `wanted` outputs. `views` has what each variable has become, unless
+    /// it is not needed. It starts with the inputs.
+    fn function(
+        &mut self,
+        recorded: &Recorded,
+        mut views: Vec<Option<View>>,
+        wanted: &[bool],
+        writes: Writes,
+    ) -> Result<Vec<View>> {
+        let used = used_variables(recorded, wanted);
+        views.resize(used.len(), None);
+        for (step, is_small_slice) in recorded.steps.iter().zip(writes::slices_to_copy(recorded)) {
+            let (variables, used) = (&recorded.variables[step.results.clone()], &used[step.results.clone()]);
+            let is_only_for_effect = !used.contains(&true);
+            if is_only_for_effect && !has_effect(step) {
+                continue;
+            }
+            let (specs, backend) =
+                (Vec::from_iter(variables.iter().map(|result| result.spec())), &variables[0].backend);
+            let sources = Vec::from_iter(step.operands.iter().map(|operand| self.source(&views, operand)));
+            self.is_recomputed = step.is_recomputed;
+            if let Some(control) = Control::of(step) {
+                let usage = Usage::of(control, used);
+                let results = self.control(step, control, &usage, sources, &specs, backend)?;
+                let computed = step.results.clone().zip(usage.results).filter(|(_, is_computed)| *is_computed);
+                computed.zip(results).for_each(|((variable, _), view)| views[variable] = Some(view));
+                continue;
+            }
+            let form = match &step.form {
+                _ if is_only_for_effect || step.is_random() => &Form::Check,
+                _ if is_small_slice && writes == Writes::InPlace => &Form::Opaque,
+                form => form,
+            };
+            let sources = sources.into_iter().map(|source| source.expect(COMPUTED)).collect();
+            let results = self.step(step, form, sources, &specs, backend)?;
+            step.results.clone().zip(results).for_each(|(variable, view)| views[variable] = Some(view));
+        }
+        let outputs = recorded.outputs.iter().zip(wanted).filter(|(_, is_wanted)| **is_wanted);
+        Ok(outputs
+            .map(|(output, _)| self.source(&views, output).and_then(|own| own.view().cloned()).expect(COMPUTED))
+            .collect())
+    }
+
+    fn source(&mut self, views: &[Option<View>], operand: &Operand) -> Option<Source> {
+        Some(match operand {
+            Operand::Variable(index, _) => Source::View(views[*index].clone()?),
             Operand::Constant(value) => {
                 let buffer = self.constants.entry(value.array(Because::OpHasRule).identity());
                 let buffer =
@@ -57,14 +106,57 @@ impl Lowering {
                 Source::View(self.graph.whole(buffer))
             }
             Operand::Number(number) => Source::Number(*number),
-        }
+        })
     }
 
-    fn step(&mut self, step: &Step, results: &[Spec], backend: &Backend) -> Result<Vec<View>> {
-        let sources: Vec<_> = step.operands.iter().map(|operand| self.source(operand)).collect();
+    /// Adds the nodes of a loop or a branch, and gives the results that `usage` names.
+    fn control(
+        &mut self,
+        step: &Step,
+        control: &Control,
+        usage: &Usage,
+        sources: Vec<Option<Source>>,
+        specs: &[Spec],
+        backend: &Backend,
+    ) -> Result<Vec<View>> {
+        let view = |(source, &is_used): (Option<Source>, &bool)| source.filter(|_| is_used)?.view().cloned();
+        let views = Vec::from_iter(sources.into_iter().zip(&usage.operands).map(view));
+        let specs =
+            Vec::from_iter(specs.iter().zip(&usage.results).filter(|(_, is_used)| **is_used).map(|(spec, _)| *spec));
+        if !is_trivial_branch(control) {
+            let layouts = Vec::from_iter(views.iter().map(|view| view.as_ref().map(|view| view.layout)));
+            let op = control::planned(control, usage, &layouts, backend)?;
+            let form = if has_effect(step) { Form::Check } else { Form::Opaque };
+            return Ok(self.op(
+                step.name,
+                op,
+                form,
+                views.into_iter().flatten().map(Source::View).collect(),
+                &specs,
+                backend,
+            ));
+        }
+        let mut side =
+            |body: usize| self.function(&control.bodies[body], views[1..].to_vec(), &usage.results, Writes::Anywhere);
+        let sides = side(0)?.into_iter().zip(side(1)?);
+        let choose = |((yes, no), spec): ((View, View), Spec)| {
+            let formula = Elementwise::new(step.name, expr!(|mask, yes, no| Cond(mask).choose(yes, no)), spec.kind);
+            let pass = Pass { formula, over: spec.dims, reduce_op: ReduceOp::Sum, names: vec![step.name] };
+            self.pass(pass, [views[0].clone().expect(COMPUTED), yes, no].map(Source::View).into(), &spec.dims, backend)
+        };
+        sides.zip(specs).map(choose).collect()
+    }
+
+    fn step(
+        &mut self,
+        step: &Step,
+        form: &Form,
+        sources: Vec<Source>,
+        results: &[Spec],
+        backend: &Backend,
+    ) -> Result<Vec<View>> {
         let operand = |i: usize| sources[i].view().expect("this operand is a value");
-        self.is_recomputed = step.is_recomputed;
-        let view = match &step.form {
+        let view = match form {
             Form::Alias(i) => operand(*i).clone(),
             Form::View => {
                 let restride = Restride::Op(step.op.clone());
@@ -85,10 +177,7 @@ impl Lowering {
                 let pass = Pass { formula, over: *over, reduce_op: *reduce_op, names: vec![step.name] };
                 self.formula(pass, sources, &results[0].dims, backend)?
             }
-            form => {
-                let form = if step.is_random() { Form::Check } else { form.clone() };
-                return Ok(self.op(step.name, step.op.clone(), form, sources, results, backend));
-            }
+            form => return Ok(self.op(step.name, step.op.clone(), form.clone(), sources, results, backend)),
         };
         Ok(vec![view])
     }
@@ -220,6 +309,19 @@ impl Lowering {
             result.then(&Restride::Reshape(*dims)).expect("it is dense")
         })
     }
+}
+
+/// Whether it is a branch with so little work, none of which can fail, that computing both sides is faster than calling
+/// one. A loop around it can then still be one sequence.
+fn is_trivial_branch(control: &Control) -> bool {
+    const FEW: usize = 64;
+    let is_trivial = |step: &Step| Control::of(step).map_or(!step.can_fail() && !step.is_random(), is_trivial_branch);
+    let is_little = |body: &Recorded| {
+        let sizes = body.variables.iter().map(|own| own.spec()).chain(body.outputs.iter().map(|own| body.spec_of(own)));
+        body.steps.len() <= FEW && body.steps.iter().all(is_trivial) && { sizes }
+            .all(|spec| spec.dims.elements() <= FEW)
+    };
+    control.looping.is_none() && control.bodies.iter().all(is_little)
 }
 
 fn words(dims: &Dims) -> impl Iterator<Item = u64> {

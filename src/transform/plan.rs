@@ -33,15 +33,38 @@ struct Step {
     specs: Vec<Spec>,
     /// The variable of each result that is used.
     results: Vec<Option<usize>>,
-    /// The device whose generator it draws from.
-    draws_on: Option<Backend>,
+    /// The devices whose generators it draws from.
+    draws_on: Vec<Backend>,
+}
+
+impl Step {
+    /// What its op prints after its own name, such as ` { axis: 1 }`.
+    fn attributes(&self) -> String {
+        let debug = format!("{:?}", self.op);
+        debug.find(" {").map_or("", |start| &debug[start..]).into()
+    }
 }
 
 /// The random numbers that a run has drawn: where each generator stood before the draw, and after it.
 #[derive(Default)]
 pub(super) struct Draws<'a>(Vec<(&'a Backend, [RandomState; 2])>);
 
-impl Draws<'_> {
+impl<'a> Draws<'a> {
+    /// Notes where these generators stand before a step, and returns the position of the first note.
+    #[inline]
+    fn begin(&mut self, backends: &'a [Backend]) -> usize {
+        let first = self.0.len();
+        for backend in backends {
+            self.0.push((backend, [backend.peek_random_state(); 2]));
+        }
+        first
+    }
+
+    #[inline]
+    fn end(&mut self, first: usize) {
+        self.0[first..].iter_mut().for_each(|(backend, [_, after])| *after = backend.peek_random_state());
+    }
+
     /// Puts the numbers back, for the call that takes the place of this run, unless another thread has drawn since.
     pub(super) fn undo(self) {
         for (backend, [before, after]) in self.0.into_iter().rev() {
@@ -97,7 +120,8 @@ impl Steps {
                 Work::Op { op, .. } => op.clone(),
             };
             let is_random = op.rules().is_some_and(|rules| rules.is_random());
-            let draws_on = is_random.then(|| graph.buffers[results[0]].backend.clone());
+            let own = is_random.then(|| graph.buffers[results[0]].backend.clone());
+            let draws_on = own.into_iter().chain(op.draws_on().iter().cloned()).collect();
             let results = results.iter().map(place).collect();
             steps.push(Step { name, op, operands, frees, specs, results, draws_on });
         }
@@ -113,12 +137,39 @@ impl Steps {
     /// The outputs for `inputs`, which have the layouts that it was recorded with.
     pub(super) fn run<'a>(&'a self, inputs: &[Value], draws: &mut Draws<'a>) -> Result<Values> {
         // The inputs are only borrowed: on a few elements, counting references would be much of the cost.
+        self.run_on(inputs.iter().map(Content::Borrowed), Some(draws))
+    }
+
+    pub(super) fn draws_on(&self) -> impl Iterator<Item = Backend> {
+        self.steps.iter().flat_map(|step| step.draws_on.iter().cloned())
+    }
+
+    /// Its ops without their operands, to print a body on one line.
+    pub(super) fn summary(&self) -> String {
+        Vec::from_iter(self.steps.iter().map(|step| format!("{}{}", step.op.name(), step.attributes()))).join("; ")
+    }
+
+    /// As [`run`](Self::run). A step may write its result over an input that the run owns.
+    #[inline]
+    pub(super) fn run_on<'a: 'v, 'v>(
+        &'a self,
+        inputs: impl Iterator<Item = Content<'v>>,
+        draws: Option<&mut Draws<'a>>,
+    ) -> Result<Values> {
         let mut variables = SmallVec::<[Content; 16]>::with_capacity(self.variables);
-        variables.extend(inputs.iter().map(Content::Borrowed));
+        variables.extend(inputs);
+        self.run_steps(&mut variables, draws)
+    }
+
+    fn run_steps<'a: 'v, 'v>(
+        &'a self,
+        variables: &mut SmallVec<[Content<'v>; 16]>,
+        mut draws: Option<&mut Draws<'a>>,
+    ) -> Result<Values> {
         variables.resize_with(self.variables, || Content::Empty);
         for step in &self.steps {
             let mut held = SmallVec::<[Content; 12]>::with_capacity(step.operands.len());
-            held.extend(step.operands.iter().map(|operand| operand.read(&variables)));
+            held.extend(step.operands.iter().map(|operand| operand.read(variables)));
             step.frees.iter().for_each(|&variable| variables[variable] = Content::Empty);
             let args = held.iter_mut().zip(&step.operands).map(|pair| match pair {
                 (Content::Borrowed(value), _) => Arg::Shared(value),
@@ -126,11 +177,11 @@ impl Steps {
                 (_, Operand::Number(number)) => Arg::Number(*number),
                 _ => unreachable!("a value is made before it is read"),
             });
-            let before = step.draws_on.as_ref().map(|backend| (backend, backend.peek_random_state()));
+            let first = draws.as_mut().map_or(0, |draws| draws.begin(&step.draws_on));
             let results =
                 step.op.launch(&mut Call::new(step.name, &mut SmallVec::<[_; 12]>::from_iter(args)), &step.specs);
-            if let Some((backend, before)) = before {
-                draws.0.push((backend, [before, backend.peek_random_state()]));
+            if let Some(draws) = &mut draws {
+                draws.end(first);
             }
             for (result, variable) in results?.into_iter().zip(&step.results) {
                 let Some(variable) = *variable else { continue };
@@ -138,13 +189,13 @@ impl Steps {
                 variables[variable] = Content::Owned(dense.into());
             }
         }
-        Ok(self.outputs.iter().filter_map(|output| output.read(&variables).value().cloned()).collect())
+        Ok(self.outputs.iter().filter_map(|output| output.read(variables).value().cloned()).collect())
     }
 }
 
 /// What a variable holds during a run.
 #[derive(Clone)]
-enum Content<'a> {
+pub(super) enum Content<'a> {
     Empty,
     Borrowed(&'a Value),
     Owned(Value),
@@ -222,8 +273,7 @@ impl fmt::Display for Plan {
                 write!(line, "{}%{next}: {spec:?}", if line.is_empty() { "" } else { ", " })?;
                 (numbers[variable], next) = (next, next + 1);
             }
-            let debug = format!("{:?}", step.op);
-            let attributes = debug.find(" {").map_or("", |start| &debug[start..]);
+            let attributes = step.attributes();
             write!(line, "{}{}({operands}){attributes}", if line.is_empty() { "" } else { " = " }, step.op.name())?;
             // A line break in a user's name for an op must not look like another step.
             writeln!(f, "{}", line.replace(char::is_control, " "))?;

@@ -1,9 +1,10 @@
 //! Joining neighbouring nodes on few elements into one [`Sequence`], where launching each would cost more than its work.
 use super::graph::{Graph, Node, Source, View, Work};
 use crate::autodiff::{AnyOp, Because, Call, Form, PerResult, Spec};
-use crate::device::{Array, Sequence, SequenceKernel, SmallOp, SmallView, Term};
-use crate::dtype::Kind;
+use crate::device::{Array, ReduceOp, Repeat, Sequence, SequenceKernel, SmallOp, SmallView, Term};
+use crate::dtype::{Kind, Number};
 use crate::error::Result;
+use crate::kernel::{SharedExpr, expr};
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use foldhash::HashMap;
@@ -58,76 +59,184 @@ fn is_small(graph: &Graph, node: &Node) -> bool {
     let (result, is_few) = (&graph.buffers[node.results[0]], |elements| (1..=ELEMENTS).contains(&elements));
     let has_step = match &node.work {
         Work::Formula(pass) => pass.is_exact() && is_few(pass.over.elements()),
-        Work::Op { form: Form::Product(_), .. } => result.layout.dims.len() == 2,
-        Work::Op { form, .. } => matches!(form, Form::Concat { .. } | Form::Solve(_)),
+        Work::Op { .. } => is_small_op(graph, node),
     };
     let fits = |view: &View| graph.buffers[view.buffer].kind == result.kind && is_few(view.layout.dims.elements());
     has_step && is_few(result.layout.dims.elements()) && node.views().all(fits)
 }
 
+/// Whether a sequence has the op of `node`, which is no formula.
+pub(super) fn is_small_op(graph: &Graph, node: &Node) -> bool {
+    match &node.work {
+        Work::Op { form: Form::Product(_), .. } => graph.buffers[node.results[0]].layout.dims.len() == 2,
+        Work::Op { form, .. } => {
+            matches!(form, Form::Concat { .. } | Form::Pad { .. } | Form::Write { .. } | Form::Solve(_))
+        }
+        Work::Formula(_) => false,
+    }
+}
+
 /// The one node that does the work of `run`. `kept_as` gives the sizes of each result that is read after it.
 fn sequence(graph: &Graph, run: &[Node], kept_as: impl Fn(usize) -> Option<Dims>) -> Node {
     let first = &graph.buffers[run[0].results[0]];
-    let mut sequence = Sequence { kind: first.kind, values: Vec::new(), outputs: Vec::new(), repeat: None };
-    // The value of each buffer that is in the sequence whole.
-    let mut value_of = HashMap::<usize, usize>::default();
-    let (mut sources, mut results, mut names) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut builder, mut outputs, mut results) = (Builder::new(graph, first.kind, ELEMENTS), Vec::new(), Vec::new());
     for node in run {
-        let mut input = |view: View| {
-            sequence.values.push((view.layout.dims, SmallOp::Input));
-            sources.push(Source::View(view));
-            sequence.values.len() - 1
-        };
-        let mut small_view = |view: &View| {
-            let own = &graph.buffers[view.buffer].layout;
-            if !value_of.contains_key(&view.buffer) && (!own.is_dense() || own.dims.elements() > ELEMENTS) {
-                return SmallView { value: input(view.clone()), layout: Layout::dense(&view.layout.dims) };
-            }
-            let value = *value_of.entry(view.buffer).or_insert_with(|| input(graph.whole(view.buffer)));
-            SmallView { value, layout: view.layout }
-        };
-        let term = |source: &Source| match source {
-            Source::View(view) => Term::View(small_view(view)),
-            Source::Number(number) => Term::Number(*number),
-        };
-        let (result, dims) = (node.results[0], graph.buffers[node.results[0]].layout.dims);
-        let op = small_op(&node.work, node.sources.iter().map(term).collect(), &dims);
-        let value = sequence.values.len();
-        sequence.values.push((dims, op));
-        value_of.insert(result, value);
-        match &node.work {
-            Work::Formula(pass) => names.extend(&pass.names),
-            Work::Op { op, .. } => names.push(op.name()),
-        }
-        if let Some(dims) = kept_as(result) {
-            sequence.outputs.push(SmallView { value, layout: Layout::dense(&dims) });
-            results.push(result);
+        let value = builder.node(node);
+        if let Some(dims) = kept_as(node.results[0]) {
+            outputs.push(SmallView { layout: Layout::dense(&dims), ..value });
+            results.push(node.results[0]);
         }
     }
-    let op = Arc::new(Small { kernel: first.backend.prepare(&sequence), names });
-    Node { name: run[0].name, work: Work::Op { op, form: Form::Opaque }, sources, results }
+    let (sequence, inputs, names) = builder.finish(outputs, None);
+    let work = Work::Op { op: Arc::new(Small { kernel: first.backend.prepare(&sequence), names }), form: Form::Opaque };
+    Node { name: run[0].name, work, sources: inputs.into_iter().map(Source::View).collect(), results }
 }
 
-fn small_op(work: &Work, terms: Vec<Term>, dims: &Dims) -> SmallOp {
-    let views: Vec<_> =
-        terms.iter().filter_map(|term| if let Term::View(view) = term { Some(*view) } else { None }).collect();
-    match work {
-        Work::Formula(pass) => SmallOp::Formula {
-            expr: pass.formula.expr.clone(),
-            inputs: terms,
-            over: pass.over,
-            reduce_op: pass.reduce_op,
-        },
-        Work::Op { form: Form::Concat { axis, .. }, .. } => {
-            let place = |start: &mut usize, part: SmallView| {
-                let len = part.layout.dims[*axis];
-                *start += len;
-                Some((Term::View(part), Layout::dense(dims).sliced(*axis, *start - len, len, 1)))
-            };
-            SmallOp::Assemble(views.into_iter().scan(0, place).collect())
+/// Turns nodes into the values of a sequence.
+pub(super) struct Builder<'g> {
+    graph: &'g Graph,
+    kind: Kind,
+    /// Of a buffer with more elements, only the parts that are read become inputs.
+    max_elements: usize,
+    values: Vec<(Dims, SmallOp)>,
+    /// The value of each buffer that is in the sequence whole.
+    value_of: HashMap<usize, usize>,
+    inputs: Vec<View>,
+    /// The ops that it is made of, for printing.
+    names: Vec<&'static str>,
+}
+
+impl<'g> Builder<'g> {
+    pub(super) fn new(graph: &'g Graph, kind: Kind, max_elements: usize) -> Self {
+        Self {
+            graph,
+            kind,
+            max_elements,
+            values: Vec::new(),
+            value_of: HashMap::default(),
+            inputs: Vec::new(),
+            names: Vec::new(),
         }
-        Work::Op { form: Form::Solve(_), .. } => SmallOp::Solve { a: views[0], b: views.get(1).copied() },
-        Work::Op { .. } => SmallOp::Product { a: views[0], b: views[1], bias: views.get(2).copied() },
+    }
+
+    /// The sequence, what its inputs are in the graph, and the names of its ops.
+    pub(super) fn finish(
+        self,
+        outputs: Vec<SmallView>,
+        repeat: Option<Repeat>,
+    ) -> (Sequence, Vec<View>, Vec<&'static str>) {
+        (Sequence { kind: self.kind, values: self.values, outputs, repeat }, self.inputs, self.names)
+    }
+
+    pub(super) fn push(&mut self, dims: &Dims, op: SmallOp) -> SmallView {
+        self.values.push((*dims, op));
+        SmallView { value: self.values.len() - 1, layout: Layout::dense(dims) }
+    }
+
+    /// Adds a formula that reduces nothing.
+    pub(super) fn formula(&mut self, expr: SharedExpr, inputs: Vec<Term>, dims: &Dims) -> SmallView {
+        self.push(dims, SmallOp::Formula { expr, inputs, over: *dims, reduce_op: ReduceOp::Sum })
+    }
+
+    /// Finds `view` in the sequence, and adds an input if it is not there.
+    pub(super) fn view(&mut self, view: &View) -> SmallView {
+        if let Some(&value) = self.value_of.get(&view.buffer) {
+            return SmallView { value, layout: view.layout };
+        }
+        let own = &self.graph.buffers[view.buffer].layout;
+        if !own.is_dense() || own.dims.elements() > self.max_elements {
+            self.inputs.push(view.clone());
+            return self.push(&view.layout.dims, SmallOp::Input);
+        }
+        self.inputs.push(self.graph.whole(view.buffer));
+        let value = self.push(&own.dims, SmallOp::Input).value;
+        self.value_of.insert(view.buffer, value);
+        SmallView { value, layout: view.layout }
+    }
+
+    /// A constant that is one number needs no input.
+    fn term(&mut self, source: &Source) -> Term {
+        let view = match source {
+            Source::View(view) => view,
+            Source::Number(number) => return Term::Number(*number),
+        };
+        let constant = self.graph.buffers[view.buffer].constant.as_ref().filter(|_| view.distinct() == 1);
+        let element = Layout { offset: view.layout.offset, ..Layout::dense(&Dims::default()) };
+        match constant.and_then(|constant| constant.relative_view(&element).to_vec::<f64>("compile").ok()) {
+            Some(number) => Term::Number(Number::Float(number[0])),
+            None => Term::View(self.view(view)),
+        }
+    }
+
+    /// Adds the values of `node`, and gives its result.
+    pub(super) fn node(&mut self, node: &Node) -> SmallView {
+        let dims = &self.graph.buffers[node.results[0]].layout.dims;
+        let result = match &node.work {
+            Work::Formula(pass) => {
+                self.names.extend(&pass.names);
+                let (expr, inputs) =
+                    (pass.formula.expr.clone(), node.sources.iter().map(|own| self.term(own)).collect());
+                let result =
+                    self.push(dims, SmallOp::Formula { expr, inputs, over: pass.over, reduce_op: pass.reduce_op });
+                match pass.formula.kind == Kind::Bool && !(pass.ends_in_comparison() && pass.over == *dims) {
+                    true => self.formula(expr!(|x| x.not_equal(0).0), vec![Term::View(result)], dims),
+                    false => result,
+                }
+            }
+            Work::Op { op, form } => {
+                self.names.push(op.name());
+                let op = self.op(node, form, dims);
+                self.push(dims, op)
+            }
+        };
+        self.value_of.insert(node.results[0], result.value);
+        result
+    }
+
+    fn op(&mut self, node: &Node, form: &Form, dims: &Dims) -> SmallOp {
+        let whole = Layout::dense(dims);
+        match *form {
+            Form::Concat { axis, .. } => {
+                let mut end = 0;
+                let part = |(source, view): (&Source, &View)| {
+                    let len = view.layout.dims[axis];
+                    end += len;
+                    (self.term(source), whole.sliced(axis, end - len, len, 1))
+                };
+                SmallOp::Assemble(node.sources.iter().zip(node.views()).map(part).collect())
+            }
+            Form::Pad { at, fill, .. } => {
+                SmallOp::Assemble(vec![(Term::Number(fill), whole), (self.term(&node.sources[0]), at)])
+            }
+            Form::Write { at, adds } => {
+                let (target, mut part) = (self.term(&node.sources[0]), self.term(&node.sources[1]));
+                if adds {
+                    let old = match target {
+                        Term::View(view) => {
+                            let dense = if view.layout.is_dense() {
+                                view
+                            } else {
+                                self.push(dims, SmallOp::Assemble(vec![(target, whole)]))
+                            };
+                            Term::View(SmallView {
+                                layout: Layout { offset: dense.layout.offset + at.offset, ..at },
+                                ..dense
+                            })
+                        }
+                        number => number,
+                    };
+                    part = Term::View(self.formula(expr!(|old, part| old + part), vec![old, part], &at.dims));
+                }
+                SmallOp::Assemble(vec![(target, whole), (part, at)])
+            }
+            _ => {
+                let views = Vec::from_iter(node.views().map(|view| self.view(view)));
+                match form {
+                    Form::Solve(_) => SmallOp::Solve { a: views[0], b: views.get(1).copied() },
+                    _ => SmallOp::Product { a: views[0], b: views[1], bias: views.get(2).copied() },
+                }
+            }
+        }
     }
 }
 

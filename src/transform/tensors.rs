@@ -3,14 +3,13 @@ use crate::autodiff::{GradientSum, Value};
 use crate::complex::ComplexTensor;
 use crate::device::Device;
 use crate::dtype::Kind;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::io::{NamedTensors, Outline};
 use crate::tensor::{ByParameter, Gradients, ParamKey, Status, Tensor, Typed};
 
 pub(super) type Values = smallvec::SmallVec<[Value; 8]>;
 
-/// Tensors without their types, and what else is needed to put them together again. No other crate can name it, which
-/// seals the traits that take it.
+/// Tensors without their types, and what else is needed to put them together again.
 #[doc(hidden)]
 #[derive(Clone, Default)]
 pub struct Flat {
@@ -19,24 +18,13 @@ pub struct Flat {
 }
 
 /// What a container holds besides its tensors.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) enum Mark {
     /// The length of a list or an option.
     Len(usize),
     Names(Box<Outline>),
     /// The parameters that [`Gradients`] are for, and their element types.
     Parameters(Vec<(ParamKey, Kind)>, Status),
-}
-
-/// Only the structures of arguments are compared, and an argument is never [`Gradients`].
-impl PartialEq for Mark {
-    fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Len(a), Self::Len(b)) => a == b,
-            (Self::Names(a), Self::Names(b)) => a == b,
-            _ => false,
-        }
-    }
 }
 
 /// The part of a [`Flat`] that has not been rebuilt yet.
@@ -60,6 +48,14 @@ impl Flat {
         let mut flat = Self::default();
         outcome.into_result()?.flatten(&mut flat);
         Ok(flat)
+    }
+
+    /// Refuses the one tensor whose first axis in memory is not its own: a complex scalar among [`NamedTensors`].
+    pub(super) fn with_first_axes(self, op: &'static str, what: &str) -> Result<Self> {
+        match self.marks.iter().any(|mark| matches!(mark, Mark::Names(outline) if outline.has_complex_scalar)) {
+            true => Err(Error::invalid_shape(op, &[], format!("it needs a first axis, of {what}"))),
+            false => Ok(self),
+        }
     }
 
     #[inline]
@@ -149,15 +145,6 @@ impl<S, E, D, T> Tensors for Tensor<S, E, D, T> {
     }
 }
 
-impl<S, E, D, T> Arguments for &Tensor<S, E, D, T> {
-    type Owned = Tensor<S, E, D, T>;
-
-    #[inline]
-    fn flatten(&self, flat: &mut Flat) {
-        Tensors::flatten(*self, flat);
-    }
-}
-
 impl<S, E, D, T> Tensors for ComplexTensor<S, E, D, T> {
     fn flatten(&self, flat: &mut Flat) {
         flat.values.extend(self.parts());
@@ -168,31 +155,42 @@ impl<S, E, D, T> Tensors for ComplexTensor<S, E, D, T> {
     }
 }
 
-impl<S, E, D, T> Arguments for &ComplexTensor<S, E, D, T> {
-    type Owned = ComplexTensor<S, E, D, T>;
+#[diagnostic::do_not_recommend]
+impl<X: Tensors> Arguments for &X {
+    type Owned = X;
+
+    #[inline]
+    fn flatten(&self, flat: &mut Flat) {
+        X::flatten(self, flat);
+    }
+}
+
+impl<X: Tensors> Arguments for &[X] {
+    type Owned = Vec<X>;
 
     fn flatten(&self, flat: &mut Flat) {
-        Tensors::flatten(*self, flat);
+        flat.marks.push(Mark::Len(self.len()));
+        self.iter().for_each(|item| item.flatten(flat));
+    }
+}
+
+impl<X: Tensors, const N: usize> Tensors for [X; N] {
+    fn flatten(&self, flat: &mut Flat) {
+        self.iter().for_each(|item| item.flatten(flat));
+    }
+
+    fn rebuild(reader: &mut Reader) -> Self {
+        std::array::from_fn(|_| X::rebuild(reader))
     }
 }
 
 impl<X: Tensors> Tensors for Vec<X> {
     fn flatten(&self, flat: &mut Flat) {
-        flat.marks.push(Mark::Len(self.len()));
-        self.iter().for_each(|item| item.flatten(flat));
+        Arguments::flatten(&&self[..], flat);
     }
 
     fn rebuild(reader: &mut Reader) -> Self {
         (0..reader.len()).map(|_| X::rebuild(reader)).collect()
-    }
-}
-
-impl<S, E, D, T> Arguments for &[Tensor<S, E, D, T>] {
-    type Owned = Vec<Tensor<S, E, D, T>>;
-
-    fn flatten(&self, flat: &mut Flat) {
-        flat.marks.push(Mark::Len(self.len()));
-        self.iter().for_each(|item| Tensors::flatten(item, flat));
     }
 }
 
@@ -242,14 +240,6 @@ impl<D: Device> Tensors for NamedTensors<D> {
     fn rebuild(reader: &mut Reader) -> Self {
         let Some(Mark::Names(outline)) = reader.marks.next() else { unreachable!("{MATCHES}") };
         outline.filled(|| reader.value())
-    }
-}
-
-impl<D: Device> Arguments for &NamedTensors<D> {
-    type Owned = NamedTensors<D>;
-
-    fn flatten(&self, flat: &mut Flat) {
-        Tensors::flatten(*self, flat);
     }
 }
 

@@ -1,15 +1,17 @@
 //! A function of one sample, for a whole batch.
-use super::tensors::{Arguments, Flat, Mark, Outcome, Tensors};
-use crate::autodiff::vectorized;
+use super::tensors::{Arguments, Flat, Outcome, Reader, Tensors};
+use crate::autodiff::{Value, vectorized};
 use crate::complex::ComplexTensor;
 use crate::device::Device;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::io::NamedTensors;
+use crate::shape::dims::AxisSet;
 use crate::shape::{Axis, Dim, Joined, SameDim, Shape};
 use crate::tensor::{Tensor, example, twins};
+use std::fmt;
+use std::marker::PhantomData;
 
-/// What [`vmap`] maps over: a borrowed tensor or [`NamedTensors`], a slice of tensors, or a tuple of such, each with the
-/// samples on axis 0.
+/// What [`vmap`] maps over: a borrow or a slice of what is [`Unstackable`], or a tuple of such.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a borrowed tensor with a first axis, or a tuple or slice of such with the same first size",
     note = "what all samples share is no argument; let the closure capture it"
@@ -21,7 +23,17 @@ pub trait Batched: Arguments {
     type Sample: Tensors;
 }
 
-/// What the closure of [`vmap`] returns: a tensor, [`NamedTensors`], or a tuple, `Vec` or `Option` of such.
+/// Tensors with the samples on axis 0: a tensor, [`NamedTensors`], a [`Stack`], or a tuple, array or `Vec` of such.
+#[diagnostic::on_unimplemented(message = "`{Self}` has no first axis to map over")]
+pub trait Unstackable: Tensors {
+    /// The size of axis 0.
+    type Size: Dim;
+    /// The same tensors without that axis.
+    type Sample: Tensors;
+}
+
+/// What the closure of [`vmap`] returns, and a step of a [`scan`](super::scan()) as its output: a tensor,
+/// [`NamedTensors`], a struct that derives [`Tensors`], or a tuple, array, `Vec` or `Option` of such.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be stacked into a batch",
     note = "for the gradients of a model, return `gradients.by_name(&model)` or `parameter.gradient(&gradients)`"
@@ -50,10 +62,7 @@ twins! {
     /// ```
     fn vmap | try_vmap[A: Batched, R: Outcome<Output: Stackable>](inputs: A, function: impl FnOnce(A::Sample) -> R)
         -> <R::Output as Stackable>::Stacked<A::Size> {
-        let Flat { values, mut marks } = Flat::of(&inputs);
-        if marks.iter().any(|mark| matches!(mark, Mark::Names(outline) if outline.has_complex_scalar)) {
-            return Err(Error::invalid_shape("vmap", &[], "it needs a first axis, of samples"));
-        }
+        let Flat { values, mut marks } = Flat::of(&inputs).with_first_axes("vmap", "samples")?;
         let values = vectorized("vmap", &values, |samples| {
             let samples = Flat { values: samples.into(), marks: std::mem::take(&mut marks) };
             let outputs = Flat::of_outcome(function(samples.rebuilt()))?;
@@ -64,24 +73,127 @@ twins! {
     }
 }
 
-impl<S: Axis<0>, E, D, T> Batched for &Tensor<S, E, D, T> {
+/// `N` values of a struct `X` that derives [`Tensors`], held as one tensor for each field, with a new first axis. It is
+/// what [`vmap`] and [`scan`](super::scan()) give for such a struct, and they take it too.
+#[doc = example!(
+    "#[derive(Tensors)]"
+    "struct Particle {"
+    "    position: Tensor<Rank1<2>>,"
+    "    mass: Tensor<Rank0>,"
+    "}"
+    ""
+    "let (positions, masses) = (dev.tensor([[1.0, 0.0], [0.0, 2.0], [3.0, 3.0]]), dev.tensor([1.0, 2.0, 3.0]));"
+    "let particles = vmap((&positions, &masses), |(position, mass)| Particle { position, mass });"
+    "assert_eq!((particles.len(), particles.get(1).mass.item()), (3, 2.0));"
+    "let moments: Tensor<Rank2<3, 2>> = vmap(&particles, |particle| particle.position * particle.mass);"
+    "assert_eq!(moments.array(), [[1.0, 0.0], [0.0, 4.0], [9.0, 9.0]]);"
+)]
+pub struct Stack<N, X> {
+    flat: Flat,
+    types: PhantomData<fn() -> (N, X)>,
+}
+
+impl<N: Dim, X: Tensors> Stack<N, X> {
+    /// The size of the first axis.
+    pub fn len(&self) -> usize {
+        self.flat.values.first().map_or(N::STATIC.unwrap_or(0), |first| first.dims()[0])
+    }
+
+    /// Whether that is 0.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    twins! {
+        typed:
+        /// The struct at position `index`. Its tensors share the memory of these.
+        fn get | try_get(&self, index: usize) -> X {
+            let (op, len) = ("get", self.len());
+            if index >= len {
+                return Err(Error::IndexOutOfRange { op, index: index as i128, axis: 0, shape: vec![len] });
+            }
+            let pick = |all: &Value| all.narrowed(op, 0, index, 1).without(op, AxisSet::one(0));
+            let values = self.flat.values.iter().map(pick).collect::<Result<_>>()?;
+            Ok(Flat { values, marks: self.flat.marks.clone() }.rebuilt())
+        }
+    }
+}
+
+impl<N, X> Clone for Stack<N, X> {
+    fn clone(&self) -> Self {
+        Self { flat: self.flat.clone(), types: PhantomData }
+    }
+}
+
+impl<N: Dim, X: Tensors> fmt::Debug for Stack<N, X> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Stack").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
+
+/// It is flattened as `X` is, so that one can be rebuilt as the other.
+impl<N, X: Tensors> Tensors for Stack<N, X> {
+    fn flatten(&self, flat: &mut Flat) {
+        flat.values.extend(self.flat.values.iter().cloned());
+        flat.marks.extend(self.flat.marks.iter().cloned());
+    }
+
+    fn rebuild(reader: &mut Reader) -> Self {
+        Self { flat: Flat::of(&&X::rebuild(reader)), types: PhantomData }
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<X: Unstackable> Batched for &X {
+    type Size = X::Size;
+    type Sample = X::Sample;
+}
+
+impl<X: Unstackable> Batched for &[X] {
+    type Size = X::Size;
+    type Sample = Vec<X::Sample>;
+}
+
+impl<S: Axis<0>, E, D, T> Unstackable for Tensor<S, E, D, T> {
     type Size = S::Dim;
     type Sample = Tensor<S::Removed, E, D, T>;
 }
 
-impl<S: Axis<0>, E, D, T> Batched for &[Tensor<S, E, D, T>] {
-    type Size = S::Dim;
-    type Sample = Vec<Tensor<S::Removed, E, D, T>>;
-}
-
-impl<S: Axis<0>, E, D, T> Batched for &ComplexTensor<S, E, D, T> {
+impl<S: Axis<0>, E, D, T> Unstackable for ComplexTensor<S, E, D, T> {
     type Size = S::Dim;
     type Sample = ComplexTensor<S::Removed, E, D, T>;
 }
 
-impl<D: Device> Batched for &NamedTensors<D> {
+impl<D: Device> Unstackable for NamedTensors<D> {
     type Size = usize;
-    type Sample = NamedTensors<D>;
+    type Sample = Self;
+}
+
+impl<N: Dim, X: Tensors> Unstackable for Stack<N, X> {
+    type Size = N;
+    type Sample = X;
+}
+
+impl<X: Unstackable> Unstackable for Vec<X> {
+    type Size = X::Size;
+    type Sample = Vec<X::Sample>;
+}
+
+impl<X: Unstackable, const LEN: usize> Unstackable for [X; LEN] {
+    type Size = X::Size;
+    type Sample = [X::Sample; LEN];
+}
+
+impl Stackable for () {
+    type Stacked<N: Dim> = ();
+}
+
+impl<M, X: Tensors> Stackable for Stack<M, X> {
+    type Stacked<N: Dim> = Stack<N, Self>;
+}
+
+impl<X: Stackable, const LEN: usize> Stackable for [X; LEN] {
+    type Stacked<N: Dim> = [X::Stacked<N>; LEN];
 }
 
 impl<S: Shape, E, D, T> Stackable for Tensor<S, E, D, T> {
@@ -107,6 +219,11 @@ impl<X: Stackable> Stackable for Option<X> {
 macro_rules! tuples {
     ($($($X:ident)*;)*) => {$(
         impl<X0: Batched, $($X: Batched<Size: SameDim<X0::Size>>),*> Batched for (X0, $($X,)*) {
+            type Size = X0::Size;
+            type Sample = (X0::Sample, $($X::Sample,)*);
+        }
+
+        impl<X0: Unstackable, $($X: Unstackable<Size: SameDim<X0::Size>>),*> Unstackable for (X0, $($X,)*) {
             type Size = X0::Size;
             type Sample = (X0::Sample, $($X::Sample,)*);
         }

@@ -2,6 +2,7 @@
 mod batches;
 mod epilogues;
 mod hidden_state;
+mod loops;
 mod modules;
 mod plans;
 mod programs;

@@ -170,3 +170,68 @@ fn a_batch_of_a_program_is_a_loop_over_it() {
         got.iter().zip(want).for_each(|(got, want)| assert_near(got, &want, 1e-11));
     }
 }
+
+/// One number from a random program of `values`, in which loops and branches nest `depth` deep. `in_rust` has a `for`
+/// and an `if` in their place.
+fn looped(seed: u64, depth: usize, in_rust: bool, values: Vec<Dyn<f64, Traced>>) -> Tensor<Rank0, f64, Cpu, Traced> {
+    type State = [Dyn<f64, Traced>; 2];
+    let choices = &mut Choices(seed);
+    let (inner, other, kind) = (choices.below(1 << 20) as u64, choices.below(1 << 20) as u64, choices.below(4));
+    if depth == 0 {
+        return program(inner, true, values)[0].sin().mean();
+    }
+    let body = |seed, own: &[Dyn<f64, Traced>]| looped(seed, depth - 1, in_rust, [&values, own].concat());
+    let (start, inputs) =
+        ([choices.pick(&values).clone(), choices.pick(&values).detach().with_tape()], &values[choices.below(2)]);
+    let step = |[a, b]: State, x: Dyn<f64, Traced>| {
+        let y = body(inner, &[x, b.clone(), a.clone()]);
+        ([(&a * 0.5 + &y).sin(), b * a.mean().cos()], y)
+    };
+    let is_positive = start[0].sum().greater(0);
+    let goes_on = |(_, total): &(State, Tensor<Rank0, f64, Cpu, Traced>)| total.less(1.2);
+    let round = |(state, total): (State, Tensor<Rank0, f64, Cpu, Traced>)| {
+        let (next, y) = step(state, inputs.clone());
+        (next, total + y.abs() + 0.3)
+    };
+    let zero = inputs.device().tensor(0.0).with_tape();
+    let ([a, b], total) = match (kind, in_rust) {
+        (0, true) => return body(if is_positive.item() { inner } else { other }, &start),
+        (0, false) => return cond(&is_positive, || body(inner, &start), || body(other, &start)),
+        (1, true) => (0..3).fold((start, zero), |state, _| if goes_on(&state).item() { round(state) } else { state }),
+        (1, false) => while_loop(3, (&start, &zero), goes_on, round),
+        (_, true) => (0..2).fold((start, zero), |(state, total), at| {
+            let (next, y) = step(state, inputs.select::<0>(at));
+            (next, total + y)
+        }),
+        (_, false) => {
+            let (last, outputs) = scan(&start, &inputs.slice_over(0, ..2), step);
+            (last, outputs.sum())
+        }
+    };
+    a.mean() + b.mean() * total
+}
+
+#[test]
+fn programs_with_loops_and_their_gradients_give_the_results_of_plain_rust() {
+    let derivatives = |seed: u64, in_rust: bool, inputs: Vec<Dyn<f64>>| {
+        let loss = |x| looped(seed, 1 + usize::from(seed.is_multiple_of(4)), in_rust, x);
+        let (value, first) = value_and_grad(&inputs[..], loss);
+        [vec![value.to_dyn()], first, hvp(&inputs[..], &inputs[..], loss)].concat()
+    };
+    let dev = Cpu::default();
+    for seed in (0..PROGRAMS / 5).filter(|seed| seed % 6 != 4) {
+        println!("program {seed}");
+        let batch = inputs::<f64>(&dev, seed, &[2]);
+        let want = [0, 1].map(|at| derivatives(seed, true, sample(&batch, at)));
+        let (compiled, first) = (compile(move |inputs| derivatives(seed, false, inputs)), sample(&batch, 0));
+        let _ = compiled.plan(&first);
+        let mut got = vec![(compiled.call(&first), 0), (derivatives(seed, false, first), 0)];
+        if seed % 6 < 2 {
+            let all = vmap(&batch, |own| derivatives(seed, false, own));
+            got.extend([0, 1].map(|at| (sample(&all, at), at)));
+        }
+        for (got, at) in got {
+            got.iter().zip(&want[at]).for_each(|(got, want)| assert_near(got, want, 1e-10));
+        }
+    }
+}

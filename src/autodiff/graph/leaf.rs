@@ -25,9 +25,9 @@ impl Rule for Leaf {
         CUT_BY_A_LEAF.backward(pass, gradient)
     }
 
-    /// A leaf that is made inside `vmap` belongs to one sample, so the batched result is no leaf.
-    fn link_of_batch(&self, sample: &Link, all: &Value) -> Link {
-        CUT_BY_A_LEAF.link(sample.dependence().cloned().unwrap_or_default().without_leaves(), all)
+    /// A leaf that is made inside a recording belongs to one sample or one step, so the replayed value is no leaf.
+    fn replayed(&self, recorded: &Link, value: &Value) -> Link {
+        CUT_BY_A_LEAF.link(recorded.dependence().cloned().unwrap_or_default().without_leaves(), value)
     }
 }
 
@@ -71,10 +71,10 @@ impl Rule for Alias {
         Some(*operand)
     }
 
-    fn link_of_batch(&self, sample: &Link, all: &Value) -> Link {
-        let node = sample.node().expect("it has this rule");
-        let link = Self::of_all(node.edges.iter().map(|edge| edge.link.of_batch(all)), all);
-        if node.dependence.has_leaves() { link } else { Self::for_scopes(link, all) }
+    fn replayed(&self, recorded: &Link, value: &Value) -> Link {
+        let node = recorded.node().expect("it has this rule");
+        let link = Self::of_all(node.edges.iter().map(|edge| edge.link.replayed(value)), value);
+        if node.dependence.has_leaves() { link } else { Self::for_scopes(link, value) }
     }
 }
 
@@ -92,6 +92,13 @@ impl DelayedError {
     pub(crate) fn link(self, dependence: Dependence, like: &Value) -> Link {
         if dependence.is_live() { Link::depending_on(dependence, self, like.spec(), []) } else { Link::default() }
     }
+
+    pub(crate) fn raise(&self) -> Result<()> {
+        Err(match self {
+            &Self::NoDerivative { op, reason } => Error::NoDerivative { op, reason },
+            Self::Misuse { op, reason } => Error::argument(op, reason.to_string()),
+        })
+    }
 }
 
 impl Rule for DelayedError {
@@ -100,14 +107,11 @@ impl Rule for DelayedError {
     }
 
     fn backward(&self, _: &mut Backward, _: Value) -> Result<()> {
-        Err(match self {
-            &Self::NoDerivative { op, reason } => Error::NoDerivative { op, reason },
-            Self::Misuse { op, reason } => Error::argument(op, reason.to_string()),
-        })
+        self.raise()
     }
 
-    fn link_of_batch(&self, sample: &Link, all: &Value) -> Link {
-        self.clone().link(sample.dependence().cloned().unwrap_or_default(), all)
+    fn replayed(&self, recorded: &Link, value: &Value) -> Link {
+        self.clone().link(recorded.dependence().cloned().unwrap_or_default(), value)
     }
 }
 

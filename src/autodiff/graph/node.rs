@@ -33,10 +33,10 @@ pub(crate) trait Rule: Any + Send + Sync {
         String::new()
     }
 
-    /// Under `vmap`, rebuilds the node `sample` for the whole batch, whose values are `all`. Ops keep the default, since
-    /// the batched op has recorded its own node.
-    fn link_of_batch(&self, _sample: &Link, all: &Value) -> Link {
-        all.link()
+    /// When a recording is replayed: the history of `value`, which takes the place of one whose node, `recorded`, has
+    /// this rule. For an op, replaying it has made that already.
+    fn replayed(&self, _recorded: &Link, value: &Value) -> Link {
+        value.link()
     }
 
     /// Whether a pass through it runs a user's closure, which may read values.

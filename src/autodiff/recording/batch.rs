@@ -5,12 +5,51 @@ use crate::error::Result;
 use crate::shape::dims::{self, AxisSet, Dims};
 use std::cell::Cell;
 
-pub(super) enum BatchOperand {
+#[derive(Clone)]
+pub(crate) enum BatchOperand {
     /// It has one more leading axis than in the op's own call.
     PerSample(Value),
     /// It is the same for every sample.
     Shared(Value),
     Number(Number),
+}
+
+impl BatchOperand {
+    pub(crate) fn new(value: Value, is_per_sample: bool) -> Self {
+        if is_per_sample { Self::PerSample(value) } else { Self::Shared(value) }
+    }
+
+    pub(crate) fn is_per_sample(&self) -> bool {
+        matches!(self, Self::PerSample(_))
+    }
+
+    pub(crate) fn value(&self) -> Option<&Value> {
+        match self {
+            Self::PerSample(value) | Self::Shared(value) => Some(value),
+            Self::Number(_) => None,
+        }
+    }
+
+    pub(super) fn map(&self, change: impl FnOnce(&Value) -> Value) -> Self {
+        self.value().map_or_else(|| self.clone(), |value| Self::new(change(value), self.is_per_sample()))
+    }
+
+    /// The value with a leading axis of `size`. One that is shared is repeated along it, with no copy.
+    pub(crate) fn leading(&self, op: &'static str, size: usize) -> Result<Value> {
+        match self {
+            Self::Shared(value) => value.broadcast_to(op, &dims::checked(op, &[&[size], &value.dims()[..]].concat())?),
+            _ => Ok(self.clone().into()),
+        }
+    }
+}
+
+impl From<BatchOperand> for Value {
+    fn from(operand: BatchOperand) -> Self {
+        match operand {
+            BatchOperand::PerSample(value) | BatchOperand::Shared(value) => value,
+            BatchOperand::Number(_) => unreachable!("this operand is a value"),
+        }
+    }
 }
 
 /// Operands are numbered as in the op's [`Call`]. At least one is per sample, unless the op is random.
@@ -31,16 +70,17 @@ impl<'a> Batch<'a> {
         Self { name, size, results, operands, write: Cell::new(None) }
     }
 
+    pub(crate) fn operands(&self) -> &[BatchOperand] {
+        &self.operands
+    }
+
     pub(crate) fn is_per_sample(&self, i: usize) -> bool {
-        matches!(self.operands[i], BatchOperand::PerSample(_))
+        self.operands[i].is_per_sample()
     }
 
     /// Operand `i`, unless it is absent. It has the leading axis only if it [is per sample](Self::is_per_sample).
     pub(crate) fn optional(&self, i: usize) -> Option<&Value> {
-        match &self.operands[i] {
-            BatchOperand::PerSample(value) | BatchOperand::Shared(value) => Some(value),
-            BatchOperand::Number(_) => None,
-        }
+        self.operands[i].value()
     }
 
     /// As [`optional`](Self::optional), for an operand that is a value.
@@ -65,7 +105,7 @@ impl<'a> Batch<'a> {
 
     /// Operand `i` with the leading axis. One that is shared is repeated along it, with no copy.
     pub(crate) fn leading(&self, i: usize) -> Result<Value> {
-        self.operand(i).broadcast_to(self.name, &self.dims(&self.sample_dims(i))?)
+        self.operands[i].leading(self.name, self.size)
     }
 
     /// [`leading`](Self::leading), with that axis and the first of a sample as one.

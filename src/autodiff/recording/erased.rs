@@ -24,27 +24,53 @@ pub(crate) trait AnyOp: Debug + Send + Sync {
     /// The kernel, or else the definition.
     fn launch(&self, call: &mut Call, results: &[Spec]) -> Result<PerResult<Array>>;
 
+    /// For an op that a plan made, the devices whose generators it draws from.
+    fn draws_on(&self) -> &[Backend] {
+        &[]
+    }
+
     /// The other methods. An op that a plan made is only launched, and has none.
     fn rules(&self) -> Option<&dyn Rules> {
         None
     }
 }
 
+/// The defaults are those of [`Op`].
 pub(crate) trait Rules {
     /// The op itself.
     fn as_any(&self) -> &dyn Any;
     fn is_random(&self) -> bool;
-    fn vjp_needs_values(&self) -> bool;
     fn vjp_calls_user_code(&self) -> bool;
     fn is_composite(&self, call: &Call) -> bool;
     fn definition(&self, call: &Call) -> Result<Option<PerResult<Value>>>;
     fn saves(&self, call: &Call) -> Saves;
-    fn takes_wide_gradient(&self, call: &Call) -> bool;
     fn vjp(&self, pass: &mut Backward, gradients: PerResult<Value>) -> Result<()>;
     fn batch(&self, batch: &Batch) -> Result<Option<PerResult<Value>>>;
-    fn form(&self, call: &Call) -> Form;
-    fn view(&self, operand: &Layout) -> Option<Layout>;
-    fn destination(&self) -> Option<&Backend>;
+
+    /// Whether it joins the innermost open trace even if none of its operands is a placeholder of that.
+    fn joins_open_trace(&self) -> bool {
+        self.is_random()
+    }
+
+    fn vjp_needs_values(&self) -> bool {
+        false
+    }
+
+    fn takes_wide_gradient(&self, _call: &Call) -> bool {
+        false
+    }
+
+    fn form(&self, _call: &Call) -> Form {
+        Form::Opaque
+    }
+
+    fn view(&self, _operand: &Layout) -> Option<Layout> {
+        None
+    }
+
+    fn destination(&self) -> Option<&Backend> {
+        None
+    }
 }
 
 pub(crate) fn erase<const N: usize>(op: impl Op<N>) -> SharedOp {

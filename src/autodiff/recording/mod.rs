@@ -2,5 +2,6 @@
 pub(super) mod batch;
 pub(super) mod deferred;
 pub(super) mod erased;
+pub(super) mod replay;
 pub(super) mod trace;
 pub(super) mod vectorize;

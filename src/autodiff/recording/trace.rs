@@ -2,7 +2,7 @@
 //!
 //! A placeholder knows its trace, so any thread may work on it. Autodiff runs above this as it always does, and so the
 //! ops of a backward pass are recorded like any others. An op whose operands all have values runs at once.
-use crate::autodiff::{Arg, Call, Form, Link, PerResult, SharedOp, Spec, Value, next_id};
+use crate::autodiff::{Arg, Call, Dependence, Form, Link, PerResult, SharedOp, Spec, Value, next_id};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
@@ -19,11 +19,27 @@ pub(crate) enum Purpose {
     Vmap,
 }
 
+/// What a trace records. An op belongs to the innermost trace among its operands', so in the body of a loop, one on
+/// captured values alone is recorded outside of the loop, and runs once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Function,
+    Loop,
+    /// A side of a `cond`. It also takes the ops on captured values, which must not run if the other side does.
+    Branch,
+    /// The backward pass of a compiled function, which is a plan of its own. It takes those ops too.
+    #[expect(dead_code)]
+    Backward,
+}
+
 /// The part of a [`Recording`] that its placeholders share.
 pub(crate) struct Trace {
     /// When it began, on the clock of [`next_id`]. A trace inside another is the later one.
     start: u64,
     pub(crate) purpose: Purpose,
+    role: Role,
+    /// The trace that it was [begun within](Recording::begin_within).
+    parent: Option<Arc<Self>>,
     /// The [count](Backend::count) of devices when it began.
     devices_before: u64,
     /// `None` once it has ended.
@@ -34,7 +50,10 @@ pub(crate) struct Trace {
 #[derive(Default)]
 pub(crate) struct Recorded {
     pub(crate) variables: Vec<Variable>,
+    /// How many of the variables are inputs.
+    pub(crate) inputs: usize,
     pub(crate) steps: Vec<Step>,
+    pub(crate) outputs: Vec<Operand>,
     /// Set if replaying the steps would differ from running the function on values. It says why.
     pub(crate) unrepeatable: Option<Error>,
 }
@@ -57,7 +76,7 @@ pub(crate) struct Step {
     /// Whether it changes a part of its first operand, in place if nothing else holds that.
     pub(crate) is_write: bool,
     /// Whether it may refuse some values, with an error that the function could have looked at.
-    may_fail: bool,
+    is_checked: bool,
 }
 
 pub(crate) enum Operand {
@@ -93,31 +112,39 @@ impl Drop for InBackwardPass {
 }
 
 impl Recorded {
-    /// Keeps each step that may fail, even if nothing reads its results. The function may have branched on its `Result`,
-    /// which is always `Ok` for placeholders, so the recording holds only if the step succeeds on the values too.
-    fn keep_checks(&mut self, outputs: &[Operand]) {
-        fn note(is_read: &mut [bool], operands: &[Operand]) {
-            for operand in operands {
-                if let Operand::Variable(index, _) = operand {
-                    is_read[*index] = true;
-                }
-            }
+    /// `operand` is a value.
+    pub(crate) fn spec_of(&self, operand: &Operand) -> Spec {
+        match operand {
+            Operand::Constant(value) => value.spec(),
+            _ => self.variables[operand.variable().expect("it is a value")].spec(),
         }
-        let mut is_read = vec![false; self.variables.len()];
-        note(&mut is_read, outputs);
-        for step in self.steps.iter_mut().rev() {
-            let is_used = is_read[step.results.clone()].contains(&true);
-            if !is_used && step.may_fail {
-                step.form = Form::Check;
-            }
-            if is_used || matches!(step.form, Form::Check) {
-                note(&mut is_read, &step.operands);
-            }
+    }
+
+    /// `operand` is a value.
+    pub(crate) fn backend_of<'a>(&'a self, operand: &'a Operand) -> &'a Backend {
+        match operand {
+            Operand::Constant(value) => value.backend(),
+            _ => &self.variables[operand.variable().expect("it is a value")].backend,
         }
     }
 }
 
+impl Operand {
+    pub(crate) fn variable(&self) -> Option<usize> {
+        if let Self::Variable(index, _) = self { Some(*index) } else { None }
+    }
+}
+
 impl Variable {
+    pub(crate) fn like(value: &Value) -> Self {
+        Self { layout: Layout { offset: 0, ..*value.layout() }, kind: value.kind(), backend: value.backend().clone() }
+    }
+
+    /// One position along the first axis of `value`.
+    pub(crate) fn slice_of(value: &Value) -> Self {
+        Self { layout: value.layout().without_first_axis(), ..Self::like(value) }
+    }
+
     pub(crate) fn spec(&self) -> Spec {
         Spec { dims: self.layout.dims, kind: self.kind }
     }
@@ -126,6 +153,17 @@ impl Variable {
 impl Step {
     pub(crate) fn is_random(&self) -> bool {
         self.op.rules().is_some_and(|rules| rules.is_random())
+    }
+
+    /// Whether it could refuse some values.
+    pub(crate) fn can_fail(&self) -> bool {
+        matches!(self.form, Form::Opaque | Form::Pure(_) | Form::Solve(_) | Form::Check)
+    }
+
+    /// Whether it must run even if nothing reads its results. The function may have branched on the `Result` of a step
+    /// that may fail, which is always `Ok` for placeholders, so the recording holds only if the step succeeds.
+    pub(crate) fn has_effect(&self) -> bool {
+        self.is_checked || matches!(self.form, Form::Check) || self.is_random()
     }
 }
 
@@ -141,13 +179,27 @@ impl Trace {
     }
 
     /// The trace that `call` belongs to, if any. To that one, the placeholders of the others are constants.
-    pub(crate) fn innermost(call: &Call, is_random: bool) -> Result<Option<Arc<Self>>> {
-        let mut innermost = if is_random { Self::current() } else { None };
+    pub(crate) fn innermost(call: &Call, joins_open_trace: bool) -> Result<Option<Arc<Self>>> {
+        let mut innermost = if joins_open_trace { Self::current() } else { None };
         for operand in call.operands().filter(|operand| operand.array.is_placeholder()) {
             let trace = Self::of(&operand.array).ok_or(Error::NeedsValues { op: call.name })?;
             innermost = innermost.filter(|other| other.start > trace.start).or(Some(trace));
         }
-        Ok(innermost)
+        let takes_it = |trace: &&Arc<Self>| {
+            matches!(trace.role, Role::Branch | Role::Backward)
+                && innermost.as_ref().is_some_and(|own| own.start < trace.start)
+        };
+        Ok(OPEN.try_with(|open| open.borrow().iter().rfind(takes_it).cloned()).ok().flatten().or(innermost))
+    }
+
+    /// Whether it records the body of a loop or a branch, which may run any number of times.
+    pub(crate) fn is_body(&self) -> bool {
+        matches!(self.role, Role::Loop | Role::Branch)
+    }
+
+    /// Whether a checkpoint in it runs its closure again. Otherwise the history that counts is that of a replay.
+    pub(crate) fn replays_checkpoints(&self) -> bool {
+        self.purpose == Purpose::Compile && !self.is_body()
     }
 
     /// Whether the function made this device, with a seed that is the same on each call.
@@ -158,9 +210,10 @@ impl Trace {
     /// Whether replaying a random step on this device draws what the function would. It does not if the function made
     /// the device: a plan would reuse one device for all calls, and a batch would ignore a fixed seed for each sample.
     fn can_draw_on(&self, backend: &Backend) -> bool {
-        match self.purpose {
-            Purpose::Compile => !backend.has_generator_newer_than(self.devices_before),
-            Purpose::Vmap => !self.has_seeded(backend),
+        match (&self.parent, self.purpose) {
+            (Some(parent), _) => parent.can_draw_on(backend),
+            (None, Purpose::Compile) => !backend.has_generator_newer_than(self.devices_before),
+            (None, Purpose::Vmap) => !self.has_seeded(backend),
         }
     }
 
@@ -202,11 +255,10 @@ impl Trace {
         };
         let backend = op.rules().and_then(|rules| rules.destination()).unwrap_or(call.backend());
 
-        let is_write = matches!((&form, &call.args[0]), (Form::Opaque, Arg::Spare(_)));
+        let is_write = matches!((&form, &call.args[0]), (Form::Opaque | Form::Write { .. }, Arg::Spare(_)));
         // A gradient rule sees only values that its op has accepted, and records an explicit check if it refuses more.
-        let may_fail = matches!(form, Form::Opaque | Form::Pure(_) | Form::Solve(_))
-            && operands.iter().any(|operand| matches!(operand, Operand::Variable(..)))
-            && !IN_BACKWARD_PASS.get();
+        let is_checked =
+            operands.iter().any(|operand| matches!(operand, Operand::Variable(..))) && !IN_BACKWARD_PASS.get();
 
         let mut recorded = self.lock();
         let recorded = recorded.as_mut().ok_or(Error::NeedsValues { op: call.name })?;
@@ -223,13 +275,16 @@ impl Trace {
         let arrays: PerResult<_> = results.iter().map(result).collect();
         let (results, is_recomputed) = (first..first + arrays.len(), journal::is_replaying());
         let (name, op) = (call.name, op.clone());
-        recorded.steps.push(Step { name, op, form, operands, results, is_recomputed, is_write, may_fail });
+        let step = Step { name, op, form, operands, results, is_recomputed, is_write, is_checked };
+        recorded.steps.push(Step { is_checked: is_checked && step.can_fail(), ..step });
         Ok(arrays)
     }
 }
 
 /// A trace, for as long as it is open.
 pub(crate) struct Recording {
+    /// The function that the user gave the closure to.
+    op: &'static str,
     trace: Arc<Trace>,
     draws_before: u64,
     seedings_before: u64,
@@ -239,16 +294,28 @@ pub(crate) struct Recording {
 }
 
 impl Recording {
-    pub(crate) fn begin(purpose: Purpose) -> Self {
-        let recorded = Mutex::new(Some(Recorded::default()));
-        let trace = Arc::new(Trace { start: next_id(), purpose, devices_before: Backend::count(), recorded });
+    pub(crate) fn begin(op: &'static str, purpose: Purpose) -> Self {
+        Self::open(op, purpose, Role::Function, None)
+    }
+
+    /// Begins to record a part of the function that `parent` records.
+    pub(crate) fn begin_within(op: &'static str, parent: &Arc<Trace>, role: Role) -> Self {
+        Self::open(op, parent.purpose, role, Some(parent.clone()))
+    }
+
+    fn open(op: &'static str, purpose: Purpose, role: Role, parent: Option<Arc<Trace>>) -> Self {
+        let (recorded, is_in_pass) =
+            (Mutex::new(Some(Recorded::default())), parent.is_some() && IN_BACKWARD_PASS.get());
+        let trace =
+            Arc::new(Trace { start: next_id(), purpose, role, parent, devices_before: Backend::count(), recorded });
         OPEN.with_borrow_mut(|open| open.push(trace.clone()));
         Self {
+            op,
             trace,
             draws_before: journal::own_draws(),
             seedings_before: journal::own_seedings(),
             refusal_before: Array::replace_refusal(None),
-            _outer_pass: InBackwardPass::set(false),
+            _outer_pass: InBackwardPass::set(is_in_pass),
             stays_on_its_thread: PhantomData,
         }
     }
@@ -268,14 +335,17 @@ impl Recording {
         journal::own_seedings() != self.seedings_before
     }
 
-    /// A placeholder for the next input. All inputs come before the first op.
-    pub(crate) fn input(&self, backend: &Backend, layout: Layout, kind: Kind) -> Array {
-        let variable = Variable { layout: Layout { offset: 0, ..layout }, kind, backend: backend.clone() };
-        self.trace.new_variable(self.trace.lock().as_mut().expect("it is open"), variable)
+    /// A placeholder for the next input, which stands for a value with this dependence. All inputs come before the
+    /// first op.
+    pub(crate) fn input(&self, variable: Variable, dependence: Dependence) -> Value {
+        let (link, mut recorded) = (Link::of_input(self.op, dependence, variable.spec()), self.trace.lock());
+        let recorded = recorded.as_mut().expect("it is open");
+        recorded.inputs += 1;
+        Value::linked(self.trace.new_variable(recorded, variable), link)
     }
 
-    /// What was recorded, and what each of `outputs` is in it.
-    pub(crate) fn end(self, op: &'static str, outputs: &[Value]) -> Result<(Recorded, Vec<Operand>)> {
+    pub(crate) fn end(self, outputs: &[Value]) -> Result<Recorded> {
+        let op = self.op;
         if journal::own_draws() != self.draws_before {
             let reason = "its closure used a random generator in a way that cannot be repeated: by `sample`, `seed` or \
                           making a layer; do that outside, and pass the result in";
@@ -287,8 +357,12 @@ impl Recording {
             // The function went on after this error, on a path that it would not take with values.
             recorded.unrepeatable = Some(Error::NeedsValues { op });
         }
-        recorded.keep_checks(&outputs);
-        Ok((recorded, outputs))
+        if let Some(parent) = &self.trace.parent
+            && let Some(outer) = parent.lock().as_mut()
+        {
+            outer.unrepeatable = outer.unrepeatable.take().or(recorded.unrepeatable.take());
+        }
+        Ok(Recorded { outputs, ..recorded })
     }
 }
 

@@ -200,6 +200,11 @@ impl ParamData {
     /// Fails if `new` is a placeholder, unless this data is an override of the same recording, and so cannot outlive
     /// it.
     pub(super) fn require_storable(&self, op: &'static str, new: &Array) -> Result<()> {
+        if Trace::current().is_some_and(|trace| trace.is_body()) {
+            let reason = "a module cannot change inside a `scan`, `while_loop` or `cond` that `compile` or `vmap` records; \
+                          carry the values in the loop's state, or for a `BatchNorm` call `eval()` first";
+            return Err(Error::argument(op, reason));
+        }
         let own = self.ready().and_then(Trace::of);
         if !new.is_placeholder() || Trace::of(new).zip(own).is_some_and(|(new, own)| Arc::ptr_eq(&new, &own)) {
             return Ok(());

@@ -1,5 +1,5 @@
 //! Writing to a part of a tensor. It is in place if nothing else holds the tensor's memory, in the backward pass too.
-use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Op, Spec, Value, apply_in};
+use crate::autodiff::{Arg, Backward, Batch, Because, Call, Elementwise, Form, Op, Spec, Value, apply_in};
 use crate::device::{Array, Device};
 use crate::dtype::{Common, Dtype, Num};
 use crate::error::{Error, Result};
@@ -69,6 +69,10 @@ impl Op for WriteSlice {
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
         let write = Self { region: in_each_sample(batch, &self.region), ..*self };
         batch.run_in_place(write, |i| if i == 0 { batch.leading(i) } else { batch.aligned(i, self.region.len()) })
+    }
+
+    fn form(&self, call: &Call) -> Form {
+        Form::Write { at: sliced_layout(&self.region, Layout::dense(call.operand(0).dims())), adds: self.adds }
     }
 }
 

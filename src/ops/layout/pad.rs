@@ -65,8 +65,10 @@ impl Op for Pad {
         batch.run_leading(Self { pads: [&[[0, 0]], &self.pads[..]].concat(), fill: self.fill })
     }
 
-    fn form(&self, _: &Call) -> Form {
-        Form::Pure(self.equality())
+    fn form(&self, call: &Call) -> Form {
+        let [padded] = self.sizes(call).expect("it has run before");
+        let at = sliced_layout(&self.region(call.operand(0).dims()), Layout::dense(&padded.dims));
+        Form::Pad { equality: self.equality(), at, fill: self.fill }
     }
 }
 

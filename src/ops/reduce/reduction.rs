@@ -48,8 +48,8 @@ impl Value {
 
 /// Fails with [`Error::NeedsValues`] if its operand is out of range. A compiled function then falls back to eager ops.
 #[derive(Debug)]
-struct AssumeWithin {
-    range: RangeInclusive<f64>,
+pub(crate) struct AssumeWithin {
+    pub(crate) range: RangeInclusive<f64>,
 }
 
 impl Op for AssumeWithin {

@@ -91,6 +91,11 @@ impl Layout {
         self
     }
 
+    /// Any one position along the first axis, with an offset that counts from that position's own.
+    pub(crate) fn without_first_axis(&self) -> Self {
+        Self { dims: self.dims[1..].into(), strides: self.strides[1..].into(), offset: 0 }
+    }
+
     pub(crate) fn flipped(mut self, axes: AxisSet) -> Self {
         for axis in axes.iter() {
             self.offset =

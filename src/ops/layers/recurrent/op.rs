@@ -5,6 +5,7 @@ use crate::dtype::Kind;
 use crate::error::Result;
 use crate::kernel::{Cond, expr};
 use crate::ops::affine;
+use crate::ops::control::Loop;
 use crate::ops::vjp::{give_summed, results_through_definition};
 use crate::shape::dims::{self, Dims};
 
@@ -40,15 +41,10 @@ impl Unroll {
         affine(call.name, x, &call.operand(WEIGHT_IH).t(), call.optional(BIAS_IH), x.kind())
     }
 
-    /// Computes the next `h` and `c` from the two terms of the gates' pre-activations: the input's and the hidden
-    /// state's.
-    fn step(
-        &self,
-        op: &'static str,
-        from_input: &Value,
-        from_hidden: &Value,
-        [h, c]: [&Value; 2],
-    ) -> Result<[Value; 2]> {
+    /// Computes the next `h`, and for an LSTM the next `c`. Each gate is the sum of a term from the input and one from
+    /// the hidden state.
+    fn step(&self, op: &'static str, from_input: &Value, from_hidden: &Value, state: &[Value]) -> Result<Vec<Value>> {
+        let h = &state[0];
         let (hidden, kind) = (h.dims()[1], h.kind());
         let gate = |all: &Value, index: usize| all.narrowed(op, 1, index * hidden, hidden);
         match self.cell {
@@ -56,8 +52,11 @@ impl Unroll {
                 let sums = Elementwise::new(op, expr!(|a, b| a + b), kind).of([from_input, from_hidden])?;
                 let [input, forget, new, output] = [0, 1, 2, 3].map(|index| gate(&sums, index));
                 let next_c = expr!(|c, input, forget, new| forget.sigmoid() * c + input.sigmoid() * new.tanh());
-                let c = Elementwise::new(op, next_c, kind).of([c, &input, &forget, &new])?;
-                Ok([Elementwise::new(op, expr!(|c, output| output.sigmoid() * c.tanh()), kind).of([&c, &output])?, c])
+                let c = Elementwise::new(op, next_c, kind).of([&state[1], &input, &forget, &new])?;
+                Ok(vec![
+                    Elementwise::new(op, expr!(|c, output| output.sigmoid() * c.tanh()), kind).of([&c, &output])?,
+                    c,
+                ])
             }
             Cell::Gru => {
                 let next_h = expr!(|h, reset_x, reset_h, update_x, update_h, new_x, new_h| {
@@ -66,7 +65,7 @@ impl Unroll {
                 });
                 let [[rx, rh], [ux, uh], [nx, nh]] =
                     [0, 1, 2].map(|index| [gate(from_input, index), gate(from_hidden, index)]);
-                Ok([Elementwise::new(op, next_h, kind).of([h, &rx, &rh, &ux, &uh, &nx, &nh])?, c.clone()])
+                Ok(vec![Elementwise::new(op, next_h, kind).of([h, &rx, &rh, &ux, &uh, &nx, &nh])?])
             }
         }
     }
@@ -112,24 +111,24 @@ impl Op<5> for Unroll {
         let (op, from_inputs, weight) = (call.name, Self::project_inputs(call)?, call.operand(WEIGHT_HH).t());
         let zero = from_inputs.full_of(op, &Dims::default(), 0)?;
         let [_, no_c, hidden, cells, gates] = self.sizes(call)?.map(|spec| zero.stretched(op, &spec.dims));
-        let mut state = [call.operand(FIRST_H).clone(), call.optional(FIRST_C).cloned().unwrap_or(no_c)];
-        let mut outputs = Vec::new();
-        for step in 0..from_inputs.dims()[0] {
-            let from_input = from_inputs.narrowed(op, 0, step, 1).reshape(op, &from_inputs.dims()[1..])?;
+        let first = [Some(call.operand(FIRST_H)), call.optional(FIRST_C)].into_iter().flatten().cloned().collect();
+        let steps = from_inputs.dims()[0];
+        let inputs = Vec::from_iter([from_inputs].into_iter().chain(call.optional(PADDING).cloned()));
+        let mut results = Loop::scan(op, steps).run(first, &inputs, &|state, inputs| {
             let from_hidden = affine(op, &state[0], &weight, call.optional(BIAS_HH), weight.kind())?;
-            let mut next = self.step(op, &from_input, &from_hidden, state.each_ref())?;
-            if let Some(padding) = call.optional(PADDING) {
-                let padding = padding.narrowed(op, 0, step, 1).t();
-                for (new, old) in next.iter_mut().zip(&state).take(if self.cell == Cell::Lstm { 2 } else { 1 }) {
+            let mut next = self.step(op, &inputs[0], &from_hidden, &state)?;
+            if let Some(padding) = inputs.get(1) {
+                let padding = padding.unsqueeze(op, 1)?;
+                for (new, old) in next.iter_mut().zip(&state) {
                     let kept = expr!(|new, old, padding| Cond(padding).choose(old, new));
                     *new = Elementwise::new(op, kept, old.kind()).of([&*new, old, &padding])?;
                 }
             }
-            state = next;
-            outputs.push(state[0].clone());
-        }
-        let [_, last_c] = state;
-        Ok(Some([Value::stack(op, &outputs.iter().collect::<Vec<_>>(), 0)?, last_c, hidden, cells, gates]))
+            next.push(next[0].clone());
+            Ok(next)
+        })?;
+        let outputs = results.pop().expect("the loop has an output");
+        Ok(Some([outputs, results.into_iter().nth(1).unwrap_or(no_c), hidden, cells, gates]))
     }
 
     fn kernel(&self, call: &mut Call, [_, last_c, ..]: &[Spec; 5]) -> Result<Option<[Array; 5]>> {

@@ -1,0 +1,41 @@
+//! `#[derive(Tensors)]`.
+use crate::mentions_a_parameter;
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Data, DeriveInput, Error, parse_quote};
+
+pub fn expand(input: DeriveInput) -> syn::Result<TokenStream> {
+    let Data::Struct(data) = &input.data else {
+        return Err(Error::new_spanned(&input.ident, "only a struct can derive `Tensors`"));
+    };
+    let (mut generics, mut flattened, mut rebuilt) = (input.generics.clone(), Vec::new(), Vec::new());
+    for (field, member) in data.fields.iter().zip(data.fields.members()) {
+        let ty = &field.ty;
+        if mentions_a_parameter(ty.to_token_stream(), &input.generics) {
+            generics.make_where_clause().predicates.push(parse_quote!(#ty: ::shapewise::transform::Tensors));
+        }
+        // The field's span puts an error at the field.
+        let as_tensors = quote_spanned!(ty.span()=> <#ty as ::shapewise::transform::Tensors>);
+        flattened.push(quote!(#as_tensors::flatten(&self.#member, _flat);));
+        rebuilt.push(quote!(#member: #as_tensors::rebuild(_reader)));
+    }
+    let (ident, (params, args, bounds)) = (&input.ident, generics.split_for_impl());
+    Ok(quote! {
+        #[automatically_derived]
+        impl #params ::shapewise::transform::Tensors for #ident #args #bounds {
+            fn flatten(&self, _flat: &mut ::shapewise::transform::__Flat) {
+                #(#flattened)*
+            }
+
+            fn rebuild(_reader: &mut ::shapewise::transform::__Reader) -> Self {
+                Self { #(#rebuilt),* }
+            }
+        }
+
+        #[automatically_derived]
+        impl #params ::shapewise::transform::Stackable for #ident #args #bounds {
+            type Stacked<__N: ::shapewise::shape::Dim> = ::shapewise::transform::Stack<__N, Self>;
+        }
+    })
+}
