@@ -4,6 +4,7 @@ mod einsum;
 mod plain;
 mod retyped;
 mod size_table;
+mod tensors;
 
 use attributes::{Attributes, Role};
 use proc_macro2::{TokenStream, TokenTree};
@@ -34,6 +35,12 @@ pub fn derive_plain(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     plain::expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
 }
 
+/// Implements `Tensors` for a struct whose fields all do, so that it can go into and out of `compile`, `vmap` and `scan`.
+#[proc_macro_derive(Tensors)]
+pub fn derive_tensors(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    tensors::expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
 /// Implements `ToDevice` for a struct: a field whose type mentions the device is moved, and any other is cloned.
 ///
 /// In a struct with no device parameter, a field that holds weights must be marked `#[module(keep_device)]`.
@@ -57,7 +64,7 @@ pub fn size_table(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     parse_macro_input!(input as size_table::Table).expand()
 }
 
-/// What `shapewise::einsum!` and its kin expand to.
+/// What `shapewise::einsum!` and the other pattern macros expand to.
 #[doc(hidden)]
 #[proc_macro]
 pub fn expand_pattern(input: proc_macro::TokenStream) -> proc_macro::TokenStream {

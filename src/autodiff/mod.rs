@@ -6,9 +6,12 @@
 //!
 //! **Differentiating.** [`propagate`] visits nodes by descending id, which is a reverse topological order. Each rule
 //! gets its result's gradient, and gives each operand its *share*, the contribution of this one use. Rules are written
-//! with ops, so recording the pass gives higher derivatives. `backward()` stops at the *leaves* that `traced()` made.
-//! `grad` and a model's derivatives open a [`GradScope`], and stop at its *variables*. A node's [`Dependence`] lists
-//! the leaves and scopes behind it, so a pass skips the nodes that it does not need.
+//! with ops, so recording the pass gives higher derivatives; [`ResultHistory`] decides whether that is needed.
+//! `backward()` (`tensor/gradients.rs`) stops at the *leaves* that `traced()` made. `grad` (`grad/functional.rs`) and a
+//! model's derivatives open a [`GradScope`], and stop at its *variables*. A node's [`Dependence`] says whether any leaf,
+//! and which scopes, lie behind it, so a pass skips the nodes that it does not need.
+//!
+//! A *traced* value is one with a gradient history. A [`Trace`] is unrelated: it is the list of ops that `compile` takes.
 //!
 //! | File | Job |
 //! |---|---|
@@ -43,10 +46,11 @@ pub(crate) use graph::node::{Edge, Link, Rule, next_id};
 pub use graph::print::Graph;
 pub(crate) use graph::result_history::ResultHistory;
 pub(crate) use op::{Form, Op, Saves, Spec};
-pub(crate) use recording::batch::Batch;
-pub(crate) use recording::erased::{AnyOp, PerResult, SharedOp, erase};
-pub(crate) use recording::trace::{Operand, Purpose, Recorded, Recording, Step, Trace, Variable};
-pub(crate) use recording::vectorize::{PerSample, vectorized};
+pub(crate) use recording::batch::{Batch, BatchOperand};
+pub(crate) use recording::erased::{AnyOp, PerResult, Rules, SharedOp, erase};
+pub(crate) use recording::replay::Effects;
+pub(crate) use recording::trace::{Operand, Purpose, Recorded, Recording, Role, Step, Trace, Variable};
+pub(crate) use recording::vectorize::{PerSample, first_size, vectorized};
 pub(crate) use scope::{Dependence, GradScope};
 pub(crate) use value::Value;
 pub(crate) use variables::{Variables, seed};
