@@ -160,7 +160,7 @@ fn program<E: Float>(seed: u64, mut values: Vec<Dyn<E>>) -> Vec<Dyn<E>> {
             let any = draw.0.random_range(0..values.len());
             values[draw.one_of(&[newest, any, any])].clone()
         });
-        let (full, axis) = (a.broadcast_to(dims.clone()), draw.one_of(&[0isize, 1]));
+        let (full, axis) = (a.broadcast_to(dims), draw.one_of(&[0isize, 1]));
         values.push(match draw.0.random_range(0..if only_formulas { 8 } else { 17 }) {
             0..4 => function(draw.0.random_range(0..3), &a, &b),
             4 => a / (b.square() + 0.5),
@@ -173,7 +173,7 @@ fn program<E: Float>(seed: u64, mut values: Vec<Dyn<E>>) -> Vec<Dyn<E>> {
             11 => full.matmul(&square).tanh(),
             12 => full.matmul(&square.t()).relu() * 0.25 + b,
             13 => full.matmul(&square.narrow(At::<1>, cols / 2, 1)).sin(),
-            14 => full.t().matmul(&b.broadcast_to(dims.clone())).narrow(At::<0>, 0, 1) / rows as f64,
+            14 => full.t().matmul(&b.broadcast_to(dims)).narrow(At::<0>, 0, 1) / rows as f64,
             15 if cols > 1 => {
                 Tensor::concat_all_over(1isize, &[full.narrow(At::<1>, 1, cols - 1), full.narrow(At::<1>, 0, 1).cos()])
             }
