@@ -18,7 +18,10 @@ pub(super) unsafe fn softmax(cpu: &Kernels, x: &Array, len: usize, log: bool, ou
     team::split(cpu.threads(), x.len() / len, 6 * (len + LANES), &|rows| {
         with_real!(x.kind(), C => dispatch!(cpu.level, simd => for row in rows {
             // SAFETY: both arrays have this row, and no other task writes it.
-            unsafe { softmax_row(simd, &x.elements::<C>()[row * len..][..len], log, out.address().cast::<C>().add(row * len)) }
+            unsafe {
+                let (x, out) = (&x.elements::<C>()[row * len..][..len], out.address().cast::<C>().add(row * len));
+                softmax_row(simd, x, log, out);
+            }
         }))
     });
     Ok(())
@@ -118,7 +121,10 @@ pub(super) unsafe fn arg_extreme(cpu: &Kernels, x: &Array, len: usize, extreme: 
     team::split(cpu.threads(), out.len(), 2 * (len + LANES), &|rows| {
         with_compute!(x.kind(), C => dispatch!(cpu.level, up to widest_for::<C>(), _simd => for row in rows {
             // SAFETY: `x` has this row and `out` an `i64` for it, which no other task writes.
-            unsafe { out.address().cast::<i64>().add(row).write(first_extreme(&x.elements::<C>()[row * len..][..len], extreme) as i64) }
+            unsafe {
+                let position = first_extreme(&x.elements::<C>()[row * len..][..len], extreme);
+                out.address().cast::<i64>().add(row).write(position as i64);
+            }
         }))
     });
     Ok(())

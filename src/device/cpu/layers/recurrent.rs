@@ -331,7 +331,9 @@ impl RecurrentKernels for Kernels {
             let layer = &Layer::new(self, cell, weight, unrolled, Tile::transposed)?;
             (0..layer.steps).try_for_each(|step| {
                 layer.each_task(&|task| {
-                    with_real!(weight.kind(), C => dispatch_floats!(C, self.level, simd => advance::<_, C>(simd, layer, task, step, bias, unrolled)))
+                    with_real!(weight.kind(), C => dispatch_floats!(C, self.level, simd => {
+                        advance::<_, C>(simd, layer, task, step, bias, unrolled)
+                    }))
                 })
             })
         }
@@ -351,7 +353,9 @@ impl RecurrentKernels for Kernels {
             let layer = &Layer::new(self, cell, weight, saved, |square| square)?;
             (0..=layer.steps).rev().try_for_each(|next| {
                 layer.each_task(&|task| {
-                    with_real!(weight.kind(), C => dispatch_floats!(C, self.level, simd => go_back::<_, C>(simd, layer, task, next, all)))
+                    with_real!(weight.kind(), C => dispatch_floats!(C, self.level, simd => {
+                        go_back::<_, C>(simd, layer, task, next, all)
+                    }))
                 })
             })
         }
