@@ -90,22 +90,15 @@ impl<C: Arith> Product<'_, C> {
         // SAFETY: the runs lie within the row's entries, and the strip within the row of `out`.
         unsafe {
             let out = self.out.add(row * self.n + col).cast::<[C; W]>();
-            let (mut first, mut lost) = (start, None);
-            loop {
-                let sums = self.run::<W>(first..end.min(first + RUN), col);
-                if first == start {
-                    out.write(sums);
-                } else {
-                    add_run(&mut *out, lost.get_or_insert([C::ZERO; W]), &{ sums });
-                }
-                first += RUN;
-                if first >= end {
-                    break;
-                }
+            if !const { C::KIND.is_float() } || end - start <= RUN {
+                return out.write(self.run(start..end, col));
             }
-            if let Some(lost) = &lost {
-                restore(&mut *out, lost);
+            let (mut sums, mut lost) = ([C::ZERO; W], [C::ZERO; W]);
+            for first in (start..end).step_by(RUN) {
+                add_run(&mut sums, &mut lost, &self.run::<W>(first..end.min(first + RUN), col));
             }
+            restore(&mut sums, &lost);
+            out.write(sums);
         }
     }
 
