@@ -87,7 +87,12 @@ macro_rules! dispatch {
             }
         };
         #[cfg(not(target_arch = "x86_64"))]
-        let result = fearless_simd::dispatch!(level, $simd => $body);
+        let result = {
+            use $crate::device::SimdLevel::*;
+            // Other targets have one level, so the limit has no effect.
+            _ = [Baseline, $widest];
+            fearless_simd::dispatch!(level, $simd => $body)
+        };
         result
     }};
     ($level:expr, $simd:pat => $body:expr) => {
