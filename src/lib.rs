@@ -58,8 +58,8 @@ pub mod prelude {
     pub use crate::shape::{DynWindow, Window, Window1, Window2, Window3};
     pub use crate::shape::{Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6};
     pub use crate::tape::{Merge, NoTape, Tape, Traced};
-    pub use crate::tensor::{Create, Gradients, Tensor, TensorGradients};
-    pub use crate::transform::{Tensors, compile, compile_module, cond, scan, vmap, while_loop};
+    pub use crate::tensor::{Create, Gradients, Tensor, TensorGradients, Tensors};
+    pub use crate::transform::{compile, compile_module, cond, scan, vmap, while_loop};
     pub use crate::{Cpu, Device, Error, dims, einsum, rearrange};
 }
 

@@ -41,6 +41,8 @@ fn memory_is_what_the_job_needs() {
     a_lookup_in_each_step_costs_its_rows(&dev);
     a_small_plan_allocates_nothing(&dev);
     a_compiled_step_peaks_no_higher(&dev);
+    a_loop_allocates_only_its_results(&dev);
+    dropped_plans_leave_nothing(&dev);
     a_shared_weight_has_one_gradient_under_vmap(&dev);
 }
 
@@ -177,6 +179,41 @@ fn filled(dev: &Cpu, dims: &[usize]) -> Tensor<DynShape, f32, Cpu, Traced> {
 }
 
 #[track_caller]
+fn a_loop_allocates_only_its_results(dev: &Cpu) {
+    let (rate, state_bytes) = (dev.tensor([0.9f32, 1.1, 1.2, 1.3]), 16);
+    let allocations = |steps: usize| {
+        let slope = compile(move |rate: Tensor<Rank1<4>>| {
+            let step = |rate: &Tensor<Rank1<4>, f32, Cpu, Traced>, x: Tensor<Rank1<4>, f32, Cpu, Traced>| {
+                (x.select::<0>(1) * rate + x).sin()
+            };
+            grad(&rate, |rate| scan(&rate, steps, |x, ()| (step(&rate, x), ())).0.sum())
+        });
+        // The first call records, and the gradient keeps the state of each step.
+        assert_peak_below((1 << 20) + 2 * steps * state_bytes, || drop(slope.call(&rate)));
+        counting::allocations_on_this_thread(|| drop(slope.call(&rate)))
+    };
+    assert!([2000, 40_000].map(allocations).iter().all(|&count| count < 20));
+}
+
+fn dropped_plans_leave_nothing(dev: &Cpu) {
+    let x = dev.tensor([1.0f32, 2.0]).traced();
+    let make_and_drop = |plans: usize| {
+        for steps in 1..=plans {
+            let function = compile(move |x: Tensor<Rank1<2>, f32, Cpu, Traced>| match steps % 50 {
+                0 => scan(&x, 2, |y, ()| (cond(&y.sum().less(steps as f64), || &y * &x, || y.clone()), ())).0,
+                _ => (x.detach() * steps as f64).with_tape(),
+            });
+            let y = function.call(&x);
+            if steps % 50 == 0 {
+                assert_eq!(y.sum().backward().get(&x).array(), [3.0, 12.0]);
+            }
+        }
+        LIVE.load(Relaxed)
+    };
+    let (before, after) = (make_and_drop(100), make_and_drop(10_000));
+    assert!(after <= before + 4096, "{before} bytes grew to {after}");
+}
+
 fn assert_peak_below(bytes: usize, run: impl FnOnce()) {
     let peak = peak_growth(run);
     assert!(peak < bytes, "{peak} bytes, where {bytes} should do");

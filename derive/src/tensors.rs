@@ -13,22 +13,22 @@ pub fn expand(input: DeriveInput) -> syn::Result<TokenStream> {
     for (field, member) in data.fields.iter().zip(data.fields.members()) {
         let ty = &field.ty;
         if mentions_a_parameter(ty.to_token_stream(), &input.generics) {
-            generics.make_where_clause().predicates.push(parse_quote!(#ty: ::shapewise::transform::Tensors));
+            generics.make_where_clause().predicates.push(parse_quote!(#ty: ::shapewise::tensor::Tensors));
         }
         // The field's span puts an error at the field.
-        let as_tensors = quote_spanned!(ty.span()=> <#ty as ::shapewise::transform::Tensors>);
+        let as_tensors = quote_spanned!(ty.span()=> <#ty as ::shapewise::tensor::Tensors>);
         flattened.push(quote!(#as_tensors::flatten(&self.#member, _flat);));
         rebuilt.push(quote!(#member: #as_tensors::rebuild(_reader)));
     }
     let (ident, (params, args, bounds)) = (&input.ident, generics.split_for_impl());
     Ok(quote! {
         #[automatically_derived]
-        impl #params ::shapewise::transform::Tensors for #ident #args #bounds {
-            fn flatten(&self, _flat: &mut ::shapewise::transform::__Flat) {
+        impl #params ::shapewise::tensor::Tensors for #ident #args #bounds {
+            fn flatten(&self, _flat: &mut ::shapewise::tensor::Flat) {
                 #(#flattened)*
             }
 
-            fn rebuild(_reader: &mut ::shapewise::transform::__Reader) -> Self {
+            fn rebuild(_reader: &mut ::shapewise::tensor::Reader) -> Self {
                 Self { #(#rebuilt),* }
             }
         }

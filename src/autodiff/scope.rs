@@ -144,7 +144,7 @@ impl Dependence {
 
     /// The same scopes, with `id` as the only leaf.
     #[inline]
-    pub(super) fn with_only_leaf(self, id: u64) -> Self {
+    pub(crate) fn with_only_leaf(self, id: u64) -> Self {
         Self { oldest_leaf: NonZeroU64::new(id), ..self }
     }
 

@@ -77,6 +77,11 @@ impl Value {
         Trace::of(&self.array)
     }
 
+    /// Its number in that recording.
+    pub(crate) fn variable(&self) -> Option<usize> {
+        self.array.place_in_recording().map(|(_, index)| index)
+    }
+
     pub(crate) fn spec(&self) -> Spec {
         Spec::of(&self.array)
     }
@@ -168,11 +173,6 @@ impl Value {
     /// Whether its own node has a rule of type `R`.
     pub(crate) fn is_made_by<R: Rule>(&self) -> bool {
         self.link().node().is_some_and(|node| node.rule_as::<R>().is_some())
-    }
-
-    /// Whether its whole history is a [`DelayedError`].
-    pub(crate) fn is_delayed_error(&self) -> bool {
-        self.is_made_by::<DelayedError>()
     }
 
     /// A constant of these sizes, on this value's device and of its element type.

@@ -20,7 +20,7 @@ use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::shape::{MaybeScalar, Shape, dims};
 use crate::tape::{Merge, Merged, NoTape, Tape, Traced};
-use crate::tensor::{Tensor, Typed, example, twins};
+use crate::tensor::{Flat, Reader, Tensor, Tensors, Typed, example, twins};
 use std::fmt;
 
 /// Complex numbers, as a tensor of real parts and one of imaginary parts. Gradients are the ordinary ones of those two,
@@ -40,6 +40,16 @@ pub struct ComplexTensor<S, E = f32, D = Cpu, T = NoTape> {
 
 /// The real parts and the imaginary parts, with equal sizes.
 type Parts = [Value; 2];
+
+impl<S, E, D, T> Tensors for ComplexTensor<S, E, D, T> {
+    fn flatten(&self, flat: &mut Flat) {
+        flat.values.extend(self.parts());
+    }
+
+    fn rebuild(reader: &mut Reader) -> Self {
+        Self::typed([reader.value(), reader.value()])
+    }
+}
 
 impl<S, E, D, T> Typed for ComplexTensor<S, E, D, T> {
     type Erased = Parts;

@@ -1,5 +1,6 @@
 //! Derivatives of a closure. The results have the type of the inputs' tape. Whatever that is, they stay differentiable by
 //! all that the inputs and the closure depend on, so these functions nest.
+use super::loss::Loss;
 use super::primals::Primals;
 use crate::autodiff::{ResultHistory, Value, Variables};
 use crate::dtype::Float;
@@ -76,28 +77,51 @@ macro_rules! derivatives {
     };
 }
 
-derivatives! {
-    /// The gradient of a scalar function at `inputs`. An input that it ignores has a gradient of zero.
+/// Runs `f` on variables for `inputs`, and gives its loss, the gradients, and its extra value.
+fn differentiated<I: Primals, L: Loss<I::Device, Traced>>(
+    op: &'static str,
+    inputs: I,
+    f: impl FnOnce(I::On<Traced>) -> L,
+) -> Result<(Output<I, L::Shape, L::Elem>, On<I>, L::Extra)> {
+    let x = Variables::as_leaves(op, &inputs.values());
+    let (y, extra) = f(I::typed(x.values.clone())).split();
+    let results = Results::<I>::of(&x, &y, &[]);
+    let gradients = x.gradient(&y, None, results.traced())?;
+    Ok((results.tensor(y), results.per_input(gradients), extra))
+}
+
+twins! {
+    functions:
+    /// The gradient of a scalar function at `inputs`. An input that it ignores has a gradient of zero. If the function
+    /// returns [`(loss, extra)`](Loss), the result is `(gradient, extra)`.
     #[doc = example!(
         "let x = dev.tensor(2.0);"
         "assert_eq!(grad(&x, |x| x.pow(3)).item(), 12.0);"
         "assert_eq!(grad(&x, |x| grad(&x, |x| x.pow(4))).item(), 48.0);"
     )]
-    fn grad | try_grad[I, R: MaybeScalar, F]() -> On<I> where |x, y, _, results| {
-        results.per_input(x.gradient(&y, None, results.traced())?)
+    fn grad | try_grad[I: Primals, L: Loss<I::Device, Traced, Shape: MaybeScalar, Elem: Float>](
+        inputs: I, f: impl FnOnce(I::On<Traced>) -> L,
+    ) -> L::With<On<I>> {
+        differentiated("grad", inputs, f).map(|(_, gradients, extra)| L::join(gradients, extra))
     }
 
-    /// The value of a scalar function at `inputs`, and its gradient.
+    /// The value of a scalar function at `inputs`, and its gradient. The function may return [`(loss, extra)`](Loss).
     #[doc = example!(
         "let (a, b) = (dev.tensor([1.0, 2.0]), dev.tensor(3.0));"
         "let (y, (da, db)) = value_and_grad((&a, &b), |(a, b)| (a * b).sum());"
         "assert_eq!((y.item(), da.array(), db.item()), (9.0, [3.0, 3.0], 3.0));"
+        ""
+        "let ((y, squares), da) = value_and_grad(&a, |a| (a.square().sum(), a.square().detach()));"
+        "assert_eq!((y.item(), squares.array(), da.array()), (5.0, [1.0, 4.0], [2.0, 4.0]));"
     )]
-    fn value_and_grad | try_value_and_grad[I, R: MaybeScalar, F]() -> (Output<I, R, F>, On<I>) where |x, y, _, results| {
-        let gradients = x.gradient(&y, None, results.traced())?;
-        (results.tensor(y), results.per_input(gradients))
+    fn value_and_grad | try_value_and_grad[I: Primals, L: Loss<I::Device, Traced, Shape: MaybeScalar, Elem: Float>](
+        inputs: I, f: impl FnOnce(I::On<Traced>) -> L,
+    ) -> (L::With<Output<I, L::Shape, L::Elem>>, On<I>) {
+        differentiated("value_and_grad", inputs, f).map(|(y, gradients, extra)| (L::join(y, extra), gradients))
     }
+}
 
+derivatives! {
     /// The value of a function, and `cotangent` times its Jacobian.
     #[doc = example!(
         "let (y, pulled) = vjp(&dev.tensor([1.0, 2.0]), &dev.tensor([1.0, 10.0]), |x| x.square());"

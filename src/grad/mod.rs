@@ -4,4 +4,5 @@ pub(crate) mod conjugate_gradient;
 pub(crate) mod custom;
 pub(crate) mod functional;
 mod jacobian;
+pub(crate) mod loss;
 pub(crate) mod primals;

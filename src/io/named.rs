@@ -1,12 +1,12 @@
 //! The contents of a file of several tensors.
 use super::AnyTensor;
 use super::element::{self, Stored};
-use crate::autodiff::{Because, Value};
+use crate::autodiff::Because;
 use crate::device::{Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::shape::Shape;
-use crate::tensor::{Tensor, example};
+use crate::tensor::{Flat, Reader, Tensor, Tensors, example};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Tensors of any shapes and element types, by name. Complex ones have [methods of their own](Self::complex_names).
@@ -73,26 +73,24 @@ pub(crate) struct Outline {
     other_files: BTreeSet<String>,
 }
 
-impl Outline {
-    /// Gives each value of `all` to `take`.
-    pub(crate) fn of<D>(all: &NamedTensors<D>, take: impl FnMut(Value)) -> Self {
-        all.tensors.values().chain(all.complex.values()).map(|tensor| tensor.value.clone()).for_each(take);
-        Self {
-            real: all.tensors.keys().cloned().collect(),
-            complex: all.complex.keys().cloned().collect(),
-            has_complex_scalar: all.complex.values().any(|pairs| pairs.value.rank() == 1),
-            metadata: all.metadata.clone(),
-            unreadable: all.unreadable.clone(),
-            other_files: all.other_files.clone(),
-        }
+impl<D: Device> Tensors for NamedTensors<D> {
+    fn flatten(&self, flat: &mut Flat) {
+        flat.values.extend(self.tensors.values().chain(self.complex.values()).map(|tensor| tensor.value.clone()));
+        flat.push_outline(Outline {
+            real: self.tensors.keys().cloned().collect(),
+            complex: self.complex.keys().cloned().collect(),
+            has_complex_scalar: self.complex.values().any(|pairs| pairs.value.rank() == 1),
+            metadata: self.metadata.clone(),
+            unreadable: self.unreadable.clone(),
+            other_files: self.other_files.clone(),
+        });
     }
 
-    /// The tensors again, with values from `next` in the same order.
-    pub(crate) fn filled<D: Device>(self, mut next: impl FnMut() -> Value) -> NamedTensors<D> {
-        let Self { real, complex, metadata, unreadable, other_files, .. } = self;
+    fn rebuild(reader: &mut Reader) -> Self {
+        let Outline { real, complex, metadata, unreadable, other_files, .. } = reader.outline();
         let [tensors, complex] =
-            [real, complex].map(|names| names.into_iter().map(|name| (name, AnyTensor::new(next()))).collect());
-        NamedTensors { tensors, complex, metadata, unreadable, other_files }
+            [real, complex].map(|names| names.into_iter().map(|name| (name, AnyTensor::new(reader.value()))).collect());
+        Self { tensors, complex, metadata, unreadable, other_files }
     }
 }
 

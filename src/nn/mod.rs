@@ -43,6 +43,7 @@ pub use layers::conv::{Conv, ConvTranspose};
 pub use layers::dropout::Dropout;
 pub use layers::embedding::Embedding;
 pub use layers::group_norm::GroupNorm;
+pub(crate) use layers::kv_cache::CacheHandle;
 pub use layers::kv_cache::KvCache;
 pub use layers::linear::Linear;
 pub use layers::lora::{Adaptable, Lora};

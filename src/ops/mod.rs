@@ -18,6 +18,7 @@ pub use crate::grad::conjugate_gradient::{ConjugateGradientOptions, conjugate_gr
 pub use crate::grad::custom::custom_gradient;
 pub use crate::grad::functional::{grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
 pub use crate::grad::functional::{try_grad, try_hessian, try_hvp, try_jacobian, try_jvp, try_value_and_grad, try_vjp};
+pub use crate::grad::loss::Loss;
 pub use crate::grad::primals::Primals;
 pub(crate) use elementwise::activation::prelu;
 pub(crate) use elementwise::arithmetic::formulas;

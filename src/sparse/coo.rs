@@ -10,7 +10,7 @@ use crate::shape::{
     Axis, Dim, DynShape, HasAxes, Matrices, MaybeVector, Rank0, ReduceAxes, Reduced, Shape, Stacked, picked,
 };
 use crate::tape::{Carries, NoTape, Tape, Traced};
-use crate::tensor::{Origin, Tensor, Typed, twins};
+use crate::tensor::{Flat, Origin, Reader, Tensor, Tensors, Typed, twins};
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -29,6 +29,28 @@ impl<S, E, D, T> Typed for Coo<S, E, D, T> {
     type Erased = Entries;
     fn typed(entries: Entries) -> Self {
         Self { entries, origin: Origin::default(), types: PhantomData }
+    }
+}
+
+/// A plan reads the values on each call. It is for one pattern, which `with_values` and most elementwise ops keep.
+impl<S, E, D, T> Tensors for Coo<S, E, D, T> {
+    fn flatten(&self, flat: &mut Flat) {
+        flat.values.push(self.entries.values.clone());
+        flat.push_outline(SamePattern(self.entries.pattern.clone()));
+    }
+
+    fn rebuild(reader: &mut Reader) -> Self {
+        Self::typed(Entries::new(reader.outline::<SamePattern>().0, reader.value()))
+    }
+}
+
+/// Equal to another if both show the same indices in memory, which takes no look at them.
+#[derive(Clone)]
+struct SamePattern(std::sync::Arc<super::pattern::Pattern>);
+
+impl PartialEq for SamePattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.dims == other.0.dims && self.0.indices.is_same_view(&other.0.indices)
     }
 }
 

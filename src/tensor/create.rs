@@ -322,7 +322,7 @@ fn bernoulli(backend: &Backend, dims: &Dims, probability: f64) -> Result<Array> 
     draw("bernoulli_of", backend, Spec { dims: *dims, kind: Kind::Bool }, coin)
 }
 
-fn normal(backend: &Backend, dims: &Dims, kind: Kind) -> Result<Array> {
+pub(super) fn normal(backend: &Backend, dims: &Dims, kind: Kind) -> Result<Array> {
     let spec = Spec { dims: *dims, kind };
     random::draw("normal", backend, spec, move |generator, backend, dims| {
         random::normal(generator, backend, dims, kind)

@@ -8,6 +8,7 @@ mod nested;
 mod operand;
 mod origin;
 pub(crate) mod random;
+mod tensors;
 mod twins;
 
 pub use crate::autodiff::Graph;
@@ -18,6 +19,11 @@ pub use model_gradients::{Gradients, OfModel};
 pub use nested::Nested;
 pub use operand::{Operand, TensorRef};
 pub(crate) use origin::Origin;
+pub use shapewise_derive::Tensors;
+pub use tensors::Tensors;
+#[doc(hidden)]
+pub use tensors::{Flat, Reader};
+pub(crate) use tensors::{Mark, Values};
 pub(crate) use twins::{Typed, example, twins};
 
 use crate::autodiff::{Because, Value};
@@ -206,6 +212,14 @@ impl<S: Shape, E: Dtype, D: Device, T: Tape> Tensor<S, E, D, T> {
         #[doc = example!("assert_eq!(dev.tensor([3, 4]).ones_like().array(), [1, 1]);")]
         fn ones_like | try_ones_like(&self) -> Tensor<S, E, D> {
             self.value.full_like("ones_like", 1)
+        }
+    }
+
+    twins! {
+        /// Draws this shape and element type from the standard normal distribution, on this tensor's device.
+        #[doc = example!("assert_eq!(dev.zeros::<Rank2<2, 3>, f64>().normal_like().dims(), [2, 3]);")]
+        fn normal_like | try_normal_like(&self) -> Tensor<S, E, D> where [E: Float] {
+            create::normal(self.value.backend(), self.value.dims(), E::KIND).map(Value::from)
         }
     }
 

@@ -1,9 +1,9 @@
 //! A compiled function of tensors.
+use super::arguments::{Arguments, Outcome};
 use super::cache::{Cache, Function};
 use super::plan::Plan;
-use super::tensors::{Arguments, Flat, Outcome, Tensors};
 use crate::error::Result;
-use crate::tensor::{example, twins};
+use crate::tensor::{Flat, Tensors, example, twins};
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -27,7 +27,7 @@ use std::marker::PhantomData;
 pub fn compile<I: Tensors, R: Outcome>(
     function: impl Fn(I) -> R + Copy + Send + Sync + 'static,
 ) -> Compiled<I, R::Output> {
-    let body = Box::new(move |arguments: Flat| Flat::of_outcome(function(arguments.rebuilt())));
+    let body = Box::new(move |arguments: Flat| function(arguments.rebuilt()).into_flat());
     Compiled { body, cache: Cache::default(), types: PhantomData }
 }
 
@@ -47,7 +47,7 @@ impl<I: Tensors, O: Tensors> Compiled<I, O> {
         typed:
         /// The function's result for `arguments`: `&x`, or a tuple such as `(&x, &y)`.
         fn call | try_call(&self, arguments: impl Arguments<Owned = I>) -> O {
-            self.cache.call(&self.function(), Flat::of(&arguments)).map(Flat::rebuilt)
+            self.cache.call(&self.function(), arguments.flat()).map(Flat::rebuilt)
         }
 
         /// The plan for arguments like these, to print. It is recorded now if it has not been, and nothing is computed.
@@ -60,7 +60,7 @@ impl<I: Tensors, O: Tensors> Compiled<I, O> {
             "assert_eq!(energy.plan(&dev.zeros()).to_string(), text);"
         )]
         fn plan | try_plan(&self, arguments: impl Arguments<Owned = I>) -> Plan {
-            self.cache.plan(&self.function(), Flat::of(&arguments))
+            self.cache.plan(&self.function(), arguments.flat())
         }
     }
 }

@@ -5,7 +5,6 @@ use super::liveness::{Usage, used_variables};
 use super::lower::{Writes, lower};
 use super::plan::{Content, Steps};
 use super::small_loop::{self, SmallLoop};
-use super::tensors::Values;
 use super::{epilogue, fuse, small};
 use crate::autodiff::{AnyOp, Because, Call, PerResult, Recorded, SharedOp, Spec, Value};
 use crate::device::{Array, Backend};
@@ -13,6 +12,7 @@ use crate::dtype::Number;
 use crate::error::Result;
 use crate::ops::control::{Control, Looping, is_true};
 use crate::shape::layout::Layout;
+use crate::tensor::Values;
 use std::fmt;
 use std::sync::Arc;
 

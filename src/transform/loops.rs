@@ -1,13 +1,13 @@
 //! `scan`, `while_loop` and `cond`: the typed face of `ops/control`.
-use super::tensors::{Arguments, Flat, Mark, Outcome, Tensors};
-use super::vmap::{Batched, Stack, Stackable};
+use super::arguments::{Arguments, Outcome};
+use super::vmap::{Batched, Stack, Stackable, with_first_axes};
 use crate::autodiff::{Value, first_size};
 use crate::complex::ComplexTensor;
 use crate::error::{Error, Result};
 use crate::io::NamedTensors;
 use crate::ops::control::{Loop, as_predicate, branch};
 use crate::shape::{Dim, MaybeScalar};
-use crate::tensor::{Tensor, example, twins};
+use crate::tensor::{Flat, Mark, Tensor, Tensors, example, twins};
 use std::cell::OnceCell;
 
 /// What a [`scan`](scan()) runs over: tensors with the steps on their first axis, as [`vmap`](super::vmap()) takes them,
@@ -42,7 +42,7 @@ macro_rules! batched {
             type Step = <Self as Batched>::Sample;
 
             fn flatten(&self) -> Result<(Flat, usize)> {
-                let flat = Flat::of(self).with_first_axes("scan", "steps")?;
+                let flat = with_first_axes("scan", self.flat(), "steps")?;
                 first_size("scan", &flat.values, "steps").map(|steps| (flat, steps))
             }
         }
@@ -113,9 +113,9 @@ twins! {
     ) -> (A::Owned, Y::Stacked<X::Size>) {
         let step = |state: Flat, input: Flat| {
             let (state, output) = step(state.rebuilt(), input.rebuilt()).into_result()?;
-            Ok([Flat::of(&&state), Flat::of(&&output)])
+            Ok([Flat::of(&state), Flat::of(&output)])
         };
-        let [last, outputs] = scanned(Flat::of(&start), inputs.flatten()?, &step)?;
+        let [last, outputs] = scanned(start.flat(), inputs.flatten()?, &step)?;
         Ok((last.rebuilt(), outputs.rebuilt()))
     }
 
@@ -133,11 +133,11 @@ twins! {
     fn while_loop | try_while_loop[A: Arguments, S: MaybeScalar, D, T, C: Outcome<Output = Tensor<S, bool, D, T>>, R: Outcome<Output = A::Owned>](
         limit: usize, start: A, condition: impl Fn(&A::Owned) -> C, step: impl Fn(A::Owned) -> R,
     ) -> A::Owned {
-        let (op, start) = ("while_loop", Flat::of(&start));
+        let (op, start) = ("while_loop", start.flat());
         let structure = Structure::of(start.marks.clone());
         let with_condition = |state: A::Owned| {
             let goes_on = predicate(op, condition(&state))?;
-            Ok([vec![goes_on], structure.values(op, "each state", Flat::of(&&state))?].concat())
+            Ok([vec![goes_on], structure.values(op, "each state", Flat::of(&state))?].concat())
         };
         let step = |mut state: Vec<Value>, _| with_condition(step(structure.rebuilt(state.split_off(1))).into_result()?);
         let mut last = Loop { is_while: true, ..Loop::scan(op, limit) }.run(with_condition(start.rebuilt())?, &[], &step)?;
@@ -155,7 +155,7 @@ twins! {
     ) -> Y::Output {
         let structure = Structure(OnceCell::new());
         let values = |results: Result<Flat>| structure.values("cond", "both branches", results?);
-        let (yes, no) = (|| values(Flat::of_outcome(if_true())), || values(Flat::of_outcome(if_false())));
+        let (yes, no) = (|| values(if_true().into_flat()), || values(if_false().into_flat()));
         Ok(structure.rebuilt(branch("cond", &condition.value, [&yes, &no])?))
     }
 }

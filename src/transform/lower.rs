@@ -315,11 +315,13 @@ impl Lowering {
 /// one. A loop around it can then still be one sequence.
 fn is_trivial_branch(control: &Control) -> bool {
     const FEW: usize = 64;
+    // No sequence has a half type. The handle of a `KvCache` has one, and must not be copied.
+    let is_half = |kind: Kind| matches!(kind, Kind::F16 | Kind::BF16);
     let is_trivial = |step: &Step| Control::of(step).map_or(!step.can_fail() && !step.is_random(), is_trivial_branch);
     let is_little = |body: &Recorded| {
         let sizes = body.variables.iter().map(|own| own.spec()).chain(body.outputs.iter().map(|own| body.spec_of(own)));
         body.steps.len() <= FEW && body.steps.iter().all(is_trivial) && { sizes }
-            .all(|spec| spec.dims.elements() <= FEW)
+            .all(|spec| spec.dims.elements() <= FEW && !is_half(spec.kind))
     };
     control.looping.is_none() && control.bodies.iter().all(is_little)
 }

@@ -2,6 +2,8 @@
 //! [`scan`](scan()), [`while_loop`] and [`cond`] are the loops and the branch that both can record.
 //!
 #![doc = include_str!("../../docs/compile.md")]
+mod arguments;
+mod backward;
 mod cache;
 mod compiled;
 mod control;
@@ -15,16 +17,13 @@ mod module;
 mod plan;
 mod small;
 mod small_loop;
-mod tensors;
 mod vmap;
 mod writes;
 
+pub use crate::tensor::Tensors;
+pub use arguments::{Arguments, Outcome};
 pub use compiled::{Compiled, compile};
 pub use loops::{ScanInputs, cond, scan, try_cond, try_scan, try_while_loop, while_loop};
 pub use module::{CompiledModule, compile_module};
 pub use plan::Plan;
-pub use shapewise_derive::Tensors;
-pub use tensors::{Arguments, Outcome, Tensors};
-#[doc(hidden)]
-pub use tensors::{Flat as __Flat, Reader as __Reader};
 pub use vmap::{Batched, Stack, Stackable, Unstackable, try_vmap, vmap};

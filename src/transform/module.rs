@@ -1,10 +1,10 @@
 //! A module with the plans of its functions.
+use super::arguments::{Arguments, Outcome};
 use super::cache::{Cache, Function};
 use super::plan::Plan;
-use super::tensors::{Arguments, Flat, Outcome, Tensors};
 use crate::error::Result;
 use crate::nn::{Forward, Module, ModuleState, Parts};
-use crate::tensor::{Tensor, example, twins};
+use crate::tensor::{Flat, Tensor, Tensors, example, twins};
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
@@ -83,7 +83,7 @@ impl<M: Module> CompiledModule<M> {
         function: fn(&M, I) -> R,
         run: impl FnOnce(&Function) -> X,
     ) -> X {
-        let body = &|arguments: Flat| Flat::of_outcome(function(&self.module, arguments.rebuilt()));
+        let body = &|arguments: Flat| function(&self.module, arguments.rebuilt()).into_flat();
         run(&Function {
             identity: function as usize,
             body,
@@ -96,12 +96,12 @@ impl<M: Module> CompiledModule<M> {
         /// `function` of the module and `arguments`, by its plan. The function is a closure that captures nothing, and
         /// may return a loss and its [`Gradients`](crate::tensor::Gradients).
         fn call | try_call[A: Arguments, R: Outcome](&self, arguments: A, function: fn(&M, A::Owned) -> R) -> R::Output {
-            self.with_function(function, |function| self.cache.call(function, Flat::of(&arguments))).map(Flat::rebuilt)
+            self.with_function(function, |function| self.cache.call(function, arguments.flat())).map(Flat::rebuilt)
         }
 
         /// The plan of such a [`call`](Self::call), to print. Its inputs are the arguments, and then the module's values.
         fn plan | try_plan[A: Arguments, R: Outcome](&self, arguments: A, function: fn(&M, A::Owned) -> R) -> Plan {
-            self.with_function(function, |function| self.cache.plan(function, Flat::of(&arguments)))
+            self.with_function(function, |function| self.cache.plan(function, arguments.flat()))
         }
     }
 }

@@ -1,12 +1,12 @@
 //! The steps that a compiled function replays. Each value is dropped at its last use, so that the step
 //! can write its result over it, or else a later step finds its memory in the pool.
 use super::graph::{Graph, Node, Pass, Source, View, Work};
-use super::tensors::Values;
 use crate::autodiff::{AnyOp, Arg, Because, Call, PerResult, SharedOp, Spec, Value};
 use crate::device::{Array, Backend, RandomState};
 use crate::dtype::Number;
 use crate::error::Result;
 use crate::shape::layout::Layout;
+use crate::tensor::Values;
 use smallvec::SmallVec;
 use std::fmt::{self, Write};
 use std::sync::Arc;

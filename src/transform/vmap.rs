@@ -1,13 +1,13 @@
 //! A function of one sample, for a whole batch.
-use super::tensors::{Arguments, Flat, Outcome, Reader, Tensors};
+use super::arguments::{Arguments, Outcome};
 use crate::autodiff::{Value, vectorized};
 use crate::complex::ComplexTensor;
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::io::NamedTensors;
+use crate::io::{NamedTensors, Outline};
 use crate::shape::dims::AxisSet;
 use crate::shape::{Axis, Dim, Joined, SameDim, Shape};
-use crate::tensor::{Tensor, example, twins};
+use crate::tensor::{Flat, Reader, Tensor, Tensors, example, twins};
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -62,15 +62,23 @@ twins! {
     /// ```
     fn vmap | try_vmap[A: Batched, R: Outcome<Output: Stackable>](inputs: A, function: impl FnOnce(A::Sample) -> R)
         -> <R::Output as Stackable>::Stacked<A::Size> {
-        let Flat { values, mut marks } = Flat::of(&inputs).with_first_axes("vmap", "samples")?;
+        let Flat { values, mut marks } = with_first_axes("vmap", inputs.flat(), "samples")?;
         let values = vectorized("vmap", &values, |samples| {
             let samples = Flat { values: samples.into(), marks: std::mem::take(&mut marks) };
-            let outputs = Flat::of_outcome(function(samples.rebuilt()))?;
+            let outputs = function(samples.rebuilt()).into_flat()?;
             marks = outputs.marks;
             Ok(outputs.values.into_vec())
         })?;
         Ok(Flat { values: values.into(), marks }.rebuilt())
     }
+}
+
+/// Refuses the one tensor whose first axis in memory is not its own: a complex scalar among [`NamedTensors`].
+pub(super) fn with_first_axes(op: &'static str, flat: Flat, what: &str) -> Result<Flat> {
+    if flat.outlines::<Outline>().any(|outline| outline.has_complex_scalar) {
+        return Err(Error::invalid_shape(op, &[], format!("it needs a first axis, of {what}")));
+    }
+    Ok(flat)
 }
 
 /// `N` values of a struct `X` that derives [`Tensors`], held as one tensor for each field, with a new first axis. It is
@@ -139,7 +147,7 @@ impl<N, X: Tensors> Tensors for Stack<N, X> {
     }
 
     fn rebuild(reader: &mut Reader) -> Self {
-        Self { flat: Flat::of(&&X::rebuild(reader)), types: PhantomData }
+        Self { flat: Flat::of(&X::rebuild(reader)), types: PhantomData }
     }
 }
 

@@ -1,6 +1,8 @@
 //! `compile` and `vmap`. `tests/conformance` also runs each op through both.
 mod batches;
+mod containers;
 mod epilogues;
+mod from_outside;
 mod hidden_state;
 mod loops;
 mod modules;

@@ -6,6 +6,8 @@ use shapewise::shape::Stepped;
 
 const PROGRAMS: u64 = 300;
 
+type Scalar = Tensor<Rank0, f64, Cpu, Traced>;
+
 /// SplitMix64. A program is its seed, which a compiled closure can hold.
 pub struct Choices(pub u64);
 
@@ -173,7 +175,7 @@ fn a_batch_of_a_program_is_a_loop_over_it() {
 
 /// One number from a random program of `values`, in which loops and branches nest `depth` deep. `in_rust` has a `for`
 /// and an `if` in their place.
-fn looped(seed: u64, depth: usize, in_rust: bool, values: Vec<Dyn<f64, Traced>>) -> Tensor<Rank0, f64, Cpu, Traced> {
+fn looped(seed: u64, depth: usize, in_rust: bool, values: Vec<Dyn<f64, Traced>>) -> Scalar {
     type State = [Dyn<f64, Traced>; 2];
     let choices = &mut Choices(seed);
     let (inner, other, kind) = (choices.below(1 << 20) as u64, choices.below(1 << 20) as u64, choices.below(4));
@@ -188,8 +190,8 @@ fn looped(seed: u64, depth: usize, in_rust: bool, values: Vec<Dyn<f64, Traced>>)
         ([(&a * 0.5 + &y).sin(), b * a.mean().cos()], y)
     };
     let is_positive = start[0].sum().greater(0);
-    let goes_on = |(_, total): &(State, Tensor<Rank0, f64, Cpu, Traced>)| total.less(1.2);
-    let round = |(state, total): (State, Tensor<Rank0, f64, Cpu, Traced>)| {
+    let goes_on = |(_, total): &(State, Scalar)| total.less(1.2);
+    let round = |(state, total): (State, Scalar)| {
         let (next, y) = step(state, inputs.clone());
         (next, total + y.abs() + 0.3)
     };
@@ -233,5 +235,22 @@ fn programs_with_loops_and_their_gradients_give_the_results_of_plain_rust() {
         for (got, at) in got {
             got.iter().zip(&want[at]).for_each(|(got, want)| assert_near(got, want, 1e-10));
         }
+    }
+}
+
+#[test]
+fn gradients_from_outside_a_compiled_program_are_the_eager_ones() {
+    let dev = Cpu::default();
+    for seed in (0..PROGRAMS / 5).filter(|seed| seed % 6 != 4) {
+        println!("program {seed}");
+        let function = move |x: Vec<_>| (program(seed, true, x.clone()), looped(seed, seed as usize % 2, false, x));
+        let (compiled, inputs) = (compile(function), inputs::<f64>(&dev, seed, &[]));
+        let _ = compiled.plan(&inputs.iter().map(Tensor::traced).collect::<Vec<_>>());
+        // One output has no cotangent.
+        let loss = |(values, total): (Vec<Dyn<f64, Traced>>, Scalar)| values[0].sin().sum() * total;
+        let all = |f: &dyn Fn(_) -> _| {
+            [grad(&inputs[..], |x| loss(f(x))), hvp(&inputs[..], &inputs[..], |x| loss(f(x)))].concat()
+        };
+        all(&|x| compiled.call(&x)).iter().zip(all(&function)).for_each(|(got, want)| assert_near(got, &want, 1e-10));
     }
 }

@@ -1,5 +1,6 @@
 //! The graph that records how each value was made.
 pub(super) mod history;
+pub(super) mod joint;
 pub(super) mod leaf;
 pub(super) mod node;
 pub(super) mod print;

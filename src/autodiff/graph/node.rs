@@ -205,7 +205,7 @@ impl Link {
     }
 
     #[inline]
-    pub(super) fn dependence(&self) -> Option<&Dependence> {
+    pub(crate) fn dependence(&self) -> Option<&Dependence> {
         self.node().map(|node| &node.dependence)
     }
 
@@ -232,10 +232,10 @@ impl Link {
         false
     }
 
-    /// Walks the part of this graph that was recorded since the id `start`.
-    pub(crate) fn since(&self, start: u64) -> Subgraph {
+    /// Walks the part of the graphs of `roots` that was recorded since the id `start`.
+    pub(crate) fn since(roots: &[Self], start: u64) -> Subgraph {
         let (mut reached, mut spans_threads) = (BTreeMap::<u64, &Self>::new(), false);
-        reached.extend(self.id().map(|id| (id, self)));
+        reached.extend(roots.iter().filter_map(|root| Some((root.id()?, root))));
         while let Some(newest) = reached.last_entry().filter(|newest| *newest.key() >= start) {
             let node = newest.remove().node().expect("it has an id");
             spans_threads |= node.thread != this_thread();

@@ -75,7 +75,7 @@ impl Recorded {
         &self,
         inputs: Vec<BatchOperand>,
         effects: Effects,
-        run: &dyn Fn(&Step, Vec<BatchOperand>) -> Result<PerResult<BatchOperand>>,
+        run: &mut dyn FnMut(&Step, Vec<BatchOperand>) -> Result<PerResult<BatchOperand>>,
     ) -> Result<Vec<BatchOperand>> {
         let needs = self.needs(&|_| true, effects);
         let mut values: Vec<_> = inputs.into_iter().take(self.inputs).map(Some).collect();
@@ -113,7 +113,7 @@ impl Recorded {
 
     /// The outputs for a batch of `size` samples. A step whose operands are all shared runs once.
     pub(crate) fn replay_batched(&self, size: usize, inputs: Vec<BatchOperand>) -> Result<Vec<BatchOperand>> {
-        self.replay(inputs, Effects::Keep, &|step, operands| {
+        self.replay(inputs, Effects::Keep, &mut |step, operands| {
             if !(step.is_random() || operands.iter().any(BatchOperand::is_per_sample)) {
                 return Ok(step.run(operands)?.into_iter().map(BatchOperand::Shared).collect());
             }
@@ -158,6 +158,26 @@ impl Recorded {
             body.inputs += count;
         }
         captured
+    }
+
+    /// Reads other variables in place of some. Of the `first` steps, which have run before, it then drops those whose
+    /// results nothing reads.
+    pub(crate) fn replace_variables(&mut self, replaced: &HashMap<usize, usize>, first: usize) {
+        for operand in self.operands_mut() {
+            if let Operand::Variable(index, _) = operand {
+                *index = replaced.get(index).copied().unwrap_or(*index);
+            }
+        }
+        let mut is_read = vec![false; self.variables.len()];
+        self.outputs.iter().filter_map(Operand::variable).for_each(|index| is_read[index] = true);
+        let mut kept = Vec::new();
+        for (at, step) in std::mem::take(&mut self.steps).into_iter().enumerate().rev() {
+            if at >= first && step.has_effect() || is_read[step.results.clone()].contains(&true) {
+                step.operands.iter().filter_map(Operand::variable).for_each(|index| is_read[index] = true);
+                kept.push(step);
+            }
+        }
+        self.steps = kept.into_iter().rev().collect();
     }
 
     /// Drops the history of the operands that no gradient of an output can reach.

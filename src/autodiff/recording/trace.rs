@@ -27,9 +27,6 @@ pub(crate) enum Role {
     Loop,
     /// A side of a `cond`. It also takes the ops on captured values, which must not run if the other side does.
     Branch,
-    /// The backward pass of a compiled function, which is a plan of its own. It takes those ops too.
-    #[expect(dead_code)]
-    Backward,
 }
 
 /// The part of a [`Recording`] that its placeholders share.
@@ -58,6 +55,7 @@ pub(crate) struct Recorded {
     pub(crate) unrepeatable: Option<Error>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Variable {
     pub(crate) layout: Layout,
     pub(crate) kind: Kind,
@@ -186,15 +184,14 @@ impl Trace {
             innermost = innermost.filter(|other| other.start > trace.start).or(Some(trace));
         }
         let takes_it = |trace: &&Arc<Self>| {
-            matches!(trace.role, Role::Branch | Role::Backward)
-                && innermost.as_ref().is_some_and(|own| own.start < trace.start)
+            trace.role == Role::Branch && innermost.as_ref().is_some_and(|own| own.start < trace.start)
         };
         Ok(OPEN.try_with(|open| open.borrow().iter().rfind(takes_it).cloned()).ok().flatten().or(innermost))
     }
 
     /// Whether it records the body of a loop or a branch, which may run any number of times.
     pub(crate) fn is_body(&self) -> bool {
-        matches!(self.role, Role::Loop | Role::Branch)
+        self.role != Role::Function
     }
 
     /// Whether a checkpoint in it runs its closure again. Otherwise the history that counts is that of a replay.
@@ -342,6 +339,11 @@ impl Recording {
         let recorded = recorded.as_mut().expect("it is open");
         recorded.inputs += 1;
         Value::linked(self.trace.new_variable(recorded, variable), link)
+    }
+
+    /// How many steps it has so far.
+    pub(crate) fn steps(&self) -> usize {
+        self.trace.lock().as_ref().map_or(0, |recorded| recorded.steps.len())
     }
 
     pub(crate) fn end(self, outputs: &[Value]) -> Result<Recorded> {

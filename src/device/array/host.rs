@@ -39,7 +39,7 @@ impl Array {
         match &mut Arc::get_mut(&mut self.0)?.memory {
             Memory::Vec { vec, .. } => vec.downcast_mut(),
             Memory::Of(owner, _) => owner.own_vec(),
-            Memory::Own { .. } | Memory::Unread(_) | Memory::Placeholder { .. } => None,
+            Memory::Own { .. } | Memory::Unread(_) | Memory::Carrying(..) | Memory::Placeholder { .. } => None,
         }
     }
 

@@ -53,6 +53,8 @@ enum Memory {
     Vec { backend: Backend, vec: Box<dyn Any + Send + Sync> },
     /// As `Of`, and it warns if it is dropped before its first use.
     Unread(Box<unread::Unread>),
+    /// As `Of`, and it [carries](Array::carrying) any value along.
+    Carrying(Array, Box<dyn Any + Send + Sync>),
     /// There is no buffer. The view is value number `index` of a recording.
     Placeholder { backend: Backend, recording: Arc<dyn Any + Send + Sync>, index: usize },
 }
@@ -279,6 +281,15 @@ impl Array {
         Arc::as_ptr(&self.0).addr()
     }
 
+    /// These elements, with a `cargo` that its clones keep. No view or copy of it does.
+    pub(crate) fn carrying(&self, cargo: impl Any + Send + Sync) -> Self {
+        self.owner().sharing(*self.layout(), Memory::Carrying(self.owner().clone(), Box::new(cargo)))
+    }
+
+    pub(crate) fn cargo<X: Any>(&self) -> Option<&X> {
+        if let Memory::Carrying(_, cargo) = &self.0.memory { cargo.downcast_ref() } else { None }
+    }
+
     pub(crate) fn shares_buffer_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.owner().0, &other.owner().0)
     }
@@ -288,7 +299,7 @@ impl Array {
     pub(super) fn owner(&self) -> &Self {
         match &self.0.memory {
             Memory::Own { .. } | Memory::Vec { .. } | Memory::Placeholder { .. } => self,
-            Memory::Of(owner, _) => owner,
+            Memory::Of(owner, _) | Memory::Carrying(owner, _) => owner,
             Memory::Unread(unread) => unread.owner(),
         }
     }
@@ -351,7 +362,7 @@ impl Array {
                 | Memory::Of(_, Some(backend)) => {
                     return backend;
                 }
-                Memory::Of(owner, None) => array = owner,
+                Memory::Of(owner, None) | Memory::Carrying(owner, _) => array = owner,
                 Memory::Unread(unread) => array = unread.owner(),
             }
         }

@@ -120,7 +120,7 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         cache: &mut Cache,
         options: &AttentionOptions<D, M>,
     ) -> Result<Value> {
-        let options = self.checked(options, &x.value, x, cache.len())?;
+        let options = self.checked(options, &x.value, x, cache.len_for_mask(options)?)?;
         self.on_self(&self.without_padding(&x.value, cache, &options)?, cache, &options)
     }
 
@@ -129,15 +129,15 @@ impl<W: Dim, E: Float, D: Device> MultiHeadAttention<W, E, D> {
         let Some(mask) = &options.mask else { return Ok(x.clone()) };
         let len = x.require_matrices(OP)?.dims()[x.rank() - 2];
         // Only the mask marks padding. A key that the causal rule hides from every query is still a query itself.
-        let scores = self.scores(x, cache.len() + len)?;
+        let scores = self.scores(x, cache.len()? + len)?;
         Visibility { op: OP, scores, mask: Some(&mask.value), diagonal: None }.zero_padding(x, Side::Keys)
     }
 
     /// Self-attention for an `x` [without padding](Self::without_padding).
     pub(super) fn on_self(&self, x: &Value, cache: &mut Cache, options: &AttentionOptions<D>) -> Result<Value> {
         let [queries, keys, values] = self.project::<3>(x, 0, |x| Ok(x.clone()))?;
-        let (longer, [keys, values]) = cache.extended([keys, values])?;
-        let y = self.join(&self.in_mode(options).attend(cache.len(), [&queries, &keys, &values], None)?, x)?;
+        let (longer, heads) = cache.attended(self.in_mode(options), [&queries, &keys, &values])?;
+        let y = self.join(&heads, x)?;
         *cache = longer;
         Ok(y)
     }

@@ -34,6 +34,11 @@ impl Clone for KvStorage {
 }
 
 impl KvStorage {
+    /// All of its positions, in use or not.
+    pub(super) fn whole(&self) -> &Value {
+        &self.positions
+    }
+
     /// A view of the first `len` positions.
     pub(super) fn first(&self, len: usize) -> Value {
         let axis = self.positions.rank() - 2;

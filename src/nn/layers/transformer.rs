@@ -142,12 +142,6 @@ impl Wiring {
     }
 }
 
-/// Runs `block`, and removes the positions that it added to `cache` if it fails.
-fn with_rollback(cache: &mut Cache, block: impl FnOnce(&mut Cache) -> Result<Value>) -> Result<Value> {
-    let before = cache.len();
-    block(cache).inspect_err(|_| if before == 0 { *cache = Cache::default() } else { cache.truncate(before) })
-}
-
 /// Self-attention and then a feed-forward network, each with a residual connection and a layer norm, over sequences
 /// `[.., length, W]`. With causal options it is also the block of a decoder-only model. As a layer it has no mask.
 /// It treats padding as [`MultiHeadAttention`] does.
@@ -247,7 +241,7 @@ impl<W: Dim, E: Float, D: Device> TransformerEncoderLayer<W, E, D> {
         fn attend_cached | try_attend_cached[S: Matrices<Cols: SameDim<W>>, F: Float, T: Tape, M](
             &self, x: &Tensor<S, F, D, T>, cache: &mut CacheOf<S>, options: &AttentionOptions<D, M>,
         ) -> Tensor<S, F, D, T> where [M: FitsHeads<S::Batch, S::Rows, Grown<S::Rows>>] {
-            with_rollback(&mut cache.erased, |cache| self.run(x, cache, options))
+            cache.erased.with_rollback(|cache| self.run(x, cache, options))
         }
     }
 
@@ -257,7 +251,7 @@ impl<W: Dim, E: Float, D: Device> TransformerEncoderLayer<W, E, D> {
         cache: &mut Cache,
         options: &AttentionOptions<D, M>,
     ) -> Result<Value> {
-        let options = self.self_attn.checked(options, &x.value, x, cache.len())?;
+        let options = self.self_attn.checked(options, &x.value, x, cache.len_for_mask(options)?)?;
         self.run_erased::<F, T>(&x.value, cache, options)
     }
 
@@ -308,7 +302,7 @@ impl<W: Dim, E: Float, D: Device> TransformerDecoderLayer<W, E, D> {
             M: FitsHeads<S::Batch, S::Rows, Grown<S::Rows>>,
             R::Batch: StretchesTo<S::Batch>, N: FitsHeads<S::Batch, S::Rows, R::Rows>
         ] {
-            with_rollback(&mut cache.erased, |cache| self.run((x, options), (memory, memory_options), cache))
+            cache.erased.with_rollback(|cache| self.run((x, options), (memory, memory_options), cache))
         }
     }
 
@@ -318,7 +312,7 @@ impl<W: Dim, E: Float, D: Device> TransformerDecoderLayer<W, E, D> {
         (memory, across): (&Tensor<R, F, D, T>, &AttentionOptions<D, N>),
         cache: &mut Cache,
     ) -> Result<Value> {
-        let within = self.self_attn.checked(within, &x.value, x, cache.len())?;
+        let within = self.self_attn.checked(within, &x.value, x, cache.len_for_mask(within)?)?;
         let across = self.multihead_attn.checked(across, &x.value, memory, 0)?;
         self.run_erased::<F, T>([&x.value, &memory.value], cache, [within, across])
     }
@@ -331,7 +325,7 @@ impl<W: Dim, E: Float, D: Device> TransformerDecoderLayer<W, E, D> {
     ) -> Result<Value> {
         let wiring = &self.wiring;
         // In causal cross-attention too, a query's position counts from the start of its sequence, cache included.
-        let offset = across.offset.saturating_add_unsigned(cache.len());
+        let offset = across.offset.saturating_add_unsigned(if across.causal { cache.len()? } else { 0 });
         let across = wiring.attention(across.offset(offset));
         let x = wiring.self_attention::<_, _, F, _, T>(x, (&self.self_attn, &self.norm1), cache, within)?;
         let x = wiring

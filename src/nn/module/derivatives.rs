@@ -5,6 +5,7 @@ use crate::dtype::Float;
 use crate::error::{Error, Result};
 use crate::nn::param::clone_group::{CloneGroup, OpenDerivative};
 use crate::nn::{Module, Parts, Tied};
+use crate::ops::Loss;
 use crate::shape::{DynShape, MaybeScalar, Shape};
 use crate::tape::Tape;
 use crate::tensor::{ByParameter, Gradients, Tensor, example, twins};
@@ -25,7 +26,7 @@ use std::sync::Arc;
 pub trait Derivatives: Module {
     twins! {
         typed_in_trait:
-        /// A loss and its gradients.
+        /// A loss and its gradients. The closure may return [`(loss, extra)`](Loss), as for the logits or an accuracy.
         #[doc = example!(
             "let mut layer = shapewise::nn::Linear::new(&dev, Const::<1>, Const::<1>).without_bias();"
             "layer.weight.set(&dev.tensor([[1.0f32]])).unwrap();"
@@ -33,18 +34,19 @@ pub trait Derivatives: Module {
             "let (loss, gradients) = layer.value_and_grad(|f| (f.forward(&a) - f.forward(&b)).square().sum());"
             "assert_eq!((loss.item(), layer.weight.gradient(&gradients).unwrap().array()), (1.0, [[2.0]]));"
         )]
-        fn value_and_grad | try_value_and_grad[S: MaybeScalar, E: Float, D: Device, T: Tape](
-            &self, loss: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
-        ) -> (Tensor<S, E, D>, Gradients<D>) {
-            let run = Run::new("value_and_grad", self, || loss(self).value, [])?;
-            Ok((run.output(), run.vjp(None)?))
+        fn value_and_grad | try_value_and_grad[L: Loss<D, T, Shape: MaybeScalar, Elem: Float>, D: Device, T: Tape](
+            &self, loss: impl FnOnce(&Self) -> L,
+        ) -> (L::With<Tensor<L::Shape, L::Elem, D>>, Gradients<D>) {
+            let (run, extra) = Run::of_loss("value_and_grad", self, || loss(self))?;
+            Ok((L::join(run.output(), extra), run.vjp(None)?))
         }
 
-        /// The gradients of a loss.
-        fn grad | try_grad[S: MaybeScalar, E: Float, D: Device, T: Tape](
-            &self, loss: impl FnOnce(&Self) -> Tensor<S, E, D, T>,
-        ) -> Gradients<D> {
-            Run::new("grad", self, || loss(self).value, [])?.vjp(None)
+        /// The gradients of a loss. If the closure returns [`(loss, extra)`](Loss), the result is `(gradients, extra)`.
+        fn grad | try_grad[L: Loss<D, T, Shape: MaybeScalar, Elem: Float>, D: Device, T: Tape](
+            &self, loss: impl FnOnce(&Self) -> L,
+        ) -> L::With<Gradients<D>> {
+            let (run, extra) = Run::of_loss("grad", self, || loss(self))?;
+            Ok(L::join(run.vjp(None)?, extra))
         }
 
         /// The value of a function, and `cotangent` times its Jacobian.
@@ -161,6 +163,21 @@ impl<'m> Run<'m> {
         let directions: Vec<_> = directions.into_iter().collect();
         let history = result_history(op, &variables, &output, &directions);
         Ok(Self { op, parameters, output, history, _registration, variables })
+    }
+
+    /// Gives the loss's extra value too.
+    fn of_loss<L: Loss<D, T>, D, T>(
+        op: &'static str,
+        model: &'m (impl Module + ?Sized),
+        loss: impl FnOnce() -> L,
+    ) -> Result<(Self, L::Extra)> {
+        let mut extra = None;
+        let value = || {
+            let (value, own) = loss().split();
+            extra = Some(own);
+            value
+        };
+        Ok((Self::new(op, model, value, [])?, extra.expect("the closure has run")))
     }
 
     fn output<S, E, D>(&self) -> Tensor<S, E, D> {

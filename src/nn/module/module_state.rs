@@ -1,5 +1,5 @@
 //! The part of a module that can change behind `&self`, which a compiled module must read again on every call.
-use crate::autodiff::{Because, History, Value};
+use crate::autodiff::{Because, Value};
 use crate::device::Array;
 use crate::error::Result;
 use crate::journal;
@@ -93,19 +93,30 @@ impl ModuleState {
         Ok(snapshot)
     }
 
+    /// Replaces `values`, the arrays that [`read`](Self::read) gave, with what a forward pass would read, history and all.
+    pub(crate) fn add_histories(&self, read: &ModuleSettings, values: &mut [Value]) -> Result<()> {
+        let mut at = 0;
+        for (param, &setting) in self.params.iter().zip(&read.settings) {
+            values[at] = param.read()?;
+            at += 1 + usize::from(setting == Setting::Buffer { has_unrounded: true });
+        }
+        Ok(())
+    }
+
     /// Replaces the arrays that [`read`](Self::read) gave with `placeholders`, for this thread only, until the result
     /// is dropped.
     pub(crate) fn install_placeholders(
         &self,
         module: &ModuleSettings,
-        mut placeholders: impl Iterator<Item = Array>,
+        mut placeholders: impl Iterator<Item = Value>,
     ) -> InstalledPlaceholders<'_> {
         let mut next = || placeholders.next().expect("there is one for each array");
         for ((param, &setting), key) in self.params.iter().zip(&module.settings).zip(&module.keys) {
             let group = CloneGroup::with_id(key.id);
-            let mut data = ParamData::new(Content::Ready(next()), History::default(), group, key.version);
+            let (array, history) = next().into_parts();
+            let mut data = ParamData::new(Content::Ready(array), history, group, key.version);
             data.frozen = setting == Setting::Parameter { frozen: true };
-            data.unrounded = (setting == Setting::Buffer { has_unrounded: true }).then(&mut next);
+            data.unrounded = (setting == Setting::Buffer { has_unrounded: true }).then(|| next().into_parts().0);
             param.cell.set_override(data);
         }
         InstalledPlaceholders { module: self }
@@ -153,11 +164,13 @@ impl InstalledPlaceholders<'_> {
             let ParamData { version, frozen, .. } = of_thread.data;
             effects.changes_parameter |= param.is_parameter
                 && (version != before.keys[index].version || before.settings[index] != Setting::Parameter { frozen });
-            if let ParamData { content: Content::Ready(array), unrounded, buffer, .. } = of_thread.data
+            if let ParamData { content: Content::Ready(array), history, unrounded, buffer, .. } = of_thread.data
                 && buffer.was_written
             {
                 effects.changes.push(Change { index, has_unrounded: unrounded.is_some() });
-                effects.new_values.extend([array].into_iter().chain(unrounded).map(Value::from));
+                effects
+                    .new_values
+                    .extend([Value::from_parts(array, history)].into_iter().chain(unrounded.map(Value::from)));
             }
         }
         effects

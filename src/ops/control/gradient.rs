@@ -1,7 +1,6 @@
 //! The gradient of a loop is a loop in reverse over the saved states, and that of a branch is a branch. Each step
 //! replays the body, and runs a backward pass over that.
-use super::op::Known;
-use super::{Control, Loop, Looping, branch, zeros};
+use super::{Control, Known, Loop, Looping, branch, zeros};
 use crate::autodiff::{
     Backward, Because, Dependence, Effects, Elementwise, PassOptions, PerResult, Spec, Value, next_id, propagate,
 };
@@ -39,11 +38,10 @@ impl Outer {
             let is_zero = first.array(Because::Discrete).to_vec::<f64>(pass.name)?.iter().all(|&x| x == 0.0);
             Ok((!is_zero).then_some(gradient))
         };
-        let dependence = |edge: &crate::autodiff::Edge| edge.link.node().map(|node| node.dependence.clone());
         Ok(Self {
             options: pass.options,
             operands: (0..pass.edges().len()).map(|i| pass.operand(i)).collect(),
-            dependences: pass.edges().iter().map(|edge| dependence(edge).unwrap_or_default()).collect(),
+            dependences: pass.edges().iter().map(|edge| edge.link.dependence().cloned().unwrap_or_default()).collect(),
             cotangents: gradients.into_iter().map(unless_zero).collect::<Result<_>>()?,
         })
     }

@@ -7,7 +7,7 @@ mod batch;
 mod gradient;
 mod op;
 
-pub(crate) use op::{Control, Looping};
+pub(crate) use op::{Control, Known, Looping, replay_knowing};
 
 use crate::autodiff::{Because, Dependence, Purpose, Recording, Role, Spec, Trace, Value, Variable};
 use crate::device::{Array, Backend};

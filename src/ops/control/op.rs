@@ -44,7 +44,7 @@ pub(super) struct Saved {
 }
 
 /// The values of some of a body's variables, by their numbers.
-pub(super) type Known = HashMap<usize, Value>;
+pub(crate) type Known = HashMap<usize, Value>;
 
 const RANDOM_WHILE: DelayedError = DelayedError::NoDerivative {
     op: "while_loop",
@@ -156,7 +156,8 @@ impl Control {
     /// The results for `operands`, with the random numbers of an earlier call, whose results `earlier` gives.
     fn with_draws(&self, operands: &[Value], earlier: &dyn Fn(usize) -> Value) -> Result<Vec<Value>> {
         let earlier = |result| earlier(result).into_detached(Because::Reattached);
-        if self.is_while() {
+        // It saves no draws if it is a `while_loop`, or if no gradient could go through it.
+        if self.draws().next().is_none() {
             let result = |i| earlier(i).with_delayed_error(Dependence::of(operands), RANDOM_WHILE);
             return Ok((0..self.results.len()).map(result).collect());
         }
@@ -182,7 +183,6 @@ impl Control {
         })
     }
 
-    /// The outputs of a body for `inputs`. A `known` result replaces that of its step, and gets that one's history.
     pub(super) fn replay(
         &self,
         body: usize,
@@ -190,23 +190,35 @@ impl Control {
         known: &Known,
         effects: Effects,
     ) -> Result<Vec<Value>> {
-        let run = |step: &Step, operands: Vec<BatchOperand>| -> Result<PerResult<Value>> {
-            let given = |result: usize| known.get(&(step.results.start + result));
-            if !step.is_random() || known.is_empty() {
-                let replaced =
-                    |(i, own): (usize, Value)| given(i).map_or(own.clone(), |given| given.with_link(own.link()));
-                return Ok(step.run(operands)?.into_iter().enumerate().map(replaced).collect());
-            }
-            let drawn = |result| given(result).expect("every draw is saved").detached(Because::Reattached);
-            Ok(match Self::of(step) {
-                Some(inner) => inner.with_draws(&Vec::from_iter(operands.into_iter().map(Value::from)), &drawn)?.into(),
-                None => (0..step.results.len()).map(drawn).collect(),
-            })
-        };
-        let inputs = inputs.into_iter().map(BatchOperand::Shared).collect();
-        let run = |step: &Step, operands| Ok(run(step, operands)?.into_iter().map(BatchOperand::Shared).collect());
-        Ok(self.bodies[body].replay(inputs, effects, &run)?.into_iter().map(Value::from).collect())
+        replay_knowing(&self.bodies[body], inputs, known, effects, &mut |_, _| {})
     }
+}
+
+/// The outputs of `recorded` for `inputs`. A `known` value replaces the result of its step, and gets that one's history;
+/// `replaced` is shown the two. Unless nothing is known, the random numbers must be.
+pub(crate) fn replay_knowing(
+    recorded: &Recorded,
+    inputs: Vec<Value>,
+    known: &Known,
+    effects: Effects,
+    replaced: &mut dyn FnMut(&Value, &Value),
+) -> Result<Vec<Value>> {
+    let mut run = |step: &Step, operands: Vec<BatchOperand>| {
+        let given = |result: usize| known.get(&(step.results.start + result));
+        let drawn = |result| given(result).expect("every draw is saved").detached(Because::Reattached);
+        let results = match Control::of(step) {
+            _ if !step.is_random() || known.is_empty() => step.run(operands)?,
+            Some(inner) => inner.with_draws(&Vec::from_iter(operands.into_iter().map(Value::from)), &drawn)?.into(),
+            None => (0..step.results.len()).map(drawn).collect(),
+        };
+        let result = |(i, own): (usize, Value)| {
+            let given = given(i).inspect(|given| replaced(&own, given));
+            BatchOperand::Shared(given.map(|given| given.with_link(own.link())).unwrap_or(own))
+        };
+        Ok(results.into_iter().enumerate().map(result).collect())
+    };
+    let outputs = recorded.replay(inputs.into_iter().map(BatchOperand::Shared).collect(), effects, &mut run)?;
+    Ok(outputs.into_iter().map(Value::from).collect())
 }
 
 impl fmt::Debug for Control {

@@ -121,11 +121,22 @@ impl<D: Device, M: Shape> AttentionOptions<D, M> {
     /// [`attend`](Self::attend) for queries, keys, values and a bias of the shapes `Q`, `K`, `V` and `B`.
     fn attend_as<Q: Matrices, K: Shape, V: Matrices, B: Shape>(
         &self,
-        operands @ [queries, keys, values]: [&Value; 3],
+        operands: [&Value; 3],
         bias: Option<&Value>,
     ) -> Result<Value> {
-        let output = self.attend(0, operands, bias)?.having_sizes(OP, <Stacked<Q::Batch, Q::Rows, V::Cols>>::SIZES)?;
-        let scores = output.dims().with(output.rank() - 1, matrices(keys)?.1);
+        self.checked_output::<Q, K, V, B>(self.attend(0, operands, bias)?, 0, operands, bias)
+    }
+
+    /// The `output` of attention to `earlier` keys and then to these, once its sizes and names are checked.
+    pub(crate) fn checked_output<Q: Matrices, K: Shape, V: Matrices, B: Shape>(
+        &self,
+        output: Value,
+        earlier: usize,
+        [queries, keys, values]: [&Value; 3],
+        bias: Option<&Value>,
+    ) -> Result<Value> {
+        let output = output.having_sizes(OP, <Stacked<Q::Batch, Q::Rows, V::Cols>>::SIZES)?;
+        let scores = output.dims().with(output.rank() - 1, earlier + matrices(keys)?.1);
         check_stretch::<Q>(OP, queries.dims(), &scores, 2)?;
         check_keys::<Q, K>(keys.dims(), output.dims(), self.grouped_heads)?;
         check_keys::<Q, V>(values.dims(), output.dims(), self.grouped_heads)?;
