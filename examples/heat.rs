@@ -18,7 +18,7 @@ struct Options {
 }
 
 /// Moves each inner point towards the mean of its four neighbours.
-fn step(plate: &mut Plate) {
+fn step(mut plate: Plate) -> Plate {
     let (inner, before, after) = (|| 1..SIDE - 1, ..SIDE - 2, 2..);
     let neighbours = plate.slice((before, inner()))
         + plate.slice((after.clone(), inner()))
@@ -27,6 +27,7 @@ fn step(plate: &mut Plate) {
     let change = (neighbours - plate.slice((inner(), inner())) * 4.0) * 0.24;
     // The views are gone by now, so this writes in place.
     plate.add_at((inner(), inner()), change);
+    plate
 }
 
 /// From black through red and yellow to white, as a red, green and blue byte for each point.
@@ -41,7 +42,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let mut plate: Plate = Cpu::default().zeros();
     plate.assign((..1, ..), 1.0);
-    (0..options.steps).for_each(|_| step(&mut plate));
+    // `compile` records one step, and fuses its arithmetic into one pass over the plate.
+    let steps = options.steps;
+    let plate = compile(move |start: Plate| scan(&start, steps, |plate, ()| (step(plate), ())).0).call(&plate);
     // By symmetry, it tends to a quarter.
     println!("the temperature at the centre is {:.3}", plate[[SIDE / 2, SIDE / 2]]);
 

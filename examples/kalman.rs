@@ -1,6 +1,7 @@
 //! A Kalman filter follows a drifting point from noisy sightings. Every size is a constant, so the compiler refuses a
 //! product in the wrong order, or a missing transpose. `cargo run --example kalman --features linalg`
 use shapewise::prelude::*;
+use shapewise::transform::try_scan;
 
 type Vector<const N: usize> = Tensor<Rank1<N>, f64>;
 type Matrix<const M: usize, const N: usize> = Tensor<Rank2<M, N>, f64>;
@@ -9,6 +10,7 @@ const STEPS: usize = 200;
 const DT: f64 = 0.1;
 
 /// A linear system with `X` states and `Z` measurements.
+#[derive(Tensors)]
 struct System<const X: usize, const Z: usize> {
     motion: Matrix<X, X>,
     motion_noise: Matrix<X, X>,
@@ -16,6 +18,7 @@ struct System<const X: usize, const Z: usize> {
     sensor_noise: Matrix<Z, Z>,
 }
 
+#[derive(Tensors)]
 struct Belief<const X: usize> {
     mean: Vector<X>,
     covariance: Matrix<X, X>,
@@ -45,17 +48,25 @@ fn main() -> Result<(), Error> {
     // A Cholesky factor turns independent noise into noise of that covariance.
     let (shake, blur) = (system.motion_noise.try_cholesky()?, system.sensor_noise.try_cholesky()?);
 
-    let mut truth = dev.tensor([0.0, 0.0, 1.0, 0.5]);
-    let mut belief = Belief { mean: dev.zeros(), covariance: dev.eye(Const) };
-    let (mut raw, mut filtered) = (0.0, 0.0);
-    for _ in 0..STEPS {
-        truth = system.motion.matmul(&truth) + shake.matmul(&dev.normal::<Rank1<4>, f64>());
+    let (_, (positions, sightings)) = scan(&dev.tensor([0.0, 0.0, 1.0, 0.5]), Const::<STEPS>, |truth, ()| {
+        let truth = system.motion.matmul(&truth) + shake.matmul(&truth.normal_like());
         let position = system.sensor.matmul(&truth);
-        let measured = &position + blur.matmul(&dev.normal::<Rank1<2>, f64>());
-        belief = system.step(&belief, &measured)?;
-        raw += measured.mse(&position).item() / STEPS as f64;
-        filtered += system.sensor.matmul(&belief.mean).mse(&position).item() / STEPS as f64;
-    }
+        let sighting = &position + blur.matmul(&position.normal_like());
+        (truth, (position, sighting))
+    });
+
+    // `compile` records one step, and the plan runs all of them as one loop.
+    let filter = compile(|(system, start, sightings): (System<4, 2>, Belief<4>, Matrix<STEPS, 2>)| {
+        try_scan(&start, &sightings, |belief, sighting| {
+            let belief = system.step(&belief, &sighting)?;
+            let estimate = system.sensor.matmul(&belief.mean);
+            Ok((belief, estimate))
+        })
+    });
+    let start = Belief { mean: dev.zeros(), covariance: dev.eye(Const) };
+    let (_, estimates) = filter.try_call((&system, &start, &sightings))?;
+
+    let (raw, filtered) = (sightings.mse(&positions).item(), estimates.mse(&positions).item());
     println!("the sightings are off by {:.2}, and the filter by {:.2}", raw.sqrt(), filtered.sqrt());
     assert!(filtered < raw / 3.0);
     Ok(())
