@@ -9,7 +9,7 @@ from case import Case
 
 # The modules that may have a workload for each library. Each has `setup(library, workload, rows, cols)`.
 MODULES = {
-    "jax": ["compiled", "jax_layers", "numerics"],
+    "jax": ["loops", "compiled", "jax_layers", "numerics"],
     "llama.cpp": ["llama_cpp"],
     "metatensor": ["metatensor_labelled"],
     "numpy": ["numpy_layers", "numerics"],
@@ -24,6 +24,8 @@ ON_GPU = ["torch_large", "torch_dense", "torch_layers"]
 def main() -> None:
     library, rows, cols = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
     on_gpu = os.environ.get("BENCH_DEVICE") == "cuda"
+    # With this, XLA compiles a small loop as one function, which is up to 20 times as fast.
+    os.environ["XLA_FLAGS"] = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
     modules = [importlib.import_module(name) for name in (ON_GPU if on_gpu else MODULES[library])]
     case: Case | None = None
     for line in sys.stdin:

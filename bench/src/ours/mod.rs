@@ -5,6 +5,7 @@ mod labelled;
 #[cfg(feature = "cuda")]
 mod large;
 mod layers;
+mod loops;
 mod models;
 #[cfg(feature = "numerics")]
 mod numerics;
@@ -38,6 +39,7 @@ fn on<D: Device>(dev: D, workload: &str, square: Square) -> Option<Case> {
     }
     dense::setup(&dev, workload, square)
         .or_else(|| compiled::setup(&dev, workload, square))
+        .or_else(|| loops::setup(&dev, workload))
         .or_else(|| labelled::setup(&dev, workload))
         .or_else(|| models::setup(&dev, workload))
         .or_else(|| layers::setup(&dev, workload, square))
