@@ -22,6 +22,9 @@ pub(super) struct Steps {
     outputs: Vec<Operand>,
     /// The most values that are alive at once. The inputs start in the first variables.
     variables: usize,
+    /// Whether it is one step that reads whole inputs, draws nothing, and gives just the outputs. Such a plan is run
+    /// with no variables, since on a few elements moving values about would be much of the cost.
+    is_one_launch: bool,
 }
 
 struct Step {
@@ -38,6 +41,12 @@ struct Step {
 }
 
 impl Step {
+    /// Later steps and plans were made for a dense result.
+    #[inline]
+    fn dense(&self, result: Array) -> Result<Value> {
+        Ok(if result.is_dense() { result } else { result.copied_as(self.name, result.kind())? }.into())
+    }
+
     /// What its op prints after its own name, such as ` { axis: 1 }`.
     fn attributes(&self) -> String {
         let debug = format!("{:?}", self.op);
@@ -126,18 +135,32 @@ impl Steps {
             steps.push(Step { name, op, operands, frees, specs, results, draws_on });
         }
         let inputs = graph.buffers[..graph.inputs].iter().map(|input| input.spec()).collect();
-        Self {
-            inputs,
-            steps,
-            outputs: graph.outputs.iter().map(|view| operand(view, &variable_of)).collect(),
-            variables,
-        }
+        let outputs = Vec::from_iter(graph.outputs.iter().map(|view| operand(view, &variable_of)));
+        let returned = outputs.iter().map(|output| if let Operand::Variable(own) = output { Some(*own) } else { None });
+        let is_one_launch = matches!(&steps[..], [only] if only.draws_on.is_empty()
+            && !only.operands.iter().any(|operand| matches!(operand, Operand::View(..)))
+            && !only.results.contains(&None)
+            && returned.eq(only.results.iter().copied()));
+        Self { inputs, steps, outputs, variables, is_one_launch }
     }
 
     /// The outputs for `inputs`, which have the layouts that it was recorded with.
     pub(super) fn run<'a>(&'a self, inputs: &[Value], draws: &mut Draws<'a>) -> Result<Values> {
-        // The inputs are only borrowed: on a few elements, counting references would be much of the cost.
-        self.run_on(inputs.iter().map(Content::Borrowed), Some(draws))
+        if !self.is_one_launch {
+            return self.run_on(inputs.iter().map(Content::Borrowed), Some(draws));
+        }
+        let (step, mut args) = (&self.steps[0], SmallVec::<[_; 12]>::new());
+        args.extend(step.operands.iter().map(|operand| match operand {
+            Operand::Variable(input) => Arg::Shared(&inputs[*input]),
+            Operand::Constant(value) => Arg::Shared(value),
+            Operand::Number(number) => Arg::Number(*number),
+            Operand::View(..) => unreachable!("it reads whole inputs"),
+        }));
+        let mut outputs = Values::new();
+        for result in step.op.launch(&mut Call::new(step.name, &mut args), &step.specs)? {
+            outputs.push(step.dense(result)?);
+        }
+        Ok(outputs)
     }
 
     pub(super) fn draws_on(&self) -> impl Iterator<Item = Backend> {
@@ -185,8 +208,7 @@ impl Steps {
             }
             for (result, variable) in results?.into_iter().zip(&step.results) {
                 let Some(variable) = *variable else { continue };
-                let dense = if result.is_dense() { result } else { result.copied_as(step.name, result.kind())? };
-                variables[variable] = Content::Owned(dense.into());
+                variables[variable] = Content::Owned(step.dense(result)?);
             }
         }
         Ok(self.outputs.iter().filter_map(|output| output.read(variables).value().cloned()).collect())
@@ -251,7 +273,7 @@ impl AnyOp for Pass {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Steps { inputs, steps, outputs, variables } = &*self.0;
+        let Steps { inputs, steps, outputs, variables, .. } = &*self.0;
         // Variables are used again, so values are numbered afresh.
         let (mut numbers, mut next): (Vec<usize>, _) = ((0..*variables).collect(), inputs.len());
         let listed = |operands: &[Operand], numbers: &[usize]| {
