@@ -30,6 +30,7 @@ pub(crate) use guard::unless_flagged;
 pub use index::elements::Elements;
 pub(crate) use index::gather::embedding;
 pub use index::write::Region;
+pub(crate) use index::write::WriteSlice;
 pub use layers::attention::AttentionOptions;
 pub(crate) use layers::attention::check_stretch;
 pub(crate) use layers::group_norm::group_norm;

@@ -27,7 +27,7 @@ pub use dims::MAX_RANK;
 pub use matrices::{Kron, MatMul, Matrices, MaybeVector, Square, Stacked};
 pub use rank::{ConstShape, DynShape, Joined, MaybeScalar, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Shape};
 pub(crate) use runtime::stretch::{AxisNames, NamedDims, check_names};
-pub(crate) use runtime::{dims, layout, sliding, window_spec};
+pub(crate) use runtime::{dims, layout, region, sliding, window_spec};
 pub use same::{EndsWith, SameShape};
 pub use size::arithmetic::{
     Difference, DividedBy, Minus, Plus, Product, Quotient, SignalLength, Smaller, SmallerOf, Spans, Sum, Times,

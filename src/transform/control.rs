@@ -5,7 +5,7 @@ use super::liveness::{Usage, used_variables};
 use super::lower::{Writes, lower};
 use super::plan::{Content, Steps};
 use super::small_loop::{self, SmallLoop};
-use super::{epilogue, fuse, small};
+use super::{epilogue, fuse, joins, small};
 use crate::autodiff::{AnyOp, Because, Call, PerResult, Recorded, SharedOp, Spec, Value};
 use crate::device::{Array, Backend};
 use crate::dtype::Number;
@@ -18,7 +18,8 @@ use std::sync::Arc;
 
 /// The optimized graph of the `wanted` outputs of `recorded`. Its inputs are those that have a layout.
 pub(super) fn optimize(recorded: &Recorded, inputs: &[Option<Layout>], wanted: &[bool]) -> Result<Graph> {
-    Ok(small::join_small(epilogue::join_layers(fuse::fuse(lower(recorded, inputs, wanted, Writes::InPlace)?))))
+    let graph = fuse::fuse(lower(recorded, inputs, wanted, Writes::InPlace)?);
+    Ok(small::join_small(joins::fuse_joins(epilogue::join_layers(graph))))
 }
 
 /// The op that runs `control` in a plan. It has only the operands and results that `usage` names, and `layouts` has

@@ -5,6 +5,7 @@ use crate::dtype::{Kind, Number};
 use crate::kernel::Prim;
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
+use crate::shape::region::Region;
 
 pub(super) struct Graph {
     /// The inputs come first.
@@ -82,6 +83,11 @@ impl View {
         self.then(&Restride::Broadcast(*dims)).expect("a broadcast needs no copy")
     }
 
+    /// A box of it. Fusion cannot inline through this view.
+    pub(super) fn within(&self, region: &Region) -> Self {
+        Self { buffer: self.buffer, layout: region.layout_in(&self.layout).broadcast(&region.dims), route: None }
+    }
+
     pub(super) fn is_same(&self, other: &Self) -> bool {
         self.buffer == other.buffer && self.layout == other.layout
     }
@@ -105,6 +111,10 @@ pub(super) enum Source {
 }
 
 impl Source {
+    pub(super) fn map(&self, change: impl FnOnce(&View) -> View) -> Self {
+        self.view().map_or_else(|| self.clone(), |view| Self::View(change(view)))
+    }
+
     pub(super) fn view(&self) -> Option<&View> {
         if let Self::View(view) = self { Some(view) } else { None }
     }

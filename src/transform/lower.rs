@@ -1,14 +1,14 @@
 //! From a recording to a [`Graph`]. Views become layouts, repeated work is done once, and short axes are unrolled.
 use super::graph::{Buffer, Graph, Node, Pass, Restride, Source, View, Work};
 use super::liveness::{Usage, has_effect, used_variables};
-use super::{control, writes};
+use super::{control, joins, writes};
 use crate::autodiff::{Because, Elementwise, Form, Op, Operand, Recorded, SharedOp, Spec, Step, erase};
 use crate::device::{Array, Backend, ReduceOp};
 use crate::dtype::{Kind, Number};
 use crate::error::Result;
 use crate::kernel::{Cond, Expr, Var, expr};
-use crate::ops::Concat;
 use crate::ops::control::Control;
+use crate::ops::{Concat, WriteSlice};
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
 use foldhash::HashMap;
@@ -177,6 +177,29 @@ impl Lowering {
                 let pass = Pass { formula, over: *over, reduce_op: *reduce_op, names: vec![step.name] };
                 self.formula(pass, sources, &results[0].dims, backend)?
             }
+            // As a formula and a plain write, the addition can join the formula of what is added.
+            &Form::Write { at, adds: true }
+                if let Some(region) = joins::most_of(&at, results[0], backend)
+                    && self.graph.buffers[operand(1).buffer].kind == results[0].kind =>
+            {
+                let formula = Elementwise::new(step.name, expr!(|old, part| old + part), results[0].kind);
+                let add = Pass { formula, over: region.dims, reduce_op: ReduceOp::Sum, names: vec!["add"] };
+                let sum = self.pass(
+                    add,
+                    vec![Source::View(operand(0).within(&region)), sources[1].clone()],
+                    &region.dims,
+                    backend,
+                )?;
+                let (write, form) = (erase(WriteSlice::replacing(&region)), Form::Write { at, adds: false });
+                return Ok(self.op(
+                    step.name,
+                    write,
+                    form,
+                    vec![sources[0].clone(), Source::View(sum)],
+                    results,
+                    backend,
+                ));
+            }
             form => return Ok(self.op(step.name, step.op.clone(), form.clone(), sources, results, backend)),
         };
         Ok(vec![view])
@@ -271,7 +294,7 @@ impl Lowering {
             let pick = move |view: &View| {
                 view.stretched(&over).then(&Restride::Pick { axis, at }).expect("a slice needs no copy")
             };
-            sources.iter().map(move |source| source.view().map_or(source.clone(), |view| Source::View(pick(view))))
+            sources.iter().map(move |source| source.map(pick))
         };
         let may_unroll = pass.is_exact() && pass.formula.kind != Kind::Bool && over.elements() > super::small::ELEMENTS;
         let result = match reduced[..] {

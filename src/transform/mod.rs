@@ -10,6 +10,7 @@ mod control;
 mod epilogue;
 mod fuse;
 mod graph;
+mod joins;
 mod liveness;
 mod loops;
 mod lower;

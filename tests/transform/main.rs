@@ -4,6 +4,7 @@ mod containers;
 mod epilogues;
 mod from_outside;
 mod hidden_state;
+mod joins;
 mod loops;
 mod modules;
 mod plans;

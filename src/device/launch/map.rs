@@ -5,6 +5,7 @@ use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
 use crate::kernel::{Program, expr};
 use crate::shape::dims::{self, AxisSet, Dims, sort_axes};
+use crate::shape::region::Region;
 use smallvec::SmallVec;
 
 /// An input of [`MapKernel::run`].
@@ -147,6 +148,30 @@ impl MapKernel<'_> {
         }
         // SAFETY: the inputs are checked above, and the caller vouches for the outputs.
         unsafe { kernels.map(&Map { program, compute, dims, len, inputs, outputs, reduce_op }) }
+    }
+}
+
+impl Array {
+    /// An array of which each of `boxes` is the one output of its kernel. `inputs` are those of each kernel in turn.
+    pub(crate) fn from_boxes(
+        op: &'static str,
+        backend: &Backend,
+        dims: &Dims,
+        kind: Kind,
+        boxes: &[(&Region, MapKernel)],
+        mut inputs: &[Source],
+    ) -> Result<Self> {
+        assert!(Region::tile(boxes.iter().map(|(region, _)| *region), dims), "the boxes must cover the array");
+        let out = Self::uninit(op, backend, dims, kind)?;
+        for (region, kernel) in boxes {
+            assert!(*kernel.dims == region.dims);
+            let own = inputs.split_off(..kernel.program.inputs).expect("each kernel has its inputs");
+            let part = out.view(region.layout_in(out.layout()));
+            // SAFETY: `out` is new and dense, so a box of it has distinct addresses and overlaps no input. By the first
+            // assertion, the loop writes all of `out`.
+            unsafe { kernel.write(backend, own, part.len(), std::slice::from_ref(&part), ReduceOp::Sum)? };
+        }
+        Ok(out)
     }
 }
 

@@ -5,7 +5,9 @@ use crate::dtype::{Common, Dtype, Num};
 use crate::error::{Error, Result};
 use crate::kernel::{Cond, expr};
 use crate::ops::elementwise::zip::Keeps;
-use crate::ops::layout::slice::{AxisRanges, TakeSlice, checked_ranges, in_each_sample, sizes_of, sliced_layout};
+use crate::ops::layout::slice::{
+    AxisRange, AxisRanges, TakeSlice, checked_ranges, in_each_sample, sizes_of, sliced_layout,
+};
 use crate::sealed::Sealed;
 use crate::shape::dims::Dims;
 use crate::shape::layout::Layout;
@@ -22,6 +24,13 @@ pub(crate) struct WriteSlice {
 }
 
 impl WriteSlice {
+    /// The op that overwrites this box.
+    pub(crate) fn replacing(region: &crate::shape::region::Region) -> Self {
+        let ranges =
+            region.start.iter().zip(region.dims.iter()).map(|(&start, &len)| AxisRange::contiguous(start, len));
+        Self { region: ranges.collect(), adds: false }
+    }
+
     /// Runs the op. `part` has the sizes of the slice. The caller must replace `target` with the result, or drop it.
     pub(crate) fn on(self, op: &'static str, target: &mut Value, part: &Value) -> Result<Value> {
         Call::new(op, &mut [Arg::Spare(target), part.into()]).run(self).map(|[written]| written)

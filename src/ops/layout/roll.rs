@@ -15,6 +15,11 @@ struct Roll {
 }
 
 impl Op for Roll {
+    /// A plan can fuse its slices and their join with the formulas around them.
+    fn is_composite(&self, call: &Call) -> bool {
+        call.operand(0).is_placeholder()
+    }
+
     fn name(&self) -> &'static str {
         "roll"
     }

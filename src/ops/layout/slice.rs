@@ -29,7 +29,7 @@ impl fmt::Debug for AxisRange {
 }
 
 impl AxisRange {
-    pub(super) fn contiguous(start: usize, len: usize) -> Self {
+    pub(crate) fn contiguous(start: usize, len: usize) -> Self {
         Self { start, len, step: 1 }
     }
 
