@@ -18,6 +18,7 @@ pub use crate::grad::conjugate_gradient::{ConjugateGradientOptions, conjugate_gr
 pub use crate::grad::custom::custom_gradient;
 pub use crate::grad::functional::{grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
 pub use crate::grad::functional::{try_grad, try_hessian, try_hvp, try_jacobian, try_jvp, try_value_and_grad, try_vjp};
+pub use crate::grad::loss::Loss;
 pub use crate::grad::primals::Primals;
 pub(crate) use elementwise::activation::prelu;
 pub(crate) use elementwise::arithmetic::formulas;
@@ -29,6 +30,7 @@ pub(crate) use guard::unless_flagged;
 pub use index::elements::Elements;
 pub(crate) use index::gather::embedding;
 pub use index::write::Region;
+pub(crate) use index::write::WriteSlice;
 pub use layers::attention::AttentionOptions;
 pub(crate) use layers::attention::check_stretch;
 pub(crate) use layers::group_norm::group_norm;

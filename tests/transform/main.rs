@@ -1,7 +1,10 @@
 //! `compile` and `vmap`. `tests/conformance` also runs each op through both.
 mod batches;
+mod containers;
 mod epilogues;
+mod from_outside;
 mod hidden_state;
+mod joins;
 mod loops;
 mod modules;
 mod plans;
