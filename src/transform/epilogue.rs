@@ -13,6 +13,8 @@ use std::sync::Arc;
 
 /// The operands of a product or a convolution: two factors and a bias. Those of its epilogue follow.
 const OPERANDS: usize = 3;
+/// An epilogue goes row by row. On fewer columns a step of its own is faster, since that fills its vectors.
+const MIN_COLS: usize = 64;
 
 /// A product or a convolution, and its epilogue: a formula that is applied to its result before that is stored.
 struct Layer {
@@ -126,7 +128,9 @@ impl Layer {
             Form::Convolution(_, sliding) if first.kind == result.kind => Some(*sliding),
             _ => return None,
         };
-        let pays = result.backend.tuning().has_epilogues && result.layout.dims.elements() > super::small::ELEMENTS;
+        let (tuning, dims) = (result.backend.tuning(), result.layout.dims);
+        let is_narrow = sliding.is_none() && tuning.needs_long_rows && dims.last().is_none_or(|&cols| cols < MIN_COLS);
+        let pays = tuning.has_epilogues && dims.elements() > super::small::ELEMENTS && !is_narrow;
         let layer = Self { op: op.clone(), sliding, sums: result.spec(), epilogue: None, writes_channels_last: false };
         (pays && matches!(result.kind, Kind::F32 | Kind::F64) && node.sources.len() == OPERANDS).then_some(layer)
     }

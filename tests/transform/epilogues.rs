@@ -92,7 +92,9 @@ fn products<E: Float>(seed: u64, dev: &Cpu) {
     // A product of few elements joins a sequence, which adds in its own order.
     if batch * rows * cols > 256 {
         let compiled = compile(function);
-        assert_eq!(steps(&compiled.plan(&inputs[..])).len(), 1, "{}", compiled.plan(&inputs[..]));
+        let plan = compiled.plan(&inputs[..]);
+        // A narrow result has its formula as a second step.
+        assert_eq!(steps(&plan).len(), if cols < 64 { 2 } else { 1 }, "{plan}");
         assert_same(&compiled.call(&inputs[..]), &function(inputs.to_vec()), seed);
     }
 }

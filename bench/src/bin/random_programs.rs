@@ -203,7 +203,8 @@ fn main() -> Result<ExitCode, std::num::ParseIntError> {
             if seed % 3 == 2 { ("f64", times::<f64>(program, &sizes)) } else { ("f32", times::<f32>(program, &sizes)) };
         let steps: Vec<_> = program.steps.iter().flatten().collect();
         let what = if program.differentiates { "the gradient of " } else { "" };
-        let line = format!("{:9.2} {:9.2}  {seed:5}  {what}{steps:?} on {element} {sizes:?}", eager * 1e6, compiled * 1e6);
+        let line =
+            format!("{:9.2} {:9.2}  {seed:5}  {what}{steps:?} on {element} {sizes:?}", eager * 1e6, compiled * 1e6);
         results.push((compiled / eager, line));
     }
     results.sort_by(|a, b| b.0.total_cmp(&a.0));

@@ -13,7 +13,7 @@ use std::ops::Range;
 pub(crate) const PRODUCTS_PER_ELEMENT: usize = 16;
 /// The block size along the inner axis. It sets the order of the additions, and no other size here affects the result.
 const SLAB: usize = 1152;
-/// The rows of a unit of work.
+/// The rows of a unit of work. Short rows get up to 8 times as many, so that setting up a unit stays cheap beside it.
 const CHUNK: usize = 8 * ROWS;
 
 /// A batch of products `out = left right + bias`.
@@ -82,7 +82,8 @@ pub(crate) unsafe fn run(micro: Micro, threads: usize, sizes: Sizes, factors: &d
     let threads = threads.min(tasks);
     let cols = block_width(micro, threads, sizes, slab);
     let blocks = out.cols.div_ceil(cols);
-    let rows = out.rows.div_ceil((4 * threads).div_ceil(batches * blocks)).next_multiple_of(2 * ROWS).min(CHUNK);
+    let chunk = CHUNK * (512 / (slab + cols)).clamp(1, 8);
+    let rows = out.rows.div_ceil((4 * threads).div_ceil(batches * blocks)).next_multiple_of(2 * ROWS).min(chunk);
     let leftover = Some(out.cols % micro.lanes).filter(|&cols| cols <= micro.lanes / 4 && slab >= 128).unwrap_or(0);
     let (unit, panel_width) = (Extent { rows, cols }, micro.panel_width(cols));
     let job = Job { micro, factors, out, slabs, unit, panel_width, leftover };

@@ -121,7 +121,9 @@ impl Micro {
         let edge = Tile::dense(edge.as_mut_ptr().cast(), self.kind, self.width);
         // As `Tile::from`, with the size of an element known. Over few terms this loop shows in the time.
         let from = |tile: Tile, row, col| Tile { address: tile.at::<C>(row, col).cast(), ..tile };
-        for row in (0..extent.rows).step_by(ROWS) {
+        // SAFETY: the caller upholds the contract.
+        let done = unsafe { self.multiply_narrow::<C>(a, b, out, addend, extent, terms) };
+        for row in (done..extent.rows).step_by(ROWS) {
             let (rows, mut panel, mut col) = (ROWS.min(extent.rows - row), b.first, 0);
             while col < extent.cols {
                 let cols = b.width.min(extent.cols - col);
@@ -141,6 +143,47 @@ impl Micro {
                 (panel, col) = (from(panel, 0, b.step), col + cols);
             }
         }
+    }
+
+    /// Computes the first rows of a result that is one panel wide and has no gaps, and returns how many.
+    ///
+    /// Copying each row's partial vector would take longer than a short row's products. So the whole vector is stored,
+    /// and its extra lanes land on later rows, which then overwrite them. The last rows have no such space.
+    /// # Safety
+    /// As for [`multiply_as`](Self::multiply_as).
+    #[inline]
+    unsafe fn multiply_narrow<C: Real>(
+        &self,
+        a: Tile,
+        b: Panels,
+        out: Tile,
+        addend: Option<Tile>,
+        Extent { rows, cols }: Extent,
+        terms: usize,
+    ) -> usize {
+        let is_bias = addend.is_none_or(|addend| addend.row == 0);
+        if rows <= ROWS || cols == 0 || cols > b.width || out.row != cols as isize || !is_bias {
+            return 0;
+        }
+        let extra_lanes = cols.next_multiple_of(self.lanes) - cols;
+        let done = rows.saturating_sub(extra_lanes.div_ceil(cols)) / ROWS * ROWS;
+        let mut padded_bias = [[0u64; LINE / 8]; MAX_VECTORS];
+        let padded_bias = Tile { row: 0, ..Tile::dense(padded_bias.as_mut_ptr().cast(), self.kind, self.width) };
+        let run = tiles::<C>()[ROWS - 1][(cols - 1) >> self.lanes.trailing_zeros()];
+        let ahead = if a.col == 1 { ROWS as isize * a.row } else { 0 };
+        // SAFETY: `padded_bias` holds a whole panel. The extra lanes of row `done - 1` end within the extent. A tile
+        // stores its rows in order, and the caller writes the remaining rows afterwards.
+        unsafe {
+            let addend = addend.map(|bias| {
+                (0..cols).for_each(|col| *padded_bias.at::<C>(0, col) = *bias.at::<C>(0, col));
+                padded_bias
+            });
+            for row in (0..done).step_by(ROWS) {
+                let [a, out] = [a, out].map(|tile| Tile { address: tile.at::<C>(row, 0).cast(), ..tile });
+                run(self, &Step { a, b: b.first, out, addend, terms, ahead });
+            }
+        }
+        done
     }
 }
 
