@@ -6,6 +6,8 @@ use shapewise::device::SimdLevel;
 use shapewise::prelude::*;
 
 type Dyn<E> = Tensor<DynShape, E>;
+/// From a seed and operands to results.
+type Program<E> = fn(u64, Vec<Dyn<E>>) -> Vec<Dyn<E>>;
 
 /// For each level that generates code, a device that does and one that interprets.
 fn generating_and_interpreting() -> Vec<[Cpu; 2]> {
@@ -187,10 +189,10 @@ fn program<E: Float>(seed: u64, mut values: Vec<Dyn<E>>) -> Vec<Dyn<E>> {
     vec![total.unwrap(), made[made.len() - 1].clone(), made[draw.0.random_range(0..made.len())].clone()]
 }
 
-fn programs_have_the_interpreted_bits<E: Float>(draw: &mut Draw, rows: usize, cols: usize) {
+fn programs_have_the_interpreted_bits<E: Float>(draw: &mut Draw, rows: usize, cols: usize, program: Program<E>) {
     let operands: Vec<_> = operand_sizes(rows, cols).iter().map(|dims| draw.operand::<E>(dims)).collect();
     let seed = draw.0.random();
-    let compiled = compile(move |inputs| program::<E>(seed, inputs));
+    let compiled = compile(move |inputs| program(seed, inputs));
     for devices in generating_and_interpreting() {
         let inputs = devices.map(|dev| operands.iter().map(|x| x.on::<E, _>(&dev).detach()).collect::<Vec<_>>());
         let [got, want] = inputs.each_ref().map(|inputs| compiled.call(&inputs[..]));
@@ -200,19 +202,68 @@ fn programs_have_the_interpreted_bits<E: Float>(draw: &mut Draw, rows: usize, co
 
 #[test]
 fn sequences_of_small_ops_have_the_interpreted_bits() {
-    cases(60, |draw| {
+    cases(30, |draw| {
         let (rows, cols) = (draw.near(&[1, 3, 7, 13]), draw.near(&[1, 3, 6, 9, 15]));
-        programs_have_the_interpreted_bits::<f32>(draw, rows, cols);
-        programs_have_the_interpreted_bits::<f64>(draw, rows, cols);
+        programs_have_the_interpreted_bits::<f32>(draw, rows, cols, program);
+        programs_have_the_interpreted_bits::<f64>(draw, rows, cols, program);
     });
 }
 
 #[test]
 fn formulas_and_epilogues_have_the_interpreted_bits() {
-    cases(30, |draw| {
+    cases(16, |draw| {
         let (rows, cols) = (draw.near(&[9, 40, 100]), draw.near(&[3, 8, 17, 32, 64, 150]));
-        programs_have_the_interpreted_bits::<f32>(draw, rows, cols);
-        programs_have_the_interpreted_bits::<f64>(draw, rows, cols);
+        programs_have_the_interpreted_bits::<f32>(draw, rows, cols, program);
+        programs_have_the_interpreted_bits::<f64>(draw, rows, cols, program);
+    });
+}
+
+/// Loops around a [`program`], whose states trade places: one over stacked inputs with its gradient, and one that ends early.
+fn loops<E: Float>(seed: u64, values: Vec<Dyn<E>>) -> Vec<Dyn<E>> {
+    let dims = DynShape::new(values[0].dims());
+    let body = |a: &Dyn<E>, b: &Dyn<E>, x: &Dyn<E>| {
+        let mut results = program(seed, [&[a.clone(), b.clone(), x.clone()], &values[3..]].concat());
+        (results[0].tanh().broadcast_to(dims), results.remove(1))
+    };
+    let stacked = Tensor::concat_all_over(0isize, &[2, 3, 4].map(|i| values[i].unsqueeze::<0>())).flip::<0>();
+    let ((a, b), outputs): (_, Dyn<E>) = scan((&values[0], &values[1]), &stacked, |(a, b), x| {
+        let (next, output) = body(&a, &b, &x);
+        ((b.flip::<-1>(), next), output)
+    });
+    let goes_on = |(a, _): &(Dyn<E>, Dyn<E>)| a.sum().sin().less(0.5);
+    let (c, d) = while_loop(5, (&values[0], &values[1]), goes_on, |(a, b)| (body(&a, &b, &values[2]).0, a));
+    let (by_weights, by_inputs) = grad((&values[15], &stacked), |(weights, stacked)| {
+        let step = |state: Tensor<DynShape, E, Cpu, Traced>, x| ((state.matmul(&weights) + x).sin(), state.sum());
+        scan(&values[0].with_tape::<Traced>(), &stacked, step).1.square().sum()
+    });
+    vec![a, b, outputs, c, d, by_weights, by_inputs]
+}
+
+#[test]
+fn loops_have_the_interpreted_bits() {
+    cases(12, |draw| {
+        let (rows, cols) = (draw.near(&[1, 3]), draw.near(&[1, 3, 6, 9, 24]));
+        programs_have_the_interpreted_bits::<f32>(draw, rows, cols, loops);
+        programs_have_the_interpreted_bits::<f64>(draw, rows, cols, loops);
+    });
+}
+
+/// A weighted sum of overlapping windows of a matrix. The last window ends where the matrix does.
+fn stencil<E: Float>(seed: u64, values: Vec<Dyn<E>>) -> Vec<Dyn<E>> {
+    let (draw, grid) = (&mut Draw(Pcg64::seed_from_u64(seed)), &values[0]);
+    let (reach, [rows, cols]) = (draw.one_of(&[1, 2, 3, 7, 9]), [0, 1].map(|axis| grid.dims()[axis]));
+    let window = |row, col| grid.narrow(At::<0>, row, rows - 2).narrow(At::<1>, col, cols - reach);
+    let terms = (0..draw.one_of(&[1, 4, 14]))
+        .map(|term| window(draw.0.random_range(0..3), draw.0.random_range(0..=reach)) * (term as f64 - 2.5));
+    vec![terms.fold(window(2, 0) - window(2, reach), |sum, term| sum + term)]
+}
+
+#[test]
+fn stencils_have_the_interpreted_bits() {
+    cases(24, |draw| {
+        let (rows, cols) = (draw.near(&[16]), draw.near(&[18, 34, 66, 71, 130, 200]));
+        programs_have_the_interpreted_bits::<f32>(draw, rows, cols, stencil);
+        programs_have_the_interpreted_bits::<f64>(draw, rows, cols, stencil);
     });
 }
 

@@ -242,7 +242,9 @@ impl Assembler {
                     this.put(INS | (start << 1 | size) << 16 | start << 11, blend, args[1], 0);
                 }
             }),
-            Op::Lookup => unreachable!("only AVX-512 has it"),
+            Op::Slide(_) | Op::Lookup => unreachable!("only AVX-512 has it"),
+            // It is only a hint, and has not been measured here.
+            Op::Prefetch(_) => {}
             Op::Require { lanes } => {
                 self.test_within(args[0], args[1], lanes);
                 let failure = self.jump(CBZ | u32::from(SCRATCH));

@@ -1,13 +1,15 @@
 //! A formula as one loop over the rows and columns of a tile. Its temporaries stay in registers.
 use super::allocate::emit_block;
 use super::code::{Code, Operand};
-use super::ir::{Access, Base, Builder, Instruction, Memory, Op, Value, Vector};
+use super::interleave::{Interleaver, interleaving};
+use super::ir::{Access, Base, Builder, Memory, Op, Value, Vector};
 use super::{Assembler, Isa, MAX_INSTRUCTIONS, Target, cache, math};
 use crate::device::cpu::Kernels;
 use crate::device::cpu::map::tile::{Extent, Tile};
 use crate::dtype::Kind;
-use crate::kernel::{Prim, Program};
+use crate::kernel::{Instruction, Prim, Program};
 use smallvec::SmallVec;
+use std::num::NonZeroU8;
 use std::sync::Arc;
 
 /// With more, the addresses alone would cost as much as interpreting.
@@ -20,9 +22,27 @@ pub(in crate::device::cpu) struct Inputs {
     pub(in crate::device::cpu) contiguous: u64,
     /// Those with one number for each row.
     pub(in crate::device::cpu) by_row: u64,
+    /// For each of the first inputs that is another one shifted along its rows, as in a stencil.
+    pub(in crate::device::cpu) shifts: [Option<Shift>; 32],
+}
+
+/// In every tile, an input starts `by` elements after the input `of`, and has the same strides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::device::cpu) struct Shift {
+    pub(in crate::device::cpu) of: u8,
+    pub(in crate::device::cpu) by: NonZeroU8,
+}
+
+impl Shift {
+    /// It is less than the lanes of a vector of AVX-512.
+    pub(in crate::device::cpu) const MAX: u8 = 7;
 }
 
 impl Inputs {
+    pub(in crate::device::cpu) fn contiguous(contiguous: u64) -> Self {
+        Self { contiguous, ..Self::default() }
+    }
+
     /// Notes an input that is read from a tile with these strides. Any column stride but 0 must be staged to 1.
     pub(in crate::device::cpu) fn note(&mut self, input: usize, (row, col): (isize, isize)) {
         self.contiguous |= u64::from(col != 0) << input;
@@ -99,12 +119,18 @@ impl Formula {
         }
 
         let once = builder.instructions.borrow();
-        let vectors = interleaving(&once, isa);
+        let vectors = interleaving(&once);
         if registers.len() > MAX_OPERANDS || once.len() * (vectors + 2) > MAX_INSTRUCTIONS {
             return None;
         }
+        // The same shifts, between operands.
+        let shift = |&register: &usize| {
+            let Shift { of, by } = (*inputs.shifts.get(register)?)?;
+            Some((registers.iter().position(|&other| other == usize::from(of))?, by.get()))
+        };
+        let shifts: Vec<_> = registers.iter().map(shift).collect();
         let emit = |assembler: &mut Assembler, vectors: usize, access: Access| {
-            let block = interleaved(&once, vectors, access, target);
+            let block = Interleaver::block(&once, &shifts, vectors, access, target);
             emit_block(&builder, &block, &Vec::from_iter(0..block.len() as Value), assembler);
         };
         let moves = |&operand: &usize| has_columns(registers[operand]) || is_in(inputs.by_row, registers[operand]);
@@ -138,49 +164,7 @@ impl Formula {
 }
 
 /// The exponent of a power, if it is a constant. It is part of the code, and other constants are operands.
-pub(super) fn constant_exponent(program: &Program, instruction: &crate::kernel::Instruction) -> Option<f64> {
+pub(super) fn constant_exponent(program: &Program, instruction: &Instruction) -> Option<f64> {
     let constant = instruction.args[1].checked_sub(program.inputs).filter(|_| instruction.prim == Prim::Pow);
     program.constants.get(constant?).copied()
-}
-
-/// How many vectors one turn of the main loop takes. Each waits for its own results, so several must be in flight to keep
-/// the processor busy, and as many are taken as the registers have room for.
-fn interleaving(once: &[Instruction], isa: Isa) -> usize {
-    let (mut is_live, mut live, mut most) = (vec![false; once.len()], 0, 1);
-    for (value, Instruction { op, args, .. }) in once.iter().enumerate().rev() {
-        if op.is_effect() || is_live[value] {
-            live -= usize::from(is_live[value]);
-            let is_held = |arg: &Instruction| arg.varies && !matches!(arg.op, Op::Load(_));
-            for &arg in args.iter().filter(|&&arg| is_held(&once[arg as usize])) {
-                live += usize::from(!std::mem::replace(&mut is_live[arg as usize], true));
-            }
-            most = most.max(live);
-        }
-    }
-    let vectors = (usize::from(isa.registers()) + 1) / most;
-    match vectors {
-        8.. if once.len() > 24 => 8,
-        4.. => 4,
-        _ => vectors.max(2),
-    }
-}
-
-/// `once` for so many neighbouring `vectors`, whose instructions take turns. What does not vary is shared.
-fn interleaved(once: &[Instruction], vectors: usize, access: Access, target: Target) -> Vec<Instruction> {
-    // The first copy of each instruction.
-    let (mut firsts, mut block) = (Vec::<Value>::new(), Vec::new());
-    for &Instruction { op, ref args, varies } in once {
-        firsts.push(block.len() as Value);
-        for vector in 0..if varies { vectors } else { 1 } {
-            let moved = |memory: Memory| Memory::new(memory.base, vector * target.bytes, access);
-            let op = match op {
-                Op::Load(memory) if varies => Op::Load(moved(memory)),
-                Op::Store(memory) => Op::Store(moved(memory)),
-                op => op,
-            };
-            let own = |&arg: &Value| firsts[arg as usize] + if once[arg as usize].varies { vector as Value } else { 0 };
-            block.push(Instruction { op, args: args.iter().map(own).collect(), varies });
-        }
-    }
-    block
 }

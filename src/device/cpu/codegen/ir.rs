@@ -94,6 +94,8 @@ pub(super) enum Op {
     /// It is run where its value is needed, perhaps more than once.
     Load(Memory),
     Store(Memory),
+    /// Asks for a cache line, which need not exist.
+    Prefetch(Memory),
     Copy,
     Binary(Binary),
     Sqrt,
@@ -108,7 +110,10 @@ pub(super) enum Op {
     Permute,
     /// `[a, b]`: `b` in the lanes whose bit is set.
     Blend(u16),
+    /// `[next, x]`: the lanes of `x` from this one on, and then the first of `next`. Only AVX-512 has it.
+    Slide(u8),
     /// `[index, low, high]`: the lane of two vectors that the low bits of `index` name. Only AVX-512 has it.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     Lookup,
     /// `[a, b]`: the function fails unless `a <= b` in each of the first `lanes`.
     Require {
@@ -130,7 +135,7 @@ pub(super) enum Op {
 impl Op {
     /// Such an instruction has no value, and is never dead.
     pub(super) fn is_effect(self) -> bool {
-        matches!(self, Self::Store(_) | Self::Require { .. } | Self::StopUnless)
+        matches!(self, Self::Store(_) | Self::Prefetch(_) | Self::Require { .. } | Self::StopUnless)
     }
 }
 

@@ -88,11 +88,6 @@ impl Vector<'_> {
         (3u64 << (self.fraction_bits() - 1)) as f64
     }
 
-    /// `self * factor`, rounded to a whole number.
-    fn rounded_product(self, factor: f64) -> Self {
-        self.mul_add(self.of(factor), self.of(self.rounder())) - self.of(self.rounder())
-    }
-
     fn polynomial(self, coefficients: &[f64]) -> Self {
         coefficients[1..].iter().fold(self.of(coefficients[0]), |sum, &next| sum.mul_add(self, self.of(next)))
     }
@@ -113,12 +108,10 @@ impl Vector<'_> {
         (self + self.of(self.rounder() + self.bias())).unary(Op::ShiftLeft(self.fraction_bits()))
     }
 
-    /// `self * 2^n`, where `2^n` itself may be out of range, and `half` is about half of `n`.
-    fn scaled(self, n: Self, half: Self) -> Self {
-        if self.builder.target.isa == Isa::Avx512 {
-            return self.binary(Binary::Scale, n);
-        }
-        self * half.power_of_two() * (n - half).power_of_two()
+    /// `self * 2^n` by two factors, since `2^n` may be out of range. The low bits of `biased` hold `n` plus twice the bias.
+    fn scaled(self, biased: Self) -> Self {
+        let (half, to_exponent) = (biased.unary(Op::ShiftRight(1)), Op::ShiftLeft(self.fraction_bits()));
+        self * half.unary(to_exponent) * biased.binary(Binary::SubBits, half).unary(to_exponent)
     }
 
     /// These two keep NaN.
@@ -138,7 +131,7 @@ impl Vector<'_> {
 }
 
 fn split(x: Vector) -> (Vector, Vector) {
-    let n = x.rounded_product(LOG2_E);
+    let n = x.mul_add(x.of(LOG2_E), x.of(x.rounder())) - x.of(x.rounder());
     (n, small_expm1(x.minus_multiple(n, table!(x, LN_2_PARTS))))
 }
 
@@ -147,15 +140,22 @@ fn small_expm1(r: Vector) -> Vector {
 }
 
 fn exp(x: Vector) -> Vector {
-    let vanishes = x.less(x.of(x.pick(-104.0, -746.0)));
-    let (n, m) = split(vanishes.select(x.of(0.0), x).at_most(x.pick(89.0, 710.0)));
-    vanishes.select(x.of(0.0), (m + x.of(1.0)).scaled(n, n.rounded_product(0.5)))
+    let (vanishes, highest) = (x.less(x.of(x.pick(-104.0, -746.0))), x.pick(89.0, 710.0));
+    if x.builder.target.isa == Isa::Avx512 {
+        let (n, m) = split(vanishes.select(x.of(0.0), x).at_most(highest));
+        return vanishes.select(x.of(0.0), (m + x.of(1.0)).binary(Binary::Scale, n));
+    }
+    // A lane that vanishes gets the exponent whose two factors have no bit set, so that no product underflows.
+    let x = vanishes.select(x.of(-2.0 * x.bias() * LN_2), x.at_most(highest));
+    let rounder = x.of(x.rounder() + 2.0 * x.bias());
+    let biased = x.mul_add(x.of(LOG2_E), rounder);
+    (small_expm1(x.minus_multiple(biased - rounder, table!(x, LN_2_PARTS))) + x.of(1.0)).scaled(biased)
 }
 
 fn exp2(x: Vector) -> Vector {
     let x = x.at_least(x.pick(-160.0, -1100.0)).at_most(x.pick(129.0, 1025.0));
-    let n = (x + x.of(x.rounder())) - x.of(x.rounder());
-    (small_expm1((x - n) * x.of(LN_2)) + x.of(1.0)).scaled(n, x.rounded_product(0.5))
+    let rounder = x.of(x.rounder() + 2.0 * x.bias());
+    (small_expm1((x - ((x + rounder) - rounder)) * x.of(LN_2)) + x.of(1.0)).scaled(x + rounder)
 }
 
 fn expm1(x: Vector) -> Vector {

@@ -9,6 +9,7 @@ mod allocate;
 mod cache;
 mod code;
 pub(super) mod formula;
+mod interleave;
 mod ir;
 mod math;
 mod pages;

@@ -41,7 +41,7 @@ impl<'a> Finisher<'a> {
             return None;
         }
         let formula = |is_transposed: bool| {
-            let mut layout = Inputs { contiguous: 1 << sums, by_row: 0 };
+            let mut layout = Inputs::contiguous(1 << sums);
             for (register, Tile { row, col, .. }) in arrays.clone() {
                 layout.note(register, if is_transposed { (col, row) } else { (row, col) });
             }
@@ -59,7 +59,8 @@ impl<'a> Finisher<'a> {
     /// The part exists, is written, and is this thread's alone. Its rows or its columns are contiguous. The inputs are
     /// as [`Epilogue`] says.
     pub(crate) unsafe fn finish(&self, batch: usize, [row, col]: [usize; 2], sums: Tile, extent: Extent) {
-        let (is_transposed, kind) = (sums.col != 1, sums.kind);
+        // A single column is best taken as one long row.
+        let (is_transposed, kind) = (sums.col != 1 || (extent.cols == 1 && sums.row == 1), sums.kind);
         let along_memory = |tile: Tile| if is_transposed { tile.transposed() } else { tile };
         let (sums, extent) = (along_memory(sums), if is_transposed { extent.transposed() } else { extent });
         let tile = |register: usize| match self.epilogue.inputs.get(register) {

@@ -213,7 +213,7 @@ impl Job<'_> {
         // Tasks start on cache lines, whatever the element's size.
         const UNIT: usize = 4 * LANES;
         let cost = program.instructions.iter().map(|instruction| kernels::cost(instruction.prim)).sum::<usize>();
-        let inputs = Inputs { contiguous: u64::from(self.runs) & program.reads, by_row: 0 };
+        let inputs = Inputs::contiguous(u64::from(self.runs) & program.reads);
         // The built kernel of a single instruction is as fast as generated code.
         let formula =
             (program.instructions.len() > 1).then(|| Formula::find(cpu, program, self.kind, inputs, len)).flatten();

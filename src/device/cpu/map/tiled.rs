@@ -7,7 +7,7 @@ use super::plan::{self, Operand, Plan};
 use super::reduce::{self, Totals};
 use super::tile::{Block, Extent, LANES, Shared, Tile};
 use crate::device::Source;
-use crate::device::cpu::codegen::formula::{Formula, Inputs};
+use crate::device::cpu::codegen::formula::{Formula, Inputs, Shift};
 use crate::device::cpu::memory::Scratch;
 use crate::device::cpu::{Kernels, team};
 use crate::device::primitives::Map;
@@ -19,6 +19,7 @@ use crate::shape::layout::Strides;
 use fearless_simd::Level;
 use smallvec::SmallVec;
 use std::mem::MaybeUninit;
+use std::num::NonZeroU8;
 
 /// What the threads of one map share.
 struct Job<'a> {
@@ -113,15 +114,9 @@ unsafe fn run_with(cpu: &Kernels, map: &Map, stack_buffers: Option<*mut u8>) -> 
     // Packing costs a copy, and saves the idle lanes at the end of each row.
     let packs_rows = sizes[sizes.len() - 1] < if cost > 16 { NARROW } else { LANES / 2 };
     // The built kernel of a single instruction is as fast as generated code. Generating would also need memory.
-    let formula = (program.instructions.len() > 1 && stack_buffers.is_none()).then(|| {
-        let mut layout = Inputs::default();
-        for (input, &register) in inputs.iter().zip(&input_registers) {
-            let (row, col) = input.tile_strides();
-            layout.note(register, (row, if packs_rows && col == 0 { row } else { col }));
-        }
-        Formula::find(cpu, program, compute, layout, len)
-    });
-    let formula = formula.flatten();
+    let may_generate = program.instructions.len() > 1 && stack_buffers.is_none();
+    let layout = may_generate.then(|| input_layout(inputs, &input_registers, compute, packs_rows));
+    let formula = layout.and_then(|layout| Formula::find(cpu, program, compute, layout, len));
     let (tile, threads) = match stack_buffers {
         Some(_) => (Extent::row(sizes[sizes.len() - 1].min(NARROW)), 1),
         None => (tile_extent(map, &sizes, inputs, outputs, reduced, streams, formula.is_some()), cpu.threads()),
@@ -178,6 +173,25 @@ unsafe fn run_with(cpu: &Kernels, map: &Map, stack_buffers: Option<*mut u8>) -> 
     // SAFETY: `share` returns when every task has finished.
     totals.iter().flatten().for_each(|totals| unsafe { totals.finish(cpu.level) });
     Ok(())
+}
+
+/// How generated code will find `inputs`, once [`Worker::run_tile`] has staged those that it cannot read in place.
+fn input_layout(inputs: &[Operand], registers: &[usize], compute: Kind, packs_rows: bool) -> Inputs {
+    let mut layout = Inputs::default();
+    for (input, &register) in inputs.iter().zip(registers) {
+        let (row, col) = input.tile_strides();
+        layout.note(register, (row, if packs_rows && col == 0 { row } else { col }));
+        let is_read_in_place = !packs_rows && input.kind == compute && col == 1;
+        let shift = |(other, &of): (&Operand, &usize)| {
+            let bytes = u8::try_from(input.address.addr().wrapping_sub(other.address.addr())).ok()?;
+            let by = NonZeroU8::new(bytes / compute.size() as u8).filter(|by| by.get() <= Shift::MAX)?;
+            (other.kind == compute && other.strides == input.strides).then_some(Shift { of: of as u8, by })
+        };
+        if let Some(own) = layout.shifts.get_mut(register).filter(|_| is_read_in_place) {
+            *own = inputs.iter().zip(registers).filter_map(shift).max_by_key(|shift| shift.by);
+        }
+    }
+    layout
 }
 
 fn tile_extent(

@@ -74,6 +74,12 @@ impl Encoder {
         self.operands(register, place, 1);
     }
 
+    /// `prefetcht0`.
+    pub(super) fn prefetch(&mut self, place: Place) {
+        self.bytes(&[0x40 | place.extensions(), 0x0f, 0x18]);
+        self.operands(1, place, 1);
+    }
+
     /// `second` is the register in the prefix, and 0 where the instruction has none.
     pub(super) fn vector(&mut self, opcode: Opcode, register: u8, second: u8, place: Place) {
         let Opcode { prefix, map, byte, w, .. } = opcode;

@@ -74,6 +74,15 @@ impl Assembler {
                 self.with_two_args(vblend, result, args, memory);
                 self.code.bytes(&[lanes as u8]);
             }
+            Op::Slide(lanes) => {
+                // valignd
+                self.code.vector(self.opcode(Prefix::X66, Map::X0F3A, 0x03), result, args[0], arg(1));
+                self.code.bytes(&[lanes]);
+            }
+            Op::Prefetch(memory) => {
+                let place = self.place(memory);
+                self.code.prefetch(place);
+            }
             Op::Lookup => {
                 // vpermi2ps overwrites its index.
                 let index = if args[1..].contains(&result) { self.scratch() } else { result };
