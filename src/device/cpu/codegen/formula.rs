@@ -119,7 +119,7 @@ impl Formula {
         }
 
         let once = builder.instructions.borrow();
-        let vectors = interleaving(&once);
+        let vectors = interleaving(&once, isa);
         if registers.len() > MAX_OPERANDS || once.len() * (vectors + 2) > MAX_INSTRUCTIONS {
             return None;
         }

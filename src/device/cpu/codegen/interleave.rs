@@ -9,12 +9,13 @@ const PREFETCH_BYTES: usize = 1024;
 
 /// How many vectors one turn of the main loop takes. Each waits for its own results, so several must be in flight to keep
 /// the processor busy. That gains more than the spills cost, even with 16 registers.
-pub(super) fn interleaving(once: &[Instruction]) -> usize {
+pub(super) fn interleaving(once: &[Instruction], isa: Isa) -> usize {
     match once.iter().filter(|instruction| instruction.varies).count() {
         // Memory sets the speed, and it is fetched faster if the arrays take turns often.
         ..=24 => 4,
-        25..=200 => 8,
-        // The loop should stay in the cache of decoded instructions.
+        25..=64 => 8,
+        65..=200 if isa != Isa::Avx2 => 8,
+        // A long formula has work enough in flight, and its loop should stay in the cache of decoded instructions.
         _ => 4,
     }
 }
