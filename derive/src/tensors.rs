@@ -9,7 +9,8 @@ pub fn expand(input: DeriveInput) -> syn::Result<TokenStream> {
     let Data::Struct(data) = &input.data else {
         return Err(Error::new_spanned(&input.ident, "only a struct can derive `Tensors`"));
     };
-    let (mut generics, mut flattened, mut rebuilt) = (input.generics.clone(), Vec::new(), Vec::new());
+    let (mut generics, mut flattened, mut rebuilt, mut lent) =
+        (input.generics.clone(), Vec::new(), Vec::new(), Vec::new());
     for (field, member) in data.fields.iter().zip(data.fields.members()) {
         let ty = &field.ty;
         if mentions_a_parameter(ty.to_token_stream(), &input.generics) {
@@ -18,6 +19,7 @@ pub fn expand(input: DeriveInput) -> syn::Result<TokenStream> {
         // The field's span puts an error at the field.
         let as_tensors = quote_spanned!(ty.span()=> <#ty as ::shapewise::tensor::Tensors>);
         flattened.push(quote!(#as_tensors::flatten(&self.#member, _flat);));
+        lent.push(quote!(#as_tensors::lend(&self.#member, _values)));
         rebuilt.push(quote!(#member: #as_tensors::rebuild(_reader)));
     }
     let (ident, (params, args, bounds)) = (&input.ident, generics.split_for_impl());
@@ -30,6 +32,10 @@ pub fn expand(input: DeriveInput) -> syn::Result<TokenStream> {
 
             fn rebuild(_reader: &mut ::shapewise::tensor::Reader) -> Self {
                 Self { #(#rebuilt),* }
+            }
+
+            fn lend<'lent>(&'lent self, _values: &mut ::shapewise::tensor::Lent<'lent>) -> bool {
+                true #(&& #lent)*
             }
         }
 

@@ -22,7 +22,7 @@ pub(crate) use origin::Origin;
 pub use shapewise_derive::Tensors;
 pub use tensors::Tensors;
 #[doc(hidden)]
-pub use tensors::{Flat, Reader};
+pub use tensors::{Flat, Lent, Reader};
 pub(crate) use tensors::{Mark, Values};
 pub(crate) use twins::{Typed, example, twins};
 

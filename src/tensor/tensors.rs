@@ -17,6 +17,11 @@ pub struct Flat {
     pub(crate) marks: Vec<Mark>,
 }
 
+/// The values of a [`Flat`] that has no marks, borrowed.
+#[doc(hidden)]
+#[derive(Default)]
+pub struct Lent<'a>(pub(crate) smallvec::SmallVec<[&'a Value; 12]>);
+
 /// What a container holds besides its tensors.
 #[derive(Clone, PartialEq)]
 pub(crate) enum Mark {
@@ -108,6 +113,13 @@ pub trait Tensors: Sized {
     fn flatten(&self, flat: &mut Flat);
     #[doc(hidden)]
     fn rebuild(reader: &mut Reader) -> Self;
+
+    /// Adds its tensors to `values` without cloning them. Returns false, and may have added some, if flattening it takes
+    /// more than that.
+    #[doc(hidden)]
+    fn lend<'a>(&'a self, _values: &mut Lent<'a>) -> bool {
+        false
+    }
 }
 
 impl<S, E, D, T> Tensors for Tensor<S, E, D, T> {
@@ -120,6 +132,12 @@ impl<S, E, D, T> Tensors for Tensor<S, E, D, T> {
     fn rebuild(reader: &mut Reader) -> Self {
         Self::new(reader.value())
     }
+
+    #[inline]
+    fn lend<'a>(&'a self, values: &mut Lent<'a>) -> bool {
+        values.0.push(&self.value);
+        true
+    }
 }
 
 impl<X: Tensors, const N: usize> Tensors for [X; N] {
@@ -129,6 +147,10 @@ impl<X: Tensors, const N: usize> Tensors for [X; N] {
 
     fn rebuild(reader: &mut Reader) -> Self {
         std::array::from_fn(|_| X::rebuild(reader))
+    }
+
+    fn lend<'a>(&'a self, values: &mut Lent<'a>) -> bool {
+        self.iter().all(|item| item.lend(values))
     }
 }
 
@@ -181,6 +203,11 @@ macro_rules! tuples {
             #[allow(clippy::unused_unit, reason = "one macro serves every length")]
             fn rebuild(_reader: &mut Reader) -> Self {
                 ($($X::rebuild(_reader),)*)
+            }
+
+            #[inline]
+            fn lend<'a>(&'a self, _values: &mut Lent<'a>) -> bool {
+                true $(&& self.$at.lend(_values))*
             }
         }
     )*};

@@ -1,6 +1,6 @@
 //! What a transformed function is called with, and what its closure returns.
 use crate::error::Result;
-use crate::tensor::{Flat, Mark, Tensors};
+use crate::tensor::{Flat, Lent, Mark, Tensors};
 
 /// What a transformed function is called with: a borrow or a slice of [`Tensors`], or a tuple or `Option` of such.
 #[diagnostic::on_unimplemented(
@@ -13,6 +13,11 @@ pub trait Arguments {
 
     #[doc(hidden)]
     fn flatten(&self, flat: &mut Flat);
+
+    #[doc(hidden)]
+    fn lend<'a>(&'a self, _values: &mut Lent<'a>) -> bool {
+        false
+    }
 
     #[doc(hidden)]
     #[inline]
@@ -66,6 +71,11 @@ impl<X: Tensors> Arguments for &X {
     fn flatten(&self, flat: &mut Flat) {
         X::flatten(self, flat);
     }
+
+    #[inline]
+    fn lend<'a>(&'a self, values: &mut Lent<'a>) -> bool {
+        X::lend(self, values)
+    }
 }
 
 impl<X: Tensors> Arguments for &[X] {
@@ -93,6 +103,11 @@ macro_rules! tuples {
             #[inline]
             fn flatten(&self, _flat: &mut Flat) {
                 $(self.$at.flatten(_flat);)*
+            }
+
+            #[inline]
+            fn lend<'a>(&'a self, _values: &mut Lent<'a>) -> bool {
+                true $(&& self.$at.lend(_values))*
             }
         }
     )*};

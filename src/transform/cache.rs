@@ -9,9 +9,10 @@ use crate::error::{Error, Result, catching};
 use crate::journal;
 use crate::nn::{CacheHandle, Change, ModuleSettings, ModuleState, Setting};
 use crate::shape::layout::Layout;
-use crate::tensor::{Flat, Mark, ParamKey};
+use crate::sync::lock;
+use crate::tensor::{Flat, Mark, ParamKey, Values};
 use foldhash::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 const OP: &str = "compile";
 /// The plans that are kept for one function, or for one module.
@@ -98,6 +99,14 @@ impl Inputs {
 
 impl Entry {
     fn is_for(&self, function: &Function, inputs: &Inputs) -> bool {
+        self.function == function.identity
+            && self.takes(inputs.flat.values.iter())
+            && self.settings[..] == inputs.module.settings[..]
+            && self.marks == inputs.flat.marks
+    }
+
+    #[inline]
+    fn takes<'v>(&self, values: impl ExactSizeIterator<Item = &'v Value>) -> bool {
         let is_alike = |((layout, kind, backend, tracing), value): (&(Layout, Kind, Backend, Tracing), &Value)| {
             let own = value.layout();
             *kind == value.kind()
@@ -106,15 +115,25 @@ impl Entry {
                 && backend.is(value.backend())
                 && *tracing == Tracing::of(value)
         };
-        self.function == function.identity
-            && self.inputs.len() == inputs.flat.values.len()
-            && self.inputs.iter().zip(&inputs.flat.values).all(is_alike)
-            && self.settings[..] == inputs.module.settings[..]
-            && self.marks == inputs.flat.marks
+        self.inputs.len() == values.len() && self.inputs.iter().zip(values).all(is_alike)
     }
 }
 
 impl Cache {
+    /// The usual call of a function with no module: the latest plan fits, and is one launch from tensors to tensors. On a
+    /// few elements, [`call`](Self::call) would spend longer on cloning the arguments than the plan on its work.
+    /// Returns whether it was such a call, and succeeded.
+    pub(super) fn call_plain(&self, arguments: &[&Value], outputs: &mut Values) -> bool {
+        if Recording::is_open() || journal::is_open() || arguments.iter().any(|value| value.is_placeholder()) {
+            return false;
+        }
+        let Some(entry) = lock(&self.0).first().filter(|entry| entry.takes(arguments.iter().copied())).cloned() else {
+            return false;
+        };
+        let is_plain = |replay: &&Replay| replay.marks.is_empty() && replay.differentiable.is_none();
+        entry.replay.as_ref().filter(is_plain).is_some_and(|replay| replay.plan.0.run_one_launch(arguments, outputs))
+    }
+
     pub(super) fn call(&self, function: &Function, arguments: Flat) -> Result<Flat> {
         // An enclosing transform records the ops itself, and a checkpoint must see the same ops on both of its runs.
         if Recording::is_open() || journal::is_open() || arguments.values.iter().any(|value| value.is_placeholder()) {
@@ -162,7 +181,7 @@ impl Cache {
         if function.module.is_some_and(|module| module.has_mutable_field) {
             return Ok(None);
         }
-        let entries = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let entries = || lock(&self.0);
         {
             let mut entries = entries();
             if let Some(at) = entries.iter().position(|entry| entry.is_for(function, inputs)) {

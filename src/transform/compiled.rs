@@ -3,7 +3,7 @@ use super::arguments::{Arguments, Outcome};
 use super::cache::{Cache, Function};
 use super::plan::Plan;
 use crate::error::Result;
-use crate::tensor::{Flat, Tensors, example, twins};
+use crate::tensor::{Flat, Lent, Tensors, example, twins};
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -47,6 +47,10 @@ impl<I: Tensors, O: Tensors> Compiled<I, O> {
         typed:
         /// The function's result for `arguments`: `&x`, or a tuple such as `(&x, &y)`.
         fn call | try_call(&self, arguments: impl Arguments<Owned = I>) -> O {
+            let (mut lent, mut outputs) = (Lent::default(), Flat::default());
+            if arguments.lend(&mut lent) && self.cache.call_plain(&lent.0, &mut outputs.values) {
+                return Ok(outputs.rebuilt());
+            }
             self.cache.call(&self.function(), arguments.flat()).map(Flat::rebuilt)
         }
 

@@ -22,8 +22,8 @@ pub(super) struct Steps {
     outputs: Vec<Operand>,
     /// The most values that are alive at once. The inputs start in the first variables.
     variables: usize,
-    /// Whether it is one step that reads whole inputs, draws nothing, and gives just the outputs. Such a plan is run
-    /// with no variables, since on a few elements moving values about would be much of the cost.
+    /// Whether it is one step that reads whole inputs, draws nothing, and gives just the outputs. Such a plan can run
+    /// with no variables.
     is_one_launch: bool,
 }
 
@@ -146,21 +146,23 @@ impl Steps {
 
     /// The outputs for `inputs`, which have the layouts that it was recorded with.
     pub(super) fn run<'a>(&'a self, inputs: &[Value], draws: &mut Draws<'a>) -> Result<Values> {
-        if !self.is_one_launch {
-            return self.run_on(inputs.iter().map(Content::Borrowed), Some(draws));
+        self.run_on(inputs.iter().map(Content::Borrowed), Some(draws))
+    }
+
+    /// Adds the outputs for `inputs` to `outputs`, if the plan is one launch and that succeeds. Returns whether it has.
+    pub(super) fn run_one_launch(&self, inputs: &[&Value], outputs: &mut Values) -> bool {
+        let Some(step) = self.steps.first().filter(|_| self.is_one_launch) else { return false };
+        let mut args = SmallVec::<[_; 12]>::new();
+        for operand in &step.operands {
+            args.push(match operand {
+                Operand::Variable(input) => Arg::Shared(inputs[*input]),
+                Operand::Constant(value) => Arg::Shared(value),
+                Operand::Number(number) => Arg::Number(*number),
+                Operand::View(..) => unreachable!("it reads whole inputs"),
+            });
         }
-        let (step, mut args) = (&self.steps[0], SmallVec::<[_; 12]>::new());
-        args.extend(step.operands.iter().map(|operand| match operand {
-            Operand::Variable(input) => Arg::Shared(&inputs[*input]),
-            Operand::Constant(value) => Arg::Shared(value),
-            Operand::Number(number) => Arg::Number(*number),
-            Operand::View(..) => unreachable!("it reads whole inputs"),
-        }));
-        let mut outputs = Values::new();
-        for result in step.op.launch(&mut Call::new(step.name, &mut args), &step.specs)? {
-            outputs.push(step.dense(result)?);
-        }
-        Ok(outputs)
+        let Ok(results) = step.op.launch(&mut Call::new(step.name, &mut args), &step.specs) else { return false };
+        results.into_iter().all(|result| step.dense(result).map(|output| outputs.push(output)).is_ok())
     }
 
     pub(super) fn draws_on(&self) -> impl Iterator<Item = Backend> {
