@@ -6,7 +6,7 @@ use super::lower::{Writes, lower};
 use super::plan::{Content, Steps};
 use super::small_loop::{self, SmallLoop};
 use super::{epilogue, fuse, joins, small};
-use crate::autodiff::{AnyOp, Because, Call, PerResult, Recorded, SharedOp, Spec, Value};
+use crate::autodiff::{AnyOp, Because, Call, Form, PerResult, Recorded, SharedOp, Spec, Step, Value};
 use crate::device::{Array, Backend};
 use crate::dtype::Number;
 use crate::error::Result;
@@ -18,8 +18,13 @@ use std::sync::Arc;
 
 /// The optimized graph of the `wanted` outputs of `recorded`. Its inputs are those that have a layout.
 pub(super) fn optimize(recorded: &Recorded, inputs: &[Option<Layout>], wanted: &[bool]) -> Result<Graph> {
+    optimize_with(recorded, inputs, wanted, small::ELEMENTS)
+}
+
+/// Values of up to `small` elements may be in sequences.
+fn optimize_with(recorded: &Recorded, inputs: &[Option<Layout>], wanted: &[bool], small: usize) -> Result<Graph> {
     let graph = fuse::fuse(lower(recorded, inputs, wanted, Writes::InPlace)?);
-    Ok(small::join_small(joins::fuse_joins(epilogue::join_layers(graph))))
+    Ok(small::join_small(joins::fuse_joins(epilogue::join_layers(graph)), small))
 }
 
 /// The op that runs `control` in a plan. It has only the operands and results that `usage` names, and `layouts` has
@@ -46,7 +51,7 @@ pub(super) fn planned(
             _ => Layout { offset: 0, ..layout },
         })
     };
-    let layouts = Vec::from_iter(layouts.iter().enumerate().map(of_step));
+    let mut layouts = Vec::from_iter(layouts.iter().enumerate().map(of_step));
 
     let used = used_variables(body, &usage.results).into_iter().zip(&body.variables).filter(|(is_used, _)| *is_used);
     if backend.tuning().runs_sequences && { used }.all(|(_, own)| own.layout.dims.elements() <= small_loop::ELEMENTS) {
@@ -57,13 +62,43 @@ pub(super) fn planned(
             return Ok(Arc::new(small));
         }
     }
-    let body = Steps::new(optimize(body, &layouts, &usage.results)?);
-    Ok(Arc::new(PlannedLoop { looping, draws_on: body.draws_on().collect(), body, backend: backend.clone() }))
+    let mut rearranged = Vec::new();
+    for input in (inputs.end..body.inputs).filter(|_| all.of.steps >= MIN_STEPS && backend.tuning().needs_long_rows) {
+        let Some(order) = layouts[input].and_then(|layout| long_axis_last(body, input, &layout)) else { continue };
+        layouts[input] = layouts[input].map(|layout| Layout::dense(&layout.permuted(&order).dims).permuted(&order));
+        rearranged.push((layouts[inputs.end..input].iter().flatten().count(), order));
+    }
+    let body = Steps::new(optimize_with(body, &layouts, &usage.results, small::ELEMENTS_IN_A_LOOP)?);
+    Ok(Arc::new(PlannedLoop {
+        looping,
+        draws_on: body.draws_on().collect(),
+        body,
+        rearranged,
+        backend: backend.clone(),
+    }))
+}
+
+/// So many steps repay a copy of a captured matrix.
+const MIN_STEPS: usize = 8;
+
+/// The order in which to store the axes of a narrow matrix that `body` only multiplies by vectors, unless it has that
+/// order. Such a product is several times as fast if the long axis is the contiguous one, whichever axis it sums over.
+fn long_axis_last(body: &Recorded, input: usize, Layout { dims, strides, .. }: &Layout) -> Option<[usize; 2]> {
+    let order @ [short, long] = if dims.len() == 2 && dims[0] > dims[1] { [1, 0] } else { [0, 1] };
+    let is_narrow =
+        dims.len() == 2 && (2..32).contains(&dims[short]) && dims[long] >= 256 && ![0, 1].contains(&strides[long]);
+    let mut readers = body.steps.iter().filter(|step| step.operands.iter().any(|own| own.variable() == Some(input)));
+    let gives_a_vector = |step: &Step| {
+        matches!(step.form, Form::Product(_)) && body.variables[step.results.start].layout.dims.contains(&1)
+    };
+    (is_narrow && readers.all(gives_a_vector)).then_some(order)
 }
 
 struct PlannedLoop {
     looping: Looping,
     body: Steps,
+    /// The captured matrices that the body reads from a copy, each with the order of its axes in memory.
+    rearranged: Vec<(usize, [usize; 2])>,
     backend: Backend,
     draws_on: Vec<Backend>,
 }
@@ -82,6 +117,12 @@ impl AnyOp for PlannedLoop {
         let mut state = call.operands().take(states).cloned().map(dense).collect::<Result<Values>>()?;
         let blank = |spec: &Spec| Array::full(op, &self.backend, &spec.dims, spec.kind, Number::Int(0));
         let mut stacks = results[states..].iter().map(blank).collect::<Result<PerResult<_>>>()?;
+        let mut captured = Values::from_iter(call.operands().skip(states + sliced).cloned());
+        for (at, order) in &self.rearranged {
+            let permuted = |x: &Array| x.view(x.layout().permuted(order));
+            let matrix = captured[*at].array(Because::OpHasRule);
+            captured[*at] = permuted(&permuted(matrix).copied_as(op, matrix.kind())?).into();
+        }
         for position in of.positions() {
             if of.is_while && !is_true(op, &state[0])? {
                 break;
@@ -90,8 +131,7 @@ impl AnyOp for PlannedLoop {
             let slice = |i: usize| Content::Owned(call.array(i).view(at(call.array(i).layout())).into());
             // The step owns the state, so it can write the next one over it.
             let inputs = state.into_iter().map(Content::Owned).chain((states..states + sliced).map(slice));
-            let captured = call.operands().skip(states + sliced).map(Content::Borrowed);
-            let mut outputs = self.body.run_on(inputs.chain(captured), None)?.into_iter();
+            let mut outputs = self.body.run_on(inputs.chain(captured.iter().map(Content::Borrowed)), None)?.into_iter();
             state = outputs.by_ref().take(states).map(dense).collect::<Result<_>>()?;
             for (stack, output) in stacks.iter_mut().zip(outputs) {
                 stack.write_at(op, at(stack.layout()), output.array(Because::OpHasRule))?;

@@ -14,10 +14,15 @@ use std::sync::Arc;
 
 /// The most elements of a value in a sequence.
 pub(super) const ELEMENTS: usize = 256;
+/// The same in the body of a loop, whose many steps repay the making of a longer sequence.
+pub(super) const ELEMENTS_IN_A_LOOP: usize = 1024;
+/// The most multiplications of a product. Beyond that the device's own kernel is faster, launch and all.
+const MULTIPLICATIONS: usize = 1 << 15;
 /// The most nodes of a sequence. All their results should stay in the nearest caches.
 const NODES: usize = 64;
 
-pub(super) fn join_small(mut graph: Graph) -> Graph {
+/// Joins the nodes whose values have at most `max_elements`.
+pub(super) fn join_small(mut graph: Graph, max_elements: usize) -> Graph {
     let last_readers = graph.last_readers();
     // A result that is returned reshaped is made in those sizes, since a view of it would be an allocation.
     let is_reshaped = |view: &&View| {
@@ -31,7 +36,7 @@ pub(super) fn join_small(mut graph: Graph) -> Graph {
         let own = &graph.buffers[first.results[0]];
         let is_alike = |node: &Node| {
             let result = &graph.buffers[node.results[0]];
-            result.kind == own.kind && result.backend.is(&own.backend) && is_small(&graph, node)
+            result.kind == own.kind && result.backend.is(&own.backend) && is_small(&graph, node, max_elements)
         };
         if !(own.backend.tuning().runs_sequences && matches!(own.kind, Kind::F32 | Kind::F64) && is_alike(&first)) {
             joined.push(first);
@@ -46,7 +51,7 @@ pub(super) fn join_small(mut graph: Graph) -> Graph {
             let dims = returned.get(&buffer).unwrap_or(&graph.buffers[buffer].layout.dims);
             (last_readers[buffer] > Some(at)).then_some(*dims)
         };
-        let node = sequence(&graph, &run, kept_as);
+        let node = sequence(&graph, &run, max_elements, kept_as);
         for (&result, dims) in node.results.iter().filter_map(|result| Some((result, returned.get(result)?))) {
             graph.buffers[result].layout = Layout::dense(dims);
         }
@@ -55,8 +60,8 @@ pub(super) fn join_small(mut graph: Graph) -> Graph {
     Graph { nodes: joined, ..graph }
 }
 
-fn is_small(graph: &Graph, node: &Node) -> bool {
-    let (result, is_few) = (&graph.buffers[node.results[0]], |elements| (1..=ELEMENTS).contains(&elements));
+fn is_small(graph: &Graph, node: &Node, max_elements: usize) -> bool {
+    let (result, is_few) = (&graph.buffers[node.results[0]], |elements| (1..=max_elements).contains(&elements));
     let has_step = match &node.work {
         Work::Formula(pass) => pass.is_exact() && is_few(pass.over.elements()),
         Work::Op { .. } => is_small_op(graph, node),
@@ -68,7 +73,9 @@ fn is_small(graph: &Graph, node: &Node) -> bool {
 /// Whether a sequence has the op of `node`, which is no formula.
 pub(super) fn is_small_op(graph: &Graph, node: &Node) -> bool {
     match &node.work {
-        Work::Op { form: Form::Product(_), .. } => graph.buffers[node.results[0]].layout.dims.len() == 2,
+        Work::Op { form: Form::Product(_), .. } => {
+            graph.buffers[node.results[0]].layout.dims.len() == 2 && multiplications(graph, node) <= MULTIPLICATIONS
+        }
         Work::Op { form, .. } => {
             matches!(form, Form::Concat { .. } | Form::Pad { .. } | Form::Write { .. } | Form::Solve(_))
         }
@@ -76,10 +83,18 @@ pub(super) fn is_small_op(graph: &Graph, node: &Node) -> bool {
     }
 }
 
+/// Those of `node`, if it is a product, and else 0.
+pub(super) fn multiplications(graph: &Graph, node: &Node) -> usize {
+    let Work::Op { form: Form::Product(_), .. } = node.work else { return 0 };
+    let terms = node.views().next().and_then(|left| left.layout.dims.last().copied()).unwrap_or(0);
+    terms.saturating_mul(graph.buffers[node.results[0]].layout.dims.elements())
+}
+
 /// The one node that does the work of `run`. `kept_as` gives the sizes of each result that is read after it.
-fn sequence(graph: &Graph, run: &[Node], kept_as: impl Fn(usize) -> Option<Dims>) -> Node {
+fn sequence(graph: &Graph, run: &[Node], max_elements: usize, kept_as: impl Fn(usize) -> Option<Dims>) -> Node {
     let first = &graph.buffers[run[0].results[0]];
-    let (mut builder, mut outputs, mut results) = (Builder::new(graph, first.kind, ELEMENTS), Vec::new(), Vec::new());
+    let (mut builder, mut outputs, mut results) =
+        (Builder::new(graph, first.kind, max_elements), Vec::new(), Vec::new());
     for node in run {
         let value = builder.node(node);
         if let Some(dims) = kept_as(node.results[0]) {

@@ -1,7 +1,7 @@
 //! A loop whose whole body is one [`Sequence`](crate::device::Sequence), which then repeats by itself.
 use super::graph::{Graph, Node, Pass, View, Work};
-use super::small::{Builder, is_small_op};
-use crate::autodiff::{AnyOp, Because, Call, Form, PerResult, Spec};
+use super::small::{Builder, is_small_op, multiplications};
+use crate::autodiff::{AnyOp, Because, Call, PerResult, Spec};
 use crate::device::{Array, Backend, ReduceOp, Repeat, SequenceKernel, SmallOp, Term};
 use crate::dtype::{Kind, Number};
 use crate::error::{Error, Result};
@@ -15,8 +15,8 @@ use std::ops::RangeInclusive;
 /// The most elements of a value. It is more than outside a loop, since the inputs are copied once for all the steps.
 pub(super) const ELEMENTS: usize = 4096;
 const NODES: usize = 2048;
-/// The most multiplications of a product. Beyond that the device's own kernel is faster, launch and all.
-const MULTIPLICATIONS: usize = 1 << 14;
+/// The most multiplications of all its products, times the bytes of an element. Their code must stay in a cache.
+const PRODUCT_BYTES: usize = 1 << 19;
 
 /// In the sequence a mask is a float that is 0 or 1.
 pub(super) struct SmallLoop {
@@ -46,6 +46,7 @@ impl SmallLoop {
             || !buffers.iter().all(|own| [kind, Kind::Bool].contains(&own.kind) && own.backend.is(backend))
             || !(0..body.inputs).map(|input| body.whole(input)).chain(body.outputs.clone()).all(|view| is_few(&view))
             || !body.nodes.iter().all(|node| node.views().all(is_few) && fits(body, node, kind))
+            || body.nodes.iter().map(|node| multiplications(body, node)).sum::<usize>() * kind.size() > PRODUCT_BYTES
         {
             return Ok(None);
         }
@@ -102,10 +103,6 @@ fn fits(body: &Graph, node: &Node, kind: Kind) -> bool {
         Work::Formula(pass) => {
             (1..=ELEMENTS).contains(&pass.over.elements())
                 && (pass.is_exact() && pass.formula.compute == kind || is_logic(pass))
-        }
-        Work::Op { form: Form::Product(_), .. } => {
-            let terms = node.views().next().and_then(|left| left.layout.dims.last().copied()).unwrap_or(0);
-            is_small_op(body, node) && terms * result.layout.dims.elements() <= MULTIPLICATIONS
         }
         Work::Op { .. } => is_small_op(body, node) || assumed_range(node).is_some(),
     }

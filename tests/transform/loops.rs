@@ -344,3 +344,18 @@ fn a_recorded_body_cannot_change_a_module() {
     let reads = try_vmap(&x, |x| try_scan(&x, 3, |x, ()| Ok((&x * x.sum().try_item()?, ()))));
     assert!(matches!(reads, Err(Error::NeedsValues { .. })));
 }
+
+#[test]
+fn a_tall_matrix_in_any_layout_is_multiplied_from_both_sides() {
+    type Tall = Tensor<Rank2<900, 5>, f64>;
+    // Gradient descent on least squares.
+    let fit = |(x, y): (Tall, Vector<900>)| {
+        let step = |w: Vector<5>, ()| (&w - grad(&w, |w| (x.matmul(&w) - &y).square().mean()) * 0.3, ());
+        scan(&x.device().zeros(), 10, step).0
+    };
+    let dev = Cpu::default();
+    let (x, y): (Tall, _) = (dev.normal(), dev.normal());
+    for x in [x.flip::<0>(), x.t().contiguous().t(), x] {
+        assert_near(&planned!(fit, (&x, &y)), &fit((x, y.clone())), 1e-13);
+    }
+}
