@@ -17,7 +17,11 @@ fn chains_fuse_across_views_and_into_sums() {
         ("into a sum", |x| (x.exp() * x).sum_axis::<0>().to_dyn(), 1),
         ("through a mask", |x| x.greater(0.5).choose(&x.exp(), 0.0).to_dyn(), 1),
         ("dead work", |x| (x.matmul(&x), x.exp()).1.to_dyn(), 1),
-        ("repeated work", |x| (x.matmul(&x).exp() + x.matmul(&x).exp()).to_dyn(), 1),
+        (
+            "repeated work, where a narrow product takes no epilogue",
+            |x| (x.matmul(&x).exp() + x.matmul(&x).exp()).to_dyn(),
+            2,
+        ),
         ("a costly row that is broadcast is computed once", |x| (x.select::<0>(0).exp() + x).to_dyn(), 2),
     ];
     for (case, function, count) in cases {
