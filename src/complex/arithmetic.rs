@@ -2,8 +2,8 @@
 use super::extremes::{dividend_unit, grown, product, quotient};
 use super::{Complex, ComplexTensor, Parts, each_part};
 use crate::autodiff::{Because, Elementwise, Value};
-use crate::device::{Array, Device};
-use crate::dtype::{Float, Kind, Number};
+use crate::device::Device;
+use crate::dtype::{Float, Kind};
 use crate::error::{Result, or_panic};
 use crate::kernel::{SharedExpr, expr};
 use crate::ops::{TryAdd, TryDiv, TryMul, TrySub};
@@ -32,13 +32,6 @@ pub trait ComplexOperand<E, D>: sealed::Sealed {
     type Tape: Tape;
     #[doc(hidden)]
     fn operand(&self, op: &'static str, beside: &Value) -> Result<Operand>;
-}
-
-impl Value {
-    /// A constant with no axes, on this value's device and of its compute type.
-    pub(crate) fn scalar(&self, op: &'static str, number: f64) -> Result<Self> {
-        Array::full(op, self.backend(), &Dims::default(), self.kind().compute(), Number::Float(number)).map(Self::from)
-    }
 }
 
 impl<S, E, D, T> sealed::Sealed for ComplexTensor<S, E, D, T> {}

@@ -22,6 +22,11 @@ use crate::shape::dims::{self, AxisSet, Dims};
 const VIEW: &str = "a view cannot fail";
 
 impl Value {
+    /// A constant with no axes, on this value's device and of its compute type.
+    pub(crate) fn scalar(&self, op: &'static str, number: f64) -> Result<Self> {
+        Array::full(op, self.backend(), &Dims::default(), self.kind().compute(), Number::Float(number)).map(Self::from)
+    }
+
     /// Whether any element differs from the one at the same position in `other`, of the same sizes. NaN equals NaN.
     pub(crate) fn differs_from(&self, op: &'static str, other: &Self) -> Result<bool> {
         if self.is_empty() || self.is_same_view(other) {
