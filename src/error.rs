@@ -182,26 +182,31 @@ impl Error {
     }
 
     #[cold]
+    #[inline(never)]
     pub(crate) fn incompatible(op: &'static str, lhs: &[usize], rhs: &[usize], rule: impl Into<String>) -> Self {
         Self::IncompatibleShapes { op, lhs: lhs.into(), rhs: rhs.into(), rule: rule.into() }
     }
 
     #[cold]
+    #[inline(never)]
     pub(crate) fn invalid_shape(op: &'static str, shape: &[usize], rule: impl Into<String>) -> Self {
         Self::InvalidShape { op, shape: shape.into(), rule: rule.into() }
     }
 
     #[cold]
+    #[inline(never)]
     pub(crate) fn argument(op: &'static str, reason: impl Into<String>) -> Self {
         Self::InvalidArgument { op, reason: reason.into() }
     }
 
     #[cold]
+    #[inline(never)]
     pub(crate) fn not_converged(op: &'static str, reason: String) -> Self {
         Self::NotConverged { op, index: Vec::new(), reason }
     }
 
     #[cold]
+    #[inline(never)]
     pub(crate) fn write_to_view(op: &'static str, shape: &[usize]) -> Self {
         Self::WriteToView { op, shape: shape.into() }
     }
@@ -227,6 +232,7 @@ impl Error {
     }
 
     #[cold]
+    #[inline(never)]
     pub(crate) fn in_file(self, path: impl Into<PathBuf>) -> Self {
         Self::InFile { path: path.into(), error: Box::new(self) }
     }

@@ -24,6 +24,7 @@ pub mod linalg;
 pub mod nn;
 pub mod ops;
 pub mod optim;
+mod order;
 mod sealed;
 pub mod shape;
 pub mod sparse;

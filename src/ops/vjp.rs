@@ -14,12 +14,21 @@ pub(crate) fn results_through_definition<const N: usize>(
     pass: &mut Backward,
     gradients: &[Value],
 ) -> Result<()> {
+    differentiate(&|call| Ok(op.definition(call)?.map(Vec::from)), pass, gradients)
+}
+
+/// It takes a closure in place of the op, so that it is compiled once.
+fn differentiate(
+    definition: &dyn Fn(&Call) -> Result<Option<Vec<Value>>>,
+    pass: &mut Backward,
+    gradients: &[Value],
+) -> Result<()> {
     let mut operands = pass.saved_operands();
     let wanted: Vec<_> = (0..operands.len()).filter(|&operand| pass.wants(operand)).collect();
     let variables = Variables::new(pass.name, &wanted.iter().map(|&operand| pass.operand(operand)).collect::<Vec<_>>());
     wanted.iter().zip(&variables.values).for_each(|(&operand, variable)| operands[operand] = Some(variable.clone()));
     let mut args: Vec<Arg> = operands.iter().map(|operand| operand.as_ref().into()).collect();
-    let results = op.definition(&Call::new(pass.name, &mut args))?.expect("it has a definition");
+    let results = definition(&Call::new(pass.name, &mut args))?.expect("it has a definition");
     let grad_inputs = variables.vjp(&results[..gradients.len()], gradients, pass.options.create_graph)?;
     wanted.into_iter().zip(grad_inputs).try_for_each(|(operand, grad_input)| pass.give(operand, grad_input))
 }

@@ -8,7 +8,7 @@ use crate::kernel::expr;
 use crate::nn::{Module, Parts, Tied, mismatch};
 use crate::ops::Reduction;
 use crate::tensor::{Gradients, example, twins};
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 /// No gradients, to [`accumulate`](Gradients::accumulate) into.
 impl<D: Device> Default for Gradients<D> {
@@ -24,7 +24,7 @@ impl<D: Device> Gradients<D> {
     /// [`Error::StateMismatch`] lists each tensor that is for no parameter, or has another shape.
     pub fn from_named(model: &impl Module, tensors: &NamedTensors<D>) -> Result<Self> {
         let (op, mut found, mut misshapen) = ("from_named", Vec::new(), Vec::new());
-        let mut unclaimed: BTreeMap<_, _> = tensors.iter().collect();
+        let mut unclaimed = crate::order::map_of(tensors.iter());
         for tied in Parts::of(model).checked(op)?.uniquely_named(op)?.parameters() {
             let given = tied.names().find_map(|name| unclaimed.remove_entry(name));
             let (param, Some((name, tensor))) = (tied.param(), given) else { continue };
@@ -135,7 +135,7 @@ fn clip(mut gradients: Vec<&mut GradientSum>, norm: f64, max: f64) -> Result<()>
 
 /// Every sum is queued before any is read, and each device's are read at once, so that a GPU is waited for once.
 fn total_norm<'a>(gradients: impl Iterator<Item = &'a Value>) -> Result<f64> {
-    let (op, mut by_memory) = ("norm", BTreeMap::<_, Vec<(Value, bool)>>::new());
+    let (op, mut by_memory) = ("norm", Vec::<(_, Vec<(Value, bool)>)>::new());
     for gradient in gradients {
         let all = Reduction { op, x: &gradient.detached(Because::ReadOut), axes: (0..gradient.rank()).collect() };
         // The squares of a narrower type cannot leave the range of `f64`, so they need no scaling and no root.
@@ -144,10 +144,14 @@ fn total_norm<'a>(gradients: impl Iterator<Item = &'a Value>) -> Result<f64> {
             true => Elementwise::new(op, expr!(|x| x.square()), Kind::F64).summed(&[all.x.into()], all.axes)?,
             false => all.unrounded_norm()?,
         };
-        by_memory.entry(gradient.backend().memory_name()).or_default().push((own.reshape(op, &[1])?, is_squared));
+        let (memory, own) = (gradient.backend().memory_name(), (own.reshape(op, &[1])?, is_squared));
+        match by_memory.iter_mut().find(|(other, _)| *other == memory) {
+            Some((_, all)) => all.push(own),
+            None => by_memory.push((memory, vec![own])),
+        }
     }
     let mut total = 0f64;
-    for all in by_memory.values() {
+    for (_, all) in &by_memory {
         let joined = Value::concat(op, &all.iter().map(|(own, _)| own).collect::<Vec<_>>(), 0)?;
         for (own, &(_, is_squared)) in joined.array(Because::ReadOut).to_vec::<f64>(op)?.into_iter().zip(all) {
             let own = if is_squared { own.sqrt() } else { own };

@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::io::NamedTensors;
 use crate::nn::{Tied, mismatch};
 use crate::tensor::{Create, example};
-use std::collections::BTreeMap;
+use foldhash::HashMap;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -105,13 +105,13 @@ const FROZEN: &str = "frozen";
 #[derive(Clone, Debug, Default)]
 pub(super) struct Groups {
     /// Settings that were loaded from a snapshot, by parameter name. A file cannot hold the groups' predicates.
-    restored: BTreeMap<String, Settings>,
+    restored: HashMap<String, Settings>,
     /// The same by parameter id, since a snapshot may hold the model inside a larger one, under other names than a step
     /// sees.
-    restored_by_id: BTreeMap<u64, Settings>,
+    restored_by_id: HashMap<u64, Settings>,
     added: Vec<ParamGroup>,
     /// What each parameter had in its last step, by its id. A snapshot stores these, for the same reason.
-    last_used: BTreeMap<u64, Settings>,
+    last_used: HashMap<u64, Settings>,
 }
 
 impl Groups {
@@ -172,7 +172,7 @@ impl Groups {
     pub(super) fn take_state(
         op: &'static str,
         parameters: &[Tied],
-        given: &mut BTreeMap<&str, &Array>,
+        given: &mut HashMap<&str, &Array>,
     ) -> Result<Option<Self>> {
         let (mut groups, count) = (Self::default(), given.len());
         for tied in parameters {

@@ -7,7 +7,7 @@ use crate::io::{AnyTensor, NamedTensors};
 use crate::kernel::expr;
 use crate::nn::{Tied, mismatch};
 use crate::shape::dims::Dims;
-use std::collections::BTreeMap;
+use foldhash::HashMap;
 
 const STEP: &str = "step";
 const MASTER_WEIGHT: &str = "master_weight";
@@ -93,7 +93,7 @@ pub(super) fn load(
     op: &'static str,
     names: &[&str],
     parameters: &[Tied],
-    mut given: BTreeMap<&str, &Array>,
+    mut given: HashMap<&str, &Array>,
 ) -> Result<Vec<Option<Moments>>> {
     let (mut missing, mut misshapen, mut by_parameter) = (Vec::new(), Vec::new(), vec![None; parameters.len()]);
     for (tied, loaded) in parameters.iter().zip(&mut by_parameter) {
@@ -123,7 +123,7 @@ pub(super) fn load(
         }
         *loaded = Some(moments);
     }
-    let extra: Vec<String> = given.into_keys().map(String::from).collect();
+    let extra = crate::order::sorted_names(given.into_keys());
     if !(missing.is_empty() && extra.is_empty() && misshapen.is_empty()) {
         return Err(Error::StateMismatch { missing, extra, misshapen });
     }

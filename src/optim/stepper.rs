@@ -231,7 +231,7 @@ impl Stepper {
     pub(super) fn load_state(&mut self, parts: Parts, state: &NamedTensors, count: usize) -> Result<()> {
         let state = parts.renamed_state(state);
         let parameters = self.named_parameters(parts)?;
-        let mut given = BTreeMap::new();
+        let mut given = HashMap::default();
         given.extend(state.iter().map(|(name, tensor)| (name, tensor.value.array(Because::TrainingState))));
         let groups = Groups::take_state(self.op, &parameters, &mut given)?;
         let loaded = moments::load(self.op, &self.names[..count], &parameters, given)?;

@@ -44,7 +44,7 @@ impl GradientSum {
             }
         }
         total.extend(new);
-        total.sort_by_key(|(key, _)| id(key));
+        crate::order::sort_by(total, |a, b| id(&a.0).cmp(&id(&b.0)));
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 use super::node::{Edge, Node, Saved};
 use crate::autodiff::{Spec, Value};
 use crate::dtype::Number;
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::fmt::{self, Write};
 
 /// The ops that made a tensor, from [`Tensor::graph`](crate::Tensor::graph).
@@ -30,20 +30,21 @@ impl Graph {
         let Some(root) = link.node() else {
             return Self { lines: vec![Line { spec: value.spec(), op: "constant".into(), operands: Vec::new() }] };
         };
-        let (mut nodes, mut unvisited) = (BTreeMap::new(), vec![root]);
+        let (mut nodes, mut seen, mut unvisited) = (Vec::new(), HashSet::new(), vec![root]);
         while let Some(node) = unvisited.pop() {
-            if nodes.insert(node.id, node).is_none() {
+            if seen.insert(node.id) {
+                nodes.push(node);
                 unvisited.extend(node.edges.iter().filter_map(|edge| edge.link.node()));
             }
         }
-        let ids: Vec<u64> = nodes.keys().copied().collect();
-        let line_of = |edge: &Edge| ids.binary_search(&edge.link.id()?).ok();
+        crate::order::sort_by(&mut nodes, |a, b| a.id.cmp(&b.id));
+        let line_of = |edge: &Edge| nodes.binary_search_by_key(&edge.link.id()?, |node| node.id).ok();
         let line = |node: &Node| Line {
             spec: node.spec,
             op: describe(node, line_of),
             operands: node.edges.iter().filter_map(line_of).collect(),
         };
-        Self { lines: nodes.into_values().map(line).collect() }
+        Self { lines: nodes.iter().copied().map(line).collect() }
     }
 
     /// The graph in Graphviz's DOT language. `dot -Tsvg` draws it.

@@ -103,7 +103,7 @@ impl<'a, R: Read + Seek> Reader<'a, R> {
         if !archive.arrays().iter().any(is_of_mts) {
             return Err(damaged(format!("it is {}", archive.identify())));
         }
-        Ok(Self { backend, names: archive.arrays().iter().cloned().collect(), archive })
+        Ok(Self { backend, names: crate::order::set_of(archive.arrays().iter().cloned()), archive })
     }
 
     fn member<X>(&mut self, name: &str, read: impl FnOnce(&mut dyn Read, u64) -> Result<X>) -> Result<X> {
@@ -169,7 +169,7 @@ impl<'a, R: Read + Seek> Reader<'a, R> {
         let folder = format!("{prefix}gradients/");
         let inside = self.names.range(folder.clone()..).map_while(|name| name.strip_prefix(&folder));
         let arrays = inside.filter(|name| name.ends_with("/samples") || name.ends_with("/values"));
-        arrays.filter_map(|name| Some(name.split_once('/')?.0.into())).collect()
+        crate::order::set_of(arrays.filter_map(|name| Some(name.split_once('/')?.0.into())))
     }
 }
 

@@ -2,6 +2,7 @@
 use super::parts::name_clash;
 use crate::error::Result;
 use crate::nn::Parts;
+use crate::order::set_of;
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,12 +17,11 @@ pub(crate) struct TrainingFlags {
 impl TrainingFlags {
     pub(crate) fn of(parts: Parts) -> Result<Self> {
         let (training, eval): (Vec<_>, Vec<_>) = parts.modes.iter().partition(|(_, mode)| mode.is_training());
-        let eval: BTreeSet<_> =
-            eval.into_iter().filter(|_| !training.is_empty()).map(|(name, _)| name.clone()).collect();
+        let eval = set_of(eval.into_iter().filter(|_| !training.is_empty()).map(|(name, _)| name.clone()));
         if let Some((name, _)) = training.iter().find(|(name, _)| eval.contains(name)) {
             return Err(name_clash("Snapshot", name));
         }
-        let frozen = parts.parameters().filter(|tied| tied.is_frozen()).map(|tied| tied.name().into()).collect();
+        let frozen = set_of(parts.parameters().filter(|tied| tied.is_frozen()).map(|tied| tied.name().into()));
         Ok(Self { frozen, eval })
     }
 

@@ -7,8 +7,7 @@ use crate::error::{Error, Result};
 use crate::io::{AnyTensor, Checkpoint, NamedTensors};
 use crate::nn::param::state::{ParamState, Persistence};
 use crate::nn::{Parts, Tied};
-use foldhash::HashMap;
-use std::collections::BTreeSet;
+use foldhash::{HashMap, HashSet};
 use std::fmt;
 
 /// What a state holds.
@@ -155,7 +154,7 @@ impl<'m> Loading<'m> {
         unread: impl Iterator<Item = &'g str>,
         tolerated: Tolerated,
     ) -> Result<Self> {
-        let mut unclaimed = BTreeSet::new();
+        let mut unclaimed = HashSet::default();
         unclaimed.extend(given.all_names().chain(unread));
         let (mut report, mut found) = (LoadReport::default(), Vec::new());
         let (tensors, settings) = tensors_and_settings("load", parts)?;
@@ -166,7 +165,7 @@ impl<'m> Loading<'m> {
             }
             found.extend(fitting(&tied, &names, given, &mut report)?.map(|value| (tied, value.clone())));
         }
-        report.extra = unclaimed.into_iter().map(String::from).collect();
+        report.extra = crate::order::sorted_names(unclaimed);
         let is_refused = match tolerated {
             Tolerated::Nothing => !report.is_complete(),
             Tolerated::Extra => !(report.missing.is_empty() && report.misshapen.is_empty()),

@@ -48,7 +48,7 @@ impl Parts<'_> {
     pub(super) fn restore_ties(&self) -> Option<String> {
         let mut all: Vec<_> =
             self.params.iter().map(|(name, param)| Member { name, param, key: param.cell.lock_real().key() }).collect();
-        all.sort_by_key(|member| member.key.id);
+        crate::order::sort_by(&mut all, |a, b| a.key.id.cmp(&b.key.id));
         let groups = all.chunk_by(|a, b| a.key.id == b.key.id).filter(|group| group.len() > 1);
         groups.map(restore_group).fold(None, Option::or)
     }

@@ -59,9 +59,8 @@ impl ParamCell {
 
     /// Ties two cells. The newer one always points to the older one, so that concurrent ties cannot form a cycle.
     pub(crate) fn tie(self: &Arc<Self>, other: &Arc<Self>) {
-        let mut both = [self.root(), other.root()];
-        both.sort_by_key(|cell| cell.cell_id);
-        let [older, younger] = both;
+        let (a, b) = (self.root(), other.root());
+        let (older, younger) = if a.cell_id <= b.cell_id { (a, b) } else { (b, a) };
         if older.cell_id == younger.cell_id {
             return;
         }

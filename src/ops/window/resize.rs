@@ -79,7 +79,7 @@ struct ResizedAxis {
 
 impl ResizedAxis {
     /// `[outer, taps, new, inner]`, where tap `k` of output `i` is the input at `position(k, i)`.
-    fn taps(&self, taps: usize, position: impl Fn(usize, usize) -> usize) -> Result<Value> {
+    fn taps(&self, taps: usize, position: &dyn Fn(usize, usize) -> usize) -> Result<Value> {
         let Self { op, ref x, new, .. } = *self;
         let mut all = (0..taps).flat_map(|tap| (0..new).map(move |i| (tap, i)));
         let next = || all.next().map_or(0, |(tap, i)| position(tap, i) as i64);
@@ -88,15 +88,15 @@ impl ResizedAxis {
     }
 
     /// `[taps, new, 1]` in `f64`, to go with [`taps`](Self::taps).
-    fn weights(&self, taps: usize, weight: impl Fn(usize, usize) -> f64) -> Result<Value> {
+    fn weights(&self, taps: usize, weight: &dyn Fn(usize, usize) -> f64) -> Result<Value> {
         let Self { op, ref x, new, .. } = *self;
         let mut all = (0..taps * new).map(|at| weight(at / new, at % new));
         Array::from_fn(op, x.backend(), &[taps, new, 1][..].into(), || all.next().unwrap_or(0.0)).map(Value::from)
     }
 
     /// For each output `i`, the sum over its taps `k`, where `tap(k, i)` is a position and its weight.
-    fn weighted(&self, taps: usize, tap: impl Fn(usize, usize) -> (usize, f64)) -> Result<Value> {
-        let (picked, weights) = (self.taps(taps, |k, i| tap(k, i).0)?, self.weights(taps, |k, i| tap(k, i).1)?);
+    fn weighted(&self, taps: usize, tap: &dyn Fn(usize, usize) -> (usize, f64)) -> Result<Value> {
+        let (picked, weights) = (self.taps(taps, &|k, i| tap(k, i).0)?, self.weights(taps, &|k, i| tap(k, i).1)?);
         let (op, first) = (self.op, picked.narrowed(self.op, 1, 0, 1).detached(Because::Discrete));
         // A weight of 0 times infinity must not give NaN. The weights are halved, so that no partial sum overflows.
         let term = Elementwise::new(op, expr!(|x, weight| weight.equal(0).choose(0, x) * (weight * 0.5)), Kind::F64);
@@ -127,8 +127,8 @@ impl ResizedAxis {
             let [before, after] = [0, 1].map(|k| self.neighbour(options.source(i, old, new), k, 2));
             if before.1 <= after.1 { [before, after] } else { [after, before] }
         };
-        let [near, far] = [0, 1].map(|k| self.taps(1, |_, i| near_then_far(i)[k].0));
-        let fraction = self.weights(1, |_, i| near_then_far(i)[0].1)?.cast(op, x.kind())?;
+        let [near, far] = [0, 1].map(|k| self.taps(1, &|_, i| near_then_far(i)[k].0));
+        let fraction = self.weights(1, &|_, i| near_then_far(i)[0].1)?.cast(op, x.kind())?;
         Elementwise::new(op, expr!(|near, far, fraction| near.toward(far, fraction)), x.kind())
             .of([&near?, &far?, &fraction])
     }
@@ -141,10 +141,10 @@ impl ResizedAxis {
                 let repeated = [outer, old, new / old, inner];
                 x.reshape(op, &[outer, old, 1, inner])?.broadcast_to(op, &repeated[..].into())
             }
-            Mode::Nearest => self.taps(1, |_, i| scaled(i, old, new).0),
-            Mode::NearestExact => self.taps(1, |_, i| scaled(2 * i + 1, old, 2 * new).0),
+            Mode::Nearest => self.taps(1, &|_, i| scaled(i, old, new).0),
+            Mode::NearestExact => self.taps(1, &|_, i| scaled(2 * i + 1, old, 2 * new).0),
             Mode::Linear => self.linear(options),
-            Mode::Cubic => self.weighted(4, |k, i| {
+            Mode::Cubic => self.weighted(4, &|k, i| {
                 let (position, distance) = self.neighbour(options.source(i, old, new), k, 4);
                 (position, cubic_weight(distance))
             }),
@@ -171,7 +171,7 @@ impl ResizedAxis {
             let windows = x.reshape(op, &[x.dims()[0], new, old / new, x.dims()[2]])?;
             return Reduction { op, x: &windows, axes: AxisSet::one(2) }.mean();
         }
-        self.weighted(self.widest_window(), |k, i| {
+        self.weighted(self.widest_window(), &|k, i| {
             let len = self.window(i).len();
             (self.in_window(k, i), if k < len { 1.0 / len as f64 } else { 0.0 })
         })
@@ -180,7 +180,7 @@ impl ResizedAxis {
     /// Gathers at the argmax, so that a tie's gradient goes to the first element alone.
     fn maxima(&self) -> Result<Value> {
         let op = self.op;
-        let windows = self.taps(self.widest_window(), |k, i| self.in_window(k, i))?.permuted(&[0, 2, 3, 1][..].into());
+        let windows = self.taps(self.widest_window(), &|k, i| self.in_window(k, i))?.permuted(&[0, 2, 3, 1][..].into());
         let best =
             apply_in(op, ArgExtreme { reduce_op: ReduceOp::Max, axes: AxisSet::one(3), keep: true }, [&windows])?;
         windows.gathered(op, 3, best.array(Because::Discrete))
