@@ -1,11 +1,13 @@
 //! A model's weights as they are published: one safetensors file, or several with an index.
-use super::safetensors::read_header;
+use super::safetensors_header::Header;
 use super::{NamedTensors, file};
 use crate::device::Device;
 use crate::dtype::Kind;
 use crate::error::{Error, Result};
+use crate::order;
 use crate::tensor::example;
-use std::collections::{BTreeMap, BTreeSet};
+use foldhash::{HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 use std::path::{Component, Path, PathBuf};
 
@@ -62,7 +64,7 @@ fn read_index(reader: impl BufRead, folder: &Path) -> Result<Vec<(String, PathBu
 }
 
 /// Refuses 8-bit floats whose scale, under one of the names that quantizers give it, is among the `unread` tensors.
-fn require_no_scale(name: &str, unread: &BTreeSet<&str>) -> Result<()> {
+fn require_no_scale(name: &str, unread: &HashSet<&str>) -> Result<()> {
     let layer = name.strip_suffix("weight").unwrap_or(name);
     let names =
         [[name, "_scale"], [name, "_scale_inv"], [layer, "scale_weight"], [layer, "scale"]].map(|parts| parts.concat());
@@ -89,10 +91,10 @@ impl Checkpoint {
             if is_text && path.extension().is_some_and(|extension| extension == "json") {
                 return read_index(reader, path.parent().unwrap_or(&path));
             }
-            Ok(read_header(reader)?.offset_keys().into_iter().map(|name| (name, path.clone())).collect())
+            Ok(Header::read(reader)?.tensors.into_iter().map(|info| (info.name, path.clone())).collect())
         })?;
         let members =
-            located.into_iter().map(|(name, file)| (name.clone(), Member { file, stored_name: name })).collect();
+            order::map_of(located.into_iter().map(|(name, file)| (name.clone(), Member { file, stored_name: name })));
         Ok(Self { path, members })
     }
 
@@ -109,7 +111,7 @@ impl Checkpoint {
     /// The files that hold its tensors, each once. After an index, these are what is left to download.
     pub fn files(&self) -> Vec<&Path> {
         let mut files: Vec<_> = self.members.values().map(|member| member.file.as_path()).collect();
-        files.sort();
+        order::sort_by(&mut files, Ord::cmp);
         files.dedup();
         files
     }
@@ -144,20 +146,25 @@ impl Checkpoint {
         wanted: &dyn Fn(&str) -> bool,
         floats_as: &dyn Fn(&str) -> Option<Kind>,
     ) -> Result<NamedTensors<D>> {
-        let mut by_file = BTreeMap::<&Path, BTreeMap<&str, &str>>::new();
-        for (name, member) in self.members.iter().filter(|(name, _)| wanted(name)) {
-            by_file.entry(&member.file).or_default().insert(&member.stored_name, name);
+        let (mut chosen, mut unread) = (Vec::new(), HashSet::default());
+        for (name, member) in &self.members {
+            if wanted(name) {
+                chosen.push((name.as_str(), member));
+            } else {
+                unread.insert(member.stored_name.as_str());
+            }
         }
-        let unwanted = self.members.iter().filter(|(name, _)| !wanted(name));
-        let unread = BTreeSet::from_iter(unwanted.map(|(_, member)| &*member.stored_name));
+        order::sort_by(&mut chosen, |a, b| a.1.file.cmp(&b.1.file));
         let mut all = NamedTensors::new();
-        for (path, mut unseen) in by_file {
-            file::load(path, |reader| {
+        for in_file in chosen.chunk_by(|a, b| a.1.file == b.1.file) {
+            let mut unseen: HashMap<_, _> =
+                in_file.iter().map(|&(name, member)| (&*member.stored_name, name)).collect();
+            file::load(&in_file[0].1.file, |reader| {
                 let float8 = all.read_members(dev, reader, &mut |stored| {
                     unseen.remove(stored).map(|name| (name.into(), floats_as(name)))
                 })?;
                 float8.iter().try_for_each(|name| require_no_scale(name, &unread))?;
-                match unseen.keys().next() {
+                match unseen.keys().min() {
                     Some(absent) => {
                         let reason = format!("it lacks {absent:?}, which {} lists", self.path.display());
                         Err(Error::Format { format: "safetensors", reason })
@@ -167,11 +174,10 @@ impl Checkpoint {
             })?;
         }
         // Text about one tensor, such as an adapter's alpha, has the key `TENSOR:key`, and follows a renaming.
-        let new_names = BTreeMap::from_iter(self.members.iter().map(|(name, member)| (&*member.stored_name, name)));
-        let (of_tensors, of_file): (BTreeMap<_, _>, _) = std::mem::take(all.metadata_mut())
-            .into_iter()
-            .partition(|(key, _)| key.rsplit_once(':').is_some_and(|(tensor, _)| new_names.contains_key(tensor)));
-        *all.metadata_mut() = of_file;
+        let new_names: HashMap<_, _> =
+            self.members.iter().map(|(name, member)| (&*member.stored_name, &**name)).collect();
+        let is_of_tensor = |key: &str| key.rsplit_once(':').is_some_and(|(tensor, _)| new_names.contains_key(tensor));
+        let of_tensors = Vec::from_iter(all.metadata_mut().extract_if(.., |key, _| is_of_tensor(key)));
         for (key, text) in of_tensors {
             let (tensor, key) = key.rsplit_once(':').expect("it was chosen for that");
             all.metadata_mut().insert(format!("{}:{key}", new_names[tensor]), text);

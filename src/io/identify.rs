@@ -1,8 +1,8 @@
 //! Saying what a file is, when it is not what its loader reads. Nothing here decides how a file is read.
 use super::header;
+use super::zip_directory::Directory;
 use crate::error::{Error, Result};
 use std::io::{Read, Seek, SeekFrom};
-use zip::ZipArchive;
 
 /// The outer layout of the files that this crate reads. npz, SciPy's sparse files and most mts files are zips.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,8 +54,8 @@ pub(crate) fn other_than(expected: Container, reader: &mut (impl Read + Seek)) -
         Some(Container::Safetensors) => {
             Some("a safetensors file; load it with `NamedTensors::load_safetensors`".into())
         }
-        Some(Container::Zip) => Some(match ZipArchive::new(reader) {
-            Ok(zip) => archive(&Vec::from_iter(zip.file_names().flatten())),
+        Some(Container::Zip) => Some(match Directory::read(reader) {
+            Ok(directory) => archive(&directory.names),
             Err(_) => "a zip archive, such as an npz file or a PyTorch checkpoint, and is cut short or damaged".into(),
         }),
         None => binary(&start).map(String::from).or_else(|| text(&start)),
@@ -80,9 +80,8 @@ fn container(start: &[u8]) -> Option<Container> {
 }
 
 /// What a zip archive with members of these names is.
-pub(crate) fn archive(names: &[impl AsRef<str>]) -> String {
-    let names = Vec::from_iter(names.iter().map(AsRef::as_ref));
-    let has_all = |wanted: &[&str]| wanted.iter().all(|name| names.contains(name));
+pub(crate) fn archive(names: &[String]) -> String {
+    let has_all = |wanted: &[&str]| wanted.iter().all(|wanted| names.iter().any(|name| name == wanted));
     let has_ending = |ending: &str| names.iter().any(|name| name.ends_with(ending));
     let what = if has_ending("/data.pkl") {
         PYTORCH

@@ -16,6 +16,8 @@ mod named;
 pub(crate) mod npy;
 mod npz;
 mod safetensors;
+mod safetensors_header;
+mod zip_directory;
 pub(crate) mod zip_reader;
 pub(crate) mod zip_writer;
 

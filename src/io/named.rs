@@ -5,6 +5,7 @@ use crate::autodiff::{Because, Value};
 use crate::device::{Cpu, Device};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
+use crate::order;
 use crate::shape::Shape;
 use crate::tensor::{Tensor, example};
 use std::collections::{BTreeMap, BTreeSet};
@@ -91,7 +92,7 @@ impl Outline {
     pub(crate) fn filled<D: Device>(self, mut next: impl FnMut() -> Value) -> NamedTensors<D> {
         let Self { real, complex, metadata, unreadable, other_files, .. } = self;
         let [tensors, complex] =
-            [real, complex].map(|names| names.into_iter().map(|name| (name, AnyTensor::new(next()))).collect());
+            [real, complex].map(|names| order::map_of(names.into_iter().map(|name| (name, AnyTensor::new(next())))));
         NamedTensors { tensors, complex, metadata, unreadable, other_files }
     }
 }
@@ -198,10 +199,13 @@ impl<D: Device> NamedTensors<D> {
     }
 
     /// Every real and complex member, in order of name.
-    pub(crate) fn members(&self) -> BTreeMap<&str, Stored> {
+    pub(crate) fn members(&self) -> Vec<(&str, Stored)> {
         let array = |tensor: &AnyTensor<D>| tensor.value.array(Because::ReadOut).clone();
         let complex = self.complex.iter().map(|(name, pairs)| (&**name, Stored::Complex(array(pairs))));
-        self.iter().map(|(name, tensor)| (name, Stored::Real(array(tensor)))).chain(complex).collect()
+        let mut all =
+            Vec::from_iter(self.iter().map(|(name, tensor)| (name, Stored::Real(array(tensor)))).chain(complex));
+        order::sort_by(&mut all, |a, b| a.0.cmp(b.0));
+        all
     }
 
     pub(crate) fn insert_stored(&mut self, name: String, stored: Stored) {
@@ -222,7 +226,7 @@ impl<D: Device> NamedTensors<D> {
     }
 
     /// The [`members`](Self::members), or an error if saving them would lose a member of the file that was loaded.
-    pub(super) fn to_save(&self) -> Result<BTreeMap<&str, Stored>> {
+    pub(super) fn to_save(&self) -> Result<Vec<(&str, Stored)>> {
         let lost = Vec::from_iter(self.unreadable.keys().chain(&self.other_files));
         if lost.is_empty() {
             return Ok(self.members());
@@ -234,7 +238,7 @@ impl<D: Device> NamedTensors<D> {
 impl<D> FromIterator<(String, AnyTensor<D>)> for NamedTensors<D> {
     fn from_iter<I: IntoIterator<Item = (String, AnyTensor<D>)>>(tensors: I) -> Self {
         Self {
-            tensors: tensors.into_iter().collect(),
+            tensors: order::map_of(tensors),
             complex: BTreeMap::new(),
             metadata: BTreeMap::new(),
             unreadable: BTreeMap::new(),

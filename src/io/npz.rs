@@ -37,7 +37,7 @@ impl<D: Device> NamedTensors<D> {
     pub fn read_npz(dev: &D, reader: impl Read + Seek) -> Result<Self> {
         let (mut archive, mut all) = (ArchiveReader::open("npz", reader)?, Self::new());
         *all.metadata_mut() = metadata_in(archive.comment())?;
-        all.other_files = archive.other_files().collect();
+        all.other_files.extend(archive.other_files());
         for name in archive.arrays().to_vec() {
             let array = archive.read_npy(&name, |member, len| npy::read(dev.backend(), member, len));
             all.insert_read(name, array)?;
@@ -58,9 +58,9 @@ impl<D: Device> NamedTensors<D> {
     /// Writes the bytes of a `.npz` file.
     pub fn write_npz(&self, writer: impl Write + Seek, compressed: bool) -> Result<()> {
         let members = self.to_save()?;
-        let mut archive = ArchiveWriter::new(writer, compressed);
+        let mut archive = ArchiveWriter::new(writer, compressed)?;
         if !self.metadata().is_empty() {
-            archive.set_comment(comment_for(self.metadata())?)?;
+            archive.set_comment(comment_for(self.metadata())?);
         }
         members.iter().try_for_each(|(name, stored)| archive.add(name, stored))?;
         archive.finish()

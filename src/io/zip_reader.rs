@@ -1,21 +1,16 @@
 //! Reading a zip archive of npy members, for npz, SciPy's sparse files and mts.
+use super::header;
 use super::identify::{self, Container};
 use super::named::Unreadable;
-use super::{file, header};
+use super::zip_directory::{Directory, Member, damaged};
 use crate::error::{Error, Result};
-use std::io::{self, Read, Seek};
-use zip::result::ZipError;
-use zip::{CompressionMethod, ZipArchive};
+use flate2::Crc;
+use flate2::read::DeflateDecoder;
+use rawzip::{CompressionMethod, ZipVerification};
+use std::io::{self, Read, Seek, SeekFrom};
 
 /// The highest compression ratio that deflate can reach.
 const MAX_INFLATION: u64 = 1032;
-
-pub(super) fn zip_error(error: ZipError) -> Error {
-    match error {
-        ZipError::Io(error) if error.kind() != io::ErrorKind::UnexpectedEof => error.into(),
-        other => Error::Format { format: "npz", reason: other.to_string() },
-    }
-}
 
 /// Whether a member is a file of the user's. macOS adds others when it zips a folder, some of them named `.npy`.
 fn is_content(name: &str) -> bool {
@@ -24,8 +19,8 @@ fn is_content(name: &str) -> bool {
 
 /// An open archive.
 pub(crate) struct ArchiveReader<R> {
-    zip: ZipArchive<R>,
-    file_len: u64,
+    reader: R,
+    directory: Directory,
     /// The names of the `.npy` members, without that ending.
     arrays: Vec<String>,
 }
@@ -34,17 +29,15 @@ impl<R: Read + Seek> ArchiveReader<R> {
     /// Refuses a file of another kind, and an archive that has members but no arrays. `format` is what the caller reads.
     pub(crate) fn open(format: &'static str, mut reader: R) -> Result<Self> {
         identify::require(Container::Zip, format, &mut reader)?;
-        let file_len = file::remaining(&mut reader)?;
-        let mut zip = ZipArchive::new(reader).map_err(zip_error)?;
+        let directory = Directory::read(&mut reader)?;
         // Each member's size is bounded by its compressed bytes. Overlapping members would let a small file inflate without limit.
-        if zip.has_overlapping_files().map_err(zip_error)? {
+        if directory.has_overlap {
             return Err(Error::Format { format, reason: "its members overlap each other or its directory".into() });
         }
-        let all = zip.file_names().collect::<Result<Vec<_>, _>>().map_err(zip_error)?;
-        let own = all.iter().filter(|name| is_content(name));
+        let own = directory.names.iter().filter(|name| is_content(name));
         let arrays = own.filter_map(|name| name.strip_suffix(".npy")).map(String::from).collect();
-        let archive = Self { zip, file_len, arrays };
-        if archive.arrays.is_empty() && !archive.zip.is_empty() {
+        let archive = Self { reader, directory, arrays };
+        if archive.arrays.is_empty() && !archive.directory.names.is_empty() {
             return Err(Error::Format { format, reason: format!("it is {}", archive.identify()) });
         }
         Ok(archive)
@@ -57,16 +50,16 @@ impl<R: Read + Seek> ArchiveReader<R> {
 
     /// The names of the members that are not `.npy` files.
     pub(super) fn other_files(&self) -> impl Iterator<Item = String> {
-        self.zip.file_names().flatten().filter(|name| is_content(name) && !name.ends_with(".npy")).map(String::from)
+        self.directory.names.iter().filter(|name| is_content(name) && !name.ends_with(".npy")).map(String::from)
     }
 
     pub(super) fn comment(&self) -> &[u8] {
-        self.zip.comment()
+        &self.directory.comment
     }
 
     /// What kind of file this is, by the names of its members.
     pub(crate) fn identify(&self) -> String {
-        identify::archive(&Vec::from_iter(self.zip.file_names().flatten()))
+        identify::archive(&self.directory.names)
     }
 
     /// [`read_member`](Self::read_member) of `name.npy`, which must be there.
@@ -81,11 +74,10 @@ impl<R: Read + Seek> ArchiveReader<R> {
         path: &str,
         read: impl FnOnce(&mut dyn Read, u64) -> Result<X>,
     ) -> Result<Option<X>> {
-        let Some(index) = self.zip.index_for_name(path) else { return Ok(None) };
+        let Some(member) = self.directory.members.get(path) else { return Ok(None) };
         let read_and_verify = || {
-            let mut member = self.zip.by_index(index).map_err(zip_error)?;
-            let inflation = if member.compression() == CompressionMethod::Stored { 1 } else { MAX_INFLATION };
-            let len = member.size().min(member.compressed_size().min(self.file_len).saturating_mul(inflation));
+            self.reader.seek(SeekFrom::Start(member.data.start))?;
+            let (mut member, len) = MemberReader::new(member, &mut self.reader)?;
             let result = read(&mut member, len);
             // Damage can look like a type that no tensor has, so only the checksum tells the two apart.
             if result.as_ref().err().is_none_or(|error| Unreadable::of(error).is_some()) {
@@ -94,5 +86,46 @@ impl<R: Read + Seek> ArchiveReader<R> {
             result.map(Some)
         };
         read_and_verify().map_err(|error: Error| error.in_file(path))
+    }
+}
+
+/// The contents of a member. It fails at their end if they differ from what the directory claims.
+struct MemberReader<'a> {
+    contents: Box<dyn Read + 'a>,
+    claimed: ZipVerification,
+    crc: Crc,
+    len: u64,
+}
+
+impl<'a> MemberReader<'a> {
+    /// `file` is at the member's data. Also returns a bound on the length of the contents.
+    fn new(member: &Member, file: &'a mut dyn Read) -> Result<(Self, u64)> {
+        let compressed_len = member.data.end - member.data.start;
+        let data = file.take(compressed_len);
+        let (contents, inflation): (Box<dyn Read>, _) = match member.method {
+            _ if member.is_encrypted => return Err(damaged("it is encrypted; unpack it with its password".into())),
+            CompressionMethod::STORE => (Box::new(data), 1),
+            CompressionMethod::DEFLATE => (Box::new(DeflateDecoder::new(data)), MAX_INFLATION),
+            other => return Err(damaged(format!("it is compressed by method {other}, and only deflate is supported"))),
+        };
+        let bound = member.claimed.uncompressed_size.min(compressed_len.saturating_mul(inflation));
+        Ok((Self { contents, claimed: member.claimed, crc: Crc::new(), len: 0 }, bound))
+    }
+}
+
+impl Read for MemberReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.contents.read(buffer)?;
+        self.crc.update(&buffer[..count]);
+        self.len += count as u64;
+        if self.len > self.claimed.uncompressed_size {
+            let reason = "File is larger than its declared uncompressed size";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, reason));
+        }
+        if count == 0 && !buffer.is_empty() {
+            let found = ZipVerification { crc: self.crc.sum(), uncompressed_size: self.len };
+            self.claimed.valid(found).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+        }
+        Ok(count)
     }
 }

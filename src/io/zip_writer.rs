@@ -1,56 +1,66 @@
 //! Writing a zip archive of npy members, for npz, SciPy's sparse files and mts.
-//!
-//! When a `ZipWriter` is dropped it completes its archive, and prints to standard error if it cannot. After a failure
-//! that would print, or make a partial archive look whole. So it writes through a `QuietWriter`, which hides
-//! failures from it and, once writing has stopped, discards what it sends.
 use super::element::Stored;
 use super::npy;
-use super::zip_reader::zip_error;
+use super::zip_directory::zip_error;
 use crate::device::Array;
 use crate::error::{Error, Result};
-use std::cell::Cell;
+use flate2::write::DeflateEncoder;
+use flate2::{Compression, Crc};
+use rawzip::path::{EntryPath, ZipFilePath};
+use rawzip::{CompressionMethod, DataDescriptorOutput, ZipArchiveWriter};
 use std::io::{self, Seek, SeekFrom, Write};
-use std::rc::Rc;
-use zip::write::SimpleFileOptions;
-use zip::{CompressionMethod, ZipWriter};
 
-/// An archive being written. What is written to it goes to the member that was started last.
-pub(crate) struct ArchiveWriter<W: Write + Seek> {
-    /// Declared before `zip`, so that writing stops before `zip` is dropped.
-    status: StopOnDrop,
-    zip: ZipWriter<QuietWriter<W>>,
-    method: CompressionMethod,
+/// The Unix mode of each member: a regular file that all may read.
+const MODE: u32 = 0o100644;
+
+/// Writes the contents of one member.
+type Contents<'a> = &'a dyn Fn(&mut dyn Write) -> Result<()>;
+
+/// An archive being written. Only [`finish`](Self::finish) writes the directory, so a partial archive never looks whole.
+pub(crate) struct ArchiveWriter<W> {
+    zip: ZipArchiveWriter<W>,
+    compressed: bool,
+    /// The bytes that the directory needs for the members so far.
+    directory_len: u64,
+    /// For each name that lacks its UTF-8 flag, where its header starts in the file and its record in the directory.
+    unflagged: Vec<(u64, u64)>,
 }
 
 impl<W: Write + Seek> ArchiveWriter<W> {
-    pub(crate) fn new(writer: W, compressed: bool) -> Self {
-        let method = if compressed { CompressionMethod::Deflated } else { CompressionMethod::Stored };
-        let status = Rc::new(Status::default());
-        let zip = ZipWriter::new(QuietWriter { writer, status: status.clone(), position: 0, end: 0 });
-        Self { status: StopOnDrop(status), zip, method }
+    pub(crate) fn new(mut writer: W, compressed: bool) -> Result<Self> {
+        let zip = ZipArchiveWriter::builder().with_offset(writer.stream_position()?).build(writer);
+        Ok(Self { zip, compressed, directory_len: 0, unflagged: Vec::new() })
     }
 
-    /// Starts the member `name.npy`, of about `bytes` bytes.
-    pub(crate) fn start_npy(&mut self, name: &str, bytes: usize) -> Result<&mut dyn Write> {
+    /// Adds the member `name.npy`, whose bytes `contents` writes.
+    pub(crate) fn add_npy(&mut self, name: &str, contents: Contents) -> Result<()> {
         // NumPy would cut the name at a NUL, and a zip entry has 16 bits for its length.
         if name.contains('\0') || name.len() > 65_000 {
             return Err(Error::argument("save", format!("{name:.80?} cannot be a name in a zip archive")));
         }
-        self.start_member(&format!("{name}.npy"), bytes)
+        self.add_member(&format!("{name}.npy"), contents)
     }
 
-    /// Starts a member of any kind, of about `bytes` bytes.
-    pub(crate) fn start_member(&mut self, path: &str, bytes: usize) -> Result<&mut dyn Write> {
-        let options = SimpleFileOptions::default().compression_method(self.method).large_file(bytes >= 1 << 31);
-        self.zip.start_file(path, options).map_err(zip_error)?;
-        Ok(self)
+    /// Adds a member of any kind.
+    pub(crate) fn add_member(&mut self, path: &str, contents: Contents) -> Result<()> {
+        // `rawzip` flags a name as UTF-8 only after it has removed such parts as `a:` and `../`. A name that this
+        // would change is written as it is, and `finish` sets its flags.
+        let (is_plain, start) = (ZipFilePath::from_str(path).as_str() == path, self.zip.stream_offset());
+        if !is_plain && !path.is_ascii() {
+            self.unflagged.push((start, self.directory_len));
+        }
+        let name = if is_plain { EntryPath::conformant(path) } else { EntryPath::verbatim(path.as_bytes()) };
+        let method = if self.compressed { CompressionMethod::DEFLATE } else { CompressionMethod::STORE };
+        let entry = self.zip.new_file(name).compression_method(method).unix_permissions(MODE);
+        let (mut entry, _) = entry.start().map_err(zip_error)?;
+        let totals = write_member(&mut entry, self.compressed, contents).map_err(|error| error.in_file(path))?;
+        self.directory_len += record_len(path, [totals.uncompressed_size(), entry.compressed_bytes(), start]);
+        entry.finish(totals).map(drop).map_err(zip_error)
     }
 
     /// Adds the member `name.npy`.
     pub(crate) fn add(&mut self, name: &str, stored: &Stored) -> Result<()> {
-        let array = stored.array();
-        let member = self.start_npy(name, array.len().saturating_mul(array.kind().size()))?;
-        npy::write(stored, member).map_err(|error| error.in_file(format!("{name}.npy")))
+        self.add_npy(name, &|member| npy::write(stored, member))
     }
 
     /// [`add`](Self::add), for real numbers.
@@ -58,94 +68,70 @@ impl<W: Write + Seek> ArchiveWriter<W> {
         self.add(name, &Stored::Real(array.clone()))
     }
 
-    pub(super) fn set_comment(&mut self, comment: String) -> Result<()> {
-        self.zip.set_comment(comment).map_err(zip_error)
+    pub(super) fn set_comment(&mut self, comment: String) {
+        self.zip.set_comment(comment);
     }
 
     pub(crate) fn finish(self) -> Result<()> {
-        self.zip.finish().map_err(zip_error)?.flush()?;
-        Ok(self.status.0.report()?)
-    }
-}
-
-impl<W: Write + Seek> Write for ArchiveWriter<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.zip.write(bytes);
-        self.status.0.report().and(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        let flushed = self.zip.flush();
-        self.status.0.report().and(flushed)
-    }
-}
-
-#[derive(Default)]
-struct Status {
-    stopped: Cell<bool>,
-    failure: Cell<Option<io::Error>>,
-}
-
-impl Status {
-    /// Runs `step` unless writing has stopped. A failure stops it, and is kept for `report`.
-    fn attempt<X>(&self, step: impl FnOnce() -> io::Result<X>) -> Option<X> {
-        // It stays set if the user's writer panics.
-        if self.stopped.replace(true) {
-            return None;
+        let directory = self.zip.stream_offset();
+        let mut writer = self.zip.finish().map_err(zip_error)?;
+        for (header, record) in self.unflagged {
+            let end = writer.stream_position()?;
+            // The flag is bit 11 of a 16-bit field, and the only one that is set in the upper byte.
+            for upper_byte in [header + 7, directory + record + 9] {
+                writer.seek(SeekFrom::Start(upper_byte))?;
+                writer.write_all(&[1 << 3])?;
+            }
+            writer.seek(SeekFrom::Start(end))?;
         }
-        let result = step().map_err(|error| self.failure.set(Some(error))).ok();
-        self.stopped.set(result.is_none());
-        result
-    }
-
-    fn report(&self) -> io::Result<()> {
-        if self.stopped.get() { Err(self.failure.take().unwrap_or(io::ErrorKind::Other.into())) } else { Ok(()) }
+        Ok(writer.flush()?)
     }
 }
 
-struct StopOnDrop(Rc<Status>);
+/// The length of a member's record in the directory. A size or an offset that passes 32 bits goes in a zip64 field.
+fn record_len(path: &str, sizes_and_offset: [u64; 3]) -> u64 {
+    let wide = sizes_and_offset.iter().filter(|&&number| number >= u32::MAX.into()).count();
+    (46 + path.len() + if wide > 0 { 4 + 8 * wide } else { 0 }) as u64
+}
 
-impl Drop for StopOnDrop {
-    fn drop(&mut self) {
-        self.0.stopped.set(true);
+/// Returns the checksum and the length of the contents.
+fn write_member(out: &mut dyn Write, compressed: bool, contents: Contents) -> Result<DataDescriptorOutput> {
+    let encoder = compressed.then(|| DeflateEncoder::new(Vec::new(), Compression::default()));
+    let mut member = MemberWriter { out, encoder, crc: Crc::new(), len: 0 };
+    contents(&mut member)?;
+    if let Some(encoder) = member.encoder {
+        member.out.write_all(&encoder.finish()?)?;
     }
+    Ok(DataDescriptorOutput::new(member.crc.sum(), member.len))
 }
 
-/// A writer that never fails. It tracks its own position, so that seeks stay consistent after writing has stopped.
-struct QuietWriter<W> {
-    writer: W,
-    status: Rc<Status>,
-    position: u64,
-    end: u64,
+struct MemberWriter<'a> {
+    out: &'a mut dyn Write,
+    /// An encoder writes when it is dropped. It has a buffer of its own, so that nothing reaches `out` after a failure.
+    encoder: Option<DeflateEncoder<Vec<u8>>>,
+    /// Unlike the checksum of `rawzip`, this one uses the processor's instructions for it.
+    crc: Crc,
+    len: u64,
 }
 
-impl<W> QuietWriter<W> {
-    fn move_to(&mut self, position: u64) {
-        (self.position, self.end) = (position, self.end.max(position));
-    }
-}
-
-impl<W: Write> Write for QuietWriter<W> {
+impl Write for MemberWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.status.attempt(|| self.writer.write_all(bytes));
-        self.move_to(self.position + bytes.len() as u64);
-        Ok(bytes.len())
+        let written = match &mut self.encoder {
+            None => self.out.write(bytes)?,
+            Some(encoder) => {
+                let written = encoder.write(bytes)?;
+                self.out.write_all(encoder.get_ref())?;
+                encoder.get_mut().clear();
+                written
+            }
+        };
+        self.crc.update(&bytes[..written]);
+        self.len += written as u64;
+        Ok(written)
     }
 
+    /// The archive is flushed once, when it is finished.
     fn flush(&mut self) -> io::Result<()> {
-        self.status.attempt(|| self.writer.flush());
         Ok(())
-    }
-}
-
-impl<W: Seek> Seek for QuietWriter<W> {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let position = self.status.attempt(|| self.writer.seek(to)).unwrap_or(match to {
-            SeekFrom::Start(position) => position,
-            SeekFrom::Current(offset) => self.position.saturating_add_signed(offset),
-            SeekFrom::End(offset) => self.end.saturating_add_signed(offset),
-        });
-        self.move_to(position);
-        Ok(position)
     }
 }

@@ -153,3 +153,62 @@ fn a_full_disk_prints_nothing() {
     assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"));
     assert_eq!(String::from_utf8_lossy(&output.stderr), "");
 }
+
+#[test]
+fn names_in_an_archive_are_kept_as_they_are() {
+    let (dev, mut named) = (Cpu::default(), NamedTensors::new());
+    let names = ["../up", "/root", "a//b", "dense/kernel:0", "größe", "größe:0", "x\\y"];
+    names.iter().for_each(|&name| drop(named.insert(name, &dev.tensor([3u8, 7]))));
+    for compressed in [false, true] {
+        let mut file = Cursor::new(Vec::new());
+        named.write_npz(&mut file, compressed).unwrap();
+        let read = NamedTensors::read_npz(&dev, Cursor::new(file.get_ref())).unwrap();
+        assert_eq!(Vec::from_iter(read.iter().map(|(name, _)| name)), names);
+        // NumPy needs the UTF-8 flag, in both the header and the directory.
+        let archive = rawzip::ZipArchive::from_slice(file.get_ref()).unwrap();
+        for (entry, name) in archive.entries().map(Result::unwrap).zip(names) {
+            let header = archive.get_entry(entry.wayfinder()).unwrap().local_header();
+            assert!(name.is_ascii() || (entry.flags().is_utf8() && header.flags().is_utf8()), "{name}");
+        }
+    }
+}
+
+#[test]
+fn the_directory_of_an_archive_is_believed_or_refused() {
+    let (dev, bytes) = (Cpu::default(), zip(&[("x.npy", &npy("|u1", &[3, 7]))]).into_inner());
+    let entry = bytes.windows(4).rposition(|magic| magic == b"PK\x01\x02").unwrap();
+    let read_with = |at: usize, byte: u8| {
+        let mut bytes = bytes.clone();
+        bytes[entry + at] = byte;
+        NamedTensors::read_npz(&dev, Cursor::new(bytes))
+    };
+    assert_refused(read_with(8, 1), &["x.npy", "encrypted"]);
+    assert_refused(read_with(10, 12), &["x.npy", "BZIP2"]);
+    assert_refused(read_with(16, !bytes[entry + 16]), &["x.npy", "checksum"]);
+    assert_refused(read_with(24, bytes[entry + 24] + 1), &["x.npy", "size"]);
+    // A name that is not UTF-8 is in code page 437.
+    assert_eq!(numbers(read_with(46, 0x81).unwrap().any("ü").unwrap()), [3, 7]);
+}
+
+#[test]
+fn a_safetensors_header_must_account_for_every_byte() {
+    let read = |tensors: &[(&str, &str, &str, [usize; 2])]| {
+        let fields = tensors.iter().map(|(name, code, shape, offsets)| {
+            format!(r#""{name}":{{"dtype":"{code}","shape":{shape},"data_offsets":{offsets:?}}}"#)
+        });
+        let header = format!(r#"{{"__metadata__":null,{}}}"#, Vec::from_iter(fields).join(","));
+        let bytes = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &[1, 2, 3, 4]].concat();
+        NamedTensors::read_safetensors(&Cpu::default(), Cursor::new(bytes))
+    };
+    let file = read(&[("a", "U8", "[2]", [2, 4]), ("b", "U8", "[2]", [0, 2]), ("c", "F32", "[0]", [2, 2])]).unwrap();
+    assert_eq!(["a", "b", "c"].map(|name| numbers(file.any(name).unwrap())), [vec![3, 4], vec![1, 2], vec![]]);
+    assert_refused(read(&[("a", "U8", "[1]", [0, 1]), ("b", "U8", "[2]", [2, 4])]), &["\"b\"", "offset 2"]);
+    assert_refused(read(&[("a", "U8", "[3]", [0, 3]), ("b", "U8", "[2]", [2, 4])]), &["\"b\"", "offset 2"]);
+    assert_refused(read(&[("a", "U8", "[2]", [0, 2]), ("a", "U8", "[2]", [2, 4])]), &["\"a\"", "offset 2"]);
+    assert_refused(read(&[("a", "U8", "[3]", [0, 3])]), &["needs 3 bytes"]);
+    assert_refused(read(&[("a", "U8", "[4]", [4, 0])]), &["takes 4 bytes"]);
+    assert_refused(read(&[("a", "U8", "[-4]", [0, 4])]), &["shape"]);
+    assert_refused(read(&[("a", "U8", "[4294967296,4294967296]", [0, 4])]), &["overflows"]);
+    assert_refused(read(&[("a", "F4", "[7]", [0, 4])]), &["whole bytes"]);
+    assert_refused(read(&[("a", "Q8", "[4]", [0, 4])]), &["unknown type Q8"]);
+}

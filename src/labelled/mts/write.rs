@@ -17,7 +17,7 @@ pub(super) fn labels_file(labels: &Labels, writer: &mut dyn Write) -> Result<()>
 }
 
 pub(super) fn block_file(block: &Block, writer: impl Write + Seek, compressed: bool) -> Result<()> {
-    let mut archive = ArchiveWriter::new(writer, compressed);
+    let mut archive = ArchiveWriter::new(writer, compressed)?;
     archive.add_block("", block, true)?;
     archive.finish()
 }
@@ -26,19 +26,19 @@ pub(super) fn map_file(map: &Blocks, writer: impl Write + Seek, compressed: bool
     if let Some((name, _)) = map.info.iter().find(|(name, text)| name.contains('\0') || text.contains('\0')) {
         return Err(Error::argument("save", format!("the info {name:?} holds a NUL, which an mts file cannot")));
     }
-    let mut archive = ArchiveWriter::new(writer, compressed);
+    let mut archive = ArchiveWriter::new(writer, compressed)?;
     archive.add_labels("keys", &map.keys)?;
     map.blocks.iter().enumerate().try_for_each(|(i, block)| archive.add_block(&format!("blocks/{i}/"), block, true))?;
     if !map.info.is_empty() {
         let text = serde_json::to_vec_pretty(&map.info).map_err(io::Error::from)?;
-        archive.start_member("info.json", text.len())?.write_all(&text)?;
+        archive.add_member("info.json", &|member| Ok(member.write_all(&text)?))?;
     }
     archive.finish()
 }
 
 impl<W: Write + Seek> ArchiveWriter<W> {
     fn add_labels(&mut self, name: &str, labels: &Labels) -> Result<()> {
-        labels_file(labels, self.start_npy(name, size_of_val(labels.values()))?)
+        self.add_npy(name, &|member| labels_file(labels, member))
     }
 
     fn add_block(&mut self, prefix: &str, block: &Block, with_properties: bool) -> Result<()> {

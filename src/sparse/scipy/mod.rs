@@ -198,7 +198,7 @@ fn write(dims: &Dims, indices: &Array, data: &Stored, writer: impl Write + Seek,
     }
     let narrow = dims.iter().all(|&size| i32::try_from(size).is_ok());
     let indices = Value::from(indices.clone()).cast(op, if narrow { Kind::I32 } else { Kind::I64 })?;
-    let mut archive = ArchiveWriter::new(writer, compressed);
+    let mut archive = ArchiveWriter::new(writer, compressed)?;
     if dims.len() == 2 {
         for (axis, name) in ["row", "col"].into_iter().enumerate() {
             archive
@@ -207,9 +207,10 @@ fn write(dims: &Dims, indices: &Array, data: &Stored, writer: impl Write + Seek,
     } else {
         archive.add_array("coords", indices.array(Because::ReadOut))?;
     }
-    let format = archive.start_npy("format", 3)?;
-    header::write(format, "'|S3'", &[])?;
-    format.write_all(b"coo")?;
+    archive.add_npy("format", &|member| {
+        header::write(member, "'|S3'", &[])?;
+        Ok(member.write_all(b"coo")?)
+    })?;
     let sizes: Vec<_> = dims.iter().map(|&size| size as i64).collect();
     archive.add_array("shape", &host::vector(op, values.backend(), &sizes)?)?;
     archive.add("data", data)?;
