@@ -58,7 +58,7 @@ impl<D: Device> NamedTensors<D> {
     /// Writes the bytes of a `.npz` file.
     pub fn write_npz(&self, writer: impl Write + Seek, compressed: bool) -> Result<()> {
         let members = self.to_save()?;
-        let mut archive = ArchiveWriter::new(writer, compressed)?;
+        let mut archive = ArchiveWriter::new(writer, compressed);
         if !self.metadata().is_empty() {
             archive.set_comment(comment_for(self.metadata())?);
         }

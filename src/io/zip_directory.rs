@@ -14,7 +14,7 @@ pub(super) fn damaged(reason: String) -> Error {
     Error::Format { format: "npz", reason }
 }
 
-pub(super) fn zip_error(error: rawzip::Error) -> Error {
+fn zip_error(error: rawzip::Error) -> Error {
     match error.into_kind() {
         ErrorKind::IO(error) if error.kind() != io::ErrorKind::UnexpectedEof => error.into(),
         ErrorKind::MissingEndOfCentralDirectory => damaged("it has no zip directory, so it may be cut short".into()),

@@ -212,3 +212,19 @@ fn a_safetensors_header_must_account_for_every_byte() {
     assert_refused(read(&[("a", "F4", "[7]", [0, 4])]), &["whole bytes"]);
     assert_refused(read(&[("a", "Q8", "[4]", [0, 4])]), &["unknown type Q8"]);
 }
+
+#[test]
+fn an_archive_can_be_read_from_its_headers_alone() {
+    let mut all = NamedTensors::new();
+    all.insert("a", &Cpu::default().tensor([1u8, 2]));
+    all.insert("größe:0", &Cpu::default().tensor([3.0f32]));
+    let mut bytes = std::io::Cursor::new(Vec::new());
+    all.write_npz(&mut bytes, false).unwrap();
+    bytes.set_position(0);
+    let mut names = Vec::new();
+    while let Some(mut member) = zip::read::read_zipfile_from_stream(&mut bytes).unwrap() {
+        assert_eq!(std::io::copy(&mut member, &mut std::io::sink()).unwrap(), member.size());
+        names.push(member.name().unwrap().into_owned());
+    }
+    assert_eq!(names, ["a.npy", "größe:0.npy"]);
+}

@@ -60,7 +60,7 @@ fn bad_settings_and_sizes_are_named() {
     let strided = |stride: (usize, usize)| Window::new((2, 2), stride);
     let plain = strided((1, 1));
     assert_refused(conv(plain.to_dyn(), 3), &["3 groups"]);
-    assert_refused(conv(strided((0, 1)).to_dyn(), 1), &["Conv", "of 0"]);
+    assert_refused(conv(strided((0, 1)).to_dyn(), 1), &["Conv", "[0, 1]"]);
     assert_refused(conv(plain.dilation((usize::MAX, 1)).to_dyn(), 1), &["conv", "spans"]);
     assert_refused(conv(plain.padding((usize::MAX, usize::MAX)).to_dyn(), 1), &["overflows"]);
     assert_eq!(conv(strided((usize::MAX, usize::MAX)).to_dyn(), 1).unwrap().dims(), [1, 2, 1, 1]);

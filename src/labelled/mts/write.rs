@@ -17,7 +17,7 @@ pub(super) fn labels_file(labels: &Labels, writer: &mut dyn Write) -> Result<()>
 }
 
 pub(super) fn block_file(block: &Block, writer: impl Write + Seek, compressed: bool) -> Result<()> {
-    let mut archive = ArchiveWriter::new(writer, compressed)?;
+    let mut archive = ArchiveWriter::new(writer, compressed);
     archive.add_block("", block, true)?;
     archive.finish()
 }
@@ -26,7 +26,7 @@ pub(super) fn map_file(map: &Blocks, writer: impl Write + Seek, compressed: bool
     if let Some((name, _)) = map.info.iter().find(|(name, text)| name.contains('\0') || text.contains('\0')) {
         return Err(Error::argument("save", format!("the info {name:?} holds a NUL, which an mts file cannot")));
     }
-    let mut archive = ArchiveWriter::new(writer, compressed)?;
+    let mut archive = ArchiveWriter::new(writer, compressed);
     archive.add_labels("keys", &map.keys)?;
     map.blocks.iter().enumerate().try_for_each(|(i, block)| archive.add_block(&format!("blocks/{i}/"), block, true))?;
     if !map.info.is_empty() {

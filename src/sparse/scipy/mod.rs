@@ -198,7 +198,7 @@ fn write(dims: &Dims, indices: &Array, data: &Stored, writer: impl Write + Seek,
     }
     let narrow = dims.iter().all(|&size| i32::try_from(size).is_ok());
     let indices = Value::from(indices.clone()).cast(op, if narrow { Kind::I32 } else { Kind::I64 })?;
-    let mut archive = ArchiveWriter::new(writer, compressed)?;
+    let mut archive = ArchiveWriter::new(writer, compressed);
     if dims.len() == 2 {
         for (axis, name) in ["row", "col"].into_iter().enumerate() {
             archive
