@@ -207,9 +207,10 @@ fn write(dims: &Dims, indices: &Array, data: &Stored, writer: impl Write + Seek,
     } else {
         archive.add_array("coords", indices.array(Because::ReadOut))?;
     }
-    let format = archive.start_npy("format", 3)?;
-    header::write(format, "'|S3'", &[])?;
-    format.write_all(b"coo")?;
+    archive.add_npy("format", &|member| {
+        header::write(member, "'|S3'", &[])?;
+        Ok(member.write_all(b"coo")?)
+    })?;
     let sizes: Vec<_> = dims.iter().map(|&size| size as i64).collect();
     archive.add_array("shape", &host::vector(op, values.backend(), &sizes)?)?;
     archive.add("data", data)?;
