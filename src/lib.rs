@@ -12,7 +12,6 @@ pub mod device;
 pub mod distributed;
 pub mod dtype;
 mod error;
-mod fallible;
 mod grad;
 mod interop;
 pub mod io;
@@ -24,16 +23,15 @@ pub mod linalg;
 pub mod nn;
 pub mod ops;
 pub mod optim;
-mod order;
-mod sealed;
 pub mod shape;
 pub mod sparse;
-mod sync;
+mod support;
 pub mod tape;
-mod temporary;
 pub mod tensor;
 pub mod testing;
 pub mod transform;
+
+use support::{fallible, order, sealed, sync, temporary};
 
 #[cfg(feature = "cuda")]
 pub use device::Cuda;

@@ -89,8 +89,8 @@ impl<D: Device> Tensors for NamedTensors<D> {
 
     fn rebuild(reader: &mut Reader) -> Self {
         let Outline { real, complex, metadata, unreadable, other_files, .. } = reader.outline();
-        let [tensors, complex] =
-            [real, complex].map(|names| order::map_of(names.into_iter().map(|name| (name, AnyTensor::new(reader.value())))));
+        let [tensors, complex] = [real, complex]
+            .map(|names| order::map_of(names.into_iter().map(|name| (name, AnyTensor::new(reader.value())))));
         Self { tensors, complex, metadata, unreadable, other_files }
     }
 }
