@@ -11,6 +11,7 @@ mod devices;
 mod draw;
 mod everyday;
 mod host;
+mod loops;
 mod models;
 #[path = "../kernels/normalization.rs"]
 mod normalization;
@@ -19,6 +20,8 @@ mod numbers;
 #[path = "../kernels/products.rs"]
 mod products;
 mod sizes;
+#[path = "../sliding/mod.rs"]
+mod sliding;
 mod trace;
 
 use shapewise::prelude::*;
