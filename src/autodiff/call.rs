@@ -170,6 +170,9 @@ impl<'a, 'v> Call<'a, 'v> {
         if !self.is_recorded(&specs) {
             return Ok(finish(self.launch(&op, &specs)?.map(Value::from)));
         }
+        if Recording::is_in_branch() {
+            return self.run_as_erased(op).map(finish);
+        }
         if op.is_composite(&self) {
             return Ok(finish(op.definition(&self)?.expect("a composite op has a definition")));
         }
@@ -191,8 +194,8 @@ impl<'a, 'v> Call<'a, 'v> {
     pub(crate) fn run_erased(mut self, op: &SharedOp) -> Result<PerResult<Value>> {
         self.require_one_memory()?;
         let specs = op.sizes(&self)?;
-        let trace = Trace::innermost(&self, op.rules().is_some_and(|rules| rules.joins_open_trace()))?;
         let traced = self.is_recorded(&specs);
+        let trace = Trace::innermost(&self, op.rules().is_some_and(|rules| rules.joins_open_trace()), traced)?;
         let mut history = None;
         if let Some(rules) = op.rules() {
             // A composite op has no batching rule, and its steps may fuse with their neighbours.

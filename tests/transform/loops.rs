@@ -289,6 +289,22 @@ fn the_branch_that_is_not_taken_gives_no_error_and_no_nan() {
 }
 
 #[test]
+fn an_op_on_captured_values_alone_stays_in_its_branch() {
+    fn shifted(x: Scalar, w: &Scalar<Traced>) -> Scalar<Traced> {
+        cond(&x.greater(0), || w.sqrt() + &x, || w * &x)
+    }
+    let dev = Cpu::default();
+    let (x, w) = (dev.tensor([-2.0, -3.0]), dev.tensor(-1.0));
+    assert_eq!(grad(&w, |w| vmap(&x, |x| shifted(x, &w)).sum()).item(), -5.0);
+    assert_eq!(hessian(&w, |w| vmap(&x, |x| shifted(x, &w)).sum().square()).item(), 50.0);
+    // Only the sample that takes the root gets its infinite slope.
+    let each = vmap(&dev.tensor([2.0, -3.0]), |x| grad(&w.zeros_like(), |w| shifted(x, &w)));
+    assert_eq!(each.array(), [f64::INFINITY, -3.0]);
+    let of_a_constant = |x: Scalar| grad(&x.device().tensor(-1.0), |w| shifted(x.clone(), &w));
+    assert_eq!(planned!(of_a_constant, &dev.tensor(-2.0)).item(), -2.0);
+}
+
+#[test]
 fn a_batch_of_loops_is_a_loop_over_each_sample() {
     type Series<T = NoTape> = Tensor<(Time,), f64, Cpu, T>;
     type All = Tensor<(Batch, Time), f64>;

@@ -1,7 +1,8 @@
 //! Recording a function: it runs on placeholders, and each op on one is recorded instead of launched.
 //!
 //! A placeholder knows its trace, so any thread may work on it. Autodiff runs above this as it always does, and so the
-//! ops of a backward pass are recorded like any others. An op whose operands all have values runs at once.
+//! ops of a backward pass are recorded like any others. An op whose operands all have values runs at once,
+//! unless it is traced and in a [branch](Role::Branch).
 use crate::autodiff::{Arg, Call, Dependence, Form, Link, PerResult, SharedOp, Spec, Value, next_id};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
@@ -25,7 +26,8 @@ pub(crate) enum Purpose {
 pub(crate) enum Role {
     Function,
     Loop,
-    /// A side of a `cond`. It also takes the ops on captured values, which must not run if the other side does.
+    /// A side of a `cond`. It also takes the ops on captured values, which must not run if the other side does: those
+    /// on placeholders, and those with a history, whose slope may be NaN.
     Branch,
 }
 
@@ -90,6 +92,8 @@ thread_local! {
     static OPEN: RefCell<Vec<Arc<Trace>>> = const { RefCell::new(Vec::new()) };
     /// Whether this thread is in a backward pass that began inside the innermost trace.
     static IN_BACKWARD_PASS: Cell<bool> = const { Cell::new(false) };
+    /// Whether a trace in [`OPEN`] is a branch. Every traced op asks, and this is quicker to read.
+    static IN_BRANCH: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Sets [`IN_BACKWARD_PASS`] for as long as it lives.
@@ -177,14 +181,14 @@ impl Trace {
     }
 
     /// The trace that `call` belongs to, if any. To that one, the placeholders of the others are constants.
-    pub(crate) fn innermost(call: &Call, joins_open_trace: bool) -> Result<Option<Arc<Self>>> {
+    pub(crate) fn innermost(call: &Call, joins_open_trace: bool, is_traced: bool) -> Result<Option<Arc<Self>>> {
         let mut innermost = if joins_open_trace { Self::current() } else { None };
         for operand in call.operands().filter(|operand| operand.array.is_placeholder()) {
             let trace = Self::of(&operand.array).ok_or(Error::NeedsValues { op: call.name })?;
             innermost = innermost.filter(|other| other.start > trace.start).or(Some(trace));
         }
         let takes_it = |trace: &&Arc<Self>| {
-            trace.role == Role::Branch && innermost.as_ref().is_some_and(|own| own.start < trace.start)
+            trace.role == Role::Branch && innermost.as_ref().map_or(is_traced, |own| own.start < trace.start)
         };
         Ok(OPEN.try_with(|open| open.borrow().iter().rfind(takes_it).cloned()).ok().flatten().or(innermost))
     }
@@ -286,6 +290,7 @@ pub(crate) struct Recording {
     draws_before: u64,
     seedings_before: u64,
     refusal_before: Option<&'static str>,
+    was_in_branch: bool,
     _outer_pass: InBackwardPass,
     stays_on_its_thread: PhantomData<*const ()>,
 }
@@ -312,6 +317,7 @@ impl Recording {
             draws_before: journal::own_draws(),
             seedings_before: journal::own_seedings(),
             refusal_before: Array::replace_refusal(None),
+            was_in_branch: IN_BRANCH.replace(IN_BRANCH.get() || role == Role::Branch),
             _outer_pass: InBackwardPass::set(is_in_pass),
             stays_on_its_thread: PhantomData,
         }
@@ -320,6 +326,12 @@ impl Recording {
     /// Whether this thread is inside one.
     pub(crate) fn is_open() -> bool {
         OPEN.try_with(|open| !open.borrow().is_empty()).unwrap_or(false)
+    }
+
+    /// Whether this thread is inside one of a branch.
+    #[inline]
+    pub(crate) fn is_in_branch() -> bool {
+        IN_BRANCH.get()
     }
 
     /// Every node that is made while it is open has a larger id than this.
@@ -371,6 +383,7 @@ impl Recording {
 impl Drop for Recording {
     fn drop(&mut self) {
         OPEN.with_borrow_mut(Vec::pop);
+        IN_BRANCH.set(self.was_in_branch);
         Array::replace_refusal(self.refusal_before);
         // Its steps hold placeholders, which hold the trace.
         let recorded = self.trace.lock().take();
