@@ -25,7 +25,8 @@ def main() -> None:
     library, rows, cols = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
     on_gpu = os.environ.get("BENCH_DEVICE") == "cuda"
     # With this, XLA compiles a small loop as one function, which is up to 20 times as fast.
-    os.environ["XLA_FLAGS"] = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
+    small_loops = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {small_loops}".strip()
     modules = [importlib.import_module(name) for name in (ON_GPU if on_gpu else MODULES[library])]
     case: Case | None = None
     for line in sys.stdin:
