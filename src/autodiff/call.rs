@@ -170,7 +170,7 @@ impl<'a, 'v> Call<'a, 'v> {
         if !self.is_recorded(&specs) {
             return Ok(finish(self.launch(&op, &specs)?.map(Value::from)));
         }
-        if Recording::is_in_branch() {
+        if Recording::is_in_conditional() {
             return self.run_as_erased(op).map(finish);
         }
         if op.is_composite(&self) {

@@ -1,10 +1,11 @@
 //! `scan`, `while_loop` and `cond`: the typed face of `ops/control`.
 use super::arguments::{Arguments, Outcome};
-use super::vmap::{Batched, Stack, Stackable, with_first_axes};
+use super::vmap::{Batched, Stack, Stackable, with_first_axes, without_caches};
 use crate::autodiff::{Value, first_size};
 use crate::complex::ComplexTensor;
 use crate::error::{Error, Result};
 use crate::io::NamedTensors;
+use crate::nn::CacheHandle;
 use crate::ops::control::{Loop, as_predicate, branch};
 use crate::shape::{Dim, MaybeScalar};
 use crate::tensor::{Flat, Mark, Tensor, Tensors, example, twins};
@@ -71,10 +72,16 @@ impl Structure {
 
     /// The values of `flat`, if it has this structure. `what` names the results in the error.
     fn values(&self, op: &'static str, what: &str, flat: Flat) -> Result<Vec<Value>> {
-        match *self.0.get_or_init(|| flat.marks.clone()) == flat.marks {
-            true => Ok(flat.values.into_vec()),
-            false => Err(Error::argument(op, format!("{what} must have the same lengths of lists, options and names"))),
+        let marks = self.0.get_or_init(|| flat.marks.clone());
+        if *marks == flat.marks {
+            return Ok(flat.values.into_vec());
         }
+        let caches = |flat: &Flat| flat.outlines::<CacheHandle>().count();
+        let rule = match caches(&Flat { marks: marks.clone(), ..Flat::default() }) == caches(&flat) {
+            true => "must have the same lengths of lists, options and names",
+            false => "must have as many `KvCache`s that are not new; give a new cache its first token beforehand",
+        };
+        Err(Error::argument(op, format!("{what} {rule}")))
     }
 
     fn rebuilt<X: Tensors>(&self, values: Vec<Value>) -> X {
@@ -115,7 +122,10 @@ twins! {
             let (state, output) = step(state.rebuilt(), input.rebuilt()).into_result()?;
             Ok([Flat::of(&state), Flat::of(&output)])
         };
-        let [last, outputs] = scanned(start.flat(), inputs.flatten()?, &step)?;
+        let (start, inputs) = (start.flat(), inputs.flatten()?);
+        // With no steps and no tensors to stack, nothing needs the closure.
+        let is_idle = inputs.1 == 0 && size_of::<Y>() == 0;
+        let [last, outputs] = if is_idle { [start, Flat::default()] } else { scanned(start, inputs, &step)? };
         Ok((last.rebuilt(), outputs.rebuilt()))
     }
 
@@ -172,7 +182,7 @@ fn scanned(
     let mut last = Loop::scan(op, steps).run(start.values.into_vec(), &inputs.values, &|state, input| {
         let [state, output] = step(flat(state, &start.marks), flat(input, &inputs.marks))?;
         let mut results = of_state.values(op, "each state", state)?;
-        results.extend(of_outputs.values(op, "the output of each step", output)?);
+        results.extend(of_outputs.values(op, "the output of each step", without_caches(op, output)?)?);
         Ok(results)
     })?;
     let outputs = Flat { values: last.split_off(count).into(), marks: of_outputs.0.into_inner().unwrap_or_default() };

@@ -5,6 +5,7 @@ use crate::complex::ComplexTensor;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::io::{NamedTensors, Outline};
+use crate::nn::CacheHandle;
 use crate::shape::dims::AxisSet;
 use crate::shape::{Axis, Dim, Joined, SameDim, Shape};
 use crate::tensor::{Flat, Reader, Tensor, Tensors, example, twins};
@@ -65,7 +66,7 @@ twins! {
         let Flat { values, mut marks } = with_first_axes("vmap", inputs.flat(), "samples")?;
         let values = vectorized("vmap", &values, |samples| {
             let samples = Flat { values: samples.into(), marks: std::mem::take(&mut marks) };
-            let outputs = function(samples.rebuilt()).into_flat()?;
+            let outputs = without_caches("vmap", function(samples.rebuilt()).into_flat()?)?;
             marks = outputs.marks;
             Ok(outputs.values.into_vec())
         })?;
@@ -79,6 +80,14 @@ pub(super) fn with_first_axes(op: &'static str, flat: Flat, what: &str) -> Resul
         return Err(Error::invalid_shape(op, &[], format!("it needs a first axis, of {what}")));
     }
     Ok(flat)
+}
+
+/// Refuses to stack a `KvCache`, whose handle would lose the cache that it carries.
+pub(super) fn without_caches(op: &'static str, outputs: Flat) -> Result<Flat> {
+    if outputs.outlines::<CacheHandle>().next().is_some() {
+        return Err(Error::argument(op, "its outputs are stacked, and a `KvCache` cannot be"));
+    }
+    Ok(outputs)
 }
 
 /// `N` values of a struct `X` that derives [`Tensors`], held as one tensor for each field, with a new first axis. It is

@@ -3,7 +3,7 @@ use crate::{assert_near, steps};
 use shapewise::nn::{AttentionOptions, KvCache, Linear, MultiHeadAttention};
 use shapewise::prelude::*;
 use shapewise::sparse::Coo;
-use shapewise::transform::Stack;
+use shapewise::transform::{Stack, try_scan, try_vmap};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 type Scalar<T = Traced> = Tensor<Rank0, f64, Cpu, T>;
@@ -124,6 +124,25 @@ fn a_function_that_needs_a_caches_length_or_history_runs_op_by_op() {
     let got = layer.grad(|layer| twice(&|x, cache| layer.call((x, cache), decode)));
     let want = layer.grad(|layer| twice(&|x, cache| decode(layer, (x.clone(), cache.clone()))));
     assert_near(&layer.in_proj_weight.gradient(&got).unwrap(), &layer.in_proj_weight.gradient(&want).unwrap(), 1e-12);
+}
+
+#[test]
+fn a_cache_that_a_loop_cannot_carry_or_stack_is_named_in_the_error() {
+    #[derive(Tensors)]
+    struct Kept(Cache);
+    let dev = Cpu::default();
+    let layer = Attention::try_typed(&dev, Const, 2).unwrap();
+    let x: Tokens = dev.normal_of((1, 1, Const));
+    let state = decode(&layer, (x.clone(), Cache::new()));
+    let errors = [
+        (try_scan((&x, &Cache::new()), 2, |state, ()| (decode(&layer, state), ())).err(), "first token"),
+        (try_scan(&state, 2, |state, ()| (state.clone(), Kept(state.1))).err(), "stacked"),
+        (try_vmap(&x, |_| Kept(state.1.clone())).err(), "stacked"),
+    ];
+    for (error, cause) in errors {
+        let error = error.unwrap().to_string();
+        assert!(error.contains("`KvCache`") && error.contains(cause), "{error}");
+    }
 }
 
 #[test]

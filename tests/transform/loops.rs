@@ -1,6 +1,7 @@
 //! `scan`, `while_loop` and `cond`, against plain Rust loops and closed forms.
 use crate::{Dyn, assert_near, normal, steps};
 use shapewise::nn::{BatchNorm, Dropout, Linear};
+use shapewise::ops::try_grad;
 use shapewise::prelude::*;
 use shapewise::transform::{try_cond, try_scan, try_vmap};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -302,6 +303,33 @@ fn an_op_on_captured_values_alone_stays_in_its_branch() {
     assert_eq!(each.array(), [f64::INFINITY, -3.0]);
     let of_a_constant = |x: Scalar| grad(&x.device().tensor(-1.0), |w| shifted(x.clone(), &w));
     assert_eq!(planned!(of_a_constant, &dev.tensor(-2.0)).item(), -2.0);
+}
+
+#[test]
+fn a_while_loop_that_runs_no_round_gives_no_nan() {
+    // The root has an infinite slope at 0, where the loop does not start.
+    fn shrunk(x: Scalar<Traced>) -> Scalar<Traced> {
+        while_loop(3, &x, |y| y.greater(3), |y| y / x.sqrt())
+    }
+    let x = Cpu::default().tensor([0.0, 4.0]);
+    assert_eq!([0, 1].map(|at| planned!(|x: Scalar| grad(&x, shrunk), &x.select::<0>(at)).item()), [1.0, 0.25]);
+    assert_eq!(vmap(&x, |x| grad(&x, shrunk)).array(), [1.0, 0.25]);
+    assert_eq!(grad(&x, |x| vmap(&x, shrunk).sum()).array(), [1.0, 0.25]);
+    let by_shared =
+        |y: Scalar| grad(&x.select::<0>(0), |w| while_loop(3, &(&y * w.exp()), |y| y.greater(9), |y| y * w.sqrt()));
+    assert_eq!(vmap(&x, by_shared), x);
+
+    let endless = compile(|x: Scalar| try_grad(&x, |x| newton(&x, usize::MAX).0));
+    assert!(endless.try_call(&x.sum()).unwrap_err().to_string().contains("each of `limit` rounds"));
+}
+
+#[test]
+fn a_loop_of_no_steps_needs_its_closure_only_for_the_shapes_of_outputs() {
+    let x = Cpu::default().tensor(3.0);
+    assert_eq!(scan(&x, 0, |y, ()| (&y * y.item(), ())).0, x);
+    assert_eq!(while_loop(0, &x, |y| y.greater(0), |y| &y * y.item()), x);
+    let error = try_scan(&x, 0, |y, ()| (&y * y.item(), y)).unwrap_err().to_string();
+    assert!(error.contains("with no steps") && error.contains("`item`"), "{error}");
 }
 
 #[test]

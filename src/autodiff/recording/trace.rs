@@ -2,7 +2,7 @@
 //!
 //! A placeholder knows its trace, so any thread may work on it. Autodiff runs above this as it always does, and so the
 //! ops of a backward pass are recorded like any others. An op whose operands all have values runs at once,
-//! unless it is traced and in a [branch](Role::Branch).
+//! unless it is traced and in a [conditional](Role::is_conditional) body.
 use crate::autodiff::{Arg, Call, Dependence, Form, Link, PerResult, SharedOp, Spec, Value, next_id};
 use crate::device::{Array, Backend};
 use crate::dtype::{Kind, Number};
@@ -26,9 +26,19 @@ pub(crate) enum Purpose {
 pub(crate) enum Role {
     Function,
     Loop,
+    /// The body of a `while_loop`. It also takes the traced ops on captured values, since it may run no round, and
+    /// their slopes may then be NaN.
+    While,
     /// A side of a `cond`. It also takes the ops on captured values, which must not run if the other side does: those
     /// on placeholders, and those with a history, whose slope may be NaN.
     Branch,
+}
+
+impl Role {
+    /// Whether values decide if the body runs at all.
+    fn is_conditional(self) -> bool {
+        matches!(self, Self::While | Self::Branch)
+    }
 }
 
 /// The part of a [`Recording`] that its placeholders share.
@@ -92,8 +102,8 @@ thread_local! {
     static OPEN: RefCell<Vec<Arc<Trace>>> = const { RefCell::new(Vec::new()) };
     /// Whether this thread is in a backward pass that began inside the innermost trace.
     static IN_BACKWARD_PASS: Cell<bool> = const { Cell::new(false) };
-    /// Whether a trace in [`OPEN`] is a branch. Every traced op asks, and this is quicker to read.
-    static IN_BRANCH: Cell<bool> = const { Cell::new(false) };
+    /// Whether a trace in [`OPEN`] is conditional. Every traced op asks, and this is quicker to read.
+    static IN_CONDITIONAL: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Sets [`IN_BACKWARD_PASS`] for as long as it lives.
@@ -188,7 +198,9 @@ impl Trace {
             innermost = innermost.filter(|other| other.start > trace.start).or(Some(trace));
         }
         let takes_it = |trace: &&Arc<Self>| {
-            trace.role == Role::Branch && innermost.as_ref().map_or(is_traced, |own| own.start < trace.start)
+            let is_wanted =
+                is_traced && trace.role.is_conditional() || trace.role == Role::Branch && innermost.is_some();
+            is_wanted && innermost.as_ref().is_none_or(|own| own.start < trace.start)
         };
         Ok(OPEN.try_with(|open| open.borrow().iter().rfind(takes_it).cloned()).ok().flatten().or(innermost))
     }
@@ -290,7 +302,7 @@ pub(crate) struct Recording {
     draws_before: u64,
     seedings_before: u64,
     refusal_before: Option<&'static str>,
-    was_in_branch: bool,
+    was_in_conditional: bool,
     _outer_pass: InBackwardPass,
     stays_on_its_thread: PhantomData<*const ()>,
 }
@@ -317,7 +329,7 @@ impl Recording {
             draws_before: journal::own_draws(),
             seedings_before: journal::own_seedings(),
             refusal_before: Array::replace_refusal(None),
-            was_in_branch: IN_BRANCH.replace(IN_BRANCH.get() || role == Role::Branch),
+            was_in_conditional: IN_CONDITIONAL.replace(IN_CONDITIONAL.get() || role.is_conditional()),
             _outer_pass: InBackwardPass::set(is_in_pass),
             stays_on_its_thread: PhantomData,
         }
@@ -328,10 +340,10 @@ impl Recording {
         OPEN.try_with(|open| !open.borrow().is_empty()).unwrap_or(false)
     }
 
-    /// Whether this thread is inside one of a branch.
+    /// Whether this thread is inside one that is [conditional](Role::is_conditional).
     #[inline]
-    pub(crate) fn is_in_branch() -> bool {
-        IN_BRANCH.get()
+    pub(crate) fn is_in_conditional() -> bool {
+        IN_CONDITIONAL.get()
     }
 
     /// Every node that is made while it is open has a larger id than this.
@@ -383,7 +395,7 @@ impl Recording {
 impl Drop for Recording {
     fn drop(&mut self) {
         OPEN.with_borrow_mut(Vec::pop);
-        IN_BRANCH.set(self.was_in_branch);
+        IN_CONDITIONAL.set(self.was_in_conditional);
         Array::replace_refusal(self.refusal_before);
         // Its steps hold placeholders, which hold the trace.
         let recorded = self.trace.lock().take();

@@ -69,8 +69,7 @@ impl Op<2> for UseCache {
     }
 
     fn kernel(&self, call: &mut Call, _: &[Spec; 2]) -> Result<Option<[Array; 2]>> {
-        let lost =
-            || Error::argument(OP, "a cache cannot differ between the samples of `vmap`, or be an output of `scan`");
+        let lost = || Error::argument(OP, "a cache cannot differ between the samples of `vmap`");
         let cache = call.optional(0).map(|handle| carried_by(handle).cloned().ok_or_else(lost)).transpose()?;
         let operands = Vec::from_iter((1..call.args.len()).map(|i| call.operand(i).detached(Because::OpHasRule)));
         let (cache, result) = (self.change)(cache.unwrap_or_default(), &Vec::from_iter(&operands))?;

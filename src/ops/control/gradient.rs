@@ -4,8 +4,9 @@ use super::{Control, Known, Loop, Looping, branch, zeros};
 use crate::autodiff::{
     Backward, Because, Dependence, Effects, Elementwise, PassOptions, PerResult, Spec, Value, next_id, propagate,
 };
+use crate::device::Array;
 use crate::dtype::Kind;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::kernel::expr;
 use foldhash::HashMap;
 
@@ -187,10 +188,18 @@ impl Control {
 
     /// It runs again as a scan of as many steps as its limit, in which those after its end do nothing.
     pub(super) fn while_vjp(&self, looping: Looping, pass: &mut Backward, gradients: PerResult<Value>) -> Result<()> {
-        let outer = Outer::new(pass, gradients)?;
+        let (outer, limit) = (Outer::new(pass, gradients)?, looping.of.steps);
+        let can_keep = |state: &Value| {
+            let all = looping.of.stacked(state.spec());
+            all.is_ok_and(|all| Array::bytes_for(self.op, &all.dims, all.kind).is_ok())
+        };
+        if !outer.operands[..looping.states].iter().all(can_keep) {
+            let reason = format!("its gradient keeps a state for each of `limit` rounds, and {limit} are too many");
+            return Err(Error::argument(self.op, reason));
+        }
         let found = outer.pull_back(&outer.operands, Vec::new(), outer.all_cotangents(), |mut state| {
             let captured = state.split_off(looping.states);
-            Loop::scan(self.op, looping.of.steps).run(state, &[], &|state, _| {
+            Loop::scan(self.op, limit).run(state, &[], &|state, _| {
                 let step = || self.replay(0, [&state[..], &captured].concat(), &Known::default(), Effects::Skip);
                 branch(self.op, &state[0], [&step, &|| Ok(state.clone())])
             })

@@ -12,7 +12,7 @@ pub(crate) use op::{Control, Known, Looping, replay_knowing};
 use crate::autodiff::{Because, Dependence, Purpose, Recording, Role, Spec, Trace, Value, Variable};
 use crate::device::{Array, Backend};
 use crate::dtype::Number;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, catching};
 use crate::shape::dims::{self, AxisSet, Dims};
 use crate::shape::layout::Layout;
 use std::sync::Arc;
@@ -43,6 +43,7 @@ impl Loop {
     /// The last state, followed by the outputs with a new first axis. Each of `inputs` has a first axis of `steps`.
     pub(crate) fn run(self, state: Vec<Value>, inputs: &[Value], step: StepFn) -> Result<Vec<Value>> {
         match Trace::current().or_else(|| state.first().filter(|_| self.is_while)?.trace()) {
+            _ if self.steps == 0 && self.is_while => Ok(state),
             _ if self.steps == 0 => self.without_steps(state, inputs, step),
             Some(parent) => self.recorded(&parent, state, inputs, step),
             None => self.step_by_step(state, inputs, step),
@@ -76,8 +77,19 @@ impl Loop {
 
     /// Only the sizes of the outputs are needed, and a recording tells them.
     fn without_steps(self, mut state: Vec<Value>, inputs: &[Value], step: StepFn) -> Result<Vec<Value>> {
+        let is_eager = !Recording::is_open();
         let recording = Recording::begin(self.op, Purpose::Vmap);
-        let outputs = self.record_step(&recording, &state, &vec![Dependence::default(); state.len()], inputs, step)?;
+        let dependences = vec![Dependence::default(); state.len()];
+        let outputs = match catching(|| self.record_step(&recording, &state, &dependences, inputs, step)) {
+            Err(Error::NeedsValues { op }) if is_eager => {
+                let reason = format!(
+                    "with no steps, its closure runs on tensors without values to show the shapes of the outputs, and \
+                     `{op}` needs values; test for 0 steps before the loop"
+                );
+                return Err(Error::argument(self.op, reason));
+            }
+            outputs => outputs?,
+        };
         for output in &outputs[state.len()..] {
             state.push(zeros(self.op, output.backend(), self.stacked(output.spec())?)?);
         }
@@ -88,8 +100,9 @@ impl Loop {
         // A state that starts as a constant may depend on a weight from the second step on. The one recording serves
         // all steps, so it is made again until its state depends on all that the next state does.
         let mut dependences: Vec<_> = state.iter().map(|value| Dependence::of([value])).collect();
+        let role = if self.is_while { Role::While } else { Role::Loop };
         let body = loop {
-            let recording = Recording::begin_within(self.op, parent, Role::Loop);
+            let recording = Recording::begin_within(self.op, parent, role);
             let outputs = self.record_step(&recording, &state, &dependences, inputs, step)?;
             let mut is_settled = true;
             for (own, next) in dependences.iter_mut().zip(&outputs) {
