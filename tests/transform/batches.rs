@@ -163,3 +163,24 @@ fn named_tensors_keep_their_complex_members() {
     scalar.insert_complex("z", &ComplexTensor::new(&dev.tensor(1.0f32), &dev.tensor(2.0))).unwrap();
     assert!(try_vmap(&scalar, |scalar| scalar).unwrap_err().to_string().contains("it needs a first axis"));
 }
+
+#[test]
+fn a_shared_value_that_is_written_to_each_sample_gets_the_sum_of_their_gradients() {
+    let dev = Cpu::default();
+    let (rows, w) = (dev.tensor([[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]), dev.tensor([1.0, 2.0]));
+    for (adds, want) in [(true, [18.0, 26.0]), (false, [4.0, 8.0])] {
+        let slope = grad(&w, |w| {
+            let written = vmap(&rows, |row| {
+                let mut row = row.with_tape::<Traced>().copy();
+                if adds {
+                    row.add_at((1..,), &w)
+                } else {
+                    row.assign((1..,), &w)
+                }
+                row
+            });
+            written.square().sum()
+        });
+        assert_eq!(slope.array(), want);
+    }
+}

@@ -77,7 +77,7 @@ impl Op for WriteSlice {
 
     fn batch(&self, batch: &Batch) -> Result<Option<[Value; 1]>> {
         let write = Self { region: in_each_sample(batch, &self.region), ..*self };
-        batch.run_in_place(write, |i| if i == 0 { batch.leading(i) } else { batch.aligned(i, self.region.len()) })
+        batch.run_in_place(write, |i| batch.leading(i))
     }
 
     fn form(&self, call: &Call) -> Form {
