@@ -242,7 +242,7 @@ impl Assembler {
                     this.put(INS | (start << 1 | size) << 16 | start << 11, blend, args[1], 0);
                 }
             }),
-            Op::Slide(_) | Op::Lookup => unreachable!("only AVX-512 has it"),
+            Op::Slide(_) | Op::Lookup => unreachable!("only x86-64 has it"),
             // It is only a hint, and has not been measured here.
             Op::Prefetch(_) => {}
             Op::Require { lanes } => {
@@ -297,7 +297,7 @@ impl Assembler {
             Binary::Xor => self.put(0x6e20_1c00, result, a, b),
             Binary::AddBits => self.typed(0x4ea0_8400, result, a, b),
             Binary::SubBits => self.typed(0x6ea0_8400, result, a, b),
-            Binary::Scale => unreachable!("only AVX-512 has it"),
+            Binary::Scale => unreachable!("only x86-64 has it"),
         }
     }
 

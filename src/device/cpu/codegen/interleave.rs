@@ -13,8 +13,8 @@ pub(super) fn interleaving(once: &[Instruction], isa: Isa) -> usize {
     match once.iter().filter(|instruction| instruction.varies).count() {
         // Memory sets the speed, and it is fetched faster if the arrays take turns often.
         ..=24 => 4,
-        25..=64 => 8,
-        65..=200 if isa != Isa::Avx2 => 8,
+        25..=40 => 8,
+        41..=200 if isa != Isa::Avx2 => 8,
         // A long formula has work enough in flight, and its loop should stay in the cache of decoded instructions.
         _ => 4,
     }
@@ -44,7 +44,7 @@ impl<'a> Interleaver<'a> {
     ) -> Vec<Instruction> {
         let (block, copies, loads) = Default::default();
         let mut this = Self { once, shifts, vectors, access, target, block, copies, loads };
-        if vectors > 1 && shifts.iter().any(Option::is_some) {
+        if vectors > 1 && target.isa != Isa::Avx512 && shifts.iter().any(Option::is_some) {
             this.prefetch();
         }
         // Loads are copied where they are first used.
@@ -56,7 +56,8 @@ impl<'a> Interleaver<'a> {
         this.block
     }
 
-    /// The processor's own prefetcher does not keep up with the interleaved rows of a stencil.
+    /// The processor's own prefetcher does not keep up with the interleaved rows of a stencil, unless each load is a
+    /// whole cache line.
     fn prefetch(&mut self) {
         for instruction in self.once {
             let (Op::Load(memory) | Op::Store(memory)) = instruction.op else { continue };
@@ -95,7 +96,7 @@ impl<'a> Interleaver<'a> {
     /// put together from the vectors of the one that it follows.
     fn column(&mut self, operand: usize, vector: usize) -> Value {
         match self.shifts[operand] {
-            Some((other, lanes)) if self.target.isa == Isa::Avx512 && self.access == Access::Whole => {
+            Some((other, lanes)) if self.slides(lanes) && self.access == Access::Whole => {
                 // Past the block, only the lanes that are needed are sure to exist.
                 let access = if vector + 1 < self.vectors { Access::Whole } else { Access::First(lanes) };
                 let args = [self.load(other, vector + 1, access), self.load(other, vector, Access::Whole)];
@@ -103,6 +104,11 @@ impl<'a> Interleaver<'a> {
             }
             _ => self.load(operand, vector, self.access),
         }
+    }
+
+    /// With AVX2 a slide takes two shuffles, so it is best to share the work between those and the loads.
+    fn slides(&self, lanes: u8) -> bool {
+        self.target.isa == Isa::Avx512 || (self.target.isa == Isa::Avx2 && self.target.bytes == 32 && lanes == 1)
     }
 
     fn load(&mut self, operand: usize, vector: usize, access: Access) -> Value {

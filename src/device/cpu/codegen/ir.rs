@@ -110,7 +110,7 @@ pub(super) enum Op {
     Permute,
     /// `[a, b]`: `b` in the lanes whose bit is set.
     Blend(u16),
-    /// `[next, x]`: the lanes of `x` from this one on, and then the first of `next`. Only AVX-512 has it.
+    /// `[next, x]`: the lanes of `x` from this one on, and then the first of `next`. AVX2 has it for up to 16 bytes.
     Slide(u8),
     /// `[index, low, high]`: the lane of two vectors that the low bits of `index` name. Only AVX-512 has it.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]

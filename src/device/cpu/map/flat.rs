@@ -11,7 +11,7 @@ use crate::device::primitives::Map;
 use crate::device::{Array, ReduceOp, Source};
 use crate::dtype::cast::Cast;
 use crate::dtype::{Kind, Number, with_kind};
-use crate::kernel::Instruction;
+use crate::kernel::{Instruction, Prim};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
@@ -214,9 +214,16 @@ impl Job<'_> {
         const UNIT: usize = 4 * LANES;
         let cost = program.instructions.iter().map(|instruction| kernels::cost(instruction.prim)).sum::<usize>();
         let inputs = Inputs::contiguous(u64::from(self.runs) & program.reads);
-        // The built kernel of a single instruction is as fast as generated code.
-        let formula =
-            (program.instructions.len() > 1).then(|| Formula::find(cpu, program, self.kind, inputs, len)).flatten();
+        // A single instruction gains only if it is a long chain of steps, which generated code interleaves.
+        let is_long_chain = |each: &Instruction| {
+            matches!(
+                each.prim,
+                Prim::Erf | Prim::Gelu | Prim::NormalCdf | Prim::Ln | Prim::Sin | Prim::Cos | Prim::Tanh
+            )
+        };
+        let gains =
+            program.instructions.len() > 1 || (len >= 1 << 14 && program.instructions.iter().any(is_long_chain));
+        let formula = gains.then(|| Formula::find(cpu, program, self.kind, inputs, len)).flatten();
         // Generated code takes far less time for each simple instruction.
         let cost = if formula.is_some() { cost - program.instructions.len() * 3 / 4 } else { cost };
         // SAFETY: tasks write disjoint ranges of the outputs.

@@ -111,8 +111,9 @@ unsafe fn run_with(cpu: &Kernels, map: &Map, stack_buffers: Option<*mut u8>) -> 
     let streams =
         largest_reduced.is_none() && !in_place && len.saturating_mul(outputs[0].kind.size()) >= STREAM_FROM_BYTES;
     let cost = program.instructions.iter().map(|instruction| kernels::cost(instruction.prim)).sum::<usize>().max(1);
-    // Packing costs a copy, and saves the idle lanes at the end of each row.
-    let packs_rows = sizes[sizes.len() - 1] < if cost > 16 { NARROW } else { LANES / 2 };
+    // Packing costs a copy, and saves the idle lanes at the end of each row. In place, it also saves each row's load from
+    // waiting for the masked store of the row before.
+    let packs_rows = sizes[sizes.len() - 1] < if cost > 16 || in_place { NARROW } else { LANES / 2 };
     // The built kernel of a single instruction is as fast as generated code. Generating would also need memory.
     let may_generate = program.instructions.len() > 1 && stack_buffers.is_none();
     let layout = may_generate.then(|| input_layout(inputs, &input_registers, compute, packs_rows));

@@ -74,6 +74,14 @@ impl Assembler {
                 self.with_two_args(vblend, result, args, memory);
                 self.code.bytes(&[lanes as u8]);
             }
+            Op::Slide(lanes) if !self.is_evex() => {
+                // vperm2f128 and vpalignr
+                let middle = self.scratch();
+                self.code.vector(self.opcode(Prefix::X66, Map::X0F3A, 0x06), middle, args[1], arg(0));
+                self.code.bytes(&[0x21]);
+                self.code.vector(self.opcode(Prefix::X66, Map::X0F3A, 0x0f), result, middle, arg(1));
+                self.code.bytes(&[lanes * self.target.kind.size() as u8]);
+            }
             Op::Slide(lanes) => {
                 // valignd
                 self.code.vector(self.opcode(Prefix::X66, Map::X0F3A, 0x03), result, args[0], arg(1));
