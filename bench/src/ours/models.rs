@@ -15,8 +15,7 @@ pub fn setup<D: Device>(dev: &D, workload: &str) -> Option<Case> {
             training(dev, model, (128, Const::<784>))
         }
         "cnn_step" => {
-            let stage =
-                |inputs: usize, outputs: usize| Conv::new(dev, inputs, outputs, Window2::<3, 1, 1>::default());
+            let stage = |inputs: usize, outputs: usize| Conv::new(dev, inputs, outputs, Window2::<3, 1, 1>::default());
             let (pool, hidden, output) =
                 (MaxPool(Window2::<2, 2>::default()), Linear::new(dev, 1568, 128), Linear::new(dev, 128, Const::<10>));
             training(
