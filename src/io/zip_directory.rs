@@ -1,5 +1,6 @@
 //! The directory of a zip archive: the names of its members, and where their bytes lie.
 use crate::error::{Error, Result};
+use crate::fallible;
 use rawzip::extra_fields::ExtraFieldId;
 use rawzip::{CompressionMethod, ErrorKind, ZipArchive, ZipFileHeaderRecord, ZipVerification};
 use std::collections::HashMap;
@@ -44,7 +45,8 @@ pub(super) struct Directory {
 
 impl Directory {
     pub(super) fn read(reader: impl Read + Seek) -> Result<Self> {
-        let (mut all, mut buffer) = (Self::default(), vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE]);
+        let mut all = Self::default();
+        let mut buffer = fallible::filled("load", rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE, 0)?;
         let zip = ZipArchive::from_seekable(reader, &mut buffer).map_err(zip_error)?;
         zip.comment().read_to_end(&mut all.comment)?;
         let (mut entries, mut spans) = (zip.entries(&mut buffer), vec![(zip.directory_offset(), u64::MAX)]);
