@@ -219,6 +219,8 @@ def main() -> None:
     args = arguments(list(targets))
     cores = os.environ.get("SHAPEWISE_THREADS") or str(len(os.sched_getaffinity(0)))
     os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "RAYON_NUM_THREADS", "MATMUL_NUM_THREADS"], cores))
+    # With these, glibc keeps large freed blocks, as our own pool does. Page faults would slow some peers eightfold.
+    os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(4 << 30))
     fetch_models(args.only)
     if args.mts:
         os.environ["BENCH_MTS"] = str(args.mts)

@@ -41,7 +41,8 @@ fn results_do_not_depend_on_the_thread_count() {
 #[test]
 fn a_batch_allocates_nothing_per_matrix() {
     const COUNT: usize = 1000;
-    let dev = Cpu::builder().threads(1).build().unwrap();
+    // Generating code allocates once for each formula, and only for the large batch.
+    let dev = Cpu::builder().threads(1).codegen(false).build().unwrap();
     let batch = positive_definite(&Cpu::seeded(2), &[COUNT, 3, 3]).to_device(&dev);
     let one = batch.slice_over(0, 0..1);
     for (op, call) in OPS {
