@@ -16,7 +16,7 @@ pub enum SimdLevel {
     Sse4,
     /// AVX2 with FMA and F16C.
     Avx2,
-    /// AVX-512. Most loops on integers, and layers on `f64`, stay with AVX2. Before Ice Lake and Zen 4, only products,
+    /// AVX-512. Most loops on integers stay with AVX2. Before Ice Lake and Zen 4, only products,
     /// convolutions and a few functions use it, and the rest use AVX2.
     Avx512,
 }
@@ -106,13 +106,11 @@ pub(crate) const fn widest_for<C: Dtype>() -> SimdLevel {
     if matches!(C::KIND, Kind::F32) { SimdLevel::Avx512 } else { SimdLevel::Avx2 }
 }
 
-/// [`dispatch`] for a kernel on elements of type `$C` that models run in `f32`. Only `f32` gets a copy for AVX-512, and
-/// integers get the baseline alone.
+/// [`dispatch`] for a kernel on elements of type `$C`. To spare the build, integers get the baseline alone.
 macro_rules! dispatch_floats {
     ($C:ty, $level:expr, $simd:pat => $body:expr) => {
         $crate::device::cpu::simd::level::dispatch!($level, up to match <$C as $crate::dtype::Dtype>::KIND {
-            $crate::dtype::Kind::F32 => Avx512,
-            $crate::dtype::Kind::F64 => Avx2,
+            $crate::dtype::Kind::F32 | $crate::dtype::Kind::F64 => Avx512,
             _ => Baseline,
         }, $simd => $body)
     };
